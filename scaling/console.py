@@ -1,0 +1,42 @@
+"""What the commands share: messages on standard error, and exit codes."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from rich.console import Console
+
+from scaling.errors import UsageError
+
+# Markup is off, so that a user's text stays text. Soft wrapping keeps paths and commands on one line, to be copied.
+stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+
+def say(message: str) -> None:
+    stderr.print(message)
+
+
+def warn(message: str) -> None:
+    stderr.print(f"Warning: {message}", style="yellow")
+
+
+def run_command(command: Callable[[list[str]], int], argv: Sequence[str] | None = None) -> int:
+    """Runs a command, and turns what a user can mend into a message and an exit code."""
+    try:
+        return command(list(sys.argv[1:] if argv is None else argv))
+    except UsageError as error:
+        stderr.print(f"Error: {error}", style="red")
+        return 2
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        stderr.print(
+            f"Error: {where}{error.strerror or error}. Check the path, its permissions and the free space.", style="red"
+        )
+        return 2
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        return 130

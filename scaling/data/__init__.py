@@ -1,0 +1,1 @@
+"""Speech corpora, duration buckets and the sampler. No torch."""

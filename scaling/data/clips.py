@@ -1,0 +1,43 @@
+"""A clip of speech, its alphabet, and how many frames it makes."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+SAMPLE_RATE = 16_000
+WINDOW_SAMPLES = 320  # 20 ms
+HOP_SAMPLES = 160  # 10 ms
+
+ALPHABET = "' abcdefghijklmnopqrstuvwxyz"
+BLANK = 0  # a character's class is 1 + its place in ALPHABET
+CLASSES = len(ALPHABET) + 1
+
+
+@dataclass(frozen=True)
+class Clip:
+    name: str
+    path: str
+    samples: int
+    text: str
+
+    @property
+    def duration_s(self) -> float:
+        return self.samples / SAMPLE_RATE
+
+
+def encode(text: str) -> list[int]:
+    return [1 + ALPHABET.index(character) for character in text]
+
+
+def greedy_decode(best_classes: Iterable[int]) -> str:
+    """The text of a CTC path: merge runs, then drop blanks."""
+    return "".join(ALPHABET[label - 1] for label, _ in itertools.groupby(best_classes) if label != BLANK)
+
+
+def output_frames(samples: int, time_stride: int) -> int:
+    return samples // HOP_SAMPLES // time_stride + 1
+
+
+def frames_needed(text: str) -> int:
+    """CTC takes a frame for each character, and a blank between two equal ones."""
+    return len(text) + sum(a == b for a, b in itertools.pairwise(text))

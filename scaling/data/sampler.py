@@ -1,0 +1,62 @@
+"""Which clips each rank reads in each step."""
+
+import bisect
+import itertools
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+
+
+class Draw(NamedTuple):
+    """The clips of one forward pass."""
+
+    padded_samples: int
+    clips: list[int]
+
+
+@dataclass(frozen=True)
+class BucketSampler:
+    """Endless and seeded. Every rank works out the same global batches, and takes its own slice of each.
+
+    A step draws from one bucket, so no rank waits for a longer batch. The order of buckets doesn't depend on the
+    number of ranks, so every point of a curve is timed on the same shapes.
+    """
+
+    lengths: Sequence[int]  # of the clips, in audio samples
+    bucket_samples: Sequence[int]
+    micro_batch: int
+    accumulation: int = 1
+    rank: int = 0
+    world_size: int = 1
+    seed: int = 0
+    warmup: int = 0
+
+    def __iter__(self) -> Iterator[Draw]:
+        members: list[list[int]] = [[] for _ in self.bucket_samples]
+        for clip, length in enumerate(self.lengths):
+            members[bisect.bisect_left(self.bucket_samples, length)].append(clip)
+        streams = [_shuffled_forever(clips, f"{self.seed}/{bucket}") for bucket, clips in enumerate(members)]
+        share = self.micro_batch * self.accumulation
+        for bucket in self._bucket_order([len(clips) for clips in members]):
+            global_batch = list(itertools.islice(streams[bucket], share * self.world_size))
+            for start in range(self.rank * share, (self.rank + 1) * share, self.micro_batch):
+                yield Draw(self.bucket_samples[bucket], global_batch[start : start + self.micro_batch])
+
+    def _bucket_order(self, sizes: list[int]) -> Iterator[int]:
+        # Warm-up tours the shapes, the longest first: the allocator grows once, and a batch too large fails at once.
+        longest_first = [bucket for bucket in reversed(range(len(sizes))) if sizes[bucket]]
+        yield from itertools.islice(itertools.cycle(longest_first), self.warmup)
+        # Multiples of the golden ratio spread evenly, so even a short window has the subset's mix of durations.
+        cumulative = list(itertools.accumulate(sizes))
+        for step in itertools.count():
+            yield bisect.bisect_right(cumulative, (0.5 + step * GOLDEN_RATIO) % 1 * cumulative[-1])
+
+
+def _shuffled_forever(clips: list[int], seed: str) -> Iterator[int]:
+    generator = random.Random(seed)
+    while True:
+        yield from generator.sample(clips, len(clips))

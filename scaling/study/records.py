@@ -1,0 +1,99 @@
+"""Dataclasses to and from versioned JSON files."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import math
+import os
+import types
+import typing
+import uuid
+from pathlib import Path
+from typing import Any, TypeVar
+
+# Raise this when a field changes its name or meaning, and migrate older files in `load`. A new field with a default
+# needs neither.
+FORMAT_VERSION = 1
+
+T = TypeVar("T")
+
+
+class RecordError(Exception):
+    """A stored file cannot be used. The message names it."""
+
+
+def write_atomically(path: Path, text: str, *, durable: bool = True) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        with temporary.open("w", encoding="utf-8", newline="") as file:
+            file.write(text)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def digest(value: Any) -> str:
+    """A short hash of JSON-like data."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def save(path: Path, record: Any, *, durable: bool = True) -> None:
+    fields = {"format_version": FORMAT_VERSION, **dataclasses.asdict(record)}
+    write_atomically(path, json.dumps(fields, indent=1, allow_nan=False) + "\n", durable=durable)
+
+
+def load(path: Path, kind: type[T]) -> T:
+    try:
+        fields = json.loads(path.read_bytes())
+        version = fields.get("format_version") if isinstance(fields, dict) else None
+        if not isinstance(version, int):
+            raise ValueError("it has no format_version")
+        if version > FORMAT_VERSION:
+            raise RecordError(
+                f"{path.name} has format version {version}, and this release reads up to {FORMAT_VERSION}: "
+                "upgrade scaling"
+            )
+        return from_json(kind, fields)
+    except OSError as error:
+        raise RecordError(f"{path.name} cannot be read: {error.strerror}") from error
+    except ValueError as error:
+        raise RecordError(f"{path.name} is damaged: {error}") from error
+
+
+def from_json(kind: type[T], fields: Any) -> T:
+    """Builds a dataclass, checking each field's type. Keys that it doesn't have are passed over."""
+    return typing.cast(T, _convert(kind, fields, "the file"))
+
+
+_hints = functools.cache(typing.get_type_hints)
+
+
+def _convert(kind: Any, value: Any, name: str) -> Any:
+    if kind is Any:
+        return value
+    if kind is float:
+        if type(value) in (int, float) and math.isfinite(value):
+            return float(value)
+    elif kind in (int, str, bool):
+        if type(value) is kind:
+            return value
+    elif isinstance(kind, types.UnionType):  # always `X | None`
+        return None if value is None else _convert(kind.__args__[0], value, name)
+    elif typing.get_origin(kind) is list:
+        if isinstance(value, list):
+            return [_convert(kind.__args__[0], item, name) for item in value]
+    elif typing.get_origin(kind) is dict:
+        if isinstance(value, dict):
+            return {key: _convert(kind.__args__[1], item, name) for key, item in value.items()}
+    elif isinstance(value, dict):
+        given = {key: _convert(hint, value[key], key) for key, hint in _hints(kind).items() if key in value}
+        try:
+            return kind(**given)
+        except TypeError as error:
+            raise ValueError(f"{name} lacks a field ({error})") from error
+    raise ValueError(f"{name} holds {value!r:.40}")

@@ -1,0 +1,76 @@
+"""What a launch observed: `result.json`, and the file that each rank writes. Rates are worked out on reading."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Environment:
+    host: str
+    device_name: str
+    device_uuid: str | None
+    driver: str | None
+    cores: int  # that this rank may run on
+    threads: int  # as torch reports them
+    backend: str
+    versions: dict[str, str | None]
+    variables: dict[str, str]  # NCCL_* and the like
+
+
+@dataclass(frozen=True)
+class WorkloadFacts:
+    parameters: int  # trainable
+    code_hash: str  # of the factory's file, and the user's modules that it loaded
+    optimizer: str
+    dtypes: dict[str, str]  # what each kind of layer was seen to put out
+    synthetic: bool
+    samples_per_epoch: int | None
+
+
+@dataclass(frozen=True)
+class Window:
+    """One rank's timed steps."""
+
+    started_unix_s: float
+    window_s: float
+    step_s: list[float]
+    loss: list[float]
+    samples: int
+    work: dict[str, float]  # totals in other units, such as audio_s
+    peak_memory_bytes: int | None  # CUDA: allocated by tensors. CPU: the process's resident size
+
+    def __post_init__(self) -> None:
+        if self.window_s <= 0 or self.samples <= 0 or not self.step_s or len(self.loss) != len(self.step_s):
+            raise ValueError("a timed window needs a positive time, samples, and a time and a loss for each step")
+
+
+@dataclass(frozen=True)
+class RankResult:
+    rank: int
+    environment: Environment
+    workload: WorkloadFacts
+    window: Window
+
+
+@dataclass(frozen=True)
+class RankFailure:
+    status: str  # "failed" or "oom"
+    reason: str
+    unix_s: float  # the earliest failure is the cause: the others follow from losing a peer
+
+
+@dataclass(frozen=True)
+class RankReport:
+    """`ranks/N.json`: a heartbeat while the rank runs, and then its result or its failure."""
+
+    rank: int
+    steps_done: int  # warm-up included
+    result: RankResult | None = None
+    failure: RankFailure | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    status: str  # "ok", "failed", "oom", "timeout" or "interrupted"
+    reason: str | None
+    finished_unix_s: float
+    ranks: list[RankResult] = field(default_factory=list)  # all of them when "ok", else none

@@ -1,0 +1,96 @@
+"""What one launch is asked to do, with nothing left to settle: `spec.json`."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from scaling.study.records import digest
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    name: str
+    factory: str  # "/absolute/file.py:function" or "package.module:function"
+    args: dict[str, Any]  # the factory's keyword arguments
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    name: str
+    synthetic: bool
+    fingerprint: str  # of the clips' names, lengths and texts: the same on every copy of a corpus
+    subset_file: str  # the list of clips, relative to the study folder
+    utterances: int
+    audio_s: float
+    min_duration_s: float
+    max_duration_s: float
+    bucket_samples: list[int]  # the length that each bucket is padded to, in audio samples
+
+
+@dataclass(frozen=True)
+class DdpSpec:
+    bucket_mb: float
+    compression: str
+    gradient_as_bucket_view: bool
+    broadcast_buffers: bool
+    find_unused_parameters: bool
+    sync_batch_norm: bool
+
+
+@dataclass(frozen=True)
+class PublishedCurve:
+    """Somebody else's figures, drawn for comparison and never mixed with ours."""
+
+    label: str
+    source: str
+    gpus: list[int]
+    seconds: list[float]  # for the same work at each count
+
+
+@dataclass(frozen=True)
+class Spec:
+    gpus: int
+    device: str  # "cuda" or "cpu"
+    precision: str
+    threads: int
+    loader_workers: int
+    batch_size: int  # as asked; under strong scaling, the most that one forward pass may take
+    global_batch_size: int | None  # set under strong scaling
+    micro_batch: int  # samples per rank in one forward pass
+    accumulation: int  # forward passes per optimizer step
+    warmup: int
+    steps: int
+    seed: int
+    timeout_s: float
+    startup_timeout_s: float
+    model: ModelSpec
+    data: DataSpec | None  # None where the model brings its own
+    ddp: DdpSpec
+    nodes: int = 1
+    repeat: int = 1  # counts from 1, over the study's launches of this config
+    published: PublishedCurve | None = None
+    config: dict[str, Any] = field(default_factory=dict)  # as Hydra resolved it
+    command: str = ""
+    study_id: str = ""  # tells two studies of one name apart on a shared MLflow server
+    # Given by the store, when the launch starts.
+    run_id: str = ""
+    created_unix_s: float = 0.0
+
+    def __post_init__(self) -> None:
+        if min(self.gpus, self.steps, self.micro_batch, self.accumulation) < 1:
+            raise ValueError("gpus, steps, micro_batch and accumulation must be at least 1")
+
+    @property
+    def scaling(self) -> str:
+        return "weak" if self.global_batch_size is None else "strong"
+
+    @property
+    def point(self) -> str:
+        """The same for launches that repeat one another."""
+        data = self.data and (self.data.fingerprint, self.data.bucket_samples)
+        sizes = (self.gpus, self.batch_size, self.global_batch_size, self.threads, self.loader_workers)
+        return digest([sizes, self.device, self.precision, asdict(self.model), data, asdict(self.ddp)])
+
+
+def count_of(gpus: int, device: str | None) -> str:
+    """ "8 GPUs", or "2 CPU ranks": processes are never called GPUs."""
+    return f"{gpus} {'CPU rank' if device == 'cpu' else 'GPU'}{'' if gpus == 1 else 's'}"

@@ -1,0 +1,126 @@
+"""A study on disk: a folder of runs, each with a spec and, once it has ended, a result."""
+
+import contextlib
+import dataclasses
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from scaling.errors import UsageError
+from scaling.study.records import RecordError, load, save
+from scaling.study.result import Result
+from scaling.study.spec import Spec
+
+# Ranks rewrite their files every second or so. A run without a result that is silent for this long has died.
+SILENCE_S = 120.0
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    folder: Path
+
+    @property
+    def study_dir(self) -> Path:
+        return self.folder.parent.parent
+
+    @property
+    def spec(self) -> Path:
+        return self.folder / "spec.json"
+
+    @property
+    def result(self) -> Path:
+        return self.folder / "result.json"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "launch.log"
+
+    @property
+    def ranks(self) -> Path:
+        return self.folder / "ranks"
+
+    def rank(self, rank: int) -> Path:
+        return self.ranks / f"{rank}.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    files: RunFiles
+    spec: Spec
+    result: Result  # for a run that has none on disk, one with the status "running" or "lost"
+
+    @property
+    def name(self) -> str:
+        return self.files.folder.name
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    runs: list[Run]  # oldest first
+    unreadable: dict[str, str]  # why, by the run's name
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+
+def create_run(study_dir: Path, spec: Spec) -> tuple[RunFiles, Spec]:
+    """Makes a new run's folder and writes its spec. The random part keeps two writers apart."""
+    now, run_id = time.time(), uuid.uuid4().hex
+    stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
+    files = RunFiles(study_dir / "runs" / f"{stamp}-n{spec.gpus}-r{spec.repeat}-{run_id[:6]}")
+    files.ranks.mkdir(parents=True)
+    spec = dataclasses.replace(spec, run_id=run_id, created_unix_s=now)
+    save(files.spec, spec)
+    return files, spec
+
+
+def stored_specs(study_dir: Path) -> list[Spec]:
+    """The readable specs of a study that may not exist yet, oldest first."""
+    specs = []
+    for path in study_dir.glob("runs/*/spec.json"):
+        with contextlib.suppress(RecordError):
+            specs.append(load(path, Spec))
+    return sorted(specs, key=lambda spec: spec.created_unix_s)
+
+
+def load_study(folder: Path) -> Study:
+    if not (folder / "runs").is_dir():
+        inside = sorted(str(runs.parent) for runs in folder.glob("*/runs"))
+        way_out = f"Studies in it: {', '.join(inside)}." if inside else "Name a folder such as outputs/default."
+        raise UsageError(f"{folder} is not a study: it has no runs/ folder. {way_out}")
+    runs: dict[str, Run] = {}
+    unreadable = {}
+    for path in sorted((folder.resolve() / "runs").iterdir()):
+        if not path.is_dir() or path.name.startswith("."):
+            continue
+        try:
+            run = _load_run(RunFiles(path))
+        except RecordError as error:
+            unreadable[path.name] = str(error)
+            continue
+        first = runs.setdefault(run.spec.run_id, run)
+        if first is not run:  # counted twice, one launch would narrow the interval
+            unreadable[path.name] = f"it is a copy of {first.name}"
+    return Study(folder.resolve(), sorted(runs.values(), key=lambda run: run.spec.created_unix_s), unreadable)
+
+
+def _load_run(files: RunFiles) -> Run:
+    spec = load(files.spec, Spec)
+    if not files.result.exists():
+        last_sign = spec.created_unix_s
+        for rank in range(spec.gpus):
+            with contextlib.suppress(OSError):
+                last_sign = max(last_sign, files.rank(rank).stat().st_mtime)
+        if time.time() - last_sign < SILENCE_S:
+            return Run(files, spec, Result("running", "it has not ended yet", last_sign))
+        return Run(files, spec, Result("lost", "it ended without a result", last_sign))
+    result = load(files.result, Result)
+    steps = {rank.rank: len(rank.window.step_s) for rank in result.ranks}
+    if result.status == "ok" and (
+        len(result.ranks) != spec.gpus or steps != dict.fromkeys(range(spec.gpus), spec.steps)
+    ):
+        raise RecordError(f"{files.result.name} is damaged: it lacks some of the ranks or steps that the spec asks for")
+    return Run(files, spec, result)
