@@ -1,0 +1,72 @@
+"""The hardware and software that a rank runs on."""
+
+import importlib.metadata
+import os
+import platform
+import re
+import socket
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from scaling import __version__
+from scaling.study.result import Environment
+
+RECORDED_PREFIXES = ("NCCL_", "TORCH_NCCL_", "GLOO_", "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS", "SLURM_JOB_ID")
+
+
+def describe(device: torch.device) -> Environment:
+    gpu = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
+    return Environment(
+        host=socket.gethostname(),
+        device_name=gpu.name if gpu else cpu_name(),
+        device_uuid=f"GPU-{gpu.uuid}" if gpu else None,
+        driver=driver_version() if gpu else None,
+        cores=usable_cores(),
+        threads=torch.get_num_threads(),
+        backend=str(dist.get_backend()),
+        versions={
+            "scaling": __version__,
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "torchaudio": installed_version("torchaudio"),
+            "cuda": torch.version.cuda if gpu else None,
+            "cudnn": str(torch.backends.cudnn.version()) if gpu else None,
+            "nccl": ".".join(map(str, torch.cuda.nccl.version())) if gpu else None,
+            "os": platform.platform(),
+        },
+        variables={name: value for name, value in sorted(os.environ.items()) if name.startswith(RECORDED_PREFIXES)},
+    )
+
+
+def usable_cores() -> int:
+    """os.cpu_count() would count the cores of other people's jobs."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"^model name\s*:\s*(.+)$", info.read_text(), re.MULTILINE) if info.exists() else None
+    return found[1] if found else platform.processor() or platform.machine()
+
+
+def driver_version() -> str | None:
+    try:
+        import pynvml
+    except ImportError:
+        return None
+    try:
+        pynvml.nvmlInit()
+        version = str(pynvml.nvmlSystemGetDriverVersion())
+        pynvml.nvmlShutdown()
+    except pynvml.NVMLError:
+        return None
+    return version
+
+
+def installed_version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None

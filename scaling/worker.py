@@ -1,0 +1,116 @@
+"""What each rank runs, under torchrun: `-m scaling.worker RUN_DIR`. It reads the spec and writes its own file."""
+
+import datetime
+import gc
+import os
+import random
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from scaling.data.subset import load_subset
+from scaling.errors import UsageError, one_line
+from scaling.measure.environment import describe
+from scaling.measure.heartbeat import Heartbeat
+from scaling.measure.trainer import Trainer
+from scaling.measure.window import barrier, measure
+from scaling.study.records import load
+from scaling.study.result import RankFailure, RankResult, WorkloadFacts
+from scaling.study.spec import Spec
+from scaling.study.store import RunFiles
+from scaling.workloads.contract import Context
+from scaling.workloads.factory import build_workload, code_hash
+
+
+def main(run_dir: Path) -> None:
+    files, rank = RunFiles(run_dir), int(os.environ["RANK"])
+    launcher_pid = os.environ.get("SCALING_LAUNCHER_PID")
+    heartbeat = Heartbeat(files.rank(rank), rank, int(launcher_pid) if launcher_pid else None)
+    try:
+        spec = load(files.spec, Spec)
+        device = join_group(spec)
+        result = train(spec, files.study_dir, device, heartbeat.count_step)
+    except (Exception, SystemExit) as error:
+        failure = explain(error)
+        traceback.print_exc()
+        heartbeat.finish(failure=failure)
+        sys.stdout.flush()
+        os._exit(1)  # an orderly exit can wait for ever on peers that are inside a collective
+    heartbeat.finish(result=result)
+    # In this order. Otherwise gloo now and then aborts at exit, after a correct result.
+    barrier(device)
+    gc.unfreeze()
+    gc.collect()  # frees the DDP model
+    dist.destroy_process_group()
+    gc.freeze()  # or the interpreter would walk over all of torch again on its way out
+
+
+def join_group(spec: Spec) -> torch.device:
+    if int(os.environ["WORLD_SIZE"]) != spec.gpus:
+        raise UsageError(f"torchrun started {os.environ['WORLD_SIZE']} ranks, and the spec asks for {spec.gpus}.")
+    device = torch.device("cpu")
+    if spec.device == "cuda":
+        if not torch.cuda.is_available():
+            raise UsageError("Found no CUDA device. Run where there is one, or measure processes with device=cpu.")
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    torch.set_num_threads(spec.threads)
+    # The launcher owns timeouts, so the backend's own must not come first.
+    patience = datetime.timedelta(seconds=spec.startup_timeout_s + spec.timeout_s)
+    dist.init_process_group("nccl" if spec.device == "cuda" else "gloo", timeout=patience)
+    return device
+
+
+def train(spec: Spec, study_dir: Path, device: torch.device, on_step: Callable[[], None]) -> RankResult:
+    random.seed(spec.seed)
+    np.random.seed(spec.seed)
+    torch.manual_seed(spec.seed)
+    ctx = Context(
+        rank=dist.get_rank(),
+        world_size=spec.gpus,
+        batch_size=spec.micro_batch,
+        device=device,
+        seed=spec.seed,
+        accumulation=spec.accumulation,
+        warmup=spec.warmup,
+        loader_workers=spec.loader_workers,
+        subset=load_subset(spec.data, study_dir) if spec.data else None,
+    )
+    workload = build_workload(spec.model, ctx)
+    code = code_hash(spec.model)  # before training, in case the user edits the files meanwhile
+    trainer = Trainer(workload, spec, device)
+    window = measure(trainer, spec.warmup, spec.steps, device, on_step)
+    trainer.feed.close()
+    facts = WorkloadFacts(
+        parameters=sum(parameter.numel() for parameter in trainer.parameters),
+        code_hash=code,
+        optimizer=type(trainer.optimizer).__name__ + (" (fused)" if trainer.optimizer.defaults.get("fused") else ""),
+        dtypes=trainer.dtypes,
+        synthetic=bool(workload.synthetic or (spec.data and spec.data.synthetic)),
+        samples_per_epoch=int(workload.samples_per_epoch) if workload.samples_per_epoch else None,
+    )
+    return RankResult(ctx.rank, describe(device), facts, window)
+
+
+def explain(error: BaseException) -> RankFailure:
+    text = str(error)
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "out of memory" in text or "allocate memory" in text:
+        return RankFailure("oom", one_line(error), time.time())
+    if isinstance(error, UsageError):
+        # From a loader's process it arrives with a traceback in front.
+        reason = text.rpartition(f"{UsageError.__name__}: ")[2].strip()
+    elif "find_unused_parameters" in text:
+        reason = "Some parameters took no part in the loss. Freeze them, or set ddp.find_unused_parameters=true."
+    else:
+        reason = one_line(error)
+    return RankFailure("failed", reason, time.time())
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,36 @@
+"""DeepSpeech2 in the shape that PyTorch users know: `model=ds2` and `model=ds2_tiny`."""
+
+import functools
+
+import torch
+from torch import Tensor, nn
+
+from scaling.data.clips import CLASSES
+from scaling.workloads.contract import Context, Workload
+from scaling.workloads.frontend import Frontend, normalise_frames
+from scaling.workloads.recurrence import SummedBidirectional
+from scaling.workloads.speech import speech_workload
+
+
+class DeepSpeech2(nn.Module):
+    def __init__(self, conv_channels: int, time_stride: int, hidden_size: int, rnn_layers: int, cell: str) -> None:
+        super().__init__()
+        self.frontend = Frontend(conv_channels, time_stride, bias=True, ceiling=20.0)
+        input_sizes = [self.frontend.output_size] + [hidden_size] * (rnn_layers - 1)
+        self.rnns = nn.ModuleList(SummedBidirectional(cell, size, hidden_size) for size in input_sizes)
+        self.norms = nn.ModuleList(nn.BatchNorm1d(hidden_size) for _ in input_sizes)
+        self.output = nn.Linear(hidden_size, CLASSES, bias=False)
+
+    def forward(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Tensor]:
+        """Logits as (time, batch, classes), and each clip's real frames, on the host."""
+        x, lengths = self.frontend(audio, audio_lengths)
+        for rnn, norm in zip(self.rnns, self.norms, strict=True):
+            x = normalise_frames(norm, rnn(x, lengths))
+        return self.output(x), lengths.host
+
+
+def build(
+    ctx: Context, *, conv_channels: int, time_stride: int, hidden_size: int, rnn_layers: int, cell: str, lr: float
+) -> Workload:
+    model = DeepSpeech2(conv_channels, time_stride, hidden_size, rnn_layers, cell)
+    return speech_workload(ctx, model, functools.partial(torch.optim.AdamW, lr=lr, fused=True))

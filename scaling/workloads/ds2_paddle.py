@@ -1,0 +1,40 @@
+"""The DeepSpeech2 behind PaddlePaddle's table of 1 to 16 GPUs: `model=ds2_paddle`."""
+
+import functools
+
+import torch
+from torch import Tensor, nn
+
+from scaling.data.clips import CLASSES
+from scaling.workloads.contract import Context, Workload
+from scaling.workloads.frontend import Frontend, normalise_frames
+from scaling.workloads.recurrence import ClampedBidirectional
+from scaling.workloads.speech import speech_workload
+
+CEILING = 24.0
+
+
+class PaddleDeepSpeech2(nn.Module):
+    def __init__(self, conv_channels: int, time_stride: int, hidden_size: int, rnn_layers: int) -> None:
+        super().__init__()
+        self.frontend = Frontend(conv_channels, time_stride, bias=False, ceiling=CEILING)
+        input_sizes = [self.frontend.output_size] + [2 * hidden_size] * (rnn_layers - 1)
+        # One projection serves both directions of a layer.
+        self.projections = nn.ModuleList(nn.Linear(size, hidden_size, bias=False) for size in input_sizes)
+        self.norms = nn.ModuleList(nn.BatchNorm1d(hidden_size) for _ in input_sizes)
+        self.rnns = nn.ModuleList(ClampedBidirectional(hidden_size, CEILING) for _ in input_sizes)
+        self.output = nn.Linear(2 * hidden_size, CLASSES)
+
+    def forward(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Tensor]:
+        """Logits as (time, batch, classes), and each clip's real frames, on the host."""
+        x, lengths = self.frontend(audio, audio_lengths)
+        for projection, norm, rnn in zip(self.projections, self.norms, self.rnns, strict=True):
+            x = rnn(normalise_frames(norm, projection(x)), lengths)
+        return self.output(x), lengths.host
+
+
+def build(
+    ctx: Context, *, conv_channels: int, time_stride: int, hidden_size: int, rnn_layers: int, lr: float
+) -> Workload:
+    model = PaddleDeepSpeech2(conv_channels, time_stride, hidden_size, rnn_layers)
+    return speech_workload(ctx, model, functools.partial(torch.optim.Adam, lr=lr, fused=True))

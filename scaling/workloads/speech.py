@@ -1,0 +1,114 @@
+"""What the speech models share: batches of clips, loaded in the background, and the CTC loss."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+
+from scaling.data.audio import decode_into
+from scaling.data.clips import BLANK, SAMPLE_RATE, Clip, encode
+from scaling.data.sampler import BucketSampler, Draw
+from scaling.errors import UsageError
+from scaling.workloads.contract import Context, Workload
+
+CLIP_NORM = 400.0
+
+
+@dataclass(frozen=True)
+class SpeechBatch:
+    """Longest clip first, as cuDNN's packed sequences want. Lengths stay on the host, where cuDNN and CTC read them."""
+
+    audio: Tensor  # (batch, padded samples), int16
+    audio_lengths: Tensor  # (batch,)
+    text: Tensor  # (batch, longest text)
+    text_lengths: Tensor  # (batch,)
+
+    def pin_memory(self) -> "SpeechBatch":
+        return SpeechBatch(*(getattr(self, field.name).pin_memory() for field in dataclasses.fields(self)))
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> "SpeechBatch":
+        return dataclasses.replace(
+            self,
+            audio=self.audio.to(device, non_blocking=non_blocking),
+            text=self.text.to(device, non_blocking=non_blocking),
+        )
+
+
+def load_batch(clips: Sequence[Clip], padded_samples: int) -> SpeechBatch:
+    clips = sorted(clips, key=lambda clip: -clip.samples)
+    audio = np.zeros((len(clips), padded_samples), np.int16)
+    text = np.zeros((len(clips), max(len(clip.text) for clip in clips)), np.int64)
+    for row, clip in enumerate(clips):
+        decode_into(clip, audio[row])
+        text[row, : len(clip.text)] = encode(clip.text)
+    return SpeechBatch(
+        torch.from_numpy(audio),
+        torch.tensor([clip.samples for clip in clips]),
+        torch.from_numpy(text),
+        torch.tensor([len(clip.text) for clip in clips]),
+    )
+
+
+@dataclass(frozen=True)
+class _Batches(Dataset[SpeechBatch]):
+    clips: Sequence[Clip]
+
+    def __getitem__(self, draw: Draw) -> SpeechBatch:
+        return load_batch([self.clips[clip] for clip in draw.clips], draw.padded_samples)
+
+
+def ctc_loss(model: nn.Module, batch: SpeechBatch) -> Tensor:
+    """The mean over clips, in fp32 whatever the model's precision."""
+    # A list, since DDP would move a tensor of lengths to the GPU.
+    logits, frames = model(batch.audio, batch.audio_lengths.tolist())  # (time, batch, classes)
+    log_probabilities = logits.float().log_softmax(dim=-1)
+    total = nn.functional.ctc_loss(log_probabilities, batch.text, frames, batch.text_lengths, BLANK, reduction="sum")
+    return total / len(frames)
+
+
+def audio_work(batch: SpeechBatch) -> dict[str, float]:
+    return {
+        "audio_s": int(batch.audio_lengths.sum()) / SAMPLE_RATE,
+        "padded_audio_s": batch.audio.numel() / SAMPLE_RATE,
+    }
+
+
+def speech_workload(
+    ctx: Context, model: nn.Module, optimizer: Callable[[list[nn.Parameter]], torch.optim.Optimizer]
+) -> Workload:
+    if ctx.subset is None:
+        raise UsageError("A speech model needs the data group's clips. Set model.uses_data=true.")
+    if ctx.device.type == "cpu":  # oneDNN's convolutions are faster so, above all narrow ones
+        model = model.to(memory_format=torch.channels_last)
+    clips = ctx.subset.clips
+    sampler = BucketSampler(
+        [clip.samples for clip in clips],
+        ctx.subset.bucket_samples,
+        micro_batch=ctx.batch_size,
+        accumulation=ctx.accumulation,
+        rank=ctx.rank,
+        world_size=ctx.world_size,
+        seed=ctx.seed,
+        warmup=ctx.warmup,
+    )
+    loader = DataLoader(
+        _Batches(clips),
+        batch_size=None,  # the sampler draws whole batches
+        sampler=sampler,
+        num_workers=ctx.loader_workers,
+        pin_memory=ctx.device.type == "cuda",
+    )
+    return Workload(
+        model,
+        loader,
+        ctc_loss,
+        optimizer,
+        audio_work,
+        samples=lambda batch: len(batch.audio),
+        clip_norm=CLIP_NORM,
+        samples_per_epoch=len(clips),
+    )
