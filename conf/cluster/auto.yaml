@@ -1,0 +1,2 @@
+# The GPUs of this machine.
+name: auto

@@ -1,0 +1,62 @@
+# Any key can be set on the command line: python -m scaling.run gpus=8 model=ds2 ddp.bucket_mb=100
+defaults:
+  - _self_
+  - model: ds2
+  - data: synthetic
+  - cluster: auto
+  - experiment: null
+  - hydra/quiet@hydra
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+gpus: null # 8, [1,2,4] or -m gpus=1,2,4. null: powers of two up to what is here
+device: auto # auto, cuda or cpu. Under cpu, a rank is a process
+precision: auto # auto, fp32, tf32, fp16 or bf16
+threads: auto # compute threads per rank, the same at every count
+loader_workers: auto # background loader processes per rank
+
+batch_size: 32 # samples per rank in one forward pass. Alone, it makes the study weak scaling
+global_batch_size: null # samples per optimizer step over all ranks. Set, it makes the study strong scaling
+
+warmup: 10 # untimed steps
+steps: 50 # timed steps
+repeats: 3 # independent launches per count. An interval needs two or more
+seed: 0
+
+ddp:
+  bucket_mb: 25 # gradients are exchanged in buckets of this size
+  compression: none # none, fp16 or bf16. It changes the numerics
+  gradient_as_bucket_view: true # saves a copy of the gradients
+  # Each of these costs time in every step.
+  broadcast_buffers: false
+  find_unused_parameters: false
+  sync_batch_norm: false
+
+study: default # results go to <output_dir>/<study>/
+output_dir: outputs
+mlflow:
+  enabled: true # the store is <output_dir>/mlflow.db, unless MLFLOW_TRACKING_URI is set
+
+timeout_s: 600 # how long a running launch may go without finishing a step
+startup_timeout_s: 1800 # the same for start-up and the first step
+
+published: null # somebody else's curve, to draw beside yours: see experiment/paddle.yaml
+
+hydra:
+  help:
+    template: |
+      Measures training throughput on 1 to N GPUs, and ends with a table and a speedup plot.
+
+      usage: python -m scaling.run [-m] KEY=VALUE...
+
+        python -m scaling.run experiment=quickstart
+        python -m scaling.run -m gpus=1,2,4,8 data=librispeech data.root=/data/LibriSpeech
+        python -m scaling.run model=custom model.factory=my_model.py:build
+
+      Groups, chosen with GROUP=OPTION:
+
+      $APP_CONFIG_GROUPS
+      Keys, with their present values:
+
+      $CONFIG
+      --cfg job prints the config alone, and --hydra-help lists Hydra's other flags.

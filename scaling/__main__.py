@@ -1,0 +1,37 @@
+"""`scaling COMMAND`, the same as `python -m scaling.COMMAND`."""
+
+import importlib
+import sys
+
+from scaling import __version__
+from scaling.console import run_command
+from scaling.errors import UsageError, suggest
+
+COMMANDS = {
+    "run": "measure throughput on 1 to N GPUs",
+    "summarize": "make the table and plots of a study or a CSV",
+    "prepare": "download, verify and index speech data",
+    "ui": "open the MLflow UI on the runs",
+}
+
+
+def dispatch(argv: list[str]) -> int:
+    if not argv or argv[0] in ("-h", "--help"):
+        print("usage: scaling COMMAND [--help]\n")
+        for name, job in COMMANDS.items():
+            print(f"  {name:<11}{job}")
+        return 0
+    if argv[0] == "--version":
+        print(__version__)
+        return 0
+    if argv[0] not in COMMANDS:
+        raise UsageError(f"There is no command {argv[0]!r}. {suggest(argv[0], COMMANDS)}")
+    return int(importlib.import_module(f"scaling.{argv[0]}").main(argv[1:]))
+
+
+def main() -> int:
+    return run_command(dispatch)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

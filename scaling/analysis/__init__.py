@@ -1,0 +1,1 @@
+"""From observations to rates, speedups and intervals. Pure functions, no torch."""

@@ -1,0 +1,118 @@
+"""From a study's runs to its curves."""
+
+import dataclasses
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from scaling.analysis.imported import published_curve
+from scaling.analysis.intervals import rate_interval, typical
+from scaling.analysis.launch import launch_figures, samples_per_s, step_percentiles_s
+from scaling.analysis.notes import curve_notes
+from scaling.analysis.speedup import findings, speedup_points
+from scaling.analysis.summary import Curve, DataFacts, Excluded, Point, Summary
+from scaling.analysis.work import Work, differing_fields, labels, show, work_of
+from scaling.study.records import digest
+from scaling.study.store import Run, Study
+
+
+def summarize_study(study: Study) -> Summary:
+    excluded = [Excluded(name, "unreadable", reason) for name, reason in study.unreadable.items()]
+    groups: list[tuple[Work, list[Run]]] = []
+    for run in study.runs:
+        if run.result.status != "ok":
+            excluded.append(Excluded(run.name, run.result.status, run.result.reason))
+            continue
+        work = work_of(run)
+        runs = next((runs for other, runs in groups if other == work), None)
+        if runs is None:
+            groups.append((work, runs := []))
+        runs.append(run)
+
+    works = [work for work, _ in groups]
+    curves = [_curve(study, label, *group) for label, group in zip(labels(works), groups, strict=True)]
+    for curve in curves[1:]:
+        curve.notes.append(_why_separate(curve, curves))
+    published = {digest(dataclasses.asdict(p)): p for _, runs in groups for run in runs if (p := run.spec.published)}
+    return Summary(curves, excluded, [published_curve(curve) for curve in published.values()])
+
+
+def combine(summaries: Sequence[Summary]) -> Summary:
+    """Several studies and tables side by side. Their launches are never pooled."""
+    if len(summaries) == 1:
+        return summaries[0]
+    curves, seen = [], Counter[str]()
+    for curve in (curve for summary in summaries for curve in summary.curves):
+        label = curve.label if curve.source.startswith(curve.label) else f"{curve.source}: {curve.label}"
+        seen[label] += 1
+        curves.append(dataclasses.replace(curve, label=label if seen[label] == 1 else f"{label} ({seen[label]})"))
+    published = {curve.label: curve for summary in summaries for curve in summary.published}
+    return Summary(curves, [run for summary in summaries for run in summary.excluded], list(published.values()))
+
+
+def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
+    by_count: dict[int, list[Run]] = defaultdict(list)
+    for run in runs:
+        by_count[run.spec.gpus].append(run)
+    rates = {gpus: [samples_per_s(run.result) for run in launches] for gpus, launches in by_count.items()}
+    points = [_with_measurements(point, by_count[point.gpus]) for point in speedup_points(rates)]
+    spec = runs[0].spec
+    return Curve(
+        label=label,
+        kind="measured",
+        source=study.name,
+        device=spec.device,
+        device_name=work["device_name"],
+        parameters=work["parameters"],
+        baseline_gpus=points[0].gpus,
+        data=DataFacts(spec.data.utterances, spec.data.audio_s) if spec.data else DataFacts(),
+        synthetic=runs[0].result.ranks[0].workload.synthetic,
+        work=work,
+        points=points,
+        findings=findings(points, spec.device),
+        notes=curve_notes(runs, points),
+    )
+
+
+def _with_measurements(point: Point, runs: list[Run]) -> Point:
+    launches = [launch_figures(run.result) for run in runs]
+    rates = [launch.samples_per_s for launch in launches]
+    rate = typical(rates)
+    # Work per sample, times the rate: a unit that some launch did none of still has a mean.
+    work_per_s = {
+        unit: rate * statistics.fmean(launch.work_per_s.get(unit, 0.0) / launch.samples_per_s for launch in launches)
+        for unit in launches[0].work_per_s
+    }
+    samples_per_epoch = runs[0].result.ranks[0].workload.samples_per_epoch
+    return dataclasses.replace(
+        point,
+        nodes=max(run.spec.nodes for run in runs),
+        samples_per_s=rate,
+        samples_per_s_ci=rate_interval(rates),
+        step_s=typical([launch.step_s for launch in launches]),
+        epoch_s=samples_per_epoch / rate if samples_per_epoch else None,
+        samples_per_step=_mean([launch.samples_per_step for launch in launches]),
+        audio_s_per_s=work_per_s.get("audio_s"),
+        work_per_s=work_per_s,
+        padding_share=_mean([launch.padding_share for launch in launches]),
+        step_percentiles_s=step_percentiles_s([time_s for launch in launches for time_s in launch.step_times_s]),
+        loss=_mean([launch.losses[-1] for launch in launches]),
+        peak_memory_bytes=max((size for launch in launches for size in launch.peak_memory_bytes if size), default=None),
+        passes_over_data=_mean([launch.passes_over_data for launch in launches]),
+        runs=[run.name for run in runs],
+    )
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None
+
+
+def _why_separate(curve: Curve, curves: Sequence[Curve]) -> str:
+    others = [other for other in curves if other is not curve]
+    nearest = min(others, key=lambda other: len(differing_fields(curve.work, other.work)))
+    differences = ", ".join(
+        f"{field} ({show(curve.work.get(field))} against {show(nearest.work.get(field))})"
+        for field in differing_fields(curve.work, nearest.work)
+    )
+    return f'a separate curve from "{nearest.label}", since it differs in {differences}'

@@ -1,0 +1,69 @@
+"""Caveats: whatever makes a measured curve less than a plain measurement of GPUs on real data."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from scaling.analysis.speedup import baseline_notes
+from scaling.analysis.summary import Point
+from scaling.study.spec import count_of
+from scaling.study.store import Run
+
+DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
+
+
+def curve_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
+    spec, facts = runs[0].spec, runs[0].result.ranks[0].workload
+    notes = []
+    if spec.device == "cpu":
+        notes.append("CPU ranks")
+    if facts.synthetic:
+        notes.append("synthetic data")
+    if crowded := sorted({run.spec.gpus for run in runs if _short_of_cores(run)}):
+        what = "ranks" if spec.threads == 1 else "threads"
+        notes.append(f"more {what} than cores from {count_of(crowded[0], spec.device)} on: they took turns")
+    notes += baseline_notes(points, spec.device)
+    notes += _interval_notes(runs, points)
+    notes += _batch_notes(runs, points)
+
+    shapes = len(spec.data.bucket_samples) if spec.data else 1
+    if any(run.spec.warmup < max(2, shapes) for run in runs):  # DDP rebuilds its buckets in the second step
+        notes.append(f"start-up costs fell into the timed steps: use warmup={max(2, shapes)} or more")
+    if asked := DTYPES.get(spec.precision):
+        for layer, dtype in facts.dtypes.items():
+            if dtype in DTYPES.values() and dtype != asked:
+                notes.append(f"{layer} ran in {dtype}, though precision={spec.precision}")
+    if (passes := points[-1].passes_over_data) and passes > 1:
+        notes.append(
+            f"samples repeat: the timed steps on {count_of(points[-1].gpus, spec.device)} made {passes:.1f} passes "
+            f"over the {facts.samples_per_epoch:,}"
+        )
+    return notes
+
+
+def _short_of_cores(run: Run) -> bool:
+    environments = [rank.environment for rank in run.result.ranks]
+    ranks_on = Counter(environment.host for environment in environments)
+    return any(ranks_on[environment.host] * run.spec.threads > environment.cores for environment in environments)
+
+
+def _interval_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
+    notes = []
+    if alone := [str(point.gpus) for point in points if point.launches == 1]:
+        notes.append(f"one launch gives no interval (gpus={','.join(alone)}): run it again, or use repeats=3")
+    hosts = {rank.environment.host for run in runs for rank in run.result.ranks}
+    if len(hosts) == 1 and any(point.launches > 1 for point in points):
+        notes.append("all launches shared one node, so the intervals leave out how nodes differ")
+    return notes
+
+
+def _batch_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
+    """Rates count the samples that were seen. Say so where a loader gave others than were asked for."""
+    spec = runs[0].spec
+    for point in points:
+        asked = spec.global_batch_size or spec.batch_size * point.gpus
+        if point.samples_per_step and abs(point.samples_per_step / asked - 1) > 0.001:
+            return [
+                f"a step on {count_of(point.gpus, spec.device)} held {point.samples_per_step:.4g} samples on average, "
+                f"not the {asked} asked for; the rates count the real ones"
+            ]
+    return []

@@ -1,0 +1,99 @@
+"""Which launches did the same work, and so belong on one curve, and what to call each curve."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from scaling.data.clips import SAMPLE_RATE
+from scaling.study.store import Run
+
+Work = dict[str, Any]
+
+# These change what NCCL logs, not what it does.
+LOGGING_VARIABLES = ("NCCL_DEBUG",)
+
+# A field follows from the fields beside it. When one of those differs too, that one is the thing to name.
+FOLLOWS_FROM = {
+    "model.": ("model",),
+    "code_hash": ("model",),
+    "parameters": ("model", "model.", "code_hash"),
+    "optimizer": ("model", "model.", "code_hash"),
+    "data.": ("data",),
+    "data.fingerprint": ("data.utterances",),
+    "data.buckets_s": ("data.utterances", "data.fingerprint"),
+    "device_name": ("device",),
+    "driver": ("device",),
+}
+
+
+def work_of(run: Run) -> Work:
+    """All that splits a curve. The count, steps, warm-up, seed and hosts do not."""
+    spec, ranks = run.spec, run.result.ranks
+    work: Work = {
+        "model": spec.model.name,
+        **{f"model.{key}": value for key, value in spec.model.args.items()},
+        "code_hash": _agreed(rank.workload.code_hash for rank in ranks),
+        "parameters": ranks[0].workload.parameters,
+        "optimizer": ranks[0].workload.optimizer,
+        "data": spec.data.name if spec.data else None,
+        "batch_size": spec.batch_size,
+        "global_batch_size": spec.global_batch_size,
+        "precision": spec.precision,
+        "threads": spec.threads,
+        "loader_workers": spec.loader_workers,
+        **{f"ddp.{key}": value for key, value in dataclasses.asdict(spec.ddp).items()},
+        "device": spec.device,
+        "device_name": _agreed(rank.environment.device_name for rank in ranks),
+        "driver": _agreed(rank.environment.driver for rank in ranks),
+        "torch": _agreed(rank.environment.versions.get("torch") for rank in ranks),
+    }
+    if spec.data:
+        work["data.utterances"] = spec.data.utterances
+        work["data.fingerprint"] = spec.data.fingerprint
+        work["data.buckets_s"] = [samples / SAMPLE_RATE for samples in spec.data.bucket_samples]
+    for name in sorted({name for rank in ranks for name in rank.environment.variables}):
+        if name.startswith("NCCL_") and not name.startswith(LOGGING_VARIABLES):
+            work[name] = _agreed(rank.environment.variables.get(name) for rank in ranks)
+    return work
+
+
+def differing_fields(work: Work, other: Work) -> list[str]:
+    fields = [field for field in {**work, **other} if work.get(field) != other.get(field)]
+
+    def explained(field: str) -> bool:
+        causes = [cause for pattern, causes in FOLLOWS_FROM.items() if _matches(field, pattern) for cause in causes]
+        return any(_matches(name, cause) for name in fields for cause in causes)
+
+    return [field for field in fields if not explained(field)]
+
+
+def labels(works: Sequence[Work]) -> list[str]:
+    """ "ds2, weak, fp32", and then whatever tells a curve from others of that name."""
+    names = [
+        f"{work['model']}, {'weak' if work['global_batch_size'] is None else 'strong'}, {work['precision']}"
+        for work in works
+    ]
+    result = []
+    for name, work in zip(names, works, strict=True):
+        namesakes = [other for other_name, other in zip(names, works, strict=True) if other_name == name]
+        fields = dict.fromkeys(field for other in namesakes for field in differing_fields(work, other))
+        result.append(", ".join([name, *(f"{field}={show(work.get(field))}" for field in fields)]))
+    return result
+
+
+def show(value: Any) -> str:
+    """As it would be typed in an override."""
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _matches(field: str, pattern: str) -> bool:
+    return field.startswith(pattern) if pattern.endswith(".") else field == pattern
+
+
+def _agreed(values: Iterable[str | None]) -> str | None:
+    """The ranks' common value, or all of their values."""
+    return " + ".join(sorted({value for value in values if value is not None})) or None

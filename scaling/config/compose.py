@@ -1,0 +1,107 @@
+"""Hydra, used only to compose configs: its task collects them, and the work starts once it has returned."""
+
+import contextlib
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import hydra
+import yaml
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from scaling.errors import UsageError, suggest
+from scaling.paths import shipped
+
+Config = dict[str, Any]
+
+MULTIRUN_FLAGS = ("-m", "--multirun")
+
+
+def compose(name: str, argv: Sequence[str]) -> list[Config]:
+    """One resolved config, or one for each point of a multirun. None after a flag such as --help."""
+    configs: list[Config] = []
+
+    def collect(config: DictConfig) -> None:
+        resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        configs.append(resolved)
+
+    try:
+        with _hydra_context(argv):
+            hydra.main(str(shipped("conf")), name, version_base="1.3")(collect)()
+    except SystemExit as stop:
+        if stop.code:
+            raise
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
+        raise UsageError(_explain(error, name, argv)) from error
+    return configs
+
+
+@contextlib.contextmanager
+def _hydra_context(argv: Sequence[str]) -> Iterator[None]:
+    saved_argv, saved_setting = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
+    # Hydra reads sys.argv, and cannot take -m between two overrides.
+    sys.argv = ["scaling", *sorted(argv, key=lambda argument: argument not in MULTIRUN_FLAGS)]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, so that we can word the message
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            OmegaConf.register_new_resolver("scratch_dir", lambda: scratch, replace=True)
+            yield
+    finally:
+        sys.argv = saved_argv
+        if saved_setting is None:
+            del os.environ["HYDRA_FULL_ERROR"]
+        else:
+            os.environ["HYDRA_FULL_ERROR"] = saved_setting
+
+
+def _explain(error: Exception, name: str, argv: Sequence[str]) -> str:
+    text = str(error).strip()
+    if isinstance(error, OverrideParseException):
+        key, equals, value = error.override.partition("=")
+        if not equals:
+            return f"{error.override!r} is not KEY=VALUE. See --help."
+        return f"{error.override} cannot be parsed. If the value is text, quote it twice: {key}=\"'{value}'\""
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, option = error.missing_cfg_file.rpartition("/")
+        return f"There is no {group}={option}. {suggest(option, error.options)}"
+    if found := re.match(r"Ambiguous value for argument '(.*?)=(.*)'", text):
+        key, value = found.groups()
+        return (
+            f"{key}={value} has a comma. To sweep over the values, add -m. For a list, write {key}=[{value}]. "
+            f"For text, quote it twice: {key}=\"'{value}'\""
+        )
+    if found := re.match(r"Could not override '(.*?)'", text):
+        return _unknown_key(found[1], name, argv)
+    lines = [line for line in text.partition("\nConfig search path")[0].splitlines() if line.strip()]
+    if error.__cause__ and len(lines) == 1:
+        lines += str(error.__cause__).splitlines()[:1]
+    return f"The config cannot be composed: {' '.join(line.strip() for line in lines[:4])}"
+
+
+def _unknown_key(key: str, name: str, argv: Sequence[str]) -> str:
+    group, _, inner = key.partition(".")
+    options = {path.stem: OmegaConf.load(path) for path in sorted((shipped("conf") / group).glob("*.yaml"))}
+    owners = [option for option, config in options.items() if inner in config or inner in config.get(group, ())]  # type: ignore[arg-type]
+    if owners:
+        return f"{key} belongs to another {group}. Add {' or '.join(f'{group}={owner}' for owner in owners)}."
+    rest = [argument for argument in argv if argument.partition("=")[0] != key]
+    if len(rest) == len(argv):
+        return f"There is no key {key}. See --help."
+    config = compose(name, rest)[0]
+    if group == "model" and config.get("model", {}).get("uses_data") is False:
+        return f"There is no key {key}. To pass it to your factory, write +{key}=VALUE."
+    known = [*_dotted_keys(config), *(["experiment"] if name == "config" else [])]
+    nearest = suggest(key, known)
+    return f"There is no key {key}. {nearest if nearest.startswith('Did') else 'See --help for the keys.'}"
+
+
+def _dotted_keys(config: Config, prefix: str = "") -> Iterator[str]:
+    for key, value in config.items():
+        yield f"{prefix}{key}"
+        if isinstance(value, dict):
+            yield from _dotted_keys(value, f"{prefix}{key}.")

@@ -1,0 +1,144 @@
+"""One composed config, checked and typed. What depends on the hardware is still open."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from scaling.config.compose import Config
+from scaling.config.data import DataRequest, read_data
+from scaling.config.keys import Keys
+from scaling.errors import UsageError
+from scaling.study.spec import DdpSpec, ModelSpec, PublishedCurve
+
+MAX_RANKS = 4096
+SPEECH_FACTORIES = ("scaling.workloads.ds2:build", "scaling.workloads.ds2_paddle:build")
+KEPT_NAMES = ("mlflow.db", "mlartifacts")  # in output_dir, beside the studies
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """None stands for `auto`, or for a key that is unset."""
+
+    gpus: list[int] | None
+    device: str
+    precision: str
+    threads: int | None
+    loader_workers: int | None
+    batch_size: int
+    global_batch_size: int | None
+    warmup: int
+    steps: int
+    repeats: int
+    seed: int
+    timeout_s: float
+    startup_timeout_s: float
+    model: ModelSpec
+    data: DataRequest | None  # None where the model brings its own
+    ddp: DdpSpec
+    study_dir: Path
+    mlflow: bool
+    published: PublishedCurve | None
+    config: Config
+
+
+def read_request(config: Config) -> Request:
+    keys = Keys(config)
+    model, uses_data = _read_model(keys.section("model"))
+    data = keys.section("data")
+    if not uses_data and data.raw("name") != "synthetic":
+        raise UsageError(
+            f"data={data.raw('name')} would go unused, since model={model.name} brings its own batches. Leave it out, "
+            "or set model.uses_data=true to be given the clips as ctx.subset."
+        )
+    cluster, mlflow = keys.section("cluster"), keys.section("mlflow")
+    cluster.choice("name", ("auto", "local"))
+    request = Request(
+        gpus=sorted(set(keys.each("gpus", _count))) if keys.is_set("gpus") else None,
+        device=keys.choice("device", ("auto", "cuda", "cpu")),
+        precision=keys.choice("precision", ("auto", "fp32", "tf32", "fp16", "bf16")),
+        threads=keys.whole_or_auto("threads", 1, 1024),
+        loader_workers=keys.whole_or_auto("loader_workers", 0, 256),
+        batch_size=keys.whole("batch_size"),
+        global_batch_size=keys.whole("global_batch_size") if keys.is_set("global_batch_size") else None,
+        warmup=keys.whole("warmup", 0, 1_000_000),
+        steps=keys.whole("steps", most=1_000_000),
+        repeats=keys.whole("repeats", most=1000),
+        seed=keys.whole("seed", 0, 2**32 - 1),
+        timeout_s=keys.number("timeout_s", 1, 1e6),
+        startup_timeout_s=keys.number("startup_timeout_s", 1, 1e6),
+        model=model,
+        data=read_data(data) if uses_data else None,
+        ddp=_read_ddp(keys.section("ddp")),
+        study_dir=keys.path("output_dir") / _study_name(keys),
+        mlflow=mlflow.flag("enabled"),
+        published=_read_published(keys.section("published")) if keys.is_set("published") else None,
+        config=_as_json(config if uses_data else {**config, "data": None}),
+    )
+    for section in (keys, cluster, mlflow):
+        section.refuse_unread()
+    return request
+
+
+def _count(keys: Keys, key: str) -> int:
+    return keys.whole(key, most=MAX_RANKS, also=", or a list of them such as [1,2,4]")
+
+
+def _study_name(keys: Keys) -> str:
+    name = keys.text("study")
+    if "/" in name or "\\" in name or name.startswith(".") or name in KEPT_NAMES or len(name.encode()) > 200:
+        keys.refuse("study", "it must be a plain folder name, such as a100-run2. Choose its place with output_dir.")
+    return name
+
+
+def _read_model(keys: Keys) -> tuple[ModelSpec, bool]:
+    if not keys.is_set("factory"):
+        raise UsageError("model=custom needs your function. Add model.factory=my_model.py:build.")
+    name, uses_data = keys.text("name"), keys.flag("uses_data")
+    where, _, function = keys.text("factory").rpartition(":")
+    if not function.isidentifier() or not (where.endswith(".py") or re.fullmatch(r"\w+(\.\w+)*", where)):
+        keys.refuse("factory", "it must name a function, as in my_model.py:build or package.module:build.")
+    if where.endswith(".py"):
+        file = Keys({"factory": where}, "model.").path("factory")
+        if not file.is_file():
+            keys.refuse("factory", f"there is no file {file}.")
+        where = str(file.resolve())
+    model = ModelSpec(name, f"{where}:{function}", _as_json(keys.unread()))
+    if model.factory in SPEECH_FACTORIES:
+        for key, most in (("conv_channels", 4096), ("time_stride", 16), ("hidden_size", 65_536), ("rnn_layers", 256)):
+            keys.whole(key, most=most)
+        keys.number("lr", 0, 10)
+        if "cell" in model.args:
+            keys.choice("cell", ("lstm", "gru", "rnn"))
+    return model, uses_data
+
+
+def _read_ddp(keys: Keys) -> DdpSpec:
+    ddp = DdpSpec(
+        bucket_mb=keys.number("bucket_mb", 0.001, 1e6),
+        compression=keys.choice("compression", ("none", "fp16", "bf16")),
+        gradient_as_bucket_view=keys.flag("gradient_as_bucket_view"),
+        broadcast_buffers=keys.flag("broadcast_buffers"),
+        find_unused_parameters=keys.flag("find_unused_parameters"),
+        sync_batch_norm=keys.flag("sync_batch_norm"),
+    )
+    keys.refuse_unread()
+    return ddp
+
+
+def _read_published(keys: Keys) -> PublishedCurve:
+    gpus, seconds = keys.each("gpus", _count), keys.each("seconds", lambda keys, key: keys.number(key, 1e-9))
+    if not len(gpus) == len(set(gpus)) == len(seconds):
+        keys.refuse("gpus", "it must hold a different count for each of published.seconds.")
+    published = PublishedCurve(keys.text("label"), keys.text("source"), gpus, seconds)
+    keys.refuse_unread()
+    return published
+
+
+def _as_json(values: Config) -> Config:
+    """As a rank will read it back."""
+    try:
+        stored: Config = json.loads(json.dumps(values, allow_nan=False))
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"The config cannot be stored as JSON ({error}). Use text, or finite numbers.") from error
+    return stored

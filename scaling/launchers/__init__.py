@@ -1,0 +1,1 @@
+"""Starting launches and watching over them. No torch."""

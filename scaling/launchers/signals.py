@@ -1,0 +1,31 @@
+"""Turns Ctrl-C, SIGTERM and a closed terminal into a request to stop, so that children can be ended in order."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass
+class Stop:
+    signal_number: int | None = None
+
+    def requested(self) -> bool:
+        return self.signal_number is not None
+
+
+@contextlib.contextmanager
+def stop_on_signals() -> Iterator[Stop]:
+    stop = Stop()
+
+    def handle(number: int, frame: object) -> None:
+        stop.signal_number = number
+
+    # A signal that is ignored stays so, as nohup asks.
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

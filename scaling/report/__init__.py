@@ -1,0 +1,1 @@
+"""Views of the record: the terminal, files, plots and MLflow. No torch."""

@@ -1,0 +1,29 @@
+"""The summary's files."""
+
+from pathlib import Path
+
+from scaling.analysis.summary import Summary
+from scaling.errors import UsageError
+from scaling.report import exports, plots
+from scaling.study.records import write_atomically
+
+
+def write_summary(summary: Summary, folder: Path) -> Path | None:
+    """Returns the speedup plot, where there is a curve to draw."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / "summary.json", exports.as_json(summary))
+        write_atomically(folder / "summary.csv", exports.as_csv(summary))
+        write_atomically(folder / "summary.md", exports.as_markdown(summary))
+        if summary.curves:
+            plots.save_plots(summary, folder)
+            return folder / "speedup.png"
+        for name in plots.NAMES:  # they would show launches that are gone
+            for suffix in plots.FORMATS:
+                (folder / f"{name}.{suffix}").unlink(missing_ok=True)
+        return None
+    except OSError as error:
+        raise UsageError(
+            f"The summary cannot be written to {folder}: {error.strerror}. Choose another folder with: "
+            "python -m scaling.summarize STUDY_DIR --out DIR"
+        ) from error

@@ -1,0 +1,47 @@
+"""Where MLflow's store is, and the settings under which MLflow is imported."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+SQLITE = "sqlite:///"
+
+
+def tracking_uri(output_dir: Path) -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or SQLITE + _escaped(output_dir.resolve() / "mlflow.db")
+
+
+def sqlite_file(uri: str) -> Path | None:
+    return Path(unquote(uri.removeprefix(SQLITE).partition("?")[0])).resolve() if uri.startswith(SQLITE) else None
+
+
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http://", "https://", "databricks"))
+
+
+def artifact_root(uri: str, output_dir: Path) -> Path | None:
+    """A server chooses for itself. For a database, MLflow's own choice would depend on the working folder."""
+    if is_server(uri):
+        return None
+    database = sqlite_file(uri)
+    return (database.parent if database else output_dir.resolve()) / "mlartifacts"
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1:***@", text)
+
+
+def prepare_environment() -> None:
+    """To be called before MLflow is imported."""
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    # By default, a dead server is tried for minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+
+
+def _escaped(path: Path) -> str:
+    return re.sub(r"[%?#]", lambda found: quote(found[0]), str(path))

@@ -1,0 +1,171 @@
+"""Speedup, efficiency and time per epoch, as PNG and SVG."""
+
+import itertools
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
+
+from scaling.analysis.intervals import Interval
+from scaling.analysis.summary import Curve, Point, Summary
+from scaling.report import cells
+
+NAMES = ("speedup", "efficiency", "epoch_time")
+FORMATS = ("png", "svg")
+
+# Okabe and Ito's colours, which colour-blind readers tell apart. The markers do the same in grey print.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = "os^DvPX<"
+GREY = "#777777"
+STYLE: dict[Any, Any] = {
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e6e6e6",
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "text.parse_math": False,  # a user's "$" is a dollar sign
+    "text.usetex": False,
+    "svg.hashsalt": "scaling",  # the same figures give the same file
+}
+WIDEST_LINEAR_RANGE = 16  # beyond it, the small counts would crowd into a corner
+
+
+def save_plots(summary: Summary, folder: Path, formats: Sequence[str] = FORMATS) -> None:
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for name in NAMES:
+            figure = draw(summary, name)
+            for suffix in formats:
+                metadata = {"Date": None} if suffix == "svg" else None
+                figure.savefig(folder / f"{name}.{suffix}", dpi=200, bbox_inches="tight", metadata=metadata)
+
+
+def draw(summary: Summary, name: str) -> Figure:
+    figure = Figure(figsize=(6.0, 3.9))
+    axes = figure.subplots()
+    curves = summary.curves if name == "epoch_time" else [*summary.curves, *summary.published]
+    {"speedup": _speedup, "efficiency": _efficiency, "epoch_time": _epoch_time}[name](axes, curves)
+    axes.set_xlabel(" or ".join(sorted({cells.ranks_name(curve.device) for curve in curves}, reverse=True)))
+    # Below the axes, where it can hide no point however many curves there are.
+    handles, labels = axes.get_legend_handles_labels()
+    axes.legend(handles, [label.strip() for label in labels], loc="upper left", bbox_to_anchor=(-0.02, -0.15))
+    return figure
+
+
+def _speedup(axes: Axes, curves: Sequence[Curve]) -> None:
+    counts = _counts(curves)
+    logarithmic = counts[-1] / counts[0] > WIDEST_LINEAR_RANGE
+    baselines = sorted({curve.baseline_gpus for curve in curves})
+    for baseline in baselines:
+        label = "Ideal" if len(baselines) == 1 else f"Ideal from {baseline}"
+        axes.plot([baseline, counts[-1]], [1, counts[-1] / baseline], "--", color="black", linewidth=1, label=label)
+    _lines(axes, curves, lambda point: (point.speedup, point.speedup_ci), lambda value: f"{value:.2f}")
+    axes.set_ylabel(f"Speedup{_bars_note(curves)}")
+    if logarithmic:
+        axes.set_yscale("log", base=2)
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    else:
+        highest = max(counts[-1] / baselines[0], *(point.speedup for curve in curves for point in curve.points))
+        axes.set_ylim(
+            0, min(max(axes.get_ylim()[1], 1.08 * highest), 1.5 * highest)
+        )  # a wide interval runs off the top
+    _count_axis(axes, counts, logarithmic)
+
+
+def _efficiency(axes: Axes, curves: Sequence[Curve]) -> None:
+    axes.axhline(1, linestyle="--", color="black", linewidth=1, label="Ideal")
+    _lines(axes, curves, lambda point: (point.efficiency, point.efficiency_ci), lambda value: f"{value:.0%}")
+    axes.set_ylabel(f"Efficiency{_bars_note(curves)}")
+    highest = max(point.efficiency for curve in curves for point in curve.points)
+    axes.set_ylim(0, min(max(axes.get_ylim()[1], 1.1 * highest), 1.5 * highest))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _count_axis(axes, _counts(curves), logarithmic=True)
+
+
+def _epoch_time(axes: Axes, curves: Sequence[Curve]) -> None:
+    counts, width = _counts(curves), 0.76 / len(curves)
+    known = all(point.epoch_s for curve in curves for point in curve.points)
+    times = [[(point.epoch_s or 0.0) if known else 1 / point.speedup for point in curve.points] for curve in curves]
+    longest = max(map(max, times))
+    unit, per_unit = ("h", 3600) if longest > 36_000 else ("s", 1)
+    for index, (curve, style) in enumerate(_styles(curves)):
+        places = [counts.index(point.gpus) + (index - (len(curves) - 1) / 2) * width for point in curve.points]
+        heights = [time / per_unit for time in times[index]]
+        bars = axes.bar(places, heights, width * 0.94, color=style["color"], label=style["label"])
+        crowded = len(curves) * len(counts) > 10
+        texts = [cells.figure(height, digits=3) for height in heights]
+        axes.bar_label(bars, texts, padding=2, fontsize=8 if crowded else 9, rotation=90 if crowded else 0)
+    if not known:
+        axes.set_ylabel("Time per epoch, relative to the baseline")
+    elif all(curve.kind == "measured" for curve in curves):
+        axes.set_ylabel(f"Time per epoch ({unit}), derived from throughput")
+    else:
+        axes.set_ylabel(f"Time per epoch, or for the same work ({unit})")
+    axes.set_xticks(range(len(counts)), [str(count) for count in counts])
+    axes.set_xlim(-0.7, len(counts) - 0.3)
+    axes.margins(y=0.12)
+    axes.grid(axis="y")
+
+
+def _lines(
+    axes: Axes,
+    curves: Sequence[Curve],
+    value_of: Callable[[Point], tuple[float, Interval | None]],
+    text_of: Callable[[float], str],
+) -> None:
+    for curve, style in _styles(curves):
+        marks = [(point.gpus, *value_of(point)) for point in curve.points]
+        axes.plot([gpus for gpus, _, _ in marks], [value for _, value, _ in marks], markersize=5, **style)
+        for gpus, value, interval in marks[1:]:
+            if interval:
+                reach = [[max(0.0, value - interval[0])], [max(0.0, interval[1] - value)]]
+                axes.errorbar(gpus, value, reach, color=style["color"], capsize=3, linewidth=1.1)
+            if len(curves) == 1 and len(marks) <= 8:  # with more, the figures would overlap
+                place: dict[str, Any] = {"xytext": (6, -12), "textcoords": "offset points"}
+                axes.annotate(text_of(value), (gpus, value), fontsize=9, color=style["color"], **place)
+
+
+def _styles(curves: Sequence[Curve]) -> Iterator[tuple[Curve, dict[str, Any]]]:
+    for curve, colour, marker in zip(curves, itertools.cycle(COLOURS), itertools.cycle(MARKERS), strict=False):
+        style = {"color": colour, "marker": marker, "linewidth": 1.6, "label": _legend(curve)}
+        if curve.kind == "published":
+            style |= {"color": GREY, "linestyle": ":", "markerfacecolor": "white", "zorder": 1.9}
+        yield curve, style
+
+
+def _legend(curve: Curve) -> str:
+    """A plot travels without its table, so it carries the curve's main caveats."""
+    caveats = [
+        "CPU ranks" if curve.device == "cpu" else curve.device_name,
+        "synthetic data" if curve.synthetic else None,
+        {"imported": "imported table", "published": "published figures"}.get(curve.kind),
+        *(note.partition(" from ")[0] for note in curve.notes if " than cores from " in note),
+    ]
+    # The space keeps matplotlib from hiding a label that starts with an underscore.
+    return " " + textwrap.fill(f"{curve.label} ({', '.join(filter(None, caveats))})", 80)
+
+
+def _bars_note(curves: Sequence[Curve]) -> str:
+    return ", with 95% interval" if any(point.speedup_ci for curve in curves for point in curve.points[1:]) else ""
+
+
+def _counts(curves: Sequence[Curve]) -> list[int]:
+    return sorted({point.gpus for curve in curves for point in curve.points})
+
+
+def _count_axis(axes: Axes, counts: list[int], logarithmic: bool) -> None:
+    if logarithmic:
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_minor_locator(NullLocator())
+    ticks = counts if len(counts) <= 16 else [count for count in counts if count.bit_count() == 1] or counts[::4]
+    axes.set_xticks(ticks, [str(count) for count in ticks])
+    axes.margins(x=0.08)
+    axes.grid()

@@ -1,0 +1,35 @@
+"""The summary on standard output."""
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from scaling.analysis.summary import Summary
+from scaling.console import stdout
+from scaling.report import cells
+
+
+def print_summary(summary: Summary) -> None:
+    for curve in (*summary.curves, *summary.published):
+        stdout.print()
+        stdout.print(cells.heading(curve), style="bold")
+        if description := cells.description(curve):
+            stdout.print(description)
+        header, rows = cells.table(curve)
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for name in header:
+            table.add_column(name, justify="right", no_wrap=True)
+        for row in rows:
+            table.add_row(*row)
+        # At its full width: on a narrow terminal, rich would cut digits off.
+        table.width = stdout.measure(table, options=stdout.options.update_width(1000)).maximum
+        stdout.print(table, crop=False)
+        for finding in curve.findings:
+            stdout.print(Text(f"Finding: {finding.message}", style="yellow"))
+        for note in curve.notes:
+            stdout.print(f"Note: {note}")
+    if summary.excluded:
+        stdout.print("\nLeft out", style="bold")
+        for run in summary.excluded:
+            stdout.print(f"{run.run} ({run.status}): {run.reason}")
+    stdout.print()

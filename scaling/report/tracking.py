@@ -1,0 +1,124 @@
+"""Brings MLflow up to date with a study. The study's folder is the record, so a failure here loses nothing."""
+
+import contextlib
+import hashlib
+import shlex
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from scaling.analysis.summary import Summary
+from scaling.console import warn
+from scaling.errors import one_line
+from scaling.report import mlflow_store
+from scaling.report.mlflow_runs import WantedRun, wanted_runs
+from scaling.study.store import Study
+
+if TYPE_CHECKING:
+    import mlflow.entities
+    from mlflow import MlflowClient
+
+KEY_TAG = "scaling.key"
+VERSION_TAG = "scaling.version"  # set last, so that a run without it is known to be half written
+LOCK_TIMEOUT_S = 300
+MAX_TAG_LENGTH = 5000
+
+
+def update_mlflow(study: Study, summary: Summary) -> bool:
+    """Returns whether it worked."""
+    output_dir = study.folder.parent
+    uri = mlflow_store.tracking_uri(output_dir)
+    try:
+        with _sole_writer(uri, output_dir):
+            client = _connect(uri)
+            _synchronise(client, _experiment(client, study.name, uri, output_dir), study, summary)
+    except Exception as error:  # MLflow, its database drivers and its HTTP client each raise their own
+        warn(
+            mlflow_store.without_password(f"MLflow at {uri} was not updated ({one_line(error):.200}). ")
+            + f"Nothing is lost. To try again: python -m scaling.summarize {shlex.quote(str(study.folder))}"
+        )
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _sole_writer(uri: str, output_dir: Path) -> Iterator[None]:
+    """Two processes crash when they create one SQLite store, and would import a launch twice into any store."""
+    database = mlflow_store.sqlite_file(uri) or output_dir / "mlflow"
+    database.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(database.with_name(f".{database.name}.lock"), timeout=LOCK_TIMEOUT_S):
+        yield
+
+
+def _connect(uri: str) -> "MlflowClient":
+    mlflow_store.prepare_environment()
+    import mlflow.store.db.utils
+
+    mlflow.store.db.utils.MAX_RETRY_COUNT = 2  # a dead database is otherwise tried for 100 s
+    return mlflow.MlflowClient(uri)
+
+
+def _experiment(client: "MlflowClient", name: str, uri: str, output_dir: Path) -> str:
+    root = mlflow_store.artifact_root(uri, output_dir)
+    location = (root / hashlib.sha256(name.encode()).hexdigest()[:12]).as_uri() if root else None
+    if experiment := client.get_experiment_by_name(name):
+        identifier = str(experiment.experiment_id)
+        if experiment.lifecycle_stage != "active":
+            client.restore_experiment(identifier)
+        ours = "scaling.artifacts" in experiment.tags and mlflow_store.sqlite_file(uri)
+        if not ours or experiment.tags["scaling.artifacts"] == location:
+            return identifier
+        # The store was moved, and MLflow keeps absolute paths to plots. The old runs stay, under another name.
+        client.rename_experiment(identifier, f"{name} (before move {identifier})")
+    tags = {"mlflow.experimentKind": "custom_model_development"}  # the UI then opens on runs, not on traces
+    if location:
+        tags["scaling.artifacts"] = location
+    return str(client.create_experiment(name, location, tags))
+
+
+def _synchronise(client: "MlflowClient", experiment: str, study: Study, summary: Summary) -> None:
+    missing = {run.key: run for run in wanted_runs(study, summary)}
+    keys, study_ids = set(missing), {run.spec.study_id for run in study.runs}
+    outdated = []
+    for run in _stored_runs(client, experiment):
+        key, tags = run.data.tags.get(KEY_TAG), run.data.tags
+        if key in missing and tags.get(VERSION_TAG) == missing[key].version:
+            del missing[key]
+        elif key in keys or tags.get("scaling.study_id") in study_ids:  # never a run of somebody else's
+            outdated.append(run.info.run_id)
+    for wanted in missing.values():
+        _write(client, experiment, wanted)
+    for run_id in outdated:
+        client.delete_run(run_id)
+
+
+def _stored_runs(client: "MlflowClient", experiment: str) -> Iterator["mlflow.entities.Run"]:
+    token = None
+    while True:
+        page = client.search_runs([experiment], max_results=1000, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def _write(client: "MlflowClient", experiment: str, run: WantedRun) -> None:
+    from mlflow.entities import Metric, Param
+
+    start_ms, end_ms = round(run.start_unix_s * 1000), round(run.end_unix_s * 1000)
+    tags = {name: value[:MAX_TAG_LENGTH] for name, value in run.tags.items() if value}
+    run_id = client.create_run(experiment, start_ms, {**tags, KEY_TAG: run.key}, run.name[:250]).info.run_id
+    # The client cuts a large batch into the sizes that the server takes.
+    client.log_batch(
+        run_id,
+        metrics=[Metric(name, value, end_ms, step) for name, value, step in run.metrics],
+        params=[Param(name, value) for name, value in run.params.items()],
+        synchronous=True,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        run.write_artifacts(Path(folder))
+        client.log_artifacts(run_id, folder)
+    client.set_terminated(run_id, run.status, end_ms)
+    client.set_tag(run_id, VERSION_TAG, run.version, synchronous=True)
