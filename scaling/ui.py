@@ -3,12 +3,15 @@
 import argparse
 import contextlib
 import getpass
+import json
 import os
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+import urllib.parse
+import urllib.request
 from pathlib import Path
 
 from scaling.console import run_command, say, stdout
@@ -20,6 +23,7 @@ from scaling.report import mlflow_store
 
 HOST = "127.0.0.1"  # the UI has no login, and MLflow answers 403 to a cluster's host name
 PORTS = range(5000, 5100)
+MOST_LINKS = 8
 
 
 def main(argv: list[str]) -> int:
@@ -61,6 +65,7 @@ def _serve(uri: str, port: int, stop: Stop) -> None:
     # One worker and no job runner: 2 processes, where MLflow's defaults start 16. The URI may hold a password, so it
     # stays off the command line.
     settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
+    settings["MLFLOW_ENABLE_AI_GATEWAY"] = "false"
     say("Starting MLflow...")
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
@@ -97,8 +102,24 @@ def _listens(port: int) -> bool:
     return False
 
 
+def _studies(url: str) -> dict[str, str]:
+    """The newest experiments' ids, by name."""
+    query = urllib.parse.urlencode({"max_results": MOST_LINKS, "order_by": "creation_time DESC"})
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(f"{url}/api/2.0/mlflow/experiments/search?{query}", timeout=60) as response:
+            experiments = json.load(response).get("experiments", [])
+    except (OSError, ValueError):
+        return {}
+    return {item["name"]: item["experiment_id"] for item in experiments if item["experiment_id"] != "0"}
+
+
 def _announce(port: int) -> None:
-    stdout.print(f"MLflow UI: http://{HOST}:{port} (Ctrl-C stops it)")
+    url = f"http://{HOST}:{port}"
+    studies = _studies(url)
+    stdout.print(f"MLflow UI: {url} (Ctrl-C stops it)")
+    for name, identifier in studies.items():  # MLflow's front page leads to its views for language models
+        stdout.print(f"  {name}: {url}/#/experiments/{identifier}/runs?workflowType=machine_learning")
     login = socket.gethostname()
     with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
         login = f"{getpass.getuser()}@{login}"

@@ -7,5 +7,6 @@ defaults:
 study: quickstart
 device: cpu
 gpus: [1, 2]
+batch_size: 4
 warmup: 3
-steps: 20
+steps: 15

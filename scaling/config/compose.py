@@ -12,7 +12,7 @@ import hydra
 import yaml
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
 
 from scaling.errors import UsageError, suggest
 from scaling.paths import shipped
@@ -25,14 +25,20 @@ MULTIRUN_FLAGS = ("-m", "--multirun")
 def compose(name: str, argv: Sequence[str]) -> list[Config]:
     """One resolved config, or one for each point of a multirun. None after a flag such as --help."""
     configs: list[Config] = []
+    errors: list[OmegaConfBaseException] = []
 
     def collect(config: DictConfig) -> None:
-        resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-        configs.append(resolved)
+        try:
+            resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+            configs.append(resolved)
+        except OmegaConfBaseException as error:  # raised here, Hydra would print words of its own
+            errors.append(error)
 
     try:
         with _hydra_context(argv):
             hydra.main(str(shipped("conf")), name, version_base="1.3")(collect)()
+        if errors:
+            raise errors[0]
     except SystemExit as stop:
         if stop.code:
             raise
@@ -77,6 +83,9 @@ def _explain(error: Exception, name: str, argv: Sequence[str]) -> str:
         )
     if found := re.match(r"Could not override '(.*?)'", text):
         return _unknown_key(found[1], name, argv)
+    if isinstance(error, InterpolationResolutionError):
+        cause = text.splitlines()[0]
+        return f"{error.full_key} cannot be resolved: {cause}. To keep ${{...}} as text, write \\${{...}}."
     lines = [line for line in text.partition("\nConfig search path")[0].splitlines() if line.strip()]
     if error.__cause__ and len(lines) == 1:
         lines += str(error.__cause__).splitlines()[:1]

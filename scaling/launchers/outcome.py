@@ -32,16 +32,22 @@ def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None)
     with files.log.open("rb") as log:
         log.seek(max(0, files.log.stat().st_size - LOG_TAIL_BYTES))
         tail = log.read().decode(errors="replace")
-    # A killed rank leaves no word, and its peers blame the connection. torchrun names the first that it saw die.
-    died = re.search(r"failed \(exitcode: (-?\d+)\) local_rank: (\d+)", tail)
     failures = {report.rank: report.failure for report in reports if report.failure}
-    if died and int(died[2]) not in failures:
-        return Result("failed", f"rank {died[2]} {_describe_exit(int(died[1]), spec)}", time.time())
+    for rank, code in _own_deaths(tail):
+        if rank not in failures:  # a killed rank leaves no word, and its peers blame the connection
+            return Result("failed", f"rank {rank} {_describe_exit(code, spec)}", time.time())
     if failures:
         rank, failure = min(failures.items(), key=lambda item: item[1].unix_s)
         advice = f" {_memory_advice(spec)}" if failure.status == "oom" else ""
         return Result(failure.status, f"rank {rank}: {failure.reason.rstrip('.')}.{advice}", time.time())
     return Result("failed", f"torchrun {_describe_exit(exit_code, spec)}", time.time())
+
+
+def _own_deaths(log: str) -> list[tuple[int, int]]:
+    """From torchrun's report, each rank and its exit code, but for those that torchrun itself ended."""
+    ended_by_torchrun = set(re.findall(r"Sending process (\d+) closing signal", log))
+    deaths = re.findall(r"rank +: (\d+) \(local_rank: \d+\)\s+exitcode +: (-?\d+) \(pid: (\d+)\)", log)
+    return [(int(rank), int(code)) for rank, code, pid in deaths if pid not in ended_by_torchrun]
 
 
 def _describe_exit(code: int, spec: Spec) -> str:

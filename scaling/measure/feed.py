@@ -56,7 +56,7 @@ class Feed:
                 empty = False
                 yield batch
             if empty and epoch == 0:
-                raise UsageError("Workload.batches is empty. With drop_last, a rank needs batch_size samples or more.")
+                raise UsageError("Workload.batches is empty. With drop_last, a rank needs a whole batch.")
             if empty:
                 raise UsageError(
                     "Workload.batches ended and cannot be restarted. Give a list, a DataLoader or an endless generator."
@@ -65,7 +65,7 @@ class Feed:
 
 
 def _sample_counter(first_batch: Any, batch_size: int) -> Callable[[Any], int]:
-    """Counts what a batch really holds: a short last batch, or a loader with a size of its own, would falsify a rate."""
+    """Counts what a batch really holds: a short one, or a loader with a size of its own, would falsify a rate."""
     shapes = _shapes(first_batch)
     if not shapes:
         return lambda batch: batch_size

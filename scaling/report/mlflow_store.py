@@ -35,6 +35,7 @@ def without_password(text: str) -> str:
 def prepare_environment() -> None:
     """To be called before MLflow is imported."""
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")  # a list of language models, which it would download
     # By default, a dead server is tried for minutes.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")

@@ -73,7 +73,7 @@ def _experiment(client: "MlflowClient", name: str, uri: str, output_dir: Path) -
             return identifier
         # The store was moved, and MLflow keeps absolute paths to plots. The old runs stay, under another name.
         client.rename_experiment(identifier, f"{name} (before move {identifier})")
-    tags = {"mlflow.experimentKind": "custom_model_development"}  # the UI then opens on runs, not on traces
+    tags = {"mlflow.experimentKind": "custom_model_development"}  # or the UI asks what kind it is
     if location:
         tags["scaling.artifacts"] = location
     return str(client.create_experiment(name, location, tags))

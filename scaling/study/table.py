@@ -8,7 +8,7 @@ from pathlib import Path
 
 from scaling.errors import UsageError
 
-MEASURES = ("samples_per_s", "seconds", "speedup")  # of several, the first is used
+MEASURES = ("samples_per_s", "seconds", "speedup")  # of several, the first with a value is used
 REPEAT_COLUMNS = ("repeat", "run", "trial", "seed")
 MAX_BYTES = 10_000_000
 EXPECTED = "Save it as comma-separated UTF-8, with a header row of gpus and one of seconds, samples_per_s or speedup."
@@ -32,7 +32,9 @@ class TimingTable:
 def read_table(path: Path) -> TimingTable:
     lines = _read_lines(path)
     header = [cell.lower() for cell in lines[0][1]]
-    measure = next((name for name in MEASURES if name in header), None)
+    present = [name for name in MEASURES if name in header]
+    filled = [name for name in present if any(any(cells[header.index(name) :][:1]) for _, cells in lines[1:])]
+    measure = next(iter(filled or present), None)
     if "gpus" not in header or measure is None:
         raise UsageError(f"{path}, line {lines[0][0]}: the header is {','.join(lines[0][1])!r:.100}. {EXPECTED}")
     read = ("gpus", measure, "label", "device")

@@ -82,8 +82,6 @@ def speech_workload(
 ) -> Workload:
     if ctx.subset is None:
         raise UsageError("A speech model needs the data group's clips. Set model.uses_data=true.")
-    if ctx.device.type == "cpu":  # oneDNN's convolutions are faster so, above all narrow ones
-        model = model.to(memory_format=torch.channels_last)
     clips = ctx.subset.clips
     sampler = BucketSampler(
         [clip.samples for clip in clips],

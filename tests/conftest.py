@@ -1,0 +1,52 @@
+import importlib
+import os
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from scaling.console import run_command
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """The tests see no GPU, no cluster, and nothing of the user's cache or MLflow server."""
+    cache = tempfile.TemporaryDirectory()
+    config.add_cleanup(cache.cleanup)
+    for name in list(os.environ):
+        if name.startswith(("MLFLOW_", "SLURM_", "NCCL_", "LIBRISPEECH_", "FORCE_COLOR")):
+            del os.environ[name]
+    os.environ.update(SCALING_CACHE_DIR=cache.name, MLFLOW_DISABLE_TELEMETRY="true", CUDA_VISIBLE_DEVICES="")
+    if os.environ.get("SCALING_TEST_DATA"):
+        os.environ["SCALING_TEST_DATA"] = str(Path(os.environ["SCALING_TEST_DATA"]).resolve())
+
+
+@pytest.fixture(autouse=True)
+def _own_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not os.environ.get("SCALING_TEST_DATA"):
+        pytest.skip("SCALING_TEST_DATA is unset: it names the folder with real audio and published tables")
+    return Path(os.environ["SCALING_TEST_DATA"])
+
+
+@pytest.fixture
+def call(capsys):
+    """Runs a command in this process. A traceback fails the test."""
+
+    def call(command, *arguments):
+        capsys.readouterr()
+        code = run_command(importlib.import_module(f"scaling.{command}").main, [str(item) for item in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(returncode=code, stdout=out, stderr=err)
+
+    return call

@@ -1,0 +1,110 @@
+"""Running the commands, and writing studies with known figures."""
+
+import dataclasses
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from scaling.study.records import save
+from scaling.study.result import Environment, RankResult, Result, Window, WorkloadFacts
+from scaling.study.spec import DataSpec, DdpSpec, ModelSpec, Spec
+from scaling.study.store import create_run
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+WORKLOADS = REPOSITORY / "tests" / "workloads.py"
+
+
+def command(name, *arguments):
+    return [sys.executable, "-m", f"scaling.{name}", *map(str, arguments)]
+
+
+def cli(name, *arguments, **options):
+    done = subprocess.run(command(name, *arguments), capture_output=True, text=True, timeout=900, **options)
+    assert "Traceback" not in done.stdout + done.stderr, done.stderr
+    return done
+
+
+def custom(function, **arguments):
+    """Overrides for one quick launch of a factory in workloads.py."""
+    overrides = ["device=cpu", "model=custom", f"model.factory='{WORKLOADS}:{function}'", "mlflow.enabled=false"]
+    return [*overrides, "repeats=1", *(f"+model.{key}={value}" for key, value in arguments.items())]
+
+
+def summary_of(folder):
+    return json.loads((Path(folder) / "summary.json").read_text())
+
+
+def wait_for(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return value
+
+
+SPEC = Spec(
+    gpus=1,
+    device="cpu",
+    precision="fp32",
+    threads=1,
+    loader_workers=1,
+    batch_size=10,
+    global_batch_size=None,
+    micro_batch=10,
+    accumulation=1,
+    warmup=2,
+    steps=4,
+    seed=0,
+    timeout_s=60,
+    startup_timeout_s=60,
+    model=ModelSpec("toy", "toy:build", {"width": 8}),
+    data=DataSpec("synthetic", True, "abc", "subsets/abc.json", 1000, 6500.0, 6.0, 7.0, [112_000]),
+    ddp=DdpSpec(25.0, "none", True, False, False, False),
+    config={"ddp": {"bucket_mb": 25}},
+    study_id="made-up",
+)
+ENVIRONMENT = Environment("node", "Made-up CPU", None, None, 64, 1, "gloo", {"torch": "2.6.0"}, {})
+FACTS = WorkloadFacts(1234, "hash", "AdamW", {}, True, 1000)
+
+
+def add_launch(study, gpus, samples_per_s=None, status="ok", environment=None, facts=None, **changes):
+    """Stores a made-up launch, whose last rank is the slowest."""
+    files, spec = create_run(Path(study), dataclasses.replace(SPEC, gpus=gpus, **changes))
+    if status != "ok":
+        if status != "running":
+            save(files.result, Result(status, f"made-up reason for {status}", time.time()))
+        return files
+    samples = spec.micro_batch * spec.accumulation * spec.steps
+    ranks = []
+    for rank in range(gpus):
+        window_s = samples * gpus / samples_per_s * (1 if rank == gpus - 1 else 0.9)
+        work = {"audio_s": samples * 6.3, "padded_audio_s": samples * 7.0}
+        window = Window(0.0, window_s, [window_s / spec.steps] * spec.steps, [1.0] * spec.steps, samples, work, 2**20)
+        described = dataclasses.replace(ENVIRONMENT, **environment or {}), dataclasses.replace(FACTS, **facts or {})
+        ranks.append(RankResult(rank, *described, window))
+    save(files.result, Result("ok", None, time.time(), ranks))
+    return files
+
+
+def add_curve(study, **changes):
+    """Three launches each of 1, 2 and 4 ranks, with speedups of exactly 1.9 and 3.2."""
+    for repeat, noise in enumerate((0.99, 1.0, 1.01), start=1):
+        for gpus, rate in ((1, 100), (2, 190), (4, 320)):
+            add_launch(study, gpus, rate * noise, repeat=repeat, **changes)
+    return Path(study)
+
+
+def write_corpus(root, lengths, split="dev-clean"):
+    """Noise, in LibriSpeech's layout."""
+    chapter = root / "LibriSpeech" / split / "1" / "2"
+    chapter.mkdir(parents=True)
+    for number, length in enumerate(lengths):
+        noise = np.random.default_rng(number).normal(0, 0.1, length)
+        soundfile.write(chapter / f"1-2-{number:04d}.flac", noise, 16_000)
+    (chapter / "1-2.trans.txt").write_text("".join(f"1-2-{number:04d} IT'S NOISE\n" for number in range(len(lengths))))
+    return root

@@ -1,0 +1,165 @@
+"""From overrides to specs. The hardware is made up, since the real one has no GPU."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from scaling.config.compose import compose
+from scaling.config.request import read_request
+from scaling.config.specs import plan_studies, split_batch
+from scaling.errors import UsageError
+from scaling.launchers.machine import Gpu, Machine
+from scaling.paths import shipped
+from scaling.study.store import create_run
+
+LAPTOP = Machine([], 4, "Made-up CPU")
+SERVER = Machine([Gpu("Made-up Ampere", 8)] * 6, 48, "Made-up CPU")
+OLD_SERVER = Machine([Gpu("Made-up Volta", 7)] * 2, 4, "Made-up CPU")
+
+
+def plan(machine, *overrides):
+    requests = [read_request(config) for config in compose("config", ["data.utterances=4", *overrides])]
+    (study,) = plan_studies(requests, machine, "")
+    return study.specs
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        f"{path.parent.name}={path.stem}"
+        for path in sorted(shipped("conf").glob("*/*.yaml"))
+        if path.parent.name != "hydra"
+    ],
+)
+def test_every_config_composes_and_is_valid(choice, monkeypatch):
+    monkeypatch.setenv("LIBRISPEECH_ROOT", "/corpus")
+    extra = ["model.factory=package.module:build"] if choice == "model=custom" else []
+    (config,) = compose("config", [choice, *extra])
+    assert read_request(config).batch_size > 0
+    assert list(Path().iterdir()) == []  # Hydra leaves nothing behind
+
+
+def test_the_paddle_experiment_is_the_original_study(monkeypatch):
+    monkeypatch.setenv("LIBRISPEECH_ROOT", "/corpus")
+    request = read_request(compose("config", ["experiment=paddle"])[0])
+    assert (request.model.name, request.batch_size, request.gpus) == ("ds2_paddle", 64, [1, 2, 4, 8, 16])
+    assert (request.data.root, request.data.min_duration_s, request.data.max_duration_s) == (Path("/corpus"), 6, 7)
+
+
+def test_the_paddle_experiment_carries_the_published_table(shared):
+    published = compose("config", ["experiment=paddle"])[0]["published"]
+    rows = (shared / "tables" / "paddle_ds2_k40m.csv").read_text().split()[1:]
+    assert rows == [f"{gpus},{seconds}" for gpus, seconds in zip(published["gpus"], published["seconds"], strict=True)]
+
+
+@pytest.mark.parametrize("overrides", [["gpus=[1,2,4]"], ["-m", "gpus=1,2,4"], ["gpus=1,2,4", "-m", "seed=0"], []])
+def test_repeats_are_interleaved(overrides):
+    specs = plan(SERVER, *overrides, "repeats=2")
+    assert [(spec.gpus, spec.repeat) for spec in specs] == [(1, 1), (2, 1), (4, 1), (1, 2), (2, 2), (4, 2)]
+    assert len({(spec.threads, spec.loader_workers) for spec in specs}) == 1
+
+
+@pytest.mark.parametrize(
+    ("machine", "settled"),
+    [(LAPTOP, ("cpu", "fp32", 4)), (SERVER, ("cuda", "bf16", 4)), (OLD_SERVER, ("cuda", "fp16", 2))],
+)
+def test_auto_follows_the_hardware(machine, settled):
+    last = plan(machine)[-1]
+    assert (last.device, last.precision, last.gpus) == settled
+
+
+def test_auto_is_pinned_so_that_tomorrows_count_joins_todays_curve():
+    (today,) = plan(SERVER, "gpus=1", "repeats=1")
+    smaller = Machine(SERVER.gpus, 12, "Made-up CPU")
+    assert plan(smaller, "gpus=1")[0].threads != today.threads
+    create_run(Path("outputs/default"), today)
+    again = plan(smaller, "gpus=1")[0]
+    assert (again.threads, again.loader_workers, again.study_id) == (
+        today.threads,
+        today.loader_workers,
+        today.study_id,
+    )
+    assert again.repeat == 2
+
+
+@pytest.mark.parametrize(
+    ("machine", "overrides", "message"),
+    [
+        (OLD_SERVER, ["gpus=8"], "gpus=8, but this machine has 2 GPUs. Use gpus=2, .* device=cpu"),
+        (OLD_SERVER, ["-m", "gpus=1,2,4"], "gpus=4, but this machine has 2 GPUs"),
+        (LAPTOP, ["gpus=1"], "no CUDA device.* device=cpu"),
+        (LAPTOP, ["device=cuda"], "no CUDA device"),
+        (LAPTOP, ["precision=tf32"], "only on NVIDIA GPUs"),
+        (OLD_SERVER, ["precision=bf16"], "needs Ampere"),
+        (LAPTOP, ["ddp.compression=bf16"], "ddp.compression=fp16"),
+        (LAPTOP, ["ddp.sync_batch_norm=true"], "only on GPUs"),
+        (SERVER, ["global_batch_size=30"], "among 4 ranks"),
+        (SERVER, ["model.time_stride=16"], "needs .* frames"),
+    ],
+)
+def test_what_cannot_run_is_refused_before_any_launch(machine, overrides, message):
+    with pytest.raises(UsageError, match=message):
+        plan(machine, *overrides)
+    assert not Path("outputs").exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["gpu=2"], "There is no key gpu. Did you mean gpus?"),
+        (["+stepz=2"], "Did you mean steps?"),
+        (["ddp.bucket=2"], "Did you mean ddp.bucket_mb?"),
+        (["+ddp.static=true"], "There is no key ddp.static"),
+        (["model=ds2_tini"], "Did you mean ds2_tiny?"),
+        (["experiment=padle"], "Did you mean paddle?"),
+        (["data.root=/corpus"], "Add data=librispeech"),
+        (["data=librispeech"], "LIBRISPEECH_ROOT"),
+        (["data=librispeech", "data.root=~/corpus"], "data.root=\"'~/corpus'\""),
+        (["gpus=1,2"], "add -m"),
+        (["8"], "is not KEY=VALUE"),
+        (["gpus=0"], "gpus=0, but it must be a whole number"),
+        (["gpus=[]"], "at least one value"),
+        (["gpus=true"], "whole number"),
+        (["steps=2.5"], "whole number"),
+        (["timeout_s=nan"], "must be a number"),
+        (["device=gpu"], "one of: auto, cuda, cpu"),
+        (["model.cell=lsmt"], "one of: lstm, gru, rnn"),
+        (["model.hidden_size=-1"], "model.hidden_size=-1"),
+        (["data.min_duration=8"], "data.max_duration is 7"),
+        (["study=../elsewhere"], "plain folder name"),
+        (["study=1.10"], "quote it twice"),
+        (["study=${nothing}"], "nothing"),
+        (["~steps"], "has no steps"),
+        (["ddp=3"], "group of keys"),
+        (["model=custom"], "model.factory=my_model.py:build"),
+        (["model=custom", "model.factory=missing.py:build"], "there is no file"),
+        (["model=custom", "model.factory=my_model.py"], "must name a function"),
+        (["model=custom", "model.factory=a:b", "model.width=3"], "+model.width=VALUE"),
+        (["model=custom", "model.factory=a:b", "data=librispeech"], "would go unused"),
+    ],
+)
+def test_a_wrong_key_or_value_gets_one_line_with_the_way_out(call, overrides, message):
+    done = call("run", *overrides)
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert len(done.stderr.splitlines()) == 1
+    assert list(Path().iterdir()) == []
+
+
+def test_help_lists_the_groups_and_keys(call):
+    done = call("run", "--help")
+    assert done.returncode == 0
+    assert "ds2_paddle" in done.stdout and "global_batch_size" in done.stdout
+
+
+@given(st.integers(1, 128), st.integers(1, 512), st.integers(1, 16))
+def test_strong_scaling_keeps_the_global_batch_exactly_or_refuses(batch_size, share, gpus):
+    try:
+        micro_batch, accumulation = split_batch(batch_size, share * gpus, gpus)
+    except UsageError:
+        assert share > batch_size and share % batch_size
+    else:
+        assert micro_batch * accumulation == share
+        assert min(share, batch_size / 2) <= micro_batch <= batch_size

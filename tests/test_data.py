@@ -1,0 +1,114 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+
+from scaling.data import librispeech, synthetic
+from scaling.data.audio import decode_into
+from scaling.data.clips import ALPHABET, BLANK, Clip, encode, frames_needed, greedy_decode
+from scaling.data.subset import check_transcripts_fit, histogram, select
+from scaling.errors import UsageError
+from tests.support import write_corpus
+
+
+def read(root, splits=None, cache=None):
+    return librispeech.read_corpus(root, splits, cache or root.parent / "cache", lambda items, _: items)
+
+
+def test_the_real_corpus_has_128_clips_of_6_to_7_seconds(shared, tmp_path):
+    corpus = read(shared / "librispeech" / "LibriSpeech", cache=tmp_path)
+    subset = select(corpus, 6.0, 7.0, 8)
+    assert (len(corpus), len(subset.clips), round(subset.audio_s, 1)) == (160, 128, 828.5)
+    assert subset.bucket_samples == [112_000]
+    assert len(select(corpus, 0, 40, 8).bucket_samples) == 8
+    check_transcripts_fit(select(corpus, 0, 40, 8), time_stride=3)
+
+
+def test_both_ends_of_the_range_are_included(tmp_path):
+    root = write_corpus(tmp_path / "corpus", [95_999, 96_000, 112_000, 112_001])
+    assert [clip.samples for clip in select(read(root), 6.0, 7.0, 8).clips] == [96_000, 112_000]
+
+
+def test_the_root_may_be_above_the_corpus_or_a_split_in_it(tmp_path):
+    root = write_corpus(tmp_path / "corpus", [8000, 9000])
+    assert len(read(root)) == 2
+    assert read(root) == read(root / "LibriSpeech") == read(root / "LibriSpeech" / "dev-clean", cache=tmp_path)
+
+
+def test_the_index_lies_outside_the_corpus_and_follows_its_changes(tmp_path, monkeypatch):
+    root = write_corpus(tmp_path / "corpus", [8000, 9000])
+    before = sorted(root.rglob("*"))
+    first = read(root)
+    assert sorted(root.rglob("*")) == before
+
+    soundfile.write(first[0].path, np.zeros(12_000), 16_000)
+    os.utime(first[0].path, (1, 1))
+    opened, real = [], librispeech.length_in_samples
+    monkeypatch.setattr(librispeech, "length_in_samples", lambda path: opened.append(str(path)) or real(path))
+    assert [clip.samples for clip in read(root)] == [12_000, 9000]
+    assert opened == [first[0].path]
+
+
+def test_a_copy_of_a_corpus_has_the_same_fingerprint(tmp_path):
+    root = write_corpus(tmp_path / "corpus", [8000, 9000])
+    here, there = (select(read(path), 0, 1, 8) for path in (root, shutil.copytree(root, tmp_path / "copy")))
+    assert here.fingerprint == there.fingerprint != select(read(root), 0, 0.5, 8).fingerprint
+    assert here.stored_name != there.stored_name
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: path.unlink(), "is missing"),
+        (lambda path: path.write_text("not audio"), "cannot be read as audio"),
+        (lambda path: soundfile.write(path, np.zeros(800), 8000), "at 8000 Hz"),
+    ],
+)
+def test_a_bad_clip_is_named(tmp_path, damage, message):
+    root = write_corpus(tmp_path / "corpus", [8000])
+    damage(next(root.rglob("*.flac")))
+    with pytest.raises(UsageError, match=f"1-2-0000.flac.* {message}"):
+        read(root)
+
+
+def test_a_clip_cut_short_is_never_trained_on_as_silence(tmp_path):
+    (clip,) = read(write_corpus(tmp_path / "corpus", [32_000]))
+    os.truncate(clip.path, 20_000)
+    with pytest.raises(UsageError, match=r"1-2-0000\.flac"):
+        decode_into(clip, np.zeros(32_000, np.int16))
+
+
+def test_an_empty_range_shows_what_the_data_has():
+    with pytest.raises(UsageError, match=r"They last 1\.0 to 2\.0 s"):
+        select([Clip("a", "a", 16_000, "a"), Clip("b", "b", 32_000, "b")], 6, 7, 8)
+
+
+def test_a_transcript_too_long_for_its_frames_is_refused():
+    check_transcripts_fit(select([Clip("a", "a.flac", 1600, "abcdef")], 0, 1, 8), time_stride=2)
+    with pytest.raises(UsageError, match=r"a\.flac needs 7 frames, and the model makes 6"):
+        check_transcripts_fit(select([Clip("a", "a.flac", 1600, "abcdee")], 0, 1, 8), time_stride=2)
+
+
+@given(st.text(ALPHABET, max_size=30))
+def test_the_shortest_ctc_path_decodes_to_its_text(text):
+    path = []
+    for label in encode(text):
+        path += [BLANK, label] if path[-1:] == [label] else [label]
+    assert (greedy_decode(path), len(path)) == (text, frames_needed(text))
+
+
+@given(st.lists(st.integers(1, 2_000_000), min_size=1, max_size=50))
+def test_a_histogram_counts_each_clip_once(lengths):
+    bins = histogram([Clip("", "", length, "") for length in lengths])
+    assert len(bins) <= 20
+    assert sum(count for _, _, count in bins) == len(lengths)
+
+
+def test_synthetic_clips_are_the_same_on_every_machine(tmp_path):
+    subset = select(synthetic.generate(8, 6.0, 7.0, tmp_path), 6.0, 7.0, 8)
+    assert len(subset.clips) == 8
+    assert subset.fingerprint == "a963f295a7f8"

@@ -1,0 +1,116 @@
+"""The contract's corners, on one real gloo rank inside this process."""
+
+import dataclasses
+import sys
+from collections import namedtuple
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from scaling.errors import UsageError
+from scaling.measure.feed import Feed, to_device
+from scaling.measure.trainer import Trainer
+from scaling.study.spec import ModelSpec
+from scaling.workloads import Workload
+from scaling.workloads.factory import code_hash, load_factory
+from tests.support import SPEC
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _process_group():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield
+    dist.destroy_process_group()
+
+
+def workload(batches=None, **changes):
+    plain = Workload(nn.Linear(4, 1), batches or [torch.ones(10, 4)], lambda model, batch: model(batch).square().mean())
+    return dataclasses.replace(plain, **changes)
+
+
+def samples_in(batches, draws, exact=False, **changes):
+    feed = Feed(workload(batches, **changes), 10, CPU, exact=exact)
+    for _ in range(draws):
+        feed.next()
+    return feed.samples
+
+
+def test_samples_are_counted_as_they_come_and_batches_restart():
+    assert samples_in([torch.ones(10, 4), torch.ones(3, 4)], draws=3) == 23
+    assert samples_in([{"x": torch.ones(7, 4), "y": torch.ones(7)}], draws=2) == 14  # a loader with a size of its own
+    assert samples_in([(torch.ones(50, 10, 4), torch.ones(10))], draws=1) == 10  # time first
+    assert samples_in([torch.ones(50, 3)], draws=1, samples=lambda batch: batch.size(1)) == 3
+
+
+@pytest.mark.parametrize(
+    ("batches", "exact", "message"),
+    [
+        (iter([torch.ones(10)]), False, "cannot be restarted"),
+        (iter([]), False, "is empty"),
+        ([torch.ones(50, 10)], False, "cannot be counted"),
+        ([torch.ones(7)], True, "Build batches of ctx.batch_size"),
+    ],
+)
+def test_batches_that_would_falsify_a_rate_are_refused(batches, exact, message):
+    with pytest.raises(UsageError, match=message):
+        samples_in(batches, draws=2, exact=exact)
+
+
+def test_nested_batches_move_to_the_device():
+    pair = namedtuple("pair", "x name")
+    moved = to_device({"a": [torch.ones(1), pair(torch.ones(1), "text")]}, torch.device("meta"))
+    assert moved["a"][0].is_meta and moved["a"][1].x.is_meta and moved["a"][1].name == "text"
+
+
+def test_a_loss_that_bypasses_ddp_is_refused():
+    net = nn.Linear(4, 1)
+    with pytest.raises(UsageError, match="never called the model"):
+        Trainer(workload(model=net, loss=lambda model, batch: net(batch).mean()), SPEC, CPU).step()
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("fp32", "float32"), ("bf16", "bfloat16"), ("fp16", "float16")])
+def test_each_precision_trains_with_clipping_and_its_dtype_is_observed(precision, dtype):
+    torch.manual_seed(0)
+    clipped = workload(clip_norm=0.01, optimizer=lambda parameters: torch.optim.SGD(parameters, lr=1))
+    trainer = Trainer(clipped, dataclasses.replace(SPEC, precision=precision), CPU)
+    losses = [trainer.step().item() for _ in range(12)]
+    assert trainer.dtypes == {"Linear": dtype}
+    assert losses[-1] < losses[0]
+    assert torch.cat([p.grad.flatten() for p in trainer.parameters]).norm().item() == pytest.approx(0.01, rel=1e-3)
+
+
+def test_fp16_compression_is_in_effect_from_the_first_step():
+    def gradient(compression):
+        spec = dataclasses.replace(SPEC, ddp=dataclasses.replace(SPEC.ddp, compression=compression))
+        trainer = Trainer(workload([torch.full((10, 4), 1 / 3)], loss=lambda model, x: model(x).mean()), spec, CPU)
+        trainer.step()
+        return trainer.parameters[0].grad[0, 0].item()
+
+    assert gradient("fp16") == torch.tensor(1 / 3).half().item() != gradient("none")
+
+
+def test_editing_a_module_beside_the_factory_changes_the_hash(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("hashed_model.py").write_text("import hashed_layers\ndef build(ctx): ...\n")
+    Path("hashed_layers.py").write_text("WIDTH = 1\n")
+    model = ModelSpec("custom", f"{Path('hashed_model.py').absolute()}:build", {})
+    before = code_hash(model)
+    Path("notes.py").write_text("# never imported\n")
+    assert code_hash(model) == before
+    Path("hashed_layers.py").write_text("WIDTH = 2\n")
+    assert code_hash(model) != before
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "message"), [("sleper", {}, "Did you mean sleeper"), ("sleeper", {"nap": 1}, "'nap'")]
+)
+def test_a_factory_that_cannot_be_called_says_why(function, arguments, message):
+    with pytest.raises(UsageError, match=message):
+        load_factory(ModelSpec("custom", f"tests.workloads:{function}", arguments))

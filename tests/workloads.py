@@ -1,0 +1,68 @@
+"""Factories with known answers, for `model=custom`."""
+
+import itertools
+import os
+import signal
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from scaling.workloads import Workload
+
+
+def sleeper(
+    ctx, sleep_s=0.1, last_rank_extra_s=0.0, load_s=0.0, first_step_s=0.0, fault="none", fault_gpus=0, pids=None
+):
+    """Sleeps instead of computing. A fault strikes the last rank in its third step."""
+    steps = itertools.count(1)
+    last = ctx.rank == ctx.world_size - 1
+    if pids:
+        Path(pids).mkdir(exist_ok=True)
+        (Path(pids) / str(os.getpid())).touch()
+
+    def batches():
+        while True:
+            time.sleep(load_s)
+            yield torch.ones(ctx.batch_size, 4)
+
+    def loss(model, batch):
+        step = next(steps)
+        time.sleep(sleep_s + last * last_rank_extra_s + (step == 1) * first_step_s)
+        value = model(batch).square().mean()
+        if step == 3 and last and fault_gpus in (0, ctx.world_size):
+            if fault == "raise":
+                raise ValueError("the real cause")
+            if fault == "oom":
+                torch.empty(2**50)
+            if fault == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if fault == "hang":
+                time.sleep(3600)
+            if fault == "diverge":
+                return value * float("nan")
+        return value
+
+    return Workload(nn.Linear(4, 1), batches(), loss, work=lambda batch: {"tokens": 3 * len(batch)})
+
+
+def regression(ctx, out):
+    """Saves the gradients of each step, on global batches of 16 that don't depend on how they are shared."""
+    model = nn.Sequential(nn.Linear(5, 7), nn.Tanh(), nn.Linear(7, 1))
+    global_batches = torch.randn(3, 16, 6, generator=torch.Generator().manual_seed(1))
+    mine = [part for batch in global_batches for part in batch.chunk(ctx.world_size)[ctx.rank].split(ctx.batch_size)]
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    gradients, synchronised = [], []
+
+    def loss(wrapped, batch):
+        synchronised.append(wrapped.require_backward_grad_sync)
+        return (wrapped(batch[:, :5])[:, 0] - batch[:, 5]).square().mean()
+
+    def save(*_):
+        gradients.append(torch.cat([parameter.grad.flatten() for parameter in model.parameters()]))
+        name = f"{ctx.world_size}x{ctx.accumulation}-rank{ctx.rank}.pt"
+        torch.save({"gradients": torch.stack(gradients), "synchronised": synchronised}, Path(out) / name)
+
+    optimizer.register_step_pre_hook(save)
+    return Workload(model, mine, loss, optimizer)
