@@ -67,7 +67,7 @@ def _speedup(axes: Axes, curves: Sequence[Curve]) -> None:
     for baseline in baselines:
         label = "Ideal" if len(baselines) == 1 else f"Ideal from {baseline}"
         axes.plot([baseline, counts[-1]], [1, counts[-1] / baseline], "--", color="black", linewidth=1, label=label)
-    _lines(axes, curves, lambda point: (point.speedup, point.speedup_ci), lambda value: f"{value:.2f}")
+    _lines(axes, curves, lambda point: (point.speedup, point.speedup_ci), "{:.2f}", side=1)
     axes.set_ylabel(f"Speedup{_bars_note(curves)}")
     if logarithmic:
         axes.set_yscale("log", base=2)
@@ -82,7 +82,7 @@ def _speedup(axes: Axes, curves: Sequence[Curve]) -> None:
 
 def _efficiency(axes: Axes, curves: Sequence[Curve]) -> None:
     axes.axhline(1, linestyle="--", color="black", linewidth=1, label="Ideal")
-    _lines(axes, curves, lambda point: (point.efficiency, point.efficiency_ci), lambda value: f"{value:.0%}")
+    _lines(axes, curves, lambda point: (point.efficiency, point.efficiency_ci), "{:.0%}", side=-1)
     axes.set_ylabel(f"Efficiency{_bars_note(curves)}")
     highest = max(point.efficiency for curve in curves for point in curve.points)
     axes.set_ylim(0, min(max(axes.get_ylim()[1], 1.1 * highest), 1.5 * highest))
@@ -106,9 +106,9 @@ def _epoch_time(axes: Axes, curves: Sequence[Curve]) -> None:
     if not known:
         axes.set_ylabel("Time per epoch, relative to the baseline")
     elif all(curve.kind == "measured" for curve in curves):
-        axes.set_ylabel(f"Time per epoch ({unit}), derived from throughput")
+        axes.set_ylabel(f"Derived time per epoch ({unit})")
     else:
-        axes.set_ylabel(f"Time per epoch, or for the same work ({unit})")
+        axes.set_ylabel(f"Time per epoch or fixed work ({unit})")
     axes.set_xticks(range(len(counts)), [str(count) for count in counts])
     axes.set_xlim(-0.7, len(counts) - 0.3)
     axes.margins(y=0.12)
@@ -119,8 +119,10 @@ def _lines(
     axes: Axes,
     curves: Sequence[Curve],
     value_of: Callable[[Point], tuple[float, Interval | None]],
-    text_of: Callable[[float], str],
+    text: str,
+    side: int,
 ) -> None:
+    """A point's figure stands below it: on the right (1) of a rising line, on the left (-1) of a falling one."""
     for curve, style in _styles(curves):
         marks = [(point.gpus, *value_of(point)) for point in curve.points]
         axes.plot([gpus for gpus, _, _ in marks], [value for _, value, _ in marks], markersize=5, **style)
@@ -129,8 +131,10 @@ def _lines(
                 reach = [[max(0.0, value - interval[0])], [max(0.0, interval[1] - value)]]
                 axes.errorbar(gpus, value, reach, color=style["color"], capsize=3, linewidth=1.1)
             if len(curves) == 1 and len(marks) <= 8:  # with more, the figures would overlap
-                place: dict[str, Any] = {"xytext": (6, -12), "textcoords": "offset points"}
-                axes.annotate(text_of(value), (gpus, value), fontsize=9, color=style["color"], **place)
+                place: dict[str, Any] = {"xytext": (6 * side, -12), "ha": "left" if side > 0 else "right"}
+                axes.annotate(
+                    text.format(value), (gpus, value), textcoords="offset points", color=style["color"], **place
+                )
 
 
 def _styles(curves: Sequence[Curve]) -> Iterator[tuple[Curve, dict[str, Any]]]:

@@ -1,0 +1,44 @@
+"""The manual, against the product."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from omegaconf import OmegaConf
+
+from tests.support import REPOSITORY, cli, summary_of
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+
+
+def test_the_example_of_your_own_model_runs_as_written():
+    page = (REPOSITORY / "docs" / "own-model.md").read_text()
+    Path("my_model.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    arguments = shlex.split(re.search(r"python -m scaling.run (.*)", page)[1])
+    done = cli("run", *arguments, "repeats=1", "mlflow.enabled=false")
+    assert done.returncode == 0, done.stderr
+    (curve,) = summary_of("outputs/mine")["curves"]
+    assert (curve["parameters"], curve["synthetic"]) == (785 * 1024 + 1025 * 10, True)
+    assert [point["samples_per_step"] for point in curve["points"]] == [32, 64]
+
+
+def test_every_key_is_in_the_manual():
+    manual = "".join(page.read_text() for page in PAGES)
+    keys = set()
+    for path in (REPOSITORY / "conf").rglob("*.yaml"):
+        prefix = "" if path.parent.name == "conf" or "@package _global_" in path.read_text() else f"{path.parent.name}."
+        for key, value in OmegaConf.to_container(OmegaConf.load(path)).items():
+            keys |= {f"{prefix}{key}.{inner}" for inner in value} if isinstance(value, dict) else {prefix + key}
+    keys = {key for key in keys if not re.match(r"defaults|hydra|sha256|published\.|(data|cluster)\.name", key)}
+    assert len(keys) > 30
+    assert [key for key in sorted(keys) if not re.search(f"`{key}[`=]", manual)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+        assert (page.parent / target).is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]

@@ -1,0 +1,30 @@
+"""A study of each format version, with the summary that its release made of it. These files are never rewritten."""
+
+import json
+import shutil
+
+import pytest
+
+from scaling.study.records import FORMAT_VERSION
+from tests.support import REPOSITORY, summary_of
+
+
+def assert_holds(now, then):
+    """All that was there still is. Fields may be added, and the wording of notes may change."""
+    if isinstance(then, dict):
+        for key in then.keys() - {"notes"}:
+            assert_holds(now[key], then[key])
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_holds(*pair)
+    else:
+        assert now == (pytest.approx(then) if isinstance(then, float) else then)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_stored_study_opens_whole(call, version):
+    stored = REPOSITORY / "tests" / "stored" / f"v{version}"
+    done = call("summarize", shutil.copytree(stored, stored.name), "--json")
+    assert done.returncode == 0 and "Warning" not in done.stderr
+    assert summary_of(stored)["curves"]
+    assert_holds(json.loads(done.stdout), summary_of(stored))
