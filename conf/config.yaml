@@ -32,6 +32,9 @@ ddp:
   find_unused_parameters: false
   sync_batch_norm: false
 
+resume: false # true runs only the launches that the study lacks
+dry_run: false # true shows the launches, or the batch scripts, and starts nothing
+
 study: default # results go to <output_dir>/<study>/
 output_dir: outputs
 mlflow:
@@ -51,6 +54,7 @@ hydra:
 
         python -m scaling.run experiment=quickstart
         python -m scaling.run -m gpus=1,2,4,8 data=librispeech data.root=/data/LibriSpeech
+        python -m scaling.run -m gpus=1,2,4,8,16 cluster=slurm cluster.site=site.yaml
         python -m scaling.run model=custom model.factory=my_model.py:build
 
       Groups, chosen with GROUP=OPTION:

@@ -11,6 +11,7 @@ COMMANDS = {
     "run": "measure throughput on 1 to N GPUs",
     "summarize": "make the table and plots of a study or a CSV",
     "prepare": "download, verify and index speech data",
+    "doctor": "check this machine or allocation",
     "ui": "open the MLflow UI on the runs",
 }
 

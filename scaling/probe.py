@@ -1,85 +1,106 @@
 """Looks at the hardware and imports the models, for a parent that must not hold torch or a CUDA context.
 
-`python -m scaling.probe FILE` reads a ProbeRequest from FILE, and replaces it with a ProbeAnswer.
+`python -m scaling.probe FOLDER` reads a ProbeRequest there, and writes a Machine beside it.
 """
 
-import dataclasses
+import os
+import socket
 import sys
 import traceback
+import uuid
 import warnings
 from pathlib import Path
 
 from scaling.errors import UsageError, one_line
-from scaling.launchers.machine import Gpu, Machine, ProbeAnswer, ProbeRequest
+from scaling.launchers.machine import FOLDER_NOT_SEEN, Gpu, Machine, ProbeRequest
 from scaling.study.records import load, save
 from scaling.study.spec import ModelSpec
 
 
-def look_at_machine() -> Machine:
+def look_at_machine(name: str, request: ProbeRequest) -> Machine:
     import torch
 
-    from scaling.measure.environment import cpu_name, driver_version, usable_cores
+    from scaling.measure.environment import cpu_name, installed_version, usable_cores
+    from scaling.measure.nvml import driver_version
 
     with warnings.catch_warnings(record=True) as caught:  # an old driver shows only as a warning
         warnings.simplefilter("always")
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    gpus = [
-        Gpu(torch.cuda.get_device_name(index), torch.cuda.get_device_capability(index)[0]) for index in range(count)
-    ]
-    machine = Machine(gpus, usable_cores(), cpu_name())
-    if not gpus and (driver := driver_version()):
+    gpus = [Gpu(torch.cuda.get_device_name(i), torch.cuda.get_device_capability(i)[0]) for i in range(count)]
+    driver, cuda_problem = driver_version(), None
+    if driver and not gpus:
         if torch.version.cuda is None:
             cause = f"torch {torch.__version__} is built without CUDA: install a CUDA build"
         else:
             cause = str(caught[0].message) if caught else "torch sees no device: check CUDA_VISIBLE_DEVICES"
-        machine = dataclasses.replace(machine, cuda_problem=f"NVIDIA driver {driver} is here, but {cause.rstrip('.')}.")
-    return machine
+        cuda_problem = f"NVIDIA driver {driver} is here, but {cause.rstrip('.')}."
+    versions = {package: installed_version(package) for package in ("torch", "torchaudio")}
+    audio = torchaudio_problem(versions["torch"] or str(torch.__version__), versions["torchaudio"])
+    problems = (
+        audio if audio and model.factory.startswith("scaling.") else model_problem(model) for model in request.models
+    )
+    return Machine(
+        gpus=gpus,
+        cores=usable_cores(),
+        cpu_name=cpu_name(),
+        name=name,
+        position=int(os.environ.get("SLURM_NODEID", 0)),
+        allotted_gpus=allotted_gpus(),
+        driver=driver,
+        versions=versions,
+        cuda_problem=cuda_problem,
+        torchaudio_problem=audio,
+        model_problem=next(filter(None, problems), None),
+        missing_paths=[path for path in request.paths if not os.access(path, os.R_OK)],
+    )
 
 
-def check_torchaudio() -> None:
-    from scaling.measure.environment import installed_version
+def allotted_gpus() -> int:
+    if "SLURM_GPUS_ON_NODE" in os.environ:
+        return int(os.environ["SLURM_GPUS_ON_NODE"])
+    indices = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS")  # before SLURM 21.08
+    return len(indices.split(",")) if indices else 0
 
+
+def torchaudio_problem(torch_version: str, torchaudio_version: str | None) -> str | None:
     try:
         import torchaudio  # noqa: F401
     except Exception as error:
-        torch_version = installed_version("torch") or ""
         release, _, build = torch_version.partition("+")
         major, minor = (int(part) for part in release.split(".")[:2])
         wanted = f"torchaudio=={major}.{minor}.*" if (major, minor) < (2, 11) else "torchaudio>=2.11"
         source = f", from PyTorch's index for {build} builds" if build else ""
-        raise UsageError(
-            f"torchaudio {installed_version('torchaudio') or '(not installed)'} does not load beside torch "
-            f"{torch_version} ({one_line(error)}). Install '{wanted}'{source}, or make a new venv and run: "
-            "pip install torch torchaudio"
-        ) from error
+        return (
+            f"torchaudio {torchaudio_version or '(not installed)'} does not load beside torch {torch_version} "
+            f"({one_line(error)}). Install '{wanted}'{source}, or make a new venv and run: pip install torch torchaudio"
+        )
+    return None
 
 
-def check_model(model: ModelSpec) -> None:
+def model_problem(model: ModelSpec) -> str | None:
     from scaling.workloads.factory import load_factory
 
-    if model.factory.startswith("scaling."):
-        check_torchaudio()
     try:
         load_factory(model)
-    except UsageError:
-        raise
+    except UsageError as error:
+        return str(error)
     except (Exception, SystemExit) as error:
         file = model.factory.rpartition(":")[0]
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-        raise UsageError(
+        return (
             f"model.factory={model.factory} cannot be imported{f', at line {lines[-1]}' if lines else ''}: "
             f"{one_line(error)}. Mend that, and keep training code inside the function."
-        ) from error
+        )
+    return None
 
 
-def main(path: Path) -> None:
-    try:
-        machine = look_at_machine()
-        for model in load(path, ProbeRequest).models:
-            check_model(model)
-        save(path, ProbeAnswer(machine, None))
-    except UsageError as error:
-        save(path, ProbeAnswer(None, str(error)))
+def main(folder: Path) -> None:
+    name = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+    if not (folder / "request.json").exists():
+        sys.exit(f"{name} {FOLDER_NOT_SEEN}")
+    save(
+        folder / f"machine-{uuid.uuid4().hex}.json", look_at_machine(name, load(folder / "request.json", ProbeRequest))
+    )
 
 
 if __name__ == "__main__":

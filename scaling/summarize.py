@@ -7,8 +7,9 @@ from pathlib import Path
 
 from scaling.console import run_command
 from scaling.errors import UsageError
+from scaling.launchers.slurm import job_states
 from scaling.paths import DEFAULT_OUTPUT_DIR, last_study
-from scaling.study.store import load_study
+from scaling.study.jobs import load_study
 from scaling.study.table import read_table
 
 
@@ -38,7 +39,7 @@ def main(argv: list[str]) -> int:
     summaries, tracked = [], []
     for path in sources:
         if path.is_dir():
-            study = load_study(path)
+            study = load_study(path, job_states)
             summaries.append(summarize_study(study))
             tracked.append((study, summaries[-1]))
         elif path.exists():

@@ -18,8 +18,9 @@ from scaling.data.subset import load_subset
 from scaling.errors import UsageError, one_line
 from scaling.measure.environment import describe
 from scaling.measure.heartbeat import Heartbeat
+from scaling.measure.nvml import GpuSampler
 from scaling.measure.trainer import Trainer
-from scaling.measure.window import barrier, measure
+from scaling.measure.window import BadLoss, barrier, measure
 from scaling.study.records import load
 from scaling.study.result import RankFailure, RankResult, WorkloadFacts
 from scaling.study.spec import Spec
@@ -30,19 +31,19 @@ from scaling.workloads.factory import build_workload, code_hash
 
 def main(run_dir: Path) -> None:
     files, rank = RunFiles(run_dir), int(os.environ["RANK"])
-    launcher_pid = os.environ.get("SCALING_LAUNCHER_PID")
-    heartbeat = Heartbeat(files.rank(rank), rank, int(launcher_pid) if launcher_pid else None)
+    heartbeat = Heartbeat(files.rank(rank), rank, int(os.environ.get("SCALING_TORCHRUN_PID", os.getppid())))
     try:
         spec = load(files.spec, Spec)
         device = join_group(spec)
-        result = train(spec, files.study_dir, device, heartbeat.count_step)
+        heartbeat.finish(result=train(spec, files.study_dir, device, heartbeat.count_step))
     except (Exception, SystemExit) as error:
         failure = explain(error)
-        traceback.print_exc()
-        heartbeat.finish(failure=failure)
-        sys.stdout.flush()
-        os._exit(1)  # an orderly exit can wait for ever on peers that are inside a collective
-    heartbeat.finish(result=result)
+        try:
+            heartbeat.finish(failure=failure)
+            traceback.print_exc()
+            sys.stdout.flush()
+        finally:
+            os._exit(1)  # an orderly exit can wait for ever on peers that are inside a collective
     # In this order. Otherwise gloo now and then aborts at exit, after a correct result.
     barrier(device)
     gc.unfreeze()
@@ -85,7 +86,8 @@ def train(spec: Spec, study_dir: Path, device: torch.device, on_step: Callable[[
     workload = build_workload(spec.model, ctx)
     code = code_hash(spec.model)  # before training, in case the user edits the files meanwhile
     trainer = Trainer(workload, spec, device)
-    window = measure(trainer, spec.warmup, spec.steps, device, on_step)
+    environment = describe(device)
+    window = measure(trainer, spec.warmup, spec.steps, device, on_step, GpuSampler(environment.device_uuid))
     trainer.feed.close()
     facts = WorkloadFacts(
         parameters=sum(parameter.numel() for parameter in trainer.parameters),
@@ -95,13 +97,15 @@ def train(spec: Spec, study_dir: Path, device: torch.device, on_step: Callable[[
         synthetic=bool(workload.synthetic or (spec.data and spec.data.synthetic)),
         samples_per_epoch=int(workload.samples_per_epoch) if workload.samples_per_epoch else None,
     )
-    return RankResult(ctx.rank, describe(device), facts, window)
+    return RankResult(ctx.rank, environment, facts, window)
 
 
 def explain(error: BaseException) -> RankFailure:
     text = str(error)
     if isinstance(error, torch.OutOfMemoryError | MemoryError) or "out of memory" in text or "allocate memory" in text:
         return RankFailure("oom", one_line(error), time.time())
+    if isinstance(error, BadLoss):
+        return RankFailure("failed", text, time.time(), error.rank)
     if isinstance(error, UsageError):
         # From a loader's process it arrives with a traceback in front.
         reason = text.rpartition(f"{UsageError.__name__}: ")[2].strip()

@@ -1,5 +1,7 @@
 import importlib
 import os
+import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from scaling.console import run_command
+from tests.support import REPOSITORY, wait_for
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -20,7 +23,7 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory()
     config.add_cleanup(cache.cleanup)
     for name in list(os.environ):
-        if name.startswith(("MLFLOW_", "SLURM_", "NCCL_", "LIBRISPEECH_", "FORCE_COLOR")):
+        if name.startswith(("MLFLOW_", "SLURM", "SBATCH_", "SCALING_SITE", "NCCL_", "LIBRISPEECH_", "FORCE_COLOR")):
             del os.environ[name]
     os.environ.update(SCALING_CACHE_DIR=cache.name, MLFLOW_DISABLE_TELEMETRY="true", CUDA_VISIBLE_DEVICES="")
     if os.environ.get("SCALING_TEST_DATA"):
@@ -37,6 +40,34 @@ def shared():
     if not os.environ.get("SCALING_TEST_DATA"):
         pytest.skip("SCALING_TEST_DATA is unset: it names the folder with real audio and published tables")
     return Path(os.environ["SCALING_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    """A real SLURM: a head and two nodes of 8 made-up GPUs, with no route out."""
+    search = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+    if missing := [
+        name for name in ("slurmctld", "slurmd", "sbatch", "munged", "ip") if not shutil.which(name, path=search)
+    ]:
+        pytest.skip(f"the SLURM sandbox needs {', '.join(missing)}: see scripts/slurm-sandbox.sh")
+    if os.geteuid() != 0 or subprocess.run(["unshare", "-nmu", "true"]).returncode:
+        pytest.skip("the SLURM sandbox needs root, with the right to make namespaces")
+    script = str(REPOSITORY / "scripts" / "slurm-sandbox.sh")
+    with tempfile.TemporaryDirectory(prefix="slurm") as folder:
+        Path(folder).chmod(0o755)
+        subprocess.run([script, "up", folder], check=True, cwd="/")
+        yield SimpleNamespace(folder=folder, on=lambda host, *command: [script, "exec", folder, host, *command])
+        subprocess.run([script, "down", folder], check=True, cwd="/")
+
+
+@pytest.fixture
+def slurm(sandbox, monkeypatch):
+    """Puts the sandbox's commands on PATH, and leaves its queue empty."""
+    monkeypatch.setenv("SLURM_CONF", f"{sandbox.folder}/slurm.conf")
+    monkeypatch.setenv("PATH", f"{sandbox.folder}/bin:{os.environ['PATH']}")
+    yield sandbox
+    subprocess.run(["scancel", "--partition=gpu"], check=True)
+    wait_for(lambda: not subprocess.check_output(["squeue", "--noheader"]))
 
 
 @pytest.fixture

@@ -8,12 +8,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import soundfile
 
 from scaling.study.records import save
 from scaling.study.result import Environment, RankResult, Result, Window, WorkloadFacts
 from scaling.study.spec import DataSpec, DdpSpec, ModelSpec, Spec
-from scaling.study.store import create_run
+from scaling.study.store import create_run, load_runs
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 WORKLOADS = REPOSITORY / "tests" / "workloads.py"
@@ -47,6 +48,22 @@ def wait_for(condition, timeout_s=120):
     return value
 
 
+def held():
+    """How many ranks of `gated` have come to their hold."""
+    return len(list(Path().glob("held-*")))
+
+
+def ranks_alive():
+    started = {int(path.name) for path in Path("pids").iterdir()}
+    assert started
+    processes = [process for process in psutil.process_iter(["cmdline"]) if process.pid in started]
+    return [process for process in processes if "scaling.worker" in (process.info["cmdline"] or ())]
+
+
+def statuses(study="outputs/default"):
+    return [(run.spec.gpus, run.result.status) for run in load_runs(Path(study)).runs]
+
+
 SPEC = Spec(
     gpus=1,
     device="cpu",
@@ -72,7 +89,7 @@ ENVIRONMENT = Environment("node", "Made-up CPU", None, None, 64, 1, "gloo", {"to
 FACTS = WorkloadFacts(1234, "hash", "AdamW", {}, True, 1000)
 
 
-def add_launch(study, gpus, samples_per_s=None, status="ok", environment=None, facts=None, **changes):
+def add_launch(study, gpus, samples_per_s=None, status="ok", environment=None, facts=None, gpu=None, **changes):
     """Stores a made-up launch, whose last rank is the slowest."""
     files, spec = create_run(Path(study), dataclasses.replace(SPEC, gpus=gpus, **changes))
     if status != "ok":
@@ -84,7 +101,9 @@ def add_launch(study, gpus, samples_per_s=None, status="ok", environment=None, f
     for rank in range(gpus):
         window_s = samples * gpus / samples_per_s * (1 if rank == gpus - 1 else 0.9)
         work = {"audio_s": samples * 6.3, "padded_audio_s": samples * 7.0}
-        window = Window(0.0, window_s, [window_s / spec.steps] * spec.steps, [1.0] * spec.steps, samples, work, 2**20)
+        window = Window(
+            0.0, window_s, [window_s / spec.steps] * spec.steps, [1.0] * spec.steps, samples, work, 2**20, gpu
+        )
         described = dataclasses.replace(ENVIRONMENT, **environment or {}), dataclasses.replace(FACTS, **facts or {})
         ranks.append(RankResult(rank, *described, window))
     save(files.result, Result("ok", None, time.time(), ranks))

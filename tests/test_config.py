@@ -1,5 +1,7 @@
 """From overrides to specs. The hardware is made up, since the real one has no GPU."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -7,10 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scaling.config.compose import compose
-from scaling.config.request import read_request
-from scaling.config.specs import plan_studies, split_batch
+from scaling.config.hardware import shape_in
+from scaling.config.request import read_request, read_requests
+from scaling.config.specs import numbered, plan_studies, split_batch
+from scaling.driver.direct import settle_all
 from scaling.errors import UsageError
+from scaling.launchers.allocation import Allocation
 from scaling.launchers.machine import Gpu, Machine
+from scaling.launchers.place import Place
 from scaling.paths import shipped
 from scaling.study.store import create_run
 
@@ -20,9 +26,13 @@ OLD_SERVER = Machine([Gpu("Made-up Volta", 7)] * 2, 4, "Made-up CPU")
 
 
 def plan(machine, *overrides):
-    requests = [read_request(config) for config in compose("config", ["data.utterances=4", *overrides])]
-    (study,) = plan_studies(requests, machine, "")
-    return study.specs
+    place = machine if isinstance(machine, Place) else Place([machine])
+    (study,) = plan_studies(read_requests(["data.utterances=4", *overrides]), partial(shape_in, place), "")
+    return settle_all(numbered(study.drafts, study.earlier), place, study.folder)
+
+
+def allocation(*machines, cpus=32):
+    return Place(list(machines), Allocation("7", len(machines), cpus, needs_srun=True), exclusive=True)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +80,20 @@ def test_auto_follows_the_hardware(machine, settled):
     assert (last.device, last.precision, last.gpus) == settled
 
 
+@pytest.mark.parametrize(
+    ("place", "overrides", "layouts"),
+    [
+        (allocation(SERVER, SERVER), [], [[1], [2], [4], [6, 2]]),
+        (allocation(*[replace(SERVER, allotted_gpus=2)] * 3), ["gpus=[2,5]"], [[2], [2, 2, 1]]),
+        (allocation(*[replace(LAPTOP, allotted_gpus=8)] * 2), ["gpus=12", "device=cpu"], [[8, 4]]),
+        (allocation(LAPTOP, LAPTOP, cpus=4), ["gpus=3", "device=cpu", "threads=2"], [[2, 1]]),
+        (SERVER, ["cluster=manual", "gpus=[6,12]"], [[6], [6, 6]]),
+    ],
+)
+def test_a_node_is_filled_before_the_next(place, overrides, layouts):
+    assert [spec.ranks_per_node for spec in plan(place, *overrides, "repeats=1")] == layouts
+
+
 def test_auto_is_pinned_so_that_tomorrows_count_joins_todays_curve():
     (today,) = plan(SERVER, "gpus=1", "repeats=1")
     smaller = Machine(SERVER.gpus, 12, "Made-up CPU")
@@ -90,6 +114,9 @@ def test_auto_is_pinned_so_that_tomorrows_count_joins_todays_curve():
         (OLD_SERVER, ["gpus=8"], "gpus=8, but this machine has 2 GPUs. Use gpus=2, .* device=cpu"),
         (OLD_SERVER, ["-m", "gpus=1,2,4"], "gpus=4, but this machine has 2 GPUs"),
         (LAPTOP, ["gpus=1"], "no CUDA device.* device=cpu"),
+        (allocation(SERVER, SERVER), ["gpus=13"], "job 7 has room for 12 GPUs on its 2 node"),
+        (allocation(replace(LAPTOP, allotted_gpus=8)), [], "job 7 found no CUDA device"),
+        (allocation(SERVER, replace(LAPTOP, name="sick")), ["gpus=1"], "no CUDA device on sick"),
         (LAPTOP, ["device=cuda"], "no CUDA device"),
         (LAPTOP, ["precision=tf32"], "only on NVIDIA GPUs"),
         (OLD_SERVER, ["precision=bf16"], "needs Ampere"),
@@ -129,7 +156,7 @@ def test_what_cannot_run_is_refused_before_any_launch(machine, overrides, messag
         (["model.hidden_size=-1"], "model.hidden_size=-1"),
         (["data.min_duration=8"], "data.max_duration is 7"),
         (["study=../elsewhere"], "plain folder name"),
-        (["study=1.10"], "quote it twice"),
+        (["study=1.10"], "on the command line, twice"),
         (["study=${nothing}"], "nothing"),
         (["~steps"], "has no steps"),
         (["ddp=3"], "group of keys"),

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from scaling.study.store import load_study
+from scaling.study.jobs import load_study
 from tests.support import cli, custom, summary_of
 from tests.workloads import regression
 

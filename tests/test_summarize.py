@@ -12,8 +12,8 @@ import pytest
 
 from scaling.analysis.curves import summarize_study
 from scaling.report import plots
+from scaling.study.jobs import load_study
 from scaling.study.spec import ModelSpec, PublishedCurve
-from scaling.study.store import load_study
 from tests.support import SPEC, add_curve, add_launch, summary_of
 
 
@@ -172,3 +172,10 @@ def test_a_wrong_source_or_target_says_why(call, arguments, message):
     done = call("summarize", *arguments)
     assert done.returncode == 2 and message in done.stderr
     assert Path("summary.csv").read_text() == "gpus,seconds\n1,2\n"
+
+
+def test_one_count_spread_over_nodes_in_two_ways_is_a_finding():
+    add_launch("study", 8, 700)
+    add_launch("study", 8, 500, nodes=2, ranks_per_node=[4, 4])
+    (finding,) = summarize().curves[0].findings
+    assert finding.code == "mixed_layouts" and "4+4 and 8" in finding.message

@@ -1,8 +1,12 @@
 """Factories with known answers, for `model=custom`."""
 
+import contextlib
+import dataclasses
 import itertools
+import json
 import os
 import signal
+import socket
 import time
 from pathlib import Path
 
@@ -38,6 +42,10 @@ def sleeper(
                 torch.empty(2**50)
             if fault == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
+            if fault == "freeze":
+                os.kill(os.getpid(), signal.SIGSTOP)
+            if fault == "fill" and not Path("disk/filled").exists():
+                fill_disk(Path("disk/filled"))
             if fault == "hang":
                 time.sleep(3600)
             if fault == "diverge":
@@ -45,6 +53,27 @@ def sleeper(
         return value
 
     return Workload(nn.Linear(4, 1), batches(), loss, work=lambda batch: {"tokens": 3 * len(batch)})
+
+
+def fill_disk(path):
+    with contextlib.suppress(OSError), path.open("wb", buffering=0) as file:
+        for _ in range(2000):  # at most 8 MB, in case it is not the small disk that it should be
+            file.write(bytes(4096))
+
+
+def gated(ctx, text="", hold_gpus=0):
+    """Notes what reached this rank. At `hold_gpus` ranks, it steps on the spot until the file `go` exists."""
+    seen = {"text": text, "host": socket.gethostname(), "from_setup": os.environ.get("FROM_SETUP")}
+    Path(f"seen-{ctx.world_size}-{ctx.rank}.json").write_text(json.dumps(seen))
+    workload = sleeper(ctx, sleep_s=0.01, pids="pids")
+
+    def loss(model, batch):
+        while ctx.world_size == hold_gpus and not Path("go").exists():
+            Path(f"held-{os.getpid()}").touch()
+            time.sleep(0.1)
+        return workload.loss(model, batch)
+
+    return dataclasses.replace(workload, loss=loss)
 
 
 def regression(ctx, out):

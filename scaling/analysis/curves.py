@@ -5,14 +5,16 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from scaling.analysis.gpu import all_reasons, mean_of_known
 from scaling.analysis.imported import published_curve
 from scaling.analysis.intervals import rate_interval, typical
 from scaling.analysis.launch import launch_figures, samples_per_s, step_percentiles_s
 from scaling.analysis.notes import curve_notes
 from scaling.analysis.speedup import findings, speedup_points
-from scaling.analysis.summary import Curve, DataFacts, Excluded, Point, Summary
+from scaling.analysis.summary import Curve, DataFacts, Excluded, Finding, Point, Summary
 from scaling.analysis.work import Work, differing_fields, labels, show, work_of
 from scaling.study.records import digest
+from scaling.study.spec import count_of
 from scaling.study.store import Run, Study
 
 
@@ -28,6 +30,9 @@ def summarize_study(study: Study) -> Summary:
         if runs is None:
             groups.append((work, runs := []))
         runs.append(run)
+    for launch in study.unstarted:
+        name = f"{launch.spec.model.name} on {count_of(launch.spec.gpus, launch.spec.device)} #{launch.spec.repeat}"
+        excluded.append(Excluded(name, launch.status, launch.reason))
 
     works = [work for work, _ in groups]
     curves = [_curve(study, label, *group) for label, group in zip(labels(works), groups, strict=True)]
@@ -69,7 +74,7 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         synthetic=runs[0].result.ranks[0].workload.synthetic,
         work=work,
         points=points,
-        findings=findings(points, spec.device),
+        findings=[*_mixed_layouts(by_count), *findings(points, spec.device)],
         notes=curve_notes(runs, points),
     )
 
@@ -84,6 +89,7 @@ def _with_measurements(point: Point, runs: list[Run]) -> Point:
         for unit in launches[0].work_per_s
     }
     samples_per_epoch = runs[0].result.ranks[0].workload.samples_per_epoch
+    gpus = [gpu for launch in launches for gpu in launch.gpus]
     return dataclasses.replace(
         point,
         nodes=max(run.spec.nodes for run in runs),
@@ -91,21 +97,33 @@ def _with_measurements(point: Point, runs: list[Run]) -> Point:
         samples_per_s_ci=rate_interval(rates),
         step_s=typical([launch.step_s for launch in launches]),
         epoch_s=samples_per_epoch / rate if samples_per_epoch else None,
-        samples_per_step=_mean([launch.samples_per_step for launch in launches]),
+        samples_per_step=mean_of_known([launch.samples_per_step for launch in launches]),
         audio_s_per_s=work_per_s.get("audio_s"),
         work_per_s=work_per_s,
-        padding_share=_mean([launch.padding_share for launch in launches]),
+        padding_share=mean_of_known([launch.padding_share for launch in launches]),
         step_percentiles_s=step_percentiles_s([time_s for launch in launches for time_s in launch.step_times_s]),
-        loss=_mean([launch.losses[-1] for launch in launches]),
+        loss=mean_of_known([launch.losses[-1] for launch in launches]),
         peak_memory_bytes=max((size for launch in launches for size in launch.peak_memory_bytes if size), default=None),
-        passes_over_data=_mean([launch.passes_over_data for launch in launches]),
+        passes_over_data=mean_of_known([launch.passes_over_data for launch in launches]),
+        joules_per_sample=mean_of_known([launch.joules_per_sample for launch in launches]),
+        gpu_utilization=mean_of_known([gpu.utilization for gpu in gpus]),
+        gpu_power_w=mean_of_known([gpu.power_w for gpu in gpus]),
+        throttle_reasons=all_reasons([gpu.throttle_reasons for gpu in gpus]),
         runs=[run.name for run in runs],
     )
 
 
-def _mean(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return statistics.fmean(known) if known else None
+def _mixed_layouts(by_count: dict[int, list[Run]]) -> list[Finding]:
+    found = []
+    for gpus, runs in sorted(by_count.items()):
+        layouts = sorted({"+".join(map(str, run.spec.layout)) for run in runs})
+        if len(layouts) > 1:
+            message = (
+                f"The launches of gpus={gpus} were spread over nodes in different ways ({' and '.join(layouts)}), and "
+                "the point averages them. Keep each layout in a study of its own."
+            )
+            found.append(Finding("mixed_layouts", message))
+    return found
 
 
 def _why_separate(curve: Curve, curves: Sequence[Curve]) -> str:

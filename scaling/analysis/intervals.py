@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from scipy.special import stdtrit
 
-Interval = tuple[float, float]
+from scaling.analysis.summary import Interval
 
 LEVEL = 0.95
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scaling.analysis.gpu import GpuFigures, gpu_figures
 from scaling.study.result import Result
 
 
@@ -19,6 +20,8 @@ class LaunchFigures:
     losses: list[float]  # by step, the mean over ranks
     peak_memory_bytes: list[int | None]  # by rank
     passes_over_data: float | None  # above 1, samples repeated inside the timed window
+    joules_per_sample: float | None  # of the GPUs alone
+    gpus: list[GpuFigures]  # by rank
 
 
 def samples_per_s(result: Result) -> float:
@@ -34,6 +37,8 @@ def launch_figures(result: Result) -> LaunchFigures:
     work = {unit: sum(window.work.get(unit, 0.0) for window in windows) for unit in units}
     padded_s = work.pop("padded_audio_s", None)  # padding is a cost, and never counted as work
     samples_per_epoch = result.ranks[0].workload.samples_per_epoch
+    gpus = [gpu_figures(window.gpu) for window in windows]
+    energies_j = [gpu.energy_j for gpu in gpus]
     return LaunchFigures(
         samples_per_s=samples_per_s(result),
         samples_per_step=samples / steps,
@@ -44,6 +49,8 @@ def launch_figures(result: Result) -> LaunchFigures:
         losses=[statistics.fmean(losses) for losses in zip(*(window.loss for window in windows), strict=True)],
         peak_memory_bytes=[window.peak_memory_bytes for window in windows],
         passes_over_data=samples / samples_per_epoch if samples_per_epoch else None,
+        joules_per_sample=None if None in energies_j else sum(filter(None, energies_j)) / samples,
+        gpus=gpus,
     )
 
 

@@ -51,8 +51,12 @@ def _interval_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
     if alone := [str(point.gpus) for point in points if point.launches == 1]:
         notes.append(f"one launch gives no interval (gpus={','.join(alone)}): run it again, or use repeats=3")
     hosts = {rank.environment.host for run in runs for rank in run.result.ranks}
-    if len(hosts) == 1 and any(point.launches > 1 for point in points):
-        notes.append("all launches shared one node, so the intervals leave out how nodes differ")
+    jobs = {run.spec.slurm_job_id for run in runs} - {None}
+    if any(point.launches > 1 for point in points) and (len(hosts) == 1 or jobs):
+        shared = "all launches shared one node" if len(hosts) == 1 else "the launches of one job shared its nodes"
+        notes.append(f"{shared}, so the intervals leave out how nodes differ")
+    if any(run.spec.exclusive is False for run in runs):
+        notes.append("the nodes were not exclusive, so other jobs may have slowed some launches")
     return notes
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from scaling.analysis.intervals import Interval
+Interval = tuple[float, float]
 
 LOST_PHASES = ("input", "compute", "straggler", "communication", "other")
 
@@ -30,6 +30,10 @@ class Point:
     loss: float | None = None
     peak_memory_bytes: int | None = None  # of the rank that took most
     passes_over_data: float | None = None
+    joules_per_sample: float | None = None
+    gpu_utilization: float | None = None  # 0 to 1
+    gpu_power_w: float | None = None  # of one GPU
+    throttle_reasons: list[str] | None = None
     runs: list[str] = field(default_factory=list)
 
 

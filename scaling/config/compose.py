@@ -14,6 +14,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
 
+from scaling.config import as_typed
 from scaling.errors import UsageError, suggest
 from scaling.paths import shipped
 
@@ -29,13 +30,12 @@ def compose(name: str, argv: Sequence[str]) -> list[Config]:
 
     def collect(config: DictConfig) -> None:
         try:
-            resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-            configs.append(resolved)
+            configs.append(as_typed.resolve(config))
         except OmegaConfBaseException as error:  # raised here, Hydra would print words of its own
             errors.append(error)
 
     try:
-        with _hydra_context(argv):
+        with _hydra_context(argv), as_typed.yaml_loader():
             hydra.main(str(shipped("conf")), name, version_base="1.3")(collect)()
         if errors:
             raise errors[0]

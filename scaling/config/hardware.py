@@ -1,79 +1,133 @@
-"""Settling what depends on the machine, and refusing what it cannot do."""
+"""Fitting a request to the hardware: the device, the ranks on each node, and the keys that say `auto`."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scaling.config.request import Request
 from scaling.errors import UsageError
-from scaling.launchers.machine import Machine
-from scaling.study.spec import Spec, count_of
+from scaling.launchers.place import Place
+from scaling.study.spec import DdpSpec, Spec, count_of
 
 MOST_CPU_RANKS_UNASKED = 16
 MOST_THREADS_UNASKED = 4  # per GPU, of compute threads and of loader workers each
 
 
 @dataclass(frozen=True)
-class Settled:
-    counts: list[int]
+class Shape:
     device: str
-    precision: str
-    threads: int
-    loader_workers: int
+    layouts: list[list[int]]  # for each count, the ranks on each node
 
 
-def settle(request: Request, machine: Machine, earlier: Sequence[Spec]) -> Settled:
-    device = _device(request, machine)
-    _check_ddp(request, device, machine)
-    # From the machine and never from the count, so that each rank has the same at every size.
-    spare_cores = machine.cores // len(machine.gpus) if device == "cuda" else 1
-    loader_workers = _pinned("loader_workers", request.loader_workers, spare_cores - 1, device, earlier)
-    threads = _pinned("threads", request.threads, spare_cores - loader_workers, device, earlier)
-    room = len(machine.gpus) if device == "cuda" else min(max(1, machine.cores // threads), MOST_CPU_RANKS_UNASKED)
-    counts = request.gpus or [2**power for power in range(room.bit_length())]
-    return Settled(counts, device, _precision(request, device, machine), threads, loader_workers)
+def shape_in(place: Place, request: Request) -> Shape:
+    device = _device(request, place)
+    slots = place.slots(device, request.threads or 1)
+    if per_node := request.cluster.site.gpus_per_node:
+        if place.allocation or (request.cluster.name == "manual" and device == "cuda"):
+            slots = [min(per_node, ranks) for ranks in slots]
+        elif request.cluster.name == "manual":
+            slots = [per_node]
+    unasked = sum(slots) if device == "cuda" else min(sum(slots), MOST_CPU_RANKS_UNASKED)
+    counts = request.gpus or powers_of_two(unasked)
+    if request.cluster.name == "manual":
+        slots *= max(counts)
+    elif device == "cpu" and not place.allocation:
+        slots = [max(counts)]  # processes may outnumber cores, and a note then says so
+    if max(counts) > sum(slots):
+        raise UsageError(_too_many(max(counts), slots, device, place))
+    return Shape(device, [fill(gpus, slots) for gpus in counts])
 
 
-def _device(request: Request, machine: Machine) -> str:
-    here, most = len(machine.gpus), max(request.gpus or [1])
-    if request.device == "cpu" or (request.device == "auto" and not here and request.gpus is None):
+def powers_of_two(most: int) -> list[int]:
+    return [2**power for power in range(most.bit_length())]
+
+
+def fill(gpus: int, slots: Sequence[int]) -> list[int]:
+    """A node is filled before the next is started."""
+    layout: list[int] = []
+    while sum(layout) < gpus:
+        layout.append(min(slots[len(layout)], gpus - sum(layout)))
+    return layout
+
+
+def _device(request: Request, place: Place) -> str:
+    in_gpu_job = place.allocation and any(machine.allotted_gpus for machine in place.machines)
+    no_gpus = not any(machine.gpus for machine in place.machines)
+    if request.device == "cpu" or (request.device == "auto" and request.gpus is None and no_gpus and not in_gpu_job):
         return "cpu"
-    if most <= here:
-        return "cuda"
-    asked = f"gpus={most}" if request.gpus else "device=cuda"
-    if not here:
-        cause = f"{asked}, but this machine has no CUDA device. {machine.cuda_problem or ''}".strip()
-        raise UsageError(f"{cause} Run it on a node with GPUs, or try it on processes with device=cpu.")
-    raise UsageError(
-        f"{asked}, but this machine has {count_of(here, 'cuda')}. Use gpus={here}, run it on a larger node, or try it "
-        "on processes with device=cpu."
+    _need_cuda(f"gpus={max(request.gpus)}" if request.gpus else f"device={request.device}", place)
+    return "cuda"
+
+
+def _need_cuda(asked: str, place: Place) -> None:
+    for machine in place.machines:
+        if not machine.gpus:
+            if place.allocation:
+                cause = f"{asked}, but job {place.allocation.job_id} found no CUDA device on {machine.name}."
+                way_out = "Ask for GPUs and load the site's CUDA modules"
+            else:
+                cause = f"{asked}, but this machine has no CUDA device."
+                way_out = "Run it on a node with GPUs, submit it with cluster=slurm"
+            parts = (cause, machine.cuda_problem, f"{way_out}, or try it on processes with device=cpu.")
+            raise UsageError(" ".join(filter(None, parts)))
+
+
+def _too_many(gpus: int, slots: list[int], device: str, place: Place) -> str:
+    room = count_of(sum(slots), device)
+    if place.allocation:
+        return (
+            f"gpus={gpus}, but job {place.allocation.job_id} has room for {room} on its {len(slots)} node(s). "
+            f"Use gpus={sum(slots)}, ask for more nodes, or submit with cluster=slurm."
+        )
+    return (
+        f"gpus={gpus}, but this machine has {room}. Use gpus={sum(slots)}, submit with cluster=slurm, or try it on "
+        "processes with device=cpu."
     )
 
 
-def _pinned(key: str, asked: int | None, spare_cores: int, device: str, earlier: Sequence[Spec]) -> int:
+def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
+    """On the nodes that will run it, since a login node has no GPU."""
+    spare_cores, capability, name = 1, 0, ""
+    if draft.device == "cuda":
+        _need_cuda(f"gpus={draft.gpus}", place)
+        slots = place.slots("cuda", 1)
+        if any(ranks > room for ranks, room in zip(draft.layout, slots, strict=False)):
+            raise UsageError(_too_many(draft.gpus, slots, "cuda", place))
+        # From the node and never from the count, so that each rank has the same at every size.
+        cores = min(machine.cores for machine in place.machines)
+        spare_cores = min(cores, place.allocation.cpus_per_node if place.allocation else cores) // max(slots)
+        capability, name = min((gpu.capability, gpu.name) for machine in place.machines for gpu in machine.gpus)
+    check_options(draft.device, draft.precision, draft.ddp)
+    if draft.device == "cuda" and capability < 8:
+        for key, value in (("precision", draft.precision), ("ddp.compression", draft.ddp.compression)):
+            if value in ("tf32", "bf16"):
+                raise UsageError(f"{key}={value} needs Ampere or later, not {name}. Use {key}=fp16.")
+    best = "bf16" if capability >= 8 else "fp16" if capability == 7 else "fp32"
+    loader_workers = _pinned(draft, "loader_workers", spare_cores - 1, earlier)
+    return dataclasses.replace(
+        draft,
+        precision=best if draft.precision == "auto" else draft.precision,
+        loader_workers=loader_workers,
+        threads=_pinned(draft, "threads", spare_cores - loader_workers, earlier),
+        slurm_job_id=place.allocation.job_id if place.allocation else None,
+        exclusive=place.exclusive,
+    )
+
+
+def check_options(device: str, precision: str, ddp: DdpSpec) -> None:
+    if device == "cpu" and precision == "tf32":
+        raise UsageError("precision=tf32 exists only on NVIDIA GPUs. With device=cpu, use precision=fp32.")
+    if device == "cpu" and ddp.compression == "bf16":
+        raise UsageError("ddp.compression=bf16 needs NCCL. With device=cpu, use ddp.compression=fp16.")
+    if device == "cpu" and ddp.sync_batch_norm:
+        raise UsageError("ddp.sync_batch_norm=true works only on GPUs. With device=cpu, leave it out.")
+
+
+def _pinned(draft: Spec, key: str, spare_cores: int, earlier: Sequence[Spec]) -> int:
     """`auto` keeps the value that it first took in the study, so that a later count joins the same curve."""
-    if asked is not None:
-        return asked
+    if draft.config.get(key) != "auto":
+        return int(getattr(draft, key))
     for spec in earlier:
-        if spec.device == device and spec.config.get(key) == "auto":
+        if spec.device == draft.device and spec.config.get(key) == "auto":
             return int(getattr(spec, key))
     return max(1, min(spare_cores, MOST_THREADS_UNASKED))
-
-
-def _precision(request: Request, device: str, machine: Machine) -> str:
-    if device == "cpu":
-        if request.precision == "tf32":
-            raise UsageError("precision=tf32 exists only on NVIDIA GPUs. With device=cpu, use precision=fp32.")
-        return "fp32" if request.precision == "auto" else request.precision
-    oldest = min(machine.gpus, key=lambda gpu: gpu.capability)
-    if request.precision == "auto":
-        return "bf16" if oldest.capability >= 8 else "fp16" if oldest.capability == 7 else "fp32"
-    if request.precision in ("tf32", "bf16") and oldest.capability < 8:
-        raise UsageError(f"precision={request.precision} needs Ampere or later, not {oldest.name}. Use fp16 or fp32.")
-    return request.precision
-
-
-def _check_ddp(request: Request, device: str, machine: Machine) -> None:
-    if request.ddp.compression == "bf16" and (device == "cpu" or min(gpu.capability for gpu in machine.gpus) < 8):
-        raise UsageError("ddp.compression=bf16 needs NCCL on Ampere or later. Use ddp.compression=fp16.")
-    if request.ddp.sync_batch_norm and device == "cpu":
-        raise UsageError("ddp.sync_batch_norm=true works only on GPUs. With device=cpu, leave it out.")

@@ -23,7 +23,11 @@ class Keys:
 
     def refuse(self, key: str, reason: str) -> NoReturn:
         value = self._values[key]
-        shown = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+        shown = (
+            value
+            if isinstance(value, str) and value.isprintable()
+            else json.dumps(value, separators=(",", ":"), default=str)
+        )
         raise UsageError(f"{self._prefix}{key}={shown:.200}, but {reason}")
 
     def is_set(self, key: str, unset: str | None = None) -> bool:
@@ -59,7 +63,9 @@ class Keys:
     def text(self, key: str) -> str:
         value = self.raw(key)
         if type(value) not in (str, int) or not str(value).strip() or not str(value).isprintable():
-            self.refuse(key, f"it must be a line of text. To make it so, quote it twice: {self._prefix}{key}=\"'...'\"")
+            self.refuse(
+                key, "it must be a line of text. To make it so, quote it: on the command line, twice, as \"'...'\"."
+            )
         return str(value)
 
     def path(self, key: str) -> Path:

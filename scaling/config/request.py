@@ -2,10 +2,12 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from scaling.config.compose import Config
+from scaling.config.cluster import Cluster, read_cluster
+from scaling.config.compose import Config, compose
 from scaling.config.data import DataRequest, read_data
 from scaling.config.keys import Keys
 from scaling.errors import UsageError
@@ -36,10 +38,20 @@ class Request:
     model: ModelSpec
     data: DataRequest | None  # None where the model brings its own
     ddp: DdpSpec
+    cluster: Cluster
+    resume: bool
+    dry_run: bool
     study_dir: Path
     mlflow: bool
     published: PublishedCurve | None
     config: Config
+
+
+def read_requests(argv: Sequence[str]) -> list[Request]:
+    requests = [read_request(config) for config in compose("config", argv)]
+    if any((other.cluster, other.dry_run) != (requests[0].cluster, requests[0].dry_run) for other in requests):
+        raise UsageError("A sweep cannot vary cluster keys or dry_run. Run a command for each value.")
+    return requests
 
 
 def read_request(config: Config) -> Request:
@@ -51,8 +63,7 @@ def read_request(config: Config) -> Request:
             f"data={data.raw('name')} would go unused, since model={model.name} brings its own batches. Leave it out, "
             "or set model.uses_data=true to be given the clips as ctx.subset."
         )
-    cluster, mlflow = keys.section("cluster"), keys.section("mlflow")
-    cluster.choice("name", ("auto", "local"))
+    mlflow = keys.section("mlflow")
     request = Request(
         gpus=sorted(set(keys.each("gpus", _count))) if keys.is_set("gpus") else None,
         device=keys.choice("device", ("auto", "cuda", "cpu")),
@@ -70,12 +81,15 @@ def read_request(config: Config) -> Request:
         model=model,
         data=read_data(data) if uses_data else None,
         ddp=_read_ddp(keys.section("ddp")),
+        cluster=read_cluster(keys.section("cluster")),
+        resume=keys.flag("resume"),
+        dry_run=keys.flag("dry_run"),
         study_dir=keys.path("output_dir") / _study_name(keys),
         mlflow=mlflow.flag("enabled"),
         published=_read_published(keys.section("published")) if keys.is_set("published") else None,
         config=_as_json(config if uses_data else {**config, "data": None}),
     )
-    for section in (keys, cluster, mlflow):
+    for section in (keys, mlflow):
         section.refuse_unread()
     return request
 

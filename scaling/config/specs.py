@@ -1,79 +1,111 @@
-"""The launches of a study, in the order in which they run."""
+"""The launches that a study is asked for, as draft specs, in the order in which they run."""
 
 import dataclasses
+import hashlib
 import math
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from scaling.config.data import DataRequest, data_spec, load_subset
-from scaling.config.hardware import settle
+from scaling.config.hardware import Shape
 from scaling.config.request import SPEECH_FACTORIES, Request
 from scaling.data.subset import Subset, check_transcripts_fit
 from scaling.errors import UsageError
-from scaling.launchers.machine import Machine
-from scaling.study.spec import Spec
-from scaling.study.store import stored_specs
+from scaling.launchers.slurm import job_states
+from scaling.study.jobs import load_study
+from scaling.study.records import digest
+from scaling.study.spec import DataSpec, Spec
+from scaling.study.store import Study
 
 
 @dataclass(frozen=True)
 class StudyPlan:
     folder: Path
-    specs: list[Spec]
+    drafts: list[Spec]  # not yet numbered
+    earlier: list[Spec]  # of the study's runs and of its jobs' launches
     subsets: dict[DataRequest, Subset]
     mlflow: bool
+    resume: bool
 
 
-def plan_studies(requests: Sequence[Request], machine: Machine, command: str) -> list[StudyPlan]:
+def plan_studies(requests: Sequence[Request], shape_of: Callable[[Request], Shape], command: str) -> list[StudyPlan]:
     """Checks every point of every study, and writes nothing to any."""
+    shaped = [(request, shape_of(request)) for request in requests]
     folders = dict.fromkeys(request.study_dir for request in requests)
     return [
-        _plan_study(folder, [request for request in requests if request.study_dir == folder], machine, command)
-        for folder in folders
+        _plan_study(folder, [pair for pair in shaped if pair[0].study_dir == folder], command) for folder in folders
     ]
 
 
-def _plan_study(folder: Path, requests: Sequence[Request], machine: Machine, command: str) -> StudyPlan:
-    earlier = stored_specs(folder)
+def _plan_study(folder: Path, shaped: Sequence[tuple[Request, Shape]], command: str) -> StudyPlan:
+    study = load_study(folder, job_states) if (folder / "runs").is_dir() else Study(folder, [], {})
+    earlier = [*(run.spec for run in study.runs), *(launch.spec for launch in study.unstarted)]
     study_id = earlier[0].study_id if earlier else uuid.uuid4().hex
+    in_hand = _in_hand(study)
     subsets: dict[DataRequest, Subset] = {}
     points: list[tuple[Spec, int]] = []
-    for request in requests:
-        settled = settle(request, machine, earlier)
-        batches = {gpus: split_batch(request.batch_size, request.global_batch_size, gpus) for gpus in settled.counts}
+    for request, shape in shaped:
         if request.data and request.data not in subsets:
             subsets[request.data] = load_subset(request.data)
         if request.data and request.model.factory in SPEECH_FACTORIES:
             check_transcripts_fit(subsets[request.data], request.model.args["time_stride"])
         data = data_spec(request.data, subsets[request.data]) if request.data else None
-        for gpus, (micro_batch, accumulation) in batches.items():
-            spec = Spec(
-                gpus=gpus,
-                device=settled.device,
-                precision=settled.precision,
-                threads=settled.threads,
-                loader_workers=settled.loader_workers,
-                batch_size=request.batch_size,
-                global_batch_size=request.global_batch_size,
-                micro_batch=micro_batch,
-                accumulation=accumulation,
-                warmup=request.warmup,
-                steps=request.steps,
-                seed=request.seed,
-                timeout_s=request.timeout_s,
-                startup_timeout_s=request.startup_timeout_s,
-                model=request.model,
-                data=data,
-                ddp=request.ddp,
-                published=request.published,
-                config=request.config,
-                command=command,
-                study_id=study_id,
-            )
-            points.append((spec, request.repeats))
-    return StudyPlan(folder, _interleave(points, earlier), subsets, any(request.mlflow for request in requests))
+        for layout in shape.layouts:
+            draft = dataclasses.replace(_draft(request, shape.device, layout, data), command=command, study_id=study_id)
+            points.append((draft, request.repeats - (in_hand[draft.setting, draft.gpus] if request.resume else 0)))
+    # 1, 2, 4, 1, 2, 4: a machine that drifts then slows every count alike.
+    drafts = [draft for turn in range(max(n for _, n in points)) for draft, launches in points if turn < launches]
+    mlflow, resume = any(request.mlflow for request, _ in shaped), any(request.resume for request, _ in shaped)
+    return StudyPlan(folder, drafts, earlier, subsets, mlflow, resume)
+
+
+def _in_hand(study: Study) -> Counter[tuple[str, int]]:
+    """The launches that are whole, or that a live job will see to."""
+    specs = [run.spec for run in study.runs if run.result.status == "ok"]
+    specs += [run.spec for run in study.runs if run.result.status == "running" and run.spec.slot]
+    specs += [launch.spec for launch in study.unstarted if launch.status == "queued"]
+    return Counter((spec.setting, spec.gpus) for spec in specs)
+
+
+def _draft(request: Request, device: str, layout: list[int], data: DataSpec | None) -> Spec:
+    micro_batch, accumulation = split_batch(request.batch_size, request.global_batch_size, sum(layout))
+    return Spec(
+        gpus=sum(layout),
+        nodes=len(layout),
+        ranks_per_node=layout,
+        device=device,
+        precision=request.precision,
+        threads=request.threads or 1,
+        loader_workers=1 if request.loader_workers is None else request.loader_workers,
+        batch_size=request.batch_size,
+        global_batch_size=request.global_batch_size,
+        micro_batch=micro_batch,
+        accumulation=accumulation,
+        warmup=request.warmup,
+        steps=request.steps,
+        seed=request.seed,
+        timeout_s=request.timeout_s,
+        startup_timeout_s=request.startup_timeout_s,
+        model=request.model,
+        data=data,
+        ddp=request.ddp,
+        setting=_setting(request, device, data),
+        published=request.published,
+        config=request.config,
+    )
+
+
+def _setting(request: Request, device: str, data: DataSpec | None) -> str:
+    model = request.model
+    file, _, function = model.factory.rpartition(":")
+    # After an edit, the earlier launches are on another curve.
+    code = hashlib.sha256(Path(file).read_bytes()).hexdigest() if file.endswith(".py") else file
+    sizes = (request.batch_size, request.global_batch_size, request.threads, request.loader_workers)
+    clips = data and (data.fingerprint, data.bucket_samples)
+    return digest([model.name, code, function, model.args, clips, sizes, device, request.precision, vars(request.ddp)])
 
 
 def split_batch(batch_size: int, global_batch_size: int | None, gpus: int) -> tuple[int, int]:
@@ -96,13 +128,11 @@ def split_batch(batch_size: int, global_batch_size: int | None, gpus: int) -> tu
     )
 
 
-def _interleave(points: Sequence[tuple[Spec, int]], earlier: Sequence[Spec]) -> list[Spec]:
-    """1, 2, 4, 1, 2, 4: a machine that drifts then slows every count alike."""
-    done = Counter(spec.point for spec in earlier)
+def numbered(drafts: Sequence[Spec], earlier: Sequence[Spec]) -> list[Spec]:
+    """Counts each point's launches on from the study's earlier ones."""
+    last = Counter({(spec.setting, spec.gpus): spec.repeat for spec in sorted(earlier, key=lambda spec: spec.repeat)})
     specs = []
-    for turn in range(max(repeats for _, repeats in points)):
-        for spec, repeats in points:
-            if turn < repeats:
-                done[spec.point] += 1
-                specs.append(dataclasses.replace(spec, repeat=done[spec.point]))
+    for draft in drafts:
+        last[draft.setting, draft.gpus] += 1
+        specs.append(dataclasses.replace(draft, repeat=last[draft.setting, draft.gpus]))
     return specs

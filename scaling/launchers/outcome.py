@@ -1,53 +1,106 @@
-"""How a launch ended, from its ranks' files: the real error, and not torchrun's page about it."""
+"""How a launch ended, from its ranks' and nodes' files: the real error, and not torchrun's page about it."""
 
 import contextlib
 import re
 import signal
 import time
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
 
 from scaling.study.records import RecordError, load
-from scaling.study.result import RankReport, Result
+from scaling.study.result import NodeReport, RankReport, Result
 from scaling.study.spec import Spec
 from scaling.study.store import RunFiles
 
-LOG_TAIL_BYTES = 1 << 16
+T = TypeVar("T")
+
+LOG_TAIL_BYTES = 1 << 12
+SILENT_S = 3.0  # behind the newest heartbeat
+LOST_A_PEER = re.compile(r"(closed|reset) by peer|Read error|Broken pipe|remote process exited", re.IGNORECASE)
 
 
-def read_reports(files: RunFiles, spec: Spec) -> list[RankReport]:
-    reports = []
-    for rank in range(spec.gpus):
-        with contextlib.suppress(RecordError):  # not written yet
-            reports.append(load(files.rank(rank), RankReport))
-    return reports
+def read_reports(files: RunFiles) -> dict[int, RankReport]:
+    return _read_numbered(files.ranks, RankReport)
+
+
+def read_nodes(files: RunFiles) -> dict[int, NodeReport]:
+    return _read_numbered(files.nodes, NodeReport)
+
+
+def _read_numbered(folder: Path, kind: type[T]) -> dict[int, T]:
+    found = {}
+    for path in folder.glob("[0-9]*.json"):  # listing a folder makes NFS look again for files that were not there
+        with contextlib.suppress(RecordError):
+            found[int(path.stem)] = load(path, kind)
+    return dict(sorted(found.items()))
 
 
 def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None) -> Result:
-    reports = read_reports(files, spec)
-    results = [report.result for report in reports if report.result]
+    reports, nodes = read_reports(files), read_nodes(files).values()
+    results = [report.result for report in reports.values() if report.result]
     if len(results) == spec.gpus:  # every window is whole, whatever happened on the way out
         return Result("ok", None, time.time(), results)
     if cut_short:
         return cut_short
 
-    with files.log.open("rb") as log:
-        log.seek(max(0, files.log.stat().st_size - LOG_TAIL_BYTES))
-        tail = log.read().decode(errors="replace")
-    failures = {report.rank: report.failure for report in reports if report.failure}
-    for rank, code in _own_deaths(tail):
-        if rank not in failures:  # a killed rank leaves no word, and its peers blame the connection
-            return Result("failed", f"rank {rank} {_describe_exit(code, spec)}", time.time())
-    if failures:
-        rank, failure = min(failures.items(), key=lambda item: item[1].unix_s)
+    # The causes, likeliest first. A killed rank leaves no word, its peers blame the connection, and torchrun then ends
+    # the rest with SIGTERM.
+    failures = [(report.failure, rank) for rank, report in reports.items() if report.failure]
+    failures.sort(key=lambda pair: pair[0].unix_s)
+    reported = {rank for _, rank in failures}
+    silent = [
+        (int(rank), code) for node in nodes for rank, code in node.exit_codes.items() if int(rank) not in reported
+    ]
+    own = [(failure, rank) for failure, rank in failures if not LOST_A_PEER.search(failure.reason)]
+    for rank, code in silent:
+        if code != -signal.SIGTERM:
+            return _failed(f"{_name(rank, spec, files)} {_describe_exit(code, spec)}")
+    for failure, rank in own:
+        who = _name(rank if failure.culprit is None else failure.culprit, spec, files)
         advice = f" {_memory_advice(spec)}" if failure.status == "oom" else ""
-        return Result(failure.status, f"rank {rank}: {failure.reason.rstrip('.')}.{advice}", time.time())
-    return Result("failed", f"torchrun {_describe_exit(exit_code, spec)}", time.time())
+        return Result(failure.status, f"{who}: {failure.reason.rstrip('.')}.{advice}", time.time())
+    for node in nodes:
+        if node.error:
+            return _failed(f"torchrun on {node.names[0]}: {node.error}")
+    if len(silent) == 1:
+        return _failed(f"{_name(silent[0][0], spec, files)} {_describe_exit(silent[0][1], spec)}")
+    for failure, rank in failures:
+        return _failed(f"{_name(rank, spec, files)} lost a peer, which left no word: {failure.reason:.200}")
+    return _failed(f"The launch {_describe_exit(exit_code, spec)} {_last_line(files.log)}".strip())
 
 
-def _own_deaths(log: str) -> list[tuple[int, int]]:
-    """From torchrun's report, each rank and its exit code, but for those that torchrun itself ended."""
-    ended_by_torchrun = set(re.findall(r"Sending process (\d+) closing signal", log))
-    deaths = re.findall(r"rank +: (\d+) \(local_rank: \d+\)\s+exitcode +: (-?\d+) \(pid: (\d+)\)", log)
-    return [(int(rank), int(code)) for rank, code, pid in deaths if pid not in ended_by_torchrun]
+def describe_stall(spec: Spec, reports: Mapping[int, RankReport], nodes: Mapping[int, NodeReport]) -> str:
+    """Where the ranks are, the smallest group first: the others are usually waiting for it."""
+    if not reports:
+        absent = [str(node) for node in range(spec.nodes) if node not in nodes] if spec.nodes > 1 else []
+        if absent:
+            return f"node {', '.join(absent)} never started"
+        return "no rank started" + (". A firewall may keep the nodes from connecting" if spec.nodes > 1 else "")
+    newest = max(report.unix_s for report in reports.values())
+    groups = defaultdict(list)
+    for rank in range(spec.gpus):
+        if rank not in reports:
+            groups["not started"].append(rank)
+        elif newest - reports[rank].unix_s > SILENT_S:
+            groups["silent"].append(rank)
+        else:
+            groups[f"in {reports[rank].stuck_at}" if reports[rank].stuck_at else "running"].append(rank)
+    parts = []
+    for where, ranks in sorted(groups.items(), key=lambda group: (len(group[1]), "backward" in group[0]))[:3]:
+        parts.append(f"rank {ranks[0]} is {where}" if len(ranks) == 1 else f"{len(ranks)} ranks are {where}")
+    return "; ".join(parts)
+
+
+def _failed(reason: str) -> Result:
+    return Result("failed", reason, time.time())
+
+
+def _name(rank: int, spec: Spec, files: RunFiles) -> str:
+    node = next(node for node in range(spec.nodes) if rank < sum(spec.layout[: node + 1]))
+    report = read_nodes(files).get(node) if spec.nodes > 1 else None
+    return f"rank {rank} on {report.names[0]}" if report else f"rank {rank}"
 
 
 def _describe_exit(code: int, spec: Spec) -> str:
@@ -60,3 +113,11 @@ def _describe_exit(code: int, spec: Spec) -> str:
 
 def _memory_advice(spec: Spec) -> str:
     return f"Try batch_size={spec.micro_batch // 2}." if spec.micro_batch > 1 else "Try a smaller model."
+
+
+def _last_line(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - LOG_TAIL_BYTES))
+        lines = file.read().decode(errors="replace").strip().splitlines()
+    errors = [line for line in lines if "error" in line.lower() and "Exited with exit code" not in line]
+    return f"Its log says: {(errors or lines)[-1]:.300}" if lines else ""

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import sys
 import threading
+import time
 from pathlib import Path
 
 from scaling.study.records import save
@@ -12,10 +14,10 @@ INTERVAL_S = 0.5
 
 
 class Heartbeat:
-    def __init__(self, path: Path, rank: int, launcher_pid: int | None) -> None:
-        self._path, self._rank, self._launcher_pid = path, rank, launcher_pid
-        self._torchrun_pid = os.getppid()
+    def __init__(self, path: Path, rank: int, torchrun_pid: int) -> None:
+        self._path, self._rank, self._torchrun_pid = path, rank, torchrun_pid
         self._steps_done = 0
+        self._training_thread = threading.get_ident()
         self._finished = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
         self._thread.start()
@@ -26,19 +28,18 @@ class Heartbeat:
     def finish(self, *, result: RankResult | None = None, failure: RankFailure | None = None) -> None:
         self._finished.set()
         self._thread.join()
-        save(self._path, RankReport(self._rank, self._steps_done, result, failure))
+        save(self._path, RankReport(self._rank, self._steps_done, result, failure, time.time()))
 
     def _beat(self) -> None:
+        before = None
         while not self._finished.wait(INTERVAL_S):
-            if self._orphaned():  # nobody will read the result, so give the GPU back
+            if os.getppid() != self._torchrun_pid:  # nobody will read the result, so give the GPU back
                 os._exit(1)
+            steps = self._steps_done
+            stuck_at, before = self._whereabouts() if steps == before else None, steps
             with contextlib.suppress(OSError):  # one missed beat does no harm
-                save(self._path, RankReport(self._rank, self._steps_done), durable=False)
+                save(self._path, RankReport(self._rank, steps, unix_s=time.time(), stuck_at=stuck_at), durable=False)
 
-    def _orphaned(self) -> bool:
-        try:
-            if self._launcher_pid is not None:
-                os.kill(self._launcher_pid, 0)  # signal 0 only asks whether it exists
-        except OSError:
-            return True
-        return os.getppid() != self._torchrun_pid
+    def _whereabouts(self) -> str:
+        frame = sys._current_frames()[self._training_thread]
+        return f"{frame.f_code.co_name} ({Path(frame.f_code.co_filename).name}:{frame.f_lineno})"

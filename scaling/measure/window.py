@@ -12,11 +12,23 @@ import torch
 import torch.distributed as dist
 
 from scaling.errors import UsageError
+from scaling.measure.nvml import GpuSampler
 from scaling.measure.trainer import Trainer
 from scaling.study.result import Window
 
 
-def measure(trainer: Trainer, warmup: int, steps: int, device: torch.device, on_step: Callable[[], None]) -> Window:
+class BadLoss(UsageError):
+    def __init__(self, rank: int, step: int) -> None:
+        super().__init__(
+            f"The loss was not finite in timed step {step}, and a broken model's speed means nothing. "
+            "Lower the learning rate, or try precision=fp32."
+        )
+        self.rank = rank
+
+
+def measure(
+    trainer: Trainer, warmup: int, steps: int, device: torch.device, on_step: Callable[[], None], sampler: GpuSampler
+) -> Window:
     # A full collection over all that torch has imported takes as long as a step. Leave those objects out of it.
     gc.freeze()
     for _ in range(warmup):
@@ -28,6 +40,7 @@ def measure(trainer: Trainer, warmup: int, steps: int, device: torch.device, on_
     losses = []
     drain(device)
     barrier(device)  # the ranks start together
+    sampler.start()
     started_unix_s, start = time.time(), time.perf_counter()
     clock.tick()
     for _ in range(steps):  # nothing here logs, writes or reads from the device
@@ -36,17 +49,24 @@ def measure(trainer: Trainer, warmup: int, steps: int, device: torch.device, on_
         on_step()
     drain(device)
     window_s = time.perf_counter() - start
+    gpu = sampler.stop()
 
-    # Only now: a rank that stopped alone at a bad loss would leave the others waiting.
     loss = torch.stack(losses).tolist()
-    for step, value in enumerate(loss, start=1):
-        if not math.isfinite(value):
-            raise UsageError(
-                f"The loss was {value} in timed step {step}, and a broken model's speed means nothing. "
-                "Lower the learning rate, or try precision=fp32."
-            )
+    _check_losses(loss, device)  # only now: a rank that stopped alone would leave the others waiting
     feed = trainer.feed
-    return Window(started_unix_s, window_s, clock.step_s(), loss, feed.samples, dict(feed.work), peak_memory(device))
+    return Window(
+        started_unix_s, window_s, clock.step_s(), loss, feed.samples, dict(feed.work), peak_memory(device), gpu
+    )
+
+
+def _check_losses(loss: list[float], device: torch.device) -> None:
+    """A bad loss spreads to every rank within a step, so the ranks agree on which of them had it first."""
+    step = next((step for step, value in enumerate(loss) if not math.isfinite(value)), len(loss))
+    first = torch.tensor([step * dist.get_world_size() + dist.get_rank()], device=device)
+    dist.all_reduce(first, dist.ReduceOp.MIN)
+    step, rank = divmod(int(first), dist.get_world_size())
+    if step < len(loss):
+        raise BadLoss(rank, step + 1)
 
 
 class StepClock:

@@ -34,12 +34,15 @@ def description(curve: Curve) -> str:
 def table(curve: Curve) -> tuple[list[str], list[list[str]]]:
     """The header and the rows. A column that is unknown throughout is left out, but for the interval."""
     measured = curve.kind == "measured"
+    several_nodes = any((point.nodes or 1) > 1 for point in curve.points)
     columns: dict[str, Callable[[Point], str]] = {
         ranks_name(curve.device): lambda point: str(point.gpus),
+        "Nodes": lambda point: str(point.nodes) if several_nodes else UNKNOWN,
         "Launches" if measured else "Rows": lambda point: str(point.launches),
         "Samples/s": lambda point: figure(point.samples_per_s),
         "Audio s/s": lambda point: figure(point.audio_s_per_s),
         "Step (s)": lambda point: figure(point.step_s, digits=3),
+        "J/sample": lambda point: figure(point.joules_per_sample, digits=3),
         "Seconds": lambda point: UNKNOWN if measured else figure(point.epoch_s),
         "Speedup": lambda point: f"{point.speedup:.2f}",
         "95% interval": lambda point: "baseline" if point.gpus == curve.baseline_gpus else _interval(point),

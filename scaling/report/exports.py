@@ -22,6 +22,7 @@ CSV_POINT_COLUMNS = (
     "epoch_s",
     "padding_share",
     "peak_memory_bytes",
+    "joules_per_sample",
 )
 CSV_COLUMNS = ("label", "device", *CSV_POINT_COLUMNS, "speedup_ci_low", "speedup_ci_high", "notes")
 

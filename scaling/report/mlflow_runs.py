@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from scaling.analysis.gpu import all_reasons, gpu_figures
 from scaling.analysis.launch import launch_figures, step_percentiles_s
 from scaling.analysis.summary import Curve, Summary
 from scaling.analysis.work import show
@@ -18,7 +19,7 @@ from scaling.study.spec import count_of
 from scaling.study.store import Run, Study
 
 STATUSES = {"ok": "FINISHED", "interrupted": "KILLED"}  # any other is FAILED
-POINT_METRICS = ("speedup", "efficiency", "samples_per_s", "audio_s_per_s", "step_s", "epoch_s")
+POINT_METRICS = ("speedup", "efficiency", "samples_per_s", "audio_s_per_s", "step_s", "epoch_s", "joules_per_sample")
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,10 @@ def _launch(run: Run) -> WantedRun:
         params |= {"parameters": workload.parameters, "device_name": environment.device_name}
         params |= {f"version.{name}": version for name, version in environment.versions.items() if version}
         tags["scaling.hosts"] = ",".join(sorted({rank.environment.host for rank in result.ranks}))
+        reasons = all_reasons([gpu_figures(rank.window.gpu).throttle_reasons for rank in result.ranks])
+        tags["scaling.throttle_reasons"] = "" if reasons is None else ",".join(reasons) or "none"
+    if spec.slurm_job_id:
+        params |= {"slurm_job_id": spec.slurm_job_id, "exclusive": spec.exclusive}
     caveat = ", synthetic data" if synthetic else ""
     return WantedRun(
         key=spec.run_id,
@@ -91,7 +96,10 @@ def _launch_metrics(run: Run) -> list[tuple[str, float, int]]:
         "step_s": figures.step_s,
         "padding_share": figures.padding_share,
         "passes_over_data": figures.passes_over_data,
+        "joules_per_sample": figures.joules_per_sample,
     }
+    for rank, gpu in enumerate(figures.gpus):
+        totals |= {f"gpu_{name}/rank_{rank}": value for name, value in vars(gpu).items() if name != "throttle_reasons"}
     metrics = [(_legal(name), float(value), 0) for name, value in totals.items() if value is not None]
     for name, series in (("step_time_s", figures.step_times_s), ("loss", figures.losses)):
         metrics += [(name, value, step) for step, value in enumerate(series, start=1)]

@@ -1,5 +1,6 @@
 """Speedup, efficiency and time per epoch, as PNG and SVG."""
 
+import io
 import itertools
 import textwrap
 import warnings
@@ -12,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 
-from scaling.analysis.intervals import Interval
-from scaling.analysis.summary import Curve, Point, Summary
+from scaling.analysis.summary import Curve, Interval, Point, Summary
 from scaling.report import cells
+from scaling.study.records import write_atomically
 
 NAMES = ("speedup", "efficiency", "epoch_time")
 FORMATS = ("png", "svg")
@@ -45,7 +46,9 @@ def save_plots(summary: Summary, folder: Path, formats: Sequence[str] = FORMATS)
             figure = draw(summary, name)
             for suffix in formats:
                 metadata = {"Date": None} if suffix == "svg" else None
-                figure.savefig(folder / f"{name}.{suffix}", dpi=200, bbox_inches="tight", metadata=metadata)
+                image = io.BytesIO()
+                figure.savefig(image, format=suffix, dpi=200, bbox_inches="tight", metadata=metadata)
+                write_atomically(folder / f"{name}.{suffix}", image.getvalue())  # two jobs may end at once
 
 
 def draw(summary: Summary, name: str) -> Figure:

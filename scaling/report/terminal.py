@@ -1,5 +1,7 @@
 """The summary on standard output."""
 
+import itertools
+
 from rich import box
 from rich.table import Table
 from rich.text import Text
@@ -30,6 +32,7 @@ def print_summary(summary: Summary) -> None:
             stdout.print(f"Note: {note}")
     if summary.excluded:
         stdout.print("\nLeft out", style="bold")
-        for run in summary.excluded:
-            stdout.print(f"{run.run} ({run.status}): {run.reason}")
+        for (status, reason), runs in itertools.groupby(summary.excluded, lambda run: (run.status, run.reason)):
+            names = [run.run for run in runs]
+            stdout.print(f"{names[0] if len(names) == 1 else f'{len(names)} launches'} ({status}): {reason}")
     stdout.print()

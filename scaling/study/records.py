@@ -23,12 +23,12 @@ class RecordError(Exception):
     """A stored file cannot be used. The message names it."""
 
 
-def write_atomically(path: Path, text: str, *, durable: bool = True) -> None:
+def write_atomically(path: Path, content: str | bytes, *, durable: bool = True) -> None:
     """A reader sees the old file or the new one, never a part."""
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
-        with temporary.open("w", encoding="utf-8", newline="") as file:
-            file.write(text)
+        with temporary.open("wb") as file:
+            file.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())

@@ -27,6 +27,26 @@ class WorkloadFacts:
 
 
 @dataclass(frozen=True)
+class GpuSample:
+    """One reading through NVML. What the GPU or the driver doesn't give is None."""
+
+    time_s: float  # since the window opened
+    utilization: float | None  # 0 to 1
+    memory_bytes: int | None  # in use on the device, by any process
+    power_w: float | None
+    temperature_c: float | None
+    sm_clock_mhz: float | None
+    memory_clock_mhz: float | None
+    throttle_reasons: list[str] | None
+
+
+@dataclass(frozen=True)
+class GpuReadings:
+    energy_j: float | None  # over the window
+    samples: list[GpuSample]
+
+
+@dataclass(frozen=True)
 class Window:
     """One rank's timed steps."""
 
@@ -37,6 +57,7 @@ class Window:
     samples: int
     work: dict[str, float]  # totals in other units, such as audio_s
     peak_memory_bytes: int | None  # CUDA: allocated by tensors. CPU: the process's resident size
+    gpu: GpuReadings | None = None
 
     def __post_init__(self) -> None:
         if self.window_s <= 0 or self.samples <= 0 or not self.step_s or len(self.loss) != len(self.step_s):
@@ -56,6 +77,7 @@ class RankFailure:
     status: str  # "failed" or "oom"
     reason: str
     unix_s: float  # the earliest failure is the cause: the others follow from losing a peer
+    culprit: int | None = None  # where the ranks agree that another one is to blame
 
 
 @dataclass(frozen=True)
@@ -66,11 +88,24 @@ class RankReport:
     steps_done: int  # warm-up included
     result: RankResult | None = None
     failure: RankFailure | None = None
+    unix_s: float = 0.0
+    stuck_at: str | None = None  # the line that its training thread is on, while no step finishes
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    """`nodes/N.json`: how to reach a node, and then how its torchrun ended."""
+
+    node: int
+    names: list[str]
+    port: int | None = None  # of the rendezvous, on node 0
+    exit_codes: dict[str, int] = field(default_factory=dict)  # by rank, for those that failed
+    error: str | None = None
 
 
 @dataclass(frozen=True)
 class Result:
-    status: str  # "ok", "failed", "oom", "timeout" or "interrupted"
+    status: str  # "ok", "failed", "oom", "timeout", "interrupted" or "lost"
     reason: str | None
     finished_unix_s: float
     ranks: list[RankResult] = field(default_factory=list)  # all of them when "ok", else none

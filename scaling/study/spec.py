@@ -1,9 +1,10 @@
-"""What one launch is asked to do, with nothing left to settle: `spec.json`."""
+"""What one launch is asked to do: `spec.json`.
 
-from dataclasses import asdict, dataclass, field
+Until the hardware is known it is a draft, with stand-ins where its config says `auto`.
+"""
+
+from dataclasses import dataclass, field
 from typing import Any
-
-from scaling.study.records import digest
 
 
 @dataclass(frozen=True)
@@ -66,11 +67,16 @@ class Spec:
     data: DataSpec | None  # None where the model brings its own
     ddp: DdpSpec
     nodes: int = 1
+    ranks_per_node: list[int] = field(default_factory=list)
+    setting: str = ""  # a hash of what was asked, but for the count: launches that share both repeat one another
     repeat: int = 1  # counts from 1, over the study's launches of this config
     published: PublishedCurve | None = None
     config: dict[str, Any] = field(default_factory=dict)  # as Hydra resolved it
     command: str = ""
     study_id: str = ""  # tells two studies of one name apart on a shared MLflow server
+    slot: str = ""  # names a submitted job's launch, which a requeue may run again
+    slurm_job_id: str | None = None
+    exclusive: bool | None = None  # whether the job had its nodes to itself
     # Given by the store, when the launch starts.
     run_id: str = ""
     created_unix_s: float = 0.0
@@ -84,11 +90,8 @@ class Spec:
         return "weak" if self.global_batch_size is None else "strong"
 
     @property
-    def point(self) -> str:
-        """The same for launches that repeat one another."""
-        data = self.data and (self.data.fingerprint, self.data.bucket_samples)
-        sizes = (self.gpus, self.batch_size, self.global_batch_size, self.threads, self.loader_workers)
-        return digest([sizes, self.device, self.precision, asdict(self.model), data, asdict(self.ddp)])
+    def layout(self) -> list[int]:
+        return self.ranks_per_node or [self.gpus]
 
 
 def count_of(gpus: int, device: str | None) -> str:

@@ -12,7 +12,7 @@ from scaling.study.records import RecordError, load, save
 from scaling.study.result import Result
 from scaling.study.spec import Spec
 
-# Ranks rewrite their files every second or so. A run without a result that is silent for this long has died.
+# The launcher touches the log every few seconds. A run without a result that is silent for this long has died.
 SILENCE_S = 120.0
 
 
@@ -40,6 +40,13 @@ class RunFiles:
     def ranks(self) -> Path:
         return self.folder / "ranks"
 
+    @property
+    def nodes(self) -> Path:
+        return self.folder / "nodes"
+
+    def node(self, node: int) -> Path:
+        return self.nodes / f"{node}.json"
+
     def rank(self, rank: int) -> Path:
         return self.ranks / f"{rank}.json"
 
@@ -56,10 +63,20 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Unstarted:
+    """A launch of a submitted job that has no run."""
+
+    spec: Spec
+    status: str  # "queued", "failed" or "lost"
+    reason: str
+
+
+@dataclass(frozen=True)
 class Study:
     folder: Path
     runs: list[Run]  # oldest first
     unreadable: dict[str, str]  # why, by the run's name
+    unstarted: list[Unstarted] = dataclasses.field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -72,6 +89,7 @@ def create_run(study_dir: Path, spec: Spec) -> tuple[RunFiles, Spec]:
     stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
     files = RunFiles(study_dir / "runs" / f"{stamp}-n{spec.gpus}-r{spec.repeat}-{run_id[:6]}")
     files.ranks.mkdir(parents=True)
+    files.nodes.mkdir()
     spec = dataclasses.replace(spec, run_id=run_id, created_unix_s=now)
     save(files.spec, spec)
     return files, spec
@@ -86,7 +104,8 @@ def stored_specs(study_dir: Path) -> list[Spec]:
     return sorted(specs, key=lambda spec: spec.created_unix_s)
 
 
-def load_study(folder: Path) -> Study:
+def load_runs(folder: Path) -> Study:
+    """The study without its submitted jobs, which `jobs.load_study` adds."""
     if not (folder / "runs").is_dir():
         inside = sorted(str(runs.parent) for runs in folder.glob("*/runs"))
         way_out = f"Studies in it: {', '.join(inside)}." if inside else "Name a folder such as outputs/default."
@@ -111,9 +130,8 @@ def _load_run(files: RunFiles) -> Run:
     spec = load(files.spec, Spec)
     if not files.result.exists():
         last_sign = spec.created_unix_s
-        for rank in range(spec.gpus):
-            with contextlib.suppress(OSError):
-                last_sign = max(last_sign, files.rank(rank).stat().st_mtime)
+        with contextlib.suppress(OSError):
+            last_sign = max(last_sign, files.log.stat().st_mtime)
         if time.time() - last_sign < SILENCE_S:
             return Run(files, spec, Result("running", "it has not ended yet", last_sign))
         return Run(files, spec, Result("lost", "it ended without a result", last_sign))

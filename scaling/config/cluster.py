@@ -1,0 +1,122 @@
+"""The `cluster` group, and the site file behind it."""
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from scaling.config.keys import Keys
+from scaling.errors import UsageError, suggest
+from scaling.launchers.batch_script import Site, hours
+
+SITE_KEYS = [field.name for field in dataclasses.fields(Site)]
+MAX_SITE_BYTES = 100_000
+YES, NO = ("true", "yes", "on"), ("false", "no", "off")
+
+# These would change the shape that the launches were planned for, or lose the job's files.
+OWN_FLAGS = {
+    **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node", "array", "wrap", "wait", "chdir", "job-name", "output")),
+    **dict.fromkeys(("gpus", "gpus-per-node", "gpus-per-task"), "gpus_per_node"),
+    **dict.fromkeys(("cpus-per-task", "cpus-per-gpu"), "cpus_per_gpu"),
+    **{"time": "time", "partition": "partition", "exclusive": "exclusive"},
+}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    name: str  # "auto", "local", "slurm" or "manual"
+    site: Site
+    wait: bool = False
+
+
+def read_cluster(keys: Keys) -> Cluster:
+    name = keys.choice("name", ("auto", "local", "slurm", "manual"))
+    if name == "local":
+        cluster = Cluster(name, Site())
+    elif name == "manual":
+        cluster = Cluster(
+            name, Site(gpus_per_node=keys.whole("gpus_per_node") if keys.is_set("gpus_per_node") else None)
+        )
+    else:
+        from_file = _read_site_file(keys.path("site")) if keys.raw("site") not in (None, "") else {}
+        given = {key: keys.raw(key) for key in SITE_KEYS if keys.is_set(key)}
+        cluster = Cluster(name, Site(**from_file | _checked(given, "cluster.")), keys.flag("wait"))
+    keys.refuse_unread()
+    return cluster
+
+
+def _read_site_file(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_SITE_BYTES:
+            raise UsageError(f"{path} is over {MAX_SITE_BYTES // 1000} kB, too large for a site file.")
+        values = yaml.load(path.read_bytes(), _TextLoader) or {}
+    except OSError as error:
+        raise UsageError(
+            f"cluster.site={path} cannot be read: {error.strerror}. Check it, and SCALING_SITE."
+        ) from error
+    except yaml.YAMLError as error:
+        raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split()):.300}") from error
+    if isinstance(values, dict) and list(values) == ["cluster"]:
+        values = values["cluster"]
+    if not isinstance(values, dict):
+        raise UsageError(f"{path} must hold lines of KEY: VALUE, such as partition: gpu.")
+    typed = {}
+    for key, value in values.items():
+        if key not in SITE_KEYS:
+            raise UsageError(f"{path} has the key {key}, which a site file doesn't take. {suggest(key, SITE_KEYS)}")
+        if key in ("gpus_per_node", "cpus_per_gpu") and re.fullmatch(r"[0-9]{1,9}", str(value)):
+            typed[key] = int(value)
+        elif key == "exclusive" and str(value).lower() in YES + NO:
+            typed[key] = value.lower() in YES
+        elif value not in ("", "null", "~"):
+            typed[key] = value
+    return _checked(typed, f"{path}: ")
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Every value stays text, and a key that comes twice is refused."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise yaml.MarkedYAMLError(problem="a key comes twice; keep one", problem_mark=node.start_mark)
+        return mapping
+
+
+def _checked(values: dict[str, Any], prefix: str) -> dict[str, Any]:
+    keys = Keys(values, prefix)
+    checked: dict[str, Any] = {}
+    for key, value in values.items():
+        if key in ("gpus_per_node", "cpus_per_gpu"):
+            checked[key] = keys.whole(key, most=1024)
+        elif key == "exclusive":
+            checked[key] = keys.flag(key)
+        elif key == "gpu_flag":
+            checked[key] = keys.choice(key, ("gpus-per-node", "gres", "none"))
+        elif key in ("setup", "extra_flags"):
+            checked[key] = tuple(keys.each(key, _setup_line if key == "setup" else _flag)) if value != [] else ()
+        else:
+            checked[key] = keys.text(key)
+    if "time" in checked and not hours(checked["time"]):
+        keys.refuse("time", "it must be a limit above zero in one of SLURM's forms, such as 30, 2:00:00 or 1-12.")
+    if "memory" in checked and not re.fullmatch(r"[0-9]+([KMGT]B?)?", checked["memory"], re.IGNORECASE):
+        keys.refuse("memory", "it must be the memory per node, such as 256G, or 0 for all of it.")
+    return checked
+
+
+def _setup_line(keys: Keys, key: str) -> str:
+    if not isinstance(line := keys.raw(key), str) or "\0" in line:
+        keys.refuse(key, "each item must be a line for the shell. Quote one that holds a colon and a space.")
+    return line.rstrip("\n")
+
+
+def _flag(keys: Keys, key: str) -> str:
+    if not (found := re.fullmatch(r"--([a-z][a-z0-9-]*)(?:[= ](.+))?", keys.text(key))):
+        keys.refuse(key, "each item must be one long option of sbatch, such as --mail-type=END.")
+    if found[1] in OWN_FLAGS and not (found[1] == "exclusive" and found[2]):
+        instead = OWN_FLAGS[found[1]]
+        keys.refuse(key, f"cluster.{instead} sets that." if instead else "the study sets that itself. Leave it out.")
+    return f"--{found[1]}={found[2]}" if found[2] else f"--{found[1]}"

@@ -1,0 +1,1 @@
+"""The ways into a sweep: here and now, or by way of SLURM's queue."""

@@ -1,0 +1,58 @@
+"""What a submitted job runs: `python -m scaling.job JOB_DIR`. After a requeue it goes on where it was."""
+
+import contextlib
+import sys
+import time
+from pathlib import Path
+
+from scaling.console import run_command, say
+from scaling.driver.direct import find_place, report, settle_all, was_cut_short
+from scaling.errors import UsageError
+from scaling.launchers.allocation import current_allocation
+from scaling.launchers.machine import ProbeRequest
+from scaling.launchers.sweep import SweepOutcome, run_sweep
+from scaling.study.jobs import HAD_ITS_TURN, Job, JobEnd, JobFiles
+from scaling.study.records import RecordError, load, save
+from scaling.study.result import Result
+from scaling.study.store import load_runs
+
+
+def main(argv: list[str]) -> int:
+    if len(argv) != 1:
+        raise UsageError("scaling.job takes a job's folder, and is started by its script. Use python -m scaling.run.")
+    files = JobFiles(Path(argv[0]))
+    files.end.unlink(missing_ok=True)
+    try:
+        job = load(files.job, Job)
+        outcome = _run(files, job)
+    except (UsageError, RecordError) as error:
+        say(f"Error: {error}")
+        save(files.end, JobEnd("failed", str(error)))
+        return 1
+    if was_cut_short(outcome):
+        with contextlib.suppress(OSError):  # the disk may be full
+            save(files.end, JobEnd("interrupted"))
+    else:
+        save(files.end, JobEnd("finished"))
+        report(files.study_dir, mlflow=any(spec.config["mlflow"]["enabled"] for spec in job.launches))
+    return outcome.exit_code
+
+
+def _run(files: JobFiles, job: Job) -> SweepOutcome:
+    drafts = {spec.slot: spec for spec in job.launches}
+    for run in load_runs(files.study_dir).runs:
+        if run.result.status in HAD_ITS_TURN:
+            drafts.pop(run.spec.slot, None)
+        elif run.spec.slot in drafts and not run.files.result.exists():
+            save(run.files.result, Result("lost", "its job was requeued", time.time()))
+    allocation = current_allocation()
+    if allocation is None or allocation.nodes < max(spec.nodes for spec in job.launches):
+        raise UsageError(f"This is not the allocation that {files.script} asks for. Submit that script with sbatch.")
+    request = ProbeRequest([spec.model for spec in job.launches], [])
+    place = find_place(request, job.launches[0].startup_timeout_s, allocation, files.folder)
+    place.check_models()
+    return run_sweep(files.study_dir, settle_all(list(drafts.values()), place, files.study_dir), place)
+
+
+if __name__ == "__main__":
+    sys.exit(run_command(main))

@@ -1,0 +1,105 @@
+"""The real bindings, over made-up GPUs."""
+
+import threading
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+from mlflow import MlflowClient
+
+from scaling.analysis.gpu import gpu_figures
+from scaling.measure import nvml
+from scaling.study.result import GpuReadings, GpuSample
+from tests.support import add_launch, summary_of
+
+
+def unsupported(*arguments):
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+
+@pytest.fixture
+def readers(monkeypatch):
+    """Two GPUs, at 100 and 300 W. Gives the threads that read them."""
+    threads, watts = set(), {"GPU-other": 100, "GPU-mine": 300, "MIG-part": 50}
+
+    def handle(uuid):
+        return watts.get(uuid) or unsupported()
+
+    readings = {
+        "TotalEnergyConsumption": lambda gpu: round(time.perf_counter() * gpu * 1000),
+        "PowerUsage": lambda gpu: gpu * 1000,
+        "UtilizationRates": lambda gpu: SimpleNamespace(gpu=85),
+        "MemoryInfo": lambda gpu: SimpleNamespace(used=2**30),
+        "Temperature": lambda gpu, sensor: 70,
+        "ClockInfo": lambda gpu, clock: {pynvml.NVML_CLOCK_SM: 1400, pynvml.NVML_CLOCK_MEM: 1200}[clock],
+        "CurrentClocksEventReasons": lambda gpu: (
+            pynvml.nvmlClocksEventReasonGpuIdle | pynvml.nvmlClocksEventReasonSwPowerCap
+        ),
+    }
+    for name, read in readings.items():
+        monkeypatch.setattr(
+            pynvml, f"nvmlDeviceGet{name}", lambda *a, read=read: threads.add(threading.current_thread()) or read(*a)
+        )
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", handle)
+    monkeypatch.setattr(nvml, "INTERVAL_S", 0.01)
+    monkeypatch.setattr(nvml, "SHORTEST_ENERGY_WINDOW_S", 0.3)
+    return threads
+
+
+def watch(uuid, seconds, before_s=0.0):
+    sampler = nvml.GpuSampler(uuid)
+    time.sleep(before_s)
+    sampler.start()
+    time.sleep(seconds)
+    return sampler.stop()
+
+
+def test_a_rank_reads_its_own_gpu_over_the_window_and_off_its_thread(readers):
+    gpu = gpu_figures(watch("GPU-mine", 1.0, before_s=1.0))
+    assert gpu.energy_j == pytest.approx(300, rel=0.4)
+    assert (gpu.power_w, gpu.utilization, gpu.peak_memory_bytes) == (300, pytest.approx(0.85), 2**30)
+    assert (gpu.peak_temperature_c, gpu.sm_clock_mhz, gpu.memory_clock_mhz) == (70, 1400, 1200)
+    assert gpu.throttle_reasons == ["power_cap"]  # idle is not throttled
+    assert readers and threading.current_thread() not in readers
+
+
+def test_an_unsupported_reading_is_null_alone(readers, monkeypatch):
+    for name in ("TotalEnergyConsumption", "UtilizationRates", "CurrentClocksEventReasons"):
+        monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", unsupported)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons", lambda gpu: 0x1)
+    gpu = gpu_figures(watch("GPU-part", 0.5))
+    assert (gpu.energy_j, gpu.utilization, gpu.power_w, gpu.throttle_reasons) == (None, None, 50, [])
+
+
+def test_a_window_too_short_for_the_counter_has_no_energy(readers, monkeypatch):
+    monkeypatch.setattr(nvml, "SHORTEST_ENERGY_WINDOW_S", 60)
+    assert watch("GPU-mine", 0.05).energy_j is None
+
+
+def test_a_long_window_keeps_a_bounded_number_of_samples(readers, monkeypatch):
+    monkeypatch.setattr(nvml, "MOST_SAMPLES", 8)
+    assert 4 <= len(watch("GPU-mine", 1.0).samples) < 8
+
+
+def test_no_driver_or_no_such_gpu_is_no_error():
+    assert watch("GPU-00000000-0000-0000-0000-000000000000", 0) is None
+    assert watch(None, 0) is None
+
+
+def test_readings_reach_the_summary_and_mlflow_with_joules_per_sample(call):
+    gpu = GpuReadings(120.0, [GpuSample(0.5, 0.9, 2**30, 300.0, 70.0, 1400.0, None, ["power_cap"])])
+    add_launch("study", 1, 100, gpu=GpuReadings(None, []))
+    add_launch("study", 2, 190, gpu=gpu)  # 40 samples a rank
+    assert "J/sample" in call("summarize", "study").stdout
+    unknown, known = summary_of("study")["curves"][0]["points"]
+    fields = ("joules_per_sample", "gpu_utilization", "gpu_power_w", "throttle_reasons")
+    assert [known[name] for name in fields] == [3, 0.9, 300, ["power_cap"]]
+    assert [unknown[name] for name in fields] == [None] * 4
+    client = MlflowClient(f"sqlite:///{Path.cwd()}/mlflow.db")
+    (run,) = client.search_runs([client.get_experiment_by_name("study").experiment_id], "params.gpus = '2'")
+    assert (run.data.metrics["joules_per_sample"], run.data.metrics["gpu_peak_temperature_c/rank_1"]) == (3, 70)
+    assert "gpu_memory_clock_mhz/rank_0" not in run.data.metrics
+    assert run.data.tags["scaling.throttle_reasons"] == "power_cap"
