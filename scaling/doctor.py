@@ -13,6 +13,7 @@ from scaling.config.hardware import shape_in
 from scaling.config.request import Request, read_requests
 from scaling.config.specs import plan_studies
 from scaling.console import run_command, stdout
+from scaling.data.audio import MUST_BE_SHARED
 from scaling.driver.direct import find_place, settle_all
 from scaling.errors import UsageError
 from scaling.launchers import slurm
@@ -106,8 +107,7 @@ def _check_machine(machine: Machine, place: Place, request: Request, checks: Che
     elif machine.model_problem != machine.torchaudio_problem:
         checks.failed(f"model{on}", machine.model_problem)
     if machine.missing_paths:
-        fix = "Keep data.root, or for synthetic data SCALING_CACHE_DIR, on storage that all nodes share."
-        checks.failed(f"data{on}", f"{machine.missing_paths[0]} cannot be read. {fix}")
+        checks.failed(f"data{on}", f"{machine.missing_paths[0]} cannot be read. {MUST_BE_SHARED}")
 
     if machine.gpus:
         models = ", ".join(f"{count} x {name}" for name, count in Counter(gpu.name for gpu in machine.gpus).items())

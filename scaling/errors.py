@@ -16,6 +16,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def one_line(error: BaseException) -> str:
-    """An exception's type and the first line of its text."""
+    """An exception's type and the first line of its text. A DataLoader and NCCL put the cause on the last line."""
     lines = str(error).strip().splitlines()
+    if len(lines) > 1 and ("DataLoader worker" in lines[0] or "NCCL" in lines[0]):
+        lines[0] = f"{lines[0]} {lines[-1].strip()}"
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

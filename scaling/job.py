@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from scaling.console import run_command, say
+from scaling.data.subset import load_subset
 from scaling.driver.direct import find_place, report, settle_all, was_cut_short
 from scaling.errors import UsageError
 from scaling.launchers.allocation import current_allocation
@@ -48,9 +49,11 @@ def _run(files: JobFiles, job: Job) -> SweepOutcome:
     allocation = current_allocation()
     if allocation is None or allocation.nodes < max(spec.nodes for spec in job.launches):
         raise UsageError(f"This is not the allocation that {files.script} asks for. Submit that script with sbatch.")
-    request = ProbeRequest([spec.model for spec in job.launches], [])
+    data = {spec.data.subset_file: spec.data for spec in job.launches if spec.data}
+    clips = [load_subset(subset, files.study_dir).clips[0].path for subset in data.values()]
+    request = ProbeRequest([spec.model for spec in job.launches], clips)
     place = find_place(request, job.launches[0].startup_timeout_s, allocation, files.folder)
-    place.check_models()
+    place.check()
     return run_sweep(files.study_dir, settle_all(list(drafts.values()), place, files.study_dir), place)
 
 

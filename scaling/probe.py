@@ -12,7 +12,7 @@ import warnings
 from pathlib import Path
 
 from scaling.errors import UsageError, one_line
-from scaling.launchers.machine import FOLDER_NOT_SEEN, Gpu, Machine, ProbeRequest
+from scaling.launchers.machine import FOLDER_NOT_SEEN, IMPORT_WAY_OUT, Gpu, Machine, ProbeRequest
 from scaling.study.records import load, save
 from scaling.study.spec import ModelSpec
 
@@ -89,7 +89,7 @@ def model_problem(model: ModelSpec) -> str | None:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
         return (
             f"model.factory={model.factory} cannot be imported{f', at line {lines[-1]}' if lines else ''}: "
-            f"{one_line(error)}. Mend that, and keep training code inside the function."
+            f"{one_line(error)}.{IMPORT_WAY_OUT}"
         )
     return None
 

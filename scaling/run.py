@@ -33,9 +33,8 @@ def main(argv: list[str]) -> int:
     allocation = current_allocation() if first.cluster.name == "auto" else None
     models = ProbeRequest([request.model for request in requests], [])
     place = direct.find_place(models, first.startup_timeout_s, allocation, first.study_dir.parent)
-    place.check_models()
     if first.cluster.name == "slurm":
-        return _submit(requests, argv)
+        return _submit(requests, place, argv)
 
     machine = place.machines[0]
     if not machine.gpus and not (allocation and machine.allotted_gpus):
@@ -45,7 +44,7 @@ def main(argv: list[str]) -> int:
         )
         if wants_gpus and first.cluster.name == "auto" and not allocation and slurm.is_installed():
             say(f"{no_gpu} This machine has sbatch, so the study goes to SLURM.")
-            return _submit(requests, argv)
+            return _submit(requests, place, argv)
         if all(argument.partition("=")[0] in PLACE_KEYS for argument in argv):
             say(f"{no_gpu} Running experiment=quickstart: a small model on CPU ranks, with synthetic data.")
             argv = ["experiment=quickstart", *argv]
@@ -56,6 +55,7 @@ def main(argv: list[str]) -> int:
 
 
 def _run_here(requests: Sequence[Request], place: Place, argv: Sequence[str]) -> int:
+    place.check()
     plans = plan_studies(requests, functools.partial(shape_in, place), _command(argv))
     settled = [direct.settle_all(numbered(plan.drafts, plan.earlier), place, plan.folder) for plan in plans]
     if place.allocation:
@@ -77,8 +77,9 @@ def _run_here(requests: Sequence[Request], place: Place, argv: Sequence[str]) ->
     return exit_code
 
 
-def _submit(requests: Sequence[Request], argv: Sequence[str]) -> int:
+def _submit(requests: Sequence[Request], login_node: Place, argv: Sequence[str]) -> int:
     cluster, dry_run = requests[0].cluster, requests[0].dry_run
+    submit.check_model(login_node, cluster.site)
     partition = submit.look_at_partition(cluster.site, dry_run=dry_run)
     plans = plan_studies(requests, partition.shape, _command(argv))
     groups = []

@@ -89,7 +89,7 @@ ENVIRONMENT = Environment("node", "Made-up CPU", None, None, 64, 1, "gloo", {"to
 FACTS = WorkloadFacts(1234, "hash", "AdamW", {}, True, 1000)
 
 
-def add_launch(study, gpus, samples_per_s=None, status="ok", environment=None, facts=None, gpu=None, **changes):
+def add_launch(study, gpus, samples_per_s=None, status="ok", environment=None, facts=None, window=None, **changes):
     """Stores a made-up launch, whose last rank is the slowest."""
     files, spec = create_run(Path(study), dataclasses.replace(SPEC, gpus=gpus, **changes))
     if status != "ok":
@@ -101,11 +101,9 @@ def add_launch(study, gpus, samples_per_s=None, status="ok", environment=None, f
     for rank in range(gpus):
         window_s = samples * gpus / samples_per_s * (1 if rank == gpus - 1 else 0.9)
         work = {"audio_s": samples * 6.3, "padded_audio_s": samples * 7.0}
-        window = Window(
-            0.0, window_s, [window_s / spec.steps] * spec.steps, [1.0] * spec.steps, samples, work, 2**20, gpu
-        )
+        timed = Window(0.0, window_s, [window_s / spec.steps] * spec.steps, [1.0] * spec.steps, samples, work, 2**20)
         described = dataclasses.replace(ENVIRONMENT, **environment or {}), dataclasses.replace(FACTS, **facts or {})
-        ranks.append(RankResult(rank, *described, window))
+        ranks.append(RankResult(rank, *described, dataclasses.replace(timed, **window or {})))
     save(files.result, Result("ok", None, time.time(), ranks))
     return files
 

@@ -19,6 +19,7 @@ from scaling.launchers.machine import Gpu, Machine
 from scaling.launchers.place import Place
 from scaling.paths import shipped
 from scaling.study.store import create_run
+from tests.support import add_launch
 
 LAPTOP = Machine([], 4, "Made-up CPU")
 SERVER = Machine([Gpu("Made-up Ampere", 8)] * 6, 48, "Made-up CPU")
@@ -190,3 +191,17 @@ def test_strong_scaling_keeps_the_global_batch_exactly_or_refuses(batch_size, sh
     else:
         assert micro_batch * accumulation == share
         assert min(share, batch_size / 2) <= micro_batch <= batch_size
+
+
+def test_resume_counts_only_whole_launches_of_the_present_curve(monkeypatch):
+    def missing():
+        return [spec.gpus for spec in plan(LAPTOP, "gpus=[1,2]", "device=cpu", "repeats=1", "resume=true")]
+
+    setting = plan(LAPTOP, "device=cpu")[0].setting
+    add_launch("outputs/default", 1, 100, setting=setting)
+    add_launch("outputs/default", 2, status="failed", setting=setting)
+    assert missing() == [2]
+    add_launch("outputs/default", 2, 190, setting=setting, environment={"driver": "upgraded"})
+    assert missing() == [1]
+    monkeypatch.setenv("NCCL_P2P_DISABLE", "1")
+    assert missing() == [1, 2]

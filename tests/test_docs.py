@@ -30,9 +30,13 @@ def test_every_key_is_in_the_manual():
         prefix = "" if path.parent.name == "conf" or "@package _global_" in path.read_text() else f"{path.parent.name}."
         for key, value in OmegaConf.to_container(OmegaConf.load(path)).items():
             keys |= {f"{prefix}{key}.{inner}" for inner in value} if isinstance(value, dict) else {prefix + key}
-    keys = {key for key in keys if not re.match(r"defaults|hydra|sha256|published\.|(data|cluster)\.name", key)}
+    keys = {
+        key for key in keys if not re.match(r"(cluster\.)?defaults|hydra|sha256|published\.|(data|cluster)\.name", key)
+    }
     assert len(keys) > 30
-    assert [key for key in sorted(keys) if not re.search(f"`{key}[`=]", manual)] == []
+    assert [
+        key for key in sorted(keys) if not re.search(f"`(cluster.)?{key.removeprefix('cluster.')}[`=]", manual)
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -91,8 +91,8 @@ def test_no_driver_or_no_such_gpu_is_no_error():
 
 def test_readings_reach_the_summary_and_mlflow_with_joules_per_sample(call):
     gpu = GpuReadings(120.0, [GpuSample(0.5, 0.9, 2**30, 300.0, 70.0, 1400.0, None, ["power_cap"])])
-    add_launch("study", 1, 100, gpu=GpuReadings(None, []))
-    add_launch("study", 2, 190, gpu=gpu)  # 40 samples a rank
+    add_launch("study", 1, 100, window={"gpu": GpuReadings(None, [])})
+    add_launch("study", 2, 190, window={"gpu": gpu})  # 40 samples a rank
     assert "J/sample" in call("summarize", "study").stdout
     unknown, known = summary_of("study")["curves"][0]["points"]
     fields = ("joules_per_sample", "gpu_utilization", "gpu_power_w", "throttle_reasons")

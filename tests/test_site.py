@@ -107,12 +107,11 @@ def test_sinfo_is_read_for_one_partition_and_gpu_type():
 
 def test_an_allocation_is_read_from_its_variables_and_not_handed_on(monkeypatch):
     job = {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "3", "SLURM_JOB_CPUS_PER_NODE": "32(x2),16", "SLURM_CONF": "x"}
-    for name, value in job.items():
+    for name, value in (job | {"PATH": ""}).items():  # as in a container, without SLURM's commands
         monkeypatch.setenv(name, value)
     allocation = current_allocation()
     assert (allocation.nodes, allocation.cpus_per_node) == (3, 16)
     assert [name for name in environment_outside_jobs() if name.startswith("SLURM")] == ["SLURM_CONF"]
-    monkeypatch.setenv("PATH", "")
     with pytest.raises(UsageError, match="no srun here"):  # one node's ranks would wait for ever for the others
         allocation.srun(3)
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "8")
@@ -128,3 +127,12 @@ def test_a_dry_run_needs_no_cluster():
     assert "2 launches of gpus=1,4" in done.stderr and "2 launches of gpus=1,12" in done.stderr
     assert "At most 20.0 GPU-hours" in done.stderr
     assert "--gpus-per-node=4" in done.stdout and "--nodes=2" in done.stdout
+
+
+def test_a_model_that_needs_the_sites_set_up_lines_can_still_be_submitted():
+    Path("needy.py").write_text("import comes_with_a_module\n")
+    overrides = ["gpus=1", "cluster=slurm", "dry_run=true", "model=custom", "model.factory=needy.py:build"]
+    options = {"env": os.environ | {"PATH": ""}}
+    assert cli("run", *overrides, **options).returncode == 2
+    done = cli("run", *overrides, "cluster.setup='module load it'", **options)
+    assert done.returncode == 0 and "The job will try again" in done.stderr

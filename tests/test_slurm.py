@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from mlflow import MlflowClient
 
 from scaling.study.store import load_runs
@@ -107,6 +108,18 @@ def test_inside_salloc_ds2_tiny_trains_across_nodes_that_hold_unequal_shares(slu
     assert curve["data"]["utterances"] == 128
     assert any("not exclusive" in note for note in curve["notes"])
     assert Path("outputs/mlflow.db").is_file()
+
+
+@pytest.mark.parametrize("asked", ["--ntasks-per-node=8 --gpus-per-task=1", "--gpus=16", "--exclusive"])
+def test_a_launch_gets_all_of_a_nodes_gpus_however_the_job_asked_for_them(slurm, asked):
+    script = (
+        "import subprocess; from scaling.launchers.allocation import current_allocation\n"
+        "for nodes in (1, 2):\n"
+        "    srun, environment = current_allocation().srun(nodes)\n"
+        "    subprocess.run([*srun, 'printenv', 'SLURM_GPUS_ON_NODE'], env=environment)"
+    )
+    salloc = ["salloc", "-N2", *asked.split(), sys.executable, "-c", script]
+    assert subprocess.check_output(salloc, text=True, timeout=120).split() == ["8"] * 3
 
 
 def test_by_hand_a_fault_on_the_second_node_costs_one_launch(slurm):

@@ -13,6 +13,7 @@ import pytest
 from scaling.analysis.curves import summarize_study
 from scaling.report import plots
 from scaling.study.jobs import load_study
+from scaling.study.result import InputTotals
 from scaling.study.spec import ModelSpec, PublishedCurve
 from tests.support import SPEC, add_curve, add_launch, summary_of
 
@@ -104,6 +105,9 @@ def test_steps_warm_up_seed_host_and_logging_do_not_split_a_curve():
     ("change", "note"),
     [
         ({"environment": {"cores": 1}}, "more ranks than cores from 2 CPU ranks on"),
+        ({"window": {"input": InputTotals(0.2, 0, 2)}}, "up to 50% of the timed batches were loaded beforehand"),
+        ({"window": {"input": InputTotals(0.2, 3, 0)}}, "restarted up to 3 times"),
+        ({"window": {"loss_scale_fell": True}}, "skipped the optimizer"),
         ({"warmup": 0}, "start-up costs fell into the timed steps"),
         ({"precision": "bf16", "facts": {"dtypes": {"LSTM": "float16"}}}, "LSTM ran in float16"),
         ({"micro_batch": 5}, "held 5 samples on average, not the 10 asked for"),
@@ -179,3 +183,11 @@ def test_one_count_spread_over_nodes_in_two_ways_is_a_finding():
     add_launch("study", 8, 500, nodes=2, ranks_per_node=[4, 4])
     (finding,) = summarize().curves[0].findings
     assert finding.code == "mixed_layouts" and "4+4 and 8" in finding.message
+
+
+@pytest.mark.parametrize(("second_rate", "codes"), [(94, ["baselines_differ"]), (99.5, [])])
+def test_jobs_whose_baselines_disagree_are_a_finding(second_rate, codes):
+    for noise in (0.99, 1, 1.01):
+        add_launch("study", 1, 100 * noise, slurm_job_id="1")
+        add_launch("study", 1, second_rate * noise, slurm_job_id="2")
+    assert [finding.code for finding in summarize().curves[0].findings] == codes

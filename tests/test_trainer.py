@@ -1,6 +1,7 @@
 """The contract's corners, on one real gloo rank inside this process."""
 
 import dataclasses
+import gc
 import sys
 from collections import namedtuple
 from pathlib import Path
@@ -9,10 +10,13 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.utils.data import DataLoader
 
-from scaling.errors import UsageError
+from scaling.errors import UsageError, one_line
 from scaling.measure.feed import Feed, to_device
+from scaling.measure.nvml import GpuSampler
 from scaling.measure.trainer import Trainer
+from scaling.measure.window import measure
 from scaling.study.spec import ModelSpec
 from scaling.workloads import Workload
 from scaling.workloads.factory import code_hash, load_factory
@@ -114,3 +118,20 @@ def test_editing_a_module_beside_the_factory_changes_the_hash(monkeypatch):
 def test_a_factory_that_cannot_be_called_says_why(function, arguments, message):
     with pytest.raises(UsageError, match=message):
         load_factory(ModelSpec("custom", f"tests.workloads:{function}", arguments))
+
+
+def test_the_window_records_input_waits_restarts_and_skipped_steps():
+    loader = DataLoader(torch.ones(20, 4), batch_size=10, num_workers=1)
+    overflowing = workload(loader, loss=lambda model, batch: 100 * model(batch).mean())
+    trainer = Trainer(overflowing, dataclasses.replace(SPEC, precision="fp16"), CPU)
+    window = measure(trainer, 1, 5, CPU, lambda: None, GpuSampler(None))
+    trainer.feed.close()
+    gc.unfreeze()
+    assert (window.input.restarts, window.input.prefetch_batches, window.loss_scale_fell) == (2, 2, True)
+    assert 0 < window.input.wait_s < window.window_s
+
+
+def test_an_error_in_a_loaders_process_keeps_its_cause():
+    with pytest.raises(ValueError) as caught:
+        list(DataLoader(["the real cause"], collate_fn=lambda items: int(items[0]), num_workers=1))
+    assert "'the real cause'" in one_line(caught.value)

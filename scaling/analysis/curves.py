@@ -10,8 +10,9 @@ from scaling.analysis.imported import published_curve
 from scaling.analysis.intervals import rate_interval, typical
 from scaling.analysis.launch import launch_figures, samples_per_s, step_percentiles_s
 from scaling.analysis.notes import curve_notes
+from scaling.analysis.pooling import pooling_findings
 from scaling.analysis.speedup import findings, speedup_points
-from scaling.analysis.summary import Curve, DataFacts, Excluded, Finding, Point, Summary
+from scaling.analysis.summary import Curve, DataFacts, Excluded, Point, Summary
 from scaling.analysis.work import Work, differing_fields, labels, show, work_of
 from scaling.study.records import digest
 from scaling.study.spec import count_of
@@ -74,7 +75,7 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         synthetic=runs[0].result.ranks[0].workload.synthetic,
         work=work,
         points=points,
-        findings=[*_mixed_layouts(by_count), *findings(points, spec.device)],
+        findings=[*pooling_findings(by_count), *findings(points, spec.device)],
         notes=curve_notes(runs, points),
     )
 
@@ -111,19 +112,6 @@ def _with_measurements(point: Point, runs: list[Run]) -> Point:
         throttle_reasons=all_reasons([gpu.throttle_reasons for gpu in gpus]),
         runs=[run.name for run in runs],
     )
-
-
-def _mixed_layouts(by_count: dict[int, list[Run]]) -> list[Finding]:
-    found = []
-    for gpus, runs in sorted(by_count.items()):
-        layouts = sorted({"+".join(map(str, run.spec.layout)) for run in runs})
-        if len(layouts) > 1:
-            message = (
-                f"The launches of gpus={gpus} were spread over nodes in different ways ({' and '.join(layouts)}), and "
-                "the point averages them. Keep each layout in a study of its own."
-            )
-            found.append(Finding("mixed_layouts", message))
-    return found
 
 
 def _why_separate(curve: Curve, curves: Sequence[Curve]) -> str:

@@ -8,6 +8,7 @@ from scaling.analysis.summary import Point
 from scaling.study.spec import count_of
 from scaling.study.store import Run
 
+WAITING_SHARE = 0.05  # of the window
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 
 
@@ -24,6 +25,9 @@ def curve_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
     notes += baseline_notes(points, spec.device)
     notes += _interval_notes(runs, points)
     notes += _batch_notes(runs, points)
+    notes += _input_notes(runs)
+    if any(rank.window.loss_scale_fell for run in runs for rank in run.result.ranks):
+        notes.append("fp16 overflowed, so some timed steps skipped the optimizer: raise warmup")
 
     shapes = len(spec.data.bucket_samples) if spec.data else 1
     if any(run.spec.warmup < max(2, shapes) for run in runs):  # DDP rebuilds its buckets in the second step
@@ -57,6 +61,29 @@ def _interval_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
         notes.append(f"{shared}, so the intervals leave out how nodes differ")
     if any(run.spec.exclusive is False for run in runs):
         notes.append("the nodes were not exclusive, so other jobs may have slowed some launches")
+    return notes
+
+
+def _input_notes(runs: Sequence[Run]) -> list[str]:
+    """Where training waits for its loader, two things make the timed steps unlike those of a long run."""
+    restarts, head_start = 0, 0.0
+    for run in runs:
+        for window in (rank.window for rank in run.result.ranks):
+            if window.input and window.input.wait_s > WAITING_SHARE * window.window_s:
+                restarts = max(restarts, window.input.restarts)
+                batches = run.spec.steps * run.spec.accumulation
+                head_start = max(head_start, min(1.0, window.input.prefetch_batches / batches))
+    notes = []
+    if restarts:
+        notes.append(
+            f"training waited for a loader that restarted up to {restarts} times in the timed steps: use more data, "
+            "or persistent_workers=True"
+        )
+    if head_start > 0.02:
+        notes.append(
+            f"training waited for its input, and up to {head_start:.0%} of the timed batches were loaded beforehand, "
+            "which flatters the rate: raise steps"
+        )
     return notes
 
 

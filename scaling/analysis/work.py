@@ -9,9 +9,6 @@ from scaling.study.store import Run
 
 Work = dict[str, Any]
 
-# These change what NCCL logs, not what it does.
-LOGGING_VARIABLES = ("NCCL_DEBUG",)
-
 # A field follows from the fields beside it. When one of those differs too, that one is the thing to name.
 FOLLOWS_FROM = {
     "model.": ("model",),
@@ -52,9 +49,13 @@ def work_of(run: Run) -> Work:
         work["data.fingerprint"] = spec.data.fingerprint
         work["data.buckets_s"] = [samples / SAMPLE_RATE for samples in spec.data.bucket_samples]
     for name in sorted({name for rank in ranks for name in rank.environment.variables}):
-        if name.startswith("NCCL_") and not name.startswith(LOGGING_VARIABLES):
+        if splits_a_curve(name):
             work[name] = _agreed(rank.environment.variables.get(name) for rank in ranks)
     return work
+
+
+def splits_a_curve(variable: str) -> bool:
+    return variable.startswith("NCCL_") and not variable.startswith("NCCL_DEBUG")  # those change only what is logged
 
 
 def differing_fields(work: Work, other: Work) -> list[str]:

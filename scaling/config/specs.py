@@ -2,13 +2,16 @@
 
 import dataclasses
 import hashlib
+import importlib.metadata
 import math
+import os
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from scaling.analysis.work import splits_a_curve, work_of
 from scaling.config.data import DataRequest, data_spec, load_subset
 from scaling.config.hardware import Shape
 from scaling.config.request import SPEECH_FACTORIES, Request
@@ -64,7 +67,9 @@ def _plan_study(folder: Path, shaped: Sequence[tuple[Request, Shape]], command: 
 
 def _in_hand(study: Study) -> Counter[tuple[str, int]]:
     """The launches that are whole, or that a live job will see to."""
-    specs = [run.spec for run in study.runs if run.result.status == "ok"]
+    whole = [(run.spec, work_of(run)) for run in study.runs if run.result.status == "ok"]
+    newest = {spec.setting: work for spec, work in whole}  # after a change that only a launch can see, such as a driver
+    specs = [spec for spec, work in whole if work == newest[spec.setting]]
     specs += [run.spec for run in study.runs if run.result.status == "running" and run.spec.slot]
     specs += [launch.spec for launch in study.unstarted if launch.status == "queued"]
     return Counter((spec.setting, spec.gpus) for spec in specs)
@@ -105,7 +110,13 @@ def _setting(request: Request, device: str, data: DataSpec | None) -> str:
     code = hashlib.sha256(Path(file).read_bytes()).hexdigest() if file.endswith(".py") else file
     sizes = (request.batch_size, request.global_batch_size, request.threads, request.loader_workers)
     clips = data and (data.fingerprint, data.bucket_samples)
-    return digest([model.name, code, function, model.args, clips, sizes, device, request.precision, vars(request.ddp)])
+    software = [
+        importlib.metadata.version("torch"),
+        sorted(pair for pair in os.environ.items() if splits_a_curve(pair[0])),
+    ]
+    return digest(
+        [model.name, code, function, model.args, clips, sizes, device, request.precision, vars(request.ddp), software]
+    )
 
 
 def split_batch(batch_size: int, global_batch_size: int | None, gpus: int) -> tuple[int, int]:

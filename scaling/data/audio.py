@@ -10,6 +10,7 @@ from scaling.data.clips import SAMPLE_RATE, Clip
 from scaling.errors import UsageError
 
 WAY_OUT = "Unpack the corpus again, or remove the file and its line in the transcript."
+MUST_BE_SHARED = "Keep data.root, or for synthetic data SCALING_CACHE_DIR, on storage that all nodes share."
 
 
 def length_in_samples(path: Path) -> int:
@@ -32,6 +33,8 @@ def decode_into(clip: Clip, row: NDArray[np.int16]) -> None:
         with soundfile.SoundFile(clip.path) as file:
             whole = file.frames == clip.samples and len(file.read(out=row[: clip.samples])) == clip.samples
     except soundfile.SoundFileError as error:
-        raise UsageError(f"{clip.path} cannot be decoded: it is missing, cut short or damaged. {WAY_OUT}") from error
+        if not Path(clip.path).exists():
+            raise UsageError(f"{clip.path} is not there. {MUST_BE_SHARED}") from error
+        raise UsageError(f"{clip.path} cannot be decoded: it is cut short or damaged. {WAY_OUT}") from error
     if not whole:
         raise UsageError(f"{clip.path} does not hold the {clip.samples} samples that were indexed. {WAY_OUT}")

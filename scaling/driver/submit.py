@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,8 @@ from scaling.console import say, stdout, warn
 from scaling.errors import UsageError
 from scaling.launchers import batch_script, slurm
 from scaling.launchers.batch_script import JobSize, Site
+from scaling.launchers.machine import IMPORT_WAY_OUT
+from scaling.launchers.place import Place
 from scaling.study.jobs import Job, JobFiles
 from scaling.study.records import digest, save, write_atomically
 from scaling.study.spec import Spec
@@ -43,6 +46,15 @@ class Partition:
                 f"{self.nodes}. Use a smaller count, or check cluster.partition and cluster.gpus_per_node."
             )
         return Shape(device, layouts)
+
+
+def check_model(login_node: Place, site: Site) -> None:
+    """An import that fails here may work in the job, which has GPUs and the site's set-up lines, and checks again."""
+    problem = login_node.machines[0].model_problem or ""
+    if re.search("cannot be imported|does not load", problem) and (site.setup or re.search("CUDA|NVIDIA", problem)):
+        warn(f"On this login node, {problem.removesuffix(IMPORT_WAY_OUT)} The job will try again.")
+    else:
+        login_node.check()
 
 
 def look_at_partition(site: Site, *, dry_run: bool) -> Partition:
@@ -92,7 +104,7 @@ def show_jobs(plan: StudyPlan, partition: Partition, *, dry_run: bool) -> list[l
     site, groups, total = partition.site, group_into_jobs(plan), 0.0
     for files, group in zip(_free_folders(plan.folder), groups, strict=False):
         size = _size(group, partition)
-        held = 0 if site.gpu_flag == "none" else partition.gpus_per_node if site.exclusive else size.gpus_per_node
+        held = 0 if site.gpu_flag == "none" else size.gpus_per_node
         total += (gpu_hours := size.nodes * held * (batch_script.hours(site.time) or 0))
         counts = ",".join(map(str, sorted({spec.gpus for spec in group})))
         say(
@@ -130,7 +142,8 @@ def submit_job(study_dir: Path, group: Sequence[Spec], partition: Partition) -> 
 
 
 def _size(group: Sequence[Spec], partition: Partition) -> JobSize:
-    ranks = max(spec.layout[0] for spec in group)
+    # An exclusive job holds the whole node anyway, and each job then settles `auto` from the same cores per GPU.
+    ranks = partition.gpus_per_node if partition.site.exclusive else max(spec.layout[0] for spec in group)
     return JobSize(max(spec.nodes for spec in group), ranks, ranks * partition.cpus_per_gpu)
 
 

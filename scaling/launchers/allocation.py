@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scaling.errors import UsageError
-from scaling.launchers.slurm import environment_outside_jobs
+from scaling.launchers.slurm import environment_outside_jobs, gpus_to_ask_per_node
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Allocation:
     nodes: int
     cpus_per_node: int  # the least that any of its nodes has
     needs_srun: bool  # false on the only node, so that it works inside a container too
+    step_flags: tuple[str, ...] = ()  # that give a task its node's cores and GPUs
 
     def srun(self, nodes: int, names: Sequence[str] = ()) -> tuple[list[str], dict[str, str]]:
         """The command's start, and its environment. One task on each node takes all that the job has there."""
@@ -25,7 +26,7 @@ class Allocation:
                 "a container. Run outside the container, or use this node alone with cluster=local."
             )
         flags = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--export=ALL", "--input=all"]
-        flags += [f"--cpus-per-task={self.cpus_per_node}", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0"]
+        flags += [*self.step_flags, "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0"]
         flags += [f"--nodelist={','.join(names)}"] if names else []
         # srun would read the job's own variables, such as --gpus-per-task, as requests. It may overlap the step that
         # holds an interactive shell.
@@ -44,7 +45,14 @@ def current_allocation() -> Allocation | None:
     nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
     cpus = re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))  # as in 32(x2),16
     least_cpus = min(map(int, cpus), default=int(os.environ.get("SLURM_CPUS_ON_NODE", 1)))
-    return Allocation(job_id, nodes, least_cpus, needs_srun=nodes > 1 or not on_compute_node())
+    if nodes == 1 and on_compute_node():
+        return Allocation(job_id, nodes, least_cpus, needs_srun=False)
+    # A job that takes one thread of each core is still counted both. Given no number, a step takes all that it may.
+    one_thread = "SLURM_THREADS_PER_CORE" in os.environ or os.environ.get("SLURM_HINT") == "nomultithread"
+    flags = [] if one_thread else [f"--cpus-per-task={least_cpus}"]
+    if gpus := gpus_to_ask_per_node(job_id):
+        flags.append(f"--gres=gpu:{gpus}")
+    return Allocation(job_id, nodes, least_cpus, needs_srun=True, step_flags=tuple(flags))
 
 
 def on_compute_node() -> bool:

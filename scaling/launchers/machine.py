@@ -13,6 +13,7 @@ from scaling.launchers.allocation import Allocation
 from scaling.study.records import load, save
 from scaling.study.spec import ModelSpec
 
+IMPORT_WAY_OUT = " Mend that, and keep training code inside the function."
 FOLDER_NOT_SEEN = "cannot see the probe's folder"
 
 

@@ -45,8 +45,8 @@ def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None)
     if cut_short:
         return cut_short
 
-    # The causes, likeliest first. A killed rank leaves no word, its peers blame the connection, and torchrun then ends
-    # the rest with SIGTERM.
+    # The causes, likeliest first. A killed rank leaves no word, its peers blame the connection or, under NCCL,
+    # abort, and torchrun then ends the rest with SIGTERM.
     failures = [(report.failure, rank) for rank, report in reports.items() if report.failure]
     failures.sort(key=lambda pair: pair[0].unix_s)
     reported = {rank for _, rank in failures}
@@ -55,7 +55,7 @@ def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None)
     ]
     own = [(failure, rank) for failure, rank in failures if not LOST_A_PEER.search(failure.reason)]
     for rank, code in silent:
-        if code != -signal.SIGTERM:
+        if code not in (-signal.SIGTERM, -signal.SIGABRT):
             return _failed(f"{_name(rank, spec, files)} {_describe_exit(code, spec)}")
     for failure, rank in own:
         who = _name(rank if failure.culprit is None else failure.culprit, spec, files)
@@ -64,8 +64,9 @@ def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None)
     for node in nodes:
         if node.error:
             return _failed(f"torchrun on {node.names[0]}: {node.error}")
-    if len(silent) == 1:
-        return _failed(f"{_name(silent[0][0], spec, files)} {_describe_exit(silent[0][1], spec)}")
+    for rank, code in silent:
+        if code == -signal.SIGABRT or len(silent) == 1:
+            return _failed(f"{_name(rank, spec, files)} {_describe_exit(code, spec)}")
     for failure, rank in failures:
         return _failed(f"{_name(rank, spec, files)} lost a peer, which left no word: {failure.reason:.200}")
     return _failed(f"The launch {_describe_exit(exit_code, spec)} {_last_line(files.log)}".strip())

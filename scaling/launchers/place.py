@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 
+from scaling.data.audio import MUST_BE_SHARED
 from scaling.errors import UsageError
 from scaling.launchers.allocation import Allocation
 from scaling.launchers.machine import Machine
@@ -14,10 +15,12 @@ class Place:
     allocation: Allocation | None = None
     exclusive: bool | None = None
 
-    def check_models(self) -> None:
+    def check(self) -> None:
         for machine in self.machines:
             if machine.model_problem:
                 raise UsageError(f"{f'On {machine.name}: ' if self.allocation else ''}{machine.model_problem}")
+            if machine.missing_paths:
+                raise UsageError(f"{machine.name} cannot read {machine.missing_paths[0]}. {MUST_BE_SHARED}")
 
     def slots(self, device: str, threads: int) -> list[int]:
         """The ranks that each node has room for."""

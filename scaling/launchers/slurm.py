@@ -53,12 +53,28 @@ def parse_nodes(listing: str, partition: str | None, gpu_type: str | None) -> li
     nodes = {}
     for row in (line.strip().split("|") for line in listing.splitlines()):
         if len(row) == 4 and (row[1].rstrip("*") in partition.split(",") if partition else row[1].endswith("*")):
-            # As in gpu:a100:4(S:0-1),gpu:2,shard:16
-            kinds = re.findall(r"(?:^|,)gpu:(?:([^:,]+):)?(\d+)(?=,|$)", re.sub(r"\(.*?\)", "", row[3]))
-            gpus = sum(int(count) for kind, count in kinds if gpu_type in (None, kind))
             cpus = re.match(r"\d+", row[2])
-            nodes[row[0]] = Node(row[0], gpus, int(cpus[0]) if cpus else 1)
+            nodes[row[0]] = Node(row[0], _count_gpus(row[3], gpu_type), int(cpus[0]) if cpus else 1)
     return list(nodes.values())
+
+
+def gpus_to_ask_per_node(job_id: str) -> int:
+    """A step inherits its job's request, which suits one task per node only if it was made per node. After --gpus,
+    --gpus-per-task or --exclusive alone, the step has to ask: for the least that any node has. Otherwise 0.
+    """
+    try:
+        details = _call(["scontrol", "show", "job", "--details", job_id])
+    except SlurmError:
+        return 0
+    if re.search(r"^\s*TresPerNode=\S*gpu", details, re.MULTILINE):
+        return 0
+    return min(map(_count_gpus, re.findall(r"^\s*Nodes=.* GRES=(\S*)", details, re.MULTILINE)), default=0)
+
+
+def _count_gpus(resources: str, gpu_type: str | None = None) -> int:
+    """As in gpu:a100:4(S:0-1),gpu:2,shard:16."""
+    kinds = re.findall(r"(?:^|,)gpu:(?:([^:,]+):)?(\d+)(?=,|$)", re.sub(r"\(.*?\)", "", resources))
+    return sum(int(count) for kind, count in kinds if gpu_type in (None, kind))
 
 
 def check_script(script: str, unset: Sequence[str]) -> None:

@@ -2,13 +2,16 @@
 
 import copy
 import dataclasses
+import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Mapping, MutableMapping
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader
 
 from scaling.errors import UsageError
+from scaling.study.result import InputTotals
 from scaling.workloads.contract import Workload
 
 
@@ -21,15 +24,22 @@ class Feed:
         self.reset_totals()
 
     def reset_totals(self) -> None:
-        self.samples = 0
+        self.samples, self.restarts, self.wait_s = 0, 0, 0.0
         self.work: defaultdict[str, float] = defaultdict(float)
+
+    def totals(self) -> InputTotals:
+        loader = self._workload.batches
+        ahead = loader.num_workers * (loader.prefetch_factor or 0) if isinstance(loader, DataLoader) else 0
+        return InputTotals(self.wait_s, self.restarts, ahead)
 
     def close(self) -> None:
         """Ends a DataLoader's workers now. Left to the garbage collector, each would wait for a timeout."""
         self._batches.close()
 
     def next(self) -> Any:
+        start = time.perf_counter()
         batch = next(self._batches)
+        self.wait_s += time.perf_counter() - start
         if self._count is None:
             self._count = self._workload.samples or _sample_counter(batch, self._batch_size)
             if self._exact and (samples := self._count(batch)) != self._batch_size:
@@ -62,6 +72,7 @@ class Feed:
                     "Workload.batches ended and cannot be restarted. Give a list, a DataLoader or an endless generator."
                 )
             epoch += 1
+            self.restarts += 1
 
 
 def _sample_counter(first_batch: Any, batch_size: int) -> Callable[[Any], int]:

@@ -16,6 +16,7 @@ from scaling.study.spec import DdpSpec, Spec
 from scaling.workloads.contract import Workload
 
 AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+STOCK_BUCKET_MB = 25
 COMPRESSION_HOOKS = {"fp16": default_hooks.fp16_compress_hook, "bf16": default_hooks.bf16_compress_hook}
 
 
@@ -25,7 +26,7 @@ class Trainer:
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = spec.precision == "tf32"
         self._workload, self._accumulation, self._device = workload, spec.accumulation, device
         self._dtype = AUTOCAST_DTYPES.get(spec.precision)
-        self._scaler = torch.GradScaler(device.type, enabled=spec.precision == "fp16")
+        self.scaler = torch.GradScaler(device.type, enabled=spec.precision == "fp16")
         self.model = wrap(workload.model.to(device).train(), spec.ddp, device)
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self.optimizer = _optimizer(workload, self.parameters)
@@ -48,13 +49,13 @@ class Trainer:
                 if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
                     raise UsageError("Workload.loss must return a tensor of one number: the mean loss over the batch.")
                 loss = loss / self._accumulation
-                self._scaler.scale(loss).backward()
+                self.scaler.scale(loss).backward()
             losses.append(loss.detach().reshape(()))
         if self._workload.clip_norm is not None:
-            self._scaler.unscale_(self.optimizer)
+            self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self._workload.clip_norm)
-        self._scaler.step(self.optimizer)
-        self._scaler.update()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         return sum(losses[1:], start=losses[0])
 
     def _watch_first_step(self) -> torch.Tensor:
@@ -90,7 +91,8 @@ def wrap(model: nn.Module, ddp: DdpSpec, device: torch.device) -> DistributedDat
     wrapped = DistributedDataParallel(
         model,
         device_ids=[device.index] if device.type == "cuda" else None,
-        bucket_cap_mb=ddp.bucket_mb,
+        # Only when it is given no size does DDP make its first bucket small, as it does for most users.
+        bucket_cap_mb=None if ddp.bucket_mb == STOCK_BUCKET_MB else ddp.bucket_mb,
         gradient_as_bucket_view=ddp.gradient_as_bucket_view,
         find_unused_parameters=ddp.find_unused_parameters,
         **buffers,

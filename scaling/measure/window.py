@@ -37,7 +37,7 @@ def measure(
 
     trainer.feed.reset_totals()
     clock = StepClock(device, steps)
-    losses = []
+    losses, loss_scale = [], trainer.scaler.get_scale()
     drain(device)
     barrier(device)  # the ranks start together
     sampler.start()
@@ -53,9 +53,17 @@ def measure(
 
     loss = torch.stack(losses).tolist()
     _check_losses(loss, device)  # only now: a rank that stopped alone would leave the others waiting
-    feed = trainer.feed
     return Window(
-        started_unix_s, window_s, clock.step_s(), loss, feed.samples, dict(feed.work), peak_memory(device), gpu
+        started_unix_s=started_unix_s,
+        window_s=window_s,
+        step_s=clock.step_s(),
+        loss=loss,
+        samples=trainer.feed.samples,
+        work=dict(trainer.feed.work),
+        peak_memory_bytes=peak_memory(device),
+        gpu=gpu,
+        input=trainer.feed.totals(),
+        loss_scale_fell=trainer.scaler.get_scale() < loss_scale,
     )
 
 

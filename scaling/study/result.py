@@ -47,6 +47,13 @@ class GpuReadings:
 
 
 @dataclass(frozen=True)
+class InputTotals:
+    wait_s: float  # that the training thread spent on getting batches
+    restarts: int  # of the workload's batches
+    prefetch_batches: int  # that a DataLoader may have had ready when the window opened
+
+
+@dataclass(frozen=True)
 class Window:
     """One rank's timed steps."""
 
@@ -58,6 +65,8 @@ class Window:
     work: dict[str, float]  # totals in other units, such as audio_s
     peak_memory_bytes: int | None  # CUDA: allocated by tensors. CPU: the process's resident size
     gpu: GpuReadings | None = None
+    input: InputTotals | None = None
+    loss_scale_fell: bool = False  # fp16 overflowed, and some optimizer steps were skipped
 
     def __post_init__(self) -> None:
         if self.window_s <= 0 or self.samples <= 0 or not self.step_s or len(self.loss) != len(self.step_s):

@@ -40,6 +40,8 @@ class SummedBidirectional(nn.Module):
 
     def packed(self, x: Tensor, lengths: Lengths) -> Tensor:
         """Stock cuDNN, which skips the padding. The clips must be sorted, longest first."""
+        if x.dtype == torch.bfloat16:  # torch would fall back to a loop over frames. Autocast picks cuDNN's own dtype
+            x = x.float()
         output, _ = self.rnn(pack_padded_sequence(x, lengths.host))
         both, _ = pad_packed_sequence(output, total_length=len(x))  # (time, batch, 2 x hidden)
         forward, backward = both.chunk(2, dim=2)
