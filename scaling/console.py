@@ -1,5 +1,6 @@
 """What the commands share: messages on standard error, and exit codes."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -23,6 +24,8 @@ def warn(message: str) -> None:
 
 def run_command(command: Callable[[list[str]], int], argv: Sequence[str] | None = None) -> int:
     """Runs a command, and turns what a user can mend into a message and an exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a batch job's locale may lack a user's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return command(list(sys.argv[1:] if argv is None else argv))
     except UsageError as error:

@@ -120,8 +120,9 @@ def _check_machine(machine: Machine, place: Place, request: Request, checks: Che
         else:
             checks.note(f"GPUs{on}", f"{cause} Only CPU ranks can run here.")
     cores = min(machine.cores, place.allocation.cpus_per_node) if place.allocation else machine.cores
-    if cores < 2 * len(machine.gpus):
-        checks.note(f"cores{on}", f"{cores} for {len(machine.gpus)} GPUs leave none for loaders. Ask for 4 per GPU.")
+    gpus = machine.allotted_gpus or len(machine.gpus)
+    if cores < 2 * gpus:
+        checks.note(f"cores{on}", f"{cores} for {gpus} GPUs will slow the larger counts. Ask for 4 per GPU.")
     else:
         checks.passed(f"cores{on}", f"{cores} of {machine.cpu_name}")
 

@@ -84,6 +84,13 @@ def test_asking_for_gpus_on_a_login_node_submits_and_the_job_fails_without_cuda(
     assert [run["status"] for run in summary_of("outputs/default")["excluded"]] == ["failed"] * 3
 
 
+def test_a_set_up_line_that_fails_ends_the_job_and_is_quoted(slurm):
+    done = cli("run", "gpus=1", "cluster=slurm", "cluster.wait=true", "cluster.setup=no-such-tool", *custom("sleeper"))
+    assert done.returncode == 1
+    assert "no-such-tool: command not found" in done.stdout
+    assert statuses() == []
+
+
 def test_what_slurm_would_refuse_or_never_start_is_not_submitted(slurm):
     for override, message in [
         ("gpus=17", "needs 3 nodes of 8, and the partition has 2"),

@@ -12,11 +12,10 @@ from typing import TypeVar
 from scaling.study.records import RecordError, load
 from scaling.study.result import NodeReport, RankReport, Result
 from scaling.study.spec import Spec
-from scaling.study.store import RunFiles
+from scaling.study.store import RunFiles, log_says
 
 T = TypeVar("T")
 
-LOG_TAIL_BYTES = 1 << 12
 SILENT_S = 3.0  # behind the newest heartbeat
 LOST_A_PEER = re.compile(r"(closed|reset) by peer|Read error|Broken pipe|remote process exited", re.IGNORECASE)
 
@@ -69,7 +68,7 @@ def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None)
             return _failed(f"{_name(rank, spec, files)} {_describe_exit(code, spec)}")
     for failure, rank in failures:
         return _failed(f"{_name(rank, spec, files)} lost a peer, which left no word: {failure.reason:.200}")
-    return _failed(f"The launch {_describe_exit(exit_code, spec)} {_last_line(files.log)}".strip())
+    return _failed(f"The launch {_describe_exit(exit_code, spec)} {log_says(files.log)}".strip())
 
 
 def describe_stall(spec: Spec, reports: Mapping[int, RankReport], nodes: Mapping[int, NodeReport]) -> str:
@@ -114,11 +113,3 @@ def _describe_exit(code: int, spec: Spec) -> str:
 
 def _memory_advice(spec: Spec) -> str:
     return f"Try batch_size={spec.micro_batch // 2}." if spec.micro_batch > 1 else "Try a smaller model."
-
-
-def _last_line(log: Path) -> str:
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - LOG_TAIL_BYTES))
-        lines = file.read().decode(errors="replace").strip().splitlines()
-    errors = [line for line in lines if "error" in line.lower() and "Exited with exit code" not in line]
-    return f"Its log says: {(errors or lines)[-1]:.300}" if lines else ""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from scaling.study.records import RecordError, load
 from scaling.study.spec import Spec
-from scaling.study.store import Run, Study, Unstarted, load_runs
+from scaling.study.store import Run, Study, Unstarted, load_runs, log_says
 
 # A launch that ended so has had its turn. Any other is run again when its job is requeued.
 HAD_ITS_TURN = ("ok", "failed", "oom", "timeout")
@@ -79,6 +79,8 @@ def load_study(folder: Path, ask_slurm: AskSlurm = lambda jobs: {}) -> Study:
 
     runs, unstarted = list(study.runs), []
     for files, job, end in jobs:
+        if end and end.status == "finished":  # any launch that it lacks was deleted on purpose
+            continue
         status, reason = _fate(files, job, end, states.get(job.name))
         slots = {spec.slot for spec in job.launches}
         if status != "queued":
@@ -96,6 +98,8 @@ def _fate(files: JobFiles, job: Job, end: JobEnd | None, state: JobState | None)
         return "queued", f"{name} is {state.text}"
     if end and end.status == "failed":
         return "failed", f"{name}: {end.reason}"
+    if state and state.text == "failed" and not end:  # as when a set-up line fails
+        return "failed", f"{name} failed. {log_says(files.log) or 'It left no log: do its nodes see output_dir?'}"
     if state or end:
         how = f" ({state.text})" if state else ""
         return "lost", f"{name} ended first{how}: see jobs/{files.folder.name}/{files.log.name}, and add resume=true"

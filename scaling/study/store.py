@@ -14,6 +14,7 @@ from scaling.study.spec import Spec
 
 # The launcher touches the log every few seconds. A run without a result that is silent for this long has died.
 SILENCE_S = 120.0
+LOG_TAIL_BYTES = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,16 @@ def load_runs(folder: Path) -> Study:
         if first is not run:  # counted twice, one launch would narrow the interval
             unreadable[path.name] = f"it is a copy of {first.name}"
     return Study(folder.resolve(), sorted(runs.values(), key=lambda run: run.spec.created_unix_s), unreadable)
+
+
+def log_says(log: Path) -> str:
+    """A sentence with a log's last error, or else its last line. Empty where there is neither."""
+    lines = []
+    with contextlib.suppress(OSError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - LOG_TAIL_BYTES))
+        lines = file.read().decode(errors="replace").strip().splitlines()
+    errors = [line for line in lines if "error" in line.lower() and "Exited with exit code" not in line]
+    return f"Its log says: {(errors or lines)[-1]:.300}" if lines else ""
 
 
 def _load_run(files: RunFiles) -> Run:
