@@ -33,7 +33,12 @@ def cli(name, *arguments, **options):
 def custom(function, **arguments):
     """Overrides for one quick launch of a factory in workloads.py."""
     overrides = ["device=cpu", "model=custom", f"model.factory='{WORKLOADS}:{function}'", "mlflow.enabled=false"]
-    return [*overrides, "repeats=1", *(f"+model.{key}={value}" for key, value in arguments.items())]
+    return [
+        *overrides,
+        "repeats=1",
+        "startup_timeout_s=400",
+        *(f"+model.{key}={value}" for key, value in arguments.items()),
+    ]
 
 
 def summary_of(folder):

@@ -4,7 +4,6 @@ import re
 import shlex
 from pathlib import Path
 
-import pytest
 from omegaconf import OmegaConf
 
 from tests.support import REPOSITORY, cli, summary_of
@@ -39,9 +38,12 @@ def test_every_key_is_in_the_manual():
     ] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+def test_links_lead_somewhere():
+    links = [
+        (page, *link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text())
+    ]
+    assert len(links) > 10
+    for page, target, anchor in links:
         assert (page.parent / target).is_file()
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)

@@ -15,7 +15,8 @@ QUICK = ["warmup=1", "steps=4"]
 
 
 def test_each_fault_costs_its_own_launch_and_the_sweep_goes_on():
-    workload = custom("sleeper", fault="raise,oom,kill,freeze,diverge,none", pids="pids")
+    # With steps this short, the frozen rank stops before its heartbeat has told of any.
+    workload = custom("sleeper", sleep_s=0.001, fault="raise,oom,kill,freeze,diverge,none", pids="pids")
     done = cli("run", "-m", "gpus=2", "timeout_s=6", *QUICK, *workload)
     assert done.returncode == 1
     summary = summary_of("outputs/default")

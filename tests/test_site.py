@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from scaling.config.cluster import SITE_KEYS, read_cluster
@@ -75,8 +75,7 @@ def test_a_wrong_site_file_is_named_with_the_cause(text, message):
 
 @given(st.text(st.characters(codec="ascii", min_codepoint=32, max_codepoint=126), min_size=1).filter(str.strip))
 def test_any_line_of_text_stays_one_argument(text):
-    if text in ("null", "~"):
-        return
+    assume(text not in ("null", "~"))  # these mean unset
     Path("site.yaml").write_text(f"constraint: {json.dumps(text)}")
     cluster = read_cluster(Keys({**dict.fromkeys(SITE_KEYS), "name": "slurm", "site": "site.yaml", "wait": False}))
     script = render(cluster.site, JobSize(1, 1, 1), "name", JobFiles(Path(text)), Path(text))

@@ -25,7 +25,8 @@ from scaling.study.spec import Spec
 USUAL_GPUS_PER_NODE = 8  # only for a dry run away from the cluster
 USUAL_CPUS_PER_GPU = 4
 MOST_CPUS_PER_GPU_UNASKED = 8
-WAY_OUT = "Check the cluster keys; dry_run=true shows the script. To run on this machine, use cluster=local."
+RUN_HERE = "To run on this machine, use cluster=local, with device=cpu if it has no GPU."
+WAY_OUT = f"Check the cluster keys; dry_run=true shows the script. {RUN_HERE}"
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def look_at_partition(site: Site, *, dry_run: bool) -> Partition:
         nodes = slurm.nodes_of(site.partition, site.gpu_type)
     except slurm.SlurmError as error:
         if not site.gpus_per_node and not dry_run:
-            raise UsageError(f"{error}. Submit from a cluster's login node, or use cluster=local.") from error
+            raise UsageError(f"{error}. Submit from a cluster's login node. {RUN_HERE}") from error
         if not site.gpus_per_node:
             warn(f"{error}, so this takes a node to have {USUAL_GPUS_PER_NODE} GPUs. Set cluster.gpus_per_node.")
         return Partition(site, site.gpus_per_node or USUAL_GPUS_PER_NODE, site.cpus_per_gpu or USUAL_CPUS_PER_GPU, None)

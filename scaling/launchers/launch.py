@@ -25,7 +25,7 @@ STOP_S = 5.0  # for the nodes to end their ranks, before we do
 def launch(
     files: RunFiles, spec: Spec, place: Place, stopped: Callable[[], bool], on_progress: Callable[[int], None]
 ) -> Result:
-    """`on_progress` is given the steps that every rank has finished."""
+    """`on_progress` is given the steps that are finished."""
     command = [sys.executable, "-m", "scaling.node", str(files.folder)]
     prefix, environment = place.starter(spec.nodes)
     if not prefix:
@@ -90,9 +90,10 @@ def _watch(
             if now - failed_at > LAST_WORDS_S:  # ranks on other nodes may wait for ever
                 return None
             continue
-        slowest = min(report.steps_done for report in reports.values()) if len(reports) == spec.gpus else 0
-        if slowest > steps_done:
-            steps_done, last_progress = slowest, now
+        # A step takes all ranks, so one heartbeat speaks for them. A frozen rank's own may still say 0.
+        latest = max((report.steps_done for report in reports.values()), default=0)
+        if latest > steps_done:
+            steps_done, last_progress = latest, now
         on_progress(steps_done)
         key, limit_s = ("timeout_s", spec.timeout_s) if steps_done else ("startup_timeout_s", spec.startup_timeout_s)
         if now - last_progress > limit_s:
