@@ -21,9 +21,10 @@ def assert_holds(now, then):
         assert now == (pytest.approx(then) if isinstance(then, float) else then)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_study_opens_whole(call, version):
-    stored = REPOSITORY / "tests" / "stored" / f"v{version}"
+@pytest.mark.parametrize("name", [*(f"v{version}" for version in range(1, FORMAT_VERSION + 1)), "v1-jobs"])
+def test_a_stored_study_opens_whole(call, name, monkeypatch):
+    monkeypatch.setenv("PATH", "")  # away from its cluster
+    stored = REPOSITORY / "tests" / "stored" / name
     done = call("summarize", shutil.copytree(stored, stored.name), "--json")
     assert done.returncode == 0 and "Warning" not in done.stderr
     assert summary_of(stored)["curves"]
