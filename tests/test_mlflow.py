@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+import sqlalchemy
 from mlflow import MlflowClient
 from playwright.sync_api import expect, sync_playwright
 
@@ -81,10 +82,20 @@ def test_launches_and_curves_become_runs_and_importing_again_adds_nothing(call):
 
 def test_long_launches_and_odd_names_fit_mlflows_limits(call):
     arguments = {f"k{number}": "v" * 900 for number in range(120)} | {"é(x)": 1, "../up": 2}
-    add_launch("a b%20c?/study", 1, 100, steps=1200, model=ModelSpec("toy", "toy:build", arguments))
-    assert "Warning" not in call("summarize", "a b%20c?/study").stderr
-    client = store(Path("a b%20c?").rename("plain"))
+    add_launch("a b%20c#/study", 1, 100, steps=1200, model=ModelSpec("toy", "toy:build", arguments))
+    assert "Warning" not in call("summarize", "a b%20c#/study").stderr
+    client = store(Path("a b%20c#").rename("plain"))
     assert len(history(client, runs_of(client, kind="launch")[0], "loss")) == 1200
+
+
+def test_a_question_mark_in_the_path_never_puts_the_store_elsewhere(call):
+    add_launch("what?/study", 1, 100)
+    done = call("summarize", "what?/study")
+    stores = [path for path in Path().rglob("*") if path.is_file() and path.read_bytes().startswith(b"SQLite")]
+    if sqlalchemy.__version__.startswith("2.0."):  # which has no way to spell it
+        assert stores == [] and "Rename the folder" in done.stderr
+    else:
+        assert stores == [Path("what?/mlflow.db")]
 
 
 def test_a_moved_store_gets_its_plots_back(call):

@@ -61,7 +61,7 @@ def report(study_dir: Path, *, mlflow: bool) -> Summary:
     study = load_study(study_dir, slurm.job_states)
     summary = summarize_study(study)
     # SQLite's locks cannot be trusted across the nodes of a shared file system.
-    postponed = mlflow and on_compute_node() and mlflow_store.sqlite_file(mlflow_store.tracking_uri(study_dir.parent))
+    postponed = mlflow and on_compute_node() and mlflow_store.is_sqlite()
     publish(summary, study_dir, [(study, summary)] if mlflow and not postponed else [])
     if postponed:
         stdout.print(f"For MLflow, run on a login node: {summarize_command(study_dir)}")

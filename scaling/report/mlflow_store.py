@@ -3,17 +3,32 @@
 import os
 import re
 from pathlib import Path
-from urllib.parse import quote, unquote
+
+from scaling.errors import UsageError
 
 SQLITE = "sqlite:///"
 
 
 def tracking_uri(output_dir: Path) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or SQLITE + _escaped(output_dir.resolve() / "mlflow.db")
+    if named := os.environ.get("MLFLOW_TRACKING_URI"):
+        return named
+    from sqlalchemy.engine import URL  # its releases differ in how they escape a path
+
+    database = output_dir.resolve() / "mlflow.db"
+    uri = URL.create("sqlite", database=str(database)).render_as_string()
+    if sqlite_file(uri) != database.resolve():
+        raise UsageError(f"This SQLAlchemy cannot open {database}. Rename the folder, or set MLFLOW_TRACKING_URI")
+    return uri
+
+
+def is_sqlite() -> bool:
+    return (os.environ.get("MLFLOW_TRACKING_URI") or SQLITE).startswith(SQLITE)
 
 
 def sqlite_file(uri: str) -> Path | None:
-    return Path(unquote(uri.removeprefix(SQLITE).partition("?")[0])).resolve() if uri.startswith(SQLITE) else None
+    from sqlalchemy.engine import make_url
+
+    return Path(make_url(uri).database or "").resolve() if uri.startswith(SQLITE) else None
 
 
 def is_server(uri: str) -> bool:
@@ -42,7 +57,3 @@ def prepare_environment() -> None:
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-
-
-def _escaped(path: Path) -> str:
-    return re.sub(r"[%?#]", lambda found: quote(found[0]), str(path))

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 import shlex
 import tempfile
 from collections.abc import Iterator
@@ -30,8 +31,9 @@ MAX_TAG_LENGTH = 5000
 def update_mlflow(study: Study, summary: Summary) -> bool:
     """Returns whether it worked."""
     output_dir = study.folder.parent
-    uri = mlflow_store.tracking_uri(output_dir)
+    uri = str(output_dir)
     try:
+        uri = mlflow_store.tracking_uri(output_dir)
         with _sole_writer(uri, output_dir):
             client = _connect(uri)
             _synchronise(client, _experiment(client, study.name, uri, output_dir), study, summary)
@@ -58,7 +60,11 @@ def _connect(uri: str) -> "MlflowClient":
     import mlflow.store.db.utils
 
     mlflow.store.db.utils.MAX_RETRY_COUNT = 2  # a dead database is otherwise tried for 100 s
-    return mlflow.MlflowClient(uri)
+    logging.disable(logging.INFO)  # older releases list every migration of a new store
+    try:
+        return mlflow.MlflowClient(uri)
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _experiment(client: "MlflowClient", name: str, uri: str, output_dir: Path) -> str:
