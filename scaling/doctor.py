@@ -119,7 +119,7 @@ def _check_machine(machine: Machine, place: Place, request: Request, checks: Che
             checks.failed(f"GPUs{on}", f"{cause} Use a node with GPUs and its CUDA modules, or device=cpu.")
         else:
             checks.note(f"GPUs{on}", f"{cause} Only CPU ranks can run here.")
-    cores = min(machine.cores, place.allocation.cpus_per_node) if place.allocation else machine.cores
+    cores = place.cores(machine)
     gpus = machine.allotted_gpus or len(machine.gpus)
     if cores < 2 * gpus:
         checks.note(f"cores{on}", f"{cores} for {gpus} GPUs will slow the larger counts. Ask for 4 per GPU.")

@@ -18,7 +18,6 @@ from scaling.launchers.allocation import current_allocation
 from scaling.launchers.machine import ProbeRequest
 from scaling.launchers.place import Place
 from scaling.launchers.sweep import SweepOutcome, run_sweep
-from scaling.study.spec import count_of
 from scaling.study.store import load_runs
 
 # These say where results go, and nothing of what to measure.
@@ -65,9 +64,7 @@ def _run_here(requests: Sequence[Request], place: Place, argv: Sequence[str]) ->
         direct.open_study(plan, dry_run=requests[0].dry_run)
         if requests[0].dry_run:
             for spec in specs:
-                stdout.print(
-                    f"{spec.model.name} on {count_of(spec.gpus, spec.device)}, {spec.precision} #{spec.repeat}"
-                )
+                stdout.print(f"{spec.title}, {spec.precision} #{spec.repeat}")
             continue
         outcome = run_sweep(plan.folder, specs, place)
         if direct.was_cut_short(outcome):

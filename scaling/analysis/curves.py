@@ -15,7 +15,6 @@ from scaling.analysis.speedup import findings, speedup_points
 from scaling.analysis.summary import Curve, DataFacts, Excluded, Point, Summary
 from scaling.analysis.work import Work, differing_fields, labels, show, work_of
 from scaling.study.records import digest
-from scaling.study.spec import count_of
 from scaling.study.store import Run, Study
 
 
@@ -32,7 +31,7 @@ def summarize_study(study: Study) -> Summary:
             groups.append((work, runs := []))
         runs.append(run)
     for launch in study.unstarted:
-        name = f"{launch.spec.model.name} on {count_of(launch.spec.gpus, launch.spec.device)} #{launch.spec.repeat}"
+        name = f"{launch.spec.title} #{launch.spec.repeat}"
         excluded.append(Excluded(name, launch.status, launch.reason))
 
     works = [work for work, _ in groups]

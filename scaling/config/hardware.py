@@ -94,8 +94,7 @@ def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
         if any(ranks > room for ranks, room in zip(draft.layout, slots, strict=False)):
             raise UsageError(_too_many(draft.gpus, slots, "cuda", place))
         # From the node and never from the count, so that each rank has the same at every size.
-        cores = min(machine.cores for machine in place.machines)
-        spare_cores = min(cores, place.allocation.cpus_per_node if place.allocation else cores) // max(slots)
+        spare_cores = min(map(place.cores, place.machines)) // max(slots)
         capability, name = min((gpu.capability, gpu.name) for machine in place.machines for gpu in machine.gpus)
     check_options(draft.device, draft.precision, draft.ddp)
     if draft.device == "cuda" and capability < 8:

@@ -9,7 +9,6 @@ from scaling.launchers import slurm
 from scaling.launchers.signals import stop_on_signals
 from scaling.launchers.sweep import outcome_line
 from scaling.study.jobs import Job, JobState
-from scaling.study.spec import count_of
 from scaling.study.store import load_runs
 
 SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 2.0, 30.0  # squeue is asked less often as the wait grows
@@ -27,8 +26,7 @@ def follow(study_dir: Path, jobs: Sequence[Job]) -> int | None:
             for run in load_runs(study_dir).runs:
                 if run.spec.slot in slots and run.result.status != "running" and run.name not in shown:
                     shown.add(run.name)
-                    title = f"{run.spec.model.name} on {count_of(run.spec.gpus, run.spec.device)}"
-                    say(f"[{len(shown)}/{len(slots)}] {title}: {outcome_line(run)}")
+                    say(f"[{len(shown)}/{len(slots)}] {run.spec.title}: {outcome_line(run)}")
             for job in jobs:
                 if job.name in answer and answer[job.name] != states.get(job.name):
                     states[job.name] = answer[job.name]

@@ -37,7 +37,7 @@ def _read_numbered(folder: Path, kind: type[T]) -> dict[int, T]:
 
 
 def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None) -> Result:
-    reports, nodes = read_reports(files), read_nodes(files).values()
+    reports, nodes = read_reports(files), read_nodes(files)
     results = [report.result for report in reports.values() if report.result]
     if len(results) == spec.gpus:  # every window is whole, whatever happened on the way out
         return Result("ok", None, time.time(), results)
@@ -50,24 +50,27 @@ def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None)
     failures.sort(key=lambda pair: pair[0].unix_s)
     reported = {rank for _, rank in failures}
     silent = [
-        (int(rank), code) for node in nodes for rank, code in node.exit_codes.items() if int(rank) not in reported
+        (int(rank), code)
+        for node in nodes.values()
+        for rank, code in node.exit_codes.items()
+        if int(rank) not in reported
     ]
     own = [(failure, rank) for failure, rank in failures if not LOST_A_PEER.search(failure.reason)]
     for rank, code in silent:
         if code not in (-signal.SIGTERM, -signal.SIGABRT):
-            return _failed(f"{_name(rank, spec, files)} {_describe_exit(code, spec)}")
+            return _failed(f"{_name(rank, spec, nodes)} {_describe_exit(code, spec)}")
     for failure, rank in own:
-        who = _name(rank if failure.culprit is None else failure.culprit, spec, files)
+        who = _name(rank if failure.culprit is None else failure.culprit, spec, nodes)
         advice = f" {_memory_advice(spec)}" if failure.status == "oom" else ""
         return Result(failure.status, f"{who}: {failure.reason.rstrip('.')}.{advice}", time.time())
-    for node in nodes:
+    for node in nodes.values():
         if node.error:
             return _failed(f"torchrun on {node.names[0]}: {node.error}")
     for rank, code in silent:
         if code == -signal.SIGABRT or len(silent) == 1:
-            return _failed(f"{_name(rank, spec, files)} {_describe_exit(code, spec)}")
+            return _failed(f"{_name(rank, spec, nodes)} {_describe_exit(code, spec)}")
     for failure, rank in failures:
-        return _failed(f"{_name(rank, spec, files)} lost a peer, which left no word: {failure.reason:.200}")
+        return _failed(f"{_name(rank, spec, nodes)} lost a peer, which left no word: {failure.reason:.200}")
     return _failed(f"The launch {_describe_exit(exit_code, spec)} {log_says(files.log)}".strip())
 
 
@@ -97,9 +100,9 @@ def _failed(reason: str) -> Result:
     return Result("failed", reason, time.time())
 
 
-def _name(rank: int, spec: Spec, files: RunFiles) -> str:
+def _name(rank: int, spec: Spec, nodes: Mapping[int, NodeReport]) -> str:
     node = next(node for node in range(spec.nodes) if rank < sum(spec.layout[: node + 1]))
-    report = read_nodes(files).get(node) if spec.nodes > 1 else None
+    report = nodes.get(node) if spec.nodes > 1 else None
     return f"rank {rank} on {report.names[0]}" if report else f"rank {rank}"
 
 

@@ -22,6 +22,10 @@ class Place:
             if machine.missing_paths:
                 raise UsageError(f"{machine.name} cannot read {machine.missing_paths[0]}. {MUST_BE_SHARED}")
 
+    def cores(self, machine: Machine) -> int:
+        """Where SLURM doesn't confine a job, it sees more cores than it was given."""
+        return min(machine.cores, self.allocation.cpus_per_node) if self.allocation else machine.cores
+
     def slots(self, device: str, threads: int) -> list[int]:
         """The ranks that each node has room for."""
         if device == "cuda":  # where SLURM doesn't hide the other GPUs, they are still not ours

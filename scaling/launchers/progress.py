@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from scaling.console import stderr
-from scaling.study.spec import Spec, count_of
+from scaling.study.spec import Spec
 
 
 @dataclass
@@ -107,7 +107,7 @@ class SweepProgress:
 
     def _title(self) -> str:
         spec = self._specs[self._index]
-        return f"[{self._index + 1}/{len(self._specs)}] {spec.model.name} on {count_of(spec.gpus, spec.device)}"
+        return f"[{self._index + 1}/{len(self._specs)}] {spec.title}"
 
     def _left(self) -> str:
         seconds = self._time_left.seconds(time.monotonic())

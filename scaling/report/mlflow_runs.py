@@ -15,7 +15,6 @@ from scaling.analysis.summary import Curve, Summary
 from scaling.analysis.work import show
 from scaling.report.files import write_summary
 from scaling.study.records import digest
-from scaling.study.spec import count_of
 from scaling.study.store import Run, Study
 
 STATUSES = {"ok": "FINISHED", "interrupted": "KILLED"}  # any other is FAILED
@@ -75,7 +74,7 @@ def _launch(run: Run) -> WantedRun:
     return WantedRun(
         key=spec.run_id,
         version=result.status,
-        name=f"{spec.model.name} on {count_of(spec.gpus, spec.device)}{caveat} #{spec.repeat}",
+        name=f"{spec.title}{caveat} #{spec.repeat}",
         status=STATUSES.get(result.status, "FAILED"),
         start_unix_s=spec.created_unix_s,
         end_unix_s=result.finished_unix_s,

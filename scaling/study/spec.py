@@ -90,6 +90,10 @@ class Spec:
         return "weak" if self.global_batch_size is None else "strong"
 
     @property
+    def title(self) -> str:
+        return f"{self.model.name} on {count_of(self.gpus, self.device)}"
+
+    @property
     def layout(self) -> list[int]:
         return self.ranks_per_node or [self.gpus]
 
