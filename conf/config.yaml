@@ -15,22 +15,35 @@ precision: auto # auto, fp32, tf32, fp16 or bf16
 threads: auto # compute threads per rank, the same at every count
 loader_workers: auto # background loader processes per rank
 
-batch_size: 32 # samples per rank in one forward pass. Alone, it makes the study weak scaling
+batch_size: 32 # samples per rank in one forward pass, or max. Alone, it makes the study weak scaling
+accumulation: 1 # under weak scaling, forward passes per optimizer step
 global_batch_size: null # samples per optimizer step over all ranks. Set, it makes the study strong scaling
 
-warmup: 10 # untimed steps
-steps: 50 # timed steps
+warmup: auto # untimed steps. auto: until every shape has been seen and step times have settled
+steps: auto # timed steps. auto: until a launch's rate is known within the tolerance
+tolerance: 0.02
+time_cap_s: 30 # the most that auto spends on a launch's steps
+epochs: null # 1 times a whole pass over the data, in place of steps
 repeats: 3 # independent launches per count. An interval needs two or more
 seed: 0
 
 ddp:
   bucket_mb: 25 # gradients are exchanged in buckets of this size
-  compression: none # none, fp16 or bf16. It changes the numerics
+  compression: none # none, fp16, bf16 or powersgd. It changes the numerics
+  powersgd_rank: 4 # higher is more exact, and sends more
+  static_graph: false # promises DDP that every step uses the same parameters
   gradient_as_bucket_view: true # saves a copy of the gradients
   # Each of these costs time in every step.
   broadcast_buffers: false
   find_unused_parameters: false
   sync_batch_norm: false
+
+tune: # ways to a faster step, which each make a curve of their own
+  compile: false
+  channels_last: false
+  cudnn_benchmark: false # CUDA only
+  cuda_graphs: false # CUDA only, for ds2_paddle
+peak_tflops: auto # of one device, for the MFU: a number, measure, or auto for NVIDIA's figure where we know it
 
 resume: false # true runs only the launches that the study lacks
 dry_run: false # true shows the launches, or the batch scripts, and starts nothing

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from rich.console import Console
 
-from scaling.errors import UsageError
+from scaling.errors import LaunchError, UsageError
 
 # Markup is off, so that a user's text stays text. Soft wrapping keeps paths and commands on one line, to be copied.
 stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -30,7 +30,7 @@ def run_command(command: Callable[[list[str]], int], argv: Sequence[str] | None 
         return command(list(sys.argv[1:] if argv is None else argv))
     except UsageError as error:
         stderr.print(f"Error: {error}", style="red")
-        return 2
+        return 1 if isinstance(error, LaunchError) else 2
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

@@ -24,7 +24,7 @@ from scaling.launchers.place import Place
 from scaling.launchers.signals import stop_on_signals
 from scaling.paths import shipped
 from scaling.study.records import save
-from scaling.study.spec import ModelSpec, count_of
+from scaling.study.spec import FIXED_STEPS, ModelSpec, Tuning, count_of
 from scaling.study.store import create_run
 
 HELP = """usage: python -m scaling.doctor [KEY=VALUE...]
@@ -138,6 +138,11 @@ def _check_all_reduce(request: Request, place: Place, patience_s: float, checks:
         data=None,
         global_batch_size=None,
         repeats=1,
+        batch_size=1,
+        accumulation=1,
+        stopping=FIXED_STEPS,
+        tune=Tuning(),
+        measure_peak=False,
         warmup=0,
         steps=2,
         device="cuda" if on_gpus else "cpu",
@@ -148,7 +153,7 @@ def _check_all_reduce(request: Request, place: Place, patience_s: float, checks:
     )
     try:
         (plan,) = plan_studies([request], functools.partial(shape_in, place), "")
-        files, spec = create_run(plan.folder, *settle_all(plan.drafts, place, plan.folder))
+        files, spec = create_run(plan.folder, settle_all(plan.drafts, place, plan.folder)[0])
     except UsageError as error:
         checks.failed("all-reduce", error)
         return

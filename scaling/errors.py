@@ -8,6 +8,10 @@ class UsageError(Exception):
     """The request or an input was wrong. The message gives the value, the reason and the way out."""
 
 
+class LaunchError(UsageError):
+    """A launch failed, and the command cannot go on without it."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or else all of them."""
     options = sorted(choices)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from scaling.console import run_command, say
 from scaling.data.subset import load_subset
-from scaling.driver.direct import find_place, report, settle_all, was_cut_short
+from scaling.driver.direct import find_place, report, run_launches, settle_all, was_cut_short
 from scaling.errors import UsageError
 from scaling.launchers.allocation import current_allocation
 from scaling.launchers.machine import ProbeRequest
-from scaling.launchers.sweep import SweepOutcome, run_sweep
+from scaling.launchers.sweep import SweepOutcome
 from scaling.study.jobs import HAD_ITS_TURN, Job, JobEnd, JobFiles
 from scaling.study.records import RecordError, load, save
 from scaling.study.result import Result
@@ -51,10 +51,11 @@ def _run(files: JobFiles, job: Job) -> SweepOutcome:
         raise UsageError(f"This is not the allocation that {files.script} asks for. Submit that script with sbatch.")
     data = {spec.data.subset_file: spec.data for spec in job.launches if spec.data}
     clips = [load_subset(subset, files.study_dir).clips[0].path for subset in data.values()]
+    clips += sorted({spec.data.decoded_file for spec in job.launches if spec.data and spec.data.decoded_file})
     request = ProbeRequest([spec.model for spec in job.launches], clips)
     place = find_place(request, job.launches[0].startup_timeout_s, allocation, files.folder)
     place.check()
-    return run_sweep(files.study_dir, settle_all(list(drafts.values()), place, files.study_dir), place)
+    return run_launches(files.study_dir, settle_all(list(drafts.values()), place, files.study_dir), place)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,10 @@ import sys
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
 
 from scaling.config.compose import Config, compose
-from scaling.config.data import describe, load_subset, read_data
+from scaling.config.data import cache_audio, describe, load_subset, read_data
 from scaling.config.keys import Keys
 from scaling.console import run_command, say, stderr, stdout
+from scaling.data.decoded import decoding_rate
 from scaling.data.download import fetch_split
 from scaling.data.librispeech import corpus_dir, is_split
 from scaling.data.subset import Subset, histogram
@@ -45,6 +46,8 @@ def _prepare(config: Config) -> None:
     subset = load_subset(data)
     stdout.print(describe(data, subset))
     _print_histogram(subset)
+    cache_audio(data, subset)
+    stdout.print(f"One core here decodes {decoding_rate(subset.clips):,.0f} audio seconds a second.")
 
 
 class _Bar(Progress):

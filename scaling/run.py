@@ -9,7 +9,7 @@ from scaling.analysis.summary import Summary
 from scaling.config.compose import MULTIRUN_FLAGS
 from scaling.config.hardware import shape_in
 from scaling.config.request import Request, read_requests
-from scaling.config.specs import numbered, plan_studies
+from scaling.config.specs import check_without_hardware, numbered, plan_studies
 from scaling.console import run_command, say, stdout
 from scaling.driver import direct, submit
 from scaling.driver.follow import follow
@@ -17,7 +17,7 @@ from scaling.launchers import slurm
 from scaling.launchers.allocation import current_allocation
 from scaling.launchers.machine import ProbeRequest
 from scaling.launchers.place import Place
-from scaling.launchers.sweep import SweepOutcome, run_sweep
+from scaling.launchers.sweep import SweepOutcome
 from scaling.study.store import load_runs
 
 # These say where results go, and nothing of what to measure.
@@ -28,6 +28,7 @@ def main(argv: list[str]) -> int:
     requests = read_requests(argv)
     if not requests:  # --help, or --cfg
         return 0
+    check_without_hardware(requests)
     first = requests[0]
     allocation = current_allocation() if first.cluster.name == "auto" else None
     models = ProbeRequest([request.model for request in requests], [])
@@ -66,7 +67,7 @@ def _run_here(requests: Sequence[Request], place: Place, argv: Sequence[str]) ->
             for spec in specs:
                 stdout.print(f"{spec.title}, {spec.precision} #{spec.repeat}")
             continue
-        outcome = run_sweep(plan.folder, specs, place)
+        outcome = direct.run_launches(plan.folder, specs, place)
         if direct.was_cut_short(outcome):
             return outcome.exit_code
         _suggest_another_count(direct.report(plan.folder, mlflow=plan.mlflow), outcome, argv)

@@ -1,5 +1,7 @@
 """What each rank runs, under torchrun: `-m scaling.worker RUN_DIR`. It reads the spec and writes its own file."""
 
+import contextlib
+import dataclasses
 import datetime
 import gc
 import os
@@ -16,16 +18,19 @@ import torch.distributed as dist
 
 from scaling.data.subset import load_subset
 from scaling.errors import UsageError, one_line
+from scaling.measure import memory
+from scaling.measure.clock import barrier, drain
 from scaling.measure.environment import describe
 from scaling.measure.heartbeat import Heartbeat
 from scaling.measure.nvml import GpuSampler
+from scaling.measure.peak import matmul_flops_per_s
 from scaling.measure.trainer import Trainer
-from scaling.measure.window import BadLoss, barrier, measure
+from scaling.measure.window import BadLoss, measure
 from scaling.study.records import load
-from scaling.study.result import RankFailure, RankResult, WorkloadFacts
+from scaling.study.result import RankFailure, RankResult, StepPlan, WorkloadFacts
 from scaling.study.spec import Spec
 from scaling.study.store import RunFiles
-from scaling.workloads.contract import Context
+from scaling.workloads.contract import Context, Workload
 from scaling.workloads.factory import build_workload, code_hash
 
 
@@ -35,7 +40,9 @@ def main(run_dir: Path) -> None:
     try:
         spec = load(files.spec, Spec)
         device = join_group(spec)
-        heartbeat.finish(result=train(spec, files.study_dir, device, heartbeat.count_step))
+        if spec.search_for_ranks:
+            spec = with_largest_batch(spec, files.study_dir, device, heartbeat.count_step)
+        heartbeat.finish(result=train(spec, files.study_dir, device, heartbeat.count_step, heartbeat.expect))
     except (Exception, SystemExit) as error:
         failure = explain(error)
         try:
@@ -68,7 +75,7 @@ def join_group(spec: Spec) -> torch.device:
     return device
 
 
-def train(spec: Spec, study_dir: Path, device: torch.device, on_step: Callable[[], None]) -> RankResult:
+def build(spec: Spec, study_dir: Path, device: torch.device) -> Workload:
     random.seed(spec.seed)
     np.random.seed(spec.seed)
     torch.manual_seed(spec.seed)
@@ -82,12 +89,26 @@ def train(spec: Spec, study_dir: Path, device: torch.device, on_step: Callable[[
         warmup=spec.warmup,
         loader_workers=spec.loader_workers,
         subset=load_subset(spec.data, study_dir) if spec.data else None,
+        decoded_file=spec.data.decoded_file if spec.data else None,
+        epochs=spec.stopping.epochs,
+        cuda_graphs=spec.tune.cuda_graphs,
     )
-    workload = build_workload(spec.model, ctx)
+    return build_workload(spec.model, ctx)
+
+
+def train(
+    spec: Spec,
+    study_dir: Path,
+    device: torch.device,
+    on_step: Callable[[], None],
+    on_plan: Callable[[StepPlan], None] = lambda plan: None,
+) -> RankResult:
+    workload = build(spec, study_dir, device)
     code = code_hash(spec.model)  # before training, in case the user edits the files meanwhile
     trainer = Trainer(workload, spec, device)
     environment = describe(device)
-    window = measure(trainer, spec.warmup, spec.steps, device, on_step, GpuSampler(environment.device_uuid))
+    sampler = GpuSampler(environment.device_uuid)
+    window = measure(trainer, spec.warmup, spec.steps, device, on_step, sampler, spec.stopping, on_plan)
     trainer.feed.close()
     facts = WorkloadFacts(
         parameters=sum(parameter.numel() for parameter in trainer.parameters),
@@ -96,13 +117,57 @@ def train(spec: Spec, study_dir: Path, device: torch.device, on_step: Callable[[
         dtypes=trainer.dtypes,
         synthetic=bool(workload.synthetic or (spec.data and spec.data.synthetic)),
         samples_per_epoch=int(workload.samples_per_epoch) if workload.samples_per_epoch else None,
+        compiled_graphs=trainer.compiled_graphs,
     )
-    return RankResult(ctx.rank, environment, facts, window)
+    peak = None
+    if spec.measure_peak:
+        trainer.optimizer.zero_grad()
+        peak = matmul_flops_per_s(device, spec.precision)
+    return RankResult(
+        dist.get_rank(), environment, facts, window, peak, spec.batch_size if spec.search_for_ranks else None
+    )
+
+
+def with_largest_batch(spec: Spec, study_dir: Path, device: torch.device, on_step: Callable[[], None]) -> Spec:
+    """Trains at each size that it tries, up to the spec's. The launch then goes on at the largest that fitted."""
+    causes = []
+
+    def at(size: int) -> Spec:
+        return dataclasses.replace(spec, batch_size=size, micro_batch=size)
+
+    def fits(size: int) -> bool:
+        try:
+            trainer = Trainer(build(at(size), study_dir, device), at(size), device)
+            with contextlib.closing(trainer.feed):
+                for step in range(spec.warmup):
+                    trainer.step()
+                    on_step()
+                    if step == 0 and trainer.feed.samples != size * spec.accumulation:
+                        raise UsageError(f"Workload.batches does not give batches of ctx.batch_size={size}.")
+                drain(device)
+            return True
+        except Exception as error:
+            causes.append(explain(error).reason)
+            # Past a size that worked, the data may run out before the memory does, or a kernel's 32-bit index.
+            if memory.is_out_of_memory(error) or isinstance(error, UsageError) or "32-bit" in str(error):
+                return False
+            raise
+
+    def attempt(size: int) -> bool:
+        fitted = fits(size)
+        memory.release(device)
+        print(f"batch_size={size}: {'fits' if fitted else causes[-1]}", flush=True)
+        return fitted
+
+    memory.leave_headroom(device, spec.search_for_ranks)
+    if not (largest := memory.largest_that_fits(attempt, spec.batch_size)):
+        raise UsageError(f"Not even batch_size=1 trains: {causes[-1]}")
+    return at(largest)
 
 
 def explain(error: BaseException) -> RankFailure:
     text = str(error)
-    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "out of memory" in text or "allocate memory" in text:
+    if memory.is_out_of_memory(error):
         return RankFailure("oom", one_line(error), time.time())
     if isinstance(error, BadLoss):
         return RankFailure("failed", text, time.time(), error.rank)

@@ -1,7 +1,7 @@
 """The speech models as they are usually written.
 
-They share only the features with the product, so that both start from the same padded tensor. `features` is the
-reference for those.
+The whole networks share only the features with the product, so that both start from the same padded tensor. `features`
+is the reference for those.
 """
 
 from copy import deepcopy
@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from scaling.workloads.frontend import LogSpectrum
+from scaling.workloads.recurrence import ClampedBidirectional, reverse_each_clip, zero_padding
 
 
 def features(audio, lengths):
@@ -41,14 +42,14 @@ class Convolutions(nn.Module):
 
     def forward(self, audio, lengths):
         frames = [(length // 160 + 1 + 2 * 5 - 11) // self.time_stride + 1 for length in lengths]
-        x = self.features(audio, torch.tensor(lengths) // 160 + 1)[:, None]
+        x = self.features(audio, torch.tensor(lengths, device=audio.device) // 160 + 1)[:, None]
         for conv, norm in zip(self.convs, self.norms, strict=True):
             for layer in (conv, norm, nn.Hardtanh(0, self.ceiling)):
                 x = layer(x)
                 padding = torch.zeros(x.shape, dtype=torch.bool)
                 for row, count in enumerate(frames):
                     padding[row, :, :, count:] = True
-                x = x.masked_fill(padding, 0)
+                x = x.masked_fill(padding.to(x.device), 0)
         return x.flatten(1, 2).permute(2, 0, 1).contiguous(), torch.tensor(frames)
 
 
@@ -116,6 +117,37 @@ class LoopedPaddle(nn.Module):
                         output[time, row, direction] = state
             x = output.flatten(2)
         return self.output(x), frames
+
+
+class PlainClamped(ClampedBidirectional):
+    def forward(self, x, lengths):
+        weight = self.weight.to(x.dtype)
+        inputs = torch.stack([x, reverse_each_clip(x, lengths.device)], dim=1) + self.bias.to(x.dtype)
+        states = [x.new_zeros(inputs.shape[1:])]
+        for frame in inputs.unbind(0):
+            states.append(torch.baddbmm(frame, states[-1], weight).clamp(0.0, self.ceiling))
+        forward, backward = torch.stack(states[1:]).unbind(1)
+        return zero_padding(torch.cat([forward, reverse_each_clip(backward, lengths.device)], dim=2), lengths.device)
+
+
+class PlainGru(nn.Module):
+    """PyTorch's one-way GRU, twice. On CPU that is a loop under autograd."""
+
+    def forward(self, x, lengths):
+        zero = x.new_zeros(1, x.size(1), self.rnn.hidden_size)
+        forward, backward = (
+            torch.gru(inputs, zero, weights, True, 1, 0.0, True, False, False)[0]
+            for inputs, weights in zip((x, reverse_each_clip(x, lengths.device)), self.rnn.all_weights, strict=True)
+        )
+        return zero_padding(forward + reverse_each_clip(backward, lengths.device), lengths.device)
+
+
+def with_plain_loops(model):
+    """A copy of ds2_paddle, or of ds2 with GRUs, whose recurrence is left to autograd."""
+    plain = deepcopy(model)
+    for layer in plain.rnns:
+        layer.__class__ = PlainClamped if isinstance(layer, ClampedBidirectional) else PlainGru
+    return plain
 
 
 def loss(model, batch):

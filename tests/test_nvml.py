@@ -3,7 +3,6 @@
 import threading
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import pynvml
 import pytest
@@ -12,41 +11,17 @@ from mlflow import MlflowClient
 from scaling.analysis.gpu import gpu_figures
 from scaling.measure import nvml
 from scaling.study.result import GpuReadings, GpuSample
+from tests.ranks import made_up_nvml, unsupported
 from tests.support import add_launch, summary_of
-
-
-def unsupported(*arguments):
-    raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
 
 
 @pytest.fixture
 def readers(monkeypatch):
-    """Two GPUs, at 100 and 300 W. Gives the threads that read them."""
-    threads, watts = set(), {"GPU-other": 100, "GPU-mine": 300, "MIG-part": 50}
-
-    def handle(uuid):
-        return watts.get(uuid) or unsupported()
-
-    readings = {
-        "TotalEnergyConsumption": lambda gpu: round(time.perf_counter() * gpu * 1000),
-        "PowerUsage": lambda gpu: gpu * 1000,
-        "UtilizationRates": lambda gpu: SimpleNamespace(gpu=85),
-        "MemoryInfo": lambda gpu: SimpleNamespace(used=2**30),
-        "Temperature": lambda gpu, sensor: 70,
-        "ClockInfo": lambda gpu, clock: {pynvml.NVML_CLOCK_SM: 1400, pynvml.NVML_CLOCK_MEM: 1200}[clock],
-        "CurrentClocksEventReasons": lambda gpu: (
-            pynvml.nvmlClocksEventReasonGpuIdle | pynvml.nvmlClocksEventReasonSwPowerCap
-        ),
-    }
-    for name, read in readings.items():
-        monkeypatch.setattr(
-            pynvml, f"nvmlDeviceGet{name}", lambda *a, read=read: threads.add(threading.current_thread()) or read(*a)
-        )
-    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", handle)
     monkeypatch.setattr(nvml, "INTERVAL_S", 0.01)
     monkeypatch.setattr(nvml, "SHORTEST_ENERGY_WINDOW_S", 0.3)
-    return threads
+    with made_up_nvml() as threads:
+        yield threads
+        monkeypatch.undo()  # a test's own patches lie on top of those
 
 
 def watch(uuid, seconds, before_s=0.0):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import torch.distributed as dist
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -20,6 +19,7 @@ from scaling.measure.window import measure
 from scaling.study.spec import ModelSpec
 from scaling.workloads import Workload
 from scaling.workloads.factory import code_hash, load_factory
+from tests.ranks import one_rank
 from tests.support import SPEC
 
 CPU = torch.device("cpu")
@@ -27,11 +27,8 @@ CPU = torch.device("cpu")
 
 @pytest.fixture(scope="module", autouse=True)
 def _process_group():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    yield
-    dist.destroy_process_group()
+    with one_rank():
+        yield
 
 
 def workload(batches=None, **changes):

@@ -9,6 +9,7 @@ from scaling.analysis.gpu import all_reasons, mean_of_known
 from scaling.analysis.imported import published_curve
 from scaling.analysis.intervals import rate_interval, typical
 from scaling.analysis.launch import launch_figures, samples_per_s, step_percentiles_s
+from scaling.analysis.mfu import mfu
 from scaling.analysis.notes import curve_notes
 from scaling.analysis.pooling import pooling_findings
 from scaling.analysis.speedup import findings, speedup_points
@@ -89,6 +90,9 @@ def _with_measurements(point: Point, runs: list[Run]) -> Point:
         for unit in launches[0].work_per_s
     }
     samples_per_epoch = runs[0].result.ranks[0].workload.samples_per_epoch
+    epoch_s = samples_per_epoch / rate if samples_per_epoch else None
+    if epoch_timed := bool(runs[0].spec.stopping.epochs):
+        epoch_s = typical([_seconds_per_pass(run) for run in runs])
     gpus = [gpu for launch in launches for gpu in launch.gpus]
     return dataclasses.replace(
         point,
@@ -96,7 +100,8 @@ def _with_measurements(point: Point, runs: list[Run]) -> Point:
         samples_per_s=rate,
         samples_per_s_ci=rate_interval(rates),
         step_s=typical([launch.step_s for launch in launches]),
-        epoch_s=samples_per_epoch / rate if samples_per_epoch else None,
+        epoch_s=epoch_s,
+        epoch_timed=epoch_timed,
         samples_per_step=mean_of_known([launch.samples_per_step for launch in launches]),
         audio_s_per_s=work_per_s.get("audio_s"),
         work_per_s=work_per_s,
@@ -109,8 +114,15 @@ def _with_measurements(point: Point, runs: list[Run]) -> Point:
         gpu_utilization=mean_of_known([gpu.utilization for gpu in gpus]),
         gpu_power_w=mean_of_known([gpu.power_w for gpu in gpus]),
         throttle_reasons=all_reasons([gpu.throttle_reasons for gpu in gpus]),
+        mfu=mean_of_known([mfu(run) for run in runs]),
+        warmup_steps=[run.spec.warmup for run in runs],
+        timed_steps=[run.spec.steps for run in runs],
         runs=[run.name for run in runs],
     )
+
+
+def _seconds_per_pass(run: Run) -> float:
+    return max(rank.window.window_s for rank in run.result.ranks) / (run.spec.stopping.epochs or 1)
 
 
 def _why_separate(curve: Curve, curves: Sequence[Curve]) -> str:

@@ -26,6 +26,13 @@ def curve_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
     notes += _interval_notes(runs, points)
     notes += _batch_notes(runs, points)
     notes += _input_notes(runs)
+    notes += _stopping_notes(runs)
+    if spec.data and spec.data.decoded_file:
+        notes.append("the audio was decoded beforehand, so the rates leave decoding out")
+    if spec.ddp.compression != "none":
+        notes.append(f"gradients were compressed with {spec.ddp.compression}, which changes the numerics")
+    if facts.compiled_graphs and facts.compiled_graphs > 1:
+        notes.append(f"torch.compile made {facts.compiled_graphs} graphs, and what lies between them ran uncompiled")
     if any(rank.window.loss_scale_fell for run in runs for rank in run.result.ranks):
         notes.append("fp16 overflowed, so some timed steps skipped the optimizer: raise warmup")
 
@@ -36,7 +43,7 @@ def curve_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
         for layer, dtype in facts.dtypes.items():
             if dtype in DTYPES.values() and dtype != asked:
                 notes.append(f"{layer} ran in {dtype}, though precision={spec.precision}")
-    if (passes := points[-1].passes_over_data) and passes > 1:
+    if (passes := points[-1].passes_over_data) and passes > 1 and not points[-1].epoch_timed:
         notes.append(
             f"samples repeat: the timed steps on {count_of(points[-1].gpus, spec.device)} made {passes:.1f} passes "
             f"over the {facts.samples_per_epoch:,}"
@@ -64,13 +71,29 @@ def _interval_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
     return notes
 
 
+def _stopping_notes(runs: Sequence[Run]) -> list[str]:
+    notes, windows = [], [[rank.window for rank in run.result.ranks] for run in runs]
+    if unsettled := sum(all(window.settled is False for window in its) for its in windows):
+        notes.append(
+            f"in {unsettled} of {len(runs)} launches, warm-up reached its cap before step times were seen to settle: "
+            "raise time_cap_s"
+        )
+    reached = [max(window.uncertainty or 0.0 for window in its) for its in windows]
+    if loose := [share for share, run in zip(reached, runs, strict=True) if share > run.spec.stopping.tolerance]:
+        notes.append(
+            f"{len(loose)} of {len(runs)} launches reached their cap with the rate known only within {max(loose):.1%}, "
+            "which widens the intervals: raise time_cap_s"
+        )
+    return notes
+
+
 def _input_notes(runs: Sequence[Run]) -> list[str]:
     """Where training waits for its loader, two things make the timed steps unlike those of a long run."""
     restarts, head_start = 0, 0.0
     for run in runs:
         for window in (rank.window for rank in run.result.ranks):
             if window.input and window.input.wait_s > WAITING_SHARE * window.window_s:
-                restarts = max(restarts, window.input.restarts)
+                restarts = max(restarts, 0 if run.spec.stopping.epochs else window.input.restarts)
                 batches = run.spec.steps * run.spec.accumulation
                 head_start = max(head_start, min(1.0, window.input.prefetch_batches / batches))
     notes = []
@@ -91,7 +114,7 @@ def _batch_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
     """Rates count the samples that were seen. Say so where a loader gave others than were asked for."""
     spec = runs[0].spec
     for point in points:
-        asked = spec.global_batch_size or spec.batch_size * point.gpus
+        asked = spec.global_batch_size or spec.batch_size * spec.accumulation * point.gpus
         if point.samples_per_step and abs(point.samples_per_step / asked - 1) > 0.001:
             return [
                 f"a step on {count_of(point.gpus, spec.device)} held {point.samples_per_step:.4g} samples on average, "

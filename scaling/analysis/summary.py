@@ -21,7 +21,8 @@ class Point:
     efficiency: float
     efficiency_ci: Interval | None
     lost: dict[str, float | None] = field(default_factory=lambda: dict.fromkeys(LOST_PHASES))
-    epoch_s: float | None = None  # derived from the rate; for a table, its seconds
+    epoch_s: float | None = None  # derived from the rate, unless epoch_timed; for a table, its seconds
+    epoch_timed: bool = False  # its launches each timed whole passes
     samples_per_step: float | None = None
     audio_s_per_s: float | None = None
     work_per_s: dict[str, float] = field(default_factory=dict)
@@ -34,6 +35,9 @@ class Point:
     gpu_utilization: float | None = None  # 0 to 1
     gpu_power_w: float | None = None  # of one GPU
     throttle_reasons: list[str] | None = None
+    mfu: float | None = None  # 0 to 1: the model's FLOP/s over the devices' peak
+    warmup_steps: list[int] = field(default_factory=list)  # by launch
+    timed_steps: list[int] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
 
 

@@ -1,6 +1,5 @@
 """Which launches did the same work, and so belong on one curve, and what to call each curve."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -18,6 +17,8 @@ FOLLOWS_FROM = {
     "data.": ("data",),
     "data.fingerprint": ("data.utterances",),
     "data.buckets_s": ("data.utterances", "data.fingerprint"),
+    "accumulation": ("global_batch_size",),
+    "ddp.powersgd_rank": ("ddp.compression",),
     "device_name": ("device",),
     "driver": ("device",),
 }
@@ -35,16 +36,21 @@ def work_of(run: Run) -> Work:
         "data": spec.data.name if spec.data else None,
         "batch_size": spec.batch_size,
         "global_batch_size": spec.global_batch_size,
+        "accumulation": None if spec.global_batch_size else spec.accumulation,
+        "epochs": spec.stopping.epochs,  # a whole pass pays for the loader's start, and fills its last batches up
         "precision": spec.precision,
         "threads": spec.threads,
         "loader_workers": spec.loader_workers,
-        **{f"ddp.{key}": value for key, value in dataclasses.asdict(spec.ddp).items()},
+        **{f"ddp.{key}": value for key, value in vars(spec.ddp).items()},
+        "ddp.powersgd_rank": spec.ddp.powersgd_rank if spec.ddp.compression == "powersgd" else None,
+        **{f"tune.{key}": value for key, value in vars(spec.tune).items()},
         "device": spec.device,
         "device_name": _agreed(rank.environment.device_name for rank in ranks),
         "driver": _agreed(rank.environment.driver for rank in ranks),
         "torch": _agreed(rank.environment.versions.get("torch") for rank in ranks),
     }
     if spec.data:
+        work["data.cache"] = bool(spec.data.decoded_file)
         work["data.utterances"] = spec.data.utterances
         work["data.fingerprint"] = spec.data.fingerprint
         work["data.buckets_s"] = [samples / SAMPLE_RATE for samples in spec.data.bucket_samples]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import rich.markup
 import rich.progress
@@ -10,10 +11,13 @@ import rich.progress
 from scaling.config.keys import Keys
 from scaling.console import stderr
 from scaling.data import librispeech, synthetic
+from scaling.data.decoded import decoded_path, store_decoded
 from scaling.data.subset import Subset, select
 from scaling.errors import UsageError
 from scaling.paths import cache_dir
 from scaling.study.spec import DataSpec
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class DataRequest:
     utterances: int = 0  # synthetic
     root: Path | None = None  # librispeech
     splits: tuple[str, ...] | None = None
+    cache: bool = False
 
 
 def read_data(keys: Keys) -> DataRequest:
@@ -33,8 +38,9 @@ def read_data(keys: Keys) -> DataRequest:
     if shortest > longest:
         keys.refuse("min_duration", f"data.max_duration is {longest:g}. Raise that too.")
     common = (name, shortest, longest, keys.whole("max_buckets", most=64))
+    cache = "cache" in keys and keys.flag("cache")  # a user's own data group may lack it
     if name == "synthetic":
-        request = DataRequest(*common, utterances=keys.whole("utterances", most=100_000))
+        request = DataRequest(*common, utterances=keys.whole("utterances", most=100_000), cache=cache)
     elif keys.raw("root") in (None, ""):
         raise UsageError(
             "data=librispeech needs the corpus's folder: add data.root=DIR, or set LIBRISPEECH_ROOT. To download a "
@@ -42,7 +48,7 @@ def read_data(keys: Keys) -> DataRequest:
         )
     else:
         splits = tuple(keys.each("splits", Keys.text)) if keys.is_set("splits") else None
-        request = DataRequest(*common, root=keys.path("root"), splits=splits)
+        request = DataRequest(*common, root=keys.path("root"), splits=splits, cache=cache)
     keys.refuse_unread()
     return request
 
@@ -74,10 +80,16 @@ def data_spec(request: DataRequest, subset: Subset) -> DataSpec:
         min_duration_s=request.min_duration_s,
         max_duration_s=request.max_duration_s,
         bucket_samples=subset.bucket_samples,
+        decoded_file=str(decoded_path(subset.clips, cache_dir())) if request.cache else None,
     )
 
 
-def _track(items: Sequence[Path], description: str) -> Iterable[Path]:
+def cache_audio(request: DataRequest, subset: Subset) -> None:
+    if request.cache:
+        store_decoded(subset.clips, decoded_path(subset.clips, cache_dir()), _track)
+
+
+def _track(items: Sequence[T], description: str) -> Iterable[T]:
     return rich.progress.track(
         items, rich.markup.escape(description), console=stderr, transient=True, disable=not stderr.is_terminal
     )

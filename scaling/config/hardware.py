@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from scaling.config.request import Request
 from scaling.errors import UsageError
 from scaling.launchers.place import Place
-from scaling.study.spec import DdpSpec, Spec, count_of
+from scaling.study.spec import DdpSpec, Spec, Tuning, count_of
 
 MOST_CPU_RANKS_UNASKED = 16
 MOST_THREADS_UNASKED = 4  # per GPU, of compute threads and of loader workers each
@@ -96,16 +96,17 @@ def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
         # From the node and never from the count, so that each rank has the same at every size.
         spare_cores = min(map(place.cores, place.machines)) // max(slots)
         capability, name = min((gpu.capability, gpu.name) for machine in place.machines for gpu in machine.gpus)
-    check_options(draft.device, draft.precision, draft.ddp)
     if draft.device == "cuda" and capability < 8:
         for key, value in (("precision", draft.precision), ("ddp.compression", draft.ddp.compression)):
             if value in ("tf32", "bf16"):
                 raise UsageError(f"{key}={value} needs Ampere or later, not {name}. Use {key}=fp16.")
     best = "bf16" if capability >= 8 else "fp16" if capability == 7 else "fp32"
+    precision = best if draft.precision == "auto" else draft.precision
+    check_options(draft.device, precision, draft.ddp, draft.tune)
     loader_workers = _pinned(draft, "loader_workers", spare_cores - 1, earlier)
     return dataclasses.replace(
         draft,
-        precision=best if draft.precision == "auto" else draft.precision,
+        precision=precision,
         loader_workers=loader_workers,
         threads=_pinned(draft, "threads", spare_cores - loader_workers, earlier),
         slurm_job_id=place.allocation.job_id if place.allocation else None,
@@ -113,7 +114,15 @@ def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
     )
 
 
-def check_options(device: str, precision: str, ddp: DdpSpec) -> None:
+def check_options(device: str, precision: str, ddp: DdpSpec, tune: Tuning | None = None) -> None:
+    if precision == "fp16" and ddp.compression == "powersgd":
+        raise UsageError(
+            "ddp.compression=powersgd cannot go with precision=fp16: its error feedback would keep the overflow with "
+            "which the loss scale is found. Use precision=bf16 or fp32."
+        )
+    for key in ("cudnn_benchmark", "cuda_graphs"):
+        if device == "cpu" and tune and getattr(tune, key):
+            raise UsageError(f"tune.{key}=true works only on GPUs. With device=cpu, leave it out.")
     if device == "cpu" and precision == "tf32":
         raise UsageError("precision=tf32 exists only on NVIDIA GPUs. With device=cpu, use precision=fp32.")
     if device == "cpu" and ddp.compression == "bf16":

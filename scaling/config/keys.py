@@ -30,6 +30,9 @@ class Keys:
         )
         raise UsageError(f"{self._prefix}{key}={shown:.200}, but {reason}")
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
+
     def is_set(self, key: str, unset: str | None = None) -> bool:
         return bool(self.raw(key) != unset)
 
@@ -42,10 +45,10 @@ class Keys:
     def whole_or_auto(self, key: str, least: int, most: int) -> int | None:
         return self.whole(key, least, most, also=", or auto") if self.is_set(key, "auto") else None
 
-    def number(self, key: str, least: float, most: float = 1e9) -> float:
+    def number(self, key: str, least: float, most: float = 1e9, also: str = "") -> float:
         value = self.raw(key)
         if type(value) not in (int, float) or not least <= value <= most:
-            self.refuse(key, f"it must be a number from {least:g} to {most:,.0f}.")
+            self.refuse(key, f"it must be a number from {least:g} to {most:,.0f}{also}.")
         return float(value)
 
     def flag(self, key: str) -> bool:

@@ -1,5 +1,6 @@
 """One composed config, checked and typed. What depends on the hardware is still open."""
 
+import dataclasses
 import json
 import re
 from collections.abc import Sequence
@@ -11,9 +12,11 @@ from scaling.config.compose import Config, compose
 from scaling.config.data import DataRequest, read_data
 from scaling.config.keys import Keys
 from scaling.errors import UsageError
-from scaling.study.spec import DdpSpec, ModelSpec, PublishedCurve
+from scaling.study.spec import FIXED_STEPS, POWERSGD_PLAIN_STEPS, DdpSpec, ModelSpec, PublishedCurve, Stopping, Tuning
 
 MAX_RANKS = 4096
+LARGEST_BATCH = 65_536  # that batch_size=max tries
+FEWEST_AUTO_STEPS = 10  # and all that are timed first when no warm-up step shows how long one takes
 SPEECH_FACTORIES = ("scaling.workloads.ds2:build", "scaling.workloads.ds2_paddle:build")
 KEPT_NAMES = ("mlflow.db", "mlartifacts")  # in output_dir, beside the studies
 
@@ -27,9 +30,9 @@ class Request:
     precision: str
     threads: int | None
     loader_workers: int | None
-    batch_size: int
+    batch_size: int  # for `max`, the most that it could be
     global_batch_size: int | None
-    warmup: int
+    warmup: int  # the least, where `stopping` lets the ranks choose
     steps: int
     repeats: int
     seed: int
@@ -45,6 +48,11 @@ class Request:
     mlflow: bool
     published: PublishedCurve | None
     config: Config
+    accumulation: int = 1
+    stopping: Stopping = FIXED_STEPS
+    tune: Tuning = dataclasses.field(default_factory=Tuning)
+    peak_flops_per_s: float | None = None
+    measure_peak: bool = False
 
 
 def read_requests(argv: Sequence[str]) -> list[Request]:
@@ -70,10 +78,15 @@ def read_request(config: Config) -> Request:
         precision=keys.choice("precision", ("auto", "fp32", "tf32", "fp16", "bf16")),
         threads=keys.whole_or_auto("threads", 1, 1024),
         loader_workers=keys.whole_or_auto("loader_workers", 0, 256),
-        batch_size=keys.whole("batch_size"),
+        batch_size=keys.whole("batch_size", also=", or max") if keys.is_set("batch_size", "max") else LARGEST_BATCH,
         global_batch_size=keys.whole("global_batch_size") if keys.is_set("global_batch_size") else None,
-        warmup=keys.whole("warmup", 0, 1_000_000),
-        steps=keys.whole("steps", most=1_000_000),
+        warmup=keys.whole_or_auto("warmup", 0, 1_000_000) or 0,
+        steps=keys.whole_or_auto("steps", 1, 1_000_000) or FEWEST_AUTO_STEPS,
+        accumulation=keys.whole("accumulation", most=100_000),
+        stopping=_read_stopping(keys),
+        tune=_read_tune(keys.section("tune")),
+        peak_flops_per_s=_read_peak(keys),
+        measure_peak=keys.raw("peak_tflops") == "measure",
         repeats=keys.whole("repeats", most=1000),
         seed=keys.whole("seed", 0, 2**32 - 1),
         timeout_s=keys.number("timeout_s", 1, 1e6),
@@ -91,7 +104,45 @@ def read_request(config: Config) -> Request:
     )
     for section in (keys, mlflow):
         section.refuse_unread()
+    _check_together(request, keys)
     return request
+
+
+def _check_together(request: Request, keys: Keys) -> None:
+    if request.global_batch_size and request.accumulation > 1:
+        keys.refuse("accumulation", "global_batch_size sets it for each count. Leave one of the two out.")
+    if request.tune.cuda_graphs and request.model.factory == SPEECH_FACTORIES[0]:
+        raise UsageError(
+            f"tune.cuda_graphs=true, but {request.model.name} has no loop to record. It is for ds2_paddle."
+        )
+    if not request.stopping.auto_warmup:
+        if request.ddp.compression == "powersgd" and request.warmup < POWERSGD_PLAIN_STEPS:
+            keys.refuse("warmup", f"powersgd compresses only after {POWERSGD_PLAIN_STEPS} steps. Use warmup=auto.")
+        if request.tune.compile and request.warmup < 2:
+            keys.refuse("warmup", "tune.compile compiles in the second step, which would be timed. Use warmup=auto.")
+
+
+def _read_stopping(keys: Keys) -> Stopping:
+    epochs = keys.whole("epochs", most=1000) if keys.is_set("epochs") else None
+    return Stopping(
+        auto_warmup=keys.raw("warmup") == "auto",
+        auto_steps=keys.raw("steps") == "auto" and not epochs,
+        epochs=epochs,
+        tolerance=keys.number("tolerance", 0.0001, 1, also=": 0.02 is 2%"),
+        time_cap_s=keys.number("time_cap_s", 0.1, 1e6),
+    )
+
+
+def _read_tune(keys: Keys) -> Tuning:
+    tune = Tuning(**{field.name: keys.flag(field.name) for field in dataclasses.fields(Tuning)})
+    keys.refuse_unread()
+    return tune
+
+
+def _read_peak(keys: Keys) -> float | None:
+    if keys.raw("peak_tflops") in ("auto", "measure"):
+        return None
+    return 1e12 * keys.number("peak_tflops", 0.0001, 1e6, also=", auto or measure")
 
 
 def _count(keys: Keys, key: str) -> int:
@@ -130,11 +181,13 @@ def _read_model(keys: Keys) -> tuple[ModelSpec, bool]:
 def _read_ddp(keys: Keys) -> DdpSpec:
     ddp = DdpSpec(
         bucket_mb=keys.number("bucket_mb", 0.001, 1e6),
-        compression=keys.choice("compression", ("none", "fp16", "bf16")),
+        compression=keys.choice("compression", ("none", "fp16", "bf16", "powersgd")),
         gradient_as_bucket_view=keys.flag("gradient_as_bucket_view"),
         broadcast_buffers=keys.flag("broadcast_buffers"),
         find_unused_parameters=keys.flag("find_unused_parameters"),
         sync_batch_norm=keys.flag("sync_batch_norm"),
+        static_graph=keys.flag("static_graph"),
+        powersgd_rank=keys.whole("powersgd_rank", most=4096),
     )
     keys.refuse_unread()
     return ddp

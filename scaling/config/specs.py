@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import importlib.metadata
-import math
 import os
 import uuid
 from collections import Counter
@@ -12,15 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scaling.analysis.work import splits_a_curve, work_of
+from scaling.config.batches import split_batch as split_batch
+from scaling.config.batches import split_request
 from scaling.config.data import DataRequest, data_spec, load_subset
-from scaling.config.hardware import Shape
+from scaling.config.hardware import Shape, check_options
 from scaling.config.request import SPEECH_FACTORIES, Request
 from scaling.data.subset import Subset, check_transcripts_fit
-from scaling.errors import UsageError
 from scaling.launchers.slurm import job_states
 from scaling.study.jobs import load_study
 from scaling.study.records import digest
-from scaling.study.spec import DataSpec, Spec
+from scaling.study.spec import DataSpec, DdpSpec, Spec
 from scaling.study.store import Study
 
 
@@ -32,6 +32,14 @@ class StudyPlan:
     subsets: dict[DataRequest, Subset]
     mlflow: bool
     resume: bool
+
+
+def check_without_hardware(requests: Sequence[Request]) -> None:
+    """What is wrong on any machine is said at once, before torch is imported to look at this one."""
+    for request in requests:
+        check_options(request.device, request.precision, request.ddp, request.tune)
+        for gpus in request.gpus or ():
+            split_request(request, gpus)
 
 
 def plan_studies(requests: Sequence[Request], shape_of: Callable[[Request], Shape], command: str) -> list[StudyPlan]:
@@ -76,7 +84,7 @@ def _in_hand(study: Study) -> Counter[tuple[str, int]]:
 
 
 def _draft(request: Request, device: str, layout: list[int], data: DataSpec | None) -> Spec:
-    micro_batch, accumulation = split_batch(request.batch_size, request.global_batch_size, sum(layout))
+    micro_batch, accumulation = split_request(request, sum(layout))
     return Spec(
         gpus=sum(layout),
         nodes=len(layout),
@@ -89,7 +97,7 @@ def _draft(request: Request, device: str, layout: list[int], data: DataSpec | No
         global_batch_size=request.global_batch_size,
         micro_batch=micro_batch,
         accumulation=accumulation,
-        warmup=request.warmup,
+        warmup=_least_warmup(request, data) if request.stopping.auto_warmup else request.warmup,
         steps=request.steps,
         seed=request.seed,
         timeout_s=request.timeout_s,
@@ -100,7 +108,17 @@ def _draft(request: Request, device: str, layout: list[int], data: DataSpec | No
         setting=_setting(request, device, data),
         published=request.published,
         config=request.config,
+        stopping=request.stopping,
+        tune=request.tune,
+        peak_flops_per_s=request.peak_flops_per_s,
+        measure_peak=request.measure_peak,
     )
+
+
+def _least_warmup(request: Request, data: DataSpec | None) -> int:
+    """Each bucket once, and DDP's second step, in which it rebuilds its own. Some modes set in a step later."""
+    late = request.tune.compile or request.ddp.static_graph or request.ddp.compression == "powersgd"
+    return max(2, len(data.bucket_samples) if data else 1) + late
 
 
 def _setting(request: Request, device: str, data: DataSpec | None) -> str:
@@ -108,34 +126,20 @@ def _setting(request: Request, device: str, data: DataSpec | None) -> str:
     file, _, function = model.factory.rpartition(":")
     # After an edit, the earlier launches are on another curve.
     code = hashlib.sha256(Path(file).read_bytes()).hexdigest() if file.endswith(".py") else file
-    sizes = (request.batch_size, request.global_batch_size, request.threads, request.loader_workers)
+    batch_size = "max" if request.config.get("batch_size") == "max" else request.batch_size
+    sizes = (batch_size, request.global_batch_size, request.threads, request.loader_workers)
     clips = data and (data.fingerprint, data.bucket_samples)
     software = [
         importlib.metadata.version("torch"),
         sorted(pair for pair in os.environ.items() if splits_a_curve(pair[0])),
     ]
+    # Keys at their defaults are left out, so that resume=true knows the launches of a release that lacked them.
+    ddp = {key: value for key, value in vars(request.ddp).items() if value != getattr(DdpSpec, key, None)}
+    options = {**vars(request.tune), "cache": data and bool(data.decoded_file), "epochs": request.stopping.epochs}
+    options["accumulation"] = request.accumulation - 1
+    chosen = sorted(pair for pair in options.items() if pair[1])
     return digest(
-        [model.name, code, function, model.args, clips, sizes, device, request.precision, vars(request.ddp), software]
-    )
-
-
-def split_batch(batch_size: int, global_batch_size: int | None, gpus: int) -> tuple[int, int]:
-    """A rank's samples in a forward pass, and its passes in a step. The global batch is kept exactly."""
-    if global_batch_size is None:
-        return batch_size, 1
-    share, left_over = divmod(global_batch_size, gpus)
-    if left_over:
-        raise UsageError(
-            f"global_batch_size={global_batch_size} cannot be shared equally among {gpus} ranks. Use a multiple of "
-            f"every count, such as {(share + 1) * gpus} for this one."
-        )
-    passes = math.ceil(share / batch_size)
-    for accumulation in range(passes, min(2 * passes, share) + 1):
-        if share % accumulation == 0 and (accumulation == 1 or 2 * share // accumulation >= batch_size):
-            return share // accumulation, accumulation
-    raise UsageError(
-        f"global_batch_size={global_batch_size} gives each of {gpus} ranks {share} samples, which make no equal "
-        f"batches near batch_size={batch_size}. Use global_batch_size={passes * batch_size * gpus}."
+        [model.name, code, function, model.args, clips, sizes, device, request.precision, ddp, software, *chosen]
     )
 
 

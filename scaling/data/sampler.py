@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -36,13 +36,25 @@ class BucketSampler:
     warmup: int = 0
 
     def __iter__(self) -> Iterator[Draw]:
+        return self.draws(self._bucket_order([len(clips) for clips in self.members()]), str(self.seed))
+
+    @property
+    def global_batch(self) -> int:
+        return self.micro_batch * self.accumulation * self.world_size
+
+    def members(self) -> list[list[int]]:
+        """The clips of each bucket."""
         members: list[list[int]] = [[] for _ in self.bucket_samples]
         for clip, length in enumerate(self.lengths):
             members[bisect.bisect_left(self.bucket_samples, length)].append(clip)
-        streams = [_shuffled_forever(clips, f"{self.seed}/{bucket}") for bucket, clips in enumerate(members)]
+        return members
+
+    def draws(self, buckets: Iterable[int], seed: str) -> Iterator[Draw]:
+        """This rank's batches, for a step from each of `buckets`."""
+        streams = [_shuffled_forever(clips, f"{seed}/{bucket}") for bucket, clips in enumerate(self.members())]
         share = self.micro_batch * self.accumulation
-        for bucket in self._bucket_order([len(clips) for clips in members]):
-            global_batch = list(itertools.islice(streams[bucket], share * self.world_size))
+        for bucket in buckets:
+            global_batch = list(itertools.islice(streams[bucket], self.global_batch))
             for start in range(self.rank * share, (self.rank + 1) * share, self.micro_batch):
                 yield Draw(self.bucket_samples[bucket], global_batch[start : start + self.micro_batch])
 
@@ -54,6 +66,26 @@ class BucketSampler:
         cumulative = list(itertools.accumulate(sizes))
         for step in itertools.count():
             yield bisect.bisect_right(cumulative, (0.5 + step * GOLDEN_RATIO) % 1 * cumulative[-1])
+
+
+class OnePass:
+    """Every clip once. A bucket's last step is filled up with repeats, so that all ranks have the same work."""
+
+    def __init__(self, sampler: BucketSampler) -> None:
+        self._sampler, self._epoch = sampler, 0
+        self._steps = [math.ceil(len(clips) / sampler.global_batch) for clips in sampler.members()]  # by bucket
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch = epoch
+
+    def __len__(self) -> int:
+        return sum(self._steps) * self._sampler.accumulation
+
+    def __iter__(self) -> Iterator[Draw]:
+        seed = f"{self._sampler.seed}/pass {self._epoch}"
+        tour = [bucket for bucket in reversed(range(len(self._steps))) if self._steps[bucket]]  # for warm-up
+        rest = [bucket for bucket in tour for _ in range(self._steps[bucket] - 1)]
+        return self._sampler.draws(tour + random.Random(seed).sample(rest, len(rest)), seed)
 
 
 def _shuffled_forever(clips: list[int], seed: str) -> Iterator[int]:

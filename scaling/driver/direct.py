@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from scaling.analysis.summary import Summary
-from scaling.config.data import describe
+from scaling.config.data import cache_audio, describe
 from scaling.config.hardware import settle
 from scaling.config.specs import StudyPlan
 from scaling.console import say, stdout
 from scaling.data.subset import store_subset
+from scaling.driver.largest_batch import settle_batch_sizes
 from scaling.launchers import slurm
 from scaling.launchers.allocation import Allocation, on_compute_node
 from scaling.launchers.machine import ProbeRequest, probe
 from scaling.launchers.place import Place
-from scaling.launchers.sweep import SweepOutcome
+from scaling.launchers.signals import stop_on_signals
+from scaling.launchers.sweep import SweepOutcome, run_sweep
 from scaling.paths import remember_study
 from scaling.report import mlflow_store
 from scaling.study.jobs import load_study
@@ -41,8 +43,15 @@ def open_study(plan: StudyPlan, *, dry_run: bool) -> None:
     if not dry_run:
         (plan.folder / "runs").mkdir(parents=True, exist_ok=True)
         remember_study(plan.folder)
-        for subset in plan.subsets.values():
+        for request, subset in plan.subsets.items():
             store_subset(subset, plan.folder)
+            cache_audio(request, subset)
+
+
+def run_launches(study_dir: Path, specs: Sequence[Spec], place: Place) -> SweepOutcome:
+    with stop_on_signals() as stop:
+        specs = settle_batch_sizes(specs, place, study_dir, stop.requested)
+    return SweepOutcome([], stop.signal_number) if stop.requested() else run_sweep(study_dir, specs, place)
 
 
 def was_cut_short(outcome: SweepOutcome) -> bool:

@@ -38,7 +38,7 @@ class Partition:
 
     def shape(self, request: Request) -> Shape:
         device = "cpu" if request.device == "cpu" else "cuda"
-        check_options(device, request.precision, request.ddp)
+        check_options(device, request.precision, request.ddp, request.tune)
         counts = request.gpus or powers_of_two(self.gpus_per_node)
         layouts = [fill(gpus, [self.gpus_per_node] * gpus) for gpus in counts]
         if self.nodes is not None and len(layouts[-1]) > self.nodes:  # SLURM would take the job, and never start it

@@ -13,7 +13,7 @@ from scaling.console import say
 from scaling.launchers.family import Family
 from scaling.launchers.outcome import describe_stall, judge, read_nodes, read_reports
 from scaling.launchers.place import Place
-from scaling.study.result import Result
+from scaling.study.result import Result, StepPlan
 from scaling.study.spec import Spec
 from scaling.study.store import RunFiles
 
@@ -23,9 +23,14 @@ STOP_S = 5.0  # for the nodes to end their ranks, before we do
 
 
 def launch(
-    files: RunFiles, spec: Spec, place: Place, stopped: Callable[[], bool], on_progress: Callable[[int], None]
+    files: RunFiles,
+    spec: Spec,
+    place: Place,
+    stopped: Callable[[], bool],
+    on_progress: Callable[[int], None],
+    on_plan: Callable[[StepPlan], None] = lambda plan: None,
 ) -> Result:
-    """`on_progress` is given the steps that are finished."""
+    """`on_progress` is given the steps that are finished, and `on_plan` how many there will be, once that is known."""
     command = [sys.executable, "-m", "scaling.node", str(files.folder)]
     prefix, environment = place.starter(spec.nodes)
     if not prefix:
@@ -43,7 +48,7 @@ def launch(
         )
     family = Family(process.pid)
     try:
-        cut_short = _watch(process, family, files, spec, stopped, on_progress)
+        cut_short = _watch(process, family, files, spec, stopped, on_progress, on_plan)
     finally:
         _end(process, family)
     result = judge(files, spec, process.returncode, cut_short)
@@ -72,6 +77,7 @@ def _watch(
     spec: Spec,
     stopped: Callable[[], bool],
     on_progress: Callable[[int], None],
+    on_plan: Callable[[StepPlan], None],
 ) -> Result | None:
     """Waits for the nodes to exit or a rank to fail, or returns the reason to end them."""
     steps_done, last_progress, failed_at = 0, time.monotonic(), None
@@ -94,6 +100,8 @@ def _watch(
         latest = max((report.steps_done for report in reports.values()), default=0)
         if latest > steps_done:
             steps_done, last_progress = latest, now
+        if plans := [report.plan for report in reports.values() if report.plan]:
+            on_plan(max(plans, key=lambda plan: plan.steps))
         on_progress(steps_done)
         key, limit_s = ("timeout_s", spec.timeout_s) if steps_done else ("startup_timeout_s", spec.startup_timeout_s)
         if now - last_progress > limit_s:

@@ -1,5 +1,6 @@
 """The sweep's progress bar, with the time left."""
 
+import dataclasses
 import datetime
 import statistics
 import time
@@ -9,7 +10,8 @@ from dataclasses import dataclass
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from scaling.console import stderr
-from scaling.study.spec import Spec
+from scaling.study.result import StepPlan
+from scaling.study.spec import FIXED_STEPS, Spec
 
 
 @dataclass
@@ -32,10 +34,10 @@ class TimeLeft:
         if steps_done > self._steps_done:
             self._steps_done = steps_done
             self._first = self._first or (now, steps_done)
-            if steps_done > self._first[1]:
-                spec = self.specs[self._index]
+            spec = self.specs[self._index]
+            if steps_done > self._first[1] and not spec.stopping.auto_warmup:
                 step_s = (now - self._first[0]) / (steps_done - self._first[1])
-                self._estimate = now - self._started + step_s * (spec.warmup + spec.steps - steps_done)
+                self._estimate = now - self._started + step_s * max(0, spec.warmup + spec.steps - steps_done)
 
     def finish(self, now: float, ok: bool) -> None:
         if ok:
@@ -58,8 +60,8 @@ class SweepProgress:
     """A live bar on a terminal. In a log file, only the line that each launch ends with."""
 
     def __init__(self, specs: Sequence[Spec]) -> None:
-        self._specs, self._index = specs, 0
-        self._time_left = TimeLeft(specs)
+        self._specs, self._index = list(specs), 0
+        self._time_left = TimeLeft(self._specs)
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=20),
@@ -84,11 +86,16 @@ class SweepProgress:
         self._time_left.start(index, time.monotonic())
         self.update(0)
 
+    def expect(self, plan: StepPlan) -> None:
+        self._specs[self._index] = dataclasses.replace(self._specs[self._index], **vars(plan), stopping=FIXED_STEPS)
+
     def update(self, steps_done: int) -> None:
         spec = self._specs[self._index]
         self._time_left.observe(steps_done, time.monotonic())
         if steps_done == 0:
             phase = "starting"
+        elif spec.stopping.auto_warmup:
+            phase = f"warm-up {steps_done}"
         elif steps_done < spec.warmup:
             phase = f"warm-up {steps_done}/{spec.warmup}"
         else:
@@ -96,7 +103,8 @@ class SweepProgress:
         self._bar.update(
             self._task,
             description=f"{self._title()}: {phase}",
-            completed=self._index + steps_done / (spec.warmup + spec.steps),
+            completed=self._index
+            + (0 if spec.stopping.auto_warmup else min(1, steps_done / (spec.warmup + spec.steps))),
             left=self._left(),
         )
 

@@ -10,9 +10,8 @@ from scaling.launchers.launch import launch
 from scaling.launchers.place import Place
 from scaling.launchers.progress import SweepProgress
 from scaling.launchers.signals import stop_on_signals
-from scaling.study.records import save
 from scaling.study.spec import Spec
-from scaling.study.store import Run, create_run
+from scaling.study.store import Run, create_run, finish_run
 
 
 @dataclass(frozen=True)
@@ -37,13 +36,12 @@ def run_sweep(study_dir: Path, specs: Sequence[Spec], place: Place) -> SweepOutc
             progress.start(index)
             try:
                 files, spec = create_run(study_dir, planned)
-                result = launch(files, spec, place, stop.requested, progress.update)
-                save(files.result, result)
+                result = launch(files, spec, place, stop.requested, progress.update, progress.expect)
+                runs.append(finish_run(files, spec, result))
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
                 return SweepOutcome(runs, disk_problem=f"{study_dir} cannot be written: {error.strerror}. Make room")
-            runs.append(Run(files, spec, result))
             progress.finish(outcome_line(runs[-1]), ok=result.status == "ok")
     return SweepOutcome(runs, stop.signal_number)
 

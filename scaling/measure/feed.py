@@ -1,10 +1,11 @@
 """A workload's batches: restarted when they end, counted, and moved to the device."""
 
+import contextlib
 import copy
 import dataclasses
 import time
 from collections import defaultdict
-from collections.abc import Callable, Generator, Mapping, MutableMapping
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, MutableMapping, Sized
 from typing import Any
 
 import torch
@@ -21,6 +22,8 @@ class Feed:
         self._workload, self._batch_size, self._device, self._exact = workload, batch_size, device, exact
         self._batches = self._forever()
         self._count: Callable[[Any], int] | None = None
+        self._noted: list[Hashable] | None = None
+        self._drained = False
         self.reset_totals()
 
     def reset_totals(self) -> None:
@@ -28,9 +31,37 @@ class Feed:
         self.work: defaultdict[str, float] = defaultdict(float)
 
     def totals(self) -> InputTotals:
+        return InputTotals(self.wait_s, self.restarts, 0 if self._drained else self.prefetched())
+
+    def prefetched(self) -> int:
+        """The batches that a DataLoader may hold ready."""
         loader = self._workload.batches
-        ahead = loader.num_workers * (loader.prefetch_factor or 0) if isinstance(loader, DataLoader) else 0
-        return InputTotals(self.wait_s, self.restarts, ahead)
+        return loader.num_workers * (loader.prefetch_factor or 0) if isinstance(loader, DataLoader) else 0
+
+    def discard(self, batches: int) -> None:
+        for _ in range(batches):
+            next(self._batches)
+        self._drained = batches >= self.prefetched()
+
+    def restart(self) -> None:
+        """The next batch is the first of a pass, and pays for the loader's start as it does in training."""
+        self.close()
+        self._batches, self._drained = self._forever(), True
+
+    def batches_per_pass(self) -> int | None:
+        batches = self._workload.batches
+        with contextlib.suppress(TypeError):  # a DataLoader has a length only if its sampler or data set has one
+            return len(batches) if isinstance(batches, Sized) else None
+        return None
+
+    @contextlib.contextmanager
+    def noting_shapes(self) -> Iterator[list[Hashable]]:
+        """A list that gains the shapes of each batch."""
+        self._noted = noted = list[Hashable]()
+        try:
+            yield noted
+        finally:
+            self._noted = None
 
     def close(self) -> None:
         """Ends a DataLoader's workers now. Left to the garbage collector, each would wait for a timeout."""
@@ -47,6 +78,8 @@ class Feed:
                     f"The first batch holds {samples} samples, and global_batch_size needs {self._batch_size} from "
                     "each rank. Build batches of ctx.batch_size samples."
                 )
+        if self._noted is not None:
+            self._noted.append(tuple(_shapes(batch)))
         self.samples += int(self._count(batch))
         if self._workload.work is not None:
             work = self._workload.work(batch)
@@ -91,6 +124,13 @@ def _sample_counter(first_batch: Any, batch_size: int) -> Callable[[Any], int]:
             f"{', '.join(str(list(shape)) for shape in shapes)}, so its samples cannot be counted. Put the batch "
             "dimension first, or give Workload(samples=lambda batch: ...)."
         )
+    # The usual batches, without a walk over all their tensors in each step.
+    if isinstance(first_batch, torch.Tensor):
+        return lambda batch: batch.size(0)
+    if isinstance(first_batch, list | tuple) and all(
+        _shapes(i) and torch.is_tensor(i) for i in first_batch[: place + 1]
+    ):
+        return lambda batch: batch[place].size(0)
     return lambda batch: _shapes(batch)[place][0]
 
 

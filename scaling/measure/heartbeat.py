@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from scaling.study.records import save
-from scaling.study.result import RankFailure, RankReport, RankResult
+from scaling.study.result import RankFailure, RankReport, RankResult, StepPlan
 
 INTERVAL_S = 0.5
 
@@ -17,6 +17,7 @@ class Heartbeat:
     def __init__(self, path: Path, rank: int, torchrun_pid: int) -> None:
         self._path, self._rank, self._torchrun_pid = path, rank, torchrun_pid
         self._steps_done = 0
+        self._plan: StepPlan | None = None
         self._training_thread = threading.get_ident()
         self._finished = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
@@ -24,6 +25,9 @@ class Heartbeat:
 
     def count_step(self) -> None:
         self._steps_done += 1
+
+    def expect(self, plan: StepPlan) -> None:
+        self._plan = plan
 
     def finish(self, *, result: RankResult | None = None, failure: RankFailure | None = None) -> None:
         self._finished.set()
@@ -37,8 +41,9 @@ class Heartbeat:
                 os._exit(1)
             steps = self._steps_done
             stuck_at, before = self._whereabouts() if steps == before else None, steps
+            report = RankReport(self._rank, steps, unix_s=time.time(), stuck_at=stuck_at, plan=self._plan)
             with contextlib.suppress(OSError):  # one missed beat does no harm
-                save(self._path, RankReport(self._rank, steps, unix_s=time.time(), stuck_at=stuck_at), durable=False)
+                save(self._path, report, durable=False)
 
     def _whereabouts(self) -> str:
         frame = sys._current_frames()[self._training_thread]

@@ -1,37 +1,40 @@
 """One optimizer step under DistributedDataParallel, the same for every model and every number of ranks."""
 
 import contextlib
-import inspect
-from collections.abc import Callable
+import math
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import nn
-from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
-from torch.nn.parallel import DistributedDataParallel
 
 from scaling.errors import UsageError
+from scaling.measure import tuning
+from scaling.measure.exchange import wrap
 from scaling.measure.feed import Feed
-from scaling.study.spec import DdpSpec, Spec
+from scaling.study.spec import Spec
 from scaling.workloads.contract import Workload
 
+__all__ = ["Trainer", "wrap"]
+
 AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
-STOCK_BUCKET_MB = 25
-COMPRESSION_HOOKS = {"fp16": default_hooks.fp16_compress_hook, "bf16": default_hooks.bf16_compress_hook}
 
 
 class Trainer:
     def __init__(self, workload: Workload, spec: Spec, device: torch.device) -> None:
         # cuDNN uses TF32 unless told otherwise, which would make precision=fp32 untrue.
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = spec.precision == "tf32"
-        self._workload, self._accumulation, self._device = workload, spec.accumulation, device
+        self._workload, self._spec, self._accumulation, self._device = workload, spec, spec.accumulation, device
         self._dtype = AUTOCAST_DTYPES.get(spec.precision)
-        self.scaler = torch.GradScaler(device.type, enabled=spec.precision == "fp16")
-        self.model = wrap(workload.model.to(device).train(), spec.ddp, device)
+        self._scaled = spec.precision == "fp16"
+        self.scaler = torch.GradScaler(device.type, enabled=self._scaled)
+        self.model = wrap(tuning.prepare(workload, spec.tune, device), spec.ddp, device)
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self.optimizer = _optimizer(workload, self.parameters)
-        self.feed = Feed(workload, spec.micro_batch, device, exact=spec.scaling == "strong")
+        exact = spec.scaling == "strong" and not spec.search_for_ranks
+        self.feed = Feed(workload, spec.micro_batch, device, exact=exact)
         self.dtypes: dict[str, str] = {}  # by kind of layer; autocast does not always give the one asked for
+        self.compiled_graphs: int | None = None
         self._watched = False
 
     def step(self) -> torch.Tensor:
@@ -39,24 +42,58 @@ class Trainer:
         if not self._watched:
             return self._watch_first_step()
         self.optimizer.zero_grad()
-        losses = []
-        for remaining in reversed(range(self._accumulation)):
-            batch = self.feed.next()
-            # Gradients cross the network once a step, in the last backward pass.
-            with self.model.no_sync() if remaining else contextlib.nullcontext():
-                with torch.autocast(self._device.type, self._dtype) if self._dtype else contextlib.nullcontext():
-                    loss = self._workload.loss(self.model, batch)
-                if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
-                    raise UsageError("Workload.loss must return a tensor of one number: the mean loss over the batch.")
-                loss = loss / self._accumulation
-                self.scaler.scale(loss).backward()
-            losses.append(loss.detach().reshape(()))
+        earlier = None
+        for _ in range(self._accumulation - 1):
+            with self.model.no_sync():  # gradients cross the network once a step, in the last backward pass
+                earlier = self._forward_and_backward(earlier)
+        loss = self._forward_and_backward(earlier)
         if self._workload.clip_norm is not None:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self._workload.clip_norm)
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        return sum(losses[1:], start=losses[0])
+        if self._scaled:
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+        else:
+            self.optimizer.step()
+        return loss
+
+    def discard_prefetched(self) -> bool:
+        """In whole steps, so that the batches of a step stay together. Returns whether there were any."""
+        steps = math.ceil(self.feed.prefetched() / self._accumulation)
+        self.feed.discard(steps * self._accumulation)
+        return steps > 0
+
+    def steps_for(self, epochs: int) -> int:
+        if (batches := self.feed.batches_per_pass()) is not None:
+            return math.ceil(epochs * batches / self._accumulation)
+        if samples := self._workload.samples_per_epoch:
+            return math.ceil(epochs * samples / (self._spec.micro_batch * self._accumulation * dist.get_world_size()))
+        raise UsageError(
+            f"epochs={epochs}, but Workload.batches has no length. Give Workload(samples_per_epoch=...), or use steps."
+        )
+
+    def check_modes(self) -> None:
+        """After warm-up."""
+        if self._spec.tune.compile:
+            self.compiled_graphs = tuning.graphs_compiled()
+            if not self.compiled_graphs:
+                raise UsageError("tune.compile=true, but torch.compile made no graph of this model. Leave the key out.")
+
+    def _forward_and_backward(self, earlier: torch.Tensor | None) -> torch.Tensor:
+        """Returns the step's loss so far."""
+        batch = self.feed.next()
+        if self._dtype:
+            with torch.autocast(self._device.type, self._dtype):
+                loss = self._workload.loss(self.model, batch)
+        else:
+            loss = self._workload.loss(self.model, batch)
+        if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+            raise UsageError("Workload.loss must return a tensor of one number: the mean loss over the batch.")
+        if self._accumulation > 1:
+            loss = loss / self._accumulation
+        (self.scaler.scale(loss) if self._scaled else loss).backward()
+        loss = loss.detach().reshape(()) if loss.ndim else loss.detach()
+        return loss if earlier is None else earlier + loss
 
     def _watch_first_step(self) -> torch.Tensor:
         self._watched = True
@@ -79,28 +116,9 @@ class Trainer:
                 "Workload.loss never called the model that it was given, so the ranks exchanged no gradients and "
                 "would seem to scale perfectly. Write loss=lambda model, batch: ..., and call that model(...)."
             )
+        if self._spec.tune.compile:  # only now, or the hooks above would be compiled in
+            self.model.module.compile()
         return loss
-
-
-def wrap(model: nn.Module, ddp: DdpSpec, device: torch.device) -> DistributedDataParallel:
-    if ddp.sync_batch_norm:
-        model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
-    # torch 2.13 renamed broadcast_buffers.
-    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
-    buffers: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": ddp.broadcast_buffers}
-    wrapped = DistributedDataParallel(
-        model,
-        device_ids=[device.index] if device.type == "cuda" else None,
-        # Only when it is given no size does DDP make its first bucket small, as it does for most users.
-        bucket_cap_mb=None if ddp.bucket_mb == STOCK_BUCKET_MB else ddp.bucket_mb,
-        gradient_as_bucket_view=ddp.gradient_as_bucket_view,
-        find_unused_parameters=ddp.find_unused_parameters,
-        **buffers,
-    )
-    if ddp.compression != "none":
-        hook: Callable[..., Any] = COMPRESSION_HOOKS[ddp.compression]
-        wrapped.register_comm_hook(None, hook)
-    return wrapped
 
 
 def _optimizer(workload: Workload, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:

@@ -26,6 +26,8 @@ def description(curve: Curve) -> str:
     if curve.work:
         total = curve.work["global_batch_size"]
         parts.append(f"global batch {total}" if total else f"batch {curve.work['batch_size']} per rank")
+        if (passes := curve.work.get("accumulation") or 1) > 1:
+            parts[-1] += f", {passes} to a step"
     if curve.data.utterances and curve.data.audio_s:
         parts.append(f"{curve.data.utterances:,} {curve.work['data']} clips ({curve.data.audio_s:,.1f} s)")
     return "; ".join(parts)
@@ -42,6 +44,8 @@ def table(curve: Curve) -> tuple[list[str], list[list[str]]]:
         "Samples/s": lambda point: figure(point.samples_per_s),
         "Audio s/s": lambda point: figure(point.audio_s_per_s),
         "Step (s)": lambda point: figure(point.step_s, digits=3),
+        "Epoch (s)": lambda point: figure(point.epoch_s) if point.epoch_timed else UNKNOWN,
+        "MFU": lambda point: UNKNOWN if point.mfu is None else f"{point.mfu:.1%}",
         "J/sample": lambda point: figure(point.joules_per_sample, digits=3),
         "Seconds": lambda point: UNKNOWN if measured else figure(point.epoch_s),
         "Speedup": lambda point: f"{point.speedup:.2f}",

@@ -24,7 +24,7 @@ CSV_POINT_COLUMNS = (
     "peak_memory_bytes",
     "joules_per_sample",
 )
-CSV_COLUMNS = ("label", "device", *CSV_POINT_COLUMNS, "speedup_ci_low", "speedup_ci_high", "notes")
+CSV_COLUMNS = ("label", "device", *CSV_POINT_COLUMNS, "speedup_ci_low", "speedup_ci_high", "notes", "mfu")
 
 
 def as_json(summary: Summary) -> str:
@@ -41,7 +41,14 @@ def as_csv(summary: Summary) -> str:
 
 def _csv_row(curve: Curve, point: Point) -> list[Any]:
     figures = [getattr(point, name) for name in CSV_POINT_COLUMNS]
-    return [_inert(curve.label), curve.device, *figures, *(point.speedup_ci or (None, None)), ". ".join(curve.notes)]
+    return [
+        _inert(curve.label),
+        curve.device,
+        *figures,
+        *(point.speedup_ci or (None, None)),
+        ". ".join(curve.notes),
+        point.mfu,
+    ]
 
 
 def _inert(text: str) -> str:

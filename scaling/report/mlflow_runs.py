@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import re
 import shutil
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from typing import Any
 
 from scaling.analysis.gpu import all_reasons, gpu_figures
 from scaling.analysis.launch import launch_figures, step_percentiles_s
+from scaling.analysis.mfu import mfu
 from scaling.analysis.summary import Curve, Summary
 from scaling.analysis.work import show
 from scaling.report.files import write_summary
@@ -18,7 +20,17 @@ from scaling.study.records import digest
 from scaling.study.store import Run, Study
 
 STATUSES = {"ok": "FINISHED", "interrupted": "KILLED"}  # any other is FAILED
-POINT_METRICS = ("speedup", "efficiency", "samples_per_s", "audio_s_per_s", "step_s", "epoch_s", "joules_per_sample")
+POINT_METRICS = (
+    "speedup",
+    "efficiency",
+    "samples_per_s",
+    "audio_s_per_s",
+    "step_s",
+    "epoch_s",
+    "joules_per_sample",
+    "mfu",
+)
+MOST_SERIES_POINTS = 2000  # of step times and losses; result.json has them all
 
 
 @dataclass(frozen=True)
@@ -55,6 +67,9 @@ def _launch(run: Run) -> WantedRun:
         "micro_batch",
         "accumulation",
         "repeat",
+        "batch_size",
+        "warmup",
+        "steps",
     )
     params = _flatten(spec.config) | {name: getattr(spec, name) for name in settled}
     tags = {"scaling.kind": "launch", "scaling.status": result.status, "scaling.folder": run.name}
@@ -96,12 +111,14 @@ def _launch_metrics(run: Run) -> list[tuple[str, float, int]]:
         "padding_share": figures.padding_share,
         "passes_over_data": figures.passes_over_data,
         "joules_per_sample": figures.joules_per_sample,
+        "mfu": mfu(run),
     }
     for rank, gpu in enumerate(figures.gpus):
         totals |= {f"gpu_{name}/rank_{rank}": value for name, value in vars(gpu).items() if name != "throttle_reasons"}
     metrics = [(_legal(name), float(value), 0) for name, value in totals.items() if value is not None]
     for name, series in (("step_time_s", figures.step_times_s), ("loss", figures.losses)):
-        metrics += [(name, value, step) for step, value in enumerate(series, start=1)]
+        stride = math.ceil(len(series) / MOST_SERIES_POINTS)
+        metrics += [(name, series[step], step + 1) for step in range(0, len(series), stride)]
     return metrics
 
 

@@ -108,6 +108,8 @@ def _epoch_time(axes: Axes, curves: Sequence[Curve]) -> None:
         axes.bar_label(bars, texts, padding=2, fontsize=8 if crowded else 9, rotation=90 if crowded else 0)
     if not known:
         axes.set_ylabel("Time per epoch, relative to the baseline")
+    elif all(point.epoch_timed for curve in curves for point in curve.points):
+        axes.set_ylabel(f"Time per epoch ({unit})")
     elif all(curve.kind == "measured" for curve in curves):
         axes.set_ylabel(f"Derived time per epoch ({unit})")
     else:

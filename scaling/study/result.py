@@ -24,6 +24,7 @@ class WorkloadFacts:
     dtypes: dict[str, str]  # what each kind of layer was seen to put out
     synthetic: bool
     samples_per_epoch: int | None
+    compiled_graphs: int | None = None  # under tune.compile
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,11 @@ class Window:
     gpu: GpuReadings | None = None
     input: InputTotals | None = None
     loss_scale_fell: bool = False  # fp16 overflowed, and some optimizer steps were skipped
+    warmup_steps: int | None = None
+    warmup_s: float | None = None
+    settled: bool | None = None  # under warmup=auto: whether the step times had, when it ended
+    windows: int = 1  # under steps=auto, the ranks agreed to go on between these. window_s is their sum
+    uncertainty: float | None = None  # under steps=auto: what was held against the tolerance
 
     def __post_init__(self) -> None:
         if self.window_s <= 0 or self.samples <= 0 or not self.step_s or len(self.loss) != len(self.step_s):
@@ -79,6 +85,8 @@ class RankResult:
     environment: Environment
     workload: WorkloadFacts
     window: Window
+    peak_flops_per_s: float | None = None  # measured, after the window
+    largest_batch: int | None = None  # what a search found
 
 
 @dataclass(frozen=True)
@@ -87,6 +95,14 @@ class RankFailure:
     reason: str
     unix_s: float  # the earliest failure is the cause: the others follow from losing a peer
     culprit: int | None = None  # where the ranks agree that another one is to blame
+
+
+@dataclass(frozen=True)
+class StepPlan:
+    """Known once warm-up has ended. Under steps=auto it may grow."""
+
+    warmup: int
+    steps: int
 
 
 @dataclass(frozen=True)
@@ -99,6 +115,7 @@ class RankReport:
     failure: RankFailure | None = None
     unix_s: float = 0.0
     stuck_at: str | None = None  # the line that its training thread is on, while no step finishes
+    plan: StepPlan | None = None
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ Until the hardware is known it is a draft, with stand-ins where its config says 
 from dataclasses import dataclass, field
 from typing import Any
 
+POWERSGD_PLAIN_STEPS = 2  # its error feedback cannot start before DDP has rebuilt its buckets
+
 
 @dataclass(frozen=True)
 class ModelSpec:
@@ -25,6 +27,7 @@ class DataSpec:
     min_duration_s: float
     max_duration_s: float
     bucket_samples: list[int]  # the length that each bucket is padded to, in audio samples
+    decoded_file: str | None = None  # under data.cache=true
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,32 @@ class DdpSpec:
     broadcast_buffers: bool
     find_unused_parameters: bool
     sync_batch_norm: bool
+    static_graph: bool = False
+    powersgd_rank: int = 4
+
+
+@dataclass(frozen=True)
+class Tuning:
+    compile: bool = False
+    channels_last: bool = False
+    cudnn_benchmark: bool = False
+    cuda_graphs: bool = False
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """Where the ranks choose `warmup` or `steps`, the spec holds the least until the launch has ended well, and from
+    then on the number that was taken.
+    """
+
+    auto_warmup: bool = False
+    auto_steps: bool = False
+    epochs: int | None = None  # whole passes over the data, in place of steps
+    tolerance: float = 0.02
+    time_cap_s: float = 30.0
+
+
+FIXED_STEPS = Stopping()
 
 
 @dataclass(frozen=True)
@@ -77,6 +106,11 @@ class Spec:
     slot: str = ""  # names a submitted job's launch, which a requeue may run again
     slurm_job_id: str | None = None
     exclusive: bool | None = None  # whether the job had its nodes to itself
+    stopping: Stopping = FIXED_STEPS
+    tune: Tuning = Tuning()
+    peak_flops_per_s: float | None = None  # of one device, as the user stated it
+    measure_peak: bool = False
+    search_for_ranks: int = 0  # set in a search for the largest batch: the ranks that will share a node's memory
     # Given by the store, when the launch starts.
     run_id: str = ""
     created_unix_s: float = 0.0

@@ -10,7 +10,7 @@ from pathlib import Path
 from scaling.errors import UsageError
 from scaling.study.records import RecordError, load, save
 from scaling.study.result import Result
-from scaling.study.spec import Spec
+from scaling.study.spec import FIXED_STEPS, Spec
 
 # The launcher touches the log every few seconds. A run without a result that is silent for this long has died.
 SILENCE_S = 120.0
@@ -84,16 +84,25 @@ class Study:
         return self.folder.name
 
 
-def create_run(study_dir: Path, spec: Spec) -> tuple[RunFiles, Spec]:
+def create_run(study_dir: Path, spec: Spec, among: str = "runs") -> tuple[RunFiles, Spec]:
     """Makes a new run's folder and writes its spec. The random part keeps two writers apart."""
     now, run_id = time.time(), uuid.uuid4().hex
     stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
-    files = RunFiles(study_dir / "runs" / f"{stamp}-n{spec.gpus}-r{spec.repeat}-{run_id[:6]}")
+    files = RunFiles(study_dir / among / f"{stamp}-n{spec.gpus}-r{spec.repeat}-{run_id[:6]}")
     files.ranks.mkdir(parents=True)
     files.nodes.mkdir()
     spec = dataclasses.replace(spec, run_id=run_id, created_unix_s=now)
     save(files.spec, spec)
     return files, spec
+
+
+def finish_run(files: RunFiles, spec: Spec, result: Result) -> Run:
+    if result.ranks and spec.stopping != FIXED_STEPS:
+        window = result.ranks[0].window
+        spec = dataclasses.replace(spec, warmup=window.warmup_steps or spec.warmup, steps=len(window.step_s))
+        save(files.spec, spec)
+    save(files.result, result)
+    return Run(files, spec, result)
 
 
 def stored_specs(study_dir: Path) -> list[Spec]:
@@ -138,8 +147,9 @@ def log_says(log: Path) -> str:
 
 
 def _load_run(files: RunFiles) -> Run:
+    ended = files.result.exists()  # first, since the spec gets its counts of steps just before the result is written
     spec = load(files.spec, Spec)
-    if not files.result.exists():
+    if not ended:
         last_sign = spec.created_unix_s
         with contextlib.suppress(OSError):
             last_sign = max(last_sign, files.log.stat().st_mtime)

@@ -21,9 +21,12 @@ class Context:
     device: torch.device
     seed: int  # the same on every rank; torch, NumPy and `random` are already seeded with it
     accumulation: int = 1  # batches per optimizer step
-    warmup: int = 0  # optimizer steps before the timed ones
+    warmup: int = 0  # optimizer steps before the timed ones; under warmup=auto, the least
     loader_workers: int = 0  # for a DataLoader's num_workers
     subset: "Subset | None" = None  # the `data` group's clips, for the built-in speech models
+    decoded_file: str | None = None  # under data.cache=true, their decoded audio
+    epochs: int | None = None  # set when whole passes are timed: the batches should then end after one
+    cuda_graphs: bool = False  # tune.cuda_graphs
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ class Workload:
     loss: Callable[[nn.Module, Any], torch.Tensor]
     # An optimizer, or a function from the parameters to one. By default, fused AdamW at 1e-4.
     optimizer: torch.optim.Optimizer | Callable[[list[nn.Parameter]], torch.optim.Optimizer] | None = None
-    # A batch's work in other units, such as {"tokens": 4096}. It is given the batch before its move to the device.
+    # A batch's work in other units, such as {"tokens": 4096}; "flops", of forward and backward, gives the MFU.
+    # It is given the batch before its move to the device.
     work: Callable[[Any], Mapping[str, float]] | None = None
     _: KW_ONLY
     # The samples in a batch, where that is not the first dimension of its tensors.
@@ -47,3 +51,5 @@ class Workload:
     samples_per_epoch: int | None = None
     # Labels every output "synthetic data".
     synthetic: bool = False
+    # Says that the model heeded ctx.cuda_graphs.
+    cuda_graphs: bool = False

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from scaling.data.clips import CLASSES
 from scaling.workloads.contract import Context, Workload
+from scaling.workloads.flops import flop_counter
 from scaling.workloads.frontend import Frontend, normalise_frames
 from scaling.workloads.recurrence import SummedBidirectional
 from scaling.workloads.speech import speech_workload
@@ -35,4 +36,5 @@ def build(
     model = DeepSpeech2(conv_channels, time_stride, hidden_size, rnn_layers, cell)
     if ctx.device.type == "cpu" and conv_channels <= 16:  # narrow convolutions run faster so; wide ones gain nothing
         model.frontend.to(memory_format=torch.channels_last)
-    return speech_workload(ctx, model, functools.partial(torch.optim.AdamW, lr=lr, fused=True))
+    optimizer = functools.partial(torch.optim.AdamW, lr=lr, fused=True)
+    return speech_workload(ctx, model, optimizer, flop_counter(model, model.frontend))

@@ -1,13 +1,17 @@
 """The DeepSpeech2 behind PaddlePaddle's table of 1 to 16 GPUs: `model=ds2_paddle`."""
 
+import dataclasses
 import functools
 
 import torch
 from torch import Tensor, nn
 
 from scaling.data.clips import CLASSES
+from scaling.workloads.cells import Runner, directly
 from scaling.workloads.contract import Context, Workload
+from scaling.workloads.flops import flop_counter
 from scaling.workloads.frontend import Frontend, normalise_frames
+from scaling.workloads.graphs import GraphRunner
 from scaling.workloads.recurrence import ClampedBidirectional
 from scaling.workloads.speech import speech_workload
 
@@ -15,14 +19,16 @@ CEILING = 24.0
 
 
 class PaddleDeepSpeech2(nn.Module):
-    def __init__(self, conv_channels: int, time_stride: int, hidden_size: int, rnn_layers: int) -> None:
+    def __init__(
+        self, conv_channels: int, time_stride: int, hidden_size: int, rnn_layers: int, run: Runner = directly
+    ) -> None:
         super().__init__()
         self.frontend = Frontend(conv_channels, time_stride, bias=False, ceiling=CEILING)
         input_sizes = [self.frontend.output_size] + [2 * hidden_size] * (rnn_layers - 1)
         # One projection serves both directions of a layer.
         self.projections = nn.ModuleList(nn.Linear(size, hidden_size, bias=False) for size in input_sizes)
         self.norms = nn.ModuleList(nn.BatchNorm1d(hidden_size) for _ in input_sizes)
-        self.rnns = nn.ModuleList(ClampedBidirectional(hidden_size, CEILING) for _ in input_sizes)
+        self.rnns = nn.ModuleList(ClampedBidirectional(hidden_size, CEILING, run) for _ in input_sizes)
         self.output = nn.Linear(2 * hidden_size, CLASSES)
 
     def forward(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Tensor]:
@@ -36,5 +42,9 @@ class PaddleDeepSpeech2(nn.Module):
 def build(
     ctx: Context, *, conv_channels: int, time_stride: int, hidden_size: int, rnn_layers: int, lr: float
 ) -> Workload:
-    model = PaddleDeepSpeech2(conv_channels, time_stride, hidden_size, rnn_layers)
-    return speech_workload(ctx, model, functools.partial(torch.optim.Adam, lr=lr, fused=True))
+    model = PaddleDeepSpeech2(
+        conv_channels, time_stride, hidden_size, rnn_layers, GraphRunner() if ctx.cuda_graphs else directly
+    )
+    optimizer = functools.partial(torch.optim.Adam, lr=lr, fused=True)
+    workload = speech_workload(ctx, model, optimizer, flop_counter(model, model.frontend))
+    return dataclasses.replace(workload, cuda_graphs=ctx.cuda_graphs)

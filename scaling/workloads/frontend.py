@@ -7,6 +7,7 @@ import torchaudio
 from torch import Tensor, nn
 
 from scaling.data.clips import HOP_SAMPLES, WINDOW_SAMPLES, output_frames
+from scaling.workloads.eager import uncompiled
 
 BINS = WINDOW_SAMPLES // 2 + 1  # 161
 BINS_AFTER_CONVS = 41  # halved twice, rounding up
@@ -63,17 +64,22 @@ class Frontend(nn.Module):
         self.norms = nn.ModuleList(nn.BatchNorm2d(channels) for _ in self.convs)
 
     def forward(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Lengths]:
+        x, lengths = self._spectra(audio, audio_lengths)
+        real = real_frames(lengths.device, output_frames(audio.size(1), self.time_stride))[:, None, None, :]
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            x = nn.functional.hardtanh(norm(conv(x) * real), 0.0, self.ceiling) * real
+        x = x.permute(3, 0, 1, 2).flatten(2).contiguous()  # (time, batch, channels x bins)
+        return x, lengths
+
+    @uncompiled  # which would start anew for each list of lengths, and has no complex arithmetic
+    def _spectra(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Lengths]:
+        """(batch, 1, bins, time), and the lengths after the convolutions."""
         frames = torch.tensor(
             [[output_frames(samples, stride) for samples in audio_lengths] for stride in (1, self.time_stride)],
             pin_memory=audio.is_cuda,
         )
         frames_in, frames_out = frames.to(audio.device, non_blocking=True)
-        x = self.features(audio, frames_in)[:, None]  # (batch, 1, bins, time)
-        real = real_frames(frames_out, output_frames(audio.size(1), self.time_stride))[:, None, None, :]
-        for conv, norm in zip(self.convs, self.norms, strict=True):
-            x = nn.functional.hardtanh(norm(conv(x) * real), 0.0, self.ceiling) * real
-        x = x.permute(3, 0, 1, 2).flatten(2).contiguous()  # (time, batch, channels x bins)
-        return x, Lengths(frames[1], frames_out)
+        return self.features(audio, frames_in)[:, None], Lengths(frames[1], frames_out)
 
 
 def normalise_frames(norm: nn.Module, x: Tensor) -> Tensor:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from scaling.workloads import cells
+from scaling.workloads.eager import uncompiled
 from scaling.workloads.frontend import Lengths, real_frames
 
 CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}
@@ -35,6 +37,7 @@ class SummedBidirectional(nn.Module):
         self.cell = cell
         self.rnn: nn.RNNBase = CELLS[cell](input_size, hidden_size, bidirectional=True)
 
+    @uncompiled
     def forward(self, x: Tensor, lengths: Lengths) -> Tensor:
         return self.packed(x, lengths) if x.is_cuda else self.unpacked(x, lengths)
 
@@ -48,40 +51,40 @@ class SummedBidirectional(nn.Module):
         return forward + backward
 
     def unpacked(self, x: Tensor, lengths: Lengths) -> Tensor:
-        """The same result from two one-way passes. On CPU, packing rules out the fused kernels."""
-        forward = self._one_way(x, "")
-        backward = reverse_each_clip(self._one_way(reverse_each_clip(x, lengths.device), "_reverse"), lengths.device)
-        return zero_padding(forward + backward, lengths.device)
+        """The same result from two one-way passes. On CPU, packing rules out the fused LSTM kernel."""
+        both = (x, reverse_each_clip(x, lengths.device))
+        forward, backward = self._lstms(both) if self.cell == "lstm" else self._own_cell(both).unbind(0)
+        return zero_padding(forward + reverse_each_clip(backward, lengths.device), lengths.device)
 
-    def _one_way(self, x: Tensor, direction: str) -> Tensor:
-        """What a one-way nn.LSTM, GRU or RNN calls, on one direction's weights."""
-        weights = [
-            getattr(self.rnn, f"{name}_l0{direction}") for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-        ]
-        zero = x.new_zeros(1, x.size(1), self.rnn.hidden_size)
+    def _lstms(self, both: tuple[Tensor, Tensor]) -> list[Tensor]:
+        """What a one-way nn.LSTM calls, on each direction's weights."""
+        zero = both[0].new_zeros(1, both[0].size(1), self.rnn.hidden_size)
         options = (True, 1, 0.0, self.training, False, False)  # biases, layers, dropout, train, two-way, batch first
-        if self.cell == "lstm":
-            return torch.lstm(x, (zero, zero), weights, *options)[0]
-        return (torch.gru if self.cell == "gru" else torch.rnn_tanh)(x, zero, weights, *options)[0]
+        weights = zip(*map(self._pair, ("weight_ih", "weight_hh", "bias_ih", "bias_hh")), strict=True)
+        return [torch.lstm(x, (zero, zero), own, *options)[0] for x, own in zip(both, weights, strict=True)]
+
+    def _own_cell(self, both: tuple[Tensor, Tensor]) -> Tensor:
+        inputs = torch.stack(list(map(nn.functional.linear, both, self._pair("weight_ih"), self._pair("bias_ih"))))
+        weight, bias = torch.stack(self._pair("weight_hh")).mT, torch.stack(self._pair("bias_hh"))[:, None]
+        if self.cell == "gru":
+            return cells.gru(inputs, weight, bias)
+        return cells.elman(inputs + bias[:, None].to(inputs.dtype), weight, ceiling=None)
+
+    def _pair(self, name: str) -> list[Tensor]:
+        return [getattr(self.rnn, f"{name}_l0{direction}") for direction in ("", "_reverse")]
 
 
 class ClampedBidirectional(nn.Module):
     """h = clamp(x + W h + b, 0, ceiling) in both directions, concatenated. cuDNN has no such cell."""
 
-    def __init__(self, size: int, ceiling: float) -> None:
+    def __init__(self, size: int, ceiling: float, run: cells.Runner = cells.directly) -> None:
         super().__init__()
-        self.ceiling = ceiling
+        self.ceiling, self.run = ceiling, run
         bound = 1 / math.sqrt(size)
         self.weight = nn.Parameter(torch.empty(2, size, size).uniform_(-bound, bound))  # (direction, from, to)
         self.bias = nn.Parameter(torch.zeros(2, 1, size))
 
     def forward(self, x: Tensor, lengths: Lengths) -> Tensor:
-        weight = self.weight.to(x.dtype)  # under autocast, one cast for all time steps
-        inputs = torch.stack([x, reverse_each_clip(x, lengths.device)], dim=1) + self.bias.to(x.dtype)
-        state = x.new_zeros(inputs.shape[1:])  # (direction, batch, size)
-        states = []
-        for frame in inputs.unbind(0):
-            state = torch.baddbmm(frame, state, weight).clamp(0.0, self.ceiling)
-            states.append(state)
-        forward, backward = torch.stack(states).unbind(1)
+        inputs = torch.stack([x, reverse_each_clip(x, lengths.device)]) + self.bias[:, None].to(x.dtype)
+        forward, backward = cells.elman(inputs, self.weight, self.ceiling, self.run).unbind(0)
         return zero_padding(torch.cat([forward, reverse_each_clip(backward, lengths.device)], dim=2), lengths.device)

@@ -3,19 +3,24 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from scaling.data.audio import decode_into
 from scaling.data.clips import BLANK, SAMPLE_RATE, Clip, encode
-from scaling.data.sampler import BucketSampler, Draw
+from scaling.data.decoded import DecodedAudio
+from scaling.data.sampler import BucketSampler, Draw, OnePass
 from scaling.errors import UsageError
 from scaling.workloads.contract import Context, Workload
 
 CLIP_NORM = 400.0
+
+Read = Callable[[Clip, NDArray[np.int16]], None]
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,14 @@ class SpeechBatch:
         )
 
 
-def load_batch(clips: Sequence[Clip], padded_samples: int) -> SpeechBatch:
+def load_batch(
+    clips: Sequence[Clip], padded_samples: int, padded_text: int = 0, read: Read = decode_into
+) -> SpeechBatch:
     clips = sorted(clips, key=lambda clip: -clip.samples)
     audio = np.zeros((len(clips), padded_samples), np.int16)
-    text = np.zeros((len(clips), max(len(clip.text) for clip in clips)), np.int64)
+    text = np.zeros((len(clips), max(padded_text, *(len(clip.text) for clip in clips))), np.int64)
     for row, clip in enumerate(clips):
-        decode_into(clip, audio[row])
+        read(clip, audio[row])
         text[row, : len(clip.text)] = encode(clip.text)
     return SpeechBatch(
         torch.from_numpy(audio),
@@ -56,9 +63,11 @@ def load_batch(clips: Sequence[Clip], padded_samples: int) -> SpeechBatch:
 @dataclass(frozen=True)
 class _Batches(Dataset[SpeechBatch]):
     clips: Sequence[Clip]
+    longest_text: int  # every batch's is padded to it, so that a bucket has one shape
+    read: Read
 
     def __getitem__(self, draw: Draw) -> SpeechBatch:
-        return load_batch([self.clips[clip] for clip in draw.clips], draw.padded_samples)
+        return load_batch([self.clips[clip] for clip in draw.clips], draw.padded_samples, self.longest_text, self.read)
 
 
 def ctc_loss(model: nn.Module, batch: SpeechBatch) -> Tensor:
@@ -78,7 +87,10 @@ def audio_work(batch: SpeechBatch) -> dict[str, float]:
 
 
 def speech_workload(
-    ctx: Context, model: nn.Module, optimizer: Callable[[list[nn.Parameter]], torch.optim.Optimizer]
+    ctx: Context,
+    model: nn.Module,
+    optimizer: Callable[[list[nn.Parameter]], torch.optim.Optimizer],
+    flops: Callable[[Sequence[int]], float] | None = None,
 ) -> Workload:
     if ctx.subset is None:
         raise UsageError("A speech model needs the data group's clips. Set model.uses_data=true.")
@@ -93,19 +105,24 @@ def speech_workload(
         seed=ctx.seed,
         warmup=ctx.warmup,
     )
+    read: Read = DecodedAudio(clips, Path(ctx.decoded_file)).read_into if ctx.decoded_file else decode_into
     loader = DataLoader(
-        _Batches(clips),
+        _Batches(clips, max(len(clip.text) for clip in clips), read),
         batch_size=None,  # the sampler draws whole batches
-        sampler=sampler,
+        sampler=OnePass(sampler) if ctx.epochs else sampler,
         num_workers=ctx.loader_workers,
         pin_memory=ctx.device.type == "cuda",
     )
+
+    def work(batch: SpeechBatch) -> dict[str, float]:
+        return audio_work(batch) | ({"flops": flops(batch.audio_lengths.tolist())} if flops else {})
+
     return Workload(
         model,
         loader,
         ctc_loss,
         optimizer,
-        audio_work,
+        work,
         samples=lambda batch: len(batch.audio),
         clip_norm=CLIP_NORM,
         samples_per_epoch=len(clips),

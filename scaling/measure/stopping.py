@@ -1,0 +1,72 @@
+"""How many more steps `warmup=auto` and `steps=auto` want, from one rank's step times. Zero means enough.
+
+The timed steps go on for as long as their spread asks, and never because of how fast they were. None is thrown away.
+"""
+
+import itertools
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+FEWEST_JUDGED, SHORTEST_JUDGED_S = 9, 1.0  # of warm-up, after the last new shape
+FEWEST_TIMED, SHORTEST_TIMED_S = 10, 3.0  # the latter is long enough for a GPU's energy counter
+FEWEST_TIMED_PAST_CAP = 3
+MOST_JUDGED, MOST_TIMED = 2_000, 10_000  # each timed step is stored
+BATCHES = 10
+T_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)  # Student's t, from 1 degree of freedom
+
+
+def without_shapes(step_s: Sequence[float], shapes: Sequence[Hashable]) -> list[float]:
+    """Each time over the mean of its shape, so that a longer batch is not taken for a slower machine."""
+    by_shape = defaultdict(list)
+    for shape, time_s in zip(shapes, step_s, strict=True):
+        by_shape[shape].append(time_s)
+    means = {shape: statistics.fmean(times) for shape, times in by_shape.items()}
+    return [time_s / means[shape] for shape, time_s in zip(shapes, step_s, strict=True)]
+
+
+def has_settled(times: Sequence[float], tolerance: float) -> bool:
+    """Whether the last third is like the third before it, within the tolerance or the noise."""
+    if len(times) < 2:
+        return False
+    third = max(1, len(times) // 3)
+    before, after = statistics.fmean(times[-2 * third : -third]), statistics.fmean(times[-third:])
+    # From neighbours' differences, which a trend hardly enters. A few steps cannot tell noise from a trend.
+    jumps = [(a - b) ** 2 for a, b in itertools.pairwise(times[-2 * third :])]
+    noise = math.sqrt(statistics.fmean(jumps) / third) if third >= 3 else 0.0
+    return abs(before - after) <= max(tolerance * after, 2 * noise)
+
+
+def more_warmup(times: Sequence[float], shapes: int, step_s: float, tolerance: float, left_s: float) -> int:
+    """`times` are of the steps since the last first-time cost, in any unit."""
+    fewest = min(MOST_JUDGED, max(FEWEST_JUDGED, 3 * shapes, math.ceil(SHORTEST_JUDGED_S / step_s)))
+    if len(times) >= fewest and has_settled(times, tolerance):
+        return 0
+    wanted = fewest - len(times) if len(times) < fewest else len(times) // 2
+    return max(0, min(wanted, int(left_s / step_s)))
+
+
+def uncertainty(step_s: Sequence[float]) -> float:
+    """Half of the mean's 95% interval, as a share of it. From batch means, since neighbouring steps are correlated."""
+    batches = min(BATCHES, len(step_s))
+    if batches < 2:
+        return math.inf
+    edges = [len(step_s) * batch // batches for batch in range(batches + 1)]
+    means = [statistics.fmean(step_s[start:end]) for start, end in itertools.pairwise(edges)]
+    return T_95[batches - 2] * statistics.stdev(means) / math.sqrt(batches) / statistics.fmean(step_s)
+
+
+def first_steps(step_s: float, left_s: float) -> int:
+    wanted = min(MOST_TIMED, max(FEWEST_TIMED, math.ceil(SHORTEST_TIMED_S / step_s)))
+    return max(FEWEST_TIMED_PAST_CAP, min(wanted, int(left_s / step_s)))
+
+
+def more_steps(step_s: Sequence[float], tolerance: float, left_s: float) -> int:
+    """Each further window adds at least half again, so that there are few chances to stop on a lucky estimate."""
+    done, excess = len(step_s), uncertainty(step_s) / tolerance
+    if excess <= 1:
+        return 0
+    wanted = math.ceil(done * min(max(1.2 * excess**2 - 1, 0.5), 3))
+    steps = min(wanted, MOST_TIMED - done, int(left_s / statistics.fmean(step_s)))
+    return steps if steps > done / 10 else 0

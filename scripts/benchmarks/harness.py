@@ -1,0 +1,105 @@
+"""What the harness costs: in a step, at a launch's start, and before it answers."""
+
+import contextlib
+import gc
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from benchmarks import models
+from benchmarks.bench import HERE, Bench, command, custom, quoted
+from scaling import worker
+from scaling.launchers.launch import launch
+from scaling.launchers.machine import Machine
+from scaling.launchers.place import Place
+from scaling.measure.clock import drain
+from scaling.measure.environment import describe
+from scaling.measure.heartbeat import Heartbeat
+from scaling.measure.nvml import GpuSampler
+from scaling.measure.trainer import Trainer
+from scaling.measure.window import measure
+from scaling.study.store import create_run
+from tests.ranks import made_up_nvml, one_rank
+
+TURN_S = 0.6  # long enough for a heartbeat and an NVML reading
+ERRORS = {"--help": 0, "gpsu=2": 2, "model=nothing": 2, "steps=0": 2, "gpus=3 global_batch_size=8": 2}
+
+
+def run(bench: Bench) -> None:
+    torch.set_num_threads(1)
+    with one_rank(bench.device) as device:
+        for width in (16, 512):
+            _step(bench, width, device)
+    _start(bench)
+    for arguments, code in ERRORS.items():
+        times = []
+        for _ in range(bench.rounds):
+            start = time.perf_counter()
+            command("run", *arguments.split(), expect=code)
+            times.append(time.perf_counter() - start)
+        seconds = statistics.median(times)
+        bench.target(f"scaling.run {arguments}", f"{seconds:.2f} s", "under 1 s", seconds < 1)
+
+
+def _step(bench: Bench, width: int, device: torch.device) -> None:
+    spec, folder = bench.spec(*custom("mlp", width=width), "precision=fp32")
+    trainer = Trainer(worker.build(spec, folder, device), spec, device)
+    bare = models.bare_loop(worker.build(spec, folder, device), device)
+
+    def bare_s(steps: int) -> float:
+        drain(device)
+        start = time.perf_counter()
+        bare(steps)
+        drain(device)
+        return (time.perf_counter() - start) / steps
+
+    def our_s(steps: int) -> float:
+        heartbeat = Heartbeat(folder / "rank.json", 0, os.getppid())
+        sampler = GpuSampler(describe(device).device_uuid or "GPU-mine")
+        window = measure(trainer, 0, steps, device, heartbeat.count_step, sampler)
+        heartbeat.finish()
+        return window.window_s / steps
+
+    with made_up_nvml() if device.type == "cpu" else contextlib.nullcontext():
+        our_s(20)
+        bare_s(20)
+        steps = round(TURN_S / bare_s(20))
+        pairs = [(our_s(steps), bare_s(steps)) for _ in range(2 if bench.quick else 15 * bench.rounds)]
+    gc.unfreeze()
+    step_s, added = statistics.median(theirs for _, theirs in pairs), [ours - theirs for ours, theirs in pairs]
+    low, middle, high = (1e6 * value for value in statistics.quantiles(added, n=4))
+    figure = f"{middle:+.0f} us (quartiles {low:+.0f} and {high:+.0f}) on {step_s * 1e6:,.0f} us"
+    sampling = "made-up NVML readings" if device.type == "cpu" else "NVML"
+    met = middle <= max(50, 0.01 * step_s * 1e6)
+    bench.target(f"A step of width {width}, with {sampling}", figure, "at most 1% or 50 us", met)
+
+
+def _start(bench: Bench) -> None:
+    stamp = bench.scratch / "first-step"
+    spec, folder = bench.spec(*custom("mlp", stamp=quoted(stamp)), "precision=fp32", "warmup=0", "steps=1")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=1", "--rdzv-backend=c10d"]
+    torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", str(HERE / "models.py"), str(stamp)]
+    pairs = []
+    for _ in range(1 if bench.quick else 2 * bench.rounds):
+        start = time.time()
+        result = launch(*create_run(folder, spec), Place([Machine([], 1, "")]), lambda: False, lambda steps: None)
+        assert result.status == "ok", result.reason
+        ours = _since(start, stamp)
+        start = time.time()
+        environment = os.environ | {"OMP_NUM_THREADS": "1"}
+        subprocess.run([*torchrun, bench.device], check=True, capture_output=True, env=environment)
+        pairs.append((ours, _since(start, stamp)))
+    ratio, bare = statistics.median(a / b for a, b in pairs), statistics.median(b for _, b in pairs)
+    figure = f"{ratio:.2f} times bare torchrun's {bare:.1f} s"
+    bench.target("From a launch's start to its first step", figure, "at most 1.2", ratio <= 1.2)
+
+
+def _since(start: float, stamp: Path) -> float:
+    seconds = float(stamp.read_text()) - start
+    stamp.unlink()
+    return seconds

@@ -1,0 +1,55 @@
+"""A rank inside this process: a real process group, and where there is no GPU, made-up readings of one."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from types import SimpleNamespace
+from unittest import mock
+
+import pynvml
+import torch
+import torch.distributed as dist
+
+
+@contextlib.contextmanager
+def one_rank(device_type="cpu"):
+    device = torch.device("cuda", 0) if device_type == "cuda" else torch.device("cpu")
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME=loopback):
+        dist.init_process_group(
+            "nccl" if device_type == "cuda" else "gloo", store=dist.HashStore(), rank=0, world_size=1
+        )
+    try:
+        yield device
+    finally:
+        dist.destroy_process_group()
+
+
+def unsupported(*arguments):
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+
+@contextlib.contextmanager
+def made_up_nvml():
+    """Two GPUs, at 100 and 300 W. Gives the threads that read them."""
+    threads, watts = set(), {"GPU-other": 100, "GPU-mine": 300, "MIG-part": 50}
+    readings = {
+        "TotalEnergyConsumption": lambda gpu: round(time.perf_counter() * gpu * 1000),
+        "PowerUsage": lambda gpu: gpu * 1000,
+        "UtilizationRates": lambda gpu: SimpleNamespace(gpu=85),
+        "MemoryInfo": lambda gpu: SimpleNamespace(used=2**30),
+        "Temperature": lambda gpu, sensor: 70,
+        "ClockInfo": lambda gpu, clock: {pynvml.NVML_CLOCK_SM: 1400, pynvml.NVML_CLOCK_MEM: 1200}[clock],
+        "CurrentClocksEventReasons": lambda gpu: (
+            pynvml.nvmlClocksEventReasonGpuIdle | pynvml.nvmlClocksEventReasonSwPowerCap
+        ),
+    }
+    calls = {
+        f"nvmlDeviceGet{name}": lambda *a, read=read: threads.add(threading.current_thread()) or read(*a)
+        for name, read in readings.items()
+    }
+    calls |= {"nvmlInit": lambda: None, "nvmlDeviceGetHandleByUUID": lambda uuid: watts.get(uuid) or unsupported()}
+    with mock.patch.multiple(pynvml, **calls):
+        yield threads
