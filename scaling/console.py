@@ -1,5 +1,6 @@
 """What the commands share: messages on standard error, and exit codes."""
 
+import gc
 import io
 import os
 import sys
@@ -26,6 +27,7 @@ def run_command(command: Callable[[list[str]], int], argv: Sequence[str] | None 
     """Runs a command, and turns what a user can mend into a message and an exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a batch job's locale may lack a user's letters
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(50_000)  # at the default of 700, collections take a third of the time on a large study
     try:
         return command(list(sys.argv[1:] if argv is None else argv))
     except UsageError as error:

@@ -18,14 +18,21 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=("cpu", "cuda"), default="cpu", help="for the tests that are marked gpu")
+
+
 def pytest_configure(config):
-    """The tests see no GPU, no cluster, and nothing of the user's cache or MLflow server."""
+    """Unless --device=cuda is given, the tests see no GPU. They see nothing of the user's cluster, cache or MLflow."""
     cache = tempfile.TemporaryDirectory()
     config.add_cleanup(cache.cleanup)
+    hidden = ["NCCL_"] if config.getoption("--device") == "cpu" else []  # a site may need its own
     for name in list(os.environ):
-        if name.startswith(("MLFLOW_", "SLURM", "SBATCH_", "SCALING_SITE", "NCCL_", "LIBRISPEECH_", "FORCE_COLOR")):
+        if name.startswith(("MLFLOW_", "SLURM", "SBATCH_", "SCALING_SITE", *hidden, "LIBRISPEECH_", "FORCE_COLOR")):
             del os.environ[name]
-    os.environ.update(SCALING_CACHE_DIR=cache.name, MLFLOW_DISABLE_TELEMETRY="true", CUDA_VISIBLE_DEVICES="")
+    os.environ.update(SCALING_CACHE_DIR=cache.name, MLFLOW_DISABLE_TELEMETRY="true")
+    if config.getoption("--device") == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if os.environ.get("SCALING_TEST_DATA"):
         os.environ["SCALING_TEST_DATA"] = str(Path(os.environ["SCALING_TEST_DATA"]).resolve())
 

@@ -1,5 +1,6 @@
 """From overrides to specs. The hardware is made up, since the real one has no GPU."""
 
+import importlib.metadata
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from scaling.launchers.allocation import Allocation
 from scaling.launchers.machine import Gpu, Machine
 from scaling.launchers.place import Place
 from scaling.paths import shipped
+from scaling.study.records import digest
 from scaling.study.store import create_run
 from tests.support import add_launch
 
@@ -123,6 +125,17 @@ def test_auto_is_pinned_so_that_tomorrows_count_joins_todays_curve():
         (OLD_SERVER, ["precision=bf16"], "needs Ampere"),
         (LAPTOP, ["ddp.compression=bf16"], "ddp.compression=fp16"),
         (LAPTOP, ["ddp.sync_batch_norm=true"], "only on GPUs"),
+        (LAPTOP, ["tune.cudnn_benchmark=true"], "only on GPUs"),
+        (SERVER, ["tune.cuda_graphs=true"], "for ds2_paddle"),
+        (SERVER, ["tune.compile=true", "warmup=1"], "would be timed"),
+        (SERVER, ["ddp.compression=powersgd", "warmup=1"], "only after 2 steps"),
+        (OLD_SERVER, ["ddp.compression=powersgd"], "cannot go with precision=fp16"),
+        (SERVER, ["ddp.static_graph=true", "accumulation=2"], "accumulates 2 batches"),
+        (SERVER, ["ddp.static_graph=true", "global_batch_size=128"], "at gpus=1 a step accumulates 4"),
+        (SERVER, ["accumulation=2", "global_batch_size=128"], "Leave one of the two out"),
+        (SERVER, ["tolerance=2"], "0.02 is 2%"),
+        (SERVER, ["batch_size=most"], "or max"),
+        (SERVER, ["peak_tflops=high"], "auto or measure"),
         (SERVER, ["global_batch_size=30"], "among 4 ranks"),
         (SERVER, ["model.time_stride=16"], "needs .* frames"),
     ],
@@ -205,3 +218,18 @@ def test_resume_counts_only_whole_launches_of_the_present_curve(monkeypatch):
     assert missing() == [1]
     monkeypatch.setenv("NCCL_P2P_DISABLE", "1")
     assert missing() == [1, 2]
+
+
+def test_keys_at_their_defaults_leave_the_setting_as_the_first_release_hashed_it():
+    (spec,) = plan(LAPTOP, "gpus=1", "device=cpu", "repeats=1")
+    ddp = {"bucket_mb": 25.0, "compression": "none", "gradient_as_bucket_view": True}
+    ddp |= dict.fromkeys(("broadcast_buffers", "find_unused_parameters", "sync_batch_norm"), False)
+    model, clips = (
+        ["ds2", "scaling.workloads.ds2", "build", spec.model.args],
+        [spec.data.fingerprint, spec.data.bucket_samples],
+    )
+    software = [importlib.metadata.version("torch"), []]
+    assert spec.setting == digest([*model, clips, [32, None, None, None], "cpu", "auto", ddp, software])
+    others = ["accumulation=2", "data.cache=true", "epochs=1", "tune.compile=true", "ddp.static_graph=true"]
+    settings = {plan(LAPTOP, "gpus=1", "device=cpu", other)[0].setting for other in [*others, "batch_size=max"]}
+    assert len(settings - {spec.setting}) == 6

@@ -15,7 +15,7 @@ def test_the_example_of_your_own_model_runs_as_written():
     page = (REPOSITORY / "docs" / "own-model.md").read_text()
     Path("my_model.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     arguments = shlex.split(re.search(r"python -m scaling.run (.*)", page)[1])
-    done = cli("run", *arguments, "repeats=1", "mlflow.enabled=false")
+    done = cli("run", *arguments, "repeats=1", "time_cap_s=2", "mlflow.enabled=false")
     assert done.returncode == 0, done.stderr
     (curve,) = summary_of("outputs/mine")["curves"]
     assert (curve["parameters"], curve["synthetic"]) == (785 * 1024 + 1025 * 10, True)

@@ -1,18 +1,27 @@
+import dataclasses
+import os
+from pathlib import Path
+
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from scaling.config.compose import compose
 from scaling.config.request import read_request
 from scaling.data import synthetic
 from scaling.data.clips import SAMPLE_RATE, greedy_decode, output_frames
+from scaling.data.decoded import store_decoded
 from scaling.data.subset import select
+from scaling.errors import UsageError
 from scaling.paths import cache_dir
-from scaling.workloads import Context
+from scaling.workloads import Context, cells
 from scaling.workloads.factory import build_workload
 from scaling.workloads.frontend import Lengths, LogSpectrum
 from scaling.workloads.recurrence import SummedBidirectional
-from scaling.workloads.speech import audio_work
+from scaling.workloads.speech import audio_work, speech_workload
 from tests import reference
+
+PADDLE = ["model=ds2_paddle", "model.hidden_size=16", "model.conv_channels=4"]
 
 
 def build(*overrides, clips=4, shortest_s=0.4, longest_s=1.0):
@@ -42,8 +51,41 @@ def test_ds2_equals_the_packed_reference(cell):
 
 
 def test_ds2_paddle_equals_a_loop_over_its_formula():
-    workload, batch, _ = build("model=ds2_paddle", "model.hidden_size=16", "model.conv_channels=4")
+    workload, batch, _ = build(*PADDLE)
     assert max(reference.differences(workload, reference.LoopedPaddle.copy_of(workload.model), batch)) < 1e-4
+
+
+@pytest.mark.parametrize("frames", [1, 5])
+def test_the_cells_own_gradients_are_the_numerical_ones(frames):
+    torch.manual_seed(0)
+    shapes = [(2, frames, 3, 4), (2, 4, 4), (2, frames, 3, 12), (2, 4, 12), (2, 1, 12)]
+    inputs, weight, *of_gru = (torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes)
+    assert torch.autograd.gradcheck(cells.gru, of_gru)
+    for ceiling in (None, 1.0):  # low enough for both ends of the clamp to be met
+        assert torch.autograd.gradcheck(cells.elman, (inputs, weight, ceiling))
+
+
+@pytest.mark.parametrize("model", [["model=ds2_tiny"], ["model=ds2_tiny", "model.cell=gru"], PADDLE])
+def test_the_flop_formula_agrees_with_pytorchs_counter(model):
+    workload, batch, _ = build(*model, clips=2, shortest_s=1.0, longest_s=1.0)  # no padding
+    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:  # no fused LSTM
+        workload.loss(workload.model, batch).backward()
+    assert workload.work(batch)["flops"] == pytest.approx(counter.get_total_flops(), rel=0.01)
+
+
+def test_cached_audio_gives_the_same_batches_without_the_files(tmp_path):
+    subset = select(synthetic.generate(6, 0.4, 1.0, tmp_path), 0.4, 1.0, 1)
+    file = tmp_path / "decoded.pcm"
+    store_decoded(subset.clips, file)
+    ctx = Context(rank=0, world_size=1, batch_size=4, device=torch.device("cpu"), seed=0, subset=subset)
+    expected = next(iter(speech_workload(ctx, None, None).batches))
+    for clip in subset.clips:
+        Path(clip.path).unlink()
+    cached = dataclasses.replace(ctx, decoded_file=str(file), loader_workers=1)
+    assert torch.equal(next(iter(speech_workload(cached, None, None).batches)).audio, expected.audio)
+    os.truncate(file, 100)
+    with pytest.raises(UsageError, match="cut short"):
+        speech_workload(cached, None, None)
 
 
 @pytest.mark.parametrize("cell", ["lstm", "gru", "rnn"])

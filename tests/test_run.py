@@ -62,7 +62,7 @@ def test_ranks_and_accumulation_give_one_ranks_gradients(tmp_path):
 
 def test_ds2_tiny_trains_on_librispeech(shared):
     data = ["data=librispeech", f"data.root='{shared}/librispeech/LibriSpeech'"]
-    quick = ["repeats=1", "warmup=0", "steps=8", "batch_size=2", "mlflow.enabled=false"]
+    quick = ["repeats=1", "warmup=0", "epochs=1", "batch_size=4", "accumulation=2", "mlflow.enabled=false"]
     done = cli("run", "gpus=2", "device=cpu", "model=ds2_tiny", *data, *quick)
     assert done.returncode == 0, done.stderr
     (curve,) = summary_of("outputs/default")["curves"]
@@ -71,6 +71,8 @@ def test_ds2_tiny_trains_on_librispeech(shared):
     (point,) = curve["points"]
     assert 6 < point["audio_s_per_s"] / point["samples_per_s"] < 7
     assert point["padding_share"] == pytest.approx(1 - point["audio_s_per_s"] / point["samples_per_s"] / 7)
+    assert (point["timed_steps"], point["passes_over_data"], point["epoch_timed"]) == ([8], 1, True)
+    assert point["audio_s_per_s"] * point["epoch_s"] == pytest.approx(828.5, abs=0.05)  # each clip once
     assert point["peak_memory_bytes"] > 10**8
     loss = load_study(Path("outputs/default")).runs[0].result.ranks[0].window.loss
     assert loss[-1] < 0.7 * loss[0]
@@ -89,3 +91,35 @@ def test_a_factory_that_cannot_be_imported_is_found_before_any_launch():
     assert done.returncode == 2
     assert "at line 2: ModuleNotFoundError" in done.stderr
     assert not Path("outputs").exists()
+
+
+def test_by_default_the_ranks_agree_on_their_own_warmup_and_steps():
+    done = cli("run", "gpus=2", "time_cap_s=9", "tolerance=0.001", *custom("uneven"))
+    assert done.returncode == 0, done.stderr
+    (run,) = load_study(Path("outputs/default")).runs
+    first, second = (rank.window for rank in run.result.ranks)
+    assert run.spec.warmup == first.warmup_steps == second.warmup_steps > 12
+    assert run.spec.steps == len(first.step_s) == len(second.step_s)
+    assert first.windows > 1 and first.window_s < 2 * 9
+    assert 0.75 * 64 / 0.03 < summary_of("outputs/default")["curves"][0]["points"][0]["samples_per_s"] < 64 / 0.029
+    assert "reached their cap" in done.stdout
+
+
+def test_the_largest_batch_is_searched_for_once():
+    overrides = ["batch_size=max", "warmup=2", "steps=2", *custom("hungry", fits=37)]
+    assert cli("run", "gpus=1", *overrides).returncode == 0
+    Path("sizes").unlink()
+    done = cli("run", "gpus=2", *overrides)
+    assert "batch_size=max is 37" in done.stderr
+    assert Path("sizes").read_text().split() == ["37", "37"]
+    (curve,) = summary_of("outputs/default")["curves"]
+    assert [point["samples_per_step"] for point in curve["points"]] == [37, 74]
+
+
+def test_powersgd_compresses_the_first_timed_step_in_several_buckets():
+    ddp = ["ddp.compression=powersgd", "ddp.powersgd_rank=2", "ddp.bucket_mb=0.05", "ddp.static_graph=true"]
+    done = cli("run", "gpus=2", "warmup=2", "steps=20", *ddp, *custom("wide"))
+    assert done.returncode == 0, done.stderr
+    ranks = [int(rank) for rank in Path("ranks-1").read_text().split()]
+    assert min(ranks[:2]) > 20 and ranks[2:] == [2] * 20
+    assert "changes the numerics" in done.stdout

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scaling.data.buckets import GRID_SAMPLES, bucket_lengths
-from scaling.data.sampler import BucketSampler
+from scaling.data.sampler import BucketSampler, OnePass
 
 lengths = st.lists(st.integers(8000, 300_000), min_size=1, max_size=40)
 
@@ -75,3 +75,17 @@ def test_no_other_buckets_pad_less(clips, most):
 def test_the_default_range_is_one_bucket_and_a_wider_one_is_cut():
     assert bucket_lengths([96_000, 100_000, 112_000], 8) == [112_000]
     assert len(bucket_lengths(range(32_000, 96_001, 500), 8)) == 4
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=60), st.integers(1, 4), st.integers(1, 3), st.integers(1, 4))
+def test_one_pass_has_every_clip_and_the_same_steps_on_every_rank(lengths, micro_batch, accumulation, world_size):
+    passes = [
+        OnePass(BucketSampler(lengths, [10, 20, 30], micro_batch, accumulation, rank, world_size))
+        for rank in range(world_size)
+    ]
+    draws = [list(one) for one in passes]
+    assert {len(own) for own in draws} == {len(passes[0])}
+    assert len({tuple(draw.padded_samples for draw in own) for own in draws}) == 1
+    clips = [clip for own in draws for draw in own for clip in draw.clips]
+    assert set(clips) == set(range(len(lengths)))
+    assert len(clips) - len(lengths) < 3 * micro_batch * accumulation * world_size  # less than a step for each bucket

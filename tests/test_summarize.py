@@ -191,3 +191,21 @@ def test_jobs_whose_baselines_disagree_are_a_finding(second_rate, codes):
         add_launch("study", 1, 100 * noise, slurm_job_id="1")
         add_launch("study", 1, second_rate * noise, slurm_job_id="2")
     assert [finding.code for finding in summarize().curves[0].findings] == codes
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "expected"),
+    [
+        ("NVIDIA H100 80GB HBM3", {"precision": "bf16"}, 100 / 989.4),
+        ("NVIDIA A100-SXM4-40GB", {"precision": "tf32"}, 100 / 156),
+        ("NVIDIA A100-SXM4-40GB MIG 3g.20gb", {}, None),
+        ("Made-up GPU", {}, None),
+        ("Made-up GPU", {"peak_flops_per_s": 400e12}, 0.25),
+    ],
+)
+def test_mfu_needs_a_peak_that_is_known(call, name, changes, expected):
+    # 80 samples at 80 a second: each of the two ranks does 100 TFLOP in that second.
+    add_launch("study", 2, 80, environment={"device_name": name}, window={"work": {"flops": 100e12}}, **changes)
+    printed = call("summarize", "study", "--no-mlflow").stdout
+    assert summary_of("study")["curves"][0]["points"][0]["mfu"] == pytest.approx(expected)
+    assert ("MFU" in printed) == (expected is not None)

@@ -2,21 +2,25 @@
 
 import dataclasses
 import gc
+import itertools
 import sys
+import time
 from collections import namedtuple
 from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
+from torch._dynamo.utils import counters
+from torch.utils.data import DataLoader, Dataset
 
 from scaling.errors import UsageError, one_line
+from scaling.measure import stopping
 from scaling.measure.feed import Feed, to_device
 from scaling.measure.nvml import GpuSampler
 from scaling.measure.trainer import Trainer
 from scaling.measure.window import measure
-from scaling.study.spec import ModelSpec
+from scaling.study.spec import ModelSpec, Stopping, Tuning
 from scaling.workloads import Workload
 from scaling.workloads.factory import code_hash, load_factory
 from tests.ranks import one_rank
@@ -132,3 +136,55 @@ def test_an_error_in_a_loaders_process_keeps_its_cause():
     with pytest.raises(ValueError) as caught:
         list(DataLoader(["the real cause"], collate_fn=lambda items: int(items[0]), num_workers=1))
     assert "'the real cause'" in one_line(caught.value)
+
+
+def auto_window(work, steps=None, **keys):
+    trainer = Trainer(work, SPEC, CPU)
+    rule = Stopping(auto_warmup=True, auto_steps=steps is None, **keys)
+    window = measure(trainer, 2, steps or 1, CPU, lambda: None, GpuSampler(None), rule)
+    trainer.feed.close()
+    gc.unfreeze()
+    return window
+
+
+def test_auto_warmup_waits_for_a_users_shapes(monkeypatch):
+    monkeypatch.setattr(stopping, "SHORTEST_JUDGED_S", 0)
+    lengths = [length for length in range(1, 9) for _ in range(4)]
+    assert auto_window(workload([torch.ones(10, length, 4) for length in lengths]), steps=1).warmup_steps > 32
+
+
+class SlowClips(Dataset):
+    def __len__(self):
+        return 10_000
+
+    def __getitem__(self, index):
+        time.sleep(0.06)
+        return torch.ones(10, 4)
+
+
+def test_batches_loaded_during_a_slow_start_dont_flatter_the_rate():
+    pauses = itertools.chain([2.5], itertools.repeat(0.045))  # 40 batches ready would last for 120 steps
+    loader = DataLoader(SlowClips(), batch_size=None, num_workers=1, prefetch_factor=40)
+    window = auto_window(workload(loader, loss=lambda model, x: time.sleep(next(pauses)) or model(x).mean()), steps=15)
+    assert window.window_s > 14 * 0.06
+
+
+def test_a_timed_pass_has_each_batch_once_and_starts_with_the_first():
+    seen = []
+    batches = [torch.full((10, 4), float(number)) for number in range(7)]
+    noting = workload(batches, work=lambda batch: seen.append(int(batch[0, 0])) or {})
+    window = auto_window(noting, steps=1, epochs=2, time_cap_s=0.1)
+    assert (len(window.step_s), seen[-14:]) == (14, [*range(7), *range(7)])
+    with pytest.raises(UsageError, match="samples_per_epoch"):
+        auto_window(workload(itertools.cycle(batches)), steps=1, epochs=1, time_cap_s=0.1)
+    endless = workload(itertools.cycle(batches), samples_per_epoch=95)
+    assert auto_window(endless, steps=1, epochs=1, time_cap_s=0.1).samples == 100
+
+
+@pytest.mark.parametrize("key", ["channels_last", "cuda_graphs", "compile"])
+def test_a_mode_that_took_no_effect_is_refused(key):
+    counters.clear()
+    with torch.compiler.set_stance("force_eager"), pytest.raises(UsageError, match=f"tune.{key}=true, but"):
+        trainer = Trainer(workload(), dataclasses.replace(SPEC, tune=Tuning(**{key: True})), CPU)
+        measure(trainer, 2, 1, CPU, lambda: None, GpuSampler(None))
+    gc.unfreeze()

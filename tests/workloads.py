@@ -95,3 +95,41 @@ def regression(ctx, out):
 
     optimizer.register_step_pre_hook(save)
     return Workload(model, mine, loss, optimizer)
+
+
+def hungry(ctx, fits):
+    """Runs out of memory for real above a batch of `fits`, and notes each size that it was built for."""
+    with Path("sizes").open("a") as sizes:
+        print(ctx.batch_size, file=sizes)
+
+    def loss(model, batch):
+        torch.empty(2**50 if len(batch) > fits else 1, device=ctx.device)
+        return model(batch).square().mean()
+
+    return Workload(nn.Linear(4, 1), [torch.ones(ctx.batch_size, 4)], loss)
+
+
+def uneven(ctx):
+    """Slow for its first 12 steps. After them rank 0 is steady, and every other rank stalls in each fifth step."""
+    steps = itertools.count(1)
+
+    def loss(model, batch):
+        step = next(steps)
+        time.sleep(0.02 + max(0, 13 - step) * 0.02 + 0.05 * (ctx.rank > 0 and step % 5 == 0))
+        return model(batch).square().mean()
+
+    return Workload(nn.Linear(4, 1), [torch.ones(ctx.batch_size, 4)], loss)
+
+
+def wide(ctx):
+    """Three matrices, whose gradients have full rank. Each step notes the rank of the first one's."""
+    model = nn.Sequential(*(nn.Linear(128, 128) for _ in range(3)))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+    def note(*_):
+        with Path(f"ranks-{ctx.rank}").open("a") as ranks:
+            print(int(torch.linalg.matrix_rank(model[0].weight.grad, rtol=1e-4)), file=ranks)
+
+    optimizer.register_step_pre_hook(note)
+    batches = [torch.randn(ctx.batch_size, 128, generator=torch.Generator().manual_seed(ctx.rank))]
+    return Workload(model, batches, lambda model, batch: model(batch).square().mean(), optimizer)

@@ -1,17 +1,15 @@
-"""The `data` group: its keys, and the clips that they name."""
+"""The `data` group: its keys, and the clips that they name.
+
+What needs NumPy or soundfile is imported where it is used, so that --help and a wrong key don't wait for them.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-import rich.markup
-import rich.progress
-
 from scaling.config.keys import Keys
 from scaling.console import stderr
-from scaling.data import librispeech, synthetic
-from scaling.data.decoded import decoded_path, store_decoded
 from scaling.data.subset import Subset, select
 from scaling.errors import UsageError
 from scaling.paths import cache_dir
@@ -54,6 +52,8 @@ def read_data(keys: Keys) -> DataRequest:
 
 
 def load_subset(request: DataRequest) -> Subset:
+    from scaling.data import librispeech, synthetic
+
     if request.root is None:
         corpus = synthetic.generate(request.utterances, request.min_duration_s, request.max_duration_s, cache_dir())
     else:
@@ -70,6 +70,8 @@ def describe(request: DataRequest, subset: Subset) -> str:
 
 
 def data_spec(request: DataRequest, subset: Subset) -> DataSpec:
+    from scaling.data.decoded import decoded_path
+
     return DataSpec(
         name=request.name,
         synthetic=request.name == "synthetic",
@@ -85,11 +87,16 @@ def data_spec(request: DataRequest, subset: Subset) -> DataSpec:
 
 
 def cache_audio(request: DataRequest, subset: Subset) -> None:
+    from scaling.data.decoded import decoded_path, store_decoded
+
     if request.cache:
         store_decoded(subset.clips, decoded_path(subset.clips, cache_dir()), _track)
 
 
 def _track(items: Sequence[T], description: str) -> Iterable[T]:
+    import rich.markup
+    import rich.progress
+
     return rich.progress.track(
         items, rich.markup.escape(description), console=stderr, transient=True, disable=not stderr.is_terminal
     )

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from scaling.config.options import check_options as check_options
 from scaling.config.request import Request
 from scaling.errors import UsageError
 from scaling.launchers.place import Place
-from scaling.study.spec import DdpSpec, Spec, Tuning, count_of
+from scaling.study.spec import Spec, count_of
 
 MOST_CPU_RANKS_UNASKED = 16
 MOST_THREADS_UNASKED = 4  # per GPU, of compute threads and of loader workers each
@@ -112,23 +113,6 @@ def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
         slurm_job_id=place.allocation.job_id if place.allocation else None,
         exclusive=place.exclusive,
     )
-
-
-def check_options(device: str, precision: str, ddp: DdpSpec, tune: Tuning | None = None) -> None:
-    if precision == "fp16" and ddp.compression == "powersgd":
-        raise UsageError(
-            "ddp.compression=powersgd cannot go with precision=fp16: its error feedback would keep the overflow with "
-            "which the loss scale is found. Use precision=bf16 or fp32."
-        )
-    for key in ("cudnn_benchmark", "cuda_graphs"):
-        if device == "cpu" and tune and getattr(tune, key):
-            raise UsageError(f"tune.{key}=true works only on GPUs. With device=cpu, leave it out.")
-    if device == "cpu" and precision == "tf32":
-        raise UsageError("precision=tf32 exists only on NVIDIA GPUs. With device=cpu, use precision=fp32.")
-    if device == "cpu" and ddp.compression == "bf16":
-        raise UsageError("ddp.compression=bf16 needs NCCL. With device=cpu, use ddp.compression=fp16.")
-    if device == "cpu" and ddp.sync_batch_norm:
-        raise UsageError("ddp.sync_batch_norm=true works only on GPUs. With device=cpu, leave it out.")
 
 
 def _pinned(draft: Spec, key: str, spare_cores: int, earlier: Sequence[Spec]) -> int:

@@ -14,7 +14,7 @@ from scaling.analysis.work import splits_a_curve, work_of
 from scaling.config.batches import split_batch as split_batch
 from scaling.config.batches import split_request
 from scaling.config.data import DataRequest, data_spec, load_subset
-from scaling.config.hardware import Shape, check_options
+from scaling.config.hardware import Shape
 from scaling.config.request import SPEECH_FACTORIES, Request
 from scaling.data.subset import Subset, check_transcripts_fit
 from scaling.launchers.slurm import job_states
@@ -32,14 +32,6 @@ class StudyPlan:
     subsets: dict[DataRequest, Subset]
     mlflow: bool
     resume: bool
-
-
-def check_without_hardware(requests: Sequence[Request]) -> None:
-    """What is wrong on any machine is said at once, before torch is imported to look at this one."""
-    for request in requests:
-        check_options(request.device, request.precision, request.ddp, request.tune)
-        for gpus in request.gpus or ():
-            split_request(request, gpus)
 
 
 def plan_studies(requests: Sequence[Request], shape_of: Callable[[Request], Shape], command: str) -> list[StudyPlan]:

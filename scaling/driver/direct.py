@@ -63,7 +63,7 @@ def was_cut_short(outcome: SweepOutcome) -> bool:
 
 
 def report(study_dir: Path, *, mlflow: bool) -> Summary:
-    # Imported late, so that --help and a wrong key don't wait for matplotlib.
+    # Imported late, so that a request that is refused, or only submitted, doesn't wait for matplotlib.
     from scaling.analysis.curves import summarize_study
     from scaling.report.publish import publish
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 
+LOSSES_AT_ONCE = 64  # a copy in each step would cost time, and a tensor kept from each step memory
+
 
 class StepClock:
     """On CUDA the host only queues work, so the time of a step comes from events, read after the window."""
@@ -40,15 +42,20 @@ def time_steps(
 ) -> Stretch:
     """The ranks start together, and then none waits for its device or its peers, but as DDP makes it, until the end."""
     clock = StepClock(device, steps)
-    losses = torch.empty(steps, device=device)  # a tensor kept from each step would fragment the heap
+    latest: list[torch.Tensor] = []
+    losses = torch.empty(steps, device=device)
+    chunks = losses.split(LOSSES_AT_ONCE) if steps else ()
     drain(device)
     barrier(device)
     start = time.perf_counter()
     clock.tick()
-    for number in range(steps):  # nothing here logs, writes or reads from the device
-        losses[number] = step()
-        clock.tick()
-        on_step()
+    for chunk in chunks:
+        for _ in range(len(chunk)):  # nothing here logs, writes or reads from the device
+            latest.append(step())
+            clock.tick()
+            on_step()
+        chunk.copy_(torch.stack(latest))
+        latest.clear()
     drain(device)
     return Stretch(time.perf_counter() - start, clock.step_s(), losses.tolist())
 

@@ -126,11 +126,11 @@ def _sample_counter(first_batch: Any, batch_size: int) -> Callable[[Any], int]:
         )
     # The usual batches, without a walk over all their tensors in each step.
     if isinstance(first_batch, torch.Tensor):
-        return lambda batch: batch.size(0)
+        return lambda batch: batch.shape[0]
     if isinstance(first_batch, list | tuple) and all(
         _shapes(i) and torch.is_tensor(i) for i in first_batch[: place + 1]
     ):
-        return lambda batch: batch[place].size(0)
+        return lambda batch: batch[place].shape[0]
     return lambda batch: _shapes(batch)[place][0]
 
 
@@ -146,6 +146,8 @@ def _shapes(batch: Any) -> list[torch.Size]:
 
 def to_device(batch: Any, device: torch.device) -> Any:
     """From pinned memory, the copies are queued and the host goes on."""
+    if type(batch) is tuple or type(batch) is list:  # the usual batch, first
+        return type(batch)([to_device(item, device) for item in batch])
     if callable(getattr(batch, "to", None)):
         try:
             return batch.to(device, non_blocking=True)

@@ -10,7 +10,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 FEWEST_JUDGED, SHORTEST_JUDGED_S = 9, 1.0  # of warm-up, after the last new shape
+FEWEST_NOISY = 30  # in fewer steps, noise can hide a steep trend
 FEWEST_TIMED, SHORTEST_TIMED_S = 10, 3.0  # the latter is long enough for a GPU's energy counter
+USUAL_TIMED, USUAL_TIMED_S = 100, 8.0  # however steady the first steps are, a stall may come only now and then
 FEWEST_TIMED_PAST_CAP = 3
 MOST_JUDGED, MOST_TIMED = 2_000, 10_000  # each timed step is stored
 BATCHES = 10
@@ -26,22 +28,22 @@ def without_shapes(step_s: Sequence[float], shapes: Sequence[Hashable]) -> list[
     return [time_s / means[shape] for shape, time_s in zip(shapes, step_s, strict=True)]
 
 
-def has_settled(times: Sequence[float], tolerance: float) -> bool:
+def has_settled(times: Sequence[float], tolerance: float, fewest_noisy: int = FEWEST_JUDGED) -> bool:
     """Whether the last third is like the third before it, within the tolerance or the noise."""
     if len(times) < 2:
         return False
     third = max(1, len(times) // 3)
     before, after = statistics.fmean(times[-2 * third : -third]), statistics.fmean(times[-third:])
-    # From neighbours' differences, which a trend hardly enters. A few steps cannot tell noise from a trend.
+    # From neighbours' differences, which a trend hardly enters.
     jumps = [(a - b) ** 2 for a, b in itertools.pairwise(times[-2 * third :])]
-    noise = math.sqrt(statistics.fmean(jumps) / third) if third >= 3 else 0.0
+    noise = math.sqrt(statistics.fmean(jumps) / third) if len(times) >= fewest_noisy else 0.0
     return abs(before - after) <= max(tolerance * after, 2 * noise)
 
 
 def more_warmup(times: Sequence[float], shapes: int, step_s: float, tolerance: float, left_s: float) -> int:
     """`times` are of the steps since the last first-time cost, in any unit."""
     fewest = min(MOST_JUDGED, max(FEWEST_JUDGED, 3 * shapes, math.ceil(SHORTEST_JUDGED_S / step_s)))
-    if len(times) >= fewest and has_settled(times, tolerance):
+    if len(times) >= fewest and has_settled(times, tolerance, FEWEST_NOISY):
         return 0
     wanted = fewest - len(times) if len(times) < fewest else len(times) // 2
     return max(0, min(wanted, int(left_s / step_s)))
@@ -58,7 +60,8 @@ def uncertainty(step_s: Sequence[float]) -> float:
 
 
 def first_steps(step_s: float, left_s: float) -> int:
-    wanted = min(MOST_TIMED, max(FEWEST_TIMED, math.ceil(SHORTEST_TIMED_S / step_s)))
+    usual = min(USUAL_TIMED, math.ceil(USUAL_TIMED_S / step_s))
+    wanted = min(MOST_TIMED, max(FEWEST_TIMED, usual, math.ceil(SHORTEST_TIMED_S / step_s)))
     return max(FEWEST_TIMED_PAST_CAP, min(wanted, int(left_s / step_s)))
 
 

@@ -5,7 +5,7 @@ import json
 import math
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,9 +47,10 @@ class WantedRun:
     write_artifacts: Callable[[Path], object]
 
 
-def wanted_runs(study: Study, summary: Summary) -> Iterator[WantedRun]:
+def wanted_runs(study: Study, summary: Summary, held: Container[tuple[str, str]] = ()) -> Iterator[WantedRun]:
+    """Launches whose key and version are `held` are passed over."""
     for run in study.runs:
-        if run.result.status != "running":
+        if run.result.status != "running" and (run.spec.run_id, run.result.status) not in held:
             yield _launch(run)
     for curve in summary.curves:
         yield _curve(curve, study, summary)

@@ -86,15 +86,19 @@ def _experiment(client: "MlflowClient", name: str, uri: str, output_dir: Path) -
 
 
 def _synchronise(client: "MlflowClient", experiment: str, study: Study, summary: Summary) -> None:
-    missing = {run.key: run for run in wanted_runs(study, summary)}
-    keys, study_ids = set(missing), {run.spec.study_id for run in study.runs}
-    outdated = []
-    for run in _stored_runs(client, experiment):
-        key, tags = run.data.tags.get(KEY_TAG), run.data.tags
-        if key in missing and tags.get(VERSION_TAG) == missing[key].version:
-            del missing[key]
-        elif key in keys or tags.get("scaling.study_id") in study_ids:  # never a run of somebody else's
-            outdated.append(run.info.run_id)
+    stored = [(run.info.run_id, run.data.tags) for run in _stored_runs(client, experiment)]
+    held = {(tags.get(KEY_TAG, ""), tags.get(VERSION_TAG, "")) for _, tags in stored}
+    missing = {run.key: run for run in wanted_runs(study, summary, held)}
+    versions = {run.spec.run_id: run.result.status for run in study.runs if run.result.status != "running"}
+    versions |= {key: run.version for key, run in missing.items()}
+    study_ids, current, outdated = {run.spec.study_id for run in study.runs}, set(), []
+    for run_id, tags in stored:
+        key = tags.get(KEY_TAG)
+        if key in versions and key not in current and tags.get(VERSION_TAG) == versions[key]:
+            current.add(key)
+            missing.pop(key, None)
+        elif key in versions or tags.get("scaling.study_id") in study_ids:  # never a run of somebody else's
+            outdated.append(run_id)
     for wanted in missing.values():
         _write(client, experiment, wanted)
     for run_id in outdated:

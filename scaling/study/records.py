@@ -86,6 +86,8 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
         return None if value is None else _convert(kind.__args__[0], value, name)
     elif typing.get_origin(kind) is list:
         if isinstance(value, list):
+            if kind.__args__[0] is float and set(map(type, value)) == {float} and math.isfinite(sum(value)):
+                return value  # most of a study is its step times and losses
             return [_convert(kind.__args__[0], item, name) for item in value]
     elif typing.get_origin(kind) is dict:
         if isinstance(value, dict):

@@ -33,7 +33,7 @@ ERRORS = {"--help": 0, "gpsu=2": 2, "model=nothing": 2, "steps=0": 2, "gpus=3 gl
 def run(bench: Bench) -> None:
     torch.set_num_threads(1)
     with one_rank(bench.device) as device:
-        for width in (16, 512):
+        for width in (16, 512, 2048):
             _step(bench, width, device)
     _start(bench)
     for arguments, code in ERRORS.items():
@@ -48,8 +48,10 @@ def run(bench: Bench) -> None:
 
 def _step(bench: Bench, width: int, device: torch.device) -> None:
     spec, folder = bench.spec(*custom("mlp", width=width), "precision=fp32")
-    trainer = Trainer(worker.build(spec, folder, device), spec, device)
-    bare = models.bare_loop(worker.build(spec, folder, device), device)
+    workload, uuid = worker.build(spec, folder, device), describe(device).device_uuid or "GPU-mine"
+    trainer = Trainer(workload, spec, device)
+    # One model for both loops: where its tensors happen to lie moves a step by more than our loop does.
+    bare = models.bare_loop(workload, trainer.model, trainer.optimizer, device)
 
     def bare_s(steps: int) -> float:
         drain(device)
@@ -60,16 +62,17 @@ def _step(bench: Bench, width: int, device: torch.device) -> None:
 
     def our_s(steps: int) -> float:
         heartbeat = Heartbeat(folder / "rank.json", 0, os.getppid())
-        sampler = GpuSampler(describe(device).device_uuid or "GPU-mine")
-        window = measure(trainer, 0, steps, device, heartbeat.count_step, sampler)
+        window = measure(trainer, 0, steps, device, heartbeat.count_step, GpuSampler(uuid))
         heartbeat.finish()
         return window.window_s / steps
 
+    pairs = []
     with made_up_nvml() if device.type == "cpu" else contextlib.nullcontext():
         our_s(20)
-        bare_s(20)
         steps = round(TURN_S / bare_s(20))
-        pairs = [(our_s(steps), bare_s(steps)) for _ in range(2 if bench.quick else 15 * bench.rounds)]
+        for turn in range(2 if bench.quick else 20 * bench.rounds):
+            times = {loop: loop(steps) for loop in ((our_s, bare_s) if turn % 2 else (bare_s, our_s))}
+            pairs.append((times[our_s], times[bare_s]))
     gc.unfreeze()
     step_s, added = statistics.median(theirs for _, theirs in pairs), [ours - theirs for ours, theirs in pairs]
     low, middle, high = (1e6 * value for value in statistics.quantiles(added, n=4))

@@ -1,4 +1,4 @@
-"""Small workloads, and a bare DDP loop to hold ours against. `torchrun models.py FILE` takes one bare step."""
+"""Small workloads, and a bare DDP loop to hold ours against. `torchrun models.py FILE DEVICE` takes one bare step."""
 
 import itertools
 import sys
@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from scaling.workloads import Context, Workload
 
 
-def mlp(ctx: Context, width: int = 16, sleep_s: float = 0.0, stamp: str | None = None) -> Workload:
+def mlp(ctx: Context, width: int = 16, stamp: str | None = None) -> Workload:
     """With `stamp`, it writes the time of its first step there."""
     model = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
     batches = [(torch.randn(ctx.batch_size, width), torch.randint(width, (ctx.batch_size,))) for _ in range(64)]
@@ -23,17 +23,15 @@ def mlp(ctx: Context, width: int = 16, sleep_s: float = 0.0, stamp: str | None =
     def loss(model: nn.Module, batch: Any) -> torch.Tensor:
         if stamp and not Path(stamp).exists():
             Path(stamp).write_text(str(time.time()))
-        if sleep_s:
-            time.sleep(sleep_s)
         return nn.functional.cross_entropy(model(batch[0]), batch[1])
 
     return Workload(model, batches, loss, synthetic=True)
 
 
-def bare_loop(workload: Workload, device: torch.device) -> Callable[[int], None]:
-    """A function that takes some steps, with our DDP options and our optimizer, and records nothing."""
-    model = DistributedDataParallel(workload.model.to(device), gradient_as_bucket_view=True)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+def bare_loop(
+    workload: Workload, model: DistributedDataParallel, optimizer: torch.optim.Optimizer, device: torch.device
+) -> Callable[[int], None]:
+    """A function that takes some steps, and records nothing."""
     batches = itertools.cycle(workload.batches)
 
     def train(steps: int) -> None:
@@ -49,5 +47,7 @@ def bare_loop(workload: Workload, device: torch.device) -> Callable[[int], None]
 if __name__ == "__main__":
     dist.init_process_group("nccl" if sys.argv[2] == "cuda" else "gloo")
     context = Context(rank=0, world_size=1, batch_size=32, device=torch.device(sys.argv[2]), seed=0)
-    bare_loop(mlp(context, stamp=sys.argv[1]), context.device)(1)
+    work = mlp(context, stamp=sys.argv[1])
+    wrapped = DistributedDataParallel(work.model.to(context.device), gradient_as_bucket_view=True)
+    bare_loop(work, wrapped, torch.optim.AdamW(wrapped.parameters(), lr=1e-4, fused=True), context.device)(1)
     dist.destroy_process_group()
