@@ -18,7 +18,7 @@ def shipped(name: str) -> Path:
 
 
 def cache_dir() -> Path:
-    """Holds only what can be made again: corpus indexes and synthetic audio."""
+    """Holds only what can be made again: corpus indexes, and synthetic and decoded audio."""
     return Path(os.environ.get("SCALING_CACHE_DIR") or platformdirs.user_cache_dir("scaling")).expanduser().absolute()
 
 
