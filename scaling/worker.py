@@ -1,7 +1,5 @@
 """What each rank runs, under torchrun: `-m scaling.worker RUN_DIR`. It reads the spec and writes its own file."""
 
-import contextlib
-import dataclasses
 import datetime
 import gc
 import os
@@ -19,11 +17,12 @@ import torch.distributed as dist
 from scaling.data.subset import load_subset
 from scaling.errors import UsageError, one_line
 from scaling.measure import memory
-from scaling.measure.clock import barrier, drain
+from scaling.measure.clock import barrier
 from scaling.measure.environment import describe
 from scaling.measure.heartbeat import Heartbeat
 from scaling.measure.nvml import GpuSampler
 from scaling.measure.peak import matmul_flops_per_s
+from scaling.measure.search import with_largest_batch
 from scaling.measure.trainer import Trainer
 from scaling.measure.window import BadLoss, measure
 from scaling.study.records import load
@@ -41,7 +40,9 @@ def main(run_dir: Path) -> None:
         spec = load(files.spec, Spec)
         device = join_group(spec)
         if spec.search_for_ranks:
-            spec = with_largest_batch(spec, files.study_dir, device, heartbeat.count_step)
+            spec = with_largest_batch(
+                spec, lambda trial: build(trial, files.study_dir, device), device, heartbeat.count_step
+            )
         heartbeat.finish(result=train(spec, files.study_dir, device, heartbeat.count_step, heartbeat.expect))
     except (Exception, SystemExit) as error:
         failure = explain(error)
@@ -126,43 +127,6 @@ def train(
     return RankResult(
         dist.get_rank(), environment, facts, window, peak, spec.batch_size if spec.search_for_ranks else None
     )
-
-
-def with_largest_batch(spec: Spec, study_dir: Path, device: torch.device, on_step: Callable[[], None]) -> Spec:
-    """Trains at each size that it tries, up to the spec's. The launch then goes on at the largest that fitted."""
-    causes = []
-
-    def at(size: int) -> Spec:
-        return dataclasses.replace(spec, batch_size=size, micro_batch=size)
-
-    def fits(size: int) -> bool:
-        try:
-            trainer = Trainer(build(at(size), study_dir, device), at(size), device)
-            with contextlib.closing(trainer.feed):
-                for step in range(spec.warmup):
-                    trainer.step()
-                    on_step()
-                    if step == 0 and trainer.feed.samples != size * spec.accumulation:
-                        raise UsageError(f"Workload.batches does not give batches of ctx.batch_size={size}.")
-                drain(device)
-            return True
-        except Exception as error:
-            causes.append(explain(error).reason)
-            # Past a size that worked, the data may run out before the memory does, or a kernel's 32-bit index.
-            if memory.is_out_of_memory(error) or isinstance(error, UsageError) or "32-bit" in str(error):
-                return False
-            raise
-
-    def attempt(size: int) -> bool:
-        fitted = fits(size)
-        memory.release(device)
-        print(f"batch_size={size}: {'fits' if fitted else causes[-1]}", flush=True)
-        return fitted
-
-    memory.leave_headroom(device, spec.search_for_ranks)
-    if not (largest := memory.largest_that_fits(attempt, spec.batch_size)):
-        raise UsageError(f"Not even batch_size=1 trains: {causes[-1]}")
-    return at(largest)
 
 
 def explain(error: BaseException) -> RankFailure:

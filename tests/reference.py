@@ -91,7 +91,7 @@ class LoopedPaddle(nn.Module):
         self.projections = nn.ModuleList(nn.Linear(inputs, size, bias=False) for inputs in sizes)
         self.norms = nn.ModuleList(nn.BatchNorm1d(size) for _ in sizes)
         self.rnns = nn.ModuleList(
-            nn.ParameterDict({"weight": torch.zeros(2, size, size), "bias": torch.zeros(2, 1, size)}) for _ in sizes
+            nn.ParameterDict({"weight": torch.zeros(2 * size, size), "bias": torch.zeros(2, 1, size)}) for _ in sizes
         )
         self.output = nn.Linear(2 * size, 29)
 
@@ -111,9 +111,9 @@ class LoopedPaddle(nn.Module):
                 for direction, times in enumerate((range(count), reversed(range(count)))):
                     state = torch.zeros(x.size(2))
                     for time in times:
-                        state = (x[time, row] + state @ rnn["weight"][direction] + rnn["bias"][direction, 0]).clamp(
-                            0, 24
-                        )
+                        state = (
+                            x[time, row] + state @ rnn["weight"].chunk(2)[direction] + rnn["bias"][direction, 0]
+                        ).clamp(0, 24)
                         output[time, row, direction] = state
             x = output.flatten(2)
         return self.output(x), frames
@@ -121,7 +121,7 @@ class LoopedPaddle(nn.Module):
 
 class PlainClamped(ClampedBidirectional):
     def forward(self, x, lengths):
-        weight = self.weight.to(x.dtype)
+        weight = self.weight.unflatten(0, (2, -1)).to(x.dtype)
         inputs = torch.stack([x, reverse_each_clip(x, lengths.device)], dim=1) + self.bias.to(x.dtype)
         states = [x.new_zeros(inputs.shape[1:])]
         for frame in inputs.unbind(0):

@@ -221,15 +221,16 @@ def test_resume_counts_only_whole_launches_of_the_present_curve(monkeypatch):
 
 
 def test_keys_at_their_defaults_leave_the_setting_as_the_first_release_hashed_it():
-    (spec,) = plan(LAPTOP, "gpus=1", "device=cpu", "repeats=1")
+    own = ["gpus=1", "device=cpu", "model=custom", "model.factory=mine:build", "model.uses_data=true"]
+    (spec,) = plan(LAPTOP, *own, "repeats=1")
     ddp = {"bucket_mb": 25.0, "compression": "none", "gradient_as_bucket_view": True}
     ddp |= dict.fromkeys(("broadcast_buffers", "find_unused_parameters", "sync_batch_norm"), False)
     model, clips = (
-        ["ds2", "scaling.workloads.ds2", "build", spec.model.args],
+        ["custom", "mine", "build", {}],
         [spec.data.fingerprint, spec.data.bucket_samples],
     )
     software = [importlib.metadata.version("torch"), []]
     assert spec.setting == digest([*model, clips, [32, None, None, None], "cpu", "auto", ddp, software])
     others = ["accumulation=2", "data.cache=true", "epochs=1", "tune.compile=true", "ddp.static_graph=true"]
-    settings = {plan(LAPTOP, "gpus=1", "device=cpu", other)[0].setting for other in [*others, "batch_size=max"]}
+    settings = {plan(LAPTOP, *own, other)[0].setting for other in [*others, "batch_size=max"]}
     assert len(settings - {spec.setting}) == 6

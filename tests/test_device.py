@@ -54,6 +54,7 @@ def difference_from_cpu(device, *overrides, steps=1, **tune):
     plain = worker.build(dataclasses.replace(spec, tune=type(spec.tune)()), folder, CPU)
     for _, batch in zip(range(steps), plain.batches, strict=False):
         loss, last = trainer.step(), batch
+    trainer.check_modes()
     expected_loss = plain.loss(plain.model, last)
     expected = torch.cat(
         [part.flatten() for part in torch.autograd.grad(expected_loss, list(plain.model.parameters()))]
@@ -88,7 +89,9 @@ def test_tuning_leaves_the_results_as_they_are(device, key, monkeypatch):
         pytest.skip("torch.compile needs a C++ compiler")
     if key == "cuda_graphs" and device.type == "cpu":
         monkeypatch.setattr(graphs, "record", record_without_a_gpu)
-    loss, gradient = difference_from_cpu(device, *PADDLE, "model.rnn_layers=2", steps=3, **{key: True})
+    # A batch size of its own, since cuDNN keeps the plan that it first chose for a shape.
+    size = f"batch_size={5 if key == 'cudnn_benchmark' else 4}"
+    loss, gradient = difference_from_cpu(device, *PADDLE, size, "model.rnn_layers=2", steps=3, **{key: True})
     assert loss < 1e-4 and gradient < 1e-2
 
 

@@ -18,6 +18,7 @@ from scaling.errors import UsageError, one_line
 from scaling.measure import stopping
 from scaling.measure.feed import Feed, to_device
 from scaling.measure.nvml import GpuSampler
+from scaling.measure.search import with_largest_batch
 from scaling.measure.trainer import Trainer
 from scaling.measure.window import measure
 from scaling.study.spec import ModelSpec, Stopping, Tuning
@@ -177,7 +178,7 @@ def test_a_timed_pass_has_each_batch_once_and_starts_with_the_first():
     assert (len(window.step_s), seen[-14:]) == (14, [*range(7), *range(7)])
     with pytest.raises(UsageError, match="samples_per_epoch"):
         auto_window(workload(itertools.cycle(batches)), steps=1, epochs=1, time_cap_s=0.1)
-    endless = workload(itertools.cycle(batches), samples_per_epoch=95)
+    endless = workload(batches[:2], samples_per_epoch=95)
     assert auto_window(endless, steps=1, epochs=1, time_cap_s=0.1).samples == 100
 
 
@@ -188,3 +189,18 @@ def test_a_mode_that_took_no_effect_is_refused(key):
         trainer = Trainer(workload(), dataclasses.replace(SPEC, tune=Tuning(**{key: True})), CPU)
         measure(trainer, 2, 1, CPU, lambda: None, GpuSampler(None))
     gc.unfreeze()
+
+
+def test_powersgd_that_compressed_nothing_is_refused():
+    spec = dataclasses.replace(SPEC, ddp=dataclasses.replace(SPEC.ddp, compression="powersgd"))
+    with pytest.raises(UsageError, match="compressed nothing"):
+        measure(Trainer(workload(), spec, CPU), 2, 1, CPU, lambda: None, GpuSampler(None))
+    gc.unfreeze()
+
+
+def test_the_largest_batch_leaves_every_rank_a_batch_of_a_finite_data_set():
+    def build(spec):
+        return workload(DataLoader(torch.ones(100, 4), batch_size=spec.micro_batch))
+
+    spec = dataclasses.replace(SPEC, batch_size=1000, search_for_ranks=1, search_for_gpus=4)
+    assert with_largest_batch(spec, build, CPU, lambda: None).micro_batch == 25

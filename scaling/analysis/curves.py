@@ -9,7 +9,7 @@ from scaling.analysis.gpu import all_reasons, mean_of_known
 from scaling.analysis.imported import published_curve
 from scaling.analysis.intervals import rate_interval, typical
 from scaling.analysis.launch import launch_figures, samples_per_s, step_percentiles_s
-from scaling.analysis.mfu import mfu
+from scaling.analysis.mfu import mfu, peak_of
 from scaling.analysis.notes import curve_notes
 from scaling.analysis.pooling import pooling_findings
 from scaling.analysis.speedup import findings, speedup_points
@@ -61,8 +61,11 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
     for run in runs:
         by_count[run.spec.gpus].append(run)
     rates = {gpus: [samples_per_s(run.result) for run in launches] for gpus, launches in by_count.items()}
-    points = [_with_measurements(point, by_count[point.gpus]) for point in speedup_points(rates)]
-    spec = runs[0].spec
+    peak = peak_of(runs)
+    points = [_with_measurements(point, by_count[point.gpus], peak) for point in speedup_points(rates)]
+    spec, notes = runs[0].spec, curve_notes(runs, points)
+    if peak and points[0].mfu:
+        notes.append(f"MFU is of {peak[0] / 1e12:.3g} TFLOP/s a device, the {peak[1]} peak")
     return Curve(
         label=label,
         kind="measured",
@@ -76,11 +79,11 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         work=work,
         points=points,
         findings=[*pooling_findings(by_count), *findings(points, spec.device)],
-        notes=curve_notes(runs, points),
+        notes=notes,
     )
 
 
-def _with_measurements(point: Point, runs: list[Run]) -> Point:
+def _with_measurements(point: Point, runs: list[Run], peak: tuple[float, str] | None) -> Point:
     launches = [launch_figures(run.result) for run in runs]
     rates = [launch.samples_per_s for launch in launches]
     rate = typical(rates)
@@ -114,7 +117,7 @@ def _with_measurements(point: Point, runs: list[Run]) -> Point:
         gpu_utilization=mean_of_known([gpu.utilization for gpu in gpus]),
         gpu_power_w=mean_of_known([gpu.power_w for gpu in gpus]),
         throttle_reasons=all_reasons([gpu.throttle_reasons for gpu in gpus]),
-        mfu=mean_of_known([mfu(run) for run in runs]),
+        mfu=mfu(work_per_s.get("flops"), point.gpus, peak),
         warmup_steps=[run.spec.warmup for run in runs],
         timed_steps=[run.spec.steps for run in runs],
         runs=[run.name for run in runs],

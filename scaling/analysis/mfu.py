@@ -1,6 +1,7 @@
 """Model FLOPs utilisation: the model's operations a second, over what its devices could do at most."""
 
 import re
+from collections.abc import Sequence
 
 from scaling.study.store import Run
 
@@ -27,15 +28,16 @@ def known_peak(device_name: str, precision: str) -> float | None:
     return None
 
 
-def mfu(run: Run) -> float | None:
-    ranks = run.result.ranks
-    peaks = [
-        run.spec.peak_flops_per_s
-        or rank.peak_flops_per_s
-        or known_peak(rank.environment.device_name, run.spec.precision)
-        for rank in ranks
-    ]
-    flops = sum(rank.window.work.get("flops", 0.0) for rank in ranks)
-    if not flops or not all(peaks):
-        return None
-    return flops / max(rank.window.window_s for rank in ranks) / sum(filter(None, peaks))
+def peak_of(runs: Sequence[Run]) -> tuple[float, str] | None:
+    """One device's, for a whole curve, and where it is from. A stated peak comes before a measured one."""
+    if stated := [run.spec.peak_flops_per_s for run in runs if run.spec.peak_flops_per_s]:
+        return stated[-1], "stated"
+    ranks = [rank for run in runs for rank in run.result.ranks]
+    if measured := [rank.peak_flops_per_s for rank in ranks if rank.peak_flops_per_s]:
+        return max(measured), "measured"
+    known = {known_peak(rank.environment.device_name, runs[0].spec.precision) for rank in ranks}
+    return (peak, "published") if len(known) == 1 and (peak := known.pop()) else None
+
+
+def mfu(flops_per_s: float | None, gpus: int, peak: tuple[float, str] | None) -> float | None:
+    return flops_per_s / gpus / peak[0] if flops_per_s and peak else None

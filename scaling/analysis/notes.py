@@ -9,6 +9,7 @@ from scaling.study.spec import count_of
 from scaling.study.store import Run
 
 WAITING_SHARE = 0.05  # of the window
+UNLIKE_THE_DATA = 0.02
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 
 
@@ -43,7 +44,13 @@ def curve_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
         for layer, dtype in facts.dtypes.items():
             if dtype in DTYPES.values() and dtype != asked:
                 notes.append(f"{layer} ran in {dtype}, though precision={spec.precision}")
-    if (passes := points[-1].passes_over_data) and passes > 1 and not points[-1].epoch_timed:
+    passes, epochs = points[-1].passes_over_data, spec.stopping.epochs
+    if passes and epochs and passes > 1.02 * epochs:
+        notes.append(
+            f"on {count_of(points[-1].gpus, spec.device)}, a pass held {passes / epochs - 1:.0%} more samples than the "
+            "data set: the rates count those repeats, so the epoch times gain less than the speedups"
+        )
+    elif passes and not epochs and passes > 1:
         notes.append(
             f"samples repeat: the timed steps on {count_of(points[-1].gpus, spec.device)} made {passes:.1f} passes "
             f"over the {facts.samples_per_epoch:,}"
@@ -84,6 +91,13 @@ def _stopping_notes(runs: Sequence[Run]) -> list[str]:
             f"{len(loose)} of {len(runs)} launches reached their cap with the rate known only within {max(loose):.1%}, "
             "which widens the intervals: raise time_cap_s"
         )
+    if (imbalance := max((its[0].imbalance or 0.0 for its in windows), key=abs)) and abs(imbalance) > UNLIKE_THE_DATA:
+        notes.append(
+            f"a launch's timed batches were {abs(imbalance):.0%} {'longer' if imbalance > 0 else 'shorter'} than the "
+            "data's mean, which moves its samples a second: raise steps or time_cap_s"
+        )
+    if any(window.late_compilations for its in windows for window in its):
+        notes.append("torch.compile compiled again in the timed steps, which lowers the rate: raise warmup")
     return notes
 
 

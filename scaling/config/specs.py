@@ -23,6 +23,8 @@ from scaling.study.records import digest
 from scaling.study.spec import DataSpec, DdpSpec, Spec
 from scaling.study.store import Study
 
+BUILT_IN_MODELS = Path(__file__).resolve().parent.parent / "workloads"
+
 
 @dataclass(frozen=True)
 class StudyPlan:
@@ -118,6 +120,8 @@ def _setting(request: Request, device: str, data: DataSpec | None) -> str:
     file, _, function = model.factory.rpartition(":")
     # After an edit, the earlier launches are on another curve.
     code = hashlib.sha256(Path(file).read_bytes()).hexdigest() if file.endswith(".py") else file
+    if file.startswith("scaling.workloads."):  # and after an upgrade that changed a built-in model
+        code = digest([file, *(path.read_text("utf-8") for path in sorted(BUILT_IN_MODELS.glob("*.py")))])
     batch_size = "max" if request.config.get("batch_size") == "max" else request.batch_size
     sizes = (batch_size, request.global_batch_size, request.threads, request.loader_workers)
     clips = data and (data.fingerprint, data.bucket_samples)

@@ -1,6 +1,7 @@
 """Which clips each rank reads in each step."""
 
 import bisect
+import functools
 import itertools
 import math
 import random
@@ -23,7 +24,7 @@ class BucketSampler:
     """Endless and seeded. Every rank works out the same global batches, and takes its own slice of each.
 
     A step draws from one bucket, so no rank waits for a longer batch. The order of buckets doesn't depend on the
-    number of ranks, so every point of a curve is timed on the same shapes.
+    number of ranks.
     """
 
     lengths: Sequence[int]  # of the clips, in audio samples
@@ -36,7 +37,7 @@ class BucketSampler:
     warmup: int = 0
 
     def __iter__(self) -> Iterator[Draw]:
-        return self.draws(self._bucket_order([len(clips) for clips in self.members()]), str(self.seed))
+        return self.draws(self._bucket_order(self._sizes), str(self.seed))
 
     @property
     def global_batch(self) -> int:
@@ -57,6 +58,17 @@ class BucketSampler:
             global_batch = list(itertools.islice(streams[bucket], self.global_batch))
             for start in range(self.rank * share, (self.rank + 1) * share, self.micro_batch):
                 yield Draw(self.bucket_samples[bucket], global_batch[start : start + self.micro_batch])
+
+    def imbalance(self, start: int, steps: int) -> float:
+        """By how much the batches of these steps are longer than the subset's mean."""
+        sizes = self._sizes
+        mean = sum(size * samples for size, samples in zip(sizes, self.bucket_samples, strict=True)) / sum(sizes)
+        buckets = itertools.islice(self._bucket_order(sizes), start, start + steps)
+        return sum(self.bucket_samples[bucket] for bucket in buckets) / steps / mean - 1
+
+    @functools.cached_property
+    def _sizes(self) -> list[int]:
+        return [len(clips) for clips in self.members()]
 
     def _bucket_order(self, sizes: list[int]) -> Iterator[int]:
         # Warm-up tours the shapes, the longest first: the allocator grows once, and a batch too large fails at once.

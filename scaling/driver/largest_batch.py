@@ -67,7 +67,14 @@ def _search_spec(spec: Spec, specs: Sequence[Spec], place: Place) -> Spec:
         stopping=FIXED_STEPS,
         measure_peak=False,
         search_for_ranks=ranks,
+        search_for_gpus=max(ranks, *(gpus for other in specs for gpus in _counts(other))),
     )
+
+
+def _counts(spec: Spec) -> list[int]:
+    """With those of the command's other jobs, where its config lists them."""
+    listed = spec.config.get("gpus")
+    return [spec.gpus, *(listed if isinstance(listed, list) else [])]
 
 
 def _search(spec: Spec, kept: RunFiles, place: Place, stopped: Callable[[], bool]) -> None:

@@ -35,11 +35,17 @@ def wrap(model: nn.Module, ddp: DdpSpec, device: torch.device) -> DistributedDat
     if ddp.compression == "powersgd":
         # Left to itself, it would start at step 1000.
         state = powerSGD_hook.PowerSGDState(None, ddp.powersgd_rank, start_powerSGD_iter=POWERSGD_PLAIN_STEPS)
+        vars(wrapped)["powersgd_state"] = state
         wrapped.register_comm_hook(state, powerSGD_hook.powerSGD_hook if device.type == "cuda" else _one_at_a_time)
     elif ddp.compression != "none":
         hook: Callable[..., Any] = COMPRESSION_HOOKS[ddp.compression]
         wrapped.register_comm_hook(None, hook)
     return wrapped
+
+
+def powersgd_compressed(model: DistributedDataParallel) -> bool:
+    state = vars(model)["powersgd_state"]
+    return bool(state.total_numel_after_compression < state.total_numel_before_compression)
 
 
 def _one_at_a_time(state: powerSGD_hook.PowerSGDState, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:

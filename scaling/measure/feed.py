@@ -24,6 +24,7 @@ class Feed:
         self._count: Callable[[Any], int] | None = None
         self._noted: list[Hashable] | None = None
         self._drained = False
+        self.drawn = 0  # batches, with those that were discarded
         self.reset_totals()
 
     def reset_totals(self) -> None:
@@ -97,6 +98,7 @@ class Feed:
             empty = True
             for batch in batches:
                 empty = False
+                self.drawn += 1
                 yield batch
             if empty and epoch == 0:
                 raise UsageError("Workload.batches is empty. With drop_last, a rank needs a whole batch.")

@@ -4,7 +4,7 @@ import contextlib
 import gc
 import re
 import resource
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -27,14 +27,21 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(re.search(signs, str(error)))
 
 
-def leave_headroom(device: torch.device, ranks_on_node: int) -> None:
+@contextlib.contextmanager
+def headroom(device: torch.device, ranks_on_node: int) -> Iterator[None]:
     """On the host it also turns running out into an error, where the kernel would have killed some process."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if device.type == "cuda":
         torch.cuda.set_per_process_memory_fraction(GPU_SHARE, device)
     elif room := _host_room():
-        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
         limit = (_kernel_bytes("/proc/self/status", "VmData") or 0) + int(HOST_SHARE * room / ranks_on_node)
         resource.setrlimit(resource.RLIMIT_DATA, (limit if soft == resource.RLIM_INFINITY else min(limit, soft), hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+        if device.type == "cuda":
+            torch.cuda.set_per_process_memory_fraction(1.0, device)
 
 
 def largest_that_fits(fits: Callable[[int], bool], most: int) -> int:

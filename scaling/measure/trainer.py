@@ -10,7 +10,7 @@ from torch import nn
 
 from scaling.errors import UsageError
 from scaling.measure import tuning
-from scaling.measure.exchange import wrap
+from scaling.measure.exchange import powersgd_compressed, wrap
 from scaling.measure.feed import Feed
 from scaling.study.spec import Spec
 from scaling.workloads.contract import Workload
@@ -35,6 +35,7 @@ class Trainer:
         self.feed = Feed(workload, spec.micro_batch, device, exact=exact)
         self.dtypes: dict[str, str] = {}  # by kind of layer; autocast does not always give the one asked for
         self.compiled_graphs: int | None = None
+        self.imbalance = workload.imbalance
         self._watched = False
 
     def step(self) -> torch.Tensor:
@@ -63,17 +64,30 @@ class Trainer:
         self.feed.discard(steps * self._accumulation)
         return steps > 0
 
+    @property
+    def position(self) -> int:
+        """In the order of the steps' batches."""
+        return self.feed.drawn // self._accumulation
+
     def steps_for(self, epochs: int) -> int:
-        if (batches := self.feed.batches_per_pass()) is not None:
+        batches, samples = self.feed.batches_per_pass(), self._workload.samples_per_epoch
+        per_batch = self._spec.micro_batch * dist.get_world_size()
+        # A few batches may stand for a data set that is much larger.
+        if batches is not None and (not samples or (batches + 1) * per_batch > samples):
             return math.ceil(epochs * batches / self._accumulation)
-        if samples := self._workload.samples_per_epoch:
-            return math.ceil(epochs * samples / (self._spec.micro_batch * self._accumulation * dist.get_world_size()))
+        if samples:
+            return math.ceil(epochs * samples / (per_batch * self._accumulation))
         raise UsageError(
             f"epochs={epochs}, but Workload.batches has no length. Give Workload(samples_per_epoch=...), or use steps."
         )
 
-    def check_modes(self) -> None:
-        """After warm-up."""
+    def check_modes(self, timed: bool = False) -> None:
+        """After warm-up, and after the timed steps."""
+        if timed and self._spec.ddp.compression == "powersgd" and not powersgd_compressed(self.model):
+            raise UsageError(
+                f"ddp.compression=powersgd found no matrix that ddp.powersgd_rank={self._spec.ddp.powersgd_rank} would "
+                "halve, and compressed nothing. Lower that rank, or use ddp.compression=fp16."
+            )
         if self._spec.tune.compile:
             self.compiled_graphs = tuning.graphs_compiled()
             if not self.compiled_graphs:

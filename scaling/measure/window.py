@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from scaling.errors import UsageError
 from scaling.measure import stopping
+from scaling.measure.balance import MOST_DELAY, balanced
 from scaling.measure.clock import StepClock, barrier, drain, most_of_all_ranks, time_steps
 from scaling.measure.memory import peak_memory
 from scaling.measure.nvml import GpuSampler
@@ -44,11 +45,19 @@ def measure(
     gc.freeze()
     warm = warm_up(trainer, warmup, rule, device, on_step)
     trainer.check_modes()
-    upcoming = _first_window(trainer, steps, rule, warm, device)
+    graphs, wanted = trainer.compiled_graphs or 0, _first_window(trainer, steps, rule, warm, device)
+    most_delay = MOST_DELAY if rule.auto_warmup else 0
+    delay, upcoming = balanced(trainer.imbalance, trainer.position, 0, wanted, most_delay, rule.auto_steps)
+    if trainer.imbalance:  # a user's own may differ between ranks
+        delay, upcoming = most_of_all_ranks(delay, device), most_of_all_ranks(upcoming, device)
+    if delay:
+        waited_s = time_steps(trainer.step, delay, device, on_step).total_s
+        warm = WarmUp(warm.steps + delay, warm.total_s + waited_s, warm.charged_s + waited_s, warm.step_s, warm.settled)
     if rule.epochs:
         trainer.feed.restart()
 
     trainer.feed.reset_totals()
+    start = trainer.position
     step_s: list[float] = []
     loss: list[float] = []
     window_s, windows, loss_scale = 0.0, 0, trainer.scaler.get_scale()
@@ -62,8 +71,10 @@ def measure(
         window_s, windows, upcoming = window_s + window.total_s, windows + 1, 0
         if rule.auto_steps:
             left_s = rule.time_cap_s - warm.charged_s - window_s
-            upcoming = most_of_all_ranks(stopping.more_steps(step_s, rule.tolerance, left_s), device)
+            wanted = most_of_all_ranks(stopping.more_steps(step_s, rule.tolerance, left_s), device)
+            upcoming = most_of_all_ranks(balanced(trainer.imbalance, start, len(step_s), wanted, 0, True)[1], device)
     gpu = sampler.stop()
+    trainer.check_modes(timed=True)
 
     _check_losses(loss, device)  # only now: a rank that stopped alone would leave the others waiting
     return Window(
@@ -82,6 +93,8 @@ def measure(
         settled=warm.settled,
         windows=windows,
         uncertainty=stopping.uncertainty(step_s) if rule.auto_steps else None,
+        imbalance=trainer.imbalance(start, len(step_s)) if trainer.imbalance else None,
+        late_compilations=(trainer.compiled_graphs or 0) - graphs,
     )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from scaling.analysis.gpu import all_reasons, gpu_figures
 from scaling.analysis.launch import launch_figures, step_percentiles_s
-from scaling.analysis.mfu import mfu
+from scaling.analysis.mfu import mfu, peak_of
 from scaling.analysis.summary import Curve, Summary
 from scaling.analysis.work import show
 from scaling.report.files import write_summary
@@ -112,7 +112,7 @@ def _launch_metrics(run: Run) -> list[tuple[str, float, int]]:
         "padding_share": figures.padding_share,
         "passes_over_data": figures.passes_over_data,
         "joules_per_sample": figures.joules_per_sample,
-        "mfu": mfu(run),
+        "mfu": mfu(figures.work_per_s.get("flops"), run.spec.gpus, peak_of([run])),
     }
     for rank, gpu in enumerate(figures.gpus):
         totals |= {f"gpu_{name}/rank_{rank}": value for name, value in vars(gpu).items() if name != "throttle_reasons"}

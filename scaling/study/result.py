@@ -73,6 +73,8 @@ class Window:
     settled: bool | None = None  # under warmup=auto: whether the step times had, when it ended
     windows: int = 1  # under steps=auto, the ranks agreed to go on between these. window_s is their sum
     uncertainty: float | None = None  # under steps=auto: what was held against the tolerance
+    imbalance: float | None = None  # by how much the timed batches were larger than the data's mean
+    late_compilations: int = 0  # by torch.compile, in the timed steps
 
     def __post_init__(self) -> None:
         if self.window_s <= 0 or self.samples <= 0 or not self.step_s or len(self.loss) != len(self.step_s):

@@ -111,6 +111,7 @@ class Spec:
     peak_flops_per_s: float | None = None  # of one device, as the user stated it
     measure_peak: bool = False
     search_for_ranks: int = 0  # set in a search for the largest batch: the ranks that will share a node's memory
+    search_for_gpus: int = 1  # and those that will share the data
     # Given by the store, when the launch starts.
     run_id: str = ""
     created_unix_s: float = 0.0

@@ -53,3 +53,6 @@ class Workload:
     synthetic: bool = False
     # Says that the model heeded ctx.cuda_graphs.
     cuda_graphs: bool = False
+    # Where the sizes of the batches are known ahead: (first step, steps) -> by how much their batches are larger than
+    # the data's mean, as 0.02 for 2%. `auto` then places the timed steps where that is least.
+    imbalance: Callable[[int, int], float] | None = None

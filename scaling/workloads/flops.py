@@ -27,6 +27,6 @@ def flops_per_frame(model: nn.Module, frontend: Frontend) -> int:
         bins = (bins + 1) // 2
         total += (6 if layer else 4) * conv.weight.numel() * bins
     for name, parameter in model.named_parameters():
-        if "weight" in name and parameter.ndim in (2, 3):  # each of these matrices meets each frame once
+        if "weight" in name and parameter.ndim == 2:  # each of these matrices meets each frame once
             total += 6 * parameter.numel()
     return total

@@ -81,10 +81,11 @@ class ClampedBidirectional(nn.Module):
         super().__init__()
         self.ceiling, self.run = ceiling, run
         bound = 1 / math.sqrt(size)
-        self.weight = nn.Parameter(torch.empty(2, size, size).uniform_(-bound, bound))  # (direction, from, to)
+        # (direction x from, to). PowerSGD would take a third dimension for a matrix of two rows, and not compress it.
+        self.weight = nn.Parameter(torch.empty(2 * size, size).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.zeros(2, 1, size))
 
     def forward(self, x: Tensor, lengths: Lengths) -> Tensor:
         inputs = torch.stack([x, reverse_each_clip(x, lengths.device)]) + self.bias[:, None].to(x.dtype)
-        forward, backward = cells.elman(inputs, self.weight, self.ceiling, self.run).unbind(0)
+        forward, backward = cells.elman(inputs, self.weight.unflatten(0, (2, -1)), self.ceiling, self.run).unbind(0)
         return zero_padding(torch.cat([forward, reverse_each_clip(backward, lengths.device)], dim=2), lengths.device)

@@ -126,4 +126,5 @@ def speech_workload(
         samples=lambda batch: len(batch.audio),
         clip_norm=CLIP_NORM,
         samples_per_epoch=len(clips),
+        imbalance=None if ctx.epochs else sampler.imbalance,
     )
