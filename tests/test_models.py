@@ -65,6 +65,19 @@ def test_the_cells_own_gradients_are_the_numerical_ones(frames):
         assert torch.autograd.gradcheck(cells.elman, (inputs, weight, ceiling))
 
 
+@pytest.mark.parametrize("size", [1024, 2048])
+def test_a_large_weight_gives_the_same_states_and_gradients_through_onednn(size):
+    torch.manual_seed(0)
+    inputs, weight = torch.randn(2, 3, 2, size), torch.randn(2, size, size) / size**0.5
+
+    def results(dtype):
+        leaves = [tensor.to(dtype).requires_grad_() for tensor in (inputs.clone(), weight.clone())]
+        states = cells.elman(*leaves, None)
+        return [tensor.float() for tensor in (states, *torch.autograd.grad(states.sum(), leaves))]
+
+    torch.testing.assert_close(results(torch.float32), results(torch.float64), rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("model", [["model=ds2_tiny"], ["model=ds2_tiny", "model.cell=gru"], PADDLE])
 def test_the_flop_formula_agrees_with_pytorchs_counter(model):
     workload, batch, _ = build(*model, clips=2, shortest_s=1.0, longest_s=1.0)  # no padding

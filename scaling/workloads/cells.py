@@ -1,7 +1,7 @@
 """Recurrent cells that have no fused kernel, with backward passes of our own.
 
-Autograd would add a weight-sized outer product to the gradient in every frame. Here a frame costs one product in each
-pass, for both directions at once, and the weight's gradient is a single product over all frames.
+Autograd would add a weight-sized outer product to the gradient in every frame. Here both directions go through one
+loop in each pass, and the weight's gradient is a single product over all frames.
 
 Tensors are (direction, time, batch, features), and weights (direction, from, to).
 """
@@ -10,10 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from scaling.workloads.eager import uncompiled
+
+LARGE_WEIGHT_BYTES = 1 << 22
 
 # Runs a loop over frames: directly, or as a CUDA graph.
 Runner = Callable[..., Tensor]
@@ -42,7 +44,7 @@ def gru(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 class _Elman(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, ceiling: float | None, run: Runner) -> Tensor:
-        states = run(_elman_states, inputs, weight.contiguous(), ceiling)
+        states = run(_elman_states, inputs, weight, ceiling)
         ctx.save_for_backward(states, weight)
         ctx.ceiling, ctx.run = ceiling, run
         return states
@@ -52,40 +54,40 @@ class _Elman(torch.autograd.Function):
     def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, Tensor, None, None]:
         states, weight = ctx.saved_tensors
         slope = 1 - states.square() if ctx.ceiling is None else ((states > 0) & (states < ctx.ceiling)).to(outer.dtype)
-        gradient = ctx.run(_elman_gradient, outer, slope, weight.mT.contiguous())
-        return gradient, _weight_gradient(states, gradient), None, None
+        gradient = ctx.run(_elman_gradient, outer, slope, weight.mT)
+        return gradient, _weight_gradient(states, gradient, weight), None, None
 
 
 def _elman_states(inputs: Tensor, weight: Tensor, ceiling: float | None) -> Tensor:
     states = inputs.new_empty(inputs.shape)
-    state = torch.zeros_like(states[:, 0])
+    state, plus_product = torch.zeros_like(states[:, 0]), _adding_product(weight)
     for frame, slot in zip(inputs.unbind(1), states.unbind(1), strict=True):
-        total = torch.baddbmm(frame, state, weight)
+        total = plus_product(frame, state)
         state = torch.tanh(total, out=slot) if ceiling is None else torch.clamp(total, 0.0, ceiling, out=slot)
     return states
 
 
 def _elman_gradient(outer: Tensor, slope: Tensor, transposed: Tensor) -> Tensor:
     gradient = outer.new_empty(outer.shape)
-    later = torch.zeros_like(gradient[:, 0])
+    later, plus_product = torch.zeros_like(gradient[:, 0]), _adding_product(transposed)
     for time in reversed(range(outer.size(1))):
-        later = torch.mul(torch.baddbmm(outer[:, time], later, transposed), slope[:, time], out=gradient[:, time])
+        later = torch.mul(plus_product(outer[:, time], later), slope[:, time], out=gradient[:, time])
     return gradient
 
 
 class _Gru(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        size, contiguous = weight.size(1), weight.contiguous()
+        size, plus_product = weight.size(1), _adding_product(weight)
         gates = inputs.new_empty(inputs.shape)  # reset, update and candidate
         states, recalled = (inputs.new_empty(*inputs.shape[:3], size) for _ in range(2))
         state = torch.zeros_like(states[:, 0])
         for time, frame in enumerate(inputs.unbind(1)):
-            own = torch.baddbmm(bias, state, contiguous)
-            both = torch.sigmoid(frame[..., :-size] + own[..., :-size], out=gates[:, time, :, :-size])
+            own = plus_product(bias, state)
+            gates[:, time, :, :-size] = both = (frame[..., :-size] + own[..., :-size]).sigmoid_()
             recalled[:, time] = own[..., -size:]
             total = torch.addcmul(frame[..., -size:], both[..., :size], own[..., -size:])
-            candidate = torch.tanh(total, out=gates[:, time, :, -size:])
+            gates[:, time, :, -size:] = candidate = total.tanh_()
             state = torch.lerp(candidate, state, both[..., size:], out=states[:, time])
         ctx.save_for_backward(states, gates, recalled, weight)
         return states
@@ -96,22 +98,49 @@ class _Gru(torch.autograd.Function):
         states, gates, recalled, weight = ctx.saved_tensors
         reset, update, candidate = gates.chunk(3, dim=3)
         # How the state moves with each gate's total. It needs no later frame, so it is taken for all at once.
-        by_candidate = (1 - update) * (1 - candidate.square())
-        by_update = (states - candidate) * (1 - update)  # as state - candidate = update x (previous - candidate)
-        by_reset = by_candidate * recalled * reset * (1 - reset)
-        own = torch.stack([by_reset, by_update, by_candidate * reset], dim=3)  # (direction, time, batch, gate, size)
+        # In place, since each new tensor of this size costs more in page faults than in arithmetic.
+        own = gates.new_empty(*states.shape[:3], 3, states.size(3))  # (direction, time, batch, gate, size)
+        by_reset, by_update, by_recalled = own.unbind(3)
+        by_candidate = 1 - update
+        torch.sub(states, candidate, out=by_update).mul_(by_candidate)  # that is update x (previous - candidate)
+        by_candidate.addcmul_(torch.mul(by_candidate, candidate, out=by_reset), candidate, value=-1)
+        torch.mul(by_candidate, reset, out=by_recalled)
+        torch.addcmul(by_recalled, by_recalled, reset, value=-1, out=by_reset).mul_(recalled)
 
-        transposed, carried = weight.mT.contiguous(), torch.zeros_like(states[:, 0])
+        plus_product, carried = _adding_product(weight.mT), torch.zeros_like(states[:, 0])
         for time in reversed(range(states.size(1))):
             of_state = outer[:, time] + carried
             by_candidate[:, time].mul_(of_state)
             of_gates = own[:, time].mul_(of_state[:, :, None]).flatten(2)
-            carried = torch.baddbmm(of_state * update[:, time], of_gates, transposed)
-        of_weight, of_bias = _weight_gradient(states, own.flatten(3)), own.flatten(3).sum((1, 2))[:, None]
+            carried = plus_product(of_state * update[:, time], of_gates)
+        of_weight, of_bias = _weight_gradient(states, own.flatten(3), weight), own.flatten(3).sum((1, 2))[:, None]
         own[:, :, :, 2] = by_candidate  # the inputs' share of the candidate does not pass the reset gate
         return own.flatten(3), of_weight, of_bias
 
 
-def _weight_gradient(states: Tensor, gradient: Tensor) -> Tensor:
+def _adding_product(weight: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    """(addend, x) -> addend + x @ weight, to be called in each frame.
+
+    On CPU, a small batch waits for the weight to come from memory. As the left operand of oneDNN's product it is read
+    several rows at a time and never rearranged, which at a batch of 8 is nearly twice as fast as BLAS.
+    """
+    onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    if not (weight.is_cpu and weight.dtype == torch.float32 and onednn and weight[0].nbytes >= LARGE_WEIGHT_BYTES):
+        contiguous = weight.contiguous()
+        return lambda addend, x: torch.baddbmm(addend, x, contiguous)
+    gap = (0, 16 if weight.size(1) % 2048 == 0 else 0)  # rows that lie 8 KiB apart evict one another from the cache
+    rows = [(nn.functional.pad(matrix.T, gap) if any(gap) else matrix.T).contiguous().to_mkldnn() for matrix in weight]
+
+    def plus_product(addend: Tensor, x: Tensor) -> Tensor:
+        total, x = x.new_empty(*x.shape[:2], weight.size(2)), nn.functional.pad(x, gap) if any(gap) else x
+        for direction, own in enumerate(rows):
+            total[direction] = nn.functional.linear(own, x[direction].contiguous().to_mkldnn()).to_dense().T
+        return total.add_(addend)
+
+    return plus_product
+
+
+def _weight_gradient(states: Tensor, gradient: Tensor, weight: Tensor) -> Tensor:
     """Each frame's gradient meets the state before it. The first frame's meets zero."""
-    return torch.bmm(states[:, :-1].flatten(1, 2).mT, gradient[:, 1:].flatten(1, 2))
+    before, after = states[:, :-1].flatten(1, 2), gradient[:, 1:].flatten(1, 2)
+    return before.mT @ after if weight.is_contiguous() else (after.mT @ before).mT  # laid out as the weight is

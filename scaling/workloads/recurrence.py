@@ -64,7 +64,9 @@ class SummedBidirectional(nn.Module):
         return [torch.lstm(x, (zero, zero), own, *options)[0] for x, own in zip(both, weights, strict=True)]
 
     def _own_cell(self, both: tuple[Tensor, Tensor]) -> Tensor:
-        inputs = torch.stack(list(map(nn.functional.linear, both, self._pair("weight_ih"), self._pair("bias_ih"))))
+        x, input_bias = torch.stack(both), torch.stack(self._pair("bias_ih"))[:, None]
+        inputs = torch.baddbmm(input_bias, x.flatten(1, 2), torch.stack(self._pair("weight_ih")).mT)
+        inputs = inputs.unflatten(1, x.shape[1:3])  # (direction, time, batch, gates)
         weight, bias = torch.stack(self._pair("weight_hh")).mT, torch.stack(self._pair("bias_hh"))[:, None]
         if self.cell == "gru":
             return cells.gru(inputs, weight, bias)
