@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,18 +54,22 @@ class Bench:
         open_study(plan, dry_run=False)
         return plan.drafts[0], folder
 
-    def study(self, *overrides: str) -> list[dict[str, Any]]:
+    def study(self, *overrides: str, inside: Sequence[str] = ()) -> list[dict[str, Any]]:
         """Runs the command, and returns its curves."""
         folder, place = self.new_study()
-        command("run", *overrides, *place)
+        command("run", *overrides, *place, inside=inside)
         curves: list[dict[str, Any]] = json.loads((folder / "summary.json").read_text())["curves"]
         return curves
 
 
-def command(name: str, *arguments: str, expect: int = 0) -> None:
-    done = subprocess.run([sys.executable, "-m", f"scaling.{name}", *arguments], capture_output=True, text=True)
+def command(name: str, *arguments: str, expect: int = 0, inside: Sequence[str] = ()) -> str:
+    """Returns its standard output. `inside` is a command to run it under, such as salloc."""
+    done = subprocess.run(
+        [*inside, sys.executable, "-m", f"scaling.{name}", *arguments], capture_output=True, text=True
+    )
     if done.returncode != expect:
         raise UsageError(f"scaling.{name} {' '.join(arguments)} exited with {done.returncode}:\n{done.stderr}")
+    return done.stdout
 
 
 def custom(function: str, **arguments: object) -> list[str]:
