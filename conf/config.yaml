@@ -45,6 +45,10 @@ tune: # ways to a faster step, which each make a curve of their own
   cuda_graphs: false # CUDA only, for ds2_paddle
 peak_tflops: auto # of one device, for the MFU: a number, measure, or auto for NVIDIA's figure where we know it
 
+diagnose: true # short passes after the timed steps, which tell where efficiency went
+profile: false # true saves a trace for each rank, for Perfetto and HolisticTraceAnalysis
+network_gbit: null # what the link between nodes should give, in Gbit/s. null: its InfiniBand rate, if it has one
+
 resume: false # true runs only the launches that the study lacks
 dry_run: false # true shows the launches, or the batch scripts, and starts nothing
 

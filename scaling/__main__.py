@@ -9,7 +9,8 @@ from scaling.errors import UsageError, suggest
 
 COMMANDS = {
     "run": "measure throughput on 1 to N GPUs",
-    "summarize": "make the table and plots of a study or a CSV",
+    "summarize": "make the table, plots and report of a study or a CSV",
+    "plan": "predict other counts, and recommend one",
     "prepare": "download, verify and index speech data",
     "doctor": "check this machine or allocation",
     "ui": "open the MLflow UI on the runs",

@@ -143,6 +143,8 @@ def _check_all_reduce(request: Request, place: Place, patience_s: float, checks:
         stopping=FIXED_STEPS,
         tune=Tuning(),
         measure_peak=False,
+        diagnose=False,
+        profile=False,
         warmup=0,
         steps=2,
         device="cuda" if on_gpus else "cpu",

@@ -1,4 +1,4 @@
-"""`python -m scaling.summarize [STUDY_DIR or TABLE]...`: the table, the plots, and MLflow brought up to date."""
+"""`python -m scaling.summarize [STUDY_DIR or TABLE]...`: table, plots and report, and MLflow brought up to date."""
 
 import argparse
 import sys
@@ -6,17 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from scaling.console import run_command
+from scaling.driver.sources import read_source
 from scaling.errors import UsageError
-from scaling.launchers.slurm import job_states
 from scaling.paths import DEFAULT_OUTPUT_DIR, last_study
-from scaling.study.jobs import load_study
-from scaling.study.table import read_table
 
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m scaling.summarize",
-        description="Makes the table and the plots of studies or of CSV tables, and brings MLflow up to date.",
+        description="Makes the table, plots and report of studies or CSV tables, and brings MLflow up to date.",
     )
     parser.add_argument(
         "sources",
@@ -31,21 +29,12 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse_intermixed_args(argv)
 
     # Imported late, so that --help doesn't wait for SciPy and matplotlib.
-    from scaling.analysis.curves import combine, summarize_study
-    from scaling.analysis.imported import summarize_table
+    from scaling.analysis.curves import combine
     from scaling.report.publish import publish
 
     sources = list({path.resolve(): path for path in arguments.sources or [last_study()]}.values())
-    summaries, tracked = [], []
-    for path in sources:
-        if path.is_dir():
-            study = load_study(path, job_states)
-            summaries.append(summarize_study(study))
-            tracked.append((study, summaries[-1]))
-        elif path.exists():
-            summaries.append(summarize_table(read_table(path)))
-        else:
-            raise UsageError(f"{path} does not exist. Name a study's folder, such as outputs/default, or a CSV file.")
+    read = [read_source(path) for path in sources]
+    summaries, tracked = [summary for _, summary in read], [(study, summary) for study, summary in read if study]
     folder = (arguments.out or _default_folder(sources)).absolute()
     for path in sources:
         if path.resolve() == (folder / "summary.csv").resolve():

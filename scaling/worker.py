@@ -1,5 +1,7 @@
 """What each rank runs, under torchrun: `-m scaling.worker RUN_DIR`. It reads the spec and writes its own file."""
 
+import contextlib
+import dataclasses
 import datetime
 import gc
 import os
@@ -18,6 +20,7 @@ from scaling.data.subset import load_subset
 from scaling.errors import UsageError, one_line
 from scaling.measure import memory
 from scaling.measure.clock import barrier
+from scaling.measure.diagnosis import diagnose, save_trace
 from scaling.measure.environment import describe
 from scaling.measure.heartbeat import Heartbeat
 from scaling.measure.nvml import GpuSampler
@@ -25,7 +28,7 @@ from scaling.measure.peak import matmul_flops_per_s
 from scaling.measure.search import with_largest_batch
 from scaling.measure.trainer import Trainer
 from scaling.measure.window import BadLoss, measure
-from scaling.study.records import load
+from scaling.study.records import load, save
 from scaling.study.result import RankFailure, RankResult, StepPlan, WorkloadFacts
 from scaling.study.spec import Spec
 from scaling.study.store import RunFiles
@@ -43,7 +46,9 @@ def main(run_dir: Path) -> None:
             spec = with_largest_batch(
                 spec, lambda trial: build(trial, files.study_dir, device), device, heartbeat.count_step
             )
-        heartbeat.finish(result=train(spec, files.study_dir, device, heartbeat.count_step, heartbeat.expect))
+        heartbeat.finish(result=train(spec, files.study_dir, device, heartbeat.count_step, heartbeat.expect, files))
+        with contextlib.suppress(OSError):
+            files.window(rank).unlink(missing_ok=True)
     except (Exception, SystemExit) as error:
         failure = explain(error)
         try:
@@ -103,6 +108,7 @@ def train(
     device: torch.device,
     on_step: Callable[[], None],
     on_plan: Callable[[StepPlan], None] = lambda plan: None,
+    files: RunFiles | None = None,
 ) -> RankResult:
     workload = build(spec, study_dir, device)
     code = code_hash(spec.model)  # before training, in case the user edits the files meanwhile
@@ -110,7 +116,6 @@ def train(
     environment = describe(device)
     sampler = GpuSampler(environment.device_uuid)
     window = measure(trainer, spec.warmup, spec.steps, device, on_step, sampler, spec.stopping, on_plan)
-    trainer.feed.close()
     facts = WorkloadFacts(
         parameters=sum(parameter.numel() for parameter in trainer.parameters),
         code_hash=code,
@@ -120,13 +125,19 @@ def train(
         samples_per_epoch=int(workload.samples_per_epoch) if workload.samples_per_epoch else None,
         compiled_graphs=trainer.compiled_graphs,
     )
-    peak = None
+    largest_batch = spec.batch_size if spec.search_for_ranks else None
+    result = RankResult(dist.get_rank(), environment, facts, window, largest_batch=largest_batch)
+    if files and (spec.diagnose or spec.profile or spec.measure_peak):
+        save(files.window(result.rank), result, durable=False)  # whatever happens from here on, the rate stands
+    if spec.diagnose:
+        result = dataclasses.replace(result, diagnosis=diagnose(trainer, window, spec, device, on_step))
+    if files and spec.profile:
+        save_trace(trainer, files.trace(result.rank), device, on_step)
+    trainer.feed.close()
     if spec.measure_peak:
         trainer.optimizer.zero_grad()
-        peak = matmul_flops_per_s(device, spec.precision)
-    return RankResult(
-        dist.get_rank(), environment, facts, window, peak, spec.batch_size if spec.search_for_ranks else None
-    )
+        result = dataclasses.replace(result, peak_flops_per_s=matmul_flops_per_s(device, spec.precision))
+    return result
 
 
 def explain(error: BaseException) -> RankFailure:

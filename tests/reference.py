@@ -162,10 +162,22 @@ def differences(workload, reference, batch):
 
 def differences_in_float64(workload, reference, batch):
     """The same without float32's rounding, which CTC's sums of logarithms magnify."""
-    ours, theirs = deepcopy(workload.model).double(), deepcopy(reference).double()
-    for model in (ours, theirs):
-        model.frontend.features.float().register_forward_hook(lambda module, inputs, output: output.double())
-    return _compare(ours, loss, theirs, batch)
+    return _compare(_in_float64(workload.model), loss, _in_float64(reference), batch)
+
+
+def rounding_errors(workload, reference, batch):
+    """How far our float32 gradient, and the reference's own, are from the reference's in float64."""
+    ours, theirs, exact = (
+        torch.cat([part.flatten() for part in torch.autograd.grad(loss(model, batch), list(model.parameters()))])
+        for model in (workload.model, reference, _in_float64(reference))
+    )
+    return [((gradient - exact).norm() / exact.norm()).item() for gradient in (ours, theirs)]
+
+
+def _in_float64(model):
+    double = deepcopy(model).double()
+    double.frontend.features.float().register_forward_hook(lambda module, inputs, output: output.double())
+    return double
 
 
 def _compare(model, loss_of_model, reference, batch):

@@ -12,7 +12,17 @@ import psutil
 import soundfile
 
 from scaling.study.records import save
-from scaling.study.result import Environment, RankResult, Result, Window, WorkloadFacts
+from scaling.study.result import (
+    AllReduceTime,
+    Diagnosis,
+    Environment,
+    GradientBucket,
+    PhaseTimes,
+    RankResult,
+    Result,
+    Window,
+    WorkloadFacts,
+)
 from scaling.study.spec import DataSpec, DdpSpec, ModelSpec, Spec
 from scaling.study.store import create_run, load_runs
 
@@ -94,8 +104,19 @@ ENVIRONMENT = Environment("node", "Made-up CPU", None, None, 64, 1, "gloo", {"to
 FACTS = WorkloadFacts(1234, "hash", "AdamW", {}, True, 1000)
 
 
-def add_launch(study, gpus, samples_per_s=None, status="ok", environment=None, facts=None, window=None, **changes):
-    """Stores a made-up launch, whose last rank is the slowest."""
+def add_launch(
+    study,
+    gpus,
+    samples_per_s=None,
+    status="ok",
+    environment=None,
+    facts=None,
+    window=None,
+    own_s=None,
+    link=None,
+    **changes,
+):
+    """Stores a made-up launch, whose last rank is the slowest. With `own_s`, see `made_up_diagnosis`."""
     files, spec = create_run(Path(study), dataclasses.replace(SPEC, gpus=gpus, **changes))
     if status != "ok":
         if status != "running":
@@ -108,9 +129,24 @@ def add_launch(study, gpus, samples_per_s=None, status="ok", environment=None, f
         work = {"audio_s": samples * 6.3, "padded_audio_s": samples * 7.0}
         timed = Window(0.0, window_s, [window_s / spec.steps] * spec.steps, [1.0] * spec.steps, samples, work, 2**20)
         described = dataclasses.replace(ENVIRONMENT, **environment or {}), dataclasses.replace(FACTS, **facts or {})
-        ranks.append(RankResult(rank, *described, dataclasses.replace(timed, **window or {})))
+        diagnosis = own_s and made_up_diagnosis(spec, rank, samples * gpus / samples_per_s / spec.steps, own_s, link)
+        ranks.append(RankResult(rank, *described, dataclasses.replace(timed, **window or {}), diagnosis=diagnosis))
     save(files.result, Result("ok", None, time.time(), ranks))
     return files
+
+
+def made_up_diagnosis(spec, rank, step_s, own_s, link):
+    """A rank computes for `own_s`, or for its own of a list: 30% forward, 60% backward and 10% in the optimizer. The
+    rest of the step is communication. 100 MB of gradients are ready in halves, and `link` is the bus's bytes a second.
+    """
+    own_s, steps = own_s[rank] if isinstance(own_s, list) else own_s, max(1, spec.steps // 7)
+    alone = PhaseTimes(*([share * own_s] * steps for share in (0.0, 0.3, 0.6, 0.1)))
+    together = dataclasses.replace(alone, backward_s=[step_s - 0.4 * own_s] * steps)
+    samples = spec.micro_batch * spec.accumulation * steps
+    buckets = [GradientBucket(50_000_000, lead_s, 50_000_000, 40_000) for lead_s in (0.3 * own_s, 0.0)]
+    sizes = [256, 12_500_000, 100_000_000] if spec.gpus > 1 else []
+    sweep = [AllReduceTime(size, 1e-5 + 2 * (spec.gpus - 1) / spec.gpus * size / (link or 1e11)) for size in sizes]
+    return Diagnosis(together, alone, {"samples": samples, "padded_audio_s": 7.0 * samples}, buckets, sweep, 1.0)
 
 
 def add_curve(study, **changes):

@@ -151,6 +151,9 @@ def test_a_real_launch_with_the_largest_batch_and_readings(device):
     (rank,) = run.result.ranks
     print(f"batch {run.spec.batch_size}, {run.spec.precision}, {rank.workload.dtypes}, {rank.window.gpu}")
     assert 0 < rank.window.work["flops"] / rank.window.window_s < rank.peak_flops_per_s
+    together, step_s = rank.diagnosis.together, rank.window.window_s / run.spec.steps
+    assert sum(map(sum, vars(together).values())) / len(together.input_s) == pytest.approx(step_s, rel=0.5)
+    assert sum(bucket.bytes for bucket in rank.diagnosis.buckets) == 4 * rank.workload.parameters
     assert rank.environment.backend == {"cpu": "gloo", "cuda": "nccl"}[device.type]
     if device.type == "cpu":
         assert (run.spec.batch_size, rank.window.gpu) == (8, None)

@@ -105,7 +105,7 @@ def test_a_moved_store_gets_its_plots_back(call):
     call("summarize", "there/study")
     client = store("there")
     (summary,) = runs_of(client, kind="summary")
-    assert "speedup.png" in [file.path for file in client.list_artifacts(summary.info.run_id)]
+    assert {"speedup.png", "report.html"} <= {file.path for file in client.list_artifacts(summary.info.run_id)}
     assert not Path("here").exists()
 
 

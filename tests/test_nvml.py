@@ -32,6 +32,11 @@ def watch(uuid, seconds, before_s=0.0):
     return sampler.stop()
 
 
+def test_only_active_nvlinks_count(readers, monkeypatch):
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetNvLinkState", lambda gpu, link: link % 2 if link < 12 else unsupported())
+    assert (nvml.active_nvlinks("GPU-mine"), nvml.active_nvlinks("GPU-absent")) == (6, None)
+
+
 def test_a_rank_reads_its_own_gpu_over_the_window_and_off_its_thread(readers):
     gpu = gpu_figures(watch("GPU-mine", 1.0, before_s=1.0))
     assert gpu.energy_j == pytest.approx(300, rel=0.4)

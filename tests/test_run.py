@@ -118,7 +118,7 @@ def test_the_largest_batch_is_searched_for_once():
 
 def test_powersgd_compresses_the_first_timed_step_in_several_buckets():
     ddp = ["ddp.compression=powersgd", "ddp.powersgd_rank=2", "ddp.bucket_mb=0.05", "ddp.static_graph=true"]
-    done = cli("run", "gpus=2", "warmup=2", "steps=20", *ddp, *custom("wide"))
+    done = cli("run", "gpus=2", "warmup=2", "steps=20", "diagnose=false", *ddp, *custom("wide"))
     assert done.returncode == 0, done.stderr
     ranks = [int(rank) for rank in Path("ranks-1").read_text().split()]
     assert min(ranks[:2]) > 20 and ranks[2:] == [2] * 20

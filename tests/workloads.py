@@ -133,3 +133,25 @@ def wide(ctx):
     optimizer.register_step_pre_hook(note)
     batches = [torch.randn(ctx.batch_size, 128, generator=torch.Generator().manual_seed(ctx.rank))]
     return Workload(model, batches, lambda model, batch: model(batch).square().mean(), optimizer)
+
+
+def planted(ctx, slow_rank_s=0.0, load_s=0.0, all_ranks_s=0.0, megabytes=0.01, fail_at=0):
+    """Sleeps 100 ms a step for each 8 samples, half of it in backward. Each cause sets in from two ranks on."""
+    others, steps = ctx.world_size - 1, itertools.count(1)
+    computing_s = (0.1 + all_ranks_s * others + slow_rank_s * (others > 0 and ctx.rank == others)) * ctx.batch_size / 8
+
+    def batches():
+        while True:
+            time.sleep(0.005 + load_s * others)
+            yield torch.ones(ctx.batch_size, 250)
+
+    def loss(model, batch):
+        if next(steps) == fail_at:
+            raise ValueError("the planted failure")
+        time.sleep(computing_s / 2)
+        output = model(batch)
+        output.register_hook(lambda gradient: time.sleep(computing_s / 2))
+        return output.square().mean()
+
+    model = nn.Linear(250, round(1000 * megabytes))
+    return Workload(model, batches(), loss, torch.optim.SGD(model.parameters(), lr=1e-4))

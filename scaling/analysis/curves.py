@@ -5,6 +5,8 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from scaling.analysis import phases
+from scaling.analysis.causes import cause_findings
 from scaling.analysis.gpu import all_reasons, mean_of_known
 from scaling.analysis.imported import published_curve
 from scaling.analysis.intervals import rate_interval, typical
@@ -14,6 +16,7 @@ from scaling.analysis.notes import curve_notes
 from scaling.analysis.pooling import pooling_findings
 from scaling.analysis.speedup import findings, speedup_points
 from scaling.analysis.summary import Curve, DataFacts, Excluded, Point, Summary
+from scaling.analysis.symptoms import symptom_findings
 from scaling.analysis.work import Work, differing_fields, labels, show, work_of
 from scaling.study.records import digest
 from scaling.study.store import Run, Study
@@ -63,10 +66,11 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
     rates = {gpus: [samples_per_s(run.result) for run in launches] for gpus, launches in by_count.items()}
     peak = peak_of(runs)
     points = [_with_measurements(point, by_count[point.gpus], peak) for point in speedup_points(rates)]
+    points = [dataclasses.replace(point, lost=phases.lost(point, points[0])) for point in points]
     spec, notes = runs[0].spec, curve_notes(runs, points)
     if peak and points[0].mfu:
         notes.append(f"MFU is of {peak[0] / 1e12:.3g} TFLOP/s a device, the {peak[1]} peak")
-    return Curve(
+    curve = Curve(
         label=label,
         kind="measured",
         source=study.name,
@@ -78,15 +82,32 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         synthetic=runs[0].result.ranks[0].workload.synthetic,
         work=work,
         points=points,
-        findings=[*pooling_findings(by_count), *findings(points, spec.device)],
+        findings=[],
         notes=notes,
+        gpus_per_node=_gpus_per_node(runs),
+        gradient_buckets=phases.gradient_buckets(by_count[points[0].gpus]),
+        versions=runs[-1].result.ranks[0].environment.versions,
+        commands=list(dict.fromkeys(run.spec.command for run in runs if run.spec.command)),
     )
+    causes = cause_findings(curve, by_count)
+    curve.findings.extend([*causes, *pooling_findings(by_count), *findings(points, spec.device)])
+    curve.findings.extend(symptom_findings(curve, by_count, causes))
+    return curve
+
+
+def _gpus_per_node(runs: Sequence[Run]) -> int | None:
+    """A node is filled before the next is started. A job that took part of one may have seen only that part."""
+    if spread := [run.spec.layout[0] for run in runs if run.spec.nodes > 1]:
+        return max(spread)
+    rooms = [run.spec.gpus_per_node for run in runs if run.spec.gpus_per_node]
+    most = max(run.spec.gpus for run in runs)
+    return max(*rooms, most) if rooms else most if runs[0].spec.device == "cuda" else None
 
 
 def _with_measurements(point: Point, runs: list[Run], peak: tuple[float, str] | None) -> Point:
     launches = [launch_figures(run.result) for run in runs]
     rates = [launch.samples_per_s for launch in launches]
-    rate = typical(rates)
+    rate, step_s = typical(rates), typical([launch.step_s for launch in launches])
     # Work per sample, times the rate: a unit that some launch did none of still has a mean.
     work_per_s = {
         unit: rate * statistics.fmean(launch.work_per_s.get(unit, 0.0) / launch.samples_per_s for launch in launches)
@@ -102,7 +123,11 @@ def _with_measurements(point: Point, runs: list[Run], peak: tuple[float, str] | 
         nodes=max(run.spec.nodes for run in runs),
         samples_per_s=rate,
         samples_per_s_ci=rate_interval(rates),
-        step_s=typical([launch.step_s for launch in launches]),
+        step_s=step_s,
+        parts_s=phases.parts_s(runs, step_s),
+        phases_s=phases.phases_s(runs),
+        all_reduce=phases.all_reduce(runs),
+        ranks=phases.rank_figures(runs),
         epoch_s=epoch_s,
         epoch_timed=epoch_timed,
         samples_per_step=mean_of_known([launch.samples_per_step for launch in launches]),

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 from scaling.analysis.speedup import baseline_notes
 from scaling.analysis.summary import Point
+from scaling.data.clips import SAMPLE_RATE
 from scaling.study.spec import count_of
 from scaling.study.store import Run
 
 WAITING_SHARE = 0.05  # of the window
 UNLIKE_THE_DATA = 0.02
+CACHED_BYTES = 8e9  # of 16-bit audio, or 70 hours
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 
 
@@ -28,6 +30,9 @@ def curve_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
     notes += _batch_notes(runs, points)
     notes += _input_notes(runs)
     notes += _stopping_notes(runs)
+    notes += _diagnosis_notes(runs, points)
+    if spec.data and 2 * SAMPLE_RATE * spec.data.audio_s < CACHED_BYTES:
+        notes.append("the subset is small enough to sit in the page cache, so the disk was not measured")
     if spec.data and spec.data.decoded_file:
         notes.append("the audio was decoded beforehand, so the rates leave decoding out")
     if spec.ddp.compression != "none":
@@ -76,6 +81,18 @@ def _interval_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
     if any(run.spec.exclusive is False for run in runs):
         notes.append("the nodes were not exclusive, so other jobs may have slowed some launches")
     return notes
+
+
+def _diagnosis_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
+    if failed := [run for run in runs if run.result.reason]:
+        return [
+            f"in {len(failed)} of {len(runs)} launches, the passes after the timed steps did not end, which leaves the "
+            f"rate as it is ({failed[-1].result.reason})"
+        ]
+    asked = {run.spec.gpus for run in runs if run.spec.diagnose}
+    if short := [str(point.gpus) for point in points if point.gpus in asked and not point.parts_s]:
+        return [f"too few steps to pay for the passes that explain losses (gpus={','.join(short)}): raise steps"]
+    return []
 
 
 def _stopping_notes(runs: Sequence[Run]) -> list[str]:

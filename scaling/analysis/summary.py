@@ -3,9 +3,30 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from scaling.study.result import GradientBucket
+
 Interval = tuple[float, float]
 
 LOST_PHASES = ("input", "compute", "straggler", "communication", "other")
+
+
+@dataclass(frozen=True)
+class AllReduce:
+    latency_s: float
+    bytes: int  # the largest that was timed
+    seconds: float
+    bus_bytes_per_s: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankFigures:
+    rank: int
+    host: str
+    gpu: str | None
+    step_p50_s: float
+    step_p99_s: float
+    input_s: float | None
+    compute_s: float | None  # under no_sync
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +59,10 @@ class Point:
     mfu: float | None = None  # 0 to 1: the model's FLOP/s over the devices' peak
     warmup_steps: list[int] = field(default_factory=list)  # by launch
     timed_steps: list[int] = field(default_factory=list)
+    parts_s: dict[str, float] | None = None  # the step, by the names of `lost`
+    phases_s: dict[str, float] | None = None  # input, forward, backward and optimizer
+    all_reduce: AllReduce | None = None
+    ranks: list[RankFigures] = field(default_factory=list)  # of one launch
     runs: list[str] = field(default_factory=list)
 
 
@@ -68,6 +93,10 @@ class Curve:
     points: list[Point]  # by count, the baseline first
     findings: list[Finding]
     notes: list[str]
+    gpus_per_node: int | None = None
+    gradient_buckets: list[GradientBucket] = field(default_factory=list)  # of the baseline
+    versions: dict[str, str | None] = field(default_factory=dict)
+    commands: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ def labels(works: Sequence[Work]) -> list[str]:
     for name, work in zip(names, works, strict=True):
         namesakes = [other for other_name, other in zip(names, works, strict=True) if other_name == name]
         fields = dict.fromkeys(field for other in namesakes for field in differing_fields(work, other))
-        result.append(", ".join([name, *(f"{field}={show(work.get(field))}" for field in fields)]))
+        result.append(", ".join([name, *(f"{field}={show(work.get(field))}" for field in sorted(fields))]))
     return result
 
 

@@ -18,6 +18,7 @@ MOST_THREADS_UNASKED = 4  # per GPU, of compute threads and of loader workers ea
 class Shape:
     device: str
     layouts: list[list[int]]  # for each count, the ranks on each node
+    per_node: int | None = None  # the ranks that a node has room for
 
 
 def shape_in(place: Place, request: Request) -> Shape:
@@ -30,13 +31,15 @@ def shape_in(place: Place, request: Request) -> Shape:
             slots = [per_node]
     unasked = sum(slots) if device == "cuda" else min(sum(slots), MOST_CPU_RANKS_UNASKED)
     counts = request.gpus or powers_of_two(unasked)
+    # On a lone machine, CPU ranks have no limit.
+    room = slots[0] if device == "cuda" or place.allocation or request.cluster.name == "manual" else None
     if request.cluster.name == "manual":
         slots *= max(counts)
     elif device == "cpu" and not place.allocation:
         slots = [max(counts)]  # processes may outnumber cores, and a note then says so
     if max(counts) > sum(slots):
         raise UsageError(_too_many(max(counts), slots, device, place))
-    return Shape(device, [fill(gpus, slots) for gpus in counts])
+    return Shape(device, [fill(gpus, slots) for gpus in counts], room)
 
 
 def powers_of_two(most: int) -> list[int]:

@@ -53,6 +53,9 @@ class Request:
     tune: Tuning = dataclasses.field(default_factory=Tuning)
     peak_flops_per_s: float | None = None
     measure_peak: bool = False
+    diagnose: bool = False
+    profile: bool = False
+    network_gbit: float | None = None
 
 
 def read_requests(argv: Sequence[str]) -> list[Request]:
@@ -87,6 +90,9 @@ def read_request(config: Config) -> Request:
         tune=_read_tune(keys.section("tune")),
         peak_flops_per_s=_read_peak(keys),
         measure_peak=keys.raw("peak_tflops") == "measure",
+        diagnose=keys.flag("diagnose"),
+        profile=keys.flag("profile"),
+        network_gbit=keys.number("network_gbit", 0.001, 1e6) if keys.is_set("network_gbit") else None,
         repeats=keys.whole("repeats", most=1000),
         seed=keys.whole("seed", 0, 2**32 - 1),
         timeout_s=keys.number("timeout_s", 1, 1e6),

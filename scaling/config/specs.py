@@ -59,7 +59,12 @@ def _plan_study(folder: Path, shaped: Sequence[tuple[Request, Shape]], command: 
             check_transcripts_fit(subsets[request.data], request.model.args["time_stride"])
         data = data_spec(request.data, subsets[request.data]) if request.data else None
         for layout in shape.layouts:
-            draft = dataclasses.replace(_draft(request, shape.device, layout, data), command=command, study_id=study_id)
+            draft = dataclasses.replace(
+                _draft(request, shape.device, layout, data),
+                command=command,
+                study_id=study_id,
+                gpus_per_node=shape.per_node,
+            )
             points.append((draft, request.repeats - (in_hand[draft.setting, draft.gpus] if request.resume else 0)))
     # 1, 2, 4, 1, 2, 4: a machine that drifts then slows every count alike.
     drafts = [draft for turn in range(max(n for _, n in points)) for draft, launches in points if turn < launches]
@@ -106,6 +111,9 @@ def _draft(request: Request, device: str, layout: list[int], data: DataSpec | No
         tune=request.tune,
         peak_flops_per_s=request.peak_flops_per_s,
         measure_peak=request.measure_peak,
+        diagnose=request.diagnose,
+        profile=request.profile,
+        network_gbit=request.network_gbit,
     )
 
 

@@ -66,6 +66,8 @@ def _search_spec(spec: Spec, specs: Sequence[Spec], place: Place) -> Spec:
         steps=1,
         stopping=FIXED_STEPS,
         measure_peak=False,
+        diagnose=False,
+        profile=False,
         search_for_ranks=ranks,
         search_for_gpus=max(ranks, *(gpus for other in specs for gpus in _counts(other))),
     )

@@ -46,7 +46,7 @@ class Partition:
                 f"gpus={counts[-1]} needs {len(layouts[-1])} nodes of {self.gpus_per_node}, and the partition has "
                 f"{self.nodes}. Use a smaller count, or check cluster.partition and cluster.gpus_per_node."
             )
-        return Shape(device, layouts)
+        return Shape(device, layouts, self.gpus_per_node)
 
 
 def check_model(login_node: Place, site: Site) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from scaling.study.records import RecordError, load
-from scaling.study.result import NodeReport, RankReport, Result
+from scaling.study.result import NodeReport, RankReport, RankResult, Result
 from scaling.study.spec import Spec
 from scaling.study.store import RunFiles, log_says
 
@@ -41,9 +41,17 @@ def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None)
     results = [report.result for report in reports.values() if report.result]
     if len(results) == spec.gpus:  # every window is whole, whatever happened on the way out
         return Result("ok", None, time.time(), results)
-    if cut_short:
-        return cut_short
+    failure = cut_short or _failure(files, spec, exit_code, reports, nodes)
+    with contextlib.suppress(RecordError):  # so are they if only the passes after them failed
+        finished = {result.rank: result for result in results}
+        windows = [finished.get(rank) or load(files.window(rank), RankResult) for rank in range(spec.gpus)]
+        return Result("ok", failure.reason, time.time(), windows)
+    return failure
 
+
+def _failure(
+    files: RunFiles, spec: Spec, exit_code: int, reports: Mapping[int, RankReport], nodes: Mapping[int, NodeReport]
+) -> Result:
     # The causes, likeliest first. A killed rank leaves no word, its peers blame the connection or, under NCCL,
     # abort, and torchrun then ends the rest with SIGTERM.
     failures = [(report.failure, rank) for rank, report in reports.items() if report.failure]

@@ -98,6 +98,8 @@ class SweepProgress:
             phase = f"warm-up {steps_done}"
         elif steps_done < spec.warmup:
             phase = f"warm-up {steps_done}/{spec.warmup}"
+        elif steps_done > spec.warmup + spec.steps:
+            phase = "extra passes"
         else:
             phase = f"step {steps_done - spec.warmup}/{spec.steps}"
         self._bar.update(

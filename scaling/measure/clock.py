@@ -26,7 +26,10 @@ class StepClock:
 
     def step_s(self) -> list[float]:
         if self._events:
-            return [before.elapsed_time(after) / 1000 for before, after in itertools.pairwise(self._events)]
+            return [
+                before.elapsed_time(after) / 1000
+                for before, after in itertools.pairwise(self._events[: len(self._times)])
+            ]
         return [after - before for before, after in itertools.pairwise(self._times)]
 
 

@@ -1,5 +1,6 @@
 """The hardware and software that a rank runs on."""
 
+import contextlib
 import importlib.metadata
 import os
 import platform
@@ -11,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from scaling import __version__
-from scaling.measure.nvml import driver_version
+from scaling.measure.nvml import active_nvlinks, driver_version
 from scaling.study.result import Environment
 
 RECORDED_PREFIXES = ("NCCL_", "TORCH_NCCL_", "GLOO_", "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS")
@@ -38,7 +39,19 @@ def describe(device: torch.device) -> Environment:
             "os": platform.platform(),
         },
         variables={name: value for name, value in sorted(os.environ.items()) if name.startswith(RECORDED_PREFIXES)},
+        infiniband_gbit=infiniband_gbit(),
+        nvlinks=active_nvlinks(f"GPU-{gpu.uuid}") if gpu else None,
     )
+
+
+def infiniband_gbit(adapters: Path = Path("/sys/class/infiniband")) -> float | None:
+    """RoCE ports are listed there too. The kernel writes "4: ACTIVE" and "200 Gb/sec (4X HDR)"."""
+    rates = []
+    for port in adapters.glob("*/ports/*"):
+        with contextlib.suppress(OSError, ValueError, IndexError):
+            if (port / "state").read_text().split()[-1] == "ACTIVE":
+                rates.append(float((port / "rate").read_text().split()[0]))
+    return max(rates, default=None)
 
 
 def usable_cores() -> int:

@@ -1,7 +1,8 @@
 """How gradients are exchanged: DistributedDataParallel's options, and PyTorch's own compression hooks."""
 
 import inspect
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -41,6 +42,12 @@ def wrap(model: nn.Module, ddp: DdpSpec, device: torch.device) -> DistributedDat
         hook: Callable[..., Any] = COMPRESSION_HOOKS[ddp.compression]
         wrapped.register_comm_hook(None, hook)
     return wrapped
+
+
+def bucket_limits(ddp: DdpSpec) -> Iterator[float]:
+    """The bytes at which DDP closes each bucket in turn."""
+    yield 2**20 * (1 if ddp.bucket_mb == STOCK_BUCKET_MB else ddp.bucket_mb)
+    yield from itertools.repeat(2**20 * ddp.bucket_mb)
 
 
 def powersgd_compressed(model: DistributedDataParallel) -> bool:

@@ -24,6 +24,7 @@ class Feed:
         self._count: Callable[[Any], int] | None = None
         self._noted: list[Hashable] | None = None
         self._drained = False
+        self.first_batch_numbers = 0
         self.drawn = 0  # batches, with those that were discarded
         self.reset_totals()
 
@@ -69,10 +70,14 @@ class Feed:
         self._batches.close()
 
     def next(self) -> Any:
+        return to_device(self.next_on_host(), self._device)
+
+    def next_on_host(self) -> Any:
         start = time.perf_counter()
         batch = next(self._batches)
         self.wait_s += time.perf_counter() - start
         if self._count is None:
+            self.first_batch_numbers = sum(shape.numel() for shape in _shapes(batch))
             self._count = self._workload.samples or _sample_counter(batch, self._batch_size)
             if self._exact and (samples := self._count(batch)) != self._batch_size:
                 raise UsageError(
@@ -88,7 +93,7 @@ class Feed:
                 raise UsageError(f"Workload.work returned {work!r:.40}. Name the unit, as in {{'tokens': 4096}}.")
             for unit, amount in work.items():
                 self.work[unit] += float(amount)
-        return to_device(batch, self._device)
+        return batch
 
     def _forever(self) -> Generator[Any, None, None]:
         batches, epoch = self._workload.batches, 0

@@ -1,5 +1,6 @@
 """A rank's own GPU through NVML, read on a thread of its own. Any reading may be missing, and so may the driver."""
 
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -85,6 +86,13 @@ class GpuSampler:
 def driver_version() -> str | None:
     _read(pynvml.nvmlInit)
     return _read(lambda: str(pynvml.nvmlSystemGetDriverVersion()))
+
+
+def active_nvlinks(uuid: str) -> int | None:
+    if (gpu := _find(uuid)) is None:
+        return None
+    state = functools.partial(pynvml.nvmlDeviceGetNvLinkState, gpu)
+    return sum(bool(_read(functools.partial(state, link))) for link in range(pynvml.NVML_NVLINK_MAX_LINKS))
 
 
 def _find(uuid: str) -> Any:

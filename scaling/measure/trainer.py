@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from scaling.study.spec import Spec
 from scaling.workloads.contract import Workload
 
 __all__ = ["Trainer", "wrap"]
+
+Mark = Callable[[str], None]
 
 AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -38,16 +41,21 @@ class Trainer:
         self.imbalance = workload.imbalance
         self._watched = False
 
-    def step(self) -> torch.Tensor:
-        """Returns the loss, still on the device: reading it would make the host wait for the GPU."""
+    def step(self, mark: Mark | None = None, next_batch: Callable[[], Any] | None = None) -> torch.Tensor:
+        """Returns the loss, still on the device: reading it would make the host wait for the GPU.
+
+        Outside the timed steps, `mark` is told as each phase ends, and `next_batch` stands in for the feed.
+        """
         if not self._watched:
             return self._watch_first_step()
         self.optimizer.zero_grad()
-        earlier = None
+        if mark:
+            mark("zero_grad")
+        earlier, next_batch = None, next_batch or self.feed.next
         for _ in range(self._accumulation - 1):
             with self.model.no_sync():  # gradients cross the network once a step, in the last backward pass
-                earlier = self._forward_and_backward(earlier)
-        loss = self._forward_and_backward(earlier)
+                earlier = self._forward_and_backward(next_batch(), earlier, mark)
+        loss = self._forward_and_backward(next_batch(), earlier, mark)
         if self._workload.clip_norm is not None:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self._workload.clip_norm)
@@ -56,13 +64,14 @@ class Trainer:
             self.scaler.update()
         else:
             self.optimizer.step()
+        if mark:
+            mark("optimizer")
         return loss
 
-    def discard_prefetched(self) -> bool:
-        """In whole steps, so that the batches of a step stay together. Returns whether there were any."""
+    def discard_prefetched(self) -> None:
+        """In whole steps, so that the batches of a step stay together."""
         steps = math.ceil(self.feed.prefetched() / self._accumulation)
         self.feed.discard(steps * self._accumulation)
-        return steps > 0
 
     @property
     def position(self) -> int:
@@ -93,9 +102,10 @@ class Trainer:
             if not self.compiled_graphs:
                 raise UsageError("tune.compile=true, but torch.compile made no graph of this model. Leave the key out.")
 
-    def _forward_and_backward(self, earlier: torch.Tensor | None) -> torch.Tensor:
+    def _forward_and_backward(self, batch: Any, earlier: torch.Tensor | None, mark: Mark | None) -> torch.Tensor:
         """Returns the step's loss so far."""
-        batch = self.feed.next()
+        if mark:
+            mark("input")
         if self._dtype:
             with torch.autocast(self._device.type, self._dtype):
                 loss = self._workload.loss(self.model, batch)
@@ -105,7 +115,11 @@ class Trainer:
             raise UsageError("Workload.loss must return a tensor of one number: the mean loss over the batch.")
         if self._accumulation > 1:
             loss = loss / self._accumulation
+        if mark:
+            mark("forward")
         (self.scaler.scale(loss) if self._scaled else loss).backward()
+        if mark:
+            mark("backward")
         loss = loss.detach().reshape(()) if loss.ndim else loss.detach()
         return loss if earlier is None else earlier + loss
 

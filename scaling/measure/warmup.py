@@ -12,6 +12,7 @@ from scaling.measure.trainer import Trainer
 from scaling.study.spec import Stopping
 
 SHARE_OF_CAP = 1 / 3
+START_UP_FACTOR = 6
 MOST_SHAPES = 64  # with more, shapes are taken to be free, and the next new one is not waited for
 
 
@@ -19,7 +20,7 @@ MOST_SHAPES = 64  # with more, shapes are taken to be free, and the next new one
 class WarmUp:
     steps: int
     total_s: float
-    charged_s: float  # to the time cap: all but the steps that had to be taken
+    charged_s: float  # to the time cap, which leaves start-up costs out
     step_s: float | None  # of late
     settled: bool | None  # None where nobody looked
 
@@ -34,10 +35,12 @@ def warm_up(trainer: Trainer, steps: int, rule: Stopping, device: torch.device, 
     log = _Log(trainer, device, on_step)
     log.take(steps)
     # The loader filled its queue during the slow first step. It fills again only if it is faster than training.
-    if not rule.epochs and trainer.discard_prefetched():
-        log.take(1)
+    if not rule.epochs:
+        trainer.discard_prefetched()
+    log.take(1)
     log.judge_from_here()
-    needed_s = log.total_s
+    # A step that took far longer than this one was compiling or tuning.
+    needed_s = sum(time_s for time_s in log.step_s if time_s > START_UP_FACTOR * log.step_s[-1])
     while True:
         left_s = SHARE_OF_CAP * rule.time_cap_s - (log.total_s - needed_s)
         wanted = stopping.more_warmup(log.judged(), log.shapes(), log.late_step_s(), rule.tolerance, left_s)
@@ -45,7 +48,9 @@ def warm_up(trainer: Trainer, steps: int, rule: Stopping, device: torch.device, 
             break
         log.take(agreed)
     settled = stopping.has_settled(log.judged(), rule.tolerance)
-    return WarmUp(len(log.step_s), log.total_s, log.total_s - needed_s, log.late_step_s(), settled)
+    return WarmUp(
+        len(log.step_s), log.total_s, min(log.total_s - needed_s, rule.time_cap_s / 2), log.late_step_s(), settled
+    )
 
 
 class _Log:
@@ -78,8 +83,10 @@ class _Log:
         return stopping.without_shapes(times, self._shapes[self._start :]) if self.shapes() else times
 
     def late_step_s(self) -> float:
-        late = self.step_s[self._start :] or self.step_s[-1:]
-        return statistics.fmean(late[len(late) // 2 :])
+        late = self.step_s[self._start :]
+        if len(late) < self.shapes() or not late:  # too few to stand for all shapes
+            return statistics.fmean(time_s for time_s in self.step_s if time_s <= START_UP_FACTOR * self.step_s[-1])
+        return statistics.fmean(late[min(len(late) // 2, len(late) - self.shapes()) :])
 
     def _step(self) -> torch.Tensor:
         with self._trainer.feed.noting_shapes() as shapes:

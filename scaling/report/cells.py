@@ -1,11 +1,16 @@
 """A curve as rows of text, the same in the terminal and in Markdown."""
 
-import math
-from collections.abc import Callable
+import functools
+import itertools
+from collections.abc import Callable, Sequence
 
-from scaling.analysis.summary import Curve, Point
+from scaling.analysis.summary import LOST_PHASES, Curve, Interval, Point, Summary
+from scaling.analysis.units import bit_rate, duration, rounded, size
 
 UNKNOWN = "-"
+MAIN_CAVEATS = ("CPU ranks", "synthetic data", "imported table")
+
+Table = tuple[list[str], list[list[str]]]
 
 
 def ranks_name(device: str | None) -> str:
@@ -33,7 +38,7 @@ def description(curve: Curve) -> str:
     return "; ".join(parts)
 
 
-def table(curve: Curve) -> tuple[list[str], list[list[str]]]:
+def table(curve: Curve) -> Table:
     """The header and the rows. A column that is unknown throughout is left out, but for the interval."""
     measured = curve.kind == "measured"
     several_nodes = any((point.nodes or 1) > 1 for point in curve.points)
@@ -49,21 +54,75 @@ def table(curve: Curve) -> tuple[list[str], list[list[str]]]:
         "J/sample": lambda point: figure(point.joules_per_sample, digits=3),
         "Seconds": lambda point: UNKNOWN if measured else figure(point.epoch_s),
         "Speedup": lambda point: f"{point.speedup:.2f}",
-        "95% interval": lambda point: "baseline" if point.gpus == curve.baseline_gpus else _interval(point),
+        "95% interval": lambda point: "baseline" if point.gpus == curve.baseline_gpus else span(point.speedup_ci),
         "Efficiency": lambda point: f"{point.efficiency:.1%}",
     }
-    cells = {name: [cell(point) for point in curve.points] for name, cell in columns.items()}
-    cells = {name: column for name, column in cells.items() if set(column) != {UNKNOWN}}
-    return list(cells), [list(row) for row in zip(*cells.values(), strict=True)]
+    return _by_point(columns, curve.points)
+
+
+def lost_table(curve: Curve) -> Table:
+    """In points of efficiency. It has no row for a count whose losses are not known."""
+    columns: dict[str, Callable[[Point], str]] = {
+        ranks_name(curve.device): lambda point: str(point.gpus),
+        "Points lost": lambda point: _points(1 - point.efficiency),
+        **{part.capitalize(): functools.partial(_share, part) for part in LOST_PHASES},
+        "Latency": lambda point: duration(point.all_reduce.latency_s) if point.all_reduce else UNKNOWN,
+        "Bus bandwidth": _bus_bandwidth,
+    }
+    return _by_point(columns, [point for point in curve.points[1:] if point.lost["other"] is not None])
+
+
+def resources_table(curve: Curve) -> Table:
+    columns: dict[str, Callable[[Point], str]] = {
+        ranks_name(curve.device): lambda point: str(point.gpus),
+        "Peak memory": lambda point: size(point.peak_memory_bytes) if point.peak_memory_bytes else UNKNOWN,
+        "Utilisation": lambda point: UNKNOWN if point.gpu_utilization is None else f"{point.gpu_utilization:.0%}",
+        "W a GPU": lambda point: figure(point.gpu_power_w, digits=3),
+        "J/sample": lambda point: figure(point.joules_per_sample, digits=3),
+    }
+    return _by_point(columns, curve.points)
+
+
+def known_columns(columns: dict[str, list[str]]) -> Table:
+    known = {name: column for name, column in columns.items() if set(column) != {UNKNOWN}}
+    return list(known), [list(row) for row in zip(*known.values(), strict=True)]
+
+
+def left_out(summary: Summary) -> list[str]:
+    lines = []
+    for (status, reason), runs in itertools.groupby(summary.excluded, lambda run: (run.status, run.reason)):
+        names = [run.run for run in runs]
+        lines.append(f"{names[0] if len(names) == 1 else f'{len(names)} launches'} ({status}): {reason}")
+    return lines
+
+
+def split_notes(curves: Sequence[Curve]) -> tuple[list[str], list[tuple[Curve, list[str]]]]:
+    """Those that all curves have, and each curve's others."""
+    shared = [note for note in curves[0].notes if all(note in curve.notes for curve in curves)]
+    return shared, [(curve, own) for curve in curves if (own := [note for note in curve.notes if note not in shared])]
 
 
 def figure(value: float | None, digits: int = 4) -> str:
     """At least `digits` significant digits, and no exponent."""
-    if value is None:
-        return UNKNOWN
-    decimals = max(0, digits - 1 - math.floor(math.log10(value))) if value > 0 else 0
-    return f"{value:,.{decimals}f}"
+    return UNKNOWN if value is None else rounded(value, digits)
 
 
-def _interval(point: Point) -> str:
-    return f"{point.speedup_ci[0]:.2f} to {point.speedup_ci[1]:.2f}" if point.speedup_ci else UNKNOWN
+def span(interval: Interval | None) -> str:
+    return f"{interval[0]:.2f} to {interval[1]:.2f}" if interval else UNKNOWN
+
+
+def _by_point(columns: dict[str, Callable[[Point], str]], points: Sequence[Point]) -> Table:
+    return known_columns({name: [cell(point) for point in points] for name, cell in columns.items()})
+
+
+def _bus_bandwidth(point: Point) -> str:
+    link = point.all_reduce
+    return f"{bit_rate(link.bus_bytes_per_s)} at {size(link.bytes)}" if link else UNKNOWN
+
+
+def _share(part: str, point: Point) -> str:
+    return _points(point.lost[part] or 0.0)
+
+
+def _points(share: float) -> str:
+    return f"{round(100 * share, 1) + 0.0:.1f}"  # never -0.0

@@ -1,4 +1,4 @@
-"""The summary as JSON, CSV and Markdown."""
+"""The summary as JSON, CSV, Markdown and LaTeX."""
 
 import csv
 import dataclasses
@@ -7,8 +7,8 @@ import json
 import re
 from typing import Any
 
-from scaling.analysis.summary import Curve, Point, Summary
-from scaling.report import cells
+from scaling.analysis.summary import LOST_PHASES, Curve, Point, Summary
+from scaling.report import cells, prose
 
 CSV_POINT_COLUMNS = (
     "gpus",
@@ -24,7 +24,20 @@ CSV_POINT_COLUMNS = (
     "peak_memory_bytes",
     "joules_per_sample",
 )
-CSV_COLUMNS = ("label", "device", *CSV_POINT_COLUMNS, "speedup_ci_low", "speedup_ci_high", "notes", "mfu")
+CSV_COLUMNS = (
+    "label",
+    "device",
+    *CSV_POINT_COLUMNS,
+    "speedup_ci_low",
+    "speedup_ci_high",
+    "notes",
+    "mfu",
+    *(f"lost_{part}" for part in LOST_PHASES),
+)
+TEX_WORDS = {
+    sign: rf"\text{name}{{}}"
+    for sign, name in zip("\\~^<>|", ("backslash", "asciitilde", "asciicircum", "less", "greater", "bar"), strict=True)
+}
 
 
 def as_json(summary: Summary) -> str:
@@ -48,6 +61,7 @@ def _csv_row(curve: Curve, point: Point) -> list[Any]:
         *(point.speedup_ci or (None, None)),
         ". ".join(curve.notes),
         point.mfu,
+        *point.lost.values(),
     ]
 
 
@@ -59,19 +73,45 @@ def _inert(text: str) -> str:
 def as_markdown(summary: Summary) -> str:
     blocks = []
     for curve in (*summary.curves, *summary.published):
-        header, rows = cells.table(curve)
         remarks = [f"**Finding:** {_plain(finding.message)}" for finding in curve.findings]
         remarks += [_plain(note) for note in curve.notes]
         blocks += [
             f"## {_plain(cells.heading(curve))}",
             _plain(cells.description(curve)),
-            "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---:"] * len(header), *rows)),
+            _markdown_table(*cells.table(curve)),
+            _markdown_table(*cells.lost_table(curve)),
             "\n".join(f"- {remark}" for remark in remarks),
         ]
     if summary.excluded:
         lines = [f"- {_plain(f'{run.run} ({run.status}): {run.reason}')}" for run in summary.excluded]
         blocks += ["## Left out", "\n".join(lines)]
     return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+def as_latex(summary: Summary) -> str:
+    """A float for each curve, which needs no package."""
+    floats = []
+    for curve in summary.curves:
+        header, rows = cells.table(curve)
+        caveats = [note for note in curve.notes if note in cells.MAIN_CAVEATS]
+        caption = ". ".join(filter(None, [curve.label, cells.description(curve), *caveats]))
+        top, *body = (" & ".join(map(_tex, row)) + r" \\" for row in (header, *rows))
+        lines = [r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{_tex(caption)}.}}"]
+        lines += [rf"\begin{{tabular}}{{{'r' * len(header)}}}", r"\hline", top, r"\hline", *body, r"\hline"]
+        floats.append("\n".join([*lines, r"\end{tabular}", r"\end{table}", ""]))
+    return "\n".join(floats)
+
+
+def as_methods(summary: Summary) -> str:
+    return "".join(f"{_plain(prose.methods(curve))}\n\n" for curve in summary.curves)
+
+
+def _markdown_table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---:"] * len(header), *rows)) if rows else ""
+
+
+def _tex(text: str) -> str:
+    return re.sub(r"[\\~^<>|]|[&%$#_{}]", lambda sign: TEX_WORDS.get(sign[0], "\\" + sign[0]), " ".join(text.split()))
 
 
 def _plain(text: str) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 from scaling.analysis.summary import Summary
 from scaling.errors import UsageError
 from scaling.report import exports, plots
+from scaling.report.page import write_report
 from scaling.study.records import write_atomically
 
 
@@ -15,11 +16,15 @@ def write_summary(summary: Summary, folder: Path) -> Path | None:
         write_atomically(folder / "summary.json", exports.as_json(summary))
         write_atomically(folder / "summary.csv", exports.as_csv(summary))
         write_atomically(folder / "summary.md", exports.as_markdown(summary))
+        write_atomically(folder / "summary.tex", exports.as_latex(summary))
+        write_atomically(folder / "methods.md", exports.as_methods(summary))
         if summary.curves:
             plots.save_plots(summary, folder)
+        write_report(summary, folder)
+        if summary.curves:
             return folder / "speedup.png"
         for name in plots.NAMES:  # they would show launches that are gone
-            for suffix in plots.FORMATS:
+            for suffix in (*plots.FORMATS, "pdf"):
                 (folder / f"{name}.{suffix}").unlink(missing_ok=True)
         return None
     except OSError as error:

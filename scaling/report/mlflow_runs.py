@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from scaling.analysis import phases
 from scaling.analysis.gpu import all_reasons, gpu_figures
 from scaling.analysis.launch import launch_figures, step_percentiles_s
 from scaling.analysis.mfu import mfu, peak_of
@@ -114,6 +115,9 @@ def _launch_metrics(run: Run) -> list[tuple[str, float, int]]:
         "joules_per_sample": figures.joules_per_sample,
         "mfu": mfu(figures.work_per_s.get("flops"), run.spec.gpus, peak_of([run])),
     }
+    totals |= {f"{phase}_s": seconds for phase, seconds in (phases.phases_s([run]) or {}).items()}
+    if link := phases.all_reduce([run]):
+        totals |= {"all_reduce_latency_s": link.latency_s, "all_reduce_bus_bytes_per_s": link.bus_bytes_per_s}
     for rank, gpu in enumerate(figures.gpus):
         totals |= {f"gpu_{name}/rank_{rank}": value for name, value in vars(gpu).items() if name != "throttle_reasons"}
     metrics = [(_legal(name), float(value), 0) for name, value in totals.items() if value is not None]
@@ -136,6 +140,7 @@ def _curve(curve: Curve, study: Study, summary: Summary) -> WantedRun:
     metrics = []
     for point in curve.points:
         values = {name: getattr(point, name) for name in POINT_METRICS}
+        values |= {f"lost_{part}": share for part, share in point.lost.items()}
         values["ideal_speedup"] = point.gpus / curve.baseline_gpus
         values |= dict(zip(("speedup_ci_low", "speedup_ci_high"), point.speedup_ci or (), strict=False))
         metrics += [(name, value, point.gpus) for name, value in values.items() if value is not None]
@@ -147,7 +152,9 @@ def _curve(curve: Curve, study: Study, summary: Summary) -> WantedRun:
     return WantedRun(
         key=digest([study.runs[0].spec.study_id, curve.work]),
         # Rounded, since the last digits differ between machines.
-        version=digest([curve.label, remarks, sorted(names), [f"{value:.9g}" for _, value, _ in metrics]]),
+        version=digest(
+            ["with report.html", curve.label, remarks, sorted(names), [f"{value:.9g}" for _, value, _ in metrics]]
+        ),
         name=f"Summary: {curve.label}" + (f" ({', '.join(caveats)})" if caveats else ""),
         status="FINISHED",
         start_unix_s=end_unix_s,  # so that it heads the list

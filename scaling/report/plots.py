@@ -1,5 +1,7 @@
 """Speedup, efficiency and time per epoch, as PNG and SVG."""
 
+import contextlib
+import functools
 import io
 import itertools
 import textwrap
@@ -13,12 +15,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 
+from scaling.analysis.forecast import Prediction
 from scaling.analysis.summary import Curve, Interval, Point, Summary
 from scaling.report import cells
 from scaling.study.records import write_atomically
 
 NAMES = ("speedup", "efficiency", "epoch_time")
 FORMATS = ("png", "svg")
+UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 # Okabe and Ito's colours, which colour-blind readers tell apart. The markers do the same in grey print.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -34,28 +38,44 @@ STYLE: dict[Any, Any] = {
     "legend.fontsize": 9,
     "text.parse_math": False,  # a user's "$" is a dollar sign
     "text.usetex": False,
+    "pdf.fonttype": 42,  # many who take applications refuse Type 3 fonts
     "svg.hashsalt": "scaling",  # the same figures give the same file
 }
 WIDEST_LINEAR_RANGE = 16  # beyond it, the small counts would crowd into a corner
 
 
 def save_plots(summary: Summary, folder: Path, formats: Sequence[str] = FORMATS) -> None:
-    with mpl.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with style():
         for name in NAMES:
             figure = draw(summary, name)
             for suffix in formats:
-                metadata = {"Date": None} if suffix == "svg" else None
-                image = io.BytesIO()
-                figure.savefig(image, format=suffix, dpi=200, bbox_inches="tight", metadata=metadata)
-                write_atomically(folder / f"{name}.{suffix}", image.getvalue())  # two jobs may end at once
+                write_atomically(folder / f"{name}.{suffix}", render(figure, suffix))  # two jobs may end at once
 
 
-def draw(summary: Summary, name: str) -> Figure:
+@contextlib.contextmanager
+def style() -> Iterator[None]:
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def render(figure: Figure, suffix: str) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format=suffix, dpi=200, bbox_inches="tight", metadata=UNDATED.get(suffix))
+    return image.getvalue()
+
+
+def draw(summary: Summary, name: str, predicted: Sequence[Sequence[Prediction]] = ()) -> Figure:
+    """`predicted` is by curve, for the speedup."""
     figure = Figure(figsize=(6.0, 3.9))
     axes = figure.subplots()
     curves = summary.curves if name == "epoch_time" else [*summary.curves, *summary.published]
-    {"speedup": _speedup, "efficiency": _efficiency, "epoch_time": _epoch_time}[name](axes, curves)
+    speedup = functools.partial(_speedup, predicted=predicted)
+    drawers: dict[str, Callable[[Axes, Sequence[Curve]], None]]
+    drawers = {"speedup": speedup, "efficiency": _efficiency, "epoch_time": _epoch_time}
+    drawers[name](axes, curves)
+    if name != "epoch_time":
+        _node_boundaries(axes, curves)
     axes.set_xlabel(" or ".join(sorted({cells.ranks_name(curve.device) for curve in curves}, reverse=True)))
     # Below the axes, where it can hide no point however many curves there are.
     handles, labels = axes.get_legend_handles_labels()
@@ -63,14 +83,19 @@ def draw(summary: Summary, name: str) -> Figure:
     return figure
 
 
-def _speedup(axes: Axes, curves: Sequence[Curve]) -> None:
-    counts = _counts(curves)
+def _speedup(axes: Axes, curves: Sequence[Curve], predicted: Sequence[Sequence[Prediction]]) -> None:
+    beyond = [[one for one in its if one.speedup and one.speedup_interval] for its in predicted]
+    counts = sorted({*_counts(curves), *(one.gpus for its in beyond for one in its)})
     logarithmic = counts[-1] / counts[0] > WIDEST_LINEAR_RANGE
     baselines = sorted({curve.baseline_gpus for curve in curves})
     for baseline in baselines:
         label = "Ideal" if len(baselines) == 1 else f"Ideal from {baseline}"
-        axes.plot([baseline, counts[-1]], [1, counts[-1] / baseline], "--", color="black", linewidth=1, label=label)
+        axes.plot([baseline, counts[-1]], [1, counts[-1] / baseline], color="black", linewidth=0.7, label=label)
     _lines(axes, curves, lambda point: (point.speedup, point.speedup_ci), "{:.2f}", side=1)
+    for (curve, own), its in zip(_styles(curves), beyond, strict=False):
+        _dashes(axes, curve.points[-1], its, own)
+    if any(beyond):
+        axes.plot([], [], "o--", color=GREY, markerfacecolor="white", label="Predicted, with its interval")
     axes.set_ylabel(f"Speedup{_bars_note(curves)}")
     if logarithmic:
         axes.set_yscale("log", base=2)
@@ -84,7 +109,7 @@ def _speedup(axes: Axes, curves: Sequence[Curve]) -> None:
 
 
 def _efficiency(axes: Axes, curves: Sequence[Curve]) -> None:
-    axes.axhline(1, linestyle="--", color="black", linewidth=1, label="Ideal")
+    axes.axhline(1, color="black", linewidth=0.7, label="Ideal")
     _lines(axes, curves, lambda point: (point.efficiency, point.efficiency_ci), "{:.0%}", side=-1)
     axes.set_ylabel(f"Efficiency{_bars_note(curves)}")
     highest = max(point.efficiency for curve in curves for point in curve.points)
@@ -140,6 +165,31 @@ def _lines(
                 axes.annotate(
                     text.format(value), (gpus, value), textcoords="offset points", color=style["color"], **place
                 )
+
+
+def _dashes(axes: Axes, last: Point, predictions: Sequence[Prediction], own: dict[str, Any]) -> None:
+    marks = [(last.gpus, last.speedup), *((one.gpus, one.speedup) for one in predictions)]
+    line = {"color": own["color"], "marker": own["marker"], "markerfacecolor": "white", "markevery": slice(1, None)}
+    axes.plot(*zip(*marks, strict=True), linestyle="--", **line)
+    for one in predictions:
+        axes.plot(
+            [one.gpus] * 2,
+            one.speedup_interval or (),
+            color=own["color"],
+            linewidth=5,
+            alpha=0.25,
+            solid_capstyle="butt",
+        )
+
+
+def _node_boundaries(axes: Axes, curves: Sequence[Curve]) -> None:
+    """Where the first node is full, if the plot goes on past it."""
+    left, right = axes.get_xlim()
+    largest = max(axes.get_xticks())
+    sizes = sorted({size for curve in curves if (size := curve.gpus_per_node) and left < size < min(right, largest)})
+    for size in sizes:
+        label = "One node is full" if size == sizes[0] else None
+        axes.axvline(size, color=GREY, linewidth=1.2, linestyle=(0, (1, 1.5)), label=label, zorder=1.6)
 
 
 def _styles(curves: Sequence[Curve]) -> Iterator[tuple[Curve, dict[str, Any]]]:

@@ -25,5 +25,6 @@ def publish(summary: Summary, folder: Path, tracked: Sequence[tuple[Study, Summa
     for study, own_summary in tracked:
         if study.runs and update_mlflow(study, own_summary):
             console.print(f"MLflow: python -m scaling.ui {shlex.quote(str(study.folder.parent))}")
-    console.print(f"Tables: {folder / 'summary.md'}, .csv and .json")
+    console.print(f"Tables: {folder / 'summary.md'}, .csv, .tex and .json")
+    console.print(f"Report: {folder / 'report.html'}")
     console.print(f"Plot: {plot}" if plot else "No launch has finished, so there is no plot.")

@@ -1,7 +1,5 @@
 """The summary on standard output."""
 
-import itertools
-
 from rich import box
 from rich.table import Table
 from rich.text import Text
@@ -17,22 +15,28 @@ def print_summary(summary: Summary) -> None:
         stdout.print(cells.heading(curve), style="bold")
         if description := cells.description(curve):
             stdout.print(description)
-        header, rows = cells.table(curve)
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for name in header:
-            table.add_column(name, justify="right", no_wrap=True)
-        for row in rows:
-            table.add_row(*row)
-        # At its full width: on a narrow terminal, rich would cut digits off.
-        table.width = stdout.measure(table, options=stdout.options.update_width(1000)).maximum
-        stdout.print(table, crop=False)
+        print_table(*cells.table(curve))
+        header, rows = cells.lost_table(curve)
+        if rows:
+            stdout.print()
+            print_table(header, rows)
         for finding in curve.findings:
             stdout.print(Text(f"Finding: {finding.message}", style="yellow"))
         for note in curve.notes:
             stdout.print(f"Note: {note}")
     if summary.excluded:
         stdout.print("\nLeft out", style="bold")
-        for (status, reason), runs in itertools.groupby(summary.excluded, lambda run: (run.status, run.reason)):
-            names = [run.run for run in runs]
-            stdout.print(f"{names[0] if len(names) == 1 else f'{len(names)} launches'} ({status}): {reason}")
+        for line in cells.left_out(summary):
+            stdout.print(line)
     stdout.print()
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name in header:
+        table.add_column(name, justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*row)
+    # At its full width: on a narrow terminal, rich would cut digits off.
+    table.width = stdout.measure(table, options=stdout.options.update_width(1000)).maximum
+    stdout.print(table, crop=False)

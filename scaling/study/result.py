@@ -14,6 +14,8 @@ class Environment:
     backend: str
     versions: dict[str, str | None]
     variables: dict[str, str]  # NCCL_* and the like
+    infiniband_gbit: float | None = None  # the rate of the node's fastest active port
+    nvlinks: int | None = None  # that are active on this rank's GPU
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,50 @@ class Window:
 
 
 @dataclass(frozen=True)
+class PhaseTimes:
+    """By step."""
+
+    input_s: list[float]
+    forward_s: list[float]
+    backward_s: list[float]
+    optimizer_s: list[float]  # with clipping and zero_grad
+
+    def __post_init__(self) -> None:
+        if not self.input_s or any(len(times) != len(self.input_s) for times in vars(self).values()):
+            raise ValueError("a pass needs a time for each phase of each step")
+
+
+@dataclass(frozen=True)
+class GradientBucket:
+    bytes: int
+    lead_s: float  # by which it was ready before the end of backward
+    matrix_bytes: int  # what PowerSGD can compress
+    matrix_side_bytes: int  # what it sends in their place, for each of its ranks
+
+
+@dataclass(frozen=True)
+class AllReduceTime:
+    bytes: int
+    seconds: float
+
+    def __post_init__(self) -> None:
+        if self.bytes <= 0 or self.seconds <= 0:
+            raise ValueError("an all-reduce needs a size and a time")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """From the short passes after the timed steps."""
+
+    together: PhaseTimes  # steps like the timed ones: backward includes the wait for the all-reduce
+    alone: PhaseTimes  # the same batches under no_sync
+    work: dict[str, float]  # of those batches, with their samples
+    buckets: list[GradientBucket]
+    all_reduce: list[AllReduceTime]  # by size; empty on one rank
+    total_s: float
+
+
+@dataclass(frozen=True)
 class RankResult:
     rank: int
     environment: Environment
@@ -89,6 +135,7 @@ class RankResult:
     window: Window
     peak_flops_per_s: float | None = None  # measured, after the window
     largest_batch: int | None = None  # what a search found
+    diagnosis: Diagnosis | None = None
 
 
 @dataclass(frozen=True)
@@ -134,6 +181,6 @@ class NodeReport:
 @dataclass(frozen=True)
 class Result:
     status: str  # "ok", "failed", "oom", "timeout", "interrupted" or "lost"
-    reason: str | None
+    reason: str | None  # with "ok": why the passes after the timed steps did not end
     finished_unix_s: float
     ranks: list[RankResult] = field(default_factory=list)  # all of them when "ok", else none

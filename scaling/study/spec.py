@@ -110,6 +110,10 @@ class Spec:
     tune: Tuning = Tuning()
     peak_flops_per_s: float | None = None  # of one device, as the user stated it
     measure_peak: bool = False
+    diagnose: bool = False
+    profile: bool = False
+    network_gbit: float | None = None  # between nodes, as the user stated it
+    gpus_per_node: int | None = None  # the ranks that a node has room for, where that is known
     search_for_ranks: int = 0  # set in a search for the largest batch: the ranks that will share a node's memory
     search_for_gpus: int = 1  # and those that will share the data
     # Given by the store, when the launch starts.

@@ -48,6 +48,13 @@ class RunFiles:
     def node(self, node: int) -> Path:
         return self.nodes / f"{node}.json"
 
+    def trace(self, rank: int) -> Path:
+        return self.folder / "traces" / f"rank-{rank}.json"
+
+    def window(self, rank: int) -> Path:
+        """A rank's result as it stands after the timed steps, until its own file has the whole."""
+        return self.ranks / f"window-{rank}.json"
+
     def rank(self, rank: int) -> Path:
         return self.ranks / f"{rank}.json"
 

@@ -1,4 +1,4 @@
-"""The doctor's workload: it checks that a sum over all ranks comes out right, and then trains a token model."""
+"""Workloads for the all-reduce: the doctor's, which checks a sum over all ranks, and `model=link`."""
 
 import torch
 import torch.distributed as dist
@@ -15,3 +15,20 @@ def build(ctx: Context) -> Workload:
         raise UsageError("The all-reduce gave a wrong sum. Try NCCL_P2P_DISABLE=1, and tell the cluster's admin.")
     batches = [torch.ones(ctx.batch_size, 8)]
     return Workload(nn.Linear(8, 1), batches, lambda model, batch: model(batch).square().mean(), synthetic=True)
+
+
+class _Gradients(nn.Module):
+    def __init__(self, numbers: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(numbers))
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        return self.weight.sum() * batch.mean()
+
+
+def build_link(ctx: Context, *, megabytes: float) -> Workload:
+    if isinstance(megabytes, bool) or not isinstance(megabytes, int | float) or not 0.001 <= megabytes <= 1000:
+        raise UsageError(f"model.megabytes={megabytes}, but it must be a number from 0.001 to 1,000.")
+    model, batches = _Gradients(int(megabytes * 1e6) // 4), [torch.ones(ctx.batch_size)]
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
+    return Workload(model, batches, lambda model, batch: model(batch), optimizer, synthetic=True)

@@ -9,9 +9,9 @@ from scaling.analysis.curves import summarize_study
 from scaling.study.store import load_runs
 
 PASS_S = 360
-# Clips of 2 to 10 s in 8 buckets, so that steps differ fivefold, as they do over a whole corpus.
-STUDY = ["model=ds2", "model.hidden_size=256", "model.rnn_layers=3", "batch_size=4", "gpus=1", "repeats=1"]
-STUDY += ["data.min_duration=2", "data.max_duration=10"]
+# Steps of about a quarter of a second, as on a GPU. Clips of 2 to 10 s in 8 buckets make them differ severalfold.
+STUDY = ["model=ds2_tiny", "model.hidden_size=256", "model.lr=1e-4", "batch_size=2", "gpus=1", "repeats=1"]
+STUDY += ["data.min_duration=2", "data.max_duration=10", "diagnose=false"]
 
 
 @dataclass(frozen=True)

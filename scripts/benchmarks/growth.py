@@ -14,7 +14,9 @@ def run(bench: Bench) -> None:
     for name, overrides, steps in (("ds2_tiny", speech, 50), ("a tiny MLP", custom("mlp"), 5000)):
         steps //= 25 if bench.quick else 1
         short, long = (
-            bench.study(*overrides, f"device={bench.device}", "gpus=1", "repeats=1", f"steps={count}")[0]["points"][0]
+            bench.study(
+                *overrides, f"device={bench.device}", "gpus=1", "repeats=1", "diagnose=false", f"steps={count}"
+            )[0]["points"][0]
             for count in (steps, 10 * steps)
         )
         before, after = short["peak_memory_bytes"], long["peak_memory_bytes"]
@@ -26,7 +28,9 @@ def run(bench: Bench) -> None:
     for number in range(runs):
         gpus, bucket = 2 ** (number % 5), number // 5 % 4
         rate = (100 + bucket + number % 7) * gpus**0.9
-        add_launch(folder, gpus, rate, steps=50, config=config, batch_size=10 + bucket, micro_batch=10 + bucket)
+        add_launch(
+            folder, gpus, rate, steps=50, own_s=0.1, config=config, batch_size=10 + bucket, micro_batch=10 + bucket
+        )
     times = []
     for _ in range(1 + bench.rounds):
         start = time.perf_counter()

@@ -84,7 +84,9 @@ def _step(bench: Bench, width: int, device: torch.device) -> None:
 
 def _start(bench: Bench) -> None:
     stamp = bench.scratch / "first-step"
-    spec, folder = bench.spec(*custom("mlp", stamp=quoted(stamp)), "precision=fp32", "warmup=0", "steps=1")
+    spec, folder = bench.spec(
+        *custom("mlp", stamp=quoted(stamp)), "precision=fp32", "warmup=0", "diagnose=false", "steps=1"
+    )
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=1", "--rdzv-backend=c10d"]
     torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", str(HERE / "models.py"), str(stamp)]
     pairs = []

@@ -13,7 +13,7 @@ REMEDIES = {
 def run(bench: Bench) -> None:
     if not sandbox.is_there():
         return
-    study = ["gpus=[1,2]", "device=cpu", *sandbox.REAL_MODEL, *bench.data(), "warmup=3"]
+    study = ["gpus=[1,2]", "device=cpu", *sandbox.REAL_MODEL, *bench.data(), "warmup=3", "diagnose=false"]
     study += ["repeats=1", "steps=1"] if bench.quick else [f"repeats={bench.rounds}", "time_cap_s=10"]
     efficiency = {}
     with sandbox.running() as shape:

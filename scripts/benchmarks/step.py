@@ -105,8 +105,12 @@ def _compare(bench: Bench, title: str, ours: Workload, baseline: nn.Module, batc
         f"{name} loss {loss:.1e}, gradient {whole:.1e}, worst parameter's {worst:.1e}"
         for name, (loss, whole, worst) in (("float32", single), ("float64", double))
     )
-    goal = f"{MOST_DIFFERENCE:g}, for single parameters in float64"
-    bench.target(f"{title}, relative difference", figure, goal, max(*single[:2], *double) <= MOST_DIFFERENCE)
+    goal, met = f"{MOST_DIFFERENCE:g}, for single parameters in float64", max(single[0], *double) <= MOST_DIFFERENCE
+    if single[1] > MOST_DIFFERENCE:  # sums in another order can put a unit on the other side of a clamp
+        mine, theirs = reference.rounding_errors(ours, baseline, batch)
+        figure += f"; from float64, our gradient is {mine:.1e} and the baseline's {theirs:.1e}"
+        goal, met = f"{goal}, or at most twice the baseline's own rounding", met and mine <= 2 * theirs
+    bench.target(f"{title}, relative difference", figure, goal, met)
 
 
 def _bare_step(

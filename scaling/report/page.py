@@ -1,0 +1,78 @@
+"""`report.html`: one file, with no script and nothing to fetch."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from scaling import __version__
+from scaling.analysis import forecast
+from scaling.analysis.summary import Curve, Summary
+from scaling.report import cells, charts, exports, plots, prose
+from scaling.report.plan_text import self_test_sentence
+from scaling.study.records import write_atomically
+from scaling.study.spec import count_of
+
+TEMPLATE = Path(__file__).with_name("page.html")
+MOST_CURVES_PREDICTED = 3  # with more, the dashes would hide the measurements
+
+
+def write_report(summary: Summary, folder: Path) -> None:
+    """After the plots. It leaves `speedup.pdf` too."""
+    predicted = (
+        [_predictions(curve) for curve in summary.curves] if len(summary.curves) <= MOST_CURVES_PREDICTED else []
+    )
+    images = {}
+    if summary.curves:
+        with plots.style():
+            speedup = plots.draw(summary, "speedup", predicted)
+            write_atomically(folder / "speedup.pdf", pdf := plots.render(speedup, "pdf"))
+            figures = {
+                "speedup": speedup,
+                "lost": charts.lost_chart(summary.curves),
+                "ranks": charts.ranks_chart(summary.curves),
+            }
+            drawings = {name: plots.render(figure, "svg") for name, figure in figures.items() if figure}
+        drawings["efficiency"] = (folder / "efficiency.svg").read_bytes()
+        images = {name: _data_uri(drawing, "image/svg+xml") for name, drawing in drawings.items()}
+        images["pdf"] = _data_uri(pdf, "application/pdf")
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    page = environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
+        summary=summary,
+        name=", ".join(dict.fromkeys(curve.source for curve in summary.curves)) or folder.name,
+        caveats=dict.fromkeys(note for curve in summary.curves for note in curve.notes if note in cells.MAIN_CAVEATS),
+        images=images,
+        forecasts=[line for pair in zip(summary.curves, predicted, strict=False) for line in _forecast_lines(*pair)],
+        cells=cells,
+        exports=exports,
+        prose=prose,
+        version=__version__,
+    )
+    write_atomically(folder / "report.html", page.encode(errors="replace"))
+
+
+def _predictions(curve: Curve) -> list[forecast.Prediction]:
+    """One doubling, which is as far as the method has been tested."""
+    return [forecast.predict(curve, forecast.next_counts(curve)[0])] if len(curve.points) > 1 else []
+
+
+def _forecast_lines(curve: Curve, predictions: Sequence[forecast.Prediction]) -> list[str]:
+    lines = []
+    for one in predictions:
+        ranks = count_of(one.gpus, curve.device)
+        if one.speedup is None:
+            lines.append(f"“{curve.label}” has no prediction for {ranks}. With python -m scaling.plan: {one.reason}")
+        else:
+            test = forecast.self_test(curve)
+            lines.append(
+                f"Predicted for “{curve.label}” on {ranks}: {one.speedup:.2f} ({cells.span(one.speedup_interval)}). "
+                + (self_test_sentence(test, curve.device) if test else "")
+            )
+    return lines
+
+
+def _data_uri(content: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,121 @@
+"""A study in sentences: the verdict, and the methods paragraph for an application."""
+
+from collections.abc import Sequence
+
+from scaling.analysis.causes import WORTH_NAMING
+from scaling.analysis.recommend import USUAL_FLOOR
+from scaling.analysis.summary import Curve, Summary
+from scaling.report import cells
+from scaling.study.spec import count_of
+
+PARTS = {
+    "input": "waiting for input",
+    "compute": "slower computing on every rank",
+    "straggler": "waiting for the slowest rank",
+    "communication": "communication",
+}
+DOUBTS = {
+    "superlinear": "It scales better than is possible, so check the baseline before you rely on it.",
+    "noisy": "The launches were too noisy to plan by.",
+}
+
+
+def verdict(summary: Summary) -> str:
+    if not summary.curves:
+        return "No launch has finished, so there is nothing to judge yet."
+    if len(summary.curves) == 1:
+        return _of_one(summary.curves[0])
+    scaled = [curve for curve in summary.curves if len(curve.points) > 1]
+    if not scaled:
+        return f"Each of the {len(summary.curves)} curves has one count, so there is no speedup yet."
+    # At one count, since efficiency falls with it.
+    shared = set.intersection(*({point.gpus for point in curve.points[1:]} for curve in scaled))
+    if len(scaled) == 1 or not shared or len({(curve.device, curve.baseline_gpus) for curve in scaled}) > 1:
+        longest = max(scaled, key=lambda curve: curve.points[-1].gpus)
+        return f"Of {len(summary.curves)} curves, this one goes furthest. {_speedup(longest)}"
+    at = [(point, curve) for curve in scaled for point in curve.points if point.gpus == max(shared)]
+    (low, worst), *_, (high, best) = sorted(at, key=lambda pair: pair[0].efficiency)
+    return (
+        f"On {count_of(high.gpus, best.device)}, efficiency runs from {low.efficiency:.0%} for “{worst.label}” to "
+        f"{high.efficiency:.0%} for “{best.label}”. A slower step scales more easily, so compare their rates too."
+    )
+
+
+def _of_one(curve: Curve) -> str:
+    last = curve.points[-1]
+    if len(curve.points) == 1:
+        rate = f"trains {cells.figure(last.samples_per_s)} samples a second" if last.samples_per_s else "was timed"
+        return f"“{curve.label}” {rate} on {count_of(last.gpus, curve.device)}. A speedup needs a second count."
+    if doubt := next((DOUBTS[finding.code] for finding in curve.findings if finding.code in DOUBTS), None):
+        return f"{_speedup(curve)} {doubt}"
+    efficient = max(point.gpus for point in curve.points if point.efficiency >= USUAL_FLOOR)
+    if efficient == last.gpus:
+        return (
+            f"{_speedup(curve)} That is above the usual floor of {USUAL_FLOOR:.0%}, and no larger count was measured."
+        )
+    second = f"The largest count above {USUAL_FLOOR:.0%} is {efficient}"
+    part = max(last.lost, key=lambda part: last.lost[part] or 0.0)
+    if part in PARTS and (share := last.lost[part] or 0.0) >= WORTH_NAMING:
+        second += f"; the largest loss at {last.gpus} is {PARTS[part]}, with {100 * share:.0f} points"
+    return f"{_speedup(curve)} {second}."
+
+
+def _speedup(curve: Curve) -> str:
+    last = curve.points[-1]
+    interval = f" (95% interval {cells.span(last.speedup_ci)})" if last.speedup_ci else ""
+    return (
+        f"“{curve.label}” runs {last.speedup:.2f} times as fast{interval} on {count_of(last.gpus, curve.device)} as on "
+        f"{curve.baseline_gpus}, an efficiency of {last.efficiency:.0%}."
+    )
+
+
+def methods(curve: Curve) -> str:
+    if curve.kind != "measured":
+        return (
+            f"The figures of “{curve.label}” were read from {curve.source}, and not measured with this tool. "
+            f"Speedup is relative to {count_of(curve.baseline_gpus, curve.device)}."
+        )
+    work, points = curve.work, curve.points
+    counts = _listed([str(point.gpus) for point in points])
+    nodes = max(point.nodes or 1 for point in points)
+    data = "synthetic data" if curve.synthetic else "its own data"
+    if curve.data.utterances and curve.data.audio_s:
+        data = f"{curve.data.utterances:,} {work['data']} clips ({curve.data.audio_s / 3600:,.2f} hours)"
+    if work["global_batch_size"]:
+        batch = f"strong scaling, with a global batch of {work['global_batch_size']}"
+    else:
+        passes = f" and {work['accumulation']} batches to a step" if work["accumulation"] > 1 else ""
+        batch = f"weak scaling, with {work['batch_size']} samples per rank{passes}"
+    software = ", ".join(f"{name} {curve.versions[key]}" for key, name in NAMES.items() if curve.versions.get(key))
+    compression = "" if work["ddp.compression"] == "none" else f", gradients compressed with {work['ddp.compression']}"
+    warmup, steps = ([n for point in points for n in getattr(point, name)] for name in ("warmup_steps", "timed_steps"))
+    launches = [point.launches for point in points]
+    ranks = cells.ranks_name(curve.device).removesuffix("s" if points[-1].gpus == 1 else "")
+    sentences = [
+        f"We trained {work['model']} ({curve.parameters:,} parameters) on {data}, on {counts} {ranks} "
+        f"({curve.device_name}) in {'one node' if nodes == 1 else f'up to {nodes} nodes'}.",
+        f"Every count ran under PyTorch DistributedDataParallel over {'gloo' if curve.device == 'cpu' else 'NCCL'} "
+        f"({software}), in {work['precision']}, with {work['optimizer']}{compression}: {batch}.",
+        f"Each count was launched {'once' if max(launches) == 1 else f'{_range(launches)} times'}, with "
+        f"{_range(warmup)} warm-up steps and {_range(steps)} timed steps, which include data loading.",
+        "Throughput is the samples of all ranks over the slowest rank's time.",
+    ]
+    if len(points) > 1:
+        sentences.append(
+            f"Speedup is the geometric mean of a count's throughputs over that on "
+            f"{count_of(curve.baseline_gpus, curve.device)}, and efficiency is the speedup over the ideal one."
+        )
+    if any(point.speedup_ci for point in points[1:]):
+        sentences.append("The 95% intervals are Welch's, on the logarithms of the launches' throughputs.")
+    return " ".join(sentences)
+
+
+NAMES = {"torch": "PyTorch", "cuda": "CUDA", "nccl": "NCCL", "scaling": "scaling"}
+
+
+def _listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def _range(numbers: Sequence[int]) -> str:
+    return f"{min(numbers):,}" if min(numbers) == max(numbers) else f"{min(numbers):,} to {max(numbers):,}"
