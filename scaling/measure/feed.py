@@ -154,16 +154,20 @@ def _shapes(batch: Any) -> list[torch.Size]:
 def to_device(batch: Any, device: torch.device) -> Any:
     """From pinned memory, the copies are queued and the host goes on."""
     if type(batch) is tuple or type(batch) is list:  # the usual batch, first
-        return type(batch)([to_device(item, device) for item in batch])
+        moved = [
+            item.to(device, non_blocking=True) if type(item) is torch.Tensor else to_device(item, device)
+            for item in batch
+        ]
+        return type(batch)(moved)
     if callable(getattr(batch, "to", None)):
         try:
             return batch.to(device, non_blocking=True)
         except TypeError:
             return batch.to(device)
     if isinstance(batch, MutableMapping):
-        moved = copy.copy(batch)
-        moved.update({key: to_device(value, device) for key, value in batch.items()})
-        return moved
+        mapping = copy.copy(batch)
+        mapping.update({key: to_device(value, device) for key, value in batch.items()})
+        return mapping
     if isinstance(batch, list | tuple):
         items = [to_device(item, device) for item in batch]
         return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)

@@ -111,8 +111,10 @@ class Trainer:
                 loss = self._workload.loss(self.model, batch)
         else:
             loss = self._workload.loss(self.model, batch)
-        if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
-            raise UsageError("Workload.loss must return a tensor of one number: the mean loss over the batch.")
+        if type(loss) is not torch.Tensor or loss.ndim:
+            if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+                raise UsageError("Workload.loss must return a tensor of one number: the mean loss over the batch.")
+            loss = loss.reshape(())
         if self._accumulation > 1:
             loss = loss / self._accumulation
         if mark:
@@ -120,8 +122,7 @@ class Trainer:
         (self.scaler.scale(loss) if self._scaled else loss).backward()
         if mark:
             mark("backward")
-        loss = loss.detach().reshape(()) if loss.ndim else loss.detach()
-        return loss if earlier is None else earlier + loss
+        return loss.detach() if earlier is None else earlier + loss.detach()
 
     def _watch_first_step(self) -> torch.Tensor:
         self._watched = True

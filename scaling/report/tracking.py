@@ -4,7 +4,9 @@ import contextlib
 import hashlib
 import logging
 import shlex
+import sqlite3
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -86,7 +88,7 @@ def _experiment(client: "MlflowClient", name: str, uri: str, output_dir: Path) -
 
 
 def _synchronise(client: "MlflowClient", experiment: str, study: Study, summary: Summary) -> None:
-    stored = [(run.info.run_id, run.data.tags) for run in _stored_runs(client, experiment)]
+    stored = _stored_tags(client, experiment)
     held = {(tags.get(KEY_TAG, ""), tags.get(VERSION_TAG, "")) for _, tags in stored}
     missing = {run.key: run for run in wanted_runs(study, summary, held)}
     versions = {run.spec.run_id: run.result.status for run in study.runs if run.result.status != "running"}
@@ -103,6 +105,20 @@ def _synchronise(client: "MlflowClient", experiment: str, study: Study, summary:
         _write(client, experiment, wanted)
     for run_id in outdated:
         client.delete_run(run_id)
+
+
+def _stored_tags(client: "MlflowClient", experiment: str) -> list[tuple[str, dict[str, str]]]:
+    """By run. The client fetches every param and metric too, which for a thousand runs takes seconds."""
+    if database := mlflow_store.sqlite_file(client.tracking_uri):
+        query = "SELECT run_uuid, key, value FROM tags JOIN runs USING (run_uuid) "
+        query += "WHERE experiment_id = ? AND lifecycle_stage = 'active' ORDER BY start_time DESC, run_uuid"
+        tags: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        with contextlib.suppress(sqlite3.Error):  # another release's tables: then the client it is
+            with contextlib.closing(sqlite3.connect(f"{database.absolute().as_uri()}?mode=ro", uri=True)) as connection:
+                for run_id, key, value in connection.execute(query, [int(experiment)]):
+                    tags[run_id][key] = value
+            return list(tags.items())
+    return [(run.info.run_id, run.data.tags) for run in _stored_runs(client, experiment)]
 
 
 def _stored_runs(client: "MlflowClient", experiment: str) -> Iterator["mlflow.entities.Run"]:

@@ -82,20 +82,20 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
     elif kind in (int, str, bool):
         if type(value) is kind:
             return value
+    elif isinstance(kind, type) and not isinstance(kind, types.GenericAlias):
+        if isinstance(value, dict):
+            given = {key: _convert(hint, value[key], key) for key, hint in _hints(kind).items() if key in value}
+            try:
+                return kind(**given)
+            except TypeError as error:
+                raise ValueError(f"{name} lacks a field ({error})") from error
     elif isinstance(kind, types.UnionType):  # always `X | None`
         return None if value is None else _convert(kind.__args__[0], value, name)
-    elif typing.get_origin(kind) is list:
+    elif kind.__origin__ is list:
         if isinstance(value, list):
             if kind.__args__[0] is float and set(map(type, value)) == {float} and math.isfinite(sum(value)):
                 return value  # most of a study is its step times and losses
             return [_convert(kind.__args__[0], item, name) for item in value]
-    elif typing.get_origin(kind) is dict:
-        if isinstance(value, dict):
-            return {key: _convert(kind.__args__[1], item, name) for key, item in value.items()}
-    elif isinstance(value, dict):
-        given = {key: _convert(hint, value[key], key) for key, hint in _hints(kind).items() if key in value}
-        try:
-            return kind(**given)
-        except TypeError as error:
-            raise ValueError(f"{name} lacks a field ({error})") from error
+    elif kind.__origin__ is dict and isinstance(value, dict):
+        return {key: _convert(kind.__args__[1], item, name) for key, item in value.items()}
     raise ValueError(f"{name} holds {value!r:.40}")
