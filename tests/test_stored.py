@@ -10,10 +10,11 @@ from tests.support import REPOSITORY, summary_of
 
 
 def assert_holds(now, then):
-    """All that was there still is. Fields may be added, and the wording of notes may change."""
+    """All that was there still is. Fields and findings may be added, and the wording of notes may change."""
     if isinstance(then, dict):
-        for key in then.keys() - {"notes"}:
+        for key in then.keys() - {"notes", "findings"}:
             assert_holds(now[key], then[key])
+        assert all(finding in now["findings"] for finding in then.get("findings", ()))
     elif isinstance(then, list):
         for pair in zip(now, then, strict=True):
             assert_holds(*pair)
