@@ -43,9 +43,7 @@ def test_the_law_predicts_the_largest_count_of_published_tables(plan, shared, ca
         (t["speedup_interval"][1] - t["speedup_interval"][0]) / t["predicted_speedup"] for t in tests
     )
     with capsys.disabled():
-        print(
-            f"Mean error {statistics.fmean(errors):.1%}, worst {max(errors):.1%}; {held} held, in a width of {width:.1%}"
-        )
+        print(f"Mean error {statistics.fmean(errors):.1%}, worst {max(errors):.1%}; {held} held, {width:.1%} wide")
     assert len(tests) == 8 and statistics.fmean(errors) <= 0.06 and max(errors) <= 0.2
     assert held >= 7 and width <= 0.3
     lambda_table = plan(shared / "tables" / "lambda_h100_bert_base_superlinear.csv")
