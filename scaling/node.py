@@ -41,8 +41,8 @@ def main(argv: list[str]) -> int:
 
     # torchrun limits threads only for two ranks or more, which would give the baseline more than the rest.
     os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(spec.threads)))
-    if spec.device == "cpu" and spec.ddp.compression == "powersgd":
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # where there is a GPU, PyTorch's hook takes its tensors to be on it
+    if spec.device == "cpu" and (spec.ddp.compression == "powersgd" or spec.model.is_script):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a script would take a GPU that it saw, and so would PyTorch's hook
     os.environ["SCALING_TORCHRUN_PID"] = str(os.getpid())
     with tempfile.TemporaryDirectory() as scratch:
         tether = os.dup(0) if arguments.tethered else None

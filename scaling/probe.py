@@ -3,6 +3,7 @@
 `python -m scaling.probe FOLDER` reads a ProbeRequest there, and writes a Machine beside it.
 """
 
+import importlib.util
 import os
 import socket
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 from scaling.errors import UsageError, one_line
 from scaling.launchers.machine import FOLDER_NOT_SEEN, IMPORT_WAY_OUT, Gpu, Machine, ProbeRequest
 from scaling.study.records import load, save
-from scaling.study.spec import ModelSpec
+from scaling.study.spec import SPEECH_FACTORIES, ModelSpec
 
 
 def look_at_machine(name: str, request: ProbeRequest) -> Machine:
@@ -37,7 +38,7 @@ def look_at_machine(name: str, request: ProbeRequest) -> Machine:
     versions = {package: installed_version(package) for package in ("torch", "torchaudio")}
     audio = torchaudio_problem(versions["torch"] or str(torch.__version__), versions["torchaudio"])
     problems = (
-        audio if audio and model.factory.startswith("scaling.") else model_problem(model) for model in request.models
+        audio if audio and model.factory in SPEECH_FACTORIES else model_problem(model) for model in request.models
     )
     return Machine(
         gpus=gpus,
@@ -80,6 +81,8 @@ def torchaudio_problem(torch_version: str, torchaudio_version: str | None) -> st
 def model_problem(model: ModelSpec) -> str | None:
     from scaling.workloads.factory import load_factory
 
+    if model.is_script:
+        return script_problem(model.factory.rpartition(":")[0])
     try:
         load_factory(model)
     except UsageError as error:
@@ -91,6 +94,18 @@ def model_problem(model: ModelSpec) -> str | None:
             f"model.factory={model.factory} cannot be imported{f', at line {lines[-1]}' if lines else ''}: "
             f"{one_line(error)}.{IMPORT_WAY_OUT}"
         )
+    return None
+
+
+def script_problem(target: str) -> str | None:
+    """Without running it."""
+    try:
+        if target.endswith(".py"):
+            compile(Path(target).read_bytes(), target, "exec")
+        elif importlib.util.find_spec(target) is None:
+            raise ModuleNotFoundError(f"No module named {target!r}")
+    except (Exception, SystemExit) as error:
+        return f"model.command names {target}, which cannot be imported: {one_line(error)}."
     return None
 
 

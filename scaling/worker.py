@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import functools
 import gc
 import os
 import random
@@ -11,6 +12,7 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -25,6 +27,7 @@ from scaling.measure.environment import describe
 from scaling.measure.heartbeat import Heartbeat
 from scaling.measure.nvml import GpuSampler
 from scaling.measure.peak import matmul_flops_per_s
+from scaling.measure.script.runner import run_script
 from scaling.measure.search import with_largest_batch
 from scaling.measure.trainer import Trainer
 from scaling.measure.window import BadLoss, measure
@@ -41,6 +44,8 @@ def main(run_dir: Path) -> None:
     heartbeat = Heartbeat(files.rank(rank), rank, int(os.environ.get("SCALING_TORCHRUN_PID", os.getppid())))
     try:
         spec = load(files.spec, Spec)
+        if spec.model.is_script:
+            return run_script(spec, files, heartbeat, functools.partial(fail, heartbeat))
         device = join_group(spec)
         if spec.search_for_ranks:
             spec = with_largest_batch(
@@ -50,19 +55,22 @@ def main(run_dir: Path) -> None:
         with contextlib.suppress(OSError):
             files.window(rank).unlink(missing_ok=True)
     except (Exception, SystemExit) as error:
-        failure = explain(error)
-        try:
-            heartbeat.finish(failure=failure)
-            traceback.print_exc()
-            sys.stdout.flush()
-        finally:
-            os._exit(1)  # an orderly exit can wait for ever on peers that are inside a collective
+        fail(heartbeat, error)
     # In this order. Otherwise gloo now and then aborts at exit, after a correct result.
     barrier(device)
     gc.unfreeze()
     gc.collect()  # frees the DDP model
     dist.destroy_process_group()
     gc.freeze()  # or the interpreter would walk over all of torch again on its way out
+
+
+def fail(heartbeat: Heartbeat, error: BaseException) -> NoReturn:
+    try:
+        heartbeat.finish(failure=explain(error))
+        traceback.print_exception(error)
+        sys.stdout.flush()
+    finally:
+        os._exit(1)  # an orderly exit can wait for ever on peers that are inside a collective
 
 
 def join_group(spec: Spec) -> torch.device:

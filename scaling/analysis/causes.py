@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from scaling.analysis.launch import samples_per_s
 from scaling.analysis.summary import Curve, Finding, Point
 from scaling.analysis.units import bit_rate, duration, size
+from scaling.analysis.work import is_script
 from scaling.study.spec import count_of
 from scaling.study.store import Run
 
@@ -46,6 +47,8 @@ def really_loses(point: Point, curve: Curve, by_count: Mapping[int, Sequence[Run
 
 
 def input_remedy(curve: Curve) -> str:
+    if is_script(curve.work):
+        return "Give its DataLoader more workers, with the cores for them."
     cache = " or data.cache=true" if curve.work.get("data.cache") is False else ""
     return f"Try loader_workers={max(2, 2 * curve.work['loader_workers'])}{cache}, with the cores for it."
 
@@ -69,7 +72,7 @@ def _compute(point: Point, curve: Curve, by_count: Mapping[int, Sequence[Run]]) 
     if spec.global_batch_size:
         evidence += f", where {first.gpus}/{spec.gpus} of that would be ideal"
         larger = f"Try global_batch_size={2 * spec.global_batch_size}."
-        optimizer_s = (point.phases_s or {})["optimizer"]
+        optimizer_s = (point.phases_s or {}).get("optimizer", 0.0)
         if optimizer_s * (1 - first.gpus / spec.gpus) >= (point.lost["compute"] or 0.0) * (point.step_s or 0.0) / 2:
             return "small_batch", (
                 f"a batch too small beside the optimizer, whose {duration(optimizer_s)} don't shrink: computing takes "
@@ -121,6 +124,11 @@ def _communication(point: Point, curve: Curve, by_count: Mapping[int, Sequence[R
             f", and an all-reduce of {size(link.bytes)} takes {duration(link.seconds)} "
             f"({bit_rate(link.bus_bytes_per_s)} on the bus)"
         )
+    if spec.model.is_script:
+        return (
+            "communication_bound",
+            f"communication: {evidence}. Try accumulating under no_sync, or a compression hook.",
+        )
     more = (
         f"global_batch_size={4 * spec.global_batch_size}"
         if spec.global_batch_size
@@ -133,6 +141,8 @@ def _communication(point: Point, curve: Curve, by_count: Mapping[int, Sequence[R
 
 
 def _other(point: Point, curve: Curve, by_count: Mapping[int, Sequence[Run]]) -> tuple[str, str]:
+    if unseen := [part for part, share in point.lost.items() if share is None]:
+        return "inconclusive", f"what this script does not show, such as {' or '.join(unseen)}. Try profile=true."
     return "inconclusive", (
         "something that the short passes did not meet, such as a rare stall or a change in the machine's load. Try "
         "more steps and repeats, or profile=true for a trace."

@@ -135,7 +135,7 @@ def _with_measurements(point: Point, runs: list[Run], peak: tuple[float, str] | 
         work_per_s=work_per_s,
         padding_share=mean_of_known([launch.padding_share for launch in launches]),
         step_percentiles_s=step_percentiles_s([time_s for launch in launches for time_s in launch.step_times_s]),
-        loss=mean_of_known([launch.losses[-1] for launch in launches]),
+        loss=mean_of_known([launch.losses[-1] for launch in launches if launch.losses]),
         peak_memory_bytes=max((size for launch in launches for size in launch.peak_memory_bytes if size), default=None),
         passes_over_data=mean_of_known([launch.passes_over_data for launch in launches]),
         joules_per_sample=mean_of_known([launch.joules_per_sample for launch in launches]),

@@ -28,6 +28,7 @@ def curve_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
     notes += baseline_notes(points, spec.device)
     notes += _interval_notes(runs, points)
     notes += _batch_notes(runs, points)
+    notes += _script_notes(runs)
     notes += _input_notes(runs)
     notes += _stopping_notes(runs)
     notes += _diagnosis_notes(runs, points)
@@ -91,6 +92,8 @@ def _diagnosis_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
         ]
     asked = {run.spec.gpus for run in runs if run.spec.diagnose}
     if short := [str(point.gpus) for point in points if point.gpus in asked and not point.parts_s]:
+        if runs[0].spec.model.is_script:
+            return [f"the script ended before the steps that explain losses (gpus={','.join(short)}): make it longer"]
         return [f"too few steps to pay for the passes that explain losses (gpus={','.join(short)}): raise steps"]
     return []
 
@@ -115,6 +118,22 @@ def _stopping_notes(runs: Sequence[Run]) -> list[str]:
         )
     if any(window.late_compilations for its in windows for window in its):
         notes.append("torch.compile compiled again in the timed steps, which lowers the rate: raise warmup")
+    return notes
+
+
+def _script_notes(runs: Sequence[Run]) -> list[str]:
+    spec, notes = runs[0].spec, []
+    seen = [(run.spec.gpus, facts) for run in runs for rank in run.result.ranks if (facts := rank.workload.script)]
+    if seen and spec.model.args["batch_dim"] is None:
+        notes.append("the batch size was taken on trust: if the script divides it among ranks, the speedup is wrong")
+    if plain := sorted({gpus for gpus, facts in seen if not facts.uses_ddp}):
+        notes.append(f"the script did not use DistributedDataParallel at gpus={','.join(map(str, plain))}")
+    if seen and not spec.global_batch_size and spec.accumulation > 1:
+        notes.append(f"the script made {spec.accumulation} backward passes to a step, each counted as a batch")
+    if (calls := max((facts.calls_per_batch for _, facts in seen), default=1)) > 1:
+        notes.append(f"the script called its model {calls} times for a backward pass, which counts as one batch")
+    if any(facts.evaluations for _, facts in seen):
+        notes.append("the script evaluated its model during the timed steps, and the rates include that time")
     return notes
 
 

@@ -1,7 +1,7 @@
 """A launch's step, cut into the parts that `lost` compares between counts."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -22,7 +22,16 @@ def diagnoses(run: Run) -> list[Diagnosis]:
 def parts_s(runs: Sequence[Run], step_s: float) -> dict[str, float] | None:
     """They add up to `step_s`: each launch gives its shares of its own step."""
     shares = [_shares(run) for run in runs if diagnoses(run)]
-    return {part: step_s * statistics.fmean(one[part] for one in shares) for part in LOST_PHASES} if shares else None
+    unseen = {part for run in runs for one in diagnoses(run) for part in one.unseen}
+    if not shares:
+        return None
+    return _without(unseen, {part: step_s * statistics.fmean(one[part] for one in shares) for part in LOST_PHASES})
+
+
+def _without(unseen: Collection[str], parts: dict[str, float]) -> dict[str, float]:
+    """What a script does not show is left to `other`."""
+    seen = {part: seconds for part, seconds in parts.items() if part not in unseen}
+    return seen | {"other": parts["other"] + sum(parts.get(part, 0.0) for part in unseen)}
 
 
 def _shares(run: Run) -> dict[str, float]:
@@ -61,7 +70,9 @@ def lost(point: Point, baseline: Point) -> dict[str, float | None]:
         return dict.fromkeys(LOST_PHASES)
     # What the baseline's step would shrink to if it scaled perfectly: all of it under weak scaling, 1/N under strong.
     ideal = point.efficiency * point.step_s / baseline.step_s
-    return {part: (point.parts_s[part] - ideal * baseline.parts_s[part]) / point.step_s for part in LOST_PHASES}
+    unseen = point.parts_s.keys() ^ baseline.parts_s.keys()
+    now, then = _without(unseen, point.parts_s), _without(unseen, baseline.parts_s)
+    return {part: (now[part] - ideal * then[part]) / point.step_s if part in now else None for part in LOST_PHASES}
 
 
 def phases_s(runs: Sequence[Run]) -> dict[str, float] | None:
@@ -73,6 +84,7 @@ def phases_s(runs: Sequence[Run]) -> dict[str, float] | None:
         ]
         for run, scale in [(run, _work_ratio(run)) for run in runs if diagnoses(run)]
         for one in diagnoses(run)
+        if not one.unseen
     ]
     return dict(zip(PHASES, np.mean(means, axis=0).tolist(), strict=True)) if means else None
 
@@ -96,8 +108,12 @@ def rank_figures(runs: Sequence[Run]) -> list[RankFigures]:
                 gpu=environment.device_uuid,
                 step_p50_s=median_s,
                 step_p99_s=worst_s,
-                input_s=scale * statistics.fmean(one.together.input_s) if one and scale else None,
-                compute_s=scale * statistics.fmean(_computing_s(one.alone)) if one and scale else None,
+                input_s=scale * statistics.fmean(one.together.input_s)
+                if one and scale and "input" not in one.unseen
+                else None,
+                compute_s=scale * statistics.fmean(_computing_s(one.alone))
+                if one and scale and "compute" not in one.unseen
+                else None,
             )
         )
     return figures

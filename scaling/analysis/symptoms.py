@@ -10,6 +10,7 @@ from scaling.analysis.gpu import gpu_figures, mean_of_known
 from scaling.analysis.launch import samples_per_s
 from scaling.analysis.summary import Curve, Finding
 from scaling.analysis.units import bit_rate, duration, size
+from scaling.analysis.work import is_script
 from scaling.study.spec import count_of
 from scaling.study.store import Run
 
@@ -40,13 +41,18 @@ def symptom_findings(curve: Curve, by_count: ByCount, causes: Sequence[Finding])
 def _starved(curve: Curve, by_count: ByCount) -> Iterator[Finding]:
     """The baseline's own waste is in no share of `lost`, and makes the curve look better than it is."""
     first, ranks = curve.points[0], count_of(curve.baseline_gpus, curve.device)
-    if first.parts_s and first.step_s and first.parts_s["input"] >= WAITING_SHARE * first.step_s:
+    if first.parts_s and first.step_s and first.parts_s.get("input", 0.0) >= WAITING_SHARE * first.step_s:
         waits = f"{duration(first.parts_s['input'])} of a step of {duration(first.step_s)}"
         yield Finding("input_bound", f"Even on {ranks}, training waits for input for {waits}. {input_remedy(curve)}")
-    elif first.parts_s and first.gpu_utilization is not None and first.gpu_utilization < LOW_UTILIZATION:
+    elif (
+        "input" in (first.parts_s or ())
+        and first.gpu_utilization is not None
+        and first.gpu_utilization < LOW_UTILIZATION
+    ):
         message = (
             f"On {ranks}, a GPU is busy only {first.gpu_utilization:.0%} of the time, and not for lack of input: a "
-            f"batch of {by_count[first.gpus][0].spec.micro_batch} is too small to keep it so. Try batch_size=max."
+            f"batch of {by_count[first.gpus][0].spec.micro_batch} is too small to keep it so. "
+            f"Try {'a larger one' if is_script(curve.work) else 'batch_size=max'}."
         )
         yield Finding("small_batch", message)
 

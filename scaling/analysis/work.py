@@ -60,6 +60,10 @@ def work_of(run: Run) -> Work:
     return work
 
 
+def is_script(work: Work) -> bool:
+    return "model.command" in work and "model.check_batch" in work
+
+
 def splits_a_curve(variable: str) -> bool:
     return variable.startswith("NCCL_") and not variable.startswith("NCCL_DEBUG")  # those change only what is logged
 

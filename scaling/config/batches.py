@@ -29,6 +29,9 @@ def split_batch(batch_size: int, global_batch_size: int | None, gpus: int) -> tu
 
 
 def split_request(request: Request, gpus: int) -> tuple[int, int]:
+    total, model = request.global_batch_size, request.model
+    if total and model.is_script and "{accumulation}" not in model.args["command"]:
+        return split_batch(total, total, gpus)  # it cannot be told to accumulate
     return _split(request.batch_size, request.global_batch_size, request.accumulation, gpus, request.ddp)
 
 

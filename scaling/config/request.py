@@ -11,13 +11,26 @@ from scaling.config.cluster import Cluster, read_cluster
 from scaling.config.compose import Config, compose
 from scaling.config.data import DataRequest, read_data
 from scaling.config.keys import Keys
+from scaling.config.script import check_script_keys, read_script
 from scaling.errors import UsageError
-from scaling.study.spec import FIXED_STEPS, POWERSGD_PLAIN_STEPS, DdpSpec, ModelSpec, PublishedCurve, Stopping, Tuning
+from scaling.study.spec import (
+    FIXED_STEPS,
+    POWERSGD_PLAIN_STEPS,
+    SPEECH_FACTORIES,
+    DdpSpec,
+    ModelSpec,
+    PublishedCurve,
+    Stopping,
+    Tuning,
+)
 
 MAX_RANKS = 4096
 LARGEST_BATCH = 65_536  # that batch_size=max tries
 FEWEST_AUTO_STEPS = 10  # and all that are timed first when no warm-up step shows how long one takes
-SPEECH_FACTORIES = ("scaling.workloads.ds2:build", "scaling.workloads.ds2_paddle:build")
+BUILT_IN_SIZES = {  # the least and the most of each
+    **{"conv_channels": (1, 4096), "time_stride": (1, 16), "hidden_size": (1, 65_536), "rnn_layers": (1, 256)},
+    **{"image_size": (6, 1024), "images": (1, 10**9), "vocabulary": (1, 10**9), "alphabet": (2, 100_000)},
+}
 KEPT_NAMES = ("mlflow.db", "mlartifacts")  # in output_dir, beside the studies
 
 
@@ -70,9 +83,10 @@ def read_request(config: Config) -> Request:
     model, uses_data = _read_model(keys.section("model"))
     data = keys.section("data")
     if not uses_data and data.raw("name") != "synthetic":
+        other_way = "" if model.is_script else ", or set model.uses_data=true to be given the clips as ctx.subset"
         raise UsageError(
-            f"data={data.raw('name')} would go unused, since model={model.name} brings its own batches. Leave it out, "
-            "or set model.uses_data=true to be given the clips as ctx.subset."
+            f"data={data.raw('name')} would go unused, since model={model.name} brings its own batches. Leave it out"
+            f"{other_way}."
         )
     mlflow = keys.section("mlflow")
     request = Request(
@@ -115,6 +129,8 @@ def read_request(config: Config) -> Request:
 
 
 def _check_together(request: Request, keys: Keys) -> None:
+    if request.model.is_script:
+        check_script_keys(keys, request.ddp, request.tune)
     if request.global_batch_size and request.accumulation > 1:
         keys.refuse("accumulation", "global_batch_size sets it for each count. Leave one of the two out.")
     if request.tune.cuda_graphs and request.model.factory == SPEECH_FACTORIES[0]:
@@ -163,6 +179,8 @@ def _study_name(keys: Keys) -> str:
 
 
 def _read_model(keys: Keys) -> tuple[ModelSpec, bool]:
+    if "command" in keys and "factory" not in keys:
+        return read_script(keys), False
     if not keys.is_set("factory"):
         raise UsageError("model=custom needs your function. Add model.factory=my_model.py:build.")
     name, uses_data = keys.text("name"), keys.flag("uses_data")
@@ -175,9 +193,13 @@ def _read_model(keys: Keys) -> tuple[ModelSpec, bool]:
             keys.refuse("factory", f"there is no file {file}.")
         where = str(file.resolve())
     model = ModelSpec(name, f"{where}:{function}", _as_json(keys.unread()))
+    if model.factory.startswith("scaling.workloads."):
+        for key in sorted(BUILT_IN_SIZES.keys() & model.args.keys()):
+            keys.whole(key, *BUILT_IN_SIZES[key])
+        if "megabytes" in model.args:
+            keys.number("megabytes", 0.001, 1000)
     if model.factory in SPEECH_FACTORIES:
-        for key, most in (("conv_channels", 4096), ("time_stride", 16), ("hidden_size", 65_536), ("rnn_layers", 256)):
-            keys.whole(key, most=most)
+        keys.raw("time_stride")  # the transcripts are checked with it
         keys.number("lr", 0, 10)
         if "cell" in model.args:
             keys.choice("cell", ("lstm", "gru", "rnn"))

@@ -15,12 +15,13 @@ from scaling.config.batches import split_batch as split_batch
 from scaling.config.batches import split_request
 from scaling.config.data import DataRequest, data_spec, load_subset
 from scaling.config.hardware import Shape
-from scaling.config.request import SPEECH_FACTORIES, Request
+from scaling.config.request import Request
 from scaling.data.subset import Subset, check_transcripts_fit
 from scaling.launchers.slurm import job_states
 from scaling.study.jobs import load_study
 from scaling.study.records import digest
-from scaling.study.spec import DataSpec, DdpSpec, Spec
+from scaling.study.script import script_hash
+from scaling.study.spec import SPEECH_FACTORIES, DataSpec, DdpSpec, Spec
 from scaling.study.store import Study
 
 BUILT_IN_MODELS = Path(__file__).resolve().parent.parent / "workloads"
@@ -129,7 +130,10 @@ def _setting(request: Request, device: str, data: DataSpec | None) -> str:
     # After an edit, the earlier launches are on another curve.
     code = hashlib.sha256(Path(file).read_bytes()).hexdigest() if file.endswith(".py") else file
     if file.startswith("scaling.workloads."):  # and after an upgrade that changed a built-in model
-        code = digest([file, *(path.read_text("utf-8") for path in sorted(BUILT_IN_MODELS.glob("*.py")))])
+        family = BUILT_IN_MODELS.joinpath(*file.split(".")[2:-1])
+        code = digest([file, *(path.read_text("utf-8") for path in sorted(family.glob("*.py")))])
+    elif model.is_script:
+        code = script_hash(model)
     batch_size = "max" if request.config.get("batch_size") == "max" else request.batch_size
     sizes = (batch_size, request.global_batch_size, request.threads, request.loader_workers)
     clips = data and (data.fingerprint, data.bucket_samples)

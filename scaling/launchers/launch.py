@@ -109,5 +109,7 @@ def _watch(
             reason = (
                 f"step {steps_done + 1} did not finish within {limit_s:g} s: {stall}. If it is only slow, raise {key}."
             )
+            if spec.model.is_script and not steps_done:
+                reason += " A script's step is a call of step() on a torch.optim optimizer."
             return Result("timeout", reason, time.time())
     return None

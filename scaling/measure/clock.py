@@ -17,11 +17,13 @@ class StepClock:
 
     def __init__(self, device: torch.device, steps: int) -> None:
         self._events = [torch.cuda.Event(enable_timing=True) for _ in range(steps + 1)] if device.type == "cuda" else []
-        self._times = array("d")
+        self._device, self._times = device, array("d")
 
     def tick(self) -> None:
         if self._events:
-            self._events[len(self._times)].record()
+            if len(self._times) == len(self._events):  # more ticks than were foreseen
+                self._events.append(torch.cuda.Event(enable_timing=True))
+            self._events[len(self._times)].record(torch.cuda.current_stream(self._device))
         self._times.append(time.perf_counter())
 
     def step_s(self) -> list[float]:

@@ -1,7 +1,7 @@
 """The passes that follow the timed steps, within half of the time that the launch has trained for."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -51,7 +51,13 @@ def diagnose(
 
 
 def save_trace(trainer: Trainer, path: Path, device: torch.device, on_step: Callable[[], None]) -> None:
-    """In Chrome's format, with the rank and the step marks that HolisticTraceAnalysis looks for."""
+    for _ in traced_steps(path, device):
+        trainer.step()
+        on_step()
+
+
+def traced_steps(path: Path, device: torch.device) -> Iterator[None]:
+    """Take a step for each item. The trace is in Chrome's format, with the marks that HolisticTraceAnalysis wants."""
     path.parent.mkdir(exist_ok=True)
     kinds = torch.profiler.ProfilerActivity
     with torch.profiler.profile(
@@ -60,6 +66,5 @@ def save_trace(trainer: Trainer, path: Path, device: torch.device, on_step: Call
         on_trace_ready=lambda profiler: profiler.export_chrome_trace(str(path)),
     ) as profiler:
         for _ in range(1 + TRACED_STEPS):
-            trainer.step()
-            on_step()
+            yield
             profiler.step()

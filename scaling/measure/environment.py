@@ -27,7 +27,7 @@ def describe(device: torch.device) -> Environment:
         driver=driver_version() if gpu else None,
         cores=usable_cores(),
         threads=torch.get_num_threads(),
-        backend=str(dist.get_backend()),
+        backend=str(dist.get_backend()) if dist.is_initialized() else "none",
         versions={
             "scaling": __version__,
             "python": platform.python_version(),

@@ -121,7 +121,7 @@ def _bus_bandwidth(point: Point) -> str:
 
 
 def _share(part: str, point: Point) -> str:
-    return _points(point.lost[part] or 0.0)
+    return UNKNOWN if (share := point.lost[part]) is None else _points(share)
 
 
 def _points(share: float) -> str:

@@ -122,7 +122,7 @@ def _launch_metrics(run: Run) -> list[tuple[str, float, int]]:
         totals |= {f"gpu_{name}/rank_{rank}": value for name, value in vars(gpu).items() if name != "throttle_reasons"}
     metrics = [(_legal(name), float(value), 0) for name, value in totals.items() if value is not None]
     for name, series in (("step_time_s", figures.step_times_s), ("loss", figures.losses)):
-        stride = math.ceil(len(series) / MOST_SERIES_POINTS)
+        stride = math.ceil(len(series) / MOST_SERIES_POINTS) or 1
         metrics += [(name, series[step], step + 1) for step in range(0, len(series), stride)]
     return metrics
 

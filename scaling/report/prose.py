@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from scaling.analysis.causes import WORTH_NAMING
 from scaling.analysis.recommend import USUAL_FLOOR
 from scaling.analysis.summary import Curve, Summary
+from scaling.analysis.work import is_script
 from scaling.report import cells
 from scaling.study.spec import count_of
 
@@ -91,11 +92,16 @@ def methods(curve: Curve) -> str:
     warmup, steps = ([n for point in points for n in getattr(point, name)] for name in ("warmup_steps", "timed_steps"))
     launches = [point.launches for point in points]
     ranks = cells.ranks_name(curve.device).removesuffix("s" if points[-1].gpus == 1 else "")
+    backend = "gloo" if curve.device == "cpu" else "NCCL"
+    how = (
+        "as an unchanged script under torchrun"
+        if is_script(work)
+        else f"under PyTorch DistributedDataParallel over {backend}"
+    )
     sentences = [
         f"We trained {work['model']} ({curve.parameters:,} parameters) on {data}, on {counts} {ranks} "
         f"({curve.device_name}) in {'one node' if nodes == 1 else f'up to {nodes} nodes'}.",
-        f"Every count ran under PyTorch DistributedDataParallel over {'gloo' if curve.device == 'cpu' else 'NCCL'} "
-        f"({software}), in {work['precision']}, with {work['optimizer']}{compression}: {batch}.",
+        f"Every count ran {how} ({software}), in {work['precision']}, with {work['optimizer']}{compression}: {batch}.",
         f"Each count was launched {'once' if max(launches) == 1 else f'{_range(launches)} times'}, with "
         f"{_range(warmup)} warm-up steps and {_range(steps)} timed steps, which include data loading.",
         "Throughput is the samples of all ranks over the slowest rank's time.",

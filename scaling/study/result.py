@@ -19,6 +19,18 @@ class Environment:
 
 
 @dataclass(frozen=True)
+class ScriptFacts:
+    """What a script was seen to do."""
+
+    precision: str
+    micro_batch: int
+    accumulation: int
+    uses_ddp: bool
+    calls_per_batch: int  # of the model
+    evaluations: int  # calls of the model without gradients, in the timed steps
+
+
+@dataclass(frozen=True)
 class WorkloadFacts:
     parameters: int  # trainable
     code_hash: str  # of the factory's file, and the user's modules that it loaded
@@ -27,6 +39,7 @@ class WorkloadFacts:
     synthetic: bool
     samples_per_epoch: int | None
     compiled_graphs: int | None = None  # under tune.compile
+    script: ScriptFacts | None = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +76,7 @@ class Window:
     started_unix_s: float
     window_s: float
     step_s: list[float]
-    loss: list[float]
+    loss: list[float]  # empty for a script
     samples: int
     work: dict[str, float]  # totals in other units, such as audio_s
     peak_memory_bytes: int | None  # CUDA: allocated by tensors. CPU: the process's resident size
@@ -79,7 +92,7 @@ class Window:
     late_compilations: int = 0  # by torch.compile, in the timed steps
 
     def __post_init__(self) -> None:
-        if self.window_s <= 0 or self.samples <= 0 or not self.step_s or len(self.loss) != len(self.step_s):
+        if self.window_s <= 0 or self.samples <= 0 or not self.step_s or len(self.loss) not in (0, len(self.step_s)):
             raise ValueError("a timed window needs a positive time, samples, and a time and a loss for each step")
 
 
@@ -125,6 +138,7 @@ class Diagnosis:
     buckets: list[GradientBucket]
     all_reduce: list[AllReduceTime]  # by size; empty on one rank
     total_s: float
+    unseen: list[str] = field(default_factory=list)  # the parts of `lost` that a script does not show
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 POWERSGD_PLAIN_STEPS = 2  # its error feedback cannot start before DDP has rebuilt its buckets
+SPEECH_FACTORIES = ("scaling.workloads.ds2:build", "scaling.workloads.ds2_paddle:build")
+SCRIPT = "__main__"  # in the place of a factory's function
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,10 @@ class ModelSpec:
     name: str
     factory: str  # "/absolute/file.py:function" or "package.module:function"
     args: dict[str, Any]  # the factory's keyword arguments
+
+    @property
+    def is_script(self) -> bool:
+        return self.factory.endswith(f":{SCRIPT}")
 
 
 @dataclass(frozen=True)

@@ -104,9 +104,15 @@ def create_run(study_dir: Path, spec: Spec, among: str = "runs") -> tuple[RunFil
 
 
 def finish_run(files: RunFiles, spec: Spec, result: Result) -> Run:
-    if result.ranks and spec.stopping != FIXED_STEPS:
-        window = result.ranks[0].window
-        spec = dataclasses.replace(spec, warmup=window.warmup_steps or spec.warmup, steps=len(window.step_s))
+    """The spec gets what only the launch could settle."""
+    if result.ranks and (spec.stopping != FIXED_STEPS or spec.model.is_script):
+        first = result.ranks[0]
+        spec = dataclasses.replace(
+            spec, warmup=first.window.warmup_steps or spec.warmup, steps=len(first.window.step_s)
+        )
+        if seen := first.workload.script:
+            spec = dataclasses.replace(spec, micro_batch=seen.micro_batch, accumulation=seen.accumulation)
+            spec = dataclasses.replace(spec, precision=seen.precision, threads=first.environment.threads)
         save(files.spec, spec)
     save(files.result, result)
     return Run(files, spec, result)

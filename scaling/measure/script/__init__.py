@@ -1,0 +1,1 @@
+"""Timing a user's unchanged script from outside, through PyTorch's hooks."""

@@ -1,0 +1,1 @@
+"""The models of the classic benchmark suites, on random inputs of the real shapes."""

@@ -1,0 +1,68 @@
+"""A training script that knows nothing of scaling. Its flags give it the habits of other people's."""
+
+import argparse
+import contextlib
+import json
+import os
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--batch", type=int, default=8)
+parser.add_argument("--accumulate", type=int, default=1)
+parser.add_argument("--steps", type=int, default=100_000)
+parser.add_argument("--width", type=int, default=16)
+parser.add_argument("--sleep", type=float, default=0.0, help="in each forward pass")
+parser.add_argument("--late", type=float, default=0.0, help="more of it, on rank 1")
+parser.add_argument("--clock", type=Path, help="a folder for the time at which each step ended")
+parser.add_argument("--habits", nargs="*", default=[])
+args = parser.parse_args()
+rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+
+
+class Net(nn.Sequential):
+    def forward(self, x):
+        time.sleep(args.sleep + args.late * (rank == 1))
+        return super().forward(x)
+
+
+def forever(loader):
+    while True:
+        yield from loader
+
+
+if "alone" not in args.habits:
+    dist.init_process_group("gloo")
+model = Net(nn.Linear(32, args.width), nn.ReLU(), nn.Linear(args.width, args.width), nn.Linear(args.width, 4))
+if not {"alone", "unwrapped", "by-hand"}.intersection(args.habits):
+    model = nn.parallel.DistributedDataParallel(model)
+data = TensorDataset(torch.randn(4096, 32), torch.randint(4, (4096,)))
+size = args.batch // world_size if "divides" in args.habits else args.batch
+batches = forever(DataLoader(data, size, sampler=DistributedSampler(data, world_size, rank), drop_last=True))
+optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+
+ends = []
+try:
+    for _ in range(args.steps):
+        optimizer.zero_grad()
+        for turn in range(1, args.accumulate + 1):
+            x, y = next(batches)
+            with model.no_sync() if turn < args.accumulate else contextlib.nullcontext():
+                loss = nn.functional.cross_entropy(model(x), y)
+                loss.backward()
+        if "unwrapped" in args.habits:
+            dist.all_reduce(loss.detach())
+        if "by-hand" in args.habits:
+            for parameter in model.parameters():
+                dist.broadcast(parameter.data, 0)
+                dist.all_reduce(parameter.grad)
+        optimizer.step()
+        ends.append(time.perf_counter())
+finally:
+    if args.clock and rank == 0:
+        (args.clock / "clock.json").write_text(json.dumps(ends))
