@@ -60,6 +60,7 @@ mlflow:
 timeout_s: 600 # how long a running launch may go without finishing a step
 startup_timeout_s: 1800 # the same for start-up and the first step
 
+suite: null # a table of many models: see experiment=dl4j, convnet, cpu_vs_gpu and cloud_cost
 published: null # somebody else's curve, to draw beside yours: see experiment/paddle.yaml
 
 hydra:
@@ -73,6 +74,8 @@ hydra:
         python -m scaling.run -m gpus=1,2,4,8 data=librispeech data.root=/data/LibriSpeech
         python -m scaling.run -m gpus=1,2,4,8,16 cluster=slurm cluster.site=site.yaml
         python -m scaling.run model=custom model.factory=my_model.py:build
+        python -m scaling.run -m gpus=1,2,4 model=script model.command=train.py batch_size=32
+        python -m scaling.run experiment=dl4j suite.quick=true
 
       Groups, chosen with GROUP=OPTION:
 

@@ -9,8 +9,9 @@ from scaling.errors import UsageError, suggest
 
 COMMANDS = {
     "run": "measure throughput on 1 to N GPUs",
-    "summarize": "make the table, plots and report of a study or a CSV",
+    "summarize": "make the table, plots and report of a study or a table",
     "plan": "predict other counts, and recommend one",
+    "compare": "set hardware side by side, with its cost, or a before and an after",
     "prepare": "download, verify and index speech data",
     "doctor": "check this machine or allocation",
     "ui": "open the MLflow UI on the runs",

@@ -1,10 +1,12 @@
 """What the commands share: messages on standard error, and exit codes."""
 
+import argparse
 import gc
 import io
 import os
 import sys
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from rich.console import Console
 
@@ -13,6 +15,13 @@ from scaling.errors import LaunchError, UsageError
 # Markup is off, so that a user's text stays text. Soft wrapping keeps paths and commands on one line, to be copied.
 stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+
+class Parser(argparse.ArgumentParser):
+    """One line for a wrong flag, without the usage."""
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message.removeprefix('argument ').rstrip('.')}. See --help.")
 
 
 def say(message: str) -> None:

@@ -8,24 +8,20 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 from scaling.analysis.summary import Curve
 from scaling.analysis.units import read_bandwidth, read_duration
-from scaling.console import run_command, say
-from scaling.driver.sources import read_source
+from scaling.console import Parser, run_command, say
+from scaling.driver.sources import add_table_flags, read_source, table_options
 from scaling.errors import UsageError
 from scaling.paths import last_study
+from scaling.study.table import TableOptions
 
 if TYPE_CHECKING:
     from scaling.analysis.step_model import WhatIf
 
 MOST_GPUS = 1_000_000
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message.removeprefix('argument ').rstrip('.')}. See --help.")
 
 
 def main(argv: list[str]) -> int:
@@ -37,7 +33,7 @@ def main(argv: list[str]) -> int:
     from scaling.analysis.recommend import Needs
     from scaling.report.plan_text import print_plan
 
-    curve = _choose(arguments.source or last_study(), arguments.curve)
+    curve = _choose(arguments.source or last_study(), arguments.curve, table_options(arguments))
     counts = arguments.gpus or usual_counts(curve)
     needs = Needs(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Needs)})
     plan = make_plan(curve, counts, _what_if(arguments, curve, counts), needs)
@@ -49,7 +45,7 @@ def main(argv: list[str]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = Parser(
         prog="python -m scaling.plan",
         description="Predicts throughput at counts that were not measured, and recommends how many GPUs to ask for.",
     )
@@ -82,11 +78,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--gpus-per-node", type=_whole, metavar="N")
     add("--batch-size", type=_whole, metavar="N")
     add("--compression", choices=("none", "fp16", "bf16", "powersgd"))
+    add_table_flags(parser)
     return parser
 
 
-def _choose(source: Path, wanted: str | None) -> Curve:
-    curves = read_source(source)[1].curves
+def _choose(source: Path, wanted: str | None, options: TableOptions) -> Curve:
+    curves = read_source(source, options)[1].curves
     if not curves:
         raise UsageError(f"No launch of {source} has finished. See python -m scaling.summarize for why.")
     listed = "; ".join(f"{number}: {curve.label}" for number, curve in enumerate(curves, start=1))

@@ -53,7 +53,16 @@ def look_at_machine(name: str, request: ProbeRequest) -> Machine:
         torchaudio_problem=audio,
         model_problem=next(filter(None, problems), None),
         missing_paths=[path for path in request.paths if not os.access(path, os.R_OK)],
+        cpu_precisions=[name for name in ("fp16", "bf16") if _cpu_computes_in(name)],
     )
+
+
+def _cpu_computes_in(precision: str) -> bool:
+    """Without oneDNN's kernels, a 16-bit convolution is many times slower than one in fp32."""
+    import torch
+
+    supported = getattr(torch.ops.mkldnn, f"_is_mkldnn_{precision}_supported", None)
+    return bool(supported and supported())
 
 
 def allotted_gpus() -> int:

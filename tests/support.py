@@ -166,3 +166,9 @@ def write_corpus(root, lengths, split="dev-clean"):
         soundfile.write(chapter / f"1-2-{number:04d}.flac", noise, 16_000)
     (chapter / "1-2.trans.txt").write_text("".join(f"1-2-{number:04d} IT'S NOISE\n" for number in range(len(lengths))))
     return root
+
+
+def script(*commands):
+    """Overrides for one quick launch of each command, with batches of 8."""
+    quoted = ",".join(f"'{line}'" for line in commands)
+    return ["device=cpu", "model=script", f"model.command={quoted}", "batch_size=8", "repeats=1", "mlflow.enabled=false"]

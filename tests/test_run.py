@@ -7,7 +7,10 @@ import pytest
 import torch
 
 from scaling.study.jobs import load_study
-from tests.support import cli, custom, summary_of
+import json
+import shutil
+from scaling.study.store import load_runs
+from tests.support import REPOSITORY, script, cli, custom, summary_of
 from tests.workloads import regression
 
 
@@ -123,3 +126,18 @@ def test_powersgd_compresses_the_first_timed_step_in_several_buckets():
     ranks = [int(rank) for rank in Path("ranks-1").read_text().split()]
     assert min(ranks[:2]) > 20 and ranks[2:] == [2] * 20
     assert "changes the numerics" in done.stdout
+
+
+def test_an_unchanged_script_is_timed_as_by_its_own_clock_and_stopped_cleanly():
+    shutil.copy(REPOSITORY / "tests" / "scripts" / "plain.py", "train.py")
+    line = "train.py --accumulate 2 --sleep 0.05 --late 0.05 --clock {run_dir}"
+    done = cli("run", "-m", "gpus=1,2", "warmup=3", "steps=15", *script(line), "mlflow.enabled=true")
+    assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
+    (curve,) = summary_of("outputs/default")["curves"]
+    for point, run in zip(curve["points"], load_runs(Path("outputs/default")).runs, strict=True):
+        ends = json.loads((run.files.folder / "clock.json").read_text())  # which its `finally` block wrote
+        assert point["samples_per_s"] == pytest.approx(15 * 16 * point["gpus"] / (ends[17] - ends[2]), rel=0.05)
+        assert len(ends) < 30 and "Traceback" not in run.files.log.read_text()
+    assert point["lost"]["straggler"] == pytest.approx(0.48, abs=0.12)
+    assert curve["findings"][0]["code"] == "slow_rank"
+    assert "MLflow:" in done.stdout and Path("outputs/default/report.html").is_file()

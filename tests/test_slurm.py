@@ -12,7 +12,7 @@ import pytest
 from mlflow import MlflowClient
 
 from scaling.study.store import load_runs
-from tests.support import REPOSITORY, cli, command, custom, ranks_alive, statuses, summary_of
+from tests.support import REPOSITORY, script, REPOSITORY, cli, command, custom, ranks_alive, statuses, summary_of
 
 QUICK = ["warmup=1", "steps=4"]
 
@@ -165,3 +165,14 @@ def test_without_slurm_a_second_node_is_started_by_hand(sandbox):
         first.communicate(timeout=200)
     assert first.returncode == 0
     assert json.loads(Path("seen-2-1.json").read_text())["host"] == "node2"
+
+
+def test_a_script_that_is_a_module_is_submitted_across_two_nodes(slurm):
+    Path("my_package").mkdir()
+    shutil.copy(REPOSITORY / "tests" / "scripts" / "plain.py", "my_package/train.py")
+    where = ["cluster=slurm", "cluster.wait=true", "cluster.gpus_per_node=1"]
+    done = cli("run", "gpus=2", *where, "time_cap_s=1", *script("-m my_package.train --batch {batch_size}"))
+    assert done.returncode == 0, done.stdout + done.stderr
+    (curve,) = summary_of("outputs/default")["curves"]
+    assert curve["label"].startswith("my_package.train")
+    assert [(point["nodes"], point["samples_per_step"]) for point in curve["points"]] == [(2, 16)]

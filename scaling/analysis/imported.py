@@ -11,9 +11,11 @@ from scaling.study.table import TimingTable
 
 READ_AS = {
     "seconds": "seconds were read as the time for the same work at every count",
-    "samples_per_s": "samples_per_s was read as the total over all ranks",
+    "step_seconds": "a step was taken to hold the same global batch at every count: strong scaling",
+    "samples_per_s": "the rates are totals over all ranks",
     "speedup": "speedup was read from the table, and divided by that of the smallest count",
 }
+READ_AS_WEAK = "times were read as those of the same work on each GPU: weak scaling"
 
 
 def summarize_table(table: TimingTable) -> Summary:
@@ -22,8 +24,11 @@ def summarize_table(table: TimingTable) -> Summary:
         grouped[row.label, row.device][row.gpus].append(row.value)
     curves = []
     for (label, device), values in grouped.items():
-        points = _points(table.measure, values)
-        notes = ["imported table", READ_AS[table.measure], *baseline_notes(points, device)]
+        points = _points(table.measure, values, table.weak)
+        notes = ["imported table", READ_AS_WEAK if table.weak else READ_AS[table.measure], *table.doubts]
+        notes += baseline_notes(points, device)
+        if table.measure == "samples_per_s" and len(points) > 1 and max(point.speedup for point in points) < 1.05:
+            notes.append("the rate does not rise: if it is each GPU's, say --column NAME=samples_per_s_per_gpu")
         if device == "cpu":
             notes.insert(0, "CPU ranks")
         if any(point.speedup_ci is None for point in points[1:]):
@@ -58,15 +63,18 @@ def published_curve(published: PublishedCurve) -> Curve:
     )
 
 
-def _points(measure: str, values: dict[int, list[float]]) -> list[Point]:
-    if measure == "seconds":
-        points = speedup_points({gpus: [1 / seconds for seconds in rows] for gpus, rows in values.items()})
-        return [dataclasses.replace(point, epoch_s=typical(values[point.gpus])) for point in points]
+def _points(measure: str, values: dict[int, list[float]], weak: bool = False) -> list[Point]:
+    if measure in ("seconds", "step_seconds"):
+        rates = {gpus: [(gpus if weak else 1) / seconds for seconds in rows] for gpus, rows in values.items()}
+        times = [(point, typical(values[point.gpus])) for point in speedup_points(rates)]
+        if measure == "step_seconds":
+            return [dataclasses.replace(point, step_s=seconds) for point, seconds in times]
+        return [dataclasses.replace(point, epoch_s=None if weak else seconds) for point, seconds in times]
     points = speedup_points(values)
     if measure == "speedup":
         return points
     return [
-        dataclasses.replace(point, samples_per_s=typical(rates), samples_per_s_ci=rate_interval(rates))
+        dataclasses.replace(point, samples_per_s=typical(own), samples_per_s_ci=rate_interval(own))
         for point in points
-        for rates in [values[point.gpus]]
+        for own in [values[point.gpus]]
     ]

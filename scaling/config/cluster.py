@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from scaling.config.keys import Keys
+from scaling.config.yaml_file import read_mapping
 from scaling.errors import UsageError, suggest
 from scaling.launchers.batch_script import Site, hours
 
 SITE_KEYS = [field.name for field in dataclasses.fields(Site)]
-MAX_SITE_BYTES = 100_000
 YES, NO = ("true", "yes", "on"), ("false", "no", "off")
 
 # These would change the shape that the launches were planned for, or lose the job's files.
@@ -50,19 +48,11 @@ def read_cluster(keys: Keys) -> Cluster:
 
 def _read_site_file(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_SITE_BYTES:
-            raise UsageError(f"{path} is over {MAX_SITE_BYTES // 1000} kB, too large for a site file.")
-        values = yaml.load(path.read_bytes(), _TextLoader) or {}
+        values = read_mapping(path, "a site file", "cluster", "partition: gpu")
     except OSError as error:
         raise UsageError(
             f"cluster.site={path} cannot be read: {error.strerror}. Check it, and SCALING_SITE."
         ) from error
-    except yaml.YAMLError as error:
-        raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split()):.300}") from error
-    if isinstance(values, dict) and list(values) == ["cluster"]:
-        values = values["cluster"]
-    if not isinstance(values, dict):
-        raise UsageError(f"{path} must hold lines of KEY: VALUE, such as partition: gpu.")
     typed = {}
     for key, value in values.items():
         if key not in SITE_KEYS:
@@ -74,16 +64,6 @@ def _read_site_file(path: Path) -> dict[str, Any]:
         elif value not in ("", "null", "~"):
             typed[key] = value
     return _checked(typed, f"{path}: ")
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Every value stays text, and a key that comes twice is refused."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping = super().construct_mapping(node, deep)
-        if len(mapping) < len(node.value):
-            raise yaml.MarkedYAMLError(problem="a key comes twice; keep one", problem_mark=node.start_mark)
-        return mapping
 
 
 def _checked(values: dict[str, Any], prefix: str) -> dict[str, Any]:

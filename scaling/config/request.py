@@ -12,6 +12,7 @@ from scaling.config.compose import Config, compose
 from scaling.config.data import DataRequest, read_data
 from scaling.config.keys import Keys
 from scaling.config.script import check_script_keys, read_script
+from scaling.config.suite_keys import SuiteRequest, read_suite
 from scaling.errors import UsageError
 from scaling.study.spec import (
     FIXED_STEPS,
@@ -69,12 +70,15 @@ class Request:
     diagnose: bool = False
     profile: bool = False
     network_gbit: float | None = None
+    suite: SuiteRequest | None = None  # `suites.expand` makes the requests for its cells
 
 
 def read_requests(argv: Sequence[str]) -> list[Request]:
     requests = [read_request(config) for config in compose("config", argv)]
     if any((other.cluster, other.dry_run) != (requests[0].cluster, requests[0].dry_run) for other in requests):
         raise UsageError("A sweep cannot vary cluster keys or dry_run. Run a command for each value.")
+    if len(requests) > 1 and any(request.suite for request in requests):
+        raise UsageError("A suite is a sweep of its own. Leave -m out, and use its lists, such as suite.models=[A,B].")
     return requests
 
 
@@ -120,6 +124,7 @@ def read_request(config: Config) -> Request:
         study_dir=keys.path("output_dir") / _study_name(keys),
         mlflow=mlflow.flag("enabled"),
         published=_read_published(keys.section("published")) if keys.is_set("published") else None,
+        suite=read_suite(keys.section("suite")) if "suite" in keys and keys.is_set("suite") else None,
         config=_as_json(config if uses_data else {**config, "data": None}),
     )
     for section in (keys, mlflow):

@@ -23,6 +23,7 @@ from scaling.study.records import digest
 from scaling.study.script import script_hash
 from scaling.study.spec import SPEECH_FACTORIES, DataSpec, DdpSpec, Spec
 from scaling.study.store import Study
+from scaling.study.suite import Suite
 
 BUILT_IN_MODELS = Path(__file__).resolve().parent.parent / "workloads"
 
@@ -35,6 +36,7 @@ class StudyPlan:
     subsets: dict[DataRequest, Subset]
     mlflow: bool
     resume: bool
+    suite: Suite | None = None
 
 
 def plan_studies(requests: Sequence[Request], shape_of: Callable[[Request], Shape], command: str) -> list[StudyPlan]:
@@ -105,7 +107,7 @@ def _draft(request: Request, device: str, layout: list[int], data: DataSpec | No
         model=request.model,
         data=data,
         ddp=request.ddp,
-        setting=_setting(request, device, data),
+        setting=setting_of(request, device, data),
         published=request.published,
         config=request.config,
         stopping=request.stopping,
@@ -124,7 +126,7 @@ def _least_warmup(request: Request, data: DataSpec | None) -> int:
     return max(2, len(data.bucket_samples) if data else 1) + late
 
 
-def _setting(request: Request, device: str, data: DataSpec | None) -> str:
+def setting_of(request: Request, device: str, data: DataSpec | None) -> str:
     model = request.model
     file, _, function = model.factory.rpartition(":")
     # After an edit, the earlier launches are on another curve.

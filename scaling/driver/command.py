@@ -1,17 +1,20 @@
 """What `scaling.run` does with its requests: run them here, or submit them."""
 
+import dataclasses
 import functools
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from scaling.analysis.summary import Summary
 from scaling.config.compose import MULTIRUN_FLAGS
-from scaling.config.hardware import shape_in
+from scaling.config.hardware import Shape, shape_in
 from scaling.config.request import Request, read_requests
-from scaling.config.specs import numbered, plan_studies
+from scaling.config.specs import StudyPlan, numbered, plan_studies
+from scaling.config.suites import Room, expand, room_in
 from scaling.console import say, stdout
 from scaling.driver import direct, submit
 from scaling.driver.follow import follow
+from scaling.errors import UsageError
 from scaling.launchers import slurm
 from scaling.launchers.allocation import current_allocation
 from scaling.launchers.machine import ProbeRequest
@@ -52,7 +55,7 @@ def carry_out(requests: Sequence[Request], argv: Sequence[str]) -> int:
 
 def _run_here(requests: Sequence[Request], place: Place, argv: Sequence[str]) -> int:
     place.check()
-    plans = plan_studies(requests, functools.partial(shape_in, place), _command(argv))
+    plans = _plan(requests, functools.partial(shape_in, place), room_in(place), argv)
     settled = [direct.settle_all(numbered(plan.drafts, plan.earlier), place, plan.folder) for plan in plans]
     if place.allocation:
         say(f"Using SLURM job {place.allocation.job_id}: {', '.join(machine.name for machine in place.machines)}")
@@ -66,7 +69,9 @@ def _run_here(requests: Sequence[Request], place: Place, argv: Sequence[str]) ->
         outcome = direct.run_launches(plan.folder, specs, place)
         if direct.was_cut_short(outcome):
             return outcome.exit_code
-        _suggest_another_count(direct.report(plan.folder, mlflow=plan.mlflow), outcome, argv)
+        summary = direct.report(plan.folder, mlflow=plan.mlflow)
+        if not plan.suite:
+            _suggest_another_count(summary, outcome, argv)
         exit_code = max(exit_code, outcome.exit_code)
     return exit_code
 
@@ -75,7 +80,7 @@ def _submit(requests: Sequence[Request], login_node: Place, argv: Sequence[str])
     cluster, dry_run = requests[0].cluster, requests[0].dry_run
     submit.check_model(login_node, cluster.site)
     partition = submit.look_at_partition(cluster.site, dry_run=dry_run)
-    plans = plan_studies(requests, partition.shape, _command(argv))
+    plans = _plan(requests, partition.shape, Room(partition.gpus_per_node, partition.cpus_per_gpu), argv)
     groups = []
     for plan in plans:
         groups.append(submit.show_jobs(plan, partition, dry_run=dry_run))
@@ -103,6 +108,18 @@ def _submit(requests: Sequence[Request], login_node: Place, argv: Sequence[str])
         if any(spec.slot not in whole for job in jobs for spec in job.launches):
             exit_code = 1
     return exit_code
+
+
+def _plan(
+    requests: Sequence[Request], shape_of: Callable[[Request], Shape], room: Room, argv: Sequence[str]
+) -> list[StudyPlan]:
+    if not requests[0].suite:
+        return plan_studies(requests, shape_of, _command(argv))
+    cells, suite = expand(requests[0], room, argv)
+    if not cells:
+        reasons = "; ".join(dict.fromkeys(cell.absent or "" for cell in suite.cells))
+        raise UsageError(f"No part of the suite can run ({reasons}). Check device, threads and the suite keys.")
+    return [dataclasses.replace(plan, suite=suite) for plan in plan_studies(cells, shape_of, _command(argv))]
 
 
 def _command(argv: Sequence[str]) -> str:

@@ -22,6 +22,7 @@ from scaling.report import mlflow_store
 from scaling.study.jobs import load_study
 from scaling.study.spec import Spec
 from scaling.study.store import stored_specs
+from scaling.study.suite import save_suite
 
 
 def find_place(request: ProbeRequest, timeout_s: float, allocation: Allocation | None, output_dir: Path) -> Place:
@@ -43,6 +44,8 @@ def open_study(plan: StudyPlan, *, dry_run: bool) -> None:
     if not dry_run:
         (plan.folder / "runs").mkdir(parents=True, exist_ok=True)
         remember_study(plan.folder)
+        if plan.suite:
+            save_suite(plan.suite, plan.folder)
         for request, subset in plan.subsets.items():
             store_subset(subset, plan.folder)
             cache_audio(request, subset)
@@ -71,7 +74,7 @@ def report(study_dir: Path, *, mlflow: bool) -> Summary:
     summary = summarize_study(study)
     # SQLite's locks cannot be trusted across the nodes of a shared file system.
     postponed = mlflow and on_compute_node() and mlflow_store.is_sqlite()
-    publish(summary, study_dir, [(study, summary)] if mlflow and not postponed else [])
+    publish(summary, study_dir, [(study, summary)] if mlflow and not postponed else [], study=study)
     if postponed:
         stdout.print(f"For MLflow, run on a login node: {summarize_command(study_dir)}")
     return summary

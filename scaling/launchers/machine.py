@@ -37,6 +37,7 @@ class Machine:
     torchaudio_problem: str | None = None
     model_problem: str | None = None
     missing_paths: list[str] = field(default_factory=list)
+    cpu_precisions: list[str] = field(default_factory=list)  # of fp16 and bf16, those that it has instructions for
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from scaling.analysis.summary import LOST_PHASES, Curve, Point, Summary
@@ -59,10 +60,27 @@ def _csv_row(curve: Curve, point: Point) -> list[Any]:
         curve.device,
         *figures,
         *(point.speedup_ci or (None, None)),
-        ". ".join(curve.notes),
+        _inert(". ".join(curve.notes)),
         point.mfu,
         *point.lost.values(),
     ]
+
+
+def records_as_csv(records: Sequence[Mapping[str, Any]]) -> str:
+    """An interval takes two columns."""
+    rows = []
+    for record in records:
+        rows.append(row := dict[str, Any]())
+        for name, value in record.items():
+            if name.endswith("_ci"):
+                row[f"{name}_low"], row[f"{name}_high"] = value or (None, None)
+            else:
+                row[name] = _inert(value) if isinstance(value, str) else value
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
 
 
 def _inert(text: str) -> str:
@@ -73,17 +91,17 @@ def _inert(text: str) -> str:
 def as_markdown(summary: Summary) -> str:
     blocks = []
     for curve in (*summary.curves, *summary.published):
-        remarks = [f"**Finding:** {_plain(finding.message)}" for finding in curve.findings]
-        remarks += [_plain(note) for note in curve.notes]
+        remarks = [f"**Finding:** {plain(finding.message)}" for finding in curve.findings]
+        remarks += [plain(note) for note in curve.notes]
         blocks += [
-            f"## {_plain(cells.heading(curve))}",
-            _plain(cells.description(curve)),
-            _markdown_table(*cells.table(curve)),
-            _markdown_table(*cells.lost_table(curve)),
+            f"## {plain(cells.heading(curve))}",
+            plain(cells.description(curve)),
+            markdown_table(*cells.table(curve)),
+            markdown_table(*cells.lost_table(curve)),
             "\n".join(f"- {remark}" for remark in remarks),
         ]
     if summary.excluded:
-        lines = [f"- {_plain(f'{run.run} ({run.status}): {run.reason}')}" for run in summary.excluded]
+        lines = [f"- {plain(f'{run.run} ({run.status}): {run.reason}')}" for run in summary.excluded]
         blocks += ["## Left out", "\n".join(lines)]
     return "\n\n".join(block for block in blocks if block) + "\n"
 
@@ -103,17 +121,19 @@ def as_latex(summary: Summary) -> str:
 
 
 def as_methods(summary: Summary) -> str:
-    return "".join(f"{_plain(prose.methods(curve))}\n\n" for curve in summary.curves)
+    return "".join(f"{plain(prose.methods(curve))}\n\n" for curve in summary.curves)
 
 
-def _markdown_table(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---:"] * len(header), *rows)) if rows else ""
+def markdown_table(header: list[str], rows: list[list[str]], text_columns: int = 0) -> str:
+    rule = ["---"] * text_columns + ["---:"] * (len(header) - text_columns)
+    lines = [header, rule, *([plain(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
 
 
 def _tex(text: str) -> str:
     return re.sub(r"[\\~^<>|]|[&%$#_{}]", lambda sign: TEX_WORDS.get(sign[0], "\\" + sign[0]), " ".join(text.split()))
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """Text that Markdown shows as it is. An underscore inside a word needs no escape."""
     return re.sub(r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))

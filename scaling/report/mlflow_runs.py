@@ -14,9 +14,12 @@ from scaling.analysis import phases
 from scaling.analysis.gpu import all_reasons, gpu_figures
 from scaling.analysis.launch import launch_figures, step_percentiles_s
 from scaling.analysis.mfu import mfu, peak_of
+from scaling.analysis.suite import SuiteSummary, summarize_suite
 from scaling.analysis.summary import Curve, Summary
 from scaling.analysis.work import show
 from scaling.report.files import write_summary
+from scaling.report.suite import suite_remarks, write_suite
+from scaling.report.suite_tables import figures_of
 from scaling.study.records import digest
 from scaling.study.store import Run, Study
 
@@ -30,6 +33,10 @@ POINT_METRICS = (
     "epoch_s",
     "joules_per_sample",
     "mfu",
+)
+SUITE_METRICS = (
+    *("forward_ms", "backward_ms", "total_ms", "iteration_ms", "samples_per_s", "batches_per_s", "peak_memory_bytes"),
+    *("seconds", "cost", "time_ratio", "cost_ratio"),
 )
 MOST_SERIES_POINTS = 2000  # of step times and losses; result.json has them all
 
@@ -54,7 +61,10 @@ def wanted_runs(study: Study, summary: Summary, held: Container[tuple[str, str]]
         if run.result.status != "running" and (run.spec.run_id, run.result.status) not in held:
             yield _launch(run)
     for curve in summary.curves:
-        yield _curve(curve, study, summary)
+        if len(curve.points) > 1 or not study.suite:
+            yield _curve(curve, study, summary)
+    if study.suite:
+        yield _suite(summarize_suite(study.suite, study, summary), study)
 
 
 def _launch(run: Run) -> WantedRun:
@@ -167,6 +177,35 @@ def _curve(curve: Curve, study: Study, summary: Summary) -> WantedRun:
         },
         metrics=metrics,
         write_artifacts=functools.partial(write_summary, alone),
+    )
+
+
+def _suite(summary: SuiteSummary, study: Study) -> WantedRun:
+    suite, records = summary.suite, figures_of(summary)
+    metrics = [
+        (_legal("/".join(filter(None, [record["model"], record["mode"], record["hardware"], name]))), float(value), 0)
+        for record in records
+        for name in SUITE_METRICS
+        if (value := record.get(name)) is not None
+    ]
+    end_unix_s = max(run.result.finished_unix_s for run in study.runs)
+    return WantedRun(
+        key=digest([study.runs[0].spec.study_id, "suite"]),
+        version=digest(
+            [[record["status"] for record in records], [f"{name} {value:.9g}" for name, value, _ in metrics]]
+        ),
+        name=f"Suite: {suite.name}" + ", quick setting" * suite.quick,
+        status="FINISHED",
+        start_unix_s=end_unix_s,
+        end_unix_s=end_unix_s,
+        params=_params({"suite.name": suite.name, "suite.quick": suite.quick}),
+        tags={
+            "scaling.kind": "suite",
+            "scaling.study_id": study.runs[0].spec.study_id,
+            "mlflow.note.content": _as_code("\n".join(suite_remarks(summary))),
+        },
+        metrics=metrics,
+        write_artifacts=functools.partial(write_suite, summary),
     )
 
 

@@ -31,10 +31,10 @@ def print_summary(summary: Summary) -> None:
     stdout.print()
 
 
-def print_table(header: list[str], rows: list[list[str]]) -> None:
+def print_table(header: list[str], rows: list[list[str]], text_columns: int = 0) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name in header:
-        table.add_column(name, justify="right", no_wrap=True)
+    for place, name in enumerate(header):
+        table.add_column(name, justify="left" if place < text_columns else "right", no_wrap=True)
     for row in rows:
         table.add_row(*row)
     # At its full width: on a narrow terminal, rich would cut digits off.

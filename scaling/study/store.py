@@ -11,6 +11,7 @@ from scaling.errors import UsageError
 from scaling.study.records import RecordError, load, save
 from scaling.study.result import Result
 from scaling.study.spec import FIXED_STEPS, Spec
+from scaling.study.suite import Suite
 
 # The launcher touches the log every few seconds. A run without a result that is silent for this long has died.
 SILENCE_S = 120.0
@@ -85,6 +86,7 @@ class Study:
     runs: list[Run]  # oldest first
     unreadable: dict[str, str]  # why, by the run's name
     unstarted: list[Unstarted] = dataclasses.field(default_factory=list)
+    suite: Suite | None = None
 
     @property
     def name(self) -> str:

@@ -1,0 +1,157 @@
+"""A comparison as tables, files and bar charts."""
+
+import dataclasses
+import json
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from scaling.analysis.comparison import Check, Comparison, Ranking, Row
+from scaling.analysis.intervals import scaled
+from scaling.analysis.summary import Interval
+from scaling.console import stdout
+from scaling.report import cells, exports, plots
+from scaling.report.terminal import print_table
+from scaling.study.records import write_atomically
+
+MOST_PANELS, MOST_BARS = 12, 40
+MEASURES = {
+    "seconds": ("Time (s)", "time_ratio"),
+    "cost": ("Cost", "cost_ratio"),
+    "joules": ("Energy (J)", "energy_ratio"),
+}
+
+
+def print_comparison(comparison: Comparison) -> None:
+    for ranking in comparison.workloads:
+        stdout.print(f"\n{_heading(ranking)}", style="bold")
+        print_table(*_table(_rows_of(comparison, ranking)), text_columns=1)
+        stdout.print(verdict(ranking))
+    stdout.print(f"\n{_relative(comparison)}")
+    for note in comparison.notes:
+        stdout.print(f"Note: {note}")
+
+
+def check_lines(check: Check) -> list[str]:
+    kinds = {"Below": check.dropped, "Neither shown above nor below": check.undecided, "Not below": check.held}
+    return [f"{kind} {check.floor:g}: {sentence}." for kind, sentences in kinds.items() for sentence in sentences]
+
+
+def as_json(comparison: Comparison) -> str:
+    return json.dumps(dataclasses.asdict(comparison), indent=1, allow_nan=False) + "\n"
+
+
+def write_comparison(comparison: Comparison, folder: Path) -> Path:
+    """Returns the chart."""
+    blocks = []
+    for ranking in comparison.workloads:
+        table = exports.markdown_table(*_table(_rows_of(comparison, ranking)), text_columns=1)
+        blocks += [f"## {exports.plain(_heading(ranking))}", table, exports.plain(verdict(ranking))]
+    remarks = [_relative(comparison), *comparison.notes, *(check_lines(comparison.check) if comparison.check else ())]
+    blocks.append("\n".join(f"- {exports.plain(remark)}" for remark in remarks))
+    folder.mkdir(parents=True, exist_ok=True)
+    write_atomically(folder / "comparison.json", as_json(comparison))
+    write_atomically(folder / "comparison.csv", exports.records_as_csv([vars(row) for row in comparison.rows]))
+    write_atomically(folder / "comparison.md", "\n\n".join(blocks) + "\n")
+    return save_chart(comparison, folder / "comparison.png")
+
+
+def verdict(ranking: Ranking) -> str:
+    named = [
+        ("Fastest", ranking.fastest, ranking.fastest_is_clear),
+        ("Cheapest", ranking.cheapest, ranking.cheapest_is_clear),
+    ]
+    doubt = ", within the noise of the next"
+    return " ".join(f"{what}: {name}{doubt * (clear is False)}." for what, name, clear in named if name)
+
+
+def save_chart(comparison: Comparison, path: Path) -> Path:
+    """As PNG and SVG."""
+    with plots.style():
+        figure = _chart(comparison)
+        for suffix in plots.FORMATS:
+            write_atomically(path.with_suffix(f".{suffix}"), plots.render(figure, suffix))
+    return path
+
+
+def ratio(value: float | None) -> str:
+    return cells.UNKNOWN if value is None else f"{value:.2f}" if value >= 0.05 else cells.figure(value, digits=2)
+
+
+def _span(interval: Interval | None) -> str:
+    return " to ".join(map(ratio, interval)) if interval else cells.UNKNOWN
+
+
+def _heading(ranking: Ranking) -> str:
+    return f"{ranking.workload}, for {ranking.samples:,.0f} samples" if ranking.samples else ranking.workload
+
+
+def _relative(comparison: Comparison) -> str:
+    return f"Ratios are to {comparison.reference}: below 1 is faster or cheaper."
+
+
+def _rows_of(comparison: Comparison, ranking: Ranking) -> list[Row]:
+    return [row for row in comparison.rows if row.workload == ranking.workload]
+
+
+def _table(rows: Sequence[Row]) -> cells.Table:
+    several = len({row.reference for row in rows}) > 1
+    return cells.known_columns(
+        {
+            "Hardware": [row.hardware for row in rows],
+            "Samples/s": [cells.figure(row.samples_per_s) for row in rows],
+            "Time (s)": [cells.figure(row.seconds) for row in rows],
+            "Time ratio": [ratio(row.time_ratio) for row in rows],
+            "95% interval": [_span(row.time_ratio_ci) for row in rows],
+            "Energy (J)": [cells.figure(row.joules, digits=3) for row in rows],
+            "Energy ratio": [ratio(row.energy_ratio) for row in rows],
+            "Price/h": [cells.figure(row.price_per_hour, digits=3) for row in rows],
+            "Cost": [cells.figure(row.cost, digits=3) for row in rows],
+            "Cost ratio": [ratio(row.cost_ratio) for row in rows],
+            "Its interval": [_span(row.cost_ratio_ci) for row in rows],
+            "Against": [row.reference if several and row.reference else cells.UNKNOWN for row in rows],
+        }
+    )
+
+
+def _chart(comparison: Comparison) -> Figure:
+    """A row of panels for each workload, and a column for each measure that is known."""
+    groups = [(ranking, _rows_of(comparison, ranking)[:MOST_BARS]) for ranking in comparison.workloads[:MOST_PANELS]]
+    measures = [name for name in MEASURES if any(getattr(row, name) for _, rows in groups for row in rows)]
+    heights = [len(rows) + 0.4 for _, rows in groups]
+    size = (1.6 + 3.8 * len(measures), 0.9 + 0.24 * sum(heights) + 0.55 * len(groups))
+    figure = Figure(figsize=size, layout="constrained")
+    grid = figure.subplots(len(groups), len(measures), squeeze=False, sharey="row", height_ratios=heights)
+    for panels, (ranking, rows) in zip(grid, groups, strict=True):
+        panels[0].set_title(textwrap.shorten(_heading(ranking), 90), loc="left", fontsize=10, fontweight="bold")
+        panels[0].set_yticks(
+            range(len(rows)), [textwrap.fill(row.hardware, 40, max_lines=2) for row in rows], fontsize=9
+        )
+        panels[0].set_ylim(len(rows) - 0.4, -0.6)
+        for axes, name in zip(panels, measures, strict=True):
+            best = {"seconds": ranking.fastest, "cost": ranking.cheapest}.get(name)
+            longest = max(getattr(row, name) or 0.0 for row in rows) or 1.0
+            for place, row in enumerate(rows):
+                end = value = getattr(row, name) or 0.0
+                axes.barh(place, value, 0.7, color=plots.COLOURS[2 if row.hardware == best else 0])
+                if value and name != "joules" and (interval := scaled(row.seconds_ci, value / row.seconds)):
+                    end = min(interval[1], 1.3 * longest)  # a wide one is cut off
+                    axes.plot([interval[0], end], [place] * 2, color="black", linewidth=1.1)
+                relative = getattr(row, MEASURES[name][1])
+                text = (
+                    cells.figure(value, digits=3) + (f" ({ratio(relative)})" if relative else "")
+                    if value
+                    else "unknown"
+                )
+                axes.annotate(text, (end, place), (4, 0), textcoords="offset points", va="center", fontsize=8)
+            axes.set_xlim(0, max(1.4 * longest, axes.dataLim.x1 + 0.4 * longest))
+            axes.tick_params(axis="x", labelsize=8)
+            axes.set_xlabel(MEASURES[name][0] if ranking is groups[-1][0] else "")
+    caveats = [note for note in comparison.notes if note.endswith(cells.MAIN_CAVEATS)]
+    lines = "Lines are 95% intervals. " * any(row.seconds_ci for row in comparison.rows)
+    cut = "The tables have more. " * (sum(len(rows) for _, rows in groups) < len(comparison.rows))
+    caption = f"Green is the fastest or cheapest. In brackets, the ratio to {comparison.reference}. {lines}{cut}"
+    figure.supxlabel(textwrap.fill(caption + "".join(f"{note}. " for note in caveats), int(15 * size[0])), fontsize=8)
+    return figure

@@ -1,0 +1,1 @@
+"""Files as people save them: text in any usual encoding, rows of cells, and the numbers in those."""

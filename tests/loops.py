@@ -1,0 +1,115 @@
+"""Training loops of several kinds, each watched in a process of its own. Prints what the observer saw."""
+
+import copy
+import json
+import multiprocessing
+
+import torch
+import torch._dynamo  # once, and not in each fork
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from scaling.measure.script.observer import Observer
+
+
+def sgd(model):
+    return torch.optim.SGD(model.parameters(), lr=0.01)
+
+
+def accumulating_after_a_dry_run():
+    model = nn.Linear(3, 1)
+    optimizer = sgd(model)
+    model(torch.ones(1, 3))
+    for batch in range(1, 7):
+        model(torch.ones(8, 3)).sum().backward()
+        if batch % 3 == 0:
+            optimizer.step()
+
+
+def two_optimizers_on_one_loss():
+    encoder, decoder = nn.Linear(3, 3), nn.Linear(3, 1)
+    optimizers = sgd(encoder), sgd(decoder)
+    for _ in range(2):
+        decoder(encoder(torch.ones(8, 3))).sum().backward()
+        for optimizer in optimizers:
+            optimizer.step()
+
+
+def a_gan():
+    critic, generator = nn.Linear(3, 1), nn.Linear(2, 3)
+    for_critic, for_generator = sgd(critic), sgd(generator)
+    for _ in range(3):
+        critic(torch.ones(8, 3)).sum().backward()
+        fake = generator(torch.ones(8, 2))
+        critic(fake.detach()).sum().backward()
+        for_critic.step()
+        critic(fake).sum().backward()
+        for_generator.step()
+
+
+def overflows():
+    model, scaler = nn.Linear(3, 1), torch.GradScaler("cpu")
+    optimizer = sgd(model)
+    for factor in (float("inf"), 1, float("inf"), 1):
+        optimizer.zero_grad()
+        scaler.scale(factor * model(torch.ones(8, 3)).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+
+def a_closure_with_keywords_and_checkpoints():
+    class Model(nn.Linear):
+        def forward(self, *, inputs):
+            return checkpoint(super().forward, inputs["x"], use_reentrant=True)
+
+    model = Model(3, 1)
+    optimizer = sgd(model)
+    for _ in range(2):
+        optimizer.step(lambda: model(inputs={"x": torch.ones(8, 3, requires_grad=True)}).sum().backward())
+
+
+def an_average_and_a_validation():
+    model = nn.Linear(3, 1)
+    optimizer = sgd(model)
+    for size in (8, 5):
+        model.train()(torch.ones(size, 3)).sum().backward()
+        optimizer.step()
+        copy.deepcopy(model)(torch.ones(99, 3))
+        with torch.no_grad():
+            model.eval()(torch.ones(99, 3))
+
+
+def compiled():
+    model = torch.compile(nn.Sequential(nn.Linear(3, 3), nn.ReLU(), nn.Linear(3, 1)), backend="eager", fullgraph=True)
+    optimizer = sgd(model)
+    for _ in range(2):
+        model(torch.ones(8, 3)).sum().backward()
+        optimizer.step()
+
+
+def scripted():
+    model = torch.jit.script(nn.Linear(3, 1))
+    optimizer = sgd(model)
+    for _ in range(2):
+        model(torch.ones(8, 3)).sum().backward()
+        optimizer.step()
+
+
+def watch(name):
+    steps = []
+    observer = Observer(0, steps.append)
+    observer.install()
+    globals()[name]()
+    return {
+        "batches": [step.batches for step in steps],
+        "skipped": [step.skipped for step in steps],
+        "parameters": sum(parameter.numel() for parameter in observer.parameters),
+        "evaluations": observer.evaluations,
+    }
+
+
+if __name__ == "__main__":
+    names = [name for name, value in globals().items() if callable(value) and value.__module__ == "__main__"]
+    names = [name for name in names if name not in ("sgd", "watch")]
+    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+        print(json.dumps(dict(zip(names, pool.map(watch, names, chunksize=1), strict=True))))
