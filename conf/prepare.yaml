@@ -27,6 +27,7 @@ hydra:
 
         python -m scaling.prepare data.root=/data data.splits=train-clean-100
         python -m scaling.prepare data.root=/data data.min_duration=1 data.max_duration=17
+        python -m scaling.prepare data=manifest data.manifest=train.json
 
       Only splits that are named and missing are downloaded. Keys, with their present values:
 

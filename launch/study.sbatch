@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # A study in one SLURM job, by hand. Options before the script's name overrule the lines below:
 #     sbatch --nodes=2 --account=ACCOUNT launch/study.sbatch -m gpus=1,2,4,8,16
+# For another number of GPUs, give --gpus-per-node: --gres would clash with the line below.
 #SBATCH --job-name=scaling
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=1

@@ -32,7 +32,7 @@ def _prepare(config: Config) -> None:
     if not re.fullmatch(r"(https?://[^\s/]|file:///)\S*", mirror):
         keys.refuse("mirror", "it must be a URL without spaces that starts with https://, http:// or file:///.")
 
-    if data.root and not is_split(data.root):
+    if data.name == "librispeech" and data.root and not is_split(data.root):
         corpus = corpus_dir(data.root)
         missing = [split for split in data.splits or () if not is_split(corpus / split)]
         for split in missing:

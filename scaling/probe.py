@@ -5,11 +5,13 @@
 
 import importlib.util
 import os
+import re
 import socket
 import sys
 import traceback
 import uuid
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from scaling.errors import UsageError, one_line
@@ -35,6 +37,10 @@ def look_at_machine(name: str, request: ProbeRequest) -> Machine:
         else:
             cause = str(caught[0].message) if caught else "torch sees no device: check CUDA_VISIBLE_DEVICES"
         cuda_problem = f"NVIDIA driver {driver} is here, but {cause.rstrip('.')}."
+    if gpus and (
+        cuda_problem := kernel_problem(gpus[0].name, torch.cuda.get_device_capability(0), torch.cuda.get_arch_list())
+    ):
+        gpus = []
     versions = {package: installed_version(package) for package in ("torch", "torchaudio")}
     audio = torchaudio_problem(versions["torch"] or str(torch.__version__), versions["torchaudio"])
     problems = (
@@ -55,6 +61,16 @@ def look_at_machine(name: str, request: ProbeRequest) -> Machine:
         missing_paths=[path for path in request.paths if not os.access(path, os.R_OK)],
         cpu_precisions=[name for name in ("fp16", "bf16") if _cpu_computes_in(name)],
     )
+
+
+def kernel_problem(name: str, capability: tuple[int, int], architectures: Sequence[str]) -> str | None:
+    """torch calls a GPU available even if it is too old for all of the build's kernels."""
+    oldest = min(
+        (int(found[1]) for text in architectures if (found := re.match(r"(?:sm|compute)_(\d+)", text))), default=0
+    )
+    if 10 * capability[0] + capability[1] >= oldest:
+        return None
+    return f"This build of torch starts at sm_{oldest}, and has no kernels for {name}: install its build for CUDA 12.6."
 
 
 def _cpu_computes_in(precision: str) -> bool:

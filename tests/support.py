@@ -171,4 +171,11 @@ def write_corpus(root, lengths, split="dev-clean"):
 def script(*commands):
     """Overrides for one quick launch of each command, with batches of 8."""
     quoted = ",".join(f"'{line}'" for line in commands)
-    return ["device=cpu", "model=script", f"model.command={quoted}", "batch_size=8", "repeats=1", "mlflow.enabled=false"]
+    return [
+        "device=cpu",
+        "model=script",
+        f"model.command={quoted}",
+        "batch_size=8",
+        "repeats=1",
+        "mlflow.enabled=false",
+    ]

@@ -97,5 +97,5 @@ def test_names_stay_text_in_the_files(call):
     result = compared(call, "t.csv")
     assert [(row["seconds"], row["cost_ratio"]) for row in result["rows"]] == [(120, None), (60, None)]
     folder = Path("outputs/t-comparison")
-    assert next(csv.DictReader((folder / "comparison.csv").open()))["hardware"] == "'=1+1"
+    assert next(csv.DictReader((folder / "comparison.csv").read_text().splitlines()))["hardware"] == "'=1+1"
     assert r"| \<b\>\|x |" in (folder / "comparison.md").read_text()

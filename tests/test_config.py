@@ -48,8 +48,9 @@ def allocation(*machines, cpus=32):
 )
 def test_every_config_composes_and_is_valid(choice, monkeypatch):
     monkeypatch.setenv("LIBRISPEECH_ROOT", "/corpus")
-    extra = ["model.factory=package.module:build"] if choice == "model=custom" else []
-    (config,) = compose("config", [choice, *extra])
+    needs = {"model=custom": "model.factory=a.b:build", "model=script": "model.command='-m a.b'"}
+    needs["data=manifest"] = "data.manifest=train.json"
+    (config,) = compose("config", [choice, needs.get(choice, "seed=0")])
     assert read_request(config).batch_size > 0
     assert list(Path().iterdir()) == []  # Hydra leaves nothing behind
 

@@ -7,7 +7,7 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scaling.data import librispeech, synthetic
+from scaling.data import index, librispeech, synthetic
 from scaling.data.audio import decode_into
 from scaling.data.clips import ALPHABET, BLANK, Clip, encode, frames_needed, greedy_decode
 from scaling.data.subset import check_transcripts_fit, histogram, select
@@ -39,6 +39,24 @@ def test_the_root_may_be_above_the_corpus_or_a_split_in_it(tmp_path):
     assert read(root) == read(root / "LibriSpeech") == read(root / "LibriSpeech" / "dev-clean", cache=tmp_path)
 
 
+def test_links_stray_files_and_wav_change_nothing(tmp_path):
+    root = write_corpus(tmp_path / "my corpus", [8000, 9000])
+    clean, chapter = select(read(root), 0, 1, 8), root / "LibriSpeech" / "dev-clean" / "1" / "2"
+    for folder in (chapter, *chapter.parents[:3]):
+        for name in (".DS_Store", "Thumbs.db", "desktop.ini", "._1-2.trans.txt", "._1-2-0000.flac"):
+            (folder / name).write_bytes(b"\0\5\26\7")
+    soundfile.write(chapter / "1-2-0001.WAV", *soundfile.read(chapter / "1-2-0001.flac"))
+    (chapter / "1-2-0001.flac").unlink()
+    (chapter / "1-2.trans.txt").write_text("1-2-0001\tIt\u2019s noise.\r\n\r\n1-2-0000 IT'S  NOISE", "utf-16")
+    chapter.symlink_to(chapter.rename(tmp_path / "elsewhere"))
+    (tmp_path / "link").symlink_to(root)
+    assert select(read(tmp_path / "link"), 0, 1, 8).fingerprint == clean.fingerprint
+
+    (chapter / "1-2.trans.txt").write_text("")
+    with pytest.raises(UsageError, match=r"2 clip.*transcript of .*1-2-0000.flac is empty"):
+        select(read(root), 0, 1, 8)
+
+
 def test_the_index_lies_outside_the_corpus_and_follows_its_changes(tmp_path, monkeypatch):
     root = write_corpus(tmp_path / "corpus", [8000, 9000])
     before = sorted(root.rglob("*"))
@@ -47,8 +65,8 @@ def test_the_index_lies_outside_the_corpus_and_follows_its_changes(tmp_path, mon
 
     soundfile.write(first[0].path, np.zeros(12_000), 16_000)
     os.utime(first[0].path, (1, 1))
-    opened, real = [], librispeech.length_in_samples
-    monkeypatch.setattr(librispeech, "length_in_samples", lambda path: opened.append(str(path)) or real(path))
+    opened, real = [], index.examine
+    monkeypatch.setattr(index, "examine", lambda path: opened.append(str(path)) or real(path))
     assert [clip.samples for clip in read(root)] == [12_000, 9000]
     assert opened == [first[0].path]
 
@@ -65,7 +83,7 @@ def test_a_copy_of_a_corpus_has_the_same_fingerprint(tmp_path):
     [
         (lambda path: path.unlink(), "is missing"),
         (lambda path: path.write_text("not audio"), "cannot be read as audio"),
-        (lambda path: soundfile.write(path, np.zeros(800), 8000), "at 8000 Hz"),
+        (lambda path: os.truncate(path, 5000), "is cut short"),
     ],
 )
 def test_a_bad_clip_is_named(tmp_path, damage, message):

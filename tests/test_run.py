@@ -1,16 +1,16 @@
 """`scaling.run` with real torchrun and gloo, on workloads whose right answers are known."""
 
+import json
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 
 from scaling.study.jobs import load_study
-import json
-import shutil
 from scaling.study.store import load_runs
-from tests.support import REPOSITORY, script, cli, custom, summary_of
+from tests.support import REPOSITORY, cli, custom, script, summary_of
 from tests.workloads import regression
 
 

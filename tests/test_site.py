@@ -13,10 +13,12 @@ from scaling.config.cluster import SITE_KEYS, read_cluster
 from scaling.config.keys import Keys
 from scaling.config.request import read_requests
 from scaling.errors import UsageError
+from scaling.launchers import slurm
 from scaling.launchers.allocation import current_allocation
 from scaling.launchers.batch_script import JobSize, Site, hours, render
 from scaling.launchers.slurm import environment_outside_jobs, parse_nodes
-from scaling.study.jobs import JobFiles
+from scaling.probe import kernel_problem
+from scaling.study.jobs import Job, JobFiles
 from tests.support import cli, custom
 
 TYPED = "time: 12:00:00\naccount: 0123\nsetup:\n  - echo ${SLURM_JOB_ID} ${X:-y} ${#Z}\n"
@@ -135,3 +137,51 @@ def test_a_model_that_needs_the_sites_set_up_lines_can_still_be_submitted():
     assert cli("run", *overrides, **options).returncode == 2
     done = cli("run", *overrides, "cluster.setup='module load it'", **options)
     assert done.returncode == 0 and "The job will try again" in done.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_users_own_files_are_read_however_they_were_saved(encoding):
+    Path("my conf/experiment").mkdir(parents=True)
+    Path("site.yaml").write_bytes(f"# Zürich\n{TYPED}".replace("\n", "\r\n").encode(encoding))
+    mine = "# Zürich\ndefaults:\n  - override /model: lenet\nstudy: 2026_01\ncluster:\n  site: site.yaml\n"
+    Path("my conf/experiment/mine.yaml").write_bytes(mine.encode(encoding))
+    for argv in (["experiment=my conf/experiment/mine.yaml"], ["experiment=mine", "--config-dir", "my conf"]):
+        (request,) = read_requests(argv)
+        assert (request.model.name, request.study_dir.name, request.cluster.site) == ("lenet", "2026_01", AS_TYPED)
+
+
+def test_a_whole_config_of_the_users_own_builds_on_ours():
+    Path("mine.yaml").write_text("defaults:\n  - config\n  - _self_\nrepeats: 7\n")
+    (request,) = read_requests(["--config-path", ".", "--config-name", "mine", "model=lenet"])
+    assert (request.model.name, request.repeats) == ("lenet", 7)
+    Path("mine.yaml").write_text("repeats: [7\n")
+    with pytest.raises(UsageError, match=r'"mine.yaml"'):
+        read_requests(["experiment=mine.yaml"])
+
+
+def test_an_underscore_in_a_name_is_not_taken_for_part_of_a_number():
+    assert site_of("", "cluster.account=2022_011").account == "2022_011"
+
+
+def test_a_job_on_another_cluster_is_looked_for_there(monkeypatch):
+    site = site_of("extra_flags: --clusters=gpu2\n")
+    monkeypatch.setattr(slurm, "_call", lambda command: "7|j|PENDING|None" * ("--clusters=gpu2" in command))
+    assert slurm.job_states([Job("j", [], "7", site.clusters)])["j"].alive
+
+
+@pytest.mark.parametrize(("shown", "expected"), [("Exclusive=NO", False), ("Exclusive=NODE", True), ("", True)])
+def test_a_newer_slurm_tells_exclusive_jobs_by_another_field(monkeypatch, shown, expected):
+    monkeypatch.setattr(slurm, "_call", lambda command: f"OverSubscribe=NO {shown}" if "scontrol" in command else "NO")
+    assert slurm.is_exclusive("7") is expected
+
+
+def test_a_shell_from_srun_is_one_copy_of_the_command(monkeypatch):
+    for name, value in {"JOB_ID": "7", "STEP_NUM_TASKS": "8", "PTY_PORT": "1"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    monkeypatch.setenv("SLURMD_NODENAME", "node1")
+    assert current_allocation().job_id == "7"
+
+
+def test_a_gpu_too_old_for_the_build_is_named():
+    assert "no kernels for V100" in kernel_problem("V100", (7, 0), ["sm_75", "sm_100", "compute_120"])
+    assert kernel_problem("T4", (7, 5), ["sm_75", "sm_90a"]) is None

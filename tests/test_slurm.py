@@ -12,7 +12,7 @@ import pytest
 from mlflow import MlflowClient
 
 from scaling.study.store import load_runs
-from tests.support import REPOSITORY, script, REPOSITORY, cli, command, custom, ranks_alive, statuses, summary_of
+from tests.support import REPOSITORY, cli, command, custom, ranks_alive, script, statuses, summary_of
 
 QUICK = ["warmup=1", "steps=4"]
 

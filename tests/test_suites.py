@@ -93,7 +93,7 @@ def test_a_suite_runs_and_leaves_its_table_in_files_and_mlflow(tmp_path):
     done = cli("run", "experiment=dl4j", "suite.models=[lenet]", "suite.quick=true", "suite.threads=1")
     assert done.returncode == 0, done.stderr
     assert "1 GPU: n/a: this machine has no GPU" in done.stdout and "synthetic data" in done.stdout
-    cpu, gpu, _ = csv.DictReader(Path("outputs/dl4j/suite.csv").open())
+    cpu, gpu, _ = csv.DictReader(Path("outputs/dl4j/suite.csv").read_text().splitlines())
     assert 0 < float(cpu["total_ms"]) < float(cpu["iteration_ms"]) and (gpu["status"], gpu["total_ms"]) == ("n/a", "")
     assert "| lenet | Forward (ms) |" in Path("outputs/dl4j/suite.md").read_text()
     client = MlflowClient(f"sqlite:///{tmp_path}/outputs/mlflow.db")

@@ -32,6 +32,7 @@ def curve_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
     notes += _input_notes(runs)
     notes += _stopping_notes(runs)
     notes += _diagnosis_notes(runs, points)
+    notes += runs[-1].spec.data.notes if runs[-1].spec.data else []
     if spec.data and 2 * SAMPLE_RATE * spec.data.audio_s < CACHED_BYTES:
         notes.append("the subset is small enough to sit in the page cache, so the disk was not measured")
     if spec.data and spec.data.decoded_file:

@@ -12,7 +12,7 @@ SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hr": 3600, "hour": 
 
 def rounded(value: float, digits: int = 3) -> str:
     """At least `digits` significant digits, and no exponent."""
-    decimals = max(0, digits - 1 - math.floor(math.log10(abs(value)))) if value else 0
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))) if value else 0
     return f"{value:,.{decimals}f}"
 
 

@@ -6,13 +6,14 @@ shell's `${NAME}` in a set-up line as an interpolation of its own.
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import omegaconf._utils
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
+TEXT_KEYS = ("time", "account", "partition", "qos", "constraint", "gpu_type")
 HIDDEN = "$\ue000{"  # a character for private use stands between the two
 
 
@@ -31,6 +32,12 @@ def yaml_loader() -> Iterator[None]:
         yield
     finally:
         omegaconf._utils.get_yaml_loader = original
+
+
+def quoted(argv: Sequence[str]) -> list[str]:
+    """On the command line, Hydra would read the name 2022_011 as the number 2022011."""
+    names = "|".join(["study", "output_dir", r"model\.name", *(rf"cluster\.{key}" for key in TEXT_KEYS)])
+    return [re.sub(rf"^(\+*(?:{names}))=(\d+(?:_\d+)+)$", r"\1='\2'", argument) for argument in argv]
 
 
 def resolve(config: DictConfig) -> dict[str, Any]:
@@ -52,10 +59,12 @@ def _shown(line: Any) -> Any:
 
 def _construct_document(loader: yaml.SafeLoader, document: yaml.Node) -> Any:
     cluster = _value(document, "cluster") or document  # in an experiment's file, or in a file of the cluster group
-    for key in ("time", "account", "partition", "qos", "constraint", "gpu_type"):
+    for key in TEXT_KEYS:
         node = _value(cluster, key)
-        if isinstance(node, yaml.ScalarNode) and (cluster is not document or re.search(r":|^0\d", node.value)):
+        if isinstance(node, yaml.ScalarNode) and (cluster is not document or re.search(r":|^0\d|\d_\d", node.value)):
             _as_text(node)
+    if isinstance(study := _value(document, "study"), yaml.ScalarNode):
+        _as_text(study)
     if setup := _value(cluster, "setup"):
         for line in setup.value if isinstance(setup, yaml.SequenceNode) else [setup]:
             if isinstance(line, yaml.ScalarNode):

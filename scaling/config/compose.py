@@ -6,6 +6,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import hydra
@@ -14,7 +15,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
 
-from scaling.config import as_typed
+from scaling.config import as_typed, own_yaml
 from scaling.errors import UsageError, suggest
 from scaling.paths import shipped
 
@@ -34,29 +35,34 @@ def compose(name: str, argv: Sequence[str]) -> list[Config]:
         except OmegaConfBaseException as error:  # raised here, Hydra would print words of its own
             errors.append(error)
 
+    originals: dict[str, str] = {}
     try:
-        with _hydra_context(argv), as_typed.yaml_loader():
-            hydra.main(str(shipped("conf")), name, version_base="1.3")(collect)()
+        with tempfile.TemporaryDirectory() as scratch, as_typed.yaml_loader():
+            arguments, originals = own_yaml.stage(as_typed.quoted(argv), Path(scratch))
+            with _hydra_context(arguments, scratch):
+                hydra.main(str(shipped("conf")), name, version_base="1.3")(collect)()
         if errors:
             raise errors[0]
     except SystemExit as stop:
         if stop.code:
             raise
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
-        raise UsageError(_explain(error, name, argv)) from error
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError, RecursionError) as error:
+        message = _explain(error, name, argv)
+        for copy, original in originals.items():
+            message = message.replace(copy, original)
+        raise UsageError(message) from error
     return configs
 
 
 @contextlib.contextmanager
-def _hydra_context(argv: Sequence[str]) -> Iterator[None]:
+def _hydra_context(argv: Sequence[str], scratch: str) -> Iterator[None]:
     saved_argv, saved_setting = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
     # Hydra reads sys.argv, and cannot take -m between two overrides.
     sys.argv = ["scaling", *sorted(argv, key=lambda argument: argument not in MULTIRUN_FLAGS)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, so that we can word the message
     try:
-        with tempfile.TemporaryDirectory() as scratch:
-            OmegaConf.register_new_resolver("scratch_dir", lambda: scratch, replace=True)
-            yield
+        OmegaConf.register_new_resolver("scratch_dir", lambda: scratch, replace=True)
+        yield
     finally:
         sys.argv = saved_argv
         if saved_setting is None:

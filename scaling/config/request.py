@@ -116,7 +116,9 @@ def read_request(config: Config) -> Request:
         timeout_s=keys.number("timeout_s", 1, 1e6),
         startup_timeout_s=keys.number("startup_timeout_s", 1, 1e6),
         model=model,
-        data=read_data(data) if uses_data else None,
+        data=read_data(data, model.args["time_stride"] if model.factory in SPEECH_FACTORIES else None)
+        if uses_data
+        else None,
         ddp=_read_ddp(keys.section("ddp")),
         cluster=read_cluster(keys.section("cluster")),
         resume=keys.flag("resume"),

@@ -16,12 +16,12 @@ from scaling.config.batches import split_request
 from scaling.config.data import DataRequest, data_spec, load_subset
 from scaling.config.hardware import Shape
 from scaling.config.request import Request
-from scaling.data.subset import Subset, check_transcripts_fit
+from scaling.data.subset import Subset
 from scaling.launchers.slurm import job_states
 from scaling.study.jobs import load_study
 from scaling.study.records import digest
 from scaling.study.script import script_hash
-from scaling.study.spec import SPEECH_FACTORIES, DataSpec, DdpSpec, Spec
+from scaling.study.spec import DataSpec, DdpSpec, Spec
 from scaling.study.store import Study
 from scaling.study.suite import Suite
 
@@ -58,8 +58,6 @@ def _plan_study(folder: Path, shaped: Sequence[tuple[Request, Shape]], command: 
     for request, shape in shaped:
         if request.data and request.data not in subsets:
             subsets[request.data] = load_subset(request.data)
-        if request.data and request.model.factory in SPEECH_FACTORIES:
-            check_transcripts_fit(subsets[request.data], request.model.args["time_stride"])
         data = data_spec(request.data, subsets[request.data]) if request.data else None
         for layout in shape.layouts:
             draft = dataclasses.replace(

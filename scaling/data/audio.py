@@ -1,5 +1,6 @@
 """Audio files, through soundfile: torchaudio's own readers need FFmpeg."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,32 +10,74 @@ from numpy.typing import NDArray
 from scaling.data.clips import SAMPLE_RATE, Clip
 from scaling.errors import UsageError
 
-WAY_OUT = "Unpack the corpus again, or remove the file and its line in the transcript."
+WAY_OUT = "Copy the file again, or remove it and the line that lists it."
 MUST_BE_SHARED = "Keep data.root, or for synthetic data SCALING_CACHE_DIR, on storage that all nodes share."
+STREAMED_BYTES = 0x7FFF_0000  # a WAV that was written to a pipe states at least this size
+MOST_FRAMES = 1 << 40  # and such a FLAC this length
+
+
+class BadClip(UsageError):
+    def __init__(self, path: Path | str, problem: str) -> None:
+        super().__init__(f"{path} {problem}. {WAY_OUT}")
+        self.path, self.problem = str(path), problem
 
 
 def length_in_samples(path: Path) -> int:
-    """Reads the header alone."""
+    return examine(str(path))[0]
+
+
+def examine(path: str) -> tuple[int, bool]:
+    """Its length at our rate, and whether it has to be converted. Reads the header and the last frame alone."""
     try:
-        with soundfile.SoundFile(path) as file:
-            rate, channels, samples = file.samplerate, file.channels, file.frames
-    except soundfile.SoundFileError as error:
-        raise UsageError(f"{path} cannot be read as audio. {WAY_OUT}") from error
-    if (rate, channels) != (SAMPLE_RATE, 1):
-        raise UsageError(
-            f"{path} has {channels} channel(s) at {rate} Hz. Convert it to one channel at {SAMPLE_RATE} Hz."
-        )
-    return int(samples)
+        file = soundfile.SoundFile(path)
+    except (soundfile.SoundFileError, TypeError) as error:  # the latter for a name that ends in .raw
+        raise BadClip(path, "cannot be read as audio") from error
+    with file:
+        if not 0 < file.frames < MOST_FRAMES:
+            raise BadClip(path, "holds no audio, or does not state its length")
+        if _is_cut_short(file):
+            raise BadClip(path, "is cut short")
+        return _samples_of(file), (file.samplerate, file.channels) != (SAMPLE_RATE, 1)
 
 
 def decode_into(clip: Clip, row: NDArray[np.int16]) -> None:
-    """Fills the start of `row` with the clip."""
+    """Fills the start of `row` with the clip, in one channel at our rate."""
     try:
         with soundfile.SoundFile(clip.path) as file:
-            whole = file.frames == clip.samples and len(file.read(out=row[: clip.samples])) == clip.samples
+            whole = _samples_of(file) == clip.samples and _read(file, row[: clip.samples]) == file.frames
     except soundfile.SoundFileError as error:
         if not Path(clip.path).exists():
             raise UsageError(f"{clip.path} is not there. {MUST_BE_SHARED}") from error
         raise UsageError(f"{clip.path} cannot be decoded: it is cut short or damaged. {WAY_OUT}") from error
     if not whole:
         raise UsageError(f"{clip.path} does not hold the {clip.samples} samples that were indexed. {WAY_OUT}")
+
+
+def _samples_of(file: soundfile.SoundFile) -> int:
+    return max(1, round(int(file.frames) * SAMPLE_RATE / int(file.samplerate)))
+
+
+def _is_cut_short(file: soundfile.SoundFile) -> bool:
+    if file.format != "FLAC":  # libsndfile gives the length that is left, and only logs the one in the header
+        sizes = re.search(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
+        return bool(sizes and int(sizes[2]) < int(sizes[1]) < STREAMED_BYTES)
+    try:
+        file.seek(file.frames - 1)
+        return not len(file.buffer_read(1, "int16"))
+    except soundfile.SoundFileError:
+        return True
+
+
+def _read(file: soundfile.SoundFile, row: NDArray[np.int16]) -> int:
+    """Returns the frames that it read."""
+    if (file.samplerate, file.channels, file.subtype) == (SAMPLE_RATE, 1, "PCM_16"):
+        return len(file.read(out=row))
+    frames = file.read(dtype="float32", always_2d=True)  # libsndfile would not scale a float to 16 bits
+    audio = frames @ np.full(file.channels, 1 / file.channels, np.float32)
+    if file.samplerate != SAMPLE_RATE:
+        import soxr
+
+        audio = soxr.resample(audio, file.samplerate, SAMPLE_RATE)[: len(row)]
+    row[: len(audio)] = np.clip(np.rint(np.nan_to_num(audio) * 32_768), -32_768, 32_767)
+    row[len(audio) :] = 0
+    return len(frames)

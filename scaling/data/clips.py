@@ -1,8 +1,9 @@
 """A clip of speech, its alphabet, and how many frames it makes."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 SAMPLE_RATE = 16_000
 WINDOW_SAMPLES = 320  # 20 ms
@@ -13,7 +14,13 @@ BLANK = 0  # a character's class is 1 + its place in ALPHABET
 CLASSES = len(ALPHABET) + 1
 
 
-@dataclass(frozen=True)
+CONVERTED = "are mixed down or resampled as they are loaded, which is timed too"
+
+# Wraps a slow loop, to show its progress: (items, description) -> the same items.
+Track = Callable[[Sequence[Any], str], Iterable[Any]]
+
+
+@dataclass(frozen=True, slots=True)
 class Clip:
     name: str
     path: str

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from scaling.data.audio import decode_into
 from scaling.data.clips import Clip
 from scaling.errors import UsageError
-from scaling.study.records import digest
+from scaling.study.records import digest_each
 
 SAMPLE_BYTES = 2
 
 
 def decoded_path(clips: Sequence[Clip], cache_dir: Path) -> Path:
-    return cache_dir / "decoded" / f"{digest([[clip.path, clip.samples] for clip in clips])}.pcm"
+    return cache_dir / "decoded" / f"{digest_each([clip.path, clip.samples] for clip in clips)}.pcm"
 
 
 def store_decoded(
@@ -68,7 +68,7 @@ class DecodedAudio:
         row[: clip.samples] = self._samples[start : start + clip.samples]
 
 
-def decoding_rate(clips: Sequence[Clip], for_s: float = 1.0) -> float:
+def decoding_rate(clips: Sequence[Clip], for_s: float = 0.25) -> float:
     """The seconds of audio that one core decodes in a second, on clips from all over the subset."""
     row, audio_s, start = np.empty(max(clip.samples for clip in clips), np.int16), 0.0, time.perf_counter()
     for clip in clips[:: max(1, len(clips) // 500)]:

@@ -1,19 +1,18 @@
-"""LibriSpeech as it unpacks: SPLIT/SPEAKER/CHAPTER/, with FLAC files and one transcript file."""
+"""LibriSpeech as it unpacks: SPLIT/SPEAKER/CHAPTER/, with FLAC or WAV files and one transcript file."""
 
-import contextlib
-import json
-from collections.abc import Callable, Iterable, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from scaling.data.audio import WAY_OUT, length_in_samples
-from scaling.data.clips import Clip
+from scaling.data.audio import BadClip
+from scaling.data.clips import CONVERTED, Clip, Track
+from scaling.data.index import AudioIndex
+from scaling.data.review import Review
 from scaling.errors import UsageError, suggest
-from scaling.study.records import digest, write_atomically
+from scaling.sheets.text import read_text
 
-TRANSCRIPTS = "*/*/[!.]*.trans.txt"
-
-# Wraps a slow loop, to show its progress: (items, description) -> the same items.
-Track = Callable[[Sequence[Path], str], Iterable[Path]]
+TRANSCRIPTS = "[!.]*/[!.]*/[!.]*.trans.txt"
+MAX_TRANSCRIPT_BYTES = 100_000_000
 
 
 def corpus_dir(root: Path) -> Path:
@@ -32,6 +31,12 @@ def is_split(folder: Path) -> bool:
 
 
 def read_corpus(root: Path, splits: Sequence[str] | None, cache: Path, track: Track) -> list[Clip]:
+    clips = list(scan_corpus(root, splits, cache, track, review := Review()))
+    review.refuse_bad()
+    return clips
+
+
+def scan_corpus(root: Path, splits: Sequence[str] | None, cache: Path, track: Track, review: Review) -> Iterator[Clip]:
     if not root.is_dir():
         raise UsageError(
             f"data.root={root} is not a folder. Point it at LibriSpeech, or download a split there with: "
@@ -51,45 +56,43 @@ def read_corpus(root: Path, splits: Sequence[str] | None, cache: Path, track: Tr
                 f"data.splits names {name}, which is not under {root}. {suggest(name, found)} "
                 "python -m scaling.prepare downloads more."
             )
-    return [clip for name in sorted(set(splits or found)) for clip in _read_split(found[name].resolve(), cache, track)]
+    for name in sorted(set(splits or found)):
+        split, names = found[name].resolve(), set[str]()
+        index = AudioIndex(split, cache)
+        chapters = [chapter for speaker in _folders(str(split)) for chapter in _folders(speaker)]
+        try:
+            for chapter in track(chapters, f"Indexing {name}"):
+                yield from _scan_chapter(chapter, index, names, review)
+        finally:
+            index.save()  # after Ctrl-C too
 
 
-def _read_split(split: Path, cache: Path, track: Track) -> list[Clip]:
-    """Opens only the audio files whose size or time differs from the cached index's."""
-    index_path = cache / "librispeech" / f"{digest(str(split))}.json"
-    known = _load_index(index_path)
-    index: dict[str, list[int]] = {}  # by clip: bytes, modification time, samples
-    clips = []
-    for transcript in track(sorted(split.glob(TRANSCRIPTS)), f"Indexing {split.name}"):
-        for name, text in _read_transcript(transcript):
-            path = transcript.parent / f"{name}.flac"
-            if name in index:
-                raise UsageError(f"{transcript} lists {name}, which {split} has already. Remove one of the two.")
+def _folders(parent: str) -> list[str]:
+    with os.scandir(parent) as entries:
+        return sorted(entry.path for entry in entries if entry.is_dir() and not entry.name.startswith((".", "@", "__")))
+
+
+def _scan_chapter(chapter: str, index: AudioIndex, names: set[str], review: Review) -> Iterator[Clip]:
+    # Backwards, so that a FLAC wins over the WAV that was made of it. macOS leaves a ._NAME beside each file.
+    files = sorted((file for file in os.listdir(chapter) if file[0] != "."), reverse=True)  # noqa: PTH208
+    audio = {file.rpartition(".")[0]: file for file in files if file.lower().endswith((".flac", ".wav"))}
+    for transcript in sorted(file for file in files if file.endswith(".trans.txt")):
+        text = read_text(Path(chapter, transcript), MAX_TRANSCRIPT_BYTES, "a transcript")
+        lines = sorted(words for line in text.split("\n") if (words := line.split(maxsplit=1)))
+        for words in lines or [[name] for name in sorted(audio)]:  # an empty file leaves each clip without a text
+            if (name := words[0]) in names:
+                raise UsageError(
+                    f"{chapter}/{transcript} lists {name}, which the split has already. Remove one of the two."
+                )
+            names.add(name)
+            path = f"{chapter}/{audio.pop(name, None) or name + '.flac'}"
             try:
-                status = path.stat()
-            except FileNotFoundError:
-                raise UsageError(f"{transcript} lists {path.name}, which is missing. {WAY_OUT}") from None
-            stamp = [status.st_size, status.st_mtime_ns]
-            entry = known.get(name, [])
-            index[name] = entry if entry[:-1] == stamp else [*stamp, length_in_samples(path)]
-            clips.append(Clip(name, str(path), index[name][-1], text))
-    if index != known:
-        with contextlib.suppress(OSError):  # without a cache, the next start is slower and no less right
-            index_path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(index_path, json.dumps(index))
-    return clips
-
-
-def _load_index(path: Path) -> dict[str, list[int]]:
-    try:
-        return {name: [int(number) for number in entry] for name, entry in json.loads(path.read_bytes()).items()}
-    except (OSError, ValueError, TypeError, AttributeError):
-        return {}
-
-
-def _read_transcript(path: Path) -> list[tuple[str, str]]:
-    try:
-        lines = [line.split() for line in path.read_text(encoding="utf-8-sig").splitlines()]
-    except UnicodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8, or unpack the corpus again.") from error
-    return sorted((words[0], " ".join(words[1:]).lower()) for words in lines if words)
+                samples, converted = index.look_up(path)
+            except BadClip as error:
+                review.reject(f"{path} {error.problem}")
+                continue
+            if converted:
+                review.note(CONVERTED, path)
+            yield Clip(name, path, samples, words[-1].rstrip().lower() if len(words) > 1 else "")
+    for file in audio.values():
+        review.note("are in no transcript, and were left out", f"{chapter}/{file}")

@@ -1,15 +1,21 @@
 """The clips that a study trains on: chosen by duration, checked, and stored with the study."""
 
+import dataclasses
+import functools
+import json
 import math
+from array import array
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from scaling.data.buckets import bucket_lengths
-from scaling.data.clips import ALPHABET, Clip, frames_needed, output_frames
+from scaling.data.clips import SAMPLE_RATE, Clip, frames_needed, output_frames
+from scaling.data.review import Review
+from scaling.data.transcripts import normalise
 from scaling.errors import UsageError
-from scaling.study.records import digest, load, save
+from scaling.study.records import FORMAT_VERSION, digest, digest_each, load, write_atomically
 from scaling.study.spec import DataSpec
 
 
@@ -17,54 +23,96 @@ from scaling.study.spec import DataSpec
 class Subset:
     clips: list[Clip]
     bucket_samples: list[int]
+    skipped: int = 0
+    problems: list[str] = field(default_factory=list)  # of the first that were skipped
+    notes: list[str] = field(default_factory=list)
 
-    @property
+    @functools.cached_property
     def audio_s(self) -> float:
         return math.fsum(clip.duration_s for clip in self.clips)
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
-        return digest([[clip.name, clip.samples, clip.text] for clip in self.clips])
+        return digest_each([clip.name, clip.samples, clip.text] for clip in self.clips)
 
-    @property
+    @functools.cached_property
     def stored_name(self) -> str:
         """Unlike the fingerprint, this changes when the corpus moves."""
-        return f"subsets/{digest([self.fingerprint, self.bucket_samples, [clip.path for clip in self.clips]])}.json"
+        paths = digest_each(clip.path for clip in self.clips)
+        return f"subsets/{digest([self.fingerprint, self.bucket_samples, paths, self.problems, self.notes])}.json"
 
 
-def select(corpus: Sequence[Clip], min_duration_s: float, max_duration_s: float, max_buckets: int) -> Subset:
-    clips = [clip for clip in corpus if min_duration_s <= clip.duration_s <= max_duration_s]
+def select(
+    corpus: Iterable[Clip],
+    min_duration_s: float,
+    max_duration_s: float,
+    max_buckets: int,
+    *,
+    time_stride: int | None = None,
+    review: Review | None = None,
+    skip_bad: bool = False,
+) -> Subset:
+    """Bad clips go before the ranks start, so all of them draw from the same list."""
+    review, clips, durations = review or Review(), [], array("d")
+    for clip in corpus:
+        durations.append(duration_s := clip.samples / SAMPLE_RATE)
+        if min_duration_s <= duration_s <= max_duration_s:
+            text, changes = normalise(clip.text)
+            clip = clip if text is clip.text else dataclasses.replace(clip, text=text)
+            if problem := _text_problem(clip, time_stride):
+                review.reject(problem)
+                continue
+            clips.append(clip)
+            if changes:
+                review.normalised += 1
+                review.changes.update(changes)
+    if not skip_bad:
+        review.refuse_bad()
     if not clips:
-        durations = sorted(clip.duration_s for clip in corpus)
-        has = f"They last {durations[0]:.1f} to {durations[-1]:.1f} s" if durations else "The transcripts are empty"
+        if not durations or any(min_duration_s <= duration_s <= max_duration_s for duration_s in durations):
+            review.refuse_bad("That leaves none.")
         raise UsageError(
-            f"None of the {len(corpus)} clips lasts {min_duration_s:g} to {max_duration_s:g} s. {has}: "
-            "change data.min_duration and data.max_duration."
+            f"None of the {len(durations):,} clips lasts {min_duration_s:g} to {max_duration_s:g} s. "
+            f"{_durations(durations)}"
         )
-    for clip in clips:
-        if strange := sorted(set(clip.text) - set(ALPHABET)):
-            raise UsageError(
-                f"The transcript of {clip.path} has {''.join(strange)!r}. Use only a-z, spaces and apostrophes."
-            )
-        if not clip.text:
-            raise UsageError(f"The transcript of {clip.path} is empty. Add its text, or remove its line.")
-    return Subset(clips, bucket_lengths([clip.samples for clip in clips], max_buckets))
+    buckets = bucket_lengths([clip.samples for clip in clips], max_buckets)
+    return Subset(clips, buckets, review.bad, review.problems, review.remarks())
 
 
 def check_transcripts_fit(subset: Subset, time_stride: int) -> None:
+    if problem := next(filter(None, (_text_problem(clip, time_stride) for clip in subset.clips)), None):
+        raise UsageError(f"A clip cannot be trained on: {problem}. Correct the transcript, or remove its line.")
+
+
+def _text_problem(clip: Clip, time_stride: int | None) -> str | None:
     """CTC's loss is infinite for a text longer than its frames. Its `zero_infinity` would only hide that."""
-    for clip in subset.clips:
-        needed, frames = frames_needed(clip.text), output_frames(clip.samples, time_stride)
-        if needed > frames:
-            raise UsageError(
-                f"The transcript of {clip.path} needs {needed} frames, and the model makes {frames} of its "
-                f"{clip.duration_s:.2f} s. Correct the transcript, or remove its line."
-            )
+    if not clip.text:
+        return f"the transcript of {clip.path} is empty, or has none of the letters a to z"
+    frames = output_frames(clip.samples, time_stride) if time_stride else math.inf
+    if 2 * len(clip.text) > frames and (needed := frames_needed(clip.text)) > frames:
+        return (
+            f"the transcript of {clip.path} needs {needed} frames, and the model makes {frames} of its "
+            f"{clip.duration_s:.2f} s"
+        )
+    return None
+
+
+def _durations(durations: Sequence[float]) -> str:
+    if not durations:
+        return "The transcripts are empty."
+    listed = ", ".join(f"{count:,} of {low:g} to {high:g} s" for low, high, count in _bins(durations) if count)
+    return (
+        f"They last {min(durations):.1f} to {max(durations):.1f} s ({listed}): change data.min_duration and "
+        "data.max_duration."
+    )
 
 
 def histogram(clips: Sequence[Clip]) -> list[tuple[float, float, int]]:
     """At most 20 bins of a round width, as (from_s, to_s, clips). A bin includes its upper end, the first both."""
-    durations = [clip.duration_s for clip in clips]
+    return _bins([clip.duration_s for clip in clips])
+
+
+def _bins(durations: Sequence[float]) -> list[tuple[float, float, int]]:
     span = max(durations) - min(durations)
     width = next((width for width in (0.1, 0.2, 0.5, 1, 2, 5) if span <= 18 * width), math.ceil(span / 18))
     first = math.floor(round(min(durations) / width, 9))
@@ -75,7 +123,17 @@ def histogram(clips: Sequence[Clip]) -> list[tuple[float, float, int]]:
 def store_subset(subset: Subset, study_dir: Path) -> None:
     path = study_dir / subset.stored_name
     path.parent.mkdir(parents=True, exist_ok=True)
-    save(path, subset)
+    write_atomically(path, _as_json(subset))
+
+
+def _as_json(subset: Subset) -> Iterator[str]:
+    """As `records.save` would store it, without a second copy of millions of clips."""
+    rest = {field.name: getattr(subset, field.name) for field in dataclasses.fields(subset) if field.name != "clips"}
+    yield json.dumps({"format_version": FORMAT_VERSION, **rest}, indent=1).removesuffix("\n}") + ',\n "clips": ['
+    for place, clip in enumerate(subset.clips):
+        fields = {"name": clip.name, "path": clip.path, "samples": clip.samples, "text": clip.text}
+        yield f"{',' if place else ''}\n  {json.dumps(fields)}"
+    yield "\n ]\n}\n"
 
 
 def load_subset(data: DataSpec, study_dir: Path) -> Subset:

@@ -93,15 +93,17 @@ def _submit(requests: Sequence[Request], login_node: Place, argv: Sequence[str])
         for plan, its_groups in zip(plans, groups, strict=True)
     ]
     ids = [str(job.slurm_id) for _, jobs in submitted for job in jobs]
+    where = slurm.clusters_flag(cluster.site.clusters)
+    cancel = shlex.join(["scancel", *where, *ids])
     if ids:
-        stdout.print(f"To watch: squeue --jobs={','.join(ids)}\nTo cancel: scancel {' '.join(ids)}")
+        stdout.print(f"To watch: {shlex.join(['squeue', *where])} --jobs={','.join(ids)}\nTo cancel: {cancel}")
     exit_code = 0
     for plan, jobs in submitted:
         if not cluster.wait:
             stdout.print(f"For the table, the plot and MLflow: {direct.summarize_command(plan.folder)}")
             continue
         if jobs and (signal_number := follow(plan.folder, jobs)):
-            say(f"The jobs go on. To cancel them: scancel {' '.join(ids)}")
+            say(f"The jobs go on. To cancel them: {cancel}")
             return 128 + signal_number
         direct.report(plan.folder, mlflow=plan.mlflow)
         whole = {run.spec.slot for run in load_runs(plan.folder).runs if run.result.status == "ok"}

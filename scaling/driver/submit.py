@@ -26,7 +26,7 @@ USUAL_GPUS_PER_NODE = 8  # only for a dry run away from the cluster
 USUAL_CPUS_PER_GPU = 4
 MOST_CPUS_PER_GPU_UNASKED = 8
 RUN_HERE = "To run on this machine, use cluster=local, with device=cpu if it has no GPU."
-WAY_OUT = f"Check the cluster keys; dry_run=true shows the script. {RUN_HERE}"
+WAY_OUT = f"Check the cluster keys, such as cluster.cpus_per_gpu; dry_run=true shows the script. {RUN_HERE}"
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Partition:
     gpus_per_node: int
     cpus_per_gpu: int
     nodes: int | None  # that are large enough, where SLURM says
+    most_gpus: int = 0  # on a node. An exclusive job is given them all, whatever it asks for
 
     def shape(self, request: Request) -> Shape:
         device = "cpu" if request.device == "cpu" else "cuda"
@@ -60,7 +61,7 @@ def check_model(login_node: Place, site: Site) -> None:
 
 def look_at_partition(site: Site, *, dry_run: bool) -> Partition:
     try:
-        nodes = slurm.nodes_of(site.partition, site.gpu_type)
+        nodes = slurm.nodes_of(site.partition, site.gpu_type, site.clusters)
     except slurm.SlurmError as error:
         if not site.gpus_per_node and not dry_run:
             raise UsageError(f"{error}. Submit from a cluster's login node. {RUN_HERE}") from error
@@ -79,7 +80,7 @@ def look_at_partition(site: Site, *, dry_run: bool) -> Partition:
         raise UsageError(f"cluster.gpus_per_node={gpus_per_node}, but the largest node has {sizes[-1]}. Use that.")
     cpus = min((node.cpus // max(node.gpus, gpus_per_node) for node in fit), default=USUAL_CPUS_PER_GPU)
     cpus_per_gpu = site.cpus_per_gpu or max(1, min(cpus, MOST_CPUS_PER_GPU_UNASKED))
-    return Partition(site, gpus_per_node, cpus_per_gpu, len(fit) or None)
+    return Partition(site, gpus_per_node, cpus_per_gpu, len(fit) or None, max(sizes, default=0))
 
 
 def group_into_jobs(plan: StudyPlan) -> list[list[Spec]]:
@@ -106,6 +107,7 @@ def show_jobs(plan: StudyPlan, partition: Partition, *, dry_run: bool) -> list[l
     for files, group in zip(_free_folders(plan.folder), groups, strict=False):
         size = _size(group, partition)
         held = 0 if site.gpu_flag == "none" else size.gpus_per_node
+        held = max(held, partition.most_gpus) if site.exclusive else held
         total += (gpu_hours := size.nodes * held * (batch_script.hours(site.time) or 0))
         counts = ",".join(map(str, sorted({spec.gpus for spec in group})))
         say(
@@ -129,7 +131,7 @@ def show_jobs(plan: StudyPlan, partition: Partition, *, dry_run: bool) -> list[l
 def submit_job(study_dir: Path, group: Sequence[Spec], partition: Partition) -> Job:
     files = _claim_folder(study_dir)
     launches = [dataclasses.replace(spec, slot=uuid.uuid4().hex) for spec in group]
-    job, script = Job(_name(files), launches), _script(files, group, partition)
+    job, script = Job(_name(files), launches, clusters=partition.site.clusters), _script(files, group, partition)
     save(files.job, job)
     write_atomically(files.script, script)
     try:

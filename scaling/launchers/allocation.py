@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import psutil
+
 from scaling.errors import UsageError
 from scaling.launchers.slurm import environment_outside_jobs, gpus_to_ask_per_node
 
@@ -37,7 +39,9 @@ class Allocation:
 def current_allocation() -> Allocation | None:
     if not (job_id := os.environ.get("SLURM_JOB_ID")):
         return None
-    if (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
+    # Under srun --pty bash, only the first task keeps its shell.
+    typed_once = "SLURM_PTY_PORT" in os.environ and "slurmstepd" not in psutil.Process(os.getppid()).name()
+    if (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > 1 and not typed_once:
         raise UsageError(
             f"srun started {tasks} copies of this command, and each would run the whole study. Leave srun out: it "
             "starts its own ranks on every node."

@@ -1,5 +1,6 @@
 """A site's settings, and the batch script that they make."""
 
+import os
 import re
 import shlex
 import sys
@@ -38,6 +39,11 @@ class Site:
     exclusive: bool = False
     setup: tuple[str, ...] = ()
     extra_flags: tuple[str, ...] = ()
+
+    @property
+    def clusters(self) -> str | None:
+        flags = (flag.partition("=")[2] for flag in self.extra_flags if re.match("--clusters?=", flag))
+        return os.environ.get("SBATCH_CLUSTERS") or next(flags, None)
 
 
 @dataclass(frozen=True)

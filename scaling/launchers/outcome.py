@@ -78,7 +78,9 @@ def _failure(
         if code == -signal.SIGABRT or len(silent) == 1:
             return _failed(f"{_name(rank, spec, nodes)} {_describe_exit(code, spec)}")
     for failure, rank in failures:
-        return _failed(f"{_name(rank, spec, nodes)} lost a peer, which left no word: {failure.reason:.200}")
+        # NCCL has the same words for a peer that died and for a network that does not work.
+        check = " Check NCCL_SOCKET_IFNAME, and try NCCL_DEBUG=INFO." * (spec.nodes > 1 and spec.device == "cuda")
+        return _failed(f"{_name(rank, spec, nodes)} lost a peer, which left no word: {failure.reason:.600}{check}")
     return _failed(f"The launch {_describe_exit(exit_code, spec)} {log_says(files.log)}".strip())
 
 

@@ -1,5 +1,6 @@
 """SLURM's commands, as they are called from a login node. It needs no accounting database."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -43,10 +44,16 @@ def environment_outside_jobs() -> dict[str, str]:
     }
 
 
-def nodes_of(partition: str | None, gpu_type: str | None) -> list[Node]:
+def nodes_of(partition: str | None, gpu_type: str | None, clusters: str | None = None) -> list[Node]:
     """Of the named partitions, or else the default one."""
     wanted = partition or os.environ.get("SBATCH_PARTITION")
-    return parse_nodes(_call(["sinfo", "--noheader", "--Node", "--format=%N|%P|%c|%G"]), wanted, gpu_type)
+    listing = _call(["sinfo", "--noheader", "--all", "--Node", "--format=%N|%P|%c|%G", *clusters_flag(clusters)])
+    return parse_nodes(listing, wanted, gpu_type)
+
+
+def clusters_flag(clusters: str | None) -> list[str]:
+    """sbatch's own choice of a cluster does not reach the other commands."""
+    return [f"--clusters={clusters}"] if clusters else []
 
 
 def parse_nodes(listing: str, partition: str | None, gpu_type: str | None) -> list[Node]:
@@ -92,8 +99,9 @@ def submit(script: Path, unset: Sequence[str]) -> str:
 def job_states(jobs: Sequence[Job]) -> Mapping[str, JobState]:
     """Empty where SLURM cannot be asked, as on a laptop."""
     names = ",".join(job.name for job in jobs)
+    command = ["squeue", "--noheader", "--all", "--states=all", f"--name={names}", "--format=%i|%j|%T|%r"]
     try:
-        listing = _call(["squeue", "--noheader", "--all", "--states=all", f"--name={names}", "--format=%i|%j|%T|%r"])
+        listing = "".join(_call([*command, *clusters_flag(clusters)]) for clusters in {job.clusters for job in jobs})
     except SlurmError:
         return {}
     rows = [row for row in (line.strip().split("|", 3) for line in listing.splitlines()) if len(row) == 4]
@@ -107,6 +115,9 @@ def job_states(jobs: Sequence[Job]) -> Mapping[str, JobState]:
 
 
 def is_exclusive(job_id: str) -> bool | None:
+    with contextlib.suppress(SlurmError):  # from 26.05 on, squeue's %h is NO for a job on shared nodes too
+        if found := re.search(r"\bExclusive=(\w+)", _call(["scontrol", "show", "job", job_id])):
+            return found[1] in ("NODE", "TOPO")
     try:
         sharing = _call(["squeue", "--noheader", f"--jobs={job_id}", "--format=%h"]).strip()
     except SlurmError:

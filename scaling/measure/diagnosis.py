@@ -16,7 +16,7 @@ from scaling.study.spec import Spec
 BUDGET_SHARE = 0.47  # of warm-up and timed steps. The rest of the half is for a pass that overruns
 PASS_SHARE, LEAD_IN_SHARE = 0.3, 0.1  # of the budget. The all-reduce sweep has what the passes leave
 MOST_STEPS = 40
-MOST_KEPT_BATCHES, MOST_KEPT_NUMBERS = 64, 1 << 28  # a DataLoader's batch holds a file open for each of its tensors
+MOST_KEPT_BATCHES, MOST_KEPT_NUMBERS = 64, 1 << 26  # a DataLoader's batch holds a file open for each of its tensors
 TRACED_STEPS = 3
 
 

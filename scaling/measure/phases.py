@@ -11,7 +11,6 @@ from torch import nn
 
 from scaling.measure.clock import StepClock, barrier, drain
 from scaling.measure.exchange import bucket_limits
-from scaling.measure.feed import to_device
 from scaling.measure.trainer import Trainer
 from scaling.study.result import GradientBucket, PhaseTimes
 from scaling.study.spec import Spec
@@ -35,14 +34,14 @@ class Marks:
 def as_timed(
     trainer: Trainer, steps: int, most_kept: int, spec: Spec, device: torch.device, on_step: Callable[[], None]
 ) -> tuple[PhaseTimes, list[Any]]:
-    """Also returns the first batches, as the loader gave them."""
+    """Also returns the first batches, on the device: kept on the host, each would make the loader pin new memory."""
     marks, kept = Marks(device, steps * (3 * spec.accumulation + 2)), list[Any]()
 
     def next_batch() -> Any:
-        batch = trainer.feed.next_on_host()
+        batch = trainer.feed.next()
         if len(kept) < most_kept:
             kept.append(batch)
-        return to_device(batch, device)
+        return batch
 
     for _ in range(steps):
         trainer.step(marks, next_batch)
@@ -61,7 +60,7 @@ def alone(
     with trainer.model.no_sync():
         for step in range(steps):
             with _marking_gradients(trainer.parameters if step == steps - 1 else [], marks):
-                trainer.step(marks, lambda: to_device(next(again), device))
+                trainer.step(marks, lambda: next(again))
             on_step()
     drain(device)
     return _by_step(marks), _buckets(marks, trainer.parameters, spec)

@@ -34,7 +34,12 @@ def with_largest_batch(
             if not (too_large or memory.is_out_of_memory(error) or isinstance(error, UsageError)):
                 raise
             causes[size] = str(error) if isinstance(error, UsageError) else one_line(error)
-        memory.release(device)
+        try:
+            memory.release(device)
+        except RuntimeError as error:  # after an illegal access, every further CUDA call fails
+            trained = max((tried for tried, cause in causes.items() if cause is None), default=None)
+            way_out = f" batch_size={trained} trained." if trained else ""
+            raise UsageError(f"batch_size={size} left CUDA unusable ({causes[size]}).{way_out}") from error
         print(f"batch_size={size}: {causes[size] or 'fits'}", flush=True)
         return causes[size] is None
 

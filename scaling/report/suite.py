@@ -13,8 +13,13 @@ from scaling.report.terminal import print_table
 from scaling.study.records import write_atomically
 
 METHODS = {
-    "dl4j": "forward and backward come from a few later steps, without the all-reduce; an iteration has that and the optimizer too",
-    "convnet": "the total is forward and backward, whose shares come from a few later steps; a step has the optimizer too",
+    "dl4j": (
+        "forward and backward come from a few later steps, without the all-reduce; an iteration has that and the "
+        "optimizer too"
+    ),
+    "convnet": (
+        "the total is forward and backward, whose shares come from a few later steps; a step has the optimizer too"
+    ),
 }
 # Of a curve's notes, these are about a speedup, which no cell has, or are said in other words.
 NOT_FOR_A_CELL = ("only one count", "a separate curve", "CPU ranks", "samples repeat", "one launch gives", "speedup is")

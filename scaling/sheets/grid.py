@@ -44,6 +44,12 @@ def read_grid(file: InputFile, is_header: IsHeader, sheet: str | None = None) ->
     return Grid(delimiter, header, _filled(_split(file, rest, delimiter, header[0], strict=True)), known)
 
 
+def is_remark(first_cell: str) -> bool:
+    """Whether its row is a comment, a total or a credit."""
+    pattern = r"(#(?!\d+$)|//).*|(grand )?(totals?|sum|mean|average):?|(source|notes?):.*"
+    return bool(re.fullmatch(pattern, first_cell, re.DOTALL | re.IGNORECASE))
+
+
 def _unlikeliness(line: Line, known: bool) -> tuple[bool, bool, int, int]:
     cells = sum(map(bool, line[1]))
     return not known, cells < 2, line[0], -cells

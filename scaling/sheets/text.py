@@ -54,24 +54,34 @@ class InputFile:
 
     def lines(self) -> Iterator[str]:
         """Each ends in a plain newline, however it was saved."""
-        encoding = self._encoding
+        encoding = self._encoding()
         with self.open_bytes() as file, io.TextIOWrapper(file, encoding) as text:
             try:
                 yield from text
             except UnicodeError as error:
                 raise NotText(f"{self.path} is not text in UTF-8, UTF-16 or Windows-1252.") from error
 
+    @property
+    def newlines(self) -> int:
+        return self._survey[0]
+
     @functools.cached_property
-    def _encoding(self) -> str:
-        decoder, size, is_utf8 = codecs.getincrementaldecoder("utf-8")(), 0, True
+    def _survey(self) -> tuple[int, bool]:
+        """Its newlines, and whether all of it is UTF-8."""
+        decoder, size, newlines, is_utf8 = codecs.getincrementaldecoder("utf-8")(), 0, 0, True
         with self.open_bytes() as file:
             while chunk := file.read(CHUNK_BYTES):
                 self.check_size(size := size + len(chunk))
+                newlines += chunk.count(b"\n")
                 try:
                     if is_utf8:
                         decoder.decode(chunk, final=len(chunk) < CHUNK_BYTES)
                 except UnicodeError:
                     is_utf8 = False
+        return newlines, is_utf8
+
+    def _encoding(self) -> str:
+        is_utf8 = self._survey[1]
         if self._start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             return "utf-16"
         even, odd = self._start[::2].count(0), self._start[1::2].count(0)

@@ -21,6 +21,7 @@ class Job:
     name: str  # SLURM's. With the id, it tells this job from any other cluster's
     launches: list[Spec]  # drafts, each with its slot
     slurm_id: str | None = None
+    clusters: str | None = None  # as sbatch was told, where that is not the usual one
 
 
 @dataclass(frozen=True)

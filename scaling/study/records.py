@@ -3,18 +3,22 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 import math
 import os
+import stat
 import types
 import typing
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 # Raise this when a field changes its name or meaning, and migrate older files in `load`. A new field with a default
 # needs neither.
 FORMAT_VERSION = 1
+MAX_BYTES = 4_000_000_000
 
 T = TypeVar("T")
 
@@ -23,12 +27,13 @@ class RecordError(Exception):
     """A stored file cannot be used. The message names it."""
 
 
-def write_atomically(path: Path, content: str | bytes, *, durable: bool = True) -> None:
+def write_atomically(path: Path, content: str | bytes | Iterable[str], *, durable: bool = True) -> None:
     """A reader sees the old file or the new one, never a part."""
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         with temporary.open("wb") as file:
-            file.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
+            for piece in [content] if isinstance(content, str | bytes) else content:
+                file.write(piece.encode(errors="surrogateescape") if isinstance(piece, str) else piece)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
@@ -42,6 +47,16 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
+def digest_each(items: Iterable[Any]) -> str:
+    """As `digest` of their list, which is never built."""
+    checksum, items, separator = hashlib.sha256(b"["), iter(items), ""
+    while some := list(itertools.islice(items, 1000)):
+        checksum.update((separator + json.dumps(some, sort_keys=True)[1:-1]).encode())
+        separator = ", "
+    checksum.update(b"]")
+    return checksum.hexdigest()[:12]
+
+
 def save(path: Path, record: Any, *, durable: bool = True) -> None:
     fields = {"format_version": FORMAT_VERSION, **dataclasses.asdict(record)}
     write_atomically(path, json.dumps(fields, indent=1, allow_nan=False) + "\n", durable=durable)
@@ -49,6 +64,8 @@ def save(path: Path, record: Any, *, durable: bool = True) -> None:
 
 def load(path: Path, kind: type[T]) -> T:
     try:
+        if not stat.S_ISREG((status := path.stat()).st_mode) or status.st_size > MAX_BYTES:
+            raise ValueError(f"it is not a file of at most {MAX_BYTES // 10**9} GB")
         fields = json.loads(path.read_bytes())
         version = fields.get("format_version") if isinstance(fields, dict) else None
         if not isinstance(version, int):
@@ -61,7 +78,7 @@ def load(path: Path, kind: type[T]) -> T:
         return from_json(kind, fields)
     except OSError as error:
         raise RecordError(f"{path.name} cannot be read: {error.strerror}") from error
-    except ValueError as error:
+    except (ValueError, OverflowError, RecursionError) as error:
         raise RecordError(f"{path.name} is damaged: {error}") from error
 
 
@@ -80,7 +97,7 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
         if type(value) in (int, float) and math.isfinite(value):
             return float(value)
     elif kind in (int, str, bool):
-        if type(value) is kind:
+        if type(value) is kind and (kind is not int or abs(value) < 2**63):
             return value
     elif isinstance(kind, type) and not isinstance(kind, types.GenericAlias):
         if isinstance(value, dict):

@@ -92,7 +92,12 @@ class Window:
     late_compilations: int = 0  # by torch.compile, in the timed steps
 
     def __post_init__(self) -> None:
-        if self.window_s <= 0 or self.samples <= 0 or not self.step_s or len(self.loss) not in (0, len(self.step_s)):
+        if (
+            not 1e-9 < self.window_s < 1e9
+            or self.samples <= 0
+            or not self.step_s
+            or len(self.loss) not in (0, len(self.step_s))
+        ):
             raise ValueError("a timed window needs a positive time, samples, and a time and a loss for each step")
 
 

@@ -34,6 +34,8 @@ class DataSpec:
     max_duration_s: float
     bucket_samples: list[int]  # the length that each bucket is padded to, in audio samples
     decoded_file: str | None = None  # under data.cache=true
+    skipped: int = 0  # bad clips, under data.skip_bad=true. The subset's file names them
+    notes: list[str] = field(default_factory=list)  # on what was skipped or changed
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """CUDA graphs for a loop over frames, whose hundreds of small kernels take longer to launch than to run."""
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -32,7 +33,7 @@ class GraphRunner:
 
 def record(work: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
     """A function that does the work again, and the tensor into which it writes."""
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream, graph = _side_stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         work()  # cuBLAS sets itself up in its first call on a stream, which must not be recorded
@@ -40,3 +41,9 @@ def record(work: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
     with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         output = work()
     return graph.replay, output
+
+
+@functools.cache
+def _side_stream() -> torch.cuda.Stream:
+    """One for all graphs, since cuBLAS keeps a workspace of up to 32 MiB for each stream."""
+    return torch.cuda.Stream()

@@ -1,11 +1,10 @@
 """Which of a timing table's lines hold figures."""
 
 import itertools
-import re
 from pathlib import Path
 
 from scaling.errors import UsageError
-from scaling.sheets.grid import Grid, Line
+from scaling.sheets.grid import Grid, Line, is_remark
 
 MAX_ROWS = 100_000
 
@@ -21,12 +20,12 @@ def data_lines(path: Path, grid: Grid) -> tuple[list[Line], list[str]]:
         and not filled[0][0].isdigit()
         and len(header) > 1
     ):
-        if len(lines[-1][1]) == len(header) and len(filled[0].split()) == 1 and not _is_remark(filled[0]):
+        if len(lines[-1][1]) == len(header) and len(filled[0].split()) == 1 and not is_remark(filled[0]):
             break  # a name whose figures are missing
         skipped.append(lines.pop()[0])
     kept = []
     for number, cells in lines:
-        if _is_remark(next(filter(None, cells))) or cells == header:
+        if is_remark(next(filter(None, cells))) or cells == header:
             skipped.append(number)
         elif any(cell and not name for name, cell in itertools.zip_longest(header, cells) if name != "") or _spills(
             header, cells
@@ -40,12 +39,6 @@ def data_lines(path: Path, grid: Grid) -> tuple[list[Line], list[str]]:
         raise UsageError(f"{path} has a header and no rows. Add a row for each GPU count.")
     listed = ", ".join(map(str, sorted(skipped)[:10])) + " and more" * (len(skipped) > 10)
     return kept, [f"passed over: line {listed}"] if skipped else []
-
-
-def _is_remark(cell: str) -> bool:
-    return bool(
-        re.fullmatch(r"(?i)(#(?!\d+$)|//).*|(grand )?(totals?|sum|mean|average):?|(source|notes?):.*", cell, re.DOTALL)
-    )
 
 
 def _spills(header: list[str], cells: list[str]) -> bool:

@@ -147,7 +147,8 @@ def _no_header(path: Path, grid: Grid, options: TableOptions) -> str:
 def _check_scaling(path: Path, grid: Grid, measure: Column, counts: list[int], options: TableOptions) -> None:
     if measure.meaning.role in ("step_seconds", "steps_per_s") and not options.scaling and len(set(counts)) > 1:
         raise UsageError(
-            f"{path}, line {grid.header[0]}: {measure.name!r} is per step, and the speedup depends on what a step held. "
+            f"{path}, line {grid.header[0]}: {measure.name!r} is per step, and the speedup depends on what a step "
+            "held. "
             "Say --scaling weak if each GPU kept its batch, or --scaling strong if the global batch stayed the same."
         )
 
