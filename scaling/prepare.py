@@ -16,6 +16,7 @@ from scaling.data.subset import Subset, histogram
 from scaling.errors import UsageError, suggest
 
 BAR_WIDTH = 40
+TIME_STRIDE = 2  # ds2's, for whose frames the transcripts are checked
 
 
 def main(argv: list[str]) -> int:
@@ -26,7 +27,11 @@ def main(argv: list[str]) -> int:
 
 def _prepare(config: Config) -> None:
     keys = Keys(config)
-    data, mirror, keep_archives = read_data(keys.section("data")), keys.text("mirror"), keys.flag("keep_archives")
+    data, mirror, keep_archives = (
+        read_data(keys.section("data"), TIME_STRIDE),
+        keys.text("mirror"),
+        keys.flag("keep_archives"),
+    )
     checksums = keys.section("sha256")
     keys.refuse_unread()
     if not re.fullmatch(r"(https?://[^\s/]|file:///)\S*", mirror):

@@ -7,6 +7,7 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
+from scaling.config.data import DataRequest, load_subset
 from scaling.data import index, librispeech, synthetic
 from scaling.data.audio import decode_into
 from scaling.data.clips import ALPHABET, BLANK, Clip, encode, frames_needed, greedy_decode
@@ -69,6 +70,27 @@ def test_the_index_lies_outside_the_corpus_and_follows_its_changes(tmp_path, mon
     monkeypatch.setattr(index, "examine", lambda path: opened.append(str(path)) or real(path))
     assert [clip.samples for clip in read(root)] == [12_000, 9000]
     assert opened == [first[0].path]
+
+
+def test_a_cached_start_reads_no_transcript_and_notices_every_change(tmp_path, monkeypatch):
+    root, seen, real = write_corpus(tmp_path / "corpus", [8000, 9000]), [], librispeech.read_text
+    monkeypatch.setattr(librispeech, "read_text", lambda *arguments: seen.append(arguments) or real(*arguments))
+    chapter = root / "LibriSpeech" / "dev-clean" / "1" / "2"
+
+    def clips():
+        return [(clip.samples, clip.text) for clip in load_subset(DataRequest("librispeech", 0, 1, 8, root=root)).clips]
+
+    assert clips() == clips() and len(seen) == 1
+    soundfile.write(chapter / "1-2-0000.flac", np.zeros(7000), 16_000)
+    assert clips()[0] == (7000, "it's noise")
+    (chapter / "1-2.trans.txt").write_text("1-2-0000 A\n")
+    assert clips() == [(7000, "a")]
+    write_corpus(root, [6000], split="test-clean")
+    assert len(clips()) == 2
+    (chapter.parent / "3").mkdir()
+    shutil.copy(chapter / "1-2-0001.flac", chapter.parent / "3" / "1-3-0000.flac")
+    (chapter.parent / "3" / "1-3.trans.txt").write_text("1-3-0000 B\n")
+    assert (9000, "b") in clips()
 
 
 def test_a_copy_of_a_corpus_has_the_same_fingerprint(tmp_path):

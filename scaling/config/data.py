@@ -76,26 +76,28 @@ def read_data(keys: Keys, time_stride: int | None = None) -> DataRequest:
 
 def load_subset(request: DataRequest) -> Subset:
     from scaling.data import librispeech, manifest, synthetic
+    from scaling.data.snapshot import Snapshot
 
     shortest, longest, review = request.min_duration_s, request.max_duration_s, Review()
-    corpus: Iterable[Clip]
     if request.manifest:
+        where = [request.manifest.resolve()]
         corpus = manifest.scan_manifest(
             request.manifest, request.root, cache_dir(), _track, lambda seconds: shortest <= seconds <= longest, review
         )
     elif request.root:
-        corpus = librispeech.scan_corpus(request.root, request.splits, cache_dir(), _track, review)
+        where = librispeech.choose_splits(request.root, request.splits)
+        corpus = librispeech.scan_splits(where, cache_dir(), _track, review)
     else:
-        corpus = synthetic.generate(request.utterances, shortest, longest, cache_dir())
-    subset = select(
-        corpus,
-        shortest,
-        longest,
-        request.max_buckets,
-        time_stride=request.time_stride,
-        review=review,
-        skip_bad=request.skip_bad,
-    )
+        return _select(synthetic.generate(request.utterances, shortest, longest, cache_dir()), request, review)
+    snapshot = Snapshot(where, dataclasses.replace(request, cache=False), cache_dir())
+    if (subset := snapshot.load()) is None:
+        snapshot.save(subset := _select(corpus, request, review), review.sources)
+    return subset
+
+
+def _select(corpus: Iterable[Clip], request: DataRequest, review: Review) -> Subset:
+    sizes = (request.min_duration_s, request.max_duration_s, request.max_buckets)
+    subset = select(corpus, *sizes, time_stride=request.time_stride, review=review, skip_bad=request.skip_bad)
     if request.manifest:  # so that the order of its lines makes no other curve
         subset.clips.sort(key=operator.attrgetter("path"))
         subset.clips.sort(key=operator.attrgetter("name"))

@@ -1,20 +1,21 @@
 """The lengths of a corpus's audio files, kept between starts. A file is opened again when its size or time changes."""
 
 import contextlib
-import os
 import stat
 import zlib
 from array import array
 from pathlib import Path
 
 from scaling.data.audio import BadClip, examine
+from scaling.data.review import Sources
 from scaling.study.records import digest, write_atomically
 
 
 class AudioIndex:
     """Sixteen bytes a file: a hash of its path, size and time, and its length, below zero if it has to be converted."""
 
-    def __init__(self, corpus: Path, cache: Path) -> None:
+    def __init__(self, corpus: Path, cache: Path, sources: Sources) -> None:
+        self._sources = sources
         self._file = cache / "index" / f"{digest(str(corpus))}.bin"
         self._known, self._seen = array("q"), array("q")
         with contextlib.suppress(OSError, ValueError):
@@ -25,10 +26,8 @@ class AudioIndex:
 
     def look_up(self, path: str) -> tuple[int, bool]:
         """As `audio.examine`."""
-        try:
-            status = os.stat(path)  # noqa: PTH116, as a Path would take longer than the call
-        except (OSError, ValueError) as error:
-            raise BadClip(path, "may not be read" if isinstance(error, PermissionError) else "is missing") from None
+        if (status := self._sources.add(path)) is None:
+            raise BadClip(path, "is missing")
         if not stat.S_ISREG(status.st_mode):
             raise BadClip(path, "is not a file")
         key = hash((zlib.crc32(path.encode(errors="replace")), status.st_size, status.st_mtime_ns))

@@ -31,12 +31,12 @@ def is_split(folder: Path) -> bool:
 
 
 def read_corpus(root: Path, splits: Sequence[str] | None, cache: Path, track: Track) -> list[Clip]:
-    clips = list(scan_corpus(root, splits, cache, track, review := Review()))
+    clips = list(scan_splits(choose_splits(root, splits), cache, track, review := Review()))
     review.refuse_bad()
     return clips
 
 
-def scan_corpus(root: Path, splits: Sequence[str] | None, cache: Path, track: Track, review: Review) -> Iterator[Clip]:
+def choose_splits(root: Path, splits: Sequence[str] | None) -> list[Path]:
     if not root.is_dir():
         raise UsageError(
             f"data.root={root} is not a folder. Point it at LibriSpeech, or download a split there with: "
@@ -56,27 +56,33 @@ def scan_corpus(root: Path, splits: Sequence[str] | None, cache: Path, track: Tr
                 f"data.splits names {name}, which is not under {root}. {suggest(name, found)} "
                 "python -m scaling.prepare downloads more."
             )
-    for name in sorted(set(splits or found)):
-        split, names = found[name].resolve(), set[str]()
-        index = AudioIndex(split, cache)
-        chapters = [chapter for speaker in _folders(str(split)) for chapter in _folders(speaker)]
+    return [found[name].resolve() for name in sorted(set(splits or found))]
+
+
+def scan_splits(splits: Sequence[Path], cache: Path, track: Track, review: Review) -> Iterator[Clip]:
+    for split in splits:
+        index, names = AudioIndex(split, cache, review.sources), set[str]()
+        chapters = [chapter for speaker in _folders(str(split), review) for chapter in _folders(speaker, review)]
         try:
-            for chapter in track(chapters, f"Indexing {name}"):
+            for chapter in track(chapters, f"Indexing {split.name}"):
                 yield from _scan_chapter(chapter, index, names, review)
         finally:
             index.save()  # after Ctrl-C too
 
 
-def _folders(parent: str) -> list[str]:
+def _folders(parent: str, review: Review) -> list[str]:
+    review.sources.add(parent)
     with os.scandir(parent) as entries:
         return sorted(entry.path for entry in entries if entry.is_dir() and not entry.name.startswith((".", "@", "__")))
 
 
 def _scan_chapter(chapter: str, index: AudioIndex, names: set[str], review: Review) -> Iterator[Clip]:
+    review.sources.add(chapter)
     # Backwards, so that a FLAC wins over the WAV that was made of it. macOS leaves a ._NAME beside each file.
     files = sorted((file for file in os.listdir(chapter) if file[0] != "."), reverse=True)  # noqa: PTH208
     audio = {file.rpartition(".")[0]: file for file in files if file.lower().endswith((".flac", ".wav"))}
     for transcript in sorted(file for file in files if file.endswith(".trans.txt")):
+        review.sources.add(f"{chapter}/{transcript}")
         text = read_text(Path(chapter, transcript), MAX_TRANSCRIPT_BYTES, "a transcript")
         lines = sorted(words for line in text.split("\n") if (words := line.split(maxsplit=1)))
         for words in lines or [[name] for name in sorted(audio)]:  # an empty file leaves each clip without a text

@@ -11,7 +11,7 @@ from scaling.data.audio import BadClip
 from scaling.data.clips import CONVERTED, SAMPLE_RATE, Clip, Track
 from scaling.data.index import AudioIndex
 from scaling.data.manifest_formats import Entry, read_entries
-from scaling.data.review import Review
+from scaling.data.review import Review, Sources
 from scaling.errors import UsageError
 from scaling.sheets.numbers import readings
 from scaling.sheets.text import InputFile, read_text
@@ -32,8 +32,14 @@ def scan_manifest(
         raise UsageError(
             f"data.root={root} is not a folder. Name the one that holds the manifest's audio, or leave it out."
         )
-    file, index = InputFile(path, MAX_BYTES, "a manifest"), AudioIndex(path.resolve(), cache)
-    locate, ticks, found, count = _Locator(path, root), iter(track(range(file.newlines), f"Indexing {path.name}")), 0, 0
+    review.sources.add(str(path))
+    file, index = InputFile(path, MAX_BYTES, "a manifest"), AudioIndex(path.resolve(), cache, review.sources)
+    locate, ticks, found, count = (
+        _Locator(path, root, review.sources),
+        iter(track(range(file.newlines), f"Indexing {path.name}")),
+        0,
+        0,
+    )
     try:
         for count, entry in enumerate(read_entries(file), start=1):
             next(ticks, None)
@@ -81,7 +87,7 @@ def _text(entry: Entry, locate: "_Locator") -> str:
     text = entry.text.strip() if isinstance(entry.text, str) else ""
     if text[-4:].lower() != ".txt":
         return text
-    file = locate(text, entry.root)
+    locate.sources.add(file := locate(text, entry.root))
     with contextlib.suppress(OSError, ValueError, UsageError):
         if Path(file).is_file():
             return read_text(Path(file), MAX_TEXT_BYTES, "a transcript").strip()
@@ -106,7 +112,8 @@ def _stated_s(entry: Entry) -> list[float] | None:
 class _Locator:
     """From a path as a manifest has it to the file here. Under `root`, that is the longest end of it that exists."""
 
-    def __init__(self, manifest: Path, root: Path | None) -> None:
+    def __init__(self, manifest: Path, root: Path | None, sources: Sources) -> None:
+        self.sources = sources
         self._homes, self._root = list(dict.fromkeys([manifest.parent, manifest.resolve().parent])), root
         self._folders: dict[tuple[str, str], str] = {}
 
@@ -119,6 +126,7 @@ class _Locator:
             places = self._places(Path(stated_root.replace("\\", "/"), folder + slash))
             if not (place := next((place for place in places if os.path.exists(place / name)), None)):  # noqa: PTH110
                 return str(places[-1] / name)
+            self.sources.add(str(place))  # it may be a link
             self._folders[key] = str(place.resolve())
         return f"{self._folders[key]}/{name}"
 

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from scaling.data.buckets import bucket_lengths
 from scaling.data.clips import SAMPLE_RATE, Clip, frames_needed, output_frames
@@ -26,6 +27,9 @@ class Subset:
     skipped: int = 0
     problems: list[str] = field(default_factory=list)  # of the first that were skipped
     notes: list[str] = field(default_factory=list)
+
+    def but_clips(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.name != "clips"}
 
     @functools.cached_property
     def audio_s(self) -> float:
@@ -128,8 +132,10 @@ def store_subset(subset: Subset, study_dir: Path) -> None:
 
 def _as_json(subset: Subset) -> Iterator[str]:
     """As `records.save` would store it, without a second copy of millions of clips."""
-    rest = {field.name: getattr(subset, field.name) for field in dataclasses.fields(subset) if field.name != "clips"}
-    yield json.dumps({"format_version": FORMAT_VERSION, **rest}, indent=1).removesuffix("\n}") + ',\n "clips": ['
+    yield (
+        json.dumps({"format_version": FORMAT_VERSION, **subset.but_clips()}, indent=1).removesuffix("\n}")
+        + ',\n "clips": ['
+    )
     for place, clip in enumerate(subset.clips):
         fields = {"name": clip.name, "path": clip.path, "samples": clip.samples, "text": clip.text}
         yield f"{',' if place else ''}\n  {json.dumps(fields)}"
