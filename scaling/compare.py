@@ -25,20 +25,27 @@ def main(argv: list[str]) -> int:
     arguments = _parser().parse_intermixed_args(argv)
 
     # Imported late, so that --help doesn't wait for SciPy and matplotlib.
+    from scaling.analysis.before_after import check_floor
     from scaling.analysis.comparison import compare, priced
     from scaling.report import comparison as report
 
     paths = sources.distinct(arguments.sources)
     folder = sources.output_folder(arguments.out, paths, "comparison")
-    entries, notes = _read(paths, sources.table_options(arguments, comparing=True))
+    entries, notes = _read(paths, sources.table_options(arguments, comparing=True), bool(arguments.fail_below))
     reference = next(
         (name for name, path in _named(paths).items() if str(path) == arguments.reference), arguments.reference
     )
-    comparison = compare(priced(entries, _prices(arguments, entries)), reference, arguments.fail_below)
-    if not any(entry.price_per_hour for entry in comparison.rows):
-        name = entries[0].source if entries[0].work else entries[0].hardware
+    for prices in _prices(arguments, entries):
+        entries = priced(entries, prices)
+    comparison = compare(entries, reference)
+    if not any(entry.price_per_hour for entry in entries):
+        names = {entry.source for entry in entries}
+        name = (
+            entries[0].source if len(names) > 1 and entries[0].work else [*entries[0].aliases, entries[0].hardware][0]
+        )
         notes.append(f"a cost needs your prices for an hour, as with --price {shlex.quote(f'{name}=PRICE')}")
-    comparison = dataclasses.replace(comparison, notes=[*notes, *comparison.notes])
+    check = check_floor(entries, comparison.reference, arguments.fail_below) if arguments.fail_below else None
+    comparison = dataclasses.replace(comparison, notes=[*notes, *comparison.notes], check=check)
 
     console = stderr if arguments.json else stdout
     if arguments.json:
@@ -84,7 +91,7 @@ def _named(paths: Sequence[Path]) -> dict[str, Path]:
     return {name if names.count(name) == 1 else str(path): path for name, path in zip(names, paths, strict=True)}
 
 
-def _read(paths: Sequence[Path], options: TableOptions) -> tuple[list["Entry"], list[str]]:
+def _read(paths: Sequence[Path], options: TableOptions, every_curve: bool) -> tuple[list["Entry"], list[str]]:
     from scaling.analysis.curves import summarize_study
     from scaling.analysis.entries import side_by_side, study_entries, table_entries
     from scaling.analysis.suite import is_all_suite, suite_entries, summarize_suite
@@ -100,8 +107,10 @@ def _read(paths: Sequence[Path], options: TableOptions) -> tuple[list["Entry"], 
         summary = summarize_study(source)
         if not summary.curves:
             raise UsageError(f"No launch of {path} has finished. See python -m scaling.summarize for why.")
-        if source.suite and is_all_suite(source.suite, source):
-            entries += suite_entries(summarize_suite(source.suite, source, summary).outcomes, source, name)
+        if source.suite and is_all_suite(source.suite, source) and not every_curve:  # a suite shows only the newest
+            entries += suite_entries(
+                source.suite, summarize_suite(source.suite, source, summary).outcomes, source, name
+            )
         else:
             entries += study_entries(source, summary.curves, name)
         notes += dict.fromkeys(
@@ -120,8 +129,8 @@ def _read(paths: Sequence[Path], options: TableOptions) -> tuple[list["Entry"], 
     return entries, notes + more_notes
 
 
-def _prices(arguments: argparse.Namespace, entries: Sequence["Entry"]) -> dict[str, float]:
-    """A file may list hardware that is not here."""
+def _prices(arguments: argparse.Namespace, entries: Sequence["Entry"]) -> list[dict[str, float]]:
+    """The file's, which may list hardware that is not here, and then those that overrule it."""
     names = {name for entry in entries for name in entry.names}
     from_file = read_prices(arguments.prices) if arguments.prices else {}
     if arguments.prices and not names.intersection(from_file):
@@ -129,7 +138,7 @@ def _prices(arguments: argparse.Namespace, entries: Sequence["Entry"]) -> dict[s
     given = dict(text.rpartition("=")[::2] for text in arguments.price)
     for name in given.keys() - names:
         raise UsageError(f"--price takes NAME=MONEY, and {name!r} is none of the hardware. {suggest(name, names)}")
-    return from_file | checked_prices(given, "--price ")
+    return [from_file, checked_prices(given, "--price ")]
 
 
 if __name__ == "__main__":

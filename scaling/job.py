@@ -5,17 +5,20 @@ import sys
 import time
 from pathlib import Path
 
+from scaling.config.hardware import settle
 from scaling.console import run_command, say
 from scaling.data.subset import load_subset
-from scaling.driver.direct import find_place, report, run_launches, settle_all, was_cut_short
+from scaling.driver.direct import find_place, report, run_launches, was_cut_short
 from scaling.errors import UsageError
 from scaling.launchers.allocation import current_allocation
 from scaling.launchers.machine import ProbeRequest
+from scaling.launchers.place import Place
 from scaling.launchers.sweep import SweepOutcome
 from scaling.study.jobs import HAD_ITS_TURN, Job, JobEnd, JobFiles
 from scaling.study.records import RecordError, load, save
 from scaling.study.result import Result
-from scaling.study.store import load_runs
+from scaling.study.spec import Spec
+from scaling.study.store import create_run, finish_run, load_runs, stored_specs
 
 
 def main(argv: list[str]) -> int:
@@ -55,7 +58,20 @@ def _run(files: JobFiles, job: Job) -> SweepOutcome:
     request = ProbeRequest([spec.model for spec in job.launches], clips)
     place = find_place(request, job.launches[0].startup_timeout_s, allocation, files.folder)
     place.check()
-    return run_launches(files.study_dir, settle_all(list(drafts.values()), place, files.study_dir), place)
+    return run_launches(files.study_dir, _settled(list(drafts.values()), place, files.study_dir), place)
+
+
+def _settled(drafts: list[Spec], place: Place, study_dir: Path) -> list[Spec]:
+    """A suite's cell that these nodes cannot run, as bf16 on a V100, fails alone."""
+    specs, earlier = [], stored_specs(study_dir)
+    for draft in drafts:
+        try:
+            specs.append(settle(draft, place, earlier))
+        except UsageError as error:
+            if not draft.config.get("suite"):
+                raise
+            finish_run(*create_run(study_dir, draft), Result("failed", str(error), time.time()))
+    return specs
 
 
 if __name__ == "__main__":

@@ -43,6 +43,9 @@ def main(argv: list[str]) -> int:
     os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(spec.threads)))
     if spec.device == "cpu" and (spec.ddp.compression == "powersgd" or spec.model.is_script):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a script would take a GPU that it saw, and so would PyTorch's hook
+    elif spec.model.is_script:  # Lightning and others take every GPU that they see
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(spec.layout[node])))
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[: spec.layout[node]])
     os.environ["SCALING_TORCHRUN_PID"] = str(os.getpid())
     with tempfile.TemporaryDirectory() as scratch:
         tether = os.dup(0) if arguments.tethered else None

@@ -1,6 +1,7 @@
 """Training loops of several kinds, each watched in a process of its own. Prints what the observer saw."""
 
 import copy
+import io
 import json
 import multiprocessing
 
@@ -14,6 +15,12 @@ from scaling.measure.script.observer import Observer
 
 def sgd(model):
     return torch.optim.SGD(model.parameters(), lr=0.01)
+
+
+def saved(model):
+    torch.save(model, file := io.BytesIO())
+    assert b"scaling" not in file.getvalue()
+    return file.getvalue()
 
 
 def accumulating_after_a_dry_run():
@@ -38,13 +45,14 @@ def two_optimizers_on_one_loss():
 def a_gan():
     critic, generator = nn.Linear(3, 1), nn.Linear(2, 3)
     for_critic, for_generator = sgd(critic), sgd(generator)
-    for _ in range(3):
+    for step in range(4):
         critic(torch.ones(8, 3)).sum().backward()
         fake = generator(torch.ones(8, 2))
         critic(fake.detach()).sum().backward()
         for_critic.step()
-        critic(fake).sum().backward()
-        for_generator.step()
+        if step % 2 == 0:
+            critic(fake).sum().backward()
+            for_generator.step()
 
 
 def overflows():
@@ -79,12 +87,46 @@ def an_average_and_a_validation():
             model.eval()(torch.ones(99, 3))
 
 
-def compiled():
-    model = torch.compile(nn.Sequential(nn.Linear(3, 3), nn.ReLU(), nn.Linear(3, 1)), backend="eager", fullgraph=True)
+def compiled_and_evaluated_first():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleList([nn.Linear(3, 3), nn.Linear(3, 1)])
+
+        def forward(self, x):
+            for layer in self.layers:
+                x = layer(x)
+            return x
+
+    model = torch.compile(Net(), backend="eager", fullgraph=True)
     optimizer = sgd(model)
+    with torch.no_grad():
+        model(torch.ones(99, 3))
     for _ in range(2):
         model(torch.ones(8, 3)).sum().backward()
         optimizer.step()
+
+
+def one_batch_twice_with_a_new_optimizer_each_time():
+    model = nn.Linear(3, 1)
+    for _ in range(2):
+        optimizer, batch = sgd(model), torch.ones(8, 3)
+        for _ in range(2):
+            optimizer.zero_grad()
+            model(batch).sum().backward()
+        optimizer.step()
+        torch.load(io.BytesIO(saved(model)), weights_only=False)(torch.ones(99, 3))
+
+
+def stepping_inside_forward():
+    class Model(nn.Linear):
+        def forward(self, x):
+            super().forward(x).sum().backward()
+            optimizer.step()
+
+    optimizer = sgd(model := Model(3, 1))
+    for _ in range(2):
+        model(torch.ones(8, 3))
 
 
 def scripted():
@@ -105,11 +147,12 @@ def watch(name):
         "skipped": [step.skipped for step in steps],
         "parameters": sum(parameter.numel() for parameter in observer.parameters),
         "evaluations": observer.evaluations,
+        "uses_ddp": observer.uses_ddp,
     }
 
 
 if __name__ == "__main__":
     names = [name for name, value in globals().items() if callable(value) and value.__module__ == "__main__"]
-    names = [name for name in names if name not in ("sgd", "watch")]
+    names = [name for name in names if name not in ("sgd", "saved", "watch")]
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
         print(json.dumps(dict(zip(names, pool.map(watch, names, chunksize=1), strict=True))))

@@ -76,6 +76,17 @@ def test_a_study_that_spans_a_driver_upgrade_is_its_own_before_and_after(call):
     assert call("compare", "nightly", "--fail-below", "0.95").returncode == 1
 
 
+def test_only_like_is_checked_against_like_and_the_rest_is_named(call):
+    for driver, rate in (("535", 200), ("550", 150)):
+        study("both", 99, 100, 101, environment={"driver": driver})
+        study("both", rate, rate + 1, precision="bf16", environment={"driver": driver})
+    study("both", 10, 11, threads=4, environment={"driver": "550"})
+    study("before", 99, 100, 101)
+    for sources, expected in ((["both"], (1, 1, 1)), (["before", "both"], (0, 2, 3))):
+        check = json.loads(call("compare", *sources, "--fail-below", "0.95", "--json").stdout)["check"]
+        assert (len(check["dropped"]), len(check["held"]), len(check["unpaired"])) == expected
+
+
 def test_other_work_is_never_given_a_ratio(call):
     study("a", 100, 101)
     study("wider", 50, 51, model=ModelSpec("toy", "toy:build", {"width": 16}))

@@ -190,6 +190,10 @@ def test_a_wrong_key_or_value_gets_one_line_with_the_way_out(call, overrides, me
     assert list(Path().iterdir()) == []
 
 
+def test_a_wrong_key_is_named_under_cfg_too(call):
+    assert "Did you mean study?" in call("run", "stdy=1", "--cfg", "job").stderr
+
+
 def test_help_lists_the_groups_and_keys(call):
     done = call("run", "--help")
     assert done.returncode == 0

@@ -116,6 +116,8 @@ def test_quotes_that_common_voice_leaves_open_swallow_no_row():
         (b"\x80\x04\x95\x00\x00\x00cos\nsystem", "is not text. These are read"),
         (lines(("my audio/a.wav", "a")) + '{"key": "b.wav", "te', "line 2 is not valid JSON"),
         ('{"key": "my audio/a.wav", "text": "a", "offset": 0.2}', "line 1 starts inside its audio file"),
+        ("my audio/a.wav,one, two\nmy audio/b.wav,a b\n", "line 1 is .* starts no manifest"),
+        (lines(("my audio/a.wav", "a", 500), ("gone.wav", "a", 500)), "gone.wav is missing"),
         ("path,text\nmy audio/a.wav,one, two\n", "line 2 has too many cells"),
         ('path,text\nmy audio/a.wav,"one\nmy audio/b.wav,two"\n', "swallowed the rows"),
         (lines(("touch ran |", "a")), "give that folder as data.root"),
@@ -144,6 +146,18 @@ def test_data_root_finds_audio_that_has_moved(old):
     shutil.move("my audio", "moved/my audio")
     content = lines(*((f"{old}{name}.wav", text) for name, _, text in CLEAN))
     assert clips_of(content, root=Path("moved")) == clips_of(content, root=Path("moved/my audio")) == CLEAN
+
+
+def test_a_missing_clip_is_not_taken_for_its_namesake():
+    shutil.copy("my audio/a.wav", "a.wav")
+    with pytest.raises(UsageError, match=r"other/a\.wav is missing"):
+        clips_of(lines(("/old/my audio/a.wav", "one"), ("/old/other/a.wav", "two")), root=Path().absolute())
+
+
+def test_no_header_is_needed_and_a_text_may_be_in_a_file_of_any_name():
+    assert clips_of("my audio/a.wav,one\nmy audio/b.wav,and two\n") == [("a", 8000, "one"), ("b", 12_000, "and two")]
+    Path("a.lab").write_text("ONE\n")
+    assert clips_of("path,text_path\nmy audio/a.wav,a.lab\n") == [("a", 8000, "one")]
 
 
 @pytest.mark.parametrize("name", ["c.wav", "c.flac"])

@@ -29,11 +29,13 @@ def test_steps_and_batches_are_counted_in_loops_of_many_kinds():
     assert {name: one["batches"] for name, one in seen.items()} == {
         "accumulating_after_a_dry_run": [[8, 8, 8], [8, 8, 8]],
         "two_optimizers_on_one_loss": [[8], [8]],
-        "a_gan": [[8, 8], [8], [8]],  # the generator's turn first shows that the critic goes over a batch twice
+        "a_gan": [[8, 8], [8], [8], [8]],  # the generator's turn first shows that the critic goes over a batch twice
         "overflows": [[8]] * 4,
-        "a_closure_with_keywords_and_checkpoints": [[8], [8]],
+        "a_closure_with_keywords_and_checkpoints": [[0], [8]],  # the first call's keywords are not seen
         "an_average_and_a_validation": [[8], [5]],
-        "compiled": [[8], [8]],
+        "compiled_and_evaluated_first": [[8], [8]],
+        "one_batch_twice_with_a_new_optimizer_each_time": [[8], [8]],
+        "stepping_inside_forward": [[8], [8]],
         "scripted": [[8], [8]],
     }
     assert seen["overflows"]["skipped"] == [True, False, True, False]

@@ -54,6 +54,8 @@ def test_the_command_line_wins_over_the_quick_setting():
 def made_up(suite, rates):
     """Two launches for each cell that has a rate, and one that ran out of memory for each other."""
     for cell, rate in zip(suite.cells, rates, strict=True):
+        if cell.absent:
+            continue
         changes = {"setting": cell.setting, "model": ModelSpec(cell.model, "toy:build", {})}
         changes |= {"threads": int(cell.hardware[3:])} if cell.hardware.startswith("cpu") else {"device": "cuda"}
         for noise in (0.99, 1 / 0.99):
@@ -74,6 +76,17 @@ def test_a_model_that_does_not_fit_is_a_row_that_says_so(call):
     assert ["Batches/s", "10.00", "100.0", "320.0"] in rows
     assert ["mlp", "Forward", "(ms)", "30.00", "3.000", "3.000"] in rows
     assert ["Samples/s", "10.00", *["out", "of", "memory"] * 2] in rows
+
+
+def test_a_model_that_is_run_again_keeps_the_others_and_never_its_own_old_figures(call):
+    made_up(
+        expanded(LAPTOP, "experiment=dl4j", "suite.models=[mlp,lenet]", "study=s", "output_dir=.")[1], [100, 1, 1] * 2
+    )
+    _, again = expanded(LAPTOP, "experiment=dl4j", "model=lenet", "study=s", "output_dir=.")
+    save_suite(again, Path("s"))
+    add_launch("s", 1, status="failed", setting=again.cells[3].setting)
+    rows = rows_of(call)
+    assert ["Samples/s", "100.0", "n/a", "n/a"] in rows and ["Samples/s", "failed", "n/a", "n/a"] in rows
 
 
 def test_time_and_cost_are_relative_to_the_gpu(call):

@@ -11,7 +11,6 @@ from scaling.analysis.work import Work, differing_fields, show
 from scaling.errors import UsageError, suggest
 
 USUAL_SAMPLES = 1_000_000  # where no data set gives a size
-STEP_FIELDS = ("batch_size", "global_batch_size", "accumulation", "precision")  # a before and an after share these
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +23,8 @@ class Entry:
     variant: str = ""  # what tells it from others of its source, but for the count
     aliases: Sequence[str] = ()  # names that it shares with others, the narrowest first
     gpus: int = 1
-    rates: Sequence[float]  # by launch: samples a second or, without `of_samples`, the whole work a second
-    of_samples: bool = True
+    rates: Sequence[float]  # by launch: samples a second or, for a table of times, the whole work a second
+    measure: str = "samples_per_s"  # or that of a table of times
     epoch_samples: float | None = None
     price_per_hour: float | None = None
     joules: float | None = None  # for one unit of the rate
@@ -74,6 +73,7 @@ class Check:
     dropped: list[str]  # sentences, one for each pair
     undecided: list[str]
     held: list[str]
+    unpaired: list[str]  # what has no before, or no after
 
 
 @dataclass(frozen=True)
@@ -91,15 +91,15 @@ def priced(entries: Sequence[Entry], prices: Mapping[str, float]) -> list[Entry]
     return [dataclasses.replace(e, price_per_hour=p or e.price_per_hour) for e, p in zip(entries, found, strict=True)]
 
 
-def compare(entries: Sequence[Entry], reference: str | None = None, floor: float | None = None) -> Comparison:
+def compare(entries: Sequence[Entry], reference: str | None = None) -> Comparison:
     reference = _known_name(reference, entries) if reference else _first_name(entries)
     by_workload = defaultdict(list)
     for entry in entries:
         by_workload[entry.workload].append(entry)
-    rows, rankings, notes, pairs = [], [], [], []
+    rows, rankings, notes = [], [], []
     for workload, own in by_workload.items():
         sizes = {round(entry.epoch_samples) for entry in own if entry.epoch_samples}
-        samples = (sizes.pop() if len(sizes) == 1 else USUAL_SAMPLES) if own[0].of_samples else None
+        samples = (sizes.pop() if len(sizes) == 1 else USUAL_SAMPLES) if own[0].measure == "samples_per_s" else None
         candidates = [entry for entry in own if reference in entry.names]
         if not candidates:
             notes.append(f"{reference} did not run {workload}, which therefore has no ratios")
@@ -107,17 +107,16 @@ def compare(entries: Sequence[Entry], reference: str | None = None, floor: float
             base = min(candidates, key=lambda other: _distance(entry, other), default=None)
             rows.append(_row(entry, base, samples))
             if base and base is not entry:
-                pairs.append((entry, base))
                 notes += _differences(entry, base)
         paid = [entry for entry in own if entry.price_per_hour]
-        cheapest = _best(paid, lambda entry: entry.price_per_hour or 1.0) if paid else (None, None)
+        cheapest = _best(paid, lambda entry: entry.price_per_hour or 1.0) if len(paid) > 1 else (None, None)
         rankings.append(Ranking(workload, samples, *_best(own, lambda entry: 1.0), *cheapest))
     unpriced = dict.fromkeys(entry.hardware for entry in entries if not entry.price_per_hour)
     if unpriced and any(entry.price_per_hour for entry in entries):
         notes.append(f"there is no price for {'; '.join(unpriced)}, which therefore cannot be named cheapest")
-    if any(len(entry.rates) < 2 for pair in pairs for entry in pair):
+    if any(len(entry.rates) < 2 for entry in entries):
         notes.append("an interval needs two launches or rows on each side")
-    return Comparison(reference, rows, rankings, list(dict.fromkeys(notes)), _check(pairs, floor) if floor else None)
+    return Comparison(reference, rows, rankings, list(dict.fromkeys(notes)))
 
 
 def _first_name(entries: Sequence[Entry]) -> str:
@@ -193,25 +192,3 @@ def _differences(entry: Entry, base: Entry) -> list[str]:
     fields = differing_fields(entry.work, base.work) if entry.work and base.work and entry.source != base.source else []
     listed = ", ".join(f"{name} ({show(entry.work.get(name))} against {show(base.work.get(name))})" for name in fields)
     return [f"{entry.source} differs from {base.source} in {listed}"] if fields else []
-
-
-def _check(pairs: Sequence[tuple[Entry, Entry]], floor: float) -> Check:
-    check = Check(floor, [], [], [])
-    for after, before in pairs:
-        unlike = [name for name in STEP_FIELDS if after.work and before.work and after.work[name] != before.work[name]]
-        if after.gpus != before.gpus or unlike:
-            continue
-        interval = ratio_interval(after.rates, before.rates)
-        span = f"{interval[0]:.3f} to {interval[1]:.3f}" if interval else "no interval: add launches"
-        sentence = (
-            f"{after.hardware} runs {after.workload} at {typical(after.rates) / typical(before.rates):.3f} times the "
-            f"throughput of {before.hardware} ({span})"
-        )
-        low, high = interval or (0.0, float("inf"))
-        (check.dropped if high < floor else check.held if low >= floor else check.undecided).append(sentence)
-    if not (check.dropped or check.undecided or check.held):
-        raise UsageError(
-            "--fail-below needs a before and an after with the same model, data, count, batch and precision, and "
-            "these have no such pair. Run it without the flag to see how they differ."
-        )
-    return check

@@ -17,7 +17,7 @@ from scaling.analysis.pooling import pooling_findings
 from scaling.analysis.speedup import findings, speedup_points
 from scaling.analysis.summary import Curve, DataFacts, Excluded, Point, Summary
 from scaling.analysis.symptoms import symptom_findings
-from scaling.analysis.work import Work, differing_fields, labels, show, work_of
+from scaling.analysis.work import Work, differing_fields, is_script, labels, show, work_of
 from scaling.study.records import digest
 from scaling.study.store import Run, Study
 
@@ -160,4 +160,7 @@ def _why_separate(curve: Curve, curves: Sequence[Curve]) -> str:
         f"{field} ({show(curve.work.get(field))} against {show(nearest.work.get(field))})"
         for field in differing_fields(curve.work, nearest.work)
     )
+    first, other = curve.points[0], nearest.points[0]
+    if is_script(curve.work) and first.gpus != other.gpus and first.samples_per_step == other.samples_per_step:
+        differences += f". The script keeps its global batch: say global_batch_size={first.samples_per_step:.0f}"
     return f'a separate curve from "{nearest.label}", since it differs in {differences}'

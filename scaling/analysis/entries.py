@@ -15,6 +15,11 @@ from scaling.study.store import Study
 from scaling.study.table import Row, TimingTable
 
 UNNAMED = "the work"
+MEASURES = {
+    "samples_per_s": "samples a second",
+    "seconds": "seconds for an unknown number of samples",
+    "step_seconds": "seconds for a step",
+}
 
 
 def point_entry(study: Study, curve: Curve, point: Point, source: str) -> Entry:
@@ -64,7 +69,7 @@ def table_entries(table: TimingTable, source: str) -> list[Entry]:
             aliases=[name],
             gpus=gpus,
             rates=[table.rate(row) for row in rows],
-            of_samples=table.measure == "samples_per_s",
+            measure=table.measure,
             price_per_hour=prices.pop() if prices else None,
             joules=mean_of_known([row.joules for row in rows]),
         )
@@ -99,11 +104,10 @@ def side_by_side(entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:
 def _check_units(entries: Sequence[Entry]) -> None:
     first: dict[str, Entry] = {}
     for entry in entries:
-        if (other := first.setdefault(entry.workload, entry)).of_samples != entry.of_samples:
-            timed, rated = (other, entry) if entry.of_samples else (entry, other)
+        if (other := first.setdefault(entry.workload, entry)).measure != entry.measure:
             raise UsageError(
-                f"{timed.source} has seconds for an unknown number of samples, and {rated.source} has samples a "
-                "second, so they cannot be compared. Give the table a column samples_per_s."
+                f"{other.source} has {MEASURES[other.measure]}, and {entry.source} has {MEASURES[entry.measure]}, so "
+                "they cannot be compared. Give each table a column samples_per_s."
             )
 
 

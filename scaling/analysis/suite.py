@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from scaling.analysis.comparison import Comparison, Entry, compare, priced
 from scaling.analysis.entries import point_entry
 from scaling.analysis.summary import Curve, Point, Summary
+from scaling.study.spec import Spec
 from scaling.study.store import Study
 from scaling.study.suite import Cell, Suite
 
@@ -17,6 +18,7 @@ class Outcome:
     reason: str | None = None
     curve: Curve | None = None
     point: Point | None = None
+    spec: Spec | None = None  # of one of the point's launches
 
     @property
     def column(self) -> str:
@@ -32,17 +34,16 @@ class SuiteSummary:
 
 
 def summarize_suite(suite: Suite, study: Study, summary: Summary) -> SuiteSummary:
-    outcomes = [_outcome(cell, study, summary) for cell in suite.cells]
-    entries = suite_entries(outcomes, study, study.name)
-    prices = {"all_gpus": suite.prices["gpu"]} if "gpu" in suite.prices else {}
+    outcomes = [_outcome(cell, suite, study, summary) for cell in suite.cells]
+    entries = suite_entries(suite, outcomes, study, "")
     if not entries:
         return SuiteSummary(suite, outcomes, None)
     reference = "gpu" if any(entry.hardware == "gpu" for entry in entries) else entries[0].hardware
-    return SuiteSummary(suite, outcomes, compare(priced(entries, prices | suite.prices), reference))
+    return SuiteSummary(suite, outcomes, compare(entries, reference))
 
 
-def suite_entries(outcomes: list[Outcome], study: Study, source: str) -> list[Entry]:
-    return [
+def suite_entries(suite: Suite, outcomes: list[Outcome], study: Study, source: str) -> list[Entry]:
+    entries = [
         dataclasses.replace(
             point_entry(study, outcome.curve, outcome.point, source),
             hardware=outcome.column,
@@ -52,6 +53,7 @@ def suite_entries(outcomes: list[Outcome], study: Study, source: str) -> list[En
         for outcome in outcomes
         if outcome.curve and outcome.point
     ]
+    return priced(entries, ({"all_gpus": suite.prices["gpu"]} if "gpu" in suite.prices else {}) | suite.prices)
 
 
 def is_all_suite(suite: Suite, study: Study) -> bool:
@@ -60,18 +62,24 @@ def is_all_suite(suite: Suite, study: Study) -> bool:
     return all(run.spec.setting in settings or run.spec.created_unix_s < suite.created_unix_s for run in study.runs)
 
 
-def _outcome(cell: Cell, study: Study, summary: Summary) -> Outcome:
+def _outcome(cell: Cell, suite: Suite, study: Study, summary: Summary) -> Outcome:
+    """Earlier launches speak only for a cell that was not launched again, since they may be another machine's."""
     if cell.absent:
         return Outcome(cell, "absent", cell.absent)
     runs = [run for run in study.runs if (run.spec.setting, run.spec.gpus) == (cell.setting, cell.gpus)]
+    waiting = [one for one in study.unstarted if (one.spec.setting, one.spec.gpus) == (cell.setting, cell.gpus)]
+    recent = [run for run in runs if run.spec.created_unix_s >= suite.created_unix_s]
+    if recent or any(launch.status == "queued" for launch in waiting):
+        runs = recent
     points = {name: (curve, point) for curve in summary.curves for point in curve.points for name in point.runs}
     for run in reversed(runs):
         if run.name in points:
-            return Outcome(cell, "ok", None, *points[run.name])
-    for launch in study.unstarted:
-        if (launch.spec.setting, launch.spec.gpus) == (cell.setting, cell.gpus):
-            return Outcome(cell, launch.status, launch.reason)
-    if not runs:
-        return Outcome(cell, "not run", "add resume=true")
-    status, reason = runs[-1].result.status, runs[-1].result.reason
-    return Outcome(cell, "oom" if "runs out of memory" in (reason or "") else status, reason)
+            return Outcome(cell, "ok", None, *points[run.name], run.spec)
+    if runs:
+        status, reason = runs[-1].result.status, runs[-1].result.reason
+        return Outcome(cell, "oom" if "runs out of memory" in (reason or "") else status, reason)
+    return (
+        Outcome(cell, waiting[-1].status, waiting[-1].reason)
+        if waiting
+        else Outcome(cell, "not run", "add resume=true")
+    )

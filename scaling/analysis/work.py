@@ -31,7 +31,7 @@ def work_of(run: Run) -> Work:
         "model": spec.model.name,
         **{f"model.{key}": value for key, value in spec.model.args.items()},
         "code_hash": _agreed(rank.workload.code_hash for rank in ranks),
-        "parameters": ranks[0].workload.parameters,
+        "parameters": None if (seen := ranks[0].workload.script) and seen.sharded else ranks[0].workload.parameters,
         "optimizer": ranks[0].workload.optimizer,
         "data": spec.data.name if spec.data else None,
         "batch_size": spec.batch_size,

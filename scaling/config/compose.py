@@ -107,7 +107,9 @@ def _unknown_key(key: str, name: str, argv: Sequence[str]) -> str:
     rest = [argument for argument in argv if argument.partition("=")[0] != key]
     if len(rest) == len(argv):
         return f"There is no key {key}. See --help."
-    config = compose(name, rest)[0]
+    flags = [place for place, argument in enumerate(rest) if argument in ("--cfg", "-c", "--package", "-p")]
+    rest = [one for place, one in enumerate(rest) if place not in flags and place - 1 not in flags]
+    config = compose(name, [one for one in rest if not re.match("--(cfg|package|resolve|help|info)|-[hi]$", one)])[0]
     if group == "model" and config.get("model", {}).get("uses_data") is False:
         return f"There is no key {key}. To pass it to your factory, write +{key}=VALUE."
     known = [*_dotted_keys(config), *(["experiment"] if name == "config" else [])]

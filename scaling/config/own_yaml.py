@@ -1,5 +1,7 @@
 """A user's own config files, laid out as Hydra needs them: in a group's folder, in UTF-8, with their package line."""
 
+import contextlib
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,15 +23,14 @@ def stage(argv: Sequence[str], scratch: Path) -> tuple[list[str], dict[str, str]
     for group in GROUPS:
         (staged / group).mkdir(parents=True)
     for entry in _folder(folder, "--config-dir").iterdir() if folder else ():
-        if entry.name not in GROUPS or not entry.is_dir():
-            _link(entry, staged / entry.name)
-            continue
-        for file in entry.iterdir():
-            if file.suffix in (".yaml", ".yml") and file.is_file() and not file.name.startswith("."):
-                originals[str(copy := staged / entry.name / f"{file.stem}.yaml")] = str(file)
-                _copy(file, copy)
-            else:
-                _link(file, staged / entry.name / file.name)
+        in_group = entry.name in GROUPS and entry.is_dir()
+        for file in entry.iterdir() if in_group else [entry]:
+            copy = staged / entry.name / file.name if in_group else staged / file.name
+            if file.suffix in (".yaml", ".yml") and file.is_file():
+                with contextlib.suppress(UsageError):  # it may be no config of ours
+                    _copy(file, copy := copy.with_suffix(".yaml"))
+            originals[str(copy)] = str(file)
+            _link(file, copy)
     for place, argument in enumerate(argv):
         if found := re.fullmatch(r"""\+?experiment=(['"]?)(.*\.ya?ml)\1""", argument):
             if (file := Path(found[2]).expanduser()).is_file():
@@ -64,7 +65,7 @@ def _folder(text: str, flag: str) -> Path:
 
 
 def _link(original: Path, link: Path) -> None:
-    if not link.exists():
+    if not os.path.lexists(link):
         link.symlink_to(original)
 
 
@@ -72,4 +73,5 @@ def _copy(original: Path, copy: Path) -> None:
     text = read_text(original, MAX_BYTES, "a config")
     if copy.parent.name == "experiment" and not re.search(r"^#\s*@package\b", text, re.MULTILINE):
         text = "# @package _global_\n" + text
+    copy.unlink(missing_ok=True)  # or a link would lead the writing to the user's own file
     copy.write_text(text, encoding="utf-8")

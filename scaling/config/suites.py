@@ -1,5 +1,6 @@
 """A suite, as a request for each cell of its table that the hardware allows."""
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator, Sequence
@@ -9,11 +10,14 @@ from typing import Any
 from scaling.config.compose import MULTIRUN_FLAGS, compose
 from scaling.config.data import data_spec, load_subset
 from scaling.config.hardware import powers_of_two
+from scaling.config.options import check_options
 from scaling.config.request import Request, read_request
 from scaling.config.specs import setting_of
 from scaling.config.suite_keys import MODES, SuiteRequest
+from scaling.errors import UsageError
 from scaling.launchers.place import Place
-from scaling.study.suite import Cell, Suite
+from scaling.study.records import RecordError
+from scaling.study.suite import Cell, Suite, load_suite
 
 QUICK = ("repeats=1", "time_cap_s=2")
 QUICK_BATCHES = {
@@ -61,13 +65,14 @@ def expand(request: Request, room: Room, argv: Sequence[str]) -> tuple[list[Requ
             for mode in suite.modes or [""]:
                 changes: dict[str, Any] = {**MODES.get(mode, {}), **place}
                 changes["tune"] = config["tune"] | changes.get("tune", {})
-                absent = no_hardware or _unsupported(changes.get("precision"), place["device"], room)
+                wanted = None if no_hardware else read_request(config | changes)
+                absent = _unsupported(wanted, bool(mode), room) if wanted else no_hardware
                 cell = Cell(own.model.name, hardware, mode or None, place["gpus"], absent=absent)
-                if not absent:
-                    requests.append(read_request(config | changes))
+                if wanted and not absent:
+                    requests.append(wanted)
                     cell = dataclasses.replace(cell, setting=setting_of(requests[-1], place["device"], data))
                 cells.append(cell)
-    return requests, Suite(suite.name, suite.quick, cells, suite.prices, time.time())
+    return requests, Suite(suite.name, suite.quick, _with_earlier(cells, request), suite.prices, time.time())
 
 
 def _columns(suite: SuiteRequest, request: Request, room: Room) -> Iterator[tuple[str, dict[str, Any], str | None]]:
@@ -89,11 +94,25 @@ def _columns(suite: SuiteRequest, request: Request, room: Room) -> Iterator[tupl
         yield "all_gpus", {"device": "cuda", "gpus": gpus}, no_gpu or (None if gpus > 1 else "there is only one GPU")
 
 
-def _unsupported(precision: str | None, device: str, room: Room) -> str | None:
-    if device == "cpu" and precision == "tf32":
-        return "tf32 exists only on NVIDIA GPUs"
-    if device == "cpu" and precision and precision not in room.cpu_precisions:
+def _unsupported(request: Request, is_mode: bool, room: Room) -> str | None:
+    try:
+        check_options(request.device, request.precision, request.ddp, request.tune)
+    except UsageError as error:
+        return str(error).partition(". ")[0]
+    precision = request.precision
+    if request.device == "cpu" and is_mode and precision in ("fp16", "bf16") and precision not in room.cpu_precisions:
         return f"this CPU is not known to compute in {precision}"
-    if device == "cuda" and precision in ("tf32", "bf16") and (room.capability or 8) < 8:
+    if request.device == "cuda" and precision in ("tf32", "bf16") and (room.capability or 8) < 8:
         return f"{precision} needs Ampere or later"
     return None
+
+
+def _with_earlier(cells: list[Cell], request: Request) -> list[Cell]:
+    """Running some models again leaves the others in the table, if it has the same columns."""
+    with contextlib.suppress(RecordError):
+        earlier, now = load_suite(request.study_dir), request.suite
+        if earlier and now and (earlier.name, earlier.quick) == (now.name, now.quick):
+            by_place = {(cell.model, cell.hardware, cell.mode): cell for cell in (*earlier.cells, *cells)}
+            if len({frozenset((c.hardware, c.mode, c.gpus) for c in own) for own in (earlier.cells, cells)}) == 1:
+                return list(by_place.values())
+    return cells

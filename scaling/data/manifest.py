@@ -19,13 +19,14 @@ from scaling.sheets.text import InputFile, read_text
 MAX_BYTES, MAX_CLIPS, MAX_TEXT_BYTES = 4_000_000_000, 10_000_000, 1_000_000
 DURATION_SLACK_S = 0.06  # tools round to a tenth
 MOST_FOLDERS = 100_000  # that are remembered
+MOST_PARTS = 100  # of a path
 DISAGREE = "have another duration than the manifest states, and the audio's was used"
 
 
 def scan_manifest(
     path: Path, root: Path | None, cache: Path, track: Track, wanted: Callable[[float], bool], review: Review
 ) -> Iterator[Clip]:
-    """A clip whose duration is not `wanted` may come without its text, and may be missing."""
+    """A clip whose duration is not `wanted` may come without its text."""
     if not path.exists() or path.is_dir():
         raise UsageError(f"data.manifest={path} is not a file. Name the file that lists the clips and their texts.")
     if root and not root.is_dir():
@@ -34,12 +35,8 @@ def scan_manifest(
         )
     review.sources.add(str(path))
     file, index = InputFile(path, MAX_BYTES, "a manifest"), AudioIndex(path.resolve(), cache, review.sources)
-    locate, ticks, found, count = (
-        _Locator(path, root, review.sources),
-        iter(track(range(file.newlines), f"Indexing {path.name}")),
-        0,
-        0,
-    )
+    locate, ticks = _Locator(path, root, review.sources), iter(track(range(file.newlines), f"Indexing {path.name}"))
+    found = count = 0
     try:
         for count, entry in enumerate(read_entries(file), start=1):
             next(ticks, None)
@@ -47,19 +44,15 @@ def scan_manifest(
             audio = locate(entry.audio, entry.root)
             try:
                 samples, converted = index.look_up(audio)
-                found += 1
-                text = _text(entry, locate) if wanted(samples / SAMPLE_RATE) else ""
+                found, duration_s = found + 1, samples / SAMPLE_RATE
+                text = _text(entry, locate) if wanted(duration_s) else ""
             except BadClip as error:
-                if not (stated_s := _stated_s(entry)) or any(map(wanted, stated_s)) or error.path != audio or not found:
-                    review.reject(f"{error.path} {error.problem} ({path.name}, {entry.where})")
+                review.reject(f"{error.path} {error.problem} ({path.name}, {entry.where})")
                 continue
-            duration_s = samples / SAMPLE_RATE
             if converted and wanted(duration_s):
                 review.note(CONVERTED, audio)
-            if (stated_s := _stated_s(entry)) is not None and not any(
-                abs(s - duration_s) <= DURATION_SLACK_S for s in stated_s
-            ):
-                stated = entry.milliseconds if entry.duration in (None, "") else entry.duration
+            stated = entry.milliseconds if entry.duration in (None, "") else entry.duration
+            if stated not in (None, "") and not _agrees(stated, 1 if stated is entry.duration else 0.001, duration_s):
                 review.note(DISAGREE, f"{entry.where} of {path.name}: {stated!s:.20} against {duration_s:.2f} s")
             yield Clip(audio.rpartition("/")[2].rsplit(".", 1)[0], audio, samples, text)
     finally:
@@ -84,8 +77,9 @@ def _check(entry: Entry, path: Path, count: int) -> None:
 
 
 def _text(entry: Entry, locate: "_Locator") -> str:
-    text = entry.text.strip() if isinstance(entry.text, str) else ""
-    if text[-4:].lower() != ".txt":
+    given = entry.text_file if entry.text is None else entry.text
+    text = given.strip() if isinstance(given, str) else ""
+    if not text or (entry.text is not None and text[-4:].lower() != ".txt"):
         return text
     locate.sources.add(file := locate(text, entry.root))
     with contextlib.suppress(OSError, ValueError, UsageError):
@@ -94,28 +88,29 @@ def _text(entry: Entry, locate: "_Locator") -> str:
     raise BadClip(file, "is missing, or is no transcript")
 
 
-def _stated_s(entry: Entry) -> list[float] | None:
-    """Its readings, of which 6,500 has two. None where none is stated."""
-    stated: Any = entry.milliseconds if entry.duration in (None, "") else entry.duration
-    unit = 1.0 if stated is entry.duration else 0.001
-    if isinstance(stated, list):  # PaddleSpeech's feat_shape
-        stated = stated[0] if stated else None
+def _agrees(stated: Any, unit_s: float, duration_s: float) -> bool:
+    """In any of its readings, of which 6,500 has two."""
+    if isinstance(stated, list) and stated:  # PaddleSpeech's feat_shape
+        stated = stated[0]
     if isinstance(stated, int | float):
-        return [stated * unit] if 0 < stated < 1e12 else []
-    if stated in (None, ""):
-        return None
+        return 0 < stated < 1e12 and abs(stated * unit_s - duration_s) <= DURATION_SLACK_S
     *larger, last = str(stated)[:40].removesuffix("s").strip().split(":")
     minutes = sum(int(part) * 60**place for place, part in enumerate(reversed(larger)) if part.isdecimal())
-    return [60 * minutes + value * unit for value in readings(last).values()]
+    return any(abs(60 * minutes + value * unit_s - duration_s) <= DURATION_SLACK_S for value in readings(last).values())
 
 
 class _Locator:
-    """From a path as a manifest has it to the file here. Under `root`, that is the longest end of it that exists."""
+    """From a path as a manifest has it to the file here.
+
+    Under `root`, that is the longest end of it that exists. What was cut from the start of one path is then cut from
+    all that start so, or a missing clip could be taken for a namesake in a folder above.
+    """
 
     def __init__(self, manifest: Path, root: Path | None, sources: Sources) -> None:
-        self.sources = sources
-        self._homes, self._root = list(dict.fromkeys([manifest.parent, manifest.resolve().parent])), root
+        self._homes = list(dict.fromkeys([manifest.parent, manifest.resolve().parent]))
+        self._root, self.sources = root, sources
         self._folders: dict[tuple[str, str], str] = {}
+        self._cut: dict[tuple[str, ...], None] = {}
 
     def __call__(self, path: str, stated_root: str) -> str:
         folder, slash, name = path.strip().replace("\\", "/").rpartition("/")
@@ -124,16 +119,26 @@ class _Locator:
             if len(self._folders) > MOST_FOLDERS:
                 self._folders.clear()
             places = self._places(Path(stated_root.replace("\\", "/"), folder + slash))
-            if not (place := next((place for place in places if os.path.exists(place / name)), None)):  # noqa: PTH110
-                return str(places[-1] / name)
+            found = (pair for pair in places if os.path.exists(pair[0] / name))  # noqa: PTH110, which never raises
+            place, cut = next(found, (None, None))
+            if place is None:
+                is_settled = len(places) == 1 + len(self._homes)
+                return str(places[0 if is_settled else -1][0] / name)
+            if cut is not None:
+                self._cut[cut] = None
             self.sources.add(str(place))  # it may be a link
             self._folders[key] = str(place.resolve())
         return f"{self._folders[key]}/{name}"
 
-    def _places(self, folder: Path) -> list[Path]:
-        """The last is the one to name if the file is in none."""
-        parts = [part for part in folder.parts if part not in ("/", "//", "..")][-50:]
-        moved = [self._root.joinpath(*parts[start:]) for start in range(len(parts) + 1)] if self._root else []
-        if folder.parts[:1] == ("~",):
-            folder = folder.expanduser()
-        return [*moved, *(home / folder for home in self._homes)]
+    def _places(self, folder: Path) -> list[tuple[Path, tuple[str, ...] | None]]:
+        """Each with what was cut to get it."""
+        as_written = [
+            (home / (folder.expanduser() if folder.parts[:1] == ("~",) else folder), None) for home in self._homes
+        ]
+        if self._root is None:
+            return [*as_written]
+        parts = folder.parts[:MOST_PARTS]
+        least = max((place + 1 for place, part in enumerate(parts) if part in ("/", "//", "..")), default=0)
+        cuts = [parts[:start] for start in range(least, len(parts) + 1)]
+        cuts = [cut for cut in cuts if cut in self._cut][:1] or cuts
+        return [*((self._root.joinpath(*parts[len(cut) :]), cut) for cut in cuts), *as_written]

@@ -22,10 +22,8 @@ NAMES = {
         "audiofilepath|wavfilename|wavpath|audiopath|audiofile|audiofilename|wavfile|wavfilepath|wav|audio|feat|path"
         "|filepath|filename|file|key"
     ),
-    "text": (
-        "text|transcript|transcription|sentence|wrd|words|normalizedtext|normalisedtext|rawtext|txt|transcriptpath"
-        "|transcriptfile|textpath|textfile|textfilepath|txtpath"
-    ),
+    "text": "text|transcript|transcription|sentence|wrd|words|normalizedtext|normalisedtext|rawtext|txt",
+    "text_file": "transcriptpath|transcriptfile|textpath|textfile|textfilepath|txtpath",
     "duration": "duration|durations|durationsec|durationsecs|durationseconds|seconds|dur|featshape",
     "milliseconds": "durationms|durationmilliseconds",
     "offset": "offset|offsets|start|starts|starttime",
@@ -36,7 +34,8 @@ AUDIO_FILE = re.compile(r".*\.(wav|flac|ogg|opus|mp3|sph|aiff?)", re.IGNORECASE)
 class Entry(NamedTuple):
     where: str  # "line 3"
     audio: Any
-    text: Any  # or the path of a file with it
+    text: Any  # or, if it ends in .txt, the path of a file with it
+    text_file: Any
     duration: Any
     milliseconds: Any
     offset: Any
@@ -56,6 +55,10 @@ def _layout(names: tuple[str, ...]) -> list[int | None]:
     """The place of each of NAMES."""
     plain = [re.sub("[^a-z]", "", name.casefold()) for name in names]
     return [next((plain.index(name) for name in known.split("|") if name in plain), None) for known in NAMES.values()]
+
+
+def _is_enough(layout: Sequence[int | None]) -> bool:
+    return layout[0] is not None and (layout[1], layout[2]) != (None, None)
 
 
 def _entry(where: str, layout: Sequence[int | None], values: Sequence[Any], root: str = "") -> Entry:
@@ -91,22 +94,26 @@ def _parse(file: InputFile, text: str, line: int) -> Any:
 
 
 def _from_object(file: InputFile, where: str, sample: Any, root: str = "") -> Entry:
-    layout = _layout(tuple(sample)) if isinstance(sample, dict) else [None]
-    if None in layout[:2]:
+    layout = _layout(tuple(sample)) if isinstance(sample, dict) else None
+    if layout is None or not _is_enough(layout):
         has = f"the keys {', '.join(sample):.100}" if isinstance(sample, Mapping) else f"{sample!r:.40}"
         raise UsageError(f"{file.path}, {where} has {has}, and needs a path and a text. {FORMATS}")
     return _entry(where, layout, list(sample.values()), root)
 
 
 def _from_table(file: InputFile) -> Iterator[Entry]:
-    grid = read_grid(file, lambda cells: None not in _layout(tuple(cells))[:2] or _bare_layout(cells) is not None)
+    grid = read_grid(file, lambda cells: _lists_a_clip(cells) or _is_enough(_layout(tuple(cells))))
     number, header = grid.header
-    if not grid.recognised:
+    layout = _bare_layout(header, number == 1) if _lists_a_clip(header) else _layout(tuple(header))
+    if not grid.recognised or layout is None:
         raise UsageError(
             f"{file.path}, line {number} is {','.join(header)!r:.100}, which starts no manifest. {FORMATS}"
         )
-    bare = _bare_layout(header)
-    yield from _rows(file, grid, bare or _layout(tuple(header)), has_header=not bare)
+    yield from _rows(file, grid, layout, has_header=not _lists_a_clip(header))
+
+
+def _lists_a_clip(cells: list[str]) -> bool:
+    return len(cells) > 1 and any(map(AUDIO_FILE.fullmatch, cells))
 
 
 def _rows(file: InputFile, grid: Grid, layout: Sequence[int | None], *, has_header: bool) -> Iterator[Entry]:
@@ -123,14 +130,20 @@ def _rows(file: InputFile, grid: Grid, layout: Sequence[int | None], *, has_head
             raise UsageError(
                 f"{file.path}, line {number} has too many cells. Put quotes around a text with a separator."
             )
-        if "\n" in entry.text and re.search(r"\.(wav|flac)\b", entry.text, re.IGNORECASE):
+        if "\n" in (entry.text or "") and re.search(r"\.(wav|flac)\b", entry.text, re.IGNORECASE):
             raise UsageError(f"{file.path}, line {number} ends a quote that has swallowed the rows above it. Close it.")
         yield entry
 
 
-def _bare_layout(cells: list[str]) -> list[int | None] | None:
-    """Of a row with no header: an audio file and one other thing that is no number, which is a text or its file."""
+def _bare_layout(cells: list[str], is_first_line: bool) -> list[int | None] | None:
+    """Of a row with no header: an audio file, and a .txt file or else the one other thing that is no number. Under a
+    header that we don't know, a single word might be a speaker.
+    """
     words = [place for place, cell in enumerate(cells) if re.search(r"[^\W\d]", cell)]
     audio = [place for place in words if AUDIO_FILE.fullmatch(cells[place])]
-    text = [place for place in words if place not in audio and re.search(r" |\.txt$", cells[place], re.IGNORECASE)]
-    return [audio[0], text[0], None, None, None] if (len(words), len(audio), len(text)) == (2, 1, 1) else None
+    text = [place for place in words if is_first_line or re.search(r" |\.txt$", cells[place], re.IGNORECASE)]
+    text = [place for place in text if place not in audio]
+    files = [place for place in text if cells[place].lower().endswith(".txt")]
+    if len(audio) != 1 or len(files or text) != 1 or (not files and len(words) > 2):
+        return None
+    return [audio[0], (files or text)[0], *[None] * (len(NAMES) - 2)]

@@ -36,7 +36,8 @@ def print_comparison(comparison: Comparison) -> None:
 
 def check_lines(check: Check) -> list[str]:
     kinds = {"Below": check.dropped, "Neither shown above nor below": check.undecided, "Not below": check.held}
-    return [f"{kind} {check.floor:g}: {sentence}." for kind, sentences in kinds.items() for sentence in sentences]
+    lines = [f"{kind} {check.floor:g}: {sentence}." for kind, sentences in kinds.items() for sentence in sentences]
+    return [*lines, *(f"Not checked: {sentence}." for sentence in check.unpaired)]
 
 
 def as_json(comparison: Comparison) -> str:
@@ -84,6 +85,10 @@ def _span(interval: Interval | None) -> str:
     return " to ".join(map(ratio, interval)) if interval else cells.UNKNOWN
 
 
+def _with_count(row: Row) -> str:
+    return row.hardware if row.gpus == 1 or f", {row.gpus} " in row.hardware else f"{row.hardware}, {row.gpus} ranks"
+
+
 def _heading(ranking: Ranking) -> str:
     return f"{ranking.workload}, for {ranking.samples:,.0f} samples" if ranking.samples else ranking.workload
 
@@ -101,6 +106,7 @@ def _table(rows: Sequence[Row]) -> cells.Table:
     return cells.known_columns(
         {
             "Hardware": [row.hardware for row in rows],
+            "Ranks": [str(row.gpus) if any(row.gpus > 1 for row in rows) else cells.UNKNOWN for row in rows],
             "Samples/s": [cells.figure(row.samples_per_s) for row in rows],
             "Time (s)": [cells.figure(row.seconds) for row in rows],
             "Time ratio": [ratio(row.time_ratio) for row in rows],
@@ -127,7 +133,7 @@ def _chart(comparison: Comparison) -> Figure:
     for panels, (ranking, rows) in zip(grid, groups, strict=True):
         panels[0].set_title(textwrap.shorten(_heading(ranking), 90), loc="left", fontsize=10, fontweight="bold")
         panels[0].set_yticks(
-            range(len(rows)), [textwrap.fill(row.hardware, 40, max_lines=2) for row in rows], fontsize=9
+            range(len(rows)), [textwrap.fill(_with_count(row), 40, max_lines=2) for row in rows], fontsize=9
         )
         panels[0].set_ylim(len(rows) - 0.4, -0.6)
         for axes, name in zip(panels, measures, strict=True):

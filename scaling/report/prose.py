@@ -92,6 +92,7 @@ def methods(curve: Curve) -> str:
     warmup, steps = ([n for point in points for n in getattr(point, name)] for name in ("warmup_steps", "timed_steps"))
     launches = [point.launches for point in points]
     ranks = cells.ranks_name(curve.device).removesuffix("s" if points[-1].gpus == 1 else "")
+    size = f" ({curve.parameters:,} parameters)" if curve.parameters else ""
     backend = "gloo" if curve.device == "cpu" else "NCCL"
     how = (
         "as an unchanged script under torchrun"
@@ -99,7 +100,7 @@ def methods(curve: Curve) -> str:
         else f"under PyTorch DistributedDataParallel over {backend}"
     )
     sentences = [
-        f"We trained {work['model']} ({curve.parameters:,} parameters) on {data}, on {counts} {ranks} "
+        f"We trained {work['model']}{size} on {data}, on {counts} {ranks} "
         f"({curve.device_name}) in {'one node' if nodes == 1 else f'up to {nodes} nodes'}.",
         f"Every count ran {how} ({software}), in {work['precision']}, with {work['optimizer']}{compression}: {batch}.",
         f"Each count was launched {'once' if max(launches) == 1 else f'{_range(launches)} times'}, with "

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from scaling.analysis.comparison import Row
-from scaling.analysis.suite import SuiteSummary
-from scaling.analysis.summary import Curve, Point
+from scaling.analysis.suite import Outcome, SuiteSummary
 from scaling.analysis.units import size
 from scaling.report import cells
 from scaling.report.comparison import ratio
@@ -26,21 +25,22 @@ def figures_of(summary: SuiteSummary) -> list[Figures]:
         cell = outcome.cell
         record = {"model": cell.model, "hardware": cell.hardware, "mode": cell.mode, "gpus": cell.gpus or None}
         record |= {"status": WITHOUT_FIGURES.get(outcome.status, outcome.status), "reason": outcome.reason}
-        if outcome.curve and outcome.point:
-            record |= _measured(outcome.curve, outcome.point, compared[cell.model, outcome.column], amounts[cell.model])
+        if outcome.status == "ok":
+            record |= _measured(outcome, compared[cell.model, outcome.column], amounts[cell.model])
         records.append(record)
     return records
 
 
-def _measured(curve: Curve, point: Point, row: Row, samples: float | None) -> Figures:
-    assert point.step_s
+def _measured(outcome: Outcome, row: Row, samples: float | None) -> Figures:
+    curve, point, spec = outcome.curve, outcome.point, outcome.spec
+    assert curve and point and point.step_s and spec
     forward_ms = backward_ms = None
     if phases := point.phases_s:
         # They come from a few later steps. On one rank, nothing else is in a step, so they can be its shares.
         scale = 1000 * (point.step_s / sum(phases.values()) if point.gpus == 1 else 1)
         forward_ms, backward_ms = scale * phases["forward"], scale * phases["backward"]
     return {
-        "batch_size": curve.work["batch_size"],
+        "batch_size": spec.micro_batch,
         "precision": curve.work["precision"],
         "synthetic": curve.synthetic,
         "launches": point.launches,
@@ -50,7 +50,7 @@ def _measured(curve: Curve, point: Point, row: Row, samples: float | None) -> Fi
         "iteration_ms": 1000 * point.step_s,
         "samples_per_s": point.samples_per_s,
         "samples_per_s_ci": point.samples_per_s_ci,
-        "batches_per_s": point.gpus * (curve.work["accumulation"] or 1) / point.step_s,
+        "batches_per_s": point.gpus * spec.accumulation / point.step_s,
         "peak_memory_bytes": point.peak_memory_bytes,
         "samples": samples,
         **{name: getattr(row, name) for name in ("seconds", "price_per_hour", "cost", "reference")},
@@ -97,8 +97,9 @@ def _by_hardware(records: list[Figures], measures: dict[str, str], detail: Calla
     for record in records:
         by_model[record["model"]].append(record)
     for model, own in by_model.items():
-        details = [f"  {detail(record)}" for record in own if record["status"] == "ok"]
-        names = [model, *details[:1], *[""] * len(known)]
+        details = [detail(record) for record in own if record["status"] == "ok"]
+        details = details[:1] if len(set(details)) == 1 else details  # or one for each column
+        names = [model, f"  {' / '.join(details)}", *[""] * len(known)]
         rows += [
             [name, title, *(_cell(r, key) for r in own)]
             for name, (title, key) in zip(names, known.items(), strict=False)

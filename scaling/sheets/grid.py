@@ -45,8 +45,8 @@ def read_grid(file: InputFile, is_header: IsHeader, sheet: str | None = None) ->
 
 
 def is_remark(first_cell: str) -> bool:
-    """Whether its row is a comment, a total or a credit."""
-    pattern = r"(#(?!\d+$)|//).*|(grand )?(totals?|sum|mean|average):?|(source|notes?):.*"
+    """Whether its row is a comment, a total or a credit. A spreadsheet's error, such as #DIV/0!, is none."""
+    pattern = r"(#(?!\d+$|n/a$|[a-z/0]+[!?]$)|//|```).*|(grand )?(totals?|sum|mean|average):?|(source|notes?):.*"
     return bool(re.fullmatch(pattern, first_cell, re.DOTALL | re.IGNORECASE))
 
 

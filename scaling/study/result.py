@@ -28,6 +28,7 @@ class ScriptFacts:
     uses_ddp: bool
     calls_per_batch: int  # of the model
     evaluations: int  # calls of the model without gradients, in the timed steps
+    sharded: bool  # then `parameters` may be one rank's share
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,17 +32,19 @@ def check_ranks(spec: Spec) -> None:
         )
 
 
-def device_of(observer: Observer, spec: Spec) -> torch.device:
-    modules = observer.model.modules() if observer.model else ()
+def device_of(observer: Observer, peers: Peers, spec: Spec) -> torch.device:
     devices = {parameter.device for parameter in observer.parameters if parameter.device.type == spec.device}
     if not devices:
         raise UsageError(
             f"The study is of device={spec.device}, and the script's weights are elsewhere. Make it use the GPU of "
             "its LOCAL_RANK, or measure it with device=cpu."
         )
-    if len(devices) > 1 or any(isinstance(m, nn.DataParallel) and len(m.device_ids) > 1 for m in modules):
+    if len(devices) > 1 or any(isinstance(m, nn.DataParallel) and len(m.device_ids) > 1 for m in observer.modules):
         raise UsageError("The script uses several GPUs in one rank, so its counts would be wrong. Give each rank one.")
-    return devices.pop()
+    device = devices.pop()
+    if device.type == "cuda" and len(set(peers.gather(str(torch.cuda.get_device_properties(device).uuid)))) < spec.gpus:
+        raise UsageError("Some of the script's ranks share a GPU. Make each use the one of its LOCAL_RANK.")
+    return device
 
 
 def check_batches(steps: Sequence[Step], spec: Spec) -> None:
@@ -98,7 +99,7 @@ def precision_of(observer: Observer, device: torch.device, spec: Spec) -> str:
 
 def check_weights(observer: Observer, peers: Peers, spec: Spec) -> None:
     """After the timed steps."""
-    if _is_sharded(observer):
+    if observer.is_sharded:
         return
     with torch.no_grad():
         total = math.fsum(float(parameter.sum(dtype=torch.float32).real) for parameter in observer.parameters)
@@ -111,12 +112,6 @@ def check_weights(observer: Observer, peers: Peers, spec: Spec) -> None:
                 f"The script's ranks do not exchange gradients, {LOOKS_PERFECT}. Wrap the model in "
                 "DistributedDataParallel, and call that wrapper."
             )
-
-
-def _is_sharded(observer: Observer) -> bool:
-    """Then each rank rightly holds other weights."""
-    modules = observer.model.modules() if observer.model else ()
-    return "deepspeed" in sys.modules or any(hasattr(module, "_is_fsdp_managed_module") for module in modules)
 
 
 def _made_no_collective() -> bool:

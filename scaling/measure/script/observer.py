@@ -1,6 +1,8 @@
 """What a script's training loop does, as far as PyTorch's hooks show it. They only look, and change no result."""
 
+import contextlib
 import functools
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -41,8 +43,10 @@ class Observer:
         self.wait_s, self.loaded, self.restarts, self.prefetch_batches = 0.0, 0, 0, 0
         self.evaluations, self.calls_per_batch = 0, 1
         self._hook: RemovableHandle | None = None
-        self._latest: int | None = None  # the size of a batch that awaits its backward pass
-        self._calls, self._in_backward = 0, False
+        self._given: torch.Tensor | None = None  # of the batch that awaits its backward pass
+        self._counted: torch.Tensor | None = None  # and of the one before
+        self._calls, self._in_backward, self._zeroed, self._just_found = 0, False, False, False
+        self._others_turn: int | None = None  # the batches that another optimizer last took on its own
         self._turns: list[list[int]] = [[]]  # this step's batches, cut wherever any optimizer stepped
 
     def install(self) -> None:
@@ -50,6 +54,7 @@ class Observer:
         # PyTorch has no hook for these.
         wrap(torch.autograd, "backward", self._backward)
         wrap(torch.GradScaler, "step", self._scaled_step)
+        wrap(Optimizer, "zero_grad", self._zero_grad)
         wrap(_BaseDataLoaderIter, "__next__", self._next_batch)
         wrap(torch.autocast, "__enter__", self._autocast)
         wrap(DistributedDataParallel, "__init__", self._wrapped_in_ddp)
@@ -61,45 +66,61 @@ class Observer:
     @property
     def parameters(self) -> list[torch.Tensor]:
         """From the optimizers, since the model that is seen may be only a part on one rank and the whole on two."""
-        groups = (group for optimizer in self.optimizers for group in optimizer.param_groups)
-        return list({id(p): p for group in groups for p in group["params"] if p.requires_grad}.values())
+        return list({key: p for optimizer in self.optimizers for key, p in _weights(optimizer).items()}.values())
+
+    @property
+    def modules(self) -> list[nn.Module]:
+        return [] if self.model is None else list(self.model.modules())
 
     @property
     def uses_ddp(self) -> bool:
-        return self.model is not None and any(isinstance(m, DistributedDataParallel) for m in self.model.modules())
+        return any(isinstance(module, DistributedDataParallel) for module in self.modules)
+
+    @property
+    def is_sharded(self) -> bool:
+        """Then each rank rightly holds other weights."""
+        return "deepspeed" in sys.modules or any(hasattr(module, "_is_fsdp_managed_module") for module in self.modules)
 
     def _look_for_model(self) -> None:
+        found = uncompiled(self._found)
+
+        def on_any_call(module: nn.Module, args: Any) -> None:
+            if torch.is_grad_enabled():  # outside `found`, so that a compiled evaluation keeps its graph whole
+                found(module, args)
+
         if self._hook:
             self._hook.remove()
-        self.model, self._latest, self._calls = None, None, 0
-        self._hook = register_module_forward_pre_hook(uncompiled(self._found))
+        self.model, self._given, self._calls = None, None, 0
+        self._hook = register_module_forward_pre_hook(on_any_call)
 
     def _found(self, module: nn.Module, args: Any) -> None:
-        if self.model or not torch.is_grad_enabled() or not any(p.requires_grad for p in module.parameters()):
+        if self.model is not None or not any(parameter.requires_grad for parameter in module.parameters()):
             return
         # At once: a global hook slows every layer, and torch.compile would build it into its graphs.
         assert self._hook
         self._hook.remove()
+        self.model, self._just_found = module, True
         # Not the module's own method, which TorchScript refuses.
-        self.model = module
-        self._hook = nn.Module.register_forward_hook(module, uncompiled(self._called), with_kwargs=True)
+        self._hook = nn.Module.register_forward_pre_hook(module, _Uncopied(self._called), with_kwargs=True)
+        self._called(module, args, {})  # a global hook is not shown the keywords
 
-    def _called(self, module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
-        if self._in_backward or module is not self.model:  # checkpointing runs it again, and a copy keeps its hooks
+    def _called(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+        if self._in_backward:  # checkpointing runs it again
             return
         if torch.is_grad_enabled():
-            self._latest, self._calls = self._size((args, kwargs)), self._calls + 1
+            dim = self._batch_dim or 0
+            self._given, self._calls = (
+                next((t for t in _tensors((args, kwargs)) if t.ndim > dim), None),
+                self._calls + 1,
+            )
+            self._tell("call")
         elif not module.training:
             self.evaluations += 1
-
-    def _size(self, inputs: Any) -> int:
-        dim = self._batch_dim
-        return UNSIZED if dim is None else next((t.shape[dim] for t in _tensors(inputs) if t.ndim > dim), UNSIZED)
 
     def _backward(self, backward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self._in_backward:
             return backward(*args, **kwargs)
-        if self._latest is not None or not self._turns[-1]:
+        if self._calls or not self._turns[-1]:
             self._count_batch()
         self._tell("forward")
         self._in_backward = True
@@ -110,28 +131,44 @@ class Observer:
             self._tell("backward")
 
     def _count_batch(self) -> None:
-        self._turns[-1].append(self._latest or UNSIZED)
+        given, dim = self._given, self._batch_dim
+        # SAM and a line search drop the gradients, and go over the same batch again.
+        if not (self._turns[-1] and self._zeroed and given is not None and given is self._counted):
+            self._turns[-1].append(UNSIZED if given is None or dim is None else given.shape[dim])
         self.calls_per_batch = max(self.calls_per_batch, self._calls)
-        self._latest, self._calls = None, 0
+        self._given, self._counted, self._calls, self._zeroed = None, given, 0, False
+
+    def _zero_grad(self, zero_grad: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._zeroed = True
+        return zero_grad(*args, **kwargs)
 
     def _stepped(self, optimizer: Optimizer, skipped: bool = False) -> None:
-        if self._latest is not None and not self._turns[-1]:  # its gradients came from torch.autograd.grad
+        if self._calls and not self._turns[-1]:  # its gradients came from torch.autograd.grad
             self._count_batch()
         turns = [turn for turn in self._turns if turn]
         if optimizer not in self.optimizers and (turns or self.optimizers):
-            self.optimizers.append(optimizer)
+            self._meet(optimizer)
         if not turns:  # a second optimizer on the same gradients, or a wrapper's step around the real one
             return
         if optimizer is not self.optimizers[0]:
+            self._others_turn = len(self._turns[-1]) or self._others_turn
             self._turns = [*turns, []]
             return
-        self._turns = [[]]
         # A GAN's optimizers take turns on one batch, and one of them may go over it twice.
-        batches = min([turn for turn in turns if UNSIZED not in turn] or turns, key=len)
-        if UNSIZED in batches and self._batch_dim is not None:
+        most = 1 if isinstance(optimizer, torch.optim.LBFGS) else self._others_turn
+        batches = min([turn for turn in turns if UNSIZED not in turn] or turns, key=len)[:most]
+        if UNSIZED in batches and self._batch_dim is not None and not self._just_found:
             self._look_for_model()
+        self._turns, self._counted, self._just_found = [[]], None, False
         self._tell("optimizer")
         self._on_step(Step(batches, skipped))
+
+    def _meet(self, optimizer: Optimizer) -> None:
+        """One that trains all of the first one's weights on gradients of its own has replaced it."""
+        if self._turns[-1] and self.optimizers and _weights(self.optimizers[0]).keys() <= _weights(optimizer).keys():
+            self.optimizers[0] = optimizer
+        else:
+            self.optimizers.append(optimizer)
 
     def _scaled_step(self, step: Callable[..., Any], scaler: Any, optimizer: Optimizer, *args: Any, **kw: Any) -> Any:
         result = step(scaler, optimizer, *args, **kw)
@@ -171,6 +208,19 @@ class Observer:
             self.mark(phase)
 
 
+class _Uncopied:
+    """A hook that does nothing once it has been pickled or copied with its model, and then needs nothing of ours."""
+
+    def __init__(self, hook: Callable[..., None]) -> None:
+        self._hook = uncompiled(hook)
+
+    def __call__(self, *args: Any) -> None:
+        self._hook(*args)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (contextlib.nullcontext(), "__exit__")
+
+
 def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
     """From now on, a call of that attribute is `around(the original, ...)`."""
     original, around = getattr(owner, name), uncompiled(around)
@@ -180,6 +230,10 @@ def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
         return around(original, *args, **kwargs)
 
     setattr(owner, name, wrapper)
+
+
+def _weights(optimizer: Optimizer) -> dict[int, torch.Tensor]:
+    return {id(p): p for group in optimizer.param_groups for p in group["params"] if p.requires_grad}
 
 
 def _tensors(value: Any) -> Iterator[torch.Tensor]:

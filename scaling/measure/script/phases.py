@@ -15,7 +15,6 @@ from scaling.measure.clock import drain
 from scaling.measure.phases import Marks
 from scaling.measure.script.observer import Observer
 from scaling.study.result import Diagnosis, PhaseTimes
-from scaling.workloads.eager import uncompiled
 
 
 def watch_phases(observer: Observer, steps: int, device: torch.device, gpus: int) -> Generator[None, int, Diagnosis]:
@@ -24,8 +23,6 @@ def watch_phases(observer: Observer, steps: int, device: torch.device, gpus: int
     with contextlib.ExitStack() as hooks:
         for parameter in observer.parameters:
             hooks.enter_context(parameter.register_post_accumulate_grad_hook(lambda _: marks("gradient")))
-        if observer.model and not isinstance(observer.model, torch.jit.ScriptModule):
-            hooks.enter_context(observer.model.register_forward_pre_hook(uncompiled(lambda *_: marks("call"))))
         observer.mark = marks
         for _ in range(steps):
             samples += yield

@@ -40,8 +40,8 @@ class Timing:
         self._steps.append(step)
         if self._course is None:
             checks.check_ranks(self._spec)
-            self._observer, self._device = observer, checks.device_of(observer, self._spec)
             self.peers = Peers(self._rank, self._spec.gpus)
+            self._observer, self._device = observer, checks.device_of(observer, self.peers, self._spec)
             self._course = self._measure()
             next(self._course)
             return True
@@ -151,6 +151,7 @@ class Timing:
             uses_ddp=observer.uses_ddp,
             calls_per_batch=observer.calls_per_batch,
             evaluations=observer.evaluations,
+            sharded=observer.is_sharded,
         )
         return WorkloadFacts(
             parameters=sum(parameter.numel() for parameter in observer.parameters),

@@ -29,6 +29,7 @@ UNDERSTOOD = {
     "price_per_hour": "the price of an hour",
     "price_per_gpu_hour": "the price of a GPU-hour",
     "joules": "the energy",
+    "unit": "the unit",
 }
 
 UNIT_NAMES = {1e-6: "microseconds", 1e-3: "milliseconds", 1: "seconds", 60: "minutes", 3600: "hours", 86_400: "days"}
@@ -62,7 +63,15 @@ def known_columns(path: Path, header: list[str], lines: Sequence[Line], options:
         if name and (meaning := _meaning(name, options))
     ]
     counters = [column for column in columns if column.meaning.role == "gpus"]
+    other_counts = len(counters) > 1 or any(column.meaning.role == "gpus_per_node" for column in columns)
     for place, column in enumerate(columns):
+        if (
+            column in counters
+            and "workers" in words_of(column.name)
+            and not _stated_role(column.name, options)
+            and other_counts
+        ):
+            columns[place] = dataclasses.replace(column, meaning=Meaning("loader_workers"))
         if words_of(column.name) == "gpu" and not _stated_role(column.name, options):
             sizes = [int(found[0]) for _, cell in column.cells if (found := re.match(r"\d{1,9}", cell))]
             if len(counters) > 1 or (options.comparing and min(sizes, default=100) >= 100):  # as A100, or 4090
@@ -94,11 +103,25 @@ def the_one(path: Path, columns: Sequence[Column], roles: Sequence[str]) -> Colu
 
 def measure_column(path: Path, columns: Sequence[Column], options: TableOptions) -> Column:
     roles = [role for role in MEASURES if role != "speedup" or not options.comparing]
-    found = next(filter(None, (the_one(path, columns, [role]) for role in roles)), None)
+    exact = [column for column in columns if has_exact_name(column) and column.meaning.role != "speedup"]
+    found = next(filter(None, (the_one(path, among, [role]) for among in (exact, columns) for role in roles)), None)
     found = found or next((column for column in columns if column.meaning.role in roles), None)
     if found is None:
         raise UsageError(f"{path} has only speedups, which cannot be set beside other hardware. Give times or rates.")
     return found
+
+
+def has_exact_name(column: Column) -> bool:
+    return column.name.casefold() == column.meaning.role and column.meaning.role in (
+        "samples_per_s",
+        "seconds",
+        "speedup",
+    )
+
+
+def with_units(measure: Column, unit: Column) -> Column:
+    cells = [(line, f"{cell} {its[1]}".strip()) for (line, cell), its in zip(measure.cells, unit.cells, strict=True)]
+    return dataclasses.replace(measure, cells=cells)
 
 
 def count_columns(path: Path, columns: Sequence[Column]) -> list[Column]:
@@ -128,8 +151,20 @@ def names_rows(column: Column, counts: list[int], options: TableOptions) -> bool
     return len(set(names) - {""}) > 1 and not len(set(names)) == len(names) == len(set(counts))
 
 
+def tidied(column: Column) -> Column:
+    """Names without colour codes, or the apostrophe that keeps a spreadsheet from running them. A GPU is a gpu."""
+    spellings: dict[str, str] = {}
+    cells = []
+    for line, cell in column.cells:
+        name = " ".join(re.sub(r"^'(?=\s*[-=+@])|\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f]", "", cell).split())
+        cells.append((line, name if column.meaning.role == "label" else spellings.setdefault(name.casefold(), name)))
+    return dataclasses.replace(column, cells=cells)
+
+
 def filled_down(column: Column, counts: list[int]) -> Column:
     """A name that stands only in the first of its rows, as merged cells leave it."""
+    if not column.cells[0][1]:  # then a blank is a name of its own
+        return column
     cells, above, seen = [], "", set()
     for (line, name), gpus in zip(column.cells, counts, strict=True):
         if not name and above and (above, gpus) in seen and len(set(counts)) > 1:
@@ -140,12 +175,14 @@ def filled_down(column: Column, counts: list[int]) -> Column:
     return dataclasses.replace(column, cells=cells)
 
 
-def describe(column: Column, weak: bool) -> str:
+def describe(column: Column, weak: bool, has_units: bool) -> str:
     role, unit = column.meaning.role, column.meaning.unit
     phrase = f"{column.name!r} is {UNDERSTOOD[role]}"
     if role == "seconds":
         phrase += f" for the same work {'on each GPU' if weak else 'at every count'}"
-    if role in TIMES and any(readings(cell) for _, cell in column.cells):
+    if role in NAMING and column.cells[0][1] and not all(cell for _, cell in column.cells):
+        phrase += ", and where it is blank the one above holds"
+    elif role in TIMES and not has_units and any(readings(cell) for _, cell in column.cells):
         phrase += f", in {UNIT_NAMES[unit or 1]}"
     elif "per_s" in role and (unit or 1) != 1:
         phrase += f", per {UNIT_NAMES[unit or 1][:-1]}"

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 MEASURES = ("samples_per_s", "samples_per_s_per_gpu", "seconds", "speedup", "step_seconds", "steps_per_s")
 NAMING = ("label", "workload", "hardware")
 PRICES = ("price_per_hour", "price_per_gpu_hour")
-ROLES = ("gpus", "nodes", "gpus_per_node", *MEASURES, *NAMING, *PRICES, "joules", "ignore")
+ROLES = ("gpus", "nodes", "gpus_per_node", *MEASURES, *NAMING, *PRICES, "joules", "unit", "ignore")
 
 SECONDS = {
     **dict.fromkeys(("us", "μs", "microseconds"), 1e-6),
@@ -32,16 +32,13 @@ _STEPS = "steps?|it|its|iters?|iterations?|batch(?:es)?|minibatch(?:es)?|updates
 _PER_GPU = r"\b(?:per|each) (?:gpu|device|card|rank|worker|process|replica|accelerator)\b"
 _PLAIN = "total|overall|aggregate|global|all|train|training|mean|avg|average|median|measured|actual|speed|in|of"
 _TIMES = "time|duration|elapsed|runtime|walltime|wallclock|wall|latency"
-_NOT_THE_FIGURE = (
-    r"\b(?:std|stdev|stddev|sd|dev|var|error|err|ci|ideal|expected|linear|theoretical|predicted|low|high|min|max|p \d+"
-    r"|val|validation|eval|test|inference|baseline|per|k|m|thousands?|millions?|1000|audio)\b"
-)
 # Rows that differ only in these are repeats.
 _ASIDE = (
     r"|#|n|no|id|index|idx|row|unnamed \d+|(?:repeat|rep|run|trial|seed|launch|job)(?: (?:id|no|number|#))?|launches"
     r"|date|timestamp|notes?|comments?|remarks?|host(?:name)?|.*\b(?:efficiency|loss|accuracy|std|stdev|ideal)\b.*"
 )
 _NAMES = {
+    "unit": "units?",
     "label": "label|name|series|curve|config|configuration|variant|experiment|setup|precision|framework|backend|method",
     "workload": "workload|model(?: name)?|network|task|benchmark|dataset",
     "hardware": r"hardware|machine|system|platform|cluster|(gpu|device|instance|accelerator)( type| name| model)?",
@@ -100,7 +97,7 @@ def _rate(words: str) -> Meaning | None:
     if found := re.search(rf"\b({_SAMPLES}|{_STEPS}) (?:per ({_UNIT})|s|sec)\b", words):
         rest, of_steps = words.replace(found[0], ""), re.fullmatch(_STEPS, found[1])
         # "step_s" is a time, and each GPU's steps are everyone's.
-        if re.search(_NOT_THE_FIGURE, rest) or (of_steps and (per_gpu or not found[2])):
+        if not _only(rest, f"throughput|rate|{_PLAIN}") or (of_steps and (per_gpu or not found[2])):
             return None
         return Meaning("steps_per_s" if of_steps else role, SECONDS[found[2] or "s"])
     names = "throughput|ips|fps|sps"
@@ -118,7 +115,7 @@ def _time(words: str) -> Meaning | None:
         return None  # a rate, or the least of several times. But "time / s" is in seconds
     if re.search(r"\b(steps|iters|iterations|batches|updates) (s|sec)\b", words):
         return None
-    return Meaning("step_seconds" if of_steps else "seconds", units[0] if units else None)
+    return Meaning("step_seconds" if of_steps else "seconds", units[0] if 0 < len(units) < 3 else None)  # not hh:mm:ss
 
 
 def _only(words: str, known: str) -> bool:

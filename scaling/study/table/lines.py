@@ -1,10 +1,12 @@
 """Which of a timing table's lines hold figures."""
 
 import itertools
+from collections import Counter
 from pathlib import Path
 
 from scaling.errors import UsageError
 from scaling.sheets.grid import Grid, Line, is_remark
+from scaling.study.table.headers import NAMING, meaning_of
 
 MAX_ROWS = 100_000
 
@@ -14,22 +16,19 @@ def data_lines(path: Path, grid: Grid) -> tuple[list[Line], list[str]]:
     header, lines, skipped = grid.header[1], list(itertools.islice(grid.rows, MAX_ROWS + 1)), []
     if len(lines) > MAX_ROWS:
         raise UsageError(f"{path} has over {MAX_ROWS:,} rows, too many for a table of timings.")
-    while (
-        lines
-        and len(filled := [cell for cell in lines[-1][1] if cell]) == 1
-        and not filled[0][0].isdigit()
-        and len(header) > 1
-    ):
-        if len(lines[-1][1]) == len(header) and len(filled[0].split()) == 1 and not is_remark(filled[0]):
-            break  # a name whose figures are missing
+    while lines and _is_footer(lines[-1][1], header):
         skipped.append(lines.pop()[0])
-    kept = []
+    starts = Counter(cells[0] for _, cells in lines)
+    kept: list[Line] = []
     for number, cells in lines:
-        if is_remark(next(filter(None, cells))) or cells == header:
+        is_named = sum(map(bool, cells)) > 2 and cells[0] and starts[cells[0]] > 1
+        if cells == header:  # files were joined
+            if kept and kept[-1][0] < number - 1:
+                raise UsageError(f"{path}, line {number} starts a second table. Join the two, with a label column.")
             skipped.append(number)
-        elif any(cell and not name for name, cell in itertools.zip_longest(header, cells) if name != "") or _spills(
-            header, cells
-        ):
+        elif is_remark(next(filter(None, cells))) and not (is_named and _is_naming(header[0])):
+            skipped.append(number)
+        elif _spills(header, cells):
             raise UsageError(
                 f"{path}, line {number} has a cell with no header. Put quotes around a number such as 1,544."
             )
@@ -41,7 +40,17 @@ def data_lines(path: Path, grid: Grid) -> tuple[list[Line], list[str]]:
     return kept, [f"passed over: line {listed}"] if skipped else []
 
 
+def _is_footer(cells: list[str], header: list[str]) -> bool:
+    """Words alone in their row. One word in a whole row is rather a name whose figures are missing."""
+    first, *others = filter(None, cells)
+    return not others and not first[0].isdigit() and (len(cells) != len(header) or len(first.split()) > 1)
+
+
+def _is_naming(name: str) -> bool:
+    return (meaning := meaning_of(name)) is not None and meaning.role in NAMING
+
+
 def _spills(header: list[str], cells: list[str]) -> bool:
     """A column without a name is an index only where it comes first."""
     first = next(place for place, name in enumerate(header) if name)
-    return any(cell and not name for name, cell in zip(header[first:], cells[first:], strict=False))
+    return any(cell and not name for name, cell in itertools.zip_longest(header[first:], cells[first:]))
