@@ -8,6 +8,7 @@ import torch
 from scaling.config.request import read_requests
 from scaling.workloads import Context
 from scaling.workloads.factory import build_workload
+from tests.support import REPOSITORY
 
 
 def lstm_size(inputs, hidden):
@@ -46,6 +47,7 @@ def test_a_model_has_its_sources_size_and_trains_every_parameter(name):
     weights, batch = list(workload.model.parameters()), next(iter(workload.batches))
     assert (sum(weight.numel() for weight in weights), request.batch_size) == (parameters, batch_size)
     assert batch[0].shape == (2, *shape) and workload.synthetic
+    assert f"| {batch_size} | {parameters:,} |" in (REPOSITORY / "docs" / "suites.md").read_text()
 
     before, loss = weights[-1].clone(), workload.loss(workload.model, batch)
     loss.backward()

@@ -57,7 +57,7 @@ def curve_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
             f"on {count_of(points[-1].gpus, spec.device)}, a pass held {passes / epochs - 1:.0%} more samples than the "
             "data set: the rates count those repeats, so the epoch times gain less than the speedups"
         )
-    elif passes and not epochs and passes > 1:
+    elif passes and facts.samples_per_epoch and not epochs and passes > 1:
         notes.append(
             f"samples repeat: the timed steps on {count_of(points[-1].gpus, spec.device)} made {passes:.1f} passes "
             f"over the {facts.samples_per_epoch:,}"

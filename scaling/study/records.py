@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 # Raise this when a field changes its name or meaning, and migrate older files in `load`. A new field with a default
 # needs neither.
 FORMAT_VERSION = 1
+SMALLEST, LARGEST = 1e-100, 1e100  # of a float, so that what is worked out from it stays finite
 MAX_BYTES = 4_000_000_000
 
 T = TypeVar("T")
@@ -94,7 +95,7 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
     if kind is Any:
         return value
     if kind is float:
-        if type(value) in (int, float) and math.isfinite(value):
+        if type(value) in (int, float) and (value == 0 or SMALLEST < abs(value) < LARGEST):
             return float(value)
     elif kind in (int, str, bool):
         if type(value) is kind and (kind is not int or abs(value) < 2**63):
@@ -110,7 +111,7 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
         return None if value is None else _convert(kind.__args__[0], value, name)
     elif kind.__origin__ is list:
         if isinstance(value, list):
-            if kind.__args__[0] is float and set(map(type, value)) == {float} and math.isfinite(sum(value)):
+            if kind.__args__[0] is float and set(map(type, value)) == {float} and math.hypot(*value) < LARGEST:
                 return value  # most of a study is its step times and losses
             return [_convert(kind.__args__[0], item, name) for item in value]
     elif kind.__origin__ is dict and isinstance(value, dict):

@@ -129,8 +129,8 @@ class Spec:
     created_unix_s: float = 0.0
 
     def __post_init__(self) -> None:
-        if min(self.gpus, self.steps, self.micro_batch, self.accumulation) < 1:
-            raise ValueError("gpus, steps, micro_batch and accumulation must be at least 1")
+        if min(self.gpus, self.steps, self.batch_size, self.micro_batch, self.accumulation) < 1:
+            raise ValueError("gpus, steps, batch_size, micro_batch and accumulation must be at least 1")
 
     @property
     def scaling(self) -> str:

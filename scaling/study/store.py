@@ -174,7 +174,9 @@ def _load_run(files: RunFiles) -> Run:
     result = load(files.result, Result)
     steps = {rank.rank: len(rank.window.step_s) for rank in result.ranks}
     if result.status == "ok" and (
-        len(result.ranks) != spec.gpus or steps != dict.fromkeys(range(spec.gpus), spec.steps)
+        len(result.ranks) != spec.gpus
+        or steps != dict.fromkeys(range(spec.gpus), spec.steps)
+        or len({len(rank.window.loss) for rank in result.ranks}) > 1
     ):
         raise RecordError(f"{files.result.name} is damaged: it lacks some of the ranks or steps that the spec asks for")
     return Run(files, spec, result)
