@@ -55,6 +55,15 @@ def a_gan():
             for_generator.step()
 
 
+def a_gan_that_freezes_the_other_network():
+    networks = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 1))
+    optimizers = [sgd(network) for network in networks]
+    for turn in range(5):
+        networks.requires_grad_(False)[turn % 2].requires_grad_(True)
+        networks(torch.ones(8, 2)).sum().backward()
+        optimizers[turn % 2].step()
+
+
 def overflows():
     model, scaler = nn.Linear(3, 1), torch.GradScaler("cpu")
     optimizer = sgd(model)

@@ -23,6 +23,7 @@ from scaling.measure.clock import drain, time_steps
 from scaling.measure.trainer import Trainer
 from scaling.workloads import graphs
 from tests.ranks import one_rank
+from tests.support import REPOSITORY, script
 
 pytestmark = pytest.mark.gpu
 
@@ -136,18 +137,32 @@ def test_each_compression_trains(device, compression):
     assert losses[-1] < 0.7 * losses[0]
 
 
+def launched(*overrides):
+    (request,) = read_requests(overrides)
+    place = direct.find_place(ProbeRequest([request.model], []), 120, None, Path())
+    (plan,) = plan_studies([request], functools.partial(shape_in, place), "")
+    direct.open_study(plan, dry_run=False)
+    (run,) = direct.run_launches(plan.folder, direct.settle_all(plan.drafts, place, plan.folder), place).runs
+    assert run.result.status == "ok", run.result.reason
+    return run
+
+
+def test_a_real_launch_of_a_script_sees_its_precision_and_phases(device):
+    shutil.copy(REPOSITORY / "tests" / "scripts" / "plain.py", "train.py")
+    run = launched(*script("train.py --habits mixed"), f"device={device.type}", "gpus=1", "time_cap_s=1")
+    (rank,) = run.result.ranks
+    assert (run.spec.precision, rank.environment.backend) == ("fp16", {"cpu": "gloo", "cuda": "nccl"}[device.type])
+    assert sum(rank.window.step_s) == pytest.approx(rank.window.window_s, rel=0.1)
+    assert all(min(times) > 0 for times in vars(rank.diagnosis.alone).values())
+
+
 def test_a_real_launch_with_the_largest_batch_and_readings(device):
     gc.collect()
     torch.cuda.empty_cache()
     # On CPU, a global batch keeps the search small. On a GPU, it ends at the memory.
     size = ["model=ds2_tiny", *SMALL, "global_batch_size=8"] if device.type == "cpu" else ["model.hidden_size=512"]
     overrides = [*size, "batch_size=max", "gpus=1", f"device={device.type}", "repeats=1", "peak_tflops=measure"]
-    (request,) = read_requests([*overrides, "time_cap_s=6"])
-    place = direct.find_place(ProbeRequest([request.model], []), 120, None, Path())
-    (plan,) = plan_studies([request], functools.partial(shape_in, place), "")
-    direct.open_study(plan, dry_run=False)
-    (run,) = direct.run_launches(plan.folder, direct.settle_all(plan.drafts, place, plan.folder), place).runs
-    assert run.result.status == "ok", run.result.reason
+    run = launched(*overrides, "time_cap_s=6")
     (rank,) = run.result.ranks
     print(f"batch {run.spec.batch_size}, {run.spec.precision}, {rank.workload.dtypes}, {rank.window.gpu}")
     assert 0 < rank.window.work["flops"] / rank.window.window_s < rank.peak_flops_per_s

@@ -30,6 +30,7 @@ def test_steps_and_batches_are_counted_in_loops_of_many_kinds():
         "accumulating_after_a_dry_run": [[8, 8, 8], [8, 8, 8]],
         "two_optimizers_on_one_loss": [[8], [8]],
         "a_gan": [[8, 8], [8], [8], [8]],  # the generator's turn first shows that the critic goes over a batch twice
+        "a_gan_that_freezes_the_other_network": [[8]] * 3,
         "overflows": [[8]] * 4,
         "a_closure_with_keywords_and_checkpoints": [[0], [8]],  # the first call's keywords are not seen
         "an_average_and_a_validation": [[8], [5]],
@@ -40,6 +41,7 @@ def test_steps_and_batches_are_counted_in_loops_of_many_kinds():
     }
     assert seen["overflows"]["skipped"] == [True, False, True, False]
     assert seen["two_optimizers_on_one_loss"]["parameters"] == 12 + 4
+    assert seen["a_gan_that_freezes_the_other_network"]["parameters"] == 9 + 4
     assert seen["an_average_and_a_validation"]["evaluations"] == 2
 
 

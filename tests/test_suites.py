@@ -1,6 +1,7 @@
 """The suites: which cells they have on which hardware, and their tables."""
 
 import csv
+import json
 from pathlib import Path
 
 import pytest
@@ -95,6 +96,9 @@ def test_time_and_cost_are_relative_to_the_gpu(call):
     rows = rows_of(call)
     assert ["mnist_mlp", "Time", "(s)", "10.00", "2.500"] in rows and ["Cost", "ratio", "0.40", "1.00"] in rows
     assert ["mnist_mlp:", "Fastest:", "gpu.", "Cheapest:", "cpu8."] in rows
+    for source in ("s", "s/suite.csv"):
+        rows = json.loads(call("compare", source, "--reference", "gpu", "--json").stdout)["rows"]
+        assert [row["cost_ratio"] for row in rows] == pytest.approx([0.4, 1])
 
 
 def test_cpu_against_gpu_is_a_ratio_with_its_interval(call):

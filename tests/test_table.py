@@ -156,6 +156,7 @@ def test_a_workbook_gives_its_numbers_and_times_as_they_are():
         ("gpus,time,unit\n1,2,h\n2,80,min\n", {}, 1.5),
         ("gpus,num_workers,time\n1,4,20\n2,4,10\n", {}, 2),
         ("label,gpus,seconds\nmean,1,100\nmean,2,50\nTotal,3,150\n", {}, 2),
+        ("gpus,seconds,status\n1,100,ok\n2,3,FAILED\n2,50,ok\n", {}, 2),
         ("gpus;speedup\n1;1,000\n2;1,977\n", {}, 1.977),
         ("gpus\tseconds\n1\t1,800\n2\t900\n", {}, 2),
         ("gpus;seconds\n1;1.800\n2;900\n", {}, 2),

@@ -94,7 +94,12 @@ def _heading(ranking: Ranking) -> str:
 
 
 def _relative(comparison: Comparison) -> str:
-    return f"Ratios are to {comparison.reference}: below 1 is faster or cheaper."
+    return f"Ratios are to {_reference(comparison)}: below 1 is faster or cheaper."
+
+
+def _reference(comparison: Comparison) -> str:
+    several = len({row.reference for row in comparison.rows} - {None}) > 1
+    return f"the nearest row of {comparison.reference}" if several else comparison.reference
 
 
 def _rows_of(comparison: Comparison, ranking: Ranking) -> list[Row]:
@@ -153,11 +158,13 @@ def _chart(comparison: Comparison) -> Figure:
                 )
                 axes.annotate(text, (end, place), (4, 0), textcoords="offset points", va="center", fontsize=8)
             axes.set_xlim(0, max(1.4 * longest, axes.dataLim.x1 + 0.4 * longest))
+            axes.locator_params(axis="x", nbins=4)
+            axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
             axes.tick_params(axis="x", labelsize=8)
             axes.set_xlabel(MEASURES[name][0] if ranking is groups[-1][0] else "")
     caveats = [note for note in comparison.notes if note.endswith(cells.MAIN_CAVEATS)]
     lines = "Lines are 95% intervals. " * any(row.seconds_ci for row in comparison.rows)
     cut = "The tables have more. " * (sum(len(rows) for _, rows in groups) < len(comparison.rows))
-    caption = f"Green is the fastest or cheapest. In brackets, the ratio to {comparison.reference}. {lines}{cut}"
+    caption = f"Green is the fastest or cheapest. In brackets, the ratio to {_reference(comparison)}. {lines}{cut}"
     figure.supxlabel(textwrap.fill(caption + "".join(f"{note}. " for note in caveats), int(15 * size[0])), fontsize=8)
     return figure

@@ -36,9 +36,12 @@ def forever(loader):
         yield from loader
 
 
+device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if torch.cuda.is_available() else "cpu")
 if "alone" not in args.habits:
-    dist.init_process_group("gloo")
-model = Net(nn.Linear(32, args.width), nn.ReLU(), nn.Linear(args.width, args.width), nn.Linear(args.width, 4))
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+model = Net(nn.Linear(32, args.width), nn.ReLU(), nn.Linear(args.width, args.width), nn.Linear(args.width, 4)).to(
+    device
+)
 if not {"alone", "unwrapped", "by-hand"}.intersection(args.habits):
     model = nn.parallel.DistributedDataParallel(model)
 data = TensorDataset(torch.randn(4096, 32), torch.randint(4, (4096,)))
@@ -51,9 +54,10 @@ try:
     for _ in range(args.steps):
         optimizer.zero_grad()
         for turn in range(1, args.accumulate + 1):
-            x, y = next(batches)
+            x, y = (tensor.to(device) for tensor in next(batches))
             with model.no_sync() if turn < args.accumulate else contextlib.nullcontext():
-                loss = nn.functional.cross_entropy(model(x), y)
+                with torch.autocast(device.type, torch.float16, enabled="mixed" in args.habits):
+                    loss = nn.functional.cross_entropy(model(x), y)
                 loss.backward()
         if "unwrapped" in args.habits:
             dist.all_reduce(loss.detach())

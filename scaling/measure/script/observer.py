@@ -42,6 +42,7 @@ class Observer:
         self.mark: Callable[[str], None] | None = None  # is told as each phase ends
         self.wait_s, self.loaded, self.restarts, self.prefetch_batches = 0.0, 0, 0, 0
         self.evaluations, self.calls_per_batch = 0, 1
+        self._trained: dict[int, torch.Tensor] = {}
         self._hook: RemovableHandle | None = None
         self._given: torch.Tensor | None = None  # of the batch that awaits its backward pass
         self._counted: torch.Tensor | None = None  # and of the one before
@@ -66,7 +67,7 @@ class Observer:
     @property
     def parameters(self) -> list[torch.Tensor]:
         """From the optimizers, since the model that is seen may be only a part on one rank and the whole on two."""
-        return list({key: p for optimizer in self.optimizers for key, p in _weights(optimizer).items()}.values())
+        return list(self._trained.values())
 
     @property
     def modules(self) -> list[nn.Module]:
@@ -165,6 +166,8 @@ class Observer:
 
     def _meet(self, optimizer: Optimizer) -> None:
         """One that trains all of the first one's weights on gradients of its own has replaced it."""
+        # Now, since a GAN may freeze each network during the other's turn.
+        self._trained |= {key: weight for key, weight in _weights(optimizer).items() if weight.requires_grad}
         if self._turns[-1] and self.optimizers and _weights(self.optimizers[0]).keys() <= _weights(optimizer).keys():
             self.optimizers[0] = optimizer
         else:
@@ -233,7 +236,7 @@ def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
 
 
 def _weights(optimizer: Optimizer) -> dict[int, torch.Tensor]:
-    return {id(p): p for group in optimizer.param_groups for p in group["params"] if p.requires_grad}
+    return {id(p): p for group in optimizer.param_groups for p in group["params"]}
 
 
 def _tensors(value: Any) -> Iterator[torch.Tensor]:

@@ -22,7 +22,10 @@ def watch_phases(observer: Observer, steps: int, device: torch.device, gpus: int
     start, samples, marks = time.perf_counter(), 0, Marks(device, steps)
     with contextlib.ExitStack() as hooks:
         for parameter in observer.parameters:
+            trains = parameter.requires_grad  # one that is frozen for the moment would take no hook
+            parameter.requires_grad_(True)
             hooks.enter_context(parameter.register_post_accumulate_grad_hook(lambda _: marks("gradient")))
+            parameter.requires_grad_(trains)
         observer.mark = marks
         for _ in range(steps):
             samples += yield

@@ -146,8 +146,10 @@ def is_device(column: Column) -> bool:
 def names_rows(column: Column, counts: list[int], options: TableOptions) -> bool:
     """Not where it is the same throughout, or only gives each row of one curve a name of its own."""
     names = [cell for _, cell in column.cells]
-    if options.comparing or words_of(column.name) == "label" or _stated_role(column.name, options):
+    if words_of(column.name) == "label" or _stated_role(column.name, options):
         return True
+    if options.comparing:
+        return column.meaning.role != "label" or len(set(names)) > 1
     return len(set(names) - {""}) > 1 and not len(set(names)) == len(names) == len(set(counts))
 
 

@@ -39,7 +39,7 @@ _ASIDE = (
 )
 _NAMES = {
     "unit": "units?",
-    "label": "label|name|series|curve|config|configuration|variant|experiment|setup|precision|framework|backend|method",
+    "label": "label|name|series|curve|config(uration)?|variant|experiment|setup|precision|framework|backend|mode",
     "workload": "workload|model(?: name)?|network|task|benchmark|dataset",
     "hardware": r"hardware|machine|system|platform|cluster|(gpu|device|instance|accelerator)( type| name| model)?",
 }

@@ -9,16 +9,18 @@ from scaling.sheets.grid import Grid, Line, is_remark
 from scaling.study.table.headers import NAMING, meaning_of
 
 MAX_ROWS = 100_000
+NO_FIGURES = ("n/a", "failed", "oom", "out of memory", "timeout", "interrupted", "lost", "queued", "running", "not run")
 
 
 def data_lines(path: Path, grid: Grid) -> tuple[list[Line], list[str]]:
-    """And a phrase for those that are passed over: comments, totals, and remarks under the table."""
+    """And a phrase for those that are passed over: comments, totals, failed runs, and remarks under the table."""
     header, lines, skipped = grid.header[1], list(itertools.islice(grid.rows, MAX_ROWS + 1)), []
     if len(lines) > MAX_ROWS:
         raise UsageError(f"{path} has over {MAX_ROWS:,} rows, too many for a table of timings.")
     while lines and _is_footer(lines[-1][1], header):
         skipped.append(lines.pop()[0])
     starts = Counter(cells[0] for _, cells in lines)
+    status = next((place for place, name in enumerate(header) if name.lower() == "status"), None)
     kept: list[Line] = []
     for number, cells in lines:
         is_named = sum(map(bool, cells)) > 2 and cells[0] and starts[cells[0]] > 1
@@ -26,7 +28,9 @@ def data_lines(path: Path, grid: Grid) -> tuple[list[Line], list[str]]:
             if kept and kept[-1][0] < number - 1:
                 raise UsageError(f"{path}, line {number} starts a second table. Join the two, with a label column.")
             skipped.append(number)
-        elif is_remark(next(filter(None, cells))) and not (is_named and _is_naming(header[0])):
+        elif (status is not None and "".join(cells[status : status + 1]).lower() in NO_FIGURES) or (
+            is_remark(next(filter(None, cells))) and not (is_named and _is_naming(header[0]))
+        ):
             skipped.append(number)
         elif _spills(header, cells):
             raise UsageError(
