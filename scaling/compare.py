@@ -44,7 +44,8 @@ def main(argv: list[str]) -> int:
             entries[0].source if len(names) > 1 and entries[0].work else [*entries[0].aliases, entries[0].hardware][0]
         )
         notes.append(f"a cost needs your prices for an hour, as with --price {shlex.quote(f'{name}=PRICE')}")
-    check = check_floor(entries, comparison.reference, arguments.fail_below) if arguments.fail_below else None
+    floor = arguments.fail_below
+    check = check_floor(entries, comparison.reference, floor, was_named=bool(reference)) if floor else None
     comparison = dataclasses.replace(comparison, notes=[*notes, *comparison.notes], check=check)
 
     console = stderr if arguments.json else stdout

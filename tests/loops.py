@@ -61,7 +61,19 @@ def a_gan_that_freezes_the_other_network():
     for turn in range(5):
         networks.requires_grad_(False)[turn % 2].requires_grad_(True)
         networks(torch.ones(8, 2)).sum().backward()
+        networks.requires_grad_(False)
         optimizers[turn % 2].step()
+
+
+def accumulating_beside_a_temperature():
+    model, temperature = nn.Linear(3, 1), nn.ParameterList([torch.ones(1)])
+    optimizer, for_temperature = sgd(model), sgd(temperature)
+    for _ in range(3):
+        for _ in range(2):
+            model(torch.ones(8, 3)).sum().backward()
+        optimizer.step()
+        temperature[0].sum().backward()
+        for_temperature.step()
 
 
 def overflows():

@@ -71,6 +71,7 @@ def test_each_count_is_checked_against_the_same_count(call):
 
 
 def test_a_study_that_spans_a_driver_upgrade_is_its_own_before_and_after(call):
+    study("nightly", 49, 50, 51, environment={"driver": "525"})
     study("nightly", 99, 100, 101, environment={"driver": "535"})
     study("nightly", 79, 80, 81, environment={"driver": "550"})
     assert call("compare", "nightly", "--fail-below", "0.95").returncode == 1

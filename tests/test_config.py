@@ -158,7 +158,7 @@ def test_what_cannot_run_is_refused_before_any_launch(machine, overrides, messag
         (["experiment=padle"], "Did you mean paddle?"),
         (["data.root=/corpus"], "Add data=librispeech"),
         (["data=librispeech"], "LIBRISPEECH_ROOT"),
-        (["data=librispeech", "data.root=~/corpus"], "data.root=\"'~/corpus'\""),
+        (["data=librispeech", "data.root=/a;b"], "data.root=\"'/a;b'\""),
         (["gpus=1,2"], "add -m"),
         (["8"], "is not KEY=VALUE"),
         (["gpus=0"], "gpus=0, but it must be a whole number"),

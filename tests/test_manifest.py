@@ -154,6 +154,13 @@ def test_a_missing_clip_is_not_taken_for_its_namesake():
         clips_of(lines(("/old/my audio/a.wav", "one"), ("/old/other/a.wav", "two")), root=Path().absolute())
 
 
+def test_audio_that_is_copied_to_the_root_later_is_taken_from_there():
+    Path("fast").mkdir()
+    clips_of(lines((str(Path("my audio/a.wav").absolute()), "a")), root=Path("fast").absolute())
+    shutil.copytree("my audio", "fast/my audio")
+    assert "/fast/" in read("m", root=Path("fast").absolute()).clips[0].path
+
+
 def test_no_header_is_needed_and_a_text_may_be_in_a_file_of_any_name():
     assert clips_of("my audio/a.wav,one\nmy audio/b.wav,and two\n") == [("a", 8000, "one"), ("b", 12_000, "and two")]
     Path("a.lab").write_text("ONE\n")

@@ -31,6 +31,7 @@ def test_steps_and_batches_are_counted_in_loops_of_many_kinds():
         "two_optimizers_on_one_loss": [[8], [8]],
         "a_gan": [[8, 8], [8], [8], [8]],  # the generator's turn first shows that the critic goes over a batch twice
         "a_gan_that_freezes_the_other_network": [[8]] * 3,
+        "accumulating_beside_a_temperature": [[8, 8]] * 3,
         "overflows": [[8]] * 4,
         "a_closure_with_keywords_and_checkpoints": [[0], [8]],  # the first call's keywords are not seen
         "an_average_and_a_validation": [[8], [5]],

@@ -150,8 +150,15 @@ def test_a_users_own_files_are_read_however_they_were_saved(encoding):
         assert (request.model.name, request.study_dir.name, request.cluster.site) == ("lenet", "2026_01", AS_TYPED)
 
 
+def test_a_users_option_wins_over_ours_of_the_same_name():
+    Path("conf/model").mkdir(parents=True)
+    Path("conf/model/mlp.yaml").write_text("name: mine\nfactory: my.models:build\nuses_data: false\n")
+    Path("conf/config.yaml").write_text("another: program\n")
+    assert read_requests(["--config-dir", "conf", "model=mlp"])[0].model.factory == "my.models:build"
+
+
 def test_a_whole_config_of_the_users_own_builds_on_ours():
-    Path("mine.yaml").write_text("defaults:\n  - config\n  - _self_\nrepeats: 7\n")
+    Path("mine.yaml").write_text("defaults:\n  - config\n  - _self_\nrepeats: 7\n", "utf-16")
     (request,) = read_requests(["--config-path", ".", "--config-name", "mine", "model=lenet"])
     assert (request.model.name, request.repeats) == ("lenet", 7)
     Path("mine.yaml").write_text("repeats: [7\n")
@@ -161,6 +168,11 @@ def test_a_whole_config_of_the_users_own_builds_on_ours():
 
 def test_an_underscore_in_a_name_is_not_taken_for_part_of_a_number():
     assert site_of("", "cluster.account=2022_011").account == "2022_011"
+
+
+def test_a_path_needs_no_second_quotes():
+    (request,) = read_requests(["data=librispeech", "data.root=~/mes données"])
+    assert request.data.root == Path.home() / "mes données"
 
 
 def test_a_job_on_another_cluster_is_looked_for_there(monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -22,7 +23,7 @@ def assert_holds(now, then):
         assert now == (pytest.approx(then) if isinstance(then, float) else then)
 
 
-@pytest.mark.parametrize("name", [*(f"v{version}" for version in range(1, FORMAT_VERSION + 1)), "v1-jobs"])
+@pytest.mark.parametrize("name", [*(f"v{version}" for version in range(1, FORMAT_VERSION + 1)), "v1-jobs", "v1-suite"])
 def test_a_stored_study_opens_whole(call, name, monkeypatch):
     monkeypatch.setenv("PATH", "")  # away from its cluster
     stored = REPOSITORY / "tests" / "stored" / name
@@ -30,3 +31,4 @@ def test_a_stored_study_opens_whole(call, name, monkeypatch):
     assert done.returncode == 0 and "Warning" not in done.stderr
     assert summary_of(stored)["curves"]
     assert_holds(json.loads(done.stdout), summary_of(stored))
+    assert Path(name, "suite.csv").exists() == (stored / "suite.json").exists()

@@ -73,6 +73,7 @@ def test_repeated_rows_are_repeats_and_labels_are_curves():
         ("gpus,seconds\n1,3,499\n", "cell with no header"),
         ("batch,gpus,seconds\n8,1,10\n16,1,20\n", "line 3 has gpus=1 again, with another 'batch'"),
         ("gpus,seconds\n#DIV/0!,5\n2,3\n", "line 2: gpus is '#DIV/0!'"),
+        ("gpus,seconds,status\n1,5,odd\n", "line 2: status is 'odd'"),
         ("gpus,seconds\n1,-5\n", "line 2: seconds is '-5'"),
         ("gpus,ms/step\n1,10\n2,11\n", "--scaling weak"),
         ("gpus\tseconds\n1\t3,499\n2\t1,770\n", "line 2: .* 3.499 or 3499: say which with --decimal"),
@@ -156,7 +157,7 @@ def test_a_workbook_gives_its_numbers_and_times_as_they_are():
         ("gpus,time,unit\n1,2,h\n2,80,min\n", {}, 1.5),
         ("gpus,num_workers,time\n1,4,20\n2,4,10\n", {}, 2),
         ("label,gpus,seconds\nmean,1,100\nmean,2,50\nTotal,3,150\n", {}, 2),
-        ("gpus,seconds,status\n1,100,ok\n2,3,FAILED\n2,50,ok\n", {}, 2),
+        ("gpus,seconds,status\n1,100,ok\n2,3,CANCELLED by 7\n2,50,ok\n", {}, 2),
         ("gpus;speedup\n1;1,000\n2;1,977\n", {}, 1.977),
         ("gpus\tseconds\n1\t1,800\n2\t900\n", {}, 2),
         ("gpus;seconds\n1;1.800\n2;900\n", {}, 2),
@@ -180,6 +181,11 @@ def test_each_kind_of_figure_gives_its_speedup(content, options, speedup):
 def test_a_name_in_the_first_of_its_rows_labels_them_all():
     curves = summarize("Model,GPUs,img/s\nA,1,10\n,2,19\nB,1,5\n,2,8\n").curves
     assert [(curve.label, curve.points[1].samples_per_s) for curve in curves] == [("A", 19), ("B", 8)]
+
+
+@pytest.mark.parametrize("content", ["precision,gpus,seconds\n,1,9\nfp16,1,5\n", "model,gpus,seconds\na,1,9\nb,2,1\n"])
+def test_other_work_is_another_curve(content):
+    assert len(summarize(content).curves) == 2
 
 
 def test_the_commands_say_how_they_read_a_table_and_take_the_flags(call):

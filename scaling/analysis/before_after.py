@@ -12,12 +12,16 @@ SAME_IN_A_PAIR = ("device", "batch_size", "global_batch_size", "accumulation", "
 AN_UPGRADE_CHANGES = ("driver", "torch", "device_name", "code_hash", "NCCL_")
 
 
-def check_floor(entries: Sequence[Entry], reference: str, floor: float) -> Check:
+def check_floor(entries: Sequence[Entry], reference: str, floor: float, *, was_named: bool) -> Check:
     check, paired = Check(floor, [], [], [], []), set()
     one_study = len({entry.source for entry in entries}) == 1 and bool(entries[0].work)
     for after in entries:
         alike = [entry for entry in entries if _could_pair(after, entry)]
-        before = _earlier_curve(after, alike, reference) if one_study else _counterpart(after, alike, reference)
+        before = (
+            _earlier_curve(after, alike, reference if was_named else None)
+            if one_study
+            else _counterpart(after, alike, reference)
+        )
         if before is None or before is after:
             continue
         paired |= {id(before), id(after)}
@@ -50,9 +54,11 @@ def _choices_apart(one: Entry, other: Entry) -> int:
     return sum(not name.startswith(AN_UPGRADE_CHANGES) for name in differing_fields(one.work, other.work))
 
 
-def _earlier_curve(after: Entry, alike: Sequence[Entry], reference: str) -> Entry:
+def _earlier_curve(after: Entry, alike: Sequence[Entry], reference: str | None) -> Entry | None:
+    """Unless one is named, only the newest curve is checked, against the one before it."""
     same = [entry for entry in alike if not _choices_apart(after, entry)]
-    return next((entry for entry in same if reference in entry.names), same[0])
+    previous = same[-2] if len(same) > 1 and after is same[-1] else None
+    return next((entry for entry in same if reference in entry.names), previous)
 
 
 def _counterpart(after: Entry, alike: Sequence[Entry], reference: str) -> Entry | None:

@@ -35,9 +35,13 @@ def yaml_loader() -> Iterator[None]:
 
 
 def quoted(argv: Sequence[str]) -> list[str]:
-    """On the command line, Hydra would read the name 2022_011 as the number 2022011."""
+    """On the command line, Hydra would read the name 2022_011 as 2022011, and refuse the path ~/données."""
     names = "|".join(["study", "output_dir", r"model\.name", *(rf"cluster\.{key}" for key in TEXT_KEYS)])
-    return [re.sub(rf"^(\+*(?:{names}))=(\d+(?:_\d+)+)$", r"\1='\2'", argument) for argument in argv]
+    paths = r"output_dir|data\.root|data\.manifest|cluster\.site|model\.factory|model\.command"
+    odd_name = rf"(\+*(?:{names}))=(\d+(?:_\d+)+)"
+    odd_path = rf"(\+*(?:{paths}))=(?=.*[~={{\x80-\U0010ffff])([^'\",$\\]+)"  # unless it may be a sweep, or is quoted
+    found = [re.fullmatch(odd_name, argument) or re.fullmatch(odd_path, argument) for argument in argv]
+    return [f"{match[1]}='{match[2]}'" if match else argument for match, argument in zip(found, argv, strict=True)]
 
 
 def resolve(config: DictConfig) -> dict[str, Any]:

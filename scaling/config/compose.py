@@ -38,9 +38,10 @@ def compose(name: str, argv: Sequence[str]) -> list[Config]:
     originals: dict[str, str] = {}
     try:
         with tempfile.TemporaryDirectory() as scratch, as_typed.yaml_loader():
-            arguments, originals = own_yaml.stage(as_typed.quoted(argv), Path(scratch))
-            with _hydra_context(arguments, scratch):
-                hydra.main(str(shipped("conf")), name, version_base="1.3")(collect)()
+            staged = own_yaml.stage(as_typed.quoted(argv), Path(scratch))
+            originals = staged.originals
+            with _hydra_context(staged.argv, scratch):
+                hydra.main(str(staged.folder), name, version_base="1.3")(collect)()
         if errors:
             raise errors[0]
     except SystemExit as stop:

@@ -1,77 +1,90 @@
-"""A user's own config files, laid out as Hydra needs them: in a group's folder, in UTF-8, with their package line."""
+"""A user's own config files, laid over ours as Hydra needs them: in one folder, in UTF-8, with their package line."""
 
 import contextlib
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from scaling.errors import UsageError
 from scaling.paths import shipped
 from scaling.sheets.text import read_text
 
-GROUPS = ("experiment", "model", "data", "cluster")
+GROUPS = ("experiment", "model", "data", "cluster", "hydra")
 MAX_BYTES = 1_000_000
 OWN = "own_file"
 
 
-def stage(argv: Sequence[str], scratch: Path) -> tuple[list[str], dict[str, str]]:
-    """The arguments for Hydra, and the user's path for each of the copies that it may name in a message."""
-    argv, folder = _taken_out(argv, ("--config-dir", "-cd"))
-    argv, primary = _taken_out(argv, ("--config-path", "-cp"))
-    staged, originals = scratch / "conf", {}
-    for group in GROUPS:
-        (staged / group).mkdir(parents=True)
-    for entry in _folder(folder, "--config-dir").iterdir() if folder else ():
-        in_group = entry.name in GROUPS and entry.is_dir()
-        for file in entry.iterdir() if in_group else [entry]:
-            copy = staged / entry.name / file.name if in_group else staged / file.name
-            if file.suffix in (".yaml", ".yml") and file.is_file():
-                with contextlib.suppress(UsageError):  # it may be no config of ours
-                    _copy(file, copy := copy.with_suffix(".yaml"))
-            originals[str(copy)] = str(file)
-            _link(file, copy)
-    for place, argument in enumerate(argv):
-        if found := re.fullmatch(r"""\+?experiment=(['"]?)(.*\.ya?ml)\1""", argument):
-            if (file := Path(found[2]).expanduser()).is_file():
-                originals[str(copy := staged / "experiment" / f"{OWN}.yaml")] = str(file)
-                _copy(file, copy)
-                argv[place] = f"experiment={OWN}"
-            elif not any((home / "experiment" / found[2]).exists() for home in (staged, shipped("conf"))):
-                raise UsageError(f"{argument}, but there is no file {file.absolute()}.")
-    if primary:  # Hydra would look for it beside our code, and no longer find our groups
-        argv = [f"--config-path={_folder(primary, '--config-path')}", *argv]
-        for entry in shipped("conf").iterdir():
-            for file in entry.iterdir() if entry.name in GROUPS else [entry]:
-                _link(file, staged / file.relative_to(shipped("conf")))
-    return [f"--config-dir={staged}", *argv], originals
+@dataclass(frozen=True)
+class Staged:
+    folder: Path
+    argv: list[str]
+    originals: dict[str, str] = field(default_factory=dict)  # the user's path, by that of its copy
 
 
-def _taken_out(argv: Sequence[str], flags: Sequence[str]) -> tuple[list[str], str | None]:
-    rest, value, arguments = [], None, iter(argv)
+def stage(argv: Sequence[str], scratch: Path) -> Staged:
+    """Left to Hydra, an option of ours would hide the user's of that name, and --config-path would hide all of ours."""
+    argv, extra = _take_folder(argv, ("--config-dir", "-cd"))
+    argv, primary = _take_folder(argv, ("--config-path", "-cp"))
+    files = {place: found for place, word in enumerate(argv) if (found := _experiment_file(word))}
+    if not (extra or primary or files):
+        return Staged(shipped("conf"), argv)
+    staged = Staged(scratch / "conf", argv)
+    for place, file in files.items():
+        if file.is_file():
+            _lay(staged, file, Path("experiment", f"{OWN}.yaml"), must_read=True)
+            argv[place] = f"experiment={OWN}"
+    # The first to have a file keeps it. A config.yaml in --config-dir is likely another program's.
+    ours = shipped("conf")
+    for folder, in_groups in (
+        (primary, True),
+        (primary, False),
+        (extra, True),
+        (ours, True),
+        (ours, False),
+        (extra, False),
+    ):
+        for entry in folder.iterdir() if folder else ():
+            if in_groups == (entry.name in GROUPS and entry.is_dir()):
+                for file in (path for path in entry.rglob("*") if path.is_file()) if in_groups else [entry]:
+                    _lay(staged, file, file.relative_to(entry.parent))
+    for file in files.values():
+        if not file.is_file() and not (staged.folder / "experiment" / file).is_file():
+            raise UsageError(f"experiment={file}, but there is no file {file.absolute()}.")
+    return staged
+
+
+def _take_folder(argv: Sequence[str], flags: Sequence[str]) -> tuple[list[str], Path | None]:
+    rest, folder, arguments = [], None, iter(argv)
     for argument in arguments:
-        flag, equals, given = argument.partition("=")
-        if flag in flags:
-            value = given if equals else next(arguments, None)
-        else:
+        flag, equals, text = argument.partition("=")
+        if flag not in flags:
             rest.append(argument)
-    return rest, value
+        elif not (folder := _path(text := text if equals else next(arguments, "")).absolute()).is_dir() or not text:
+            raise UsageError(f"{flag} {text} is not a folder. For one file of your own, write experiment=FILE.yaml.")
+    return rest, folder
 
 
-def _folder(text: str, flag: str) -> Path:
-    if not (folder := Path(text).expanduser().absolute()).is_dir():
-        raise UsageError(f"{flag} {text} is not a folder. For one file of your own, write experiment=FILE.yaml.")
-    return folder
+def _experiment_file(argument: str) -> Path | None:
+    found = re.fullmatch(r"""\+?experiment=(['"]?)(.*\.ya?ml)\1""", argument)
+    return _path(found[2]) if found else None
 
 
-def _link(original: Path, link: Path) -> None:
-    if not os.path.lexists(link):
-        link.symlink_to(original)
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111, which leaves an unknown ~name as it is
 
 
-def _copy(original: Path, copy: Path) -> None:
-    text = read_text(original, MAX_BYTES, "a config")
-    if copy.parent.name == "experiment" and not re.search(r"^#\s*@package\b", text, re.MULTILINE):
-        text = "# @package _global_\n" + text
-    copy.unlink(missing_ok=True)  # or a link would lead the writing to the user's own file
-    copy.write_text(text, encoding="utf-8")
+def _lay(staged: Staged, original: Path, place: Path, *, must_read: bool = False) -> None:
+    is_yaml = original.suffix in (".yaml", ".yml") and original.is_file()
+    if os.path.lexists(copy := staged.folder / (place.with_suffix(".yaml") if is_yaml else place)):
+        return
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    staged.originals[str(copy)] = str(original)
+    with contextlib.suppress(*() if must_read else (UsageError, OSError)):  # it may be no config of ours
+        if is_yaml:
+            text = read_text(original, MAX_BYTES, "a config")
+            lacks_package = place.parts[0] == "experiment" and not re.search(r"^#\s*@package\b", text, re.MULTILINE)
+            copy.write_text("# @package _global_\n" * lacks_package + text, encoding="utf-8")
+            return
+    copy.symlink_to(original)

@@ -1,7 +1,6 @@
 """`data=manifest`: from a manifest's lines to clips. The audio has the last word on its length."""
 
 import contextlib
-import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -119,7 +118,7 @@ class _Locator:
             if len(self._folders) > MOST_FOLDERS:
                 self._folders.clear()
             places = self._places(Path(stated_root.replace("\\", "/"), folder + slash))
-            found = (pair for pair in places if os.path.exists(pair[0] / name))  # noqa: PTH110, which never raises
+            found = (pair for pair in places if self.sources.add(str(pair[0] / name)))  # one may appear later
             place, cut = next(found, (None, None))
             if place is None:
                 is_settled = len(places) == 1 + len(self._homes)

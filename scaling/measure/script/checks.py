@@ -48,7 +48,7 @@ def device_of(observer: Observer, peers: Peers, spec: Spec) -> torch.device:
 
 
 def check_batches(steps: Sequence[Step], spec: Spec) -> None:
-    """Of the first steps."""
+    """One right step is enough, since an epoch may end in a short one."""
     if spec.model.args["batch_dim"] is None:
         return
     if not (seen := [step.batches for step in steps if UNSIZED not in step.batches]):

@@ -47,6 +47,7 @@ class Observer:
         self._given: torch.Tensor | None = None  # of the batch that awaits its backward pass
         self._counted: torch.Tensor | None = None  # and of the one before
         self._calls, self._in_backward, self._zeroed, self._just_found = 0, False, False, False
+        self._turn_has_call = False
         self._others_turn: int | None = None  # the batches that another optimizer last took on its own
         self._turns: list[list[int]] = [[]]  # this step's batches, cut wherever any optimizer stepped
 
@@ -114,6 +115,7 @@ class Observer:
                 next((t for t in _tensors((args, kwargs)) if t.ndim > dim), None),
                 self._calls + 1,
             )
+            self._turn_has_call = True
             self._tell("call")
         elif not module.training:
             self.evaluations += 1
@@ -152,22 +154,24 @@ class Observer:
         if not turns:  # a second optimizer on the same gradients, or a wrapper's step around the real one
             return
         if optimizer is not self.optimizers[0]:
+            if not self._turn_has_call:  # a loss of its own, as for a temperature, which is no batch
+                self._turns[-1] = []
             self._others_turn = len(self._turns[-1]) or self._others_turn
-            self._turns = [*turns, []]
+            self._turns, self._turn_has_call = [*self._turns, []], False
             return
         # A GAN's optimizers take turns on one batch, and one of them may go over it twice.
         most = 1 if isinstance(optimizer, torch.optim.LBFGS) else self._others_turn
         batches = min([turn for turn in turns if UNSIZED not in turn] or turns, key=len)[:most]
         if UNSIZED in batches and self._batch_dim is not None and not self._just_found:
             self._look_for_model()
-        self._turns, self._counted, self._just_found = [[]], None, False
+        self._turns, self._counted, self._just_found, self._turn_has_call = [[]], None, False, False
         self._tell("optimizer")
         self._on_step(Step(batches, skipped))
 
     def _meet(self, optimizer: Optimizer) -> None:
         """One that trains all of the first one's weights on gradients of its own has replaced it."""
         # Now, since a GAN may freeze each network during the other's turn.
-        self._trained |= {key: weight for key, weight in _weights(optimizer).items() if weight.requires_grad}
+        self._trained |= {key: w for key, w in _weights(optimizer).items() if w.requires_grad or w.grad is not None}
         if self._turns[-1] and self.optimizers and _weights(self.optimizers[0]).keys() <= _weights(optimizer).keys():
             self.optimizers[0] = optimizer
         else:

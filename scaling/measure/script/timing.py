@@ -143,6 +143,8 @@ class Timing:
 
     def _facts(self, steps: list[Step]) -> WorkloadFacts:
         observer = self._observer
+        if self._spec.global_batch_size and len(steps) >= checks.CHECKED_STEPS:  # it may have changed since the start
+            checks.check_batches(steps, self._spec)
         accumulation = statistics.median_high(len(step.batches) for step in steps)
         script = ScriptFacts(
             precision=self._check_start(),

@@ -150,7 +150,10 @@ def names_rows(column: Column, counts: list[int], options: TableOptions) -> bool
         return True
     if options.comparing:
         return column.meaning.role != "label" or len(set(names)) > 1
-    return len(set(names) - {""}) > 1 and not len(set(names)) == len(names) == len(set(counts))
+    distinct = set(names) - {""} if names[0] else set(names)  # as `filled_down` takes a blank
+    return len(distinct) > 1 and not (
+        column.meaning.role == "label" and len(distinct) == len(names) == len(set(counts))
+    )
 
 
 def tidied(column: Column) -> Column:

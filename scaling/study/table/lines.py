@@ -1,6 +1,7 @@
 """Which of a timing table's lines hold figures."""
 
 import itertools
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -9,7 +10,11 @@ from scaling.sheets.grid import Grid, Line, is_remark
 from scaling.study.table.headers import NAMING, meaning_of
 
 MAX_ROWS = 100_000
-NO_FIGURES = ("n/a", "failed", "oom", "out of memory", "timeout", "interrupted", "lost", "queued", "running", "not run")
+SUCCEEDED = r"|ok|done|success(ful)?|succeeded|finished|completed?|passed|pass|true|0"
+FAILED = (
+    r"n/a|fail(ed|ure)?|error|crashed|killed|cancell?ed.*|oom|out.of.memory|time.?out|interrupted|lost|node_fail"
+    r"|preempted|queued|pending|running|not run"
+)
 
 
 def data_lines(path: Path, grid: Grid) -> tuple[list[Line], list[str]]:
@@ -20,7 +25,6 @@ def data_lines(path: Path, grid: Grid) -> tuple[list[Line], list[str]]:
     while lines and _is_footer(lines[-1][1], header):
         skipped.append(lines.pop()[0])
     starts = Counter(cells[0] for _, cells in lines)
-    status = next((place for place, name in enumerate(header) if name.lower() == "status"), None)
     kept: list[Line] = []
     for number, cells in lines:
         is_named = sum(map(bool, cells)) > 2 and cells[0] and starts[cells[0]] > 1
@@ -28,8 +32,8 @@ def data_lines(path: Path, grid: Grid) -> tuple[list[Line], list[str]]:
             if kept and kept[-1][0] < number - 1:
                 raise UsageError(f"{path}, line {number} starts a second table. Join the two, with a label column.")
             skipped.append(number)
-        elif (status is not None and "".join(cells[status : status + 1]).lower() in NO_FIGURES) or (
-            is_remark(next(filter(None, cells))) and not (is_named and _is_naming(header[0]))
+        elif (is_remark(next(filter(None, cells))) and not (is_named and _is_naming(header[0]))) or _has_failed(
+            path, number, header, cells
         ):
             skipped.append(number)
         elif _spills(header, cells):
@@ -42,6 +46,16 @@ def data_lines(path: Path, grid: Grid) -> tuple[list[Line], list[str]]:
         raise UsageError(f"{path} has a header and no rows. Add a row for each GPU count.")
     listed = ", ".join(map(str, sorted(skipped)[:10])) + " and more" * (len(skipped) > 10)
     return kept, [f"passed over: line {listed}"] if skipped else []
+
+
+def _has_failed(path: Path, line: int, header: list[str], cells: list[str]) -> bool:
+    """A run that was cut short looks fast."""
+    for name, cell in zip(header, cells, strict=False):
+        if name.lower() in ("status", "state") and not re.fullmatch(SUCCEEDED, cell, re.IGNORECASE):
+            if re.fullmatch(FAILED, cell, re.IGNORECASE):
+                return True
+            raise UsageError(f"{path}, line {line}: {name} is {cell!r:.40}. Write ok or failed, or rename the column.")
+    return False
 
 
 def _is_footer(cells: list[str], header: list[str]) -> bool:
