@@ -62,13 +62,13 @@ def _run(files: JobFiles, job: Job) -> SweepOutcome:
 
 
 def _settled(drafts: list[Spec], place: Place, study_dir: Path) -> list[Spec]:
-    """A suite's cell that these nodes cannot run, as bf16 on a V100, fails alone."""
+    """A suite's cell that these nodes cannot run, as bf16 on a V100, fails alone. Without CUDA, the whole job does."""
     specs, earlier = [], stored_specs(study_dir)
     for draft in drafts:
         try:
             specs.append(settle(draft, place, earlier))
         except UsageError as error:
-            if not draft.config.get("suite"):
+            if not draft.config.get("suite") or not all(machine.gpus for machine in place.machines):
                 raise
             finish_run(*create_run(study_dir, draft), Result("failed", str(error), time.time()))
     return specs

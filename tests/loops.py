@@ -82,6 +82,7 @@ def overflows():
     for factor in (float("inf"), 1, float("inf"), 1):
         optimizer.zero_grad()
         scaler.scale(factor * model(torch.ones(8, 3)).sum()).backward()
+        model(torch.ones(99, 3))  # for a metric, with gradients left on
         scaler.step(optimizer)
         scaler.update()
 

@@ -111,11 +111,8 @@ class Observer:
             return
         if torch.is_grad_enabled():
             dim = self._batch_dim or 0
-            self._given, self._calls = (
-                next((t for t in _tensors((args, kwargs)) if t.ndim > dim), None),
-                self._calls + 1,
-            )
-            self._turn_has_call = True
+            self._given = next((tensor for tensor in _tensors((args, kwargs)) if tensor.ndim > dim), None)
+            self._calls, self._turn_has_call = self._calls + 1, True
             self._tell("call")
         elif not module.training:
             self.evaluations += 1
@@ -146,7 +143,7 @@ class Observer:
         return zero_grad(*args, **kwargs)
 
     def _stepped(self, optimizer: Optimizer, skipped: bool = False) -> None:
-        if self._calls and not self._turns[-1]:  # its gradients came from torch.autograd.grad
+        if self._turn_has_call and not self._turns[-1]:  # its gradients came from torch.autograd.grad
             self._count_batch()
         turns = [turn for turn in self._turns if turn]
         if optimizer not in self.optimizers and (turns or self.optimizers):
