@@ -28,6 +28,7 @@ def main(argv: list[str]) -> int:
     from scaling.analysis.before_after import check_floor
     from scaling.analysis.comparison import compare, priced
     from scaling.report import comparison as report
+    from scaling.report.exports import as_json
 
     paths = sources.distinct(arguments.sources)
     folder = sources.output_folder(arguments.out, paths, "comparison")
@@ -50,7 +51,7 @@ def main(argv: list[str]) -> int:
 
     console = stderr if arguments.json else stdout
     if arguments.json:
-        sys.stdout.write(report.as_json(comparison))
+        sys.stdout.write(as_json(comparison))
     else:
         report.print_comparison(comparison)
     chart = report.write_comparison(comparison, folder)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from scaling.analysis.intervals import rate_interval, ratio_interval, scaled, typical
 from scaling.analysis.summary import Interval
-from scaling.analysis.work import Work, differing_fields, show
+from scaling.analysis.work import Work, differences, differing_fields
 from scaling.errors import UsageError, suggest
 
 USUAL_SAMPLES = 1_000_000  # where no data set gives a size
@@ -189,6 +189,5 @@ def _best(entries: Sequence[Entry], price: Callable[[Entry], float]) -> tuple[st
 
 
 def _differences(entry: Entry, base: Entry) -> list[str]:
-    fields = differing_fields(entry.work, base.work) if entry.work and base.work and entry.source != base.source else []
-    listed = ", ".join(f"{name} ({show(entry.work.get(name))} against {show(base.work.get(name))})" for name in fields)
-    return [f"{entry.source} differs from {base.source} in {listed}"] if fields else []
+    listed = differences(entry.work, base.work) if entry.work and base.work and entry.source != base.source else ""
+    return [f"{entry.source} differs from {base.source} in {listed}"] if listed else []

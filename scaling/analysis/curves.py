@@ -17,7 +17,7 @@ from scaling.analysis.pooling import pooling_findings
 from scaling.analysis.speedup import findings, speedup_points
 from scaling.analysis.summary import Curve, DataFacts, Excluded, Point, Summary
 from scaling.analysis.symptoms import symptom_findings
-from scaling.analysis.work import Work, differing_fields, is_script, labels, show, work_of
+from scaling.analysis.work import Work, differences, differing_fields, is_script, labels, work_of
 from scaling.study.records import digest
 from scaling.study.store import Run, Study
 
@@ -156,11 +156,8 @@ def _seconds_per_pass(run: Run) -> float:
 def _why_separate(curve: Curve, curves: Sequence[Curve]) -> str:
     others = [other for other in curves if other is not curve]
     nearest = min(others, key=lambda other: len(differing_fields(curve.work, other.work)))
-    differences = ", ".join(
-        f"{field} ({show(curve.work.get(field))} against {show(nearest.work.get(field))})"
-        for field in differing_fields(curve.work, nearest.work)
-    )
+    why = differences(curve.work, nearest.work)
     first, other = curve.points[0], nearest.points[0]
     if is_script(curve.work) and first.gpus != other.gpus and first.samples_per_step == other.samples_per_step:
-        differences += f". The script keeps its global batch: say global_batch_size={first.samples_per_step:.0f}"
-    return f'a separate curve from "{nearest.label}", since it differs in {differences}'
+        why += f". The script keeps its global batch: say global_batch_size={first.samples_per_step:.0f}"
+    return f'a separate curve from "{nearest.label}", since it differs in {why}'

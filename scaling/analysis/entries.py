@@ -8,7 +8,7 @@ from scaling.analysis.comparison import Entry
 from scaling.analysis.gpu import mean_of_known
 from scaling.analysis.launch import samples_per_s
 from scaling.analysis.summary import Curve, Point
-from scaling.analysis.work import Work, differing_fields, show
+from scaling.analysis.work import Work, what_sets_apart
 from scaling.errors import UsageError
 from scaling.study.spec import count_of
 from scaling.study.store import Study
@@ -39,7 +39,7 @@ def point_entry(study: Study, curve: Curve, point: Point, source: str) -> Entry:
 def study_entries(study: Study, curves: Sequence[Curve], source: str) -> list[Entry]:
     entries = []
     for curve in curves:
-        variant = _what_differs(curve.work, [c.work for c in curves if _task(c.work) == _task(curve.work)])
+        variant = what_sets_apart(curve.work, [c.work for c in curves if _task(c.work) == _task(curve.work)])
         name = ", ".join(filter(None, [source, variant]))
         for point in curve.points:
             hardware = f"{name}, {count_of(point.gpus, curve.device)}" if len(curve.points) > 1 else name
@@ -83,7 +83,7 @@ def side_by_side(entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:
     named, notes = [], []
     for entry in entries:
         others = [task for task in tasks if task["model"] == entry.workload]
-        apart = _what_differs(_task(entry.work), others) if entry.work else ""
+        apart = what_sets_apart(_task(entry.work), others) if entry.work else ""
         named.append(dataclasses.replace(entry, workload=", ".join(filter(None, [entry.workload, apart]))))
     names = {entry.workload for entry in named} - {""}
     if any(not entry.workload for entry in named):
@@ -115,8 +115,3 @@ def _task(work: Work) -> Work:
     """What is trained, whatever the hardware, the batch and the software."""
     names = ("model", "parameters", "data", "data.utterances", "data.fingerprint")
     return {name: value for name, value in work.items() if name in names or name.startswith("model.")}
-
-
-def _what_differs(work: Work, others: Sequence[Work]) -> str:
-    fields = sorted({name for other in others for name in differing_fields(work, other)})
-    return ", ".join(f"{name}={show(work.get(name))}" for name in fields)

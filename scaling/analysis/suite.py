@@ -34,7 +34,8 @@ class SuiteSummary:
 
 
 def summarize_suite(suite: Suite, study: Study, summary: Summary) -> SuiteSummary:
-    outcomes = [_outcome(cell, suite, study, summary) for cell in suite.cells]
+    points = {name: (curve, point) for curve in summary.curves for point in curve.points for name in point.runs}
+    outcomes = [_outcome(cell, suite, study, points) for cell in suite.cells]
     entries = suite_entries(suite, outcomes, study, "")
     if not entries:
         return SuiteSummary(suite, outcomes, None)
@@ -62,7 +63,7 @@ def is_all_suite(suite: Suite, study: Study) -> bool:
     return all(run.spec.setting in settings or run.spec.created_unix_s < suite.created_unix_s for run in study.runs)
 
 
-def _outcome(cell: Cell, suite: Suite, study: Study, summary: Summary) -> Outcome:
+def _outcome(cell: Cell, suite: Suite, study: Study, points: dict[str, tuple[Curve, Point]]) -> Outcome:
     """Earlier launches speak only for a cell that was not launched again, since they may be another machine's."""
     if cell.absent:
         return Outcome(cell, "absent", cell.absent)
@@ -71,7 +72,6 @@ def _outcome(cell: Cell, suite: Suite, study: Study, summary: Summary) -> Outcom
     recent = [run for run in runs if run.spec.created_unix_s >= suite.created_unix_s]
     if recent or any(launch.status == "queued" for launch in waiting):
         runs = recent
-    points = {name: (curve, point) for curve in summary.curves for point in curve.points for name in point.runs}
     for run in reversed(runs):
         if run.name in points:
             return Outcome(cell, "ok", None, *points[run.name], run.spec)

@@ -78,6 +78,18 @@ def differing_fields(work: Work, other: Work) -> list[str]:
     return [field for field in fields if not explained(field)]
 
 
+def differences(work: Work, other: Work) -> str:
+    """As in "batch_size (20 against 10)". Empty where there is none."""
+    fields = differing_fields(work, other)
+    return ", ".join(f"{field} ({show(work.get(field))} against {show(other.get(field))})" for field in fields)
+
+
+def what_sets_apart(work: Work, others: Sequence[Work]) -> str:
+    """As in "batch_size=20, threads=2". Empty where nothing does."""
+    fields = sorted({field for other in others for field in differing_fields(work, other)})
+    return ", ".join(f"{field}={show(work.get(field))}" for field in fields)
+
+
 def labels(works: Sequence[Work]) -> list[str]:
     """ "ds2, weak, fp32", and then whatever tells a curve from others of that name."""
     names = [
@@ -87,8 +99,7 @@ def labels(works: Sequence[Work]) -> list[str]:
     result = []
     for name, work in zip(names, works, strict=True):
         namesakes = [other for other_name, other in zip(names, works, strict=True) if other_name == name]
-        fields = dict.fromkeys(field for other in namesakes for field in differing_fields(work, other))
-        result.append(", ".join([name, *(f"{field}={show(work.get(field))}" for field in sorted(fields))]))
+        result.append(", ".join(filter(None, [name, what_sets_apart(work, namesakes)])))
     return result
 
 

@@ -1,7 +1,5 @@
 """A comparison as tables, files and bar charts."""
 
-import dataclasses
-import json
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,10 +38,6 @@ def check_lines(check: Check) -> list[str]:
     return [*lines, *(f"Not checked: {sentence}." for sentence in check.unpaired)]
 
 
-def as_json(comparison: Comparison) -> str:
-    return json.dumps(dataclasses.asdict(comparison), indent=1, allow_nan=False) + "\n"
-
-
 def write_comparison(comparison: Comparison, folder: Path) -> Path:
     """Returns the chart."""
     blocks = []
@@ -53,7 +47,7 @@ def write_comparison(comparison: Comparison, folder: Path) -> Path:
     remarks = [_relative(comparison), *comparison.notes, *(check_lines(comparison.check) if comparison.check else ())]
     blocks.append("\n".join(f"- {exports.plain(remark)}" for remark in remarks))
     folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / "comparison.json", as_json(comparison))
+    write_atomically(folder / "comparison.json", exports.as_json(comparison))
     write_atomically(folder / "comparison.csv", exports.records_as_csv([vars(row) for row in comparison.rows]))
     write_atomically(folder / "comparison.md", "\n\n".join(blocks) + "\n")
     return save_chart(comparison, folder / "comparison.png")

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from scaling.analysis.comparison import Comparison
 from scaling.analysis.summary import LOST_PHASES, Curve, Point, Summary
 from scaling.report import cells, prose
 
@@ -41,7 +42,7 @@ TEX_WORDS = {
 }
 
 
-def as_json(summary: Summary) -> str:
+def as_json(summary: Summary | Comparison) -> str:
     return json.dumps(dataclasses.asdict(summary), indent=1, allow_nan=False) + "\n"
 
 
