@@ -11,7 +11,8 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from scaling.workloads.frontend import LogSpectrum
-from scaling.workloads.recurrence import ClampedBidirectional, reverse_each_clip, zero_padding
+from scaling.workloads.layout import reverse_each_clip, zero_padding
+from scaling.workloads.recurrence import ClampedBidirectional
 
 
 def features(audio, lengths):
@@ -120,26 +121,26 @@ class LoopedPaddle(nn.Module):
 
 
 class PlainClamped(ClampedBidirectional):
-    def forward(self, x, lengths):
+    def forward(self, x, layout):
         weight = self.weight.unflatten(0, (2, -1)).to(x.dtype)
-        inputs = torch.stack([x, reverse_each_clip(x, lengths.device)], dim=1) + self.bias.to(x.dtype)
+        inputs = torch.stack([x, reverse_each_clip(x, layout)], dim=1) + self.bias.to(x.dtype)
         states = [x.new_zeros(inputs.shape[1:])]
         for frame in inputs.unbind(0):
             states.append(torch.baddbmm(frame, states[-1], weight).clamp(0.0, self.ceiling))
         forward, backward = torch.stack(states[1:]).unbind(1)
-        return zero_padding(torch.cat([forward, reverse_each_clip(backward, lengths.device)], dim=2), lengths.device)
+        return zero_padding(torch.cat([forward, reverse_each_clip(backward, layout)], dim=2), layout)
 
 
 class PlainGru(nn.Module):
     """PyTorch's one-way GRU, twice. On CPU that is a loop under autograd."""
 
-    def forward(self, x, lengths):
+    def forward(self, x, layout):
         zero = x.new_zeros(1, x.size(1), self.rnn.hidden_size)
         forward, backward = (
             torch.gru(inputs, zero, weights, True, 1, 0.0, True, False, False)[0]
-            for inputs, weights in zip((x, reverse_each_clip(x, lengths.device)), self.rnn.all_weights, strict=True)
+            for inputs, weights in zip((x, reverse_each_clip(x, layout)), self.rnn.all_weights, strict=True)
         )
-        return zero_padding(forward + reverse_each_clip(backward, lengths.device), lengths.device)
+        return zero_padding(forward + reverse_each_clip(backward, layout), layout)
 
 
 def with_plain_loops(model):

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils.flop_counter import FlopCounterMode
 
 from scaling.config.compose import compose
@@ -15,11 +18,15 @@ from scaling.data.subset import select
 from scaling.errors import UsageError
 from scaling.paths import cache_dir
 from scaling.workloads import Context, cells
+from scaling.workloads.ds2 import DeepSpeech2
+from scaling.workloads.ds2_paddle import PaddleDeepSpeech2
 from scaling.workloads.factory import build_workload
-from scaling.workloads.frontend import Lengths, LogSpectrum
+from scaling.workloads.frontend import LogSpectrum
+from scaling.workloads.layout import layout_of
 from scaling.workloads.recurrence import SummedBidirectional
 from scaling.workloads.speech import audio_work, speech_workload
 from tests import reference
+from tests.operators import count_step
 
 PADDLE = ["model=ds2_paddle", "model.hidden_size=16", "model.conv_channels=4"]
 
@@ -61,6 +68,10 @@ def test_the_cells_own_gradients_are_the_numerical_ones(frames):
     shapes = [(2, frames, 3, 4), (2, 4, 4), (2, frames, 3, 12), (2, 4, 12), (2, 1, 12)]
     inputs, weight, *of_gru = (torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes)
     assert torch.autograd.gradcheck(cells.gru, of_gru)
+    of_lstm = [
+        torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in [(2, frames, 3, 16), (2, 4, 16)]
+    ]
+    assert torch.autograd.gradcheck(cells.lstm, of_lstm)
     for ceiling in (None, 1.0):  # low enough for both ends of the clamp to be met
         assert torch.autograd.gradcheck(cells.elman, (inputs, weight, ceiling))
 
@@ -101,11 +112,36 @@ def test_cached_audio_gives_the_same_batches_without_the_files(tmp_path):
         speech_workload(cached, None, None)
 
 
-@pytest.mark.parametrize("cell", ["lstm", "gru", "rnn"])
-def test_the_recurrence_for_cuda_equals_the_one_for_cpu(cell):
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=5), st.sampled_from(["lstm", "gru", "rnn"]))
+def test_every_way_of_a_layer_equals_pytorchs_packing(lengths, cell):
     torch.manual_seed(0)
-    layer, x, lengths = SummedBidirectional(cell, 3, 5), torch.randn(9, 3, 3), torch.tensor([8, 5, 1])
-    torch.testing.assert_close(layer.packed(x, Lengths(lengths, lengths)), layer.unpacked(x, Lengths(lengths, lengths)))
+    lengths = sorted(lengths, reverse=True)
+    layer, x = SummedBidirectional(cell, 3, 5), torch.randn(9, len(lengths), 3)
+    both, _ = pad_packed_sequence(layer.rnn(pack_padded_sequence(x, lengths))[0], total_length=9)
+    for way in (layer.packed, layer.padded, layer.on_cpu):
+        torch.testing.assert_close(way(x, layout_of(lengths, 9, x.device)), torch.add(*both.chunk(2, dim=2)))
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_on_a_gpu_ds2_launches_as_many_kernels_for_any_batch_and_length(padded):
+    model = DeepSpeech2(32, 2, 1024, 5, "lstm")
+    for layer in model.rnns:
+        layer.padded_rnn = padded
+    usual, larger, longer = count_step(model, 32), count_step(model, 256), count_step(model, 32, 10.0, 17.0)
+    assert usual.kernels == larger.kernels == longer.kernels < 300
+    assert larger.bytes < 8.1 * usual.bytes
+
+
+def test_on_a_gpu_ds2_paddle_launches_two_kernels_a_frame_in_each_pass():
+    short, long = (count_step(PaddleDeepSpeech2(4, 3, 16, 3), 4, seconds, seconds) for seconds in (3.0, 6.0))
+    assert long.kernels - short.kernels == long.calls - short.calls == 100 * 3 * 2 * 2
+
+
+def test_a_wide_lstm_on_the_cpu_equals_the_packed_reference(monkeypatch):
+    monkeypatch.setattr(cells, "LARGE_WEIGHT_BYTES", 1)
+    workload, batch, _ = build("model=ds2_tiny")
+    assert cells.is_worth_packing(workload.model.rnns[0].rnn.weight_hh_l0)
+    assert max(reference.differences(workload, reference.PackedDeepSpeech2.copy_of(workload.model), batch)) < 1e-4
 
 
 def test_features_of_a_padded_batch_equal_those_of_each_clip_alone():

@@ -1,7 +1,7 @@
-"""Recurrent cells that have no fused kernel, with backward passes of our own.
+"""Recurrent cells that have no fused kernel, or a slow one, with backward passes of our own.
 
-Autograd would add a weight-sized outer product to the gradient in every frame. Here both directions go through one
-loop in each pass, and the weight's gradient is a single product over all frames.
+Autograd would add a weight-sized outer product to the gradient in every frame. Here the weight's gradient is a
+single product over all frames, and both directions can go through one loop.
 
 Tensors are (direction, time, batch, features), and weights (direction, from, to).
 """
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from scaling.workloads.eager import uncompiled
@@ -41,6 +41,20 @@ def gru(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return states
 
 
+@uncompiled
+def lstm(inputs: Tensor, weight: Tensor) -> Tensor:
+    """PyTorch's LSTM, from the inputs' share of its four gates with both biases."""
+    states: Tensor = _Lstm.apply(inputs, weight)
+    return states
+
+
+def is_worth_packing(weight: Tensor) -> bool:
+    """On CPU, a small batch waits for a large matrix to come from memory, and BLAS rearranges it in every frame."""
+    onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    large = weight.dtype == torch.float32 and weight.nbytes >= LARGE_WEIGHT_BYTES
+    return bool(weight.is_cpu and large and onednn and not torch.is_autocast_enabled("cpu"))
+
+
 class _Elman(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, ceiling: float | None, run: Runner) -> Tensor:
@@ -59,31 +73,69 @@ class _Elman(torch.autograd.Function):
 
 
 def _elman_states(inputs: Tensor, weight: Tensor, ceiling: float | None) -> Tensor:
-    states = inputs.new_empty(inputs.shape)
-    state, plus_product = torch.zeros_like(states[:, 0]), _adding_product(weight)
-    for frame, slot in zip(inputs.unbind(1), states.unbind(1), strict=True):
-        total = plus_product(frame, state)
-        state = torch.tanh(total, out=slot) if ceiling is None else torch.clamp(total, 0.0, ceiling, out=slot)
+    """Two kernels a frame. A product that is not in place would first copy its addend, in a third."""
+    states, add_product = inputs.clone(memory_format=torch.contiguous_format), _product_adder(weight, inputs.size(2))
+    earlier = None
+    for state in states.unbind(1):
+        if earlier is not None:
+            add_product(state, earlier)
+        earlier = state.tanh_() if ceiling is None else state.clamp_(0.0, ceiling)
     return states
 
 
 def _elman_gradient(outer: Tensor, slope: Tensor, transposed: Tensor) -> Tensor:
-    gradient = outer.new_empty(outer.shape)
-    later, plus_product = torch.zeros_like(gradient[:, 0]), _adding_product(transposed)
-    for time in reversed(range(outer.size(1))):
-        later = torch.mul(plus_product(outer[:, time], later), slope[:, time], out=gradient[:, time])
+    gradient, later = outer.clone(memory_format=torch.contiguous_format), None
+    add_product = _product_adder(transposed, outer.size(2))
+    for of_state, own_slope in zip(reversed(gradient.unbind(1)), reversed(slope.unbind(1)), strict=True):
+        if later is not None:
+            add_product(of_state, later)
+        later = of_state.mul_(own_slope)
     return gradient
+
+
+class _Lstm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
+        gates, add_product = inputs.clone(), _product_adder(weight, inputs.size(2))
+        states, cells = (inputs.new_empty(*inputs.shape[:3], weight.size(1)) for _ in range(2))
+        state = cell = torch.zeros_like(states[:, 0])
+        for time, frame in enumerate(gates.unbind(1)):
+            admit, keep, candidate, emit = add_product(frame, state).chunk(4, dim=2)
+            cell = torch.addcmul(keep.sigmoid_() * cell, admit.sigmoid_(), candidate.tanh_(), out=cells[:, time])
+            state = torch.mul(emit.sigmoid_(), cell.tanh(), out=states[:, time])
+        ctx.save_for_backward(states, cells, gates, weight)
+        return states
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, Tensor]:
+        states, cells, gates, weight = ctx.saved_tensors
+        of_gates, add_product = torch.empty_like(gates), _product_adder(weight.mT, gates.size(2))
+        later, of_cell = torch.zeros_like(gates[:, 0]), torch.zeros_like(cells[:, 0])
+        for time in reversed(range(states.size(1))):
+            admit, keep, candidate, emit = gates[:, time].chunk(4, dim=2)
+            of_state, squashed = add_product(outer[:, time].clone(), later), cells[:, time].tanh()
+            of_cell += of_state * emit * (1 - squashed.square())
+            of_each = (
+                of_cell * candidate * admit * (1 - admit),
+                of_cell * (cells[:, time - 1] if time else 0.0) * keep * (1 - keep),
+                of_cell * admit * (1 - candidate.square()),
+                of_state * squashed * emit * (1 - emit),
+            )
+            of_gates[:, time] = later = torch.cat(of_each, dim=2)
+            of_cell *= keep
+        return of_gates, _weight_gradient(states, of_gates, weight)
 
 
 class _Gru(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        size, plus_product = weight.size(1), _adding_product(weight)
+        size, add_product = weight.size(1), _product_adder(weight, inputs.size(2))
         gates = inputs.new_empty(inputs.shape)  # reset, update and candidate
         states, recalled = (inputs.new_empty(*inputs.shape[:3], size) for _ in range(2))
         state = torch.zeros_like(states[:, 0])
         for time, frame in enumerate(inputs.unbind(1)):
-            own = plus_product(bias, state)
+            own = add_product(bias.expand_as(frame).clone(), state)
             gates[:, time, :, :-size] = both = (frame[..., :-size] + own[..., :-size]).sigmoid_()
             recalled[:, time] = own[..., -size:]
             total = torch.addcmul(frame[..., -size:], both[..., :size], own[..., -size:])
@@ -107,37 +159,33 @@ class _Gru(torch.autograd.Function):
         torch.mul(by_candidate, reset, out=by_recalled)
         torch.addcmul(by_recalled, by_recalled, reset, value=-1, out=by_reset).mul_(recalled)
 
-        plus_product, carried = _adding_product(weight.mT), torch.zeros_like(states[:, 0])
+        add_product, carried = _product_adder(weight.mT, states.size(2)), torch.zeros_like(states[:, 0])
         for time in reversed(range(states.size(1))):
             of_state = outer[:, time] + carried
             by_candidate[:, time].mul_(of_state)
             of_gates = own[:, time].mul_(of_state[:, :, None]).flatten(2)
-            carried = plus_product(of_state * update[:, time], of_gates)
+            carried = add_product(of_state * update[:, time], of_gates)
         of_weight, of_bias = _weight_gradient(states, own.flatten(3), weight), own.flatten(3).sum((1, 2))[:, None]
         own[:, :, :, 2] = by_candidate  # the inputs' share of the candidate does not pass the reset gate
         return own.flatten(3), of_weight, of_bias
 
 
-def _adding_product(weight: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-    """(addend, x) -> addend + x @ weight, to be called in each frame.
+def _product_adder(weight: Tensor, batch: int) -> Callable[[Tensor, Tensor], Tensor]:
+    """(total, x) -> total += x @ weight, to be called in each frame.
 
-    On CPU, a small batch waits for the weight to come from memory. As the left operand of oneDNN's product it is read
-    several rows at a time and never rearranged, which at a batch of 8 is nearly twice as fast as BLAS.
+    A large weight is put once into the order in which oneDNN reads it, which at a batch of 8 halves a product's time.
     """
-    onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
-    if not (weight.is_cpu and weight.dtype == torch.float32 and onednn and weight[0].nbytes >= LARGE_WEIGHT_BYTES):
+    if not is_worth_packing(weight[0]):
         contiguous = weight.contiguous()
-        return lambda addend, x: torch.baddbmm(addend, x, contiguous)
-    gap = (0, 16 if weight.size(1) % 2048 == 0 else 0)  # rows that lie 8 KiB apart evict one another from the cache
-    rows = [(nn.functional.pad(matrix.T, gap) if any(gap) else matrix.T).contiguous().to_mkldnn() for matrix in weight]
+        return lambda total, x: torch.baddbmm(total, x, contiguous, out=total)
+    packed = [torch.ops.mkldnn._reorder_linear_weight(matrix.T.contiguous(), batch) for matrix in weight]
 
-    def plus_product(addend: Tensor, x: Tensor) -> Tensor:
-        total, x = x.new_empty(*x.shape[:2], weight.size(2)), nn.functional.pad(x, gap) if any(gap) else x
-        for direction, own in enumerate(rows):
-            total[direction] = nn.functional.linear(own, x[direction].contiguous().to_mkldnn()).to_dense().T
-        return total.add_(addend)
+    def add_product(total: Tensor, x: Tensor) -> Tensor:
+        for direction, matrix in enumerate(packed):
+            total[direction].add_(torch.ops.mkldnn._linear_pointwise(x[direction], matrix, None, "none", [], ""))
+        return total
 
-    return plus_product
+    return add_product
 
 
 def _weight_gradient(states: Tensor, gradient: Tensor, weight: Tensor) -> Tensor:

@@ -24,10 +24,10 @@ class DeepSpeech2(nn.Module):
 
     def forward(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Tensor]:
         """Logits as (time, batch, classes), and each clip's real frames, on the host."""
-        x, lengths = self.frontend(audio, audio_lengths)
+        x, layout = self.frontend(audio, audio_lengths)
         for rnn, norm in zip(self.rnns, self.norms, strict=True):
-            x = normalise_frames(norm, rnn(x, lengths))
-        return self.output(x), lengths.host
+            x = normalise_frames(norm, rnn(x, layout))
+        return self.output(x), layout.lengths
 
 
 def build(

@@ -33,10 +33,10 @@ class PaddleDeepSpeech2(nn.Module):
 
     def forward(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Tensor]:
         """Logits as (time, batch, classes), and each clip's real frames, on the host."""
-        x, lengths = self.frontend(audio, audio_lengths)
+        x, layout = self.frontend(audio, audio_lengths)
         for projection, norm, rnn in zip(self.projections, self.norms, self.rnns, strict=True):
-            x = rnn(normalise_frames(norm, projection(x)), lengths)
-        return self.output(x), lengths.host
+            x = rnn(normalise_frames(norm, projection(x)), layout)
+        return self.output(x), layout.lengths
 
 
 def build(

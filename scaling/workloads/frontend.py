@@ -1,28 +1,16 @@
 """From audio to the first recurrent layer: log spectra and two convolutions, on the training device."""
 
-from typing import NamedTuple
-
+import numpy as np
 import torch
 import torchaudio
 from torch import Tensor, nn
 
 from scaling.data.clips import HOP_SAMPLES, WINDOW_SAMPLES, output_frames
 from scaling.workloads.eager import uncompiled
+from scaling.workloads.layout import Layout, layout_of, send
 
 BINS = WINDOW_SAMPLES // 2 + 1  # 161
 BINS_AFTER_CONVS = 41  # halved twice, rounding up
-
-
-class Lengths(NamedTuple):
-    """Each clip's real frames, kept in both places so that no layer reads them back from the GPU."""
-
-    host: Tensor
-    device: Tensor
-
-
-def real_frames(lengths: Tensor, frames: int) -> Tensor:
-    """(batch, frames): true where a frame is not padding."""
-    return torch.arange(frames, device=lengths.device) < lengths[:, None]
 
 
 class LogSpectrum(nn.Module):
@@ -42,7 +30,7 @@ class LogSpectrum(nn.Module):
         with torch.autocast(audio.device.type, enabled=False):
             spectrum = self.spectrogram(audio.float() / 2**15)  # (batch, bins, time), complex
             x = (spectrum.real.square() + spectrum.imag.square() + 1e-10).log()
-            real = real_frames(frames, x.size(2))[:, None, :]
+            real = (torch.arange(x.size(2), device=x.device) < frames[:, None])[:, None, :]
             values = (frames * BINS)[:, None, None]
             x = (x - (x * real).sum((1, 2), keepdim=True) / values) * real
             features: Tensor = x * (x.square().sum((1, 2), keepdim=True) / values + 1e-5).rsqrt()
@@ -63,23 +51,20 @@ class Frontend(nn.Module):
         )
         self.norms = nn.ModuleList(nn.BatchNorm2d(channels) for _ in self.convs)
 
-    def forward(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Lengths]:
-        x, lengths = self._spectra(audio, audio_lengths)
-        real = real_frames(lengths.device, output_frames(audio.size(1), self.time_stride))[:, None, None, :]
+    def forward(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Layout]:
+        x, layout = self._spectra(audio, audio_lengths)
+        real = layout.real.T[:, None, None, :]
         for conv, norm in zip(self.convs, self.norms, strict=True):
             x = nn.functional.hardtanh(norm(conv(x) * real), 0.0, self.ceiling) * real
         x = x.permute(3, 0, 1, 2).flatten(2).contiguous()  # (time, batch, channels x bins)
-        return x, lengths
+        return x, layout
 
     @uncompiled  # which would start anew for each list of lengths, and has no complex arithmetic
-    def _spectra(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Lengths]:
-        """(batch, 1, bins, time), and the lengths after the convolutions."""
-        frames = torch.tensor(
-            [[output_frames(samples, stride) for samples in audio_lengths] for stride in (1, self.time_stride)],
-            pin_memory=audio.is_cuda,
-        )
-        frames_in, frames_out = frames.to(audio.device, non_blocking=True)
-        return self.features(audio, frames_in)[:, None], Lengths(frames[1], frames_out)
+    def _spectra(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Layout]:
+        """(batch, 1, bins, time), and the layout of the frames after the convolutions."""
+        before, after = ([output_frames(n, stride) for n in audio_lengths] for stride in (1, self.time_stride))
+        layout = layout_of(after, output_frames(audio.size(1), self.time_stride), audio.device)
+        return self.features(audio, send(np.array(before), audio.device))[:, None], layout
 
 
 def normalise_frames(norm: nn.Module, x: Tensor) -> Tensor:

@@ -30,10 +30,16 @@ class Bench:
     rounds: int
     quick: bool
     missed: list[str] = field(default_factory=list)
+    figures: list[dict[str, Any]] = field(default_factory=list)
+
+    def figure(self, what: str, figure: str) -> None:
+        self.figures.append({"what": what, "figure": figure})
+        print(f"{what}: {figure}", flush=True)
 
     def target(self, what: str, figure: str, goal: str, met: bool) -> None:
         if not met and not self.quick:
             self.missed.append(what)
+        self.figures.append({"what": what, "figure": figure, "target": goal, "met": None if self.quick else bool(met)})
         verdict = "not judged" if self.quick else "met" if met else "MISSED"
         print(f"{what}: {figure} [{goal}: {verdict}]", flush=True)
 

@@ -24,4 +24,4 @@ def run(bench: Bench) -> None:
             audio_s = sum(workload.work(batch)["audio_s"] for batch in itertools.islice(workload.batches, 20))
             rates[name].append(audio_s / (time.perf_counter() - start))
     for name, measured in rates.items():
-        print(f"{name}: {statistics.median(measured):,.0f} audio seconds a second, on one core")
+        bench.figure(name, f"{statistics.median(measured):,.0f} audio seconds a second, on one core")

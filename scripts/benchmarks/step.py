@@ -17,7 +17,8 @@ from scaling.measure.clock import drain
 from scaling.measure.environment import describe
 from scaling.measure.memory import release
 from scaling.measure.peak import matmul_flops_per_s
-from scaling.measure.trainer import AUTOCAST_DTYPES, Trainer
+from scaling.measure.precision import AUTOCAST_DTYPES
+from scaling.measure.trainer import Trainer
 from scaling.study.spec import Spec, Tuning
 from scaling.workloads import Workload
 from scaling.workloads.speech import CLIP_NORM, SpeechBatch
@@ -59,7 +60,8 @@ def _model(bench: Bench, name: str, device: torch.device) -> None:
 
     trainer = Trainer(dataclasses.replace(ours, batches=[batch]), spec, device)
     steps = {"ours": trainer.step, "baseline": _bare_step(baseline, batch, spec, device, fused=not packed)}
-    for key, tune in ({} if on_cpu else _tunings(name)).items():
+    # With --quick, the CPU runs the lines that a GPU will, but for the graphs, which it cannot record.
+    for key, tune in ({} if on_cpu and not (bench.quick and packed) else _tunings(name)).items():
         tuned = dataclasses.replace(spec, tune=tune)
         steps[key] = Trainer(
             dataclasses.replace(worker.build(tuned, folder, device), batches=[batch]), tuned, device
@@ -67,7 +69,7 @@ def _model(bench: Bench, name: str, device: torch.device) -> None:
     times, peaks = _in_turns(steps, spec, device, bench.rounds)
 
     for key, seconds in times.items():
-        print(f"{title}, {key}: {', '.join(f'{time_s:.3g}' for time_s in seconds)} s a step")
+        bench.figure(f"{title}, {key}", f"{', '.join(f'{time_s:.3g}' for time_s in seconds)} s a step")
     for key in (key for key in times if key != "baseline"):
         ratio = statistics.median(theirs / mine for mine, theirs in zip(times[key], times["baseline"], strict=True))
         what = f"{title}, {key} against {'packed layers' if packed else 'a plain autograd loop'}"
@@ -75,7 +77,7 @@ def _model(bench: Bench, name: str, device: torch.device) -> None:
             least = 4.0 if on_cpu and packed else 1.5
             bench.target(what, f"{ratio:.2f} times as fast", f"at least {least}", ratio >= least)
         else:
-            print(f"{what}: {ratio:.2f} times as fast")
+            bench.figure(what, f"{ratio:.2f} times as fast")
 
     assert ours.work
     flops, step_s, peak = ours.work(batch)["flops"], statistics.median(times["ours"]), max(peaks)
@@ -84,15 +86,16 @@ def _model(bench: Bench, name: str, device: torch.device) -> None:
     if name == "ds2" and on_cpu:
         bench.target(f"{title}, of the floor's speed", figure, "at least 70%", share >= 0.7)
     else:
-        print(f"{title}, of the floor's speed: {figure}")
+        bench.figure(f"{title}, of the floor's speed", figure)
     if known := known_peak(describe(device).device_name, spec.precision):
-        print(f"{title}, MFU by NVIDIA's peak: {flops / known / step_s:.1%}")
+        bench.figure(f"{title}, MFU by NVIDIA's peak", f"{flops / known / step_s:.1%}")
 
 
 def _tunings(name: str) -> dict[str, Tuning]:
     """Each step sets cuDNN's flag for itself: see `_in_turns`."""
     found = {"cudnn_benchmark and channels_last": Tuning(cudnn_benchmark=True, channels_last=True)}
-    return found | ({"cuda_graphs": Tuning(cuda_graphs=True)} if name == "ds2_paddle" else {})
+    key = "cuda_graphs" if name == "ds2_paddle" else "padded_rnn"
+    return {key: Tuning(**{key: True}), **found}
 
 
 def _compare(bench: Bench, title: str, ours: Workload, baseline: nn.Module, batch: SpeechBatch) -> None:
@@ -151,7 +154,7 @@ def _in_turns(
 
     if device.type == "cuda":
         for key in steps:
-            timed(key, 3 * CUDA_STEPS)  # until fp16 has found its scale
+            timed(key, 4 * CUDA_STEPS)  # until fp16 has found its scale
     else:
         timed("ours", 1)  # DDP rebuilds its buckets after it
     measure = functools.partial(timed, count=CUDA_STEPS if device.type == "cuda" else 1)

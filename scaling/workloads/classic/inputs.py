@@ -49,10 +49,19 @@ def synthetic_workload(
         model,
         _Pool(batches),
         lambda model, batch: criterion(model(batch[0]), batch[1]),
-        optimizer,
+        functools.partial(fused, optimizer) if ctx.device.type == "cuda" and optimizer in (SGD, ADAM) else optimizer,
         samples_per_epoch=samples_per_epoch,
         synthetic=True,
     )
+
+
+def fused(kind: Callable[..., torch.optim.Optimizer], parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+    """Under fp16, any other optimizer waits for the GPU in each step. Adadelta and RMSprop have no fused form."""
+    optimizer = kind(parameters, fused=True)
+    if kind is SGD:  # whose momentum would be uninitialised memory if an overflow skipped its first step
+        for parameter in parameters:
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
 
 
 class _Pool:
