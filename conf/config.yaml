@@ -43,6 +43,8 @@ tune: # ways to a faster step, which each make a curve of their own
   channels_last: false
   cudnn_benchmark: false # CUDA only
   cuda_graphs: false # CUDA only, for ds2_paddle
+  padded_rnn: false # CUDA only, for ds2: two one-way passes, which may take cuDNN's persistent kernel
+  bind_numa: false # CUDA only: keeps each rank and its loaders on the cores next to its GPU
 peak_tflops: auto # of one device, for the MFU: a number, measure, or auto for NVIDIA's figure where we know it
 
 diagnose: true # short passes after the timed steps, which tell where efficiency went

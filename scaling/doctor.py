@@ -18,6 +18,7 @@ from scaling.driver.direct import find_place, settle_all
 from scaling.errors import UsageError
 from scaling.launchers import slurm
 from scaling.launchers.allocation import current_allocation
+from scaling.launchers.cuda_build import login_node_warning
 from scaling.launchers.launch import launch
 from scaling.launchers.machine import Machine, ProbeRequest
 from scaling.launchers.place import Place
@@ -77,6 +78,8 @@ def main(argv: list[str]) -> int:
             _check_machine(machine, place, request, checks)
         _check_all_reduce(dataclasses.replace(request, study_dir=Path(folder)), place, patience_s, checks)
     if not allocation and slurm.is_installed():
+        if not machine.driver and machine.build and (warning := login_node_warning(machine.build, None)):
+            checks.note("SLURM", warning)
         checks.note("SLURM", "this checked one machine. To check compute nodes, run it inside salloc.")
         checks.note("SLURM", f"a batch script to submit by hand is at {shipped('launch') / 'study.sbatch'}")
     stdout.print(f"{checks.failures} check(s) failed." if checks.failures else "All checks passed.")
@@ -116,9 +119,9 @@ def _check_machine(machine: Machine, place: Place, request: Request, checks: Che
         cause = machine.cuda_problem or "found no CUDA device and no NVIDIA driver."
         expected = request.device == "cuda" or machine.cuda_problem or (place.allocation and machine.allotted_gpus)
         if expected and request.device != "cpu":
-            checks.failed(f"GPUs{on}", f"{cause} Use a node with GPUs and its CUDA modules, or device=cpu.")
+            checks.failed(f"GPUs{on}", machine.cuda_problem or f"{cause} Use a node with GPUs, or device=cpu.")
         else:
-            checks.note(f"GPUs{on}", f"{cause} Only CPU ranks can run here.")
+            checks.note(f"GPUs{on}", f"Only CPU ranks can run here: {cause}")
     cores = place.cores(machine)
     gpus = machine.allotted_gpus or len(machine.gpus)
     if cores < 2 * gpus:

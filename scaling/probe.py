@@ -5,16 +5,15 @@
 
 import importlib.util
 import os
-import re
 import socket
 import sys
 import traceback
 import uuid
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 
 from scaling.errors import UsageError, one_line
+from scaling.launchers.cuda_build import Build, driver_problem, kernel_problem
 from scaling.launchers.machine import FOLDER_NOT_SEEN, IMPORT_WAY_OUT, Gpu, Machine, ProbeRequest
 from scaling.study.records import load, save
 from scaling.study.spec import SPEECH_FACTORIES, ModelSpec
@@ -30,17 +29,14 @@ def look_at_machine(name: str, request: ProbeRequest) -> Machine:
         warnings.simplefilter("always")
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     gpus = [Gpu(torch.cuda.get_device_name(i), torch.cuda.get_device_capability(i)[0]) for i in range(count)]
-    driver, cuda_problem = driver_version(), None
+    driver, build, cuda_problem = driver_version(), Build(str(torch.__version__), torch.version.cuda), None
     if driver and not gpus:
-        if torch.version.cuda is None:
-            cause = f"torch {torch.__version__} is built without CUDA: install a CUDA build"
-        else:
-            cause = str(caught[0].message) if caught else "torch sees no device: check CUDA_VISIBLE_DEVICES"
-        cuda_problem = f"NVIDIA driver {driver} is here, but {cause.rstrip('.')}."
-    if gpus and (
-        cuda_problem := kernel_problem(gpus[0].name, torch.cuda.get_device_capability(0), torch.cuda.get_arch_list())
-    ):
-        gpus = []
+        cause = str(caught[0].message).rstrip(".") if caught else "torch sees no device: check CUDA_VISIBLE_DEVICES"
+        cuda_problem = driver_problem(build, driver) or f"NVIDIA driver {driver} is here, but {cause}."
+    if gpus:
+        capability, architectures = torch.cuda.get_device_capability(0), torch.cuda.get_arch_list()
+        if cuda_problem := kernel_problem(build, gpus[0].name, capability, architectures):
+            gpus = []
     versions = {package: installed_version(package) for package in ("torch", "torchaudio")}
     audio = torchaudio_problem(versions["torch"] or str(torch.__version__), versions["torchaudio"])
     problems = (
@@ -55,22 +51,13 @@ def look_at_machine(name: str, request: ProbeRequest) -> Machine:
         allotted_gpus=allotted_gpus(),
         driver=driver,
         versions=versions,
+        build=build,
         cuda_problem=cuda_problem,
         torchaudio_problem=audio,
         model_problem=next(filter(None, problems), None),
         missing_paths=[path for path in request.paths if not os.access(path, os.R_OK)],
         cpu_precisions=[name for name in ("fp16", "bf16") if _cpu_computes_in(name)],
     )
-
-
-def kernel_problem(name: str, capability: tuple[int, int], architectures: Sequence[str]) -> str | None:
-    """torch calls a GPU available even if it is too old for all of the build's kernels."""
-    oldest = min(
-        (int(found[1]) for text in architectures if (found := re.match(r"(?:sm|compute)_(\d+)", text))), default=0
-    )
-    if 10 * capability[0] + capability[1] >= oldest:
-        return None
-    return f"This build of torch starts at sm_{oldest}, and has no kernels for {name}: install its build for CUDA 12.6."
 
 
 def _cpu_computes_in(precision: str) -> bool:

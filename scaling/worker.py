@@ -20,10 +20,10 @@ import torch.distributed as dist
 
 from scaling.data.subset import load_subset
 from scaling.errors import UsageError, one_line
-from scaling.measure import memory
+from scaling.measure import memory, numa
 from scaling.measure.clock import barrier
 from scaling.measure.diagnosis import diagnose, save_trace
-from scaling.measure.environment import describe
+from scaling.measure.environment import describe, gpu_uuid
 from scaling.measure.heartbeat import Heartbeat
 from scaling.measure.nvml import GpuSampler
 from scaling.measure.peak import matmul_flops_per_s
@@ -44,6 +44,8 @@ def main(run_dir: Path) -> None:
     heartbeat = Heartbeat(files.rank(rank), rank, int(os.environ.get("SCALING_TORCHRUN_PID", os.getppid())))
     try:
         spec = load(files.spec, Spec)
+        if spec.tune.bind_numa:
+            numa.bind(gpu_uuid(torch.device("cuda", int(os.environ["LOCAL_RANK"]))))
         if spec.model.is_script:
             return run_script(spec, files, heartbeat, functools.partial(fail, heartbeat))
         device = join_group(spec)
@@ -132,6 +134,8 @@ def train(
         synthetic=bool(workload.synthetic or (spec.data and spec.data.synthetic)),
         samples_per_epoch=int(workload.samples_per_epoch) if workload.samples_per_epoch else None,
         compiled_graphs=trainer.compiled_graphs,
+        precision=trainer.precision,
+        optimizer_waits=trainer.optimizer_waits,
     )
     largest_batch = spec.batch_size if spec.search_for_ranks else None
     result = RankResult(dist.get_rank(), environment, facts, window, largest_batch=largest_batch)
@@ -144,7 +148,7 @@ def train(
     trainer.feed.close()
     if spec.measure_peak:
         trainer.optimizer.zero_grad()
-        result = dataclasses.replace(result, peak_flops_per_s=matmul_flops_per_s(device, spec.precision))
+        result = dataclasses.replace(result, peak_flops_per_s=matmul_flops_per_s(device, trainer.precision))
     return result
 
 

@@ -77,7 +77,7 @@ def test_repeats_are_interleaved(overrides):
 
 @pytest.mark.parametrize(
     ("machine", "settled"),
-    [(LAPTOP, ("cpu", "fp32", 4)), (SERVER, ("cuda", "bf16", 4)), (OLD_SERVER, ("cuda", "fp16", 2))],
+    [(LAPTOP, ("cpu", "fp32", 4)), (SERVER, ("cuda", "fp16", 4)), (OLD_SERVER, ("cuda", "fp16", 2))],
 )
 def test_auto_follows_the_hardware(machine, settled):
     last = plan(machine)[-1]
@@ -130,7 +130,7 @@ def test_auto_is_pinned_so_that_tomorrows_count_joins_todays_curve():
         (SERVER, ["tune.cuda_graphs=true"], "for ds2_paddle"),
         (SERVER, ["tune.compile=true", "warmup=1"], "would be timed"),
         (SERVER, ["ddp.compression=powersgd", "warmup=1"], "only after 2 steps"),
-        (OLD_SERVER, ["ddp.compression=powersgd"], "cannot go with precision=fp16"),
+        (OLD_SERVER, ["ddp.compression=powersgd", "precision=fp16"], "cannot go with precision=fp16"),
         (SERVER, ["ddp.static_graph=true", "accumulation=2"], "accumulates 2 batches"),
         (SERVER, ["ddp.static_graph=true", "global_batch_size=128"], "at gpus=1 a step accumulates 4"),
         (SERVER, ["accumulation=2", "global_batch_size=128"], "Leave one of the two out"),
@@ -239,3 +239,16 @@ def test_keys_at_their_defaults_leave_the_setting_as_the_first_release_hashed_it
     others = ["accumulation=2", "data.cache=true", "epochs=1", "tune.compile=true", "ddp.static_graph=true"]
     settings = {plan(LAPTOP, *own, other)[0].setting for other in [*others, "batch_size=max"]}
     assert len(settings - {spec.setting}) == 6
+
+
+@pytest.mark.parametrize(
+    ("machine", "overrides", "precision"),
+    [
+        (SERVER, ["model=ds2"], "fp16"),
+        (SERVER, ["model=ds2_paddle"], "bf16"),
+        (SERVER, ["model=ds2", "ddp.compression=powersgd"], "tf32"),
+        (OLD_SERVER, ["model=ds2", "ddp.compression=powersgd"], "fp32"),
+    ],
+)
+def test_auto_precision_is_safe_for_the_model(machine, overrides, precision):
+    assert {spec.precision for spec in plan(machine, *overrides)} == {precision}

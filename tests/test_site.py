@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,6 @@ from scaling.launchers import slurm
 from scaling.launchers.allocation import current_allocation
 from scaling.launchers.batch_script import JobSize, Site, hours, render
 from scaling.launchers.slurm import environment_outside_jobs, parse_nodes
-from scaling.probe import kernel_problem
 from scaling.study.jobs import Job, JobFiles
 from tests.support import cli, custom
 
@@ -194,6 +194,11 @@ def test_a_shell_from_srun_is_one_copy_of_the_command(monkeypatch):
     assert current_allocation().job_id == "7"
 
 
-def test_a_gpu_too_old_for_the_build_is_named():
-    assert "no kernels for V100" in kernel_problem("V100", (7, 0), ["sm_75", "sm_100", "compute_120"])
-    assert kernel_problem("T4", (7, 5), ["sm_75", "sm_90a"]) is None
+def test_a_job_on_another_cluster_is_found_by_its_steps_and_by_scontrol(monkeypatch):
+    asked, working = [], "other:[192.0.2.1]:6817:11008"
+    monkeypatch.setenv("SLURM_WORKING_CLUSTER", working)
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    monkeypatch.setattr(slurm, "_call", lambda command: asked.append(command) or "")
+    assert current_allocation().srun(1)[1]["SLURM_WORKING_CLUSTER"] == working
+    assert asked[0][:2] == ["scontrol", "--clusters=other"]

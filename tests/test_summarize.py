@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from scaling.analysis.curves import summarize_study
+from scaling.analysis.mfu import known_peak
 from scaling.report import plots
 from scaling.study.jobs import load_study
 from scaling.study.result import InputTotals
@@ -209,3 +210,39 @@ def test_mfu_needs_a_peak_that_is_known(call, name, changes, expected):
     printed = call("summarize", "study", "--no-mlflow").stdout
     assert summary_of("study")["curves"][0]["points"][0]["mfu"] == pytest.approx(expected)
     assert ("MFU" in printed) == (expected is not None)
+
+
+def launch_on(drivers, rate):
+    """`drivers` is by host, and each host has one rank."""
+    files = add_launch("study", len(drivers), rate)
+    result = json.loads(files.result.read_text())
+    for rank, (host, driver) in zip(result["ranks"], drivers.items(), strict=True):
+        rank["environment"] |= {"host": host, "driver": driver}
+    files.result.write_text(json.dumps(result))
+
+
+@pytest.mark.parametrize(
+    ("launches", "curves"),
+    [
+        ([{"a": "550"}, {"a": "550", "b": "560"}], [[1, 2]]),
+        ([{"a": "550"}, {"b": "560"}, {"b": "560", "a": "550"}], [[1, 2]]),  # the second job's own baseline
+        ([{"a": "550"}, {"b": "560", "c": "560"}], [[1, 2]]),
+        ([{"a": "550"}, {"a": "560", "b": "560"}], [[1], [2]]),  # an upgrade
+        ([{"a": "550"}, {"a": "550", "b": "550"}, {"c": "560"}, {"c": "560", "d": "560"}], [[1, 2], [1, 2]]),
+    ],
+)
+def test_nodes_with_different_drivers_make_one_curve_and_an_upgrade_two(call, launches, curves):
+    for drivers in launches:
+        launch_on(drivers, 100 if len(drivers) == 1 else 190)
+    found = json.loads(call("summarize", "study", "--json", "--no-mlflow").stdout)["curves"]
+    assert [[point["gpus"] for point in curve["points"]] for curve in found] == curves
+    assert [finding["code"] for finding in found[0]["findings"]] == ["mixed_drivers"] * (len(curves) == 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "tflops"),
+    [("H100 NVL", 835.5), ("H200 NVL", 835.5), ("GH200 480GB", 989.4), ("GH200 144G HBM3e", 989.4), ("B200", 2250)],
+)
+def test_the_newer_gpus_have_their_dense_peaks(name, tflops):
+    assert known_peak(f"NVIDIA {name}", "bf16") == pytest.approx(tflops * 1e12)
+    assert known_peak(f"NVIDIA {name} MIG 1g.12gb", "bf16") is None

@@ -15,14 +15,16 @@ from torch._dynamo.utils import counters
 from torch.utils.data import DataLoader, Dataset
 
 from scaling.errors import UsageError, one_line
-from scaling.measure import stopping
+from scaling.measure import link, stopping
 from scaling.measure.feed import Feed, to_device
 from scaling.measure.nvml import GpuSampler
+from scaling.measure.precision import allow_tf32, precision_for, uses_tf32
 from scaling.measure.search import with_largest_batch
 from scaling.measure.trainer import Trainer
 from scaling.measure.window import measure
 from scaling.study.spec import ModelSpec, Stopping, Tuning
 from scaling.workloads import Workload
+from scaling.workloads.classic import inputs
 from scaling.workloads.factory import code_hash, load_factory
 from tests.ranks import one_rank
 from tests.support import SPEC
@@ -182,7 +184,7 @@ def test_a_timed_pass_has_each_batch_once_and_starts_with_the_first():
     assert auto_window(endless, steps=1, epochs=1, time_cap_s=0.1).samples == 100
 
 
-@pytest.mark.parametrize("key", ["channels_last", "cuda_graphs", "compile"])
+@pytest.mark.parametrize("key", ["channels_last", "cuda_graphs", "padded_rnn", "compile"])
 def test_a_mode_that_took_no_effect_is_refused(key):
     counters.clear()
     with torch.compiler.set_stance("force_eager"), pytest.raises(UsageError, match=f"tune.{key}=true, but"):
@@ -204,3 +206,71 @@ def test_the_largest_batch_leaves_every_rank_a_batch_of_a_finite_data_set():
 
     spec = dataclasses.replace(SPEC, batch_size=1000, search_for_ranks=1, search_for_gpus=4)
     assert with_largest_batch(spec, build, CPU, lambda: None).micro_batch == 25
+
+
+class OneSlowWorker(SlowClips):
+    def __getitem__(self, index):
+        time.sleep(1.0 if index % 4 == 1 else 0)
+        return torch.ones(10, 4)
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_the_window_does_not_open_on_a_loader_that_is_still_refilling():
+    loader = DataLoader(OneSlowWorker(), batch_size=None, num_workers=4)  # 250 ms a batch, for steps of 300
+    pauses = itertools.chain([0, 2.5], itertools.repeat(0.3))  # long enough for the queue to fill
+    work = workload(loader, loss=lambda model, x: time.sleep(next(pauses)) or model(x).mean())
+    trainer = Trainer(work, SPEC, CPU)
+    window = measure(trainer, 4, 3, CPU, lambda: None, GpuSampler(None), Stopping(auto_warmup=True, time_cap_s=0.1))
+    trainer.feed.close()
+    gc.unfreeze()
+    assert window.input.wait_s < 0.15
+
+
+def test_a_first_all_reduce_is_never_taken_for_the_links_speed(monkeypatch):
+    connected, real = set(), torch.distributed.all_reduce
+
+    def all_reduce(values, *args):
+        if len(values) > 2 and len(values) not in connected:
+            connected.add(len(values))
+            time.sleep(0.4)
+        real(values, *args)
+
+    monkeypatch.setattr(torch.distributed, "all_reduce", all_reduce)
+    times = link.sweep(16_384, 1.0, CPU)
+    assert times and max(one.seconds for one in times) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("asked", "layer", "compression", "expected"),
+    [
+        ("auto", nn.Linear, "none", "bf16"),
+        ("auto", nn.LSTM, "none", "fp16"),
+        ("auto", nn.GRU, "powersgd", "tf32"),
+        ("bf16", nn.LSTM, "none", "bf16"),
+    ],
+)
+def test_auto_precision_scales_the_loss_where_cudnn_will_run_in_fp16(asked, layer, compression, expected):
+    ddp = dataclasses.replace(SPEC.ddp, compression=compression)
+    spec = dataclasses.replace(SPEC, precision="bf16", ddp=ddp, config={"precision": asked})
+    assert precision_for(nn.Sequential(layer(4, 4)), spec, torch.device("cuda")) == expected
+
+
+def test_tf32_is_switched_so_that_both_of_torchs_switches_can_be_read():
+    for allowed in (True, False):
+        allow_tf32(allowed)
+        assert uses_tf32() == torch.backends.cudnn.allow_tf32 == torch.backends.cuda.matmul.allow_tf32 == allowed
+
+
+@pytest.mark.parametrize("kind", [inputs.SGD, inputs.ADAM])
+def test_a_fused_optimizer_steps_as_the_plain_one_after_an_overflow(kind):
+    def trained(make):
+        torch.manual_seed(0)
+        scales = itertools.chain([1e6], itertools.repeat(1e-3))
+        work = workload(loss=lambda model, x: next(scales) * model(x).float().mean(), optimizer=make)
+        trainer = Trainer(work, dataclasses.replace(SPEC, precision="fp16"), CPU)
+        trainer.optimizer.param_groups[0]["lr"] = 1.0
+        for _ in range(3):
+            trainer.step()
+        return trainer.parameters
+
+    torch.testing.assert_close(trained(lambda parameters: inputs.fused(kind, parameters)), trained(kind))

@@ -17,23 +17,15 @@ from scaling.analysis.pooling import pooling_findings
 from scaling.analysis.speedup import findings, speedup_points
 from scaling.analysis.summary import Curve, DataFacts, Excluded, Point, Summary
 from scaling.analysis.symptoms import symptom_findings
-from scaling.analysis.work import Work, differences, differing_fields, is_script, labels, work_of
+from scaling.analysis.work import Work, by_work, differences, differing_fields, is_script, labels
 from scaling.study.records import digest
 from scaling.study.store import Run, Study
 
 
 def summarize_study(study: Study) -> Summary:
     excluded = [Excluded(name, "unreadable", reason) for name, reason in study.unreadable.items()]
-    groups: list[tuple[Work, list[Run]]] = []
-    for run in study.runs:
-        if run.result.status != "ok":
-            excluded.append(Excluded(run.name, run.result.status, run.result.reason))
-            continue
-        work = work_of(run)
-        runs = next((runs for other, runs in groups if other == work), None)
-        if runs is None:
-            groups.append((work, runs := []))
-        runs.append(run)
+    excluded += [Excluded(r.name, r.result.status, r.result.reason) for r in study.runs if r.result.status != "ok"]
+    groups = by_work(run for run in study.runs if run.result.status == "ok")
     for launch in study.unstarted:
         name = f"{launch.spec.title} #{launch.spec.repeat}"
         excluded.append(Excluded(name, launch.status, launch.reason))

@@ -7,7 +7,9 @@ from scaling.study.store import Run
 
 # NVIDIA's dense peaks in TFLOP/s, by the name that CUDA gives: fp32, tf32, and fp16 or bf16. A MIG slice matches none.
 PEAK_TFLOPS = {
-    r"NVIDIA (H100 80GB HBM3|H200)": (66.9, 494.7, 989.4),
+    r"NVIDIA B200": (75.0, 1100.0, 2250.0),
+    r"NVIDIA (H100 80GB HBM3|H200|GH200 \d+GB?( HBM3e?)?)": (66.9, 494.7, 989.4),
+    r"NVIDIA H[12]00 NVL": (60.0, 417.5, 835.5),
     r"NVIDIA H100 PCIe": (51.2, 378.0, 756.0),
     r"(NVIDIA )?A100[- ](SXM4-\d+GB|PCIE-\d+GB|\d+GB PCIe)": (19.5, 156.0, 312.0),
     r"NVIDIA L40S": (91.6, 183.0, 362.0),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from scaling.analysis.speedup import baseline_notes
 from scaling.analysis.summary import Point
 from scaling.data.clips import SAMPLE_RATE
-from scaling.study.spec import count_of
+from scaling.study.spec import SPEECH_FACTORIES, count_of
 from scaling.study.store import Run
 
 WAITING_SHARE = 0.05  # of the window
@@ -50,7 +50,12 @@ def curve_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
     if asked := DTYPES.get(spec.precision):
         for layer, dtype in facts.dtypes.items():
             if dtype in DTYPES.values() and dtype != asked:
-                notes.append(f"{layer} ran in {dtype}, though precision={spec.precision}")
+                unscaled = ", with no loss scaling: use precision=fp16" if dtype == "float16" else ""
+                notes.append(f"{layer} ran in {dtype}, though precision={spec.precision}{unscaled}")
+    if facts.optimizer_waits:
+        notes.append(f"under fp16, {facts.optimizer} waits for the GPU in each step: build it with fused=True")
+    if spec.device == "cuda" and spec.model.factory == SPEECH_FACTORIES[1] and not spec.tune.cuda_graphs:
+        notes.append("a fast GPU waits for this model's loop over frames, which flatters it: try tune.cuda_graphs=true")
     passes, epochs = points[-1].passes_over_data, spec.stopping.epochs
     if passes and epochs and passes > 1.02 * epochs:
         notes.append(
@@ -67,8 +72,8 @@ def curve_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:
 
 def _short_of_cores(run: Run) -> bool:
     environments = [rank.environment for rank in run.result.ranks]
-    ranks_on = Counter(environment.host for environment in environments)
-    return any(ranks_on[environment.host] * run.spec.threads > environment.cores for environment in environments)
+    ranks_on = Counter((one.host, one.numa_node) for one in environments)
+    return any(ranks_on[one.host, one.numa_node] * run.spec.threads > one.cores for one in environments)
 
 
 def _interval_notes(runs: Sequence[Run], points: Sequence[Point]) -> list[str]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from scaling.analysis.intervals import ratio_interval, typical
 from scaling.analysis.launch import samples_per_s
 from scaling.analysis.summary import Finding
+from scaling.analysis.work import drivers_by_host
 from scaling.study.store import Run
 
 DIFFERENT = 1.02  # and beyond the interval
@@ -12,7 +13,7 @@ DIFFERENT_WITHOUT_INTERVAL = 1.1
 
 
 def pooling_findings(by_count: dict[int, list[Run]]) -> list[Finding]:
-    return [*_mixed_layouts(by_count), *_baselines_differ(by_count[min(by_count)])]
+    return [*_mixed_layouts(by_count), *_mixed_drivers(by_count), *_baselines_differ(by_count[min(by_count)])]
 
 
 def _mixed_layouts(by_count: dict[int, list[Run]]) -> list[Finding]:
@@ -26,6 +27,21 @@ def _mixed_layouts(by_count: dict[int, list[Run]]) -> list[Finding]:
             )
             found.append(Finding("mixed_layouts", message))
     return found
+
+
+def _mixed_drivers(by_count: dict[int, list[Run]]) -> list[Finding]:
+    hosts = defaultdict(list)
+    for host, drivers in sorted(drivers_by_host([run for runs in by_count.values() for run in runs]).items()):
+        for driver in drivers - {None}:
+            hosts[driver].append(host)
+    if len(hosts) < 2:
+        return []
+    listed = "; ".join(f"{driver} on {', '.join(names)}" for driver, names in sorted(hosts.items()))
+    message = (
+        f"The nodes have different drivers ({listed}), so a part of the speedup may be the driver's. Tell the admin, "
+        "or keep to one kind of node with cluster.constraint."
+    )
+    return [Finding("mixed_drivers", message)]
 
 
 def _baselines_differ(baseline: list[Run]) -> list[Finding]:

@@ -1,5 +1,7 @@
 """Which launches did the same work, and so belong on one curve, and what to call each curve."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -58,6 +60,43 @@ def work_of(run: Run) -> Work:
         if splits_a_curve(name):
             work[name] = _agreed(rank.environment.variables.get(name) for rank in ranks)
     return work
+
+
+def by_work(runs: Iterable[Run]) -> list[tuple[Work, list[Run]]]:
+    """The launches of each curve, in the order of their first."""
+    groups: list[tuple[Work, list[Run]]] = []
+    for run in runs:
+        work = work_of(run)
+        if (own := next((own for other, own in groups if other == work), None)) is None:
+            groups.append((work, own := []))
+        own.append(run)
+    while pair := next((pair for pair in itertools.combinations(groups, 2) if _only_nodes_differ(*pair)), None):
+        (work, own), later = pair
+        groups.remove(later)
+        own[:] = sorted([*own, *later[1]], key=lambda run: run.spec.created_unix_s)
+        work["driver"] = _agreed(driver for drivers in drivers_by_host(own).values() for driver in drivers)
+    return groups
+
+
+def drivers_by_host(runs: Sequence[Run]) -> dict[str, set[str | None]]:
+    drivers = defaultdict(set)
+    for rank in (rank for run in runs for rank in run.result.ranks):
+        drivers[rank.environment.host].add(rank.environment.driver)
+    return drivers
+
+
+def _only_nodes_differ(one: tuple[Work, list[Run]], other: tuple[Work, list[Run]]) -> bool:
+    """A cluster's nodes may have different drivers at one time. An upgrade, though, makes a before and an after: a host
+    is seen with another driver, or the same counts are measured again with none of the earlier ones.
+    """
+    if {**one[0], "driver": None} != {**other[0], "driver": None}:
+        return False
+    ours, theirs = drivers_by_host(one[1]), drivers_by_host(other[1])
+    if any(ours[host].isdisjoint(theirs[host]) for host in ours.keys() & theirs.keys()):
+        return False
+    counts, other_counts = ({run.spec.gpus for run in runs} for _, runs in (one, other))
+    share_a_driver = bool(set().union(*ours.values()) & set().union(*theirs.values()))
+    return share_a_driver or not (counts <= other_counts or other_counts <= counts)
 
 
 def is_script(work: Work) -> bool:

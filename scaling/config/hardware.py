@@ -8,7 +8,7 @@ from scaling.config.options import check_options as check_options
 from scaling.config.request import Request
 from scaling.errors import UsageError
 from scaling.launchers.place import Place
-from scaling.study.spec import Spec, count_of
+from scaling.study.spec import SPEECH_FACTORIES, Spec, auto_precision, count_of
 
 MOST_CPU_RANKS_UNASKED = 16
 MOST_THREADS_UNASKED = 4  # per GPU, of compute threads and of loader workers each
@@ -65,15 +65,16 @@ def _device(request: Request, place: Place) -> str:
 
 def _need_cuda(asked: str, place: Place) -> None:
     for machine in place.machines:
-        if not machine.gpus:
-            if place.allocation:
-                cause = f"{asked}, but job {place.allocation.job_id} found no CUDA device on {machine.name}."
-                way_out = "Ask for GPUs and load the site's CUDA modules"
-            else:
-                cause = f"{asked}, but this machine has no CUDA device."
-                way_out = "Run it on a node with GPUs, submit it with cluster=slurm"
-            parts = (cause, machine.cuda_problem, f"{way_out}, or try it on processes with device=cpu.")
-            raise UsageError(" ".join(filter(None, parts)))
+        if machine.gpus:
+            continue
+        if place.allocation:
+            cause = f"{asked}, but job {place.allocation.job_id} found no CUDA device on {machine.name}."
+            way_out = "Ask SLURM for GPUs"
+        else:
+            cause = f"{asked}, but this machine has no CUDA device."
+            way_out = "Run it on a node with GPUs, submit it with cluster=slurm"
+        advice = machine.cuda_problem or f"{way_out}, or try it on processes with device=cpu."
+        raise UsageError(f"{cause} {advice}")
 
 
 def _too_many(gpus: int, slots: list[int], device: str, place: Place) -> str:
@@ -104,7 +105,9 @@ def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
         for key, value in (("precision", draft.precision), ("ddp.compression", draft.ddp.compression)):
             if value in ("tf32", "bf16"):
                 raise UsageError(f"{key}={value} needs Ampere or later, not {name}. Use {key}=fp16.")
-    best = "bf16" if capability >= 8 else "fp16" if capability == 7 else "fp32"
+    # Of any other model, only its ranks can tell: they choose again.
+    has_rnn = draft.model.factory == SPEECH_FACTORIES[0]
+    best = auto_precision(capability, has_rnn=has_rnn, compression=draft.ddp.compression)
     precision = best if draft.precision == "auto" else draft.precision
     check_options(draft.device, precision, draft.ddp, draft.tune)
     loader_workers = _pinned(draft, "loader_workers", spare_cores - 1, earlier)

@@ -22,7 +22,7 @@ def check_options(device: str, precision: str, ddp: DdpSpec, tune: Tuning | None
             "ddp.compression=powersgd cannot go with precision=fp16: its error feedback would keep the overflow with "
             "which the loss scale is found. Use precision=bf16 or fp32."
         )
-    for key in ("cudnn_benchmark", "cuda_graphs"):
+    for key in ("cudnn_benchmark", "cuda_graphs", "padded_rnn", "bind_numa"):
         if device == "cpu" and tune and getattr(tune, key):
             raise UsageError(f"tune.{key}=true works only on GPUs. With device=cpu, leave it out.")
     if device == "cpu" and precision == "tf32":

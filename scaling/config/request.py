@@ -163,7 +163,7 @@ def _read_stopping(keys: Keys) -> Stopping:
 
 
 def _read_tune(keys: Keys) -> Tuning:
-    tune = Tuning(**{field.name: keys.flag(field.name) for field in dataclasses.fields(Tuning)})
+    tune = Tuning(**{field.name: keys.flag(field.name) for field in dataclasses.fields(Tuning) if field.name in keys})
     keys.refuse_unread()
     return tune
 

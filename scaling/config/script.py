@@ -53,7 +53,7 @@ def _read_command(keys: Keys) -> str:
 
 def check_script_keys(keys: Keys, ddp: DdpSpec, tune: Tuning) -> None:
     """A curve must not carry the name of a setting that the script never saw."""
-    for group, asked, usual in (("ddp", ddp, UNTOUCHED_DDP), ("tune", tune, Tuning())):
+    for group, asked, usual in (("ddp", ddp, UNTOUCHED_DDP), ("tune", tune, Tuning(bind_numa=tune.bind_numa))):
         for key, value in vars(asked).items():
             if value != getattr(usual, key):
                 keys.section(group).refuse(key, "a script sets that itself. Leave the key out.")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from scaling.analysis.work import splits_a_curve, work_of
+from scaling.analysis.work import by_work, splits_a_curve
 from scaling.config.batches import split_batch as split_batch
 from scaling.config.batches import split_request
 from scaling.config.data import DataRequest, data_spec, load_subset
@@ -75,7 +75,10 @@ def _plan_study(folder: Path, shaped: Sequence[tuple[Request, Shape]], command: 
 
 def _in_hand(study: Study) -> Counter[tuple[str, int]]:
     """The launches that are whole, or that a live job will see to."""
-    whole = [(run.spec, work_of(run)) for run in study.runs if run.result.status == "ok"]
+    whole = [
+        (run.spec, work) for work, runs in by_work(r for r in study.runs if r.result.status == "ok") for run in runs
+    ]
+    whole.sort(key=lambda pair: pair[0].created_unix_s)
     newest = {spec.setting: work for spec, work in whole}  # after a change that only a launch can see, such as a driver
     specs = [spec for spec, work in whole if work == newest[spec.setting]]
     specs += [run.spec for run in study.runs if run.result.status == "running" and run.spec.slot]

@@ -11,12 +11,13 @@ from scaling.config.hardware import Shape, shape_in
 from scaling.config.request import Request, read_requests
 from scaling.config.specs import StudyPlan, numbered, plan_studies
 from scaling.config.suites import Room, expand, room_in
-from scaling.console import say, stdout
+from scaling.console import say, stdout, warn
 from scaling.driver import direct, submit
 from scaling.driver.follow import follow
 from scaling.errors import UsageError
 from scaling.launchers import slurm
 from scaling.launchers.allocation import current_allocation
+from scaling.launchers.cuda_build import login_node_warning
 from scaling.launchers.machine import ProbeRequest
 from scaling.launchers.place import Place
 from scaling.launchers.sweep import SweepOutcome
@@ -37,19 +38,19 @@ def carry_out(requests: Sequence[Request], argv: Sequence[str]) -> int:
 
     machine = place.machines[0]
     if not machine.gpus and not (allocation and machine.allotted_gpus):
-        no_gpu = f"Found no GPU. {machine.cuda_problem or ''}".strip()
+        no_gpu = f"Found no GPU. {machine.cuda_problem}\n" if machine.cuda_problem else "Found no GPU. "
         wants_gpus = any(
             request.device == "cuda" or (request.device == "auto" and request.gpus) for request in requests
         )
         if wants_gpus and first.cluster.name == "auto" and not allocation and slurm.is_installed():
-            say(f"{no_gpu} This machine has sbatch, so the study goes to SLURM.")
+            say("Found no GPU. This machine has sbatch, so the study goes to SLURM.")
             return _submit(requests, place, argv)
         if all(argument.partition("=")[0] in PLACE_KEYS for argument in argv):
-            say(f"{no_gpu} Running experiment=quickstart: a small model on CPU ranks, with synthetic data.")
+            say(f"{no_gpu}Running experiment=quickstart: a small model on CPU ranks, with synthetic data.")
             argv = ["experiment=quickstart", *argv]
             requests = read_requests(argv)
         elif not wants_gpus and any(request.device == "auto" for request in requests):
-            say(f"{no_gpu} Measuring CPU ranks.")
+            say(f"{no_gpu}Measuring CPU ranks.")
     return _run_here(requests, place, argv)
 
 
@@ -81,6 +82,9 @@ def _submit(requests: Sequence[Request], login_node: Place, argv: Sequence[str])
     submit.check_model(login_node, cluster.site)
     partition = submit.look_at_partition(cluster.site, dry_run=dry_run)
     plans = _plan(requests, partition.shape, Room(partition.gpus_per_node, partition.cpus_per_gpu), argv)
+    machine, on_gpus = login_node.machines[0], any(draft.device == "cuda" for plan in plans for draft in plan.drafts)
+    if on_gpus and machine.build and (warning := login_node_warning(machine.build, machine.driver)):
+        warn(warning)
     groups = []
     for plan in plans:
         groups.append(submit.show_jobs(plan, partition, dry_run=dry_run))

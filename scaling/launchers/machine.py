@@ -10,6 +10,7 @@ from pathlib import Path
 
 from scaling.errors import UsageError
 from scaling.launchers.allocation import Allocation
+from scaling.launchers.cuda_build import Build
 from scaling.study.records import load, save
 from scaling.study.spec import ModelSpec
 
@@ -33,6 +34,7 @@ class Machine:
     allotted_gpus: int = 0  # by SLURM, whether or not CUDA finds them
     driver: str | None = None
     versions: dict[str, str | None] = field(default_factory=dict)
+    build: Build | None = None
     cuda_problem: str | None = None  # why torch cannot use a driver that is there
     torchaudio_problem: str | None = None
     model_problem: str | None = None

@@ -13,7 +13,8 @@ from scaling.errors import UsageError
 from scaling.study.jobs import Job, JobState
 
 TIMEOUT_S = 120
-KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")  # these say which cluster, and not which job
+# These say which cluster, and not which job.
+KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_WORKING_CLUSTER")
 ENDED_STATES = (
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"),
     *("OUT_OF_MEMORY", "PREEMPTED", "REVOKED", "TIMEOUT"),
@@ -56,6 +57,12 @@ def clusters_flag(clusters: str | None) -> list[str]:
     return [f"--clusters={clusters}"] if clusters else []
 
 
+def _own_cluster() -> list[str]:
+    """After salloc --clusters, only srun finds the job by itself. On a compute node, every command does."""
+    name = os.environ.get("SLURM_WORKING_CLUSTER", "").partition(":")[0]
+    return [] if "SLURMD_NODENAME" in os.environ else clusters_flag(name)
+
+
 def parse_nodes(listing: str, partition: str | None, gpu_type: str | None) -> list[Node]:
     nodes = {}
     for row in (line.strip().split("|") for line in listing.splitlines()):
@@ -70,7 +77,7 @@ def gpus_to_ask_per_node(job_id: str) -> int:
     --gpus-per-task or --exclusive alone, the step has to ask: for the least that any node has. Otherwise 0.
     """
     try:
-        details = _call(["scontrol", "show", "job", "--details", job_id])
+        details = _call(["scontrol", *_own_cluster(), "show", "job", "--details", job_id])
     except SlurmError:
         return 0
     if re.search(r"^\s*TresPerNode=\S*gpu", details, re.MULTILINE):
@@ -116,10 +123,10 @@ def job_states(jobs: Sequence[Job]) -> Mapping[str, JobState]:
 
 def is_exclusive(job_id: str) -> bool | None:
     with contextlib.suppress(SlurmError):  # from 26.05 on, squeue's %h is NO for a job on shared nodes too
-        if found := re.search(r"\bExclusive=(\w+)", _call(["scontrol", "show", "job", job_id])):
+        if found := re.search(r"\bExclusive=(\w+)", _call(["scontrol", *_own_cluster(), "show", "job", job_id])):
             return found[1] in ("NODE", "TOPO")
     try:
-        sharing = _call(["squeue", "--noheader", f"--jobs={job_id}", "--format=%h"]).strip()
+        sharing = _call(["squeue", *_own_cluster(), "--noheader", f"--jobs={job_id}", "--format=%h"]).strip()
     except SlurmError:
         return None
     return sharing in ("NO", "EXCLUSIVE") if sharing else None

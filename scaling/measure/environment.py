@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from scaling import __version__
+from scaling.measure import numa
 from scaling.measure.nvml import active_nvlinks, driver_version
 from scaling.study.result import Environment
 
@@ -23,7 +24,7 @@ def describe(device: torch.device) -> Environment:
     return Environment(
         host=socket.gethostname(),
         device_name=gpu.name if gpu else cpu_name(),
-        device_uuid=f"GPU-{gpu.uuid}" if gpu else None,
+        device_uuid=gpu_uuid(device) if gpu else None,
         driver=driver_version() if gpu else None,
         cores=usable_cores(),
         threads=torch.get_num_threads(),
@@ -40,8 +41,13 @@ def describe(device: torch.device) -> Environment:
         },
         variables={name: value for name, value in sorted(os.environ.items()) if name.startswith(RECORDED_PREFIXES)},
         infiniband_gbit=infiniband_gbit(),
-        nvlinks=active_nvlinks(f"GPU-{gpu.uuid}") if gpu else None,
+        nvlinks=active_nvlinks(gpu_uuid(device)) if gpu else None,
+        numa_node=numa.bound_node,
     )
+
+
+def gpu_uuid(device: torch.device) -> str:
+    return f"GPU-{torch.cuda.get_device_properties(device).uuid}"
 
 
 def infiniband_gbit(adapters: Path = Path("/sys/class/infiniband")) -> float | None:

@@ -35,6 +35,10 @@ class Feed:
     def totals(self) -> InputTotals:
         return InputTotals(self.wait_s, self.restarts, 0 if self._drained else self.prefetched())
 
+    @property
+    def workers(self) -> int:
+        return self._workload.batches.num_workers if isinstance(self._workload.batches, DataLoader) else 0
+
     def prefetched(self) -> int:
         """The batches that a DataLoader may hold ready."""
         loader = self._workload.batches

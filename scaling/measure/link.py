@@ -38,13 +38,18 @@ def sweep(gradient_bytes: int, budget_s: float, device: torch.device) -> list[Al
     drain(device)
     _, left_s = timed(buffer[:1], 1)
     for size in (SMALLEST_BYTES, *sizes):
-        if times and size / times[-1].bytes * times[-1].seconds > left_s:
+        if times and 2 * _expected_s(size, times) > left_s:
             break
+        timed(buffer[: size // 4], 1)  # never kept: NCCL connects when it first picks an algorithm for a size
         seconds, left_s = timed(buffer[: size // 4], 1)
-        # Again where there is time, since NCCL may have had to connect for this size.
-        spare_s = left_s if size + 4 > top else 0.0
-        if repeats := min(MOST_REPEATS, int(REPEATS_SHARE * budget_s / seconds)) or int(1.2 * seconds < spare_s):
+        if repeats := min(MOST_REPEATS, int(REPEATS_SHARE * budget_s / seconds)):
             again_s, left_s = timed(buffer[: size // 4], repeats)
             seconds = min(seconds, again_s)
         times.append(AllReduceTime(size, seconds))
     return times
+
+
+def _expected_s(size: int, times: list[AllReduceTime]) -> float:
+    """The latency does not grow with the size."""
+    latency_s = min(time.seconds for time in times)
+    return latency_s + (times[-1].seconds - latency_s) * size / times[-1].bytes

@@ -95,6 +95,12 @@ def active_nvlinks(uuid: str) -> int | None:
     return sum(bool(_read(functools.partial(state, link))) for link in range(pynvml.NVML_NVLINK_MAX_LINKS))
 
 
+def pci_address(uuid: str) -> str | None:
+    """As sysfs spells it: NVML gives the domain eight digits."""
+    gpu = _find(uuid)
+    return None if gpu is None else _read(lambda: str(pynvml.nvmlDeviceGetPciInfo(gpu).busId)[-12:].lower())
+
+
 def _find(uuid: str) -> Any:
     _read(pynvml.nvmlInit)
     handle = _read(lambda: pynvml.nvmlDeviceGetHandleByUUID(uuid))

@@ -5,8 +5,8 @@ import time
 import torch
 
 from scaling.measure.clock import drain
+from scaling.measure.precision import AUTOCAST_DTYPES
 
-DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 LONG_ENOUGH_S = 0.1  # for one product. A CPU without 16-bit arithmetic gets there at a small size
 LARGEST_SIDE = 8192
 TRIES = 5
@@ -16,7 +16,7 @@ def matmul_flops_per_s(device: torch.device, precision: str) -> float:
     """The best of a few tries, at growing sizes. TF32 is as the caller has set it."""
     best, side, took_s = 0.0, 256, 0.0
     while side <= LARGEST_SIDE and took_s < LONG_ENOUGH_S:
-        matrix = torch.randn(side, side, device=device, dtype=DTYPES.get(precision, torch.float32))
+        matrix = torch.randn(side, side, device=device, dtype=AUTOCAST_DTYPES.get(precision, torch.float32))
         product = torch.empty_like(matrix)
         took_s = min(_time_product(matrix, product) for _ in range(TRIES))
         best, side = max(best, 2 * side**3 / took_s), 2 * side

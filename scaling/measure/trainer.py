@@ -1,6 +1,7 @@
 """One optimizer step under DistributedDataParallel, the same for every model and every number of ranks."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,30 +14,27 @@ from scaling.errors import UsageError
 from scaling.measure import tuning
 from scaling.measure.exchange import powersgd_compressed, wrap
 from scaling.measure.feed import Feed
+from scaling.measure.precision import AUTOCAST_DTYPES, allow_tf32, note_dtype, precision_for
 from scaling.study.spec import Spec
 from scaling.workloads.contract import Workload
 
-__all__ = ["Trainer", "wrap"]
-
 Mark = Callable[[str], None]
-
-AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 class Trainer:
     def __init__(self, workload: Workload, spec: Spec, device: torch.device) -> None:
-        # cuDNN uses TF32 unless told otherwise, which would make precision=fp32 untrue.
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = spec.precision == "tf32"
         self._workload, self._spec, self._accumulation, self._device = workload, spec, spec.accumulation, device
-        self._dtype = AUTOCAST_DTYPES.get(spec.precision)
-        self._scaled = spec.precision == "fp16"
+        self.precision = precision_for(workload.model, spec, device)
+        allow_tf32(self.precision == "tf32")
+        self._dtype = AUTOCAST_DTYPES.get(self.precision)
+        self._scaled = self.precision == "fp16"
         self.scaler = torch.GradScaler(device.type, enabled=self._scaled)
         self.model = wrap(tuning.prepare(workload, spec.tune, device), spec.ddp, device)
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self.optimizer = _optimizer(workload, self.parameters)
         exact = spec.scaling == "strong" and not spec.search_for_ranks
         self.feed = Feed(workload, spec.micro_batch, device, exact=exact)
-        self.dtypes: dict[str, str] = {}  # by kind of layer; autocast does not always give the one asked for
+        self.dtypes: dict[str, str] = {}  # by kind of layer
         self.compiled_graphs: int | None = None
         self.imbalance = workload.imbalance
         self._watched = False
@@ -68,10 +66,20 @@ class Trainer:
             mark("optimizer")
         return loss
 
-    def discard_prefetched(self) -> None:
-        """In whole steps, so that the batches of a step stay together."""
+    def discard_prefetched(self) -> int:
+        """In whole steps, so that the batches of a step stay together.
+
+        Returns the steps that may then wait for the loader: those that take each worker's first batch.
+        """
         steps = math.ceil(self.feed.prefetched() / self._accumulation)
         self.feed.discard(steps * self._accumulation)
+        return max(1, math.ceil(self.feed.workers / self._accumulation))
+
+    @property
+    def optimizer_waits(self) -> bool:
+        """Only a fused optimizer can skip a step after an overflow without asking the GPU whether there was one."""
+        fused = getattr(self.optimizer, "_step_supports_amp_scaling", False)
+        return self._scaled and self._device.type == "cuda" and not fused
 
     @property
     def position(self) -> int:
@@ -128,17 +136,11 @@ class Trainer:
         self._watched = True
         calls: list[None] = []
 
-        def note_dtype(module: nn.Module, inputs: Any, output: Any) -> None:
-            while isinstance(output, tuple | list) and output:
-                output = output[0]
-            if isinstance(output, torch.Tensor) and output.is_floating_point():
-                self.dtypes[type(module).__name__] = str(output.dtype).removeprefix("torch.")
-
         with contextlib.ExitStack() as hooks:
             hooks.enter_context(self.model.register_forward_pre_hook(lambda module, inputs: calls.append(None)))
             for module in self.model.module.modules():
                 if not isinstance(module, torch.jit.ScriptModule):  # which take no hooks
-                    hooks.enter_context(module.register_forward_hook(note_dtype))
+                    hooks.enter_context(module.register_forward_hook(functools.partial(note_dtype, self.dtypes)))
             loss = self.step()
         if not calls:
             raise UsageError(

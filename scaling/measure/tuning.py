@@ -1,5 +1,7 @@
 """The `tune` keys. A mode that did not take effect fails the launch, so that no curve carries its name in vain."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -18,6 +20,12 @@ def prepare(workload: Workload, tune: Tuning, device: torch.device) -> nn.Module
             "tune.cuda_graphs=true, but this model records no CUDA graph. Of the built-in ones, ds2_paddle does. "
             "Leave the key out."
         )
+    if tune.padded_rnn:
+        layers: list[Any] = [layer for layer in model.modules() if hasattr(layer, "padded_rnn")]
+        if not layers:
+            raise UsageError("tune.padded_rnn=true, but it is for the layers of ds2 and ds2_tiny. Leave the key out.")
+        for layer in layers:
+            layer.padded_rnn = True
     if tune.channels_last:
         kernels = [parameter for parameter in model.parameters() if parameter.ndim == 4]
         if not kernels:

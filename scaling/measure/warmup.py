@@ -35,9 +35,7 @@ def warm_up(trainer: Trainer, steps: int, rule: Stopping, device: torch.device, 
     log = _Log(trainer, device, on_step)
     log.take(steps)
     # The loader filled its queue during the slow first step. It fills again only if it is faster than training.
-    if not rule.epochs:
-        trainer.discard_prefetched()
-    log.take(1)
+    log.take(1 if rule.epochs else most_of_all_ranks(trainer.discard_prefetched(), device))
     log.judge_from_here()
     # A step that took far longer than this one was compiling or tuning.
     needed_s = sum(time_s for time_s in log.step_s if time_s > START_UP_FACTOR * log.step_s[-1])

@@ -16,6 +16,7 @@ class Environment:
     variables: dict[str, str]  # NCCL_* and the like
     infiniband_gbit: float | None = None  # the rate of the node's fastest active port
     nvlinks: int | None = None  # that are active on this rank's GPU
+    numa_node: int | None = None  # that tune.bind_numa bound it to. `cores` are then its cores there
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class WorkloadFacts:
     samples_per_epoch: int | None
     compiled_graphs: int | None = None  # under tune.compile
     script: ScriptFacts | None = None
+    precision: str | None = None  # that our loop trained in
+    optimizer_waits: bool = False  # for the GPU in each step, to learn whether fp16 overflowed
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,8 @@ class Tuning:
     channels_last: bool = False
     cudnn_benchmark: bool = False
     cuda_graphs: bool = False
+    padded_rnn: bool = False
+    bind_numa: bool = False
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,15 @@ class Spec:
     @property
     def layout(self) -> list[int]:
         return self.ranks_per_node or [self.gpus]
+
+
+def auto_precision(capability: int, *, has_rnn: bool, compression: str) -> str:
+    """Autocast runs cuDNN's recurrent layers in fp16 even under bf16, and only precision=fp16 scales the loss."""
+    if capability >= 8 and not has_rnn:
+        return "bf16"
+    if capability >= 7 and compression != "powersgd":  # which would keep the overflows that find the loss scale
+        return "fp16"
+    return "tf32" if capability >= 8 else "fp32"
 
 
 def count_of(gpus: int, device: str | None) -> str:

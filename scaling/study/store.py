@@ -10,7 +10,7 @@ from pathlib import Path
 from scaling.errors import UsageError
 from scaling.study.records import RecordError, load, save
 from scaling.study.result import Result
-from scaling.study.spec import FIXED_STEPS, Spec
+from scaling.study.spec import Spec
 from scaling.study.suite import Suite
 
 # The launcher touches the log every few seconds. A run without a result that is silent for this long has died.
@@ -107,8 +107,9 @@ def create_run(study_dir: Path, spec: Spec, among: str = "runs") -> tuple[RunFil
 
 def finish_run(files: RunFiles, spec: Spec, result: Result) -> Run:
     """The spec gets what only the launch could settle."""
-    if result.ranks and (spec.stopping != FIXED_STEPS or spec.model.is_script):
+    if result.ranks:
         first = result.ranks[0]
+        spec = dataclasses.replace(spec, precision=first.workload.precision or spec.precision)
         spec = dataclasses.replace(
             spec, warmup=first.window.warmup_steps or spec.warmup, steps=len(first.window.step_s)
         )

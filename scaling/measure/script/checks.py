@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import nn
 
 from scaling.errors import UsageError
+from scaling.measure.precision import uses_tf32
 from scaling.measure.script.observer import UNSIZED, Observer, Step
 from scaling.measure.script.peers import Peers
 from scaling.study.spec import Spec
@@ -85,10 +86,8 @@ def check_batches(steps: Sequence[Step], spec: Spec) -> None:
 def precision_of(observer: Observer, device: torch.device, spec: Spec) -> str:
     dtypes = [*observer.autocast_dtypes, observer.parameters[0].dtype]
     seen = min((PRECISIONS[dtype] for dtype in dtypes if dtype in PRECISIONS), default="fp32")
-    if seen == "fp32" and device.type == "cuda":
-        # Where torch has the newer setting, reading the older one fails once a script has used the newer.
-        newer = getattr(torch.backends.cuda.matmul, "fp32_precision", None)
-        seen = "tf32" if newer == "tf32" or (newer is None and torch.backends.cuda.matmul.allow_tf32) else seen
+    if seen == "fp32" and device.type == "cuda" and uses_tf32():
+        seen = "tf32"
     if (asked := spec.config.get("precision", "auto")) not in ("auto", seen):
         raise UsageError(
             f"precision={asked}, but the script trains in {seen}. Leave the key out, or pass it {{precision}} in "

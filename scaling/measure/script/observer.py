@@ -18,6 +18,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 from torch.utils.hooks import RemovableHandle
 
+from scaling.measure.precision import note_dtype
 from scaling.workloads.eager import uncompiled
 
 UNSIZED = 0  # a batch in which no tensor was found
@@ -39,6 +40,7 @@ class Observer:
         self.model: nn.Module | None = None
         self.optimizers: list[Optimizer] = []
         self.autocast_dtypes: set[torch.dtype] = set()
+        self.dtypes: dict[str, str] = {}  # of its recurrent layers, which autocast treats apart
         self.mark: Callable[[str], None] | None = None  # is told as each phase ends
         self.wait_s, self.loaded, self.restarts, self.prefetch_batches = 0.0, 0, 0, 0
         self.evaluations, self.calls_per_batch = 0, 1
@@ -104,6 +106,9 @@ class Observer:
         self.model, self._just_found = module, True
         # Not the module's own method, which TorchScript refuses.
         self._hook = nn.Module.register_forward_pre_hook(module, _Uncopied(self._called), with_kwargs=True)
+        for layer in module.modules():
+            if isinstance(layer, nn.RNNBase):
+                layer.register_forward_hook(_Uncopied(functools.partial(note_dtype, self.dtypes)))
         self._called(module, args, {})  # a global hook is not shown the keywords
 
     def _called(self, module: nn.Module, args: Any, kwargs: Any) -> None:

@@ -159,7 +159,7 @@ class Timing:
             parameters=sum(parameter.numel() for parameter in observer.parameters),
             code_hash=self._code_hash,
             optimizer=" and ".join(sorted({type(optimizer).__name__ for optimizer in observer.optimizers})),
-            dtypes={},
+            dtypes=observer.dtypes,
             synthetic=False,
             samples_per_epoch=None,
             script=script,
