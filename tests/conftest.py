@@ -1,4 +1,5 @@
 import importlib
+import json
 import os
 import shutil
 import subprocess
@@ -19,7 +20,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", choices=("cpu", "cuda"), default="cpu", help="for the tests that are marked gpu")
+    parser.addoption("--device", choices=("cpu", "cuda"), default="cpu", help="for the tests in tests/gpu")
 
 
 def pytest_configure(config):
@@ -31,10 +32,20 @@ def pytest_configure(config):
         if name.startswith(("MLFLOW_", "SLURM", "SBATCH_", "SCALING_SITE", *hidden, "LIBRISPEECH_", "FORCE_COLOR")):
             del os.environ[name]
     os.environ.update(SCALING_CACHE_DIR=cache.name, MLFLOW_DISABLE_TELEMETRY="true")
+    os.environ["OMP_NUM_THREADS"] = "1"  # on a busy machine, threads that spin for one another take minutes
     if config.getoption("--device") == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if os.environ.get("SCALING_TEST_DATA"):
         os.environ["SCALING_TEST_DATA"] = str(Path(os.environ["SCALING_TEST_DATA"]).resolve())
+
+
+def pytest_runtest_logreport(report):
+    """For scripts/gpu-check: a line as each test ends, so that one which hangs loses nothing before it."""
+    if (path := os.environ.get("SCALING_TEST_REPORT")) and (report.when == "call" or not report.passed):
+        reason = report.longrepr[2].removeprefix("Skipped: ") if report.skipped else report.longreprtext[-4000:]
+        check = {"name": report.head_line, "outcome": report.outcome, "reason": reason or None}
+        with Path(path).open("a") as file:
+            print(json.dumps(check | {"figures": dict(report.user_properties)}), file=file)
 
 
 @pytest.fixture(autouse=True)

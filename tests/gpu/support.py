@@ -1,0 +1,68 @@
+import dataclasses
+import functools
+from pathlib import Path
+
+import pytest
+import torch
+
+from scaling import worker
+from scaling.config.hardware import Shape, shape_in
+from scaling.config.request import read_requests
+from scaling.config.specs import plan_studies
+from scaling.driver import direct
+from scaling.launchers.machine import ProbeRequest
+from scaling.measure.trainer import Trainer
+from scaling.workloads.ds2 import DeepSpeech2
+from tests import reference
+
+CPU = torch.device("cpu")
+BACKENDS = {"cpu": "gloo", "cuda": "nccl"}
+SMALL = ["data.utterances=8", "data.min_duration=0.4", "data.max_duration=0.8", "batch_size=4", "loader_workers=0"]
+PADDLE = ["model=ds2_paddle", "model.hidden_size=32", "model.conv_channels=4"]
+MODELS = {cell: ["model=ds2_tiny", f"model.cell={cell}"] for cell in ("lstm", "gru", "rnn")} | {"paddle": PADDLE}
+
+
+def need_ampere(device, what):
+    if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] < 8:
+        pytest.skip(f"{what} needs Ampere or later")
+
+
+def trainer_for(device, *overrides, **tune):
+    requests = read_requests([*SMALL, "precision=fp32", *overrides])
+    (plan,) = plan_studies(requests, lambda _: Shape(device.type, [[1]]), "")
+    direct.open_study(plan, dry_run=False)
+    spec = plan.drafts[0]
+    spec = dataclasses.replace(spec, tune=dataclasses.replace(spec.tune, **tune))
+    return Trainer(worker.build(spec, plan.folder, device), spec, device), spec, plan.folder
+
+
+def difference_from_reference(device, *overrides, steps=1, **tune):
+    """Of the last step's loss and gradient, from those of tests/reference.py in float32 on the CPU.
+
+    The weights stay as they are.
+    """
+    trainer, spec, folder = trainer_for(device, *overrides, "model.lr=0", **tune)
+    plain = worker.build(dataclasses.replace(spec, tune=type(spec.tune)()), folder, CPU)
+    kind = reference.PackedDeepSpeech2 if isinstance(plain.model, DeepSpeech2) else reference.LoopedPaddle
+    model = kind.copy_of(plain.model)
+    for _, batch in zip(range(steps), plain.batches, strict=False):
+        loss, last = trainer.step(), batch
+    trainer.check_modes()
+    expected_loss = reference.loss(model, last)
+    parameters = [model.get_parameter(name) for name, _ in plain.model.named_parameters()]
+    expected = torch.cat([part.flatten() for part in torch.autograd.grad(expected_loss, parameters)])
+    gradient = torch.cat([parameter.grad.flatten() for parameter in trainer.parameters]).cpu()
+    expected *= min(1, plain.clip_norm / expected.norm())
+    return abs(loss.item() / expected_loss.item() - 1), ((gradient - expected).norm() / expected.norm()).item()
+
+
+def launched(*overrides):
+    """What scaling.run does, up to its report."""
+    (request,) = read_requests([*overrides, "repeats=1"])
+    place = direct.find_place(ProbeRequest([request.model], []), 120, None, Path())
+    place.check()
+    (plan,) = plan_studies([request], functools.partial(shape_in, place), "")
+    direct.open_study(plan, dry_run=False)
+    (run,) = direct.run_launches(plan.folder, direct.settle_all(plan.drafts, place, plan.folder), place).runs
+    assert (run.result.status, run.result.reason) == ("ok", None), run.files.log.read_text()[-3000:]
+    return run

@@ -1,0 +1,17 @@
+import torch
+
+from tests.gpu.support import SMALL, launched
+
+
+def test_the_largest_batch_fills_the_device_and_stays_under_the_measured_peak(device_type, record_property):
+    # On the CPU, a global batch ends the search. On a GPU, the memory does: wide layers get there in few, short steps.
+    size = ["model=ds2_tiny", *SMALL, "global_batch_size=8"] if device_type == "cpu" else ["model.hidden_size=2048"]
+    short = ["warmup=2", "steps=3", "diagnose=false", "data.cache=true"]
+    run = launched(*size, *short, "batch_size=max", "gpus=1", f"device={device_type}", "peak_tflops=measure")
+    (rank,) = run.result.ranks
+    record_property("largest batch", {"batch_size": run.spec.batch_size, "bytes": rank.window.peak_memory_bytes})
+    assert 0 < rank.window.work["flops"] / rank.window.window_s < rank.peak_flops_per_s
+    if device_type == "cpu":
+        assert run.spec.batch_size == 8
+    else:  # cuDNN's 32-bit indices may run out before a large GPU's memory does
+        assert rank.window.peak_memory_bytes > 0.2 * torch.cuda.get_device_properties(0).total_memory
