@@ -29,7 +29,7 @@ def dispatch(argv: list[str]) -> int:
         return 0
     if argv[0] not in COMMANDS:
         raise UsageError(f"There is no command {argv[0]!r}. {suggest(argv[0], COMMANDS)}")
-    return int(importlib.import_module(f"scaling.{argv[0]}").main(argv[1:]))
+    return int(importlib.import_module(f"scaling.cli.{argv[0]}").main(argv[1:]))
 
 
 def main() -> int:

@@ -10,7 +10,7 @@ import torch._dynamo  # once, and not in each fork
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from scaling.measure.script.observer import Observer
+from scaling.rank.sources.script.observer import Observer
 
 
 def sgd(model):

@@ -10,9 +10,9 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from scaling.workloads.frontend import LogSpectrum
-from scaling.workloads.layout import reverse_each_clip, zero_padding
-from scaling.workloads.recurrence import ClampedBidirectional
+from scaling.workloads.speech.frontend import LogSpectrum
+from scaling.workloads.speech.layout import reverse_each_clip, zero_padding
+from scaling.workloads.speech.recurrence import ClampedBidirectional
 
 
 def features(audio, lengths):

@@ -11,8 +11,7 @@ import numpy as np
 import psutil
 import soundfile
 
-from scaling.study.records import save
-from scaling.study.result import (
+from scaling.record.result import (
     AllReduceTime,
     Diagnosis,
     Environment,
@@ -23,8 +22,9 @@ from scaling.study.result import (
     Window,
     WorkloadFacts,
 )
-from scaling.study.spec import DataSpec, DdpSpec, ModelSpec, Spec
-from scaling.study.store import create_run, load_runs
+from scaling.record.serial import save
+from scaling.record.spec import DataSpec, DdpSpec, ModelSpec, Spec
+from scaling.record.store import create_run, load_runs
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 WORKLOADS = REPOSITORY / "tests" / "workloads.py"

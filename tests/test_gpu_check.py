@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.support import REPOSITORY
 
 PLANTED = """
-from scaling.workloads.recurrence import SummedBidirectional
+from scaling.workloads.speech.recurrence import SummedBidirectional
 
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if item.name.endswith(("gradient[lstm]", "gradient[lstm-padded]", "lstm-tf32]"))]

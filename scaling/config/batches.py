@@ -5,7 +5,7 @@ import math
 
 from scaling.config.request import Request
 from scaling.errors import UsageError
-from scaling.study.spec import DdpSpec, Spec
+from scaling.record.spec import DdpSpec, Spec
 
 
 def split_batch(batch_size: int, global_batch_size: int | None, gpus: int) -> tuple[int, int]:

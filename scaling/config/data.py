@@ -19,7 +19,7 @@ from scaling.data.review import Review
 from scaling.data.subset import Subset, select
 from scaling.errors import UsageError
 from scaling.paths import cache_dir
-from scaling.study.spec import DataSpec
+from scaling.record.spec import DataSpec
 
 T = TypeVar("T")
 

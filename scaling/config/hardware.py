@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from scaling.config.options import check_options as check_options
 from scaling.config.request import Request
 from scaling.errors import UsageError
-from scaling.launchers.place import Place
-from scaling.study.spec import SPEECH_FACTORIES, Spec, auto_precision, count_of
+from scaling.execution.place import Place
+from scaling.record.spec import SPEECH_FACTORIES, Spec, auto_precision, count_of
 
 MOST_CPU_RANKS_UNASKED = 16
 MOST_THREADS_UNASKED = 4  # per GPU, of compute threads and of loader workers each

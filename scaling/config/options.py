@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from scaling.config.batches import split_request
 from scaling.config.request import Request
 from scaling.errors import UsageError
-from scaling.study.spec import DdpSpec, Tuning
+from scaling.record.spec import DdpSpec, Tuning
 
 
 def check_without_hardware(requests: Sequence[Request]) -> None:

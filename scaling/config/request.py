@@ -12,9 +12,8 @@ from scaling.config.compose import Config, compose
 from scaling.config.data import DataRequest, read_data
 from scaling.config.keys import Keys
 from scaling.config.script import check_script_keys, read_script
-from scaling.config.suite_keys import SuiteRequest, read_suite
 from scaling.errors import UsageError
-from scaling.study.spec import (
+from scaling.record.spec import (
     FIXED_STEPS,
     POWERSGD_PLAIN_STEPS,
     SPEECH_FACTORIES,
@@ -24,6 +23,7 @@ from scaling.study.spec import (
     Stopping,
     Tuning,
 )
+from scaling.suites.keys import SuiteRequest, read_suite
 
 MAX_RANKS = 4096
 LARGEST_BATCH = 65_536  # that batch_size=max tries

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from scaling.config.keys import Keys
 from scaling.errors import UsageError
-from scaling.study.script import PLACEHOLDER, PLACEHOLDERS, split_command
-from scaling.study.spec import SCRIPT, DdpSpec, ModelSpec, Tuning
+from scaling.record.script import PLACEHOLDER, PLACEHOLDERS, split_command
+from scaling.record.spec import SCRIPT, DdpSpec, ModelSpec, Tuning
 
 EXAMPLE = "model.command=\"'train.py --lr 0.1'\""
 STARTERS = ("torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed", "srun")

@@ -10,20 +10,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from scaling.analysis.work import by_work, splits_a_curve
+from scaling.analysis.curves.labels import by_work, splits_a_curve
 from scaling.config.batches import split_batch as split_batch
 from scaling.config.batches import split_request
 from scaling.config.data import DataRequest, data_spec, load_subset
 from scaling.config.hardware import Shape
 from scaling.config.request import Request
 from scaling.data.subset import Subset
-from scaling.launchers.slurm import job_states
-from scaling.study.jobs import load_study
-from scaling.study.records import digest
-from scaling.study.script import script_hash
-from scaling.study.spec import DataSpec, DdpSpec, Spec
-from scaling.study.store import Study
-from scaling.study.suite import Suite
+from scaling.execution.slurm.commands import job_states
+from scaling.record.jobs import load_study
+from scaling.record.script import script_hash
+from scaling.record.serial import digest
+from scaling.record.spec import DataSpec, DdpSpec, Spec
+from scaling.record.store import Study
+from scaling.suites.stored import Suite
 
 BUILT_IN_MODELS = Path(__file__).resolve().parent.parent / "workloads"
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scaling.data.audio import decode_into
 from scaling.data.clips import Clip
 from scaling.errors import UsageError
-from scaling.study.records import digest_each
+from scaling.record.serial import digest_each
 
 SAMPLE_BYTES = 2
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from scaling.data.audio import BadClip, examine
 from scaling.data.review import Sources
-from scaling.study.records import digest, write_atomically
+from scaling.record.serial import digest, write_atomically
 
 
 class AudioIndex:

@@ -9,7 +9,7 @@ from scaling import __version__
 from scaling.data.clips import Clip
 from scaling.data.review import Sources
 from scaling.data.subset import Subset
-from scaling.study.records import digest, write_atomically
+from scaling.record.serial import digest, write_atomically
 
 RECIPE = 1  # raise it when the same files would give another subset
 IN_A_LINE = 2000

@@ -16,8 +16,8 @@ from scaling.data.clips import SAMPLE_RATE, Clip, frames_needed, output_frames
 from scaling.data.review import Review
 from scaling.data.transcripts import normalise
 from scaling.errors import UsageError
-from scaling.study.records import FORMAT_VERSION, digest, digest_each, load, write_atomically
-from scaling.study.spec import DataSpec
+from scaling.record.serial import FORMAT_VERSION, digest, digest_each, load, write_atomically
+from scaling.record.spec import DataSpec
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from scaling.data.clips import ALPHABET, SAMPLE_RATE, Clip
 from scaling.errors import UsageError
-from scaling.study.records import RecordError, digest, load, save
+from scaling.record.serial import RecordError, digest, load, save
 
 RECIPE = 1  # part of the cache's key: raise it when the audio changes
 CHARACTER_SAMPLES = 1280  # 12.5 characters a second, near LibriSpeech's pace

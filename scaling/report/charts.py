@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from scaling.analysis.summary import LOST_PHASES, Curve
-from scaling.study.spec import count_of
+from scaling.analysis.curves.summary import LOST_PHASES, Curve
+from scaling.record.spec import count_of
 
 PART_COLOURS = dict(zip(LOST_PHASES, ("#E69F00", "#0072B2", "#CC79A7", "#D55E00", "#999999"), strict=True))
 MOST_PANELS = 6

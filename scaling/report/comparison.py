@@ -6,13 +6,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from scaling.analysis.comparison import Check, Comparison, Ranking, Row
-from scaling.analysis.intervals import scaled
-from scaling.analysis.summary import Interval
+from scaling.analysis.compare.comparison import Check, Comparison, Ranking, Row
+from scaling.analysis.curves.intervals import scaled
+from scaling.analysis.curves.summary import Interval
 from scaling.console import stdout
-from scaling.report import cells, exports, plots
+from scaling.record.serial import write_atomically
+from scaling.report import exports, plots, tables
 from scaling.report.terminal import print_table
-from scaling.study.records import write_atomically
 
 MOST_PANELS, MOST_BARS = 12, 40
 MEASURES = {
@@ -72,11 +72,11 @@ def save_chart(comparison: Comparison, path: Path) -> Path:
 
 
 def ratio(value: float | None) -> str:
-    return cells.UNKNOWN if value is None else f"{value:.2f}" if value >= 0.05 else cells.figure(value, digits=2)
+    return tables.UNKNOWN if value is None else f"{value:.2f}" if value >= 0.05 else tables.figure(value, digits=2)
 
 
 def _span(interval: Interval | None) -> str:
-    return " to ".join(map(ratio, interval)) if interval else cells.UNKNOWN
+    return " to ".join(map(ratio, interval)) if interval else tables.UNKNOWN
 
 
 def _with_count(row: Row) -> str:
@@ -100,23 +100,23 @@ def _rows_of(comparison: Comparison, ranking: Ranking) -> list[Row]:
     return [row for row in comparison.rows if row.workload == ranking.workload]
 
 
-def _table(rows: Sequence[Row]) -> cells.Table:
+def _table(rows: Sequence[Row]) -> tables.Table:
     several = len({row.reference for row in rows}) > 1
-    return cells.known_columns(
+    return tables.known_columns(
         {
             "Hardware": [row.hardware for row in rows],
-            "Ranks": [str(row.gpus) if any(row.gpus > 1 for row in rows) else cells.UNKNOWN for row in rows],
-            "Samples/s": [cells.figure(row.samples_per_s) for row in rows],
-            "Time (s)": [cells.figure(row.seconds) for row in rows],
+            "Ranks": [str(row.gpus) if any(row.gpus > 1 for row in rows) else tables.UNKNOWN for row in rows],
+            "Samples/s": [tables.figure(row.samples_per_s) for row in rows],
+            "Time (s)": [tables.figure(row.seconds) for row in rows],
             "Time ratio": [ratio(row.time_ratio) for row in rows],
             "95% interval": [_span(row.time_ratio_ci) for row in rows],
-            "Energy (J)": [cells.figure(row.joules, digits=3) for row in rows],
+            "Energy (J)": [tables.figure(row.joules, digits=3) for row in rows],
             "Energy ratio": [ratio(row.energy_ratio) for row in rows],
-            "Price/h": [cells.figure(row.price_per_hour, digits=3) for row in rows],
-            "Cost": [cells.figure(row.cost, digits=3) for row in rows],
+            "Price/h": [tables.figure(row.price_per_hour, digits=3) for row in rows],
+            "Cost": [tables.figure(row.cost, digits=3) for row in rows],
             "Cost ratio": [ratio(row.cost_ratio) for row in rows],
             "Its interval": [_span(row.cost_ratio_ci) for row in rows],
-            "Against": [row.reference if several and row.reference else cells.UNKNOWN for row in rows],
+            "Against": [row.reference if several and row.reference else tables.UNKNOWN for row in rows],
         }
     )
 
@@ -146,7 +146,7 @@ def _chart(comparison: Comparison) -> Figure:
                     axes.plot([interval[0], end], [place] * 2, color="black", linewidth=1.1)
                 relative = getattr(row, MEASURES[name][1])
                 text = (
-                    cells.figure(value, digits=3) + (f" ({ratio(relative)})" if relative else "")
+                    tables.figure(value, digits=3) + (f" ({ratio(relative)})" if relative else "")
                     if value
                     else "unknown"
                 )
@@ -156,7 +156,7 @@ def _chart(comparison: Comparison) -> Figure:
             axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
             axes.tick_params(axis="x", labelsize=8)
             axes.set_xlabel(MEASURES[name][0] if ranking is groups[-1][0] else "")
-    caveats = [note for note in comparison.notes if note.endswith(cells.MAIN_CAVEATS)]
+    caveats = [note for note in comparison.notes if note.endswith(tables.MAIN_CAVEATS)]
     lines = "Lines are 95% intervals. " * any(row.seconds_ci for row in comparison.rows)
     cut = "The tables have more. " * (sum(len(rows) for _, rows in groups) < len(comparison.rows))
     caption = f"Green is the fastest or cheapest. In brackets, the ratio to {_reference(comparison)}. {lines}{cut}"

@@ -8,9 +8,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from scaling.analysis.comparison import Comparison
-from scaling.analysis.summary import LOST_PHASES, Curve, Point, Summary
-from scaling.report import cells, prose
+from scaling.analysis.compare.comparison import Comparison
+from scaling.analysis.curves.summary import LOST_PHASES, Curve, Point, Summary
+from scaling.report import prose, tables
 
 CSV_POINT_COLUMNS = (
     "gpus",
@@ -95,10 +95,10 @@ def as_markdown(summary: Summary) -> str:
         remarks = [f"**Finding:** {plain(finding.message)}" for finding in curve.findings]
         remarks += [plain(note) for note in curve.notes]
         blocks += [
-            f"## {plain(cells.heading(curve))}",
-            plain(cells.description(curve)),
-            markdown_table(*cells.table(curve)),
-            markdown_table(*cells.lost_table(curve)),
+            f"## {plain(tables.heading(curve))}",
+            plain(tables.description(curve)),
+            markdown_table(*tables.table(curve)),
+            markdown_table(*tables.lost_table(curve)),
             "\n".join(f"- {remark}" for remark in remarks),
         ]
     if summary.excluded:
@@ -111,9 +111,9 @@ def as_latex(summary: Summary) -> str:
     """A float for each curve, which needs no package."""
     floats = []
     for curve in summary.curves:
-        header, rows = cells.table(curve)
-        caveats = [note for note in curve.notes if note in cells.MAIN_CAVEATS]
-        caption = ". ".join(filter(None, [curve.label, cells.description(curve), *caveats]))
+        header, rows = tables.table(curve)
+        caveats = [note for note in curve.notes if note in tables.MAIN_CAVEATS]
+        caption = ". ".join(filter(None, [curve.label, tables.description(curve), *caveats]))
         top, *body = (" & ".join(map(_tex, row)) + r" \\" for row in (header, *rows))
         lines = [r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{_tex(caption)}.}}"]
         lines += [rf"\begin{{tabular}}{{{'r' * len(header)}}}", r"\hline", top, r"\hline", *body, r"\hline"]

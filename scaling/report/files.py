@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from scaling.analysis.summary import Summary
+from scaling.analysis.curves.summary import Summary
 from scaling.errors import UsageError
+from scaling.record.serial import write_atomically
 from scaling.report import exports, plots
 from scaling.report.page import write_report
-from scaling.study.records import write_atomically
 
 
 def write_summary(summary: Summary, folder: Path) -> Path | None:

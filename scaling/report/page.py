@@ -7,12 +7,12 @@ from pathlib import Path
 import jinja2
 
 from scaling import __version__
-from scaling.analysis import forecast
-from scaling.analysis.summary import Curve, Summary
-from scaling.report import cells, charts, exports, plots, prose
+from scaling.analysis.curves.summary import Curve, Summary
+from scaling.analysis.forecast.predictions import Prediction, next_counts, predict, self_test
+from scaling.record.serial import write_atomically
+from scaling.record.spec import count_of
+from scaling.report import charts, exports, plots, prose, tables
 from scaling.report.plan_text import self_test_sentence
-from scaling.study.records import write_atomically
-from scaling.study.spec import count_of
 
 TEMPLATE = Path(__file__).with_name("page.html")
 MOST_CURVES_PREDICTED = 3  # with more, the dashes would hide the measurements
@@ -43,10 +43,10 @@ def write_report(summary: Summary, folder: Path) -> None:
     page = environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
         summary=summary,
         name=", ".join(dict.fromkeys(curve.source for curve in summary.curves)) or folder.name,
-        caveats=dict.fromkeys(note for curve in summary.curves for note in curve.notes if note in cells.MAIN_CAVEATS),
+        caveats=dict.fromkeys(note for curve in summary.curves for note in curve.notes if note in tables.MAIN_CAVEATS),
         images=images,
         forecasts=[line for pair in zip(summary.curves, predicted, strict=False) for line in _forecast_lines(*pair)],
-        cells=cells,
+        tables=tables,
         exports=exports,
         prose=prose,
         version=__version__,
@@ -54,21 +54,21 @@ def write_report(summary: Summary, folder: Path) -> None:
     write_atomically(folder / "report.html", page.encode(errors="replace"))
 
 
-def _predictions(curve: Curve) -> list[forecast.Prediction]:
+def _predictions(curve: Curve) -> list[Prediction]:
     """One doubling, which is as far as the method has been tested."""
-    return [forecast.predict(curve, forecast.next_counts(curve)[0])] if len(curve.points) > 1 else []
+    return [predict(curve, next_counts(curve)[0])] if len(curve.points) > 1 else []
 
 
-def _forecast_lines(curve: Curve, predictions: Sequence[forecast.Prediction]) -> list[str]:
+def _forecast_lines(curve: Curve, predictions: Sequence[Prediction]) -> list[str]:
     lines = []
     for one in predictions:
         ranks = count_of(one.gpus, curve.device)
         if one.speedup is None:
             lines.append(f"“{curve.label}” has no prediction for {ranks}. With python -m scaling.plan: {one.reason}")
         else:
-            test = forecast.self_test(curve)
+            test = self_test(curve)
             lines.append(
-                f"Predicted for “{curve.label}” on {ranks}: {one.speedup:.2f} ({cells.span(one.speedup_interval)}). "
+                f"Predicted for “{curve.label}” on {ranks}: {one.speedup:.2f} ({tables.span(one.speedup_interval)}). "
                 + (self_test_sentence(test, curve.device) if test else "")
             )
     return lines

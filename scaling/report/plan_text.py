@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 from rich.text import Text
 
-from scaling.analysis.forecast import Prediction, SelfTest
-from scaling.analysis.planning import Plan
-from scaling.analysis.recommend import Option, hours_name
-from scaling.analysis.summary import Curve
+from scaling.analysis.curves.summary import Curve
+from scaling.analysis.forecast.planning import Plan
+from scaling.analysis.forecast.predictions import Prediction, SelfTest
+from scaling.analysis.forecast.recommend import Option, hours_name
 from scaling.analysis.units import duration
 from scaling.console import stdout
-from scaling.report import cells
-from scaling.report.cells import UNKNOWN, figure
+from scaling.record.spec import count_of
+from scaling.report import tables
+from scaling.report.tables import UNKNOWN, figure
 from scaling.report.terminal import print_table
-from scaling.study.spec import count_of
 
 BASES = {"step model": "predicted", "law": "predicted (law)", None: UNKNOWN}
 
@@ -22,12 +22,12 @@ def print_plan(plan: Plan, curve: Curve) -> None:
     counts = sorted({one.gpus: one for one in (*plan.known, *plan.predictions)}.values(), key=lambda one: one.gpus)
     options = {option.gpus: option for option in plan.options}
     columns: dict[str, Callable[[Prediction, Option], str]] = {
-        cells.ranks_name(plan.device): lambda one, _: str(one.gpus),
+        tables.ranks_name(plan.device): lambda one, _: str(one.gpus),
         "Nodes": lambda one, _: str(one.nodes or UNKNOWN),
         "Basis": lambda one, _: BASES.get(one.basis, str(one.basis)),
         "Samples/s": lambda one, _: figure(one.samples_per_s),
         "Speedup": lambda one, _: f"{one.speedup:.2f}" if one.speedup else UNKNOWN,
-        "Interval": lambda one, _: UNKNOWN if one.gpus == plan.baseline_gpus else cells.span(one.speedup_interval),
+        "Interval": lambda one, _: UNKNOWN if one.gpus == plan.baseline_gpus else tables.span(one.speedup_interval),
         "Efficiency": lambda one, _: f"{one.efficiency:.1%}" if one.efficiency else UNKNOWN,
         "Wall time": lambda _, option: duration(option.wall_s) if option.wall_s else UNKNOWN,
         hours_name(curve).replace("rank", "Rank"): lambda _, option: figure(option.gpu_hours, digits=3),
@@ -37,7 +37,7 @@ def print_plan(plan: Plan, curve: Curve) -> None:
     }
     stdout.print(plan.label, style="bold")
     rows = [(one, options.get(one.gpus, Option(gpus=None))) for one in counts]
-    print_table(*cells.known_columns({name: [cell(*row) for row in rows] for name, cell in columns.items()}))
+    print_table(*tables.known_columns({name: [cell(*row) for row in rows] for name, cell in columns.items()}))
     for one in counts:
         if one.reason:
             stdout.print(f"No prediction for {count_of(one.gpus, plan.device)}. {one.reason}", style="yellow")
@@ -55,7 +55,7 @@ def print_plan(plan: Plan, curve: Curve) -> None:
 def self_test_sentence(test: SelfTest, device: str | None) -> str:
     return (
         f"Self-test: with {count_of(test.gpus, device)} hidden{', but for their all-reduce' * test.used_its_link}, the "
-        f"prediction is {test.predicted_speedup:.2f} ({cells.span(test.speedup_interval)}) against "
+        f"prediction is {test.predicted_speedup:.2f} ({tables.span(test.speedup_interval)}) against "
         f"{test.measured_speedup:.2f}, an error of {test.error:+.1%}."
         + ("" if test.held else " The interval missed it, so trust the predictions less than it says.")
     )

@@ -15,10 +15,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 
-from scaling.analysis.forecast import Prediction
-from scaling.analysis.summary import Curve, Interval, Point, Summary
-from scaling.report import cells
-from scaling.study.records import write_atomically
+from scaling.analysis.curves.summary import Curve, Interval, Point, Summary
+from scaling.analysis.forecast.predictions import Prediction
+from scaling.record.serial import write_atomically
+from scaling.report import tables
 
 NAMES = ("speedup", "efficiency", "epoch_time")
 FORMATS = ("png", "svg")
@@ -76,7 +76,7 @@ def draw(summary: Summary, name: str, predicted: Sequence[Sequence[Prediction]] 
     drawers[name](axes, curves)
     if name != "epoch_time":
         _node_boundaries(axes, curves)
-    axes.set_xlabel(" or ".join(sorted({cells.ranks_name(curve.device) for curve in curves}, reverse=True)))
+    axes.set_xlabel(" or ".join(sorted({tables.ranks_name(curve.device) for curve in curves}, reverse=True)))
     # Below the axes, where it can hide no point however many curves there are.
     handles, labels = axes.get_legend_handles_labels()
     axes.legend(handles, [label.strip() for label in labels], loc="upper left", bbox_to_anchor=(-0.02, -0.15))
@@ -129,7 +129,7 @@ def _epoch_time(axes: Axes, curves: Sequence[Curve]) -> None:
         heights = [time / per_unit for time in times[index]]
         bars = axes.bar(places, heights, width * 0.94, color=style["color"], label=style["label"])
         crowded = len(curves) * len(counts) > 10
-        texts = [cells.figure(height, digits=3) for height in heights]
+        texts = [tables.figure(height, digits=3) for height in heights]
         axes.bar_label(bars, texts, padding=2, fontsize=8 if crowded else 9, rotation=90 if crowded else 0)
     if not known:
         axes.set_ylabel("Time per epoch, relative to the baseline")

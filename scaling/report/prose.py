@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from scaling.analysis.causes import WORTH_NAMING
-from scaling.analysis.recommend import USUAL_FLOOR
-from scaling.analysis.summary import Curve, Summary
-from scaling.analysis.work import is_script
-from scaling.report import cells
-from scaling.study.spec import count_of
+from scaling.analysis.curves.labels import is_script
+from scaling.analysis.curves.summary import Curve, Summary
+from scaling.analysis.findings.causes import WORTH_NAMING
+from scaling.analysis.forecast.recommend import USUAL_FLOOR
+from scaling.record.spec import count_of
+from scaling.report import tables
 
 PARTS = {
     "input": "waiting for input",
@@ -45,7 +45,7 @@ def verdict(summary: Summary) -> str:
 def _of_one(curve: Curve) -> str:
     last = curve.points[-1]
     if len(curve.points) == 1:
-        rate = f"trains {cells.figure(last.samples_per_s)} samples a second" if last.samples_per_s else "was timed"
+        rate = f"trains {tables.figure(last.samples_per_s)} samples a second" if last.samples_per_s else "was timed"
         return f"“{curve.label}” {rate} on {count_of(last.gpus, curve.device)}. A speedup needs a second count."
     if doubt := next((DOUBTS[finding.code] for finding in curve.findings if finding.code in DOUBTS), None):
         return f"{_speedup(curve)} {doubt}"
@@ -63,7 +63,7 @@ def _of_one(curve: Curve) -> str:
 
 def _speedup(curve: Curve) -> str:
     last = curve.points[-1]
-    interval = f" (95% interval {cells.span(last.speedup_ci)})" if last.speedup_ci else ""
+    interval = f" (95% interval {tables.span(last.speedup_ci)})" if last.speedup_ci else ""
     return (
         f"“{curve.label}” runs {last.speedup:.2f} times as fast{interval} on {count_of(last.gpus, curve.device)} as on "
         f"{curve.baseline_gpus}, an efficiency of {last.efficiency:.0%}."
@@ -91,7 +91,7 @@ def methods(curve: Curve) -> str:
     compression = "" if work["ddp.compression"] == "none" else f", gradients compressed with {work['ddp.compression']}"
     warmup, steps = ([n for point in points for n in getattr(point, name)] for name in ("warmup_steps", "timed_steps"))
     launches = [point.launches for point in points]
-    ranks = cells.ranks_name(curve.device).removesuffix("s" if points[-1].gpus == 1 else "")
+    ranks = tables.ranks_name(curve.device).removesuffix("s" if points[-1].gpus == 1 else "")
     size = f" ({curve.parameters:,} parameters)" if curve.parameters else ""
     backend = "gloo" if curve.device == "cpu" else "NCCL"
     how = (

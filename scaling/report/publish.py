@@ -5,15 +5,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from scaling.analysis.suite import is_all_suite, summarize_suite
-from scaling.analysis.summary import Summary
+from scaling.analysis.curves.summary import Summary
 from scaling.console import stderr, stdout
+from scaling.record.store import Study
 from scaling.report.exports import as_json
 from scaling.report.files import write_summary
-from scaling.report.suite import print_suite, write_suite
+from scaling.report.mlflow.tracking import update_mlflow
 from scaling.report.terminal import print_summary
-from scaling.report.tracking import update_mlflow
-from scaling.study.store import Study
+from scaling.suites.outcomes import is_all_suite, summarize_suite
+from scaling.suites.views import print_suite, write_suite
 
 
 def publish(

@@ -4,19 +4,19 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from scaling.analysis.summary import Summary
+from scaling.analysis.curves.summary import Summary
 from scaling.console import stdout
-from scaling.report import cells
+from scaling.report import tables
 
 
 def print_summary(summary: Summary) -> None:
     for curve in (*summary.curves, *summary.published):
         stdout.print()
-        stdout.print(cells.heading(curve), style="bold")
-        if description := cells.description(curve):
+        stdout.print(tables.heading(curve), style="bold")
+        if description := tables.description(curve):
             stdout.print(description)
-        print_table(*cells.table(curve))
-        header, rows = cells.lost_table(curve)
+        print_table(*tables.table(curve))
+        header, rows = tables.lost_table(curve)
         if rows:
             stdout.print()
             print_table(header, rows)
@@ -26,7 +26,7 @@ def print_summary(summary: Summary) -> None:
             stdout.print(f"Note: {note}")
     if summary.excluded:
         stdout.print("\nLeft out", style="bold")
-        for line in cells.left_out(summary):
+        for line in tables.left_out(summary):
             stdout.print(line)
     stdout.print()
 

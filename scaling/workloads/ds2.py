@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from scaling.data.clips import CLASSES
 from scaling.workloads.contract import Context, Workload
-from scaling.workloads.flops import flop_counter
-from scaling.workloads.frontend import Frontend, normalise_frames
-from scaling.workloads.recurrence import SummedBidirectional
-from scaling.workloads.speech import speech_workload
+from scaling.workloads.speech.batches import speech_workload
+from scaling.workloads.speech.flops import flop_counter
+from scaling.workloads.speech.frontend import Frontend, normalise_frames
+from scaling.workloads.speech.recurrence import SummedBidirectional
 
 
 class DeepSpeech2(nn.Module):

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from scaling.data.clips import CLASSES
-from scaling.workloads.cells import Runner, directly
 from scaling.workloads.contract import Context, Workload
-from scaling.workloads.flops import flop_counter
-from scaling.workloads.frontend import Frontend, normalise_frames
-from scaling.workloads.graphs import GraphRunner
-from scaling.workloads.recurrence import ClampedBidirectional
-from scaling.workloads.speech import speech_workload
+from scaling.workloads.speech.batches import speech_workload
+from scaling.workloads.speech.flops import flop_counter
+from scaling.workloads.speech.frontend import Frontend, normalise_frames
+from scaling.workloads.speech.graphs import GraphRunner
+from scaling.workloads.speech.loops import Runner, directly
+from scaling.workloads.speech.recurrence import ClampedBidirectional
 
 CEILING = 24.0
 

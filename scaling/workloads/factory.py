@@ -13,8 +13,8 @@ from typing import Any
 from torch import nn
 
 from scaling.errors import UsageError, suggest
-from scaling.study.records import digest
-from scaling.study.spec import ModelSpec
+from scaling.record.serial import digest
+from scaling.record.spec import ModelSpec
 from scaling.workloads.contract import Context, Workload
 
 BUILT_IN = Path(__file__).resolve().parent

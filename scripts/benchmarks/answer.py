@@ -5,8 +5,8 @@ import statistics
 from dataclasses import dataclass
 
 from benchmarks.bench import Bench, command
-from scaling.analysis.curves import summarize_study
-from scaling.study.store import load_runs
+from scaling.analysis.curves.build import summarize_study
+from scaling.record.store import load_runs
 
 PASS_S = 360
 # Steps of about a quarter of a second, as on a GPU. Clips of 2 to 10 s in 8 buckets make them differ severalfold.

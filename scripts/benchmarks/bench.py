@@ -12,9 +12,9 @@ from typing import Any
 from scaling.config.hardware import Shape
 from scaling.config.request import read_requests
 from scaling.config.specs import plan_studies
-from scaling.driver.direct import open_study
 from scaling.errors import UsageError
-from scaling.study.spec import Spec
+from scaling.execution.local import open_study
+from scaling.record.spec import Spec
 
 HERE = Path(__file__).resolve().parent
 

@@ -13,17 +13,17 @@ import torch
 
 from benchmarks import models
 from benchmarks.bench import HERE, Bench, command, custom, quoted
-from scaling import worker
-from scaling.launchers.launch import launch
-from scaling.launchers.machine import Machine
-from scaling.launchers.place import Place
-from scaling.measure.clock import drain
-from scaling.measure.environment import describe
-from scaling.measure.heartbeat import Heartbeat
-from scaling.measure.nvml import GpuSampler
-from scaling.measure.trainer import Trainer
-from scaling.measure.window import measure
-from scaling.study.store import create_run
+from scaling.execution.launch import launch
+from scaling.execution.place import Place
+from scaling.execution.probing import Machine
+from scaling.rank import worker
+from scaling.rank.clock import drain
+from scaling.rank.heartbeat import Heartbeat
+from scaling.rank.probes.environment import describe
+from scaling.rank.probes.nvml import GpuSampler
+from scaling.rank.sources.factory.trainer import Trainer
+from scaling.rank.window import measure
+from scaling.record.store import create_run
 from tests.ranks import made_up_nvml, one_rank
 
 TURN_S = 0.6  # long enough for a heartbeat and an NVML reading

@@ -5,7 +5,7 @@ import statistics
 import time
 
 from benchmarks.bench import Bench
-from scaling import worker
+from scaling.rank import worker
 from tests.ranks import one_rank
 
 

@@ -5,8 +5,8 @@ import json
 import shlex
 
 from benchmarks.bench import HERE, Bench, command, quoted
-from scaling.analysis.launch import samples_per_s
-from scaling.study.store import load_runs
+from scaling.analysis.curves.figures import samples_per_s
+from scaling.record.store import load_runs
 
 FOLDER = HERE.parent.parent / "tests" / "scripts"
 # The package that it needs, its command, its batch, and its samples on one rank in a step.

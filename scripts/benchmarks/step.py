@@ -10,18 +10,18 @@ import torch
 from torch import nn
 
 from benchmarks.bench import Bench
-from scaling import worker
-from scaling.analysis.mfu import known_peak
+from scaling.analysis.curves.mfu import known_peak
 from scaling.errors import UsageError, suggest
-from scaling.measure.clock import drain
-from scaling.measure.environment import describe
-from scaling.measure.memory import release
-from scaling.measure.peak import matmul_flops_per_s
-from scaling.measure.precision import AUTOCAST_DTYPES
-from scaling.measure.trainer import Trainer
-from scaling.study.spec import Spec, Tuning
+from scaling.rank import worker
+from scaling.rank.clock import drain
+from scaling.rank.precision import AUTOCAST_DTYPES
+from scaling.rank.probes.environment import describe
+from scaling.rank.probes.memory import release
+from scaling.rank.probes.peak import matmul_flops_per_s
+from scaling.rank.sources.factory.trainer import Trainer
+from scaling.record.spec import Spec, Tuning
 from scaling.workloads import Workload
-from scaling.workloads.speech import CLIP_NORM, SpeechBatch
+from scaling.workloads.speech.batches import CLIP_NORM, SpeechBatch
 from tests import reference
 from tests.ranks import one_rank
 

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from scaling.workloads import graphs
-from scaling.workloads.recurrence import SummedBidirectional
+from scaling.workloads.speech import graphs
+from scaling.workloads.speech.recurrence import SummedBidirectional
 from tests.ranks import one_rank
 
 

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from scaling import worker
 from scaling.config.hardware import Shape, shape_in
 from scaling.config.request import read_requests
 from scaling.config.specs import plan_studies
-from scaling.driver import direct
-from scaling.launchers.machine import ProbeRequest
-from scaling.measure.trainer import Trainer
+from scaling.execution import local
+from scaling.execution.probing import ProbeRequest
+from scaling.rank import worker
+from scaling.rank.sources.factory.trainer import Trainer
 from scaling.workloads.ds2 import DeepSpeech2
 from tests import reference
 
@@ -30,7 +30,7 @@ def need_ampere(device, what):
 def trainer_for(device, *overrides, **tune):
     requests = read_requests([*SMALL, "precision=fp32", *overrides])
     (plan,) = plan_studies(requests, lambda _: Shape(device.type, [[1]]), "")
-    direct.open_study(plan, dry_run=False)
+    local.open_study(plan, dry_run=False)
     spec = plan.drafts[0]
     spec = dataclasses.replace(spec, tune=dataclasses.replace(spec.tune, **tune))
     return Trainer(worker.build(spec, plan.folder, device), spec, device), spec, plan.folder
@@ -59,10 +59,10 @@ def difference_from_reference(device, *overrides, steps=1, **tune):
 def launched(*overrides):
     """What scaling.run does, up to its report."""
     (request,) = read_requests([*overrides, "repeats=1"])
-    place = direct.find_place(ProbeRequest([request.model], []), 120, None, Path())
+    place = local.find_place(ProbeRequest([request.model], []), 120, None, Path())
     place.check()
     (plan,) = plan_studies([request], functools.partial(shape_in, place), "")
-    direct.open_study(plan, dry_run=False)
-    (run,) = direct.run_launches(plan.folder, direct.settle_all(plan.drafts, place, plan.folder), place).runs
+    local.open_study(plan, dry_run=False)
+    (run,) = local.run_launches(plan.folder, local.settle_all(plan.drafts, place, plan.folder), place).runs
     assert (run.result.status, run.result.reason) == ("ok", None), run.files.log.read_text()[-3000:]
     return run

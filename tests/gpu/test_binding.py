@@ -3,8 +3,8 @@ import os
 import pytest
 
 from scaling.errors import UsageError
-from scaling.measure import numa
-from scaling.measure.environment import describe, gpu_uuid
+from scaling.rank.probes import numa
+from scaling.rank.probes.environment import describe, gpu_uuid
 
 
 def test_a_rank_is_bound_next_to_its_gpu(device, monkeypatch, record_property):

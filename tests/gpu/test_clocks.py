@@ -4,10 +4,10 @@ import time
 import pytest
 import torch
 
-from scaling import worker
-from scaling.measure import link
-from scaling.measure.clock import drain, time_steps
-from scaling.measure.trainer import Trainer
+from scaling.rank import worker
+from scaling.rank.clock import drain, time_steps
+from scaling.rank.probes import link
+from scaling.rank.sources.factory.trainer import Trainer
 from tests.gpu.support import MODELS, trainer_for
 
 

@@ -1,0 +1,1 @@
+"""From launches and tables to curves."""

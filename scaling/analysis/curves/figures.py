@@ -1,0 +1,58 @@
+"""The figures of one launch, from its ranks' windows."""
+
+import statistics
+from dataclasses import dataclass
+
+import numpy as np
+
+from scaling.analysis.curves.gpu import GpuFigures, gpu_figures
+from scaling.record.result import Result
+
+
+@dataclass(frozen=True)
+class LaunchFigures:
+    samples_per_s: float
+    samples_per_step: float
+    work_per_s: dict[str, float]  # by unit, such as audio_s
+    padding_share: float | None
+    step_s: float  # the mean
+    step_times_s: list[float]  # of the slowest rank
+    losses: list[float]  # by step, the mean over ranks
+    peak_memory_bytes: list[int | None]  # by rank
+    passes_over_data: float | None  # above 1, samples repeated inside the timed window
+    joules_per_sample: float | None  # of the GPUs alone
+    gpus: list[GpuFigures]  # by rank
+
+
+def samples_per_s(result: Result) -> float:
+    """The work of all ranks over the slowest rank's time."""
+    return sum(rank.window.samples for rank in result.ranks) / max(rank.window.window_s for rank in result.ranks)
+
+
+def launch_figures(result: Result) -> LaunchFigures:
+    windows = [rank.window for rank in result.ranks]
+    slowest = max(windows, key=lambda window: window.window_s)
+    samples, steps = sum(window.samples for window in windows), len(slowest.step_s)
+    units = sorted({unit for window in windows for unit in window.work})
+    work = {unit: sum(window.work.get(unit, 0.0) for window in windows) for unit in units}
+    padded_s = work.pop("padded_audio_s", None)  # padding is a cost, and never counted as work
+    samples_per_epoch = result.ranks[0].workload.samples_per_epoch
+    gpus = [gpu_figures(window.gpu) for window in windows]
+    energies_j = [gpu.energy_j for gpu in gpus]
+    return LaunchFigures(
+        samples_per_s=samples_per_s(result),
+        samples_per_step=samples / steps,
+        work_per_s={unit: amount / slowest.window_s for unit, amount in work.items()},
+        padding_share=1 - work["audio_s"] / padded_s if padded_s and "audio_s" in work else None,
+        step_s=slowest.window_s / steps,
+        step_times_s=slowest.step_s,
+        losses=[statistics.fmean(losses) for losses in zip(*(window.loss for window in windows), strict=True)],
+        peak_memory_bytes=[window.peak_memory_bytes for window in windows],
+        passes_over_data=samples / samples_per_epoch if samples_per_epoch else None,
+        joules_per_sample=None if None in energies_j else sum(filter(None, energies_j)) / samples,
+        gpus=gpus,
+    )
+
+
+def step_percentiles_s(step_times_s: list[float]) -> dict[str, float]:
+    return {f"p{percent}": float(np.percentile(step_times_s, percent)) for percent in (50, 90, 99)}

@@ -1,0 +1,45 @@
+"""Model FLOPs utilisation: the model's operations a second, over what its devices could do at most."""
+
+import re
+from collections.abc import Sequence
+
+from scaling.record.store import Run
+
+# NVIDIA's dense peaks in TFLOP/s, by the name that CUDA gives: fp32, tf32, and fp16 or bf16. A MIG slice matches none.
+PEAK_TFLOPS = {
+    r"NVIDIA B200": (75.0, 1100.0, 2250.0),
+    r"NVIDIA (H100 80GB HBM3|H200|GH200 \d+GB?( HBM3e?)?)": (66.9, 494.7, 989.4),
+    r"NVIDIA H[12]00 NVL": (60.0, 417.5, 835.5),
+    r"NVIDIA H100 PCIe": (51.2, 378.0, 756.0),
+    r"(NVIDIA )?A100[- ](SXM4-\d+GB|PCIE-\d+GB|\d+GB PCIe)": (19.5, 156.0, 312.0),
+    r"NVIDIA L40S": (91.6, 183.0, 362.0),
+    r"NVIDIA L4": (30.3, 60.0, 121.0),
+    r"NVIDIA A10": (31.2, 62.5, 125.0),
+    r"Tesla V100-SXM2-\d+GB": (15.7, None, 125.0),
+    r"Tesla V100-PCIE-\d+GB": (14.0, None, 112.0),
+    r"Tesla T4": (8.1, None, 65.0),
+}
+COLUMNS = {"fp32": 0, "tf32": 1, "fp16": 2, "bf16": 2}
+
+
+def known_peak(device_name: str, precision: str) -> float | None:
+    """In FLOP/s. A device that is not in the table is not guessed at."""
+    for pattern, peaks in PEAK_TFLOPS.items():
+        if re.fullmatch(pattern, device_name) and (tflops := peaks[COLUMNS[precision]]):
+            return tflops * 1e12
+    return None
+
+
+def peak_of(runs: Sequence[Run]) -> tuple[float, str] | None:
+    """One device's, for a whole curve, and where it is from. A stated peak comes before a measured one."""
+    if stated := [run.spec.peak_flops_per_s for run in runs if run.spec.peak_flops_per_s]:
+        return stated[-1], "stated"
+    ranks = [rank for run in runs for rank in run.result.ranks]
+    if measured := [rank.peak_flops_per_s for rank in ranks if rank.peak_flops_per_s]:
+        return max(measured), "measured"
+    known = {known_peak(rank.environment.device_name, runs[0].spec.precision) for rank in ranks}
+    return (peak, "published") if len(known) == 1 and (peak := known.pop()) else None
+
+
+def mfu(flops_per_s: float | None, gpus: int, peak: tuple[float, str] | None) -> float | None:
+    return flops_per_s / gpus / peak[0] if flops_per_s and peak else None

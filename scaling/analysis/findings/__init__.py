@@ -1,0 +1,1 @@
+"""What is wrong with a curve, and what to bear in mind."""

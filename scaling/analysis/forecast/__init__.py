@@ -1,0 +1,1 @@
+"""Counts that were not measured, and which to ask for."""

@@ -1,0 +1,179 @@
+"""Which count to ask for, and what the work would take on each. These classes are part of `plan --json`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scaling.analysis.curves.summary import Curve, Interval
+from scaling.analysis.forecast.predictions import Prediction
+from scaling.analysis.units import duration, rounded
+from scaling.errors import UsageError
+from scaling.record.spec import count_of
+
+USUAL_FLOOR = 0.75  # where no limit is given
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """At most one measure of the work."""
+
+    samples: float | None = None
+    audio_hours: float | None = None
+    epochs: float | None = None
+    min_efficiency: float | None = None
+    deadline_s: float | None = None
+    budget: float | None = None
+    max_gpu_hours: float | None = None
+    price: float | None = None  # of a GPU-hour
+
+
+@dataclass(frozen=True, kw_only=True)
+class Option:
+    gpus: int | None
+    basis: str | None = None
+    efficiency: float | None = None
+    wall_s: float | None = None
+    wall_interval_s: Interval | None = None
+    gpu_hours: float | None = None
+    cost: float | None = None
+    energy_kwh: float | None = None  # of the GPUs alone, and only at a count that measured it
+    misses: tuple[str, ...] = ()  # the limits that it breaks
+    at_risk: tuple[str, ...] = ()  # those that it breaks at the slow end of its interval
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recommendation(Option):
+    """`gpus` is None when nothing fits."""
+
+    message: str
+
+
+def options(curve: Curve, counts: Sequence[Prediction], needs: Needs) -> list[Option]:
+    samples, baseline_s = _work(curve, needs)
+    if baseline_s is None and (needs.deadline_s or needs.budget or needs.max_gpu_hours):
+        raise UsageError("A deadline or a budget needs the work. Add --samples, --audio-hours or --epochs.")
+    if needs.budget and not needs.price:
+        raise UsageError("--budget is money, and needs --price. For a budget in GPU-hours, use --gpu-hours.")
+    points, found = {point.gpus: point for point in curve.points}, []
+    for count in counts:
+        if count.speedup is None or count.efficiency is None:
+            continue
+        point = points[count.gpus] if count.basis == "measured" else None
+        if point and point.epoch_timed and point.epoch_s and needs.epochs:
+            wall_s: float | None = needs.epochs * point.epoch_s
+        elif samples and count.samples_per_s:  # under a what-if, the speedup is over another baseline
+            wall_s = samples / count.samples_per_s
+        else:
+            wall_s = baseline_s and baseline_s / count.speedup
+        low, high = (bound / count.speedup for bound in count.speedup_interval or (count.speedup, count.speedup))
+        slow, fast = low, high
+        if point and point.samples_per_s and point.samples_per_s_ci:  # a time does not carry the baseline's noise
+            slow, fast = (bound / point.samples_per_s for bound in point.samples_per_s_ci)
+        gpu_hours = wall_s and wall_s * count.gpus / 3600
+        joules = point.joules_per_sample if point else None
+        misses = _misses(needs, count.gpus, count.efficiency, wall_s)
+        at_worst = _misses(needs, count.gpus, count.efficiency * low, wall_s and wall_s / slow)
+        found.append(
+            Option(
+                gpus=count.gpus,
+                basis=count.basis,
+                efficiency=count.efficiency,
+                wall_s=wall_s,
+                wall_interval_s=(wall_s / fast, wall_s / slow) if wall_s and slow < fast else None,
+                gpu_hours=gpu_hours,
+                cost=gpu_hours * needs.price if gpu_hours and needs.price else None,
+                energy_kwh=joules * samples / 3.6e6 if joules and samples else None,
+                misses=misses,
+                at_risk=tuple(limit for limit in at_worst if limit not in misses),
+            )
+        )
+    return found
+
+
+def recommend(curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommendation:
+    """With a deadline, the cheapest count that keeps every limit. Without one, the fastest."""
+    fitting = [option for option in choices if not option.misses]
+    if not fitting:
+        return Recommendation(gpus=None, message=_nothing_fits(curve, choices))
+    if needs.deadline_s:
+        best, why = (
+            min(fitting, key=lambda option: option.gpu_hours or 0.0),
+            "the cheapest count that meets the deadline",
+        )
+    else:
+        best = max(fitting, key=lambda option: (option.efficiency or 0.0) * (option.gpus or 0))
+        floor = _floor(needs)
+        limits = [f"an efficiency of {floor:.0%}"] if floor else []
+        limits += ["the budget"] if needs.budget or needs.max_gpu_hours else []
+        why = f"the fastest count that keeps {' and '.join(limits)}"
+    assert best.gpus
+    figures = [f"{best.efficiency:.0%} efficiency"]
+    if best.wall_s and best.gpu_hours:
+        figures += [duration(best.wall_s), f"{rounded(best.gpu_hours)} {hours_name(curve)}"]
+    figures += [f"a cost of {best.cost:,.2f}"] if best.cost else []
+    figures += [f"{rounded(best.energy_kwh)} kWh"] if best.energy_kwh else []
+    message = f"Ask for {count_of(best.gpus, curve.device)}, {why}: {', '.join(figures)}."
+    if best.basis not in ("measured", "table"):
+        message += f" That is a prediction: check it with gpus={best.gpus} before a long job."
+    if best is choices[-1] and not needs.deadline_s:
+        message += " No larger count has a figure, and one might do better."
+    if any(finding.code == "superlinear" for finding in curve.findings):
+        message += " The curve is superlinear, so measure the baseline again before you rely on this."
+    if best.at_risk:
+        message += f" At the slow end of its interval it misses the {' and the '.join(best.at_risk)}."
+    return Recommendation(**vars(best), message=message)
+
+
+def hours_name(curve: Curve) -> str:
+    return "rank-hours" if curve.device == "cpu" else "GPU-hours"
+
+
+def _floor(needs: Needs) -> float | None:
+    return needs.min_efficiency or (None if needs.deadline_s or needs.budget or needs.max_gpu_hours else USUAL_FLOOR)
+
+
+def _misses(needs: Needs, gpus: int, efficiency: float, wall_s: float | None) -> tuple[str, ...]:
+    gpu_hours = (wall_s or 0.0) * gpus / 3600
+    broken = {
+        "efficiency floor": efficiency < (_floor(needs) or 0.0),
+        "deadline": needs.deadline_s and (wall_s or 0.0) > needs.deadline_s,
+        "budget": (needs.budget and gpu_hours * (needs.price or 0.0) > needs.budget)
+        or (needs.max_gpu_hours and gpu_hours > needs.max_gpu_hours),
+    }
+    return tuple(limit for limit, is_broken in broken.items() if is_broken)
+
+
+def _work(curve: Curve, needs: Needs) -> tuple[float | None, float | None]:
+    """In samples, and in the baseline's seconds."""
+    first = curve.points[0]
+    if needs.epochs:
+        if not first.epoch_s:
+            raise UsageError("--epochs needs the size of the data set, which is not known here. Use --samples.")
+        seconds = needs.epochs * first.epoch_s
+    elif needs.audio_hours:
+        if not first.audio_s_per_s:
+            raise UsageError("--audio-hours needs a study of speech. Use --samples or --epochs.")
+        seconds = 3600 * needs.audio_hours / first.audio_s_per_s
+    elif needs.samples:
+        if not first.samples_per_s:
+            raise UsageError("--samples needs a rate, and this table has none. For a table of seconds, use --epochs.")
+        seconds = needs.samples / first.samples_per_s
+    else:
+        return None, None
+    return first.samples_per_s and seconds * first.samples_per_s, seconds
+
+
+def _nothing_fits(curve: Curve, choices: Sequence[Option]) -> str:
+    timed = [option for option in choices if option.wall_s and option.gpu_hours and option.gpus]
+    if not timed:
+        return "Nothing fits: no count keeps the efficiency floor."
+
+    def describe(option: Option) -> str:
+        cost = f"costs {option.cost:,.2f}" if option.cost else f"{rounded(option.gpu_hours or 0.0)} {hours_name(curve)}"
+        return (
+            f"{count_of(option.gpus or 0, curve.device)}, takes {duration(option.wall_s or 0.0)} and {cost}, and "
+            f"misses the {' and the '.join(option.misses)}"
+        )
+
+    fastest, cheapest = (min(timed, key=lambda option: getattr(option, key)) for key in ("wall_s", "gpu_hours"))
+    rest = "" if cheapest is fastest else f" The cheapest, {describe(cheapest)}."
+    return f"Nothing fits, up to {choices[-1].gpus}. The fastest, {describe(fastest)}.{rest}"

@@ -1,0 +1,80 @@
+"""`python -m scaling.prepare KEY=VALUE...`: download, verify and index speech data, and describe the subset."""
+
+import re
+
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
+
+from scaling.config.compose import Config, compose
+from scaling.config.data import cache_audio, describe, load_subset, read_data
+from scaling.config.keys import Keys
+from scaling.console import say, stderr, stdout
+from scaling.data.decoded import decoding_rate
+from scaling.data.download import fetch_split
+from scaling.data.librispeech import corpus_dir, is_split
+from scaling.data.subset import Subset, histogram
+from scaling.errors import UsageError, suggest
+
+BAR_WIDTH = 40
+TIME_STRIDE = 2  # ds2's, for whose frames the transcripts are checked
+
+
+def main(argv: list[str]) -> int:
+    for config in compose("prepare", argv):
+        _prepare(config)
+    return 0
+
+
+def _prepare(config: Config) -> None:
+    keys = Keys(config)
+    data, mirror, keep_archives = (
+        read_data(keys.section("data"), TIME_STRIDE),
+        keys.text("mirror"),
+        keys.flag("keep_archives"),
+    )
+    checksums = keys.section("sha256")
+    keys.refuse_unread()
+    if not re.fullmatch(r"(https?://[^\s/]|file:///)\S*", mirror):
+        keys.refuse("mirror", "it must be a URL without spaces that starts with https://, http:// or file:///.")
+
+    if data.name == "librispeech" and data.root and not is_split(data.root):
+        corpus = corpus_dir(data.root)
+        missing = [split for split in data.splits or () if not is_split(corpus / split)]
+        for split in missing:
+            if split not in config["sha256"]:
+                raise UsageError(f"LibriSpeech has no split {split}. {suggest(split, config['sha256'])}")
+        for split in missing:
+            say(f"Fetching {split} into {corpus}")
+            with _Bar() as bar:
+                fetch_split(split, corpus, mirror, checksums.text(split), keep_archives, bar.report)
+
+    subset = load_subset(data)
+    stdout.print(describe(data, subset))
+    _print_histogram(subset)
+    cache_audio(data, subset)
+    stdout.print(f"One core here decodes {decoding_rate(subset.clips):,.0f} audio seconds a second.")
+
+
+class _Bar(Progress):
+    """A bar on a terminal, and a line for each tenth in a log file."""
+
+    def __init__(self) -> None:
+        columns = (TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TransferSpeedColumn())
+        super().__init__(*columns, TimeRemainingColumn(), console=stderr, disable=not stderr.is_terminal)
+        self._last: tuple[str, int] | None = None
+
+    def report(self, stage: str, done_bytes: int, total_bytes: int | None) -> None:
+        if not self._last or self._last[0] != stage:
+            self.add_task(stage, total=total_bytes, completed=done_bytes)
+        self.update(self.task_ids[-1], completed=done_bytes, total=total_bytes)
+        tenths = 10 * done_bytes // total_bytes if total_bytes else 0
+        if self._last != (stage, tenths) and self.disable:
+            say(f"{stage}: {tenths}0%" if tenths else stage)
+        self._last = (stage, tenths)
+
+
+def _print_histogram(subset: Subset) -> None:
+    bins = histogram(subset.clips)
+    most = max(clips for _, _, clips in bins)
+    for from_s, to_s, clips in bins:
+        bar = "#" * -(-BAR_WIDTH * clips // most)
+        stdout.print(f"{from_s:5.1f} to {to_s:4.1f} s {clips:>7,} {bar}".rstrip())

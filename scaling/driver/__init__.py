@@ -1,1 +1,0 @@
-"""The ways into a sweep: here and now, or by way of SLURM's queue."""

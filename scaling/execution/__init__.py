@@ -1,0 +1,1 @@
+"""Where and when launches run."""

@@ -1,0 +1,115 @@
+"""One launch: start torchrun on each of its nodes, watch the ranks, and leave none of them running."""
+
+import contextlib
+import os
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from scaling.console import say
+from scaling.execution.family import Family
+from scaling.execution.outcome import describe_stall, judge, read_nodes, read_reports
+from scaling.execution.place import Place
+from scaling.record.result import Result, StepPlan
+from scaling.record.spec import Spec
+from scaling.record.store import RunFiles
+
+POLL_S = 0.25
+LAST_WORDS_S = 3.0  # after one rank's failure, for the others to report theirs
+STOP_S = 5.0  # for the nodes to end their ranks, before we do
+
+
+def launch(
+    files: RunFiles,
+    spec: Spec,
+    place: Place,
+    stopped: Callable[[], bool],
+    on_progress: Callable[[int], None],
+    on_plan: Callable[[StepPlan], None] = lambda plan: None,
+) -> Result:
+    """`on_progress` is given the steps that are finished, and `on_plan` how many there will be, once that is known."""
+    command = [sys.executable, "-m", "scaling.node", str(files.folder)]
+    prefix, environment = place.starter(spec.nodes)
+    if not prefix:
+        for node in range(1, spec.nodes):
+            say(f"Start node {node} with: cd {shlex.quote(str(Path.cwd()))} && {shlex.join(command)} --node {node}")
+    with files.log.open("ab") as log:
+        process = subprocess.Popen(
+            [*prefix, *command, "--tethered", *([] if prefix else ["--node=0"])],
+            bufsize=0,
+            env=environment,
+            stdin=subprocess.PIPE,  # the tether
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,  # Ctrl-C comes to us alone, and we end the ranks
+        )
+    family = Family(process.pid)
+    try:
+        cut_short = _watch(process, family, files, spec, stopped, on_progress, on_plan)
+    finally:
+        _end(process, family)
+    result = judge(files, spec, process.returncode, cut_short)
+    if result.status == "failed" and place.allocation:
+        time.sleep(1)  # scancel and the time limit reach the ranks a moment before they reach us
+    if result.status == "failed" and stopped():
+        return Result("interrupted", "stopped by a signal", time.time())
+    return result
+
+
+def _end(process: subprocess.Popen[bytes], family: Family) -> None:
+    assert process.stdin is not None
+    family.refresh()
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        process.stdin.write(b"stop\n")
+        process.wait(STOP_S)
+    family.end()
+    process.wait()
+    process.stdin.close()
+
+
+def _watch(
+    process: subprocess.Popen[bytes],
+    family: Family,
+    files: RunFiles,
+    spec: Spec,
+    stopped: Callable[[], bool],
+    on_progress: Callable[[int], None],
+    on_plan: Callable[[StepPlan], None],
+) -> Result | None:
+    """Waits for the nodes to exit or a rank to fail, or returns the reason to end them."""
+    steps_done, last_progress, failed_at = 0, time.monotonic(), None
+    while process.poll() is None:
+        time.sleep(POLL_S)
+        now = time.monotonic()
+        if stopped():
+            return Result("interrupted", f"stopped by a signal after {steps_done} steps", time.time())
+        with contextlib.suppress(OSError):
+            os.utime(files.log)  # a sign of life, for a summary made meanwhile
+        if steps_done == 0:  # by then the ranks and their loaders exist; later, the scan would disturb the timing
+            family.refresh()
+        reports, nodes = read_reports(files), read_nodes(files)
+        if any(report.failure for report in reports.values()) or any(n.error or n.exit_codes for n in nodes.values()):
+            failed_at = failed_at or now
+            if now - failed_at > LAST_WORDS_S:  # ranks on other nodes may wait for ever
+                return None
+            continue
+        # A step takes all ranks, so one heartbeat speaks for them. A frozen rank's own may still say 0.
+        latest = max((report.steps_done for report in reports.values()), default=0)
+        if latest > steps_done:
+            steps_done, last_progress = latest, now
+        if plans := [report.plan for report in reports.values() if report.plan]:
+            on_plan(max(plans, key=lambda plan: plan.steps))
+        on_progress(steps_done)
+        key, limit_s = ("timeout_s", spec.timeout_s) if steps_done else ("startup_timeout_s", spec.startup_timeout_s)
+        if now - last_progress > limit_s:
+            stall = describe_stall(spec, reports, nodes)
+            reason = (
+                f"step {steps_done + 1} did not finish within {limit_s:g} s: {stall}. If it is only slow, raise {key}."
+            )
+            if spec.model.is_script and not steps_done:
+                reason += " A script's step is a call of step() on a torch.optim optimizer."
+            return Result("timeout", reason, time.time())
+    return None

@@ -1,0 +1,93 @@
+"""What each node of a launch runs: `python -m scaling.node RUN_DIR [--node N]`. It is torchrun, with the flags set."""
+
+import argparse
+import contextlib
+import dataclasses
+import os
+import select
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from scaling.errors import UsageError, one_line
+from scaling.execution import rendezvous
+from scaling.record.result import NodeReport, Result
+from scaling.record.serial import RecordError, load, save
+from scaling.record.spec import Spec
+from scaling.record.store import RunFiles
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="python -m scaling.node", description="Starts one node's ranks of a launch.")
+    parser.add_argument("run_dir", type=Path)
+    parser.add_argument("--node", type=int, help="this node's number, from 0 (default: SLURM's)")
+    parser.add_argument("--tethered", action="store_true", help="end when standard input does")
+    arguments = parser.parse_args(argv)
+    files = RunFiles(arguments.run_dir.absolute())
+    try:
+        spec = load(files.spec, Spec)
+    except RecordError as error:
+        raise UsageError(f"{files.folder}: {error}. Every node must see output_dir at the same path.") from error
+    node = int(os.environ.get("SLURM_PROCID", -1)) if arguments.node is None else arguments.node
+    if not 0 <= node < spec.nodes or files.result.exists():
+        raise UsageError(
+            f"This launch has ended, or has no node {node}. Use the command that scaling.run printed last."
+        )
+
+    # torchrun limits threads only for two ranks or more, which would give the baseline more than the rest.
+    os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(spec.threads)))
+    if spec.device == "cpu" and (spec.ddp.compression == "powersgd" or spec.model.is_script):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a script would take a GPU that it saw, and so would PyTorch's hook
+    elif spec.model.is_script:  # Lightning and others take every GPU that they see
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(spec.layout[node])))
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[: spec.layout[node]])
+    os.environ["SCALING_TORCHRUN_PID"] = str(os.getpid())
+    with tempfile.TemporaryDirectory() as scratch:
+        tether = os.dup(0) if arguments.tethered else None
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # the ranks get none of it
+        threading.Thread(target=_end_with_launcher, args=(files, tether, scratch), daemon=True).start()
+        report = _torchrun(files, spec, node, scratch)
+    if report.error or report.exit_codes:
+        print(report.error or f"Ranks failed, with these exit codes: {report.exit_codes}", file=sys.stderr)
+        save(files.node(node), report)
+        return 1
+    return 0
+
+
+def _torchrun(files: RunFiles, spec: Spec, node: int, scratch: str) -> NodeReport:
+    # In this process, and imported before a port is chosen, so that the port is still free when torchrun takes it.
+    from torch.distributed import run as torchrun
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+    report = NodeReport(node, rendezvous.own_names())
+    try:
+        flags = [f"--nnodes={spec.nodes}", f"--nproc-per-node={spec.layout[node]}", f"--rdzv-id={spec.run_id}"]
+        flags += [*rendezvous.meet(files, spec, report), "--max-restarts=0", f"--log-dir={scratch}"]
+        torchrun.run(torchrun.parse_args([*flags, "-m", "scaling.worker", str(files.folder)]))
+    except ChildFailedError as error:
+        return dataclasses.replace(report, exit_codes={str(rank): end.exitcode for rank, end in error.failures.items()})
+    except Exception as error:
+        return dataclasses.replace(report, error=str(error) if isinstance(error, UsageError) else one_line(error))
+    return report
+
+
+def _end_with_launcher(files: RunFiles, tether: int | None, scratch: str) -> None:
+    """The launcher holds the other end of standard input, through srun too. It writes to it to end the launch, and the
+    system closes it when the launcher dies, even of SIGKILL. A node that was started by hand waits for the result.
+    """
+    while not files.result.exists():
+        if select.select([] if tether is None else [tether], [], [], 1.0)[0]:
+            break
+    with contextlib.suppress(OSError):
+        if tether is not None and not files.result.exists() and os.read(tether, 1) == b"":
+            save(files.result, Result("lost", "its launcher was killed", time.time()))
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            process.kill()  # a rank has nothing to save
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(1)

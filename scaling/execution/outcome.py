@@ -1,0 +1,128 @@
+"""How a launch ended, from its ranks' and nodes' files: the real error, and not torchrun's page about it."""
+
+import contextlib
+import re
+import signal
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from scaling.record.result import NodeReport, RankReport, RankResult, Result
+from scaling.record.serial import RecordError, load
+from scaling.record.spec import Spec
+from scaling.record.store import RunFiles, log_says
+
+T = TypeVar("T")
+
+SILENT_S = 3.0  # behind the newest heartbeat
+LOST_A_PEER = re.compile(r"(closed|reset) by peer|Read error|Broken pipe|remote process exited", re.IGNORECASE)
+
+
+def read_reports(files: RunFiles) -> dict[int, RankReport]:
+    return _read_numbered(files.ranks, RankReport)
+
+
+def read_nodes(files: RunFiles) -> dict[int, NodeReport]:
+    return _read_numbered(files.nodes, NodeReport)
+
+
+def _read_numbered(folder: Path, kind: type[T]) -> dict[int, T]:
+    found = {}
+    for path in folder.glob("[0-9]*.json"):  # listing a folder makes NFS look again for files that were not there
+        with contextlib.suppress(RecordError):
+            found[int(path.stem)] = load(path, kind)
+    return dict(sorted(found.items()))
+
+
+def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None) -> Result:
+    reports, nodes = read_reports(files), read_nodes(files)
+    results = [report.result for report in reports.values() if report.result]
+    if len(results) == spec.gpus:  # every window is whole, whatever happened on the way out
+        return Result("ok", None, time.time(), results)
+    failure = cut_short or _failure(files, spec, exit_code, reports, nodes)
+    with contextlib.suppress(RecordError):  # so are they if only the passes after them failed
+        finished = {result.rank: result for result in results}
+        windows = [finished.get(rank) or load(files.window(rank), RankResult) for rank in range(spec.gpus)]
+        return Result("ok", failure.reason, time.time(), windows)
+    return failure
+
+
+def _failure(
+    files: RunFiles, spec: Spec, exit_code: int, reports: Mapping[int, RankReport], nodes: Mapping[int, NodeReport]
+) -> Result:
+    # The causes, likeliest first. A killed rank leaves no word, its peers blame the connection or, under NCCL,
+    # abort, and torchrun then ends the rest with SIGTERM.
+    failures = [(report.failure, rank) for rank, report in reports.items() if report.failure]
+    failures.sort(key=lambda pair: pair[0].unix_s)
+    reported = {rank for _, rank in failures}
+    silent = [
+        (int(rank), code)
+        for node in nodes.values()
+        for rank, code in node.exit_codes.items()
+        if int(rank) not in reported
+    ]
+    own = [(failure, rank) for failure, rank in failures if not LOST_A_PEER.search(failure.reason)]
+    for rank, code in silent:
+        if code not in (-signal.SIGTERM, -signal.SIGABRT):
+            return _failed(f"{_name(rank, spec, nodes)} {_describe_exit(code, spec)}")
+    for failure, rank in own:
+        who = _name(rank if failure.culprit is None else failure.culprit, spec, nodes)
+        advice = f" {_memory_advice(spec)}" if failure.status == "oom" else ""
+        return Result(failure.status, f"{who}: {failure.reason.rstrip('.')}.{advice}", time.time())
+    for node in nodes.values():
+        if node.error:
+            return _failed(f"torchrun on {node.names[0]}: {node.error}")
+    for rank, code in silent:
+        if code == -signal.SIGABRT or len(silent) == 1:
+            return _failed(f"{_name(rank, spec, nodes)} {_describe_exit(code, spec)}")
+    for failure, rank in failures:
+        # NCCL has the same words for a peer that died and for a network that does not work.
+        check = " Check NCCL_SOCKET_IFNAME, and try NCCL_DEBUG=INFO." * (spec.nodes > 1 and spec.device == "cuda")
+        return _failed(f"{_name(rank, spec, nodes)} lost a peer, which left no word: {failure.reason:.600}{check}")
+    return _failed(f"The launch {_describe_exit(exit_code, spec)} {log_says(files.log)}".strip())
+
+
+def describe_stall(spec: Spec, reports: Mapping[int, RankReport], nodes: Mapping[int, NodeReport]) -> str:
+    """Where the ranks are, the smallest group first: the others are usually waiting for it."""
+    if not reports:
+        absent = [str(node) for node in range(spec.nodes) if node not in nodes] if spec.nodes > 1 else []
+        if absent:
+            return f"node {', '.join(absent)} never started"
+        return "no rank started" + (". A firewall may keep the nodes from connecting" if spec.nodes > 1 else "")
+    newest = max(report.unix_s for report in reports.values())
+    groups = defaultdict(list)
+    for rank in range(spec.gpus):
+        if rank not in reports:
+            groups["not started"].append(rank)
+        elif newest - reports[rank].unix_s > SILENT_S:
+            groups["silent"].append(rank)
+        else:
+            groups[f"in {reports[rank].stuck_at}" if reports[rank].stuck_at else "running"].append(rank)
+    parts = []
+    for where, ranks in sorted(groups.items(), key=lambda group: (len(group[1]), "backward" in group[0]))[:3]:
+        parts.append(f"rank {ranks[0]} is {where}" if len(ranks) == 1 else f"{len(ranks)} ranks are {where}")
+    return "; ".join(parts)
+
+
+def _failed(reason: str) -> Result:
+    return Result("failed", reason, time.time())
+
+
+def _name(rank: int, spec: Spec, nodes: Mapping[int, NodeReport]) -> str:
+    node = next(node for node in range(spec.nodes) if rank < sum(spec.layout[: node + 1]))
+    report = nodes.get(node) if spec.nodes > 1 else None
+    return f"rank {rank} on {report.names[0]}" if report else f"rank {rank}"
+
+
+def _describe_exit(code: int, spec: Spec) -> str:
+    if code == -signal.SIGKILL:
+        return f"was killed (SIGKILL), as happens when the host runs out of memory. {_memory_advice(spec)}"
+    if code < 0:
+        return f"was ended by signal {-code} ({signal.strsignal(-code)})."
+    return f"exited with code {code} and left no result."
+
+
+def _memory_advice(spec: Spec) -> str:
+    return f"Try batch_size={spec.micro_batch // 2}." if spec.micro_batch > 1 else "Try a smaller model."

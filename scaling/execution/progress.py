@@ -1,0 +1,124 @@
+"""The sweep's progress bar, with the time left."""
+
+import dataclasses
+import datetime
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from scaling.console import stderr
+from scaling.record.result import StepPlan
+from scaling.record.spec import FIXED_STEPS, Spec
+
+
+@dataclass
+class TimeLeft:
+    """A launch costs its start-up and its steps. Both are taken from the launches most like it, this one included."""
+
+    specs: Sequence[Spec]
+
+    def __post_init__(self) -> None:
+        self._index, self._started = 0, 0.0
+        self._first: tuple[float, int] | None = None  # when steps were first seen, and how many
+        self._steps_done = 0
+        self._estimate: float | None = None  # of the current launch's duration
+        self._durations: list[tuple[Spec, float]] = []
+
+    def start(self, index: int, now: float) -> None:
+        self._index, self._started, self._first, self._steps_done, self._estimate = index, now, None, 0, None
+
+    def observe(self, steps_done: int, now: float) -> None:
+        if steps_done > self._steps_done:
+            self._steps_done = steps_done
+            self._first = self._first or (now, steps_done)
+            spec = self.specs[self._index]
+            if steps_done > self._first[1] and not spec.stopping.auto_warmup:
+                step_s = (now - self._first[0]) / (steps_done - self._first[1])
+                self._estimate = now - self._started + step_s * max(0, spec.warmup + spec.steps - steps_done)
+
+    def finish(self, now: float, ok: bool) -> None:
+        if ok:
+            self._durations.append((self.specs[self._index], now - self._started))
+
+    def seconds(self, now: float) -> float | None:
+        if self._estimate is None and not self._durations:
+            return None
+        current = self._estimate or self._expected(self.specs[self._index])
+        later = sum(self._expected(spec) for spec in self.specs[self._index + 1 :])
+        return max(0.0, current - (now - self._started)) + later
+
+    def _expected(self, spec: Spec) -> float:
+        known = self._durations or [(self.specs[self._index], self._estimate or 0.0)]
+        alike = [seconds for other, seconds in known if (other.gpus, other.model) == (spec.gpus, spec.model)]
+        return statistics.fmean(alike or [seconds for _, seconds in known])
+
+
+class SweepProgress:
+    """A live bar on a terminal. In a log file, only the line that each launch ends with."""
+
+    def __init__(self, specs: Sequence[Spec]) -> None:
+        self._specs, self._index = list(specs), 0
+        self._time_left = TimeLeft(self._specs)
+        self._bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            TaskProgressColumn(),
+            TextColumn("{task.fields[left]}", markup=False),
+            console=stderr,
+            transient=True,
+            refresh_per_second=2,
+            disable=not stderr.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=len(specs), left="")
+
+    def __enter__(self) -> "SweepProgress":
+        self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._bar.stop()
+
+    def start(self, index: int) -> None:
+        self._index = index
+        self._time_left.start(index, time.monotonic())
+        self.update(0)
+
+    def expect(self, plan: StepPlan) -> None:
+        self._specs[self._index] = dataclasses.replace(self._specs[self._index], **vars(plan), stopping=FIXED_STEPS)
+
+    def update(self, steps_done: int) -> None:
+        spec = self._specs[self._index]
+        self._time_left.observe(steps_done, time.monotonic())
+        if steps_done == 0:
+            phase = "starting"
+        elif spec.stopping.auto_warmup:
+            phase = f"warm-up {steps_done}"
+        elif steps_done < spec.warmup:
+            phase = f"warm-up {steps_done}/{spec.warmup}"
+        elif steps_done > spec.warmup + spec.steps:
+            phase = "extra passes"
+        else:
+            phase = f"step {steps_done - spec.warmup}/{spec.steps}"
+        self._bar.update(
+            self._task,
+            description=f"{self._title()}: {phase}",
+            completed=self._index
+            + (0 if spec.stopping.auto_warmup else min(1, steps_done / (spec.warmup + spec.steps))),
+            left=self._left(),
+        )
+
+    def finish(self, outcome: str, ok: bool) -> None:
+        self._time_left.finish(time.monotonic(), ok)
+        left = self._left() if ok and self._index + 1 < len(self._specs) else ""
+        stderr.print(f"{self._title()}: {outcome}{f' ({left})' if left else ''}", style=None if ok else "red")
+
+    def _title(self) -> str:
+        spec = self._specs[self._index]
+        return f"[{self._index + 1}/{len(self._specs)}] {spec.title}"
+
+    def _left(self) -> str:
+        seconds = self._time_left.seconds(time.monotonic())
+        return "" if seconds is None else f"{datetime.timedelta(seconds=round(seconds))} left"

@@ -1,0 +1,72 @@
+"""How the nodes of a launch find each other: through the run's folder, with no fixed port and no scontrol."""
+
+import contextlib
+import dataclasses
+import ipaddress
+import os
+import socket
+import time
+
+import psutil
+
+from scaling.errors import UsageError
+from scaling.execution.outcome import read_nodes
+from scaling.record.result import NodeReport
+from scaling.record.serial import save
+from scaling.record.spec import Spec
+from scaling.record.store import RunFiles
+
+
+def own_names() -> list[str]:
+    return list(dict.fromkeys(filter(None, (os.environ.get("SLURMD_NODENAME"), socket.gethostname()))))
+
+
+def meet(files: RunFiles, spec: Spec, me: NodeReport) -> list[str]:
+    """Returns torchrun's flags, and points gloo at an interface that will work. The launcher limits the wait."""
+    if spec.nodes == 1:  # loopback works whatever the host's name resolves to, and port 0 is any free one
+        _choose_interface("127.0.0.1")
+        return ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+
+    save(files.node(me.node), me)
+    while len(nodes := read_nodes(files)) < spec.nodes:
+        time.sleep(0.1)
+    peer_address = _address_of(nodes[1 if me.node == 0 else 0])
+    with socket.socket(type=socket.SOCK_DGRAM) as route:
+        route.connect((peer_address, 1))  # sends nothing: it only picks the route
+        own_address = route.getsockname()[0]
+    if _resolve(socket.gethostname()) is None:  # gloo would offer its peers an address such as 127.0.1.1
+        _choose_interface(own_address)
+
+    if me.node == 0:
+        with socket.create_server(("", 0)) as server:
+            me = dataclasses.replace(me, port=server.getsockname()[1])
+        save(files.node(0), me)
+    while not (first := read_nodes(files).get(0)) or first.port is None:
+        time.sleep(0.1)
+    master = next((name for name in first.names if _resolve(name)), own_address)
+    timeout = f"--rdzv-conf=timeout={round(spec.startup_timeout_s) + 60}"
+    return [f"--node-rank={me.node}", f"--master-addr={master}", f"--master-port={first.port}", timeout]
+
+
+def _address_of(node: NodeReport) -> str:
+    for name in node.names:
+        if address := _resolve(name):
+            return address
+    raise UsageError(
+        f"The name {node.names[0]} does not lead to another node from {socket.gethostname()}. Every node must be able "
+        "to look up the others' names: add them to /etc/hosts, or ask the cluster's admin."
+    )
+
+
+def _resolve(name: str) -> str | None:
+    """The name's IPv4 address, unless that is loopback."""
+    with contextlib.suppress(OSError):
+        address = socket.gethostbyname(name)
+        return None if ipaddress.ip_address(address).is_loopback else address
+    return None
+
+
+def _choose_interface(address: str) -> None:
+    for interface, entries in psutil.net_if_addrs().items():
+        if any(entry.address == address for entry in entries):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)

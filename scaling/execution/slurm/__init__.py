@@ -1,0 +1,1 @@
+"""Launches by way of SLURM."""

@@ -1,0 +1,1 @@
+"""Timings measured elsewhere: a table with a count of GPUs, and a rate, a time or a speedup."""

@@ -1,1 +1,0 @@
-"""Starting launches and watching over them. No torch."""

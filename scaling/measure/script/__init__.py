@@ -1,1 +1,0 @@
-"""Timing a user's unchanged script from outside, through PyTorch's hooks."""

@@ -1,0 +1,1 @@
+"""Our loop's steps, over a factory's model."""

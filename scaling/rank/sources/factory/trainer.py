@@ -1,0 +1,160 @@
+"""One optimizer step under DistributedDataParallel, the same for every model and every number of ranks."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from scaling.errors import UsageError
+from scaling.rank.precision import AUTOCAST_DTYPES, allow_tf32, note_dtype, precision_for
+from scaling.rank.sources.factory import tuning
+from scaling.rank.sources.factory.feed import Feed
+from scaling.rank.strategies.ddp import powersgd_compressed, wrap
+from scaling.record.spec import Spec
+from scaling.workloads.contract import Workload
+
+Mark = Callable[[str], None]
+
+
+class Trainer:
+    def __init__(self, workload: Workload, spec: Spec, device: torch.device) -> None:
+        self._workload, self._spec, self._accumulation, self._device = workload, spec, spec.accumulation, device
+        self.precision = precision_for(workload.model, spec, device)
+        allow_tf32(self.precision == "tf32")
+        self._dtype = AUTOCAST_DTYPES.get(self.precision)
+        self._scaled = self.precision == "fp16"
+        self.scaler = torch.GradScaler(device.type, enabled=self._scaled)
+        self.model = wrap(tuning.prepare(workload, spec.tune, device), spec.ddp, device)
+        self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self.optimizer = _optimizer(workload, self.parameters)
+        exact = spec.scaling == "strong" and not spec.search_for_ranks
+        self.feed = Feed(workload, spec.micro_batch, device, exact=exact)
+        self.dtypes: dict[str, str] = {}  # by kind of layer
+        self.compiled_graphs: int | None = None
+        self.imbalance = workload.imbalance
+        self._watched = False
+
+    def step(self, mark: Mark | None = None, next_batch: Callable[[], Any] | None = None) -> torch.Tensor:
+        """Returns the loss, still on the device: reading it would make the host wait for the GPU.
+
+        Outside the timed steps, `mark` is told as each phase ends, and `next_batch` stands in for the feed.
+        """
+        if not self._watched:
+            return self._watch_first_step()
+        self.optimizer.zero_grad()
+        if mark:
+            mark("zero_grad")
+        earlier, next_batch = None, next_batch or self.feed.next
+        for _ in range(self._accumulation - 1):
+            with self.model.no_sync():  # gradients cross the network once a step, in the last backward pass
+                earlier = self._forward_and_backward(next_batch(), earlier, mark)
+        loss = self._forward_and_backward(next_batch(), earlier, mark)
+        if self._workload.clip_norm is not None:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.parameters, self._workload.clip_norm)
+        if self._scaled:
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+        else:
+            self.optimizer.step()
+        if mark:
+            mark("optimizer")
+        return loss
+
+    def discard_prefetched(self) -> int:
+        """In whole steps, so that the batches of a step stay together.
+
+        Returns the steps that may then wait for the loader: those that take each worker's first batch.
+        """
+        steps = math.ceil(self.feed.prefetched() / self._accumulation)
+        self.feed.discard(steps * self._accumulation)
+        return max(1, math.ceil(self.feed.workers / self._accumulation))
+
+    @property
+    def optimizer_waits(self) -> bool:
+        """Only a fused optimizer can skip a step after an overflow without asking the GPU whether there was one."""
+        fused = getattr(self.optimizer, "_step_supports_amp_scaling", False)
+        return self._scaled and self._device.type == "cuda" and not fused
+
+    @property
+    def position(self) -> int:
+        """In the order of the steps' batches."""
+        return self.feed.drawn // self._accumulation
+
+    def steps_for(self, epochs: int) -> int:
+        batches, samples = self.feed.batches_per_pass(), self._workload.samples_per_epoch
+        per_batch = self._spec.micro_batch * dist.get_world_size()
+        # A few batches may stand for a data set that is much larger.
+        if batches is not None and (not samples or (batches + 1) * per_batch > samples):
+            return math.ceil(epochs * batches / self._accumulation)
+        if samples:
+            return math.ceil(epochs * samples / (per_batch * self._accumulation))
+        raise UsageError(
+            f"epochs={epochs}, but Workload.batches has no length. Give Workload(samples_per_epoch=...), or use steps."
+        )
+
+    def check_modes(self, timed: bool = False) -> None:
+        """After warm-up, and after the timed steps."""
+        if timed and self._spec.ddp.compression == "powersgd" and not powersgd_compressed(self.model):
+            raise UsageError(
+                f"ddp.compression=powersgd found no matrix that ddp.powersgd_rank={self._spec.ddp.powersgd_rank} would "
+                "halve, and compressed nothing. Lower that rank, or use ddp.compression=fp16."
+            )
+        if self._spec.tune.compile:
+            self.compiled_graphs = tuning.graphs_compiled()
+            if not self.compiled_graphs:
+                raise UsageError("tune.compile=true, but torch.compile made no graph of this model. Leave the key out.")
+
+    def _forward_and_backward(self, batch: Any, earlier: torch.Tensor | None, mark: Mark | None) -> torch.Tensor:
+        """Returns the step's loss so far."""
+        if mark:
+            mark("input")
+        if self._dtype:
+            with torch.autocast(self._device.type, self._dtype):
+                loss = self._workload.loss(self.model, batch)
+        else:
+            loss = self._workload.loss(self.model, batch)
+        if type(loss) is not torch.Tensor or loss.ndim:
+            if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+                raise UsageError("Workload.loss must return a tensor of one number: the mean loss over the batch.")
+            loss = loss.reshape(())
+        if self._accumulation > 1:
+            loss = loss / self._accumulation
+        if mark:
+            mark("forward")
+        (self.scaler.scale(loss) if self._scaled else loss).backward()
+        if mark:
+            mark("backward")
+        return loss.detach() if earlier is None else earlier + loss.detach()
+
+    def _watch_first_step(self) -> torch.Tensor:
+        self._watched = True
+        calls: list[None] = []
+
+        with contextlib.ExitStack() as hooks:
+            hooks.enter_context(self.model.register_forward_pre_hook(lambda module, inputs: calls.append(None)))
+            for module in self.model.module.modules():
+                if not isinstance(module, torch.jit.ScriptModule):  # which take no hooks
+                    hooks.enter_context(module.register_forward_hook(functools.partial(note_dtype, self.dtypes)))
+            loss = self.step()
+        if not calls:
+            raise UsageError(
+                "Workload.loss never called the model that it was given, so the ranks exchanged no gradients and "
+                "would seem to scale perfectly. Write loss=lambda model, batch: ..., and call that model(...)."
+            )
+        if self._spec.tune.compile:  # only now, or the hooks above would be compiled in
+            self.model.module.compile()
+        return loss
+
+
+def _optimizer(workload: Workload, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+    if workload.optimizer is None:
+        return torch.optim.AdamW(parameters, lr=1e-4, fused=True)
+    if isinstance(workload.optimizer, torch.optim.Optimizer):
+        return workload.optimizer
+    return workload.optimizer(parameters)

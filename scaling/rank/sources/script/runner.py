@@ -1,0 +1,111 @@
+"""Running a script as `python` would, and ending it once it has been timed."""
+
+import contextlib
+import gc
+import os
+import runpy
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch.distributed as dist
+
+from scaling.errors import UsageError, one_line
+from scaling.rank.heartbeat import Heartbeat
+from scaling.rank.probes.memory import is_out_of_memory
+from scaling.rank.sources.script.observer import Observer, Step, wrap
+from scaling.rank.sources.script.timing import Timing
+from scaling.record.script import arguments_of
+from scaling.record.spec import Spec
+from scaling.record.store import RunFiles, log_says
+
+CLEAN_UP_S = 20.0  # for the script's `finally` blocks and exit handlers
+
+Fail = Callable[[BaseException], NoReturn]
+
+
+def run_script(spec: Spec, files: RunFiles, heartbeat: Heartbeat, fail: Fail) -> None:
+    """`fail` ends the process, since the script might catch an error of ours and train on."""
+    rank = int(os.environ["RANK"])
+    timing, finished = Timing(spec, files, rank, heartbeat.expect), threading.Event()
+
+    def finish() -> None:
+        heartbeat.finish(result=timing.result)
+        finished.set()
+        watchdog = threading.Timer(CLEAN_UP_S, _leave)
+        watchdog.daemon = True
+        watchdog.start()
+        with contextlib.suppress(OSError, RuntimeError):
+            files.window(rank).unlink(missing_ok=True)
+            timing.peers.gather(None)  # torchrun ends every rank when one trips on its way out
+
+    def on_step(step: Step) -> None:
+        if finished.is_set():  # it caught our exit
+            _leave()
+        try:
+            heartbeat.count_step()
+            if timing.advance(observer, step):
+                return
+            finish()
+        except Exception as error:
+            fail(error)
+        raise SystemExit(0)
+
+    def refuse_spawn(*args: Any, **kwargs: Any) -> None:
+        fail(UsageError("The script starts ranks of its own. Make it one rank that reads RANK, as torchrun expects."))
+
+    observer = Observer(spec.model.args["batch_dim"], on_step)
+    observer.install()
+    wrap(sys.modules["torch.multiprocessing.spawn"], "start_processes", refuse_spawn)
+    problem = _run(spec, files)
+    if not finished.is_set():
+        if problem or timing.result is None:
+            fail(problem or _ended_early(timing.steps_done))
+        finish()
+    gc.collect()  # frees the DDP model, or gloo now and then aborts at exit
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def _run(spec: Spec, files: RunFiles) -> BaseException | None:
+    """Returns what it died of."""
+    target = spec.model.factory.rpartition(":")[0]
+    sys.argv = [target, *arguments_of(spec, files.folder)]
+    try:
+        if target.endswith(".py"):
+            sys.path[0] = str(Path(target).parent)
+            runpy.run_path(target, run_name="__main__")
+        else:
+            runpy.run_module(target, run_name="__main__", alter_sys=True)
+    except SystemExit as stop:
+        if stop.code:
+            said = log_says(files.log) if isinstance(stop.code, int) else ""
+            return UsageError(f"The script exited with {stop.code!r:.200}. {said}".strip())
+    except Exception as error:
+        traceback.print_exc()
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == target]
+        where = f" at line {frames[-1].lineno}" if frames else ""
+        return error if is_out_of_memory(error) else UsageError(f"The script failed{where}: {one_line(error)}")
+    return None
+
+
+def _ended_early(steps: int) -> UsageError:
+    if not steps:
+        return UsageError(
+            "The script ended without a training step, which is a backward pass and then step() on a torch.optim "
+            "optimizer. Check its arguments in model.command."
+        )
+    warmup = max(1, steps // 4)
+    fewer = f", or use warmup={warmup} steps={steps - warmup}" if steps > 1 else ""
+    return UsageError(
+        f"The script ended after {steps} step(s), before the timed ones had. Make it train longer{fewer}."
+    )
+
+
+def _leave() -> NoReturn:
+    with contextlib.suppress(OSError, ValueError):
+        sys.stdout.flush()
+    os._exit(0)

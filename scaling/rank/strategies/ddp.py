@@ -1,0 +1,64 @@
+"""How gradients are exchanged: DistributedDataParallel's options, and PyTorch's own compression hooks."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import nn
+from torch.distributed import GradBucket  # type: ignore[attr-defined]
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
+from torch.nn.parallel import DistributedDataParallel
+
+from scaling.record.spec import POWERSGD_PLAIN_STEPS, DdpSpec
+
+STOCK_BUCKET_MB = 25
+COMPRESSION_HOOKS = {"fp16": default_hooks.fp16_compress_hook, "bf16": default_hooks.bf16_compress_hook}
+
+
+def wrap(model: nn.Module, ddp: DdpSpec, device: torch.device) -> DistributedDataParallel:
+    if ddp.sync_batch_norm:
+        model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    # torch 2.13 renamed broadcast_buffers.
+    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    buffers: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": ddp.broadcast_buffers}
+    wrapped = DistributedDataParallel(
+        model,
+        device_ids=[device.index] if device.type == "cuda" else None,
+        # Only when it is given no size does DDP make its first bucket small, as it does for most users.
+        bucket_cap_mb=None if ddp.bucket_mb == STOCK_BUCKET_MB else ddp.bucket_mb,
+        gradient_as_bucket_view=ddp.gradient_as_bucket_view,
+        find_unused_parameters=ddp.find_unused_parameters,
+        static_graph=ddp.static_graph,
+        **buffers,
+    )
+    if ddp.compression == "powersgd":
+        # Left to itself, it would start at step 1000.
+        state = powerSGD_hook.PowerSGDState(None, ddp.powersgd_rank, start_powerSGD_iter=POWERSGD_PLAIN_STEPS)
+        vars(wrapped)["powersgd_state"] = state
+        wrapped.register_comm_hook(state, powerSGD_hook.powerSGD_hook if device.type == "cuda" else _one_at_a_time)
+    elif ddp.compression != "none":
+        hook: Callable[..., Any] = COMPRESSION_HOOKS[ddp.compression]
+        wrapped.register_comm_hook(None, hook)
+    return wrapped
+
+
+def bucket_limits(ddp: DdpSpec) -> Iterator[float]:
+    """The bytes at which DDP closes each bucket in turn."""
+    yield 2**20 * (1 if ddp.bucket_mb == STOCK_BUCKET_MB else ddp.bucket_mb)
+    yield from itertools.repeat(2**20 * ddp.bucket_mb)
+
+
+def powersgd_compressed(model: DistributedDataParallel) -> bool:
+    state = vars(model)["powersgd_state"]
+    return bool(state.total_numel_after_compression < state.total_numel_before_compression)
+
+
+def _one_at_a_time(state: powerSGD_hook.PowerSGDState, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
+    """PowerSGD starts further all-reduces from callbacks. Under gloo those run on several threads, so with two buckets
+    under way the ranks would start them in different orders.
+    """
+    future = powerSGD_hook.powerSGD_hook(state, bucket)
+    future.wait()
+    return future

@@ -1,0 +1,168 @@
+"""What each rank runs, under torchrun: `-m scaling.worker RUN_DIR`. It reads the spec and writes its own file."""
+
+import contextlib
+import dataclasses
+import datetime
+import functools
+import gc
+import os
+import random
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from scaling.data.subset import load_subset
+from scaling.errors import UsageError, one_line
+from scaling.rank.clock import barrier
+from scaling.rank.diagnosis import diagnose, save_trace
+from scaling.rank.heartbeat import Heartbeat
+from scaling.rank.probes import memory, numa
+from scaling.rank.probes.environment import describe, gpu_uuid
+from scaling.rank.probes.nvml import GpuSampler
+from scaling.rank.probes.peak import matmul_flops_per_s
+from scaling.rank.sources.factory.search import with_largest_batch
+from scaling.rank.sources.factory.trainer import Trainer
+from scaling.rank.sources.script.runner import run_script
+from scaling.rank.window import BadLoss, measure
+from scaling.record.result import RankFailure, RankResult, StepPlan, WorkloadFacts
+from scaling.record.serial import load, save
+from scaling.record.spec import Spec
+from scaling.record.store import RunFiles
+from scaling.workloads.contract import Context, Workload
+from scaling.workloads.factory import build_workload, code_hash
+
+
+def main(run_dir: Path) -> None:
+    files, rank = RunFiles(run_dir), int(os.environ["RANK"])
+    heartbeat = Heartbeat(files.rank(rank), rank, int(os.environ.get("SCALING_TORCHRUN_PID", os.getppid())))
+    try:
+        spec = load(files.spec, Spec)
+        if spec.tune.bind_numa:
+            numa.bind(gpu_uuid(torch.device("cuda", int(os.environ["LOCAL_RANK"]))))
+        if spec.model.is_script:
+            return run_script(spec, files, heartbeat, functools.partial(fail, heartbeat))
+        device = join_group(spec)
+        if spec.search_for_ranks:
+            spec = with_largest_batch(
+                spec, lambda trial: build(trial, files.study_dir, device), device, heartbeat.count_step
+            )
+        heartbeat.finish(result=train(spec, files.study_dir, device, heartbeat.count_step, heartbeat.expect, files))
+        with contextlib.suppress(OSError):
+            files.window(rank).unlink(missing_ok=True)
+    except (Exception, SystemExit) as error:
+        fail(heartbeat, error)
+    # In this order. Otherwise gloo now and then aborts at exit, after a correct result.
+    barrier(device)
+    gc.unfreeze()
+    gc.collect()  # frees the DDP model
+    dist.destroy_process_group()
+    gc.freeze()  # or the interpreter would walk over all of torch again on its way out
+
+
+def fail(heartbeat: Heartbeat, error: BaseException) -> NoReturn:
+    try:
+        heartbeat.finish(failure=explain(error))
+        traceback.print_exception(error)
+        sys.stdout.flush()
+    finally:
+        os._exit(1)  # an orderly exit can wait for ever on peers that are inside a collective
+
+
+def join_group(spec: Spec) -> torch.device:
+    if int(os.environ["WORLD_SIZE"]) != spec.gpus:
+        raise UsageError(f"torchrun started {os.environ['WORLD_SIZE']} ranks, and the spec asks for {spec.gpus}.")
+    device = torch.device("cpu")
+    if spec.device == "cuda":
+        if not torch.cuda.is_available():
+            raise UsageError("Found no CUDA device. Run where there is one, or measure processes with device=cpu.")
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    torch.set_num_threads(spec.threads)
+    # The launcher owns timeouts, so the backend's own must not come first.
+    patience = datetime.timedelta(seconds=spec.startup_timeout_s + spec.timeout_s)
+    dist.init_process_group("nccl" if spec.device == "cuda" else "gloo", timeout=patience)
+    return device
+
+
+def build(spec: Spec, study_dir: Path, device: torch.device) -> Workload:
+    random.seed(spec.seed)
+    np.random.seed(spec.seed)
+    torch.manual_seed(spec.seed)
+    ctx = Context(
+        rank=dist.get_rank(),
+        world_size=spec.gpus,
+        batch_size=spec.micro_batch,
+        device=device,
+        seed=spec.seed,
+        accumulation=spec.accumulation,
+        warmup=spec.warmup,
+        loader_workers=spec.loader_workers,
+        subset=load_subset(spec.data, study_dir) if spec.data else None,
+        decoded_file=spec.data.decoded_file if spec.data else None,
+        epochs=spec.stopping.epochs,
+        cuda_graphs=spec.tune.cuda_graphs,
+    )
+    return build_workload(spec.model, ctx)
+
+
+def train(
+    spec: Spec,
+    study_dir: Path,
+    device: torch.device,
+    on_step: Callable[[], None],
+    on_plan: Callable[[StepPlan], None] = lambda plan: None,
+    files: RunFiles | None = None,
+) -> RankResult:
+    workload = build(spec, study_dir, device)
+    code = code_hash(spec.model)  # before training, in case the user edits the files meanwhile
+    trainer = Trainer(workload, spec, device)
+    environment = describe(device)
+    sampler = GpuSampler(environment.device_uuid)
+    window = measure(trainer, spec.warmup, spec.steps, device, on_step, sampler, spec.stopping, on_plan)
+    facts = WorkloadFacts(
+        parameters=sum(parameter.numel() for parameter in trainer.parameters),
+        code_hash=code,
+        optimizer=type(trainer.optimizer).__name__ + (" (fused)" if trainer.optimizer.defaults.get("fused") else ""),
+        dtypes=trainer.dtypes,
+        synthetic=bool(workload.synthetic or (spec.data and spec.data.synthetic)),
+        samples_per_epoch=int(workload.samples_per_epoch) if workload.samples_per_epoch else None,
+        compiled_graphs=trainer.compiled_graphs,
+        precision=trainer.precision,
+        optimizer_waits=trainer.optimizer_waits,
+    )
+    largest_batch = spec.batch_size if spec.search_for_ranks else None
+    result = RankResult(dist.get_rank(), environment, facts, window, largest_batch=largest_batch)
+    if files and (spec.diagnose or spec.profile or spec.measure_peak):
+        save(files.window(result.rank), result, durable=False)  # whatever happens from here on, the rate stands
+    if spec.diagnose:
+        result = dataclasses.replace(result, diagnosis=diagnose(trainer, window, spec, device, on_step))
+    if files and spec.profile:
+        save_trace(trainer, files.trace(result.rank), device, on_step)
+    trainer.feed.close()
+    if spec.measure_peak:
+        trainer.optimizer.zero_grad()
+        result = dataclasses.replace(result, peak_flops_per_s=matmul_flops_per_s(device, trainer.precision))
+    return result
+
+
+def explain(error: BaseException) -> RankFailure:
+    text = str(error)
+    if memory.is_out_of_memory(error):
+        return RankFailure("oom", one_line(error), time.time())
+    if isinstance(error, BadLoss):
+        return RankFailure("failed", text, time.time(), error.rank)
+    if isinstance(error, UsageError):
+        # From a loader's process it arrives with a traceback in front.
+        reason = text.rpartition(f"{UsageError.__name__}: ")[2].strip()
+    elif "find_unused_parameters" in text:
+        reason = "Some parameters took no part in the loss. Freeze them, or set ddp.find_unused_parameters=true."
+    else:
+        reason = one_line(error)
+    return RankFailure("failed", reason, time.time())

@@ -1,0 +1,1 @@
+"""What is stored: specs, results and jobs, on the standard library alone."""

@@ -1,0 +1,119 @@
+"""Submitted jobs on disk, and what has become of the launches that they hold."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from scaling.record.serial import RecordError, load
+from scaling.record.spec import Spec
+from scaling.record.store import Run, Study, Unstarted, load_runs, log_says
+from scaling.suites.stored import load_suite
+
+# A launch that ended so has had its turn. Any other is run again when its job is requeued.
+HAD_ITS_TURN = ("ok", "failed", "oom", "timeout")
+
+
+@dataclass(frozen=True)
+class Job:
+    """`job.json`."""
+
+    name: str  # SLURM's. With the id, it tells this job from any other cluster's
+    launches: list[Spec]  # drafts, each with its slot
+    slurm_id: str | None = None
+    clusters: str | None = None  # as sbatch was told, where that is not the usual one
+
+
+@dataclass(frozen=True)
+class JobEnd:
+    """`end.json`: the job's own last word."""
+
+    status: str  # "finished", "failed" or "interrupted"
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class JobFiles:
+    folder: Path
+
+    @property
+    def study_dir(self) -> Path:
+        return self.folder.parent.parent
+
+    @property
+    def job(self) -> Path:
+        return self.folder / "job.json"
+
+    @property
+    def end(self) -> Path:
+        return self.folder / "end.json"
+
+    @property
+    def script(self) -> Path:
+        return self.folder / "job.sbatch"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "slurm.log"
+
+
+@dataclass(frozen=True)
+class JobState:
+    alive: bool
+    text: str  # such as "pending (Resources)"
+
+
+# The state of each job, by its name. A job is left out where SLURM cannot be asked.
+AskSlurm = Callable[[Sequence[Job]], Mapping[str, JobState]]
+
+
+def load_study(folder: Path, ask_slurm: AskSlurm = lambda jobs: {}) -> Study:
+    jobs, unreadable = [], {}
+    for files in map(JobFiles, sorted(folder.glob("jobs/[!.]*/"))):
+        try:
+            jobs.append((files, load(files.job, Job), load(files.end, JobEnd) if files.end.exists() else None))
+        except RecordError as error:
+            unreadable[f"jobs/{files.folder.name}"] = str(error)
+    suite = None
+    try:
+        suite = load_suite(folder)
+    except RecordError as error:
+        unreadable["suite"] = str(error)
+    # SLURM first: the runs of a job that it calls ended can no longer change.
+    open_jobs = [job for _, job, end in jobs if end is None or end.status == "interrupted"]
+    states = ask_slurm(open_jobs) if open_jobs else {}
+    study = load_runs(folder)
+
+    runs, unstarted = list(study.runs), []
+    for files, job, end in jobs:
+        if end and end.status == "finished":  # any launch that it lacks was deleted on purpose
+            continue
+        status, reason = _fate(files, job, end, states.get(job.name))
+        slots = {spec.slot for spec in job.launches}
+        if status != "queued":
+            runs = [_lost(run, reason) if run.spec.slot in slots else run for run in runs]
+        # In a live job, a launch that was cut off is queued again.
+        taken = {run.spec.slot for run in runs if status != "queued" or run.result.status in (*HAD_ITS_TURN, "running")}
+        unstarted += [Unstarted(spec, status, reason) for spec in job.launches if spec.slot not in taken]
+    return Study(study.folder, runs, study.unreadable | unreadable, unstarted, suite)
+
+
+def _fate(files: JobFiles, job: Job, end: JobEnd | None, state: JobState | None) -> tuple[str, str]:
+    """The status of the job's launches that have no run, and why."""
+    name = f"job {job.slurm_id or job.name}"
+    if state and state.alive:
+        return "queued", f"{name} is {state.text}"
+    if end and end.status == "failed":
+        return "failed", f"{name}: {end.reason}"
+    if state and state.text == "failed" and not end:  # as when a set-up line fails
+        return "failed", f"{name} failed. {log_says(files.log) or 'It left no log: do its nodes see output_dir?'}"
+    if state or end:
+        how = f" ({state.text})" if state else ""
+        return "lost", f"{name} ended first{how}: see jobs/{files.folder.name}/{files.log.name}, and add resume=true"
+    return "queued", f"{name} has not ended, as far as this folder shows"
+
+
+def _lost(run: Run, reason: str) -> Run:
+    if run.result.status != "running":
+        return run
+    return dataclasses.replace(run, result=dataclasses.replace(run.result, status="lost", reason=reason))

@@ -1,0 +1,183 @@
+"""A study on disk: a folder of runs, each with a spec and, once it has ended, a result."""
+
+import contextlib
+import dataclasses
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from scaling.errors import UsageError
+from scaling.record.result import Result
+from scaling.record.serial import RecordError, load, save
+from scaling.record.spec import Spec
+from scaling.suites.stored import Suite
+
+# The launcher touches the log every few seconds. A run without a result that is silent for this long has died.
+SILENCE_S = 120.0
+LOG_TAIL_BYTES = 1 << 12
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    folder: Path
+
+    @property
+    def study_dir(self) -> Path:
+        return self.folder.parent.parent
+
+    @property
+    def spec(self) -> Path:
+        return self.folder / "spec.json"
+
+    @property
+    def result(self) -> Path:
+        return self.folder / "result.json"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "launch.log"
+
+    @property
+    def ranks(self) -> Path:
+        return self.folder / "ranks"
+
+    @property
+    def nodes(self) -> Path:
+        return self.folder / "nodes"
+
+    def node(self, node: int) -> Path:
+        return self.nodes / f"{node}.json"
+
+    def trace(self, rank: int) -> Path:
+        return self.folder / "traces" / f"rank-{rank}.json"
+
+    def window(self, rank: int) -> Path:
+        """A rank's result as it stands after the timed steps, until its own file has the whole."""
+        return self.ranks / f"window-{rank}.json"
+
+    def rank(self, rank: int) -> Path:
+        return self.ranks / f"{rank}.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    files: RunFiles
+    spec: Spec
+    result: Result  # for a run that has none on disk, one with the status "running" or "lost"
+
+    @property
+    def name(self) -> str:
+        return self.files.folder.name
+
+
+@dataclass(frozen=True)
+class Unstarted:
+    """A launch of a submitted job that has no run."""
+
+    spec: Spec
+    status: str  # "queued", "failed" or "lost"
+    reason: str
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    runs: list[Run]  # oldest first
+    unreadable: dict[str, str]  # why, by the run's name
+    unstarted: list[Unstarted] = dataclasses.field(default_factory=list)
+    suite: Suite | None = None
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+
+def create_run(study_dir: Path, spec: Spec, among: str = "runs") -> tuple[RunFiles, Spec]:
+    """Makes a new run's folder and writes its spec. The random part keeps two writers apart."""
+    now, run_id = time.time(), uuid.uuid4().hex
+    stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
+    files = RunFiles(study_dir / among / f"{stamp}-n{spec.gpus}-r{spec.repeat}-{run_id[:6]}")
+    files.ranks.mkdir(parents=True)
+    files.nodes.mkdir()
+    spec = dataclasses.replace(spec, run_id=run_id, created_unix_s=now)
+    save(files.spec, spec)
+    return files, spec
+
+
+def finish_run(files: RunFiles, spec: Spec, result: Result) -> Run:
+    """The spec gets what only the launch could settle."""
+    if result.ranks:
+        first = result.ranks[0]
+        spec = dataclasses.replace(spec, precision=first.workload.precision or spec.precision)
+        spec = dataclasses.replace(
+            spec, warmup=first.window.warmup_steps or spec.warmup, steps=len(first.window.step_s)
+        )
+        if seen := first.workload.script:
+            spec = dataclasses.replace(spec, micro_batch=seen.micro_batch, accumulation=seen.accumulation)
+            spec = dataclasses.replace(spec, precision=seen.precision, threads=first.environment.threads)
+        save(files.spec, spec)
+    save(files.result, result)
+    return Run(files, spec, result)
+
+
+def stored_specs(study_dir: Path) -> list[Spec]:
+    """The readable specs of a study that may not exist yet, oldest first."""
+    specs = []
+    for path in study_dir.glob("runs/*/spec.json"):
+        with contextlib.suppress(RecordError):
+            specs.append(load(path, Spec))
+    return sorted(specs, key=lambda spec: spec.created_unix_s)
+
+
+def load_runs(folder: Path) -> Study:
+    """The study without its submitted jobs, which `jobs.load_study` adds."""
+    if not (folder / "runs").is_dir():
+        inside = sorted(str(runs.parent) for runs in folder.glob("*/runs"))
+        way_out = f"Studies in it: {', '.join(inside)}." if inside else "Name a folder such as outputs/default."
+        raise UsageError(f"{folder} is not a study: it has no runs/ folder. {way_out}")
+    runs: dict[str, Run] = {}
+    unreadable = {}
+    for path in sorted((folder.resolve() / "runs").iterdir()):
+        if not path.is_dir() or path.name.startswith("."):
+            continue
+        try:
+            run = _load_run(RunFiles(path))
+        except RecordError as error:
+            unreadable[path.name] = str(error)
+            continue
+        first = runs.setdefault(run.spec.run_id, run)
+        if first is not run:  # counted twice, one launch would narrow the interval
+            unreadable[path.name] = f"it is a copy of {first.name}"
+    return Study(folder.resolve(), sorted(runs.values(), key=lambda run: run.spec.created_unix_s), unreadable)
+
+
+def log_says(log: Path) -> str:
+    """A sentence with a log's last error, or else its last line. Empty where there is neither."""
+    lines = []
+    with contextlib.suppress(OSError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - LOG_TAIL_BYTES))
+        lines = file.read().decode(errors="replace").strip().splitlines()
+    errors = [line for line in lines if "error" in line.lower() and "Exited with exit code" not in line]
+    return f"Its log says: {(errors or lines)[-1]:.300}" if lines else ""
+
+
+def _load_run(files: RunFiles) -> Run:
+    ended = files.result.exists()  # first, since the spec gets its counts of steps just before the result is written
+    spec = load(files.spec, Spec)
+    if not ended:
+        last_sign = spec.created_unix_s
+        with contextlib.suppress(OSError):
+            last_sign = max(last_sign, files.log.stat().st_mtime)
+        if time.time() - last_sign < SILENCE_S:
+            return Run(files, spec, Result("running", "it has not ended yet", last_sign))
+        return Run(files, spec, Result("lost", "it ended without a result", last_sign))
+    result = load(files.result, Result)
+    steps = {rank.rank: len(rank.window.step_s) for rank in result.ranks}
+    if result.status == "ok" and (
+        len(result.ranks) != spec.gpus
+        or steps != dict.fromkeys(range(spec.gpus), spec.steps)
+        or len({len(rank.window.loss) for rank in result.ranks}) > 1
+    ):
+        raise RecordError(f"{files.result.name} is damaged: it lacks some of the ranks or steps that the spec asks for")
+    return Run(files, spec, result)

@@ -1,0 +1,150 @@
+"""Brings MLflow up to date with a study. The study's folder is the record, so a failure here loses nothing."""
+
+import contextlib
+import hashlib
+import logging
+import shlex
+import sqlite3
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from scaling.analysis.curves.summary import Summary
+from scaling.console import warn
+from scaling.errors import one_line
+from scaling.record.store import Study
+from scaling.report.mlflow import location
+from scaling.report.mlflow.runs import WantedRun, wanted_runs
+
+if TYPE_CHECKING:
+    import mlflow.entities
+    from mlflow import MlflowClient
+
+KEY_TAG = "scaling.key"
+VERSION_TAG = "scaling.version"  # set last, so that a run without it is known to be half written
+LOCK_TIMEOUT_S = 300
+MAX_TAG_LENGTH = 5000
+
+
+def update_mlflow(study: Study, summary: Summary) -> bool:
+    """Returns whether it worked."""
+    output_dir = study.folder.parent
+    uri = str(output_dir)
+    try:
+        uri = location.tracking_uri(output_dir)
+        with _sole_writer(uri, output_dir):
+            client = _connect(uri)
+            _synchronise(client, _experiment(client, study.name, uri, output_dir), study, summary)
+    except Exception as error:  # MLflow, its database drivers and its HTTP client each raise their own
+        warn(
+            location.without_password(f"MLflow at {uri} was not updated ({one_line(error):.200}). ")
+            + f"Nothing is lost. To try again: python -m scaling.summarize {shlex.quote(str(study.folder))}"
+        )
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _sole_writer(uri: str, output_dir: Path) -> Iterator[None]:
+    """Two processes crash when they create one SQLite store, and would import a launch twice into any store."""
+    database = location.sqlite_file(uri) or output_dir / "mlflow"
+    database.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(database.with_name(f".{database.name}.lock"), timeout=LOCK_TIMEOUT_S):
+        yield
+
+
+def _connect(uri: str) -> "MlflowClient":
+    location.prepare_environment()
+    import mlflow.store.db.utils
+
+    mlflow.store.db.utils.MAX_RETRY_COUNT = 2  # a dead database is otherwise tried for 100 s
+    logging.disable(logging.INFO)  # older releases list every migration of a new store
+    try:
+        return mlflow.MlflowClient(uri)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _experiment(client: "MlflowClient", name: str, uri: str, output_dir: Path) -> str:
+    root = location.artifact_root(uri, output_dir)
+    artifacts = (root / hashlib.sha256(name.encode()).hexdigest()[:12]).as_uri() if root else None
+    if experiment := client.get_experiment_by_name(name):
+        identifier = str(experiment.experiment_id)
+        if experiment.lifecycle_stage != "active":
+            client.restore_experiment(identifier)
+        ours = "scaling.artifacts" in experiment.tags and location.sqlite_file(uri)
+        if not ours or experiment.tags["scaling.artifacts"] == artifacts:
+            return identifier
+        # The store was moved, and MLflow keeps absolute paths to plots. The old runs stay, under another name.
+        client.rename_experiment(identifier, f"{name} (before move {identifier})")
+    tags = {"mlflow.experimentKind": "custom_model_development"}  # or the UI asks what kind it is
+    if artifacts:
+        tags["scaling.artifacts"] = artifacts
+    return str(client.create_experiment(name, artifacts, tags))
+
+
+def _synchronise(client: "MlflowClient", experiment: str, study: Study, summary: Summary) -> None:
+    stored = _stored_tags(client, experiment)
+    held = {(tags.get(KEY_TAG, ""), tags.get(VERSION_TAG, "")) for _, tags in stored}
+    missing = {run.key: run for run in wanted_runs(study, summary, held)}
+    versions = {run.spec.run_id: run.result.status for run in study.runs if run.result.status != "running"}
+    versions |= {key: run.version for key, run in missing.items()}
+    study_ids, current, outdated = {run.spec.study_id for run in study.runs}, set(), []
+    for run_id, tags in stored:
+        key = tags.get(KEY_TAG)
+        if key in versions and key not in current and tags.get(VERSION_TAG) == versions[key]:
+            current.add(key)
+            missing.pop(key, None)
+        elif key in versions or tags.get("scaling.study_id") in study_ids:  # never a run of somebody else's
+            outdated.append(run_id)
+    for wanted in missing.values():
+        _write(client, experiment, wanted)
+    for run_id in outdated:
+        client.delete_run(run_id)
+
+
+def _stored_tags(client: "MlflowClient", experiment: str) -> list[tuple[str, dict[str, str]]]:
+    """By run. The client fetches every param and metric too, which for a thousand runs takes seconds."""
+    if database := location.sqlite_file(client.tracking_uri):
+        query = "SELECT run_uuid, key, value FROM tags JOIN runs USING (run_uuid) "
+        query += "WHERE experiment_id = ? AND lifecycle_stage = 'active' ORDER BY start_time DESC, run_uuid"
+        tags: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        with contextlib.suppress(sqlite3.Error):  # another release's tables: then the client it is
+            with contextlib.closing(sqlite3.connect(f"{database.absolute().as_uri()}?mode=ro", uri=True)) as connection:
+                for run_id, key, value in connection.execute(query, [int(experiment)]):
+                    tags[run_id][key] = value
+            return list(tags.items())
+    return [(run.info.run_id, run.data.tags) for run in _stored_runs(client, experiment)]
+
+
+def _stored_runs(client: "MlflowClient", experiment: str) -> Iterator["mlflow.entities.Run"]:
+    token = None
+    while True:
+        page = client.search_runs([experiment], max_results=1000, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def _write(client: "MlflowClient", experiment: str, run: WantedRun) -> None:
+    from mlflow.entities import Metric, Param
+
+    start_ms, end_ms = round(run.start_unix_s * 1000), round(run.end_unix_s * 1000)
+    tags = {name: value[:MAX_TAG_LENGTH] for name, value in run.tags.items() if value}
+    run_id = client.create_run(experiment, start_ms, {**tags, KEY_TAG: run.key}, run.name[:250]).info.run_id
+    # The client cuts a large batch into the sizes that the server takes.
+    client.log_batch(
+        run_id,
+        metrics=[Metric(name, value, end_ms, step) for name, value, step in run.metrics],
+        params=[Param(name, value) for name, value in run.params.items()],
+        synchronous=True,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        run.write_artifacts(Path(folder))
+        client.log_artifacts(run_id, folder)
+    client.set_terminated(run_id, run.status, end_ms)
+    client.set_tag(run_id, VERSION_TAG, run.version, synchronous=True)

@@ -1,0 +1,1 @@
+"""All that the four classic suites add: their cells, tables and charts."""

@@ -1,0 +1,139 @@
+"""An unchanged script: what is seen of it, and what is refused."""
+
+import dataclasses
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from scaling.config.batches import split_request
+from scaling.config.request import read_requests
+from scaling.errors import UsageError
+from scaling.rank.sources.script.checks import check_batches
+from scaling.rank.sources.script.observer import Step
+from scaling.record.script import arguments_of, script_hash
+from scaling.record.store import load_runs
+from tests.support import REPOSITORY, SPEC, cli, script, summary_of
+
+
+@pytest.fixture(autouse=True)
+def _train_py():
+    shutil.copy(REPOSITORY / "tests" / "scripts" / "plain.py", "train.py")
+
+
+def test_steps_and_batches_are_counted_in_loops_of_many_kinds():
+    seen = json.loads(subprocess.check_output([sys.executable, REPOSITORY / "tests" / "loops.py"], timeout=600))
+    assert {name: one["batches"] for name, one in seen.items()} == {
+        "accumulating_after_a_dry_run": [[8, 8, 8], [8, 8, 8]],
+        "two_optimizers_on_one_loss": [[8], [8]],
+        "a_gan": [[8, 8], [8], [8], [8]],  # the generator's turn first shows that the critic goes over a batch twice
+        "a_gan_that_freezes_the_other_network": [[8]] * 3,
+        "accumulating_beside_a_temperature": [[8, 8]] * 3,
+        "overflows": [[8]] * 4,
+        "a_closure_with_keywords_and_checkpoints": [[0], [8]],  # the first call's keywords are not seen
+        "an_average_and_a_validation": [[8], [5]],
+        "compiled_and_evaluated_first": [[8], [8]],
+        "one_batch_twice_with_a_new_optimizer_each_time": [[8], [8]],
+        "stepping_inside_forward": [[8], [8]],
+        "scripted": [[8], [8]],
+    }
+    assert seen["overflows"]["skipped"] == [True, False, True, False]
+    assert seen["two_optimizers_on_one_loss"]["parameters"] == 12 + 4
+    assert seen["a_gan_that_freezes_the_other_network"]["parameters"] == 9 + 4
+    assert seen["an_average_and_a_validation"]["evaluations"] == 2
+
+
+def test_a_script_that_would_mislead_or_cannot_be_timed_is_told_why():
+    reasons = {
+        "--habits divides": "It divides its batch among the ranks: say global_batch_size=8",
+        "--habits alone": "without joining a process group",
+        "--habits unwrapped": "do not exchange gradients",
+        "--steps 4": "ended after 4 step(s), before the timed ones had. Make it train longer, or use warmup=1 steps=3",
+        "--steps 0": "ended without a training step",
+    }
+    done = cli("run", "-m", "gpus=2", "warmup=2", "steps=5", *script(*(f"train.py {flags}" for flags in reasons)))
+    assert done.returncode == 1
+    summary = summary_of("outputs/default")
+    assert summary["curves"] == []
+    for run, reason in zip(summary["excluded"], reasons.values(), strict=True):
+        assert reason in run["reason"]
+
+
+def test_a_divided_batch_is_strong_scaling_and_what_a_script_hides_stays_null():
+    line = "train.py --batch {global_batch_size} --habits divides by-hand"
+    done = cli("run", "gpus=[1,2]", "global_batch_size=48", "warmup=2", "steps=8", *script(line))
+    assert done.returncode == 0, done.stderr
+    (curve,) = summary_of("outputs/default")["curves"]
+    assert (curve["label"], curve["parameters"]) == ("train, strong, fp32", 33 * 16 + 17 * 16 + 17 * 4)
+    assert [point["samples_per_step"] for point in curve["points"]] == [48, 48]
+    assert [run.spec.micro_batch for run in load_runs(Path("outputs/default")).runs] == [48, 24]
+    last = curve["points"][1]
+    assert [part for part, share in last["lost"].items() if share is None] == ["compute", "straggler", "communication"]
+    assert last["lost"]["input"] + last["lost"]["other"] == pytest.approx(1 - last["efficiency"])
+    assert cli("plan", "outputs/default").returncode == 0
+
+
+def spec_of(line, *overrides, gpus=2):
+    (request,) = read_requests([*script(line), *overrides])
+    micro_batch, accumulation = split_request(request, gpus)
+    sizes = {key: getattr(request, key) for key in ("batch_size", "global_batch_size", "model")}
+    return dataclasses.replace(SPEC, gpus=gpus, micro_batch=micro_batch, accumulation=accumulation, **sizes)
+
+
+def test_placeholders_are_filled_and_other_text_stays_as_it_is():
+    line = 'python -u train.py -n={gpus} {batch_size} "a b;$(c)" --json "{\\"lr\\": 1}" --name {epoch}'
+    assert arguments_of(spec_of(line), Path()) == ["-n=2", "8", "a b;$(c)", "--json", '{"lr": 1}', "--name", "{epoch}"]
+    assert arguments_of(spec_of("train.py {batch_size}", "global_batch_size=64"), Path()) == ["32"]
+    assert arguments_of(spec_of("train.py {batch_size} {accumulation}", "global_batch_size=64"), Path()) == ["8", "4"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "batches", "message"),
+    [
+        ([], [16], "batch_size=8, but the script gives its model 16 samples. Say batch_size=16"),
+        (["global_batch_size=8"], [8], "hold 16 samples over 2 rank"),
+        (["accumulation=4"], [8, 8], "makes 2 backward pass"),
+        ([], [0], "cannot be counted"),
+    ],
+)
+def test_a_batch_that_is_not_as_stated_is_refused(overrides, batches, message):
+    with pytest.raises(UsageError, match=message):
+        check_batches([Step(batches, False)] * 3, spec_of("train.py", *overrides))
+    check_batches([Step(batches, False)] * 3, spec_of("train.py", *overrides, "model.batch_dim=null"))
+
+
+@pytest.mark.parametrize(
+    ("line", "overrides", "message"),
+    [
+        ("missing.py", [], "there is no file"),
+        ("torchrun --nproc-per-node 2 train.py", [], "starts the ranks itself"),
+        ("bash train.sh", [], "must start with FILE.py or -m"),
+        ("train.py > log", [], "no shell runs it"),
+        ('train.py "open', [], "never closed"),
+        ("train.py {batchsize}", [], "Did you mean {batch_size}?"),
+        ("train.py", ["ddp.compression=fp16"], "a script sets that itself"),
+        ("train.py", ["batch_size=max"], "cannot be searched"),
+        ("train.py", ["warmup=0"], "end of its first step"),
+    ],
+)
+def test_a_wrong_command_is_refused_before_anything_starts(call, line, overrides, message):
+    done = call("run", *script(line), *overrides)
+    assert done.returncode == 2 and message in done.stderr
+    assert not Path("outputs").exists()
+
+
+def test_editing_what_a_script_imports_or_is_configured_by_starts_another_curve():
+    Path("parts").mkdir()
+    files = {"train.py": "from parts.net import Net", "parts/net.py": "from . import block", "parts/block.py": ""}
+    for name, text in (files | {"run.yaml": "", "log.txt": "", "unrelated.py": ""}).items():
+        Path(name).write_text(text)
+    model = spec_of("train.py --config=run.yaml --log log.txt").model
+    changed = []
+    for name in (*files, "run.yaml", "log.txt", "unrelated.py"):
+        before = script_hash(model)
+        Path(name).write_text(Path(name).read_text() + "\n# edited")
+        changed.append(script_hash(model) != before)
+    assert changed == [True] * 4 + [False] * 2

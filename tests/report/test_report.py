@@ -1,0 +1,64 @@
+"""report.html in Chromium, and the files for an application."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from scaling.record.spec import ModelSpec
+from tests.support import add_launch
+
+NAME = "<script>alert(1)<"
+MODEL = ModelSpec("</title><img src=x onerror=alert(1)> 50% $a_b$", "toy:build", {})
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_report_opens_offline_and_a_users_text_stays_text(call):
+    for noise in (0.99, 1.0, 1.01):
+        for gpus, rate in ((1, 100), (2, 190), (4, 260)):
+            add_launch(NAME, gpus, rate * noise, own_s=0.1, link=2e9, model=MODEL, command=f"run study={NAME}")
+    add_launch(NAME, 8, status="oom")
+    assert call("summarize", NAME, "--no-mlflow").returncode == 0
+    report = Path(shutil.copy(Path(NAME, "report.html"), "alone.html")).absolute()
+
+    requests, problems = [], []
+    with sync_playwright() as playwright:
+        flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=flags, chromium_sandbox=os.geteuid() != 0
+        )
+        page = browser.new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda message: problems.append(message))
+        page.goto(report.as_uri())
+        assert page.title() == page.inner_text("h1") == f"Scaling study: {NAME}"
+        assert page.locator("script").count() == 0
+        assert page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth > 100)") == [True] * 4
+        verdict, text = page.inner_text(".verdict"), page.inner_text("body")
+        page.set_viewport_size({"width": 680, "height": 900})  # A4, less its margins
+        page.emulate_media(media="print")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 680
+        page.emulate_media(media="screen")
+        with page.expect_download() as download:
+            page.click("text=as PDF")
+        assert Path(download.value.path()).read_bytes() == Path(NAME, "speedup.pdf").read_bytes()
+        browser.close()
+    assert ([url for url in requests if not url.startswith("data:")], problems) == ([report.as_uri()], [])
+    assert (
+        MODEL.name in verdict and "2.60 times" in verdict and "is 2; the largest loss at 4 is communication" in verdict
+    )
+    for expected in ("Predicted for", "made-up reason for oom", f"run study={NAME}", "launched 3 times"):
+        assert expected in text
+
+    latex = Path(NAME, "summary.tex").read_text()
+    assert r"50\% \$a\_b\$" in latex and "<" not in latex and r"2.60 & " in latex
+    assert "1, 2 and 4 CPU ranks (Made-up CPU)" in Path(NAME, "methods.md").read_text()
+
+
+def test_a_study_with_no_finished_launch_still_gets_a_report(call):
+    add_launch("study", 1, status="oom")
+    call("summarize", "study", "--no-mlflow")
+    assert "No launch has finished" in Path("study/report.html").read_text()
