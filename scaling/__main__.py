@@ -1,9 +1,9 @@
 """`scaling COMMAND`, the same as `python -m scaling.COMMAND`."""
 
-import importlib
 import sys
 
 from scaling import __version__
+from scaling.cli import commands
 from scaling.console import run_command
 from scaling.errors import UsageError, suggest
 
@@ -29,7 +29,7 @@ def dispatch(argv: list[str]) -> int:
         return 0
     if argv[0] not in COMMANDS:
         raise UsageError(f"There is no command {argv[0]!r}. {suggest(argv[0], COMMANDS)}")
-    return int(importlib.import_module(f"scaling.cli.{argv[0]}").main(argv[1:]))
+    return int(getattr(commands, argv[0])(argv[1:]))
 
 
 def main() -> int:

@@ -1,4 +1,4 @@
-from scaling.cli.compare import main
+from scaling.cli.commands import compare as main
 from scaling.console import run_command
 
 if __name__ == "__main__":

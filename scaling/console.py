@@ -1,27 +1,29 @@
-"""What the commands share: messages on standard error, and exit codes."""
+"""Where messages go, and how a command's errors become an exit code."""
 
-import argparse
+import atexit
+import contextvars
+import functools
 import gc
 import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
 
 from rich.console import Console
 
-from scaling.errors import LaunchError, UsageError
+from scaling.errors import Interrupted, LaunchError, UsageError, explaining_os_errors
 
 # Markup is off, so that a user's text stays text. Soft wrapping keeps paths and commands on one line, to be copied.
-stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+new_console = functools.partial(
+    Console, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False
+)
+stdout, stderr = new_console(), new_console(stderr=True)
+answers = contextvars.ContextVar("answers", default=stderr)  # standard output is a command's, and not under --json
 
 
-class Parser(argparse.ArgumentParser):
-    """One line for a wrong flag, without the usage."""
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message.removeprefix('argument ').rstrip('.')}. See --help.")
+def tell(message: str, style: str | None = None) -> None:
+    """For a part of the answer, such as where the plot is. Progress is for `say`."""
+    answers.get().print(message, style=style)
 
 
 def say(message: str) -> None:
@@ -37,20 +39,21 @@ def run_command(command: Callable[[list[str]], int], argv: Sequence[str] | None 
     if isinstance(sys.stdout, io.TextIOWrapper):  # a batch job's locale may lack a user's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(50_000)  # at the default of 700, collections take a third of the time on a large study
+    atexit.register(gc.freeze)  # and the last one a second, after torch or MLflow
+    before = answers.set(stdout)
     try:
-        return command(list(sys.argv[1:] if argv is None else argv))
+        with explaining_os_errors():
+            return command(list(sys.argv[1:] if argv is None else argv))
     except UsageError as error:
         stderr.print(f"Error: {error}", style="red")
         return 1 if isinstance(error, LaunchError) else 2
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        stderr.print(
-            f"Error: {where}{error.strerror or error}. Check the path, its permissions and the free space.", style="red"
-        )
-        return 2
+    except Interrupted as stop:
+        return 128 + stop.signal_number
     except KeyboardInterrupt:
         say("Interrupted.")
         return 130
+    finally:
+        answers.reset(before)

@@ -1,4 +1,4 @@
-from scaling.cli.job import main
+from scaling.cli.commands import job as main
 from scaling.console import run_command
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 from pathlib import Path
 
 import platformdirs
@@ -38,3 +39,7 @@ def last_study() -> Path:
     if not found:
         raise UsageError("No study has been run yet. Name a study folder, or make one with: python -m scaling.run")
     return max(found, key=lambda runs: runs.stat().st_mtime).parent.absolute()
+
+
+def summarize_command(study_dir: Path) -> str:
+    return f"python -m scaling.summarize {shlex.quote(str(study_dir))}"

@@ -1,4 +1,4 @@
-from scaling.cli.prepare import main
+from scaling.cli.commands import prepare as main
 from scaling.console import run_command
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-from scaling.cli.run import main
+from scaling.cli.commands import run as main
 from scaling.console import run_command
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-from scaling.cli.summarize import main
+from scaling.cli.commands import summarize as main
 from scaling.console import run_command
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-from scaling.cli.ui import main
+from scaling.cli.commands import ui as main
 from scaling.console import run_command
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import compileall
 import importlib
 import json
 import os
@@ -27,6 +28,7 @@ def pytest_configure(config):
     """Unless --device=cuda is given, the tests see no GPU. They see nothing of the user's cluster, cache or MLflow."""
     cache = tempfile.TemporaryDirectory()
     config.add_cleanup(cache.cleanup)
+    compileall.compile_dir(REPOSITORY / "scaling", quiet=2)  # once, and not again in each process that a test starts
     hidden = ["NCCL_"] if config.getoption("--device") == "cpu" else []  # a site may need its own
     for name in list(os.environ):
         if name.startswith(("MLFLOW_", "SLURM", "SBATCH_", "SCALING_SITE", *hidden, "LIBRISPEECH_", "FORCE_COLOR")):

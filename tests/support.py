@@ -1,16 +1,21 @@
 """Running the commands, and writing studies with known figures."""
 
 import dataclasses
+import itertools
 import json
 import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import soundfile
 
+from scaling.analysis.curves.build import summarize_study
+from scaling.data.clips import ALPHABET, BLANK
+from scaling.record.jobs import load_study
 from scaling.record.result import (
     AllReduceTime,
     Diagnosis,
@@ -23,11 +28,12 @@ from scaling.record.result import (
     WorkloadFacts,
 )
 from scaling.record.serial import save
-from scaling.record.spec import DataSpec, DdpSpec, ModelSpec, Spec
+from scaling.record.spec import DataSpec, DdpSpec, ModelSpec, Origin, Placement, Spec, Timing, Training
 from scaling.record.store import create_run, load_runs
+from scaling.report.exports import worded
 
 REPOSITORY = Path(__file__).resolve().parent.parent
-WORKLOADS = REPOSITORY / "tests" / "workloads.py"
+FACTORIES = REPOSITORY / "tests" / "factories.py"
 
 
 def command(name, *arguments):
@@ -41,8 +47,8 @@ def cli(name, *arguments, **options):
 
 
 def custom(function, **arguments):
-    """Overrides for one quick launch of a factory in workloads.py."""
-    overrides = ["device=cpu", "model=custom", f"model.factory='{WORKLOADS}:{function}'", "mlflow.enabled=false"]
+    """Overrides for one quick launch of a factory in factories.py."""
+    overrides = ["device=cpu", "model=custom", f"model.factory='{FACTORIES}:{function}'", "mlflow.enabled=false"]
     return [
         *overrides,
         "repeats=1",
@@ -80,25 +86,22 @@ def statuses(study="outputs/default"):
 
 
 SPEC = Spec(
-    gpus=1,
-    device="cpu",
-    precision="fp32",
-    threads=1,
-    loader_workers=1,
-    batch_size=10,
-    global_batch_size=None,
-    micro_batch=10,
-    accumulation=1,
-    warmup=2,
-    steps=4,
-    seed=0,
-    timeout_s=60,
-    startup_timeout_s=60,
-    model=ModelSpec("toy", "toy:build", {"width": 8}),
-    data=DataSpec("synthetic", True, "abc", "subsets/abc.json", 1000, 6500.0, 6.0, 7.0, [112_000]),
-    ddp=DdpSpec(25.0, "none", True, False, False, False),
-    config={"ddp": {"bucket_mb": 25}},
-    study_id="made-up",
+    Training(
+        model=ModelSpec("toy", "toy:build", {"width": 8}),
+        data=DataSpec("synthetic", True, "abc", "subsets/abc.json", 1000, 6500.0, 6.0, 7.0, [112_000]),
+        batch_size=10,
+        global_batch_size=None,
+        accumulation=1,
+        micro_batch=10,
+        precision="fp32",
+        threads=1,
+        loader_workers=1,
+        seed=0,
+        ddp=DdpSpec(),
+    ),
+    Timing(warmup=2, steps=4, timeout_s=60, startup_timeout_s=60),
+    Placement(gpus=1, device="cpu"),
+    Origin(config={"ddp": {"bucket_mb": 25}}, study_id="made-up"),
 )
 ENVIRONMENT = Environment("node", "Made-up CPU", None, None, 64, 1, "gloo", {"torch": "2.6.0"}, {})
 FACTS = WorkloadFacts(1234, "hash", "AdamW", {}, True, 1000)
@@ -114,22 +117,33 @@ def add_launch(
     window=None,
     own_s=None,
     link=None,
+    spec=SPEC,
     **changes,
 ):
     """Stores a made-up launch, whose last rank is the slowest. With `own_s`, see `made_up_diagnosis`."""
-    files, spec = create_run(Path(study), dataclasses.replace(SPEC, gpus=gpus, **changes))
+    files, spec = create_run(Path(study), spec.but(gpus=gpus, **changes))
     if status != "ok":
         if status != "running":
             save(files.result, Result(status, f"made-up reason for {status}", time.time()))
         return files
-    samples = spec.micro_batch * spec.accumulation * spec.steps
+    samples = spec.training.micro_batch * spec.training.accumulation * spec.timing.steps
     ranks = []
     for rank in range(gpus):
         window_s = samples * gpus / samples_per_s * (1 if rank == gpus - 1 else 0.9)
         work = {"audio_s": samples * 6.3, "padded_audio_s": samples * 7.0}
-        timed = Window(0.0, window_s, [window_s / spec.steps] * spec.steps, [1.0] * spec.steps, samples, work, 2**20)
+        timed = Window(
+            0.0,
+            window_s,
+            [window_s / spec.timing.steps] * spec.timing.steps,
+            [1.0] * spec.timing.steps,
+            samples,
+            work,
+            2**20,
+        )
         described = dataclasses.replace(ENVIRONMENT, **environment or {}), dataclasses.replace(FACTS, **facts or {})
-        diagnosis = own_s and made_up_diagnosis(spec, rank, samples * gpus / samples_per_s / spec.steps, own_s, link)
+        diagnosis = own_s and made_up_diagnosis(
+            spec, rank, samples * gpus / samples_per_s / spec.timing.steps, own_s, link
+        )
         ranks.append(RankResult(rank, *described, dataclasses.replace(timed, **window or {}), diagnosis=diagnosis))
     save(files.result, Result("ok", None, time.time(), ranks))
     return files
@@ -139,10 +153,10 @@ def made_up_diagnosis(spec, rank, step_s, own_s, link):
     """A rank computes for `own_s`, or for its own of a list: 30% forward, 60% backward and 10% in the optimizer. The
     rest of the step is communication. 100 MB of gradients are ready in halves, and `link` is the bus's bytes a second.
     """
-    own_s, steps = own_s[rank] if isinstance(own_s, list) else own_s, max(1, spec.steps // 7)
+    own_s, steps = own_s[rank] if isinstance(own_s, list) else own_s, max(1, spec.timing.steps // 7)
     alone = PhaseTimes(*([share * own_s] * steps for share in (0.0, 0.3, 0.6, 0.1)))
     together = dataclasses.replace(alone, backward_s=[step_s - 0.4 * own_s] * steps)
-    samples = spec.micro_batch * spec.accumulation * steps
+    samples = spec.training.micro_batch * spec.training.accumulation * steps
     buckets = [GradientBucket(50_000_000, lead_s, 50_000_000, 40_000) for lead_s in (0.3 * own_s, 0.0)]
     sizes = [256, 12_500_000, 100_000_000] if spec.gpus > 1 else []
     sweep = [AllReduceTime(size, 1e-5 + 2 * (spec.gpus - 1) / spec.gpus * size / (link or 1e11)) for size in sizes]
@@ -179,3 +193,13 @@ def script(*commands):
         "repeats=1",
         "mlflow.enabled=false",
     ]
+
+
+def greedy_decode(best_classes):
+    """The text of a CTC path: merge runs, then drop blanks."""
+    return "".join(ALPHABET[label - 1] for label, _ in itertools.groupby(best_classes) if label != BLANK)
+
+
+def summarized(folder="study"):
+    """As its JSON has it, with attributes."""
+    return worded(summarize_study(load_study(Path(folder))), SimpleNamespace)

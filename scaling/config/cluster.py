@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from scaling.config.keys import Keys
 from scaling.config.yaml_file import read_mapping
 from scaling.errors import UsageError, suggest
 from scaling.execution.slurm.batch_script import Site, hours
+from scaling.record.keys import Keys
 
 SITE_KEYS = [field.name for field in dataclasses.fields(Site)]
 YES, NO = ("true", "yes", "on"), ("false", "no", "off")

@@ -1,6 +1,7 @@
 """Hydra, used only to compose configs: its task collects them, and the work starts once it has returned."""
 
 import contextlib
+import json
 import os
 import re
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 
 import hydra
 import yaml
+from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
@@ -18,6 +20,7 @@ from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseExceptio
 from scaling.config import as_typed, own_yaml
 from scaling.errors import UsageError, suggest
 from scaling.paths import shipped
+from scaling.record.keys import flattened
 
 Config = dict[str, Any]
 
@@ -45,8 +48,8 @@ def compose(name: str, argv: Sequence[str]) -> list[Config]:
         if errors:
             raise errors[0]
     except SystemExit as stop:
-        if stop.code:
-            raise
+        if stop.code:  # Hydra's own parser has printed its usage
+            raise UsageError("Give the keys as KEY=VALUE, after any flags. See --help.") from stop
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError, RecursionError) as error:
         message = _explain(error, name, argv)
         for copy, original in originals.items():
@@ -61,11 +64,12 @@ def _hydra_context(argv: Sequence[str], scratch: str) -> Iterator[None]:
     # Hydra reads sys.argv, and cannot take -m between two overrides.
     sys.argv = ["scaling", *sorted(argv, key=lambda argument: argument not in MULTIRUN_FLAGS)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, so that we can word the message
+    callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None  # who may be a Hydra program too
     try:
         OmegaConf.register_new_resolver("scratch_dir", lambda: scratch, replace=True)
         yield
     finally:
-        sys.argv = saved_argv
+        sys.argv, GlobalHydra.instance().hydra = saved_argv, callers
         if saved_setting is None:
             del os.environ["HYDRA_FULL_ERROR"]
         else:
@@ -113,13 +117,15 @@ def _unknown_key(key: str, name: str, argv: Sequence[str]) -> str:
     config = compose(name, [one for one in rest if not re.match("--(cfg|package|resolve|help|info)|-[hi]$", one)])[0]
     if group == "model" and config.get("model", {}).get("uses_data") is False:
         return f"There is no key {key}. To pass it to your factory, write +{key}=VALUE."
-    known = [*_dotted_keys(config), *(["experiment"] if name == "config" else [])]
+    known = [*config, *flattened(config), *(["experiment"] if name == "config" else [])]
     nearest = suggest(key, known)
     return f"There is no key {key}. {nearest if nearest.startswith('Did') else 'See --help for the keys.'}"
 
 
-def _dotted_keys(config: Config, prefix: str = "") -> Iterator[str]:
-    for key, value in config.items():
-        yield f"{prefix}{key}"
-        if isinstance(value, dict):
-            yield from _dotted_keys(value, f"{prefix}{key}.")
+def storable(values: Config) -> Config:
+    """As a rank will read it back."""
+    try:
+        stored: Config = json.loads(json.dumps(values, allow_nan=False))
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"The config cannot be stored as JSON ({error}). Use text, or finite numbers.") from error
+    return stored

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from scaling.config.keys import Keys
 from scaling.console import say, stderr
 from scaling.data.clips import Clip
 from scaling.data.review import Review
 from scaling.data.subset import Subset, select
 from scaling.errors import UsageError
 from scaling.paths import cache_dir
+from scaling.record.keys import Keys
 from scaling.record.spec import DataSpec
 
 T = TypeVar("T")

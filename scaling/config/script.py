@@ -1,18 +1,17 @@
-"""`model=script`: its keys, and the other keys that have no hold on a script."""
+"""`model=script`: its keys."""
 
 import difflib
 import re
 from pathlib import Path
 
-from scaling.config.keys import Keys
 from scaling.errors import UsageError
+from scaling.record.keys import Keys
 from scaling.record.script import PLACEHOLDER, PLACEHOLDERS, split_command
-from scaling.record.spec import SCRIPT, DdpSpec, ModelSpec, Tuning
+from scaling.record.spec import SCRIPT, ModelSpec
 
 EXAMPLE = "model.command=\"'train.py --lr 0.1'\""
 STARTERS = ("torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed", "srun")
 SHELL_SIGNS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>&1")
-UNTOUCHED_DDP = DdpSpec(25, "none", True, False, False, False)
 
 
 def read_script(keys: Keys) -> ModelSpec:
@@ -49,19 +48,3 @@ def _read_command(keys: Keys) -> str:
     if not (file := Keys({"command": target}, "model.").path("command")).is_file():
         keys.refuse("command", f"there is no file {file}.")
     return str(file.resolve())
-
-
-def check_script_keys(keys: Keys, ddp: DdpSpec, tune: Tuning) -> None:
-    """A curve must not carry the name of a setting that the script never saw."""
-    for group, asked, usual in (("ddp", ddp, UNTOUCHED_DDP), ("tune", tune, Tuning(bind_numa=tune.bind_numa))):
-        for key, value in vars(asked).items():
-            if value != getattr(usual, key):
-                keys.section(group).refuse(key, "a script sets that itself. Leave the key out.")
-    if keys.raw("batch_size") == "max":
-        keys.refuse("batch_size", "a script cannot be searched. Give the size of its batches on one rank.")
-    if keys.is_set("epochs"):
-        keys.refuse("epochs", "a script is timed by its steps. Use steps, or leave it to auto.")
-    if keys.raw("warmup") == 0:
-        keys.refuse("warmup", "a script's clock can start only at the end of its first step. Use warmup=auto.")
-    if keys.raw("peak_tflops") != "auto":
-        keys.refuse("peak_tflops", "a script's operations are not counted, so it has no MFU. Leave the key out.")

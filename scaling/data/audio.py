@@ -7,11 +7,11 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from scaling.data.clips import SAMPLE_RATE, Clip
+from scaling.data.clips import MUST_BE_SHARED, Clip
 from scaling.errors import UsageError
+from scaling.record.spec import SAMPLE_RATE
 
 WAY_OUT = "Copy the file again, or remove it and the line that lists it."
-MUST_BE_SHARED = "Keep data.root, or for synthetic data SCALING_CACHE_DIR, on storage that all nodes share."
 STREAMED_BYTES = 0x7FFF_0000  # a WAV that was written to a pipe states at least this size
 MOST_FRAMES = 1 << 40  # and such a FLAC this length
 
@@ -20,10 +20,6 @@ class BadClip(UsageError):
     def __init__(self, path: Path | str, problem: str) -> None:
         super().__init__(f"{path} {problem}. {WAY_OUT}")
         self.path, self.problem = str(path), problem
-
-
-def length_in_samples(path: Path) -> int:
-    return examine(str(path))[0]
 
 
 def examine(path: str) -> tuple[int, bool]:

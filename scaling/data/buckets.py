@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from scaling.data.clips import SAMPLE_RATE
+from scaling.record.spec import SAMPLE_RATE
 
 GRID_SAMPLES = SAMPLE_RATE // 10  # a bucket ends on a tenth of a second
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-SAMPLE_RATE = 16_000
+from scaling.record.spec import SAMPLE_RATE
+
 WINDOW_SAMPLES = 320  # 20 ms
 HOP_SAMPLES = 160  # 10 ms
 
@@ -18,6 +19,7 @@ CONVERTED = "are mixed down or resampled as they are loaded, which is timed too"
 
 # Wraps a slow loop, to show its progress: (items, description) -> the same items.
 Track = Callable[[Sequence[Any], str], Iterable[Any]]
+MUST_BE_SHARED = "Keep data.root, or for synthetic data SCALING_CACHE_DIR, on storage that all nodes share."
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +36,6 @@ class Clip:
 
 def encode(text: str) -> list[int]:
     return [1 + ALPHABET.index(character) for character in text]
-
-
-def greedy_decode(best_classes: Iterable[int]) -> str:
-    """The text of a CTC path: merge runs, then drop blanks."""
-    return "".join(ALPHABET[label - 1] for label, _ in itertools.groupby(best_classes) if label != BLANK)
 
 
 def output_frames(samples: int, time_stride: int) -> int:

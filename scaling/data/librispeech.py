@@ -30,12 +30,6 @@ def is_split(folder: Path) -> bool:
     return next(folder.glob(TRANSCRIPTS), None) is not None
 
 
-def read_corpus(root: Path, splits: Sequence[str] | None, cache: Path, track: Track) -> list[Clip]:
-    clips = list(scan_splits(choose_splits(root, splits), cache, track, review := Review()))
-    review.refuse_bad()
-    return clips
-
-
 def choose_splits(root: Path, splits: Sequence[str] | None) -> list[Path]:
     if not root.is_dir():
         raise UsageError(

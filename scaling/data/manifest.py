@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from scaling.data.audio import BadClip
-from scaling.data.clips import CONVERTED, SAMPLE_RATE, Clip, Track
+from scaling.data.clips import CONVERTED, Clip, Track
 from scaling.data.index import AudioIndex
 from scaling.data.manifest_formats import Entry, read_entries
 from scaling.data.review import Review, Sources
 from scaling.errors import UsageError
+from scaling.record.spec import SAMPLE_RATE
 from scaling.sheets.numbers import readings
 from scaling.sheets.text import InputFile, read_text
 

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from scaling.data.buckets import bucket_lengths
-from scaling.data.clips import SAMPLE_RATE, Clip, frames_needed, output_frames
+from scaling.data.clips import Clip, frames_needed, output_frames
 from scaling.data.review import Review
 from scaling.data.transcripts import normalise
 from scaling.errors import UsageError
 from scaling.record.serial import FORMAT_VERSION, digest, digest_each, load, write_atomically
-from scaling.record.spec import DataSpec
+from scaling.record.spec import SAMPLE_RATE, DataSpec
 
 
 @dataclass(frozen=True)
@@ -81,11 +81,6 @@ def select(
         )
     buckets = bucket_lengths([clip.samples for clip in clips], max_buckets)
     return Subset(clips, buckets, review.bad, review.problems, review.remarks())
-
-
-def check_transcripts_fit(subset: Subset, time_stride: int) -> None:
-    if problem := next(filter(None, (_text_problem(clip, time_stride) for clip in subset.clips)), None):
-        raise UsageError(f"A clip cannot be trained on: {problem}. Correct the transcript, or remove its line.")
 
 
 def _text_problem(clip: Clip, time_stride: int | None) -> str | None:

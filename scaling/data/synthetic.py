@@ -9,9 +9,10 @@ import soundfile
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from scaling.data.clips import ALPHABET, SAMPLE_RATE, Clip
+from scaling.data.clips import ALPHABET, Clip
 from scaling.errors import UsageError
 from scaling.record.serial import RecordError, digest, load, save
+from scaling.record.spec import SAMPLE_RATE
 
 RECIPE = 1  # part of the cache's key: raise it when the audio changes
 CHARACTER_SAMPLES = 1280  # 12.5 characters a second, near LibriSpeech's pace

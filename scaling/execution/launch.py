@@ -32,9 +32,9 @@ def launch(
 ) -> Result:
     """`on_progress` is given the steps that are finished, and `on_plan` how many there will be, once that is known."""
     command = [sys.executable, "-m", "scaling.node", str(files.folder)]
-    prefix, environment = place.starter(spec.nodes)
+    prefix, environment = place.starter(spec.place.nodes)
     if not prefix:
-        for node in range(1, spec.nodes):
+        for node in range(1, spec.place.nodes):
             say(f"Start node {node} with: cd {shlex.quote(str(Path.cwd()))} && {shlex.join(command)} --node {node}")
     with files.log.open("ab") as log:
         process = subprocess.Popen(
@@ -103,7 +103,9 @@ def _watch(
         if plans := [report.plan for report in reports.values() if report.plan]:
             on_plan(max(plans, key=lambda plan: plan.steps))
         on_progress(steps_done)
-        key, limit_s = ("timeout_s", spec.timeout_s) if steps_done else ("startup_timeout_s", spec.startup_timeout_s)
+        key, limit_s = (
+            ("timeout_s", spec.timing.timeout_s) if steps_done else ("startup_timeout_s", spec.timing.startup_timeout_s)
+        )
         if now - last_progress > limit_s:
             stall = describe_stall(spec, reports, nodes)
             reason = (

@@ -34,14 +34,16 @@ def main(argv: list[str]) -> int:
     except RecordError as error:
         raise UsageError(f"{files.folder}: {error}. Every node must see output_dir at the same path.") from error
     node = int(os.environ.get("SLURM_PROCID", -1)) if arguments.node is None else arguments.node
-    if not 0 <= node < spec.nodes or files.result.exists():
+    if not 0 <= node < spec.place.nodes or files.result.exists():
         raise UsageError(
             f"This launch has ended, or has no node {node}. Use the command that scaling.run printed last."
         )
 
     # torchrun limits threads only for two ranks or more, which would give the baseline more than the rest.
-    os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(spec.threads)))
-    if spec.device == "cpu" and (spec.ddp.compression == "powersgd" or spec.model.is_script):
+    os.environ.update(
+        dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(spec.training.threads))
+    )
+    if spec.device == "cpu" and (spec.training.ddp.compression == "powersgd" or spec.model.is_script):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a script would take a GPU that it saw, and so would PyTorch's hook
     elif spec.model.is_script:  # Lightning and others take every GPU that they see
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(spec.layout[node])))
@@ -66,7 +68,11 @@ def _torchrun(files: RunFiles, spec: Spec, node: int, scratch: str) -> NodeRepor
 
     report = NodeReport(node, rendezvous.own_names())
     try:
-        flags = [f"--nnodes={spec.nodes}", f"--nproc-per-node={spec.layout[node]}", f"--rdzv-id={spec.run_id}"]
+        flags = [
+            f"--nnodes={spec.place.nodes}",
+            f"--nproc-per-node={spec.layout[node]}",
+            f"--rdzv-id={spec.origin.run_id}",
+        ]
         flags += [*rendezvous.meet(files, spec, report), "--max-restarts=0", f"--log-dir={scratch}"]
         torchrun.run(torchrun.parse_args([*flags, "-m", "scaling.worker", str(files.folder)]))
     except ChildFailedError as error:

@@ -66,7 +66,7 @@ def _failure(
     own = [(failure, rank) for failure, rank in failures if not LOST_A_PEER.search(failure.reason)]
     for rank, code in silent:
         if code not in (-signal.SIGTERM, -signal.SIGABRT):
-            return _failed(f"{_name(rank, spec, nodes)} {_describe_exit(code, spec)}")
+            return _failed(f"{_name(rank, spec, nodes)} {_describe_exit(code, spec)}", code)
     for failure, rank in own:
         who = _name(rank if failure.culprit is None else failure.culprit, spec, nodes)
         advice = f" {_memory_advice(spec)}" if failure.status == "oom" else ""
@@ -79,18 +79,18 @@ def _failure(
             return _failed(f"{_name(rank, spec, nodes)} {_describe_exit(code, spec)}")
     for failure, rank in failures:
         # NCCL has the same words for a peer that died and for a network that does not work.
-        check = " Check NCCL_SOCKET_IFNAME, and try NCCL_DEBUG=INFO." * (spec.nodes > 1 and spec.device == "cuda")
+        check = " Check NCCL_SOCKET_IFNAME, and try NCCL_DEBUG=INFO." * (spec.place.nodes > 1 and spec.device == "cuda")
         return _failed(f"{_name(rank, spec, nodes)} lost a peer, which left no word: {failure.reason:.600}{check}")
-    return _failed(f"The launch {_describe_exit(exit_code, spec)} {log_says(files.log)}".strip())
+    return _failed(f"The launch {_describe_exit(exit_code, spec)} {log_says(files.log)}".strip(), exit_code)
 
 
 def describe_stall(spec: Spec, reports: Mapping[int, RankReport], nodes: Mapping[int, NodeReport]) -> str:
     """Where the ranks are, the smallest group first: the others are usually waiting for it."""
     if not reports:
-        absent = [str(node) for node in range(spec.nodes) if node not in nodes] if spec.nodes > 1 else []
+        absent = [str(node) for node in range(spec.place.nodes) if node not in nodes] if spec.place.nodes > 1 else []
         if absent:
             return f"node {', '.join(absent)} never started"
-        return "no rank started" + (". A firewall may keep the nodes from connecting" if spec.nodes > 1 else "")
+        return "no rank started" + (". A firewall may keep the nodes from connecting" if spec.place.nodes > 1 else "")
     newest = max(report.unix_s for report in reports.values())
     groups = defaultdict(list)
     for rank in range(spec.gpus):
@@ -106,13 +106,13 @@ def describe_stall(spec: Spec, reports: Mapping[int, RankReport], nodes: Mapping
     return "; ".join(parts)
 
 
-def _failed(reason: str) -> Result:
-    return Result("failed", reason, time.time())
+def _failed(reason: str, exit_code: int = 1) -> Result:
+    return Result("failed", reason, time.time(), killed=exit_code == -signal.SIGKILL)
 
 
 def _name(rank: int, spec: Spec, nodes: Mapping[int, NodeReport]) -> str:
-    node = next(node for node in range(spec.nodes) if rank < sum(spec.layout[: node + 1]))
-    report = nodes.get(node) if spec.nodes > 1 else None
+    node = next(node for node in range(spec.place.nodes) if rank < sum(spec.layout[: node + 1]))
+    report = nodes.get(node) if spec.place.nodes > 1 else None
     return f"rank {rank} on {report.names[0]}" if report else f"rank {rank}"
 
 
@@ -125,4 +125,6 @@ def _describe_exit(code: int, spec: Spec) -> str:
 
 
 def _memory_advice(spec: Spec) -> str:
-    return f"Try batch_size={spec.micro_batch // 2}." if spec.micro_batch > 1 else "Try a smaller model."
+    return (
+        f"Try batch_size={spec.training.micro_batch // 2}." if spec.training.micro_batch > 1 else "Try a smaller model."
+    )

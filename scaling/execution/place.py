@@ -3,10 +3,10 @@
 import os
 from dataclasses import dataclass
 
-from scaling.data.audio import MUST_BE_SHARED
+from scaling.data.clips import MUST_BE_SHARED
 from scaling.errors import UsageError
-from scaling.execution.probing import Machine
 from scaling.execution.slurm.allocation import Allocation
+from scaling.record.machine import Machine
 
 
 @dataclass(frozen=True)

@@ -1,51 +1,16 @@
-"""What each node has, as a short-lived process that imports torch sees it."""
+"""Starting the probe on each node, and reading its answers."""
 
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from scaling.errors import UsageError
 from scaling.execution.slurm.allocation import Allocation
-from scaling.rank.probes.cuda_build import Build
+from scaling.record.machine import FOLDER_NOT_SEEN, Machine, ProbeRequest
 from scaling.record.serial import load, save
-from scaling.record.spec import ModelSpec
-
-IMPORT_WAY_OUT = " Mend that, and keep training code inside the function."
-FOLDER_NOT_SEEN = "cannot see the probe's folder"
-
-
-@dataclass(frozen=True)
-class Gpu:
-    name: str
-    capability: int  # the major number: 7 is Volta, 8 is Ampere
-
-
-@dataclass(frozen=True)
-class Machine:
-    gpus: list[Gpu]
-    cores: int
-    cpu_name: str
-    name: str = "this machine"
-    position: int = 0  # among the allocation's nodes
-    allotted_gpus: int = 0  # by SLURM, whether or not CUDA finds them
-    driver: str | None = None
-    versions: dict[str, str | None] = field(default_factory=dict)
-    build: Build | None = None
-    cuda_problem: str | None = None  # why torch cannot use a driver that is there
-    torchaudio_problem: str | None = None
-    model_problem: str | None = None
-    missing_paths: list[str] = field(default_factory=list)
-    cpu_precisions: list[str] = field(default_factory=list)  # of fp16 and bf16, those that it has instructions for
-
-
-@dataclass(frozen=True)
-class ProbeRequest:
-    models: list[ModelSpec]  # each factory is imported, and its arguments are checked
-    paths: list[str]  # that should exist
 
 
 def probe(request: ProbeRequest, timeout_s: float, allocation: Allocation | None, output_dir: Path) -> list[Machine]:

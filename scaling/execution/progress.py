@@ -1,6 +1,5 @@
 """The sweep's progress bar, with the time left."""
 
-import dataclasses
 import datetime
 import statistics
 import time
@@ -35,9 +34,11 @@ class TimeLeft:
             self._steps_done = steps_done
             self._first = self._first or (now, steps_done)
             spec = self.specs[self._index]
-            if steps_done > self._first[1] and not spec.stopping.auto_warmup:
+            if steps_done > self._first[1] and not spec.timing.stopping.auto_warmup:
                 step_s = (now - self._first[0]) / (steps_done - self._first[1])
-                self._estimate = now - self._started + step_s * max(0, spec.warmup + spec.steps - steps_done)
+                self._estimate = (
+                    now - self._started + step_s * max(0, spec.timing.warmup + spec.timing.steps - steps_done)
+                )
 
     def finish(self, now: float, ok: bool) -> None:
         if ok:
@@ -87,26 +88,28 @@ class SweepProgress:
         self.update(0)
 
     def expect(self, plan: StepPlan) -> None:
-        self._specs[self._index] = dataclasses.replace(self._specs[self._index], **vars(plan), stopping=FIXED_STEPS)
+        self._specs[self._index] = self._specs[self._index].but(**vars(plan), stopping=FIXED_STEPS)
 
     def update(self, steps_done: int) -> None:
         spec = self._specs[self._index]
         self._time_left.observe(steps_done, time.monotonic())
         if steps_done == 0:
             phase = "starting"
-        elif spec.stopping.auto_warmup:
+        elif spec.timing.stopping.auto_warmup:
             phase = f"warm-up {steps_done}"
-        elif steps_done < spec.warmup:
-            phase = f"warm-up {steps_done}/{spec.warmup}"
-        elif steps_done > spec.warmup + spec.steps:
+        elif steps_done < spec.timing.warmup:
+            phase = f"warm-up {steps_done}/{spec.timing.warmup}"
+        elif steps_done > spec.timing.warmup + spec.timing.steps:
             phase = "extra passes"
         else:
-            phase = f"step {steps_done - spec.warmup}/{spec.steps}"
+            phase = f"step {steps_done - spec.timing.warmup}/{spec.timing.steps}"
         self._bar.update(
             self._task,
             description=f"{self._title()}: {phase}",
             completed=self._index
-            + (0 if spec.stopping.auto_warmup else min(1, steps_done / (spec.warmup + spec.steps))),
+            + (
+                0 if spec.timing.stopping.auto_warmup else min(1, steps_done / (spec.timing.warmup + spec.timing.steps))
+            ),
             left=self._left(),
         )
 

@@ -23,12 +23,12 @@ def own_names() -> list[str]:
 
 def meet(files: RunFiles, spec: Spec, me: NodeReport) -> list[str]:
     """Returns torchrun's flags, and points gloo at an interface that will work. The launcher limits the wait."""
-    if spec.nodes == 1:  # loopback works whatever the host's name resolves to, and port 0 is any free one
+    if spec.place.nodes == 1:  # loopback works whatever the host's name resolves to, and port 0 is any free one
         _choose_interface("127.0.0.1")
         return ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
     save(files.node(me.node), me)
-    while len(nodes := read_nodes(files)) < spec.nodes:
+    while len(nodes := read_nodes(files)) < spec.place.nodes:
         time.sleep(0.1)
     peer_address = _address_of(nodes[1 if me.node == 0 else 0])
     with socket.socket(type=socket.SOCK_DGRAM) as route:
@@ -44,7 +44,7 @@ def meet(files: RunFiles, spec: Spec, me: NodeReport) -> list[str]:
     while not (first := read_nodes(files).get(0)) or first.port is None:
         time.sleep(0.1)
     master = next((name for name in first.names if _resolve(name)), own_address)
-    timeout = f"--rdzv-conf=timeout={round(spec.startup_timeout_s) + 60}"
+    timeout = f"--rdzv-conf=timeout={round(spec.timing.startup_timeout_s) + 60}"
     return [f"--node-rank={me.node}", f"--master-addr={master}", f"--master-port={first.port}", timeout]
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -23,6 +24,8 @@ def stop_on_signals() -> Iterator[Stop]:
 
     # A signal that is ignored stays so, as nohup asks.
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+    if threading.current_thread() is not threading.main_thread():  # which alone can take a signal
+        numbers = []
     previous = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield stop

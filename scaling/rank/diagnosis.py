@@ -32,7 +32,7 @@ def diagnose(
         return None
     numbers = most_of_all_ranks(trainer.feed.first_batch_numbers, device)
     most_kept = max(1, min(MOST_KEPT_BATCHES, MOST_KEPT_NUMBERS // max(1, numbers)))
-    steps = max(1, min(MOST_STEPS, int(PASS_SHARE * budget_steps), most_kept // spec.accumulation))
+    steps = max(1, min(MOST_STEPS, int(PASS_SHARE * budget_steps), most_kept // spec.training.accumulation))
 
     # A loader has got ahead while the result was stored.
     for _ in range(most_of_all_ranks(min(trainer.feed.prefetched(), int(LEAD_IN_SHARE * budget_steps)), device)):

@@ -35,7 +35,7 @@ def as_timed(
     trainer: Trainer, steps: int, most_kept: int, spec: Spec, device: torch.device, on_step: Callable[[], None]
 ) -> tuple[PhaseTimes, list[Any]]:
     """Also returns the first batches, on the device: kept on the host, each would make the loader pin new memory."""
-    marks, kept = Marks(device, steps * (3 * spec.accumulation + 2)), list[Any]()
+    marks, kept = Marks(device, steps * (3 * spec.training.accumulation + 2)), list[Any]()
 
     def next_batch() -> Any:
         batch = trainer.feed.next()
@@ -56,7 +56,9 @@ def alone(
     """No rank waits for another, so their weights drift apart. From here on, only times mean anything."""
     again = itertools.cycle(batches)
     barrier(device)
-    marks = Marks(device, steps * (3 * spec.accumulation + 2) + spec.accumulation * len(trainer.parameters))
+    marks = Marks(
+        device, steps * (3 * spec.training.accumulation + 2) + spec.training.accumulation * len(trainer.parameters)
+    )
     with trainer.model.no_sync():
         for step in range(steps):
             with _marking_gradients(trainer.parameters if step == steps - 1 else [], marks):
@@ -103,7 +105,7 @@ def _buckets(marks: Marks, parameters: list[nn.Parameter], spec: Spec) -> list[G
             ready.append((name, lead_s))
         lead_s += span_s
     unused = [(place, 0.0) for place in sorted(set(range(len(parameters))) - {place for place, _ in ready})]
-    buckets, limits, members = [], bucket_limits(spec.ddp), list[nn.Parameter]()
+    buckets, limits, members = [], bucket_limits(spec.training.ddp), list[nn.Parameter]()
     limit, order = next(limits), [*reversed(ready), *unused]
     for place, lead_s in order:
         members.append(parameters[place])

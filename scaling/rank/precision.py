@@ -12,12 +12,12 @@ AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 def precision_for(model: nn.Module, spec: Spec, device: torch.device) -> str:
     """The launcher settled `auto` without seeing the model."""
-    if spec.config.get("precision") != "auto" or device.type != "cuda":
-        return spec.precision
+    if not spec.says("precision", "auto") or device.type != "cuda":
+        return spec.training.precision
     has_rnn = any(isinstance(layer, nn.RNNBase) for layer in model.modules())
-    if spec.precision == "bf16" and has_rnn:
-        return auto_precision(8, has_rnn=True, compression=spec.ddp.compression)
-    return spec.precision
+    if spec.training.precision == "bf16" and has_rnn:
+        return auto_precision(8, has_rnn=True, compression=spec.training.ddp.compression)
+    return spec.training.precision
 
 
 def allow_tf32(allowed: bool) -> None:

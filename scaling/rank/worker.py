@@ -31,12 +31,13 @@ from scaling.rank.sources.factory.search import with_largest_batch
 from scaling.rank.sources.factory.trainer import Trainer
 from scaling.rank.sources.script.runner import run_script
 from scaling.rank.window import BadLoss, measure
+from scaling.record.code import code_hash
 from scaling.record.result import RankFailure, RankResult, StepPlan, WorkloadFacts
 from scaling.record.serial import load, save
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
 from scaling.workloads.contract import Context, Workload
-from scaling.workloads.factory import build_workload, code_hash
+from scaling.workloads.factory import build_workload, loaded_files
 
 
 def main(run_dir: Path) -> None:
@@ -44,12 +45,12 @@ def main(run_dir: Path) -> None:
     heartbeat = Heartbeat(files.rank(rank), rank, int(os.environ.get("SCALING_TORCHRUN_PID", os.getppid())))
     try:
         spec = load(files.spec, Spec)
-        if spec.tune.bind_numa:
+        if spec.training.tune.bind_numa:
             numa.bind(gpu_uuid(torch.device("cuda", int(os.environ["LOCAL_RANK"]))))
         if spec.model.is_script:
             return run_script(spec, files, heartbeat, functools.partial(fail, heartbeat))
         device = join_group(spec)
-        if spec.search_for_ranks:
+        if spec.timing.search_for_ranks:
             spec = with_largest_batch(
                 spec, lambda trial: build(trial, files.study_dir, device), device, heartbeat.count_step
             )
@@ -84,30 +85,30 @@ def join_group(spec: Spec) -> torch.device:
             raise UsageError("Found no CUDA device. Run where there is one, or measure processes with device=cpu.")
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
-    torch.set_num_threads(spec.threads)
+    torch.set_num_threads(spec.training.threads)
     # The launcher owns timeouts, so the backend's own must not come first.
-    patience = datetime.timedelta(seconds=spec.startup_timeout_s + spec.timeout_s)
+    patience = datetime.timedelta(seconds=spec.timing.startup_timeout_s + spec.timing.timeout_s)
     dist.init_process_group("nccl" if spec.device == "cuda" else "gloo", timeout=patience)
     return device
 
 
 def build(spec: Spec, study_dir: Path, device: torch.device) -> Workload:
-    random.seed(spec.seed)
-    np.random.seed(spec.seed)
-    torch.manual_seed(spec.seed)
+    random.seed(spec.training.seed)
+    np.random.seed(spec.training.seed)
+    torch.manual_seed(spec.training.seed)
     ctx = Context(
         rank=dist.get_rank(),
         world_size=spec.gpus,
-        batch_size=spec.micro_batch,
+        batch_size=spec.training.micro_batch,
         device=device,
-        seed=spec.seed,
-        accumulation=spec.accumulation,
-        warmup=spec.warmup,
-        loader_workers=spec.loader_workers,
-        subset=load_subset(spec.data, study_dir) if spec.data else None,
-        decoded_file=spec.data.decoded_file if spec.data else None,
-        epochs=spec.stopping.epochs,
-        cuda_graphs=spec.tune.cuda_graphs,
+        seed=spec.training.seed,
+        accumulation=spec.training.accumulation,
+        warmup=spec.timing.warmup,
+        loader_workers=spec.training.loader_workers,
+        subset=load_subset(spec.training.data, study_dir) if spec.training.data else None,
+        decoded_file=spec.training.data.decoded_file if spec.training.data else None,
+        epochs=spec.timing.stopping.epochs,
+        cuda_graphs=spec.training.tune.cuda_graphs,
     )
     return build_workload(spec.model, ctx)
 
@@ -121,32 +122,36 @@ def train(
     files: RunFiles | None = None,
 ) -> RankResult:
     workload = build(spec, study_dir, device)
-    code = code_hash(spec.model)  # before training, in case the user edits the files meanwhile
+    code_files = loaded_files(spec.model)
+    code = code_hash(spec.model, code_files)  # before training, in case the user edits the files meanwhile
     trainer = Trainer(workload, spec, device)
     environment = describe(device)
     sampler = GpuSampler(environment.device_uuid)
-    window = measure(trainer, spec.warmup, spec.steps, device, on_step, sampler, spec.stopping, on_plan)
+    window = measure(
+        trainer, spec.timing.warmup, spec.timing.steps, device, on_step, sampler, spec.timing.stopping, on_plan
+    )
     facts = WorkloadFacts(
         parameters=sum(parameter.numel() for parameter in trainer.parameters),
         code_hash=code,
+        code_files=code_files,
         optimizer=type(trainer.optimizer).__name__ + (" (fused)" if trainer.optimizer.defaults.get("fused") else ""),
         dtypes=trainer.dtypes,
-        synthetic=bool(workload.synthetic or (spec.data and spec.data.synthetic)),
+        synthetic=bool(workload.synthetic or (spec.training.data and spec.training.data.synthetic)),
         samples_per_epoch=int(workload.samples_per_epoch) if workload.samples_per_epoch else None,
         compiled_graphs=trainer.compiled_graphs,
         precision=trainer.precision,
         optimizer_waits=trainer.optimizer_waits,
     )
-    largest_batch = spec.batch_size if spec.search_for_ranks else None
+    largest_batch = spec.training.batch_size if spec.timing.search_for_ranks else None
     result = RankResult(dist.get_rank(), environment, facts, window, largest_batch=largest_batch)
-    if files and (spec.diagnose or spec.profile or spec.measure_peak):
+    if files and (spec.timing.diagnose or spec.timing.profile or spec.timing.measure_peak):
         save(files.window(result.rank), result, durable=False)  # whatever happens from here on, the rate stands
-    if spec.diagnose:
+    if spec.timing.diagnose:
         result = dataclasses.replace(result, diagnosis=diagnose(trainer, window, spec, device, on_step))
-    if files and spec.profile:
+    if files and spec.timing.profile:
         save_trace(trainer, files.trace(result.rank), device, on_step)
     trainer.feed.close()
-    if spec.measure_peak:
+    if spec.timing.measure_peak:
         trainer.optimizer.zero_grad()
         result = dataclasses.replace(result, peak_flops_per_s=matmul_flops_per_s(device, trainer.precision))
     return result

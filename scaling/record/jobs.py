@@ -8,7 +8,6 @@ from pathlib import Path
 from scaling.record.serial import RecordError, load
 from scaling.record.spec import Spec
 from scaling.record.store import Run, Study, Unstarted, load_runs, log_says
-from scaling.suites.stored import load_suite
 
 # A launch that ended so has had its turn. Any other is run again when its job is requeued.
 HAD_ITS_TURN = ("ok", "failed", "oom", "timeout")
@@ -74,11 +73,6 @@ def load_study(folder: Path, ask_slurm: AskSlurm = lambda jobs: {}) -> Study:
             jobs.append((files, load(files.job, Job), load(files.end, JobEnd) if files.end.exists() else None))
         except RecordError as error:
             unreadable[f"jobs/{files.folder.name}"] = str(error)
-    suite = None
-    try:
-        suite = load_suite(folder)
-    except RecordError as error:
-        unreadable["suite"] = str(error)
     # SLURM first: the runs of a job that it calls ended can no longer change.
     open_jobs = [job for _, job, end in jobs if end is None or end.status == "interrupted"]
     states = ask_slurm(open_jobs) if open_jobs else {}
@@ -89,13 +83,17 @@ def load_study(folder: Path, ask_slurm: AskSlurm = lambda jobs: {}) -> Study:
         if end and end.status == "finished":  # any launch that it lacks was deleted on purpose
             continue
         status, reason = _fate(files, job, end, states.get(job.name))
-        slots = {spec.slot for spec in job.launches}
+        slots = {spec.origin.slot for spec in job.launches}
         if status != "queued":
-            runs = [_lost(run, reason) if run.spec.slot in slots else run for run in runs]
+            runs = [_lost(run, reason) if run.spec.origin.slot in slots else run for run in runs]
         # In a live job, a launch that was cut off is queued again.
-        taken = {run.spec.slot for run in runs if status != "queued" or run.result.status in (*HAD_ITS_TURN, "running")}
-        unstarted += [Unstarted(spec, status, reason) for spec in job.launches if spec.slot not in taken]
-    return Study(study.folder, runs, study.unreadable | unreadable, unstarted, suite)
+        taken = {
+            run.spec.origin.slot
+            for run in runs
+            if status != "queued" or run.result.status in (*HAD_ITS_TURN, "running")
+        }
+        unstarted += [Unstarted(spec, status, reason) for spec in job.launches if spec.origin.slot not in taken]
+    return Study(study.folder, runs, study.unreadable | unreadable, unstarted)
 
 
 def _fate(files: JobFiles, job: Job, end: JobEnd | None, state: JobState | None) -> tuple[str, str]:

@@ -42,6 +42,7 @@ class WorkloadFacts:
     samples_per_epoch: int | None
     compiled_graphs: int | None = None  # under tune.compile
     script: ScriptFacts | None = None
+    code_files: list[str] = field(default_factory=list)  # of a factory: those behind code_hash
     precision: str | None = None  # that our loop trained in
     optimizer_waits: bool = False  # for the GPU in each step, to learn whether fp16 overflowed
 
@@ -207,3 +208,4 @@ class Result:
     reason: str | None  # with "ok": why the passes after the timed steps did not end
     finished_unix_s: float
     ranks: list[RankResult] = field(default_factory=list)  # all of them when "ok", else none
+    killed: bool = False  # a rank got SIGKILL, as it does when the host runs out of memory

@@ -1,5 +1,6 @@
 """Dataclasses to and from versioned JSON files."""
 
+import collections
 import dataclasses
 import functools
 import hashlib
@@ -59,8 +60,17 @@ def digest_each(items: Iterable[Any]) -> str:
 
 
 def save(path: Path, record: Any, *, durable: bool = True) -> None:
-    fields = {"format_version": FORMAT_VERSION, **dataclasses.asdict(record)}
+    fields = {"format_version": FORMAT_VERSION, **_as_fields(record)}
     write_atomically(path, json.dumps(fields, indent=1, allow_nan=False) + "\n", durable=durable)
+
+
+def _as_fields(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_fields(item) for item in value]
+    if not dataclasses.is_dataclass(value):
+        return value
+    fields = {field.name: _as_fields(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return dict(collections.ChainMap(*reversed(fields.values()))) if hasattr(value, "stored_flat") else fields
 
 
 def load(path: Path, kind: type[T]) -> T:
@@ -102,6 +112,7 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
             return value
     elif isinstance(kind, type) and not isinstance(kind, types.GenericAlias):
         if isinstance(value, dict):
+            value = dict.fromkeys(_hints(kind), value) if hasattr(kind, "stored_flat") else value
             given = {key: _convert(hint, value[key], key) for key, hint in _hints(kind).items() if key in value}
             try:
                 return kind(**given)

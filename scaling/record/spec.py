@@ -1,13 +1,20 @@
-"""What one launch is asked to do: `spec.json`.
+"""What one launch is asked to do: `spec.json`. A field that is made with `key` is the config's key of that name.
 
-Until the hardware is known it is a draft, with stand-ins where its config says `auto`.
+Until the hardware is known, a spec is a draft, with stand-ins where its config says `auto`.
 """
 
+import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
+from scaling.record.keys import key
+
+SAMPLE_RATE = 16_000
+LARGEST_BATCH = 65_536  # that batch_size=max tries
+FEWEST_AUTO_STEPS = 10  # and all that are timed first when no warm-up step shows how long one takes
 POWERSGD_PLAIN_STEPS = 2  # its error feedback cannot start before DDP has rebuilt its buckets
 SPEECH_FACTORIES = ("scaling.workloads.ds2:build", "scaling.workloads.ds2_paddle:build")
+COMPRESSIONS = ("none", "fp16", "bf16", "powersgd")
 SCRIPT = "__main__"  # in the place of a factory's function
 
 
@@ -40,24 +47,24 @@ class DataSpec:
 
 @dataclass(frozen=True)
 class DdpSpec:
-    bucket_mb: float
-    compression: str
-    gradient_as_bucket_view: bool
-    broadcast_buffers: bool
-    find_unused_parameters: bool
-    sync_batch_norm: bool
-    static_graph: bool = False
-    powersgd_rank: int = 4
+    bucket_mb: float = key(25.0, least=0.001, most=1e6, for_scripts=False)
+    compression: str = key("none", choices=COMPRESSIONS, for_scripts=False)
+    gradient_as_bucket_view: bool = key(True, for_scripts=False)
+    broadcast_buffers: bool = key(False, for_scripts=False)
+    find_unused_parameters: bool = key(False, for_scripts=False)
+    sync_batch_norm: bool = key(False, for_scripts=False, cuda_only=True)
+    static_graph: bool = key(False, for_scripts=False)
+    powersgd_rank: int = key(4, most=4096, for_scripts=False)
 
 
 @dataclass(frozen=True)
 class Tuning:
-    compile: bool = False
-    channels_last: bool = False
-    cudnn_benchmark: bool = False
-    cuda_graphs: bool = False
-    padded_rnn: bool = False
-    bind_numa: bool = False
+    compile: bool = key(False, for_scripts=False)
+    channels_last: bool = key(False, for_scripts=False)
+    cudnn_benchmark: bool = key(False, for_scripts=False, cuda_only=True)
+    cuda_graphs: bool = key(False, for_scripts=False, cuda_only=True)
+    padded_rnn: bool = key(False, for_scripts=False, cuda_only=True)
+    bind_numa: bool = key(False, cuda_only=True)
 
 
 @dataclass(frozen=True)
@@ -68,9 +75,9 @@ class Stopping:
 
     auto_warmup: bool = False
     auto_steps: bool = False
-    epochs: int | None = None  # whole passes over the data, in place of steps
-    tolerance: float = 0.02
-    time_cap_s: float = 30.0
+    epochs: int | None = key(None, most=1000)  # whole passes over the data, in place of steps
+    tolerance: float = key(0.02, least=0.0001, most=1, hint=": 0.02 is 2%")
+    time_cap_s: float = key(30.0, least=0.1, most=1e6)
 
 
 FIXED_STEPS = Stopping()
@@ -86,57 +93,108 @@ class PublishedCurve:
     seconds: list[float]  # for the same work at each count
 
 
-@dataclass(frozen=True)
-class Spec:
-    gpus: int
-    device: str  # "cuda" or "cpu"
-    precision: str
-    threads: int
-    loader_workers: int
-    batch_size: int  # as asked; under strong scaling, the most that one forward pass may take
-    global_batch_size: int | None  # set under strong scaling
-    micro_batch: int  # samples per rank in one forward pass
-    accumulation: int  # forward passes per optimizer step
-    warmup: int
-    steps: int
-    seed: int
-    timeout_s: float
-    startup_timeout_s: float
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """What is trained."""
+
     model: ModelSpec
-    data: DataSpec | None  # None where the model brings its own
-    ddp: DdpSpec
-    nodes: int = 1
-    ranks_per_node: list[int] = field(default_factory=list)
-    setting: str = ""  # a hash of what was asked, but for the count: launches that share both repeat one another
-    repeat: int = 1  # counts from 1, over the study's launches of this config
-    published: PublishedCurve | None = None
-    config: dict[str, Any] = field(default_factory=dict)  # as Hydra resolved it
-    command: str = ""
-    study_id: str = ""  # tells two studies of one name apart on a shared MLflow server
-    slot: str = ""  # names a submitted job's launch, which a requeue may run again
-    slurm_job_id: str | None = None
-    exclusive: bool | None = None  # whether the job had its nodes to itself
+    data: DataSpec | None = None  # None where the model brings its own
+    batch_size: int = key(words={"max": LARGEST_BATCH})  # under strong scaling, the most that a forward pass may take
+    global_batch_size: int | None = key()  # set under strong scaling
+    accumulation: int = key(most=100_000)  # forward passes per optimizer step
+    micro_batch: int  # samples per rank in one forward pass
+    precision: str = key(choices=("auto", "fp32", "tf32", "fp16", "bf16"))
+    threads: int = key(most=1024, words={"auto": 1})
+    loader_workers: int = key(least=0, most=256, words={"auto": 1})
+    seed: int = key(least=0, most=2**32 - 1, splits_curves=False)
+    ddp: DdpSpec = key()
+    tune: Tuning = key(Tuning())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """How it is timed."""
+
+    warmup: int = key(least=0, most=1_000_000, words={"auto": 0})
+    steps: int = key(most=1_000_000, words={"auto": FEWEST_AUTO_STEPS})
     stopping: Stopping = FIXED_STEPS
-    tune: Tuning = Tuning()
+    timeout_s: float = key(most=1e6)
+    startup_timeout_s: float = key(most=1e6)
+    diagnose: bool = key(False)
+    profile: bool = key(False)
     peak_flops_per_s: float | None = None  # of one device, as the user stated it
     measure_peak: bool = False
-    diagnose: bool = False
-    profile: bool = False
-    network_gbit: float | None = None  # between nodes, as the user stated it
-    gpus_per_node: int | None = None  # the ranks that a node has room for, where that is known
     search_for_ranks: int = 0  # set in a search for the largest batch: the ranks that will share a node's memory
     search_for_gpus: int = 1  # and those that will share the data
-    # Given by the store, when the launch starts.
-    run_id: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """Where it runs."""
+
+    gpus: int
+    device: str = key(choices=("auto", "cuda", "cpu"))
+    nodes: int = 1
+    ranks_per_node: list[int] = field(default_factory=list)
+    gpus_per_node: int | None = None  # the ranks that a node has room for, where that is known
+    network_gbit: float | None = key(None, least=0.001, most=1e6)  # between nodes, as the user stated it
+    slurm_job_id: str | None = None
+    exclusive: bool | None = None  # whether the job had its nodes to itself
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """Where it came from."""
+
+    config: dict[str, Any] = field(default_factory=dict)  # as Hydra resolved it
+    command: str = ""
+    software: dict[str, str] | None = None  # torch's version and NCCL's variables, where the command was typed
+    published: PublishedCurve | None = None
+    study_id: str = ""  # tells two studies of one name apart on a shared MLflow server
+    setting: str = ""  # as its release's `setting_of` gave it, for a suite's cell to find it by
+    repeat: int = 1  # counts from 1, over the study's launches of this setting and count
+    slot: str = ""  # names a submitted job's launch, which a requeue may run again
+    run_id: str = ""  # given by the store, as is the time, when the launch starts
     created_unix_s: float = 0.0
 
+
+@dataclass(frozen=True)
+class Spec:
+    training: Training
+    timing: Timing
+    place: Placement
+    origin: Origin
+
+    stored_flat = True  # the four records' fields stand side by side in the file
+
     def __post_init__(self) -> None:
-        if min(self.gpus, self.steps, self.batch_size, self.micro_batch, self.accumulation) < 1:
+        sizes = (self.training.batch_size, self.training.micro_batch, self.training.accumulation)
+        if min(self.gpus, self.timing.steps, *sizes) < 1:
             raise ValueError("gpus, steps, batch_size, micro_batch and accumulation must be at least 1")
 
+    def but(self, **changes: Any) -> "Spec":
+        """A copy, with these fields changed in whichever record has them."""
+        records = [
+            dataclasses.replace(record, **{name: changes.pop(name) for name in vars(record) if name in changes})
+            for record in vars(self).values()
+        ]
+        return Spec(*records, **changes)  # which refuses a name that no record had
+
+    def says(self, key: str, word: str) -> bool:
+        """Whether the config has that word, such as auto, where the spec has a stand-in or what was settled."""
+        return self.origin.config.get(key) == word
+
     @property
-    def scaling(self) -> str:
-        return "weak" if self.global_batch_size is None else "strong"
+    def gpus(self) -> int:
+        return self.place.gpus
+
+    @property
+    def device(self) -> str:
+        return self.place.device
+
+    @property
+    def model(self) -> ModelSpec:
+        return self.training.model
 
     @property
     def title(self) -> str:
@@ -144,7 +202,7 @@ class Spec:
 
     @property
     def layout(self) -> list[int]:
-        return self.ranks_per_node or [self.gpus]
+        return self.place.ranks_per_node or [self.gpus]
 
 
 def auto_precision(capability: int, *, has_rnn: bool, compression: str) -> str:

@@ -11,7 +11,6 @@ from scaling.errors import UsageError
 from scaling.record.result import Result
 from scaling.record.serial import RecordError, load, save
 from scaling.record.spec import Spec
-from scaling.suites.stored import Suite
 
 # The launcher touches the log every few seconds. A run without a result that is silent for this long has died.
 SILENCE_S = 120.0
@@ -86,7 +85,6 @@ class Study:
     runs: list[Run]  # oldest first
     unreadable: dict[str, str]  # why, by the run's name
     unstarted: list[Unstarted] = dataclasses.field(default_factory=list)
-    suite: Suite | None = None
 
     @property
     def name(self) -> str:
@@ -97,10 +95,10 @@ def create_run(study_dir: Path, spec: Spec, among: str = "runs") -> tuple[RunFil
     """Makes a new run's folder and writes its spec. The random part keeps two writers apart."""
     now, run_id = time.time(), uuid.uuid4().hex
     stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
-    files = RunFiles(study_dir / among / f"{stamp}-n{spec.gpus}-r{spec.repeat}-{run_id[:6]}")
+    files = RunFiles(study_dir / among / f"{stamp}-n{spec.gpus}-r{spec.origin.repeat}-{run_id[:6]}")
     files.ranks.mkdir(parents=True)
     files.nodes.mkdir()
-    spec = dataclasses.replace(spec, run_id=run_id, created_unix_s=now)
+    spec = spec.but(run_id=run_id, created_unix_s=now)
     save(files.spec, spec)
     return files, spec
 
@@ -109,13 +107,11 @@ def finish_run(files: RunFiles, spec: Spec, result: Result) -> Run:
     """The spec gets what only the launch could settle."""
     if result.ranks:
         first = result.ranks[0]
-        spec = dataclasses.replace(spec, precision=first.workload.precision or spec.precision)
-        spec = dataclasses.replace(
-            spec, warmup=first.window.warmup_steps or spec.warmup, steps=len(first.window.step_s)
-        )
+        spec = spec.but(warmup=first.window.warmup_steps or spec.timing.warmup, steps=len(first.window.step_s))
+        spec = spec.but(precision=first.workload.precision or spec.training.precision)
         if seen := first.workload.script:
-            spec = dataclasses.replace(spec, micro_batch=seen.micro_batch, accumulation=seen.accumulation)
-            spec = dataclasses.replace(spec, precision=seen.precision, threads=first.environment.threads)
+            spec = spec.but(micro_batch=seen.micro_batch, accumulation=seen.accumulation)
+            spec = spec.but(precision=seen.precision, threads=first.environment.threads)
         save(files.spec, spec)
     save(files.result, result)
     return Run(files, spec, result)
@@ -127,10 +123,10 @@ def stored_specs(study_dir: Path) -> list[Spec]:
     for path in study_dir.glob("runs/*/spec.json"):
         with contextlib.suppress(RecordError):
             specs.append(load(path, Spec))
-    return sorted(specs, key=lambda spec: spec.created_unix_s)
+    return sorted(specs, key=lambda spec: spec.origin.created_unix_s)
 
 
-def load_runs(folder: Path) -> Study:
+def load_runs(folder: Path, among: str = "runs") -> Study:
     """The study without its submitted jobs, which `jobs.load_study` adds."""
     if not (folder / "runs").is_dir():
         inside = sorted(str(runs.parent) for runs in folder.glob("*/runs"))
@@ -138,7 +134,7 @@ def load_runs(folder: Path) -> Study:
         raise UsageError(f"{folder} is not a study: it has no runs/ folder. {way_out}")
     runs: dict[str, Run] = {}
     unreadable = {}
-    for path in sorted((folder.resolve() / "runs").iterdir()):
+    for path in sorted((folder.resolve() / among).iterdir()):
         if not path.is_dir() or path.name.startswith("."):
             continue
         try:
@@ -146,10 +142,10 @@ def load_runs(folder: Path) -> Study:
         except RecordError as error:
             unreadable[path.name] = str(error)
             continue
-        first = runs.setdefault(run.spec.run_id, run)
+        first = runs.setdefault(run.spec.origin.run_id, run)
         if first is not run:  # counted twice, one launch would narrow the interval
             unreadable[path.name] = f"it is a copy of {first.name}"
-    return Study(folder.resolve(), sorted(runs.values(), key=lambda run: run.spec.created_unix_s), unreadable)
+    return Study(folder.resolve(), sorted(runs.values(), key=lambda run: run.spec.origin.created_unix_s), unreadable)
 
 
 def log_says(log: Path) -> str:
@@ -166,7 +162,7 @@ def _load_run(files: RunFiles) -> Run:
     ended = files.result.exists()  # first, since the spec gets its counts of steps just before the result is written
     spec = load(files.spec, Spec)
     if not ended:
-        last_sign = spec.created_unix_s
+        last_sign = spec.origin.created_unix_s
         with contextlib.suppress(OSError):
             last_sign = max(last_sign, files.log.stat().st_mtime)
         if time.time() - last_sign < SILENCE_S:
@@ -176,7 +172,7 @@ def _load_run(files: RunFiles) -> Run:
     steps = {rank.rank: len(rank.window.step_s) for rank in result.ranks}
     if result.status == "ok" and (
         len(result.ranks) != spec.gpus
-        or steps != dict.fromkeys(range(spec.gpus), spec.steps)
+        or steps != dict.fromkeys(range(spec.gpus), spec.timing.steps)
         or len({len(rank.window.loss) for rank in result.ranks}) > 1
     ):
         raise RecordError(f"{files.result.name} is damaged: it lacks some of the ranks or steps that the spec asks for")

@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 from scaling.analysis.compare.comparison import Check, Comparison, Ranking, Row
 from scaling.analysis.curves.intervals import scaled
 from scaling.analysis.curves.summary import Interval
-from scaling.console import stdout
+from scaling.analysis.findings.codes import MAIN_CAVEATS
 from scaling.record.serial import write_atomically
 from scaling.report import exports, plots, tables
-from scaling.report.terminal import print_table
+from scaling.report.sections import Section, Table, as_markdown
+from scaling.report.templates import texts_of
 
 MOST_PANELS, MOST_BARS = 12, 40
 MEASURES = {
@@ -22,34 +23,28 @@ MEASURES = {
 }
 
 
-def print_comparison(comparison: Comparison) -> None:
-    for ranking in comparison.workloads:
-        stdout.print(f"\n{_heading(ranking)}", style="bold")
-        print_table(*_table(_rows_of(comparison, ranking)), text_columns=1)
-        stdout.print(verdict(ranking))
-    stdout.print(f"\n{_relative(comparison)}")
-    for note in comparison.notes:
-        stdout.print(f"Note: {note}")
+def comparison_sections(comparison: Comparison) -> list[Section]:
+    sections = [
+        Section(_heading(ranking), tables=[_table(_rows_of(comparison, ranking))], lines=[verdict(ranking)])
+        for ranking in comparison.workloads
+    ]
+    relative = f"Ratios are to {_reference(comparison)}: below 1 is faster or cheaper."
+    sections.append(Section(lines=[relative], notes=texts_of(comparison.notes)))
+    return [*sections, Section(lines=check_lines(comparison.check))] if comparison.check else sections
 
 
 def check_lines(check: Check) -> list[str]:
     kinds = {"Below": check.dropped, "Neither shown above nor below": check.undecided, "Not below": check.held}
-    lines = [f"{kind} {check.floor:g}: {sentence}." for kind, sentences in kinds.items() for sentence in sentences]
-    return [*lines, *(f"Not checked: {sentence}." for sentence in check.unpaired)]
+    lines = [f"{kind} {check.floor:g}: {text}." for kind, pairs in kinds.items() for text in texts_of(pairs)]
+    return [*lines, *(f"Not checked: {text}." for text in texts_of(check.unpaired))]
 
 
 def write_comparison(comparison: Comparison, folder: Path) -> Path:
     """Returns the chart."""
-    blocks = []
-    for ranking in comparison.workloads:
-        table = exports.markdown_table(*_table(_rows_of(comparison, ranking)), text_columns=1)
-        blocks += [f"## {exports.plain(_heading(ranking))}", table, exports.plain(verdict(ranking))]
-    remarks = [_relative(comparison), *comparison.notes, *(check_lines(comparison.check) if comparison.check else ())]
-    blocks.append("\n".join(f"- {exports.plain(remark)}" for remark in remarks))
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / "comparison.json", exports.as_json(comparison))
-    write_atomically(folder / "comparison.csv", exports.records_as_csv([vars(row) for row in comparison.rows]))
-    write_atomically(folder / "comparison.md", "\n\n".join(blocks) + "\n")
+    write_atomically(folder / "comparison.csv", exports.as_csv(map(vars, comparison.rows)))
+    write_atomically(folder / "comparison.md", as_markdown(comparison_sections(comparison)))
     return save_chart(comparison, folder / "comparison.png")
 
 
@@ -80,15 +75,15 @@ def _span(interval: Interval | None) -> str:
 
 
 def _with_count(row: Row) -> str:
-    return row.hardware if row.gpus == 1 or f", {row.gpus} " in row.hardware else f"{row.hardware}, {row.gpus} ranks"
+    return (
+        f"{row.hardware} ({row.gpus} ranks)"
+        if row.gpus > 1 and str(row.gpus) not in row.hardware.split()
+        else row.hardware
+    )
 
 
 def _heading(ranking: Ranking) -> str:
     return f"{ranking.workload}, for {ranking.samples:,.0f} samples" if ranking.samples else ranking.workload
-
-
-def _relative(comparison: Comparison) -> str:
-    return f"Ratios are to {_reference(comparison)}: below 1 is faster or cheaper."
 
 
 def _reference(comparison: Comparison) -> str:
@@ -100,7 +95,7 @@ def _rows_of(comparison: Comparison, ranking: Ranking) -> list[Row]:
     return [row for row in comparison.rows if row.workload == ranking.workload]
 
 
-def _table(rows: Sequence[Row]) -> tables.Table:
+def _table(rows: Sequence[Row]) -> Table:
     several = len({row.reference for row in rows}) > 1
     return tables.known_columns(
         {
@@ -117,7 +112,8 @@ def _table(rows: Sequence[Row]) -> tables.Table:
             "Cost ratio": [ratio(row.cost_ratio) for row in rows],
             "Its interval": [_span(row.cost_ratio_ci) for row in rows],
             "Against": [row.reference if several and row.reference else tables.UNKNOWN for row in rows],
-        }
+        },
+        text_columns=1,
     )
 
 
@@ -156,7 +152,7 @@ def _chart(comparison: Comparison) -> Figure:
             axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
             axes.tick_params(axis="x", labelsize=8)
             axes.set_xlabel(MEASURES[name][0] if ranking is groups[-1][0] else "")
-    caveats = [note for note in comparison.notes if note.endswith(tables.MAIN_CAVEATS)]
+    caveats = texts_of(note for note in comparison.notes if note.evidence.get("note", note).code in MAIN_CAVEATS)
     lines = "Lines are 95% intervals. " * any(row.seconds_ci for row in comparison.rows)
     cut = "The tables have more. " * (sum(len(rows) for _, rows in groups) < len(comparison.rows))
     caption = f"Green is the fastest or cheapest. In brackets, the ratio to {_reference(comparison)}. {lines}{cut}"

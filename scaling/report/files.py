@@ -5,8 +5,9 @@ from pathlib import Path
 from scaling.analysis.curves.summary import Summary
 from scaling.errors import UsageError
 from scaling.record.serial import write_atomically
-from scaling.report import exports, plots
+from scaling.report import exports, plots, prose, tables
 from scaling.report.page import write_report
+from scaling.report.sections import as_markdown, plain
 
 
 def write_summary(summary: Summary, folder: Path) -> Path | None:
@@ -14,10 +15,10 @@ def write_summary(summary: Summary, folder: Path) -> Path | None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / "summary.json", exports.as_json(summary))
-        write_atomically(folder / "summary.csv", exports.as_csv(summary))
-        write_atomically(folder / "summary.md", exports.as_markdown(summary))
+        write_atomically(folder / "summary.csv", exports.as_csv(exports.point_rows(summary), exports.FIRST_COLUMNS))
+        write_atomically(folder / "summary.md", as_markdown(tables.summary_sections(summary)))
         write_atomically(folder / "summary.tex", exports.as_latex(summary))
-        write_atomically(folder / "methods.md", exports.as_methods(summary))
+        write_atomically(folder / "methods.md", "".join(f"{plain(prose.methods(one))}\n\n" for one in summary.curves))
         if summary.curves:
             plots.save_plots(summary, folder)
         write_report(summary, folder)

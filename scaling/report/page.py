@@ -8,11 +8,13 @@ import jinja2
 
 from scaling import __version__
 from scaling.analysis.curves.summary import Curve, Summary
+from scaling.analysis.findings.codes import MAIN_CAVEATS, having
 from scaling.analysis.forecast.predictions import Prediction, next_counts, predict, self_test
 from scaling.record.serial import write_atomically
 from scaling.record.spec import count_of
-from scaling.report import charts, exports, plots, prose, tables
+from scaling.report import charts, exports, plots, prose, sections, tables
 from scaling.report.plan_text import self_test_sentence
+from scaling.report.templates import text_of, texts_of
 
 TEMPLATE = Path(__file__).with_name("page.html")
 MOST_CURVES_PREDICTED = 3  # with more, the dashes would hide the measurements
@@ -35,19 +37,21 @@ def write_report(summary: Summary, folder: Path) -> None:
             }
             drawings = {name: plots.render(figure, "svg") for name, figure in figures.items() if figure}
         drawings["efficiency"] = (folder / "efficiency.svg").read_bytes()
-        images = {name: _data_uri(drawing, "image/svg+xml") for name, drawing in drawings.items()}
-        images["pdf"] = _data_uri(pdf, "application/pdf")
+        images = {name: data_uri(drawing, "image/svg+xml") for name, drawing in drawings.items()}
+        images["pdf"] = data_uri(pdf, "application/pdf")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     page = environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
         summary=summary,
         name=", ".join(dict.fromkeys(curve.source for curve in summary.curves)) or folder.name,
-        caveats=dict.fromkeys(note for curve in summary.curves for note in curve.notes if note in tables.MAIN_CAVEATS),
+        caveats=texts_of(note for curve in summary.curves for note in having(curve.notes, *MAIN_CAVEATS)),
         images=images,
         forecasts=[line for pair in zip(summary.curves, predicted, strict=False) for line in _forecast_lines(*pair)],
         tables=tables,
-        exports=exports,
+        sections=sections,
+        texts_of=texts_of,
+        latex=exports.as_latex(summary),
         prose=prose,
         version=__version__,
     )
@@ -63,8 +67,10 @@ def _forecast_lines(curve: Curve, predictions: Sequence[Prediction]) -> list[str
     lines = []
     for one in predictions:
         ranks = count_of(one.gpus, curve.device)
-        if one.speedup is None:
-            lines.append(f"“{curve.label}” has no prediction for {ranks}. With python -m scaling.plan: {one.reason}")
+        if one.reason:
+            lines.append(
+                f"“{curve.label}” has no prediction for {ranks}. With python -m scaling.plan: {text_of(one.reason)}"
+            )
         else:
             test = self_test(curve)
             lines.append(
@@ -74,5 +80,5 @@ def _forecast_lines(curve: Curve, predictions: Sequence[Prediction]) -> list[str
     return lines
 
 
-def _data_uri(content: bytes, kind: str) -> str:
+def data_uri(content: bytes, kind: str) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,26 +1,26 @@
-"""A plan on standard output."""
+"""A plan as text and as rows."""
 
 from collections.abc import Callable
 
-from rich.text import Text
-
-from scaling.analysis.curves.summary import Curve
-from scaling.analysis.forecast.planning import Plan
+from scaling.analysis.forecast.planning import Plan, by_count
 from scaling.analysis.forecast.predictions import Prediction, SelfTest
-from scaling.analysis.forecast.recommend import Option, hours_name
-from scaling.analysis.units import duration
-from scaling.console import stdout
+from scaling.analysis.forecast.recommend import Option
 from scaling.record.spec import count_of
 from scaling.report import tables
+from scaling.report.sections import Section
 from scaling.report.tables import UNKNOWN, figure
-from scaling.report.terminal import print_table
+from scaling.report.templates import text_of, texts_of
+from scaling.report.units import duration
 
 BASES = {"step model": "predicted", "law": "predicted (law)", None: UNKNOWN}
 
 
-def print_plan(plan: Plan, curve: Curve) -> None:
-    counts = sorted({one.gpus: one for one in (*plan.known, *plan.predictions)}.values(), key=lambda one: one.gpus)
+def counts_of(plan: Plan) -> list[tuple[Prediction, Option]]:
     options = {option.gpus: option for option in plan.options}
+    return [(one, options.get(one.gpus, Option(gpus=one.gpus))) for one in by_count(plan.known, plan.predictions)]
+
+
+def plan_sections(plan: Plan) -> list[Section]:
     columns: dict[str, Callable[[Prediction, Option], str]] = {
         tables.ranks_name(plan.device): lambda one, _: str(one.gpus),
         "Nodes": lambda one, _: str(one.nodes or UNKNOWN),
@@ -30,26 +30,22 @@ def print_plan(plan: Plan, curve: Curve) -> None:
         "Interval": lambda one, _: UNKNOWN if one.gpus == plan.baseline_gpus else tables.span(one.speedup_interval),
         "Efficiency": lambda one, _: f"{one.efficiency:.1%}" if one.efficiency else UNKNOWN,
         "Wall time": lambda _, option: duration(option.wall_s) if option.wall_s else UNKNOWN,
-        hours_name(curve).replace("rank", "Rank"): lambda _, option: figure(option.gpu_hours, digits=3),
+        "Rank-hours" if plan.device == "cpu" else "GPU-hours": lambda _, option: figure(option.gpu_hours, digits=3),
         "Cost": lambda _, option: f"{option.cost:,.2f}" if option.cost else UNKNOWN,
         "kWh": lambda _, option: figure(option.energy_kwh, digits=3),
         "Misses": lambda _, option: ", ".join(option.misses) or UNKNOWN,
     }
-    stdout.print(plan.label, style="bold")
-    rows = [(one, options.get(one.gpus, Option(gpus=None))) for one in counts]
-    print_table(*tables.known_columns({name: [cell(*row) for row in rows] for name, cell in columns.items()}))
-    for one in counts:
-        if one.reason:
-            stdout.print(f"No prediction for {count_of(one.gpus, plan.device)}. {one.reason}", style="yellow")
+    rows = counts_of(plan)
+    table = tables.known_columns({name: [cell(*row) for row in rows] for name, cell in columns.items()})
+    lines = [
+        f"No prediction for {count_of(one.gpus, plan.device)}. {text_of(one.reason)}" for one, _ in rows if one.reason
+    ]
     if plan.serial_fraction is not None:
-        stdout.print(f"Amdahl's serial fraction: {plan.serial_fraction:.2%}")
+        lines.append(f"Amdahl's serial fraction: {plan.serial_fraction:.2%}")
     if plan.self_test:
-        stdout.print(self_test_sentence(plan.self_test, plan.device))
-    for finding in plan.findings:
-        stdout.print(Text(f"Finding: {finding.message}", style="yellow"))
-    for note in plan.notes:
-        stdout.print(f"Note: {note}")
-    stdout.print(f"\n{plan.recommendation.message}", style="bold")
+        lines.append(self_test_sentence(plan.self_test, plan.device))
+    forecast = Section(plan.label, "", [table], lines, texts_of(plan.findings), texts_of(plan.notes))
+    return [forecast, Section(text_of(plan.recommendation.message))]
 
 
 def self_test_sentence(test: SelfTest, device: str | None) -> str:

@@ -16,9 +16,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 
 from scaling.analysis.curves.summary import Curve, Interval, Point, Summary
+from scaling.analysis.findings.codes import Note, having
 from scaling.analysis.forecast.predictions import Prediction
 from scaling.record.serial import write_atomically
 from scaling.report import tables
+from scaling.report.templates import text_of
 
 NAMES = ("speedup", "efficiency", "epoch_time")
 FORMATS = ("png", "svg")
@@ -206,7 +208,7 @@ def _legend(curve: Curve) -> str:
         "CPU ranks" if curve.device == "cpu" else curve.device_name,
         "synthetic data" if curve.synthetic else None,
         {"imported": "imported table", "published": "published figures"}.get(curve.kind),
-        *(note.partition(" from ")[0] for note in curve.notes if " than cores from " in note),
+        *(text_of(Note.CROWDED(what=note.evidence["what"])) for note in having(curve.notes, Note.CROWDED)),
     ]
     # The space keeps matplotlib from hiding a label that starts with an underscore.
     return " " + textwrap.fill(f"{curve.label} ({', '.join(filter(None, caveats))})", 80)

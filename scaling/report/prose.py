@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from scaling.analysis.curves.labels import is_script
 from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.findings.causes import WORTH_NAMING
+from scaling.analysis.findings.codes import Code, Finding
 from scaling.analysis.forecast.recommend import USUAL_FLOOR
 from scaling.record.spec import count_of
 from scaling.report import tables
@@ -15,9 +16,9 @@ PARTS = {
     "straggler": "waiting for the slowest rank",
     "communication": "communication",
 }
-DOUBTS = {
-    "superlinear": "It scales better than is possible, so check the baseline before you rely on it.",
-    "noisy": "The launches were too noisy to plan by.",
+DOUBTS: dict[Code, str] = {
+    Finding.SUPERLINEAR: "It scales better than is possible, so check the baseline before you rely on it.",
+    Finding.NOISY: "The launches were too noisy to plan by.",
 }
 
 

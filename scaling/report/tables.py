@@ -1,16 +1,34 @@
-"""A curve as rows of text, the same in the terminal and in Markdown."""
+"""A summary as tables of text."""
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
-from scaling.analysis.curves.summary import LOST_PHASES, Curve, Interval, Point, Summary
-from scaling.analysis.units import bit_rate, duration, rounded, size
+from scaling.analysis.curves.summary import LOST_PHASES, METRICS, Curve, Interval, Point, Summary
+from scaling.report.sections import Section, Table
+from scaling.report.templates import texts_of
+from scaling.report.units import bit_rate, duration, rounded, size
 
 UNKNOWN = "-"
-MAIN_CAVEATS = ("CPU ranks", "synthetic data", "imported table")
+FORMS: dict[str, Callable[[Any], str]] = {"figure": partial(rounded, digits=4), "short": rounded, "size": size}
 
-Table = tuple[list[str], list[list[str]]]
+Columns = dict[str, Callable[[Point], str]]
+
+
+def summary_sections(summary: Summary) -> list[Section]:
+    sections = [
+        Section(
+            heading(one),
+            description(one),
+            [table(one), lost_table(one)],
+            (),
+            texts_of(one.findings),
+            texts_of(one.notes),
+        )
+        for one in (*summary.curves, *summary.published)
+    ]
+    return [*sections, Section("Left out", lines=left_out(summary))] if summary.excluded else sections
 
 
 def ranks_name(device: str | None) -> str:
@@ -39,19 +57,14 @@ def description(curve: Curve) -> str:
 
 
 def table(curve: Curve) -> Table:
-    """The header and the rows. A column that is unknown throughout is left out, but for the interval."""
     measured = curve.kind == "measured"
     several_nodes = any((point.nodes or 1) > 1 for point in curve.points)
-    columns: dict[str, Callable[[Point], str]] = {
+    columns: Columns = {
         ranks_name(curve.device): lambda point: str(point.gpus),
         "Nodes": lambda point: str(point.nodes) if several_nodes else UNKNOWN,
         "Launches" if measured else "Rows": lambda point: str(point.launches),
-        "Samples/s": lambda point: figure(point.samples_per_s),
-        "Audio s/s": lambda point: figure(point.audio_s_per_s),
-        "Step (s)": lambda point: figure(point.step_s, digits=3),
+        **_metrics("main"),
         "Epoch (s)": lambda point: figure(point.epoch_s) if point.epoch_timed else UNKNOWN,
-        "MFU": lambda point: UNKNOWN if point.mfu is None else f"{point.mfu:.1%}",
-        "J/sample": lambda point: figure(point.joules_per_sample, digits=3),
         "Seconds": lambda point: UNKNOWN if measured else figure(point.epoch_s),
         "Speedup": lambda point: f"{point.speedup:.2f}",
         "95% interval": lambda point: "baseline" if point.gpus == curve.baseline_gpus else span(point.speedup_ci),
@@ -62,10 +75,10 @@ def table(curve: Curve) -> Table:
 
 def lost_table(curve: Curve) -> Table:
     """In points of efficiency. It has no row for a count whose losses are not known."""
-    columns: dict[str, Callable[[Point], str]] = {
+    columns: Columns = {
         ranks_name(curve.device): lambda point: str(point.gpus),
         "Points lost": lambda point: _points(1 - point.efficiency),
-        **{part.capitalize(): functools.partial(_share, part) for part in LOST_PHASES},
+        **{part.capitalize(): partial(_share, part) for part in LOST_PHASES},
         "Latency": lambda point: duration(point.all_reduce.latency_s) if point.all_reduce else UNKNOWN,
         "Bus bandwidth": _bus_bandwidth,
     }
@@ -73,19 +86,13 @@ def lost_table(curve: Curve) -> Table:
 
 
 def resources_table(curve: Curve) -> Table:
-    columns: dict[str, Callable[[Point], str]] = {
-        ranks_name(curve.device): lambda point: str(point.gpus),
-        "Peak memory": lambda point: size(point.peak_memory_bytes) if point.peak_memory_bytes else UNKNOWN,
-        "Utilisation": lambda point: UNKNOWN if point.gpu_utilization is None else f"{point.gpu_utilization:.0%}",
-        "W a GPU": lambda point: figure(point.gpu_power_w, digits=3),
-        "J/sample": lambda point: figure(point.joules_per_sample, digits=3),
-    }
-    return _by_point(columns, curve.points)
+    return _by_point({ranks_name(curve.device): lambda point: str(point.gpus), **_metrics("resources")}, curve.points)
 
 
-def known_columns(columns: dict[str, list[str]]) -> Table:
+def known_columns(columns: dict[str, list[str]], text_columns: int = 0) -> Table:
+    """A column that is unknown throughout is left out."""
     known = {name: column for name, column in columns.items() if set(column) != {UNKNOWN}}
-    return list(known), [list(row) for row in zip(*known.values(), strict=True)]
+    return Table(list(known), [list(row) for row in zip(*known.values(), strict=True)], text_columns)
 
 
 def left_out(summary: Summary) -> list[str]:
@@ -98,8 +105,9 @@ def left_out(summary: Summary) -> list[str]:
 
 def split_notes(curves: Sequence[Curve]) -> tuple[list[str], list[tuple[Curve, list[str]]]]:
     """Those that all curves have, and each curve's others."""
-    shared = [note for note in curves[0].notes if all(note in curve.notes for curve in curves)]
-    return shared, [(curve, own) for curve in curves if (own := [note for note in curve.notes if note not in shared])]
+    notes = [(curve, texts_of(curve.notes)) for curve in curves]
+    shared = [note for note in notes[0][1] if all(note in its for _, its in notes)]
+    return shared, [(curve, own) for curve, its in notes if (own := [note for note in its if note not in shared])]
 
 
 def figure(value: float | None, digits: int = 4) -> str:
@@ -111,7 +119,15 @@ def span(interval: Interval | None) -> str:
     return f"{interval[0]:.2f} to {interval[1]:.2f}" if interval else UNKNOWN
 
 
-def _by_point(columns: dict[str, Callable[[Point], str]], points: Sequence[Point]) -> Table:
+def _metrics(table: str) -> Columns:
+    def cell(name: str, form: str, point: Point) -> str:
+        value = getattr(point, name)
+        return UNKNOWN if value is None else FORMS[form](value) if form in FORMS else format(value, form)
+
+    return {str(one.title): partial(cell, name, one.form) for name, one in METRICS.items() if table in one.tables}
+
+
+def _by_point(columns: Columns, points: Sequence[Point]) -> Table:
     return known_columns({name: [cell(point) for point in points] for name, cell in columns.items()})
 
 

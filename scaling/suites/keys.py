@@ -1,10 +1,13 @@
 """The `suite` keys."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from scaling.config.keys import Keys
-from scaling.config.prices import checked_prices, read_prices
+from scaling.config.amounts import checked_prices, read_prices
+from scaling.config.request import Request
+from scaling.errors import UsageError
+from scaling.record.keys import Keys
 
 SUITES = ("dl4j", "convnet", "cpu_vs_gpu", "cloud_cost")
 # What each of convnet's rows changes.
@@ -26,7 +29,13 @@ class SuiteRequest:
     prices: dict[str, float]
 
 
-def read_suite(keys: Keys) -> SuiteRequest:
+def suite_of(requests: Sequence[Request]) -> SuiteRequest | None:
+    if all(request.spec.origin.config.get("suite") is None for request in requests):
+        return None
+    if len(requests) > 1:
+        raise UsageError("A suite is a sweep of its own. Leave -m out, and use its lists, such as suite.models=[A,B].")
+    keys = Keys(requests[0].spec.origin.config).section("suite")
+
     def given(key: str) -> bool:
         return key in keys and keys.is_set(key)
 

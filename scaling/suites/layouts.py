@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from scaling.analysis.compare.comparison import Row
-from scaling.analysis.units import size
 from scaling.record.spec import count_of
 from scaling.report import tables
 from scaling.report.comparison import ratio
+from scaling.report.sections import Table
+from scaling.report.units import size
 from scaling.suites.outcomes import Outcome, SuiteSummary
 
 Figures = dict[str, Any]
@@ -40,7 +41,7 @@ def _measured(outcome: Outcome, row: Row, samples: float | None) -> Figures:
         scale = 1000 * (point.step_s / sum(phases.values()) if point.gpus == 1 else 1)
         forward_ms, backward_ms = scale * phases["forward"], scale * phases["backward"]
     return {
-        "batch_size": spec.micro_batch,
+        "batch_size": spec.training.micro_batch,
         "precision": curve.work["precision"],
         "synthetic": curve.synthetic,
         "launches": point.launches,
@@ -50,7 +51,7 @@ def _measured(outcome: Outcome, row: Row, samples: float | None) -> Figures:
         "iteration_ms": 1000 * point.step_s,
         "samples_per_s": point.samples_per_s,
         "samples_per_s_ci": point.samples_per_s_ci,
-        "batches_per_s": point.gpus * spec.accumulation / point.step_s,
+        "batches_per_s": point.gpus * spec.training.accumulation / point.step_s,
         "peak_memory_bytes": point.peak_memory_bytes,
         "samples": samples,
         **{name: getattr(row, name) for name in ("seconds", "price_per_hour", "cost", "reference")},
@@ -58,20 +59,19 @@ def _measured(outcome: Outcome, row: Row, samples: float | None) -> Figures:
     }
 
 
-def suite_table(summary: SuiteSummary) -> tuple[tables.Table, int]:
-    """And the number of columns, from the left, that hold text."""
+def suite_table(summary: SuiteSummary) -> Table:
     records = figures_of(summary)
     if summary.suite.name == "convnet":
-        return _by_mode(records), 2
+        return _by_mode(records)
     if summary.suite.name == "cpu_vs_gpu":
-        return _by_cpu(records), 1
+        return _by_cpu(records)
     if summary.suite.name == "dl4j":
         measures = {"Forward (ms)": "forward_ms", "Backward (ms)": "backward_ms", "Iteration (ms)": "iteration_ms"}
         measures |= {"Samples/s": "samples_per_s", "  95% interval": "samples_per_s_ci", "Batches/s": "batches_per_s"}
-        return _by_hardware(records, measures, lambda record: f"batch {record['batch_size']}"), 2
+        return _by_hardware(records, measures, lambda record: f"batch {record['batch_size']}")
     measures = {"Time (s)": "seconds", "Time ratio": "time_ratio", "  95% interval": "time_ratio_ci"}
     measures |= {"Cost": "cost", "Cost ratio": "cost_ratio"}
-    return _by_hardware(records, measures, lambda record: f"{record['samples']:,.0f} samples"), 2
+    return _by_hardware(records, measures, lambda record: f"{record['samples']:,.0f} samples")
 
 
 def hardware_name(hardware: str, gpus: int | None) -> str:
@@ -90,7 +90,7 @@ def _cell(record: Figures, key: str) -> str:
     return " to ".join(map(shown, value)) if key.endswith("_ci") else shown(value)
 
 
-def _by_hardware(records: list[Figures], measures: dict[str, str], detail: Callable[[Figures], str]) -> tables.Table:
+def _by_hardware(records: list[Figures], measures: dict[str, str], detail: Callable[[Figures], str]) -> Table:
     """A column for each hardware, and for each model a row for each measure that is known somewhere."""
     known = {title: key for title, key in measures.items() if any(record.get(key) for record in records)} or measures
     by_model, rows = defaultdict(list), []
@@ -105,10 +105,10 @@ def _by_hardware(records: list[Figures], measures: dict[str, str], detail: Calla
             for name, (title, key) in zip(names, known.items(), strict=False)
         ]
     first = next(iter(by_model.values()))
-    return ["Model", "Measure", *(hardware_name(record["hardware"], record["gpus"]) for record in first)], rows
+    return Table(["Model", "Measure", *(hardware_name(one["hardware"], one["gpus"]) for one in first)], rows, 2)
 
 
-def _by_mode(records: list[Figures]) -> tables.Table:
+def _by_mode(records: list[Figures]) -> Table:
     measures = {"Forward (ms)": "forward_ms", "Backward (ms)": "backward_ms", "Total (ms)": "total_ms"}
     measures |= {"Step (ms)": "iteration_ms", "Peak memory": "peak_memory_bytes"}
     several = len({record["hardware"] for record in records}) > 1
@@ -121,10 +121,10 @@ def _by_mode(records: list[Figures]) -> tables.Table:
     }
     if any(record.get("time_ratio_ci") for record in records):
         columns["95% interval"] = [_cell(r, "time_ratio_ci") if r["status"] == "ok" else "" for r in records]
-    return tables.known_columns(columns)
+    return tables.known_columns(columns, 2)
 
 
-def _by_cpu(records: list[Figures]) -> tables.Table:
+def _by_cpu(records: list[Figures]) -> Table:
     gpus, rows = {record["model"]: record for record in records if record["hardware"] == "gpu"}, []
     for cpu in (record for record in records if record["hardware"] != "gpu"):
         gpu = gpus[cpu["model"]]
@@ -132,4 +132,5 @@ def _by_cpu(records: list[Figures]) -> tables.Table:
         samples = cpu.get("samples") or gpu.get("samples")
         sizes = [f"{samples:,.0f}" if samples else tables.UNKNOWN, cpu["hardware"][3:]]
         rows.append([cpu["model"], *sizes, _cell(cpu, "seconds"), _cell(gpu, "seconds"), *ratios])
-    return ["Model", "Samples", "CPU threads", "CPU time (s)", "GPU time (s)", "CPU / GPU", "95% interval"], rows
+    header = ["Model", "Samples", "CPU threads", "CPU time (s)", "GPU time (s)", "CPU / GPU", "95% interval"]
+    return Table(header, rows, 1)

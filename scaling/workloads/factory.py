@@ -1,6 +1,5 @@
-"""Finding a model's factory, calling it, and telling one version of its code from another."""
+"""Finding a model's factory, calling it, and listing the files that it loaded."""
 
-import hashlib
 import importlib
 import importlib.util
 import inspect
@@ -13,11 +12,8 @@ from typing import Any
 from torch import nn
 
 from scaling.errors import UsageError, suggest
-from scaling.record.serial import digest
 from scaling.record.spec import ModelSpec
 from scaling.workloads.contract import Context, Workload
-
-BUILT_IN = Path(__file__).resolve().parent
 
 
 def load_factory(model: ModelSpec) -> Callable[..., Any]:
@@ -53,26 +49,21 @@ def build_workload(model: ModelSpec, ctx: Context) -> Workload:
     return workload
 
 
-def code_hash(model: ModelSpec) -> str:
-    """A hash of the factory's file and the user's other loaded modules: those beside it or under the working folder."""
+def loaded_files(model: ModelSpec) -> list[str]:
+    """The factory's file and the user's other loaded modules: those beside it or under the working folder."""
     file = Path(_import(model).__file__ or "").resolve()
-    loaded = {Path(name).resolve() for name in _loaded_files()}
-    if file.is_relative_to(BUILT_IN):
-        own = {path for path in loaded if path.is_relative_to(BUILT_IN)}
-    else:
-        not_users = (BUILT_IN.parent, Path(inspect.__file__).resolve().parent)
-        own = {
-            path
-            for path in loaded
-            if (path.is_relative_to(file.parent) or path.is_relative_to(Path.cwd()))
-            and not any(path.is_relative_to(folder) for folder in not_users)
-            and not {"site-packages", "dist-packages"}.intersection(path.parts)
-        }
-    contents = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in {file, *own} if path.is_file())
-    return digest([model.factory.rpartition(":")[2], contents])
+    not_users = (Path(__file__).resolve().parent.parent, Path(inspect.__file__).resolve().parent)
+    own = {
+        path
+        for path in (Path(name).resolve() for name in _module_files())
+        if (path.is_relative_to(file.parent) or path.is_relative_to(Path.cwd()))
+        and not any(path.is_relative_to(folder) for folder in not_users)
+        and not {"site-packages", "dist-packages"}.intersection(path.parts)
+    }
+    return sorted(map(str, {file, *own}))
 
 
-def _loaded_files() -> list[str]:
+def _module_files() -> list[str]:
     # Not getattr, which makes a lazy module import what it stands for.
     files = [inspect.getattr_static(module, "__file__", None) for module in list(sys.modules.values())]
     return [file for file in files if isinstance(file, str) and file.endswith(".py")]

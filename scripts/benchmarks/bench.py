@@ -11,9 +11,8 @@ from typing import Any
 
 from scaling.config.hardware import Shape
 from scaling.config.request import read_requests
-from scaling.config.specs import plan_studies
+from scaling.config.specs import open_study, plan_studies
 from scaling.errors import UsageError
-from scaling.execution.local import open_study
 from scaling.record.spec import Spec
 
 HERE = Path(__file__).resolve().parent
@@ -56,7 +55,7 @@ class Bench:
     def spec(self, *overrides: str) -> tuple[Spec, Path]:
         """A launch on one rank, and its study's folder. Give a precision, since no probe settles it."""
         folder, place = self.new_study()
-        (plan,) = plan_studies(read_requests([*place, *overrides]), lambda request: Shape(self.device, [[1]]), "")
+        (plan,) = plan_studies(read_requests([*place, *overrides]), lambda request: Shape(self.device, [[1]]))
         open_study(plan, dry_run=False)
         return plan.drafts[0], folder
 

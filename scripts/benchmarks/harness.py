@@ -15,7 +15,6 @@ from benchmarks import models
 from benchmarks.bench import HERE, Bench, command, custom, quoted
 from scaling.execution.launch import launch
 from scaling.execution.place import Place
-from scaling.execution.probing import Machine
 from scaling.rank import worker
 from scaling.rank.clock import drain
 from scaling.rank.heartbeat import Heartbeat
@@ -23,6 +22,7 @@ from scaling.rank.probes.environment import describe
 from scaling.rank.probes.nvml import GpuSampler
 from scaling.rank.sources.factory.trainer import Trainer
 from scaling.rank.window import measure
+from scaling.record.machine import Machine
 from scaling.record.store import create_run
 from tests.ranks import made_up_nvml, one_rank
 

@@ -30,7 +30,14 @@ def run(bench: Bench) -> None:
             bench.target(name, "its counts are on separate curves", "one curve", False)
         for launch in load_runs(folder).runs:
             spec, ends = launch.spec, json.loads((launch.files.folder / "clock.json").read_text())
-            own = samples * spec.gpus * spec.steps / (ends[spec.warmup + spec.steps - 1] - ends[spec.warmup - 1])
+            own = (
+                samples
+                * spec.gpus
+                * spec.timing.steps
+                / (ends[spec.timing.warmup + spec.timing.steps - 1] - ends[spec.timing.warmup - 1])
+            )
             ours = samples_per_s(launch.result)
-            figure = f"{ours:,.1f} samples/s against its own {own:,.1f} ({ours / own - 1:+.1%}), {spec.steps} steps"
+            figure = (
+                f"{ours:,.1f} samples/s against its own {own:,.1f} ({ours / own - 1:+.1%}), {spec.timing.steps} steps"
+            )
             bench.target(f"{name}, gpus={spec.gpus}", figure, "within 5%", abs(ours / own - 1) <= 0.05)

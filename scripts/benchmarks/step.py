@@ -52,7 +52,8 @@ def _model(bench: Bench, name: str, device: torch.device) -> None:
     spec, folder = bench.spec(*overrides)
     ours = worker.build(spec, folder, device)
     batch = next(iter(ours.batches))
-    title = f"{name} (hidden_size={spec.model.args['hidden_size']}, batch {spec.batch_size}, {spec.precision})"
+    sizes = f"hidden_size={spec.model.args['hidden_size']}, batch {spec.training.batch_size}"
+    title = f"{name} ({sizes}, {spec.training.precision})"
     packed = name == "ds2" or (name == "gru" and not on_cpu)
     baseline = (reference.PackedDeepSpeech2.copy_of if packed else reference.with_plain_loops)(ours.model)
     if on_cpu:  # on CUDA, the tests compare with the CPU's results
@@ -62,7 +63,7 @@ def _model(bench: Bench, name: str, device: torch.device) -> None:
     steps = {"ours": trainer.step, "baseline": _bare_step(baseline, batch, spec, device, fused=not packed)}
     # With --quick, the CPU runs the lines that a GPU will, but for the graphs, which it cannot record.
     for key, tune in ({} if on_cpu and not (bench.quick and packed) else _tunings(name)).items():
-        tuned = dataclasses.replace(spec, tune=tune)
+        tuned = spec.but(tune=tune)
         steps[key] = Trainer(
             dataclasses.replace(worker.build(tuned, folder, device), batches=[batch]), tuned, device
         ).step
@@ -87,7 +88,7 @@ def _model(bench: Bench, name: str, device: torch.device) -> None:
         bench.target(f"{title}, of the floor's speed", figure, "at least 70%", share >= 0.7)
     else:
         bench.figure(f"{title}, of the floor's speed", figure)
-    if known := known_peak(describe(device).device_name, spec.precision):
+    if known := known_peak(describe(device).device_name, spec.training.precision):
         bench.figure(f"{title}, MFU by NVIDIA's peak", f"{flops / known / step_s:.1%}")
 
 
@@ -122,7 +123,7 @@ def _bare_step(
     """The plain loops get our fused optimizer, so that their ratio is the recurrence's alone."""
     model.to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=spec.model.args["lr"], fused=fused or None)
-    dtype = AUTOCAST_DTYPES.get(spec.precision)
+    dtype = AUTOCAST_DTYPES.get(spec.training.precision)
     scaler = torch.GradScaler(device.type, enabled=dtype is torch.float16)
 
     def step() -> None:
@@ -161,7 +162,7 @@ def _in_turns(
     times: dict[str, list[float]] = {key: [] for key in steps}
     peaks = []
     for _ in range(rounds):
-        peaks.append(matmul_flops_per_s(device, spec.precision))
+        peaks.append(matmul_flops_per_s(device, spec.training.precision))
         for key in steps:
             times[key].append(measure(key))
     return times, peaks

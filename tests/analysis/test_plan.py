@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from scaling.analysis.curves.speedup import speedup_points
 from scaling.analysis.forecast import law
-from scaling.analysis.units import read_bandwidth, read_duration
+from scaling.config.amounts import read_bandwidth, read_duration
 from scaling.errors import UsageError
 from scaling.record.result import GpuReadings
-from tests.support import REPOSITORY, add_launch
+from tests.support import REPOSITORY, add_curve, add_launch, summarized
 
 
 @pytest.fixture
@@ -149,6 +149,14 @@ def test_a_study_from_the_first_release_is_planned_by_the_law(plan):
     assert any("more epochs" in note for note in found["notes"])
 
 
+def test_a_plan_has_every_warning_of_its_summary(plan):
+    add_curve("study", warmup=0, environment={"cores": 1}, window={"loss_scale_fell": True}, exclusive=False)
+    add_launch("study", 8, status="oom")
+    (curve,), planned = summarized().curves, plan("study")
+    assert len(curve.notes) > 6 and set(curve.notes) < set(planned["notes"])
+    assert any("1 launch(es) did not finish" in note for note in planned["notes"])
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -161,6 +169,7 @@ def test_a_study_from_the_first_release_is_planned_by_the_law(plan):
         (["--min-efficiency=80"], "0.8 or 80%"),
         (["--bandwidth=10gb"], "Give its unit"),
         (["--bandwidth=10Gbit"], "needs the phases"),
+        (["--epochs=1", "--samples=5"], "cannot go together"),
         (["--curve=other"], "fits 0 curves"),
     ],
 )

@@ -16,11 +16,7 @@ from scaling.record.jobs import load_study
 from scaling.record.result import InputTotals
 from scaling.record.spec import ModelSpec, PublishedCurve
 from scaling.report import plots
-from tests.support import SPEC, add_curve, add_launch, summary_of
-
-
-def summarize(folder="study"):
-    return summarize_study(load_study(Path(folder)))
+from tests.support import SPEC, add_curve, add_launch, summarized, summary_of
 
 
 def test_the_json_has_the_right_figures_under_the_fixed_names(call):
@@ -55,7 +51,8 @@ def test_every_output_says_cpu_ranks_and_synthetic(call):
 
 
 def test_the_plots_draw_the_summarys_figures():
-    summary = summarize(add_curve("study", published=PublishedCurve("Theirs", "a paper", [1, 4], [10.0, 4.0])))
+    study = add_curve("study", published=PublishedCurve("Theirs", "a paper", [1, 4], [10.0, 4.0]))
+    summary = summarize_study(load_study(study))
     axes = plots.draw(summary, "speedup").axes[0]
     lines = {line.get_label().strip(): list(line.get_ydata()) for line in axes.lines}
     assert lines["Ideal"] == [1, 4]
@@ -72,13 +69,13 @@ def test_the_plots_draw_the_summarys_figures():
         ({"model": ModelSpec("other", "toy:build", {})}, "model"),
         ({"model": ModelSpec("toy", "toy:build", {"width": 9}), "facts": {"parameters": 9}}, "model.width"),
         ({"facts": {"code_hash": "edited"}}, "code_hash"),
-        ({"data": dataclasses.replace(SPEC.data, fingerprint="other")}, "data.fingerprint"),
+        ({"data": dataclasses.replace(SPEC.training.data, fingerprint="other")}, "data.fingerprint"),
         ({"batch_size": 20, "micro_batch": 20}, "batch_size"),
         ({"global_batch_size": 20}, "global_batch_size"),
         ({"precision": "bf16"}, "precision"),
         ({"threads": 2}, "threads"),
         ({"loader_workers": 0}, "loader_workers"),
-        ({"ddp": dataclasses.replace(SPEC.ddp, compression="fp16")}, "ddp.compression"),
+        ({"ddp": dataclasses.replace(SPEC.training.ddp, compression="fp16")}, "ddp.compression"),
         ({"environment": {"variables": {"NCCL_P2P_DISABLE": "1"}}}, "NCCL_P2P_DISABLE"),
         ({"environment": {"device_name": "Other CPU"}}, "device_name"),
         ({"environment": {"driver": "999"}}, "driver"),
@@ -88,7 +85,7 @@ def test_the_plots_draw_the_summarys_figures():
 def test_other_work_makes_another_curve_and_the_field_is_named(change, field):
     add_launch("study", 1, 100)
     add_launch("study", 2, 190, **change)
-    first, second = summarize().curves
+    first, second = summarized().curves
     assert first.label != second.label
     assert f"since it differs in {field} (" in second.notes[-1]
     assert second.notes[-1].count(" against ") == 1
@@ -98,7 +95,7 @@ def test_steps_warm_up_seed_host_and_logging_do_not_split_a_curve():
     add_launch("study", 1, 100)
     elsewhere = {"host": "other", "variables": {"NCCL_DEBUG": "INFO", "SLURM_JOB_ID": "7"}}
     add_launch("study", 8, 700, steps=9, warmup=5, seed=3, environment=elsewhere)
-    (curve,) = summarize().curves
+    (curve,) = summarized().curves
     assert (curve.points[1].speedup, curve.points[1].speedup_ci) == (pytest.approx(7), None)
 
 
@@ -116,8 +113,8 @@ def test_steps_warm_up_seed_host_and_logging_do_not_split_a_curve():
     ],
 )
 def test_caveats_appear_when_they_apply(change, note):
-    assert note in " ".join(summarize(add_curve("study", **change)).curves[0].notes)
-    assert note not in " ".join(summarize(add_curve("plain")).curves[0].notes)
+    assert note in " ".join(summarized(add_curve("study", **change)).curves[0].notes)
+    assert note not in " ".join(summarized(add_curve("plain")).curves[0].notes)
 
 
 def test_only_whole_launches_enter_a_curve_and_the_rest_are_listed():
@@ -133,7 +130,7 @@ def test_only_whole_launches_enter_a_curve_and_the_rest_are_listed():
     partial.write_text(json.dumps((fields := json.loads(partial.read_text())) | {"ranks": fields["ranks"][:1]}))
     shutil.copytree(good.folder, f"{good.folder} copy")
 
-    summary = summarize()
+    summary = summarized()
     assert [(point.gpus, point.launches) for point in summary.curves[0].points] == [(1, 1)]
     statuses = sorted(run.status for run in summary.excluded)
     assert statuses == ["failed", "interrupted", "lost", "oom", "running", "timeout", *["unreadable"] * 4]
@@ -182,7 +179,7 @@ def test_a_wrong_source_or_target_says_why(call, arguments, message):
 def test_one_count_spread_over_nodes_in_two_ways_is_a_finding():
     add_launch("study", 8, 700)
     add_launch("study", 8, 500, nodes=2, ranks_per_node=[4, 4])
-    (finding,) = summarize().curves[0].findings
+    (finding,) = summarized().curves[0].findings
     assert finding.code == "mixed_layouts" and "4+4 and 8" in finding.message
 
 
@@ -191,7 +188,7 @@ def test_jobs_whose_baselines_disagree_are_a_finding(second_rate, codes):
     for noise in (0.99, 1, 1.01):
         add_launch("study", 1, 100 * noise, slurm_job_id="1")
         add_launch("study", 1, second_rate * noise, slurm_job_id="2")
-    assert [finding.code for finding in summarize().curves[0].findings] == codes
+    assert [finding.code for finding in summarized().curves[0].findings] == codes
 
 
 @pytest.mark.parametrize(

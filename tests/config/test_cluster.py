@@ -11,7 +11,6 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from scaling.config.cluster import SITE_KEYS, read_cluster
-from scaling.config.keys import Keys
 from scaling.config.request import read_requests
 from scaling.errors import UsageError
 from scaling.execution.slurm import commands as slurm
@@ -19,6 +18,7 @@ from scaling.execution.slurm.allocation import current_allocation
 from scaling.execution.slurm.batch_script import JobSize, Site, hours, render
 from scaling.execution.slurm.commands import environment_outside_jobs, parse_nodes
 from scaling.record.jobs import Job, JobFiles
+from scaling.record.keys import Keys
 from tests.support import cli, custom
 
 TYPED = "time: 12:00:00\naccount: 0123\nsetup:\n  - echo ${SLURM_JOB_ID} ${X:-y} ${#Z}\n"
@@ -147,20 +147,20 @@ def test_a_users_own_files_are_read_however_they_were_saved(encoding):
     Path("my conf/experiment/mine.yaml").write_bytes(mine.encode(encoding))
     for argv in (["experiment=my conf/experiment/mine.yaml"], ["experiment=mine", "--config-dir", "my conf"]):
         (request,) = read_requests(argv)
-        assert (request.model.name, request.study_dir.name, request.cluster.site) == ("lenet", "2026_01", AS_TYPED)
+        assert (request.spec.model.name, request.study_dir.name, request.cluster.site) == ("lenet", "2026_01", AS_TYPED)
 
 
 def test_a_users_option_wins_over_ours_of_the_same_name():
     Path("conf/model").mkdir(parents=True)
     Path("conf/model/mlp.yaml").write_text("name: mine\nfactory: my.models:build\nuses_data: false\n")
     Path("conf/config.yaml").write_text("another: program\n")
-    assert read_requests(["--config-dir", "conf", "model=mlp"])[0].model.factory == "my.models:build"
+    assert read_requests(["--config-dir", "conf", "model=mlp"])[0].spec.model.factory == "my.models:build"
 
 
 def test_a_whole_config_of_the_users_own_builds_on_ours():
     Path("mine.yaml").write_text("defaults:\n  - config\n  - _self_\nrepeats: 7\n", "utf-16")
     (request,) = read_requests(["--config-path", ".", "--config-name", "mine", "model=lenet"])
-    assert (request.model.name, request.repeats) == ("lenet", 7)
+    assert (request.spec.model.name, request.repeats) == ("lenet", 7)
     Path("mine.yaml").write_text("repeats: [7\n")
     with pytest.raises(UsageError, match=r'"mine.yaml"'):
         read_requests(["experiment=mine.yaml"])

@@ -1,37 +1,25 @@
 """From overrides to specs. The hardware is made up, since the real one has no GPU."""
 
-import importlib.metadata
+import dataclasses
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
+import hydra
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from scaling.config.compose import compose
-from scaling.config.hardware import shape_in
 from scaling.config.request import read_request, read_requests
-from scaling.config.specs import numbered, plan_studies, split_batch
 from scaling.errors import UsageError
-from scaling.execution.local import settle_all
 from scaling.execution.place import Place
-from scaling.execution.probing import Gpu, Machine
 from scaling.execution.slurm.allocation import Allocation
 from scaling.paths import shipped
-from scaling.record.serial import digest
+from scaling.record.keys import declared
+from scaling.record.machine import Machine
+from scaling.record.rules import split_batch
 from scaling.record.store import create_run
-from tests.support import add_launch
-
-LAPTOP = Machine([], 4, "Made-up CPU")
-SERVER = Machine([Gpu("Made-up Ampere", 8)] * 6, 48, "Made-up CPU")
-OLD_SERVER = Machine([Gpu("Made-up Volta", 7)] * 2, 4, "Made-up CPU")
-
-
-def plan(machine, *overrides):
-    place = machine if isinstance(machine, Place) else Place([machine])
-    (study,) = plan_studies(read_requests(["data.utterances=4", *overrides]), partial(shape_in, place), "")
-    return settle_all(numbered(study.drafts, study.earlier), place, study.folder)
+from tests.config.support import LAPTOP, OLD_SERVER, SERVER, plan
 
 
 def allocation(*machines, cpus=32):
@@ -51,14 +39,18 @@ def test_every_config_composes_and_is_valid(choice, monkeypatch):
     needs = {"model=custom": "model.factory=a.b:build", "model=script": "model.command='-m a.b'"}
     needs["data=manifest"] = "data.manifest=train.json"
     (config,) = compose("config", [choice, needs.get(choice, "seed=0")])
-    assert read_request(config).batch_size > 0
+    assert read_request(config).spec.training.batch_size > 0
     assert list(Path().iterdir()) == []  # Hydra leaves nothing behind
 
 
 def test_the_paddle_experiment_is_the_original_study(monkeypatch):
     monkeypatch.setenv("LIBRISPEECH_ROOT", "/corpus")
     request = read_request(compose("config", ["experiment=paddle"])[0])
-    assert (request.model.name, request.batch_size, request.gpus) == ("ds2_paddle", 64, [1, 2, 4, 8, 16])
+    assert (request.spec.model.name, request.spec.training.batch_size, request.gpus) == (
+        "ds2_paddle",
+        64,
+        [1, 2, 4, 8, 16],
+    )
     assert (request.data.root, request.data.min_duration_s, request.data.max_duration_s) == (Path("/corpus"), 6, 7)
 
 
@@ -71,8 +63,8 @@ def test_the_paddle_experiment_carries_the_published_table(shared):
 @pytest.mark.parametrize("overrides", [["gpus=[1,2,4]"], ["-m", "gpus=1,2,4"], ["gpus=1,2,4", "-m", "seed=0"], []])
 def test_repeats_are_interleaved(overrides):
     specs = plan(SERVER, *overrides, "repeats=2")
-    assert [(spec.gpus, spec.repeat) for spec in specs] == [(1, 1), (2, 1), (4, 1), (1, 2), (2, 2), (4, 2)]
-    assert len({(spec.threads, spec.loader_workers) for spec in specs}) == 1
+    assert [(spec.gpus, spec.origin.repeat) for spec in specs] == [(1, 1), (2, 1), (4, 1), (1, 2), (2, 2), (4, 2)]
+    assert len({(spec.training.threads, spec.training.loader_workers) for spec in specs}) == 1
 
 
 @pytest.mark.parametrize(
@@ -81,7 +73,7 @@ def test_repeats_are_interleaved(overrides):
 )
 def test_auto_follows_the_hardware(machine, settled):
     last = plan(machine)[-1]
-    assert (last.device, last.precision, last.gpus) == settled
+    assert (last.device, last.training.precision, last.gpus) == settled
 
 
 @pytest.mark.parametrize(
@@ -95,21 +87,16 @@ def test_auto_follows_the_hardware(machine, settled):
     ],
 )
 def test_a_node_is_filled_before_the_next(place, overrides, layouts):
-    assert [spec.ranks_per_node for spec in plan(place, *overrides, "repeats=1")] == layouts
+    assert [spec.place.ranks_per_node for spec in plan(place, *overrides, "repeats=1")] == layouts
 
 
 def test_auto_is_pinned_so_that_tomorrows_count_joins_todays_curve():
     (today,) = plan(SERVER, "gpus=1", "repeats=1")
     smaller = Machine(SERVER.gpus, 12, "Made-up CPU")
-    assert plan(smaller, "gpus=1")[0].threads != today.threads
+    assert plan(smaller, "gpus=1")[0].training.threads != today.training.threads
     create_run(Path("outputs/default"), today)
     again = plan(smaller, "gpus=1")[0]
-    assert (again.threads, again.loader_workers, again.study_id) == (
-        today.threads,
-        today.loader_workers,
-        today.study_id,
-    )
-    assert again.repeat == 2
+    assert (again.training, again.origin.study_id, again.origin.repeat) == (today.training, today.origin.study_id, 2)
 
 
 @pytest.mark.parametrize(
@@ -211,34 +198,19 @@ def test_strong_scaling_keeps_the_global_batch_exactly_or_refuses(batch_size, sh
         assert min(share, batch_size / 2) <= micro_batch <= batch_size
 
 
-def test_resume_counts_only_whole_launches_of_the_present_curve(monkeypatch):
-    def missing():
-        return [spec.gpus for spec in plan(LAPTOP, "gpus=[1,2]", "device=cpu", "repeats=1", "resume=true")]
-
-    setting = plan(LAPTOP, "device=cpu")[0].setting
-    add_launch("outputs/default", 1, 100, setting=setting)
-    add_launch("outputs/default", 2, status="failed", setting=setting)
-    assert missing() == [2]
-    add_launch("outputs/default", 2, 190, setting=setting, environment={"driver": "upgraded"})
-    assert missing() == [1]
-    monkeypatch.setenv("NCCL_P2P_DISABLE", "1")
-    assert missing() == [1, 2]
+def test_a_config_without_a_key_means_what_the_shipped_config_does():
+    """A key's declared default stands in for it in older studies, and in a user's own config."""
+    spec = read_requests([])[0].spec
+    keys = [key for record in (spec.training, spec.timing.stopping, spec.place) for key in declared(record)]
+    defaults = [(name, value, default) for name, _, value, default in keys if default is not dataclasses.MISSING]
+    assert len(defaults) > 15
+    assert [name for name, value, default in defaults if value != default] == []
 
 
-def test_keys_at_their_defaults_leave_the_setting_as_the_first_release_hashed_it():
-    own = ["gpus=1", "device=cpu", "model=custom", "model.factory=mine:build", "model.uses_data=true"]
-    (spec,) = plan(LAPTOP, *own, "repeats=1")
-    ddp = {"bucket_mb": 25.0, "compression": "none", "gradient_as_bucket_view": True}
-    ddp |= dict.fromkeys(("broadcast_buffers", "find_unused_parameters", "sync_batch_norm"), False)
-    model, clips = (
-        ["custom", "mine", "build", {}],
-        [spec.data.fingerprint, spec.data.bucket_samples],
-    )
-    software = [importlib.metadata.version("torch"), []]
-    assert spec.setting == digest([*model, clips, [32, None, None, None], "cpu", "auto", ddp, software])
-    others = ["accumulation=2", "data.cache=true", "epochs=1", "tune.compile=true", "ddp.static_graph=true"]
-    settings = {plan(LAPTOP, *own, other)[0].setting for other in [*others, "batch_size=max"]}
-    assert len(settings - {spec.setting}) == 6
+def test_composing_inside_a_users_own_hydra_program_leaves_that_as_it_was():
+    with hydra.initialize(version_base=None):
+        assert read_requests(["seed=5"])[0].spec.training.seed == 5
+        assert hydra.compose(overrides=["+mine=1"]) == {"mine": 1}
 
 
 @pytest.mark.parametrize(
@@ -251,4 +223,4 @@ def test_keys_at_their_defaults_leave_the_setting_as_the_first_release_hashed_it
     ],
 )
 def test_auto_precision_is_safe_for_the_model(machine, overrides, precision):
-    assert {spec.precision for spec in plan(machine, *overrides)} == {precision}
+    assert {spec.training.precision for spec in plan(machine, *overrides)} == {precision}

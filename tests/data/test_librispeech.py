@@ -10,39 +10,42 @@ from hypothesis import strategies as st
 from scaling.config.data import DataRequest, load_subset
 from scaling.data import index, librispeech, synthetic
 from scaling.data.audio import decode_into
-from scaling.data.clips import ALPHABET, BLANK, Clip, encode, frames_needed, greedy_decode
-from scaling.data.subset import check_transcripts_fit, histogram, select
+from scaling.data.clips import ALPHABET, BLANK, Clip, encode, frames_needed
+from scaling.data.subset import histogram, select
 from scaling.errors import UsageError
-from tests.support import write_corpus
+from tests.support import greedy_decode, write_corpus
 
 
-def read(root, splits=None, cache=None):
-    return librispeech.read_corpus(root, splits, cache or root.parent / "cache", lambda items, _: items)
+def subset_of(root, shortest=0, longest=40, **keys):
+    return load_subset(DataRequest("librispeech", shortest, longest, 8, root=root, **keys))
 
 
-def test_the_real_corpus_has_128_clips_of_6_to_7_seconds(shared, tmp_path):
-    corpus = read(shared / "librispeech" / "LibriSpeech", cache=tmp_path)
-    subset = select(corpus, 6.0, 7.0, 8)
-    assert (len(corpus), len(subset.clips), round(subset.audio_s, 1)) == (160, 128, 828.5)
+def read(root):
+    return subset_of(root).clips
+
+
+def test_the_real_corpus_has_128_clips_of_6_to_7_seconds(shared):
+    root = shared / "librispeech" / "LibriSpeech"
+    subset, whole = subset_of(root, 6.0, 7.0), subset_of(root, time_stride=3)
+    assert (len(whole.clips), len(subset.clips), round(subset.audio_s, 1)) == (160, 128, 828.5)
     assert subset.bucket_samples == [112_000]
-    assert len(select(corpus, 0, 40, 8).bucket_samples) == 8
-    check_transcripts_fit(select(corpus, 0, 40, 8), time_stride=3)
+    assert len(whole.bucket_samples) == 8
 
 
 def test_both_ends_of_the_range_are_included(tmp_path):
     root = write_corpus(tmp_path / "corpus", [95_999, 96_000, 112_000, 112_001])
-    assert [clip.samples for clip in select(read(root), 6.0, 7.0, 8).clips] == [96_000, 112_000]
+    assert [clip.samples for clip in subset_of(root, 6.0, 7.0).clips] == [96_000, 112_000]
 
 
 def test_the_root_may_be_above_the_corpus_or_a_split_in_it(tmp_path):
     root = write_corpus(tmp_path / "corpus", [8000, 9000])
     assert len(read(root)) == 2
-    assert read(root) == read(root / "LibriSpeech") == read(root / "LibriSpeech" / "dev-clean", cache=tmp_path)
+    assert read(root) == read(root / "LibriSpeech") == read(root / "LibriSpeech" / "dev-clean")
 
 
 def test_links_stray_files_and_wav_change_nothing(tmp_path):
     root = write_corpus(tmp_path / "my corpus", [8000, 9000])
-    clean, chapter = select(read(root), 0, 1, 8), root / "LibriSpeech" / "dev-clean" / "1" / "2"
+    clean, chapter = subset_of(root), root / "LibriSpeech" / "dev-clean" / "1" / "2"
     for folder in (chapter, *chapter.parents[:3]):
         for name in (".DS_Store", "Thumbs.db", "desktop.ini", "._1-2.trans.txt", "._1-2-0000.flac"):
             (folder / name).write_bytes(b"\0\5\26\7")
@@ -51,11 +54,11 @@ def test_links_stray_files_and_wav_change_nothing(tmp_path):
     (chapter / "1-2.trans.txt").write_text("1-2-0001\tIt\u2019s noise.\r\n\r\n1-2-0000 IT'S  NOISE", "utf-16")
     chapter.symlink_to(chapter.rename(tmp_path / "elsewhere"))
     (tmp_path / "link").symlink_to(root)
-    assert select(read(tmp_path / "link"), 0, 1, 8).fingerprint == clean.fingerprint
+    assert subset_of(tmp_path / "link").fingerprint == clean.fingerprint
 
     (chapter / "1-2.trans.txt").write_text("")
     with pytest.raises(UsageError, match=r"2 clip.*transcript of .*1-2-0000.flac is empty"):
-        select(read(root), 0, 1, 8)
+        subset_of(root)
 
 
 def test_the_index_lies_outside_the_corpus_and_follows_its_changes(tmp_path, monkeypatch):
@@ -95,8 +98,8 @@ def test_a_cached_start_reads_no_transcript_and_notices_every_change(tmp_path, m
 
 def test_a_copy_of_a_corpus_has_the_same_fingerprint(tmp_path):
     root = write_corpus(tmp_path / "corpus", [8000, 9000])
-    here, there = (select(read(path), 0, 1, 8) for path in (root, shutil.copytree(root, tmp_path / "copy")))
-    assert here.fingerprint == there.fingerprint != select(read(root), 0, 0.5, 8).fingerprint
+    here, there = (subset_of(path) for path in (root, shutil.copytree(root, tmp_path / "copy")))
+    assert here.fingerprint == there.fingerprint != subset_of(root, 0, 0.5).fingerprint
     assert here.stored_name != there.stored_name
 
 
@@ -128,9 +131,9 @@ def test_an_empty_range_shows_what_the_data_has():
 
 
 def test_a_transcript_too_long_for_its_frames_is_refused():
-    check_transcripts_fit(select([Clip("a", "a.flac", 1600, "abcdef")], 0, 1, 8), time_stride=2)
+    assert select([Clip("a", "a.flac", 1600, "abcdef")], 0, 1, 8, time_stride=2).clips
     with pytest.raises(UsageError, match=r"a\.flac needs 7 frames, and the model makes 6"):
-        check_transcripts_fit(select([Clip("a", "a.flac", 1600, "abcdee")], 0, 1, 8), time_stride=2)
+        select([Clip("a", "a.flac", 1600, "abcdee")], 0, 1, 8, time_stride=2)
 
 
 @given(st.text(ALPHABET, max_size=30))

@@ -14,8 +14,8 @@ def doctor_in_allocation(*overrides):
     return done
 
 
-def test_a_machine_without_a_gpu_is_healthy_and_nothing_is_left_behind():
-    done = cli("doctor", "data.utterances=4")
+def test_a_machine_without_a_gpu_is_healthy_whatever_the_keys_and_nothing_is_left_behind():
+    done = cli("doctor", "data.utterances=4", "ddp.compression=powersgd", "ddp.static_graph=true", "epochs=1")
     assert done.returncode == 0, done.stdout
     assert "2 CPU ranks on 1 node(s) met" in done.stdout and "Only CPU ranks can run here" in done.stdout
     assert list(Path("outputs").iterdir()) == []
@@ -23,10 +23,12 @@ def test_a_machine_without_a_gpu_is_healthy_and_nothing_is_left_behind():
 
 def test_each_failure_names_its_fix():
     Path("torchaudio.py").write_text("raise OSError('libcudart.so.13: cannot open shared object file')")
-    done = cli("doctor", "device=cuda", "data=librispeech", "data.root=nowhere", env=os.environ | {"PYTHONPATH": "."})
+    keys = ["device=cuda", "data=librispeech", "data.root=nowhere", "precision=fp16", "ddp.compression=powersgd"]
+    done = cli("doctor", *keys, env=os.environ | {"PYTHONPATH": "."})
     assert done.returncode == 1
-    data, audio, gpus = [line for line in done.stdout.splitlines() if line.startswith("FAIL")]
+    data, audio, gpus, keys = [line for line in done.stdout.splitlines() if line.startswith("FAIL")]
     assert "scaling.prepare" in data and "Install 'torchaudio" in audio and "device=cpu" in gpus
+    assert "Use precision=bf16" in keys
 
 
 def test_an_allocation_is_checked_on_every_node(slurm):

@@ -10,8 +10,8 @@ import torch
 
 from scaling.record.jobs import load_study
 from scaling.record.store import load_runs
-from tests.support import REPOSITORY, cli, custom, script, summary_of
-from tests.workloads import regression
+from tests.factories import regression
+from tests.support import FACTORIES, REPOSITORY, cli, custom, script, summary_of
 
 
 def test_a_sleeping_workloads_throughput_is_read_correctly():
@@ -101,15 +101,16 @@ def test_by_default_the_ranks_agree_on_their_own_warmup_and_steps():
     assert done.returncode == 0, done.stderr
     (run,) = load_study(Path("outputs/default")).runs
     first, second = (rank.window for rank in run.result.ranks)
-    assert run.spec.warmup == first.warmup_steps == second.warmup_steps > 12
-    assert run.spec.steps == len(first.step_s) == len(second.step_s)
+    assert run.spec.timing.warmup == first.warmup_steps == second.warmup_steps > 12
+    assert run.spec.timing.steps == len(first.step_s) == len(second.step_s)
     assert first.windows > 1 and first.window_s < 2 * 9
     assert 0.75 * 64 / 0.03 < summary_of("outputs/default")["curves"][0]["points"][0]["samples_per_s"] < 64 / 0.029
     assert "reached their cap" in done.stdout
 
 
-def test_the_largest_batch_is_searched_for_once():
-    overrides = ["batch_size=max", "warmup=2", "steps=2", *custom("hungry", fits=37)]
+def test_the_largest_batch_is_searched_for_once_until_the_factory_is_edited():
+    shutil.copy(FACTORIES, "mine.py")
+    overrides = ["batch_size=max", "warmup=2", "steps=2", *custom("hungry", fits=37), "model.factory=mine.py:hungry"]
     assert cli("run", "gpus=1", *overrides).returncode == 0
     Path("sizes").unlink()
     done = cli("run", "gpus=2", *overrides)
@@ -117,6 +118,8 @@ def test_the_largest_batch_is_searched_for_once():
     assert Path("sizes").read_text().split() == ["37", "37"]
     (curve,) = summary_of("outputs/default")["curves"]
     assert [point["samples_per_step"] for point in curve["points"]] == [37, 74]
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("len(batch) > fits", "len(batch) > fits / 2"))
+    assert "batch_size=max is 18" in cli("run", "gpus=1", *overrides).stderr
 
 
 def test_powersgd_compresses_the_first_timed_step_in_several_buckets():

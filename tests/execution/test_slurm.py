@@ -31,7 +31,7 @@ def test_1_to_16_ranks_make_one_curve_that_travels_with_its_folder(slurm, tmp_pa
     runs = load_runs(Path("outputs/default")).runs
     (largest,) = [run for run in runs if run.spec.gpus == 16]
     assert [rank.environment.host for rank in largest.result.ranks] == ["node1"] * 8 + ["node2"] * 8
-    assert {run.spec.exclusive for run in runs} == {True}
+    assert {run.spec.place.exclusive for run in runs} == {True}
 
     # On a laptop: no SLURM, no store, and not the same path.
     shutil.copytree("outputs/default", "laptop/default")
@@ -140,7 +140,7 @@ def test_by_hand_a_fault_on_the_second_node_costs_one_launch(slurm):
     for reason in (
         "rank 1 on node2: ValueError: the real cause",
         "rank 1 on node2 was killed",
-        "rank 1 is in loss (workloads.py",
+        "rank 1 is in loss (factories.py",
     ):
         assert reason in log
     assert "For MLflow, run on a login node" in log and not Path("outputs/mlflow.db").exists()

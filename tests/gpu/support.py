@@ -7,11 +7,11 @@ import torch
 
 from scaling.config.hardware import Shape, shape_in
 from scaling.config.request import read_requests
-from scaling.config.specs import plan_studies
+from scaling.config.specs import open_study, plan_studies
 from scaling.execution import local
-from scaling.execution.probing import ProbeRequest
 from scaling.rank import worker
 from scaling.rank.sources.factory.trainer import Trainer
+from scaling.record.machine import ProbeRequest
 from scaling.workloads.ds2 import DeepSpeech2
 from tests import reference
 
@@ -29,10 +29,10 @@ def need_ampere(device, what):
 
 def trainer_for(device, *overrides, **tune):
     requests = read_requests([*SMALL, "precision=fp32", *overrides])
-    (plan,) = plan_studies(requests, lambda _: Shape(device.type, [[1]]), "")
-    local.open_study(plan, dry_run=False)
+    (plan,) = plan_studies(requests, lambda _: Shape(device.type, [[1]]))
+    open_study(plan)
     spec = plan.drafts[0]
-    spec = dataclasses.replace(spec, tune=dataclasses.replace(spec.tune, **tune))
+    spec = spec.but(tune=dataclasses.replace(spec.training.tune, **tune))
     return Trainer(worker.build(spec, plan.folder, device), spec, device), spec, plan.folder
 
 
@@ -42,7 +42,7 @@ def difference_from_reference(device, *overrides, steps=1, **tune):
     The weights stay as they are.
     """
     trainer, spec, folder = trainer_for(device, *overrides, "model.lr=0", **tune)
-    plain = worker.build(dataclasses.replace(spec, tune=type(spec.tune)()), folder, CPU)
+    plain = worker.build(spec.but(tune=type(spec.training.tune)()), folder, CPU)
     kind = reference.PackedDeepSpeech2 if isinstance(plain.model, DeepSpeech2) else reference.LoopedPaddle
     model = kind.copy_of(plain.model)
     for _, batch in zip(range(steps), plain.batches, strict=False):
@@ -59,10 +59,10 @@ def difference_from_reference(device, *overrides, steps=1, **tune):
 def launched(*overrides):
     """What scaling.run does, up to its report."""
     (request,) = read_requests([*overrides, "repeats=1"])
-    place = local.find_place(ProbeRequest([request.model], []), 120, None, Path())
+    place = local.find_place(ProbeRequest([request.spec.model], []), 120, None, Path())
     place.check()
-    (plan,) = plan_studies([request], functools.partial(shape_in, place), "")
-    local.open_study(plan, dry_run=False)
-    (run,) = local.run_launches(plan.folder, local.settle_all(plan.drafts, place, plan.folder), place).runs
+    (plan,) = plan_studies([request], functools.partial(shape_in, place))
+    open_study(plan)
+    (run,) = local.run_launches(plan.folder, local.settle_all(plan.drafts, place, plan.folder), place)
     assert (run.result.status, run.result.reason) == ("ok", None), run.files.log.read_text()[-3000:]
     return run

@@ -9,9 +9,11 @@ def test_the_largest_batch_fills_the_device_and_stays_under_the_measured_peak(de
     short = ["warmup=2", "steps=3", "diagnose=false", "data.cache=true"]
     run = launched(*size, *short, "batch_size=max", "gpus=1", f"device={device_type}", "peak_tflops=measure")
     (rank,) = run.result.ranks
-    record_property("largest batch", {"batch_size": run.spec.batch_size, "bytes": rank.window.peak_memory_bytes})
+    record_property(
+        "largest batch", {"batch_size": run.spec.training.batch_size, "bytes": rank.window.peak_memory_bytes}
+    )
     assert 0 < rank.window.work["flops"] / rank.window.window_s < rank.peak_flops_per_s
     if device_type == "cpu":
-        assert run.spec.batch_size == 8
+        assert run.spec.training.batch_size == 8
     else:  # cuDNN's 32-bit indices may run out before a large GPU's memory does
         assert rank.window.peak_memory_bytes > 0.2 * torch.cuda.get_device_properties(0).total_memory

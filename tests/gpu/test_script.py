@@ -10,6 +10,6 @@ def test_a_launch_of_a_script_sees_its_precision_and_phases(device_type):
     shutil.copy(REPOSITORY / "tests" / "scripts" / "plain.py", "train.py")
     run = launched(*script("train.py --habits mixed"), f"device={device_type}", "gpus=1", "time_cap_s=1")
     (rank,) = run.result.ranks
-    assert (run.spec.precision, rank.environment.backend) == ("fp16", BACKENDS[device_type])
+    assert (run.spec.training.precision, rank.environment.backend) == ("fp16", BACKENDS[device_type])
     assert sum(rank.window.step_s) == pytest.approx(rank.window.window_s, rel=0.1)
     assert all(min(times) > 0 for times in vars(rank.diagnosis.alone).values())

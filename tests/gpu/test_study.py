@@ -18,17 +18,22 @@ def run(device_type, tmp_path_factory):
 def test_ds2_trains_in_the_precision_on_record(run, device_type, record_property):
     (rank,) = run.result.ranks
     rate = rank.window.samples / rank.window.window_s
-    record_property("launch", {"samples_per_s": rate, "precision": run.spec.precision, "dtypes": rank.workload.dtypes})
+    record_property(
+        "launch", {"samples_per_s": rate, "precision": run.spec.training.precision, "dtypes": rank.workload.dtypes}
+    )
     record_property("environment", vars(rank.environment))
     assert (run.spec.model.name, rank.environment.backend) == ("ds2", BACKENDS[device_type])
-    assert rank.workload.dtypes["SummedBidirectional"] == {"fp16": "float16", "fp32": "float32"}[run.spec.precision]
+    assert (
+        rank.workload.dtypes["SummedBidirectional"]
+        == {"fp16": "float16", "fp32": "float32"}[run.spec.training.precision]
+    )
     assert not rank.workload.optimizer_waits
 
 
 def test_its_clocks_agree(run):
     (rank,) = run.result.ranks
     assert sum(rank.window.step_s) == pytest.approx(rank.window.window_s, rel=0.1)
-    together, step_s = rank.diagnosis.together, rank.window.window_s / run.spec.steps
+    together, step_s = rank.diagnosis.together, rank.window.window_s / run.spec.timing.steps
     assert sum(map(sum, vars(together).values())) / len(together.input_s) == pytest.approx(step_s, rel=0.5)
     assert sum(bucket.bytes for bucket in rank.diagnosis.buckets) == 4 * rank.workload.parameters
 
@@ -56,4 +61,4 @@ def test_it_is_summarized(run):
     done = cli("summarize", run.files.study_dir, "--no-mlflow")
     assert done.returncode == 0, done.stderr
     ((point,),) = (curve["points"] for curve in summary_of(run.files.study_dir)["curves"])
-    assert point["samples_per_step"] == run.spec.batch_size and 0 < (point["mfu"] or 0.5) < 1
+    assert point["samples_per_step"] == run.spec.training.batch_size and 0 < (point["mfu"] or 0.5) < 1

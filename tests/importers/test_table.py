@@ -13,7 +13,7 @@ from scaling.analysis.curves.imported import summarize_table
 from scaling.errors import UsageError
 from scaling.importers.tables.columns import TableOptions
 from scaling.importers.tables.reader import read_table
-from scaling.report.exports import as_csv, as_json
+from scaling.report.exports import as_csv, as_json, point_rows
 
 
 def summarize(content, **options):
@@ -33,7 +33,7 @@ def test_the_paddle_table_gives_its_published_speedups(call, shared):
 
 def test_the_superlinear_table_draws_a_finding(shared):
     (curve,) = summarize_table(read_table(shared / "tables" / "lambda_h100_bert_base_superlinear.csv")).curves
-    assert [finding.code for finding in curve.findings] == ["superlinear"]
+    assert [finding.code.kind for finding in curve.findings] == ["superlinear"]
 
 
 @given(st.dictionaries(st.integers(1, 1024), st.floats(0.001, 1e6), min_size=1, max_size=8))
@@ -41,7 +41,7 @@ def test_the_three_measures_agree_in_any_row_order(rates):
     expected = [rates[gpus] / rates[min(rates)] for gpus in sorted(rates)]
     for measure, value in (("samples_per_s", lambda r: r), ("seconds", lambda r: 9 / r), ("speedup", lambda r: r / 3)):
         summary = summarize(f"gpus,{measure}\n" + "".join(f"{gpus},{value(rate)}\n" for gpus, rate in rates.items()))
-        for curve in (*summary.curves, *summarize(as_csv(summary)).curves):  # our own CSV reads back
+        for curve in (*summary.curves, *summarize(as_csv(point_rows(summary))).curves):  # our own CSV reads back
             assert [point.speedup for point in curve.points] == pytest.approx(expected)
 
 

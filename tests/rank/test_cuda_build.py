@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from scaling.rank.probes.cuda_build import Build, driver_problem, install_command, kernel_problem, login_node_warning
+from scaling.rank.probes.cuda_build import driver_problem, install_command, kernel_problem, login_node_warning
+from scaling.record.machine import Build
 from tests.support import cli
 
 CUDA_13, CUDA_12, NO_CUDA = Build("2.14.1+cu130", "13.0"), Build("2.10.0+cu128", "12.8"), Build("2.13.0+cpu", None)

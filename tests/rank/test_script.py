@@ -1,6 +1,5 @@
 """An unchanged script: what is seen of it, and what is refused."""
 
-import dataclasses
 import json
 import shutil
 import subprocess
@@ -9,14 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from scaling.config.batches import split_request
 from scaling.config.request import read_requests
 from scaling.errors import UsageError
 from scaling.rank.sources.script.checks import check_batches
 from scaling.rank.sources.script.observer import Step
-from scaling.record.script import arguments_of, script_hash
+from scaling.record.code import code_hash, source_files
+from scaling.record.rules import with_batches
+from scaling.record.script import arguments_of
 from scaling.record.store import load_runs
-from tests.support import REPOSITORY, SPEC, cli, script, summary_of
+from tests.support import REPOSITORY, cli, script, summary_of
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +50,7 @@ def test_a_script_that_would_mislead_or_cannot_be_timed_is_told_why():
     reasons = {
         "--habits divides": "It divides its batch among the ranks: say global_batch_size=8",
         "--habits alone": "without joining a process group",
-        "--habits unwrapped": "do not exchange gradients",
+        "--habits unwrapped imports-deepspeed": "do not exchange gradients",  # which an import alone doesn't excuse
         "--steps 4": "ended after 4 step(s), before the timed ones had. Make it train longer, or use warmup=1 steps=3",
         "--steps 0": "ended without a training step",
     }
@@ -69,7 +69,7 @@ def test_a_divided_batch_is_strong_scaling_and_what_a_script_hides_stays_null():
     (curve,) = summary_of("outputs/default")["curves"]
     assert (curve["label"], curve["parameters"]) == ("train, strong, fp32", 33 * 16 + 17 * 16 + 17 * 4)
     assert [point["samples_per_step"] for point in curve["points"]] == [48, 48]
-    assert [run.spec.micro_batch for run in load_runs(Path("outputs/default")).runs] == [48, 24]
+    assert [run.spec.training.micro_batch for run in load_runs(Path("outputs/default")).runs] == [48, 24]
     last = curve["points"][1]
     assert [part for part, share in last["lost"].items() if share is None] == ["compute", "straggler", "communication"]
     assert last["lost"]["input"] + last["lost"]["other"] == pytest.approx(1 - last["efficiency"])
@@ -78,9 +78,7 @@ def test_a_divided_batch_is_strong_scaling_and_what_a_script_hides_stays_null():
 
 def spec_of(line, *overrides, gpus=2):
     (request,) = read_requests([*script(line), *overrides])
-    micro_batch, accumulation = split_request(request, gpus)
-    sizes = {key: getattr(request, key) for key in ("batch_size", "global_batch_size", "model")}
-    return dataclasses.replace(SPEC, gpus=gpus, micro_batch=micro_batch, accumulation=accumulation, **sizes)
+    return with_batches(request.spec.but(gpus=gpus))
 
 
 def test_placeholders_are_filled_and_other_text_stays_as_it_is():
@@ -133,7 +131,7 @@ def test_editing_what_a_script_imports_or_is_configured_by_starts_another_curve(
     model = spec_of("train.py --config=run.yaml --log log.txt").model
     changed = []
     for name in (*files, "run.yaml", "log.txt", "unrelated.py"):
-        before = script_hash(model)
+        before = code_hash(model, source_files(model))
         Path(name).write_text(Path(name).read_text() + "\n# edited")
-        changed.append(script_hash(model) != before)
+        changed.append(code_hash(model, source_files(model)) != before)
     assert changed == [True] * 4 + [False] * 2

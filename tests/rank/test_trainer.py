@@ -23,10 +23,11 @@ from scaling.rank.sources.factory.feed import Feed, to_device
 from scaling.rank.sources.factory.search import with_largest_batch
 from scaling.rank.sources.factory.trainer import Trainer
 from scaling.rank.window import measure
+from scaling.record.code import code_hash
 from scaling.record.spec import ModelSpec, Stopping, Tuning
 from scaling.workloads import Workload
 from scaling.workloads.classic import inputs
-from scaling.workloads.factory import code_hash, load_factory
+from scaling.workloads.factory import load_factory, loaded_files
 from tests.ranks import one_rank
 from tests.support import SPEC
 
@@ -88,7 +89,7 @@ def test_a_loss_that_bypasses_ddp_is_refused():
 def test_each_precision_trains_with_clipping_and_its_dtype_is_observed(precision, dtype):
     torch.manual_seed(0)
     clipped = workload(clip_norm=0.01, optimizer=lambda parameters: torch.optim.SGD(parameters, lr=1))
-    trainer = Trainer(clipped, dataclasses.replace(SPEC, precision=precision), CPU)
+    trainer = Trainer(clipped, SPEC.but(precision=precision), CPU)
     losses = [trainer.step().item() for _ in range(12)]
     assert trainer.dtypes == {"Linear": dtype}
     assert losses[-1] < losses[0]
@@ -97,7 +98,7 @@ def test_each_precision_trains_with_clipping_and_its_dtype_is_observed(precision
 
 def test_fp16_compression_is_in_effect_from_the_first_step():
     def gradient(compression):
-        spec = dataclasses.replace(SPEC, ddp=dataclasses.replace(SPEC.ddp, compression=compression))
+        spec = SPEC.but(ddp=dataclasses.replace(SPEC.training.ddp, compression=compression))
         trainer = Trainer(workload([torch.full((10, 4), 1 / 3)], loss=lambda model, x: model(x).mean()), spec, CPU)
         trainer.step()
         return trainer.parameters[0].grad[0, 0].item()
@@ -110,11 +111,11 @@ def test_editing_a_module_beside_the_factory_changes_the_hash(monkeypatch):
     Path("hashed_model.py").write_text("import hashed_layers\ndef build(ctx): ...\n")
     Path("hashed_layers.py").write_text("WIDTH = 1\n")
     model = ModelSpec("custom", f"{Path('hashed_model.py').absolute()}:build", {})
-    before = code_hash(model)
+    before = code_hash(model, loaded_files(model))
     Path("notes.py").write_text("# never imported\n")
-    assert code_hash(model) == before
+    assert code_hash(model, loaded_files(model)) == before
     Path("hashed_layers.py").write_text("WIDTH = 2\n")
-    assert code_hash(model) != before
+    assert code_hash(model, loaded_files(model)) != before
 
 
 @pytest.mark.parametrize(
@@ -122,13 +123,13 @@ def test_editing_a_module_beside_the_factory_changes_the_hash(monkeypatch):
 )
 def test_a_factory_that_cannot_be_called_says_why(function, arguments, message):
     with pytest.raises(UsageError, match=message):
-        load_factory(ModelSpec("custom", f"tests.workloads:{function}", arguments))
+        load_factory(ModelSpec("custom", f"tests.factories:{function}", arguments))
 
 
 def test_the_window_records_input_waits_restarts_and_skipped_steps():
     loader = DataLoader(torch.ones(20, 4), batch_size=10, num_workers=1)
     overflowing = workload(loader, loss=lambda model, batch: 100 * model(batch).mean())
-    trainer = Trainer(overflowing, dataclasses.replace(SPEC, precision="fp16"), CPU)
+    trainer = Trainer(overflowing, SPEC.but(precision="fp16"), CPU)
     window = measure(trainer, 1, 5, CPU, lambda: None, GpuSampler(None))
     trainer.feed.close()
     gc.unfreeze()
@@ -189,13 +190,13 @@ def test_a_timed_pass_has_each_batch_once_and_starts_with_the_first():
 def test_a_mode_that_took_no_effect_is_refused(key):
     counters.clear()
     with torch.compiler.set_stance("force_eager"), pytest.raises(UsageError, match=f"tune.{key}=true, but"):
-        trainer = Trainer(workload(), dataclasses.replace(SPEC, tune=Tuning(**{key: True})), CPU)
+        trainer = Trainer(workload(), SPEC.but(tune=Tuning(**{key: True})), CPU)
         measure(trainer, 2, 1, CPU, lambda: None, GpuSampler(None))
     gc.unfreeze()
 
 
 def test_powersgd_that_compressed_nothing_is_refused():
-    spec = dataclasses.replace(SPEC, ddp=dataclasses.replace(SPEC.ddp, compression="powersgd"))
+    spec = SPEC.but(ddp=dataclasses.replace(SPEC.training.ddp, compression="powersgd"))
     with pytest.raises(UsageError, match="compressed nothing"):
         measure(Trainer(workload(), spec, CPU), 2, 1, CPU, lambda: None, GpuSampler(None))
     gc.unfreeze()
@@ -203,10 +204,10 @@ def test_powersgd_that_compressed_nothing_is_refused():
 
 def test_the_largest_batch_leaves_every_rank_a_batch_of_a_finite_data_set():
     def build(spec):
-        return workload(DataLoader(torch.ones(100, 4), batch_size=spec.micro_batch))
+        return workload(DataLoader(torch.ones(100, 4), batch_size=spec.training.micro_batch))
 
-    spec = dataclasses.replace(SPEC, batch_size=1000, search_for_ranks=1, search_for_gpus=4)
-    assert with_largest_batch(spec, build, CPU, lambda: None).micro_batch == 25
+    spec = SPEC.but(batch_size=1000, search_for_ranks=1, search_for_gpus=4)
+    assert with_largest_batch(spec, build, CPU, lambda: None).training.micro_batch == 25
 
 
 class OneSlowWorker(SlowClips):
@@ -251,8 +252,8 @@ def test_a_first_all_reduce_is_never_taken_for_the_links_speed(monkeypatch):
     ],
 )
 def test_auto_precision_scales_the_loss_where_cudnn_will_run_in_fp16(asked, layer, compression, expected):
-    ddp = dataclasses.replace(SPEC.ddp, compression=compression)
-    spec = dataclasses.replace(SPEC, precision="bf16", ddp=ddp, config={"precision": asked})
+    ddp = dataclasses.replace(SPEC.training.ddp, compression=compression)
+    spec = SPEC.but(precision="bf16", ddp=ddp, config={"precision": asked})
     assert precision_for(nn.Sequential(layer(4, 4)), spec, torch.device("cuda")) == expected
 
 
@@ -268,7 +269,7 @@ def test_a_fused_optimizer_steps_as_the_plain_one_after_an_overflow(kind):
         torch.manual_seed(0)
         scales = itertools.chain([1e6], itertools.repeat(1e-3))
         work = workload(loss=lambda model, x: next(scales) * model(x).float().mean(), optimizer=make)
-        trainer = Trainer(work, dataclasses.replace(SPEC, precision="fp16"), CPU)
+        trainer = Trainer(work, SPEC.but(precision="fp16"), CPU)
         trainer.optimizer.param_groups[0]["lr"] = 1.0
         for _ in range(3):
             trainer.step()

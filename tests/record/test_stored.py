@@ -11,16 +11,15 @@ from tests.support import REPOSITORY, summary_of
 
 
 def assert_holds(now, then):
-    """All that was there still is. Fields and findings may be added, and the wording of notes may change."""
+    """Every figure is there, but for its last digits, which differ by machine. Advice is free to improve."""
     if isinstance(then, dict):
-        for key in then.keys() - {"notes", "findings"}:
+        for key in then.keys() - {"notes", "findings", "reason"}:
             assert_holds(now[key], then[key])
-        assert all(finding in now["findings"] for finding in then.get("findings", ()))
     elif isinstance(then, list):
         for pair in zip(now, then, strict=True):
             assert_holds(*pair)
     else:
-        assert now == (pytest.approx(then) if isinstance(then, float) else then)
+        assert now == (pytest.approx(then, rel=1e-12, abs=1e-15) if isinstance(then, float) else then)
 
 
 @pytest.mark.parametrize("name", [*(f"v{version}" for version in range(1, FORMAT_VERSION + 1)), "v1-jobs", "v1-suite"])

@@ -162,7 +162,7 @@ def test_the_ui_shows_the_runs_the_speedup_chart_and_the_plot(server):
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=flags, chromium_sandbox=os.geteuid() != 0
         )
-        page = browser.new_page(viewport={"width": 1500, "height": 1400})
+        page = browser.new_page(viewport={"width": 1500, "height": 2200})
         expect.set_options(timeout=45_000)
         page.goto(server.link)
         expect(page.get_by_text("toy on 4 CPU ranks, synthetic data #3")).to_be_visible()

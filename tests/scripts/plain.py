@@ -4,7 +4,9 @@ import argparse
 import contextlib
 import json
 import os
+import sys
 import time
+import types
 from pathlib import Path
 
 import torch
@@ -22,6 +24,8 @@ parser.add_argument("--late", type=float, default=0.0, help="more of it, on rank
 parser.add_argument("--clock", type=Path, help="a folder for the time at which each step ended")
 parser.add_argument("--habits", nargs="*", default=[])
 args = parser.parse_args()
+if "imports-deepspeed" in args.habits:
+    sys.modules["deepspeed"] = types.ModuleType("deepspeed")
 rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 

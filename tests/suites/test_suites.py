@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 from scaling.config.request import read_requests
 from scaling.record.spec import ModelSpec
 from scaling.suites.cells import Room, expand
+from scaling.suites.keys import suite_of
 from scaling.suites.stored import save_suite
 from tests.support import add_launch, cli
 
@@ -18,17 +19,18 @@ LAPTOP = Room(gpus=0, cores=2, no_gpu="there is no GPU")
 
 
 def expanded(room, *argv):
-    return expand(read_requests(argv)[0], room, argv)
+    requests = read_requests(argv)
+    return expand(suite_of(requests), requests[0], room, argv)
 
 
 def test_the_columns_follow_the_hardware():
     requests, suite = expanded(SERVER, "experiment=dl4j")
-    assert [(one.device, one.gpus, one.threads) for one in requests[:3]] == [
+    assert [(one.spec.device, one.gpus, one.spec.origin.config["threads"]) for one in requests[:3]] == [
         ("cpu", [1], 64),
-        ("cuda", [1], None),
-        ("cuda", [4], None),
+        ("cuda", [1], "auto"),
+        ("cuda", [4], "auto"),
     ]
-    assert [one.batch_size for one in requests[::3]] == [64, 64, 64, 32, 32, 32]
+    assert [one.spec.training.batch_size for one in requests[::3]] == [64, 64, 64, 32, 32, 32]
     _, suite = expanded(SERVER, "experiment=cloud_cost", "model=mnist_cnn")
     assert [cell.hardware for cell in suite.cells] == ["cpu8", "cpu16", "cpu32", "cpu64", "gpu"]
     _, suite = expanded(LAPTOP, "experiment=cloud_cost", "model=mnist_cnn", "suite.threads=[2,8]")
@@ -38,7 +40,8 @@ def test_the_columns_follow_the_hardware():
 def test_each_mode_is_a_row_that_changes_one_thing():
     requests, suite = expanded(SERVER, "experiment=convnet", "suite.models=[vgg_a]")
     assert [cell.mode for cell in suite.cells if cell.absent] == ["tf32", "bf16"]
-    assert [(one.tune.compile, one.tune.channels_last, one.precision) for one in requests] == [
+    trained = [one.spec.training for one in requests]
+    assert [(one.tune.compile, one.tune.channels_last, one.precision) for one in trained] == [
         (False, False, "fp32"),
         (True, False, "fp32"),
         (False, True, "fp32"),
@@ -49,7 +52,7 @@ def test_each_mode_is_a_row_that_changes_one_thing():
 def test_the_command_line_wins_over_the_quick_setting():
     (quick,), _ = expanded(LAPTOP, "experiment=dl4j", "model=vgg16", "suite.quick=true")
     (own,), _ = expanded(LAPTOP, "experiment=dl4j", "model=vgg16", "suite.quick=true", "batch_size=5", "repeats=2")
-    assert [(one.batch_size, one.repeats) for one in (quick, own)] == [(2, 1), (5, 2)]
+    assert [(one.spec.training.batch_size, one.repeats) for one in (quick, own)] == [(2, 1), (5, 2)]
 
 
 def made_up(suite, rates):

@@ -12,11 +12,12 @@ from torch.utils.flop_counter import FlopCounterMode
 from scaling.config.compose import compose
 from scaling.config.request import read_request
 from scaling.data import synthetic
-from scaling.data.clips import SAMPLE_RATE, greedy_decode, output_frames
+from scaling.data.clips import output_frames
 from scaling.data.decoded import store_decoded
 from scaling.data.subset import select
 from scaling.errors import UsageError
 from scaling.paths import cache_dir
+from scaling.record.spec import SAMPLE_RATE
 from scaling.workloads import Context
 from scaling.workloads.ds2 import DeepSpeech2
 from scaling.workloads.ds2_paddle import PaddleDeepSpeech2
@@ -28,6 +29,7 @@ from scaling.workloads.speech.layout import layout_of
 from scaling.workloads.speech.recurrence import SummedBidirectional
 from tests import reference
 from tests.operators import count_step
+from tests.support import greedy_decode
 
 PADDLE = ["model=ds2_paddle", "model.hidden_size=16", "model.conv_channels=4"]
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from scaling.analysis.compare.comparison import Check, Entry
 from scaling.analysis.curves.intervals import ratio_interval, typical
 from scaling.analysis.curves.labels import differing_fields
+from scaling.analysis.findings.codes import Note
 from scaling.errors import UsageError
 
 SAME_IN_A_PAIR = ("device", "batch_size", "global_batch_size", "accumulation", "precision")
@@ -26,19 +27,19 @@ def check_floor(entries: Sequence[Entry], reference: str, floor: float, *, was_n
             continue
         paired |= {id(before), id(after)}
         interval = ratio_interval(after.rates, before.rates)
-        span = f"{interval[0]:.3f} to {interval[1]:.3f}" if interval else "no interval: add launches"
-        sentence = (
-            f"{after.hardware} runs {after.workload} at {typical(after.rates) / typical(before.rates):.3f} times the "
-            f"throughput of {before.hardware} ({span})"
-        )
         low, high = interval or (0.0, math.inf)
-        (check.dropped if high < floor else check.held if low >= floor else check.undecided).append(sentence)
+        ratio = typical(after.rates) / typical(before.rates)
+        names = {"after": after.hardware, "before": before.hardware, "workload": after.workload}
+        pair = Note.PAIR((), ratio=ratio, low=low, high=high, alone=not interval, **names)
+        (check.dropped if high < floor else check.held if low >= floor else check.undecided).append(pair)
     if not paired:
         raise UsageError(
             "--fail-below needs a before and an after with the same model, data, device, count, batch and precision, "
             "and these have no such pair. Run it without the flag to see how they differ."
         )
-    check.unpaired.extend(f"{e.workload} on {e.hardware} has no counterpart" for e in entries if id(e) not in paired)
+    check.unpaired.extend(
+        Note.UNPAIRED(workload=e.workload, hardware=e.hardware) for e in entries if id(e) not in paired
+    )
     return check
 
 

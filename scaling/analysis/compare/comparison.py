@@ -6,9 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from scaling.analysis.curves.intervals import rate_interval, ratio_interval, scaled, typical
-from scaling.analysis.curves.labels import Work, differences, differing_fields
+from scaling.analysis.curves.labels import differences, differing_fields
 from scaling.analysis.curves.summary import Interval
+from scaling.analysis.findings.codes import Note, Remark
 from scaling.errors import UsageError, suggest
+from scaling.record.work import Work
 
 USUAL_SAMPLES = 1_000_000  # where no data set gives a size
 
@@ -70,10 +72,10 @@ class Ranking:
 @dataclass(frozen=True)
 class Check:
     floor: float
-    dropped: list[str]  # sentences, one for each pair
-    undecided: list[str]
-    held: list[str]
-    unpaired: list[str]  # what has no before, or no after
+    dropped: list[Remark]  # one for each pair
+    undecided: list[Remark]
+    held: list[Remark]
+    unpaired: list[Remark]  # what has no before, or no after
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class Comparison:
     reference: str
     rows: list[Row]
     workloads: list[Ranking]
-    notes: list[str]
+    notes: list[Remark]
     check: Check | None = None
 
 
@@ -102,21 +104,23 @@ def compare(entries: Sequence[Entry], reference: str | None = None) -> Compariso
         samples = (sizes.pop() if len(sizes) == 1 else USUAL_SAMPLES) if own[0].measure == "samples_per_s" else None
         candidates = [entry for entry in own if reference in entry.names]
         if not candidates:
-            notes.append(f"{reference} did not run {workload}, which therefore has no ratios")
+            notes.append(Note.NO_REFERENCE(reference=reference, workload=workload))
         for entry in own:
             base = min(candidates, key=lambda other: _distance(entry, other), default=None)
             rows.append(_row(entry, base, samples))
-            if base and base is not entry:
-                notes += _differences(entry, base)
+            elsewhere = base and base.source != entry.source and entry.work and base.work
+            if base and elsewhere and (fields := differences(entry.work, base.work)):
+                differs = Note.DIFFERS(source=entry.source, other=base.source, fields=fields)
+                notes += [differs] if differs not in notes else []
         paid = [entry for entry in own if entry.price_per_hour]
         cheapest = _best(paid, lambda entry: entry.price_per_hour or 1.0) if len(paid) > 1 else (None, None)
         rankings.append(Ranking(workload, samples, *_best(own, lambda entry: 1.0), *cheapest))
     unpriced = dict.fromkeys(entry.hardware for entry in entries if not entry.price_per_hour)
     if unpriced and any(entry.price_per_hour for entry in entries):
-        notes.append(f"there is no price for {'; '.join(unpriced)}, which therefore cannot be named cheapest")
+        notes.append(Note.UNPRICED(names=list(unpriced)))
     if any(len(entry.rates) < 2 for entry in entries):
-        notes.append("an interval needs two launches or rows on each side")
-    return Comparison(reference, rows, rankings, list(dict.fromkeys(notes)))
+        notes.append(Note.ONE_SIDED())
+    return Comparison(reference, rows, rankings, notes)
 
 
 def _first_name(entries: Sequence[Entry]) -> str:
@@ -186,8 +190,3 @@ def _best(entries: Sequence[Entry], price: Callable[[Entry], float]) -> tuple[st
     best, *others = sorted(entries, key=lambda entry: price(entry) / typical(entry.rates))
     interval = ratio_interval(best.rates, others[0].rates) if others else None
     return best.hardware, interval[0] * price(others[0]) / price(best) > 1 if interval else None
-
-
-def _differences(entry: Entry, base: Entry) -> list[str]:
-    listed = differences(entry.work, base.work) if entry.work and base.work and entry.source != base.source else ""
-    return [f"{entry.source} differs from {base.source} in {listed}"] if listed else []

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from scaling.analysis.compare.comparison import Entry
 from scaling.analysis.curves.figures import samples_per_s
 from scaling.analysis.curves.gpu import mean_of_known
-from scaling.analysis.curves.labels import Work, what_sets_apart
+from scaling.analysis.curves.labels import what_sets_apart
 from scaling.analysis.curves.summary import Curve, Point
+from scaling.analysis.findings.codes import Note, Remark
 from scaling.errors import UsageError
 from scaling.importers.tables.reader import Row, TimingTable
 from scaling.record.spec import count_of
 from scaling.record.store import Study
+from scaling.record.work import Work
 
 UNNAMED = "the work"
 MEASURES = {
@@ -77,7 +79,7 @@ def table_entries(table: TimingTable, source: str) -> list[Entry]:
     return entries
 
 
-def side_by_side(entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:
+def side_by_side(entries: Sequence[Entry]) -> tuple[list[Entry], list[Remark]]:
     """Gives one workload's name only to the same work, and each of its entries a name of its own. With notes."""
     tasks = [_task(entry.work) for entry in entries if entry.work]
     named, notes = [], []
@@ -89,9 +91,7 @@ def side_by_side(entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:
     if any(not entry.workload for entry in named):
         only = names.pop() if len(names) == 1 else UNNAMED
         if len({entry.source for entry in named}) > 1:
-            notes.append(
-                f"a table that names no workload was taken to time {'the same work' if only == UNNAMED else only}"
-            )
+            notes.append(Note.UNNAMED_WORK(workload=only != UNNAMED and only, unknown=only == UNNAMED))
         named = [dataclasses.replace(entry, workload=entry.workload or only) for entry in named]
     _check_units(named)
     taken = Counter((entry.workload, entry.hardware) for entry in named)

@@ -10,16 +10,18 @@ from scaling.analysis.curves.figures import launch_figures, samples_per_s, step_
 from scaling.analysis.curves.gpu import all_reasons, mean_of_known
 from scaling.analysis.curves.imported import published_curve
 from scaling.analysis.curves.intervals import rate_interval, typical
-from scaling.analysis.curves.labels import Work, by_work, differences, differing_fields, is_script, labels
+from scaling.analysis.curves.labels import differences, differing_fields, is_script, labels
 from scaling.analysis.curves.mfu import mfu, peak_of
-from scaling.analysis.curves.speedup import findings, speedup_points
+from scaling.analysis.curves.speedup import speedup_points, superlinear
 from scaling.analysis.curves.summary import Curve, DataFacts, Excluded, Point, Summary
 from scaling.analysis.findings.causes import cause_findings
+from scaling.analysis.findings.codes import Note, Remark, on_device
 from scaling.analysis.findings.notes import curve_notes
 from scaling.analysis.findings.pooling import pooling_findings
 from scaling.analysis.findings.symptoms import symptom_findings
 from scaling.record.serial import digest
 from scaling.record.store import Run, Study
+from scaling.record.work import Work, by_work
 
 
 def summarize_study(study: Study) -> Summary:
@@ -27,14 +29,16 @@ def summarize_study(study: Study) -> Summary:
     excluded += [Excluded(r.name, r.result.status, r.result.reason) for r in study.runs if r.result.status != "ok"]
     groups = by_work(run for run in study.runs if run.result.status == "ok")
     for launch in study.unstarted:
-        name = f"{launch.spec.title} #{launch.spec.repeat}"
+        name = f"{launch.spec.title} #{launch.spec.origin.repeat}"
         excluded.append(Excluded(name, launch.status, launch.reason))
 
     works = [work for work, _ in groups]
     curves = [_curve(study, label, *group) for label, group in zip(labels(works), groups, strict=True)]
     for curve in curves[1:]:
         curve.notes.append(_why_separate(curve, curves))
-    published = {digest(dataclasses.asdict(p)): p for _, runs in groups for run in runs if (p := run.spec.published)}
+    published = {
+        digest(dataclasses.asdict(p)): p for _, runs in groups for run in runs if (p := run.spec.origin.published)
+    }
     return Summary(curves, excluded, [published_curve(curve) for curve in published.values()])
 
 
@@ -57,11 +61,11 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         by_count[run.spec.gpus].append(run)
     rates = {gpus: [samples_per_s(run.result) for run in launches] for gpus, launches in by_count.items()}
     peak = peak_of(runs)
-    points = [_with_measurements(point, by_count[point.gpus], peak) for point in speedup_points(rates)]
+    points = [with_measurements(point, by_count[point.gpus], peak) for point in speedup_points(rates)]
     points = [dataclasses.replace(point, lost=shares.lost(point, points[0])) for point in points]
-    spec, notes = runs[0].spec, curve_notes(runs, points)
+    spec, notes = runs[0].spec, list(curve_notes(runs, by_count, points))
     if peak and points[0].mfu:
-        notes.append(f"MFU is of {peak[0] / 1e12:.3g} TFLOP/s a device, the {peak[1]} peak")
+        notes.append(Note.PEAK(tflops=peak[0] / 1e12, source=peak[1]))
     curve = Curve(
         label=label,
         kind="measured",
@@ -70,33 +74,34 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         device_name=work["device_name"],
         parameters=work["parameters"],
         baseline_gpus=points[0].gpus,
-        data=DataFacts(spec.data.utterances, spec.data.audio_s) if spec.data else DataFacts(),
+        data=DataFacts(spec.training.data.utterances, spec.training.data.audio_s)
+        if spec.training.data
+        else DataFacts(),
         synthetic=runs[0].result.ranks[0].workload.synthetic,
         work=work,
         points=points,
         findings=[],
-        notes=notes,
+        notes=on_device(notes, spec.device),
         gpus_per_node=_gpus_per_node(runs),
         gradient_buckets=shares.gradient_buckets(by_count[points[0].gpus]),
         versions=runs[-1].result.ranks[0].environment.versions,
-        commands=list(dict.fromkeys(run.spec.command for run in runs if run.spec.command)),
+        commands=list(dict.fromkeys(run.spec.origin.command for run in runs if run.spec.origin.command)),
     )
     causes = cause_findings(curve, by_count)
-    curve.findings.extend([*causes, *pooling_findings(by_count), *findings(points, spec.device)])
-    curve.findings.extend(symptom_findings(curve, by_count, causes))
-    return curve
+    found = [*causes, *pooling_findings(by_count), *superlinear(points), *symptom_findings(curve, by_count, causes)]
+    return dataclasses.replace(curve, findings=on_device(found, spec.device))
 
 
 def _gpus_per_node(runs: Sequence[Run]) -> int | None:
     """A node is filled before the next is started. A job that took part of one may have seen only that part."""
-    if spread := [run.spec.layout[0] for run in runs if run.spec.nodes > 1]:
+    if spread := [run.spec.layout[0] for run in runs if run.spec.place.nodes > 1]:
         return max(spread)
-    rooms = [run.spec.gpus_per_node for run in runs if run.spec.gpus_per_node]
+    rooms = [run.spec.place.gpus_per_node for run in runs if run.spec.place.gpus_per_node]
     most = max(run.spec.gpus for run in runs)
     return max(*rooms, most) if rooms else most if runs[0].spec.device == "cuda" else None
 
 
-def _with_measurements(point: Point, runs: list[Run], peak: tuple[float, str] | None) -> Point:
+def with_measurements(point: Point, runs: list[Run], peak: tuple[float, str] | None) -> Point:
     launches = [launch_figures(run.result) for run in runs]
     rates = [launch.samples_per_s for launch in launches]
     rate, step_s = typical(rates), typical([launch.step_s for launch in launches])
@@ -107,12 +112,12 @@ def _with_measurements(point: Point, runs: list[Run], peak: tuple[float, str] | 
     }
     samples_per_epoch = runs[0].result.ranks[0].workload.samples_per_epoch
     epoch_s = samples_per_epoch / rate if samples_per_epoch else None
-    if epoch_timed := bool(runs[0].spec.stopping.epochs):
+    if epoch_timed := bool(runs[0].spec.timing.stopping.epochs):
         epoch_s = typical([_seconds_per_pass(run) for run in runs])
     gpus = [gpu for launch in launches for gpu in launch.gpus]
     return dataclasses.replace(
         point,
-        nodes=max(run.spec.nodes for run in runs),
+        nodes=max(run.spec.place.nodes for run in runs),
         samples_per_s=rate,
         samples_per_s_ci=rate_interval(rates),
         step_s=step_s,
@@ -135,21 +140,20 @@ def _with_measurements(point: Point, runs: list[Run], peak: tuple[float, str] | 
         gpu_power_w=mean_of_known([gpu.power_w for gpu in gpus]),
         throttle_reasons=all_reasons([gpu.throttle_reasons for gpu in gpus]),
         mfu=mfu(work_per_s.get("flops"), point.gpus, peak),
-        warmup_steps=[run.spec.warmup for run in runs],
-        timed_steps=[run.spec.steps for run in runs],
+        warmup_steps=[run.spec.timing.warmup for run in runs],
+        timed_steps=[run.spec.timing.steps for run in runs],
         runs=[run.name for run in runs],
     )
 
 
 def _seconds_per_pass(run: Run) -> float:
-    return max(rank.window.window_s for rank in run.result.ranks) / (run.spec.stopping.epochs or 1)
+    return max(rank.window.window_s for rank in run.result.ranks) / (run.spec.timing.stopping.epochs or 1)
 
 
-def _why_separate(curve: Curve, curves: Sequence[Curve]) -> str:
+def _why_separate(curve: Curve, curves: Sequence[Curve]) -> Remark:
     others = [other for other in curves if other is not curve]
     nearest = min(others, key=lambda other: len(differing_fields(curve.work, other.work)))
-    why = differences(curve.work, nearest.work)
     first, other = curve.points[0], nearest.points[0]
-    if is_script(curve.work) and first.gpus != other.gpus and first.samples_per_step == other.samples_per_step:
-        why += f". The script keeps its global batch: say global_batch_size={first.samples_per_step:.0f}"
-    return f'a separate curve from "{nearest.label}", since it differs in {why}'
+    divides = is_script(curve.work) and first.gpus != other.gpus and first.samples_per_step == other.samples_per_step
+    fields = differences(curve.work, nearest.work)
+    return Note.SEPARATE(label=nearest.label, fields=fields, global_batch=divides and first.samples_per_step)

@@ -4,18 +4,18 @@ import dataclasses
 from collections import defaultdict
 
 from scaling.analysis.curves.intervals import rate_interval, typical
-from scaling.analysis.curves.speedup import baseline_notes, findings, speedup_points
+from scaling.analysis.curves.speedup import baseline_notes, speedup_points, superlinear
 from scaling.analysis.curves.summary import Curve, Point, Summary
+from scaling.analysis.findings.codes import Note, on_device
 from scaling.importers.tables.reader import TimingTable
 from scaling.record.spec import PublishedCurve
 
 READ_AS = {
-    "seconds": "seconds were read as the time for the same work at every count",
-    "step_seconds": "a step was taken to hold the same global batch at every count: strong scaling",
-    "samples_per_s": "the rates are totals over all ranks",
-    "speedup": "speedup was read from the table, and divided by that of the smallest count",
+    "seconds": Note.READ_SECONDS,
+    "step_seconds": Note.READ_STEPS,
+    "samples_per_s": Note.READ_RATES,
+    "speedup": Note.READ_SPEEDUPS,
 }
-READ_AS_WEAK = "times were read as those of the same work on each GPU: weak scaling"
 
 
 def summarize_table(table: TimingTable) -> Summary:
@@ -25,14 +25,13 @@ def summarize_table(table: TimingTable) -> Summary:
     curves = []
     for (label, device), values in grouped.items():
         points = _points(table.measure, values, table.weak)
-        notes = ["imported table", READ_AS_WEAK if table.weak else READ_AS[table.measure], *table.doubts]
-        notes += baseline_notes(points, device)
+        notes = [Note.CPU_RANKS()] if device == "cpu" else []
+        notes += [Note.IMPORTED(), Note.READ_WEAK() if table.weak else READ_AS[table.measure]()]
+        notes += [*(Note.DOUBT(text=text) for text in table.doubts), *baseline_notes(points)]
         if table.measure == "samples_per_s" and len(points) > 1 and max(point.speedup for point in points) < 1.05:
-            notes.append("the rate does not rise: if it is each GPU's, say --column NAME=samples_per_s_per_gpu")
-        if device == "cpu":
-            notes.insert(0, "CPU ranks")
+            notes.append(Note.FLAT_RATE())
         if any(point.speedup_ci is None for point in points[1:]):
-            notes.append("an interval needs two rows or more for a count and for the baseline")
+            notes.append(Note.ONE_ROW())
         shared_label = sum(other == label for other, _ in grouped) > 1
         curves.append(
             Curve(
@@ -42,8 +41,8 @@ def summarize_table(table: TimingTable) -> Summary:
                 device=device,
                 baseline_gpus=points[0].gpus,
                 points=points,
-                findings=findings(points, device),
-                notes=notes,
+                findings=on_device(superlinear(points), device),
+                notes=on_device(notes, device),
             )
         )
     return Summary(curves)
@@ -59,7 +58,7 @@ def published_curve(published: PublishedCurve) -> Curve:
         baseline_gpus=min(values),
         points=_points("seconds", values),
         findings=[],
-        notes=[f"published figures, not measured here. Source: {published.source}"],
+        notes=[Note.PUBLISHED(source=published.source)],
     )
 
 

@@ -32,12 +32,12 @@ def known_peak(device_name: str, precision: str) -> float | None:
 
 def peak_of(runs: Sequence[Run]) -> tuple[float, str] | None:
     """One device's, for a whole curve, and where it is from. A stated peak comes before a measured one."""
-    if stated := [run.spec.peak_flops_per_s for run in runs if run.spec.peak_flops_per_s]:
+    if stated := [run.spec.timing.peak_flops_per_s for run in runs if run.spec.timing.peak_flops_per_s]:
         return stated[-1], "stated"
     ranks = [rank for run in runs for rank in run.result.ranks]
     if measured := [rank.peak_flops_per_s for rank in ranks if rank.peak_flops_per_s]:
         return max(measured), "measured"
-    known = {known_peak(rank.environment.device_name, runs[0].spec.precision) for rank in ranks}
+    known = {known_peak(rank.environment.device_name, runs[0].spec.training.precision) for rank in ranks}
     return (peak, "published") if len(known) == 1 and (peak := known.pop()) else None
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from scaling.analysis.curves.intervals import ratio_interval, scaled, typical
-from scaling.analysis.curves.summary import Finding, Point
-from scaling.record.spec import count_of
+from scaling.analysis.curves.summary import Point
+from scaling.analysis.findings.codes import Finding, Note, Remark
 
 SUPERLINEAR_EFFICIENCY = 1.05
 
@@ -31,24 +31,18 @@ def speedup_points(rates: Mapping[int, Sequence[float]]) -> list[Point]:
     return points
 
 
-def findings(points: Sequence[Point], device: str | None) -> list[Finding]:
+def superlinear(points: Sequence[Point]) -> list[Remark]:
     too_good = [
         point
         for point in points
         if point.efficiency > SUPERLINEAR_EFFICIENCY and (point.efficiency_ci is None or point.efficiency_ci[0] > 1)
     ]
-    if not too_good:
+    if not (point := max(too_good, key=lambda point: point.efficiency, default=None)):
         return []
-    point = max(too_good, key=lambda point: point.efficiency)
-    message = (
-        f"The speedup on {count_of(point.gpus, device)} is {point.speedup:.2f}, above the ideal "
-        f"{point.gpus / points[0].gpus:g}. Often the baseline was slowed or did other work: measure it again."
-    )
-    return [Finding("superlinear", message)]
+    return [Finding.SUPERLINEAR(gpus=point.gpus, speedup=point.speedup, ideal=point.gpus / points[0].gpus)]
 
 
-def baseline_notes(points: Sequence[Point], device: str | None) -> list[str]:
-    baseline = count_of(points[0].gpus, device)
+def baseline_notes(points: Sequence[Point]) -> list[Remark]:
     if len(points) == 1:
-        return [f"only one count ({baseline}), so there is no speedup yet"]
-    return [f"speedup is relative to {baseline}, the smallest count"] if points[0].gpus > 1 else []
+        return [Note.ONE_COUNT(gpus=points[0].gpus)]
+    return [Note.LARGE_BASELINE(gpus=points[0].gpus)] if points[0].gpus > 1 else []

@@ -1,8 +1,9 @@
 """What a study or a table comes to. These classes are `summary.json`, field for field. Unknown is None, never 0."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
+from scaling.analysis.findings.codes import Remark
 from scaling.record.result import GradientBucket
 
 Interval = tuple[float, float]
@@ -29,34 +30,46 @@ class RankFigures:
     compute_s: float | None  # under no_sync
 
 
+@dataclass(frozen=True)
+class Metric:
+    title: str | None
+    form: str  # a format, or else "figure", "short" or "size"
+    tables: tuple[str, ...]  # of "main" and "resources"
+
+
+def metric(title: str | None = None, form: str = "figure", tables: tuple[str, ...] = ("main",)) -> Any:
+    """Declares a point's figure. The CSV, the data frame and MLflow then have it, and with a title so do the tables."""
+    return field(default=None, metadata={"metric": Metric(title, form, tables if title else ())})
+
+
 @dataclass(frozen=True, kw_only=True)
 class Point:
     gpus: int
     nodes: int | None = None
     launches: int
-    samples_per_s: float | None = None  # over all ranks
+    samples_per_s: float | None = metric("Samples/s")  # over all ranks
     samples_per_s_ci: Interval | None = None
-    step_s: float | None = None
+    audio_s_per_s: float | None = metric("Audio s/s")
+    step_s: float | None = metric("Step (s)", "short")
+    mfu: float | None = metric("MFU", ".1%")  # the model's FLOP/s over the devices' peak
+    peak_memory_bytes: int | None = metric("Peak memory", "size", ("resources",))  # of the rank that took most
+    gpu_utilization: float | None = metric("Utilisation", ".0%", ("resources",))
+    gpu_power_w: float | None = metric("W a GPU", "short", ("resources",))
+    joules_per_sample: float | None = metric("J/sample", "short", ("main", "resources"))
+    epoch_s: float | None = metric()  # derived from the rate, unless epoch_timed; for a table, its seconds
+    padding_share: float | None = metric()
+    passes_over_data: float | None = metric()
     speedup: float
     speedup_ci: Interval | None
     efficiency: float
     efficiency_ci: Interval | None
     lost: dict[str, float | None] = field(default_factory=lambda: dict.fromkeys(LOST_PHASES))
-    epoch_s: float | None = None  # derived from the rate, unless epoch_timed; for a table, its seconds
     epoch_timed: bool = False  # its launches each timed whole passes
     samples_per_step: float | None = None
-    audio_s_per_s: float | None = None
     work_per_s: dict[str, float] = field(default_factory=dict)
-    padding_share: float | None = None
     step_percentiles_s: dict[str, float] | None = None
     loss: float | None = None
-    peak_memory_bytes: int | None = None  # of the rank that took most
-    passes_over_data: float | None = None
-    joules_per_sample: float | None = None
-    gpu_utilization: float | None = None  # 0 to 1
-    gpu_power_w: float | None = None  # of one GPU
     throttle_reasons: list[str] | None = None
-    mfu: float | None = None  # 0 to 1: the model's FLOP/s over the devices' peak
     warmup_steps: list[int] = field(default_factory=list)  # by launch
     timed_steps: list[int] = field(default_factory=list)
     parts_s: dict[str, float] | None = None  # the step, by the names of `lost`
@@ -65,11 +78,18 @@ class Point:
     ranks: list[RankFigures] = field(default_factory=list)  # of one launch
     runs: list[str] = field(default_factory=list)
 
+    def metrics(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in METRICS}
 
-@dataclass(frozen=True)
-class Finding:
-    code: str
-    message: str
+    def figures(self) -> dict[str, float | None]:
+        """The shares, what is relative to the baseline, and the metrics."""
+        figures = {f"lost_{part}": share for part, share in self.lost.items()}
+        for name in ("speedup", "efficiency", "samples_per_s"):
+            figures[f"{name}_ci_low"], figures[f"{name}_ci_high"] = getattr(self, f"{name}_ci") or (None, None)
+        return figures | {"speedup": self.speedup, "efficiency": self.efficiency} | self.metrics()
+
+
+METRICS: dict[str, Metric] = {one.name: one.metadata["metric"] for one in fields(Point) if one.metadata}
 
 
 @dataclass(frozen=True)
@@ -91,8 +111,8 @@ class Curve:
     synthetic: bool | None = None
     work: dict[str, Any] = field(default_factory=dict)  # what all its launches have in common
     points: list[Point]  # by count, the baseline first
-    findings: list[Finding]
-    notes: list[str]
+    findings: list[Remark]
+    notes: list[Remark]
     gpus_per_node: int | None = None
     gradient_buckets: list[GradientBucket] = field(default_factory=list)  # of the baseline
     versions: dict[str, str | None] = field(default_factory=dict)

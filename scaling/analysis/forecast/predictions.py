@@ -5,11 +5,9 @@ import math
 from dataclasses import dataclass
 
 from scaling.analysis.curves.summary import Curve, Interval, Point
+from scaling.analysis.findings.codes import Note, Remark
 from scaling.analysis.forecast import law, step_model
 from scaling.analysis.forecast.step_model import AS_MEASURED, Link, WhatIf
-from scaling.record.spec import count_of
-
-STATE_IT = "State the bandwidth with --bandwidth, or name a study that measured it with --link."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +20,7 @@ class Prediction:
     speedup: float | None = None
     speedup_interval: Interval | None = None
     efficiency: float | None = None
-    reason: str | None = None  # why there is no figure
+    reason: Remark | None = None  # why there is no figure
 
 
 @dataclass(frozen=True)
@@ -72,13 +70,13 @@ def predict(curve: Curve, gpus: int, what_if: WhatIf = AS_MEASURED) -> Predictio
     if known and not changed and (what_if.gpus_per_node is None or known.nodes in (None, nodes)):
         return as_known(curve, known)
 
-    def unknown(reason: str) -> Prediction:
+    def unknown(reason: Remark) -> Prediction:
         return Prediction(gpus=gpus, nodes=nodes, reason=reason)
 
     if gpus < curve.baseline_gpus:
-        return unknown(f"It is below the baseline, {count_of(curve.baseline_gpus, curve.device)}. Measure it.")
+        return unknown(Note.BELOW_BASELINE(gpus=curve.baseline_gpus, device=curve.device))
     if (total := curve.work.get("global_batch_size")) and total % gpus:
-        return unknown(f"global_batch_size={total} cannot be shared equally among {gpus} ranks.")
+        return unknown(Note.INDIVISIBLE(total=total, gpus=gpus))
     link = stated or step_model.measured_link(curve, across)
     inside = what_if.within_node or step_model.measured_link(curve, False)
     if across and per_node != 1 and link and inside and inside.bytes_per_s < link.bytes_per_s:
@@ -87,12 +85,9 @@ def predict(curve: Curve, gpus: int, what_if: WhatIf = AS_MEASURED) -> Predictio
     if modelled and (link or gpus == 1):
         return _by_step_model(curve, gpus, nodes, link, what_if)
     if across and not any(point.nodes > 1 if point.nodes else point.gpus > (per_node or 0) for point in curve.points):
-        way_out = STATE_IT if modelled else "Measure a count on two nodes."
-        return unknown(f"It needs {nodes} nodes of {per_node}, and nothing was measured between nodes. {way_out}")
+        return unknown(Note.NEEDS_NODES(nodes=nodes, per_node=per_node, modelled=modelled, by_law=not modelled))
     if len(curve.points) == 1 or changed:
-        way_out = STATE_IT if across else STATE_IT.replace("--", "--local-", 1)
-        unmeasured = f"No bandwidth was measured {'between nodes' if across else 'within a node'}. {way_out}"
-        return unknown(unmeasured if modelled else "One count gives no law. Measure a second.")
+        return unknown(Note.NO_BANDWIDTH(across=across, within=not across) if modelled else Note.NO_LAW())
     least, likely, most = (share * gpus / curve.baseline_gpus for share in law.efficiency(curve.points, gpus))
     rate = curve.points[0].samples_per_s
     return Prediction(

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from scaling.analysis.curves.summary import Curve, Interval
+from scaling.analysis.findings.codes import Finding, Note, Remark, having
 from scaling.analysis.forecast.predictions import Prediction
-from scaling.analysis.units import duration, rounded
 from scaling.errors import UsageError
-from scaling.record.spec import count_of
 
 USUAL_FLOOR = 0.75  # where no limit is given
 
@@ -44,7 +44,7 @@ class Option:
 class Recommendation(Option):
     """`gpus` is None when nothing fits."""
 
-    message: str
+    message: Remark
 
 
 def options(curve: Curve, counts: Sequence[Prediction], needs: Needs) -> list[Option]:
@@ -94,37 +94,23 @@ def recommend(curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommen
     fitting = [option for option in choices if not option.misses]
     if not fitting:
         return Recommendation(gpus=None, message=_nothing_fits(curve, choices))
+    why: dict[str, Any]
     if needs.deadline_s:
-        best, why = (
-            min(fitting, key=lambda option: option.gpu_hours or 0.0),
-            "the cheapest count that meets the deadline",
-        )
+        best, why = min(fitting, key=lambda option: option.gpu_hours or 0.0), {"deadline": needs.deadline_s}
     else:
         best = max(fitting, key=lambda option: (option.efficiency or 0.0) * (option.gpus or 0))
-        floor = _floor(needs)
-        limits = [f"an efficiency of {floor:.0%}"] if floor else []
-        limits += ["the budget"] if needs.budget or needs.max_gpu_hours else []
-        why = f"the fastest count that keeps {' and '.join(limits)}"
-    assert best.gpus
-    figures = [f"{best.efficiency:.0%} efficiency"]
-    if best.wall_s and best.gpu_hours:
-        figures += [duration(best.wall_s), f"{rounded(best.gpu_hours)} {hours_name(curve)}"]
-    figures += [f"a cost of {best.cost:,.2f}"] if best.cost else []
-    figures += [f"{rounded(best.energy_kwh)} kWh"] if best.energy_kwh else []
-    message = f"Ask for {count_of(best.gpus, curve.device)}, {why}: {', '.join(figures)}."
-    if best.basis not in ("measured", "table"):
-        message += f" That is a prediction: check it with gpus={best.gpus} before a long job."
-    if best is choices[-1] and not needs.deadline_s:
-        message += " No larger count has a figure, and one might do better."
-    if any(finding.code == "superlinear" for finding in curve.findings):
-        message += " The curve is superlinear, so measure the baseline again before you rely on this."
-    if best.at_risk:
-        message += f" At the slow end of its interval it misses the {' and the '.join(best.at_risk)}."
+        floor, budget = _floor(needs), needs.budget or needs.max_gpu_hours
+        why = {"fastest": True, "floor": floor, "budget": budget, "both": floor and budget}
+        why["largest"] = best is choices[-1]
+    message = Note.ASK_FOR(
+        best=best,
+        device=curve.device,
+        predicted=best.basis not in ("measured", "table"),
+        superlinear=having(curve.findings, Finding.SUPERLINEAR),
+        doubted=having(curve.notes, Note.DOUBT, Note.FLAT_RATE),
+        **why,
+    )
     return Recommendation(**vars(best), message=message)
-
-
-def hours_name(curve: Curve) -> str:
-    return "rank-hours" if curve.device == "cpu" else "GPU-hours"
 
 
 def _floor(needs: Needs) -> float | None:
@@ -162,18 +148,12 @@ def _work(curve: Curve, needs: Needs) -> tuple[float | None, float | None]:
     return first.samples_per_s and seconds * first.samples_per_s, seconds
 
 
-def _nothing_fits(curve: Curve, choices: Sequence[Option]) -> str:
+def _nothing_fits(curve: Curve, choices: Sequence[Option]) -> Remark:
     timed = [option for option in choices if option.wall_s and option.gpu_hours and option.gpus]
     if not timed:
-        return "Nothing fits: no count keeps the efficiency floor."
-
-    def describe(option: Option) -> str:
-        cost = f"costs {option.cost:,.2f}" if option.cost else f"{rounded(option.gpu_hours or 0.0)} {hours_name(curve)}"
-        return (
-            f"{count_of(option.gpus or 0, curve.device)}, takes {duration(option.wall_s or 0.0)} and {cost}, and "
-            f"misses the {' and the '.join(option.misses)}"
-        )
-
-    fastest, cheapest = (min(timed, key=lambda option: getattr(option, key)) for key in ("wall_s", "gpu_hours"))
-    rest = "" if cheapest is fastest else f" The cheapest, {describe(cheapest)}."
-    return f"Nothing fits, up to {choices[-1].gpus}. The fastest, {describe(fastest)}.{rest}"
+        return Note.NONE_EFFICIENT()
+    fastest, cheapest = (
+        Note.MISFIT(option=option, gpu_hours=not option.cost and option.gpu_hours, device=curve.device)
+        for option in (min(timed, key=lambda option: getattr(option, key)) for key in ("wall_s", "gpu_hours"))
+    )
+    return Note.NONE_FITS(gpus=choices[-1].gpus, fastest=fastest, cheapest=cheapest != fastest and cheapest)

@@ -4,6 +4,7 @@ What a measured count took beyond that is its residual: stragglers, input, and r
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,6 +61,20 @@ def measured_link(curve: Curve, between_nodes: bool, planned: Curve | None = Non
     """At the largest count of that kind."""
     links = [link_at(point, planned or curve) for point in curve.points if ((point.nodes or 1) > 1) == between_nodes]
     return next(filter(None, reversed(links)), None)
+
+
+def stated_link(curve: Curve, bytes_per_s: float, *, between_nodes: bool) -> Link:
+    measured = measured_link(curve, between_nodes)
+    return Link(bytes_per_s, measured.hop_s if measured else 0.0)
+
+
+def links_of(curves: Sequence[Curve], planned: Curve) -> tuple[Link | None, Link | None, int | None]:
+    """Another study's newest links between nodes and within one, and the size of the nodes that the first joins."""
+    across, inside = ([one for one in curves if measured_link(one, kind, planned)] for kind in (True, False))
+    within = measured_link(inside[-1], False, planned) if inside else None
+    return (
+        (measured_link(across[-1], True, planned), within, across[-1].gpus_per_node) if across else (None, within, None)
+    )
 
 
 def can_model(curve: Curve) -> bool:

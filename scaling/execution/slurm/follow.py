@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from scaling.console import say
+from scaling.errors import Interrupted
 from scaling.execution.signals import stop_on_signals
 from scaling.execution.slurm import commands as slurm
 from scaling.execution.sweep import outcome_line
@@ -14,17 +15,17 @@ from scaling.record.store import load_runs
 SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 2.0, 30.0  # squeue is asked less often as the wait grows
 
 
-def follow(study_dir: Path, jobs: Sequence[Job]) -> int | None:
-    """Prints each change of state and each launch as it ends. Returns the signal that ended the wait, if one did."""
-    slots = {spec.slot for job in jobs for spec in job.launches}
+def follow(study_dir: Path, jobs: Sequence[Job]) -> None:
+    """Prints each change of state and each launch as it ends."""
+    slots = {spec.origin.slot for job in jobs for spec in job.launches}
     shown: set[str] = set()
     states: dict[str, JobState] = {}
     start = time.monotonic()
     with stop_on_signals() as stop:
-        while not stop.requested():
+        while jobs and not stop.requested():
             answer = slurm.job_states(jobs)  # empty while the controller is away
             for run in load_runs(study_dir).runs:
-                if run.spec.slot in slots and run.result.status != "running" and run.name not in shown:
+                if run.spec.origin.slot in slots and run.result.status != "running" and run.name not in shown:
                     shown.add(run.name)
                     say(f"[{len(shown)}/{len(slots)}] {run.spec.title}: {outcome_line(run)}")
             for job in jobs:
@@ -36,4 +37,5 @@ def follow(study_dir: Path, jobs: Sequence[Job]) -> int | None:
             wake = time.monotonic() + min(LONGEST_PAUSE_S, max(SHORTEST_PAUSE_S, (time.monotonic() - start) / 30))
             while time.monotonic() < wake and not stop.requested():
                 time.sleep(0.2)
-    return stop.signal_number
+    if stop.signal_number:
+        raise Interrupted(stop.signal_number)

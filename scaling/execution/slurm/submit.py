@@ -9,19 +9,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from scaling.config.hardware import Shape, check_options, fill, powers_of_two
-from scaling.config.request import Request
-from scaling.config.specs import StudyPlan, numbered
-from scaling.console import say, stdout, warn
+from scaling.console import answers, say, tell, warn
 from scaling.errors import UsageError
 from scaling.execution.place import Place
-from scaling.execution.probing import IMPORT_WAY_OUT
 from scaling.execution.slurm import batch_script
 from scaling.execution.slurm import commands as slurm
 from scaling.execution.slurm.batch_script import JobSize, Site
 from scaling.record.jobs import Job, JobFiles
 from scaling.record.serial import digest, save, write_atomically
 from scaling.record.spec import Spec
+from scaling.record.work import numbered
 
 USUAL_GPUS_PER_NODE = 8  # only for a dry run away from the cluster
 USUAL_CPUS_PER_GPU = 4
@@ -38,24 +35,12 @@ class Partition:
     nodes: int | None  # that are large enough, where SLURM says
     most_gpus: int = 0  # on a node. An exclusive job is given them all, whatever it asks for
 
-    def shape(self, request: Request) -> Shape:
-        device = "cpu" if request.device == "cpu" else "cuda"
-        check_options(device, request.precision, request.ddp, request.tune)
-        counts = request.gpus or powers_of_two(self.gpus_per_node)
-        layouts = [fill(gpus, [self.gpus_per_node] * gpus) for gpus in counts]
-        if self.nodes is not None and len(layouts[-1]) > self.nodes:  # SLURM would take the job, and never start it
-            raise UsageError(
-                f"gpus={counts[-1]} needs {len(layouts[-1])} nodes of {self.gpus_per_node}, and the partition has "
-                f"{self.nodes}. Use a smaller count, or check cluster.partition and cluster.gpus_per_node."
-            )
-        return Shape(device, layouts, self.gpus_per_node)
-
 
 def check_model(login_node: Place, site: Site) -> None:
     """An import that fails here may work in the job, which has GPUs and the site's set-up lines, and checks again."""
-    problem = login_node.machines[0].model_problem or ""
-    if re.search("cannot be imported|does not load", problem) and (site.setup or re.search("CUDA|NVIDIA", problem)):
-        warn(f"On this login node, {problem.removesuffix(IMPORT_WAY_OUT)} The job will try again.")
+    machine = login_node.machines[0]
+    if machine.import_error and (site.setup or re.search("CUDA|NVIDIA", machine.import_error)):
+        warn(f"On this login node, the model cannot be imported ({machine.import_error}). The job will try again.")
     else:
         login_node.check()
 
@@ -84,28 +69,30 @@ def look_at_partition(site: Site, *, dry_run: bool) -> Partition:
     return Partition(site, gpus_per_node, cpus_per_gpu, len(fit) or None, max(sizes, default=0))
 
 
-def group_into_jobs(plan: StudyPlan) -> list[list[Spec]]:
+def group_into_jobs(drafts: Sequence[Spec], earlier: Sequence[Spec], *, resume: bool) -> list[list[Spec]]:
     """Each job measures the baseline again, in turns with its own counts, since it has other nodes at another time."""
     baselines: dict[str, Spec] = {}
-    for draft in sorted(plan.drafts, key=lambda draft: draft.gpus):
-        baselines.setdefault(draft.setting, draft)
+    for draft in sorted(drafts, key=lambda draft: draft.gpus):
+        baselines.setdefault(draft.origin.setting, draft)
     groups = []
-    for nodes in sorted({draft.nodes for draft in plan.drafts}):
-        own = [draft for draft in plan.drafts if draft.nodes == nodes]
+    for nodes in sorted({draft.place.nodes for draft in drafts}):
+        own = [draft for draft in drafts if draft.place.nodes == nodes]
         group = []
         for draft in own:
-            baseline = baselines[draft.setting]
-            opens_a_turn = draft.gpus == min(other.gpus for other in own if other.setting == draft.setting)
-            group += [baseline, draft] if opens_a_turn and baseline.nodes < nodes and not plan.resume else [draft]
+            baseline = baselines[draft.origin.setting]
+            opens_a_turn = draft.gpus == min(
+                other.gpus for other in own if other.origin.setting == draft.origin.setting
+            )
+            group += [baseline, draft] if opens_a_turn and baseline.place.nodes < nodes and not resume else [draft]
         groups.append(group)
-    launches = iter(numbered([draft for group in groups for draft in group], plan.earlier))
+    launches = iter(numbered([draft for group in groups for draft in group], earlier))
     return [list(itertools.islice(launches, len(group))) for group in groups]
 
 
-def show_jobs(plan: StudyPlan, partition: Partition, *, dry_run: bool) -> list[list[Spec]]:
+def show_jobs(study_dir: Path, groups: Sequence[Sequence[Spec]], partition: Partition, *, dry_run: bool) -> None:
     """Prints the jobs and the most that they can cost. A dry run prints their scripts, and any other tests them."""
-    site, groups, total = partition.site, group_into_jobs(plan), 0.0
-    for files, group in zip(_free_folders(plan.folder), groups, strict=False):
+    site, total = partition.site, 0.0
+    for files, group in zip(_free_folders(study_dir), groups, strict=False):
         size = _size(group, partition)
         held = 0 if site.gpu_flag == "none" else size.gpus_per_node
         held = max(held, partition.most_gpus) if site.exclusive else held
@@ -117,7 +104,7 @@ def show_jobs(plan: StudyPlan, partition: Partition, *, dry_run: bool) -> list[l
         )
         script = _script(files, group, partition)
         if dry_run:
-            stdout.file.write(script + "\n")
+            answers.get().file.write(script + "\n")
             continue
         try:
             slurm.check_script(script, batch_script.overruling_variables(script))
@@ -126,12 +113,11 @@ def show_jobs(plan: StudyPlan, partition: Partition, *, dry_run: bool) -> list[l
     if groups:
         on_cpu = " These are CPU ranks: cluster.gpu_flag=none asks for no GPUs." * (groups[0][0].device == "cpu")
         say(f"At most {total:,.1f} GPU-hours in all.{on_cpu if total else ''}")
-    return groups
 
 
 def submit_job(study_dir: Path, group: Sequence[Spec], partition: Partition) -> Job:
     files = _claim_folder(study_dir)
-    launches = [dataclasses.replace(spec, slot=uuid.uuid4().hex) for spec in group]
+    launches = [spec.but(slot=uuid.uuid4().hex) for spec in group]
     job, script = Job(_name(files), launches, clusters=partition.site.clusters), _script(files, group, partition)
     save(files.job, job)
     write_atomically(files.script, script)
@@ -141,14 +127,14 @@ def submit_job(study_dir: Path, group: Sequence[Spec], partition: Partition) -> 
         shutil.rmtree(files.folder)
         raise UsageError(f"{error}. To submit only the jobs that are missing, add resume=true.") from error
     save(files.job, job)
-    stdout.print(f"Submitted job {job.slurm_id}. Log: {files.log}")
+    tell(f"Submitted job {job.slurm_id}. Log: {files.log}")
     return job
 
 
 def _size(group: Sequence[Spec], partition: Partition) -> JobSize:
     # An exclusive job holds the whole node anyway, and each job then settles `auto` from the same cores per GPU.
     ranks = partition.gpus_per_node if partition.site.exclusive else max(spec.layout[0] for spec in group)
-    return JobSize(max(spec.nodes for spec in group), ranks, ranks * partition.cpus_per_gpu)
+    return JobSize(max(spec.place.nodes for spec in group), ranks, ranks * partition.cpus_per_gpu)
 
 
 def _script(files: JobFiles, group: Sequence[Spec], partition: Partition) -> str:

@@ -6,22 +6,8 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}  # by CUDA's major version. Any of its minor versions runs on that
-
-
-@dataclass(frozen=True)
-class Build:
-    torch: str
-    cuda: str | None
-
-    def __str__(self) -> str:
-        return f"torch {self.torch} is built {f'for CUDA {self.cuda}' if self.cuda else 'without CUDA'}"
-
-    @property
-    def oldest_driver(self) -> int:
-        return OLDEST_DRIVER.get(_major(self.cuda or "0"), max(OLDEST_DRIVER.values()))
+from scaling.record.machine import OLDEST_DRIVER, Build
 
 
 def driver_problem(build: Build, driver: str) -> str | None:

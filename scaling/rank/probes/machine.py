@@ -13,10 +13,12 @@ import warnings
 from pathlib import Path
 
 from scaling.errors import UsageError, one_line
-from scaling.execution.probing import FOLDER_NOT_SEEN, IMPORT_WAY_OUT, Gpu, Machine, ProbeRequest
-from scaling.rank.probes.cuda_build import Build, driver_problem, kernel_problem
+from scaling.rank.probes.cuda_build import driver_problem, kernel_problem
+from scaling.record.machine import FOLDER_NOT_SEEN, Build, Gpu, Machine, ProbeRequest
 from scaling.record.serial import load, save
 from scaling.record.spec import SPEECH_FACTORIES, ModelSpec
+
+Problem = tuple[str, str | None]  # the message, and the error of the import that failed
 
 
 def look_at_machine(name: str, request: ProbeRequest) -> Machine:
@@ -39,9 +41,8 @@ def look_at_machine(name: str, request: ProbeRequest) -> Machine:
             gpus = []
     versions = {package: installed_version(package) for package in ("torch", "torchaudio")}
     audio = torchaudio_problem(versions["torch"] or str(torch.__version__), versions["torchaudio"])
-    problems = (
-        audio if audio and model.factory in SPEECH_FACTORIES else model_problem(model) for model in request.models
-    )
+    problems = (audio if audio and m.factory in SPEECH_FACTORIES else model_problem(m) for m in request.models)
+    problem, import_error = next(filter(None, problems), (None, None))
     return Machine(
         gpus=gpus,
         cores=usable_cores(),
@@ -53,8 +54,9 @@ def look_at_machine(name: str, request: ProbeRequest) -> Machine:
         versions=versions,
         build=build,
         cuda_problem=cuda_problem,
-        torchaudio_problem=audio,
-        model_problem=next(filter(None, problems), None),
+        torchaudio_problem=audio[0] if audio else None,
+        model_problem=problem,
+        import_error=import_error,
         missing_paths=[path for path in request.paths if not os.access(path, os.R_OK)],
         cpu_precisions=[name for name in ("fp16", "bf16") if _cpu_computes_in(name)],
     )
@@ -75,7 +77,7 @@ def allotted_gpus() -> int:
     return len(indices.split(",")) if indices else 0
 
 
-def torchaudio_problem(torch_version: str, torchaudio_version: str | None) -> str | None:
+def torchaudio_problem(torch_version: str, torchaudio_version: str | None) -> Problem | None:
     try:
         import torchaudio  # noqa: F401
     except Exception as error:
@@ -86,11 +88,11 @@ def torchaudio_problem(torch_version: str, torchaudio_version: str | None) -> st
         return (
             f"torchaudio {torchaudio_version or '(not installed)'} does not load beside torch {torch_version} "
             f"({one_line(error)}). Install '{wanted}'{source}, or make a new venv and run: pip install torch torchaudio"
-        )
+        ), one_line(error)
     return None
 
 
-def model_problem(model: ModelSpec) -> str | None:
+def model_problem(model: ModelSpec) -> Problem | None:
     from scaling.workloads.factory import load_factory
 
     if model.is_script:
@@ -98,18 +100,18 @@ def model_problem(model: ModelSpec) -> str | None:
     try:
         load_factory(model)
     except UsageError as error:
-        return str(error)
+        return str(error), None
     except (Exception, SystemExit) as error:
         file = model.factory.rpartition(":")[0]
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
         return (
             f"model.factory={model.factory} cannot be imported{f', at line {lines[-1]}' if lines else ''}: "
-            f"{one_line(error)}.{IMPORT_WAY_OUT}"
-        )
+            f"{one_line(error)}. Mend that, and keep training code inside the function."
+        ), one_line(error)
     return None
 
 
-def script_problem(target: str) -> str | None:
+def script_problem(target: str) -> Problem | None:
     """Without running it."""
     try:
         if target.endswith(".py"):
@@ -117,7 +119,7 @@ def script_problem(target: str) -> str | None:
         elif importlib.util.find_spec(target) is None:
             raise ModuleNotFoundError(f"No module named {target!r}")
     except (Exception, SystemExit) as error:
-        return f"model.command names {target}, which cannot be imported: {one_line(error)}."
+        return f"model.command names {target}, which cannot be imported: {one_line(error)}.", one_line(error)
     return None
 
 

@@ -3,22 +3,23 @@
 import contextlib
 import hashlib
 import logging
-import shlex
+import re
 import sqlite3
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from scaling.analysis.curves.summary import Summary
 from scaling.console import warn
 from scaling.errors import one_line
+from scaling.paths import summarize_command
+from scaling.record.keys import show
 from scaling.record.store import Study
 from scaling.report.mlflow import location
-from scaling.report.mlflow.runs import WantedRun, wanted_runs
+from scaling.report.mlflow.runs import WantedRun, launch_run
 
 if TYPE_CHECKING:
     import mlflow.entities
@@ -30,19 +31,19 @@ LOCK_TIMEOUT_S = 300
 MAX_TAG_LENGTH = 5000
 
 
-def update_mlflow(study: Study, summary: Summary) -> bool:
-    """Returns whether it worked."""
+def update_mlflow(study: Study, summaries: Iterable[WantedRun]) -> bool:
+    """With a run for each launch that has ended, and the summaries. Returns whether it worked."""
     output_dir = study.folder.parent
     uri = str(output_dir)
     try:
         uri = location.tracking_uri(output_dir)
         with _sole_writer(uri, output_dir):
             client = _connect(uri)
-            _synchronise(client, _experiment(client, study.name, uri, output_dir), study, summary)
+            _synchronise(client, _experiment(client, study.name, uri, output_dir), study, summaries)
     except Exception as error:  # MLflow, its database drivers and its HTTP client each raise their own
         warn(
             location.without_password(f"MLflow at {uri} was not updated ({one_line(error):.200}). ")
-            + f"Nothing is lost. To try again: python -m scaling.summarize {shlex.quote(str(study.folder))}"
+            + f"Nothing is lost. To try again: {summarize_command(study.folder)}"
         )
         return False
     return True
@@ -87,13 +88,15 @@ def _experiment(client: "MlflowClient", name: str, uri: str, output_dir: Path) -
     return str(client.create_experiment(name, artifacts, tags))
 
 
-def _synchronise(client: "MlflowClient", experiment: str, study: Study, summary: Summary) -> None:
+def _synchronise(client: "MlflowClient", experiment: str, study: Study, summaries: Iterable[WantedRun]) -> None:
     stored = _stored_tags(client, experiment)
     held = {(tags.get(KEY_TAG, ""), tags.get(VERSION_TAG, "")) for _, tags in stored}
-    missing = {run.key: run for run in wanted_runs(study, summary, held)}
-    versions = {run.spec.run_id: run.result.status for run in study.runs if run.result.status != "running"}
+    ended = {run.spec.origin.run_id: run for run in study.runs if run.result.status != "running"}
+    versions = {key: run.result.status for key, run in ended.items()}
+    missing = {key: launch_run(run) for key, run in ended.items() if (key, versions[key]) not in held}
+    missing |= {run.key: run for run in summaries}
     versions |= {key: run.version for key, run in missing.items()}
-    study_ids, current, outdated = {run.spec.study_id for run in study.runs}, set(), []
+    study_ids, current, outdated = {run.spec.origin.study_id for run in study.runs}, set(), []
     for run_id, tags in stored:
         key = tags.get(KEY_TAG)
         if key in versions and key not in current and tags.get(VERSION_TAG) == versions[key]:
@@ -139,8 +142,10 @@ def _write(client: "MlflowClient", experiment: str, run: WantedRun) -> None:
     # The client cuts a large batch into the sizes that the server takes.
     client.log_batch(
         run_id,
-        metrics=[Metric(name, value, end_ms, step) for name, value, step in run.metrics],
-        params=[Param(name, value) for name, value in run.params.items()],
+        metrics=[Metric(_legal(name), value, end_ms, step) for name, value, step in run.metrics],
+        params=[
+            Param(*pair) for pair in {_legal(name): show(value)[:500] for name, value in run.params.items()}.items()
+        ],
         synchronous=True,
     )
     with tempfile.TemporaryDirectory() as folder:
@@ -148,3 +153,8 @@ def _write(client: "MlflowClient", experiment: str, run: WantedRun) -> None:
         client.log_artifacts(run_id, folder)
     client.set_terminated(run_id, run.status, end_ms)
     client.set_tag(run_id, VERSION_TAG, run.version, synchronous=True)
+
+
+def _legal(name: str) -> str:
+    """MLflow allows few signs in a name, and none that would make it an odd path."""
+    return re.sub(r"[^A-Za-z0-9_\-./ ]|^[./]|[./]$|(?<=[./])[./]", "_", name)[:250]

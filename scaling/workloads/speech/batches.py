@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from scaling.data.audio import decode_into
-from scaling.data.clips import BLANK, SAMPLE_RATE, Clip, encode
+from scaling.data.clips import BLANK, Clip, encode
 from scaling.data.decoded import DecodedAudio
 from scaling.data.sampler import BucketSampler, Draw, OnePass
 from scaling.errors import UsageError
+from scaling.record.spec import SAMPLE_RATE
 from scaling.workloads.contract import Context, Workload
 
 CLIP_NORM = 400.0

@@ -1,7 +1,6 @@
 """The search behind `batch_size=max`, on one rank."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Sized
 
 import torch
@@ -22,7 +21,7 @@ def with_largest_batch(
     causes: dict[int, str | None] = {}
 
     def at(size: int) -> Spec:
-        return dataclasses.replace(spec, batch_size=size, micro_batch=size)
+        return spec.but(batch_size=size, micro_batch=size)
 
     def fits(size: int) -> bool:
         try:
@@ -43,8 +42,8 @@ def with_largest_batch(
         print(f"batch_size={size}: {causes[size] or 'fits'}", flush=True)
         return causes[size] is None
 
-    with memory.headroom(device, spec.search_for_ranks):
-        largest = memory.largest_that_fits(fits, spec.batch_size)
+    with memory.headroom(device, spec.timing.search_for_ranks):
+        largest = memory.largest_that_fits(fits, spec.training.batch_size)
     if not largest:
         raise UsageError(f"Not even batch_size=1 trains: {causes[1]}")
     return at(largest)
@@ -54,13 +53,15 @@ def _train(workload: Workload, spec: Spec, device: torch.device, on_step: Callab
     loader = workload.batches
     data = loader.dataset if isinstance(loader, DataLoader) and loader.batch_size else None
     with contextlib.suppress(TypeError):  # a data set may have a __len__ that only raises
-        if isinstance(data, Sized) and len(data) < spec.micro_batch * spec.search_for_gpus:
-            raise UsageError(f"{len(data):,} samples don't give each of {spec.search_for_gpus} ranks a batch.")
+        if isinstance(data, Sized) and len(data) < spec.training.micro_batch * spec.timing.search_for_gpus:
+            raise UsageError(f"{len(data):,} samples don't give each of {spec.timing.search_for_gpus} ranks a batch.")
     trainer = Trainer(workload, spec, device)
     with contextlib.closing(trainer.feed):
-        for step in range(spec.warmup):
+        for step in range(spec.timing.warmup):
             trainer.step()
             on_step()
-            if step == 0 and trainer.feed.samples != spec.micro_batch * spec.accumulation:
-                raise UsageError(f"Workload.batches does not give batches of ctx.batch_size={spec.micro_batch}.")
+            if step == 0 and trainer.feed.samples != spec.training.micro_batch * spec.training.accumulation:
+                raise UsageError(
+                    f"Workload.batches does not give batches of ctx.batch_size={spec.training.micro_batch}."
+                )
         drain(device)

@@ -23,17 +23,22 @@ Mark = Callable[[str], None]
 
 class Trainer:
     def __init__(self, workload: Workload, spec: Spec, device: torch.device) -> None:
-        self._workload, self._spec, self._accumulation, self._device = workload, spec, spec.accumulation, device
+        self._workload, self._spec, self._accumulation, self._device = (
+            workload,
+            spec,
+            spec.training.accumulation,
+            device,
+        )
         self.precision = precision_for(workload.model, spec, device)
         allow_tf32(self.precision == "tf32")
         self._dtype = AUTOCAST_DTYPES.get(self.precision)
         self._scaled = self.precision == "fp16"
         self.scaler = torch.GradScaler(device.type, enabled=self._scaled)
-        self.model = wrap(tuning.prepare(workload, spec.tune, device), spec.ddp, device)
+        self.model = wrap(tuning.prepare(workload, spec.training.tune, device), spec.training.ddp, device)
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self.optimizer = _optimizer(workload, self.parameters)
-        exact = spec.scaling == "strong" and not spec.search_for_ranks
-        self.feed = Feed(workload, spec.micro_batch, device, exact=exact)
+        exact = spec.training.global_batch_size is not None and not spec.timing.search_for_ranks
+        self.feed = Feed(workload, spec.training.micro_batch, device, exact=exact)
         self.dtypes: dict[str, str] = {}  # by kind of layer
         self.compiled_graphs: int | None = None
         self.imbalance = workload.imbalance
@@ -88,7 +93,7 @@ class Trainer:
 
     def steps_for(self, epochs: int) -> int:
         batches, samples = self.feed.batches_per_pass(), self._workload.samples_per_epoch
-        per_batch = self._spec.micro_batch * dist.get_world_size()
+        per_batch = self._spec.training.micro_batch * dist.get_world_size()
         # A few batches may stand for a data set that is much larger.
         if batches is not None and (not samples or (batches + 1) * per_batch > samples):
             return math.ceil(epochs * batches / self._accumulation)
@@ -100,12 +105,13 @@ class Trainer:
 
     def check_modes(self, timed: bool = False) -> None:
         """After warm-up, and after the timed steps."""
-        if timed and self._spec.ddp.compression == "powersgd" and not powersgd_compressed(self.model):
+        ddp = self._spec.training.ddp
+        if timed and ddp.compression == "powersgd" and not powersgd_compressed(self.model):
             raise UsageError(
-                f"ddp.compression=powersgd found no matrix that ddp.powersgd_rank={self._spec.ddp.powersgd_rank} would "
+                f"ddp.compression=powersgd found no matrix that ddp.powersgd_rank={ddp.powersgd_rank} would "
                 "halve, and compressed nothing. Lower that rank, or use ddp.compression=fp16."
             )
-        if self._spec.tune.compile:
+        if self._spec.training.tune.compile:
             self.compiled_graphs = tuning.graphs_compiled()
             if not self.compiled_graphs:
                 raise UsageError("tune.compile=true, but torch.compile made no graph of this model. Leave the key out.")
@@ -147,7 +153,7 @@ class Trainer:
                 "Workload.loss never called the model that it was given, so the ranks exchanged no gradients and "
                 "would seem to scale perfectly. Write loss=lambda model, batch: ..., and call that model(...)."
             )
-        if self._spec.tune.compile:  # only now, or the hooks above would be compiled in
+        if self._spec.training.tune.compile:  # only now, or the hooks above would be compiled in
             self.model.module.compile()
         return loss
 

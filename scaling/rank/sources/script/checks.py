@@ -60,25 +60,26 @@ def check_batches(steps: Sequence[Step], spec: Spec) -> None:
     size, totals = max(map(max, seen)), [sum(batches) * spec.gpus for batches in seen]
     if not spec.model.args["check_batch"]:
         return
-    if spec.global_batch_size:
-        if spec.global_batch_size not in totals:
+    total, stated, passes = spec.training.global_batch_size, spec.training.batch_size, spec.training.accumulation
+    if total:
+        if total not in totals:
             raise UsageError(
-                f"global_batch_size={spec.global_batch_size}, but the script's steps hold {max(totals)} samples over "
+                f"global_batch_size={total}, but the script's steps hold {max(totals)} samples over "
                 f"{spec.gpus} rank(s). Pass it {{batch_size}} in model.command or, if each rank always takes {size}, "
                 f"use batch_size={size} in place of global_batch_size."
             )
-    elif size != spec.batch_size:
-        if spec.gpus > 1 and size * spec.gpus == spec.batch_size:
+    elif size != stated:
+        if spec.gpus > 1 and size * spec.gpus == stated:
             way_out = f"It divides its batch among the ranks: say global_batch_size={totals[-1]}."
         else:
             way_out = (
                 f"Say batch_size={size}, or pass it {{batch_size}} in model.command. If {size} is not its batch, see "
                 "model.batch_dim; if its batches vary, model.check_batch."
             )
-        raise UsageError(f"batch_size={spec.batch_size}, but the script gives its model {size} samples. {way_out}")
-    elif spec.accumulation > 1 and spec.accumulation not in map(len, seen):
+        raise UsageError(f"batch_size={stated}, but the script gives its model {size} samples. {way_out}")
+    elif passes > 1 and passes not in map(len, seen):
         raise UsageError(
-            f"accumulation={spec.accumulation}, but the script makes {max(map(len, seen))} backward pass(es) to a "
+            f"accumulation={passes}, but the script makes {max(map(len, seen))} backward pass(es) to a "
             "step. Leave the key out, or pass it {accumulation} in model.command."
         )
 
@@ -88,7 +89,7 @@ def precision_of(observer: Observer, device: torch.device, spec: Spec) -> str:
     seen = min((PRECISIONS[dtype] for dtype in dtypes if dtype in PRECISIONS), default="fp32")
     if seen == "fp32" and device.type == "cuda" and uses_tf32():
         seen = "tf32"
-    if (asked := spec.config.get("precision", "auto")) not in ("auto", seen):
+    if (asked := spec.origin.config.get("precision", "auto")) not in ("auto", seen):
         raise UsageError(
             f"precision={asked}, but the script trains in {seen}. Leave the key out, or pass it {{precision}} in "
             "model.command."

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -83,7 +82,10 @@ class Observer:
     @property
     def is_sharded(self) -> bool:
         """Then each rank rightly holds other weights."""
-        return "deepspeed" in sys.modules or any(hasattr(module, "_is_fsdp_managed_module") for module in self.modules)
+        return any(
+            hasattr(module, "_is_fsdp_managed_module") or type(module).__module__.startswith("deepspeed.runtime")
+            for module in self.modules
+        )
 
     def _look_for_model(self) -> None:
         found = uncompiled(self._found)

@@ -17,7 +17,7 @@ from scaling.errors import UsageError, one_line
 from scaling.rank.heartbeat import Heartbeat
 from scaling.rank.probes.memory import is_out_of_memory
 from scaling.rank.sources.script.observer import Observer, Step, wrap
-from scaling.rank.sources.script.timing import Timing
+from scaling.rank.sources.script.timing import ScriptTimer
 from scaling.record.script import arguments_of
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles, log_says
@@ -30,7 +30,7 @@ Fail = Callable[[BaseException], NoReturn]
 def run_script(spec: Spec, files: RunFiles, heartbeat: Heartbeat, fail: Fail) -> None:
     """`fail` ends the process, since the script might catch an error of ours and train on."""
     rank = int(os.environ["RANK"])
-    timing, finished = Timing(spec, files, rank, heartbeat.expect), threading.Event()
+    timing, finished = ScriptTimer(spec, files, rank, heartbeat.expect), threading.Event()
 
     def finish() -> None:
         heartbeat.finish(result=timing.result)

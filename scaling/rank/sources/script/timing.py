@@ -16,17 +16,19 @@ from scaling.rank.sources.script.marks import watch_phases
 from scaling.rank.sources.script.observer import UNSIZED, Observer, Step
 from scaling.rank.sources.script.peers import Peers
 from scaling.rank.warmup import SHARE_OF_CAP, WarmUp
+from scaling.record.code import code_hash, source_files
 from scaling.record.result import InputTotals, RankResult, ScriptFacts, StepPlan, Window, WorkloadFacts
-from scaling.record.script import script_hash
 from scaling.record.serial import save
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
 
 
-class Timing:
+class ScriptTimer:
     def __init__(self, spec: Spec, files: RunFiles, rank: int, on_plan: Callable[[StepPlan], None]) -> None:
         self._spec, self._files, self._rank, self._on_plan = spec, files, rank, on_plan
-        self._code_hash = script_hash(spec.model)  # now, in case the user edits the files meanwhile
+        self._code_hash = code_hash(
+            spec.model, source_files(spec.model)
+        )  # now, in case the user edits the files meanwhile
         self._course: Generator[None, int, None] | None = None
         self._steps: list[Step] = []
         self.result: RankResult | None = None  # as it stands, from the end of the first timed window on
@@ -61,25 +63,29 @@ class Timing:
         spec = self._spec
         if UNSIZED not in step.batches:
             return sum(step.batches)
-        return spec.micro_batch * (spec.accumulation if spec.global_batch_size else len(step.batches))
+        return spec.training.micro_batch * (
+            spec.training.accumulation if spec.training.global_batch_size else len(step.batches)
+        )
 
     def _measure(self) -> Generator[None, int, None]:
         spec, warm = self._spec, (yield from self._warm_up())
         result = yield from self._time(warm)
         save(self._files.window(self._rank), result, durable=False)  # whatever happens from here on, the rate stands
-        if spec.diagnose:
+        if spec.timing.diagnose:
             steps = max(1, min(MOST_STEPS, int(PASS_SHARE * self.steps_done)))
             yield  # this one paid for storing the result
             diagnosis = yield from watch_phases(self._observer, steps, self._device, spec.gpus)
             self.result = dataclasses.replace(result, diagnosis=diagnosis)
-        if spec.profile:
+        if spec.timing.profile:
             for _ in traced_steps(self._files.trace(self._rank), self._device):
                 yield
 
     def _warm_up(self) -> Generator[None, int, WarmUp]:
         """The first step has been taken. As shapes are not known, only the step times tell when it is enough."""
-        rule = self._spec.stopping
-        start = yield from self._stretch(max(self._spec.warmup, checks.CHECKED_STEPS if rule.auto_warmup else 1) - 1)
+        rule = self._spec.timing.stopping
+        start = yield from self._stretch(
+            max(self._spec.timing.warmup, checks.CHECKED_STEPS if rule.auto_warmup else 1) - 1
+        )
         if not rule.auto_warmup:
             return WarmUp(self.steps_done, start.total_s, 0.0, start.step_s[-1] if start.step_s else None, None)
         times: list[float] = []
@@ -92,10 +98,10 @@ class Timing:
         return WarmUp(self.steps_done, start.total_s + sum(times), charged_s, late_s, settled)
 
     def _time(self, warm: WarmUp) -> Generator[None, int, RankResult]:
-        spec, rule, observer = self._spec, self._spec.stopping, self._observer
+        spec, rule, observer = self._spec, self._spec.timing.stopping, self._observer
         environment, left_s = describe(self._device), rule.time_cap_s - warm.charged_s
         sampler = GpuSampler(environment.device_uuid)
-        upcoming = stopping.first_steps(warm.step_s, left_s) if rule.auto_steps and warm.step_s else spec.steps
+        upcoming = stopping.first_steps(warm.step_s, left_s) if rule.auto_steps and warm.step_s else spec.timing.steps
         upcoming, windows, started_unix_s = self.peers.most(upcoming), list[Stretch](), time.time()
         observer.reset_totals()
         sampler.start()
@@ -143,12 +149,14 @@ class Timing:
 
     def _facts(self, steps: list[Step]) -> WorkloadFacts:
         observer = self._observer
-        if self._spec.global_batch_size and len(steps) >= checks.CHECKED_STEPS:  # it may have changed since the start
+        if (
+            self._spec.training.global_batch_size and len(steps) >= checks.CHECKED_STEPS
+        ):  # it may have changed since the start
             checks.check_batches(steps, self._spec)
         accumulation = statistics.median_high(len(step.batches) for step in steps)
         script = ScriptFacts(
             precision=self._check_start(),
-            micro_batch=max(max(step.batches) for step in steps) or self._spec.micro_batch,
+            micro_batch=max(max(step.batches) for step in steps) or self._spec.training.micro_batch,
             accumulation=accumulation,
             uses_ddp=observer.uses_ddp,
             calls_per_batch=observer.calls_per_batch,

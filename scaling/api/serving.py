@@ -1,6 +1,5 @@
-"""`python -m scaling.ui`: a light MLflow UI on the runs, on this machine's loopback address."""
+"""A light MLflow UI on the runs, on this machine's loopback address."""
 
-import argparse
 import contextlib
 import getpass
 import json
@@ -14,7 +13,7 @@ import urllib.parse
 import urllib.request
 from pathlib import Path
 
-from scaling.console import say, stdout
+from scaling.console import say, tell
 from scaling.errors import UsageError
 from scaling.execution.family import Family
 from scaling.execution.signals import Stop, stop_on_signals
@@ -26,23 +25,16 @@ PORTS = range(5000, 5100)
 MOST_LINKS = 8
 
 
-def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="python -m scaling.ui", description="Serves the MLflow UI on the runs.")
-    parser.add_argument(
-        "output_dir", nargs="?", type=Path, help="the folder with mlflow.db (default: that of the study last run)"
-    )
-    parser.add_argument("--port", type=int, help=f"default: the first free one from {PORTS[0]}")
-    arguments = parser.parse_args(argv)
-
-    uri = location.tracking_uri(_output_dir(arguments.output_dir))
+def ui(output_dir: Path | None = None, port: int | None = None) -> None:
+    """Until a signal stops it."""
+    uri = location.tracking_uri(_output_dir(output_dir))
     if location.is_server(uri):
-        stdout.print(f"The runs are on a server with a UI of its own: {location.without_password(uri)}")
-        return 0
+        tell(f"The runs are on a server with a UI of its own: {location.without_password(uri)}")
+        return
     if (database := location.sqlite_file(uri)) and not database.is_file():
         raise UsageError(f"There is no {database}. Make it from a study with: python -m scaling.summarize STUDY_DIR")
     with stop_on_signals() as stop:
-        _serve(uri, _free_port(arguments.port), stop)
-    return 0
+        _serve(uri, _free_port(port), stop)
 
 
 def _output_dir(named: Path | None) -> Path:
@@ -117,10 +109,10 @@ def _studies(url: str) -> dict[str, str]:
 def _announce(port: int) -> None:
     url = f"http://{HOST}:{port}"
     studies = _studies(url)
-    stdout.print(f"MLflow UI: {url} (Ctrl-C stops it)")
+    tell(f"MLflow UI: {url} (Ctrl-C stops it)")
     for name, identifier in studies.items():  # MLflow's front page leads to its views for language models
-        stdout.print(f"  {name}: {url}/#/experiments/{identifier}/runs?workflowType=machine_learning")
+        tell(f"  {name}: {url}/#/experiments/{identifier}/runs?workflowType=machine_learning")
     login = socket.gethostname()
     with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
         login = f"{getpass.getuser()}@{login}"
-    stdout.print(f"From another computer, first run there: ssh -N -L {port}:{HOST}:{port} {login}")
+    tell(f"From another computer, first run there: ssh -N -L {port}:{HOST}:{port} {login}")

@@ -4,58 +4,59 @@ import contextlib
 import time
 from pathlib import Path
 
-from scaling.config.hardware import settle
-from scaling.console import say
 from scaling.data.subset import load_subset
-from scaling.errors import UsageError
-from scaling.execution.local import find_place, report, run_launches, was_cut_short
+from scaling.errors import Interrupted, LaunchError, UsageError
+from scaling.execution.local import find_place, run_launches
 from scaling.execution.place import Place
-from scaling.execution.probing import ProbeRequest
+from scaling.execution.settling import settle
 from scaling.execution.slurm.allocation import current_allocation
-from scaling.execution.sweep import SweepOutcome
+from scaling.execution.sweep import DiskFull
 from scaling.record.jobs import HAD_ITS_TURN, Job, JobEnd, JobFiles
+from scaling.record.machine import ProbeRequest
 from scaling.record.result import Result
 from scaling.record.serial import RecordError, load, save
 from scaling.record.spec import Spec
-from scaling.record.store import create_run, finish_run, load_runs, stored_specs
+from scaling.record.store import Run, create_run, finish_run, load_runs, stored_specs
 
 
-def main(argv: list[str]) -> int:
-    if len(argv) != 1:
-        raise UsageError("scaling.job takes a job's folder, and is started by its script. Use python -m scaling.run.")
-    files = JobFiles(Path(argv[0]))
+def run_job(files: JobFiles) -> tuple[Job, list[Run]]:
+    """However it ends, `end.json` says so."""
     files.end.unlink(missing_ok=True)
     try:
         job = load(files.job, Job)
-        outcome = _run(files, job)
-    except (UsageError, RecordError) as error:
-        say(f"Error: {error}")
-        save(files.end, JobEnd("failed", str(error)))
-        return 1
-    if was_cut_short(outcome):
+        runs = _run(files, job)
+    except (Interrupted, DiskFull):
         with contextlib.suppress(OSError):  # the disk may be full
             save(files.end, JobEnd("interrupted"))
-    else:
-        save(files.end, JobEnd("finished"))
-        report(files.study_dir, mlflow=any(spec.config["mlflow"]["enabled"] for spec in job.launches))
-    return outcome.exit_code
+        raise
+    except (UsageError, RecordError) as error:
+        save(files.end, JobEnd("failed", str(error)))
+        raise LaunchError(str(error)) from error
+    save(files.end, JobEnd("finished"))
+    return job, runs
 
 
-def _run(files: JobFiles, job: Job) -> SweepOutcome:
-    drafts = {spec.slot: spec for spec in job.launches}
+def _run(files: JobFiles, job: Job) -> list[Run]:
+    drafts = {spec.origin.slot: spec for spec in job.launches}
     for run in load_runs(files.study_dir).runs:
         if run.result.status in HAD_ITS_TURN:
-            drafts.pop(run.spec.slot, None)
-        elif run.spec.slot in drafts and not run.files.result.exists():
+            drafts.pop(run.spec.origin.slot, None)
+        elif run.spec.origin.slot in drafts and not run.files.result.exists():
             save(run.files.result, Result("lost", "its job was requeued", time.time()))
     allocation = current_allocation()
-    if allocation is None or allocation.nodes < max(spec.nodes for spec in job.launches):
+    if allocation is None or allocation.nodes < max(spec.place.nodes for spec in job.launches):
         raise UsageError(f"This is not the allocation that {files.script} asks for. Submit that script with sbatch.")
-    data = {spec.data.subset_file: spec.data for spec in job.launches if spec.data}
+    data = {spec.training.data.subset_file: spec.training.data for spec in job.launches if spec.training.data}
     clips = [load_subset(subset, files.study_dir).clips[0].path for subset in data.values()]
-    clips += sorted({spec.data.decoded_file for spec in job.launches if spec.data and spec.data.decoded_file})
+    clips += sorted(
+        {
+            spec.training.data.decoded_file
+            for spec in job.launches
+            if spec.training.data and spec.training.data.decoded_file
+        }
+    )
     request = ProbeRequest([spec.model for spec in job.launches], clips)
-    place = find_place(request, job.launches[0].startup_timeout_s, allocation, files.folder)
+    place = find_place(request, job.launches[0].timing.startup_timeout_s, allocation, files.folder)
     place.check()
     return run_launches(files.study_dir, _settled(list(drafts.values()), place, files.study_dir), place)
 
@@ -67,7 +68,7 @@ def _settled(drafts: list[Spec], place: Place, study_dir: Path) -> list[Spec]:
         try:
             specs.append(settle(draft, place, earlier))
         except UsageError as error:
-            if not draft.config.get("suite") or not all(machine.gpus for machine in place.machines):
+            if not draft.origin.config.get("suite") or not all(machine.gpus for machine in place.machines):
                 raise
             finish_run(*create_run(study_dir, draft), Result("failed", str(error), time.time()))
     return specs

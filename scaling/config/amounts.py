@@ -1,41 +1,40 @@
-"""Amounts with units: as a sentence gives them, and as a user types them."""
+"""Amounts as a user types them: numbers, shares, bandwidths, lengths of time and prices."""
 
-import math
 import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
+from scaling.config.yaml_file import read_mapping
 from scaling.errors import UsageError
 
+MOST_GPUS = 1_000_000
 NUMBER = r"(\d+\.?\d*|\.\d+)(?:[eE]([-+]?\d{1,2}))?"
 PREFIXES = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hr": 3600, "hour": 3600, "d": 86_400, "day": 86_400}
 
 
-def rounded(value: float, digits: int = 3) -> str:
-    """At least `digits` significant digits, and no exponent."""
-    decimals = max(0, digits - 1 - math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))) if value else 0
-    return f"{value:,.{decimals}f}"
+def read_positive(text: str) -> float:
+    if not (found := re.fullmatch(NUMBER, text)) or not _number(found):
+        raise UsageError(f"{text!r:.40} is not a plain number above zero, such as 2.5 or 1e6.")
+    return _number(found)
 
 
-def duration(seconds: float) -> str:
-    if abs(seconds) < 1e-3:
-        return f"{seconds * 1e3:.2f} ms"
-    for limit, unit, per_unit in ((1, "ms", 1e-3), (120, "s", 1), (7200, "min", 60), (259_200, "h", 3600)):
-        if abs(seconds) < limit:
-            return f"{rounded(seconds / per_unit)} {unit}"
-    return f"{rounded(seconds / 86_400)} days"
+def read_share(text: str, most: float = 1.0) -> float:
+    share = read_positive(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    if share > most:
+        raise UsageError(f"{text} is above {most:.0%}. Write it as 0.8 or 80%.")
+    return share
 
 
-def size(count: float) -> str:
-    return _prefixed(count, "B")
+def read_whole(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,7}", text.strip()) or not 1 <= int(text) <= MOST_GPUS:
+        raise UsageError(f"{text!r:.40} is not a whole number from 1 to {MOST_GPUS:,}.")
+    return int(text)
 
 
-def bit_rate(bytes_per_s: float) -> str:
-    return _prefixed(8 * bytes_per_s, "bit/s")
-
-
-def _prefixed(value: float, unit: str) -> str:
-    power = min(4, int(math.log10(max(1, value)) // 3))
-    return f"{rounded(value / 1000**power)} {('', 'k', 'M', 'G', 'T')[power]}{unit}"
+def read_counts(text: str) -> list[int]:
+    return sorted({read_whole(count) for count in text.strip("[]").split(",")})
 
 
 def read_bandwidth(text: str) -> float:
@@ -56,6 +55,20 @@ def read_duration(text: str) -> float:
     if not seconds:
         raise UsageError(f"{text!r:.40} is not a length of time. Give its unit, as in 90min, 12h, 2d or 12:00:00.")
     return seconds
+
+
+def read_prices(path: Path) -> dict[str, float]:
+    """Per hour, by the name of the hardware."""
+    return checked_prices(read_mapping(path, "a file of prices", "prices", "gpu: 2.50"), f"{path}: ")
+
+
+def checked_prices(prices: Mapping[Any, Any], where: str) -> dict[str, float]:
+    for name, price in prices.items():
+        if not (found := re.fullmatch(NUMBER, str(price))) or not _number(found):
+            raise UsageError(
+                f"{where}{name} is {price!r:.40}. A price must be a plain number above zero, such as 2.50."
+            )
+    return {str(name): float(price) for name, price in prices.items()}
 
 
 def _number(found: re.Match[str]) -> float:

@@ -1,4 +1,4 @@
-"""`python -m scaling.prepare KEY=VALUE...`: download, verify and index speech data, and describe the subset."""
+"""`prepare`: download, verify and index speech data, and describe the subset."""
 
 import re
 
@@ -6,32 +6,27 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeR
 
 from scaling.config.compose import Config, compose
 from scaling.config.data import cache_audio, describe, load_subset, read_data
-from scaling.config.keys import Keys
-from scaling.console import say, stderr, stdout
+from scaling.console import say, stderr, tell
 from scaling.data.decoded import decoding_rate
 from scaling.data.download import fetch_split
 from scaling.data.librispeech import corpus_dir, is_split
 from scaling.data.subset import Subset, histogram
 from scaling.errors import UsageError, suggest
+from scaling.record.keys import Keys
 
 BAR_WIDTH = 40
 TIME_STRIDE = 2  # ds2's, for whose frames the transcripts are checked
 
 
-def main(argv: list[str]) -> int:
+def prepare(argv: list[str]) -> None:
     for config in compose("prepare", argv):
         _prepare(config)
-    return 0
 
 
 def _prepare(config: Config) -> None:
     keys = Keys(config)
-    data, mirror, keep_archives = (
-        read_data(keys.section("data"), TIME_STRIDE),
-        keys.text("mirror"),
-        keys.flag("keep_archives"),
-    )
-    checksums = keys.section("sha256")
+    data, mirror = read_data(keys.section("data"), TIME_STRIDE), keys.text("mirror")
+    keep_archives, checksums = keys.flag("keep_archives"), keys.section("sha256")
     keys.refuse_unread()
     if not re.fullmatch(r"(https?://[^\s/]|file:///)\S*", mirror):
         keys.refuse("mirror", "it must be a URL without spaces that starts with https://, http:// or file:///.")
@@ -48,10 +43,10 @@ def _prepare(config: Config) -> None:
                 fetch_split(split, corpus, mirror, checksums.text(split), keep_archives, bar.report)
 
     subset = load_subset(data)
-    stdout.print(describe(data, subset))
+    tell(describe(data, subset))
     _print_histogram(subset)
     cache_audio(data, subset)
-    stdout.print(f"One core here decodes {decoding_rate(subset.clips):,.0f} audio seconds a second.")
+    tell(f"One core here decodes {decoding_rate(subset.clips):,.0f} audio seconds a second.")
 
 
 class _Bar(Progress):
@@ -77,4 +72,4 @@ def _print_histogram(subset: Subset) -> None:
     most = max(clips for _, _, clips in bins)
     for from_s, to_s, clips in bins:
         bar = "#" * -(-BAR_WIDTH * clips // most)
-        stdout.print(f"{from_s:5.1f} to {to_s:4.1f} s {clips:>7,} {bar}".rstrip())
+        tell(f"{from_s:5.1f} to {to_s:4.1f} s {clips:>7,} {bar}".rstrip())

@@ -1,7 +1,9 @@
-"""Reading a config's values by type and range, with a message for each that is wrong."""
+"""A config's keys: declared on the records that hold them, and read with a message for each value that is wrong."""
 
+import dataclasses
 import json
-from collections.abc import Callable, Sequence
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -10,10 +12,68 @@ from scaling.errors import UsageError, suggest
 T = TypeVar("T")
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Key:
+    """What a key may hold, beside the type of its field."""
+
+    least: float = 1
+    most: float = 10**9
+    choices: Sequence[str] = ()
+    words: Mapping[str, int] = dataclasses.field(default_factory=dict)  # such as auto, each with its stand-in
+    hint: str = ""
+    cuda_only: bool = False
+    for_scripts: bool = True  # False where a script would never see it
+    splits_curves: bool = True  # for a key of Training
+
+
+def key(default: Any = dataclasses.MISSING, **rules: Any) -> Any:
+    """Declares a field to be the key of that name. The default stands where an older study or config lacks it."""
+    return dataclasses.field(default=default, metadata={"key": Key(**rules)})
+
+
+def declared(record: Any, prefix: str = "") -> Iterator[tuple[str, Key, Any, Any]]:
+    """Each key of a record and of the groups in it: its dotted name, its rules, its value and its default."""
+    for field in dataclasses.fields(record):
+        if (rules := field.metadata.get("key")) is None:
+            continue
+        if dataclasses.is_dataclass(value := getattr(record, field.name)):
+            yield from declared(value, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, rules, value, field.default
+
+
 class Keys:
     def __init__(self, values: dict[str, Any], prefix: str = "") -> None:
         self._values, self._prefix = values, prefix
         self._read: set[str] = set()
+
+    def fields_of(self, kind: Any, *, only_given: bool = False) -> dict[str, Any]:
+        """The values of the keys that a record declares."""
+        hints = typing.get_type_hints(kind)
+        return {
+            field.name: self._as_declared(field.name, hints[field.name], field.metadata["key"])
+            for field in dataclasses.fields(kind)
+            if "key" in field.metadata
+            and (field.name in self or (field.default is dataclasses.MISSING and not only_given))
+        }
+
+    def _as_declared(self, key: str, kind: Any, rules: Key) -> Any:
+        value, kinds = self.raw(key), typing.get_args(kind) or (kind,)
+        if dataclasses.is_dataclass(kinds[0]):
+            group = self.section(key)
+            values = group.fields_of(kind)
+            group.refuse_unread()
+            return kind(**values)
+        if value is None and type(None) in kinds:
+            return None
+        if isinstance(value, str) and value in rules.words:
+            return rules.words[value]
+        also = "".join(f", or {word}" for word in rules.words) + rules.hint
+        if int in kinds:
+            return self.whole(key, int(rules.least), int(rules.most), also)
+        if float in kinds:
+            return self.number(key, rules.least, rules.most, also)
+        return self.flag(key) if bool in kinds else self.choice(key, rules.choices)
 
     def raw(self, key: str) -> Any:
         if key not in self._values:
@@ -41,9 +101,6 @@ class Keys:
         if type(value) is not int or not least <= value <= most:
             self.refuse(key, f"it must be a whole number from {least} to {most:,}{also}.")
         return value
-
-    def whole_or_auto(self, key: str, least: int, most: int) -> int | None:
-        return self.whole(key, least, most, also=", or auto") if self.is_set(key, "auto") else None
 
     def number(self, key: str, least: float, most: float = 1e9, also: str = "") -> float:
         value = self.raw(key)
@@ -97,3 +154,18 @@ class Keys:
         """A key that nothing reads would leave the user believing that it took effect."""
         for key in self.unread():
             raise UsageError(f"There is no key {self._prefix}{key}. {suggest(str(key), self._read)}")
+
+
+def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """By dotted name."""
+    flat: dict[str, Any] = {}
+    for name, value in config.items():
+        flat |= flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+    return flat
+
+
+def show(value: Any) -> str:
+    """As it would be typed in an override."""
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -1,0 +1,151 @@
+"""Findings and notes as values. `report/wording.py` has the words for each code, and no logic reads those."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+Remedy = tuple[str, ...]  # overrides, to be given together
+
+
+@dataclass(frozen=True)
+class Remark:
+    code: "Code"
+    evidence: Mapping[str, Any]
+    remedies: Sequence[Remedy] = ()
+
+
+class Code(Enum):
+    def __call__(self, remedies: Sequence[Remedy] = (), **evidence: Any) -> Remark:
+        return Remark(self, evidence, remedies)
+
+    @property
+    def kind(self) -> str:
+        return str(self.value).partition(".")[0]
+
+
+class Finding(Code):
+    """A problem. Its `kind`, the value up to the point, is the `code` of the JSON."""
+
+    INPUT = "input_bound.input"
+    STARVED = "input_bound.starved"
+    COMMUNICATION = "communication_bound"
+    SLOW_RANK = "slow_rank"
+    UNEVEN_STEPS = "uneven_steps"
+    COMPUTE = "compute_slowdown.compute"
+    BATCH_NORM = "compute_slowdown.batch_norm"
+    OPTIMIZER = "small_batch.optimizer"
+    SHRUNK_BATCH = "small_batch.shrunk_batch"
+    IDLE_GPU = "small_batch.idle_gpu"
+    NO_ONE_CAUSE = "inconclusive.no_one_cause"
+    BEYOND_THE_LINK = "inconclusive.beyond_the_link"
+    UNSEEN = "inconclusive.unseen"
+    UNEXPLAINED = "inconclusive.unexplained"
+    SUPERLINEAR = "superlinear"
+    MIXED_LAYOUTS = "mixed_layouts"
+    MIXED_DRIVERS = "mixed_drivers"
+    BASELINES_DIFFER = "baselines_differ"
+    NODE_CLIFF = "node_cliff"
+    SLOW_NETWORK = "slow_link.slow_network"
+    SLOW_NVLINK = "slow_link.slow_nvlink"
+    THROTTLING = "throttling"
+    PADDING = "padding"
+    STEPS_DRIFT = "drift.steps_drift"
+    LAUNCHES_DRIFT = "drift.launches_drift"
+    NOISY = "noisy"
+
+
+class Note(Code):
+    """Something to bear in mind."""
+
+    # Of a measured curve
+    CPU_RANKS = auto()
+    SYNTHETIC = auto()
+    CROWDED = auto()
+    ONE_COUNT = auto()
+    LARGE_BASELINE = auto()
+    ONE_LAUNCH = auto()
+    ONE_NODE = auto()
+    SAME_NODES = auto()
+    NOT_EXCLUSIVE = auto()
+    OTHER_BATCH = auto()
+    BATCH_ON_TRUST = auto()
+    WITHOUT_DDP = auto()
+    ACCUMULATES = auto()
+    SEVERAL_CALLS = auto()
+    EVALUATES = auto()
+    RESTARTS = auto()
+    HEAD_START = auto()
+    UNSETTLED = auto()
+    CAPPED = auto()
+    UNLIKE_THE_DATA = auto()
+    RECOMPILED = auto()
+    PASSES_FAILED = auto()
+    SCRIPT_TOO_SHORT = auto()
+    TOO_FEW_STEPS = auto()
+    OF_THE_DATA = auto()
+    PAGE_CACHE = auto()
+    DECODED = auto()
+    COMPRESSED = auto()
+    GRAPH_BREAKS = auto()
+    OVERFLOWED = auto()
+    SHORT_WARMUP = auto()
+    OTHER_DTYPE = auto()
+    OPTIMIZER_WAITS = auto()
+    HOST_BOUND = auto()
+    FILLED_UP = auto()
+    SAMPLES_REPEAT = auto()
+    PEAK = auto()
+    SEPARATE = auto()
+    # Of a table
+    IMPORTED = auto()
+    PUBLISHED = auto()
+    READ_SECONDS = auto()
+    READ_STEPS = auto()
+    READ_RATES = auto()
+    READ_SPEEDUPS = auto()
+    READ_WEAK = auto()
+    DOUBT = auto()
+    FLAT_RATE = auto()
+    ONE_ROW = auto()
+    # Of a plan
+    LEFT_OUT = auto()
+    FAR = auto()
+    NO_NODE_SIZE = auto()
+    NO_STRAGGLERS = auto()
+    BATCH_ASSUMED = auto()
+    COMPRESSION_ASSUMED = auto()
+    BATCH_GROWS = auto()
+    EPOCH_IS_SUBSET = auto()
+    STEPS_ALONE = auto()
+    BELOW_BASELINE = auto()
+    INDIVISIBLE = auto()
+    NEEDS_NODES = auto()
+    NO_BANDWIDTH = auto()
+    NO_LAW = auto()
+    ASK_FOR = auto()
+    NONE_EFFICIENT = auto()
+    NONE_FITS = auto()
+    MISFIT = auto()
+    # Of a comparison
+    OF_SOURCE = auto()
+    UNNAMED_WORK = auto()
+    NO_REFERENCE = auto()
+    DIFFERS = auto()
+    NO_PRICES = auto()
+    UNPRICED = auto()
+    ONE_SIDED = auto()
+    PAIR = auto()
+    UNPAIRED = auto()
+
+
+MAIN_CAVEATS = (Note.CPU_RANKS, Note.SYNTHETIC, Note.IMPORTED)  # which go wherever a figure goes
+
+
+def having(remarks: Sequence[Remark], *codes: Code) -> list[Remark]:
+    return [remark for remark in remarks if remark.code in codes]
+
+
+def on_device(remarks: Iterable[Remark], device: str | None) -> list[Remark]:
+    """So that their counts are worded as GPUs or as CPU ranks."""
+    return [Remark(remark.code, {"device": device, **remark.evidence}, remark.remedies) for remark in remarks]

@@ -1,0 +1,80 @@
+"""What a command is pointed at: a study's folder, or a table."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from scaling.analysis.curves.build import summarize_study
+from scaling.analysis.curves.imported import summarize_table
+from scaling.analysis.curves.summary import Excluded, Summary
+from scaling.console import say
+from scaling.errors import UsageError
+from scaling.execution.slurm.commands import job_states
+from scaling.importers.tables.columns import TableOptions
+from scaling.importers.tables.reader import TimingTable, read_table
+from scaling.paths import DEFAULT_OUTPUT_DIR
+from scaling.record.jobs import load_study
+from scaling.record.serial import RecordError
+from scaling.record.store import Study
+from scaling.suites.outcomes import SuiteSummary, summarize_suite
+from scaling.suites.stored import load_suite
+
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Source:
+    summary: Summary
+    study: Study | None = None
+    suite: SuiteSummary | None = None
+
+
+def read_source(path: Path, options: TableOptions | None = None) -> Source:
+    if not path.is_dir():
+        return Source(summarize_table(open_table(path, options)))
+    summary = summarize_study(study := load_study(path, job_states))
+    try:
+        suite = load_suite(path)
+    except RecordError as error:
+        summary.excluded.insert(0, Excluded("suite", "unreadable", str(error)))
+        suite = None
+    return Source(summary, study, summarize_suite(suite, study, summary) if suite else None)
+
+
+def read_finished(path: Path, options: TableOptions | None = None) -> Source:
+    if not (source := read_source(path, options)).summary.curves:
+        raise UsageError(f"No launch of {path} has finished. See python -m scaling.summarize for why.")
+    return source
+
+
+def open_table(path: Path, options: TableOptions | None) -> TimingTable:
+    if not path.exists():
+        raise UsageError(f"{path} does not exist. Name a study's folder, such as outputs/default, or a table.")
+    table = read_table(path, options)
+    say(f"In {path.name}, {'; '.join(table.understood)}. To overrule that, see --column in --help.")
+    return table
+
+
+def path_of(location: object) -> Path:
+    if not isinstance(location, str | os.PathLike):
+        raise UsageError(f"Give a path, such as outputs/default, in place of this {type(location).__name__}.")
+    return Path(os.path.expanduser(location))  # noqa: PTH111, since pathlib's raises for an unknown user
+
+
+def distinct(sources: Iterable[Location | Sequence[Location]]) -> list[Path]:
+    paths = [path_of(one) for given in sources for one in (given if isinstance(given, list | tuple) else [given])]
+    return list({path.resolve(): path for path in paths}.values())
+
+
+def name_of(path: Path) -> str:
+    return path.resolve().name if path.is_dir() else path.stem
+
+
+def output_folder(asked: Location | None, sources: Sequence[Path], kind: str) -> Path:
+    """For the files KIND.csv and so on."""
+    folder = path_of(asked or DEFAULT_OUTPUT_DIR / f"{'+'.join(map(name_of, sources))[:60]}-{kind}").absolute()
+    for path in sources:
+        if path.resolve() in ((folder / f"{kind}.{suffix}").resolve() for suffix in ("csv", "md")):
+            raise UsageError(f"The {kind} would overwrite {path}. Choose another folder with --out DIR.")
+    return folder

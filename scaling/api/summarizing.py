@@ -1,0 +1,71 @@
+"""`summarize`, with which `run` ends too."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from scaling.analysis.curves.build import combine
+from scaling.analysis.curves.summary import Summary
+from scaling.api.results import Result, Show
+from scaling.api.sources import Location, Source, distinct, output_folder, read_source
+from scaling.config.flags import table_options
+from scaling.console import tell
+from scaling.errors import explaining_os_errors
+from scaling.paths import last_study
+from scaling.record.store import Study
+from scaling.report.exports import point_rows
+from scaling.report.files import write_summary
+from scaling.report.mlflow.runs import WantedRun, curve_run
+from scaling.report.mlflow.tracking import update_mlflow
+from scaling.report.tables import summary_sections
+from scaling.suites.views import suite_run, suite_section, write_suite
+
+
+@explaining_os_errors()
+def summarize(
+    *sources: Location | Sequence[Location],
+    out: Location | None = None,
+    no_mlflow: bool = False,
+    show: Show | None = None,
+    **table: Any,
+) -> Result:
+    """The curves of studies or tables. It writes the tables, plots and report, and brings MLflow up to date."""
+    options, paths = table_options(table), distinct(sources) or [last_study()]
+    read = [read_source(path, options) for path in paths]
+    folder = output_folder(out or (paths[0] if len(read) == 1 and read[0].study else None), paths, "summary")
+    summary, suite = combine([source.summary for source in read]), read[0].suite if len(read) == 1 else None
+    result = _result(summary)
+    if as_suite := suite if suite and suite.is_latest else None:
+        result.sections = [suite_section(as_suite)]
+    if show:
+        show(result)
+    plot, chart = write_summary(summary, folder), write_suite(suite, folder) if suite else None
+    for source in () if no_mlflow else read:
+        if (study := source.study) and study.runs and update_mlflow(study, _summary_runs(source, study)):
+            tell(f"MLflow: python -m scaling.ui {shlex.quote(str(study.folder.parent))}")
+    if as_suite:
+        tell(f"Tables: {folder / 'suite.md'} and .csv")
+        plot = chart
+    else:
+        tell(f"Tables: {folder / 'summary.md'}, .csv, .tex and .json\nReport: {folder / 'report.html'}")
+    tell(f"Plot: {plot}" if plot else "No launch has finished, so there is no plot.")
+    result.plot = plot.read_bytes() if plot else None
+    return result
+
+
+def as_it_stands(studies: Sequence[Path]) -> Result:
+    """Writes nothing."""
+    return _result(combine([read_source(folder).summary for folder in studies]))
+
+
+def _result(summary: Summary) -> Result:
+    return Result(summary, summary_sections(summary), point_rows(summary))
+
+
+def _summary_runs(source: Source, study: Study) -> Iterator[WantedRun]:
+    for curve in source.summary.curves:
+        if len(curve.points) > 1 or not source.suite:
+            yield curve_run(curve, study, source.summary)
+    if source.suite:
+        yield suite_run(source.suite, study)

@@ -1,0 +1,96 @@
+"""The commands' flags and their help. The values stay text, for `scaling.api` to read."""
+
+import argparse
+from pathlib import Path
+from typing import NoReturn
+
+from scaling.config.flags import TABLE_CHOICES
+from scaling.errors import UsageError
+from scaling.importers.tables.headers import ROLES
+from scaling.record.spec import COMPRESSIONS
+
+SOURCE = "STUDY_DIR or TABLE"
+DOCTOR = """usage: python -m scaling.doctor [KEY=VALUE...]
+
+Checks torch and torchaudio, the driver, GPUs and cores, the model, the data, the output folder, and an all-reduce over
+every node of this allocation. It takes the keys of scaling.run, and exits 1 when a check fails."""
+
+
+class Parser(argparse.ArgumentParser):
+    """One line for a wrong flag, without the usage."""
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message.removeprefix('argument ').rstrip('.')}. See --help.")
+
+
+def summarize() -> Parser:
+    parser = _parser("summarize", "Makes the table, plots and report of studies or tables, and updates MLflow.")
+    add = parser.add_argument
+    about = "a table has a count of GPUs, and a rate, a time or a speedup (default: the study last run)"
+    add("sources", nargs="*", metavar=SOURCE, help=about)
+    add("--out", metavar="DIR", help="default: the study's folder, or outputs/NAME-summary")
+    add("--no-mlflow", action="store_true", help="leave MLflow as it is")
+    return _with_shared_flags(parser)
+
+
+def plan() -> Parser:
+    parser = _parser("plan", "Predicts throughput at counts that were not measured, and recommends one.")
+    add = parser.add_argument
+    add("source", nargs="?", metavar=SOURCE, help="default: the study last run")
+    add("--gpus", metavar="16,32", help="default: doublings, up to four times the largest measured")
+    add("--curve", metavar="TEXT", help="of several curves, the one with this label, part of a label, or number")
+    add = parser.add_argument_group("the work (one of them)").add_argument
+    add("--samples", metavar="N")
+    add("--audio-hours", metavar="N")
+    add("--epochs", metavar="N", help="of the data that was measured; for a table, times its seconds")
+    add = parser.add_argument_group("limits").add_argument
+    add("--min-efficiency", metavar="0.8", help="default: 0.75, unless another limit is given")
+    add("--deadline", metavar="12h")
+    add("--budget", metavar="MONEY")
+    add("--gpu-hours", metavar="N", help="a budget in GPU-hours")
+    add("--price", metavar="MONEY", help="of one GPU-hour")
+    add = parser.add_argument_group("what if (for a study)").add_argument
+    add("--bandwidth", metavar="100Gbit", help="between nodes; if no count spans two, within")
+    add("--link", metavar="STUDY_DIR", help="take the links from this study's all-reduce, as of model=link")
+    add("--local-bandwidth", metavar="200GB/s", help="within a node")
+    add("--gpus-per-node", metavar="N")
+    add("--batch-size", metavar="N")
+    add("--compression", choices=COMPRESSIONS)
+    return _with_shared_flags(parser)
+
+
+def compare() -> Parser:
+    parser = _parser("compare", "Sets studies or tables side by side: throughput, time, energy and cost.")
+    add = parser.add_argument
+    add("sources", nargs="+", metavar=SOURCE)
+    add("--reference", metavar="NAME", help="a study, or a row's hardware (default: the first)")
+    add("--price", action="append", metavar="NAME=MONEY", help="of an hour on one GPU or CPU rank")
+    add("--prices", metavar="FILE", help="the same, as YAML lines of NAME: MONEY")
+    add("--fail-below", metavar="0.95", help="exit 1 if a throughput ratio's whole interval is below this")
+    add("--out", metavar="DIR", help="default: outputs/NAMES-comparison")
+    return _with_shared_flags(parser)
+
+
+def ui() -> Parser:
+    parser = _parser("ui", "Serves the MLflow UI on the runs.")
+    add = parser.add_argument
+    add("output_dir", nargs="?", type=Path, help="the folder with mlflow.db (default: that of the study last run)")
+    add("--port", type=int, help="default: the first free one from 5000")
+    return parser
+
+
+def _parser(command: str, description: str) -> Parser:
+    return Parser(prog=f"python -m scaling.{command}", description=description)
+
+
+def _with_shared_flags(parser: Parser) -> Parser:
+    parser.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")
+    add = parser.add_argument_group("to overrule how a table is understood").add_argument
+    add("--column", action="append", metavar="NAME=ROLE", help=f"ROLE is one of: {', '.join(ROLES)}")
+    add(
+        "--scaling", choices=TABLE_CHOICES["scaling"], help="whether a time is for the same work on each GPU, or in all"
+    )
+    add("--time-unit", choices=TABLE_CHOICES["time_unit"], help="default: the header's, or seconds")
+    add("--decimal", choices=TABLE_CHOICES["decimal"], help="the decimal mark")
+    add("--sheet", metavar="NAME", help="of a workbook")
+    return parser

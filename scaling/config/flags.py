@@ -1,0 +1,63 @@
+"""The flags of `summarize`, `plan` and `compare`, whether they come as text or as `scaling.api`'s keywords."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, TypeVar
+
+from scaling.errors import UsageError, suggest
+from scaling.importers.tables.columns import TableOptions
+from scaling.importers.tables.headers import ROLES, SECONDS
+
+T = TypeVar("T")
+Amount = str | float | None
+
+TABLE_CHOICES = {"scaling": ("weak", "strong"), "time_unit": ("ms", "s", "min", "h"), "decimal": ("point", "comma")}
+
+
+def read_flag(name: str, value: Any, read: Callable[[str], T]) -> T | None:
+    if value is None:
+        return None
+    try:
+        return read(
+            ",".join(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
+        )
+    except UsageError as error:
+        raise UsageError(f"--{name.replace('_', '-')}: {error}") from error
+
+
+def one_of(choices: Collection[str]) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if text not in choices:
+            raise UsageError(f"{text!r:.40} is none of the choices. {suggest(text, choices)}")
+        return text
+
+    return read
+
+
+def at_most_one(**flags: Any) -> None:
+    if len(given := [f"--{name.replace('_', '-')}" for name, value in flags.items() if value is not None]) > 1:
+        raise UsageError(f"{' and '.join(given)} cannot go together. Give one of them.")
+
+
+def read_pairs(given: Mapping[str, Any] | Iterable[str] | None) -> dict[str, Any]:
+    """From a mapping, or from texts of NAME=VALUE."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    return dict(str(text).rpartition("=")[::2] for text in ([given] if isinstance(given, str) else given or ()))
+
+
+def table_options(flags: Mapping[str, Any], *, comparing: bool = False) -> TableOptions:
+    for name in flags.keys() - {"column", "sheet", *TABLE_CHOICES}:
+        raise UsageError(f"There is no keyword {name}. The keywords are the command's flags: see its --help.")
+    columns = read_pairs(flags.get("column"))
+    for name, role in columns.items():
+        if not name or role not in ROLES:
+            raise UsageError(f"--column takes a header, an equals sign and a role. {suggest(str(role), ROLES)}")
+    scaling, unit, mark = (read_flag(name, flags.get(name), one_of(its)) for name, its in TABLE_CHOICES.items())
+    return TableOptions(
+        columns=columns,
+        scaling=scaling,
+        time_unit_s=SECONDS[unit] if unit else None,
+        decimal_mark=mark and {"point": ".", "comma": ","}[mark],
+        sheet=read_flag("sheet", flags.get("sheet"), str),
+        comparing=comparing,
+    )

@@ -1,0 +1,270 @@
+"""The words for each finding and note. `templates.py` fills them in, and says what the brackets and formats mean."""
+
+from scaling.analysis.findings.codes import Code, Finding, Note
+
+LOST = "On {gpus:ranks}, {share:points} points of efficiency go to "
+COMPARED = (
+    "{now_s:duration} a step, against {then_s:duration} on {baseline:ranks}[, where {ideal} of that would be ideal]"
+)
+FEED = (
+    "[ Try {remedies}, with the cores for it.][ Give its DataLoader more workers, with the cores for them.{script:if}]"
+)
+TRACE = "[ Try {remedies} for a trace.]"
+REACHES = "an all-reduce of {link.bytes:size} reaches {link.bus_bytes_per_s:rate}"
+
+WORDS: dict[Code, str] = {
+    Finding.INPUT: LOST + "waiting for input: " + COMPARED + "." + FEED,
+    Finding.STARVED: (
+        "Even on {gpus:ranks}, training waits for input for {wait_s:duration} of a step of {step_s:duration}." + FEED
+    ),
+    Finding.COMMUNICATION: (
+        LOST + "communication: {exposed_s:duration} of each step is not hidden by backward[, and an all-reduce of "
+        "{link.bytes:size} takes {link.seconds:duration} ({link.bus_bytes_per_s:rate} on the bus)].[ Try "
+        "{remedies}.][ Try accumulating under no_sync, or a compression hook.{script:if}]"
+    ),
+    Finding.SLOW_RANK: (
+        LOST + "a slow rank: rank {rank.rank} ({rank.host}[, {rank.gpu}]) computes for {rank.compute_s:duration} a "
+        "step, and the fastest for {fastest_s:duration}.[ {alike} more {alike:are} nearly as slow.] Check what "
+        "else runs there, and try [{remedies} or ]another node."
+    ),
+    Finding.UNEVEN_STEPS: (
+        LOST
+        + "waiting for whichever rank is slowest in each step, {added_s:duration} on average. No rank is always the "
+        "slow one. Give all ranks batches of the same size[, and try {remedies}]."
+    ),
+    Finding.COMPUTE: (
+        LOST
+        + "computing that slows on every rank: even the fastest takes "
+        + COMPARED
+        + ". The ranks may be competing for [cores, caches or memory bandwidth{on_cpu:if}][the host's cores, power or "
+        "cooling{on_gpu:if}].[ Try {remedies}.]"
+    ),
+    Finding.BATCH_NORM: (
+        LOST + "computing, with its batch norm over all ranks: it takes " + COMPARED + ".[ Try {remedies}.]"
+    ),
+    Finding.OPTIMIZER: (
+        LOST
+        + "a batch too small beside the optimizer, whose {optimizer_s:duration} don't shrink: computing takes "
+        + COMPARED
+        + ".[ Try {remedies}.]"
+    ),
+    Finding.SHRUNK_BATCH: (
+        LOST + "a batch too small for the device, or else ranks that compete for a node: at {batch} samples a rank in "
+        "place of {baseline_batch}, computing takes " + COMPARED + ".[ Try {remedies}.]"
+    ),
+    Finding.IDLE_GPU: (
+        "On {gpus:ranks}, a GPU is busy only {busy:.0%} of the time, and not for lack of input: a batch of {batch} "
+        "is too small to keep it so.[ Try {remedies}.][ Try a larger one.{script:if}]"
+    ),
+    Finding.NO_ONE_CAUSE: (
+        "On {gpus:ranks}, {share:points} points of efficiency are lost, and no one cause stands out." + TRACE
+    ),
+    Finding.BEYOND_THE_LINK: (
+        LOST
+        + "steps that take {exposed_s:duration} longer together than alone, though all the gradients can be sent in "
+        "{whole_s:duration}. The ranks may be competing for the host." + TRACE
+    ),
+    Finding.UNSEEN: LOST + "what this script does not show, such as {parts:or}.[ Try {remedies}.]",
+    Finding.UNEXPLAINED: (
+        LOST
+        + "something that the short passes did not meet, such as a rare stall or a change in the machine's load. Try "
+        "more steps and repeats[, or {remedies} for a trace]."
+    ),
+    Finding.SUPERLINEAR: (
+        "The speedup on {gpus:ranks} is {speedup:.2f}, above the ideal {ideal:g}. Often the baseline was slowed or "
+        "did other work: measure it again."
+    ),
+    Finding.MIXED_LAYOUTS: (
+        "The launches of gpus={gpus} were spread over nodes in different ways ({layouts:and}), and the point "
+        "averages them. Keep each layout in a study of its own."
+    ),
+    Finding.MIXED_DRIVERS: (
+        "The nodes have different drivers ({hosts:by_key}), so a part of the speedup may be the driver's. Tell the "
+        "admin, or keep to one kind of node."
+    ),
+    Finding.BASELINES_DIFFER: (
+        "The baseline was {gain:.0%} faster in job {fast} than in job {slow}, and every speedup rests on their "
+        "mean. The nodes differ, or one was busy: [try {remedies}, or ]measure all counts in one allocation."
+    ),
+    Finding.NODE_CLIFF: (
+        "At the node boundary, efficiency falls from {inside.efficiency:.0%} on {inside.gpus:ranks} to "
+        "{across.efficiency:.0%} on {across.gpus}[, and the bus bandwidth from {before.bus_bytes_per_s:rate} to "
+        "{after.bus_bytes_per_s:rate}]. Stay on one node, or send less[ with {remedies}]."
+    ),
+    Finding.SLOW_NETWORK: (
+        "Between nodes, "
+        + REACHES
+        + ", on a network of {gbit:g} Gbit/s. [NCCL may have fallen back to TCP: run with NCCL_DEBUG=INFO, and check "
+        "NCCL_IB_HCA and NCCL_SOCKET_IFNAME{on_gpu:if}][Check GLOO_SOCKET_IFNAME{on_cpu:if}]."
+    ),
+    Finding.SLOW_NVLINK: (
+        "On {gpus:ranks} with NVLink, "
+        + REACHES
+        + ", which is PCIe's speed. See whether nvidia-smi topo -m links them all, and that NCCL_P2P_DISABLE is unset."
+    ),
+    Finding.THROTTLING: (
+        "On {gpus:ranks}, rank {rank} ({host}, {gpu}) was throttled in {share:.0%} of its readings "
+        "({reasons:list})[, at {mhz:,.0f} MHz against the baseline's {usual_mhz:,.0f}]. Tell the admin, or try "
+        "another node."
+    ),
+    Finding.PADDING: (
+        "{share:.0%} of each batch is padding, with {buckets} duration bucket{buckets:plural}. Try [{remedies}, or "
+        "]a narrower range of data.min_duration and data.max_duration."
+    ),
+    Finding.STEPS_DRIFT: (
+        "On {gpus:ranks}, the last third of each launch's steps took [{longer:.0%} longer][{less:.0%} less] than "
+        "the first, so the rate depends on how long it is timed.[ Try {remedies}.]"
+    ),
+    Finding.LAUNCHES_DRIFT: (
+        "At every count, each launch was [faster{rising:if}][slower{falling:if}] than the one before, by "
+        "{change:.0%} or more in all. The machine was changing[: try {remedies}]."
+    ),
+    Finding.NOISY: (
+        "The speedup on {gpus:ranks} lies anywhere from {low:.2f} to {high:.2f}, which is too wide to plan by.[ Try "
+        "{remedies}.]"
+    ),
+    Note.CPU_RANKS: "CPU ranks",
+    Note.SYNTHETIC: "synthetic data",
+    Note.CROWDED: "more {what} than cores[ from {gpus:ranks} on: they took turns]",
+    Note.ONE_COUNT: "only one count ({gpus:ranks}), so there is no speedup yet",
+    Note.LARGE_BASELINE: "speedup is relative to {gpus:ranks}, the smallest count",
+    Note.ONE_LAUNCH: "one launch gives no interval[ (gpus={counts:commas})]: run it again[, or use {remedies}]",
+    Note.ONE_NODE: "all launches shared one node, so the intervals leave out how nodes differ",
+    Note.SAME_NODES: "the launches of one job shared its nodes, so the intervals leave out how nodes differ",
+    Note.NOT_EXCLUSIVE: "the nodes were not exclusive, so other jobs may have slowed some launches",
+    Note.OTHER_BATCH: (
+        "a step on {gpus:ranks} held {held:.4g} samples on average, not the {asked} asked for; the rates count the "
+        "real ones"
+    ),
+    Note.BATCH_ON_TRUST: (
+        "the batch size was taken on trust: if the script divides it among ranks, the speedup is wrong"
+    ),
+    Note.WITHOUT_DDP: "the script did not use DistributedDataParallel at gpus={counts:commas}",
+    Note.ACCUMULATES: "the script made {passes} backward passes to a step, each counted as a batch",
+    Note.SEVERAL_CALLS: "the script called its model {calls} times for a backward pass, which counts as one batch",
+    Note.EVALUATES: "the script evaluated its model during the timed steps, and the rates include that time",
+    Note.RESTARTS: (
+        "training waited for a loader that restarted up to {restarts} times in the timed steps: use more data, or "
+        "persistent_workers=True"
+    ),
+    Note.HEAD_START: (
+        "training waited for its input, and up to {share:.0%} of the timed batches were loaded beforehand, which "
+        "flatters the rate: raise steps"
+    ),
+    Note.UNSETTLED: (
+        "in {some} of {launches} launches, warm-up reached its cap before step times were seen to settle: raise "
+        "time_cap_s"
+    ),
+    Note.CAPPED: (
+        "{some} of {launches} launches reached their cap with the rate known only within {share:.1%}, which widens "
+        "the intervals: raise time_cap_s"
+    ),
+    Note.UNLIKE_THE_DATA: (
+        "a launch's timed batches were [{longer:.0%} longer][{shorter:.0%} shorter] than the data's mean, which "
+        "moves its samples a second: raise steps or time_cap_s"
+    ),
+    Note.RECOMPILED: "torch.compile compiled again in the timed steps, which lowers the rate: raise warmup",
+    Note.PASSES_FAILED: (
+        "in {some} of {launches} launches, the passes after the timed steps did not end, which leaves the rate as "
+        "it is ({reason})"
+    ),
+    Note.SCRIPT_TOO_SHORT: (
+        "the script ended before the steps that explain losses (gpus={counts:commas}): make it longer"
+    ),
+    Note.TOO_FEW_STEPS: "too few steps to pay for the passes that explain losses (gpus={counts:commas}): raise steps",
+    Note.OF_THE_DATA: "{text}",
+    Note.PAGE_CACHE: "the subset is small enough to sit in the page cache, so the disk was not measured",
+    Note.DECODED: "the audio was decoded beforehand, so the rates leave decoding out",
+    Note.COMPRESSED: "gradients were compressed with {compression}, which changes the numerics",
+    Note.GRAPH_BREAKS: "torch.compile made {graphs} graphs, and what lies between them ran uncompiled",
+    Note.OVERFLOWED: "fp16 overflowed, so some timed steps skipped the optimizer: raise warmup",
+    Note.SHORT_WARMUP: "start-up costs fell into the timed steps[: use {remedies} or more]",
+    Note.OTHER_DTYPE: (
+        "{layer} ran in {dtype}, though precision={precision}[, with no loss scaling{unscaled:if}][: use {remedies}]"
+    ),
+    Note.OPTIMIZER_WAITS: (
+        "under fp16, {optimizer} waits for the GPU in each step, as any optimizer does that is not fused"
+    ),
+    Note.HOST_BOUND: "a fast GPU waits for this model's loop over frames, which flatters the curve: try {remedies}",
+    Note.FILLED_UP: (
+        "on {gpus:ranks}, a pass held {share:.0%} more samples than the data set: the rates count those repeats, so "
+        "the epoch times gain less than the speedups"
+    ),
+    Note.SAMPLES_REPEAT: (
+        "samples repeat: the timed steps on {gpus:ranks} made {passes:.1f} passes over the {samples:,}"
+    ),
+    Note.PEAK: "MFU is of {tflops:.3g} TFLOP/s a device, the {source} peak",
+    Note.SEPARATE: (
+        'a separate curve from "{label}", since it differs in {fields:against}[. The script keeps its global batch: '
+        "say global_batch_size={global_batch:.0f}]"
+    ),
+    Note.IMPORTED: "imported table",
+    Note.PUBLISHED: "published figures, not measured here. Source: {source}",
+    Note.READ_SECONDS: "seconds were read as the time for the same work at every count",
+    Note.READ_STEPS: "a step was taken to hold the same global batch at every count: strong scaling",
+    Note.READ_RATES: "the rates are totals over all ranks",
+    Note.READ_SPEEDUPS: "speedup was read from the table, and divided by that of the smallest count",
+    Note.READ_WEAK: "times were read as those of the same work on each GPU: weak scaling",
+    Note.DOUBT: "{text}",
+    Note.FLAT_RATE: "the rate does not rise: if it is each GPU's, say --column NAME=samples_per_s_per_gpu",
+    Note.ONE_ROW: "an interval needs two rows or more for a count and for the baseline",
+    Note.LEFT_OUT: "{launches} launch(es) did not finish: see python -m scaling.summarize",
+    Note.FAR: "counts past {times} times the largest one measured are little more than a guess",
+    Note.NO_NODE_SIZE: (
+        "the size of a node is not known, so no node boundary is allowed for: give it with --gpus-per-node"
+    ),
+    Note.NO_STRAGGLERS: "one count shows no stragglers, and nothing of ranks that compete for a node or for input",
+    Note.BATCH_ASSUMED: "computing is taken to grow in proportion to the batch, and the batch to fit in memory",
+    Note.COMPRESSION_ASSUMED: (
+        "the time spent on compressing is left as it was measured; compression changes the numerics"
+    ),
+    Note.BATCH_GROWS: (
+        "[where {table:if}]the global batch grows with the count,[ and{study:if}] a larger global batch may need "
+        "more epochs to reach the same accuracy"
+    ),
+    Note.EPOCH_IS_SUBSET: (
+        "an epoch is the {clips:,} clips ({hours:,.2f} hours) that were measured: for a larger corpus, use "
+        "--audio-hours"
+    ),
+    Note.STEPS_ALONE: "times are of training steps alone: add the queue, start-up, validation and checkpoints",
+    Note.BELOW_BASELINE: "It is below the baseline, {gpus:ranks}. Measure it.",
+    Note.INDIVISIBLE: "global_batch_size={total} cannot be shared equally among {gpus} ranks.",
+    Note.NEEDS_NODES: (
+        "It needs {nodes} nodes of {per_node}, and nothing was measured between nodes. [State the bandwidth with "
+        "--bandwidth, or name a study that measured it with --link.{modelled:if}][Measure a count on two "
+        "nodes.{by_law:if}]"
+    ),
+    Note.NO_BANDWIDTH: (
+        "No bandwidth was measured [between nodes{across:if}][within a node{within:if}]. State the bandwidth with "
+        "--[local-{within:if}]bandwidth, or name a study that measured it with --link."
+    ),
+    Note.NO_LAW: "One count gives no law. Measure a second.",
+    Note.ASK_FOR: (
+        "Ask for {best.gpus:ranks}, the [cheapest count that meets the deadline{deadline:if}][fastest count that "
+        "keeps {fastest:if}][an efficiency of {floor:.0%}][ and {both:if}][the budget{budget:if}]: "
+        "{best.efficiency:.0%} efficiency[, {best.wall_s:duration}, {best.gpu_hours:hours}][, a cost of "
+        "{best.cost:,.2f}][, {best.energy_kwh:rounded} kWh].[ That is a prediction: check it with gpus={best.gpus} "
+        "before a long job.{predicted:if}][ No larger count has a figure, and one might do better.{largest:if}][ "
+        "The curve is superlinear, so measure the baseline again before you rely on this.{superlinear:if}][ The "
+        "table may have been misread: see the notes before you rely on this.{doubted:if}][ At the slow end of its "
+        "interval it misses the {best.at_risk:and_the}.]"
+    ),
+    Note.NONE_EFFICIENT: "Nothing fits: no count keeps the efficiency floor.",
+    Note.NONE_FITS: "Nothing fits, up to {gpus}. The fastest, {fastest}.[ The cheapest, {cheapest}.]",
+    Note.MISFIT: (
+        "{option.gpus:ranks}, takes {option.wall_s:duration} and [costs {option.cost:,.2f}][{gpu_hours:hours}], and "
+        "misses the {option.misses:and_the}"
+    ),
+    Note.OF_SOURCE: "{source}: {note}",
+    Note.UNNAMED_WORK: "a table that names no workload was taken to time [{workload}][the same work{unknown:if}]",
+    Note.NO_REFERENCE: "{reference} did not run {workload}, which therefore has no ratios",
+    Note.DIFFERS: "{source} differs from {other} in {fields:against}",
+    Note.NO_PRICES: "a cost needs your prices for an hour, as with --price {example}",
+    Note.UNPRICED: "there is no price for {names:semicolons}, which therefore cannot be named cheapest",
+    Note.ONE_SIDED: "an interval needs two launches or rows on each side",
+    Note.PAIR: (
+        "{after} runs {workload} at {ratio:.3f} times the throughput of {before} ([{low:.3f} to {high:.3f}][no "
+        "interval: add launches{alone:if}])"
+    ),
+    Note.UNPAIRED: "{workload} on {hardware} has no counterpart",
+}
