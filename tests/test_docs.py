@@ -1,5 +1,6 @@
 """The manual, against the product."""
 
+import doctest
 import re
 import shlex
 from pathlib import Path
@@ -22,6 +23,14 @@ def test_the_example_of_your_own_model_runs_as_written():
     assert [point["samples_per_step"] for point in curve["points"]] == [32, 64]
 
 
+def test_the_example_of_the_api_gives_the_output_shown():
+    tables, page = ((REPOSITORY / "docs" / name).read_text() for name in ("tables.md", "api.md"))
+    Path("timings.csv").write_text(re.search(r"```csv\n(.*?)```", tables, re.DOTALL)[1])
+    session = "\n".join(re.findall(r"```pycon\n(.*?)```", page, re.DOTALL))
+    failed, attempted = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(session, {}, "api", None, 0))
+    assert attempted and not failed
+
+
 def test_every_key_is_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
     keys = set()
@@ -40,11 +49,12 @@ def test_every_key_is_in_the_manual():
 
 def test_links_lead_somewhere():
     links = [
-        (page, *link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text())
+        (page, *link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
     ]
     assert len(links) > 10
     for page, target, anchor in links:
-        assert (page.parent / target).is_file()
+        path = page.parent / (target or page.name)
+        assert path.is_file()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
