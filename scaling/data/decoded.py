@@ -4,17 +4,16 @@ import functools
 import itertools
 import shutil
 import time
-import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scaling.data.audio import decode_into
-from scaling.data.clips import Clip
+from scaling.data.clips import Clip, Track
 from scaling.errors import UsageError
-from scaling.record.serial import digest_each
+from scaling.record.serial import digest_each, write_atomically
 
 SAMPLE_BYTES = 2
 
@@ -23,9 +22,7 @@ def decoded_path(clips: Sequence[Clip], cache_dir: Path) -> Path:
     return cache_dir / "decoded" / f"{digest_each([clip.path, clip.samples] for clip in clips)}.pcm"
 
 
-def store_decoded(
-    clips: Sequence[Clip], path: Path, track: Callable[[Sequence[Clip], str], Iterable[Clip]] = lambda clips, _: clips
-) -> None:
+def store_decoded(clips: Sequence[Clip], path: Path, track: Track = lambda clips, _: clips) -> None:
     """The clips one after another, as 16-bit samples. A whole file is left as it is."""
     size = _size(clips)
     if path.exists() and path.stat().st_size == size:
@@ -36,15 +33,12 @@ def store_decoded(
             f"data.cache=true needs {size / 1e9:,.2f} GB in {path.parent}, which has {free / 1e9:,.2f} GB free. "
             "Set SCALING_CACHE_DIR to a larger disk, or narrow the durations."
         )
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            for clip in track(clips, "Decoding"):
-                decode_into(clip, row := np.empty(clip.samples, np.int16))
-                file.write(row.tobytes())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    write_atomically(path, map(_decoded, track(clips, "Decoding")), durable=False)
+
+
+def _decoded(clip: Clip) -> bytes:
+    decode_into(clip, row := np.empty(clip.samples, np.int16))
+    return row.tobytes()
 
 
 class DecodedAudio:

@@ -126,7 +126,7 @@ def store_subset(subset: Subset, study_dir: Path) -> None:
 
 
 def _as_json(subset: Subset) -> Iterator[str]:
-    """As `records.save` would store it, without a second copy of millions of clips."""
+    """As `serial.save` would store it, without a second copy of millions of clips."""
     yield (
         json.dumps({"format_version": FORMAT_VERSION, **subset.but_clips()}, indent=1).removesuffix("\n}")
         + ',\n "clips": ['

@@ -33,12 +33,10 @@ class TimeLeft:
         if steps_done > self._steps_done:
             self._steps_done = steps_done
             self._first = self._first or (now, steps_done)
-            spec = self.specs[self._index]
-            if steps_done > self._first[1] and not spec.timing.stopping.auto_warmup:
+            timing = self.specs[self._index].timing
+            if steps_done > self._first[1] and not timing.stopping.auto_warmup:
                 step_s = (now - self._first[0]) / (steps_done - self._first[1])
-                self._estimate = (
-                    now - self._started + step_s * max(0, spec.timing.warmup + spec.timing.steps - steps_done)
-                )
+                self._estimate = now - self._started + step_s * max(0, timing.warmup + timing.steps - steps_done)
 
     def finish(self, now: float, ok: bool) -> None:
         if ok:
@@ -91,27 +89,21 @@ class SweepProgress:
         self._specs[self._index] = self._specs[self._index].but(**vars(plan), stopping=FIXED_STEPS)
 
     def update(self, steps_done: int) -> None:
-        spec = self._specs[self._index]
+        timing = self._specs[self._index].timing
         self._time_left.observe(steps_done, time.monotonic())
         if steps_done == 0:
             phase = "starting"
-        elif spec.timing.stopping.auto_warmup:
+        elif timing.stopping.auto_warmup:
             phase = f"warm-up {steps_done}"
-        elif steps_done < spec.timing.warmup:
-            phase = f"warm-up {steps_done}/{spec.timing.warmup}"
-        elif steps_done > spec.timing.warmup + spec.timing.steps:
+        elif steps_done < timing.warmup:
+            phase = f"warm-up {steps_done}/{timing.warmup}"
+        elif steps_done > timing.warmup + timing.steps:
             phase = "extra passes"
         else:
-            phase = f"step {steps_done - spec.timing.warmup}/{spec.timing.steps}"
-        self._bar.update(
-            self._task,
-            description=f"{self._title()}: {phase}",
-            completed=self._index
-            + (
-                0 if spec.timing.stopping.auto_warmup else min(1, steps_done / (spec.timing.warmup + spec.timing.steps))
-            ),
-            left=self._left(),
-        )
+            phase = f"step {steps_done - timing.warmup}/{timing.steps}"
+        done = 0 if timing.stopping.auto_warmup else min(1, steps_done / (timing.warmup + timing.steps))
+        description = f"{self._title()}: {phase}"
+        self._bar.update(self._task, description=description, completed=self._index + done, left=self._left())
 
     def finish(self, outcome: str, ok: bool) -> None:
         self._time_left.finish(time.monotonic(), ok)

@@ -31,29 +31,11 @@ class JobEnd:
     reason: str | None = None
 
 
-@dataclass(frozen=True)
 class JobFiles:
-    folder: Path
-
-    @property
-    def study_dir(self) -> Path:
-        return self.folder.parent.parent
-
-    @property
-    def job(self) -> Path:
-        return self.folder / "job.json"
-
-    @property
-    def end(self) -> Path:
-        return self.folder / "end.json"
-
-    @property
-    def script(self) -> Path:
-        return self.folder / "job.sbatch"
-
-    @property
-    def log(self) -> Path:
-        return self.folder / "slurm.log"
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.study_dir = folder, folder.parent.parent
+        self.job, self.end = folder / "job.json", folder / "end.json"
+        self.script, self.log = folder / "job.sbatch", folder / "slurm.log"
 
 
 @dataclass(frozen=True)

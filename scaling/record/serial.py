@@ -29,7 +29,7 @@ class RecordError(Exception):
     """A stored file cannot be used. The message names it."""
 
 
-def write_atomically(path: Path, content: str | bytes | Iterable[str], *, durable: bool = True) -> None:
+def write_atomically(path: Path, content: str | bytes | Iterable[str | bytes], *, durable: bool = True) -> None:
     """A reader sees the old file or the new one, never a part."""
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:

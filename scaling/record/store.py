@@ -17,33 +17,11 @@ SILENCE_S = 120.0
 LOG_TAIL_BYTES = 1 << 12
 
 
-@dataclass(frozen=True)
 class RunFiles:
-    folder: Path
-
-    @property
-    def study_dir(self) -> Path:
-        return self.folder.parent.parent
-
-    @property
-    def spec(self) -> Path:
-        return self.folder / "spec.json"
-
-    @property
-    def result(self) -> Path:
-        return self.folder / "result.json"
-
-    @property
-    def log(self) -> Path:
-        return self.folder / "launch.log"
-
-    @property
-    def ranks(self) -> Path:
-        return self.folder / "ranks"
-
-    @property
-    def nodes(self) -> Path:
-        return self.folder / "nodes"
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.study_dir = folder, folder.parent.parent
+        self.spec, self.result, self.log = folder / "spec.json", folder / "result.json", folder / "launch.log"
+        self.ranks, self.nodes = folder / "ranks", folder / "nodes"
 
     def node(self, node: int) -> Path:
         return self.nodes / f"{node}.json"

@@ -101,7 +101,7 @@ def methods(curve: Curve) -> str:
         else f"under PyTorch DistributedDataParallel over {backend}"
     )
     sentences = [
-        f"We trained {work['model']}{size} on {data}, on {counts} {ranks} "
+        f"We trained the model “{work['model']}”{size} on {data}, on {counts} {ranks} "
         f"({curve.device_name}) in {'one node' if nodes == 1 else f'up to {nodes} nodes'}.",
         f"Every count ran {how} ({software}), in {work['precision']}, with {work['optimizer']}{compression}: {batch}.",
         f"Each count was launched {'once' if max(launches) == 1 else f'{_range(launches)} times'}, with "

@@ -211,7 +211,7 @@ WORDS: dict[Code, str] = {
     Note.LEFT_OUT: "{launches} launch(es) did not finish: see python -m scaling.summarize",
     Note.FAR: "counts past {times} times the largest one measured are little more than a guess",
     Note.NO_NODE_SIZE: (
-        "the size of a node is not known, so no node boundary is allowed for: give it with --gpus-per-node"
+        "how many ranks a node holds is not known, so no node boundary is allowed for: give it with --gpus-per-node"
     ),
     Note.NO_STRAGGLERS: "one count shows no stragglers, and nothing of ranks that compete for a node or for input",
     Note.BATCH_ASSUMED: "computing is taken to grow in proportion to the batch, and the batch to fit in memory",

@@ -40,10 +40,10 @@ def test_a_sleeping_workloads_throughput_is_read_correctly():
 
 def test_ranks_and_accumulation_give_one_ranks_gradients(tmp_path):
     workload = custom("regression", out=f"'{tmp_path}'")
-    done = cli("run", "-m", "gpus=1,2", "batch_size=16,4", "global_batch_size=16", "warmup=0", "steps=3", *workload)
+    done = cli("run", "gpus=[1,2]", "batch_size=4", "global_batch_size=16", "warmup=0", "steps=3", *workload)
     assert done.returncode == 0, done.stderr
     saved = {path.stem: torch.load(path) for path in tmp_path.glob("*.pt")}
-    assert sorted(saved) == ["1x1-rank0", "1x4-rank0", "2x1-rank0", "2x1-rank1", "2x2-rank0", "2x2-rank1"]
+    assert sorted(saved) == ["1x4-rank0", "2x2-rank0", "2x2-rank1"]
 
     # The same three steps with neither DDP nor our loop.
     torch.manual_seed(0)

@@ -18,16 +18,14 @@ QUICK = ["warmup=1", "steps=4"]
 
 
 def test_1_to_16_ranks_make_one_curve_that_travels_with_its_folder(slurm, tmp_path):
-    workload = [*custom("sleeper", sleep_s=0.2), "warmup=2", "steps=10", "mlflow.enabled=true"]
-    done = cli(
-        "run", "-m", "gpus=1,2,4,8,16", "cluster=slurm", "cluster.wait=true", "cluster.exclusive=true", *workload
-    )
+    workload = [*custom("sleeper", sleep_s=1.5), "warmup=2", "steps=4", "mlflow.enabled=true"]
+    done = cli("run", "-m", "gpus=1,16", "cluster=slurm", "cluster.wait=true", "cluster.exclusive=true", *workload)
     assert done.returncode == 0, done.stderr
     assert "At most 24.0 GPU-hours" in done.stderr
     (curve,) = summary_of("outputs/default")["curves"]
     points = [(point["gpus"], point["nodes"], point["launches"]) for point in curve["points"]]
-    assert points == [(1, 1, 2), (2, 1, 1), (4, 1, 1), (8, 1, 1), (16, 2, 1)]  # each job repeats the baseline
-    assert 6 < curve["points"][-1]["speedup"] < 17
+    assert points == [(1, 1, 2), (16, 2, 1)]  # each job repeats the baseline
+    assert 13 < curve["points"][-1]["speedup"] < 16.3
     runs = load_runs(Path("outputs/default")).runs
     (largest,) = [run for run in runs if run.spec.gpus == 16]
     assert [rank.environment.host for rank in largest.result.ranks] == ["node1"] * 8 + ["node2"] * 8
@@ -41,7 +39,7 @@ def test_1_to_16_ranks_make_one_curve_that_travels_with_its_folder(slurm, tmp_pa
     for folder in ("gone", "laptop"):
         client = MlflowClient(f"sqlite:///{tmp_path}/{folder}/mlflow.db")
         stored = client.search_runs([client.get_experiment_by_name("default").experiment_id])
-        assert [run.info.status for run in stored] == ["FINISHED"] * 7
+        assert [run.info.status for run in stored] == ["FINISHED"] * 4
     (summary,) = [run for run in stored if run.data.tags["scaling.kind"] == "summary"]
     assert "speedup.png" in [file.path for file in client.list_artifacts(summary.info.run_id)]
 

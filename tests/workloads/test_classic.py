@@ -43,9 +43,9 @@ def test_a_model_has_its_sources_size_and_trains_every_parameter(name):
     parameters, batch_size, shape = MODELS[name]
     (request,) = read_requests([f"model={name}"])
     ctx = Context(rank=0, world_size=1, batch_size=2, device=torch.device("cpu"), seed=0)
-    workload = build_workload(request.model, ctx)
+    workload = build_workload(request.spec.model, ctx)
     weights, batch = list(workload.model.parameters()), next(iter(workload.batches))
-    assert (sum(weight.numel() for weight in weights), request.batch_size) == (parameters, batch_size)
+    assert (sum(weight.numel() for weight in weights), request.spec.training.batch_size) == (parameters, batch_size)
     assert batch[0].shape == (2, *shape) and workload.synthetic
     assert f"| {batch_size} | {parameters:,} |" in (REPOSITORY / "docs" / "suites.md").read_text()
 

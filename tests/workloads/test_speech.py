@@ -38,7 +38,7 @@ def build(*overrides, clips=4, shortest_s=0.4, longest_s=1.0):
     torch.manual_seed(0)
     subset = select(synthetic.generate(clips, shortest_s, longest_s, cache_dir()), shortest_s, longest_s, 1)
     ctx = Context(rank=0, world_size=1, batch_size=clips, device=torch.device("cpu"), seed=0, subset=subset)
-    workload = build_workload(read_request(compose("config", overrides)[0]).model, ctx)
+    workload = build_workload(read_request(compose("config", overrides)[0]).spec.model, ctx)
     return workload, next(iter(workload.batches)), subset
 
 
