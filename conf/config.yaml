@@ -22,7 +22,7 @@ global_batch_size: null # samples per optimizer step over all ranks. Set, it mak
 warmup: auto # untimed steps. auto: until every shape has been seen and step times have settled
 steps: auto # timed steps. auto: until a launch's rate is known within the tolerance
 tolerance: 0.02
-time_cap_s: 30 # the most that auto spends on a launch's steps
+time_cap_s: 30 # the most that auto spends on a launch's steps, or twice that once it has met a pause
 epochs: null # 1 times a whole pass over the data, in place of steps
 repeats: 3 # independent launches per count. An interval needs two or more
 seed: 0
@@ -47,7 +47,7 @@ tune: # ways to a faster step, which each make a curve of their own
   bind_numa: false # CUDA only: keeps each rank and its loaders on the cores next to its GPU
 peak_tflops: auto # of one device, for the MFU: a number, measure, or auto for NVIDIA's figure where we know it
 
-diagnose: true # short passes after the timed steps, which tell where efficiency went
+diagnose: true # marks in the timed steps, which tell where efficiency went, and a short pass for forecasts
 profile: false # true saves a trace for each rank, for Perfetto and HolisticTraceAnalysis
 network_gbit: null # what the link between nodes should give, in Gbit/s. null: its InfiniBand rate, if it has one
 

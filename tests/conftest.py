@@ -34,6 +34,7 @@ def pytest_configure(config):
         if name.startswith(("MLFLOW_", "SLURM", "SBATCH_", "SCALING_SITE", *hidden, "LIBRISPEECH_", "FORCE_COLOR")):
             del os.environ[name]
     os.environ.update(SCALING_CACHE_DIR=cache.name, MLFLOW_DISABLE_TELEMETRY="true")
+    os.environ["TMPDIR"] = cache.name  # so that the launches of another test run are not taken for neighbours
     os.environ["OMP_NUM_THREADS"] = "1"  # on a busy machine, threads that spin for one another take minutes
     if config.getoption("--device") == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""

@@ -135,7 +135,7 @@ def wide(ctx):
     return Workload(model, batches, lambda model, batch: model(batch).square().mean(), optimizer)
 
 
-def planted(ctx, slow_rank_s=0.0, load_s=0.0, all_ranks_s=0.0, megabytes=0.01, fail_at=0):
+def planted(ctx, slow_rank_s=0.0, load_s=0.0, all_ranks_s=0.0, megabytes=0.01, killed_at=0):
     """Sleeps 100 ms a step for each 8 samples, half of it in backward. Each cause sets in from two ranks on."""
     others, steps = ctx.world_size - 1, itertools.count(1)
     computing_s = (0.1 + all_ranks_s * others + slow_rank_s * (others > 0 and ctx.rank == others)) * ctx.batch_size / 8
@@ -146,8 +146,8 @@ def planted(ctx, slow_rank_s=0.0, load_s=0.0, all_ranks_s=0.0, megabytes=0.01, f
             yield torch.ones(ctx.batch_size, 250)
 
     def loss(model, batch):
-        if next(steps) == fail_at:
-            raise ValueError("the planted failure")
+        if next(steps) == killed_at and ctx.rank == others:
+            os.kill(os.getpid(), signal.SIGKILL)
         time.sleep(computing_s / 2)
         output = model(batch)
         output.register_hook(lambda gradient: time.sleep(computing_s / 2))

@@ -169,7 +169,6 @@ def watch(name):
         "skipped": [step.skipped for step in steps],
         "parameters": sum(parameter.numel() for parameter in observer.parameters),
         "evaluations": observer.evaluations,
-        "uses_ddp": observer.uses_ddp,
     }
 
 

@@ -1,16 +1,27 @@
 """A rank inside this process: a real process group, and where there is no GPU, made-up readings of one."""
 
 import contextlib
+import gc
 import os
 import sys
+import tempfile
 import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 import pynvml
 import torch
 import torch.distributed as dist
+
+from scaling.rank.heartbeat import Heartbeat
+from scaling.rank.loop import Loop
+from scaling.rank.measurement import Measurement
+from scaling.rank.peers import Peers
+from scaling.rank.sources.factory.source import FactorySource
+from scaling.rank.worker import train
+from scaling.record.store import RunFiles
 
 
 @contextlib.contextmanager
@@ -53,3 +64,17 @@ def made_up_nvml():
     calls |= {"nvmlInit": lambda: None, "nvmlDeviceGetHandleByUUID": lambda uuid: watts.get(uuid) or unsupported()}
     with mock.patch.multiple(pynvml, **calls):
         yield threads
+
+
+def timing_of(workload, spec, device):
+    """What a rank does with a workload, from wrapping it on."""
+    peers, files = Peers(0, 1), RunFiles(Path(tempfile.mkdtemp(dir="."), "runs", "launch").absolute())
+    files.ranks.mkdir(parents=True)
+    source, heartbeat = FactorySource(workload, spec, device, peers), Heartbeat(files.rank(0), 0, os.getppid())
+    try:
+        return train(
+            source, Measurement(Loop(source, spec, peers, heartbeat), files, SimpleNamespace(hash="", files=[]))
+        )
+    finally:
+        heartbeat.finish()
+        gc.unfreeze()

@@ -21,9 +21,9 @@ from scaling.record.result import (
     Diagnosis,
     Environment,
     GradientBucket,
-    PhaseTimes,
     RankResult,
     Result,
+    StepMarks,
     Window,
     WorkloadFacts,
 )
@@ -120,7 +120,7 @@ def add_launch(
     spec=SPEC,
     **changes,
 ):
-    """Stores a made-up launch, whose last rank is the slowest. With `own_s`, see `made_up_diagnosis`."""
+    """Stores a made-up launch, whose last rank is the slowest. With `own_s`, see `made_up_marks`."""
     files, spec = create_run(Path(study), spec.but(gpus=gpus, **changes))
     if status != "ok":
         if status != "running":
@@ -141,26 +141,34 @@ def add_launch(
             2**20,
         )
         described = dataclasses.replace(ENVIRONMENT, **environment or {}), dataclasses.replace(FACTS, **facts or {})
-        diagnosis = own_s and made_up_diagnosis(
-            spec, rank, samples * gpus / samples_per_s / spec.timing.steps, own_s, link
+        timed, diagnosis = (
+            dataclasses.replace(timed, **window or {}),
+            own_s and made_up_diagnosis(spec, rank, own_s, link),
         )
-        ranks.append(RankResult(rank, *described, dataclasses.replace(timed, **window or {}), diagnosis=diagnosis))
+        if own_s and not timed.marks:
+            timed = dataclasses.replace(timed, marks=made_up_marks(spec, rank, samples * gpus / samples_per_s, own_s))
+        ranks.append(RankResult(rank, *described, timed, diagnosis=diagnosis))
     save(files.result, Result("ok", None, time.time(), ranks))
     return files
 
 
-def made_up_diagnosis(spec, rank, step_s, own_s, link):
+def made_up_marks(spec, rank, window_s, own_s):
     """A rank computes for `own_s`, or for its own of a list: 30% forward, 60% backward and 10% in the optimizer. The
-    rest of the step is communication. 100 MB of gradients are ready in halves, and `link` is the bus's bytes a second.
+    rest of the step is its wait for the gradients.
     """
-    own_s, steps = own_s[rank] if isinstance(own_s, list) else own_s, max(1, spec.timing.steps // 7)
-    alone = PhaseTimes(*([share * own_s] * steps for share in (0.0, 0.3, 0.6, 0.1)))
-    together = dataclasses.replace(alone, backward_s=[step_s - 0.4 * own_s] * steps)
-    samples = spec.training.micro_batch * spec.training.accumulation * steps
+    own_s, steps = own_s[rank] if isinstance(own_s, list) else own_s, spec.timing.steps
+    totals_s = {"forward": 0.3 * own_s * steps, "backward": 0.6 * own_s * steps, "optimizer": 0.1 * own_s * steps}
+    totals_s["exchange"] = window_s - own_s * steps
+    return StepMarks([0.0] * steps, [own_s] * steps, [window_s / steps - own_s] * steps, totals_s, [])
+
+
+def made_up_diagnosis(spec, rank, own_s, link):
+    """100 MB of gradients are ready in halves, and `link` is the bus's bytes a second."""
+    own_s = own_s[rank] if isinstance(own_s, list) else own_s
     buckets = [GradientBucket(50_000_000, lead_s, 50_000_000, 40_000) for lead_s in (0.3 * own_s, 0.0)]
     sizes = [256, 12_500_000, 100_000_000] if spec.gpus > 1 else []
     sweep = [AllReduceTime(size, 1e-5 + 2 * (spec.gpus - 1) / spec.gpus * size / (link or 1e11)) for size in sizes]
-    return Diagnosis(together, alone, {"samples": samples, "padded_audio_s": 7.0 * samples}, buckets, sweep, 1.0)
+    return Diagnosis(buckets, sweep, 1.0)
 
 
 def add_curve(study, **changes):

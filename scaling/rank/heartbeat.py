@@ -16,7 +16,7 @@ INTERVAL_S = 0.5
 class Heartbeat:
     def __init__(self, path: Path, rank: int, torchrun_pid: int) -> None:
         self._path, self._rank, self._torchrun_pid = path, rank, torchrun_pid
-        self._steps_done = 0
+        self.steps_done = 0
         self._plan: StepPlan | None = None
         self._training_thread = threading.get_ident()
         self._finished = threading.Event()
@@ -24,7 +24,7 @@ class Heartbeat:
         self._thread.start()
 
     def count_step(self) -> None:
-        self._steps_done += 1
+        self.steps_done += 1
 
     def expect(self, plan: StepPlan) -> None:
         self._plan = plan
@@ -32,14 +32,14 @@ class Heartbeat:
     def finish(self, *, result: RankResult | None = None, failure: RankFailure | None = None) -> None:
         self._finished.set()
         self._thread.join()
-        save(self._path, RankReport(self._rank, self._steps_done, result, failure, time.time()))
+        save(self._path, RankReport(self._rank, self.steps_done, result, failure, time.time()))
 
     def _beat(self) -> None:
         before = None
         while not self._finished.wait(INTERVAL_S):
             if os.getppid() != self._torchrun_pid:  # nobody will read the result, so give the GPU back
                 os._exit(1)
-            steps = self._steps_done
+            steps = self.steps_done
             stuck_at, before = self._whereabouts() if steps == before else None, steps
             report = RankReport(self._rank, steps, unix_s=time.time(), stuck_at=stuck_at, plan=self._plan)
             with contextlib.suppress(OSError):  # one missed beat does no harm

@@ -1,112 +1,73 @@
-"""The phases of a step: in some more steps like the timed ones, and then on the same batches under `no_sync`."""
+"""After the window: what a forecast needs, and a trace."""
 
 import contextlib
 import functools
-import itertools
-from collections.abc import Callable, Iterator
-from typing import Any
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import torch
-from torch import nn
 
-from scaling.rank.clock import StepClock, barrier, drain
-from scaling.rank.sources.factory.trainer import Trainer
+from scaling.rank import marks
+from scaling.rank.clock import Span
+from scaling.rank.loop import Course, Loop
+from scaling.rank.probes import link
 from scaling.rank.strategies.ddp import bucket_limits
-from scaling.record.result import GradientBucket, PhaseTimes
-from scaling.record.spec import Spec
+from scaling.record.result import Diagnosis, GradientBucket, RankResult
+
+FEWEST_STEPS = 5  # of a launch, to pay for one more
+LINK_SHARE = 0.3  # of the time that the launch has trained for
+TRACED_STEPS = 3
 
 
-class Marks:
-    """Moments on the device's own timeline, each named for what ended at it."""
-
-    def __init__(self, device: torch.device, most: int) -> None:
-        self._clock, self.names = StepClock(device, most), list[Any]()
-        self._clock.tick()
-
-    def __call__(self, name: Any) -> None:
-        self._clock.tick()
-        self.names.append(name)
-
-    def spans_s(self) -> list[tuple[Any, float]]:
-        return list(zip(self.names, self._clock.step_s(), strict=True))
-
-
-def as_timed(
-    trainer: Trainer, steps: int, most_kept: int, spec: Spec, device: torch.device, on_step: Callable[[], None]
-) -> tuple[PhaseTimes, list[Any]]:
-    """Also returns the first batches, on the device: kept on the host, each would make the loader pin new memory."""
-    marks, kept = Marks(device, steps * (3 * spec.training.accumulation + 2)), list[Any]()
-
-    def next_batch() -> Any:
-        batch = trainer.feed.next()
-        if len(kept) < most_kept:
-            kept.append(batch)
-        return batch
-
-    for _ in range(steps):
-        trainer.step(marks, next_batch)
-        on_step()
-    drain(device)
-    return _by_step(marks), kept
-
-
-def alone(
-    trainer: Trainer, steps: int, batches: list[Any], spec: Spec, device: torch.device, on_step: Callable[[], None]
-) -> tuple[PhaseTimes, list[GradientBucket]]:
-    """No rank waits for another, so their weights drift apart. From here on, only times mean anything."""
-    again = itertools.cycle(batches)
-    barrier(device)
-    marks = Marks(
-        device, steps * (3 * spec.training.accumulation + 2) + spec.training.accumulation * len(trainer.parameters)
-    )
-    with trainer.model.no_sync():
-        for step in range(steps):
-            with _marking_gradients(trainer.parameters if step == steps - 1 else [], marks):
-                trainer.step(marks, lambda: next(again))
-            on_step()
-    drain(device)
-    return _by_step(marks), _buckets(marks, trainer.parameters, spec)
-
-
-@contextlib.contextmanager
-def _marking_gradients(parameters: list[nn.Parameter], marks: Marks) -> Iterator[None]:
-    seen: set[int] = set()
-
-    def note(place: int, parameter: torch.Tensor) -> None:
-        if marks.names[-1] == "forward":
-            seen.clear()
-        if place not in seen:  # checkpointing may add to a gradient again
-            seen.add(place)
-            marks(place)
-
+def diagnose(loop: Loop, result: RankResult) -> Course[Diagnosis | None]:
+    """One more step shows when each gradient is ready, and all-reduces on their own show the link."""
+    start, steps, ddp = time.perf_counter(), loop.steps_done, loop.source.ddp
+    if ddp is None or steps < FEWEST_STEPS:
+        return None
+    parameters = [parameter for parameter in loop.source.parameters if parameter.requires_grad]
     with contextlib.ExitStack() as hooks:
         for place, parameter in enumerate(parameters):
-            hooks.enter_context(parameter.register_post_accumulate_grad_hook(functools.partial(note, place)))
-        yield
+            hooks.enter_context(parameter.register_post_accumulate_grad_hook(functools.partial(_mark, place)))
+        spans = (yield from loop.take(1, marked=True)).spans
+    buckets, all_reduce = _buckets(spans, parameters, bucket_limits(ddp)), []
+    if loop.spec.gpus > 1:
+        budget_s = LINK_SHARE * steps * result.window.window_s / len(result.window.step_s)
+        size, budget_s = max(loop.peers.gather([sum(bucket.bytes for bucket in buckets), budget_s]))
+        all_reduce = link.sweep(size, budget_s, loop.source.device)
+    return Diagnosis(buckets, all_reduce, time.perf_counter() - start)
 
 
-def _by_step(marks: Marks) -> PhaseTimes:
-    times: dict[str, list[float]] = {"input": [], "forward": [], "backward": [], "optimizer": []}
-    for name, span_s in marks.spans_s():
-        if name == "zero_grad":  # a step's first mark
-            for phase in times.values():
-                phase.append(0.0)
-        times["backward" if isinstance(name, int) else "optimizer" if name == "zero_grad" else name][-1] += span_s
-    return PhaseTimes(times["input"], times["forward"], times["backward"], times["optimizer"])
+def trace(loop: Loop, path: Path) -> Course[None]:
+    """In Chrome's format, with the marks that HolisticTraceAnalysis wants."""
+    path.parent.mkdir(exist_ok=True)
+    kinds = torch.profiler.ProfilerActivity
+    with torch.profiler.profile(
+        activities=[kinds.CPU, kinds.CUDA] if loop.source.device.type == "cuda" else [kinds.CPU],
+        schedule=torch.profiler.schedule(wait=0, warmup=1, active=TRACED_STEPS, repeat=1),
+        on_trace_ready=lambda profiler: profiler.export_chrome_trace(str(path)),
+    ) as profiler:
+        yield from loop.take(1 + TRACED_STEPS, after_each=profiler.step)
+    loop.peers.patience_s = None  # a large trace takes one rank longer to write than another
 
 
-def _buckets(marks: Marks, parameters: list[nn.Parameter], spec: Spec) -> list[GradientBucket]:
+def _mark(place: int, parameter: torch.Tensor) -> None:
+    marks.mark(place)
+
+
+def _buckets(
+    spans: Sequence[Span], parameters: Sequence[torch.Tensor], limits: Iterator[float]
+) -> list[GradientBucket]:
     """As DDP fills them: in the order in which the last backward pass finished the gradients."""
-    lead_s, ready = 0.0, []
-    for name, span_s in reversed(marks.spans_s()[:-1]):  # from the end of backward
-        if name == "forward":
+    lead_s, ready = 0.0, dict[int, float]()
+    for name, seconds in reversed(spans):
+        if name == marks.FORWARD and ready:
             break
         if isinstance(name, int):
-            ready.append((name, lead_s))
-        lead_s += span_s
-    unused = [(place, 0.0) for place in sorted(set(range(len(parameters))) - {place for place, _ in ready})]
-    buckets, limits, members = [], bucket_limits(spec.training.ddp), list[nn.Parameter]()
-    limit, order = next(limits), [*reversed(ready), *unused]
+            ready[name] = lead_s
+        lead_s += seconds if ready and name not in marks.WAITS else 0.0
+    unused = [(place, 0.0) for place in range(len(parameters)) if place not in ready]
+    buckets, members, limit, order = [], list[torch.Tensor](), next(limits), [*reversed(ready.items()), *unused]
     for place, lead_s in order:
         members.append(parameters[place])
         if (size := sum(member.nbytes for member in members)) >= limit or place == order[-1][0]:

@@ -9,6 +9,9 @@ import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+from scaling.record.pauses import find_pauses
+from scaling.record.spec import Stopping
+
 FEWEST_JUDGED, SHORTEST_JUDGED_S = 9, 1.0  # of warm-up, after the last new shape
 FEWEST_NOISY = 30  # in fewer steps, noise can hide a steep trend
 FEWEST_TIMED, SHORTEST_TIMED_S = 10, 3.0  # the latter is long enough for a GPU's energy counter
@@ -16,6 +19,7 @@ USUAL_TIMED, USUAL_TIMED_S = 100, 8.0  # however steady the first steps are, a s
 FEWEST_TIMED_PAST_CAP = 3
 MOST_JUDGED, MOST_TIMED = 2_000, 10_000  # each timed step is stored
 BATCHES = 10
+PHASES = (0, 0.47, 1, 0.23, 0.71, 0.11, 0.59, 0.87)  # by repeat: how much of the longest lead-in it takes
 T_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)  # Student's t, from 1 degree of freedom
 
 
@@ -73,3 +77,31 @@ def more_steps(step_s: Sequence[float], tolerance: float, left_s: float) -> int:
     wanted = math.ceil(done * min(max(1.2 * excess**2 - 1, 0.5), 3))
     steps = min(wanted, MOST_TIMED - done, int(left_s / statistics.fmean(step_s)))
     return steps if steps > done / 10 else 0
+
+
+def lead_in(repeat: int, first: int, step_s: float, left_s: float) -> int:
+    """More untimed steps, so that each repeat times another part of training, and they don't all miss one pause."""
+    return max(0, round(PHASES[(repeat - 1) % len(PHASES)] * min(2 * first, left_s / step_s)))
+
+
+def go_on(earlier_s: Sequence[float], step_s: Sequence[float], rule: Stopping, left_s: float) -> tuple[int, bool]:
+    """More steps, and whether it must be exactly those. Pauses that matter may take as long again as the cap allows."""
+    pauses, done, window_s = find_pauses(earlier_s, step_s), len(step_s), sum(step_s)
+    calm_s, mean_s = pauses.calm_s[len(earlier_s) :], statistics.fmean([*earlier_s, *step_s])
+    if done < (usual := first_steps(statistics.median(step_s), left_s + window_s)) // 2:  # a pause misled warm-up
+        return usual - done, False
+    if pauses.longest_s <= rule.tolerance * window_s:
+        return more_steps(step_s, rule.tolerance, left_s), False
+    room = max(0, min(MOST_TIMED - done, int((left_s + rule.time_cap_s) / mean_s)))
+    if not (period := pauses.period):
+        return (min(room, math.ceil(done / 2)) if room > done / 10 else 0), False
+    # A whole number of periods holds its fair share of pauses, wherever it began.
+    wanted = done + more_steps(calm_s, rule.tolerance, left_s * statistics.fmean(calm_s) / mean_s)
+    return max(0, period * min(math.ceil(wanted / period), (done + room) // period) - done), True
+
+
+def doubt(earlier_s: Sequence[float], step_s: Sequence[float]) -> float:
+    """As `uncertainty`. Pauses that come in step with the window add none."""
+    pauses = find_pauses(earlier_s, step_s)
+    in_step = pauses.period and len(step_s) % pauses.period == 0
+    return uncertainty(pauses.calm_s[len(earlier_s) :] if in_step else step_s)

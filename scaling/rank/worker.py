@@ -10,7 +10,6 @@ import random
 import sys
 import time
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -20,20 +19,19 @@ import torch.distributed as dist
 
 from scaling.data.subset import load_subset
 from scaling.errors import UsageError, one_line
-from scaling.rank.clock import barrier
-from scaling.rank.diagnosis import diagnose, save_trace
 from scaling.rank.heartbeat import Heartbeat
+from scaling.rank.loop import Loop
+from scaling.rank.measurement import Measurement
+from scaling.rank.peers import Peers
 from scaling.rank.probes import memory, numa
-from scaling.rank.probes.environment import describe, gpu_uuid
-from scaling.rank.probes.nvml import GpuSampler
+from scaling.rank.probes.code_watch import CodeWatch
+from scaling.rank.probes.environment import gpu_uuid
 from scaling.rank.probes.peak import matmul_flops_per_s
 from scaling.rank.sources.factory.search import with_largest_batch
-from scaling.rank.sources.factory.trainer import Trainer
+from scaling.rank.sources.factory.source import BadLoss, FactorySource
 from scaling.rank.sources.script.runner import run_script
-from scaling.rank.window import BadLoss, measure
-from scaling.record.code import code_hash
-from scaling.record.result import RankFailure, RankResult, StepPlan, WorkloadFacts
-from scaling.record.serial import load, save
+from scaling.record.result import RankFailure, RankResult
+from scaling.record.serial import load
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
 from scaling.workloads.contract import Context, Workload
@@ -47,20 +45,24 @@ def main(run_dir: Path) -> None:
         spec = load(files.spec, Spec)
         if spec.training.tune.bind_numa:
             numa.bind(gpu_uuid(torch.device("cuda", int(os.environ["LOCAL_RANK"]))))
+        code = CodeWatch(spec)
         if spec.model.is_script:
-            return run_script(spec, files, heartbeat, functools.partial(fail, heartbeat))
-        device = join_group(spec)
+            return run_script(spec, files, heartbeat, code, functools.partial(fail, heartbeat))
+        device, peers = join_group(spec), Peers(rank, spec.gpus)
         if spec.timing.search_for_ranks:
             spec = with_largest_batch(
-                spec, lambda trial: build(trial, files.study_dir, device), device, heartbeat.count_step
+                spec, lambda one: build(one, files.study_dir, device), device, heartbeat.count_step
             )
-        heartbeat.finish(result=train(spec, files.study_dir, device, heartbeat.count_step, heartbeat.expect, files))
+        source = FactorySource(build(spec, files.study_dir, device), spec, device, peers)
+        code.finish(loaded_files(spec.model), peers)
+        heartbeat.finish(result=train(source, Measurement(Loop(source, spec, peers, heartbeat), files, code)))
         with contextlib.suppress(OSError):
             files.window(rank).unlink(missing_ok=True)
     except (Exception, SystemExit) as error:
         fail(heartbeat, error)
     # In this order. Otherwise gloo now and then aborts at exit, after a correct result.
-    barrier(device)
+    dist.barrier(device_ids=[device.index] if device.type == "cuda" else None)
+    del source
     gc.unfreeze()
     gc.collect()  # frees the DDP model
     dist.destroy_process_group()
@@ -113,48 +115,18 @@ def build(spec: Spec, study_dir: Path, device: torch.device) -> Workload:
     return build_workload(spec.model, ctx)
 
 
-def train(
-    spec: Spec,
-    study_dir: Path,
-    device: torch.device,
-    on_step: Callable[[], None],
-    on_plan: Callable[[StepPlan], None] = lambda plan: None,
-    files: RunFiles | None = None,
-) -> RankResult:
-    workload = build(spec, study_dir, device)
-    code_files = loaded_files(spec.model)
-    code = code_hash(spec.model, code_files)  # before training, in case the user edits the files meanwhile
-    trainer = Trainer(workload, spec, device)
-    environment = describe(device)
-    sampler = GpuSampler(environment.device_uuid)
-    window = measure(
-        trainer, spec.timing.warmup, spec.timing.steps, device, on_step, sampler, spec.timing.stopping, on_plan
-    )
-    facts = WorkloadFacts(
-        parameters=sum(parameter.numel() for parameter in trainer.parameters),
-        code_hash=code,
-        code_files=code_files,
-        optimizer=type(trainer.optimizer).__name__ + (" (fused)" if trainer.optimizer.defaults.get("fused") else ""),
-        dtypes=trainer.dtypes,
-        synthetic=bool(workload.synthetic or (spec.training.data and spec.training.data.synthetic)),
-        samples_per_epoch=int(workload.samples_per_epoch) if workload.samples_per_epoch else None,
-        compiled_graphs=trainer.compiled_graphs,
-        precision=trainer.precision,
-        optimizer_waits=trainer.optimizer_waits,
-    )
-    largest_batch = spec.training.batch_size if spec.timing.search_for_ranks else None
-    result = RankResult(dist.get_rank(), environment, facts, window, largest_batch=largest_batch)
-    if files and (spec.timing.diagnose or spec.timing.profile or spec.timing.measure_peak):
-        save(files.window(result.rank), result, durable=False)  # whatever happens from here on, the rate stands
-    if spec.timing.diagnose:
-        result = dataclasses.replace(result, diagnosis=diagnose(trainer, window, spec, device, on_step))
-    if files and spec.timing.profile:
-        save_trace(trainer, files.trace(result.rank), device, on_step)
-    trainer.feed.close()
+def train(source: FactorySource, measurement: Measurement) -> RankResult:
+    for _ in measurement.course():
+        source.step()
+    source.trainer.feed.close()
+    result, spec = measurement.result, measurement.loop.spec
+    assert result
     if spec.timing.measure_peak:
-        trainer.optimizer.zero_grad()
-        result = dataclasses.replace(result, peak_flops_per_s=matmul_flops_per_s(device, trainer.precision))
-    return result
+        source.trainer.optimizer.zero_grad()
+        result = dataclasses.replace(
+            result, peak_flops_per_s=matmul_flops_per_s(source.device, source.trainer.precision)
+        )
+    return dataclasses.replace(result, largest_batch=spec.training.batch_size if spec.timing.search_for_ranks else None)
 
 
 def explain(error: BaseException) -> RankFailure:

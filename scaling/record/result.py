@@ -30,6 +30,7 @@ class ScriptFacts:
     calls_per_batch: int  # of the model
     evaluations: int  # calls of the model without gradients, in the timed steps
     sharded: bool  # then `parameters` may be one rank's share
+    calls: int | None = None  # of the model, with gradients, in the timed steps
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class WorkloadFacts:
     samples_per_epoch: int | None
     compiled_graphs: int | None = None  # under tune.compile
     script: ScriptFacts | None = None
-    code_files: list[str] = field(default_factory=list)  # of a factory: those behind code_hash
+    code_files: list[str] = field(default_factory=list)  # those behind code_hash
     precision: str | None = None  # that our loop trained in
     optimizer_waits: bool = False  # for the GPU in each step, to learn whether fp16 overflowed
 
@@ -72,6 +73,19 @@ class InputTotals:
     wait_s: float  # that the training thread spent on getting batches
     restarts: int  # of the workload's batches
     prefetch_batches: int  # that a DataLoader may have had ready when the window opened
+    restart_s: float = 0.0  # of wait_s, for the start and end of workers that are not persistent
+    workers: int | None = None  # of the DataLoader
+
+
+@dataclass(frozen=True)
+class StepMarks:
+    """A rank's timed steps, each counted from the end of one wait for its peers to the end of the next."""
+
+    input_s: list[float]
+    own_s: list[float]
+    wait_s: list[float]  # for the gradients and any other collective
+    totals_s: dict[str, float]  # by the names in rank/marks.py
+    unseen: list[str]  # the parts of `lost` that this loop does not show
 
 
 @dataclass(frozen=True)
@@ -95,6 +109,9 @@ class Window:
     uncertainty: float | None = None  # under steps=auto: what was held against the tolerance
     imbalance: float | None = None  # by how much the timed batches were larger than the data's mean
     late_compilations: int = 0  # by torch.compile, in the timed steps
+    earlier_step_s: list[float] = field(default_factory=list)  # of warm-up, since its last first-time cost
+    marks: StepMarks | None = None
+    neighbours: list[str] = field(default_factory=list)  # other launches that used its devices meanwhile
 
     def __post_init__(self) -> None:
         if (
@@ -104,6 +121,10 @@ class Window:
             or len(self.loss) not in (0, len(self.step_s))
         ):
             raise ValueError("a timed window needs a positive time, samples, and a time and a loss for each step")
+        if (marks := self.marks) and not len(marks.input_s) == len(marks.own_s) == len(marks.wait_s) == len(
+            self.step_s
+        ):
+            raise ValueError("a timed window needs marks for each step")
 
 
 @dataclass(frozen=True)
@@ -140,15 +161,16 @@ class AllReduceTime:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """From the short passes after the timed steps."""
+    """What is measured after the timed steps, for forecasts."""
 
-    together: PhaseTimes  # steps like the timed ones: backward includes the wait for the all-reduce
-    alone: PhaseTimes  # the same batches under no_sync
-    work: dict[str, float]  # of those batches, with their samples
     buckets: list[GradientBucket]
     all_reduce: list[AllReduceTime]  # by size; empty on one rank
     total_s: float
-    unseen: list[str] = field(default_factory=list)  # the parts of `lost` that a script does not show
+    # Only in launches whose window has no marks, for which further steps stood in.
+    together: PhaseTimes | None = None  # steps like the timed ones: backward includes the wait for the all-reduce
+    alone: PhaseTimes | None = None  # the same batches under no_sync
+    work: dict[str, float] = field(default_factory=dict)  # of those batches, with their samples
+    unseen: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

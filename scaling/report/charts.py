@@ -1,22 +1,25 @@
-"""The report's charts of where the time went: by cause, and by rank."""
+"""The report's charts of where the time went: by cause, by rank, and by step."""
 
 import math
 import textwrap
 from collections.abc import Sequence
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from scaling.analysis.curves.summary import LOST_PHASES, Curve
 from scaling.record.spec import count_of
+from scaling.report.tables import near_zero
 
 PART_COLOURS = dict(zip(LOST_PHASES, ("#E69F00", "#0072B2", "#CC79A7", "#D55E00", "#999999"), strict=True))
 MOST_PANELS = 6
 
 
 def lost_chart(curves: Sequence[Curve]) -> Figure | None:
-    """A bar for each count. A share below zero lies to the left."""
+    """A bar for each count. A share below zero lies to the left, and one that may be zero is pale."""
     groups = [(curve, [point for point in curve.points[1:] if point.lost["other"] is not None]) for curve in curves]
     if not (groups := [(curve, points) for curve, points in groups if points]):
         return None
@@ -33,7 +36,7 @@ def lost_chart(curves: Sequence[Curve]) -> Figure | None:
             for part, colour in PART_COLOURS.items():
                 points_lost = 100 * (point.lost[part] or 0.0)
                 side = int(points_lost >= 0)
-                axes.barh(row, points_lost, 0.68, ends[side], color=colour, label=None if ticks else part)
+                axes.barh(row, points_lost, 0.68, ends[side], color=colour, alpha=0.3 if near_zero(point, part) else 1)
                 ends[side] += points_lost
             text = f"{100 * (1 - point.efficiency):.1f}"
             axes.annotate(text, (ends[1], row), (4, 0), textcoords="offset points", va="center", fontsize=9)
@@ -46,7 +49,8 @@ def lost_chart(curves: Sequence[Curve]) -> Figure | None:
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_xlabel("Points of efficiency lost")
     axes.grid(axis="x")
-    axes.legend(ncols=5, loc="lower center", bbox_to_anchor=(0.5, 1), columnspacing=1, handlelength=1)
+    keys = [Patch(color=colour, label=part) for part, colour in PART_COLOURS.items()]
+    axes.legend(handles=keys, ncols=5, loc="lower center", bbox_to_anchor=(0.5, 1), columnspacing=1, handlelength=1)
     return figure
 
 
@@ -82,4 +86,29 @@ def ranks_chart(curves: Sequence[Curve]) -> Figure | None:
         label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=2 if across == 1 else 4)
+    return figure
+
+
+def steps_chart(curves: Sequence[Curve]) -> Figure | None:
+    """Ranks against steps, at each curve's largest count. A straggler is a dark row, and a stall a dark column."""
+    if not (pairs := [(one, point) for one in curves if (point := one.points[-1]).ranks and point.ranks[0].busy_s]):
+        return None
+    heights = [1.0 + 0.12 * min(16, point.gpus) for _, point in pairs[:MOST_PANELS]]
+    figure = Figure(figsize=(7.0, sum(heights) + 0.4 * len(heights)), layout="constrained")
+    grid = figure.subplots(len(heights), squeeze=False, height_ratios=heights)
+    for (axes,), (curve, point) in zip(grid, pairs, strict=False):
+        busy_ms = 1000 * np.array([rank.busy_s for rank in point.ranks])
+        # Around the usual step, so that noise stays pale and one long pause doesn't wash all else out.
+        usual_ms, most_ms = np.median(busy_ms.min(axis=0)), busy_ms.max()
+        limits = {"vmin": 0.8 * usual_ms, "vmax": np.clip(most_ms, 1.6 * usual_ms, 3 * usual_ms)}
+        extent = (0.5, point.ranks[0].steps + 0.5, point.gpus - 0.5, -0.5)
+        image = axes.imshow(busy_ms, "Oranges", aspect="auto", interpolation="nearest", extent=extent, **limits)
+        figure.colorbar(
+            image, ax=axes, label="ms busy", extend="max" if most_ms > 3 * usual_ms else "neither", aspect=8
+        )
+        title = f"{textwrap.shorten(curve.label, 70)}, on " * (len(curves) > 1) + count_of(point.gpus, curve.device)
+        axes.set_title(title, fontsize=9, loc="left")
+        axes.set(xlabel="Timed step", ylabel="Rank")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     return figure

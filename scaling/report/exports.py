@@ -32,7 +32,7 @@ def worded(value: Any, record: Callable[..., Any] = dict) -> Any:
     if isinstance(value, Remark):
         if not isinstance(value.code, Finding):
             return text_of(value)
-        return record(code=value.code.kind, message=text_of(value), remedies=worded(value.remedies))
+        return record(code=value.code.kind, message=text_of(value), remedies=worded(value.remedies, record))
     if dataclasses.is_dataclass(value):
         return record(**{name: worded(field, record) for name, field in vars(value).items()})
     if isinstance(value, dict):

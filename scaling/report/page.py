@@ -34,6 +34,7 @@ def write_report(summary: Summary, folder: Path) -> None:
                 "speedup": speedup,
                 "lost": charts.lost_chart(summary.curves),
                 "ranks": charts.ranks_chart(summary.curves),
+                "steps": charts.steps_chart(summary.curves),
             }
             drawings = {name: plots.render(figure, "svg") for name, figure in figures.items() if figure}
         drawings["efficiency"] = (folder / "efficiency.svg").read_bytes()

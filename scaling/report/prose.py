@@ -18,6 +18,8 @@ PARTS = {
 }
 DOUBTS: dict[Code, str] = {
     Finding.SUPERLINEAR: "It scales better than is possible, so check the baseline before you rely on it.",
+    Finding.OVERLAPPED: "Another launch was using the same devices, so measure it again before you rely on it.",
+    Finding.SHORT_WINDOW: "Its windows were too short to weigh the pauses in training.",
     Finding.NOISY: "The launches were too noisy to plan by.",
 }
 

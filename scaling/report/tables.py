@@ -11,23 +11,19 @@ from scaling.report.templates import texts_of
 from scaling.report.units import bit_rate, duration, rounded, size
 
 UNKNOWN = "-"
+SHARES_LEGEND = "Shares come with their 95% intervals. One in brackets cannot be told from zero."
 FORMS: dict[str, Callable[[Any], str]] = {"figure": partial(rounded, digits=4), "short": rounded, "size": size}
 
 Columns = dict[str, Callable[[Point], str]]
 
 
 def summary_sections(summary: Summary) -> list[Section]:
-    sections = [
-        Section(
-            heading(one),
-            description(one),
-            [table(one), lost_table(one)],
-            (),
-            texts_of(one.findings),
-            texts_of(one.notes),
-        )
-        for one in (*summary.curves, *summary.published)
-    ]
+    sections = []
+    for curve in (*summary.curves, *summary.published):
+        legend = [SHARES_LEGEND] * any(any(point.lost_ci.values()) for point in curve.points[1:])
+        remarks = legend, texts_of(curve.findings), texts_of(curve.notes)
+        own = [table(curve), link_table(curve), lost_table(curve)]
+        sections.append(Section(heading(curve), description(curve), own, *remarks))
     return [*sections, Section("Left out", lines=left_out(summary))] if summary.excluded else sections
 
 
@@ -79,10 +75,21 @@ def lost_table(curve: Curve) -> Table:
         ranks_name(curve.device): lambda point: str(point.gpus),
         "Points lost": lambda point: _points(1 - point.efficiency),
         **{part.capitalize(): partial(_share, part) for part in LOST_PHASES},
-        "Latency": lambda point: duration(point.all_reduce.latency_s) if point.all_reduce else UNKNOWN,
-        "Bus bandwidth": _bus_bandwidth,
     }
     return _by_point(columns, [point for point in curve.points[1:] if point.lost["other"] is not None])
+
+
+def link_table(curve: Curve) -> Table:
+    columns: Columns = {
+        ranks_name(curve.device): lambda point: str(point.gpus),
+        "All-reduce latency": lambda point: duration(point.all_reduce.latency_s) if point.all_reduce else UNKNOWN,
+        "Bus bandwidth": _bus_bandwidth,
+    }
+    return _by_point(columns, [point for point in curve.points if point.all_reduce])
+
+
+def near_zero(point: Point, part: str) -> bool:
+    return (interval := point.lost_ci[part]) is not None and interval[0] <= 0 <= interval[1]
 
 
 def resources_table(curve: Curve) -> Table:
@@ -137,7 +144,10 @@ def _bus_bandwidth(point: Point) -> str:
 
 
 def _share(part: str, point: Point) -> str:
-    return UNKNOWN if (share := point.lost[part]) is None else _points(share)
+    if (share := point.lost[part]) is None:
+        return UNKNOWN
+    text = _points(share) + (f" ±{_points(interval[1] - share)}" if (interval := point.lost_ci[part]) else "")
+    return f"({text})" if near_zero(point, part) else text
 
 
 def _points(share: float) -> str:

@@ -16,6 +16,11 @@ from scaling.record.spec import count_of
 from scaling.report import units
 from scaling.report.wording import WORDS
 
+
+def _gain(gain: float) -> str:
+    return f"up to {gain - 1:.0%} faster" if gain < 2 else f"up to {gain:.1f} times as fast"
+
+
 SEPARATORS = {"list": ", ", "commas": ",", "semicolons": "; ", "or": " or ", "and": " and ", "and_the": " and the "}
 FORMATS: dict[str, Callable[[Any], str]] = {
     "if": lambda _: "",
@@ -24,6 +29,7 @@ FORMATS: dict[str, Callable[[Any], str]] = {
     "points": lambda share: f"{100 * share:.0f}",
     "by_key": lambda lists: "; ".join(f"{key} on {', '.join(items)}" for key, items in lists.items()),
     "against": lambda pairs: ", ".join(f"{name} ({show(a)} against {show(b)})" for name, (a, b) in pairs.items()),
+    "gain": _gain,
     "duration": units.duration,
     "size": units.size,
     "rate": units.bit_rate,
@@ -45,7 +51,9 @@ class _Formatter(string.Formatter):
     def __init__(self, remark: Remark) -> None:
         self._device = remark.evidence.get("device")
         self.fields = {"on_cpu": self._device == "cpu", "on_gpu": self._device != "cpu", **remark.evidence}
-        self.fields["remedies"] = " or ".join(map(" ".join, remark.remedies))
+        self.fields["remedies"] = " or ".join(
+            " ".join(one.overrides) + (f" ({_gain(one.gain)})" if one.gain else "") for one in remark.remedies
+        )
 
     def can_fill(self, part: str) -> bool:
         with contextlib.suppress(KeyError, AttributeError):

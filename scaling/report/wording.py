@@ -7,7 +7,10 @@ COMPARED = (
     "{now_s:duration} a step, against {then_s:duration} on {baseline:ranks}[, where {ideal} of that would be ideal]"
 )
 FEED = (
-    "[ Try {remedies}, with the cores for it.][ Give its DataLoader more workers, with the cores for them.{script:if}]"
+    "[ Most of that is the loader's workers starting anew in each epoch. Give the DataLoader persistent_workers=True "
+    "({restart_gain:gain}).][ It comes in rare, long stalls, which more workers would not hide. Look at the storage, "
+    "or copy the data to a local disk ({stall_gain:gain}).][ Try {remedies}.][ Load the batches in a DataLoader with "
+    "more workers, and cores for them ({workers_gain:gain}).]"
 )
 TRACE = "[ Try {remedies} for a trace.]"
 REACHES = "an all-reduce of {link.bytes:size} reaches {link.bus_bytes_per_s:rate}"
@@ -20,12 +23,29 @@ WORDS: dict[Code, str] = {
     Finding.COMMUNICATION: (
         LOST + "communication: {exposed_s:duration} of each step is not hidden by backward[, and an all-reduce of "
         "{link.bytes:size} takes {link.seconds:duration} ({link.bus_bytes_per_s:rate} on the bus)].[ Try "
-        "{remedies}.][ Try accumulating under no_sync, or a compression hook.{script:if}]"
+        "{remedies}.][ Try accumulating four times the batches under no_sync ({gain:gain}).]"
+    ),
+    Finding.BUFFERS: (
+        LOST + "communication: DDP broadcasts the model's buffers before each forward pass, for {wait_s:duration} a "
+        "step. If they don't change, or may differ between ranks, [try {remedies}][give DistributedDataParallel "
+        "broadcast_buffers=False ({gain:gain})]."
+    ),
+    Finding.COLLECTIVES: (
+        LOST + "communication: {wait_s:duration} a step in collectives that are not DDP's, such as SyncBatchNorm's or "
+        "the code's own.[ Try {remedies}.][ Make fewer of them, or overlap them with computing ({gain:gain}).]"
     ),
     Finding.SLOW_RANK: (
-        LOST + "a slow rank: rank {rank.rank} ({rank.host}[, {rank.gpu}]) computes for {rank.compute_s:duration} a "
-        "step, and the fastest for {fastest_s:duration}.[ {alike} more {alike:are} nearly as slow.] Check what "
-        "else runs there, and try [{remedies} or ]another node."
+        LOST + "a slow rank: rank {rank} ({host}[, {gpu}]) computes for {slow_s:duration} a step, and the fastest for "
+        "{fastest_s:duration}.[ {alike} more {alike:are} nearly as slow.] Check what else runs there, and try "
+        "[{remedies} or ]another node."
+    ),
+    Finding.EXTRA_CALLS: (
+        LOST + "a rank with more work: rank {rank} calls its model more often than it steps, {calls} times in {steps} "
+        "steps against {usual} on the fastest rank. It may be skipping batches after their forward pass."
+    ),
+    Finding.PAUSES: (
+        LOST + "pauses of {pauses.pause_s:duration}[ on {who}][, every {pauses.period} steps], as for a checkpoint or "
+        "an evaluation. Do that in the background, or half as often ({gain:gain})."
     ),
     Finding.UNEVEN_STEPS: (
         LOST
@@ -39,9 +59,6 @@ WORDS: dict[Code, str] = {
         + ". The ranks may be competing for [cores, caches or memory bandwidth{on_cpu:if}][the host's cores, power or "
         "cooling{on_gpu:if}].[ Try {remedies}.]"
     ),
-    Finding.BATCH_NORM: (
-        LOST + "computing, with its batch norm over all ranks: it takes " + COMPARED + ".[ Try {remedies}.]"
-    ),
     Finding.OPTIMIZER: (
         LOST
         + "a batch too small beside the optimizer, whose {optimizer_s:duration} don't shrink: computing takes "
@@ -54,7 +71,7 @@ WORDS: dict[Code, str] = {
     ),
     Finding.IDLE_GPU: (
         "On {gpus:ranks}, a GPU is busy only {busy:.0%} of the time, and not for lack of input: a batch of {batch} "
-        "is too small to keep it so.[ Try {remedies}.][ Try a larger one.{script:if}]"
+        "is too small to keep it so.[ Try {remedies}.][ Try a larger one ({gain:gain}).]"
     ),
     Finding.NO_ONE_CAUSE: (
         "On {gpus:ranks}, {share:points} points of efficiency are lost, and no one cause stands out." + TRACE
@@ -67,7 +84,7 @@ WORDS: dict[Code, str] = {
     Finding.UNSEEN: LOST + "what this script does not show, such as {parts:or}.[ Try {remedies}.]",
     Finding.UNEXPLAINED: (
         LOST
-        + "something that the short passes did not meet, such as a rare stall or a change in the machine's load. Try "
+        + "something outside the steps that were taken apart, such as a stall or a change in the machine's load. Try "
         "more steps and repeats[, or {remedies} for a trace]."
     ),
     Finding.SUPERLINEAR: (
@@ -85,6 +102,15 @@ WORDS: dict[Code, str] = {
     Finding.BASELINES_DIFFER: (
         "The baseline was {gain:.0%} faster in job {fast} than in job {slow}, and every speedup rests on their "
         "mean. The nodes differ, or one was busy: [try {remedies}, or ]measure all counts in one allocation."
+    ),
+    Finding.OVERLAPPED: (
+        "{count} of {launches} launches shared their devices with another launch, such as {other}, so their rates may "
+        "be too low. Delete them from runs/ ({runs:list}), and run one study at a time with resume=true."
+    ),
+    Finding.SHORT_WINDOW: (
+        "On {gpus:ranks}, the window is too short to tell the rate: {pauses.count} pause{pauses.count:plural} of "
+        "{pauses.pause_s:duration} came in {pauses.steps:,} steps[, one every {pauses.period}], so the rate may be off "
+        "by {pauses.doubt:.0%}, whatever its interval says.[ Try {remedies}.]"
     ),
     Finding.NODE_CLIFF: (
         "At the node boundary, efficiency falls from {inside.efficiency:.0%} on {inside.gpus:ranks} to "
@@ -168,9 +194,6 @@ WORDS: dict[Code, str] = {
         "in {some} of {launches} launches, the passes after the timed steps did not end, which leaves the rate as "
         "it is ({reason})"
     ),
-    Note.SCRIPT_TOO_SHORT: (
-        "the script ended before the steps that explain losses (gpus={counts:commas}): make it longer"
-    ),
     Note.TOO_FEW_STEPS: "too few steps to pay for the passes that explain losses (gpus={counts:commas}): raise steps",
     Note.OF_THE_DATA: "{text}",
     Note.PAGE_CACHE: "the subset is small enough to sit in the page cache, so the disk was not measured",
@@ -245,7 +268,8 @@ WORDS: dict[Code, str] = {
         "{best.efficiency:.0%} efficiency[, {best.wall_s:duration}, {best.gpu_hours:hours}][, a cost of "
         "{best.cost:,.2f}][, {best.energy_kwh:rounded} kWh].[ That is a prediction: check it with gpus={best.gpus} "
         "before a long job.{predicted:if}][ No larger count has a figure, and one might do better.{largest:if}][ "
-        "The curve is superlinear, so measure the baseline again before you rely on this.{superlinear:if}][ The "
+        "The curve is superlinear, so measure the baseline again before you rely on this.{superlinear:if}][ A "
+        "finding puts the rates in doubt: mend that before you rely on this.{unsound:if}][ The "
         "table may have been misread: see the notes before you rely on this.{doubted:if}][ At the slow end of its "
         "interval it misses the {best.at_risk:and_the}.]"
     ),

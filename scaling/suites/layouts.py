@@ -37,7 +37,7 @@ def _measured(outcome: Outcome, row: Row, samples: float | None) -> Figures:
     assert curve and point and point.step_s and spec
     forward_ms = backward_ms = None
     if phases := point.phases_s:
-        # They come from a few later steps. On one rank, nothing else is in a step, so they can be its shares.
+        # On one rank nothing else is in a step, so they are its shares, even where later steps stood in.
         scale = 1000 * (point.step_s / sum(phases.values()) if point.gpus == 1 else 1)
         forward_ms, backward_ms = scale * phases["forward"], scale * phases["backward"]
     return {

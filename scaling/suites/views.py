@@ -17,13 +17,8 @@ from scaling.suites.layouts import WITHOUT_FIGURES, figures_of, hardware_name, s
 from scaling.suites.outcomes import SuiteSummary
 
 METHODS = {
-    "dl4j": (
-        "forward and backward come from a few later steps, without the all-reduce; an iteration has that and the "
-        "optimizer too"
-    ),
-    "convnet": (
-        "the total is forward and backward, whose shares come from a few later steps; a step has the optimizer too"
-    ),
+    "dl4j": "forward and backward are without the all-reduce; an iteration has that, the input and the optimizer too",
+    "convnet": "the total is forward and backward; a step has the input and the optimizer too",
 }
 # Of a curve's notes, these are about a speedup, which no cell has, or are said in other words.
 NOT_FOR_A_CELL = (

@@ -1,6 +1,7 @@
 """What the harness costs: in a step, at a launch's start, and before it answers."""
 
 import contextlib
+import functools
 import gc
 import os
 import statistics
@@ -18,15 +19,16 @@ from scaling.execution.place import Place
 from scaling.rank import worker
 from scaling.rank.clock import drain
 from scaling.rank.heartbeat import Heartbeat
+from scaling.rank.loop import Loop
+from scaling.rank.peers import Peers
 from scaling.rank.probes.environment import describe
 from scaling.rank.probes.nvml import GpuSampler
-from scaling.rank.sources.factory.trainer import Trainer
-from scaling.rank.window import measure
+from scaling.rank.sources.factory.source import FactorySource
 from scaling.record.machine import Machine
 from scaling.record.store import create_run
 from tests.ranks import made_up_nvml, one_rank
 
-TURN_S = 0.6  # long enough for a heartbeat and an NVML reading
+TURN_S = 0.55  # long enough for a heartbeat and an NVML reading
 ERRORS = {"--help": 0, "gpsu=2": 2, "model=nothing": 2, "steps=0": 2, "gpus=3 global_batch_size=8": 2}
 
 
@@ -49,7 +51,8 @@ def run(bench: Bench) -> None:
 def _step(bench: Bench, width: int, device: torch.device) -> None:
     spec, folder = bench.spec(*custom("mlp", width=width), "precision=fp32")
     workload, uuid = worker.build(spec, folder, device), describe(device).device_uuid or "GPU-mine"
-    trainer = Trainer(workload, spec, device)
+    source = FactorySource(workload, spec, device, peers := Peers(0, 1))
+    trainer = source.trainer
     # One model for both loops: where its tensors happen to lie moves a step by more than our loop does.
     bare = models.bare_loop(workload, trainer.model, trainer.optimizer, device)
 
@@ -60,26 +63,35 @@ def _step(bench: Bench, width: int, device: torch.device) -> None:
         drain(device)
         return (time.perf_counter() - start) / steps
 
-    def our_s(steps: int) -> float:
-        heartbeat = Heartbeat(folder / "rank.json", 0, os.getppid())
-        window = measure(trainer, 0, steps, device, heartbeat.count_step, GpuSampler(uuid))
-        heartbeat.finish()
-        return window.window_s / steps
+    def our_s(steps: int, marked: bool = True) -> float:
+        loop, sampler = Loop(source, spec, peers, Heartbeat(folder / "rank.json", 0, os.getppid())), GpuSampler(uuid)
+        source.open_window()
+        sampler.start()
+        course = loop.take(steps, marked=marked)
+        try:
+            while next(course) is None:
+                source.step()
+        except StopIteration as end:
+            return end.value.total_s / steps
+        finally:
+            sampler.stop()
+            loop.heartbeat.finish()
 
-    pairs = []
+    loops, turns = [our_s, functools.partial(our_s, marked=False), bare_s], []
+    gc.freeze()
     with made_up_nvml() if device.type == "cpu" else contextlib.nullcontext():
         our_s(20)
         steps = round(TURN_S / bare_s(20))
-        for turn in range(2 if bench.quick else 20 * bench.rounds):
-            times = {loop: loop(steps) for loop in ((our_s, bare_s) if turn % 2 else (bare_s, our_s))}
-            pairs.append((times[our_s], times[bare_s]))
+        for turn in range(2 if bench.quick else 15 * bench.rounds):
+            times = {loop: loop(steps) for loop in (*loops[turn % 3 :], *loops[: turn % 3])}
+            turns.append([times[loop] for loop in loops])
     gc.unfreeze()
-    step_s, added = statistics.median(theirs for _, theirs in pairs), [ours - theirs for ours, theirs in pairs]
-    low, middle, high = (1e6 * value for value in statistics.quantiles(added, n=4))
-    figure = f"{middle:+.0f} us (quartiles {low:+.0f} and {high:+.0f}) on {step_s * 1e6:,.0f} us"
+    step_s = statistics.median(bare for _, _, bare in turns)
     sampling = "made-up NVML readings" if device.type == "cpu" else "NVML"
-    met = middle <= max(50, 0.01 * step_s * 1e6)
-    bench.target(f"A step of width {width}, with {sampling}", figure, "at most 1% or 50 us", met)
+    for what, other in ((f"Our loop, with its marks and {sampling}", 2), ("The marks alone", 1)):
+        low, middle, high = statistics.quantiles([1e6 * (times[0] - times[other]) for times in turns], n=4)
+        figure = f"{middle:+.0f} us (quartiles {low:+.0f} and {high:+.0f}) on {step_s * 1e6:,.0f} us"
+        bench.target(f"{what}, at width {width}", figure, "at most 1% or 50 us", middle <= max(50, 1e4 * step_s))
 
 
 def _start(bench: Bench) -> None:

@@ -1,12 +1,15 @@
 """Where efficiency went, and what to try, in made-up launches with exact answers."""
 
+import json
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scaling.record.result import GpuReadings, GpuSample
+from scaling.record.result import GpuReadings, GpuSample, InputTotals, StepMarks
 from tests.config.support import SERVER, plan
 from tests.support import add_launch, summarized
 
@@ -130,12 +133,13 @@ def test_each_remedy_passes_the_config_and_leads_to_other_launches(overrides):
     remedies = [remedy for finding in troubled(*overrides).findings for remedy in finding.remedies]
     assert remedies
     for remedy in remedies:
-        assert launches(*remedy) not in ([], launches()), remedy
+        assert launches(*remedy.overrides) not in ([], launches()), remedy
+        assert remedy.gain is None or remedy.gain > 1.01
 
 
 def test_more_launches_are_asked_for_than_there_are():
     (noisy,) = [finding for finding in troubled().findings if finding.code == "noisy"]
-    assert noisy.remedies == [["repeats=6", "resume=true"]] and "Try repeats=6 resume=true." in noisy.message
+    assert noisy.remedies[0].overrides == ["repeats=6", "resume=true"] and "Try repeats=6 resume=true." in noisy.message
 
 
 def test_a_script_is_not_told_to_use_a_key_that_it_would_never_see():
@@ -143,3 +147,79 @@ def test_a_script_is_not_told_to_use_a_key_that_it_would_never_see():
     findings = troubled("model=script", "model.command=train.py").findings
     (slow,) = [finding for finding in findings if finding.code == "communication_bound"]
     assert slow.remedies == [] and "no_sync" in slow.message
+
+
+def add_steps(own_s, input_s=0.0, link_s=0.001, totals_s=None, repeats=(0.998, 1.0, 1.002), window=None, **changes):
+    """Launches with these times by rank and step. A step lasts until its last rank is ready, and the all-reduce."""
+    for noise in repeats:
+        own, waits = noise * np.array(own_s), np.broadcast_to(input_s, np.shape(own_s))
+        step_s = (own + waits).max(axis=0) + link_s
+        files = add_launch(
+            "study", len(own), 10 * len(own) / step_s.mean(), steps=len(step_s), window=window, **changes
+        )
+        result = json.loads(files.result.read_text())
+        for rank, its_own, its_waits in zip(result["ranks"], own, waits, strict=True):
+            marks = StepMarks(list(its_waits), list(its_own), list(step_s - its_own - its_waits), totals_s or {}, [])
+            rank["window"] |= {"step_s": list(step_s), "window_s": step_s.sum(), "marks": vars(marks)}
+        files.result.write_text(json.dumps(result))
+
+
+STEPS = np.arange(100)
+STEADY = np.full(100, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("times", "part", "code", "words"),
+    [
+        ({"own_s": [STEADY, 1.5 * STEADY]}, "straggler", "slow_rank", "rank 1 (node)"),
+        ({"own_s": [STEADY + 0.05 * (rank == STEPS % 2) for rank in (0, 1)]}, "straggler", "uneven_steps", "No rank"),
+        ({"own_s": [STEADY + 0.05 * (rank == STEPS // 80) for rank in (0, 1)]}, "straggler", "uneven_steps", "No rank"),
+        ({"own_s": [STEADY + 1.25 * (STEPS % 25 == 11), STEADY]}, "straggler", "pauses", "on rank 0, every 25 steps"),
+        ({"own_s": [STEADY] * 2, "input_s": 1.25 * (STEPS % 25 == 24)}, "input", "input_bound", "rare, long stalls"),
+        ({"own_s": [STEADY] * 2, "input_s": 0.05}, "input", "input_bound", "loader_workers=2 (up to 50% faster)"),
+        (
+            {"own_s": [STEADY] * 2, "input_s": 0.05, "window": {"input": InputTotals(5, 25, 0, 4.9, 1)}},
+            *("input", "input_bound", "persistent_workers=True (up to 48% faster)"),
+        ),
+        (
+            {"own_s": [STEADY] * 2, "link_s": 0.051, "totals_s": {"buffers": 5.0}},
+            *("communication", "communication_bound", "broadcast_buffers=False"),
+        ),
+    ],
+)
+def test_a_third_that_is_lost_goes_to_its_cause(times, part, code, words):
+    add_steps([STEADY])
+    add_steps(**times)
+    point, (finding,) = curve_of().points[1], curve_of().findings
+    assert point.lost == pytest.approx(NOTHING_LOST | {part: 1 / 3}, abs=0.003)
+    assert [name for name, (low, high) in point.lost_ci.items() if low > 1e-9] == [part]
+    assert finding.code == code and words in finding.message
+
+
+def test_a_share_that_cannot_be_told_from_zero_is_in_brackets(call):
+    add_steps([STEADY])
+    add_steps([STEADY, 1.5 * STEADY])
+    (row,) = [line for line in call("summarize", "study", "--no-mlflow").stdout.splitlines() if "±" in line]
+    assert "(0.0 ±0.3)" in row and " 33.1 ±0.0 " in row
+
+
+def test_compression_is_not_offered_for_gradients_of_a_few_bytes():
+    add_steps([STEADY], facts={"parameters": 72})
+    add_steps([STEADY] * 2, link_s=0.051, facts={"parameters": 72})
+    (remedy,) = curve_of().findings[0].remedies
+    assert (remedy.overrides, remedy.gain) == (["accumulation=4"], pytest.approx(0.151 / (0.1 + 0.051 / 4), rel=1e-3))
+
+
+def test_a_longer_warmup_is_offered_only_for_a_start_that_fades():
+    add_steps([0.1 + 0.05 * np.exp(-STEPS / 20)])
+    assert [remedy.overrides for remedy in curve_of().findings[0].remedies] == [["warmup=52"]]
+    shutil.rmtree("study")
+    add_steps([0.1 + STEPS / 2000])
+    assert [(finding.code, finding.remedies) for finding in curve_of().findings] == [("drift", [])]
+
+
+def test_a_pause_that_only_warm_up_met_makes_the_window_too_short():
+    add_steps([STEADY])
+    add_steps([STEADY] * 2, window={"earlier_step_s": [0.1] * 30 + [5.0] + [0.1] * 9})
+    (finding,) = curve_of().findings
+    assert finding.code == "short_window" and finding.remedies[0].overrides == ["steps=2800", "study=study-long"]

@@ -83,7 +83,7 @@ def test_a_full_disk_ends_the_sweep_and_keeps_what_was_finished():
     assert ranks_alive() == []
 
 
-def test_two_studies_run_at_once_on_one_machine_and_one_store():
+def test_two_studies_run_at_once_on_one_store_and_each_says_that_it_shared_its_devices():
     overrides = ["gpus=2", *QUICK, *custom("gated", hold_gpus=2), "mlflow.enabled=true"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     sweeps = [subprocess.Popen(command("run", *overrides, f"study={name}"), **options) for name in "ab"]
@@ -94,3 +94,8 @@ def test_two_studies_run_at_once_on_one_machine_and_one_store():
     for sweep in sweeps:
         assert "MLflow: python -m scaling.ui" in sweep.communicate(timeout=300)[0]
     assert statuses("outputs/a") == statuses("outputs/b") == [(2, "ok")]
+    for name, other in ("ab", "ba"):
+        (finding,) = [
+            one for one in summary_of(f"outputs/{name}")["curves"][0]["findings"] if one["code"] == "overlapped"
+        ]
+        assert f"such as {other}/runs/" in finding["message"]

@@ -49,12 +49,12 @@ def test_a_slow_link_and_slower_computing_are_told_apart(slurm):
     assert 8 * point.all_reduce.bus_bytes_per_s == pytest.approx(200e6, rel=0.25)
 
 
-def test_a_failure_in_the_extra_passes_leaves_the_rate():
-    done = cli("run", "gpus=2", "batch_size=8", "warmup=2", "steps=6", *custom("planted", fail_at=9))
+def test_a_rank_that_is_killed_right_after_the_window_leaves_the_rate_and_the_shares():
+    done = cli("run", "gpus=2", "batch_size=8", "warmup=2", "steps=6", *custom("planted", killed_at=9))
     assert done.returncode == 0, done.stderr
     (point,) = summary_of("outputs/default")["curves"][0]["points"]
-    assert 80 < point["samples_per_s"] < 160 and point["lost"]["other"] is None
-    assert "the planted failure" in done.stdout
+    assert 80 < point["samples_per_s"] < 160 and point["parts_s"]["compute"] > 0.1 and point["all_reduce"] is None
+    assert "rank 1 was killed" in done.stdout
 
 
 def test_only_active_infiniband_ports_count(tmp_path):

@@ -1,28 +1,49 @@
 import dataclasses
-import time
 
 import pytest
 import torch
+from torch.profiler import ProfilerActivity
 
-from scaling.rank import worker
-from scaling.rank.clock import drain, time_steps
+from scaling.rank import marks, worker
+from scaling.rank.clock import Timeline, drain
 from scaling.rank.probes import link
 from scaling.rank.sources.factory.trainer import Trainer
 from tests.gpu.support import MODELS, trainer_for
 
 
-def test_step_times_are_the_devices_and_add_up_to_the_window(device):
-    matrix = torch.randn((8192, 8192) if device.type == "cuda" else (1024, 1024), device=device)
-    time_steps(lambda: (matrix @ matrix).sum(), 2, device, lambda: None)
-    start = time.perf_counter()
-    stretch = time_steps(lambda: (matrix @ matrix).sum(), 20, device, lambda: None)
+def test_the_marks_times_are_those_of_the_profiler(device, record_property):
+    """Each phase is given another amount of work. On a GPU, the host is done long before the kernels are."""
+    size, steps = 6144 if device.type == "cuda" else 640, 5
+    weight = torch.randn(size, size, device=device, requires_grad=True)
+
+    def step():
+        batch = weight.detach() @ weight.detach()
+        marks.mark(marks.INPUT)
+        (batch @ weight @ weight).sum().backward()
+        marks.mark(marks.STEP)
+
+    step()
     drain(device)
-    assert sum(stretch.step_s) == pytest.approx(stretch.total_s, rel=0.1)
-    assert stretch.total_s == pytest.approx(time.perf_counter() - start, rel=0.2)
+    kinds = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * (device.type == "cuda")]
+    with torch.profiler.profile(activities=kinds) as profiler:
+        with marks.recording(timeline := Timeline(device)):
+            for _ in range(steps):
+                step()
+        drain(device)
+    products = sorted(
+        (one for one in profiler.events() if one.name == "aten::mm"), key=lambda one: one.time_range.start
+    )
+    times_s = [1e-6 * (one.device_time_total if device.type == "cuda" else one.cpu_time_total) for one in products]
+    phases = ["input", *["forward"] * 2, *["backward"] * 3] * steps
+    profiled = {phase: sum(s for its, s in zip(phases, times_s, strict=True) if its == phase) for phase in set(phases)}
+    marked = marks.step_marks(timeline.spans(), []).totals_s
+    record_property("seconds", {"marks": marked, "profiler": profiled})
+    for phase, seconds in profiled.items():
+        assert 0.97 * seconds < marked[phase] < (1.2 if device.type == "cuda" else 1.6) * seconds
 
 
 @pytest.mark.parametrize(("model", "precision"), [("lstm", "fp16"), ("paddle", "fp32")])
-def test_only_the_ctc_loss_makes_a_step_wait_for_the_gpu(device, model, precision):
+def test_only_the_ctc_loss_makes_a_marked_step_wait_for_the_gpu(device, model, precision):
     if device.type == "cpu":
         pytest.skip("a CPU has no queue to wait for")
     _, spec, folder = trainer_for(device, *MODELS[model], f"precision={precision}")
@@ -32,7 +53,8 @@ def test_only_the_ctc_loss_makes_a_step_wait_for_the_gpu(device, model, precisio
     losses = [trainer.step() for _ in range(3)]
     torch.cuda.set_sync_debug_mode("error")
     try:
-        losses.append(trainer.step())
+        with marks.recording(Timeline(device)):
+            losses.append(trainer.step())
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.stack(losses).isfinite().all()

@@ -12,4 +12,5 @@ def test_a_launch_of_a_script_sees_its_precision_and_phases(device_type):
     (rank,) = run.result.ranks
     assert (run.spec.training.precision, rank.environment.backend) == ("fp16", BACKENDS[device_type])
     assert sum(rank.window.step_s) == pytest.approx(rank.window.window_s, rel=0.1)
-    assert all(min(times) > 0 for times in vars(rank.diagnosis.alone).values())
+    assert all(rank.window.marks.totals_s[phase] > 0 for phase in ("input", "forward", "backward", "optimizer"))
+    assert sum(bucket.bytes for bucket in rank.diagnosis.buckets) == 4 * rank.workload.parameters

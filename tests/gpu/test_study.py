@@ -33,8 +33,7 @@ def test_ds2_trains_in_the_precision_on_record(run, device_type, record_property
 def test_its_clocks_agree(run):
     (rank,) = run.result.ranks
     assert sum(rank.window.step_s) == pytest.approx(rank.window.window_s, rel=0.1)
-    together, step_s = rank.diagnosis.together, rank.window.window_s / run.spec.timing.steps
-    assert sum(map(sum, vars(together).values())) / len(together.input_s) == pytest.approx(step_s, rel=0.5)
+    assert sum(rank.window.marks.totals_s.values()) == pytest.approx(rank.window.window_s, rel=0.1)
     assert sum(bucket.bytes for bucket in rank.diagnosis.buckets) == 4 * rank.workload.parameters
 
 

@@ -1,15 +1,19 @@
 """An unchanged script: what is seen of it, and what is refused."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from omegaconf import OmegaConf
 
 from scaling.config.request import read_requests
 from scaling.errors import UsageError
+from scaling.rank.peers import Peers
+from scaling.rank.probes.code_watch import CodeWatch
 from scaling.rank.sources.script.checks import check_batches
 from scaling.rank.sources.script.observer import Step
 from scaling.record.code import code_hash, source_files
@@ -52,6 +56,7 @@ def test_a_script_that_would_mislead_or_cannot_be_timed_is_told_why():
         "--habits alone": "without joining a process group",
         "--habits unwrapped imports-deepspeed": "do not exchange gradients",  # which an import alone doesn't excuse
         "--steps 4": "ended after 4 step(s), before the timed ones had. Make it train longer, or use warmup=1 steps=3",
+        "--habits uneven": "The ranks step unequally: rank 1",
         "--steps 0": "ended without a training step",
     }
     done = cli("run", "-m", "gpus=2", "warmup=2", "steps=5", *script(*(f"train.py {flags}" for flags in reasons)))
@@ -62,7 +67,7 @@ def test_a_script_that_would_mislead_or_cannot_be_timed_is_told_why():
         assert reason in run["reason"]
 
 
-def test_a_divided_batch_is_strong_scaling_and_what_a_script_hides_stays_null():
+def test_a_divided_batch_is_strong_scaling_and_a_scripts_own_all_reduces_are_communication():
     line = "train.py --batch {global_batch_size} --habits divides by-hand"
     done = cli("run", "gpus=[1,2]", "global_batch_size=48", "warmup=2", "steps=8", *script(line))
     assert done.returncode == 0, done.stderr
@@ -71,8 +76,8 @@ def test_a_divided_batch_is_strong_scaling_and_what_a_script_hides_stays_null():
     assert [point["samples_per_step"] for point in curve["points"]] == [48, 48]
     assert [run.spec.training.micro_batch for run in load_runs(Path("outputs/default")).runs] == [48, 24]
     last = curve["points"][1]
-    assert [part for part, share in last["lost"].items() if share is None] == ["compute", "straggler", "communication"]
-    assert last["lost"]["input"] + last["lost"]["other"] == pytest.approx(1 - last["efficiency"])
+    assert last["waits_s"]["collectives"] > 5 * last["waits_s"]["exchange"] and last["lost"]["communication"] > 0
+    assert sum(last["lost"].values()) == pytest.approx(1 - last["efficiency"])
     assert cli("plan", "outputs/default").returncode == 0
 
 
@@ -135,3 +140,18 @@ def test_editing_what_a_script_imports_or_is_configured_by_starts_another_curve(
         Path(name).write_text(Path(name).read_text() + "\n# edited")
         changed.append(code_hash(model, source_files(model)) != before)
     assert changed == [True] * 4 + [False] * 2
+
+
+def test_the_settings_that_a_script_finds_by_itself_are_part_of_its_code():
+    names = ["conf/a.yaml", "conf/b.json", "vocabulary.json", ".cache/c.yaml", "unread.yaml", "written.yaml"]
+    for name in names:
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("{}")
+        os.utime(name, (1, 1))
+    watch = CodeWatch(spec_of("train.py").but(created_unix_s=2))
+    OmegaConf.load(names[0])
+    for name in names[1:4]:
+        Path(name).read_text()
+    Path("written.yaml").write_text("{}")
+    watch.finish([], Peers(0, 1))
+    assert watch.files == [str(Path(name).resolve()) for name in names[:2]] and open is not watch

@@ -4,53 +4,52 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.signal import lfilter
 
-from scaling.analysis.curves.intervals import ratio_interval
 from scaling.rank import stopping
 from scaling.rank.probes.memory import largest_that_fits
+from scaling.record.pauses import find_pauses
+from scaling.record.spec import Stopping
+from tests.simulation import PARTS, Scene, simulate, window_in
 
-STEP_S, CAP_S, STEPS = 0.1, 29.0, 400
-# Step times with a mean of 1.
-NOISES = {
-    "steady": lambda rng: 1 + 0.01 * rng.standard_normal(STEPS),
-    "5% noise": lambda rng: 1 + 0.05 * rng.standard_normal(STEPS),
-    "correlated": lambda rng: 1 + lfilter([1], [1, -0.8], 0.04 * rng.standard_normal(STEPS + 50))[50:],
-    "a double step in 20": lambda rng: (NOISES["steady"](rng) + (rng.random(STEPS) < 0.05)) / 1.05,
-    "a fourfold step in 50": lambda rng: (NOISES["steady"](rng) + 3 * (rng.random(STEPS) < 0.02)) / 1.06,
-}
+STEP_S, CAP_S = 0.1, 29.0
 
 
 def timed(times, tolerance=0.02, cap_s=CAP_S):
-    steps = stopping.first_steps(STEP_S, cap_s)
-    while more := stopping.more_steps(times[:steps], tolerance, cap_s - sum(times[:steps])):
-        steps += more
-    return times[:steps]
+    _, start, end = window_in(times, rule=Stopping(tolerance=tolerance, time_cap_s=cap_s))
+    return times[start:end]
 
 
-@pytest.mark.parametrize("noise", list(NOISES)[1:])
-def test_the_interval_covers_about_as_often_as_with_a_fixed_number_of_steps(noise):
-    rng, studies, covered, rates = np.random.default_rng(0), 600, {"auto": 0, "fixed": 0}, []
-    for _ in range(studies):
-        launches = [(STEP_S * NOISES[kind](rng)).tolist() for kind in [noise] * 3 + ["steady"] * 3]
-        for rule, cut in (("fixed", lambda times: times[:50]), ("auto", timed)):
-            own = [STEP_S / np.mean(cut(times)) for times in launches]
-            low, high = ratio_interval(own[:3], own[3:])
-            covered[rule] += low <= 1 <= high
-        rates += own[:3]
-    auto, fixed = covered["auto"] / studies, covered["fixed"] / studies
-    print(
-        f"{noise}: covers {auto:.1%}, against {fixed:.1%} with 50 steps; the rate is off by {np.mean(rates) - 1:+.1%}"
-    )
-    assert auto >= max(0.9, fixed - 0.03)
+def test_intervals_cover_93_to_97_percent_and_a_healthy_study_seldom_draws_a_finding():
+    found = simulate(Scene(jitter=0.03, drift=0.01), studies=600)
+    assert [name for name in ("speedup", *PARTS) if not 0.93 <= found[name] <= 0.975] == [], found
+    assert found["any finding"] < 0.05
+
+
+@pytest.mark.parametrize("pauses", [{"every": 45}, {"every": 20, "at_random": True}])
+def test_with_rare_pauses_the_interval_holds_or_the_window_is_called_too_short(pauses):
+    found = simulate(Scene(step_s=0.4, pause=12, **pauses), studies=40)
+    assert min(found[name] for name in ("speedup", *PARTS)) >= 0.93, found
+
+
+@given(st.integers(8, 30), st.integers(0, 29), st.floats(4, 15), st.integers(1, 8))
+def test_a_window_holds_its_fair_share_of_regular_pauses_wherever_they_fall(every, at, pause, repeat):
+    times = [0.3 * (1 + pause * (step % every == at % every)) for step in range(2000)]
+    _, start, end = window_in(times, repeat)
+    assert np.mean(times[start:end]) == pytest.approx(0.3 * (1 + pause / every), rel=0.04)
+    assert sum(times[:end]) < 2.4 * 30
+
+
+def test_a_late_cost_of_starting_is_no_pause_once_it_has_long_not_come_again():
+    assert find_pauses([0.1, 3.0, *[0.1] * 8]).excess_s == {-9: 2.9}
+    assert find_pauses([0.1, 3.0, *[0.1] * 8], [0.1] * 80).excess_s == {}
 
 
 def test_noise_earns_more_steps_up_to_the_tolerance_or_the_cap():
     rng = np.random.default_rng(0)
     steady, noisy = ((STEP_S * (1 + spread * rng.standard_normal(9000))).tolist() for spread in (0.01, 0.2))
-    assert len(timed(steady)) == 80
+    assert 78 <= len(timed(steady)) <= 82
     assert len(timed(noisy, cap_s=900)) > 200 and stopping.uncertainty(timed(noisy, cap_s=900)) <= 0.02
-    assert 0.9 * CAP_S < sum(timed(noisy, tolerance=0.001)) < 1.02 * CAP_S
+    assert 0.6 * CAP_S < sum(timed(noisy, tolerance=0.001)) < CAP_S
 
 
 @given(st.lists(st.floats(1e-4, 10), min_size=1, max_size=80), st.floats(-10, 100), st.sampled_from([0.25, 4, 64]))

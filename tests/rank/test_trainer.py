@@ -1,7 +1,6 @@
 """The contract's corners, on one real gloo rank inside this process."""
 
 import dataclasses
-import gc
 import itertools
 import sys
 import time
@@ -16,19 +15,18 @@ from torch.utils.data import DataLoader, Dataset
 
 from scaling.errors import UsageError, one_line
 from scaling.rank import stopping
+from scaling.rank.loaders import watch_loaders
 from scaling.rank.precision import allow_tf32, precision_for, uses_tf32
 from scaling.rank.probes import link
-from scaling.rank.probes.nvml import GpuSampler
 from scaling.rank.sources.factory.feed import Feed, to_device
 from scaling.rank.sources.factory.search import with_largest_batch
 from scaling.rank.sources.factory.trainer import Trainer
-from scaling.rank.window import measure
 from scaling.record.code import code_hash
 from scaling.record.spec import ModelSpec, Stopping, Tuning
 from scaling.workloads import Workload
 from scaling.workloads.classic import inputs
 from scaling.workloads.factory import load_factory, loaded_files
-from tests.ranks import one_rank
+from tests.ranks import one_rank, timing_of
 from tests.support import SPEC
 
 CPU = torch.device("cpu")
@@ -129,12 +127,9 @@ def test_a_factory_that_cannot_be_called_says_why(function, arguments, message):
 def test_the_window_records_input_waits_restarts_and_skipped_steps():
     loader = DataLoader(torch.ones(20, 4), batch_size=10, num_workers=1)
     overflowing = workload(loader, loss=lambda model, batch: 100 * model(batch).mean())
-    trainer = Trainer(overflowing, SPEC.but(precision="fp16"), CPU)
-    window = measure(trainer, 1, 5, CPU, lambda: None, GpuSampler(None))
-    trainer.feed.close()
-    gc.unfreeze()
+    window = timing_of(overflowing, SPEC.but(precision="fp16", warmup=1, steps=5), CPU).window
     assert (window.input.restarts, window.input.prefetch_batches, window.loss_scale_fell) == (2, 2, True)
-    assert 0 < window.input.wait_s < window.window_s
+    assert window.input.wait_s / 2 < window.input.restart_s <= window.input.wait_s < window.window_s
 
 
 def test_an_error_in_a_loaders_process_keeps_its_cause():
@@ -143,13 +138,9 @@ def test_an_error_in_a_loaders_process_keeps_its_cause():
     assert "'the real cause'" in one_line(caught.value)
 
 
-def auto_window(work, steps=None, **keys):
-    trainer = Trainer(work, SPEC, CPU)
+def auto_window(work, steps=None, repeat=1, **keys):
     rule = Stopping(auto_warmup=True, auto_steps=steps is None, **keys)
-    window = measure(trainer, 2, steps or 1, CPU, lambda: None, GpuSampler(None), rule)
-    trainer.feed.close()
-    gc.unfreeze()
-    return window
+    return timing_of(work, SPEC.but(stopping=rule, steps=steps or 1, repeat=repeat), CPU).window
 
 
 def test_auto_warmup_waits_for_a_users_shapes(monkeypatch):
@@ -167,11 +158,39 @@ class SlowClips(Dataset):
         return torch.ones(10, 4)
 
 
-def test_batches_loaded_during_a_slow_start_dont_flatter_the_rate():
-    pauses = itertools.chain([2.5], itertools.repeat(0.045))  # 40 batches ready would last for 120 steps
+def in_halves(loader):
+    for batch in loader:
+        yield from (batch, batch)
+
+
+@pytest.mark.parametrize(("wrapped", "batch_s"), [(lambda loader: loader, 0.06), (in_halves, 0.03)])
+def test_batches_loaded_during_a_slow_start_dont_flatter_the_rate(wrapped, batch_s):
+    pauses = itertools.chain([2.5], itertools.repeat(0.75 * batch_s))  # 40 batches ready would last for 120 steps
     loader = DataLoader(SlowClips(), batch_size=None, num_workers=1, prefetch_factor=40)
-    window = auto_window(workload(loader, loss=lambda model, x: time.sleep(next(pauses)) or model(x).mean()), steps=15)
-    assert window.window_s > 14 * 0.06
+    work = workload(wrapped(loader), loss=lambda model, x: time.sleep(next(pauses)) or model(x).mean())
+    assert auto_window(work, steps=30).window_s > 27 * batch_s
+
+
+def test_a_scripts_loader_is_emptied_without_losing_or_reordering_a_batch():
+    loaders, seen = watch_loaders(marking=True), []
+    loader = DataLoader(range(12), batch_size=None, num_workers=1, prefetch_factor=4, persistent_workers=True)
+    for last in (5, 11):  # the first epoch is left early, with batches in hand
+        for batch in (batches := iter(loader)):
+            seen.append((batch, batches._num_yielded))
+            if batch == 1:
+                loaders.hold_ahead()
+            if batch == last:
+                break
+    assert [batch for batch, _ in seen] == [*range(6), *range(12)]
+    assert [taken for _, taken in seen[:4]] == [1, 2, 7, 8]
+
+
+def test_each_repeat_times_another_part_of_training():
+    steady = workload(loss=lambda model, x: time.sleep(0.01) or model(x).mean())
+    starts = [
+        auto_window(steady, steps=40, repeat=repeat, tolerance=1, time_cap_s=12).warmup_steps for repeat in (1, 3)
+    ]
+    assert starts[1] > starts[0] + 40
 
 
 def test_a_timed_pass_has_each_batch_once_and_starts_with_the_first():
@@ -190,16 +209,13 @@ def test_a_timed_pass_has_each_batch_once_and_starts_with_the_first():
 def test_a_mode_that_took_no_effect_is_refused(key):
     counters.clear()
     with torch.compiler.set_stance("force_eager"), pytest.raises(UsageError, match=f"tune.{key}=true, but"):
-        trainer = Trainer(workload(), SPEC.but(tune=Tuning(**{key: True})), CPU)
-        measure(trainer, 2, 1, CPU, lambda: None, GpuSampler(None))
-    gc.unfreeze()
+        timing_of(workload(), SPEC.but(tune=Tuning(**{key: True})), CPU)
 
 
 def test_powersgd_that_compressed_nothing_is_refused():
     spec = SPEC.but(ddp=dataclasses.replace(SPEC.training.ddp, compression="powersgd"))
     with pytest.raises(UsageError, match="compressed nothing"):
-        measure(Trainer(workload(), spec, CPU), 2, 1, CPU, lambda: None, GpuSampler(None))
-    gc.unfreeze()
+        timing_of(workload(), spec, CPU)
 
 
 def test_the_largest_batch_leaves_every_rank_a_batch_of_a_finite_data_set():
@@ -221,10 +237,9 @@ def test_the_window_does_not_open_on_a_loader_that_is_still_refilling():
     loader = DataLoader(OneSlowWorker(), batch_size=None, num_workers=4)  # 250 ms a batch, for steps of 300
     pauses = itertools.chain([0, 2.5], itertools.repeat(0.3))  # long enough for the queue to fill
     work = workload(loader, loss=lambda model, x: time.sleep(next(pauses)) or model(x).mean())
-    trainer = Trainer(work, SPEC, CPU)
-    window = measure(trainer, 4, 3, CPU, lambda: None, GpuSampler(None), Stopping(auto_warmup=True, time_cap_s=0.1))
-    trainer.feed.close()
-    gc.unfreeze()
+    window = timing_of(
+        work, SPEC.but(warmup=4, steps=3, stopping=Stopping(auto_warmup=True, time_cap_s=0.1)), CPU
+    ).window
     assert window.input.wait_s < 0.15
 
 

@@ -36,7 +36,7 @@ def test_the_report_opens_offline_and_a_users_text_stays_text(call):
         page.goto(report.as_uri())
         assert page.title() == page.inner_text("h1") == f"Scaling study: {NAME}"
         assert page.locator("script").count() == 0
-        assert page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth > 100)") == [True] * 4
+        assert page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth > 100)") == [True] * 5
         verdict, text = page.inner_text(".verdict"), page.inner_text("body")
         page.set_viewport_size({"width": 680, "height": 900})  # A4, less its margins
         page.emulate_media(media="print")

@@ -69,7 +69,8 @@ try:
             for parameter in model.parameters():
                 dist.broadcast(parameter.data, 0)
                 dist.all_reduce(parameter.grad)
-        optimizer.step()
+        if not ("uneven" in args.habits and rank == 1 and len(ends) % 2):
+            optimizer.step()
         ends.append(time.perf_counter())
 finally:
     if args.clock and rank == 0:

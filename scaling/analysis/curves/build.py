@@ -19,6 +19,7 @@ from scaling.analysis.findings.codes import Note, Remark, on_device
 from scaling.analysis.findings.notes import curve_notes
 from scaling.analysis.findings.pooling import pooling_findings
 from scaling.analysis.findings.symptoms import symptom_findings
+from scaling.analysis.findings.windows import short_window
 from scaling.record.serial import digest
 from scaling.record.store import Run, Study
 from scaling.record.work import Work, by_work
@@ -62,7 +63,10 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
     rates = {gpus: [samples_per_s(run.result) for run in launches] for gpus, launches in by_count.items()}
     peak = peak_of(runs)
     points = [with_measurements(point, by_count[point.gpus], peak) for point in speedup_points(rates)]
-    points = [dataclasses.replace(point, lost=shares.lost(point, points[0])) for point in points]
+    for place, point in enumerate(points):
+        lost = shares.lost(point, points[0])
+        intervals = shares.lost_ci(lost, by_count[point.gpus], by_count[points[0].gpus])
+        points[place] = dataclasses.replace(point, lost=lost, lost_ci=intervals)
     spec, notes = runs[0].spec, list(curve_notes(runs, by_count, points))
     if peak and points[0].mfu:
         notes.append(Note.PEAK(tflops=peak[0] / 1e12, source=peak[1]))
@@ -88,7 +92,13 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         commands=list(dict.fromkeys(run.spec.origin.command for run in runs if run.spec.origin.command)),
     )
     causes = cause_findings(curve, by_count)
-    found = [*causes, *pooling_findings(by_count), *superlinear(points), *symptom_findings(curve, by_count, causes)]
+    found = [
+        *causes,
+        *pooling_findings(by_count),
+        *short_window(points, by_count),
+        *superlinear(points),
+        *symptom_findings(curve, by_count, causes),
+    ]
     return dataclasses.replace(curve, findings=on_device(found, spec.device))
 
 
@@ -114,17 +124,18 @@ def with_measurements(point: Point, runs: list[Run], peak: tuple[float, str] | N
     epoch_s = samples_per_epoch / rate if samples_per_epoch else None
     if epoch_timed := bool(runs[0].spec.timing.stopping.epochs):
         epoch_s = typical([_seconds_per_pass(run) for run in runs])
-    gpus = [gpu for launch in launches for gpu in launch.gpus]
+    gpus, parts = [gpu for launch in launches for gpu in launch.gpus], shares.breakdowns(runs)
     return dataclasses.replace(
         point,
         nodes=max(run.spec.place.nodes for run in runs),
         samples_per_s=rate,
         samples_per_s_ci=rate_interval(rates),
         step_s=step_s,
-        parts_s=shares.parts_s(runs, step_s),
-        phases_s=shares.phases_s(runs),
+        parts_s=shares.parts_s([one for _, one in parts], step_s),
+        phases_s=shares.mean_of_each([one.phases_s for _, one in parts]),
+        waits_s=shares.mean_of_each([one.waits_s for _, one in parts]),
         all_reduce=shares.all_reduce(runs),
-        ranks=shares.rank_figures(runs),
+        ranks=shares.rank_figures(runs, parts),
         epoch_s=epoch_s,
         epoch_timed=epoch_timed,
         samples_per_step=mean_of_known([launch.samples_per_step for launch in launches]),

@@ -21,33 +21,33 @@ def typical(rates: Sequence[float]) -> float:
 
 def rate_interval(rates: Sequence[float]) -> Interval | None:
     """Student's t. One launch gives no interval."""
-    if len(rates) < 2:
-        return None
-    return _around(typical(rates), _variance_of_mean(rates), len(rates) - 1)
+    return _around(typical(rates), difference_reach(_logs(rates), [0.0, 0.0])) if len(rates) > 1 else None
 
 
 def ratio_interval(rates: Sequence[float], baseline_rates: Sequence[float]) -> Interval | None:
-    """Welch's t, which carries the baseline's noise too and doesn't take the two to be equally noisy."""
     if min(len(rates), len(baseline_rates)) < 2:
         return None
-    ratio = typical(rates) / typical(baseline_rates)
-    ours, theirs = _variance_of_mean(rates), _variance_of_mean(baseline_rates)
+    return _around(typical(rates) / typical(baseline_rates), difference_reach(_logs(rates), _logs(baseline_rates)))
+
+
+def difference_reach(values: Sequence[float], baseline: Sequence[float]) -> float:
+    """Half of Welch's interval, which carries the baseline's noise too and doesn't take the two to be equally noisy."""
+    ours, theirs = (statistics.variance(sample) / len(sample) for sample in (values, baseline))
     if ours + theirs == 0:
-        return ratio, ratio
+        return 0.0
     share = ours / (ours + theirs)
-    degrees_of_freedom = 1 / (share**2 / (len(rates) - 1) + (1 - share) ** 2 / (len(baseline_rates) - 1))
-    return _around(ratio, ours + theirs, degrees_of_freedom)
+    degrees_of_freedom = 1 / (share**2 / (len(values) - 1) + (1 - share) ** 2 / (len(baseline) - 1))
+    return float(stdtrit(degrees_of_freedom, (1 + LEVEL) / 2)) * math.sqrt(ours + theirs)
 
 
 def scaled(interval: Interval | None, factor: float) -> Interval | None:
     return None if interval is None else (interval[0] * factor, interval[1] * factor)
 
 
-def _variance_of_mean(rates: Sequence[float]) -> float:
-    return statistics.variance([math.log(rate) for rate in rates]) / len(rates)
+def _logs(rates: Sequence[float]) -> list[float]:
+    return [math.log(rate) for rate in rates]
 
 
-def _around(centre: float, variance: float, degrees_of_freedom: float) -> Interval:
-    reach = float(stdtrit(degrees_of_freedom, (1 + LEVEL) / 2)) * math.sqrt(variance)
+def _around(centre: float, reach: float) -> Interval:
     factor = math.exp(min(reach, 200))  # finite even for absurd repeats, so that it can be written as JSON
     return centre / factor, centre * factor

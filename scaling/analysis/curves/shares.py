@@ -1,68 +1,34 @@
-"""A launch's step, cut into the parts that `lost` compares between counts."""
+"""Where a point's time went, and its shares of the lost efficiency."""
 
 import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from scaling.analysis.curves.summary import LOST_PHASES, AllReduce, Point, RankFigures
-from scaling.record.result import Diagnosis, GradientBucket, PhaseTimes
+from scaling.analysis.curves.breakdown import Breakdown, breakdown
+from scaling.analysis.curves.figures import samples_per_s
+from scaling.analysis.curves.intervals import difference_reach
+from scaling.analysis.curves.summary import LOST_PHASES, AllReduce, Interval, Point, RankFigures
+from scaling.record.result import GradientBucket
 from scaling.record.store import Run
 
-PHASES = ("input", "forward", "backward", "optimizer")
+MOST_STEPS_SHOWN = 120
 
 
-def diagnoses(run: Run) -> list[Diagnosis]:
-    """Every rank's, or none."""
-    found = [rank.diagnosis for rank in run.result.ranks if rank.diagnosis]
-    steps = {len(times.input_s) for one in found for times in (one.together, one.alone)}
-    return found if len(found) == len(run.result.ranks) and len(steps) == 1 else []
+def breakdowns(runs: Sequence[Run]) -> list[tuple[Run, Breakdown]]:
+    return [(run, one) for run in runs if (one := breakdown(run))]
 
 
-def parts_s(runs: Sequence[Run], step_s: float) -> dict[str, float] | None:
+def parts_s(launches: Sequence[Breakdown], step_s: float) -> dict[str, float] | None:
     """They add up to `step_s`: each launch gives its shares of its own step."""
-    shares = [_shares(run) for run in runs if diagnoses(run)]
-    unseen = {part for run in runs for one in diagnoses(run) for part in one.unseen}
-    if not shares:
-        return None
-    return _without(unseen, {part: step_s * statistics.fmean(one[part] for one in shares) for part in LOST_PHASES})
+    unseen = {part for one in launches for part in LOST_PHASES if part not in one.shares()}
+    shares = mean_of_each([_without(unseen, one.shares()) for one in launches])
+    return shares and {part: step_s * share for part, share in shares.items()}
 
 
-def _without(unseen: Collection[str], parts: dict[str, float]) -> dict[str, float]:
-    """What a script does not show is left to `other`."""
-    seen = {part: seconds for part, seconds in parts.items() if part not in unseen}
-    return seen | {"other": parts["other"] + sum(parts.get(part, 0.0) for part in unseen)}
-
-
-def _shares(run: Run) -> dict[str, float]:
-    found = diagnoses(run)
-    # (rank, step). A step lasts as long as its slowest rank, which need not be the same one each time.
-    own = np.array([_computing_s(one.alone) for one in found])
-    waits = np.array([one.together.input_s for one in found])
-    whole = np.mean([np.add(one.together.input_s, _computing_s(one.together)) for one in found])
-    fastest, slowest, ready = own.mean(axis=1).min(), own.max(axis=0).mean(), (own + waits).max(axis=0).mean()
-    scale, step_s = _work_ratio(run), max(rank.window.window_s / len(rank.window.step_s) for rank in run.result.ranks)
-    parts = {
-        "input": scale * (ready - slowest),
-        "compute": scale * fastest,
-        "straggler": scale * (slowest - fastest),
-        "communication": whole - ready,
-    }
-    shares = {part: float(seconds) / step_s for part, seconds in parts.items()}
-    return shares | {"other": 1 - sum(shares.values())}
-
-
-def _computing_s(times: PhaseTimes) -> list[float]:
-    return [sum(step) for step in zip(times.forward_s, times.backward_s, times.optimizer_s, strict=True)]
-
-
-def _work_ratio(run: Run) -> float:
-    """The timed steps' mean work over that of the few in the passes, whose batches may have been longer or shorter."""
-    windows, found = [rank.window for rank in run.result.ranks], diagnoses(run)
-    unit = next((unit for unit in ("padded_audio_s", "flops") if windows[0].work.get(unit)), "samples")
-    timed = sum(window.work.get(unit, window.samples) / len(window.step_s) for window in windows)
-    extra = sum(one.work.get(unit, 0.0) / len(one.together.input_s) for one in found)
-    return timed / extra if extra else 1.0
+def mean_of_each(launches: Sequence[Mapping[str, float] | None]) -> dict[str, float] | None:
+    known = [one for one in launches if one]
+    return {name: statistics.fmean(one[name] for one in known) for name in known[0]} if known else None
 
 
 def lost(point: Point, baseline: Point) -> dict[str, float | None]:
@@ -75,56 +41,76 @@ def lost(point: Point, baseline: Point) -> dict[str, float | None]:
     return {part: (now[part] - ideal * then[part]) / point.step_s if part in now else None for part in LOST_PHASES}
 
 
-def phases_s(runs: Sequence[Run]) -> dict[str, float] | None:
-    """The mean over ranks. Input is the wait in ordinary steps; the others are under `no_sync`."""
-    means = [
-        [
-            scale * statistics.fmean(times)
-            for times in (one.together.input_s, one.alone.forward_s, one.alone.backward_s, one.alone.optimizer_s)
-        ]
-        for run, scale in [(run, _work_ratio(run)) for run in runs if diagnoses(run)]
-        for one in diagnoses(run)
-        if not one.unseen
+def costs(runs: Sequence[Run], shares: Mapping[str, float | None]) -> list[dict[str, float]]:
+    """By launch, the rank-seconds that a sample spends in each part of which there is a share."""
+    unseen = {part for part, share in shares.items() if share is None}
+    return [
+        {
+            part: share * run.spec.gpus / samples_per_s(run.result)
+            for part, share in _without(unseen, one.shares()).items()
+        }
+        for run, one in breakdowns(runs)
     ]
-    return dict(zip(PHASES, np.mean(means, axis=0).tolist(), strict=True)) if means else None
 
 
-def rank_figures(runs: Sequence[Run]) -> list[RankFigures]:
+def lost_ci(
+    shares: Mapping[str, float | None], runs: Sequence[Run], baseline: Sequence[Run]
+) -> dict[str, Interval | None]:
+    """A share is a part's cost less the baseline's, over the whole cost. Its noise is the launches' pull on that."""
+    intervals: dict[str, Interval | None] = dict.fromkeys(LOST_PHASES)
+    now, then = (costs(launches, shares) if shares["other"] is not None else [] for launches in (runs, baseline))
+    if min(len(now), len(then)) < 2:
+        return intervals
+    whole = statistics.fmean(sum(cost.values()) for cost in now)
+    for part, share in shares.items():
+        if share is not None:
+            pulls = [cost[part] - share * sum(cost.values()) for cost in now]
+            reach = 0.0 if runs is baseline else difference_reach(pulls, [cost[part] for cost in then]) / whole
+            intervals[part] = share - reach, share + reach
+    return intervals
+
+
+def rank_figures(runs: Sequence[Run], launches: Sequence[tuple[Run, Breakdown]]) -> list[RankFigures]:
     """Of the launch whose ranks were most unlike, since another launch may have had other nodes."""
 
-    def spread(run: Run) -> float:
-        own = [sum(_computing_s(one.alone)) for one in diagnoses(run)]
-        return max(own) / min(own) if own and min(own) > 0 else 0.0
+    def spread(launch: tuple[Run, Breakdown]) -> float:
+        own_s = launch[1].own_s.sum(axis=1)
+        return float(own_s.max() / own_s.min()) if own_s.min() > 0 else 0.0
 
-    run, figures = max(reversed(runs), key=spread), []
-    scale = _work_ratio(run) if diagnoses(run) else None
-    for rank in run.result.ranks:
+    run, one = max(reversed(launches), key=spread) if launches else (runs[-1], None)
+    figures = []
+    for place, rank in enumerate(run.result.ranks):
         median_s, worst_s = np.percentile(rank.window.step_s, [50, 99]).tolist()
-        one, environment = rank.diagnosis, rank.environment
+        busy_s = one.own_s[place] + one.input_s[place] if one and rank.window.marks else np.array([])
+        groups = np.array_split(busy_s, min(MOST_STEPS_SHOWN, len(busy_s))) if len(busy_s) else []
         figures.append(
             RankFigures(
                 rank=rank.rank,
-                host=environment.host,
-                gpu=environment.device_uuid,
+                host=rank.environment.host,
+                gpu=rank.environment.device_uuid,
                 step_p50_s=median_s,
                 step_p99_s=worst_s,
-                input_s=scale * statistics.fmean(one.together.input_s)
-                if one and scale and "input" not in one.unseen
-                else None,
-                compute_s=scale * statistics.fmean(_computing_s(one.alone))
-                if one and scale and "compute" not in one.unseen
-                else None,
+                input_s=float(one.input_s[place].mean()) if one and "input" in one.parts_s else None,
+                compute_s=float(one.own_s[place].mean()) if one and "compute" in one.parts_s else None,
+                steps=len(rank.window.step_s),
+                busy_s=[round(sum(group.tolist()) / len(group), 6) for group in groups],
             )
         )
     return figures
 
 
+def _without(unseen: Collection[str], parts: Mapping[str, float]) -> dict[str, float]:
+    """What a script does not show is left to `other`."""
+    seen = {part: seconds for part, seconds in parts.items() if part not in unseen}
+    return seen | {"other": parts["other"] + sum(parts.get(part, 0.0) for part in unseen)}
+
+
 def gradient_buckets(runs: Sequence[Run]) -> list[GradientBucket]:
-    return next((found[0].buckets for run in reversed(runs) if (found := diagnoses(run))), [])
+    return next((one.buckets for run in reversed(runs) if (one := run.result.ranks[0].diagnosis)), [])
 
 
 def all_reduce(runs: Sequence[Run]) -> AllReduce | None:
-    sweeps = [found[0].all_reduce for run in runs if (found := diagnoses(run)) and found[0].all_reduce]
+    sweeps = [one.all_reduce for run in runs if (one := run.result.ranks[0].diagnosis) and one.all_reduce]
     if not sweeps:
         return None
     size, ranks = max(sweep[-1].bytes for sweep in sweeps), runs[0].spec.gpus

@@ -27,7 +27,9 @@ class RankFigures:
     step_p50_s: float
     step_p99_s: float
     input_s: float | None
-    compute_s: float | None  # under no_sync
+    compute_s: float | None
+    steps: int
+    busy_s: list[float]  # its input and own work, by step, or in a long window by run of steps
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Point:
     efficiency: float
     efficiency_ci: Interval | None
     lost: dict[str, float | None] = field(default_factory=lambda: dict.fromkeys(LOST_PHASES))
+    lost_ci: dict[str, Interval | None] = field(default_factory=lambda: dict.fromkeys(LOST_PHASES))
     epoch_timed: bool = False  # its launches each timed whole passes
     samples_per_step: float | None = None
     work_per_s: dict[str, float] = field(default_factory=dict)
@@ -74,6 +77,7 @@ class Point:
     timed_steps: list[int] = field(default_factory=list)
     parts_s: dict[str, float] | None = None  # the step, by the names of `lost`
     phases_s: dict[str, float] | None = None  # input, forward, backward and optimizer
+    waits_s: dict[str, float] | None = None  # exchange, buffers and collectives
     all_reduce: AllReduce | None = None
     ranks: list[RankFigures] = field(default_factory=list)  # of one launch
     runs: list[str] = field(default_factory=list)
@@ -84,8 +88,9 @@ class Point:
     def figures(self) -> dict[str, float | None]:
         """The shares, what is relative to the baseline, and the metrics."""
         figures = {f"lost_{part}": share for part, share in self.lost.items()}
-        for name in ("speedup", "efficiency", "samples_per_s"):
-            figures[f"{name}_ci_low"], figures[f"{name}_ci_high"] = getattr(self, f"{name}_ci") or (None, None)
+        intervals = {name: getattr(self, f"{name}_ci") for name in ("speedup", "efficiency", "samples_per_s")}
+        for name, interval in (intervals | {f"lost_{part}": ci for part, ci in self.lost_ci.items()}).items():
+            figures[f"{name}_ci_low"], figures[f"{name}_ci_high"] = interval or (None, None)
         return figures | {"speedup": self.speedup, "efficiency": self.efficiency} | self.metrics()
 
 

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-Remedy = tuple[str, ...]  # overrides, to be given together
+
+@dataclass(frozen=True)
+class Remedy:
+    overrides: tuple[str, ...]  # to be given together
+    gain: float | None  # the most that it can multiply the rate by, on the evidence. None for one that only measures
 
 
 @dataclass(frozen=True)
@@ -29,11 +33,14 @@ class Finding(Code):
 
     INPUT = "input_bound.input"
     STARVED = "input_bound.starved"
-    COMMUNICATION = "communication_bound"
-    SLOW_RANK = "slow_rank"
+    COMMUNICATION = "communication_bound.gradients"
+    BUFFERS = "communication_bound.buffers"
+    COLLECTIVES = "communication_bound.collectives"
+    SLOW_RANK = "slow_rank.slow_rank"
+    EXTRA_CALLS = "slow_rank.extra_calls"
+    PAUSES = "pauses"
     UNEVEN_STEPS = "uneven_steps"
     COMPUTE = "compute_slowdown.compute"
-    BATCH_NORM = "compute_slowdown.batch_norm"
     OPTIMIZER = "small_batch.optimizer"
     SHRUNK_BATCH = "small_batch.shrunk_batch"
     IDLE_GPU = "small_batch.idle_gpu"
@@ -45,6 +52,8 @@ class Finding(Code):
     MIXED_LAYOUTS = "mixed_layouts"
     MIXED_DRIVERS = "mixed_drivers"
     BASELINES_DIFFER = "baselines_differ"
+    OVERLAPPED = "overlapped"
+    SHORT_WINDOW = "short_window"
     NODE_CLIFF = "node_cliff"
     SLOW_NETWORK = "slow_link.slow_network"
     SLOW_NVLINK = "slow_link.slow_nvlink"
@@ -81,7 +90,6 @@ class Note(Code):
     UNLIKE_THE_DATA = auto()
     RECOMPILED = auto()
     PASSES_FAILED = auto()
-    SCRIPT_TOO_SHORT = auto()
     TOO_FEW_STEPS = auto()
     OF_THE_DATA = auto()
     PAGE_CACHE = auto()

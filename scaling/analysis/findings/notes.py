@@ -117,7 +117,7 @@ def _of_the_passes(runs: Sequence[Run], points: Sequence[Point]) -> Iterator[Rem
     if failed := [run for run in runs if run.result.reason]:
         yield Note.PASSES_FAILED(some=len(failed), launches=len(runs), reason=failed[-1].result.reason)
     elif short := [point.gpus for point in points if point.gpus in asked and not point.parts_s]:
-        yield (Note.SCRIPT_TOO_SHORT if runs[0].spec.model.is_script else Note.TOO_FEW_STEPS)(counts=short)
+        yield Note.TOO_FEW_STEPS(counts=short)
 
 
 def _of_the_step(runs: Sequence[Run], by_count: ByCount) -> Iterator[Remark]:

@@ -14,7 +14,14 @@ DIFFERENT_WITHOUT_INTERVAL = 1.1
 
 
 def pooling_findings(by_count: ByCount) -> list[Remark]:
-    return [*_mixed_layouts(by_count), *_mixed_drivers(by_count), *_baselines_differ(by_count)]
+    return [*_overlapped(by_count), *_mixed_layouts(by_count), *_mixed_drivers(by_count), *_baselines_differ(by_count)]
+
+
+def _overlapped(by_count: ByCount) -> Iterator[Remark]:
+    runs = [run for runs in by_count.values() for run in runs]
+    met = {run.name: name for run in runs for rank in run.result.ranks for name in rank.window.neighbours}
+    if met:
+        yield Finding.OVERLAPPED(runs=sorted(met), count=len(met), launches=len(runs), other=min(met.values()))
 
 
 def _mixed_layouts(by_count: ByCount) -> Iterator[Remark]:

@@ -1,8 +1,10 @@
-"""Overrides to try. One is offered only if the config would take it at every count, and it would change something."""
+"""Overrides to try. One is offered only if the config would take it at every count, and it could gain something."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from scaling.analysis.curves.shares import ring_factor
+from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.findings.codes import Remedy
 from scaling.errors import UsageError
 from scaling.record.keys import show
@@ -12,17 +14,31 @@ from scaling.record.spec import Spec
 from scaling.record.store import Run
 
 ByCount = Mapping[int, Sequence[Run]]
+Overrides = Mapping[str, Any]
 
 TRACE, EXCLUSIVE = {"profile": True}, {"cluster.exclusive": True}
+LEAST_GAIN = 1.02
+SLOWEST_LINK_BYTES_PER_S = 12.5e6  # where none was measured
+MORE_PASSES = 4
 
 
-def remedies(by_count: ByCount, *candidates: Mapping[str, Any]) -> list[Remedy]:
+def remedies(by_count: ByCount, *candidates: Overrides | tuple[Overrides, float]) -> list[Remedy]:
+    """A candidate comes with its gain, unless it only serves to measure."""
     specs = [runs[-1].spec for runs in by_count.values()]
+    listed = specs[-1].origin.config.get("gpus")  # with the counts that have no whole launch yet
+    specs += [specs[-1].but(gpus=gpus) for gpus in (listed if isinstance(listed, list) else ()) if gpus not in by_count]
     return [
-        tuple(f"{key}={show(value)}" for key, value in overrides.items())
-        for overrides in candidates
-        if all(_accepts(spec, overrides) for spec in specs) and any(_changes(spec, overrides) for spec in specs)
+        Remedy(tuple(f"{key}={show(value)}" for key, value in overrides.items()), gain)
+        for overrides, gain in (one if isinstance(one, tuple) else (one, None) for one in candidates)
+        if (gain is None or gain >= LEAST_GAIN)
+        and all(_accepts(spec, overrides) for spec in specs)
+        and any(_changes(spec, overrides) for spec in specs)
     ]
+
+
+def saving(point: Point, seconds: float) -> float:
+    """The gain from a step that is shorter by that much."""
+    return 1 / (1 - min(0.99, max(0.0, seconds) / point.step_s)) if point.step_s else 1.0
 
 
 def more_launches(by_count: ByCount) -> dict[str, Any]:
@@ -31,17 +47,38 @@ def more_launches(by_count: ByCount) -> dict[str, Any]:
     return {"repeats": min(1000, max(3, 2 * max(had))), "resume": True}
 
 
-def feeding(by_count: ByCount, spec: Spec) -> dict[str, Any]:
-    cache = [{"data.cache": True}] if spec.training.data and not spec.training.data.decoded_file else []
-    found = remedies(by_count, {"loader_workers": max(2, 2 * spec.training.loader_workers)}, *cache)
-    return {"remedies": found, "script": spec.model.is_script and not found}
+def feeding(by_count: ByCount, point: Point, stalled_s: float) -> dict[str, Any]:
+    """A finding's evidence and remedies for a wait for input, of which `stalled_s` a step came in pauses."""
+    runs, wait_s = by_count[point.gpus], (point.parts_s or {})["input"]
+    training, totals = (
+        runs[-1].spec.training,
+        [one for run in runs for r in run.result.ranks if (one := r.window.input)],
+    )
+    restarting = sum(one.restart_s for one in totals) / (sum(one.wait_s for one in totals) or 1)
+    if restarting > 0.5:
+        return {"restart_gain": saving(point, restarting * wait_s)}
+    cache = [({"data.cache": True}, saving(point, wait_s))] if training.data and not training.data.decoded_file else []
+    if stalled_s > wait_s / 2:
+        return {"remedies": remedies(by_count, *cache), "stall_gain": saving(point, min(wait_s, stalled_s))}
+    # Twice the workers halve the time between two batches, which is the step's while it waits for them.
+    workers = totals[0].workers if totals else None
+    gain = saving(point, wait_s if workers == 0 else min(wait_s, (point.step_s or 0.0) / 2))
+    heeded = workers in (None, training.loader_workers)
+    found = remedies(by_count, *[({"loader_workers": max(2, 2 * training.loader_workers)}, gain)] * heeded, *cache)
+    return {"remedies": found, "workers_gain": not found and gain}
 
 
-def sending_less(by_count: ByCount, spec: Spec) -> list[Remedy]:
-    training, total = spec.training, spec.training.global_batch_size
+def sending_less(by_count: ByCount, curve: Curve, point: Point, exposed_s: float) -> list[Remedy]:
+    training, link = by_count[point.gpus][-1].spec.training, point.all_reduce
+    size = sum(bucket.bytes for bucket in curve.gradient_buckets) or 4 * (curve.parameters or 0)
+    # Compression shortens the sending, and not the latency.
+    sending_s = ring_factor(point.gpus) * size / SLOWEST_LINK_BYTES_PER_S
+    sending_s = (link.seconds - link.latency_s) * size / link.bytes if link else sending_s
     compression = {"ddp.compression": "fp16" if training.ddp.compression == "none" else "powersgd"}
-    more = {"global_batch_size": 4 * total} if total else {"accumulation": 4 * training.accumulation}
-    return remedies(by_count, compression, more)
+    more = {"accumulation": MORE_PASSES * training.accumulation}
+    more = {"global_batch_size": MORE_PASSES * training.global_batch_size} if training.global_batch_size else more
+    halved, rarer = saving(point, min(exposed_s, sending_s / 2)), saving(point, exposed_s * (1 - 1 / MORE_PASSES))
+    return remedies(by_count, (compression, halved), (more, rarer))
 
 
 def _accepts(spec: Spec, overrides: Mapping[str, Any]) -> bool:

@@ -11,6 +11,7 @@ from scaling.analysis.curves.summary import Curve
 from scaling.analysis.findings.causes import WORTH_NAMING, really_loses
 from scaling.analysis.findings.codes import Finding, Remark
 from scaling.analysis.findings.remedies import EXCLUSIVE, ByCount, feeding, more_launches, remedies, sending_less
+from scaling.analysis.findings.windows import pausing
 
 WAITING_SHARE = 0.25  # of the baseline's step
 CLIFF = 0.85  # of the efficiency on one node
@@ -38,10 +39,12 @@ def _starved(curve: Curve, by_count: ByCount) -> Iterator[Remark]:
     if (wait_s := (first.parts_s or {}).get("input")) is None:
         return
     if first.step_s and wait_s >= WAITING_SHARE * first.step_s:
-        yield Finding.STARVED(gpus=first.gpus, wait_s=wait_s, step_s=first.step_s, **feeding(by_count, spec))
+        advice = feeding(by_count, first, pauses.per_step_s if (pauses := pausing(by_count[first.gpus])) else 0.0)
+        yield Finding.STARVED(gpus=first.gpus, wait_s=wait_s, step_s=first.step_s, **advice)
     elif (busy := first.gpu_utilization) is not None and busy < LOW_UTILIZATION:
-        larger, batch = remedies(by_count, {"batch_size": "max"}), spec.training.micro_batch
-        yield Finding.IDLE_GPU(larger, gpus=first.gpus, busy=busy, batch=batch, script=spec.model.is_script)
+        gain, batch = 1 / max(busy, 0.01), spec.training.micro_batch
+        larger = remedies(by_count, ({"batch_size": "max"}, gain))
+        yield Finding.IDLE_GPU(larger, gpus=first.gpus, busy=busy, batch=batch, gain=not larger and gain)
 
 
 def _cliff(curve: Curve, by_count: ByCount) -> Iterator[Remark]:
@@ -51,8 +54,12 @@ def _cliff(curve: Curve, by_count: ByCount) -> Iterator[Remark]:
         )
         falls = across.efficiency < CLIFF * inside.efficiency and really_loses(across, curve, by_count)
         if inside.nodes == 1 < (across.nodes or 1) and inside.gpus > 1 and falls and network:
-            less, links = sending_less(by_count, by_count[across.gpus][0].spec), (inside.all_reduce, across.all_reduce)
-            yield Finding.NODE_CLIFF(less, inside=inside, across=across, before=links[0], after=links[1])
+            less = sending_less(
+                by_count, curve, across, (1 - across.efficiency / inside.efficiency) * (across.step_s or 0)
+            )
+            yield Finding.NODE_CLIFF(
+                less, inside=inside, across=across, before=inside.all_reduce, after=across.all_reduce
+            )
 
 
 def _slow_link(curve: Curve, by_count: ByCount) -> Iterator[Remark]:
@@ -96,16 +103,19 @@ def _throttling(curve: Curve, by_count: ByCount) -> Iterator[Remark]:
 def _padding(curve: Curve, by_count: ByCount) -> Iterator[Remark]:
     if (share := curve.points[0].padding_share or 0.0) >= PADDING_SHARE:
         buckets = len(curve.work.get("data.buckets_s", ()))
-        more = [{"data.max_buckets": min(64, max(8, 2 * buckets))}] if buckets else []
+        more = [({"data.max_buckets": min(64, max(8, 2 * buckets))}, 1 / (1 - share / 2))] if buckets else []
         yield Finding.PADDING(remedies(by_count, *more), share=share, buckets=buckets)
 
 
 def _drift(curve: Curve, by_count: ByCount) -> Iterator[Remark]:
     for gpus, runs in sorted(by_count.items()):
-        changes = [_change(run.result.ranks[0].window.step_s) for run in runs]
+        steps_s = [run.result.ranks[0].window.step_s for run in runs]
+        changes = list(map(_change, steps_s))
         if min(changes) > DRIFT or max(changes) < 1 / DRIFT:
             change, timing = statistics.geometric_mean(changes) - 1, runs[0].spec.timing
-            later = remedies(by_count, {"warmup": timing.warmup + 2 * timing.steps})
+            # Waiting helps only with a start that fades: steps that got faster, and then stayed so.
+            faded = change < 0 and all(_change(one[len(one) // 2 :]) > 1 / math.sqrt(DRIFT) for one in steps_s)
+            later = remedies(by_count, {"warmup": timing.warmup + timing.steps // 2}) if faded else []
             yield Finding.STEPS_DRIFT(later, gpus=gpus, longer=max(0, change), less=max(0, -change))
     rates = [[samples_per_s(run.result) for run in runs] for runs in by_count.values()]
     for rising in (True, False):

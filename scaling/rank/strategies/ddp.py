@@ -11,6 +11,7 @@ from torch.distributed import GradBucket  # type: ignore[attr-defined]
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.nn.parallel import DistributedDataParallel
 
+from scaling.rank import marks
 from scaling.record.spec import POWERSGD_PLAIN_STEPS, DdpSpec
 
 STOCK_BUCKET_MB = 25
@@ -44,10 +45,10 @@ def wrap(model: nn.Module, ddp: DdpSpec, device: torch.device) -> DistributedDat
     return wrapped
 
 
-def bucket_limits(ddp: DdpSpec) -> Iterator[float]:
+def bucket_limits(model: DistributedDataParallel) -> Iterator[float]:
     """The bytes at which DDP closes each bucket in turn."""
-    yield 2**20 * (1 if ddp.bucket_mb == STOCK_BUCKET_MB else ddp.bucket_mb)
-    yield from itertools.repeat(2**20 * ddp.bucket_mb)
+    yield 2**20 if model.bucket_bytes_cap_default else model.bucket_bytes_cap
+    yield from itertools.repeat(model.bucket_bytes_cap)
 
 
 def powersgd_compressed(model: DistributedDataParallel) -> bool:
@@ -60,5 +61,5 @@ def _one_at_a_time(state: powerSGD_hook.PowerSGDState, bucket: GradBucket) -> to
     under way the ranks would start them in different orders.
     """
     future = powerSGD_hook.powerSGD_hook(state, bucket)
-    future.wait()
+    marks.waiting(marks.EXCHANGE, future.wait)
     return future

@@ -107,7 +107,7 @@ def curve_run(curve: Curve, study: Study, summary: Summary) -> WantedRun:
         (name, value, point.gpus)
         for point in curve.points
         for name, value in (point.figures() | {"ideal_speedup": point.gpus / curve.baseline_gpus}).items()
-        if value is not None and not name.startswith(("efficiency_ci", "samples_per_s_ci"))  # each would be a chart
+        if value is not None and ("_ci_" not in name or name.startswith("speedup"))  # each would be a chart
     ]
     caveats = ", ".join(texts_of(having(curve.notes, *MAIN_CAVEATS)))
     return summary_run(

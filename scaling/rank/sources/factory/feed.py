@@ -5,15 +5,17 @@ import copy
 import dataclasses
 import time
 from collections import defaultdict
-from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, MutableMapping, Sized
+from collections.abc import Callable, Generator, Hashable, Mapping, MutableMapping, Sized
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
 
 from scaling.errors import UsageError
+from scaling.rank.loaders import watch_loaders
 from scaling.record.result import InputTotals
 from scaling.workloads.contract import Workload
+
+MOST_PIECES = 16
 
 
 class Feed:
@@ -22,52 +24,39 @@ class Feed:
         self._workload, self._batch_size, self._device, self._exact = workload, batch_size, device, exact
         self._batches = self._forever()
         self._count: Callable[[Any], int] | None = None
-        self._noted: list[Hashable] | None = None
-        self._drained = False
-        self.first_batch_numbers = 0
+        self.loaders = watch_loaders(marking=False)
+        self.shapes: list[Hashable] | None = None  # a list here gains those of each batch
         self.drawn = 0  # batches, with those that were discarded
         self.reset_totals()
 
     def reset_totals(self) -> None:
         self.samples, self.restarts, self.wait_s = 0, 0, 0.0
         self.work: defaultdict[str, float] = defaultdict(float)
+        self.loaders.reset_totals()
 
     def totals(self) -> InputTotals:
-        return InputTotals(self.wait_s, self.restarts, 0 if self._drained else self.prefetched())
+        inner = self.loaders.totals()
+        return dataclasses.replace(inner, wait_s=self.wait_s, restarts=max(self.restarts, inner.restarts))
 
-    @property
-    def workers(self) -> int:
-        return self._workload.batches.num_workers if isinstance(self._workload.batches, DataLoader) else 0
-
-    def prefetched(self) -> int:
-        """The batches that a DataLoader may hold ready."""
-        loader = self._workload.batches
-        return loader.num_workers * (loader.prefetch_factor or 0) if isinstance(loader, DataLoader) else 0
-
-    def discard(self, batches: int) -> None:
-        for _ in range(batches):
+    def discard_prefetched(self, in_a_step: int) -> None:
+        """In whole steps, so that the batches of a step stay together. A user's iterable may cut a loader's up."""
+        ready, before = self.loaders.prefetch_batches, self.loaders.loaded
+        for discarded in range(MOST_PIECES * ready * in_a_step):
+            if self.loaders.loaded - before >= ready and not discarded % in_a_step:
+                break
             next(self._batches)
-        self._drained = batches >= self.prefetched()
+        self.loaders.emptied = True
 
     def restart(self) -> None:
         """The next batch is the first of a pass, and pays for the loader's start as it does in training."""
         self.close()
-        self._batches, self._drained = self._forever(), True
+        self._batches, self.loaders.emptied = self._forever(), True
 
     def batches_per_pass(self) -> int | None:
         batches = self._workload.batches
         with contextlib.suppress(TypeError):  # a DataLoader has a length only if its sampler or data set has one
             return len(batches) if isinstance(batches, Sized) else None
         return None
-
-    @contextlib.contextmanager
-    def noting_shapes(self) -> Iterator[list[Hashable]]:
-        """A list that gains the shapes of each batch."""
-        self._noted = noted = list[Hashable]()
-        try:
-            yield noted
-        finally:
-            self._noted = None
 
     def close(self) -> None:
         """Ends a DataLoader's workers now. Left to the garbage collector, each would wait for a timeout."""
@@ -81,15 +70,14 @@ class Feed:
         batch = next(self._batches)
         self.wait_s += time.perf_counter() - start
         if self._count is None:
-            self.first_batch_numbers = sum(shape.numel() for shape in _shapes(batch))
             self._count = self._workload.samples or _sample_counter(batch, self._batch_size)
             if self._exact and (samples := self._count(batch)) != self._batch_size:
                 raise UsageError(
                     f"The first batch holds {samples} samples, and global_batch_size needs {self._batch_size} from "
                     "each rank. Build batches of ctx.batch_size samples."
                 )
-        if self._noted is not None:
-            self._noted.append(tuple(_shapes(batch)))
+        if self.shapes is not None:
+            self.shapes.append(tuple(_shapes(batch)))
         self.samples += int(self._count(batch))
         if self._workload.work is not None:
             work = self._workload.work(batch)

@@ -2,15 +2,12 @@
 
 import contextlib
 import functools
-import math
-from collections.abc import Callable
-from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import nn
 
 from scaling.errors import UsageError
+from scaling.rank.marks import INPUT, OPTIMIZER, mark
 from scaling.rank.precision import AUTOCAST_DTYPES, allow_tf32, note_dtype, precision_for
 from scaling.rank.sources.factory import tuning
 from scaling.rank.sources.factory.feed import Feed
@@ -18,17 +15,11 @@ from scaling.rank.strategies.ddp import powersgd_compressed, wrap
 from scaling.record.spec import Spec
 from scaling.workloads.contract import Workload
 
-Mark = Callable[[str], None]
-
 
 class Trainer:
     def __init__(self, workload: Workload, spec: Spec, device: torch.device) -> None:
-        self._workload, self._spec, self._accumulation, self._device = (
-            workload,
-            spec,
-            spec.training.accumulation,
-            device,
-        )
+        self._workload, self._spec, self._device = workload, spec, device
+        self._accumulation = spec.training.accumulation
         self.precision = precision_for(workload.model, spec, device)
         allow_tf32(self.precision == "tf32")
         self._dtype = AUTOCAST_DTYPES.get(self.precision)
@@ -41,24 +32,19 @@ class Trainer:
         self.feed = Feed(workload, spec.training.micro_batch, device, exact=exact)
         self.dtypes: dict[str, str] = {}  # by kind of layer
         self.compiled_graphs: int | None = None
-        self.imbalance = workload.imbalance
         self._watched = False
 
-    def step(self, mark: Mark | None = None, next_batch: Callable[[], Any] | None = None) -> torch.Tensor:
-        """Returns the loss, still on the device: reading it would make the host wait for the GPU.
-
-        Outside the timed steps, `mark` is told as each phase ends, and `next_batch` stands in for the feed.
-        """
+    def step(self) -> torch.Tensor:
+        """Returns the loss, still on the device: reading it would make the host wait for the GPU."""
         if not self._watched:
             return self._watch_first_step()
         self.optimizer.zero_grad()
-        if mark:
-            mark("zero_grad")
-        earlier, next_batch = None, next_batch or self.feed.next
+        mark(OPTIMIZER)
+        earlier = None
         for _ in range(self._accumulation - 1):
             with self.model.no_sync():  # gradients cross the network once a step, in the last backward pass
-                earlier = self._forward_and_backward(next_batch(), earlier, mark)
-        loss = self._forward_and_backward(next_batch(), earlier, mark)
+                earlier = self._forward_and_backward(earlier)
+        loss = self._forward_and_backward(earlier)
         if self._workload.clip_norm is not None:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self._workload.clip_norm)
@@ -67,41 +53,13 @@ class Trainer:
             self.scaler.update()
         else:
             self.optimizer.step()
-        if mark:
-            mark("optimizer")
         return loss
-
-    def discard_prefetched(self) -> int:
-        """In whole steps, so that the batches of a step stay together.
-
-        Returns the steps that may then wait for the loader: those that take each worker's first batch.
-        """
-        steps = math.ceil(self.feed.prefetched() / self._accumulation)
-        self.feed.discard(steps * self._accumulation)
-        return max(1, math.ceil(self.feed.workers / self._accumulation))
 
     @property
     def optimizer_waits(self) -> bool:
         """Only a fused optimizer can skip a step after an overflow without asking the GPU whether there was one."""
         fused = getattr(self.optimizer, "_step_supports_amp_scaling", False)
         return self._scaled and self._device.type == "cuda" and not fused
-
-    @property
-    def position(self) -> int:
-        """In the order of the steps' batches."""
-        return self.feed.drawn // self._accumulation
-
-    def steps_for(self, epochs: int) -> int:
-        batches, samples = self.feed.batches_per_pass(), self._workload.samples_per_epoch
-        per_batch = self._spec.training.micro_batch * dist.get_world_size()
-        # A few batches may stand for a data set that is much larger.
-        if batches is not None and (not samples or (batches + 1) * per_batch > samples):
-            return math.ceil(epochs * batches / self._accumulation)
-        if samples:
-            return math.ceil(epochs * samples / (per_batch * self._accumulation))
-        raise UsageError(
-            f"epochs={epochs}, but Workload.batches has no length. Give Workload(samples_per_epoch=...), or use steps."
-        )
 
     def check_modes(self, timed: bool = False) -> None:
         """After warm-up, and after the timed steps."""
@@ -116,10 +74,10 @@ class Trainer:
             if not self.compiled_graphs:
                 raise UsageError("tune.compile=true, but torch.compile made no graph of this model. Leave the key out.")
 
-    def _forward_and_backward(self, batch: Any, earlier: torch.Tensor | None, mark: Mark | None) -> torch.Tensor:
+    def _forward_and_backward(self, earlier: torch.Tensor | None) -> torch.Tensor:
         """Returns the step's loss so far."""
-        if mark:
-            mark("input")
+        batch = self.feed.next()
+        mark(INPUT)
         if self._dtype:
             with torch.autocast(self._device.type, self._dtype):
                 loss = self._workload.loss(self.model, batch)
@@ -131,11 +89,7 @@ class Trainer:
             loss = loss.reshape(())
         if self._accumulation > 1:
             loss = loss / self._accumulation
-        if mark:
-            mark("forward")
         (self.scaler.scale(loss) if self._scaled else loss).backward()
-        if mark:
-            mark("backward")
         return loss.detach() if earlier is None else earlier + loss.detach()
 
     def _watch_first_step(self) -> torch.Tensor:

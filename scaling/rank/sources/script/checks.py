@@ -10,9 +10,9 @@ import torch.distributed as dist
 from torch import nn
 
 from scaling.errors import UsageError
+from scaling.rank.peers import Peers
 from scaling.rank.precision import uses_tf32
 from scaling.rank.sources.script.observer import UNSIZED, Observer, Step
-from scaling.rank.sources.script.peers import Peers
 from scaling.record.spec import Spec
 
 CHECKED_STEPS = 3  # a loop that accumulates may take its first step early
@@ -105,7 +105,7 @@ def check_weights(observer: Observer, peers: Peers, spec: Spec) -> None:
         total = math.fsum(float(parameter.sum(dtype=torch.float32).real) for parameter in observer.parameters)
     if not math.isfinite(total):
         raise UsageError("The script's weights are not finite, and a broken model's speed means nothing.")
-    if spec.gpus > 1 and not observer.uses_ddp:
+    if spec.gpus > 1 and observer.ddp is None:
         totals = peers.gather(total)
         if _made_no_collective() or not math.isclose(min(totals), max(totals), rel_tol=1e-7):
             raise UsageError(

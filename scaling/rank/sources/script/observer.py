@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import threading
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +12,11 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 from torch.utils.hooks import RemovableHandle
 
+from scaling.rank import marks
+from scaling.rank.loaders import watch_loaders
+from scaling.rank.patching import wrap
 from scaling.rank.precision import note_dtype
 from scaling.workloads.eager import uncompiled
 
@@ -40,9 +40,9 @@ class Observer:
         self.optimizers: list[Optimizer] = []
         self.autocast_dtypes: set[torch.dtype] = set()
         self.dtypes: dict[str, str] = {}  # of its recurrent layers, which autocast treats apart
-        self.mark: Callable[[str], None] | None = None  # is told as each phase ends
-        self.wait_s, self.loaded, self.restarts, self.prefetch_batches = 0.0, 0, 0, 0
-        self.evaluations, self.calls_per_batch = 0, 1
+        self.loaders = watch_loaders(marking=True)
+        self.shape: Hashable = None  # of what the model was last given
+        self.reset_totals()
         self._trained: dict[int, torch.Tensor] = {}
         self._hook: RemovableHandle | None = None
         self._given: torch.Tensor | None = None  # of the batch that awaits its backward pass
@@ -58,13 +58,13 @@ class Observer:
         wrap(torch.autograd, "backward", self._backward)
         wrap(torch.GradScaler, "step", self._scaled_step)
         wrap(Optimizer, "zero_grad", self._zero_grad)
-        wrap(_BaseDataLoaderIter, "__next__", self._next_batch)
         wrap(torch.autocast, "__enter__", self._autocast)
         wrap(DistributedDataParallel, "__init__", self._wrapped_in_ddp)
         self._look_for_model()
 
     def reset_totals(self) -> None:
-        self.wait_s, self.loaded, self.restarts, self.evaluations, self.calls_per_batch = 0.0, 0, 0, 0, 1
+        self.calls, self.evaluations, self.calls_per_batch = 0, 0, 1
+        self.loaders.reset_totals()
 
     @property
     def parameters(self) -> list[torch.Tensor]:
@@ -76,8 +76,8 @@ class Observer:
         return [] if self.model is None else list(self.model.modules())
 
     @property
-    def uses_ddp(self) -> bool:
-        return any(isinstance(module, DistributedDataParallel) for module in self.modules)
+    def ddp(self) -> DistributedDataParallel | None:
+        return next((module for module in self.modules if isinstance(module, DistributedDataParallel)), None)
 
     @property
     def is_sharded(self) -> bool:
@@ -119,8 +119,10 @@ class Observer:
         if torch.is_grad_enabled():
             dim = self._batch_dim or 0
             self._given = next((tensor for tensor in _tensors((args, kwargs)) if tensor.ndim > dim), None)
-            self._calls, self._turn_has_call = self._calls + 1, True
-            self._tell("call")
+            if not self._calls and not self.loaders.loaded:  # with no loader to watch, a batch is in hand by now
+                marks.mark(marks.INPUT)
+            self.shape = None if self._given is None else self._given.shape
+            self.calls, self._calls, self._turn_has_call = self.calls + 1, self._calls + 1, True
         elif not module.training:
             self.evaluations += 1
 
@@ -129,13 +131,11 @@ class Observer:
             return backward(*args, **kwargs)
         if self._calls or not self._turns[-1]:
             self._count_batch()
-        self._tell("forward")
         self._in_backward = True
         try:
             return backward(*args, **kwargs)
         finally:
             self._in_backward = False
-            self._tell("backward")
 
     def _count_batch(self) -> None:
         given, dim = self._given, self._batch_dim
@@ -169,7 +169,6 @@ class Observer:
         if UNSIZED in batches and self._batch_dim is not None and not self._just_found:
             self._look_for_model()
         self._turns, self._counted, self._just_found, self._turn_has_call = [[]], None, False, False
-        self._tell("optimizer")
         self._on_step(Step(batches, skipped))
 
     def _meet(self, optimizer: Optimizer) -> None:
@@ -186,23 +185,6 @@ class Observer:
         self._stepped(optimizer, skipped=True)  # it has no batch left to count if the optimizer's hook has run
         return result
 
-    def _next_batch(self, next_batch: Callable[..., Any], loader: Any) -> Any:
-        if threading.current_thread() is not threading.main_thread():  # that one is not kept waiting
-            return next_batch(loader)
-        self._tell("between")
-        start = time.perf_counter()
-        try:
-            batch = next_batch(loader)
-        except StopIteration:
-            self.restarts += 1
-            raise
-        finally:
-            self.wait_s += time.perf_counter() - start
-            self._tell("input")
-        self.loaded += 1
-        self.prefetch_batches = loader._num_workers * (getattr(loader, "_prefetch_factor", 0) or 0)
-        return batch
-
     def _autocast(self, enter: Callable[..., Any], autocast: Any) -> Any:
         result = enter(autocast)
         if autocast._enabled and torch.is_grad_enabled():
@@ -213,10 +195,6 @@ class Observer:
         initialise(*args, **kwargs)
         if not self.optimizers:  # a call before now only tried the model out
             self._look_for_model()
-
-    def _tell(self, phase: str) -> None:
-        if self.mark:
-            self.mark(phase)
 
 
 class _Uncopied:
@@ -230,17 +208,6 @@ class _Uncopied:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (contextlib.nullcontext(), "__exit__")
-
-
-def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
-    """From now on, a call of that attribute is `around(the original, ...)`."""
-    original, around = getattr(owner, name), uncompiled(around)
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
-
-    setattr(owner, name, wrapper)
 
 
 def _weights(optimizer: Optimizer) -> dict[int, torch.Tensor]:

@@ -15,9 +15,16 @@ import torch.distributed as dist
 
 from scaling.errors import UsageError, one_line
 from scaling.rank.heartbeat import Heartbeat
+from scaling.rank.loop import Course, Loop
+from scaling.rank.measurement import Measurement
+from scaling.rank.patching import wrap
+from scaling.rank.peers import Peers
+from scaling.rank.probes.code_watch import CodeWatch
 from scaling.rank.probes.memory import is_out_of_memory
-from scaling.rank.sources.script.observer import Observer, Step, wrap
-from scaling.rank.sources.script.timing import ScriptTimer
+from scaling.rank.sources.script import checks
+from scaling.rank.sources.script.observer import Observer, Step
+from scaling.rank.sources.script.source import ScriptSource
+from scaling.record.code import source_files
 from scaling.record.script import arguments_of
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles, log_says
@@ -27,29 +34,40 @@ CLEAN_UP_S = 20.0  # for the script's `finally` blocks and exit handlers
 Fail = Callable[[BaseException], NoReturn]
 
 
-def run_script(spec: Spec, files: RunFiles, heartbeat: Heartbeat, fail: Fail) -> None:
+def run_script(spec: Spec, files: RunFiles, heartbeat: Heartbeat, code: CodeWatch, fail: Fail) -> None:
     """`fail` ends the process, since the script might catch an error of ours and train on."""
-    rank = int(os.environ["RANK"])
-    timing, finished = ScriptTimer(spec, files, rank, heartbeat.expect), threading.Event()
+    finished = threading.Event()
+    timing: tuple[ScriptSource, Measurement, Course[None]] | None = None
 
-    def finish() -> None:
-        heartbeat.finish(result=timing.result)
+    def begin() -> tuple[ScriptSource, Measurement, Course[None]]:
+        checks.check_ranks(spec)
+        peers = Peers(int(os.environ["RANK"]), spec.gpus)
+        source = ScriptSource(observer, spec, peers)
+        code.finish(source_files(spec.model), peers)
+        measurement = Measurement(Loop(source, spec, peers, heartbeat, steps_done=1), files, code)
+        heartbeat.count_step()
+        return source, measurement, measurement.course()
+
+    def finish(measurement: Measurement) -> None:
+        heartbeat.finish(result=measurement.result)
         finished.set()
         watchdog = threading.Timer(CLEAN_UP_S, _leave)
         watchdog.daemon = True
         watchdog.start()
-        with contextlib.suppress(OSError, RuntimeError):
-            files.window(rank).unlink(missing_ok=True)
-            timing.peers.gather(None)  # torchrun ends every rank when one trips on its way out
+        with contextlib.suppress(OSError, RuntimeError, UsageError):
+            files.window(measurement.loop.peers.rank).unlink(missing_ok=True)
+            measurement.loop.peers.gather()  # torchrun ends every rank when one trips on its way out
 
     def on_step(step: Step) -> None:
+        nonlocal timing
         if finished.is_set():  # it caught our exit
             _leave()
         try:
-            heartbeat.count_step()
-            if timing.advance(observer, step):
-                return
-            finish()
+            source, measurement, course = timing = timing or begin()
+            source.stepped(step)
+            with contextlib.suppress(StopIteration):
+                return next(course)
+            finish(measurement)
         except Exception as error:
             fail(error)
         raise SystemExit(0)
@@ -62,9 +80,9 @@ def run_script(spec: Spec, files: RunFiles, heartbeat: Heartbeat, fail: Fail) ->
     wrap(sys.modules["torch.multiprocessing.spawn"], "start_processes", refuse_spawn)
     problem = _run(spec, files)
     if not finished.is_set():
-        if problem or timing.result is None:
-            fail(problem or _ended_early(timing.steps_done))
-        finish()
+        if problem or timing is None or timing[1].result is None:
+            fail(problem or _ended_early(heartbeat.steps_done))
+        finish(timing[1])
     gc.collect()  # frees the DDP model, or gloo now and then aborts at exit
     if dist.is_initialized():
         dist.destroy_process_group()

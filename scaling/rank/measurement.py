@@ -1,0 +1,107 @@
+"""A launch on one rank: warm-up, the window, and the passes after it."""
+
+import dataclasses
+import gc
+
+from scaling.rank import marks, passes, stopping
+from scaling.rank.balance import MOST_DELAY, balanced
+from scaling.rank.loop import Course, Loop, Stretch
+from scaling.rank.probes.code_watch import CodeWatch
+from scaling.rank.probes.environment import describe
+from scaling.rank.probes.memory import peak_memory
+from scaling.rank.probes.neighbours import Neighbours
+from scaling.rank.probes.nvml import GpuSampler
+from scaling.rank.warmup import WarmUp
+from scaling.record.result import RankResult, StepPlan, Window
+from scaling.record.serial import save
+from scaling.record.store import RunFiles
+
+
+class Measurement:
+    def __init__(self, loop: Loop, files: RunFiles, code: CodeWatch) -> None:
+        self.loop, self._files, self._code = loop, files, code
+        self._source, self._timing, self._rule = loop.source, loop.spec.timing, loop.spec.timing.stopping
+        self._environment, self._warm = describe(loop.source.device), WarmUp(loop)
+        self._neighbours = Neighbours(files, self._environment)
+        self.result: RankResult | None = None  # as it stands, for a script that ends before we do
+
+    def course(self) -> Course[None]:
+        # A full collection over all that torch has imported takes as long as a step. Leave those objects out of it.
+        gc.freeze()
+        yield from self._warm.course()
+        steps, peers = self._first_steps(), self.loop.peers
+        if self._rule.auto_warmup and not self._rule.epochs:
+            left_s = self._rule.time_cap_s / 2 - self._warm.charged_s
+            lead_in = peers.most(stopping.lead_in(self.loop.spec.origin.repeat, steps, self._warm.step_s(), left_s))
+            # Timed like windows, in case the script ends before the real one does.
+            for start in range(0, lead_in, steps):
+                self._warm.add((yield from self._window(min(steps, lead_in - start), may_grow=False)))
+        most_delay, source = MOST_DELAY if self._rule.auto_warmup else 0, self._source
+        delay, steps = balanced(source.imbalance, source.position, 0, steps, most_delay, self._rule.auto_steps)
+        delay, steps = peers.most(delay), peers.most(steps)
+        self._warm.add((yield from self.loop.take(delay)))
+        yield from self._window(steps, may_grow=self._rule.auto_steps)
+
+        assert self.result
+        save(self._files.window(peers.rank), self.result, durable=False)
+        peers.gather()  # whatever happens to any rank from here on, the rate stands
+        if self._timing.diagnose:
+            self.result = dataclasses.replace(
+                self.result, diagnosis=(yield from passes.diagnose(self.loop, self.result))
+            )
+        if self._timing.profile:
+            yield from passes.trace(self.loop, self._files.trace(peers.rank))
+
+    def _first_steps(self) -> int:
+        rule, steps = self._rule, self._timing.steps
+        if rule.epochs:
+            steps = self._source.steps_for(rule.epochs)
+        elif rule.auto_steps and (step_s := self._warm.step_s()):
+            steps = stopping.first_steps(step_s, rule.time_cap_s - self._warm.charged_s)
+        return self.loop.peers.most(steps)
+
+    def _window(self, upcoming: int, *, may_grow: bool) -> Course[Stretch]:
+        """One stretch of steps or, if it may grow, a few, between which the ranks agree to go on."""
+        loop, source, warm, rule = self.loop, self._source, self._warm, self._rule
+        source.open_window()
+        source.overflowed()
+        timed, windows, overflowed = Stretch(0.0, [], []), 0, False
+        before, start, sampler = loop.steps_done, source.position, GpuSampler(self._environment.device_uuid)
+        loop.peers.gather()
+        started_unix_s = self._neighbours.start()
+        sampler.start()
+        while upcoming:
+            loop.heartbeat.expect(StepPlan(before, len(timed.step_s) + upcoming))
+            timed += yield from loop.take(upcoming, marked=self._timing.diagnose)
+            windows, upcoming, done = windows + 1, 0, len(timed.step_s)
+            if may_grow:
+                left_s = rule.time_cap_s - warm.charged_s - timed.total_s
+                wanted, is_exact = stopping.go_on(warm.steady_s, timed.step_s, rule, left_s)
+                upcoming = loop.peers.most(balanced(source.imbalance, start, done, wanted, 0, not is_exact)[1])
+            gpu = None if upcoming else sampler.stop()
+            totals, overflowed = source.totals({name for name, _ in timed.spans}), source.overflowed() or overflowed
+            window = Window(
+                started_unix_s=started_unix_s,
+                window_s=timed.total_s,
+                step_s=timed.step_s,
+                loss=totals.loss,
+                samples=totals.samples,
+                work=totals.work,
+                peak_memory_bytes=peak_memory(source.device),
+                gpu=gpu,
+                input=totals.input,
+                loss_scale_fell=overflowed,
+                warmup_steps=before,
+                warmup_s=warm.total_s,
+                settled=warm.settled,
+                windows=windows,
+                uncertainty=stopping.doubt(warm.steady_s, timed.step_s) if rule.auto_steps and done > 1 else None,
+                imbalance=source.imbalance(start, done) if source.imbalance else None,
+                late_compilations=totals.late_compilations,
+                earlier_step_s=[round(seconds, 7) for seconds in warm.steady_s],
+                marks=marks.step_marks(timed.spans, totals.unseen) if self._timing.diagnose else None,
+                neighbours=self._neighbours.since_start(),
+            )
+            facts = dataclasses.replace(totals.facts, code_hash=self._code.hash, code_files=self._code.files)
+            self.result = RankResult(loop.peers.rank, self._environment, facts, window)
+        return timed

@@ -1,0 +1,112 @@
+"""Studies of 1 and 4 ranks whose true figures are known. The product's own rules choose each launch's window."""
+
+import dataclasses
+import itertools
+import statistics
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.signal import lfilter
+
+from scaling.analysis.curves.build import summarize_study
+from scaling.analysis.findings.codes import Finding
+from scaling.rank import stopping
+from scaling.record.pauses import find_pauses
+from scaling.record.result import RankResult, Result, StepMarks, Window
+from scaling.record.spec import Stopping
+from scaling.record.store import Run, RunFiles, Study
+from tests.support import ENVIRONMENT, FACTS, SPEC
+
+RANKS, STEPS, RULE = 4, 700, Stopping(auto_warmup=True, auto_steps=True)
+PARTS = ("input", "compute", "straggler", "communication")
+
+
+@dataclass(frozen=True)
+class Scene:
+    step_s: float = 0.3
+    jitter: float = 0.02  # of a rank's own work, from step to step
+    drift: float = 0.0  # that wanders over some twenty steps
+    levels: float = 0.01  # from launch to launch
+    link: float = 0.02  # of a step, on several ranks
+    pause: float = 0.0  # in steps, on rank 0 of several
+    every: int = 0
+    at_random: bool = False
+
+    def times(self, random, ranks, steps=STEPS):
+        """Input and own work by rank and step, and the all-reduce by step."""
+        wander = lfilter([0.312], [1, -0.95], random.standard_normal(steps + 60))[60:]
+        noise = self.jitter * random.standard_normal((ranks, steps)) + self.drift * wander
+        own_s = self.step_s * np.exp(noise + self.levels * random.standard_normal())
+        if self.pause and ranks > 1:
+            regular = np.arange(steps) % self.every == self.every - 1
+            own_s[0] += (
+                self.pause * self.step_s * (random.random(steps) < 1 / self.every if self.at_random else regular)
+            )
+        input_s = 0.01 * self.step_s * random.exponential(size=(ranks, steps))
+        link_s = self.link * self.step_s * (ranks > 1) * random.lognormal(0.05 * random.standard_normal(), 0.2, steps)
+        return input_s, own_s, link_s
+
+    def truth(self, random):
+        """The speedup and the shares of a training that never ends."""
+
+        def parts_s(ranks):
+            input_s, own_s, link_s = dataclasses.replace(self, levels=0).times(random, ranks, 400_000)
+            critical, least_s = ((input_s + own_s).argmax(axis=0), np.arange(len(link_s))), own_s.min(axis=0)
+            return np.mean([input_s[critical], least_s, own_s[critical] - least_s, link_s], axis=1)
+
+        then, now = parts_s(1), parts_s(RANKS)
+        return {"speedup": RANKS * then.sum() / now.sum(), **dict(zip(PARTS, (now - then) / now.sum(), strict=True))}
+
+
+def window_in(step_s, repeat=1, rule=RULE):
+    """Where warm-up's judged steps start, and where the window starts and ends."""
+    judged = start = 3
+    while True:
+        calm_s = find_pauses(step_s[judged:start]).calm_s
+        late_s = statistics.fmean(calm_s[len(calm_s) // 2 :] or step_s[:judged])
+        if not (
+            more := stopping.more_warmup(calm_s, 1, late_s, rule.tolerance, rule.time_cap_s / 3 - sum(step_s[:start]))
+        ):
+            break
+        start += more
+    more = stopping.first_steps(late_s, rule.time_cap_s - min(sum(step_s[:start]), rule.time_cap_s / 2))
+    end = start = start + stopping.lead_in(repeat, more, late_s, rule.time_cap_s / 2 - sum(step_s[:start]))
+    while more:
+        end += more
+        left_s = rule.time_cap_s - min(sum(step_s[:start]), rule.time_cap_s / 2) - sum(step_s[start:end])
+        more, _ = stopping.go_on(step_s[judged:start], step_s[start:end], rule, left_s)
+    return judged, start, end
+
+
+def launch(scene, random, gpus, repeat):
+    input_s, own_s, link_s = scene.times(random, gpus)
+    step_s = (input_s + own_s).max(axis=0) + link_s
+    judged, start, end = window_in(times := step_s.tolist(), repeat)
+    ranks = []
+    for rank in range(gpus):
+        columns = (input_s[rank], own_s[rank], step_s - input_s[rank] - own_s[rank])
+        marks = StepMarks(*(column[start:end].tolist() for column in columns), {}, [])
+        timed, earlier = times[start:end], times[judged:start]
+        window = Window(0, sum(timed), timed, [], 10 * len(timed), {}, None, earlier_step_s=earlier, marks=marks)
+        ranks.append(RankResult(rank, ENVIRONMENT, FACTS, window))
+    spec = SPEC.but(gpus=gpus, warmup=start, steps=end - start, stopping=RULE, repeat=repeat)
+    return Run(RunFiles(Path(f"study/runs/{gpus}-{repeat}")), spec, Result("ok", None, 0, ranks))
+
+
+def simulate(scene, studies, seed=0):
+    """The share of studies in which each interval held, or the window was called too short; and of each finding."""
+    random, counts = np.random.default_rng(seed), Counter()
+    truth = scene.truth(random)
+    for _ in range(studies):
+        runs = [launch(scene, random, gpus, repeat) for repeat, gpus in itertools.product((1, 2, 3), (1, RANKS))]
+        (curve,) = summarize_study(Study(Path("study"), runs, {})).curves
+        codes, intervals = (
+            {one.code for one in curve.findings},
+            {"speedup": curve.points[1].speedup_ci, **curve.points[1].lost_ci},
+        )
+        held = [name for name, value in truth.items() if intervals[name][0] <= value <= intervals[name][1]]
+        counts.update([*(truth if Finding.SHORT_WINDOW in codes else held), *{code.kind for code in codes}])
+        counts.update(["any finding"] * bool(codes))
+    return {name: counts[name] / studies for name in (*truth, "any finding", *counts)}
