@@ -5,6 +5,7 @@ going on until its optimizer has stepped.
 """
 
 import contextlib
+import itertools
 import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -31,6 +32,12 @@ class Stretch:
         return Stretch(self.total_s + later.total_s, self.step_s + later.step_s, self.spans + later.spans)
 
 
+class Ended(Exception):
+    """A source that has no more steps throws it into the course."""
+
+    taken = Stretch(0.0, [], [])  # of the steps that were last asked for
+
+
 @dataclass
 class Loop:
     source: Source
@@ -43,21 +50,26 @@ class Loop:
         self, steps: int, *, marked: bool = False, after_each: Callable[[], None] | None = None
     ) -> Course[Stretch]:
         """The ranks start together, and then none waits for its device or its peers, but as training makes it."""
-        device, count_step = self.source.device, self.heartbeat.count_step
+        device, count_step, ended = self.source.device, self.heartbeat.count_step, None
         drain(device)
         self.peers.gather()
         start, timeline = time.perf_counter(), Timeline(device)
-        with marks.recording(timeline) if marked else contextlib.nullcontext():
-            for _ in range(steps):  # nothing here logs, writes or reads from the device
-                yield
-                timeline.mark(marks.STEP)
-                count_step()
-                if after_each:
-                    after_each()
+        try:
+            with marks.recording(timeline) if marked else contextlib.nullcontext():
+                for _ in range(steps):  # nothing here logs, writes or reads from the device
+                    yield
+                    timeline.mark(marks.STEP)
+                    count_step()
+                    if after_each:
+                        after_each()
+        except Ended as error:
+            ended = error
         drain(device)
-        total_s, spans, step_s = time.perf_counter() - start, timeline.spans(), [0.0]
-        for name, seconds in spans:
-            step_s[-1] += seconds
-            step_s += [0.0] if name == marks.STEP else []
-        self.steps_done += steps
-        return Stretch(total_s, step_s[:-1], spans)
+        total_s, spans = time.perf_counter() - start, timeline.spans()
+        ends = [place + 1 for place, (name, _) in enumerate(spans) if name == marks.STEP]
+        step_s = [sum(seconds for _, seconds in spans[first:end]) for first, end in itertools.pairwise([0, *ends])]
+        self.steps_done += len(step_s)
+        if ended:
+            ended.taken = Stretch(sum(step_s), step_s, spans[: max(ends, default=0)])
+            raise ended
+        return Stretch(total_s, step_s, spans)

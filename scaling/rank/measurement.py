@@ -5,14 +5,14 @@ import gc
 
 from scaling.rank import marks, passes, stopping
 from scaling.rank.balance import MOST_DELAY, balanced
-from scaling.rank.loop import Course, Loop, Stretch
+from scaling.rank.loop import Course, Ended, Loop, Stretch
 from scaling.rank.probes.code_watch import CodeWatch
 from scaling.rank.probes.environment import describe
 from scaling.rank.probes.memory import peak_memory
 from scaling.rank.probes.neighbours import Neighbours
 from scaling.rank.probes.nvml import GpuSampler
 from scaling.rank.warmup import WarmUp
-from scaling.record.result import RankResult, StepPlan, Window
+from scaling.record.result import GpuReadings, RankResult, StepPlan, Window
 from scaling.record.serial import save
 from scaling.record.store import RunFiles
 
@@ -33,9 +33,8 @@ class Measurement:
         if self._rule.auto_warmup and not self._rule.epochs:
             left_s = self._rule.time_cap_s / 2 - self._warm.charged_s
             lead_in = peers.most(stopping.lead_in(self.loop.spec.origin.repeat, steps, self._warm.step_s(), left_s))
-            # Timed like windows, in case the script ends before the real one does.
-            for start in range(0, lead_in, steps):
-                self._warm.add((yield from self._window(min(steps, lead_in - start), may_grow=False)))
+            if lead_in:  # timed like a window, in case a script ends before the real one does
+                self._warm.add((yield from self._window(lead_in, may_grow=False)))
         most_delay, source = MOST_DELAY if self._rule.auto_warmup else 0, self._source
         delay, steps = balanced(source.imbalance, source.position, 0, steps, most_delay, self._rule.auto_steps)
         delay, steps = peers.most(delay), peers.most(steps)
@@ -65,43 +64,54 @@ class Measurement:
         loop, source, warm, rule = self.loop, self._source, self._warm, self._rule
         source.open_window()
         source.overflowed()
-        timed, windows, overflowed = Stretch(0.0, [], []), 0, False
-        before, start, sampler = loop.steps_done, source.position, GpuSampler(self._environment.device_uuid)
+        timed, stretches, start = Stretch(0.0, [], []), 0, source.position
+        sampler = GpuSampler(self._environment.device_uuid)
         loop.peers.gather()
-        started_unix_s = self._neighbours.start()
+        self._neighbours.start()
         sampler.start()
-        while upcoming:
-            loop.heartbeat.expect(StepPlan(before, len(timed.step_s) + upcoming))
-            timed += yield from loop.take(upcoming, marked=self._timing.diagnose)
-            windows, upcoming, done = windows + 1, 0, len(timed.step_s)
-            if may_grow:
-                left_s = rule.time_cap_s - warm.charged_s - timed.total_s
-                wanted, is_exact = stopping.go_on(warm.steady_s, timed.step_s, rule, left_s)
-                upcoming = loop.peers.most(balanced(source.imbalance, start, done, wanted, 0, not is_exact)[1])
-            gpu = None if upcoming else sampler.stop()
-            totals, overflowed = source.totals({name for name, _ in timed.spans}), source.overflowed() or overflowed
-            window = Window(
-                started_unix_s=started_unix_s,
-                window_s=timed.total_s,
-                step_s=timed.step_s,
-                loss=totals.loss,
-                samples=totals.samples,
-                work=totals.work,
-                peak_memory_bytes=peak_memory(source.device),
-                gpu=gpu,
-                input=totals.input,
-                loss_scale_fell=overflowed,
-                warmup_steps=before,
-                warmup_s=warm.total_s,
-                settled=warm.settled,
-                windows=windows,
-                uncertainty=stopping.doubt(warm.steady_s, timed.step_s) if rule.auto_steps and done > 1 else None,
-                imbalance=source.imbalance(start, done) if source.imbalance else None,
-                late_compilations=totals.late_compilations,
-                earlier_step_s=[round(seconds, 7) for seconds in warm.steady_s],
-                marks=marks.step_marks(timed.spans, totals.unseen) if self._timing.diagnose else None,
-                neighbours=self._neighbours.since_start(),
-            )
-            facts = dataclasses.replace(totals.facts, code_hash=self._code.hash, code_files=self._code.files)
-            self.result = RankResult(loop.peers.rank, self._environment, facts, window)
+        try:
+            while upcoming:
+                loop.heartbeat.expect(StepPlan(loop.steps_done - len(timed.step_s), len(timed.step_s) + upcoming))
+                stretches += 1
+                timed, upcoming = timed + (yield from loop.take(upcoming, marked=self._timing.diagnose)), 0
+                if may_grow:
+                    left_s = rule.time_cap_s - warm.charged_s - timed.total_s
+                    wanted, is_exact = stopping.go_on(warm.steady_s, timed.step_s, rule, left_s)
+                    wanted = balanced(source.imbalance, start, len(timed.step_s), wanted, 0, not is_exact)[1]
+                    upcoming = loop.peers.most(wanted)
+        except Ended as ended:
+            timed += ended.taken
+            fewest = stopping.FEWEST_TIMED if rule.auto_steps else self._timing.steps
+            if len(timed.step_s) >= (len(self.result.window.step_s) if self.result else fewest):
+                self._keep(timed, stretches, start, sampler.stop())
+            raise
+        self._keep(timed, stretches, start, sampler.stop())
         return timed
+
+    def _keep(self, timed: Stretch, stretches: int, start: int, gpu: GpuReadings | None) -> None:
+        source, warm, steps = self._source, self._warm, len(timed.step_s)
+        totals = source.totals({name for name, _ in timed.spans})
+        window = Window(
+            started_unix_s=self._neighbours.started_unix_s,
+            window_s=timed.total_s,
+            step_s=timed.step_s,
+            loss=totals.loss,
+            samples=totals.samples,
+            work=totals.work,
+            peak_memory_bytes=peak_memory(source.device),
+            gpu=gpu,
+            input=totals.input,
+            loss_scale_fell=source.overflowed(),
+            warmup_steps=self.loop.steps_done - steps,
+            warmup_s=warm.total_s,
+            settled=warm.settled,
+            windows=stretches,
+            uncertainty=stopping.doubt(warm.steady_s, timed.step_s) if self._rule.auto_steps and steps > 1 else None,
+            imbalance=source.imbalance(start, steps) if source.imbalance else None,
+            late_compilations=totals.late_compilations,
+            earlier_step_s=[round(seconds, 7) for seconds in warm.steady_s],
+            marks=marks.step_marks(timed.spans, totals.unseen) if self._timing.diagnose else None,
+            neighbours=self._neighbours.since_start(),
+        )
+        facts = dataclasses.replace(totals.facts, code_hash=self._code.hash, code_files=self._code.files)
+        self.result = RankResult(self.loop.peers.rank, self._environment, facts, window)

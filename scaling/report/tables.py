@@ -89,7 +89,9 @@ def link_table(curve: Curve) -> Table:
 
 
 def near_zero(point: Point, part: str) -> bool:
-    return (interval := point.lost_ci[part]) is not None and interval[0] <= 0 <= interval[1]
+    return (interval := point.lost_ci[part]) is not None and interval[0] - 5e-4 < 0 < interval[
+        1
+    ] + 5e-4  # as it is rounded
 
 
 def resources_table(curve: Curve) -> Table:

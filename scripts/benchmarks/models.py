@@ -1,9 +1,10 @@
 """Small workloads, and a bare DDP loop to hold ours against. `torchrun models.py FILE DEVICE` takes one bare step."""
 
+import dataclasses
 import itertools
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -51,3 +52,29 @@ if __name__ == "__main__":
     wrapped = DistributedDataParallel(work.model.to(context.device), gradient_as_bucket_view=True)
     bare_loop(work, wrapped, torch.optim.AdamW(wrapped.parameters(), lr=1e-4, fused=True), context.device)(1)
     dist.destroy_process_group()
+
+
+def speech(ctx: Context, slow_rank_s: float = 0.0, storage_s: float = 0.0) -> Workload:
+    """ds2_tiny, with a cause that sets in from two ranks on."""
+    from omegaconf import OmegaConf
+
+    from scaling.paths import shipped
+    from scaling.workloads import ds2
+
+    keys = OmegaConf.merge(
+        *(OmegaConf.load(shipped("conf") / "model" / f"{name}.yaml") for name in ("ds2", "ds2_tiny"))
+    )
+    real = ds2.build(
+        ctx, **{key: keys[key] for key in ("conv_channels", "time_stride", "hidden_size", "rnn_layers", "cell", "lr")}
+    )
+
+    def batches() -> Iterator[Any]:
+        for batch in real.batches:
+            time.sleep(storage_s * (ctx.world_size > 1))
+            yield batch
+
+    def loss(model: torch.nn.Module, batch: Any) -> torch.Tensor:
+        time.sleep(slow_rank_s * (ctx.rank == 1))
+        return real.loss(model, batch)
+
+    return dataclasses.replace(real, batches=batches(), loss=loss)

@@ -81,6 +81,17 @@ def test_a_divided_batch_is_strong_scaling_and_a_scripts_own_all_reduces_are_com
     assert cli("plan", "outputs/default").returncode == 0
 
 
+def test_a_script_that_ends_before_its_window_does_is_timed_on_the_steps_that_it_took():
+    done = cli(
+        "run", "gpus=1", *script("train.py --steps 90 --sleep 0.05 --clock {run_dir}"), "repeats=2", "tolerance=0.2"
+    )
+    assert done.returncode == 0, done.stderr
+    for run in load_runs(Path("outputs/default")).runs:
+        ends, window = json.loads((run.files.folder / "clock.json").read_text()), run.result.ranks[0].window
+        assert (window.warmup_steps + len(window.step_s), window.samples) == (90, 8 * len(window.step_s))
+        assert window.window_s == pytest.approx(ends[-1] - ends[window.warmup_steps - 1], rel=0.03)
+
+
 def spec_of(line, *overrides, gpus=2):
     (request,) = read_requests([*script(line), *overrides])
     return with_batches(request.spec.but(gpus=gpus))

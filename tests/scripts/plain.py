@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset, default_collate
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--batch", type=int, default=8)
@@ -21,6 +21,7 @@ parser.add_argument("--steps", type=int, default=100_000)
 parser.add_argument("--width", type=int, default=16)
 parser.add_argument("--sleep", type=float, default=0.0, help="in each forward pass")
 parser.add_argument("--late", type=float, default=0.0, help="more of it, on rank 1")
+parser.add_argument("--storage", type=float, default=0.0, help="for each batch, on two ranks or more")
 parser.add_argument("--clock", type=Path, help="a folder for the time at which each step ended")
 parser.add_argument("--habits", nargs="*", default=[])
 args = parser.parse_args()
@@ -33,6 +34,11 @@ class Net(nn.Sequential):
     def forward(self, x):
         time.sleep(args.sleep + args.late * (rank == 1))
         return super().forward(x)
+
+
+def collate(samples):
+    time.sleep(args.storage * (world_size > 1))
+    return default_collate(samples)
 
 
 def forever(loader):
@@ -50,7 +56,8 @@ if not {"alone", "unwrapped", "by-hand"}.intersection(args.habits):
     model = nn.parallel.DistributedDataParallel(model)
 data = TensorDataset(torch.randn(4096, 32), torch.randint(4, (4096,)))
 size = args.batch // world_size if "divides" in args.habits else args.batch
-batches = forever(DataLoader(data, size, sampler=DistributedSampler(data, world_size, rank), drop_last=True))
+sampler = DistributedSampler(data, world_size, rank)
+batches = forever(DataLoader(data, size, sampler=sampler, collate_fn=collate, drop_last=True))
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
 
 ends = []

@@ -78,7 +78,8 @@ def sending_less(by_count: ByCount, curve: Curve, point: Point, exposed_s: float
     more = {"accumulation": MORE_PASSES * training.accumulation}
     more = {"global_batch_size": MORE_PASSES * training.global_batch_size} if training.global_batch_size else more
     halved, rarer = saving(point, min(exposed_s, sending_s / 2)), saving(point, exposed_s * (1 - 1 / MORE_PASSES))
-    return remedies(by_count, (compression, halved), (more, rarer))
+    found = remedies(by_count, (compression, halved), (more, rarer))
+    return found or remedies(by_count, ({"batch_size": 2 * training.batch_size}, saving(point, exposed_s / 2)))
 
 
 def _accepts(spec: Spec, overrides: Mapping[str, Any]) -> bool:

@@ -107,7 +107,7 @@ def recommend(curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommen
         device=curve.device,
         predicted=best.basis not in ("measured", "table"),
         superlinear=having(curve.findings, Finding.SUPERLINEAR),
-        unsound=having(curve.findings, Finding.OVERLAPPED, Finding.SHORT_WINDOW),
+        unsound=having(curve.findings, Finding.OVERLAPPED, Finding.SHORT_WINDOW, Finding.NOISY),
         doubted=having(curve.notes, Note.DOUBT, Note.FLAT_RATE),
         **why,
     )

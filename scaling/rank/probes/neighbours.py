@@ -21,20 +21,18 @@ class Neighbours:
         self._devices = [environment.device_uuid] if environment.device_uuid else cores
         self._launch = f"{files.study_dir.name}/runs/{files.folder.name}"
         self._folder = Path(tempfile.gettempdir(), f"scaling-{os.getuid()}-{environment.host}")
-        self._started, self._alive = 0.0, list[str]()
+        self.started_unix_s, self._alive = 0.0, list[str]()
         with contextlib.suppress(OSError):  # without it, a launch is no less right
             self._folder.mkdir(mode=0o700, exist_ok=True)
             descriptor, _ = tempfile.mkstemp(prefix="rank-", suffix=".launch", dir=self._folder)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             os.write(descriptor, json.dumps([self._launch, self._devices]).encode())
 
-    def start(self) -> float:
-        """Returns the time."""
-        self._alive, self._started = list(self._others(time.time())), time.time()
-        return self._started
+    def start(self) -> None:
+        self._alive, self.started_unix_s = list(self._others(time.time())), time.time()
 
     def since_start(self) -> list[str]:
-        return sorted({*self._alive, *self._others(self._started)})
+        return sorted({*self._alive, *self._others(self.started_unix_s)})
 
     def _others(self, since: float) -> Iterator[str]:
         """Those that are alive, or began after that time."""

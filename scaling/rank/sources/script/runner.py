@@ -15,7 +15,7 @@ import torch.distributed as dist
 
 from scaling.errors import UsageError, one_line
 from scaling.rank.heartbeat import Heartbeat
-from scaling.rank.loop import Course, Loop
+from scaling.rank.loop import Course, Ended, Loop
 from scaling.rank.measurement import Measurement
 from scaling.rank.patching import wrap
 from scaling.rank.peers import Peers
@@ -80,6 +80,9 @@ def run_script(spec: Spec, files: RunFiles, heartbeat: Heartbeat, code: CodeWatc
     wrap(sys.modules["torch.multiprocessing.spawn"], "start_processes", refuse_spawn)
     problem = _run(spec, files)
     if not finished.is_set():
+        if timing and not problem:
+            with contextlib.suppress(Ended):
+                timing[2].throw(Ended())
         if problem or timing is None or timing[1].result is None:
             fail(problem or _ended_early(heartbeat.steps_done))
         finish(timing[1])
