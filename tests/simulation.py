@@ -45,7 +45,12 @@ class Scene:
                 self.pause * self.step_s * (random.random(steps) < 1 / self.every if self.at_random else regular)
             )
         input_s = 0.01 * self.step_s * random.exponential(size=(ranks, steps))
-        link_s = self.link * self.step_s * (ranks > 1) * random.lognormal(0.05 * random.standard_normal(), 0.2, steps)
+        link_s = (
+            self.link
+            * self.step_s
+            * (ranks > 1)
+            * random.lognormal(5 * self.levels * random.standard_normal(), 0.2, steps)
+        )
         return input_s, own_s, link_s
 
     def truth(self, random):

@@ -185,6 +185,10 @@ WORDS: dict[Code, str] = {
         "{some} of {launches} launches reached their cap with the rate known only within {share:.1%}, which widens "
         "the intervals: raise time_cap_s"
     ),
+    Note.NO_PAUSE_SEEN: (
+        "no launch paused in its first {steps:,} steps: if a checkpoint or an evaluation comes later, set steps to its "
+        "period, or the rates leave it out"
+    ),
     Note.UNLIKE_THE_DATA: (
         "a launch's timed batches were [{longer:.0%} longer][{shorter:.0%} shorter] than the data's mean, which "
         "moves its samples a second: raise steps or time_cap_s"

@@ -220,6 +220,7 @@ def test_a_longer_warmup_is_offered_only_for_a_start_that_fades():
 
 def test_a_pause_that_only_warm_up_met_makes_the_window_too_short():
     add_steps([STEADY])
+    assert any("no launch paused in its first 102 steps" in note for note in curve_of().notes)
     add_steps([STEADY] * 2, window={"earlier_step_s": [0.1] * 30 + [5.0] + [0.1] * 9})
     (finding,) = curve_of().findings
     assert finding.code == "short_window" and finding.remedies[0].overrides == ["steps=2800", "study=study-long"]

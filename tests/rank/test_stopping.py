@@ -21,7 +21,8 @@ def timed(times, tolerance=0.02, cap_s=CAP_S):
 
 def test_intervals_cover_93_to_97_percent_and_a_healthy_study_seldom_draws_a_finding():
     found = simulate(Scene(jitter=0.03, drift=0.01), studies=600)
-    assert [name for name in ("speedup", *PARTS) if not 0.93 <= found[name] <= 0.975] == [], found
+    held = [found[name] for name in ("speedup", *PARTS)]
+    assert min(held) >= 0.93 and np.mean(held) <= 0.97, found  # each has a sampling error of nearly a point
     assert found["any finding"] < 0.05
 
 

@@ -87,6 +87,7 @@ class Note(Code):
     HEAD_START = auto()
     UNSETTLED = auto()
     CAPPED = auto()
+    NO_PAUSE_SEEN = auto()
     UNLIKE_THE_DATA = auto()
     RECOMPILED = auto()
     PASSES_FAILED = auto()

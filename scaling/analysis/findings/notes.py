@@ -7,6 +7,7 @@ from scaling.analysis.curves.speedup import baseline_notes
 from scaling.analysis.curves.summary import Point
 from scaling.analysis.findings.codes import Note, Remark
 from scaling.analysis.findings.remedies import ByCount, more_launches, remedies
+from scaling.analysis.findings.windows import pausing
 from scaling.record.spec import SAMPLE_RATE, SPEECH_FACTORIES
 from scaling.record.store import Run
 
@@ -106,6 +107,9 @@ def _of_stopping(runs: Sequence[Run]) -> Iterator[Remark]:
     reached = [max(window.uncertainty or 0.0 for window in its) for its in windows]
     if loose := [share for share, run in zip(reached, runs, strict=True) if share > run.spec.timing.stopping.tolerance]:
         yield Note.CAPPED(some=len(loose), launches=len(runs), share=max(loose))
+    is_users_code = not runs[0].spec.model.factory.startswith("scaling.workloads.")
+    if is_users_code and not runs[0].spec.timing.stopping.epochs and not pausing(runs):
+        yield Note.NO_PAUSE_SEEN(steps=max(run.spec.timing.warmup + run.spec.timing.steps for run in runs))
     if abs(imbalance := max((its[0].imbalance or 0.0 for its in windows), key=abs)) > UNLIKE_THE_DATA:
         yield Note.UNLIKE_THE_DATA(longer=max(0, imbalance), shorter=max(0, -imbalance))
     if any(window.late_compilations for its in windows for window in its):
