@@ -102,3 +102,13 @@ def call(capsys):
         return SimpleNamespace(returncode=code, stdout=out, stderr=err)
 
     return call
+
+
+@pytest.fixture
+def plan(call):
+    def plan(*arguments):
+        done = call("plan", *arguments, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    return plan

@@ -117,6 +117,7 @@ def add_launch(
     window=None,
     own_s=None,
     link=None,
+    diagnosis=None,
     spec=SPEC,
     **changes,
 ):
@@ -141,13 +142,11 @@ def add_launch(
             2**20,
         )
         described = dataclasses.replace(ENVIRONMENT, **environment or {}), dataclasses.replace(FACTS, **facts or {})
-        timed, diagnosis = (
-            dataclasses.replace(timed, **window or {}),
-            own_s and made_up_diagnosis(spec, rank, own_s, link),
-        )
+        timed = dataclasses.replace(timed, **window or {})
+        passes = own_s and dataclasses.replace(made_up_diagnosis(spec, rank, own_s, link), **diagnosis or {})
         if own_s and not timed.marks:
             timed = dataclasses.replace(timed, marks=made_up_marks(spec, rank, samples * gpus / samples_per_s, own_s))
-        ranks.append(RankResult(rank, *described, timed, diagnosis=diagnosis))
+        ranks.append(RankResult(rank, *described, timed, diagnosis=passes))
     save(files.result, Result("ok", None, time.time(), ranks))
     return files
 

@@ -39,6 +39,7 @@ def plan() -> Parser:
     add("source", nargs="?", metavar=SOURCE, help="default: the study last run")
     add("--gpus", metavar="16,32", help="default: doublings, up to four times the largest measured")
     add("--curve", metavar="TEXT", help="of several curves, the one with this label, part of a label, or number")
+    add("--gpus-per-node", metavar="N", help="default: as the study or the table has it")
     add = parser.add_argument_group("the work (one of them)").add_argument
     add("--samples", metavar="N")
     add("--audio-hours", metavar="N")
@@ -51,10 +52,10 @@ def plan() -> Parser:
     add("--price", metavar="MONEY", help="of one GPU-hour")
     add = parser.add_argument_group("what if (for a study)").add_argument
     add("--bandwidth", metavar="100Gbit", help="between nodes; if no count spans two, within")
-    add("--link", metavar="STUDY_DIR", help="take the links from this study's all-reduce, as of model=link")
+    about = "take the links from an nccl-tests log, or from a study such as model=link; may be repeated"
+    add("--link", action="append", metavar="FILE or STUDY_DIR", help=about)
     add("--local-bandwidth", metavar="200GB/s", help="within a node")
-    add("--gpus-per-node", metavar="N")
-    add("--batch-size", metavar="N")
+    add("--batch-size", metavar="N", help="also for a table with several batch sizes")
     add("--compression", choices=COMPRESSIONS)
     return _with_shared_flags(parser)
 

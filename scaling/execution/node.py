@@ -96,4 +96,6 @@ def _end_with_launcher(files: RunFiles, tether: int | None, scratch: str) -> Non
         with contextlib.suppress(psutil.Error):
             process.kill()  # a rank has nothing to save
     shutil.rmtree(scratch, ignore_errors=True)
+    with contextlib.suppress(RecordError):
+        os._exit(load(files.result, Result).status != "ok")  # node 0 may end a sound launch before torchrun has here
     os._exit(1)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from scaling.rank import marks
 from scaling.rank.clock import Span
 from scaling.rank.loop import Course, Loop
 from scaling.rank.probes import link
-from scaling.rank.strategies.ddp import bucket_limits
+from scaling.rank.strategies.ddp import bucket_limits, compression_of
 from scaling.record.result import Diagnosis, GradientBucket, RankResult
 
 FEWEST_STEPS = 5  # of a launch, to pay for one more
@@ -23,19 +24,27 @@ TRACED_STEPS = 3
 def diagnose(loop: Loop, result: RankResult) -> Course[Diagnosis | None]:
     """One more step shows when each gradient is ready, and all-reduces on their own show the link."""
     start, steps, ddp = time.perf_counter(), loop.steps_done, loop.source.ddp
-    if ddp is None or steps < FEWEST_STEPS:
-        return None
+    script = result.workload.script
+    if steps < FEWEST_STEPS or (ddp is None and (loop.spec.gpus > 1 or (script and script.sharded))):
+        return None  # but many a script wraps its model in DDP only from two ranks on
+    exchanges = Counter[int]()
+
+    def ready(place: int, parameter: torch.Tensor) -> None:
+        marks.mark(place)
+        exchanges[place] += bool(ddp and ddp.require_forward_param_sync)  # which its forward clears under no_sync
+
     parameters = [parameter for parameter in loop.source.parameters if parameter.requires_grad]
     with contextlib.ExitStack() as hooks:
         for place, parameter in enumerate(parameters):
-            hooks.enter_context(parameter.register_post_accumulate_grad_hook(functools.partial(_mark, place)))
+            hooks.enter_context(parameter.register_post_accumulate_grad_hook(functools.partial(ready, place)))
         spans = (yield from loop.take(1, marked=True)).spans
     buckets, all_reduce = _buckets(spans, parameters, bucket_limits(ddp)), []
     if loop.spec.gpus > 1:
         budget_s = LINK_SHARE * steps * result.window.window_s / len(result.window.step_s)
         size, budget_s = max(loop.peers.gather([sum(bucket.bytes for bucket in buckets), budget_s]))
         all_reduce = link.sweep(size, budget_s, loop.source.device)
-    return Diagnosis(buckets, all_reduce, time.perf_counter() - start)
+    compression = compression_of(ddp) if ddp else None
+    return Diagnosis(buckets, all_reduce, time.perf_counter() - start, max([1, *exchanges.values()]), compression)
 
 
 def trace(loop: Loop, path: Path) -> Course[None]:
@@ -49,10 +58,6 @@ def trace(loop: Loop, path: Path) -> Course[None]:
     ) as profiler:
         yield from loop.take(1 + TRACED_STEPS, after_each=profiler.step)
     loop.peers.patience_s = None  # a large trace takes one rank longer to write than another
-
-
-def _mark(place: int, parameter: torch.Tensor) -> None:
-    marks.mark(place)
 
 
 def _buckets(

@@ -166,6 +166,8 @@ class Diagnosis:
     buckets: list[GradientBucket]
     all_reduce: list[AllReduceTime]  # by size; empty on one rank
     total_s: float
+    exchanges: int = 1  # of the gradients in that step. A script may accumulate without no_sync
+    compression: str | None = None  # by one of PyTorch's hooks
     # Only in launches whose window has no marks, for which further steps stood in.
     together: PhaseTimes | None = None  # steps like the timed ones: backward includes the wait for the all-reduce
     alone: PhaseTimes | None = None  # the same batches under no_sync

@@ -44,8 +44,11 @@ def plan_sections(plan: Plan) -> list[Section]:
         lines.append(f"Amdahl's serial fraction: {plan.serial_fraction:.2%}")
     if plan.self_test:
         lines.append(self_test_sentence(plan.self_test, plan.device))
-    forecast = Section(plan.label, "", [table], lines, texts_of(plan.findings), texts_of(plan.notes))
-    return [forecast, Section(text_of(plan.recommendation.message))]
+    advice = plan.recommendation
+    doubts = [doubt.evidence["doubt"] for doubt in advice.doubts]  # they are printed once, beside the recommendation
+    findings, notes = (texts_of(one for one in kind if one not in doubts) for kind in (plan.findings, plan.notes))
+    beside = texts_of([*advice.doubts, *([plan.next_launch.message] if plan.next_launch else [])])
+    return [Section(plan.label, "", [table], lines, findings, notes), Section(text_of(advice.message), lines=beside)]
 
 
 def self_test_sentence(test: SelfTest, device: str | None) -> str:

@@ -13,6 +13,7 @@ FEED = (
     "more workers, and cores for them ({workers_gain:gain}).]"
 )
 TRACE = "[ Try {remedies} for a trace.]"
+TO_RUN = "[ and add the result to the table. With your script in place of train.py{table:if}]: {command}"
 REACHES = "an all-reduce of {link.bytes:size} reaches {link.bus_bytes_per_s:rate}"
 
 WORDS: dict[Code, str] = {
@@ -233,12 +234,31 @@ WORDS: dict[Code, str] = {
     Note.READ_SPEEDUPS: "speedup was read from the table, and divided by that of the smallest count",
     Note.READ_WEAK: "times were read as those of the same work on each GPU: weak scaling",
     Note.DOUBT: "{text}",
-    Note.FLAT_RATE: "the rate does not rise: if it is each GPU's, say --column NAME=samples_per_s_per_gpu",
+    Note.FLAT_RATE: (
+        "the rate does not rise: if it is each GPU's, say --column NAME=samples_per_s_per_gpu, and if it is the total, "
+        "--column NAME=samples_per_s"
+    ),
     Note.ONE_ROW: "an interval needs two rows or more for a count and for the baseline",
     Note.LEFT_OUT: "{launches} launch(es) did not finish: see python -m scaling.summarize",
     Note.FAR: "counts past {times} times the largest one measured are little more than a guess",
     Note.NO_NODE_SIZE: (
-        "how many ranks a node holds is not known, so no node boundary is allowed for: give it with --gpus-per-node"
+        "the size of a node is not known, so [nodes of {assumed} were assumed][all ranks were taken to share one "
+        "node{one_node:if}][, and the intervals allow for other sizes{wider:if}]: give it with --gpus-per-node"
+    ),
+    Note.WEAK_ASSUMED: (
+        "each GPU was taken to keep its batch at every count: if they divide one batch, add a batch_size column"
+    ),
+    Note.OTHER_BATCHES: "the predictions draw on all {sizes} batch sizes of the table",
+    Note.NO_SELF_TEST: "there is no self-test, since none of the counts can be predicted from the smaller ones",
+    Note.EXCHANGES: "the script exchanges its gradients {exchanges} times a step: under no_sync, once would do",
+    Note.OTHER_NODES: (
+        "the link was measured with {measured} rank{measured:plural} on each node, and the plan has {planned}. Each "
+        "may have its own network card, so the intervals are wide: measure it on full nodes"
+    ),
+    Note.LOGGED_LINK: (
+        "{name} has an all-reduce on {ranks} GPUs in {nodes} node{nodes:plural}, with a bus bandwidth of "
+        "{largest.bus_bytes_per_s:size}/s at {largest.bytes:size}, and {sent.bus_bytes_per_s:size}/s at the "
+        "{sent.bytes:size} of this model's largest message"
     ),
     Note.NO_STRAGGLERS: "one count shows no stragglers, and nothing of ranks that compete for a node or for input",
     Note.BATCH_ASSUMED: "computing is taken to grow in proportion to the batch, and the batch to fit in memory",
@@ -271,11 +291,15 @@ WORDS: dict[Code, str] = {
         "keeps {fastest:if}][an efficiency of {floor:.0%}][ and {both:if}][the budget{budget:if}]: "
         "{best.efficiency:.0%} efficiency[, {best.wall_s:duration}, {best.gpu_hours:hours}][, a cost of "
         "{best.cost:,.2f}][, {best.energy_kwh:rounded} kWh].[ That is a prediction: check it with gpus={best.gpus} "
-        "before a long job.{predicted:if}][ No larger count has a figure, and one might do better.{largest:if}][ "
-        "The curve is superlinear, so measure the baseline again before you rely on this.{superlinear:if}][ A "
-        "finding puts the rates in doubt: mend that before you rely on this.{unsound:if}][ The "
-        "table may have been misread: see the notes before you rely on this.{doubted:if}][ At the slow end of its "
-        "interval it misses the {best.at_risk:and_the}.]"
+        "before a long job.{predicted:if}][ No larger count has a figure, and one might do better.{largest:if}][ At "
+        "the slow end of its interval it misses the {best.at_risk:and_the}.]"
+    ),
+    Note.DOUBTED: "Doubt[, which could change the answer{overturns:if}]: {doubt}",
+    Note.WITHHELD: "No count is recommended until the doubt below is settled.",
+    Note.MEASURE_NEXT: "The answer hangs on {open:ranks}. To narrow that, time {gpus}" + TO_RUN,
+    Note.MEASURE_AGAIN: "The answer hangs on the noise at {open:ranks}. To narrow that, time it more often" + TO_RUN,
+    Note.MEASURE_LINK: (
+        "To predict {open:ranks}, measure the link between two nodes, and give that study to --link: {command}"
     ),
     Note.NONE_EFFICIENT: "Nothing fits: no count keeps the efficiency floor.",
     Note.NONE_FITS: "Nothing fits, up to {gpus}. The fastest, {fastest}.[ The cheapest, {cheapest}.]",

@@ -45,28 +45,11 @@ def bare_loop(
     return train
 
 
-if __name__ == "__main__":
-    dist.init_process_group("nccl" if sys.argv[2] == "cuda" else "gloo")
-    context = Context(rank=0, world_size=1, batch_size=32, device=torch.device(sys.argv[2]), seed=0)
-    work = mlp(context, stamp=sys.argv[1])
-    wrapped = DistributedDataParallel(work.model.to(context.device), gradient_as_bucket_view=True)
-    bare_loop(work, wrapped, torch.optim.AdamW(wrapped.parameters(), lr=1e-4, fused=True), context.device)(1)
-    dist.destroy_process_group()
+def speech(ctx: Context, slow_rank_s: float = 0.0, storage_s: float = 0.0, **keys: Any) -> Workload:
+    """DeepSpeech2, with a cause that sets in from two ranks on."""
+    from scaling.workloads import ds2  # here, or the bare step below would pay for the import
 
-
-def speech(ctx: Context, slow_rank_s: float = 0.0, storage_s: float = 0.0) -> Workload:
-    """ds2_tiny, with a cause that sets in from two ranks on."""
-    from omegaconf import OmegaConf
-
-    from scaling.paths import shipped
-    from scaling.workloads import ds2
-
-    keys = OmegaConf.merge(
-        *(OmegaConf.load(shipped("conf") / "model" / f"{name}.yaml") for name in ("ds2", "ds2_tiny"))
-    )
-    real = ds2.build(
-        ctx, **{key: keys[key] for key in ("conv_channels", "time_stride", "hidden_size", "rnn_layers", "cell", "lr")}
-    )
+    real = ds2.build(ctx, **keys)
 
     def batches() -> Iterator[Any]:
         for batch in real.batches:
@@ -78,3 +61,12 @@ def speech(ctx: Context, slow_rank_s: float = 0.0, storage_s: float = 0.0) -> Wo
         return real.loss(model, batch)
 
     return dataclasses.replace(real, batches=batches(), loss=loss)
+
+
+if __name__ == "__main__":
+    dist.init_process_group("nccl" if sys.argv[2] == "cuda" else "gloo")
+    context = Context(rank=0, world_size=1, batch_size=32, device=torch.device(sys.argv[2]), seed=0)
+    work = mlp(context, stamp=sys.argv[1])
+    wrapped = DistributedDataParallel(work.model.to(context.device), gradient_as_bucket_view=True)
+    bare_loop(work, wrapped, torch.optim.AdamW(wrapped.parameters(), lr=1e-4, fused=True), context.device)(1)
+    dist.destroy_process_group()

@@ -17,6 +17,11 @@ CODES = {"straggler": "slow_rank", "input": "input_bound", "communication": "com
 
 
 def run(bench: Bench) -> None:
+    _as_it_is(bench)
+    _with_causes(bench)
+
+
+def _as_it_is(bench: Bench) -> None:
     for study in range(1, 2 if bench.quick else 6):
         with _busy_process() if (busy := study > 3) else contextlib.nullcontext():
             (curve,) = bench.study(*STUDY, "model=ds2_tiny", "batch_size=4", *bench.data())
@@ -29,8 +34,10 @@ def run(bench: Bench) -> None:
         goal = "other within 2 points, communication over -1, all with intervals"
         bench.target(f"ds2_tiny, study {study}{', beside a busy process' * busy}", _shares(point), goal, met)
 
+
+def _with_causes(bench: Bench) -> None:
     def speech(**planted: float) -> list[str]:
-        return [*custom("speech", **planted), "model.uses_data=true", "batch_size=4", *bench.data()]
+        return ["model=ds2_tiny", *custom("speech", **planted)[1:], "batch_size=4", *bench.data()]
 
     def script(flags: str = "") -> list[str]:
         return ["model=script", f"model.command={quoted(f'{SCRIPT} {flags}')}", "batch_size=1024"]

@@ -1,30 +1,17 @@
 """`scaling.plan`, on published tables and on made-up studies whose answers can be worked out by hand."""
 
 import contextlib
-import json
-import statistics
+import shlex
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scaling.analysis.curves.speedup import speedup_points
-from scaling.analysis.forecast import law
 from scaling.config.amounts import read_bandwidth, read_duration
 from scaling.errors import UsageError
 from scaling.record.result import GpuReadings
 from tests.support import REPOSITORY, add_curve, add_launch, summarized
-
-
-@pytest.fixture
-def plan(call):
-    def plan(*arguments):
-        done = call("plan", *arguments, "--json")
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
-
-    return plan
 
 
 @pytest.fixture
@@ -33,39 +20,13 @@ def table():
     return "table.csv"
 
 
-def test_the_law_predicts_the_largest_count_of_published_tables(plan, shared, capsys):
-    names = [
-        path for path in sorted((shared / "tables").glob("*.csv")) if not path.name.startswith(("cloud", "lambda"))
-    ]
-    tests = [plan(path)["self_test"] for path in names]
-    errors, held = [abs(test["error"]) for test in tests], sum(test["held"] for test in tests)
-    width = statistics.fmean(
-        (t["speedup_interval"][1] - t["speedup_interval"][0]) / t["predicted_speedup"] for t in tests
-    )
-    with capsys.disabled():
-        print(f"Mean error {statistics.fmean(errors):.1%}, worst {max(errors):.1%}; {held} held, {width:.1%} wide")
-    assert len(tests) == 8 and statistics.fmean(errors) <= 0.06 and max(errors) <= 0.2
-    assert held >= 7 and width <= 0.3
-    lambda_table = plan(shared / "tables" / "lambda_h100_bert_base_superlinear.csv")
-    assert [finding["code"] for finding in lambda_table["findings"]] == ["superlinear"]
-
-
 def test_the_self_test_does_not_see_the_count_that_it_hides(plan, table):
-    before = plan(table)
+    before = plan(table, "--gpus-per-node=8")
     assert before["serial_fraction"] == pytest.approx(0.05)
     Path(table).write_text(Path(table).read_text().replace("607.5", "900"))
-    after = plan(table)["self_test"]
+    after = plan(table, "--gpus-per-node=8")["self_test"]
     assert after["predicted_speedup"] == before["self_test"]["predicted_speedup"]
     assert before["self_test"]["held"] and not after["held"]
-
-
-@given(st.lists(st.floats(0.05, 1.5), min_size=1, max_size=5), st.sampled_from([1, 2, 8]), st.integers(1, 4096))
-def test_the_law_stays_inside_its_interval_and_never_expects_a_gain(efficiencies, baseline, factor):
-    rates = {baseline * 2**power: [2**power * share] for power, share in enumerate([1.0, *efficiencies])}
-    least, likely, most = law.efficiency(speedup_points(rates), baseline * factor)
-    assert 0 < least <= likely * (1 + 1e-9) and likely <= most * (1 + 1e-9)
-    if baseline * factor >= max(rates):
-        assert likely <= efficiencies[-1] * (1 + 1e-9)
 
 
 @pytest.mark.parametrize(
@@ -199,7 +160,62 @@ def test_the_error_in_modelling_a_slow_link_does_not_outlive_the_link(plan):
     assert plan("study", "--gpus=8", "--bandwidth=1000GB/s")["predictions"][0]["step_s"] > 10
 
 
-@pytest.mark.parametrize(("last", "speedup"), [(120, 1.2), (1100, 16)])
-def test_neither_a_recovery_nor_a_superlinear_gain_is_predicted(plan, last, speedup):
-    Path("odd.csv").write_text(f"gpus,samples_per_s\n1,100\n2,150\n4,160\n8,{last}\n")
-    assert plan("odd.csv", "--gpus-per-node=4")["predictions"][0]["speedup"] == pytest.approx(speedup)
+def test_a_scripts_own_exchanges_and_compression_are_in_its_forecast(plan):
+    one_gpu(diagnosis={"exchanges": 4, "compression": "fp16"})
+    found = plan("study", "--gpus=2", "--bandwidth=800Mbit")
+    assert found["predictions"][0]["step_s"] == pytest.approx(1 + 4 * 0.25)
+    assert any("4 times a step" in note for note in found["notes"])
+
+
+def test_what_ranks_lose_to_each_other_stops_growing_once_the_node_is_full(plan):
+    one_gpu()
+    add_launch("study", 4, 40 / 1.5, own_s=1.5, device="cuda", gpus_per_node=4)
+    predictions = plan("study", "--gpus=8,64", "--bandwidth=1000GB/s")["predictions"]
+    assert [one["step_s"] for one in predictions] == pytest.approx([1.5, 1.5], rel=0.01)
+
+
+def test_two_counts_of_a_study_are_enough_for_a_self_test(plan):
+    one_gpu()
+    add_launch("study", 2, 20 / 1.7, own_s=1.0, link=1e8, device="cuda", gpus_per_node=4)
+    test = plan("study")["self_test"]
+    assert (test["gpus"], test["used_its_link"], test["error"]) == (2, True, pytest.approx(0, abs=0.001))
+
+
+def test_a_table_that_may_be_misread_gets_no_recommendation_until_that_is_settled(plan, call):
+    Path("each.csv").write_text("gpus,samples_per_s,speedup\n1,500,1\n2,480,1.92\n4,450,3.6\n")
+    advice = plan("each.csv")["recommendation"]
+    assert (advice["gpus"], advice["withheld"], len(advice["doubts"])) == (None, True, 2)
+    assert "Ask for" not in (text := call("plan", "each.csv").stdout) and text.count("disagrees") == 1
+    for role, gpus in (("samples_per_s_per_gpu", 8), ("samples_per_s", 1)):
+        advice = plan("each.csv", "--gpus=8", f"--column=samples_per_s={role}")["recommendation"]
+        assert (advice["gpus"], advice["doubts"]) == (gpus, [])
+
+
+@pytest.mark.parametrize(("floor", "gpus"), [(0.5, 4), (0.8, None)])
+def test_a_doubt_withholds_the_recommendation_only_where_it_could_overturn_it(plan, floor, gpus):
+    Path("slow-baseline.csv").write_text("gpus,samples_per_s\n1,100\n2,260\n4,360\n")  # 4 GPUs: 90%, or 69% of 2
+    advice = plan("slow-baseline.csv", "--gpus=4", f"--min-efficiency={floor}")["recommendation"]
+    assert advice["gpus"] == gpus and "above the ideal" in advice["doubts"][0]
+
+
+def test_noise_that_could_overturn_it_asks_for_more_launches_of_this_very_curve(plan):
+    typed = "python -m scaling.run -m gpus=1,2 precision=fp32,bf16 'model.name=a b'"
+    for rate in (130, 160, 190):
+        add_launch("study", 1, 100, command=typed)
+        add_launch("study", 2, rate, command=typed)
+    found = plan("study", "--gpus=2")
+    assert found["recommendation"]["withheld"]
+    assert shlex.split(found["next_launch"]["command"])[3:] == [
+        *("-m", "precision=fp32", "model.name=a b", "gpus=[1,2]", "repeats=6", "resume=true")
+    ]
+    assert plan("study", "--gpus=2", "--min-efficiency=0.3")["recommendation"]["gpus"] == 2
+
+
+def test_the_next_launch_is_the_cheapest_that_tells_more(plan, table):
+    assert plan(table, "--gpus=64", "--gpus-per-node=4", "--min-efficiency=0.55")["next_launch"]["gpus"] == 16
+    assert plan(table, "--epochs=10", "--deadline=3h")["next_launch"] is None  # 4 GPUs, whatever 16 may do
+    one_gpu(command="python -m scaling.run gpus=1 cluster=slurm cluster.partition=a100 batch_size=10")
+    command = plan("study", "--gpus=32")["next_launch"]["command"]
+    assert (
+        command == "python -m scaling.run cluster=slurm cluster.partition=a100 model=link gpus=8 repeats=1 study=link"
+    )

@@ -197,3 +197,31 @@ def test_the_commands_say_how_they_read_a_table_and_take_the_flags(call):
         assert "'Cards' is the count; 'Tempo' is the time of a step, in milliseconds; not read: Speedup" in done.stderr
     Path("t.csv").write_text("gpus,seconds,speedup\n1,10,1\n2,10,2\n")
     assert "'speedup' disagrees with 'seconds'" in call("summarize", "t.csv").stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "scaling", "curves"),
+    [
+        ("gpus,batch_size,step_s\n1,32,1\n2,32,1.25\n", None, {"t": [32, 51.2]}),
+        ("gpus,batch size per GPU,step_s\n1,32,1\n2,16,0.8\n", None, {"t": [32, 40]}),
+        ("gpus,bs,step_s\n1,8,1\n2,8,2\n1,16,1\n2,16,1\n", None, {"t, batch 8": [8, 8], "t, batch 16": [16, 32]}),
+        (
+            "gpus,global batch size,step_s\n1,8,1\n2,8,1\n1,64,4\n2,64,2\n4,64,1\n",
+            None,
+            {"t, global batch 8": [8, 8], "t, global batch 64": [16, 32, 64]},
+        ),
+        ("gpus,batch_size,img/s\n1,32,10\n2,n/a,19\n", None, {"t": [10, 19]}),
+        ("gpus,batch_size,step_s\n1,32,1\n2,32,0.6\n", "strong", {"t": [None, None]}),  # so 32 is not each GPU's
+        ("gpus,batch_size,step_s\n1,32,1\n2,64,1\n", None, None),  # which looks like a global batch
+        ("gpus,batch_size,accumulation,step_s\n1,32,2,1\n2,32,1,0.6\n", None, None),
+    ],
+)
+def test_batch_sizes_make_rates_of_step_times_unless_they_are_in_doubt(text, scaling, curves):
+    Path("t.csv").write_text(text)
+    if curves is None:
+        with pytest.raises(UsageError, match="--scaling weak"):
+            read_table(Path("t.csv"))
+        return
+    summary = summarize_table(read_table(Path("t.csv"), TableOptions(scaling=scaling)))
+    found = {curve.label: [point.samples_per_s for point in curve.points] for curve in summary.curves}
+    assert found == {label: pytest.approx(rates) for label, rates in curves.items()}

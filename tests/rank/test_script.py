@@ -81,6 +81,18 @@ def test_a_divided_batch_is_strong_scaling_and_a_scripts_own_all_reduces_are_com
     assert cli("plan", "outputs/default").returncode == 0
 
 
+def test_one_rank_of_a_script_answers_what_ifs_whether_or_not_it_uses_ddp_there(plan):
+    habits = ["--habits alone", "--accumulate 3", "--accumulate 3 --habits always-syncs compresses"]
+    done = cli("run", "-m", "warmup=2", "steps=8", *script(*(f"train.py --sleep 0.01 {one}" for one in habits)))
+    assert done.returncode == 0, done.stderr
+    size = 4 * (33 * 16 + 17 * 16 + 17 * 4)
+    for number, sent in enumerate((size, size, 3 * size / 2), start=1):
+        asked = "outputs/default", f"--curve={number}", "--gpus=2", "--bandwidth=1kB/s"
+        found, larger = plan(*asked), plan(*asked, "--batch-size=16", "--compression=fp16")
+        assert found["predictions"][0]["step_s"] - found["known"][0]["step_s"] == pytest.approx(sent / 1000, rel=0.05)
+        assert larger["predictions"][0]["samples_per_s"] > 1.8 * found["predictions"][0]["samples_per_s"]
+
+
 def test_a_script_that_ends_before_its_window_does_is_timed_on_the_steps_that_it_took():
     done = cli(
         "run", "gpus=1", *script("train.py --steps 90 --sleep 0.05 --clock {run_dir}"), "repeats=2", "tolerance=0.2"

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset, default_collate
 
 parser = argparse.ArgumentParser()
@@ -54,6 +55,8 @@ model = Net(nn.Linear(32, args.width), nn.ReLU(), nn.Linear(args.width, args.wid
 )
 if not {"alone", "unwrapped", "by-hand"}.intersection(args.habits):
     model = nn.parallel.DistributedDataParallel(model)
+if "compresses" in args.habits:
+    model.register_comm_hook(None, default_hooks.fp16_compress_hook)
 data = TensorDataset(torch.randn(4096, 32), torch.randint(4, (4096,)))
 size = args.batch // world_size if "divides" in args.habits else args.batch
 sampler = DistributedSampler(data, world_size, rank)
@@ -66,7 +69,8 @@ try:
         optimizer.zero_grad()
         for turn in range(1, args.accumulate + 1):
             x, y = (tensor.to(device) for tensor in next(batches))
-            with model.no_sync() if turn < args.accumulate else contextlib.nullcontext():
+            skips = turn < args.accumulate and "always-syncs" not in args.habits
+            with model.no_sync() if skips else contextlib.nullcontext():
                 with torch.autocast(device.type, torch.float16, enabled="mixed" in args.habits):
                     loss = nn.functional.cross_entropy(model(x), y)
                 loss.backward()

@@ -56,7 +56,8 @@ def test_ds2_equals_the_packed_reference(cell):
     workload, batch, _ = build("model=ds2_tiny", f"model.cell={cell}")
     assert len(set(batch.audio_lengths.tolist())) == 4
     packed = reference.PackedDeepSpeech2.copy_of(workload.model)
-    assert max(reference.differences(workload, packed, batch)) < 1e-4
+    ours, its_own = reference.rounding_errors(workload, packed, batch)  # whose size depends on the CPU's kernels
+    assert reference.differences(workload, packed, batch)[0] < 1e-5 and ours < max(1e-4, 2 * its_own)
     assert max(reference.differences_in_float64(workload, packed, batch)) < 1e-10
 
 

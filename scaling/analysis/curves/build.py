@@ -70,6 +70,8 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
     spec, notes = runs[0].spec, list(curve_notes(runs, by_count, points))
     if peak and points[0].mfu:
         notes.append(Note.PEAK(tflops=peak[0] / 1e12, source=peak[1]))
+    seen = next((one for run in reversed(by_count[points[-1].gpus]) if (one := run.result.ranks[0].diagnosis)), None)
+    strong = spec.training.global_batch_size
     curve = Curve(
         label=label,
         kind="measured",
@@ -87,7 +89,11 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         findings=[],
         notes=on_device(notes, spec.device),
         gpus_per_node=_gpus_per_node(runs),
+        scaling="strong" if strong else "weak",
+        batch_size=None if strong else spec.training.batch_size,
         gradient_buckets=shares.gradient_buckets(by_count[points[0].gpus]),
+        exchanges=seen.exchanges if seen else None,
+        compression=(seen and seen.compression) or spec.training.ddp.compression,
         versions=runs[-1].result.ranks[0].environment.versions,
         commands=list(dict.fromkeys(run.spec.origin.command for run in runs if run.spec.origin.command)),
     )

@@ -1,13 +1,15 @@
 """Curves from figures that we did not measure: a user's table, or a published one."""
 
 import dataclasses
+import statistics
 from collections import defaultdict
 
 from scaling.analysis.curves.intervals import rate_interval, typical
 from scaling.analysis.curves.speedup import baseline_notes, speedup_points, superlinear
 from scaling.analysis.curves.summary import Curve, Point, Summary
 from scaling.analysis.findings.codes import Note, on_device
-from scaling.importers.tables.reader import TimingTable
+from scaling.importers.tables.layout import node_size, scaling_of
+from scaling.importers.tables.reader import Row, TimingTable
 from scaling.record.spec import PublishedCurve
 
 READ_AS = {
@@ -19,16 +21,19 @@ READ_AS = {
 
 
 def summarize_table(table: TimingTable) -> Summary:
-    grouped: dict[tuple[str, str | None], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    grouped: dict[tuple[str, str | None], dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in table.rows:
-        grouped[row.label, row.device][row.gpus].append(row.value)
+        grouped[row.label, row.device][row.gpus].append(row)
     curves = []
-    for (label, device), values in grouped.items():
-        points = _points(table.measure, values, table.weak)
+    for (label, device), by_count in grouped.items():
+        values = {gpus: [row.value for row in rows] for gpus, rows in by_count.items()}
+        points = [_laid_out(point, by_count[point.gpus]) for point in _points(table.measure, values, table.weak)]
+        rows = [row for its in by_count.values() for row in its]
+        scaling = scaling_of([(row.gpus, row.layout.batch_size) for row in rows]) or table.scaling
         notes = [Note.CPU_RANKS()] if device == "cpu" else []
         notes += [Note.IMPORTED(), Note.READ_WEAK() if table.weak else READ_AS[table.measure]()]
         notes += [*(Note.DOUBT(text=text) for text in table.doubts), *baseline_notes(points)]
-        if table.measure == "samples_per_s" and len(points) > 1 and max(point.speedup for point in points) < 1.05:
+        if table.may_be_per_gpu and len(points) > 1 and max(point.speedup for point in points) < 1.05:
             notes.append(Note.FLAT_RATE())
         if any(point.speedup_ci is None for point in points[1:]):
             notes.append(Note.ONE_ROW())
@@ -43,6 +48,10 @@ def summarize_table(table: TimingTable) -> Summary:
                 points=points,
                 findings=on_device(superlinear(points), device),
                 notes=on_device(notes, device),
+                gpus_per_node=node_size([(row.gpus, row.layout) for row in rows]),
+                scaling=scaling,
+                batch_size=round(rows[0].layout.batch_size or 0) or None if scaling == "weak" else None,
+                series=rows[0].series,
             )
         )
     return Summary(curves)
@@ -59,6 +68,17 @@ def published_curve(published: PublishedCurve) -> Curve:
         points=_points("seconds", values),
         findings=[],
         notes=[Note.PUBLISHED(source=published.source)],
+    )
+
+
+def _laid_out(point: Point, rows: list[Row]) -> Point:
+    steps_s = [row.layout.step_s for row in rows if row.layout.step_s]
+    syncs_s = [row.layout.sync_s for row in rows if row.layout.sync_s is not None]
+    return dataclasses.replace(
+        point,
+        nodes=rows[0].layout.nodes,
+        step_s=typical(steps_s) if steps_s else point.step_s,
+        waits_s={"exchange": statistics.fmean(syncs_s)} if syncs_s else None,
     )
 
 

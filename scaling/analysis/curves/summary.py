@@ -119,7 +119,12 @@ class Curve:
     findings: list[Remark]
     notes: list[Remark]
     gpus_per_node: int | None = None
+    scaling: str | None = None  # "weak" or "strong". A table may not say
+    batch_size: int | None = None  # on each rank, under weak scaling
+    series: str | None = None  # a table's label for it, without the batch size
     gradient_buckets: list[GradientBucket] = field(default_factory=list)  # of the baseline
+    exchanges: int | None = None  # of the gradients, in a step
+    compression: str | None = None  # of the gradients, as set or as a script was seen to do
     versions: dict[str, str | None] = field(default_factory=dict)
     commands: list[str] = field(default_factory=list)
 

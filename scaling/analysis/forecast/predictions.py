@@ -2,12 +2,14 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.curves.summary import Curve, Interval, Point
 from scaling.analysis.findings.codes import Note, Remark
-from scaling.analysis.forecast import law, step_model
-from scaling.analysis.forecast.step_model import AS_MEASURED, Link, WhatIf
+from scaling.analysis.forecast import batches, law, step_model
+from scaling.analysis.forecast.links import Link, link_at, measured_links, nearest, of_kind
+from scaling.analysis.forecast.step_model import AS_MEASURED, WhatIf
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +27,7 @@ class Prediction:
 
 @dataclass(frozen=True)
 class SelfTest:
-    """The largest count, as predicted without it."""
+    """The largest count that follows from the smaller ones, as they predict it."""
 
     gpus: int
     predicted_speedup: float
@@ -33,7 +35,7 @@ class SelfTest:
     measured_speedup: float
     error: float
     held: bool  # by the interval
-    used_its_link: bool  # the hidden count's all-reduce, since no other crossed nodes
+    used_its_link: bool  # the hidden count's all-reduce, since no smaller count had one of its kind
 
 
 def as_known(curve: Curve, point: Point) -> Prediction:
@@ -60,7 +62,8 @@ def usual_counts(curve: Curve) -> list[int]:
     return sorted(doublings - {point.gpus for point in curve.points}) + next_counts(curve)
 
 
-def predict(curve: Curve, gpus: int, what_if: WhatIf = AS_MEASURED) -> Prediction:
+def predict(curve: Curve, gpus: int, what_if: WhatIf = AS_MEASURED, kin: Sequence[Curve] = ()) -> Prediction:
+    """`kin` are a table's curves at all its batch sizes."""
     per_node = what_if.gpus_per_node or curve.gpus_per_node
     nodes = math.ceil(gpus / per_node) if per_node else None
     across = (nodes or 1) > 1
@@ -68,7 +71,7 @@ def predict(curve: Curve, gpus: int, what_if: WhatIf = AS_MEASURED) -> Predictio
     known = next((point for point in curve.points if point.gpus == gpus), None)
     changed = what_if.batch_size or what_if.compression or (stated and gpus > 1)
     if known and not changed and (what_if.gpus_per_node is None or known.nodes in (None, nodes)):
-        return as_known(curve, known)
+        return dataclasses.replace(as_known(curve, known), nodes=known.nodes or nodes)
 
     def unknown(reason: Remark) -> Prediction:
         return Prediction(gpus=gpus, nodes=nodes, reason=reason)
@@ -77,38 +80,50 @@ def predict(curve: Curve, gpus: int, what_if: WhatIf = AS_MEASURED) -> Predictio
         return unknown(Note.BELOW_BASELINE(gpus=curve.baseline_gpus, device=curve.device))
     if (total := curve.work.get("global_batch_size")) and total % gpus:
         return unknown(Note.INDIVISIBLE(total=total, gpus=gpus))
-    link = stated or step_model.measured_link(curve, across)
-    inside = what_if.within_node or step_model.measured_link(curve, False)
-    if across and per_node != 1 and link and inside and inside.bytes_per_s < link.bytes_per_s:
-        link = dataclasses.replace(link, bytes_per_s=inside.bytes_per_s)  # a ring is as fast as its slowest link
-    modelled = step_model.can_model(curve)
-    if modelled and (link or gpus == 1):
-        return _by_step_model(curve, gpus, nodes, link, what_if)
-    if across and not any(point.nodes > 1 if point.nodes else point.gpus > (per_node or 0) for point in curve.points):
+    links, modelled = links_for(curve, gpus, what_if), step_model.can_model(curve)
+    if modelled and (links or gpus == 1):
+        return _by_step_model(curve, gpus, nodes, links, what_if)
+    seen = batches.seen_with(curve, kin, what_if.batch_size)
+    if across and not any(one.is_across(per_node) for one in seen):
         return unknown(Note.NEEDS_NODES(nodes=nodes, per_node=per_node, modelled=modelled, by_law=not modelled))
-    if len(curve.points) == 1 or changed:
+    has_law = len(seen) > 1 and not (changed and modelled)
+    if not (cost := law.cost(seen, gpus, per_node, curve.scaling == "strong") if has_law else None):
         return unknown(Note.NO_BANDWIDTH(across=across, within=not across) if modelled else Note.NO_LAW())
-    least, likely, most = (share * gpus / curve.baseline_gpus for share in law.efficiency(curve.points, gpus))
-    rate = curve.points[0].samples_per_s
+    most, likely, least = (gpus / curve.baseline_gpus / one for one in cost)
+    rate, step_s = curve.points[0].samples_per_s, curve.points[0].step_s
+    if what_if.batch_size:
+        step_s = batches.baseline_s(kin, what_if.batch_size)
+        rate = curve.baseline_gpus * what_if.batch_size / step_s
+    shrunk = {"weak": 1.0, "strong": curve.baseline_gpus / gpus}.get(curve.scaling or "")
     return Prediction(
         gpus=gpus,
         nodes=nodes,
         basis="law",
         samples_per_s=rate * likely if rate else None,
+        step_s=step_s * shrunk * cost.likely if step_s and shrunk and curve.points[0].step_s else None,
         speedup=likely,
         speedup_interval=(least, most),
-        efficiency=likely * curve.baseline_gpus / gpus,
+        efficiency=1 / cost.likely,
     )
 
 
-def _by_step_model(curve: Curve, gpus: int, nodes: int | None, link: Link | None, what_if: WhatIf) -> Prediction:
-    first, step_s = curve.points[0], step_model.step_s(curve, gpus, link, what_if)
+def links_for(curve: Curve, gpus: int, what_if: WhatIf) -> list[Link]:
+    """The link that joins that many ranks and, where that is between nodes, the one within them."""
+    per_node, own = what_if.gpus_per_node or curve.gpus_per_node, measured_links(curve)
+    inside = nearest(what_if.within_node or of_kind(own, False), min(gpus, per_node or gpus), per_node)
+    if gpus <= (per_node or gpus):
+        return [inside] if inside and gpus > 1 else []
+    between = nearest(what_if.between_nodes or of_kind(own, True), gpus, per_node)
+    return [between, *([inside] if inside and per_node != 1 else [])] if between else []
+
+
+def _by_step_model(curve: Curve, gpus: int, nodes: int | None, links: Sequence[Link], what_if: WhatIf) -> Prediction:
+    first, step_s = curve.points[0], step_model.step_s(curve, gpus, links, what_if)
+    if nodes is None and not what_if.within_node and law.may_cross(batches.seen_with(curve, ()), gpus):
+        step_s = law.allowing_a_boundary(step_s)
     samples = step_model.samples_per_step(curve, gpus, what_if)
     # Over the baseline as it would be under the same what-if.
-    own_link = (what_if.between_nodes if (first.nodes or 1) > 1 else what_if.within_node) or step_model.link_at(
-        first, curve
-    )
-    baseline_s = step_model.step_s(curve, first.gpus, own_link, what_if).likely
+    baseline_s = step_model.step_s(curve, first.gpus, links_for(curve, first.gpus, what_if), what_if).likely
     baseline_rate = step_model.samples_per_step(curve, first.gpus, what_if) / baseline_s
     most, likely, least = (samples / seconds / baseline_rate for seconds in step_s)
     return Prediction(
@@ -123,17 +138,20 @@ def _by_step_model(curve: Curve, gpus: int, nodes: int | None, link: Link | None
     )
 
 
-def self_test(curve: Curve) -> SelfTest | None:
-    if len(curve.points) < 3:
-        return None
-    rest, hidden = dataclasses.replace(curve, points=curve.points[:-1]), curve.points[-1]
-    prediction = predict(rest, hidden.gpus)
-    if borrowed := prediction.speedup is None:
-        prediction = predict(rest, hidden.gpus, WhatIf(between_nodes=step_model.link_at(hidden, curve)))
-    if prediction.speedup is None or prediction.speedup_interval is None:
-        return None
-    low, high = prediction.speedup_interval
-    error = prediction.speedup / hidden.speedup - 1
-    return SelfTest(
-        hidden.gpus, prediction.speedup, (low, high), hidden.speedup, error, low <= hidden.speedup <= high, borrowed
-    )
+def self_test(curve: Curve, per_node: int | None = None, kin: Sequence[Curve] = ()) -> SelfTest | None:
+    what_if = WhatIf(gpus_per_node=None if curve.gpus_per_node else per_node)
+    for hidden in reversed(curve.points[1:]):
+        rest, *rest_of_kin = (
+            dataclasses.replace(one, points=[point for point in one.points if point.gpus < hidden.gpus])
+            for one in (curve, *kin)
+        )
+        prediction, link = predict(rest, hidden.gpus, what_if, rest_of_kin), link_at(hidden, curve)
+        if link and (borrowed := prediction.speedup is None):
+            lent = dataclasses.replace(what_if, between_nodes=of_kind([link], True), within_node=of_kind([link], False))
+            prediction = predict(rest, hidden.gpus, lent)
+        if prediction.speedup and (interval := prediction.speedup_interval):
+            error, held = prediction.speedup / hidden.speedup - 1, interval[0] <= hidden.speedup <= interval[1]
+            return SelfTest(
+                hidden.gpus, prediction.speedup, interval, hidden.speedup, error, held, bool(link and borrowed)
+            )
+    return None

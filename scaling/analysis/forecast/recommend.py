@@ -1,14 +1,16 @@
 """Which count to ask for, and what the work would take on each. These classes are part of `plan --json`."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from scaling.analysis.curves.summary import Curve, Interval
-from scaling.analysis.findings.codes import Finding, Note, Remark, having
+from scaling.analysis.findings.codes import Note, Remark
 from scaling.analysis.forecast.predictions import Prediction
 from scaling.errors import UsageError
 
+MEASURED = ("measured", "table")  # of the bases
 USUAL_FLOOR = 0.75  # where no limit is given
 
 
@@ -31,6 +33,7 @@ class Option:
     gpus: int | None
     basis: str | None = None
     efficiency: float | None = None
+    efficiency_interval: Interval | None = None
     wall_s: float | None = None
     wall_interval_s: Interval | None = None
     gpu_hours: float | None = None
@@ -42,9 +45,11 @@ class Option:
 
 @dataclass(frozen=True, kw_only=True)
 class Recommendation(Option):
-    """`gpus` is None when nothing fits."""
+    """`gpus` is None when nothing fits, or when it is withheld."""
 
     message: Remark
+    doubts: Sequence[Remark] = ()  # about the input
+    withheld: bool = False  # since one of them could overturn it
 
 
 def options(curve: Curve, counts: Sequence[Prediction], needs: Needs) -> list[Option]:
@@ -77,6 +82,7 @@ def options(curve: Curve, counts: Sequence[Prediction], needs: Needs) -> list[Op
                 gpus=count.gpus,
                 basis=count.basis,
                 efficiency=count.efficiency,
+                efficiency_interval=(count.efficiency * low, count.efficiency * high) if low < high else None,
                 wall_s=wall_s,
                 wall_interval_s=(wall_s / fast, wall_s / slow) if wall_s and slow < fast else None,
                 gpu_hours=gpu_hours,
@@ -89,28 +95,30 @@ def options(curve: Curve, counts: Sequence[Prediction], needs: Needs) -> list[Op
     return found
 
 
-def recommend(curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommendation:
+def best_of(choices: Sequence[Option], needs: Needs) -> Option | None:
     """With a deadline, the cheapest count that keeps every limit. Without one, the fastest."""
     fitting = [option for option in choices if not option.misses]
-    if not fitting:
-        return Recommendation(gpus=None, message=_nothing_fits(curve, choices))
-    why: dict[str, Any]
     if needs.deadline_s:
-        best, why = min(fitting, key=lambda option: option.gpu_hours or 0.0), {"deadline": needs.deadline_s}
-    else:
-        best = max(fitting, key=lambda option: (option.efficiency or 0.0) * (option.gpus or 0))
+        return min(fitting, key=lambda option: option.gpu_hours or 0.0, default=None)
+    return max(fitting, key=lambda option: (option.efficiency or 0.0) * (option.gpus or 0), default=None)
+
+
+def moved(option: Option, needs: Needs, efficiency: float | None, wall_s: float | None) -> Option:
+    """As it would be with those figures."""
+    gpus = option.gpus or 0
+    misses, gpu_hours = _misses(needs, gpus, efficiency or 0.0, wall_s), wall_s and wall_s * gpus / 3600
+    return dataclasses.replace(option, efficiency=efficiency, wall_s=wall_s, gpu_hours=gpu_hours, misses=misses)
+
+
+def recommend(curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommendation:
+    if not (best := best_of(choices, needs)):
+        return Recommendation(gpus=None, message=_nothing_fits(curve, choices))
+    why: dict[str, Any] = {"deadline": needs.deadline_s}
+    if not needs.deadline_s:
         floor, budget = _floor(needs), needs.budget or needs.max_gpu_hours
         why = {"fastest": True, "floor": floor, "budget": budget, "both": floor and budget}
         why["largest"] = best is choices[-1]
-    message = Note.ASK_FOR(
-        best=best,
-        device=curve.device,
-        predicted=best.basis not in ("measured", "table"),
-        superlinear=having(curve.findings, Finding.SUPERLINEAR),
-        unsound=having(curve.findings, Finding.OVERLAPPED, Finding.SHORT_WINDOW, Finding.NOISY),
-        doubted=having(curve.notes, Note.DOUBT, Note.FLAT_RATE),
-        **why,
-    )
+    message = Note.ASK_FOR(best=best, device=curve.device, predicted=best.basis not in MEASURED, **why)
     return Recommendation(**vars(best), message=message)
 
 

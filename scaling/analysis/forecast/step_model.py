@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scaling.analysis.curves.shares import ring_factor
 from scaling.analysis.curves.summary import Curve, Point
+from scaling.analysis.findings.codes import Note, having
 from scaling.analysis.forecast import law
+from scaling.analysis.forecast.links import Link, link_at
 from scaling.record.result import GradientBucket
 from scaling.record.spec import DdpSpec
 
-MEASURED_LINK_DOUBT, STATED_LINK_DOUBT = 1.15, 1.3
 MOST_MISFIT = 1.5
 MARGIN_PER_DOUBLING = 0.03
 BATCH_DOUBT = 0.25  # times the logarithm of the change in a batch: time is not quite in proportion to its size
@@ -23,21 +23,11 @@ ONE_LAUNCH_NOISE = 0.03
 
 
 @dataclass(frozen=True)
-class Link:
-    bytes_per_s: float  # on the bus, latency aside
-    hop_s: float = 0.0  # an all-reduce of next to nothing takes this for each rank but one
-    doubt: float = STATED_LINK_DOUBT
-
-    def seconds(self, size: float, ranks: int) -> float:
-        return self.hop_s * (ranks - 1) + ring_factor(ranks) * size / self.bytes_per_s
-
-
-@dataclass(frozen=True)
 class WhatIf:
-    """None leaves it as it was measured."""
+    """What is not given stays as it was measured."""
 
-    between_nodes: Link | None = None
-    within_node: Link | None = None
+    between_nodes: tuple[Link, ...] = ()
+    within_node: tuple[Link, ...] = ()
     gpus_per_node: int | None = None
     batch_size: int | None = None
     compression: str | None = None
@@ -46,39 +36,11 @@ class WhatIf:
 AS_MEASURED = WhatIf()
 
 
-def link_at(point: Point, planned: Curve) -> Link | None:
-    """None where the sweep ended before it showed a bandwidth, and the planned model sends more."""
-    if (sweep := point.all_reduce) is None:
-        return None
-    if sweep.seconds < 3 * sweep.latency_s and sweep.bytes < 0.9 * sum(one.bytes for one in planned.gradient_buckets):
-        return None
-    sending_s = max(sweep.seconds - sweep.latency_s, 0.1 * sweep.seconds)
-    rate = ring_factor(point.gpus) * sweep.bytes / sending_s
-    return Link(rate, sweep.latency_s / (point.gpus - 1), MEASURED_LINK_DOUBT)
-
-
-def measured_link(curve: Curve, between_nodes: bool, planned: Curve | None = None) -> Link | None:
-    """At the largest count of that kind."""
-    links = [link_at(point, planned or curve) for point in curve.points if ((point.nodes or 1) > 1) == between_nodes]
-    return next(filter(None, reversed(links)), None)
-
-
-def stated_link(curve: Curve, bytes_per_s: float, *, between_nodes: bool) -> Link:
-    measured = measured_link(curve, between_nodes)
-    return Link(bytes_per_s, measured.hop_s if measured else 0.0)
-
-
-def links_of(curves: Sequence[Curve], planned: Curve) -> tuple[Link | None, Link | None, int | None]:
-    """Another study's newest links between nodes and within one, and the size of the nodes that the first joins."""
-    across, inside = ([one for one in curves if measured_link(one, kind, planned)] for kind in (True, False))
-    within = measured_link(inside[-1], False, planned) if inside else None
-    return (
-        (measured_link(across[-1], True, planned), within, across[-1].gpus_per_node) if across else (None, within, None)
-    )
-
-
 def can_model(curve: Curve) -> bool:
-    return bool(curve.gradient_buckets and curve.points[0].phases_s and curve.points[0].samples_per_step)
+    """A script may leave DDP out on one rank, and the model still holds."""
+    by_hand = any(max(note.evidence["counts"]) > 1 for note in having(curve.notes, Note.WITHOUT_DDP))
+    first = curve.points[0]
+    return bool(curve.gradient_buckets and first.phases_s and first.samples_per_step and not by_hand)
 
 
 def samples_per_step(curve: Curve, gpus: int, what_if: WhatIf) -> float:
@@ -95,23 +57,37 @@ def samples_per_step(curve: Curve, gpus: int, what_if: WhatIf) -> float:
     )
 
 
-def step_s(curve: Curve, gpus: int, link: Link | None, what_if: WhatIf) -> law.Range:
-    """`link` is None only for one rank."""
+def step_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> law.Range:
+    """The first of the links that the ring passes is the one that joins all its ranks. One rank has none."""
     nearest = min(curve.points, key=lambda point: abs(math.log(gpus / point.gpus)))
-    local_s, residual = _computing_s(curve, gpus, what_if), _residual_s(curve, gpus)
+    per_node = what_if.gpus_per_node or curve.gpus_per_node
+    local_s, residual = _computing_s(curve, gpus, what_if), _residual_s(curve, gpus, per_node)
     # Most of a residual is computing that has slowed, and so grows with the batch.
     scale = local_s / _computing_s(curve, gpus, AS_MEASURED)
-    doubt = link.doubt if link else 1.0
-    fit = next((_fit(curve, point)[0] for point in curve.points if link and link_at(point, curve) == link), 1.0)
+    fit = next((_fit(curve, point)[0] for point in curve.points if link_at(point, curve) in links[:1]), 1.0)
     least, likely, most = (
-        max(0.5 * local_s, local_s + scale * extra_s) + fit * _exposed_s(curve, gpus, link, what_if, slower)
-        for extra_s, slower in zip(residual, (1 / doubt, 1.0, doubt), strict=True)
+        max(0.5 * local_s, local_s + scale * extra_s) + fit * _exposed_s(curve, gpus, links, what_if, slower)
+        for extra_s, slower in zip(residual, _slower(links, gpus, per_node), strict=True)
     )
     batch_change = math.log(_micro_batch(curve, gpus, what_if) / _micro_batch(curve, nearest.gpus, AS_MEASURED))
     noise = law.noise(nearest) if nearest.speedup_ci else ONE_LAUNCH_NOISE
     doublings = math.log2(gpus / nearest.gpus)
     margin = math.exp(math.hypot(MARGIN_PER_DOUBLING * doublings, BATCH_DOUBT * batch_change * local_s / likely, noise))
-    return law.Range(least / margin, likely, most * margin)
+    found = law.Range(least / margin, likely, most * margin)
+    if gpus <= curve.points[-1].gpus:
+        return found
+    # Real clusters surprise this model as they do the law, though they cannot beat the baseline's computing.
+    wider = law.with_margins(likely, 1 - local_s / likely, doublings, gpus > (per_node or gpus), noise)
+    return found.covering(wider._replace(least=max(wider.least, local_s / margin)))
+
+
+def _slower(links: Sequence[Link], gpus: int, per_node: int | None) -> law.Range:
+    """Than the link was measured. Each rank on a node may have a network card of its own, or all may share one."""
+    if not links:
+        return law.Range(1.0, 1.0, 1.0)
+    link = links[0]
+    cards = min(gpus, per_node) / link.per_node if per_node and link.per_node and (link.nodes or 1) > 1 else 1.0
+    return law.Range(min(1.0, 1 / cards) / link.doubt, max(1.0, 1 / cards) ** 0.5, max(1.0, 1 / cards) * link.doubt)
 
 
 def _micro_batch(curve: Curve, gpus: int, what_if: WhatIf) -> float:
@@ -129,17 +105,19 @@ def _computing_s(curve: Curve, gpus: int, what_if: WhatIf) -> float:
     return local_s + per_sample_s * (share - 1)
 
 
-def _exposed_s(curve: Curve, gpus: int, link: Link | None, what_if: WhatIf, slower: float = 1.0) -> float:
+def _exposed_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf, slower: float = 1.0) -> float:
     """Buckets leave in turn, each when its gradients are ready and the link is free. Time 0 is the end of backward."""
-    if link is None or gpus == 1:
+    if not links or gpus == 1:
         return 0.0
     stretch = _micro_batch(curve, gpus, what_if) / _micro_batch(curve, curve.baseline_gpus, AS_MEASURED)
-    compression, done_s = what_if.compression or curve.work["ddp.compression"], -math.inf
+    compression, done_s = what_if.compression or curve.compression or "none", -math.inf
     rank = curve.work["ddp.powersgd_rank"] or DdpSpec.powersgd_rank
     for bucket in curve.gradient_buckets:
-        sending_s = sum(link.seconds(size, gpus) for size in _messages(bucket, compression, rank))
-        done_s = max(done_s, -stretch * bucket.lead_s) + slower * sending_s
-    return max(0.0, done_s)
+        sizes = _messages(bucket, compression, rank)
+        joining_s = sum(links[0].seconds(size, gpus) for size in sizes)
+        inside_s = [sum(link.seconds(size, min(gpus, link.ranks or gpus)) for size in sizes) for link in links[1:]]
+        done_s = max(done_s, -stretch * bucket.lead_s) + max([slower * joining_s, *inside_s])  # the slowest link's
+    return (curve.exchanges or 1) * max(0.0, done_s)
 
 
 def _fit(curve: Curve, point: Point) -> tuple[float, float]:
@@ -147,7 +125,8 @@ def _fit(curve: Curve, point: Point) -> tuple[float, float]:
 
     The model's error belongs to the link. Left in the residual, it would outlive a what-if that replaces the link.
     """
-    first, modelled_s = curve.points[0], _exposed_s(curve, point.gpus, link_at(point, curve), AS_MEASURED)
+    first, link = curve.points[0], link_at(point, curve)
+    modelled_s = _exposed_s(curve, point.gpus, [link] if link else [], AS_MEASURED)
     if not (modelled_s and point.parts_s and first.parts_s):
         return 1.0, 0.0
     # With what is unexplained, which on a slow link is mostly the link's own jitter. One rank makes DDP's copies too.
@@ -164,7 +143,7 @@ def _messages(bucket: GradientBucket, compression: str, powersgd_rank: int) -> l
     return [bucket.bytes if compression == "none" else bucket.bytes / 2]
 
 
-def _residual_s(curve: Curve, gpus: int) -> law.Range:
+def _residual_s(curve: Curve, gpus: int, per_node: int | None) -> law.Range:
     """As a share of the computing, since under strong scaling that shrinks."""
     points = [point for point in curve.points if point.gpus == curve.baseline_gpus or point.parts_s]
     computing = [_computing_s(curve, point.gpus, AS_MEASURED) for point in points]
@@ -176,11 +155,11 @@ def _residual_s(curve: Curve, gpus: int) -> law.Range:
     if gpus <= last.gpus or len(points) == 1 or shares[-1] <= 0:
         share = float(np.interp(math.log(gpus), [math.log(point.gpus) for point in points], shares))
         return law.Range(*[share * local_s] * 3)
-    slow, fast = law.growth(gpus, last.gpus, curve.baseline_gpus)
     # Once a node is full, its ranks have no more to compete for.
-    full = curve.gpus_per_node is not None and last.gpus >= curve.gpus_per_node
-    likely = slow if full else math.sqrt(slow * fast)
+    slow, fast = law.growth(max(last.gpus, min(gpus, per_node or gpus)), last.gpus, curve.baseline_gpus)
     # The slowest of more ranks is only a little slower.
+    slowest = law.growth(gpus, last.gpus, curve.baseline_gpus)[0]
     waiting = min(1.0, max(0.0, (last.parts_s or {}).get("straggler", 0.0) / (shares[-1] * computing[-1])))
-    likely, fast = waiting * math.sqrt(slow) + (1 - waiting) * likely, waiting * slow + (1 - waiting) * fast
-    return law.Range(*(more * shares[-1] * local_s for more in (1.0, likely, fast)))
+    likely = waiting * math.sqrt(slowest) + (1 - waiting) * math.sqrt(slow * fast)
+    most = waiting * slowest + (1 - waiting) * fast
+    return law.Range(*(more * shares[-1] * local_s for more in (1.0, likely, most)))

@@ -23,6 +23,9 @@ UNDERSTOOD = {
     "speedup": "the speedup",
     "step_seconds": "the time of a step",
     "steps_per_s": "the rate of steps",
+    "batch_size": "the batch of each GPU",
+    "global_batch_size": "the batch of all GPUs together",
+    "sync_seconds": "the part of a step spent waiting for the all-reduce",
     "label": "a label",
     "workload": "the workload",
     "hardware": "the hardware",
@@ -68,20 +71,20 @@ def known_columns(path: Path, header: list[str], lines: Sequence[Line], options:
         if (
             column in counters
             and "workers" in words_of(column.name)
-            and not _stated_role(column.name, options)
+            and not stated_role(column.name, options)
             and other_counts
         ):
             columns[place] = dataclasses.replace(column, meaning=Meaning("loader_workers"))
-        if words_of(column.name) == "gpu" and not _stated_role(column.name, options):
+        if words_of(column.name) == "gpu" and not stated_role(column.name, options):
             sizes = [int(found[0]) for _, cell in column.cells if (found := re.match(r"\d{1,9}", cell))]
             if len(counters) > 1 or (options.comparing and min(sizes, default=100) >= 100):  # as A100, or 4090
                 columns[place] = dataclasses.replace(column, meaning=Meaning("hardware"))
     # A role that the user gave a column is that column's alone.
-    stated = {column.meaning.role for column in columns if _stated_role(column.name, options)} - {*NAMING, "ignore"}
+    stated = {column.meaning.role for column in columns if stated_role(column.name, options)} - {*NAMING, "ignore"}
     stated |= set(MEASURES) if stated.intersection(MEASURES) else set()
     return [
         dataclasses.replace(column, meaning=Meaning("ignore"))
-        if column.meaning.role in stated and not _stated_role(column.name, options)
+        if column.meaning.role in stated and not stated_role(column.name, options)
         else column
         for column in columns
     ]
@@ -146,7 +149,7 @@ def is_device(column: Column) -> bool:
 def names_rows(column: Column, counts: list[int], options: TableOptions) -> bool:
     """Not where it is the same throughout, or only gives each row of one curve a name of its own."""
     names = [cell for _, cell in column.cells]
-    if words_of(column.name) == "label" or _stated_role(column.name, options):
+    if words_of(column.name) == "label" or stated_role(column.name, options):
         return True
     if options.comparing:
         return column.meaning.role != "label" or len(set(names)) > 1
@@ -196,12 +199,14 @@ def describe(column: Column, weak: bool, has_units: bool) -> str:
 
 def _meaning(header: str, options: TableOptions) -> Meaning | None:
     own = meaning_of(header)
-    if role := _stated_role(header, options):
-        units = [word for word in words_of(header).split() if role in TIMES and word in SECONDS]
+    if role := stated_role(header, options):
+        units = [word for word in words_of(header).split() if role.endswith("seconds") and word in SECONDS]
         own = Meaning(role, SECONDS[units[0]] if units else own.unit if own and own.role[:7] == role[:7] else None)
-    return Meaning(own.role, options.time_unit_s) if own and own.role in TIMES and options.time_unit_s else own
+    if own and options.time_unit_s and (own.role in TIMES or (own.role == "sync_seconds" and not own.unit)):
+        return Meaning(own.role, options.time_unit_s)
+    return own
 
 
-def _stated_role(header: str, options: TableOptions) -> str | None:
+def stated_role(header: str, options: TableOptions) -> str | None:
     stated = (role for name, role in options.columns.items() if name.casefold().split() == header.casefold().split())
     return next(stated, None)

@@ -11,7 +11,11 @@ from dataclasses import dataclass
 MEASURES = ("samples_per_s", "samples_per_s_per_gpu", "seconds", "speedup", "step_seconds", "steps_per_s")
 NAMING = ("label", "workload", "hardware")
 PRICES = ("price_per_hour", "price_per_gpu_hour")
-ROLES = ("gpus", "nodes", "gpus_per_node", *MEASURES, *NAMING, *PRICES, "joules", "unit", "ignore")
+BATCHES = ("batch_size", "global_batch_size")
+ROLES = (
+    *("gpus", "nodes", "gpus_per_node", *MEASURES, *BATCHES, "sync_seconds"),
+    *(*NAMING, *PRICES, "joules", "unit", "ignore"),
+)
 
 SECONDS = {
     **dict.fromkeys(("us", "μs", "microseconds"), 1e-6),
@@ -74,7 +78,7 @@ def meaning_of(header: str) -> Meaning | None:
         return Meaning("speedup")
     if found := re.fullmatch(rf"(?:energy )?({'|'.join(JOULES)})", words):
         return Meaning("joules", JOULES[found[1]])
-    if meaning := _price(header, words) or _rate(words) or _time(words):
+    if meaning := _price(header, words) or _rate(words) or _time(words) or _batch(words) or _sync(words):
         return meaning
     if re.fullmatch(_ASIDE, words):
         return Meaning("ignore")
@@ -116,6 +120,20 @@ def _time(words: str) -> Meaning | None:
     if re.search(r"\b(steps|iters|iterations|batches|updates) (s|sec)\b", words):
         return None
     return Meaning("step_seconds" if of_steps else "seconds", units[0] if 0 < len(units) < 3 else None)  # not hh:mm:ss
+
+
+def _batch(words: str) -> Meaning | None:
+    """A bare `batch` may number the rows."""
+    size = "(?:train )?(?:(?:mini ?)?batch ?size|bsz?)"
+    if re.fullmatch(rf"(?:global|total|effective) (?:{size}|batch)", words):
+        return Meaning("global_batch_size")
+    rest, per_gpu = re.subn(rf"{_PER_GPU}|\blocal\b", "", words)
+    return Meaning("batch_size") if re.fullmatch(size + "|batch" * per_gpu, rest.strip()) else None
+
+
+def _sync(words: str) -> Meaning | None:
+    found = re.fullmatch(rf"(?:sync|all ?reduce wait)(?: time)?(?: in)?(?: ({_UNIT}))?", words)
+    return Meaning("sync_seconds", SECONDS.get(found[1])) if found else None
 
 
 def _only(words: str, known: str) -> bool:

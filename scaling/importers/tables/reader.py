@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,11 +21,13 @@ from scaling.importers.tables.columns import (
     known_columns,
     measure_column,
     names_rows,
+    stated_role,
     the_one,
     tidied,
     with_units,
 )
-from scaling.importers.tables.headers import NAMING, PRICES
+from scaling.importers.tables.headers import BATCHES, NAMING, PRICES
+from scaling.importers.tables.layout import Layout, Values, read_layouts
 from scaling.importers.tables.lines import data_lines
 from scaling.importers.tables.values import TIMES, Column, read_counts, read_values
 from scaling.sheets.grid import Grid, Line, read_grid
@@ -41,9 +43,6 @@ EXPECTED = (
 )
 
 
-Values = Callable[[Column], list[float]]
-
-
 @dataclass(frozen=True)
 class Row:
     label: str  # rows with the same label make a curve
@@ -54,6 +53,8 @@ class Row:
     hardware: str = ""  # with any other label
     price_per_hour: float | None = None  # of all its GPUs
     joules: float | None = None
+    series: str = ""  # its label without the batch size
+    layout: Layout = field(default_factory=Layout)
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class TimingTable:
     weak: bool = False  # a time is for the same work on each GPU
     understood: list[str] = field(default_factory=list)  # a phrase for each column
     doubts: list[str] = field(default_factory=list)
+    scaling: str | None = None  # of the batch, as the user said
+    may_be_per_gpu: bool = False  # its rates, which neither the header nor the user called each GPU's or the total
 
     def rate(self, row: Row) -> float:
         """Of the work, in the table's own unit."""
@@ -123,7 +126,6 @@ def _table(
         timed = [rate * gpus for rate, gpus in zip(timed, counts, strict=True)]
     elif role == "steps_per_s":
         timed = [1 / rate for rate in timed]
-    _check_scaling(grid, lines, measure, counts, options)
 
     device = next((column for column in columns if is_device(column)), None)
     naming = [column for column in columns if column.meaning.role in NAMING and names_rows(column, counts, options)]
@@ -132,12 +134,24 @@ def _table(
     price = the_one(path, columns, PRICES) if options.comparing else None
     energy = the_one(path, columns, ("joules",)) if options.comparing and role == "seconds" and not weak else None
     prices, joules, rows = _where_given(price, values), _where_given(energy, values), []
+    labels = [", ".join(filter(None, (column.cells[place][1] for column in naming))) for place in range(len(lines))]
+    layouts, laid_out = read_layouts([] if options.comparing else columns, counts, labels, options.scaling, values)
+    kind_of_measure = {"steps_per_s": "step_seconds", "samples_per_s_per_gpu": "samples_per_s"}.get(role, role)
+    # A column that is not understood, such as an accumulation, may change what a step holds.
+    unknown = [place for place, name in enumerate(grid.header[1]) if name and all(name != one.name for one in columns)]
+    sure = options.scaling or all(len({cells[place] for _, cells in lines}) == 1 for place in unknown)
+    if kind_of_measure == "step_seconds" and layouts[0].batch_size and sure:
+        layouts = [dataclasses.replace(one, step_s=step_s) for one, step_s in zip(layouts, timed, strict=True)]
+        timed = [gpus * (one.batch_size or 0) / (one.step_s or 1) for gpus, one in zip(counts, layouts, strict=True)]
+        kind_of_measure = "samples_per_s"
+    else:
+        _check_scaling(grid, lines, measure, counts, options)
     for place, ((line, _), gpus) in enumerate(zip(lines, counts, strict=True)):
         names = [(column.meaning.role, name) for column in naming if (name := column.cells[place][1])]
         kind = device.cells[place][1].lower() if device else None
         priced_gpus = gpus if price and price.meaning.role == "price_per_gpu_hour" else 1
         row = Row(
-            label=", ".join(name for _, name in names) or path.stem,
+            label=", ".join(filter(None, [labels[place] or path.stem, layouts[place].batch_name])),
             device=kind if kind in ("cpu", "cuda") else None,
             gpus=gpus,
             value=timed[place],
@@ -145,19 +159,22 @@ def _table(
             hardware=", ".join(name for role, name in names if role != "workload"),
             price_per_hour=prices[line] * priced_gpus if line in prices else None,
             joules=joules.get(line),
+            series=labels[place] or path.stem,
+            layout=layouts[place],
         )
         rows.append(row)
 
     read = {column.name for column in (*counters, measure, unit, *naming, device, price, energy) if column}
-    harmless = {
-        column.name for column in columns if column.meaning.role not in ("nodes", "gpus_per_node", "loader_workers")
-    }
+    telling = ("nodes", "gpus_per_node", "loader_workers", *BATCHES)
+    harmless = {column.name for column in columns if column.meaning.role not in telling}
     _check_repeats(path, grid.header[1], lines, rows, {"", *read, *harmless})
+    read |= {column.name for column in laid_out}
     understood = [describe(column, weak, bool(unit)) for column in columns if column.name in read]
     if unread := [name for name in grid.header[1] if name and name not in read]:
         understood.append(f"not read: {', '.join(unread):.300}")
-    kind = {"steps_per_s": "step_seconds", "samples_per_s_per_gpu": "samples_per_s"}.get(role, role)
-    return TimingTable(path, kind, rows, weak and kind in TIMES, understood)
+    scaling = None if role == "seconds" and not weak else options.scaling  # the same total work says nothing of a batch
+    per_gpu = role == "samples_per_s" and not stated_role(measure.name, options)
+    return TimingTable(path, kind_of_measure, rows, weak and kind_of_measure in TIMES, understood, [], scaling, per_gpu)
 
 
 def _where_given(column: Column | None, values: Values) -> dict[int, float]:

@@ -45,10 +45,18 @@ def wrap(model: nn.Module, ddp: DdpSpec, device: torch.device) -> DistributedDat
     return wrapped
 
 
-def bucket_limits(model: DistributedDataParallel) -> Iterator[float]:
-    """The bytes at which DDP closes each bucket in turn."""
-    yield 2**20 if model.bucket_bytes_cap_default else model.bucket_bytes_cap
-    yield from itertools.repeat(model.bucket_bytes_cap)
+def bucket_limits(model: DistributedDataParallel | None) -> Iterator[float]:
+    """The bytes at which DDP closes each bucket in turn, or would by default."""
+    yield model.bucket_bytes_cap if model and not model.bucket_bytes_cap_default else 2**20
+    yield from itertools.repeat(model.bucket_bytes_cap if model else STOCK_BUCKET_MB * 2**20)
+
+
+def compression_of(model: DistributedDataParallel) -> str | None:
+    for hook, state in model._comm_hooks:
+        if isinstance(state, powerSGD_hook.PowerSGDState):
+            return "powersgd"
+        return next((name for name, known in COMPRESSION_HOOKS.items() if hook is known), None)
+    return None
 
 
 def powersgd_compressed(model: DistributedDataParallel) -> bool:

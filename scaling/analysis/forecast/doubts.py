@@ -1,0 +1,86 @@
+"""Whether a recommendation survives what is doubtful about its input, and the width of its intervals."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from scaling.analysis.curves.summary import Curve
+from scaling.analysis.findings.codes import Code, Finding, Note, Remark
+from scaling.analysis.forecast.recommend import MEASURED, Needs, Option, Recommendation, best_of, moved
+
+# By how much each doubt may have moved a rate. 0 where it is not known to move one count more than another.
+DOUBTS: dict[Code, Callable[..., float]] = {
+    Note.DOUBT: lambda **_: math.inf,
+    Note.FLAT_RATE: lambda **_: math.inf,
+    Finding.OVERLAPPED: lambda device, **_: 0.0 if device == "cpu" else math.inf,  # there may have been cores for both
+    Finding.SHORT_WINDOW: lambda pauses, **_: pauses.doubt,
+    Finding.BASELINES_DIFFER: lambda gain, **_: gain / 2,
+    Finding.STEPS_DRIFT: lambda longer, less, **_: (longer + less) / 2,
+    Note.HEAD_START: lambda share, **_: share,
+    **dict.fromkeys(
+        (
+            *(Finding.NOISY, Finding.SUPERLINEAR),  # which `_otherwise` knows
+            *(Finding.LAUNCHES_DRIFT, Finding.MIXED_LAYOUTS, Finding.MIXED_DRIVERS, Finding.THROTTLING),
+            *(Note.CROWDED, Note.OTHER_BATCH, Note.BATCH_ON_TRUST, Note.RECOMPILED, Note.OVERFLOWED, Note.SHORT_WARMUP),
+        ),
+        lambda **_: 0.0,
+    ),
+}
+
+
+def with_doubts(advice: Recommendation, curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommendation:
+    doubts = [remark for remark in (*curve.findings, *curve.notes) if remark.code in DOUBTS]
+    stated = [Note.DOUBTED(doubt=doubt, overturns=_overturns(doubt, advice.gpus, choices, needs)) for doubt in doubts]
+    if not any(doubt.evidence["overturns"] for doubt in stated):
+        return dataclasses.replace(advice, doubts=stated)
+    return Recommendation(gpus=None, message=Note.WITHHELD(), doubts=stated, withheld=True)
+
+
+def undecided(choices: Sequence[Option], needs: Needs) -> Option | None:
+    """The smallest count whose interval, at one end or the other, would change the recommendation."""
+    chosen = _chosen(choices, needs)
+    for one in choices:
+        ends = ([_at_end(one, end, needs) if other is one else other for other in choices] for end in (0, 1))
+        if any(_chosen(options, needs) != chosen for options in ends):
+            return one
+    return None
+
+
+def _overturns(doubt: Remark, gpus: int | None, choices: Sequence[Option], needs: Needs) -> bool:
+    swing = DOUBTS[doubt.code](**doubt.evidence)
+    return swing == math.inf or any(_chosen(one, needs) != gpus for one in _otherwise(doubt, swing, choices, needs))
+
+
+def _otherwise(doubt: Remark, swing: float, choices: Sequence[Option], needs: Needs) -> Iterator[list[Option]]:
+    """The options as they would be if the doubt were borne out. The baseline's efficiency stays what it is."""
+    first, *rest = choices
+    if doubt.code in (Finding.NOISY, Finding.OVERLAPPED):
+        for end in (0, 1):
+            yield [_at_end(one, end, needs) if one.basis in MEASURED else one for one in choices]
+    elif doubt.code is Finding.SUPERLINEAR:  # a slow baseline flatters every efficiency that was measured against it
+        excess = doubt.evidence["speedup"] / doubt.evidence["ideal"]
+        yield [first, *(moved(one, needs, _flattered(one, excess), one.wall_s) for one in rest)]
+    for factor in (1 + swing, 1 / (1 + swing)):
+        yield [_faster(first, 1.0, factor, needs), *(_faster(one, factor, factor, needs) for one in rest)]
+
+
+def _faster(option: Option, speedup: float, rate: float, needs: Needs) -> Option:
+    return moved(option, needs, (option.efficiency or 0.0) * speedup, option.wall_s and option.wall_s / rate)
+
+
+def _flattered(option: Option, excess: float) -> float:
+    """A prediction has left the superlinear gain out already."""
+    efficiency = option.efficiency or 0.0
+    return efficiency if option.basis not in MEASURED and efficiency >= 1 else efficiency / excess
+
+
+def _at_end(option: Option, end: int, needs: Needs) -> Option:
+    """0 is the slow end of its intervals, and 1 the fast one."""
+    efficiency = option.efficiency_interval[end] if option.efficiency_interval else option.efficiency
+    return moved(
+        option, needs, efficiency, option.wall_interval_s[1 - end] if option.wall_interval_s else option.wall_s
+    )
+
+
+def _chosen(choices: Sequence[Option], needs: Needs) -> int | None:
+    return best.gpus if (best := best_of(choices, needs)) else None
