@@ -55,6 +55,7 @@ resume: false # true runs only the launches that the study lacks
 dry_run: false # true shows the launches, or the batch scripts, and starts nothing
 
 study: default # results go to <output_dir>/<study>/
+label: null # this curve's name in tables and plots. null: what tells it from the study's other curves
 output_dir: outputs
 mlflow:
   enabled: true # the store is <output_dir>/mlflow.db, unless MLFLOW_TRACKING_URI is set

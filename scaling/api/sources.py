@@ -22,6 +22,8 @@ from scaling.suites.stored import load_suite
 
 Location = str | os.PathLike[str]
 
+REQUEST_FILE = "request.json"  # the flags of the last plan that was written into the report
+
 
 @dataclass(frozen=True)
 class Source:

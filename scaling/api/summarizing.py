@@ -1,5 +1,6 @@
 """`summarize`, with which `run` ends too."""
 
+import json
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,11 +8,13 @@ from typing import Any
 
 from scaling.analysis.curves.build import combine
 from scaling.analysis.curves.summary import Summary
+from scaling.analysis.forecast.planning import Plan
+from scaling.api.forecasting import plan_for, read_flags
 from scaling.api.results import Result, Show
-from scaling.api.sources import Location, Source, distinct, output_folder, read_source
+from scaling.api.sources import REQUEST_FILE, Location, Source, distinct, output_folder, read_source
 from scaling.config.flags import table_options
-from scaling.console import tell
-from scaling.errors import explaining_os_errors
+from scaling.console import tell, warn
+from scaling.errors import UsageError, explaining_os_errors
 from scaling.paths import last_study
 from scaling.record.store import Study
 from scaling.report.exports import point_rows
@@ -40,9 +43,16 @@ def summarize(
         result.sections = [suite_section(as_suite)]
     if show:
         show(result)
-    plot, chart = write_summary(summary, folder), write_suite(suite, folder) if suite else None
+    plot, chart = (
+        write_summary(summary, folder, _requested(summary, folder)),
+        write_suite(suite, folder) if suite else None,
+    )
     for source in () if no_mlflow else read:
-        if (study := source.study) and study.runs and update_mlflow(study, _summary_runs(source, study)):
+        if (
+            (study := source.study)
+            and study.runs
+            and update_mlflow(study, _summary_runs(source, study), source.summary)
+        ):
             tell(f"MLflow: python -m scaling.ui {shlex.quote(str(study.folder.parent))}")
     if as_suite:
         tell(f"Tables: {folder / 'suite.md'} and .csv")
@@ -57,6 +67,17 @@ def summarize(
 def as_it_stands(studies: Sequence[Path]) -> Result:
     """Writes nothing."""
     return _result(combine([read_source(folder).summary for folder in studies]))
+
+
+def _requested(summary: Summary, folder: Path) -> Plan | None:
+    """The last request, on today's figures."""
+    if not summary.curves or not (path := folder / REQUEST_FILE).exists():
+        return None
+    try:
+        return plan_for(summary, read_flags(dict(json.loads(path.read_bytes()))))
+    except (UsageError, ValueError, TypeError) as error:
+        warn(f"The report leaves out the request in {path}. Run scaling.plan again, or delete that file. {error}")
+        return None
 
 
 def _result(summary: Summary) -> Result:

@@ -38,12 +38,17 @@ def plan() -> Parser:
     add = parser.add_argument
     add("source", nargs="?", metavar=SOURCE, help="default: the study last run")
     add("--gpus", metavar="16,32", help="default: doublings, up to four times the largest measured")
-    add("--curve", metavar="TEXT", help="of several curves, the one with this label, part of a label, or number")
+    add("--curve", metavar="TEXT", help="a label, part of one, or a number (default: the best of the variants)")
     add("--gpus-per-node", metavar="N", help="default: as the study or the table has it")
     add = parser.add_argument_group("the work (one of them)").add_argument
+    add("--tokens", metavar="300B")
     add("--samples", metavar="N")
     add("--audio-hours", metavar="N")
     add("--epochs", metavar="N", help="of the data that was measured; for a table, times its seconds")
+    add = parser.add_argument_group("the request, in node-hours").add_argument
+    add("--runs", metavar="N", help="of that work (default: 1)")
+    add("--margin", metavar="10%", help="on top of all runs (default: none)")
+    add("--out", metavar="DIR", help="for the report (default: the study's folder, or outputs/NAME-summary)")
     add = parser.add_argument_group("limits").add_argument
     add("--min-efficiency", metavar="0.8", help="default: 0.75, unless another limit is given")
     add("--deadline", metavar="12h")

@@ -1,5 +1,6 @@
 """Amounts as a user types them: numbers, shares, bandwidths, lengths of time and prices."""
 
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,6 +19,22 @@ def read_positive(text: str) -> float:
     if not (found := re.fullmatch(NUMBER, text)) or not _number(found):
         raise UsageError(f"{text!r:.40} is not a plain number above zero, such as 2.5 or 1e6.")
     return _number(found)
+
+
+def read_amount(text: str) -> float:
+    """Of tokens or samples, as in 300B or 1.4T."""
+    found = re.fullmatch(rf"{NUMBER} *([kmbgt]?)", text.strip().replace("_", ""), re.IGNORECASE)
+    if not found or not _number(found):
+        raise UsageError(f"{text!r:.40} is not an amount above zero, such as 300B, 1.4T or 1e6.")
+    return _number(found) * PREFIXES[found[3].lower().replace("b", "g")]
+
+
+def read_margin(text: str) -> float:
+    if re.fullmatch(r"0*\.?0+%?", text := text.replace(" ", "")):
+        return 0.0
+    if (margin := read_share(text, most=math.inf)) >= 1 and not text.endswith("%"):
+        raise UsageError(f"{text} may mean {text}% or a factor. Write 10% or 0.1 for a tenth more.")
+    return margin
 
 
 def read_share(text: str, most: float = 1.0) -> float:

@@ -10,7 +10,7 @@ from scaling.config.compose import Config, compose, storable
 from scaling.config.data import DataRequest, read_data
 from scaling.config.model import read_model
 from scaling.errors import UsageError
-from scaling.record.keys import Keys, key
+from scaling.record.keys import Keys, key, show
 from scaling.record.rules import check_device, check_keys, with_batches
 from scaling.record.spec import (
     SPEECH_FACTORIES,
@@ -77,6 +77,7 @@ def read_request(config: Config, command: str = "") -> Request:
     origin = Origin(
         config=storable(config if uses_data else {**config, "data": None}),
         command=command,
+        label=_read_label(keys),
         published=_read_published(keys.section("published")) if keys.is_set("published") else None,
     )
     request = Request(
@@ -104,6 +105,12 @@ def _read_data(keys: Keys, model: ModelSpec, uses_data: bool) -> DataRequest | N
             f"{other_way}."
         )
     return None
+
+
+def _read_label(keys: Keys) -> str | None:
+    if "label" not in keys or not keys.is_set("label"):  # a user's own config may be older than the key
+        return None
+    return show(value) if isinstance(value := keys.raw("label"), bool | float) else keys.text("label").strip()
 
 
 def _read_peak(keys: Keys) -> float | None:

@@ -24,8 +24,13 @@ def read_script(keys: Keys) -> ModelSpec:
         "batch_dim": keys.whole("batch_dim", 0, 8, also=", or null") if keys.is_set("batch_dim") else None,
         "check_batch": keys.flag("check_batch"),
     }
+    per_sample = {
+        unit: keys.number(key, 0, 1e20, also=", or null")
+        for unit in ("tokens", "flops")
+        if (key := f"{unit}_per_sample") in keys and keys.is_set(key)
+    }
     keys.refuse_unread()
-    return ModelSpec(name, f"{target}:{SCRIPT}", args)
+    return ModelSpec(name, f"{target}:{SCRIPT}", args, per_sample)
 
 
 def _read_command(keys: Keys) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from scaling.record.result import NodeReport, RankReport, RankResult, Result
+from scaling.record.script import ended_early
 from scaling.record.serial import RecordError, load
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles, log_says
@@ -81,6 +82,8 @@ def _failure(
         # NCCL has the same words for a peer that died and for a network that does not work.
         check = " Check NCCL_SOCKET_IFNAME, and try NCCL_DEBUG=INFO." * (spec.place.nodes > 1 and spec.device == "cuda")
         return _failed(f"{_name(rank, spec, nodes)} lost a peer, which left no word: {failure.reason:.600}{check}")
+    if spec.model.is_script and exit_code == 0:  # it left by os._exit, past our own report
+        return _failed(ended_early(spec, max((report.steps_done for report in reports.values()), default=0)))
     return _failed(f"The launch {_describe_exit(exit_code, spec)} {log_says(files.log)}".strip(), exit_code)
 
 

@@ -4,7 +4,7 @@ import errno
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from scaling.analysis.curves.figures import samples_per_s
+from scaling.analysis.curves.figures import samples_per_s, work_per_sample
 from scaling.errors import LaunchError
 from scaling.execution.launch import launch
 from scaling.execution.place import Place
@@ -40,5 +40,6 @@ def run_sweep(study_dir: Path, specs: Sequence[Spec], place: Place, stopped: Cal
 
 def outcome_line(run: Run) -> str:
     if run.result.status == "ok":
-        return f"{samples_per_s(run.result):,.2f} samples/s"
+        rate, tokens = samples_per_s(run.result), work_per_sample([run], run.spec.model.per_sample).get("tokens")
+        return f"{rate * tokens:,.0f} tokens/s" if tokens else f"{rate:,.2f} samples/s"
     return f"{run.result.status}: {run.result.reason}\n  Log: {run.files.log}"

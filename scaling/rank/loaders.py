@@ -23,6 +23,7 @@ class Loaders:
         self._marking = marking  # then the wait for a loader is the step's input
         self.loaded, self.workers, self.prefetch_batches, self._to_hold = 0, 0, 0, 0
         self.emptied = False  # of the batches that were loaded during a slow start
+        self.sizes: tuple[int, int] | None = None  # the samples and this rank's batches in a pass of the last one read
         self.reset_totals()
 
     def reset_totals(self) -> None:
@@ -43,6 +44,8 @@ class Loaders:
             batches = start(loader)
         self._restart_s += sum(seconds) if loader.num_workers and not loader.persistent_workers else 0.0
         vars(batches)["_held_ahead"] = collections.deque()  # anew, since persistent workers keep their iterator
+        with contextlib.suppress(TypeError, NotImplementedError):  # a stream has no length
+            vars(batches)["_sizes"] = len(loader.dataset), len(loader)
         return batches
 
     def next(self, next_batch: Callable[..., Any], batches: Any) -> Any:
@@ -58,7 +61,7 @@ class Loaders:
             raise
         finally:
             self._restart_s += sum(seconds) if at_an_end and self.workers and not batches._persistent_workers else 0.0
-        self.loaded += 1
+        self.loaded, self.sizes = self.loaded + 1, vars(batches).get("_sizes")
         return batch
 
     def _in_turn(self, next_batch: Callable[..., Any], batches: Any) -> Any:

@@ -46,7 +46,7 @@ def recording(timeline: Timeline) -> Iterator[None]:
 
 def waiting(name: str, wait: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Calls a function that waits for other ranks. On a backend's own thread, it keeps no step waiting."""
-    if not _timeline or not (threading.current_thread() is threading.main_thread() or _in_backward()):
+    if not _timeline or not (threading.current_thread() is threading.main_thread() or in_backward()):
         return wait(*args, **kwargs)
     mark(OWN)
     result = wait(*args, **kwargs)
@@ -98,7 +98,7 @@ def _backward(backward: Callable[..., None], tensors: Any, *args: Any, **kwargs:
     loss = tensors[0] if isinstance(tensors, list | tuple) and tensors else tensors
     if not _timeline or not (node := getattr(loss, "grad_fn", None)):
         return backward(tensors, *args, **kwargs)
-    mark(BACKWARD if _in_backward() else FORWARD)  # checkpointing runs one backward inside another
+    mark(BACKWARD if in_backward() else FORWARD)  # checkpointing runs one backward inside another
     hook = node.register_prehook(_queue_mark)
     try:
         backward(tensors, *args, **kwargs)
@@ -114,5 +114,5 @@ def _queue_mark(gradients: Any) -> None:
 _mark_backward = functools.partial(mark, BACKWARD)
 
 
-def _in_backward() -> bool:
+def in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1

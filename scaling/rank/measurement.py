@@ -11,7 +11,7 @@ from scaling.rank.probes.environment import describe
 from scaling.rank.probes.memory import peak_memory
 from scaling.rank.probes.neighbours import Neighbours
 from scaling.rank.probes.nvml import GpuSampler
-from scaling.rank.warmup import WarmUp
+from scaling.rank.warmup import START_UP_STEPS, WarmUp
 from scaling.record.result import GpuReadings, RankResult, StepPlan, Window
 from scaling.record.serial import save
 from scaling.record.store import RunFiles
@@ -48,8 +48,16 @@ class Measurement:
             self.result = dataclasses.replace(
                 self.result, diagnosis=(yield from passes.diagnose(self.loop, self.result))
             )
+        if self._timing.diagnose and source.uncounted_step():
+            save(self._files.window(peers.rank), self.result, durable=False)
+            self.result = yield from passes.with_flops(self.loop, self.result)
         if self._timing.profile:
             yield from passes.trace(self.loop, self._files.trace(peers.rank))
+
+    def fewest_steps(self) -> int:
+        """In all, as far as is known by now."""
+        warmup = stopping.fewest_judged(1, self._warm.step_s() or 1.0) if self._rule.auto_warmup else 0
+        return max(self._timing.warmup, START_UP_STEPS + warmup if warmup else 1) + self._timing.steps
 
     def _first_steps(self) -> int:
         rule, steps = self._rule, self._timing.steps

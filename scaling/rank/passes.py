@@ -1,10 +1,11 @@
-"""After the window: what a forecast needs, and a trace."""
+"""After the window: what a forecast needs, a script's FLOPs, and a trace."""
 
 import contextlib
 import functools
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -12,13 +13,13 @@ import torch
 from scaling.rank import marks
 from scaling.rank.clock import Span
 from scaling.rank.loop import Course, Loop
-from scaling.rank.probes import link
+from scaling.rank.probes import flops, link
 from scaling.rank.strategies.ddp import bucket_limits, compression_of
 from scaling.record.result import Diagnosis, GradientBucket, RankResult
 
 FEWEST_STEPS = 5  # of a launch, to pay for one more
 LINK_SHARE = 0.3  # of the time that the launch has trained for
-TRACED_STEPS = 3
+TRACED_STEPS, COUNTED_STEPS = 3, 2
 
 
 def diagnose(loop: Loop, result: RankResult) -> Course[Diagnosis | None]:
@@ -45,6 +46,22 @@ def diagnose(loop: Loop, result: RankResult) -> Course[Diagnosis | None]:
         all_reduce = link.sweep(size, budget_s, loop.source.device)
     compression = compression_of(ddp) if ddp else None
     return Diagnosis(buckets, all_reduce, time.perf_counter() - start, max([1, *exchanges.values()]), compression)
+
+
+def with_flops(loop: Loop, result: RankResult) -> Course[RankResult]:
+    """Counted in two more steps, of which one may hold an evaluation, and scaled to the window's tokens or samples."""
+    window, script, totals = result.window, result.workload.script, []
+    with flops.counting() as counted:
+        for _ in range(COUNTED_STEPS):
+            before = counted.total
+            yield from loop.take(1)
+            samples, tokens = loop.source.uncounted_step() or (1, 0)
+            steps = window.work["tokens"] / tokens if tokens and "tokens" in window.work else window.samples / samples
+            totals.append((counted.total - before) * steps)
+    if counted.unknown:
+        facts = replace(result.workload, script=script and replace(script, uncounted=counted.unknown))
+        return replace(result, workload=facts)
+    return replace(result, window=replace(window, work=window.work | {"flops": min(totals)}))
 
 
 def trace(loop: Loop, path: Path) -> Course[None]:

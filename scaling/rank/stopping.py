@@ -44,9 +44,13 @@ def has_settled(times: Sequence[float], tolerance: float, fewest_noisy: int = FE
     return abs(before - after) <= max(tolerance * after, 2 * noise)
 
 
+def fewest_judged(shapes: int, step_s: float) -> int:
+    return min(MOST_JUDGED, max(FEWEST_JUDGED, 3 * shapes, math.ceil(SHORTEST_JUDGED_S / step_s)))
+
+
 def more_warmup(times: Sequence[float], shapes: int, step_s: float, tolerance: float, left_s: float) -> int:
     """`times` are of the steps since the last first-time cost, in any unit."""
-    fewest = min(MOST_JUDGED, max(FEWEST_JUDGED, 3 * shapes, math.ceil(SHORTEST_JUDGED_S / step_s)))
+    fewest = fewest_judged(shapes, step_s)
     if len(times) >= fewest and has_settled(times, tolerance, FEWEST_NOISY):
         return 0
     wanted = fewest - len(times) if len(times) < fewest else len(times) // 2

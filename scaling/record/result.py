@@ -17,6 +17,7 @@ class Environment:
     infiniband_gbit: float | None = None  # the rate of the node's fastest active port
     nvlinks: int | None = None  # that are active on this rank's GPU
     numa_node: int | None = None  # that tune.bind_numa bound it to. `cores` are then its cores there
+    memory_bytes: int | None = None  # of the GPU, or for a CPU rank of the host
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class ScriptFacts:
     evaluations: int  # calls of the model without gradients, in the timed steps
     sharded: bool  # then `parameters` may be one rank's share
     calls: int | None = None  # of the model, with gradients, in the timed steps
+    strategy: str | None = None  # "ddp", "zero1", "fsdp" or "deepspeed"
+    sample_shape: list[int] | None = None  # of the model's input without its batch, where that never changed
+    uncounted: str | None = None  # an operator whose FLOPs are not known
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,6 @@ def _check_script(spec: Spec, keys: Keys) -> None:
         keys.refuse("epochs", "a script is timed by its steps. Use steps, or leave it to auto.")
     if spec.origin.config.get("warmup") == 0:
         keys.refuse("warmup", "a script's clock can start only at the end of its first step. Use warmup=auto.")
-    if spec.timing.peak_flops_per_s or spec.timing.measure_peak:
-        keys.refuse("peak_tflops", "a script's operations are not counted, so it has no MFU. Leave the key out.")
 
 
 def check_device(spec: Spec, capability: int | None = None, gpu: str = "this GPU") -> None:

@@ -39,3 +39,17 @@ def arguments_of(spec: Spec, run_dir: Path) -> list[str]:
         return str(PLACEHOLDERS[found[1]](spec, run_dir)) if found[1] in PLACEHOLDERS else found[0]
 
     return [PLACEHOLDER.sub(filled, word) for word in split_command(spec.model.args["command"])[2]]
+
+
+def ended_early(spec: Spec, steps: int, needed: int = 0) -> str:
+    """`needed` is what the rank knew, where the spec leaves it to `auto`."""
+    if not steps:
+        return (
+            "The script ended without a training step, which is a backward pass and then step() on a torch.optim "
+            "optimizer. Check its arguments in model.command."
+        )
+    timing, warmup = spec.timing, max(1, steps // 4)
+    needed = max(needed, steps + 1, max(1, timing.warmup) + timing.steps)
+    about = "at least " * (timing.stopping.auto_warmup or timing.stopping.auto_steps)
+    fewer = f", or use warmup={warmup} steps={steps - warmup}" if steps > 1 else ""
+    return f"The script ended after {steps} step(s), and {about}{needed} are needed. Make it train longer{fewer}."

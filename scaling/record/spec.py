@@ -23,6 +23,7 @@ class ModelSpec:
     name: str
     factory: str  # "/absolute/file.py:function" or "package.module:function"
     args: dict[str, Any]  # the factory's keyword arguments
+    per_sample: dict[str, float] = field(default_factory=dict)  # a script's tokens and flops, as the user stated them
 
     @property
     def is_script(self) -> bool:
@@ -148,6 +149,7 @@ class Origin:
 
     config: dict[str, Any] = field(default_factory=dict)  # as Hydra resolved it
     command: str = ""
+    label: str | None = None  # the user's name for its curve
     software: dict[str, str] | None = None  # torch's version and NCCL's variables, where the command was typed
     published: PublishedCurve | None = None
     study_id: str = ""  # tells two studies of one name apart on a shared MLflow server

@@ -59,6 +59,7 @@ def work_of(run: Run) -> Work:
 def asked(spec: Spec) -> Work:
     """The work as it was typed, with `auto` and `max`: the same for a draft and for its launch."""
     work, config = specified(spec), {"accumulation": 1} | spec.origin.config
+    work |= {"label": spec.origin.label} if spec.origin.label else {}
     return work | {key: config[key] for key in SETTLED_LATER if key in config and work[key] is not None}
 
 
@@ -104,7 +105,15 @@ def by_work(runs: Iterable[Run]) -> list[tuple[Work, list[Run]]]:
         groups.remove(later)
         own[:] = sorted([*own, *later[1]], key=lambda run: run.spec.origin.created_unix_s)
         work["driver"] = _agreed(driver for drivers in drivers_by_host(own).values() for driver in drivers)
-    return groups
+    return [split for group in groups for split in _by_label(*group)]
+
+
+def _by_label(work: Work, runs: list[Run]) -> list[tuple[Work, list[Run]]]:
+    """One label names all the launches of its work. Two say that they differ in something that we cannot see."""
+    labels = dict.fromkeys(run.spec.origin.label for run in runs)
+    if len(labels.keys() - {None}) < 2:
+        return [(work, runs)]
+    return [(work | {"label": label}, [run for run in runs if run.spec.origin.label == label]) for label in labels]
 
 
 def drivers_by_host(runs: Sequence[Run]) -> dict[str, set[str | None]]:

@@ -25,7 +25,9 @@ MEASURES = {
 
 def comparison_sections(comparison: Comparison) -> list[Section]:
     sections = [
-        Section(_heading(ranking), tables=[_table(_rows_of(comparison, ranking))], lines=[verdict(ranking)])
+        Section(
+            _heading(ranking), tables=[_table(_rows_of(comparison, ranking), ranking.unit)], lines=[verdict(ranking)]
+        )
         for ranking in comparison.workloads
     ]
     relative = f"Ratios are to {_reference(comparison)}: below 1 is faster or cheaper."
@@ -83,7 +85,7 @@ def _with_count(row: Row) -> str:
 
 
 def _heading(ranking: Ranking) -> str:
-    return f"{ranking.workload}, for {ranking.samples:,.0f} samples" if ranking.samples else ranking.workload
+    return f"{ranking.workload}, for {ranking.samples:,.0f} {ranking.unit}" if ranking.samples else ranking.workload
 
 
 def _reference(comparison: Comparison) -> str:
@@ -95,13 +97,16 @@ def _rows_of(comparison: Comparison, ranking: Ranking) -> list[Row]:
     return [row for row in comparison.rows if row.workload == ranking.workload]
 
 
-def _table(rows: Sequence[Row]) -> Table:
+def _table(rows: Sequence[Row], unit: str) -> Table:
+    in_tokens = all(row.tokens_per_s for row in rows)
     several = len({row.reference for row in rows}) > 1
     return tables.known_columns(
         {
             "Hardware": [row.hardware for row in rows],
             "Ranks": [str(row.gpus) if any(row.gpus > 1 for row in rows) else tables.UNKNOWN for row in rows],
-            "Samples/s": [tables.figure(row.samples_per_s) for row in rows],
+            tables.rate_title("tokens" if in_tokens else unit): [
+                tables.figure(row.tokens_per_s if in_tokens else row.samples_per_s) for row in rows
+            ],
             "Time (s)": [tables.figure(row.seconds) for row in rows],
             "Time ratio": [ratio(row.time_ratio) for row in rows],
             "95% interval": [_span(row.time_ratio_ci) for row in rows],

@@ -1,16 +1,16 @@
-"""A result as JSON and as rows for a CSV file or a data frame, and a summary as LaTeX."""
+"""A result as JSON and as rows for a CSV file or a data frame."""
 
 import csv
 import dataclasses
 import io
+import itertools
 import json
-import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from scaling.analysis.curves.summary import Summary
-from scaling.analysis.findings.codes import MAIN_CAVEATS, Finding, Remark, having
-from scaling.report import tables
+from scaling.analysis.findings.codes import Finding, Remark
+from scaling.record.keys import show
 from scaling.report.templates import text_of, texts_of
 
 Record = Mapping[str, Any]
@@ -21,10 +21,6 @@ FIRST_COLUMNS = (
     *("efficiency", "epoch_s", "padding_share", "peak_memory_bytes", "joules_per_sample", "speedup_ci_low"),
     *("speedup_ci_high", "notes", "mfu"),
 )
-TEX_WORDS = {
-    sign: rf"\text{name}{{}}"
-    for sign, name in zip("\\~^<>|", ("backslash", "asciitilde", "asciicircum", "less", "greater", "bar"), strict=True)
-}
 
 
 def worded(value: Any, record: Callable[..., Any] = dict) -> Any:
@@ -46,12 +42,23 @@ def as_json(result: Any) -> str:
 
 def point_rows(summary: Summary) -> list[Record]:
     rows: list[Record] = []
+    works = [curve.work for curve in summary.curves if curve.work]
+    differing = [
+        key for key in dict.fromkeys(itertools.chain(*works)) if len({show(one.get(key)) for one in works}) > 1
+    ]
     for curve in summary.curves:
         about = {"label": curve.label, "device": curve.device, "notes": ". ".join(texts_of(curve.notes))}
+        settings = {key: _plain(curve.work.get(key)) for key in differing if key not in about}
         for point in curve.points:
             counts = {"gpus": point.gpus, "nodes": point.nodes, "launches": point.launches}
-            rows.append(dict.fromkeys(FIRST_COLUMNS) | about | counts | point.figures())
+            rows.append(
+                dict.fromkeys(FIRST_COLUMNS) | about | counts | point.figures() | {"rate_unit": curve.unit} | settings
+            )
     return rows
+
+
+def _plain(value: Any) -> Any:
+    return show(value) if isinstance(value, list | dict) else value
 
 
 def flat_row(record: Record) -> Record:
@@ -76,20 +83,3 @@ def as_csv(records: Iterable[Record], first: Iterable[str] = ()) -> str:
 def _inert(value: Any) -> Any:
     """A spreadsheet would run a cell that starts like a formula."""
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-
-
-def as_latex(summary: Summary) -> str:
-    """A float for each curve, which needs no package."""
-    floats = []
-    for curve in summary.curves:
-        table, caveats = tables.table(curve), texts_of(having(curve.notes, *MAIN_CAVEATS))
-        caption = ". ".join(filter(None, [curve.label, tables.description(curve), *caveats]))
-        top, *body = (" & ".join(map(_tex, row)) + r" \\" for row in (table.header, *table.rows))
-        lines = [r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{_tex(caption)}.}}"]
-        lines += [rf"\begin{{tabular}}{{{'r' * len(table.header)}}}", r"\hline", top, r"\hline", *body, r"\hline"]
-        floats.append("\n".join([*lines, r"\end{tabular}", r"\end{table}", ""]))
-    return "\n".join(floats)
-
-
-def _tex(text: str) -> str:
-    return re.sub(r"[\\~^<>|]|[&%$#_{}]", lambda sign: TEX_WORDS.get(sign[0], "\\" + sign[0]), " ".join(text.split()))

@@ -12,7 +12,8 @@ from scaling.analysis.findings.codes import MAIN_CAVEATS, having
 from scaling.analysis.forecast.predictions import Prediction, next_counts, predict, self_test
 from scaling.record.serial import write_atomically
 from scaling.record.spec import count_of
-from scaling.report import charts, exports, plots, prose, sections, tables
+from scaling.report import charts, plots, prose, sections, tables
+from scaling.report.application import FIGURES
 from scaling.report.plan_text import self_test_sentence
 from scaling.report.templates import text_of, texts_of
 
@@ -20,26 +21,27 @@ TEMPLATE = Path(__file__).with_name("page.html")
 MOST_CURVES_PREDICTED = 3  # with more, the dashes would hide the measurements
 
 
-def write_report(summary: Summary, folder: Path) -> None:
-    """After the plots. It leaves `speedup.pdf` too."""
+def write_report(summary: Summary, folder: Path, application: Sequence[sections.Section]) -> None:
+    """After the plots and the application's files."""
     predicted = (
         [_predictions(curve) for curve in summary.curves] if len(summary.curves) <= MOST_CURVES_PREDICTED else []
     )
-    images = {}
+    images, files = {}, {}
     if summary.curves:
         with plots.style():
-            speedup = plots.draw(summary, "speedup", predicted)
-            write_atomically(folder / "speedup.pdf", pdf := plots.render(speedup, "pdf"))
             figures = {
-                "speedup": speedup,
+                "speedup": plots.draw(summary, "speedup", predicted),
                 "lost": charts.lost_chart(summary.curves),
                 "ranks": charts.ranks_chart(summary.curves),
                 "steps": charts.steps_chart(summary.curves),
             }
             drawings = {name: plots.render(figure, "svg") for name, figure in figures.items() if figure}
-        drawings["efficiency"] = (folder / "efficiency.svg").read_bytes()
+        drawings |= {name: (folder / f"{name}.svg").read_bytes() for name in ("throughput", "efficiency")}
         images = {name: data_uri(drawing, "image/svg+xml") for name, drawing in drawings.items()}
-        images["pdf"] = data_uri(pdf, "application/pdf")
+        for name in FIGURES:
+            files[name] = data_uri((folder / name).read_bytes(), "application/pdf")
+            png = name.replace(".pdf", ".png")
+            files[png] = data_uri((folder / png).read_bytes(), "image/png")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -52,7 +54,9 @@ def write_report(summary: Summary, folder: Path) -> None:
         tables=tables,
         sections=sections,
         texts_of=texts_of,
-        latex=exports.as_latex(summary),
+        files=files,
+        application=application,
+        latex=(folder / "application.tex").read_text(encoding="utf-8"),
         prose=prose,
         version=__version__,
     )

@@ -15,30 +15,44 @@ from scaling.report.units import duration
 BASES = {"step model": "predicted", "law": "predicted (law)", None: UNKNOWN}
 
 
-def counts_of(plan: Plan) -> list[tuple[Prediction, Option]]:
-    options = {option.gpus: option for option in plan.options}
-    return [(one, options.get(one.gpus, Option(gpus=one.gpus))) for one in by_count(plan.known, plan.predictions)]
+def counts_of(plan: Plan) -> list[tuple[str, Prediction, Option]]:
+    """With the label of each. The plan's own variant comes first."""
+    options = {(option.label, option.gpus): option for option in plan.options}
+    return [
+        (variant.label, one, options.get((variant.label, one.gpus), Option(gpus=one.gpus, nodes=one.nodes)))
+        for variant in (plan, *plan.variants)
+        for one in by_count(variant.known, variant.predictions)
+    ]
 
 
 def plan_sections(plan: Plan) -> list[Section]:
+    tokens, billed = plan.unit == "tokens", plan.needs.is_request
     columns: dict[str, Callable[[Prediction, Option], str]] = {
         tables.ranks_name(plan.device): lambda one, _: str(one.gpus),
         "Nodes": lambda one, _: str(one.nodes or UNKNOWN),
         "Basis": lambda one, _: BASES.get(one.basis, str(one.basis)),
-        "Samples/s": lambda one, _: figure(one.samples_per_s),
+        tables.rate_title(plan.unit): lambda one, _: figure(one.tokens_per_s if tokens else one.samples_per_s),
         "Speedup": lambda one, _: f"{one.speedup:.2f}" if one.speedup else UNKNOWN,
-        "Interval": lambda one, _: UNKNOWN if one.gpus == plan.baseline_gpus else tables.span(one.speedup_interval),
-        "Efficiency": lambda one, _: f"{one.efficiency:.1%}" if one.efficiency else UNKNOWN,
+        "Interval": lambda one, _: UNKNOWN if one.speedup == 1 else tables.span(one.speedup_interval),
+        "Efficiency": lambda _, option: f"{option.efficiency:.1%}" if option.efficiency else UNKNOWN,
         "Wall time": lambda _, option: duration(option.wall_s) if option.wall_s else UNKNOWN,
         "Rank-hours" if plan.device == "cpu" else "GPU-hours": lambda _, option: figure(option.gpu_hours, digits=3),
+        "Node-hours": lambda _, option: figure(option.node_hours) if billed else UNKNOWN,
         "Cost": lambda _, option: f"{option.cost:,.2f}" if option.cost else UNKNOWN,
         "kWh": lambda _, option: figure(option.energy_kwh, digits=3),
         "Misses": lambda _, option: ", ".join(option.misses) or UNKNOWN,
     }
     rows = counts_of(plan)
-    table = tables.known_columns({name: [cell(*row) for row in rows] for name, cell in columns.items()})
+    cells = {name: [cell(one, option) for _, one, option in rows] for name, cell in columns.items()}
+    table = (
+        tables.known_columns({"Variant": [row[0] for row in rows], **cells}, 1)
+        if plan.variants
+        else tables.known_columns(cells)
+    )
     lines = [
-        f"No prediction for {count_of(one.gpus, plan.device)}. {text_of(one.reason)}" for one, _ in rows if one.reason
+        f"No prediction for {count_of(one.gpus, plan.device)}. {text_of(one.reason)}"
+        for label, one, _ in rows
+        if one.reason and label == plan.label
     ]
     if plan.serial_fraction is not None:
         lines.append(f"Amdahl's serial fraction: {plan.serial_fraction:.2%}")
@@ -47,7 +61,9 @@ def plan_sections(plan: Plan) -> list[Section]:
     advice = plan.recommendation
     doubts = [doubt.evidence["doubt"] for doubt in advice.doubts]  # they are printed once, beside the recommendation
     findings, notes = (texts_of(one for one in kind if one not in doubts) for kind in (plan.findings, plan.notes))
-    beside = texts_of([*advice.doubts, *([plan.next_launch.message] if plan.next_launch else [])])
+    beside = texts_of(
+        filter(None, [advice.request, *advice.doubts, plan.next_launch.message if plan.next_launch else None])
+    )
     return [Section(plan.label, "", [table], lines, findings, notes), Section(text_of(advice.message), lines=beside)]
 
 

@@ -1,4 +1,4 @@
-"""Speedup, efficiency and time per epoch, as PNG and SVG."""
+"""Throughput, speedup, efficiency and time per epoch, as PNG, SVG and PDF."""
 
 import contextlib
 import functools
@@ -13,8 +13,9 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator, PercentFormatter
 
+from scaling.analysis.curves.intervals import scaled
 from scaling.analysis.curves.summary import Curve, Interval, Point, Summary
 from scaling.analysis.findings.codes import Note, having
 from scaling.analysis.forecast.predictions import Prediction
@@ -22,7 +23,7 @@ from scaling.record.serial import write_atomically
 from scaling.report import tables
 from scaling.report.templates import text_of
 
-NAMES = ("speedup", "efficiency", "epoch_time")
+NAMES = ("throughput", "speedup", "efficiency", "epoch_time")
 FORMATS = ("png", "svg")
 UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
@@ -46,11 +47,11 @@ STYLE: dict[Any, Any] = {
 WIDEST_LINEAR_RANGE = 16  # beyond it, the small counts would crowd into a corner
 
 
-def save_plots(summary: Summary, folder: Path, formats: Sequence[str] = FORMATS) -> None:
+def save_plots(summary: Summary, folder: Path) -> None:
     with style():
         for name in NAMES:
             figure = draw(summary, name)
-            for suffix in formats:
+            for suffix in FORMATS if name == "epoch_time" else (*FORMATS, "pdf"):
                 write_atomically(folder / f"{name}.{suffix}", render(figure, suffix))  # two jobs may end at once
 
 
@@ -63,7 +64,7 @@ def style() -> Iterator[None]:
 
 def render(figure: Figure, suffix: str) -> bytes:
     image = io.BytesIO()
-    figure.savefig(image, format=suffix, dpi=200, bbox_inches="tight", metadata=UNDATED.get(suffix))
+    figure.savefig(image, format=suffix, dpi=300, bbox_inches="tight", metadata=UNDATED.get(suffix))
     return image.getvalue()
 
 
@@ -71,10 +72,10 @@ def draw(summary: Summary, name: str, predicted: Sequence[Sequence[Prediction]] 
     """`predicted` is by curve, for the speedup."""
     figure = Figure(figsize=(6.0, 3.9))
     axes = figure.subplots()
-    curves = summary.curves if name == "epoch_time" else [*summary.curves, *summary.published]
+    curves = summary.curves if name in ("throughput", "epoch_time") else [*summary.curves, *summary.published]
     speedup = functools.partial(_speedup, predicted=predicted)
     drawers: dict[str, Callable[[Axes, Sequence[Curve]], None]]
-    drawers = {"speedup": speedup, "efficiency": _efficiency, "epoch_time": _epoch_time}
+    drawers = {"throughput": _throughput, "speedup": speedup, "efficiency": _efficiency, "epoch_time": _epoch_time}
     drawers[name](axes, curves)
     if name != "epoch_time":
         _node_boundaries(axes, curves)
@@ -85,6 +86,31 @@ def draw(summary: Summary, name: str, predicted: Sequence[Sequence[Prediction]] 
     return figure
 
 
+def _throughput(axes: Axes, curves: Sequence[Curve]) -> None:
+    """Of the curves that have rates. Tables of times or speedups are drawn only where none has."""
+    rated = [curve for curve in curves if curve.points[0].samples_per_s]
+    timed = [curve for curve in curves if curve.points[0].epoch_s]
+    units = " or ".join(dict.fromkeys(tables.rate_title(curve.unit) for curve in rated))
+
+    def value_of(curve: Curve, point: Point) -> tuple[float, Interval | None]:
+        if rated and (rate := tables.shown_rate(curve, point)) and point.samples_per_s:
+            return rate, scaled(point.samples_per_s_ci, rate / point.samples_per_s)
+        return (3600 / point.epoch_s if timed and point.epoch_s else point.speedup), None
+
+    drawn = rated or timed or curves
+    _lines(axes, curves, value_of, tables.figure, side=1, only=drawn)
+    bars = ", with 95% interval" * any(point.samples_per_s_ci for curve in rated for point in curve.points)
+    axes.set_ylabel(units + bars or ("Passes over the timed work per hour" if timed else "Rate, over the baseline's"))
+    counts, values = _counts(drawn), [value_of(curve, point)[0] for curve in drawn for point in curve.points]
+    if logarithmic := counts[-1] / counts[0] > WIDEST_LINEAR_RANGE or max(values) / min(values) > 100:
+        axes.set_yscale("log")
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.set_ylim(0, min(max(axes.get_ylim()[1], 1.08 * max(values)), 1.5 * max(values)))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    _count_axis(axes, counts, logarithmic)
+
+
 def _speedup(axes: Axes, curves: Sequence[Curve], predicted: Sequence[Sequence[Prediction]]) -> None:
     beyond = [[one for one in its if one.speedup and one.speedup_interval] for its in predicted]
     counts = sorted({*_counts(curves), *(one.gpus for its in beyond for one in its)})
@@ -93,7 +119,7 @@ def _speedup(axes: Axes, curves: Sequence[Curve], predicted: Sequence[Sequence[P
     for baseline in baselines:
         label = "Ideal" if len(baselines) == 1 else f"Ideal from {baseline}"
         axes.plot([baseline, counts[-1]], [1, counts[-1] / baseline], color="black", linewidth=0.7, label=label)
-    _lines(axes, curves, lambda point: (point.speedup, point.speedup_ci), "{:.2f}", side=1)
+    _lines(axes, curves, lambda _, point: (point.speedup, point.speedup_ci), "{:.2f}".format, side=1)
     for (curve, own), its in zip(_styles(curves), beyond, strict=False):
         _dashes(axes, curve.points[-1], its, own)
     if any(beyond):
@@ -112,7 +138,7 @@ def _speedup(axes: Axes, curves: Sequence[Curve], predicted: Sequence[Sequence[P
 
 def _efficiency(axes: Axes, curves: Sequence[Curve]) -> None:
     axes.axhline(1, color="black", linewidth=0.7, label="Ideal")
-    _lines(axes, curves, lambda point: (point.efficiency, point.efficiency_ci), "{:.0%}", side=-1)
+    _lines(axes, curves, lambda _, point: (point.efficiency, point.efficiency_ci), "{:.0%}".format, side=-1)
     axes.set_ylabel(f"Efficiency{_bars_note(curves)}")
     highest = max(point.efficiency for curve in curves for point in curve.points)
     axes.set_ylim(0, min(max(axes.get_ylim()[1], 1.1 * highest), 1.5 * highest))
@@ -150,23 +176,24 @@ def _epoch_time(axes: Axes, curves: Sequence[Curve]) -> None:
 def _lines(
     axes: Axes,
     curves: Sequence[Curve],
-    value_of: Callable[[Point], tuple[float, Interval | None]],
-    text: str,
+    value_of: Callable[[Curve, Point], tuple[float, Interval | None]],
+    text: Callable[[float], str],
     side: int,
+    only: Sequence[Curve] = (),
 ) -> None:
     """A point's figure stands below it: on the right (1) of a rising line, on the left (-1) of a falling one."""
     for curve, style in _styles(curves):
-        marks = [(point.gpus, *value_of(point)) for point in curve.points]
+        if only and not any(curve is one for one in only):  # the others keep their colours
+            continue
+        marks = [(point.gpus, *value_of(curve, point)) for point in curve.points]
         axes.plot([gpus for gpus, _, _ in marks], [value for _, value, _ in marks], markersize=5, **style)
-        for gpus, value, interval in marks[1:]:
+        for gpus, value, interval in marks[0 if only else 1 :]:  # a baseline's speedup is 1 by definition
             if interval:
                 reach = [[max(0.0, value - interval[0])], [max(0.0, interval[1] - value)]]
                 axes.errorbar(gpus, value, reach, color=style["color"], capsize=3, linewidth=1.1)
             if len(curves) == 1 and len(marks) <= 8:  # with more, the figures would overlap
                 place: dict[str, Any] = {"xytext": (6 * side, -12), "ha": "left" if side > 0 else "right"}
-                axes.annotate(
-                    text.format(value), (gpus, value), textcoords="offset points", color=style["color"], **place
-                )
+                axes.annotate(text(value), (gpus, value), textcoords="offset points", color=style["color"], **place)
 
 
 def _dashes(axes: Axes, last: Point, predictions: Sequence[Prediction], own: dict[str, Any]) -> None:

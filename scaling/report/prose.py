@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from scaling.analysis.curves.labels import is_script
 from scaling.analysis.curves.summary import Curve, Summary
+from scaling.analysis.curves.variants import variants
 from scaling.analysis.findings.causes import WORTH_NAMING
 from scaling.analysis.findings.codes import Code, Finding
 from scaling.analysis.forecast.recommend import USUAL_FLOOR
@@ -15,6 +16,12 @@ PARTS = {
     "compute": "slower computing on every rank",
     "straggler": "waiting for the slowest rank",
     "communication": "communication",
+}
+STRATEGIES = {
+    "ddp": "PyTorch DistributedDataParallel",
+    "zero1": "PyTorch DistributedDataParallel with ZeroRedundancyOptimizer",
+    "fsdp": "PyTorch FSDP",
+    "deepspeed": "DeepSpeed",
 }
 DOUBTS: dict[Code, str] = {
     Finding.SUPERLINEAR: "It scales better than is possible, so check the baseline before you rely on it.",
@@ -29,6 +36,10 @@ def verdict(summary: Summary) -> str:
         return "No launch has finished, so there is nothing to judge yet."
     if len(summary.curves) == 1:
         return _of_one(summary.curves[0])
+    if summary.fastest and len(variants(summary.curves)) == 1:
+        last = summary.fastest[-1]
+        best = next(curve for curve in summary.curves if curve.label == last.label)
+        return " ".join([tables.fastest_sentence(last), *([_speedup(best)] if len(best.points) > 1 else [])])
     scaled = [curve for curve in summary.curves if len(curve.points) > 1]
     if not scaled:
         return f"Each of the {len(summary.curves)} curves has one count, so there is no speedup yet."
@@ -48,7 +59,8 @@ def verdict(summary: Summary) -> str:
 def _of_one(curve: Curve) -> str:
     last = curve.points[-1]
     if len(curve.points) == 1:
-        rate = f"trains {tables.figure(last.samples_per_s)} samples a second" if last.samples_per_s else "was timed"
+        shown = tables.shown_rate(curve, last)
+        rate = f"trains {tables.figure(shown)} {curve.unit} a second" if shown else "was timed"
         return f"“{curve.label}” {rate} on {count_of(last.gpus, curve.device)}. A speedup needs a second count."
     if doubt := next((DOUBTS[finding.code] for finding in curve.findings if finding.code in DOUBTS), None):
         return f"{_speedup(curve)} {doubt}"
@@ -91,24 +103,24 @@ def methods(curve: Curve) -> str:
         passes = f" and {work['accumulation']} batches to a step" if work["accumulation"] > 1 else ""
         batch = f"weak scaling, with {work['batch_size']} samples per rank{passes}"
     software = ", ".join(f"{name} {curve.versions[key]}" for key, name in NAMES.items() if curve.versions.get(key))
-    compression = "" if work["ddp.compression"] == "none" else f", gradients compressed with {work['ddp.compression']}"
+    compression = "" if curve.compression in (None, "none") else f", gradients compressed with {curve.compression}"
     warmup, steps = ([n for point in points for n in getattr(point, name)] for name in ("warmup_steps", "timed_steps"))
     launches = [point.launches for point in points]
     ranks = tables.ranks_name(curve.device).removesuffix("s" if points[-1].gpus == 1 else "")
     size = f" ({curve.parameters:,} parameters)" if curve.parameters else ""
     backend = "gloo" if curve.device == "cpu" else "NCCL"
-    how = (
-        "as an unchanged script under torchrun"
-        if is_script(work)
-        else f"under PyTorch DistributedDataParallel over {backend}"
-    )
+    how = f"under {STRATEGIES[curve.strategy]} over {backend}" if curve.strategy else "with its own collectives"
+    if is_script(work):
+        how = "as an unchanged script" + ("" if points[-1].gpus == 1 and not curve.strategy else f", {how}")
+    if curve.unit == "tokens":
+        batch += f", of {(points[-1].tokens_per_s or 0) / (points[-1].samples_per_s or 1):,.0f} tokens each"
     sentences = [
         f"We trained the model “{work['model']}”{size} on {data}, on {counts} {ranks} "
         f"({curve.device_name}) in {'one node' if nodes == 1 else f'up to {nodes} nodes'}.",
         f"Every count ran {how} ({software}), in {work['precision']}, with {work['optimizer']}{compression}: {batch}.",
         f"Each count was launched {'once' if max(launches) == 1 else f'{_range(launches)} times'}, with "
         f"{_range(warmup)} warm-up steps and {_range(steps)} timed steps, which include data loading.",
-        "Throughput is the samples of all ranks over the slowest rank's time.",
+        f"Throughput is the {curve.unit} of all ranks over the slowest rank's time.",
     ]
     if len(points) > 1:
         sentences.append(

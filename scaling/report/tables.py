@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from scaling.analysis.curves.summary import LOST_PHASES, METRICS, Curve, Interval, Point, Summary
+from scaling.analysis.curves.labels import basics
+from scaling.analysis.curves.summary import LOST_PHASES, METRICS, Curve, Fastest, Interval, Point, Summary
+from scaling.record.spec import count_of
 from scaling.report.sections import Section, Table
 from scaling.report.templates import texts_of
 from scaling.report.units import bit_rate, duration, rounded, size
@@ -24,7 +26,25 @@ def summary_sections(summary: Summary) -> list[Section]:
         remarks = legend, texts_of(curve.findings), texts_of(curve.notes)
         own = [table(curve), link_table(curve), lost_table(curve)]
         sections.append(Section(heading(curve), description(curve), own, *remarks))
+    if summary.fastest:
+        sections.append(Section("The fastest variant", lines=list(map(fastest_sentence, summary.fastest))))
     return [*sections, Section("Left out", lines=left_out(summary))] if summary.excluded else sections
+
+
+def fastest_sentence(found: Fastest) -> str:
+    where, interval = f"On {count_of(found.gpus, found.device)}", f" ({span(found.ratio_ci)})" * bool(found.ratio_ci)
+    if found.is_clear is False:
+        return f"{where}, “{found.label}” and “{found.runner_up}” cannot be told apart: {found.ratio:.2f}{interval}."
+    ratio = f"{found.ratio:.2f} times the rate of “{found.runner_up}”"
+    return f"{where}, “{found.label}” is fastest, at {ratio}{interval or ', with no interval'}."
+
+
+def rate_title(unit: str) -> str:
+    return f"{unit.capitalize()}/s"
+
+
+def shown_rate(curve: Curve, point: Point) -> float | None:
+    return point.tokens_per_s if curve.unit == "tokens" else point.samples_per_s
 
 
 def ranks_name(device: str | None) -> str:
@@ -37,7 +57,7 @@ def heading(curve: Curve) -> str:
 
 def description(curve: Curve) -> str:
     """What ran, and on what. Empty for a table."""
-    parts = []
+    parts = [name] if curve.work and (name := ", ".join(basics(curve.work))) not in curve.label else []
     if curve.device_name:
         parts.append(f"{ranks_name(curve.device)}: {curve.device_name}")
     if curve.parameters:
@@ -59,7 +79,8 @@ def table(curve: Curve) -> Table:
         ranks_name(curve.device): lambda point: str(point.gpus),
         "Nodes": lambda point: str(point.nodes) if several_nodes else UNKNOWN,
         "Launches" if measured else "Rows": lambda point: str(point.launches),
-        **_metrics("main"),
+        rate_title(curve.unit): lambda point: figure(shown_rate(curve, point)),
+        **{title: cell for title, cell in _metrics("main").items() if title != rate_title("samples")},
         "Epoch (s)": lambda point: figure(point.epoch_s) if point.epoch_timed else UNKNOWN,
         "Seconds": lambda point: UNKNOWN if measured else figure(point.epoch_s),
         "Speedup": lambda point: f"{point.speedup:.2f}",

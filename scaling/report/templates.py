@@ -34,6 +34,9 @@ FORMATS: dict[str, Callable[[Any], str]] = {
     "size": units.size,
     "rate": units.bit_rate,
     "rounded": units.rounded,
+    "rounded4": lambda value: units.rounded(value, 4),
+    "rounded5": lambda value: units.rounded(value, 5),
+    "percent": lambda share: f"{100 * share:.4g}%",
 }
 
 

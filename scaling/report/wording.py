@@ -222,6 +222,11 @@ WORDS: dict[Code, str] = {
         "samples repeat: the timed steps on {gpus:ranks} made {passes:.1f} passes over the {samples:,}"
     ),
     Note.PEAK: "MFU is of {tflops:.3g} TFLOP/s a device, the {source} peak",
+    Note.TOKENS: (
+        "[a sample was taken to hold {stated:,.10g} tokens, as stated][tokens were counted from the shape of the "
+        "model's integer input, so they include any padding. model.tokens_per_sample overrules that{counted:if}]"
+    ),
+    Note.UNCOUNTED: "there is no MFU, since the operations in {operator} are not known: give model.flops_per_sample",
     Note.SEPARATE: (
         'a separate curve from "{label}", since it differs in {fields:against}[. The script keeps its global batch: '
         "say global_batch_size={global_batch:.0f}]"
@@ -278,23 +283,36 @@ WORDS: dict[Code, str] = {
     Note.INDIVISIBLE: "global_batch_size={total} cannot be shared equally among {gpus} ranks.",
     Note.NEEDS_NODES: (
         "It needs {nodes} nodes of {per_node}, and nothing was measured between nodes. [State the bandwidth with "
-        "--bandwidth, or name a study that measured it with --link.{modelled:if}][Measure a count on two "
+        "--bandwidth, or give --link an nccl-tests log or a study.{modelled:if}][Measure a count on two "
         "nodes.{by_law:if}]"
     ),
     Note.NO_BANDWIDTH: (
         "No bandwidth was measured [between nodes{across:if}][within a node{within:if}]. State the bandwidth with "
-        "--[local-{within:if}]bandwidth, or name a study that measured it with --link."
+        "--[local-{within:if}]bandwidth, or give --link an nccl-tests log or a study."
     ),
     Note.NO_LAW: "One count gives no law. Measure a second.",
     Note.ASK_FOR: (
-        "Ask for {best.gpus:ranks}, the [cheapest count that meets the deadline{deadline:if}][fastest count that "
+        "Ask for {best.gpus:ranks}[ with “{best.label}”{variant:if}], the "
+        "[cheapest count that meets the deadline{deadline:if}][fastest count that "
         "keeps {fastest:if}][an efficiency of {floor:.0%}][ and {both:if}][the budget{budget:if}]: "
         "{best.efficiency:.0%} efficiency[, {best.wall_s:duration}, {best.gpu_hours:hours}][, a cost of "
         "{best.cost:,.2f}][, {best.energy_kwh:rounded} kWh].[ That is a prediction: check it with gpus={best.gpus} "
         "before a long job.{predicted:if}][ No larger count has a figure, and one might do better.{largest:if}][ At "
         "the slow end of its interval it misses the {best.at_risk:and_the}.]"
     ),
-    Note.DOUBTED: "Doubt[, which could change the answer{overturns:if}]: {doubt}",
+    Note.REQUEST: (
+        "[One run of {amount:,.0f} {unit} at {rate:rounded5} {unit}/s takes {hours:rounded5} h. ]{best.nodes} "
+        "node{best.nodes:plural} \u00d7 {hours:rounded5} h \u00d7 {runs} run{runs:plural}[ \u00d7 {factor:.4g} for a "
+        "margin of {needs.margin:percent}] = {best.node_hours:rounded4} node-hours[, at a cost of {cost:,.2f} for the "
+        "GPUs in use].[ The rate is predicted.{predicted:if}][ At the slow end of its interval, that is "
+        "{slow_end:rounded4} node-hours.]"
+    ),
+    Note.NO_NODE_HOURS: "Node-hours need the size of a node. Give it with --gpus-per-node.",
+    Note.BEST_BASELINE: (
+        "speedup is over each variant's own baseline, but efficiency is against the fastest variant's, so that a slow "
+        "baseline earns nothing"
+    ),
+    Note.DOUBTED: "Doubt[ about “{label}”][, which could change the answer{overturns:if}]: {doubt}",
     Note.WITHHELD: "No count is recommended until the doubt below is settled.",
     Note.MEASURE_NEXT: "The answer hangs on {open:ranks}. To narrow that, time {gpus}" + TO_RUN,
     Note.MEASURE_AGAIN: "The answer hangs on the noise at {open:ranks}. To narrow that, time it more often" + TO_RUN,
@@ -304,8 +322,8 @@ WORDS: dict[Code, str] = {
     Note.NONE_EFFICIENT: "Nothing fits: no count keeps the efficiency floor.",
     Note.NONE_FITS: "Nothing fits, up to {gpus}. The fastest, {fastest}.[ The cheapest, {cheapest}.]",
     Note.MISFIT: (
-        "{option.gpus:ranks}, takes {option.wall_s:duration} and [costs {option.cost:,.2f}][{gpu_hours:hours}], and "
-        "misses the {option.misses:and_the}"
+        "{option.gpus:ranks}[ with “{option.label}”{variant:if}], takes {option.wall_s:duration} and [costs "
+        "{option.cost:,.2f}][{gpu_hours:hours}], and misses the {option.misses:and_the}"
     ),
     Note.OF_SOURCE: "{source}: {note}",
     Note.UNNAMED_WORK: "a table that names no workload was taken to time [{workload}][the same work{unknown:if}]",

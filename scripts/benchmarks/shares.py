@@ -50,14 +50,15 @@ def _with_causes(bench: Bench) -> None:
         with sandbox.running() as shape:
             for name, keys in (("ds2_tiny", speech()), ("A script", script())):
                 shape("off")
-                (fast,) = bench.study(*STUDY, *keys, "repeats=1", "gpus=2", inside=sandbox.TWO_NODES)
+                (fast,) = bench.study(*STUDY, *keys, "gpus=2", inside=sandbox.TWO_NODES)
                 shape("20mbit")
                 _planted(bench, name, "communication", keys, fast["points"][0]["step_s"])
 
 
 def _planted(bench: Bench, name: str, part: str, keys: list[str], fast_link_step_s: float = 0.0) -> None:
-    """A slow link's true cost is what it adds to the step on a fast one."""
-    (curve,) = bench.study(*STUDY, *keys, "repeats=1", inside=sandbox.TWO_NODES if fast_link_step_s else ())
+    """A slow link's true cost is what it adds to the step on a fast one, and so needs repeats of both."""
+    repeats = [] if fast_link_step_s else ["repeats=1"]
+    (curve,) = bench.study(*STUDY, *keys, *repeats, inside=sandbox.TWO_NODES if fast_link_step_s else ())
     point, codes = curve["points"][1], [finding["code"] for finding in curve["findings"]]
     true = (point["step_s"] - fast_link_step_s if fast_link_step_s else PLANTED_S) / point["step_s"]
     met = abs(point["lost"][part] - true) <= 0.05 and codes[:1] == [CODES[part]]

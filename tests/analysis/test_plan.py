@@ -200,7 +200,7 @@ def test_a_doubt_withholds_the_recommendation_only_where_it_could_overturn_it(pl
 
 def test_noise_that_could_overturn_it_asks_for_more_launches_of_this_very_curve(plan):
     typed = "python -m scaling.run -m gpus=1,2 precision=fp32,bf16 'model.name=a b'"
-    for rate in (130, 160, 190):
+    for rate in (140, 160, 185):
         add_launch("study", 1, 100, command=typed)
         add_launch("study", 2, rate, command=typed)
     found = plan("study", "--gpus=2")

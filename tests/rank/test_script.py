@@ -55,7 +55,9 @@ def test_a_script_that_would_mislead_or_cannot_be_timed_is_told_why():
         "--habits divides": "It divides its batch among the ranks: say global_batch_size=8",
         "--habits alone": "without joining a process group",
         "--habits unwrapped imports-deepspeed": "do not exchange gradients",  # which an import alone doesn't excuse
-        "--steps 4": "ended after 4 step(s), before the timed ones had. Make it train longer, or use warmup=1 steps=3",
+        "--steps 4": "after 4 step(s), and 7 are needed. Make it train longer, or use warmup=1 steps=3",
+        "--steps 4 --habits leaves": "after 4 step(s), and 7 are needed",
+        "--habits tensor-parallel": "tensor parallelism",
         "--habits uneven": "The ranks step unequally: rank 1",
         "--steps 0": "ended without a training step",
     }
@@ -79,6 +81,18 @@ def test_a_divided_batch_is_strong_scaling_and_a_scripts_own_all_reduces_are_com
     assert last["waits_s"]["collectives"] > 5 * last["waits_s"]["exchange"] and last["lost"]["communication"] > 0
     assert sum(last["lost"].values()) == pytest.approx(1 - last["efficiency"])
     assert cli("plan", "outputs/default").returncode == 0
+
+
+def test_a_language_model_is_counted_in_tokens_with_its_mfu_and_epoch_time():
+    shutil.copy(REPOSITORY / "examples" / "lm.py", "lm.py")
+    line = "lm.py --batch 8 --accumulate 2 --width 128 --layers 2 --context 32"
+    done = cli("run", "gpus=2", "warmup=2", "steps=4", "peak_tflops=measure", "label=small", *script(line))
+    assert done.returncode == 0 and "tokens/s" in done.stderr + done.stdout, done.stderr
+    (curve,) = summary_of("outputs/default")["curves"]
+    (point,), flops = curve["points"], 6 * (curve["parameters"] - (512 + 32) * 128) + 12 * 2 * 128 * 32
+    assert (curve["label"], curve["unit"], point["tokens_per_s"]) == ("small", "tokens", 32 * point["samples_per_s"])
+    assert point["work_per_s"]["flops"] == pytest.approx(flops * point["tokens_per_s"], rel=0.02) and point["mfu"]
+    assert point["epoch_s"] == pytest.approx(16_384 / point["samples_per_s"])
 
 
 def test_one_rank_of_a_script_answers_what_ifs_whether_or_not_it_uses_ddp_there(plan):

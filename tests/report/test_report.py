@@ -36,14 +36,14 @@ def test_the_report_opens_offline_and_a_users_text_stays_text(call):
         page.goto(report.as_uri())
         assert page.title() == page.inner_text("h1") == f"Scaling study: {NAME}"
         assert page.locator("script").count() == 0
-        assert page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth > 100)") == [True] * 5
+        assert page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth > 100)") == [True] * 6
         verdict, text = page.inner_text(".verdict"), page.inner_text("body")
         page.set_viewport_size({"width": 680, "height": 900})  # A4, less its margins
         page.emulate_media(media="print")
         assert page.evaluate("document.documentElement.scrollWidth") <= 680
         page.emulate_media(media="screen")
         with page.expect_download() as download:
-            page.click("text=as PDF")
+            page.click("text=speedup.pdf")
         assert Path(download.value.path()).read_bytes() == Path(NAME, "speedup.pdf").read_bytes()
         browser.close()
     assert ([url for url in requests if not url.startswith("data:")], problems) == ([report.as_uri()], [])

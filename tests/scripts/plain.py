@@ -53,7 +53,12 @@ if "alone" not in args.habits:
 model = Net(nn.Linear(32, args.width), nn.ReLU(), nn.Linear(args.width, args.width), nn.Linear(args.width, 4)).to(
     device
 )
-if not {"alone", "unwrapped", "by-hand"}.intersection(args.habits):
+if "tensor-parallel" in args.habits:
+    from torch.distributed.tensor import parallel
+
+    plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
+    parallel.parallelize_module(model, dist.init_device_mesh(device.type, (world_size,)), plan)
+if not {"alone", "unwrapped", "by-hand", "tensor-parallel"}.intersection(args.habits):
     model = nn.parallel.DistributedDataParallel(model)
 if "compresses" in args.habits:
     model.register_comm_hook(None, default_hooks.fp16_compress_hook)
@@ -86,3 +91,6 @@ try:
 finally:
     if args.clock and rank == 0:
         (args.clock / "clock.json").write_text(json.dumps(ends))
+    if "leaves" in args.habits:
+        time.sleep(2)
+        os._exit(0)

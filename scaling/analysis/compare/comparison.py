@@ -31,6 +31,10 @@ class Entry:
     price_per_hour: float | None = None
     joules: float | None = None  # for one unit of the rate
     work: Work = field(default_factory=dict)
+    named: str | None = None
+    sample_shape: list[int] | None = None
+    unit: str = "samples"  # of a table's rates
+    tokens_per_s: float | None = None
 
     @property
     def names(self) -> list[str]:
@@ -57,6 +61,7 @@ class Row:
     energy_ratio: float | None = None
     cost_ratio: float | None = None
     cost_ratio_ci: Interval | None = None
+    tokens_per_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,7 @@ class Ranking:
     fastest_is_clear: bool | None  # of the runner-up, by the interval
     cheapest: str | None
     cheapest_is_clear: bool | None
+    unit: str = field(default="samples", kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,7 @@ def compare(entries: Sequence[Entry], reference: str | None = None) -> Compariso
                 notes += [differs] if differs not in notes else []
         paid = [entry for entry in own if entry.price_per_hour]
         cheapest = _best(paid, lambda entry: entry.price_per_hour or 1.0) if len(paid) > 1 else (None, None)
-        rankings.append(Ranking(workload, samples, *_best(own, lambda entry: 1.0), *cheapest))
+        rankings.append(Ranking(workload, samples, *_best(own, lambda entry: 1.0), *cheapest, unit=own[0].unit))
     unpriced = dict.fromkeys(entry.hardware for entry in entries if not entry.price_per_hour)
     if unpriced and any(entry.price_per_hour for entry in entries):
         notes.append(Note.UNPRICED(names=list(unpriced)))
@@ -158,6 +164,7 @@ def _row(entry: Entry, base: Entry | None, samples: float | None) -> Row:
         gpus=entry.gpus,
         launches=len(entry.rates),
         samples_per_s=rate if samples else None,
+        tokens_per_s=entry.tokens_per_s,
         seconds=amount / rate,
         seconds_ci=scaled(_inverse(rate_interval(entry.rates)), amount),
         joules=entry.joules and entry.joules * amount,

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from scaling.analysis.compare.comparison import Entry
 from scaling.analysis.curves.figures import samples_per_s
 from scaling.analysis.curves.gpu import mean_of_known
-from scaling.analysis.curves.labels import what_sets_apart
+from scaling.analysis.curves.intervals import typical
+from scaling.analysis.curves.labels import shortly_apart, what_sets_apart
 from scaling.analysis.curves.summary import Curve, Point
+from scaling.analysis.curves.variants import tasks
 from scaling.analysis.findings.codes import Note, Remark
 from scaling.errors import UsageError
 from scaling.importers.tables.reader import Row, TimingTable
 from scaling.record.spec import count_of
 from scaling.record.store import Study
-from scaling.record.work import Work
 
 UNNAMED = "the work"
 MEASURES = {
@@ -35,13 +36,17 @@ def point_entry(study: Study, curve: Curve, point: Point, source: str) -> Entry:
         epoch_samples=runs[0].result.ranks[0].workload.samples_per_epoch,
         joules=point.joules_per_sample,
         work=curve.work,
+        named=curve.named,
+        sample_shape=curve.sample_shape,
+        tokens_per_s=point.tokens_per_s,
     )
 
 
 def study_entries(study: Study, curves: Sequence[Curve], source: str) -> list[Entry]:
-    entries = []
-    for curve in curves:
-        variant = what_sets_apart(curve.work, [c.work for c in curves if _task(c.work) == _task(curve.work)])
+    entries, pairs = [], list(zip(curves, tasks(curves), strict=True))
+    for curve, task in pairs:
+        alike = [other.work for other, its in pairs if its == task]
+        variant = curve.label if curve.named else shortly_apart(curve.work, alike)
         name = ", ".join(filter(None, [source, variant]))
         for point in curve.points:
             hardware = f"{name}, {count_of(point.gpus, curve.device)}" if len(curve.points) > 1 else name
@@ -72,6 +77,8 @@ def table_entries(table: TimingTable, source: str) -> list[Entry]:
             gpus=gpus,
             rates=[table.rate(row) for row in rows],
             measure=table.measure,
+            unit=table.unit,
+            tokens_per_s=typical([row.value for row in rows]) if table.unit == "tokens" else None,
             price_per_hour=prices.pop() if prices else None,
             joules=mean_of_known([row.joules for row in rows]),
         )
@@ -81,12 +88,11 @@ def table_entries(table: TimingTable, source: str) -> list[Entry]:
 
 def side_by_side(entries: Sequence[Entry]) -> tuple[list[Entry], list[Remark]]:
     """Gives one workload's name only to the same work, and each of its entries a name of its own. With notes."""
-    tasks = [_task(entry.work) for entry in entries if entry.work]
-    named, notes = [], []
-    for entry in entries:
-        others = [task for task in tasks if task["model"] == entry.workload]
-        apart = what_sets_apart(_task(entry.work), others) if entry.work else ""
-        named.append(dataclasses.replace(entry, workload=", ".join(filter(None, [entry.workload, apart]))))
+    every, named, notes = tasks(entries), [], []
+    for entry, task in zip(entries, every, strict=True):
+        name = task["model"] if task and entry.workload == entry.work["model"] else entry.workload
+        apart = what_sets_apart(task, [other for other in every if other and other["model"] == name]) if task else ""
+        named.append(dataclasses.replace(entry, workload=", ".join(filter(None, [name, apart]))))
     names = {entry.workload for entry in named} - {""}
     if any(not entry.workload for entry in named):
         only = names.pop() if len(names) == 1 else UNNAMED
@@ -109,9 +115,8 @@ def _check_units(entries: Sequence[Entry]) -> None:
                 f"{other.source} has {MEASURES[other.measure]}, and {entry.source} has {MEASURES[entry.measure]}, so "
                 "they cannot be compared. Give each table a column samples_per_s."
             )
-
-
-def _task(work: Work) -> Work:
-    """What is trained, whatever the hardware, the batch and the software."""
-    names = ("model", "parameters", "data", "data.utterances", "data.fingerprint")
-    return {name: value for name, value in work.items() if name in names or name.startswith("model.")}
+        if (entry.work and other.unit == "tokens") or (other.work and entry.unit == "tokens"):
+            raise UsageError(
+                f"Of {other.source} and {entry.source}, the table counts tokens and the study samples. Divide the "
+                "table's rates by the tokens in a sample, and name that column samples_per_s."
+            )

@@ -1,19 +1,19 @@
 """From a study's runs to its curves."""
 
 import dataclasses
-import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from scaling.analysis.curves import shares
-from scaling.analysis.curves.figures import launch_figures, samples_per_s, step_percentiles_s
+from scaling.analysis.curves.figures import launch_figures, samples_per_s, step_percentiles_s, work_per_sample
 from scaling.analysis.curves.gpu import all_reasons, mean_of_known
 from scaling.analysis.curves.imported import published_curve
 from scaling.analysis.curves.intervals import rate_interval, typical
-from scaling.analysis.curves.labels import differences, differing_fields, is_script, labels
+from scaling.analysis.curves.labels import differences, differing_fields, is_script, labels, short_labels
 from scaling.analysis.curves.mfu import mfu, peak_of
 from scaling.analysis.curves.speedup import speedup_points, superlinear
 from scaling.analysis.curves.summary import Curve, DataFacts, Excluded, Point, Summary
+from scaling.analysis.curves.variants import fastest
 from scaling.analysis.findings.causes import cause_findings
 from scaling.analysis.findings.codes import Note, Remark, on_device
 from scaling.analysis.findings.notes import curve_notes
@@ -35,12 +35,13 @@ def summarize_study(study: Study) -> Summary:
 
     works = [work for work, _ in groups]
     curves = [_curve(study, label, *group) for label, group in zip(labels(works), groups, strict=True)]
+    curves = [dataclasses.replace(one, label=name) for one, name in zip(curves, short_labels(curves), strict=True)]
     for curve in curves[1:]:
         curve.notes.append(_why_separate(curve, curves))
     published = {
         digest(dataclasses.asdict(p)): p for _, runs in groups for run in runs if (p := run.spec.origin.published)
     }
-    return Summary(curves, excluded, [published_curve(curve) for curve in published.values()])
+    return Summary(curves, excluded, [published_curve(curve) for curve in published.values()], fastest(curves))
 
 
 def combine(summaries: Sequence[Summary]) -> Summary:
@@ -53,7 +54,8 @@ def combine(summaries: Sequence[Summary]) -> Summary:
         seen[label] += 1
         curves.append(dataclasses.replace(curve, label=label if seen[label] == 1 else f"{label} ({seen[label]})"))
     published = {curve.label: curve for summary in summaries for curve in summary.published}
-    return Summary(curves, [run for summary in summaries for run in summary.excluded], list(published.values()))
+    excluded = [run for summary in summaries for run in summary.excluded]
+    return Summary(curves, excluded, list(published.values()), fastest(curves))
 
 
 def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
@@ -61,8 +63,8 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
     for run in runs:
         by_count[run.spec.gpus].append(run)
     rates = {gpus: [samples_per_s(run.result) for run in launches] for gpus, launches in by_count.items()}
-    peak = peak_of(runs)
-    points = [with_measurements(point, by_count[point.gpus], peak) for point in speedup_points(rates)]
+    peak, stated = peak_of(runs), {unit: amount for run in runs for unit, amount in run.spec.model.per_sample.items()}
+    points = [with_measurements(point, by_count[point.gpus], peak, stated) for point in speedup_points(rates)]
     for place, point in enumerate(points):
         lost = shares.lost(point, points[0])
         intervals = shares.lost_ci(lost, by_count[point.gpus], by_count[points[0].gpus])
@@ -70,10 +72,20 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
     spec, notes = runs[0].spec, list(curve_notes(runs, by_count, points))
     if peak and points[0].mfu:
         notes.append(Note.PEAK(tflops=peak[0] / 1e12, source=peak[1]))
+    script = by_count[points[-1].gpus][-1].result.ranks[0].workload.script
+    if script and points[-1].tokens_per_s:
+        notes.append(Note.TOKENS(stated=stated.get("tokens"), counted="tokens" not in stated))
+    if script and script.uncounted and not points[-1].mfu:
+        notes.append(Note.UNCOUNTED(operator=script.uncounted))
     seen = next((one for run in reversed(by_count[points[-1].gpus]) if (one := run.result.ranks[0].diagnosis)), None)
     strong = spec.training.global_batch_size
     curve = Curve(
         label=label,
+        full_label=label,
+        named=next((run.spec.origin.label for run in runs if run.spec.origin.label), None),
+        unit="tokens" if all(point.tokens_per_s for point in points) else "samples",
+        strategy=(script.strategy or ("ddp" if script.uses_ddp else None)) if script else "ddp",
+        sample_shape=script.sample_shape if script else None,
         kind="measured",
         source=study.name,
         device=spec.device,
@@ -117,16 +129,15 @@ def _gpus_per_node(runs: Sequence[Run]) -> int | None:
     return max(*rooms, most) if rooms else most if runs[0].spec.device == "cuda" else None
 
 
-def with_measurements(point: Point, runs: list[Run], peak: tuple[float, str] | None) -> Point:
+def with_measurements(
+    point: Point, runs: list[Run], peak: tuple[float, str] | None, stated: Mapping[str, float]
+) -> Point:
+    """`stated` is the work in a sample, as the user last gave it."""
     launches = [launch_figures(run.result) for run in runs]
     rates = [launch.samples_per_s for launch in launches]
     rate, step_s = typical(rates), typical([launch.step_s for launch in launches])
-    # Work per sample, times the rate: a unit that some launch did none of still has a mean.
-    work_per_s = {
-        unit: rate * statistics.fmean(launch.work_per_s.get(unit, 0.0) / launch.samples_per_s for launch in launches)
-        for unit in launches[0].work_per_s
-    }
-    samples_per_epoch = runs[0].result.ranks[0].workload.samples_per_epoch
+    work_per_s = {unit: rate * amount for unit, amount in work_per_sample(runs, stated).items()}
+    samples_per_epoch = runs[-1].result.ranks[0].workload.samples_per_epoch
     epoch_s = samples_per_epoch / rate if samples_per_epoch else None
     if epoch_timed := bool(runs[0].spec.timing.stopping.epochs):
         epoch_s = typical([_seconds_per_pass(run) for run in runs])
@@ -146,6 +157,11 @@ def with_measurements(point: Point, runs: list[Run], peak: tuple[float, str] | N
         epoch_timed=epoch_timed,
         samples_per_step=mean_of_known([launch.samples_per_step for launch in launches]),
         audio_s_per_s=work_per_s.get("audio_s"),
+        tokens_per_s=work_per_s.get("tokens"),
+        tokens_per_s_per_gpu=work_per_s["tokens"] / point.gpus if "tokens" in work_per_s else None,
+        device_memory_bytes=min(
+            filter(None, (r.environment.memory_bytes for r in runs[-1].result.ranks)), default=None
+        ),
         work_per_s=work_per_s,
         padding_share=mean_of_known([launch.padding_share for launch in launches]),
         step_percentiles_s=step_percentiles_s([time_s for launch in launches for time_s in launch.step_times_s]),

@@ -1,12 +1,14 @@
 """The figures of one launch, from its ranks' windows."""
 
 import statistics
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from scaling.analysis.curves.gpu import GpuFigures, gpu_figures
 from scaling.record.result import Result
+from scaling.record.store import Run
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,20 @@ class LaunchFigures:
 def samples_per_s(result: Result) -> float:
     """The work of all ranks over the slowest rank's time."""
     return sum(rank.window.samples for rank in result.ranks) / max(rank.window.window_s for rank in result.ranks)
+
+
+def work_per_sample(runs: Sequence[Run], stated: Mapping[str, float]) -> dict[str, float]:
+    """By unit. A factory may have done none of one in some launch, whereas a script's was then not counted."""
+    launches = [launch_figures(run.result) for run in runs]
+    counted = {
+        unit: statistics.fmean(
+            one.work_per_s.get(unit, 0.0) / one.samples_per_s
+            for one in launches
+            if unit in one.work_per_s or not runs[0].spec.model.is_script
+        )
+        for unit in dict.fromkeys(unit for one in launches for unit in one.work_per_s)
+    }
+    return {unit: amount for unit, amount in (counted | dict(stated)).items() if stated.get(unit) != 0}
 
 
 def launch_figures(result: Result) -> LaunchFigures:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from scaling.analysis.curves.intervals import rate_interval, typical
 from scaling.analysis.curves.speedup import baseline_notes, speedup_points, superlinear
 from scaling.analysis.curves.summary import Curve, Point, Summary
+from scaling.analysis.curves.variants import fastest
 from scaling.analysis.findings.codes import Note, on_device
 from scaling.importers.tables.layout import node_size, scaling_of
 from scaling.importers.tables.reader import Row, TimingTable
@@ -28,6 +29,7 @@ def summarize_table(table: TimingTable) -> Summary:
     for (label, device), by_count in grouped.items():
         values = {gpus: [row.value for row in rows] for gpus, rows in by_count.items()}
         points = [_laid_out(point, by_count[point.gpus]) for point in _points(table.measure, values, table.weak)]
+        points = [_in_tokens(point) for point in points] if table.unit == "tokens" else points
         rows = [row for its in by_count.values() for row in its]
         scaling = scaling_of([(row.gpus, row.layout.batch_size) for row in rows]) or table.scaling
         notes = [Note.CPU_RANKS()] if device == "cpu" else []
@@ -52,9 +54,11 @@ def summarize_table(table: TimingTable) -> Summary:
                 scaling=scaling,
                 batch_size=round(rows[0].layout.batch_size or 0) or None if scaling == "weak" else None,
                 series=rows[0].series,
+                task=rows[0].task,
+                unit=table.unit,
             )
         )
-    return Summary(curves)
+    return Summary(curves, fastest=fastest(curves))
 
 
 def published_curve(published: PublishedCurve) -> Curve:
@@ -68,6 +72,14 @@ def published_curve(published: PublishedCurve) -> Curve:
         points=_points("seconds", values),
         findings=[],
         notes=[Note.PUBLISHED(source=published.source)],
+    )
+
+
+def _in_tokens(point: Point) -> Point:
+    """`samples_per_s` keeps the table's rate, in whatever unit."""
+    rate = point.samples_per_s or 0.0
+    return dataclasses.replace(
+        point, tokens_per_s=rate, tokens_per_s_per_gpu=rate / point.gpus, work_per_s={"tokens": rate}
     )
 
 

@@ -1,8 +1,12 @@
 """What tells one curve's work from another's, and what to call each curve."""
 
+import re
+import shlex
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from scaling.analysis.curves.summary import Curve
 from scaling.record.keys import show
 from scaling.record.work import Work
 
@@ -46,12 +50,51 @@ def what_sets_apart(work: Work, others: Sequence[Work]) -> str:
     return ", ".join(f"{field}={show(work.get(field))}" for field in fields)
 
 
+def basics(work: Work) -> tuple[str, str, str]:
+    return work["model"], "weak" if work["global_batch_size"] is None else "strong", work["precision"]
+
+
+def short_labels(curves: Sequence[Curve]) -> list[str]:
+    """The user's label, or else what differs. Where the basics tell all curves apart, they are short enough."""
+    works = [curve.work for curve in curves]
+    found = [curve.label for curve in curves]
+    if len(set(map(basics, works))) < len(works):
+        varied = [len(set(column)) > 1 for column in zip(*map(basics, works), strict=True)]
+        for place, work in enumerate(works):
+            namesakes = [other for other in works if basics(other) == basics(work)]
+            parts = [part for part, varies in zip(basics(work), varied, strict=True) if varies]
+            found[place] = ", ".join(filter(None, [*parts, shortly_apart(work, namesakes)]))
+    for pair in (lambda named, own: named or own, lambda named, own: ", ".join(filter(None, [named, own]))):
+        names = [pair(curve.named, own) for curve, own in zip(curves, found, strict=True)]
+        if max(Counter(names).values(), default=1) == 1:
+            return names
+    return [curve.label for curve in curves]
+
+
+def shortly_apart(work: Work, others: Sequence[Work]) -> str:
+    """As `what_sets_apart`, with only those of a script's arguments that not all have."""
+    if not all(map(is_script, [work, *others])) or len({one["model.command"] for one in (work, *others)}) == 1:
+        return what_sets_apart(work, others)
+    own = [one for one in _arguments(work) if any(one not in _arguments(other) for other in others)]
+    blank = dict.fromkeys(("model.command", "code_hash", "parameters", "optimizer"))  # which follow from the arguments
+    rest = what_sets_apart(work | blank, [other | blank for other in others])
+    return ", ".join(filter(None, [" ".join(own) or "default", rest]))
+
+
+def _arguments(work: Work) -> list[str]:
+    """Each flag with its values."""
+    arguments: list[str] = []
+    for word in shlex.split(work["model.command"]):
+        if arguments and arguments[-1].startswith("-") and not re.match(r"--?[^\W\d]|[\w.+]+=", word):
+            arguments[-1] += f" {word}"
+        else:
+            arguments.append(word)
+    return arguments
+
+
 def labels(works: Sequence[Work]) -> list[str]:
     """ "ds2, weak, fp32", and then whatever tells a curve from others of that name."""
-    names = [
-        f"{work['model']}, {'weak' if work['global_batch_size'] is None else 'strong'}, {work['precision']}"
-        for work in works
-    ]
+    names = [", ".join(basics(work)) for work in works]
     result = []
     for name, work in zip(names, works, strict=True):
         namesakes = [other for other_name, other in zip(names, works, strict=True) if other_name == name]

@@ -22,6 +22,7 @@ def speedup_points(rates: Mapping[int, Sequence[float]]) -> list[Point]:
             Point(
                 gpus=gpus,
                 launches=len(launches),
+                launch_rates=list(launches),
                 speedup=speedup,
                 speedup_ci=interval,
                 efficiency=speedup * baseline_gpus / gpus,

@@ -51,10 +51,13 @@ class Point:
     launches: int
     samples_per_s: float | None = metric("Samples/s")  # over all ranks
     samples_per_s_ci: Interval | None = None
+    tokens_per_s: float | None = metric("Tokens/s")
+    tokens_per_s_per_gpu: float | None = metric("Tokens/s each")
     audio_s_per_s: float | None = metric("Audio s/s")
     step_s: float | None = metric("Step (s)", "short")
     mfu: float | None = metric("MFU", ".1%")  # the model's FLOP/s over the devices' peak
     peak_memory_bytes: int | None = metric("Peak memory", "size", ("resources",))  # of the rank that took most
+    device_memory_bytes: int | None = metric("Device memory", "size", ("resources",))  # for CPU ranks, the host's
     gpu_utilization: float | None = metric("Utilisation", ".0%", ("resources",))
     gpu_power_w: float | None = metric("W a GPU", "short", ("resources",))
     joules_per_sample: float | None = metric("J/sample", "short", ("main", "resources"))
@@ -81,6 +84,7 @@ class Point:
     all_reduce: AllReduce | None = None
     ranks: list[RankFigures] = field(default_factory=list)  # of one launch
     runs: list[str] = field(default_factory=list)
+    launch_rates: list[float] = field(default_factory=list)  # in samples a second, or in a table's own measure
 
     def metrics(self) -> dict[str, float | None]:
         return {name: getattr(self, name) for name in METRICS}
@@ -106,6 +110,12 @@ class DataFacts:
 @dataclass(frozen=True, kw_only=True)
 class Curve:
     label: str
+    full_label: str | None = None  # a study's: with its model, and every setting that tells it from its namesakes
+    named: str | None = None  # by the user, with the key `label`
+    unit: str = "samples"  # of the rate that is shown
+    strategy: str | None = None
+    sample_shape: list[int] | None = None  # of a script's input
+    task: str | None = None  # a table's workload and hardware
     kind: str  # "measured", "imported" or "published"
     source: str  # the study's name, the table's file name, or a citation
     device: str | None
@@ -137,7 +147,21 @@ class Excluded:
 
 
 @dataclass(frozen=True)
+class Fastest:
+    """Of the variants of one work, at one count."""
+
+    gpus: int
+    device: str | None
+    label: str
+    runner_up: str
+    ratio: float  # of their rates
+    ratio_ci: Interval | None
+    is_clear: bool | None  # of the noise. None without an interval
+
+
+@dataclass(frozen=True)
 class Summary:
     curves: list[Curve]
     excluded: list[Excluded] = field(default_factory=list)
     published: list[Curve] = field(default_factory=list)  # drawn for comparison, and kept apart from ours
+    fastest: list[Fastest] = field(default_factory=list)

@@ -105,6 +105,8 @@ class Note(Code):
     FILLED_UP = auto()
     SAMPLES_REPEAT = auto()
     PEAK = auto()
+    TOKENS = auto()
+    UNCOUNTED = auto()
     SEPARATE = auto()
     # Of a table
     IMPORTED = auto()
@@ -139,6 +141,9 @@ class Note(Code):
     NO_BANDWIDTH = auto()
     NO_LAW = auto()
     ASK_FOR = auto()
+    REQUEST = auto()
+    NO_NODE_HOURS = auto()
+    BEST_BASELINE = auto()
     DOUBTED = auto()
     WITHHELD = auto()
     MEASURE_NEXT = auto()

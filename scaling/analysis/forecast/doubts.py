@@ -28,9 +28,19 @@ DOUBTS: dict[Code, Callable[..., float]] = {
 }
 
 
-def with_doubts(advice: Recommendation, curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommendation:
-    doubts = [remark for remark in (*curve.findings, *curve.notes) if remark.code in DOUBTS]
-    stated = [Note.DOUBTED(doubt=doubt, overturns=_overturns(doubt, advice.gpus, choices, needs)) for doubt in doubts]
+def with_doubts(
+    advice: Recommendation, curves: Sequence[Curve], choices: Sequence[Option], needs: Needs
+) -> Recommendation:
+    stated = [
+        Note.DOUBTED(
+            doubt=doubt,
+            label=len(curves) > 1 and curve.label,
+            overturns=_overturns(doubt, curve.label, choices, needs),
+        )
+        for curve in curves
+        for doubt in (*curve.findings, *curve.notes)
+        if doubt.code in DOUBTS
+    ]
     if not any(doubt.evidence["overturns"] for doubt in stated):
         return dataclasses.replace(advice, doubts=stated)
     return Recommendation(gpus=None, message=Note.WITHHELD(), doubts=stated, withheld=True)
@@ -46,9 +56,12 @@ def undecided(choices: Sequence[Option], needs: Needs) -> Option | None:
     return None
 
 
-def _overturns(doubt: Remark, gpus: int | None, choices: Sequence[Option], needs: Needs) -> bool:
-    swing = DOUBTS[doubt.code](**doubt.evidence)
-    return swing == math.inf or any(_chosen(one, needs) != gpus for one in _otherwise(doubt, swing, choices, needs))
+def _overturns(doubt: Remark, label: str, choices: Sequence[Option], needs: Needs) -> bool:
+    if (swing := DOUBTS[doubt.code](**doubt.evidence)) == math.inf:
+        return True
+    own, others = ([one for one in choices if (one.label == label) == kind] for kind in (True, False))
+    otherwise = _otherwise(doubt, swing, own, needs) if own else ()
+    return any(_chosen([*options, *others], needs) != _chosen([*own, *others], needs) for options in otherwise)
 
 
 def _otherwise(doubt: Remark, swing: float, choices: Sequence[Option], needs: Needs) -> Iterator[list[Option]]:
@@ -83,4 +96,5 @@ def _at_end(option: Option, end: int, needs: Needs) -> Option:
 
 
 def _chosen(choices: Sequence[Option], needs: Needs) -> int | None:
+    """Its count. If noise decides between two variants at one count, either will do."""
     return best.gpus if (best := best_of(choices, needs)) else None

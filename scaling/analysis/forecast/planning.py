@@ -6,25 +6,42 @@ from dataclasses import dataclass
 from scaling.analysis.curves.summary import Curve
 from scaling.analysis.findings.codes import Note, Remark
 from scaling.analysis.forecast import batches, law, step_model
-from scaling.analysis.forecast.doubts import with_doubts
-from scaling.analysis.forecast.next_launch import NextLaunch, next_launch
+from scaling.analysis.forecast.doubts import undecided, with_doubts
+from scaling.analysis.forecast.next_launch import NextLaunch, lacking, next_launch
 from scaling.analysis.forecast.predictions import Prediction, SelfTest, links_for, predict, self_test
-from scaling.analysis.forecast.recommend import Needs, Option, Recommendation, options, recommend
+from scaling.analysis.forecast.recommend import MEASURED, Needs, Option, Recommendation, best_of, options, recommend
 from scaling.analysis.forecast.step_model import WhatIf
 from scaling.errors import UsageError
 
 FAR = 4  # times the largest count that was measured
 
 
+@dataclass(frozen=True)
+class Ask:
+    curve: Curve
+    counts: Sequence[int]
+    what_if: WhatIf
+    kin: Sequence[Curve] = ()  # a table's curves at all its batch sizes
+
+
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class Forecast:
     label: str
-    device: str | None
     baseline_gpus: int
     known: list[Prediction]  # the curve's own counts, under the what-if where there is one
     predictions: list[Prediction]  # the counts asked for
     serial_fraction: float | None
     self_test: SelfTest | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Forecast):
+    """Of the variant that does best."""
+
+    device: str | None
+    unit: str
+    variants: list[Forecast]  # the others
+    needs: Needs
     options: list[Option]
     recommendation: Recommendation
     next_launch: NextLaunch | None
@@ -32,37 +49,86 @@ class Plan:
     notes: list[Remark]
 
 
-def make_plan(curve: Curve, counts: Sequence[int], what_if: WhatIf, needs: Needs, kin: Sequence[Curve] = ()) -> Plan:
-    """`kin` are a table's curves at all its batch sizes."""
-    sizes = [one.batch_size or 0 for one in kin]
+def make_plan(asks: Sequence[Ask], needs: Needs) -> Plan:
+    """For the variants of one work."""
+    if not (able := {ask.curve.label: ask for ask in asks if not _refusal(ask)}):
+        raise UsageError(_refusal(asks[-1]))
+    forecasts = {label: _forecast(ask) for label, ask in able.items()}
+    counts = {label: by_count(one.known, one.predictions) for label, one in forecasts.items()}
+    each = {label: _rate_of_one(able[label].curve, one.known[0]) for label, one in forecasts.items()}
+    choices = [
+        option
+        for label, ask in able.items()
+        for option in options(ask.curve, counts[label], needs, each[label] / max(each.values()))
+    ]
+    choices.sort(key=lambda option: option.gpus or 0)
+    contenders = [option for option in choices if not _only_seems_faster(option, choices)]
+    fastest = max(choices, key=lambda option: (option.efficiency or 0.0) * (option.gpus or 0), default=None)
+    best = best_of(contenders, needs)
+    ask = able[(best or fastest or Option(gpus=None)).label or next(iter(able))]
+    curve, forecast, every = ask.curve, forecasts[ask.curve.label], counts[ask.curve.label]
+    advice = recommend(curve, contenders, needs)
+    open_one = undecided(contenders, needs) or lacking(every, advice, needs)
+    open_ask = able[open_one.label or ""] if isinstance(open_one, Option) else ask
+    notes = [*curve.notes, *_of_predictions(curve, every, ask.what_if, ask.kin, forecast.self_test)]
+    notes += [*_of_the_work(curve, every, needs), *[Note.BEST_BASELINE()] * (len(able) > 1)]
+    return Plan(
+        **vars(forecast),
+        device=curve.device,
+        unit=curve.unit,
+        variants=[one for one in forecasts.values() if one is not forecast],
+        needs=needs,
+        options=choices,
+        recommendation=with_doubts(advice, [one.curve for one in able.values()], contenders, needs),
+        next_launch=next_launch(open_ask.curve, open_one, open_ask.what_if) if open_one else None,
+        findings=curve.findings,
+        notes=notes,
+    )
+
+
+def _refusal(ask: Ask) -> str | None:
+    what_if, sizes = ask.what_if, [one.batch_size or 0 for one in ask.kin]
     if what_if.batch_size and sizes and not sizes[0] <= what_if.batch_size <= sizes[-1]:
-        raise UsageError(f"--batch-size {what_if.batch_size} is outside the table's, {sizes[0]} to {sizes[-1]}.")
-    changes = what_if.between_nodes or what_if.within_node or what_if.compression or (what_if.batch_size and not kin)
-    if changes and not step_model.can_model(curve):
-        raise UsageError(
+        return f"--batch-size {what_if.batch_size} is outside the table's, {sizes[0]} to {sizes[-1]}."
+    changes = what_if.between_nodes or what_if.within_node or what_if.compression or (what_if.batch_size and not sizes)
+    if changes and not step_model.can_model(ask.curve):
+        return (
             "A what-if needs the phases of a step under DDP, which a table or a study without diagnose=true lacks. One "
             "launch of python -m scaling.run gpus=1, with your script or model, gives them."
         )
-    known = [predict(curve, point.gpus, what_if, kin) for point in curve.points]
-    predictions = [predict(curve, gpus, what_if, kin) for gpus in counts]
-    every = by_count(known, predictions)
-    choices = options(curve, every, needs)
-    recommendation, test = recommend(curve, choices, needs), self_test(curve, what_if.gpus_per_node, kin)
-    recommendation = with_doubts(recommendation, curve, choices, needs)
-    return Plan(
+    return None
+
+
+def _forecast(ask: Ask) -> Forecast:
+    curve, what_if, kin = ask.curve, ask.what_if, ask.kin
+    return Forecast(
         label=curve.label,
-        device=curve.device,
         baseline_gpus=curve.baseline_gpus,
-        known=known,
-        predictions=predictions,
+        known=[predict(curve, point.gpus, what_if, kin) for point in curve.points],
+        predictions=[predict(curve, gpus, what_if, kin) for gpus in ask.counts],
         serial_fraction=law.serial_fraction(curve.points),
-        self_test=test,
-        options=choices,
-        recommendation=recommendation,
-        next_launch=next_launch(curve, every, choices, what_if, needs),
-        findings=curve.findings,
-        notes=[*curve.notes, *_of_predictions(curve, every, what_if, kin, test), *_of_the_work(curve, every, needs)],
+        self_test=self_test(curve, what_if.gpus_per_node, kin),
     )
+
+
+def _rate_of_one(curve: Curve, baseline: Prediction) -> float:
+    first = curve.points[0]
+    return (baseline.samples_per_s or first.samples_per_s or 1 / (first.epoch_s or 1)) / first.gpus
+
+
+def _only_seems_faster(option: Option, choices: Sequence[Option]) -> bool:
+    """A variant is not taken to overtake another that was measured to be faster, on a prediction that allows either."""
+    if option.basis in MEASURED:
+        return False
+    measured = {(one.label, one.gpus): one.efficiency or 0.0 for one in choices if one.basis in MEASURED}
+    for rival in (one for one in choices if one.gpus == option.gpus and one.label != option.label):
+        shared = max(
+            (n or 0 for label, n in measured if label == rival.label and (option.label, n) in measured), default=0
+        )
+        was_faster = shared and measured[rival.label, shared] > measured[option.label, shared]
+        if was_faster and (rival.efficiency or 0.0) >= (option.efficiency_interval or (0.0,))[0]:
+            return True
+    return False
 
 
 def by_count(known: Sequence[Prediction], predictions: Sequence[Prediction]) -> list[Prediction]:
@@ -109,5 +175,5 @@ def _of_the_work(curve: Curve, counts: Sequence[Prediction], needs: Needs) -> It
         yield Note.BATCH_GROWS(study=bool(curve.scaling), table=not curve.scaling)
     if needs.epochs and curve.data.utterances and curve.data.audio_s:
         yield Note.EPOCH_IS_SUBSET(clips=curve.data.utterances, hours=curve.data.audio_s / 3600)
-    if needs.samples or needs.audio_hours or needs.epochs:
+    if needs.has_work:
         yield Note.STEPS_ALONE()

@@ -18,6 +18,7 @@ class Prediction:
     nodes: int | None = None
     basis: str | None = None  # "measured", "table", "step model" or "law"; None where there is no figure
     samples_per_s: float | None = None
+    tokens_per_s: float | None = None
     step_s: float | None = None
     speedup: float | None = None
     speedup_interval: Interval | None = None
@@ -44,6 +45,7 @@ def as_known(curve: Curve, point: Point) -> Prediction:
         nodes=point.nodes,
         basis="measured" if curve.kind == "measured" else "table",
         samples_per_s=point.samples_per_s,
+        tokens_per_s=point.tokens_per_s,
         step_s=point.step_s,
         speedup=point.speedup,
         speedup_interval=point.speedup_ci,
@@ -100,10 +102,20 @@ def predict(curve: Curve, gpus: int, what_if: WhatIf = AS_MEASURED, kin: Sequenc
         nodes=nodes,
         basis="law",
         samples_per_s=rate * likely if rate else None,
+        tokens_per_s=_in_tokens(curve, rate and rate * likely),
         step_s=step_s * shrunk * cost.likely if step_s and shrunk and curve.points[0].step_s else None,
         speedup=likely,
         speedup_interval=(least, most),
         efficiency=1 / cost.likely,
+    )
+
+
+def _in_tokens(curve: Curve, samples: float | None) -> float | None:
+    last = curve.points[-1]
+    return (
+        samples * last.tokens_per_s / last.samples_per_s
+        if samples and last.tokens_per_s and last.samples_per_s
+        else None
     )
 
 
@@ -131,6 +143,7 @@ def _by_step_model(curve: Curve, gpus: int, nodes: int | None, links: Sequence[L
         nodes=nodes,
         basis="step model",
         samples_per_s=samples / step_s.likely,
+        tokens_per_s=_in_tokens(curve, samples / step_s.likely),
         step_s=step_s.likely,
         speedup=likely,
         speedup_interval=(least, most),

@@ -21,22 +21,41 @@ class Needs:
     samples: float | None = None
     audio_hours: float | None = None
     epochs: float | None = None
+    tokens: float | None = None
+    runs: int | None = None  # of that work
+    margin: float | None = None  # on top of them all
     min_efficiency: float | None = None
     deadline_s: float | None = None
     budget: float | None = None
     max_gpu_hours: float | None = None
     price: float | None = None  # of a GPU-hour
 
+    @property
+    def has_work(self) -> bool:
+        return bool(self.samples or self.audio_hours or self.epochs or self.tokens)
+
+    @property
+    def is_request(self) -> bool:
+        """To a computing centre, which bills whole nodes."""
+        return any(amount is not None for amount in (self.tokens, self.runs, self.margin))
+
+    @property
+    def times(self) -> float:
+        return (self.runs or 1) * (1 + (self.margin or 0.0))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Option:
     gpus: int | None
+    label: str | None = None
+    nodes: int | None = None
     basis: str | None = None
     efficiency: float | None = None
     efficiency_interval: Interval | None = None
     wall_s: float | None = None
     wall_interval_s: Interval | None = None
-    gpu_hours: float | None = None
+    gpu_hours: float | None = None  # of one run, as are the cost and the energy
+    node_hours: float | None = None  # of all runs, with the margin
     cost: float | None = None
     energy_kwh: float | None = None  # of the GPUs alone, and only at a count that measured it
     misses: tuple[str, ...] = ()  # the limits that it breaks
@@ -48,14 +67,18 @@ class Recommendation(Option):
     """`gpus` is None when nothing fits, or when it is withheld."""
 
     message: Remark
+    request: Remark | None = None  # its node-hours, with the arithmetic
     doubts: Sequence[Remark] = ()  # about the input
     withheld: bool = False  # since one of them could overturn it
 
 
-def options(curve: Curve, counts: Sequence[Prediction], needs: Needs) -> list[Option]:
+def options(curve: Curve, counts: Sequence[Prediction], needs: Needs, handicap: float = 1.0) -> list[Option]:
+    """`handicap` is its baseline's rate on each GPU over the best variant's, against which efficiency is then taken."""
     samples, baseline_s = _work(curve, needs)
-    if baseline_s is None and (needs.deadline_s or needs.budget or needs.max_gpu_hours):
-        raise UsageError("A deadline or a budget needs the work. Add --samples, --audio-hours or --epochs.")
+    if baseline_s is None and (needs.deadline_s or needs.budget or needs.max_gpu_hours or needs.is_request):
+        raise UsageError(
+            "A deadline, a budget or a request needs the work. Add --tokens, --samples, --audio-hours or --epochs."
+        )
     if needs.budget and not needs.price:
         raise UsageError("--budget is money, and needs --price. For a budget in GPU-hours, use --gpu-hours.")
     points, found = {point.gpus: point for point in curve.points}, []
@@ -65,6 +88,8 @@ def options(curve: Curve, counts: Sequence[Prediction], needs: Needs) -> list[Op
         point = points[count.gpus] if count.basis == "measured" else None
         if point and point.epoch_timed and point.epoch_s and needs.epochs:
             wall_s: float | None = needs.epochs * point.epoch_s
+        elif needs.tokens and count.tokens_per_s:
+            wall_s = needs.tokens / count.tokens_per_s
         elif samples and count.samples_per_s:  # under a what-if, the speedup is over another baseline
             wall_s = samples / count.samples_per_s
         else:
@@ -75,17 +100,21 @@ def options(curve: Curve, counts: Sequence[Prediction], needs: Needs) -> list[Op
             slow, fast = (bound / point.samples_per_s for bound in point.samples_per_s_ci)
         gpu_hours = wall_s and wall_s * count.gpus / 3600
         joules = point.joules_per_sample if point else None
-        misses = _misses(needs, count.gpus, count.efficiency, wall_s)
-        at_worst = _misses(needs, count.gpus, count.efficiency * low, wall_s and wall_s / slow)
+        efficiency = handicap * count.efficiency
+        misses = _misses(needs, count.gpus, efficiency, wall_s)
+        at_worst = _misses(needs, count.gpus, efficiency * low, wall_s and wall_s / slow)
         found.append(
             Option(
                 gpus=count.gpus,
                 basis=count.basis,
-                efficiency=count.efficiency,
-                efficiency_interval=(count.efficiency * low, count.efficiency * high) if low < high else None,
+                label=curve.label,
+                nodes=count.nodes,
+                efficiency=efficiency,
+                efficiency_interval=(efficiency * low, efficiency * high) if low < high else None,
                 wall_s=wall_s,
                 wall_interval_s=(wall_s / fast, wall_s / slow) if wall_s and slow < fast else None,
                 gpu_hours=gpu_hours,
+                node_hours=count.nodes * wall_s / 3600 * needs.times if count.nodes and wall_s else None,
                 cost=gpu_hours * needs.price if gpu_hours and needs.price else None,
                 energy_kwh=joules * samples / 3.6e6 if joules and samples else None,
                 misses=misses,
@@ -99,15 +128,18 @@ def best_of(choices: Sequence[Option], needs: Needs) -> Option | None:
     """With a deadline, the cheapest count that keeps every limit. Without one, the fastest."""
     fitting = [option for option in choices if not option.misses]
     if needs.deadline_s:
-        return min(fitting, key=lambda option: option.gpu_hours or 0.0, default=None)
+        by_nodes = needs.is_request and all(option.nodes for option in fitting)
+        return min(
+            fitting, key=lambda one: ((one.nodes if by_nodes else one.gpus) or 0) * (one.wall_s or 0), default=None
+        )
     return max(fitting, key=lambda option: (option.efficiency or 0.0) * (option.gpus or 0), default=None)
 
 
 def moved(option: Option, needs: Needs, efficiency: float | None, wall_s: float | None) -> Option:
     """As it would be with those figures."""
     gpus = option.gpus or 0
-    misses, gpu_hours = _misses(needs, gpus, efficiency or 0.0, wall_s), wall_s and wall_s * gpus / 3600
-    return dataclasses.replace(option, efficiency=efficiency, wall_s=wall_s, gpu_hours=gpu_hours, misses=misses)
+    misses = _misses(needs, gpus, efficiency or 0.0, wall_s)
+    return dataclasses.replace(option, efficiency=efficiency, wall_s=wall_s, misses=misses)
 
 
 def recommend(curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommendation:
@@ -117,9 +149,34 @@ def recommend(curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommen
     if not needs.deadline_s:
         floor, budget = _floor(needs), needs.budget or needs.max_gpu_hours
         why = {"fastest": True, "floor": floor, "budget": budget, "both": floor and budget}
-        why["largest"] = best is choices[-1]
+        why["largest"] = best.gpus == choices[-1].gpus
+    why["variant"] = len({option.label for option in choices}) > 1
     message = Note.ASK_FOR(best=best, device=curve.device, predicted=best.basis not in MEASURED, **why)
-    return Recommendation(**vars(best), message=message)
+    return Recommendation(**vars(best), message=message, request=_request(curve, best, needs))
+
+
+def _request(curve: Curve, best: Option, needs: Needs) -> Remark | None:
+    if not (needs.is_request and best.wall_s):
+        return None
+    if not best.node_hours:
+        return Note.NO_NODE_HOURS()
+    amount, unit = (
+        (needs.tokens, "tokens") if needs.tokens else (needs.samples, curve.unit.replace("tokens", "samples"))
+    )
+    return Note.REQUEST(
+        best=best,
+        needs=needs,
+        device=curve.device,
+        amount=amount,
+        unit=unit,
+        rate=amount and amount / best.wall_s,
+        hours=best.wall_s / 3600,
+        runs=needs.runs or 1,
+        factor=needs.margin and 1 + needs.margin,
+        cost=best.cost and best.cost * needs.times,
+        slow_end=best.wall_interval_s and best.node_hours * best.wall_interval_s[1] / best.wall_s,
+        predicted=best.basis not in MEASURED,
+    )
 
 
 def _floor(needs: Needs) -> float | None:
@@ -127,7 +184,7 @@ def _floor(needs: Needs) -> float | None:
 
 
 def _misses(needs: Needs, gpus: int, efficiency: float, wall_s: float | None) -> tuple[str, ...]:
-    gpu_hours = (wall_s or 0.0) * gpus / 3600
+    gpu_hours = (wall_s or 0.0) * gpus / 3600 * needs.times
     broken = {
         "efficiency floor": efficiency < (_floor(needs) or 0.0),
         "deadline": needs.deadline_s and (wall_s or 0.0) > needs.deadline_s,
@@ -144,6 +201,13 @@ def _work(curve: Curve, needs: Needs) -> tuple[float | None, float | None]:
         if not first.epoch_s:
             raise UsageError("--epochs needs the size of the data set, which is not known here. Use --samples.")
         seconds = needs.epochs * first.epoch_s
+    elif needs.tokens:
+        if not first.tokens_per_s:
+            raise UsageError(
+                f'--tokens needs a rate in tokens, which "{curve.label}" lacks. Give a script model.tokens_per_sample, '
+                "or a table a column tokens/s. Or use --samples."
+            )
+        seconds = needs.tokens / first.tokens_per_s
     elif needs.audio_hours:
         if not first.audio_s_per_s:
             raise UsageError("--audio-hours needs a study of speech. Use --samples or --epochs.")
@@ -162,7 +226,12 @@ def _nothing_fits(curve: Curve, choices: Sequence[Option]) -> Remark:
     if not timed:
         return Note.NONE_EFFICIENT()
     fastest, cheapest = (
-        Note.MISFIT(option=option, gpu_hours=not option.cost and option.gpu_hours, device=curve.device)
+        Note.MISFIT(
+            option=option,
+            variant=len({one.label for one in timed}) > 1,
+            gpu_hours=not option.cost and option.gpu_hours,
+            device=curve.device,
+        )
         for option in (min(timed, key=lambda option: getattr(option, key)) for key in ("wall_s", "gpu_hours"))
     )
     return Note.NONE_FITS(gpus=choices[-1].gpus, fastest=fastest, cheapest=cheapest != fastest and cheapest)

@@ -32,6 +32,8 @@ _COUNT = r"(?:(?:total|n|nb|no|nr|num|number|#)(?: of)? )*(?:{})(?: (?:count|num
 _GPUS = "n?gpus?|gpu s|gpu cards|devices|device(?= count)|cards|(?:cpu )?ranks|accelerators|nprocs?|procs|processes"
 _SAMPLES = "samples?|images?|imgs?|im|examples?|sequences?|seqs?|sentences?|utterances?|utts?|clips?|items?|records?"
 _SAMPLES += "|tokens?|tok|words?|frames?"
+_UNITS = {"tokens": "tokens?|tok", "images": "images?|imgs?|im", "words": "words?", "frames": "frames?"}
+_UNITS |= {"sequences": "sequences?|seqs?", "sentences": "sentences?", "utterances": "utterances?|utts?"}
 _STEPS = "steps?|it|its|iters?|iterations?|batch(?:es)?|minibatch(?:es)?|updates?"
 _PER_GPU = r"\b(?:per|each) (?:gpu|device|card|rank|worker|process|replica|accelerator)\b"
 _PLAIN = "total|overall|aggregate|global|all|train|training|mean|avg|average|median|measured|actual|speed|in|of"
@@ -83,6 +85,11 @@ def meaning_of(header: str) -> Meaning | None:
     if re.fullmatch(_ASIDE, words):
         return Meaning("ignore")
     return next((Meaning(role) for role, pattern in _NAMES.items() if re.fullmatch(pattern, words)), None)
+
+
+def unit_of(text: str) -> str | None:
+    """What a rate counts, where its header or its cell says so."""
+    return next((unit for unit, pattern in _UNITS.items() if re.search(rf"\b({pattern})\b", words_of(text))), None)
 
 
 def _price(header: str, words: str) -> Meaning | None:

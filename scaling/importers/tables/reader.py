@@ -26,7 +26,7 @@ from scaling.importers.tables.columns import (
     tidied,
     with_units,
 )
-from scaling.importers.tables.headers import BATCHES, NAMING, PRICES
+from scaling.importers.tables.headers import BATCHES, NAMING, PRICES, unit_of
 from scaling.importers.tables.layout import Layout, Values, read_layouts
 from scaling.importers.tables.lines import data_lines
 from scaling.importers.tables.values import TIMES, Column, read_counts, read_values
@@ -54,6 +54,7 @@ class Row:
     price_per_hour: float | None = None  # of all its GPUs
     joules: float | None = None
     series: str = ""  # its label without the batch size
+    task: str = ""  # its workload and hardware, without other labels
     layout: Layout = field(default_factory=Layout)
 
 
@@ -67,6 +68,7 @@ class TimingTable:
     doubts: list[str] = field(default_factory=list)
     scaling: str | None = None  # of the batch, as the user said
     may_be_per_gpu: bool = False  # its rates, which neither the header nor the user called each GPU's or the total
+    unit: str = "samples"  # of its rates
 
     def rate(self, row: Row) -> float:
         """Of the work, in the table's own unit."""
@@ -108,7 +110,7 @@ def read_table(path: Path, options: TableOptions | None = None) -> TimingTable:
         table = table_of(surer) if surer else table
         table.doubts.append(
             f"in line {line}, {speedups.name!r} disagrees with {measure.name!r}, and {(surer or measure).name!r} was "
-            "used: check how the columns were read"
+            "used: say what it holds with --column"
         )
     return table
 
@@ -160,6 +162,7 @@ def _table(
             price_per_hour=prices[line] * priced_gpus if line in prices else None,
             joules=joules.get(line),
             series=labels[place] or path.stem,
+            task=", ".join(name for role, name in names if role != "label"),
             layout=layouts[place],
         )
         rows.append(row)
@@ -174,7 +177,9 @@ def _table(
         understood.append(f"not read: {', '.join(unread):.300}")
     scaling = None if role == "seconds" and not weak else options.scaling  # the same total work says nothing of a batch
     per_gpu = role == "samples_per_s" and not stated_role(measure.name, options)
-    return TimingTable(path, kind_of_measure, rows, weak and kind_of_measure in TIMES, understood, [], scaling, per_gpu)
+    units = {unit_of(f"{measure.name} {cell}") for _, cell in (unit or measure).cells} if "samples" in role else set()
+    in_times, counted = weak and kind_of_measure in TIMES, (units.pop() if len(units) == 1 else None) or "samples"
+    return TimingTable(path, kind_of_measure, rows, in_times, understood, [], scaling, per_gpu, counted)
 
 
 def _where_given(column: Column | None, values: Values) -> dict[int, float]:

@@ -43,6 +43,7 @@ def describe(device: torch.device) -> Environment:
         infiniband_gbit=infiniband_gbit(),
         nvlinks=active_nvlinks(gpu_uuid(device)) if gpu else None,
         numa_node=numa.bound_node,
+        memory_bytes=gpu.total_memory if gpu else os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
     )
 
 

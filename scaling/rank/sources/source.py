@@ -53,6 +53,10 @@ class Source(Protocol):
         """Only a factory's passes are known."""
         raise UsageError(f"epochs={epochs}, but this loop has no passes to count. Use steps.")
 
+    def uncounted_step(self) -> tuple[int, int] | None:
+        """The last step's samples and tokens, if its FLOPs are wanted and the source cannot tell them."""
+        return None
+
     def open_window(self) -> None: ...
 
     def totals(self, marked: set[str]) -> Totals:

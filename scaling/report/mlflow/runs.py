@@ -41,8 +41,9 @@ class WantedRun:
     write_artifacts: Callable[[Path], object]
 
 
-def launch_run(run: Run) -> WantedRun:
-    spec, result = run.spec, run.result
+def launch_run(run: Run, label: str | None) -> WantedRun:
+    """`label` is its curve's, where the study has several."""
+    spec, result, label = run.spec, run.result, label or run.spec.origin.label
     params = values_of(spec) | {"gpus": spec.gpus, "nodes": spec.place.nodes}
     params |= {"micro_batch": spec.training.micro_batch, "repeat": spec.origin.repeat}
     tags = {"scaling.kind": "launch", "scaling.status": result.status, "scaling.folder": run.name}
@@ -62,7 +63,7 @@ def launch_run(run: Run) -> WantedRun:
     return WantedRun(
         key=spec.origin.run_id,
         version=result.status,
-        name=f"{spec.title}{caveat} #{spec.origin.repeat}",
+        name=f"{label}: " * bool(label) + f"{spec.title}{caveat} #{spec.origin.repeat}",
         status=STATUSES.get(result.status, "FAILED"),
         start_unix_s=spec.origin.created_unix_s,
         end_unix_s=result.finished_unix_s,
@@ -75,7 +76,9 @@ def launch_run(run: Run) -> WantedRun:
 
 def _launch_metrics(run: Run) -> list[tuple[str, float, int]]:
     figures = launch_figures(run.result)
-    point = with_measurements(speedup_points({run.spec.gpus: [figures.samples_per_s]})[0], [run], peak_of([run]))
+    point = with_measurements(
+        speedup_points({run.spec.gpus: [figures.samples_per_s]})[0], [run], peak_of([run]), run.spec.model.per_sample
+    )
     totals = {
         **{f"{unit}_per_s": rate for unit, rate in point.work_per_s.items()},
         **{f"step_{name}_s": time_s for name, time_s in (point.step_percentiles_s or {}).items()},

@@ -7,12 +7,13 @@ import re
 import sqlite3
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
+from scaling.analysis.curves.summary import Curve, Summary
 from scaling.console import warn
 from scaling.errors import one_line
 from scaling.paths import summarize_command
@@ -31,7 +32,7 @@ LOCK_TIMEOUT_S = 300
 MAX_TAG_LENGTH = 5000
 
 
-def update_mlflow(study: Study, summaries: Iterable[WantedRun]) -> bool:
+def update_mlflow(study: Study, summaries: Iterable[WantedRun], summary: Summary) -> bool:
     """With a run for each launch that has ended, and the summaries. Returns whether it worked."""
     output_dir = study.folder.parent
     uri = str(output_dir)
@@ -39,7 +40,7 @@ def update_mlflow(study: Study, summaries: Iterable[WantedRun]) -> bool:
         uri = location.tracking_uri(output_dir)
         with _sole_writer(uri, output_dir):
             client = _connect(uri)
-            _synchronise(client, _experiment(client, study.name, uri, output_dir), study, summaries)
+            _synchronise(client, _experiment(client, study.name, uri, output_dir), study, summaries, summary.curves)
     except Exception as error:  # MLflow, its database drivers and its HTTP client each raise their own
         warn(
             location.without_password(f"MLflow at {uri} was not updated ({one_line(error):.200}). ")
@@ -88,12 +89,17 @@ def _experiment(client: "MlflowClient", name: str, uri: str, output_dir: Path) -
     return str(client.create_experiment(name, artifacts, tags))
 
 
-def _synchronise(client: "MlflowClient", experiment: str, study: Study, summaries: Iterable[WantedRun]) -> None:
+def _synchronise(
+    client: "MlflowClient", experiment: str, study: Study, summaries: Iterable[WantedRun], curves: Sequence[Curve]
+) -> None:
     stored = _stored_tags(client, experiment)
     held = {(tags.get(KEY_TAG, ""), tags.get(VERSION_TAG, "")) for _, tags in stored}
     ended = {run.spec.origin.run_id: run for run in study.runs if run.result.status != "running"}
     versions = {key: run.result.status for key, run in ended.items()}
-    missing = {key: launch_run(run) for key, run in ended.items() if (key, versions[key]) not in held}
+    labels = {name: one.label for one in curves if len(curves) > 1 for point in one.points for name in point.runs}
+    missing = {
+        key: launch_run(run, labels.get(run.name)) for key, run in ended.items() if (key, versions[key]) not in held
+    }
     missing |= {run.key: run for run in summaries}
     versions |= {key: run.version for key, run in missing.items()}
     study_ids, current, outdated = {run.spec.origin.study_id for run in study.runs}, set(), []

@@ -48,6 +48,22 @@ def device_of(observer: Observer, peers: Peers, spec: Spec) -> torch.device:
     return device
 
 
+def check_replicas(observer: Observer, spec: Spec) -> None:
+    """Ranks that split a model work on the same samples, which would be counted once for each of them."""
+    splits = max(
+        sum(size > 1 and not place.is_replicate() for size, place in zip(mesh.shape, weight.placements, strict=True))
+        if (mesh := getattr(weight, "device_mesh", None)) and hasattr(weight, "placements")
+        else 0
+        for weight in observer.parameters
+    )
+    if splits > observer.is_sharded or (observer.ddp and observer.ddp.process_group.size() < spec.gpus):
+        raise UsageError(
+            "The script splits its model among ranks (tensor parallelism, or another kind of model parallelism), so "
+            "several of them work on the same samples. Only data parallelism can be measured: turn the other off, or "
+            "give your own timings to python -m scaling.summarize as a table."
+        )
+
+
 def check_batches(steps: Sequence[Step], spec: Spec) -> None:
     """One right step is enough, since an epoch may end in a short one."""
     if spec.model.args["batch_dim"] is None:
@@ -110,7 +126,8 @@ def check_weights(observer: Observer, peers: Peers, spec: Spec) -> None:
         if _made_no_collective() or not math.isclose(min(totals), max(totals), rel_tol=1e-7):
             raise UsageError(
                 f"The script's ranks do not exchange gradients, {LOOKS_PERFECT}. Wrap the model in "
-                "DistributedDataParallel, and call that wrapper."
+                "DistributedDataParallel, and call that wrapper. If each rank holds a part of the model, that is model "
+                "parallelism, which cannot be measured."
             )
 
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -21,12 +21,19 @@ from scaling.rank.precision import note_dtype
 from scaling.workloads.eager import uncompiled
 
 UNSIZED = 0  # a batch in which no tensor was found
+TOKEN_DTYPES = (torch.int64, torch.int32)
+
+
+class Batch(NamedTuple):
+    samples: int
+    tokens: int
 
 
 @dataclass(frozen=True)
 class Step:
     batches: list[int]  # the samples of each backward pass
     skipped: bool  # by a GradScaler, after an overflow
+    tokens: int = 0  # in those batches, where the input is a matrix of integers
 
 
 class Observer:
@@ -50,7 +57,8 @@ class Observer:
         self._calls, self._in_backward, self._zeroed, self._just_found = 0, False, False, False
         self._turn_has_call = False
         self._others_turn: int | None = None  # the batches that another optimizer last took on its own
-        self._turns: list[list[int]] = [[]]  # this step's batches, cut wherever any optimizer stepped
+        self._tokens = 0  # in the input that `_given` is from
+        self._turns: list[list[Batch]] = [[]]  # this step's batches, cut wherever any optimizer stepped
 
     def install(self) -> None:
         register_optimizer_step_post_hook(uncompiled(lambda optimizer, args, kwargs: self._stepped(optimizer)))
@@ -64,6 +72,7 @@ class Observer:
 
     def reset_totals(self) -> None:
         self.calls, self.evaluations, self.calls_per_batch = 0, 0, 1
+        self.shapes: set[torch.Size] = set()
         self.loaders.reset_totals()
 
     @property
@@ -82,10 +91,15 @@ class Observer:
     @property
     def is_sharded(self) -> bool:
         """Then each rank rightly holds other weights."""
-        return any(
-            hasattr(module, "_is_fsdp_managed_module") or type(module).__module__.startswith("deepspeed.runtime")
-            for module in self.modules
-        )
+        return self.strategy in ("fsdp", "deepspeed")
+
+    @property
+    def strategy(self) -> str | None:
+        if self.ddp:
+            return "zero1" if any(type(one).__name__ == "ZeroRedundancyOptimizer" for one in self.optimizers) else "ddp"
+        if any(hasattr(module, "_is_fsdp_managed_module") for module in self.modules):
+            return "fsdp"
+        return "deepspeed" if any(type(m).__module__.startswith("deepspeed.runtime") for m in self.modules) else None
 
     def _look_for_model(self) -> None:
         found = uncompiled(self._found)
@@ -118,7 +132,12 @@ class Observer:
             return
         if torch.is_grad_enabled():
             dim = self._batch_dim or 0
-            self._given = next((tensor for tensor in _tensors((args, kwargs)) if tensor.ndim > dim), None)
+            tensors = [tensor for tensor in _tensors((args, kwargs)) if tensor.ndim > dim]
+            self._given = tensors[0] if tensors else None
+            # Labels may come before the tokens, but no image or other real input does.
+            first = next((tensor for tensor in tensors if tensor.ndim > 1), None)
+            self._tokens = first.numel() if first is not None and first.ndim == 2 and first.dtype in TOKEN_DTYPES else 0
+            self.shapes.update(() if first is None else [first.shape[:dim] + first.shape[dim + 1 :]])
             if not self._calls and not self.loaders.loaded:  # with no loader to watch, a batch is in hand by now
                 marks.mark(marks.INPUT)
             self.shape = None if self._given is None else self._given.shape
@@ -141,7 +160,8 @@ class Observer:
         given, dim = self._given, self._batch_dim
         # SAM and a line search drop the gradients, and go over the same batch again.
         if not (self._turns[-1] and self._zeroed and given is not None and given is self._counted):
-            self._turns[-1].append(UNSIZED if given is None or dim is None else given.shape[dim])
+            samples = UNSIZED if given is None or dim is None else given.shape[dim]
+            self._turns[-1].append(Batch(samples, 0 if given is None else self._tokens))
         self.calls_per_batch = max(self.calls_per_batch, self._calls)
         self._given, self._counted, self._calls, self._zeroed = None, given, 0, False
 
@@ -165,11 +185,12 @@ class Observer:
             return
         # A GAN's optimizers take turns on one batch, and one of them may go over it twice.
         most = 1 if isinstance(optimizer, torch.optim.LBFGS) else self._others_turn
-        batches = min([turn for turn in turns if UNSIZED not in turn] or turns, key=len)[:most]
+        taken = min([turn for turn in turns if all(batch.samples for batch in turn)] or turns, key=len)[:most]
+        batches, tokens = [batch.samples for batch in taken], sum(batch.tokens for batch in taken)
         if UNSIZED in batches and self._batch_dim is not None and not self._just_found:
             self._look_for_model()
         self._turns, self._counted, self._just_found, self._turn_has_call = [[]], None, False, False
-        self._on_step(Step(batches, skipped))
+        self._on_step(Step(batches, skipped, tokens))
 
     def _meet(self, optimizer: Optimizer) -> None:
         """One that trains all of the first one's weights on gradients of its own has replaced it."""
@@ -217,6 +238,8 @@ def _weights(optimizer: Optimizer) -> dict[int, torch.Tensor]:
 def _tensors(value: Any) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
+    elif isinstance(value, Mapping) and value.get("input_ids") is not None:  # Hugging Face's input, wherever it stands
+        yield from _tensors(value["input_ids"])
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _tensors(item)

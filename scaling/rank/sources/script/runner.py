@@ -1,6 +1,7 @@
 """Running a script as `python` would, and ending it once it has been timed."""
 
 import contextlib
+import dataclasses
 import gc
 import os
 import runpy
@@ -21,11 +22,12 @@ from scaling.rank.patching import wrap
 from scaling.rank.peers import Peers
 from scaling.rank.probes.code_watch import CodeWatch
 from scaling.rank.probes.memory import is_out_of_memory
+from scaling.rank.probes.peak import matmul_flops_per_s
 from scaling.rank.sources.script import checks
 from scaling.rank.sources.script.observer import Observer, Step
 from scaling.rank.sources.script.source import ScriptSource
 from scaling.record.code import source_files
-from scaling.record.script import arguments_of
+from scaling.record.script import arguments_of, ended_early
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles, log_says
 
@@ -49,7 +51,11 @@ def run_script(spec: Spec, files: RunFiles, heartbeat: Heartbeat, code: CodeWatc
         return source, measurement, measurement.course()
 
     def finish(measurement: Measurement) -> None:
-        heartbeat.finish(result=measurement.result)
+        result = measurement.result
+        if spec.timing.measure_peak and result and (script := result.workload.script):
+            peak = matmul_flops_per_s(measurement.loop.source.device, script.precision)
+            result = dataclasses.replace(result, peak_flops_per_s=peak)
+        heartbeat.finish(result=result)
         finished.set()
         watchdog = threading.Timer(CLEAN_UP_S, _leave)
         watchdog.daemon = True
@@ -84,7 +90,8 @@ def run_script(spec: Spec, files: RunFiles, heartbeat: Heartbeat, code: CodeWatc
             with contextlib.suppress(Ended):
                 timing[2].throw(Ended())
         if problem or timing is None or timing[1].result is None:
-            fail(problem or _ended_early(heartbeat.steps_done))
+            needed = timing[1].fewest_steps() if timing else 0
+            fail(problem or UsageError(ended_early(spec, heartbeat.steps_done, needed)))
         finish(timing[1])
     gc.collect()  # frees the DDP model, or gloo now and then aborts at exit
     if dist.is_initialized():
@@ -111,19 +118,6 @@ def _run(spec: Spec, files: RunFiles) -> BaseException | None:
         where = f" at line {frames[-1].lineno}" if frames else ""
         return error if is_out_of_memory(error) else UsageError(f"The script failed{where}: {one_line(error)}")
     return None
-
-
-def _ended_early(steps: int) -> UsageError:
-    if not steps:
-        return UsageError(
-            "The script ended without a training step, which is a backward pass and then step() on a torch.optim "
-            "optimizer. Check its arguments in model.command."
-        )
-    warmup = max(1, steps // 4)
-    fewer = f", or use warmup={warmup} steps={steps - warmup}" if steps > 1 else ""
-    return UsageError(
-        f"The script ended after {steps} step(s), before the timed ones had. Make it train longer{fewer}."
-    )
 
 
 def _leave() -> NoReturn:

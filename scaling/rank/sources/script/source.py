@@ -23,6 +23,7 @@ class ScriptSource(Source):
         """Once the script has taken its first step."""
         self._observer, self._spec, self._peers = observer, spec, peers
         self.device = checks.device_of(observer, peers, spec)
+        checks.check_replicas(observer, spec)
         self._steps: list[Step] = []
         self._opened = self._asked = 0  # places in those
         self._last_end, self._longest_s = time.perf_counter(), 0.0
@@ -73,6 +74,8 @@ class ScriptSource(Source):
             evaluations=observer.evaluations,
             sharded=observer.is_sharded,
             calls=observer.calls,
+            strategy=observer.strategy,
+            sample_shape=list(next(iter(observer.shapes))) if len(observer.shapes) == 1 else None,
         )
         facts = WorkloadFacts(
             parameters=sum(parameter.numel() for parameter in observer.parameters),
@@ -80,14 +83,27 @@ class ScriptSource(Source):
             optimizer=" and ".join(sorted({type(optimizer).__name__ for optimizer in observer.optimizers})),
             dtypes=observer.dtypes,
             synthetic=False,
-            samples_per_epoch=None,
+            samples_per_epoch=self._samples_per_epoch(script.micro_batch),
             script=script,
         )
         unseen = [] if observer.loaders.loaded else ["input"]  # what comes before the model's call may be anything
         if spec.gpus > 1 and marks.COLLECTIVES not in marked and not (self.ddp and marks.EXCHANGE in marked):
             unseen += ["compute", "straggler", "communication"]
         waits = observer.loaders.totals() if observer.loaders.loaded else None
-        return Totals(facts=facts, samples=sum(map(self._samples, steps)), input=waits, unseen=unseen)
+        work = {"tokens": float(sum(step.tokens for step in steps))} if all(step.tokens for step in steps) else {}
+        return Totals(facts=facts, samples=sum(map(self._samples, steps)), input=waits, work=work, unseen=unseen)
+
+    def uncounted_step(self) -> tuple[int, int] | None:
+        timing, has_peak = self._spec.timing, self.device.type == "cuda"
+        if "flops" in self._spec.model.per_sample or not (has_peak or timing.peak_flops_per_s or timing.measure_peak):
+            return None
+        return self._samples(self._steps[-1]), self._steps[-1].tokens
+
+    def _samples_per_epoch(self, batch: int) -> int | None:
+        """Only where the ranks divide one data set among them. Otherwise a pass of the loader may mean anything."""
+        samples, batches = self._observer.loaders.sizes or (0, 0)
+        per_step = batch * self._spec.gpus
+        return samples if samples and abs(batches * per_step - samples) < per_step else None
 
     def _checked_precision(self) -> str:
         checks.check_batches(self._steps[: checks.CHECKED_STEPS], self._spec)
