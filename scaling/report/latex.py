@@ -15,6 +15,9 @@ SIGNS |= {sign: f"\\{sign}" for sign in "&%$#_{}"} | {"-": "-{}", "[": "{[}"}  #
 PREAMBLE = r"""\documentclass[a4paper]{article}
 \usepackage[margin=2cm]{geometry}
 \usepackage{graphicx}
+\setlength{\tabcolsep}{4pt}
+\setlength{\parindent}{0pt}
+\setlength{\parskip}{4pt}
 \begin{document}
 """
 

@@ -64,7 +64,11 @@ def plan_sections(plan: Plan) -> list[Section]:
     beside = texts_of(
         filter(None, [advice.request, *advice.doubts, plan.next_launch.message if plan.next_launch else None])
     )
-    return [Section(plan.label, "", [table], lines, findings, notes), Section(text_of(advice.message), lines=beside)]
+    about = f"With its {len(plan.variants)} other variant(s). The lines below the table are about this one."
+    return [
+        Section(plan.label, about * bool(plan.variants), [table], lines, findings, notes),
+        Section(text_of(advice.message), lines=beside),
+    ]
 
 
 def self_test_sentence(test: SelfTest, device: str | None) -> str:

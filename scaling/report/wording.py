@@ -312,6 +312,10 @@ WORDS: dict[Code, str] = {
         "speedup is over each variant's own baseline, but efficiency is against the fastest variant's, so that a slow "
         "baseline earns nothing"
     ),
+    Note.NOT_AHEAD: (
+        "“{option.label}” was the slower where it was measured, so its predicted lead on {option.gpus:ranks} is not "
+        "relied on"
+    ),
     Note.DOUBTED: "Doubt[ about “{label}”][, which could change the answer{overturns:if}]: {doubt}",
     Note.WITHHELD: "No count is recommended until the doubt below is settled.",
     Note.MEASURE_NEXT: "The answer hangs on {open:ranks}. To narrow that, time {gpus}" + TO_RUN,

@@ -45,7 +45,7 @@ def test_a_label_is_the_users_or_else_what_differs(plan):
         add_script(arguments, 100)
     add_script("--opt sgd", 100, label="plain SGD")
     labels = [curve.label for curve in summarized().curves]
-    assert labels == ["default", "--compile --opt adam", "--compile --opt=lion", "plain SGD"]
+    assert labels == ["default", "compile, opt adam", "compile, opt=lion", "plain SGD"]
     assert plan("study", f"--curve={summarized().curves[1].full_label}")["label"] == labels[1]
 
 
@@ -66,8 +66,8 @@ def test_the_fastest_variant_is_named_only_among_the_same_work_and_beyond_the_no
     add_script("--small", 900, parameters=5, counts=[1])
     done = call("summarize", "study", "--no-mlflow")
     found = summary_of("study")["fastest"]
-    assert [(one["gpus"], one["label"], one["is_clear"]) for one in found] == [(1, "--b", True), (2, "--c", False)]
-    assert "“--c” and “--b” cannot be told apart" in done.stdout and "Samples/s" not in done.stdout
+    assert [(one["gpus"], one["label"], one["is_clear"]) for one in found] == [(1, "b", True), (2, "c", False)]
+    assert "“c” and “b” cannot be told apart" in done.stdout and "Samples/s" not in done.stdout
     rows = list(csv.DictReader(Path("study/summary.csv").read_text().splitlines()))
     assert (rows[0]["parameters"], float(rows[1]["tokens_per_s_per_gpu"])) == ("1234", pytest.approx(11_943, rel=1e-3))
     assert rows[0]["model.command"].endswith("--a") and "precision" not in rows[0]

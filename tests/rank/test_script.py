@@ -97,7 +97,8 @@ def test_a_language_model_is_counted_in_tokens_with_its_mfu_and_epoch_time():
 
 def test_one_rank_of_a_script_answers_what_ifs_whether_or_not_it_uses_ddp_there(plan):
     habits = ["--habits alone", "--accumulate 3", "--accumulate 3 --habits always-syncs compresses"]
-    done = cli("run", "-m", "warmup=2", "steps=8", *script(*(f"train.py --sleep 0.01 {one}" for one in habits)))
+    lines = [f"train.py --sleep 0.01 {one}" for one in habits]
+    done = cli("run", "-m", "gpus=1", "warmup=2", "steps=8", *script(*lines))
     assert done.returncode == 0, done.stderr
     size = 4 * (33 * 16 + 17 * 16 + 17 * 4)
     for number, sent in enumerate((size, size, 3 * size / 2), start=1):

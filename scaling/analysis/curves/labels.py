@@ -78,7 +78,7 @@ def shortly_apart(work: Work, others: Sequence[Work]) -> str:
     own = [one for one in _arguments(work) if any(one not in _arguments(other) for other in others)]
     blank = dict.fromkeys(("model.command", "code_hash", "parameters", "optimizer"))  # which follow from the arguments
     rest = what_sets_apart(work | blank, [other | blank for other in others])
-    return ", ".join(filter(None, [" ".join(own) or "default", rest]))
+    return ", ".join(filter(None, [", ".join(one.lstrip("-") for one in own) or "default", rest]))
 
 
 def _arguments(work: Work) -> list[str]:

@@ -144,6 +144,7 @@ class Note(Code):
     REQUEST = auto()
     NO_NODE_HOURS = auto()
     BEST_BASELINE = auto()
+    NOT_AHEAD = auto()
     DOUBTED = auto()
     WITHHELD = auto()
     MEASURE_NEXT = auto()

@@ -72,6 +72,8 @@ def make_plan(asks: Sequence[Ask], needs: Needs) -> Plan:
     open_ask = able[open_one.label or ""] if isinstance(open_one, Option) else ask
     notes = [*curve.notes, *_of_predictions(curve, every, ask.what_if, ask.kin, forecast.self_test)]
     notes += [*_of_the_work(curve, every, needs), *[Note.BEST_BASELINE()] * (len(able) > 1)]
+    if (on_paper := best_of(choices, needs)) is not best:
+        notes.append(Note.NOT_AHEAD(option=on_paper, device=curve.device))
     return Plan(
         **vars(forecast),
         device=curve.device,
