@@ -44,7 +44,7 @@ class Loaders:
             batches = start(loader)
         self._restart_s += sum(seconds) if loader.num_workers and not loader.persistent_workers else 0.0
         vars(batches)["_held_ahead"] = collections.deque()  # anew, since persistent workers keep their iterator
-        with contextlib.suppress(TypeError, NotImplementedError):  # a stream has no length
+        with contextlib.suppress(Exception):  # a stream has no length, and says so in its own way
             vars(batches)["_sizes"] = len(loader.dataset), len(loader)
         return batches
 
