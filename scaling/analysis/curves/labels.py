@@ -72,12 +72,11 @@ def short_labels(curves: Sequence[Curve]) -> list[str]:
 
 
 def shortly_apart(work: Work, others: Sequence[Work]) -> str:
-    """As `what_sets_apart`, with only those of a script's arguments that not all have."""
+    """As `what_sets_apart`, but scripts with different arguments are told apart by those that not all have."""
     if not all(map(is_script, [work, *others])) or len({one["model.command"] for one in (work, *others)}) == 1:
         return what_sets_apart(work, others)
     own = [one for one in _arguments(work) if any(one not in _arguments(other) for other in others)]
-    blank = dict.fromkeys(("model.command", "code_hash", "parameters", "optimizer"))  # which follow from the arguments
-    rest = what_sets_apart(work | blank, [other | blank for other in others])
+    rest = what_sets_apart(work, [other for other in others if other["model.command"] == work["model.command"]])
     return ", ".join(filter(None, [", ".join(one.lstrip("-") for one in own) or "default", rest]))
 
 
