@@ -199,7 +199,7 @@ WORDS: dict[Code, str] = {
         "in {some} of {launches} launches, the passes after the timed steps did not end, which leaves the rate as "
         "it is ({reason})"
     ),
-    Note.TOO_FEW_STEPS: "too few steps to pay for the passes that explain losses (gpus={counts:commas}): raise steps",
+    Note.TOO_FEW_STEPS: "too few steps were timed to explain the losses (gpus={counts:commas}): raise steps",
     Note.OF_THE_DATA: "{text}",
     Note.PAGE_CACHE: "the subset is small enough to sit in the page cache, so the disk was not measured",
     Note.DECODED: "the audio was decoded beforehand, so the rates leave decoding out",

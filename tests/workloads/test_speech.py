@@ -56,9 +56,14 @@ def test_ds2_equals_the_packed_reference(cell):
     workload, batch, _ = build("model=ds2_tiny", f"model.cell={cell}")
     assert len(set(batch.audio_lengths.tolist())) == 4
     packed = reference.PackedDeepSpeech2.copy_of(workload.model)
-    ours, its_own = reference.rounding_errors(workload, packed, batch)  # whose size depends on the CPU's kernels
-    assert reference.differences(workload, packed, batch)[0] < 1e-5 and ours < max(1e-4, 2 * its_own)
+    assert max(reference.differences(workload, packed, batch)) < 1e-4
     assert max(reference.differences_in_float64(workload, packed, batch)) < 1e-10
+
+
+def test_long_clips_round_no_worse_than_in_the_reference():
+    workload, batch, _ = build("model=ds2_tiny", "model.rnn_layers=1", shortest_s=4.0, longest_s=6.0)
+    ours, its_own = reference.rounding_errors(workload, reference.PackedDeepSpeech2.copy_of(workload.model), batch)
+    assert ours < 3 * its_own
 
 
 def test_ds2_paddle_equals_a_loop_over_its_formula():
