@@ -67,6 +67,8 @@ def cost(
     assumed = assumed_node(seen, fit)
     ranges = {size: _knowing_nodes(seen, gpus, size, strong, fit) for size in (None, *USUAL_NODES)}
     found = (ranges[assumed] or ranges[None] or Range(1, 1, 1)).covering(*filter(None, ranges.values()))
+    if assumed and (one_node := ranges[None]) and not _jumps(seen, assumed, fit):  # then either may be so
+        found = found._replace(likely=math.sqrt(found.likely * one_node.likely))
     return allowing_a_boundary(found, fit) if may_cross(seen, gpus) else found
 
 
@@ -75,10 +77,12 @@ def assumed_node(seen: Sequence[Seen], fit: Calibration = CALIBRATED) -> int | N
     small, large = USUAL_NODES
     if not (unplaced := [one for one in seen if not one.nodes]):
         return None
-    before, after = [one for one in seen if one.gpus <= small], [one for one in unplaced if one.gpus > small]
-    if len(before) > 1 and after and after[0].cost > _within(before, after[0].gpus, False, fit).most:
-        return small
-    return large if unplaced[-1].gpus > large else None
+    return small if _jumps(seen, small, fit) else large if unplaced[-1].gpus > large else None
+
+
+def _jumps(seen: Sequence[Seen], size: int, fit: Calibration) -> bool:
+    before, after = [one for one in seen if one.gpus <= size], [s for s in seen if s.gpus > size and not s.nodes]
+    return len(before) > 1 and bool(after) and after[0].cost > _within(before, after[0].gpus, False, fit).most
 
 
 def may_cross(seen: Sequence[Seen], gpus: int) -> bool:
