@@ -1,10 +1,9 @@
 """`scaling COMMAND`, the same as `python -m scaling.COMMAND`."""
 
-import sys
+from typing import NoReturn
 
 from scaling import __version__
-from scaling.cli import commands
-from scaling.console import run_command
+from scaling.entry import command, start
 from scaling.errors import UsageError, suggest
 
 COMMANDS = {
@@ -29,12 +28,12 @@ def dispatch(argv: list[str]) -> int:
         return 0
     if argv[0] not in COMMANDS:
         raise UsageError(f"There is no command {argv[0]!r}. {suggest(argv[0], COMMANDS)}")
-    return int(getattr(commands, argv[0])(argv[1:]))
+    return command(argv[0])(argv[1:])
 
 
-def main() -> int:
-    return run_command(dispatch)
+def main() -> NoReturn:
+    start(dispatch)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

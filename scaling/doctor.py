@@ -1,5 +1,6 @@
-from scaling.cli.commands import doctor as main
-from scaling.console import run_command
+from scaling.entry import command, start
+
+main = command("doctor")
 
 if __name__ == "__main__":
-    raise SystemExit(run_command(main))
+    start(main)

@@ -3,6 +3,7 @@ import importlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -26,6 +27,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """Unless --device=cuda is given, the tests see no GPU. They see nothing of the user's cluster, cache or MLflow."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # in the background, a shell has it ignored
     cache = tempfile.TemporaryDirectory()
     config.add_cleanup(cache.cleanup)
     compileall.compile_dir(REPOSITORY / "scaling", quiet=2)  # once, and not again in each process that a test starts

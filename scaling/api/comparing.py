@@ -11,6 +11,7 @@ from scaling.analysis.compare import comparison
 from scaling.analysis.compare.before_after import check_floor
 from scaling.analysis.compare.comparison import Entry, priced
 from scaling.analysis.compare.entries import side_by_side, study_entries, table_entries
+from scaling.analysis.curves.imported import table_doubts
 from scaling.analysis.findings.codes import MAIN_CAVEATS, Note, Remark, having
 from scaling.api.results import Result, Show
 from scaling.api.sources import Location, distinct, name_of, open_table, output_folder, path_of, read_finished
@@ -18,7 +19,7 @@ from scaling.config.amounts import checked_prices, read_prices, read_share
 from scaling.config.flags import Amount, read_flag, read_pairs, table_options
 from scaling.console import tell
 from scaling.errors import UsageError, explaining_os_errors, suggest
-from scaling.importers.tables.columns import TableOptions
+from scaling.importers.tables.roles import TableOptions
 from scaling.report.comparison import comparison_sections, write_comparison
 from scaling.suites.outcomes import suite_entries
 
@@ -77,7 +78,7 @@ def _read(named: Mapping[str, Path], options: TableOptions, *, every_curve: bool
             own += [Note.LEFT_OUT(launches=len(summary.excluded))] if summary.excluded else []
         else:
             entries += table_entries(table := open_table(path, options), name)
-            own = [Note.IMPORTED(), *(Note.DOUBT(text=text) for text in table.doubts)]
+            own = [Note.IMPORTED(), *table_doubts(table)]
         notes += [Note.OF_SOURCE(source=name, note=note) for note in own]
     if len(entries) > MOST_ENTRIES:
         raise UsageError(f"That is {len(entries):,} rows to compare, and the limit is {MOST_ENTRIES:,}. Split them up.")

@@ -47,7 +47,7 @@ def plan(
     given: dict[str, Any] = {name: read_flag(name, keywords[name], str) for name in READERS}
     given["link"] = [str(path.absolute()) for path in distinct([link] if link else [])]
     flags, path = read_flags(given), last_study() if source is None else path_of(source)
-    summary = read_finished(path, table_options(table)).summary
+    summary = read_finished(path, table_options(table | {"gpus_per_node": gpus_per_node})).summary
     made = plan_for(summary, flags)
     if made.needs.is_request or out:
         from scaling.report.files import write_summary  # matplotlib is slow to import

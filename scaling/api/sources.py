@@ -11,8 +11,8 @@ from scaling.analysis.curves.summary import Excluded, Summary
 from scaling.console import say
 from scaling.errors import UsageError
 from scaling.execution.slurm.commands import job_states
-from scaling.importers.tables.columns import TableOptions
 from scaling.importers.tables.reader import TimingTable, read_table
+from scaling.importers.tables.roles import TableOptions
 from scaling.paths import DEFAULT_OUTPUT_DIR
 from scaling.record.jobs import load_study
 from scaling.record.serial import RecordError

@@ -39,7 +39,6 @@ def plan() -> Parser:
     add("source", nargs="?", metavar=SOURCE, help="default: the study last run")
     add("--gpus", metavar="16,32", help="default: doublings, up to four times the largest measured")
     add("--curve", metavar="TEXT", help="a label, part of one, or a number (default: the best of the variants)")
-    add("--gpus-per-node", metavar="N", help="default: as the study or the table has it")
     add = parser.add_argument_group("the work (one of them)").add_argument
     add("--tokens", metavar="300B")
     add("--samples", metavar="N")
@@ -92,10 +91,16 @@ def _parser(command: str, description: str) -> Parser:
 def _with_shared_flags(parser: Parser) -> Parser:
     parser.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")
     add = parser.add_argument_group("to overrule how a table is understood").add_argument
-    add("--column", action="append", metavar="NAME=ROLE", help=f"ROLE is one of: {', '.join(ROLES)}")
+    add(
+        "--column",
+        action="append",
+        metavar="NAME=ROLE",
+        help=f"NAME may be *, for all that are not understood. ROLE is one of: {', '.join(ROLES)}",
+    )
     add(
         "--scaling", choices=TABLE_CHOICES["scaling"], help="whether a time is for the same work on each GPU, or in all"
     )
+    add("--gpus-per-node", metavar="N", help="for a table that counts nodes; in a plan, also for a study")
     add("--time-unit", choices=TABLE_CHOICES["time_unit"], help="default: the header's, or seconds")
     add("--decimal", choices=TABLE_CHOICES["decimal"], help="the decimal mark")
     add("--sheet", metavar="NAME", help="of a workbook")

@@ -13,6 +13,8 @@ import omegaconf._utils
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
+from scaling.config.yaml_file import check_size
+
 TEXT_KEYS = ("time", "account", "partition", "qos", "constraint", "gpu_type")
 HIDDEN = "$\ue000{"  # a character for private use stands between the two
 
@@ -62,6 +64,7 @@ def _shown(line: Any) -> Any:
 
 
 def _construct_document(loader: yaml.SafeLoader, document: yaml.Node) -> Any:
+    check_size(document)
     cluster = _value(document, "cluster") or document  # in an experiment's file, or in a file of the cluster group
     for key in TEXT_KEYS:
         node = _value(cluster, key)

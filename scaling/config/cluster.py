@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from scaling.config.secrets import setup_line
 from scaling.config.yaml_file import read_mapping
 from scaling.errors import UsageError, suggest
 from scaling.execution.slurm.batch_script import Site, hours
@@ -90,7 +91,7 @@ def _checked(values: dict[str, Any], prefix: str) -> dict[str, Any]:
 def _setup_line(keys: Keys, key: str) -> str:
     if not isinstance(line := keys.raw(key), str) or "\0" in line:
         keys.refuse(key, "each item must be a line for the shell. Quote one that holds a colon and a space.")
-    return line.rstrip("\n")
+    return str(setup_line(line.rstrip("\n")))
 
 
 def _flag(keys: Keys, key: str) -> str:

@@ -1,6 +1,7 @@
 """Hydra, used only to compose configs: its task collects them, and the work starts once it has returned."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -13,11 +14,13 @@ from typing import Any
 import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
 
 from scaling.config import as_typed, own_yaml
+from scaling.config.secrets import without_secrets
 from scaling.errors import UsageError, suggest
 from scaling.paths import shipped
 from scaling.record.keys import flattened
@@ -25,15 +28,18 @@ from scaling.record.keys import flattened
 Config = dict[str, Any]
 
 MULTIRUN_FLAGS = ("-m", "--multirun")
+MOST_POINTS = 1000
 
 
 def compose(name: str, argv: Sequence[str]) -> list[Config]:
     """One resolved config, or one for each point of a multirun. None after a flag such as --help."""
     configs: list[Config] = []
+    sources: list[str] = []
     errors: list[OmegaConfBaseException] = []
 
     def collect(config: DictConfig) -> None:
         try:
+            sources.append(str(OmegaConf.to_container(config)))
             configs.append(as_typed.resolve(config))
         except OmegaConfBaseException as error:  # raised here, Hydra would print words of its own
             errors.append(error)
@@ -43,6 +49,7 @@ def compose(name: str, argv: Sequence[str]) -> list[Config]:
         with tempfile.TemporaryDirectory() as scratch, as_typed.yaml_loader():
             staged = own_yaml.stage(as_typed.quoted(argv), Path(scratch))
             originals = staged.originals
+            _check_sweep(staged.argv)
             with _hydra_context(staged.argv, scratch):
                 hydra.main(str(staged.folder), name, version_base="1.3")(collect)()
         if errors:
@@ -55,7 +62,21 @@ def compose(name: str, argv: Sequence[str]) -> list[Config]:
         for copy, original in originals.items():
             message = message.replace(copy, original)
         raise UsageError(message) from error
+    without_secrets(configs, sources)
     return configs
+
+
+def _check_sweep(argv: Sequence[str]) -> None:
+    """Before Hydra composes a config for each of its points."""
+    points = 1
+    for argument in argv:
+        if "=" in argument and re.search(r",|\(", argument) and not argument.startswith("-"):
+            override = OverridesParser.create().parse_override(argument)
+            if override.is_choice_sweep() or override.is_range_sweep():
+                override.value().shuffle = False  # type: ignore[union-attr]
+                points *= sum(1 for _ in itertools.islice(override.sweep_iterator(), MOST_POINTS + 1))
+    if points > MOST_POINTS:
+        raise UsageError(f"The sweep has over {MOST_POINTS:,} points. Take fewer values, as in gpus=1,2,4,8.")
 
 
 @contextlib.contextmanager

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
+from scaling.config.amounts import read_whole
 from scaling.errors import UsageError, suggest
-from scaling.importers.tables.columns import TableOptions
 from scaling.importers.tables.headers import ROLES, SECONDS
+from scaling.importers.tables.roles import TableOptions
 
 T = TypeVar("T")
 Amount = str | float | None
@@ -46,7 +47,7 @@ def read_pairs(given: Mapping[str, Any] | Iterable[str] | None) -> dict[str, Any
 
 
 def table_options(flags: Mapping[str, Any], *, comparing: bool = False) -> TableOptions:
-    for name in flags.keys() - {"column", "sheet", *TABLE_CHOICES}:
+    for name in flags.keys() - {"column", "sheet", "gpus_per_node", *TABLE_CHOICES}:
         raise UsageError(f"There is no keyword {name}. The keywords are the command's flags: see its --help.")
     columns = read_pairs(flags.get("column"))
     for name, role in columns.items():
@@ -59,5 +60,6 @@ def table_options(flags: Mapping[str, Any], *, comparing: bool = False) -> Table
         time_unit_s=SECONDS[unit] if unit else None,
         decimal_mark=mark and {"point": ".", "comma": ","}[mark],
         sheet=read_flag("sheet", flags.get("sheet"), str),
+        gpus_per_node=read_flag("gpus_per_node", flags.get("gpus_per_node"), read_whole),
         comparing=comparing,
     )

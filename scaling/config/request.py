@@ -1,6 +1,5 @@
 """One composed config, checked and typed. What depends on the hardware is still open."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from scaling.config.cluster import Cluster, read_cluster
 from scaling.config.compose import Config, compose, storable
 from scaling.config.data import DataRequest, read_data
 from scaling.config.model import read_model
+from scaling.config.secrets import shown_command
 from scaling.errors import UsageError
 from scaling.record.keys import Keys, key, show
 from scaling.record.rules import check_device, check_keys, with_batches
@@ -24,7 +24,7 @@ from scaling.record.spec import (
     Training,
 )
 
-MAX_RANKS = 4096
+MAX_RANKS, MOST_LAUNCHES = 4096, 10_000
 KEPT_NAMES = ("mlflow.db", "mlartifacts")  # in output_dir, beside the studies
 
 
@@ -51,11 +51,13 @@ def read_requests(argv: Sequence[str]) -> list[Request]:
     requests = [read_request(config, command_line(argv)) for config in compose("config", argv)]
     if any((other.cluster, other.dry_run) != (requests[0].cluster, requests[0].dry_run) for other in requests):
         raise UsageError("A sweep cannot vary cluster keys or dry_run. Run a command for each value.")
+    if (launches := sum(len(one.gpus or [1]) * one.repeats for one in requests)) > MOST_LAUNCHES:
+        raise UsageError(f"That is {launches:,} launches, and the limit is {MOST_LAUNCHES:,}. Lower repeats or gpus.")
     return requests
 
 
 def command_line(argv: Sequence[str]) -> str:
-    return shlex.join(["python", "-m", "scaling.run", *argv])
+    return shown_command(["python", "-m", "scaling.run", *argv])
 
 
 def read_request(config: Config, command: str = "") -> Request:

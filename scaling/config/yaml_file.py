@@ -1,5 +1,6 @@
 """A user's small YAML file, with every value as it was typed."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import yaml
 from scaling.errors import UsageError
 from scaling.sheets.text import read_text
 
-MAX_BYTES = 100_000
+MAX_BYTES, MOST_VALUES = 100_000, 20_000
 
 
 def read_mapping(path: Path, kind: str, wrapper: str, example: str) -> dict[str, Any]:
@@ -25,8 +26,25 @@ def read_mapping(path: Path, kind: str, wrapper: str, example: str) -> dict[str,
     return values
 
 
+def check_size(document: yaml.Node) -> None:
+    """Aliases of aliases make a few lines stand for billions of values."""
+    waiting = [document]
+    for _ in range(MOST_VALUES):
+        if not waiting:
+            return
+        if isinstance(node := waiting.pop(), yaml.CollectionNode):
+            waiting += itertools.chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+            del waiting[MOST_VALUES:]
+    problem = f"with its aliases written out, it has over {MOST_VALUES:,} values; remove some"
+    raise yaml.MarkedYAMLError(problem=problem, problem_mark=document.start_mark)
+
+
 class _TextLoader(yaml.BaseLoader):
     """Every value stays text, and a key that comes twice is refused."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        check_size(node)
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)

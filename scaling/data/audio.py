@@ -1,5 +1,6 @@
 """Audio files, through soundfile: torchaudio's own readers need FFmpeg."""
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from scaling.record.spec import SAMPLE_RATE
 WAY_OUT = "Copy the file again, or remove it and the line that lists it."
 STREAMED_BYTES = 0x7FFF_0000  # a WAV that was written to a pipe states at least this size
 MOST_FRAMES = 1 << 40  # and such a FLAC this length
+MP3_TAIL_S = 0.15  # by which an MP3's stated length is usually off at most
 
 
 class BadClip(UsageError):
@@ -33,14 +35,21 @@ def examine(path: str) -> tuple[int, bool]:
             raise BadClip(path, "holds no audio, or does not state its length")
         if _is_cut_short(file):
             raise BadClip(path, "is cut short")
-        return _samples_of(file), (file.samplerate, file.channels) != (SAMPLE_RATE, 1)
+        frames = _mp3_frames(file) if file.format == "MP3" else file.frames
+        if not frames:
+            raise BadClip(path, "holds no audio")
+        return _samples_in(frames, file), (file.samplerate, file.channels) != (SAMPLE_RATE, 1)
 
 
 def decode_into(clip: Clip, row: NDArray[np.int16]) -> None:
     """Fills the start of `row` with the clip, in one channel at our rate."""
     try:
         with soundfile.SoundFile(clip.path) as file:
-            whole = _samples_of(file) == clip.samples and _read(file, row[: clip.samples]) == file.frames
+            frames, slack = file.frames, MP3_TAIL_S * SAMPLE_RATE * (file.format == "MP3")
+            if clip.start is not None:
+                file.seek(round(clip.start * file.samplerate / SAMPLE_RATE))
+                frames, slack = round(clip.samples * file.samplerate / SAMPLE_RATE), slack + 2  # for the rounding
+            whole = abs(_samples_in(_read(file, frames, row[: clip.samples]), file) - clip.samples) <= slack
     except soundfile.SoundFileError as error:
         if not Path(clip.path).exists():
             raise UsageError(f"{clip.path} is not there. {MUST_BE_SHARED}") from error
@@ -49,8 +58,17 @@ def decode_into(clip: Clip, row: NDArray[np.int16]) -> None:
         raise UsageError(f"{clip.path} does not hold the {clip.samples} samples that were indexed. {WAY_OUT}")
 
 
-def _samples_of(file: soundfile.SoundFile) -> int:
-    return max(1, round(int(file.frames) * SAMPLE_RATE / int(file.samplerate)))
+def _samples_in(frames: int, file: soundfile.SoundFile) -> int:
+    return max(1, round(frames * SAMPLE_RATE / int(file.samplerate)))
+
+
+def _mp3_frames(file: soundfile.SoundFile) -> int:
+    """Its stated length may be an estimate from the bit rate. Only where that is far off is all of it decoded."""
+    for start in (max(0, file.frames - round(MP3_TAIL_S * file.samplerate)), 0):
+        with contextlib.suppress(soundfile.SoundFileError):
+            if (reached := int(file.seek(start))) == start and (rest := len(file.read(dtype="int16"))):
+                return reached + rest
+    return 0
 
 
 def _is_cut_short(file: soundfile.SoundFile) -> bool:
@@ -64,16 +82,17 @@ def _is_cut_short(file: soundfile.SoundFile) -> bool:
         return True
 
 
-def _read(file: soundfile.SoundFile, row: NDArray[np.int16]) -> int:
+def _read(file: soundfile.SoundFile, count: int, row: NDArray[np.int16]) -> int:
     """Returns the frames that it read."""
-    if (file.samplerate, file.channels, file.subtype) == (SAMPLE_RATE, 1, "PCM_16"):
+    if (file.samplerate, file.channels, file.subtype) == (SAMPLE_RATE, 1, "PCM_16") and count == len(row):
         return len(file.read(out=row))
-    frames = file.read(dtype="float32", always_2d=True)  # libsndfile would not scale a float to 16 bits
+    frames = file.read(count, dtype="float32", always_2d=True)  # libsndfile would not scale a float to 16 bits
     audio = frames @ np.full(file.channels, 1 / file.channels, np.float32)
     if file.samplerate != SAMPLE_RATE:
         import soxr
 
-        audio = soxr.resample(audio, file.samplerate, SAMPLE_RATE)[: len(row)]
+        audio = soxr.resample(audio, file.samplerate, SAMPLE_RATE)
+    audio = audio[: len(row)]
     row[: len(audio)] = np.clip(np.rint(np.nan_to_num(audio) * 32_768), -32_768, 32_767)
     row[len(audio) :] = 0
     return len(frames)

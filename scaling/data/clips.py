@@ -28,6 +28,7 @@ class Clip:
     path: str
     samples: int
     text: str
+    start: int | None = None  # in samples, where the clip is a segment of its file
 
     @property
     def duration_s(self) -> float:

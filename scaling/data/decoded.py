@@ -19,7 +19,8 @@ SAMPLE_BYTES = 2
 
 
 def decoded_path(clips: Sequence[Clip], cache_dir: Path) -> Path:
-    return cache_dir / "decoded" / f"{digest_each([clip.path, clip.samples] for clip in clips)}.pcm"
+    pieces = ([clip.path, clip.samples, *filter(None, [clip.start])] for clip in clips)
+    return cache_dir / "decoded" / f"{digest_each(pieces)}.pcm"
 
 
 def store_decoded(clips: Sequence[Clip], path: Path, track: Track = lambda clips, _: clips) -> None:
@@ -50,7 +51,7 @@ class DecodedAudio:
             )
         self._path = path
         starts = itertools.accumulate((clip.samples for clip in clips), initial=0)
-        self._starts = {clip.path: start for clip, start in zip(clips, starts, strict=False)}
+        self._starts = dict(zip(clips, starts, strict=False))
 
     @functools.cached_property
     def _samples(self) -> NDArray[np.int16]:
@@ -58,7 +59,7 @@ class DecodedAudio:
         return np.asarray(np.memmap(self._path, np.int16, "r"))
 
     def read_into(self, clip: Clip, row: NDArray[np.int16]) -> None:
-        start = self._starts[clip.path]
+        start = self._starts[clip]
         row[: clip.samples] = self._samples[start : start + clip.samples]
 
 

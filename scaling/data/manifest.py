@@ -1,12 +1,13 @@
 """`data=manifest`: from a manifest's lines to clips. The audio has the last word on its length."""
 
 import contextlib
-import re
+import math
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from scaling.data.audio import BadClip
+from scaling.data.audio import MP3_TAIL_S, BadClip
 from scaling.data.clips import CONVERTED, Clip, Track
 from scaling.data.index import AudioIndex
 from scaling.data.manifest_formats import Entry, read_entries
@@ -20,6 +21,7 @@ MAX_BYTES, MAX_CLIPS, MAX_TEXT_BYTES = 4_000_000_000, 10_000_000, 1_000_000
 DURATION_SLACK_S = 0.06  # tools round to a tenth
 MOST_FOLDERS = 100_000  # that are remembered
 MOST_PARTS = 100  # of a path
+SUFFIXES = ("wav", "flac", "mp3", "ogg", "opus")
 DISAGREE = "have another duration than the manifest states, and the audio's was used"
 
 
@@ -43,18 +45,21 @@ def scan_manifest(
             _check(entry, path, count)
             audio = locate(entry.audio, entry.root)
             try:
-                samples, converted = index.look_up(audio)
-                found, duration_s = found + 1, samples / SAMPLE_RATE
-                text = _text(entry, locate) if wanted(duration_s) else ""
+                length, converted = index.look_up(audio)
+                found += 1
+                start, samples = _segment(entry, audio, length)
+                text = _text(entry, locate) if wanted(samples / SAMPLE_RATE) else ""
             except BadClip as error:
-                review.reject(f"{error.path} {error.problem} ({path.name}, {entry.where})")
+                review.reject(f"{error.path} {error.problem}{locate.near_miss(entry)} ({path.name}, {entry.where})")
                 continue
+            name, duration_s = audio.rpartition("/")[2].rsplit(".", 1)[0], samples / SAMPLE_RATE
             if converted and wanted(duration_s):
                 review.note(CONVERTED, audio)
-            stated = entry.milliseconds if entry.duration in (None, "") else entry.duration
-            if stated not in (None, "") and not _agrees(stated, 1 if stated is entry.duration else 0.001, duration_s):
+            stated, unit_s = (entry.milliseconds, 0.001) if entry.duration in (None, "") else (entry.duration, 1)
+            slack_s = DURATION_SLACK_S + MP3_TAIL_S * audio.lower().endswith(".mp3")
+            if stated not in (None, "") and all(abs(s - duration_s) > slack_s for s in _seconds(stated, unit_s)):
                 review.note(DISAGREE, f"{entry.where} of {path.name}: {stated!s:.20} against {duration_s:.2f} s")
-            yield Clip(audio.rpartition("/")[2].rsplit(".", 1)[0], audio, samples, text)
+            yield Clip(name if start is None else f"{name}@{start}", audio, samples, text, start)
     finally:
         index.save()  # after Ctrl-C too
     for _ in ticks:
@@ -62,7 +67,8 @@ def scan_manifest(
     if not count:
         raise UsageError(f"{path} lists no clips.")
     if not found:
-        review.refuse_bad("Paths start at the manifest. If its audio has moved, give that folder as data.root.")
+        moved = "Paths start at the manifest. If its audio has moved, give that folder as data.root."
+        review.refuse_bad(f"Check the manifest's paths against {root}." if root else moved)
 
 
 def _check(entry: Entry, path: Path, count: int) -> None:
@@ -70,10 +76,21 @@ def _check(entry: Entry, path: Path, count: int) -> None:
         raise UsageError(f"{path} lists over {MAX_CLIPS:,} clips. Use a part of it: a study needs only some thousands.")
     if not isinstance(entry.audio, str) or not entry.audio.strip():
         raise UsageError(f"{path}, {entry.where} has no path of an audio file. Add one, or remove the line.")
-    if entry.offset and (not isinstance(entry.offset, str) or re.search("[1-9]", entry.offset)):
-        raise UsageError(
-            f"{path}, {entry.where} starts inside its audio file, and only whole files are read. Cut it up."
-        )
+
+
+def _segment(entry: Entry, audio: str, length: int) -> tuple[int | None, int]:
+    """Its start, or None for the whole file, and its samples."""
+    if entry.offset in (None, ""):
+        return None, length
+    start_s, file_s = min(_seconds(entry.offset), default=math.inf), length / SAMPLE_RATE
+    ends_s = [start_s + s for s in _seconds(entry.duration) or _seconds(entry.milliseconds, 0.001)]
+    end_s = min(ends_s or _seconds(entry.end), default=file_s)
+    if start_s == 0 and end_s >= file_s - DURATION_SLACK_S:
+        return None, length
+    if not start_s < min(end_s, file_s) - 1 / SAMPLE_RATE or end_s > file_s + DURATION_SLACK_S:
+        asked = f"{entry.offset!s:.20} to {end_s:g} s" if start_s < math.inf else f"{entry.offset!s:.20}"
+        raise BadClip(audio, f"lasts {file_s:.2f} s, and has no segment from {asked}")
+    return (start := round(start_s * SAMPLE_RATE)), min(length, round(end_s * SAMPLE_RATE)) - start
 
 
 def _text(entry: Entry, locate: "_Locator") -> str:
@@ -88,15 +105,15 @@ def _text(entry: Entry, locate: "_Locator") -> str:
     raise BadClip(file, "is missing, or is no transcript")
 
 
-def _agrees(stated: Any, unit_s: float, duration_s: float) -> bool:
-    """In any of its readings, of which 6,500 has two."""
+def _seconds(stated: Any, unit_s: float = 1) -> list[float]:
+    """Its readings, of which 6,500 has two, and what is no time has none."""
     if isinstance(stated, list) and stated:  # PaddleSpeech's feat_shape
         stated = stated[0]
     if isinstance(stated, int | float):
-        return 0 < stated < 1e12 and abs(stated * unit_s - duration_s) <= DURATION_SLACK_S
+        return [stated * unit_s] if 0 <= stated < 1e12 else []
     *larger, last = str(stated)[:40].removesuffix("s").strip().split(":")
     minutes = sum(int(part) * 60**place for place, part in enumerate(reversed(larger)) if part.isdecimal())
-    return any(abs(60 * minutes + value * unit_s - duration_s) <= DURATION_SLACK_S for value in readings(last).values())
+    return [60 * minutes + value * unit_s for value in readings(last).values()]
 
 
 class _Locator:
@@ -108,7 +125,7 @@ class _Locator:
 
     def __init__(self, manifest: Path, root: Path | None, sources: Sources) -> None:
         self._homes = list(dict.fromkeys([manifest.parent, manifest.resolve().parent]))
-        self._root, self.sources = root, sources
+        self._root, self.sources, self._misses = root, sources, 0
         self._folders: dict[tuple[str, str], str] = {}
         self._cut: dict[tuple[str, ...], None] = {}
 
@@ -119,7 +136,10 @@ class _Locator:
             if len(self._folders) > MOST_FOLDERS:
                 self._folders.clear()
             places = self._places(Path(stated_root.replace("\\", "/"), folder + slash))
-            found = (pair for pair in places if self.sources.add(str(pair[0] / name)))  # one may appear later
+            of_common_voice = [] if folder else [(place / "clips", cut) for place, cut in places]
+            found = (
+                pair for pair in (*places, *of_common_voice) if self.sources.add(str(pair[0] / name))
+            )  # one may appear later
             place, cut = next(found, (None, None))
             if place is None:
                 is_settled = len(places) == 1 + len(self._homes)
@@ -129,6 +149,14 @@ class _Locator:
             self.sources.add(str(place))  # it may be a link
             self._folders[key] = str(place.resolve())
         return f"{self._folders[key]}/{name}"
+
+    def near_miss(self, entry: Entry) -> str:
+        """Where the file is there only in another format. A manifest of missing files is not searched to its end."""
+        self._misses += 1
+        stem, dot, _ = entry.audio.strip().rpartition(".")
+        names = [entry.audio, *(f"{stem}.{suffix}" for suffix in SUFFIXES)] if dot and self._misses < 10 else []
+        found = next((path for name in names if os.path.isfile(path := self(name, entry.root))), None)  # noqa: PTH113
+        return f", but {found} is there" if found and not found.endswith(entry.audio.strip()[len(stem) :]) else ""
 
     def _places(self, folder: Path) -> list[tuple[Path, tuple[str, ...] | None]]:
         """Each with what was cut to get it."""

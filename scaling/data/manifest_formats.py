@@ -26,7 +26,8 @@ NAMES = {
     "text_file": "transcriptpath|transcriptfile|textpath|textfile|textfilepath|txtpath",
     "duration": "duration|durations|durationsec|durationsecs|durationseconds|seconds|dur|featshape",
     "milliseconds": "durationms|durationmilliseconds",
-    "offset": "offset|offsets|start|starts|starttime",
+    "offset": "offset|offsets|start|starts|starttime|begin",
+    "end": "end|ends|endtime|stop",
 }
 AUDIO_FILE = re.compile(r".*\.(wav|flac|ogg|opus|mp3|sph|aiff?)", re.IGNORECASE)
 
@@ -39,15 +40,21 @@ class Entry(NamedTuple):
     duration: Any
     milliseconds: Any
     offset: Any
+    end: Any
     root: str = ""  # of its relative paths, where the manifest gives one
 
 
 def read_entries(file: InputFile) -> Iterator[Entry]:
     try:
-        first = "" if file.is_workbook else next((line.strip() for line in file.lines() if line.strip()), "")
+        first = "" if file.is_workbook else next((line.strip() for line in file.lines() if not _is_blank(line)), "")
         yield from _from_json(file, first) if re.match(r'\{\s*("|$)|\[\s*(\{|$)', first) else _from_table(file)
     except NotText as error:
         raise UsageError(f"{error} {FORMATS}") from error
+
+
+def _is_blank(line: str) -> bool:
+    """Or a comment."""
+    return line.isspace() or line.lstrip().startswith(("#", "//"))
 
 
 @functools.lru_cache(maxsize=100)
@@ -68,7 +75,7 @@ def _entry(where: str, layout: Sequence[int | None], values: Sequence[Any], root
 def _from_json(file: InputFile, first: str) -> Iterator[Entry]:
     if first.startswith("{") and first.endswith("}") and not re.search(r'"samples"\s*:\s*\[', first):
         for number, line in enumerate(file.lines(), start=1):
-            if not line.isspace():
+            if not _is_blank(line):
                 yield _from_object(file, f"line {number}", _parse(file, line.lstrip("\ufeff"), number))
         return
     if sum(map(len, file.lines())) > MOST_DOCUMENT_CHARACTERS:

@@ -11,7 +11,7 @@ from scaling.data.review import Sources
 from scaling.data.subset import Subset
 from scaling.record.serial import digest, write_atomically
 
-RECIPE = 1  # raise it when the same files would give another subset
+RECIPE = 2  # raise it when the same files would give another subset
 IN_A_LINE = 2000
 
 
@@ -45,4 +45,4 @@ class Snapshot:
             yield sources.paths[start : start + IN_A_LINE]
         yield []
         for start in range(0, len(subset.clips), IN_A_LINE):
-            yield [(clip.name, clip.path, clip.samples, clip.text) for clip in subset.clips[start : start + IN_A_LINE]]
+            yield [(c.name, c.path, c.samples, c.text, c.start) for c in subset.clips[start : start + IN_A_LINE]]

@@ -133,6 +133,7 @@ def _as_json(subset: Subset) -> Iterator[str]:
     )
     for place, clip in enumerate(subset.clips):
         fields = {"name": clip.name, "path": clip.path, "samples": clip.samples, "text": clip.text}
+        fields |= {} if clip.start is None else {"start": clip.start}
         yield f"{',' if place else ''}\n  {json.dumps(fields)}"
     yield "\n ]\n}\n"
 

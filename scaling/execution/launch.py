@@ -5,14 +5,17 @@ import os
 import shlex
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 from scaling.console import say
 from scaling.execution.family import Family
 from scaling.execution.outcome import describe_stall, judge, read_nodes, read_reports
 from scaling.execution.place import Place
+from scaling.record import secrets
 from scaling.record.result import Result, StepPlan
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
@@ -36,7 +39,9 @@ def launch(
     if not prefix:
         for node in range(1, spec.place.nodes):
             say(f"Start node {node} with: cd {shlex.quote(str(Path.cwd()))} && {shlex.join(command)} --node {node}")
-    with files.log.open("ab") as log:
+            if needed := secrets.REFERENCE.findall(str(spec.model.args)):
+                say(f"  First export there: {', '.join(needed)}")
+    with _log(files) as log:
         process = subprocess.Popen(
             [*prefix, *command, "--tethered", *([] if prefix else ["--node=0"])],
             bufsize=0,
@@ -46,17 +51,43 @@ def launch(
             stderr=subprocess.STDOUT,
             start_new_session=True,  # Ctrl-C comes to us alone, and we end the ranks
         )
-    family = Family(process.pid)
-    try:
-        cut_short = _watch(process, family, files, spec, stopped, on_progress, on_plan)
-    finally:
-        _end(process, family)
+        family = Family(process.pid)
+        try:
+            cut_short = _watch(process, family, files, spec, stopped, on_progress, on_plan)
+        finally:
+            _end(process, family)
     result = judge(files, spec, process.returncode, cut_short)
     if result.status == "failed" and place.allocation:
         time.sleep(1)  # scancel and the time limit reach the ranks a moment before they reach us
     if result.status == "failed" and stopped():
         return Result("interrupted", "stopped by a signal", time.time())
     return result
+
+
+@contextlib.contextmanager
+def _log(files: RunFiles) -> Iterator[IO[bytes]]:
+    """Where there are secrets, neither the output nor the text files that a script leaves in its folder keep them."""
+    with files.log.open("ab", buffering=0) as log:
+        if not (known := secrets.known()):
+            yield log
+            return
+        reading, writing = os.pipe()
+
+        def copy() -> None:
+            with os.fdopen(reading, "rb") as pipe:
+                for line in iter(lambda: pipe.readline(1 << 20), b""):
+                    with contextlib.suppress(OSError, ValueError):  # on a full disk, the ranks must not block
+                        log.write(secrets.cleaned(line, known))
+
+        (copier := threading.Thread(target=copy, daemon=True)).start()
+        try:
+            with os.fdopen(writing, "wb") as pipe:
+                yield pipe
+        finally:
+            copier.join(STOP_S)
+            for path in files.folder.rglob("*"):
+                if path not in (files.spec, files.result) and path.parent not in (files.ranks, files.nodes):
+                    secrets.clean_file(path, known)
 
 
 def _end(process: subprocess.Popen[bytes], family: Family) -> None:

@@ -31,6 +31,7 @@ from scaling.rank.sources.factory.search import with_largest_batch
 from scaling.rank.sources.factory.source import BadLoss, FactorySource
 from scaling.rank.sources.script.runner import run_script
 from scaling.record.result import RankFailure, RankResult
+from scaling.record.secrets import clean_text
 from scaling.record.serial import load
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
@@ -71,7 +72,8 @@ def main(run_dir: Path) -> None:
 
 def fail(heartbeat: Heartbeat, error: BaseException) -> NoReturn:
     try:
-        heartbeat.finish(failure=explain(error))
+        failure = explain(error)
+        heartbeat.finish(failure=dataclasses.replace(failure, reason=clean_text(failure.reason)))
         traceback.print_exception(error)
         sys.stdout.flush()
     finally:

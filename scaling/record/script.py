@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
+from scaling.record.secrets import revealed
 from scaling.record.spec import Spec
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -38,7 +39,7 @@ def arguments_of(spec: Spec, run_dir: Path) -> list[str]:
     def filled(found: re.Match[str]) -> str:
         return str(PLACEHOLDERS[found[1]](spec, run_dir)) if found[1] in PLACEHOLDERS else found[0]
 
-    return [PLACEHOLDER.sub(filled, word) for word in split_command(spec.model.args["command"])[2]]
+    return [revealed(PLACEHOLDER.sub(filled, word)) for word in split_command(spec.model.args["command"])[2]]
 
 
 def ended_early(spec: Spec, steps: int, needed: int = 0) -> str:

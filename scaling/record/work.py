@@ -9,6 +9,7 @@ from typing import Any
 
 from scaling.record.code import code_hash, source_files
 from scaling.record.keys import declared
+from scaling.record.secrets import hidden, numbering
 from scaling.record.serial import digest
 from scaling.record.spec import SAMPLE_RATE, Spec
 from scaling.record.store import Run
@@ -21,9 +22,10 @@ SETTLED_LATER = ("batch_size", "accumulation", "precision", "threads", "loader_w
 def specified(spec: Spec) -> Work:
     """The part of the work that a spec holds. The count, steps, warm-up, seed and hosts are no part of it."""
     training, data = spec.training, spec.training.data
+    args = hidden(spec.model.args, numbering({}))  # the first release stored its secrets
     work: Work = {
         "model": spec.model.name,
-        **{f"model.{key}": value for key, value in spec.model.args.items()},
+        **{f"model.{key}": value for key, value in args.items()},
         "data": data and data.name,
         **{name: value for name, rules, value, _ in declared(training) if rules.splits_curves},
         "epochs": spec.timing.stopping.epochs,  # a whole pass pays for the loader's start, and fills its last batches

@@ -21,6 +21,7 @@ from scaling.analysis.findings.codes import Note, having
 from scaling.analysis.forecast.predictions import Prediction
 from scaling.record.serial import write_atomically
 from scaling.report import tables
+from scaling.report.fonts import cover_letters
 from scaling.report.templates import text_of
 
 NAMES = ("throughput", "speedup", "efficiency", "epoch_time")
@@ -64,6 +65,7 @@ def style() -> Iterator[None]:
 
 def render(figure: Figure, suffix: str) -> bytes:
     image = io.BytesIO()
+    cover_letters(figure)
     figure.savefig(image, format=suffix, dpi=300, bbox_inches="tight", metadata=UNDATED.get(suffix))
     return image.getvalue()
 

@@ -239,6 +239,11 @@ WORDS: dict[Code, str] = {
     Note.READ_SPEEDUPS: "speedup was read from the table, and divided by that of the smallest count",
     Note.READ_WEAK: "times were read as those of the same work on each GPU: weak scaling",
     Note.DOUBT: "{text}",
+    Note.COLUMN_CHANGES: (
+        "a column that was not read changes with the count ({names:list}): if it means other work, say --column "
+        "NAME=workload, and else --column NAME=ignore"
+    ),
+    Note.NO_FIGURE: "runs with no figure were left out: {cells:list}[ and {more} more]",
     Note.FLAT_RATE: (
         "the rate does not rise: if it is each GPU's, say --column NAME=samples_per_s_per_gpu, and if it is the total, "
         "--column NAME=samples_per_s"

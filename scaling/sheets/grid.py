@@ -7,11 +7,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from markdown_it import MarkdownIt
+
 from scaling.errors import UsageError
 from scaling.sheets.text import InputFile
 
 DELIMITERS = (",", ";", "\t", "|")
-MOST_TITLE_LINES = 200
+MOST_TITLE_LINES, MOST_COLUMNS, LONGEST_MARKED_CELL = 200, 256, 500
+_MARKDOWN = MarkdownIt()
 
 Line = tuple[int, list[str]]  # its number in the file, and its cells
 IsHeader = Callable[[list[str]], bool]
@@ -34,12 +37,13 @@ def read_grid(file: InputFile, is_header: IsHeader, sheet: str | None = None) ->
     for delimiter in DELIMITERS:
         with contextlib.suppress(UsageError):  # it split a line wrongly, or the file is damaged further down
             for line in _filled(_split(file, start, delimiter, 0, strict=False)):
-                choices.append((delimiter, line, known := is_header(line[1])))
+                known, cells = is_header(line[1]), sum(map(bool, line[1]))
+                choices.append((not known, cells < 2, line[0], -cells, delimiter, line, known))  # the least is best
                 if known:
                     break
     if not choices:
         raise UsageError(f"{file.path} is empty.")
-    delimiter, header, known = min(choices, key=lambda choice: _unlikeliness(*choice[1:]))
+    *_, delimiter, header, known = min(choices, key=lambda choice: choice[:4])
     rest = itertools.islice(file.lines(), header[0], None)
     return Grid(delimiter, header, _filled(_split(file, rest, delimiter, header[0], strict=True)), known)
 
@@ -48,11 +52,6 @@ def is_remark(first_cell: str) -> bool:
     """Whether its row is a comment, a total or a credit. A spreadsheet's error, such as #DIV/0!, is none."""
     pattern = r"(#(?!\d+$|n/a$|[a-z/0]+[!?]$)|//|```).*|(grand )?(totals?|sum|mean|average):?|(source|notes?):.*"
     return bool(re.fullmatch(pattern, first_cell, re.DOTALL | re.IGNORECASE))
-
-
-def _unlikeliness(line: Line, known: bool) -> tuple[bool, bool, int, int]:
-    cells = sum(map(bool, line[1]))
-    return not known, cells < 2, line[0], -cells
 
 
 def _from_workbook(file: InputFile, is_header: IsHeader, sheet: str | None) -> Grid:
@@ -108,6 +107,13 @@ def _tabbed_cells(line: str) -> list[str]:
 def _markdown_cells(line: str) -> list[str]:
     if re.fullmatch(r"[\s|:+=-]*|\s*```.*\s*", line):
         return []
-    cells = re.split(r"(?<!\\)\|", line.strip().removeprefix("|"))
-    cells = [re.sub(r"^(\*\*?|__|`)(.+)\1$", r"\2", cell.strip()) for cell in cells]
-    return [re.sub(r"\\([^\w\s])|\\(_)", r"\1\2", cell) for cell in cells]
+    return [_unmarked(cell.strip()) for cell in re.split(r"(?<!\\)\|", line.strip().removeprefix("|"))]
+
+
+def _unmarked(cell: str) -> str:
+    """Without emphasis, links, tags and footnote marks."""
+    if len(cell) > LONGEST_MARKED_CELL or not re.search(r"[*_`\[<&\\]", cell):
+        return cell
+    tokens = _MARKDOWN.parseInline(re.sub(r"<sup>\D.*?</sup>", "", cell))[0].children or ()
+    texts = (" " if token.content.lower().startswith("<br") else token.content for token in tokens)
+    return " ".join(re.sub(r"</?(b|i|em|strong|u|span|font|center|div|p)\b[^>]*>", "", "".join(texts)).split())

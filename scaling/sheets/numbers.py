@@ -31,7 +31,7 @@ def has_two_readings(values: dict[str, float]) -> bool:
     return len(set(values.values())) > 1
 
 
-def shown_mark(numbers: Sequence[dict[str, float]]) -> str | None:
+def _shown_mark(numbers: Sequence[dict[str, float]]) -> str | None:
     """The one mark that the numbers with a single reading have."""
     marks = {mark for values in numbers if len(values) == 1 for mark in values}
     return marks.pop() if len(marks) == 1 else None
@@ -41,7 +41,7 @@ def decimal_mark(
     column: Sequence[dict[str, float]], others: Sequence[dict[str, float]], delimiter: str | None
 ) -> str | None:
     """For a column of positive numbers, some with two readings. None where the signs are few or disagree."""
-    if mark := shown_mark(column):
+    if mark := _shown_mark(column):
         return mark
     doubtful = [values for values in column if has_two_readings(values)]
     written = {min(values, key=values.__getitem__) for values in doubtful}
@@ -51,7 +51,7 @@ def decimal_mark(
         usual = "," if written == {","} else None
     else:
         usual = "." if written == {"."} or delimiter == "," else None
-    likely = shown_mark(others) or usual
+    likely = _shown_mark(others) or usual
     # Beside 934, 1,770 is not 1.77.
     spreads = {mark: _spread([values.get(mark) or max(values.values()) for values in column]) for mark in MARKS}
     closer = min(spreads, key=spreads.__getitem__)

@@ -1,8 +1,6 @@
 """A user's file as text: gzipped or not, in UTF-8, UTF-16 or Windows-1252."""
 
-import codecs
 import contextlib
-import functools
 import gzip
 import io
 import zlib
@@ -10,9 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+import chardet
+
 from scaling.errors import UsageError
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES, MOST_PIPED_BYTES = 1 << 17, 100 << 20
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
 
 
@@ -24,19 +25,19 @@ class InputFile:
     """Can be read more than once, and is never held in memory whole unless it is a pipe."""
 
     def __init__(self, path: Path, most_bytes: int, kind: str) -> None:
-        self.path, self._most_bytes, self._kind = path, most_bytes, kind
-        self._piped: bytes | None = None
+        self.path, self._most_bytes, self._kind, self._piped = path, most_bytes, kind, None
         if not path.is_file():
+            self._most_bytes = min(most_bytes, MOST_PIPED_BYTES)
             with path.open("rb") as pipe:
-                self._piped = pipe.read(min(most_bytes, 100 * CHUNK_BYTES) + 1)
-            self._most_bytes = min(most_bytes, 100 * CHUNK_BYTES)
+                self._piped = pipe.read(self._most_bytes + 1)
         self.check_size(path.stat().st_size if self._piped is None else len(self._piped))
         with self.open_bytes() as file:
-            self._start = file.read(400)
-
-    @property
-    def is_workbook(self) -> bool:
-        return self._start.startswith(ZIP)
+            self._sample = file.read(CHUNK_BYTES)  # or, below, the first chunk with a letter outside ASCII
+            self.is_workbook, self.newlines = self._sample.startswith(ZIP), self._sample.count(b"\n")
+            while chunk := file.read(CHUNK_BYTES):
+                self.check_size(file.tell())
+                self.newlines += chunk.count(b"\n")
+                self._sample = chunk if self._sample.isascii() and not chunk.isascii() else self._sample
 
     def check_size(self, size: int) -> None:
         if size > self._most_bytes:
@@ -54,42 +55,14 @@ class InputFile:
 
     def lines(self) -> Iterator[str]:
         """Each ends in a plain newline, however it was saved."""
-        encoding = self._encoding()
+        uncoloured = self._sample.replace(b"\x1b", b" ")  # a terminal's colour codes would make it binary
+        if not (encoding := chardet.detect(uncoloured, include_encodings=ENCODINGS)["encoding"]):
+            raise NotText(f"{self.path} is not text.")
         with self.open_bytes() as file, io.TextIOWrapper(file, encoding) as text:
             try:
                 yield from text
             except UnicodeError as error:
                 raise NotText(f"{self.path} is not text in UTF-8, UTF-16 or Windows-1252.") from error
-
-    @property
-    def newlines(self) -> int:
-        return self._survey[0]
-
-    @functools.cached_property
-    def _survey(self) -> tuple[int, bool]:
-        """Its newlines, and whether all of it is UTF-8."""
-        decoder, size, newlines, is_utf8 = codecs.getincrementaldecoder("utf-8")(), 0, 0, True
-        with self.open_bytes() as file:
-            while chunk := file.read(CHUNK_BYTES):
-                self.check_size(size := size + len(chunk))
-                newlines += chunk.count(b"\n")
-                try:
-                    if is_utf8:
-                        decoder.decode(chunk, final=len(chunk) < CHUNK_BYTES)
-                except UnicodeError:
-                    is_utf8 = False
-        return newlines, is_utf8
-
-    def _encoding(self) -> str:
-        is_utf8 = self._survey[1]
-        if self._start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return "utf-16"
-        even, odd = self._start[::2].count(0), self._start[1::2].count(0)
-        if max(even, odd) > len(self._start) / 4 and not min(even, odd):  # Latin letters in UTF-16, with no mark
-            return "utf-16-le" if odd else "utf-16-be"
-        if even or odd:
-            raise NotText(f"{self.path} is not text.")
-        return "utf-8-sig" if is_utf8 else "cp1252"
 
 
 def read_text(path: Path, most_bytes: int, kind: str) -> str:

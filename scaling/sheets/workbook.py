@@ -9,11 +9,11 @@ from typing import Any
 import openpyxl
 
 from scaling.errors import UsageError, one_line
+from scaling.sheets.grid import MOST_COLUMNS
 from scaling.sheets.numbers import Exact
 from scaling.sheets.text import InputFile, NotText
 
 MOST_BYTES = 200_000_000  # unpacked
-MOST_COLUMNS = 256
 EXCEL_EPOCH = datetime.datetime(1899, 12, 31)
 
 

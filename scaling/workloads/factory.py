@@ -12,6 +12,7 @@ from typing import Any
 from torch import nn
 
 from scaling.errors import UsageError, suggest
+from scaling.record.secrets import revealed
 from scaling.record.spec import ModelSpec
 from scaling.workloads.contract import Context, Workload
 
@@ -36,7 +37,7 @@ def load_factory(model: ModelSpec) -> Callable[..., Any]:
 
 
 def build_workload(model: ModelSpec, ctx: Context) -> Workload:
-    workload = load_factory(model)(ctx, **model.args)
+    workload = load_factory(model)(ctx, **revealed(model.args))
     if not isinstance(workload, Workload):
         raise UsageError(
             f"{model.factory} returned {type(workload).__name__}. Return "

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from scaling.config.data import DataRequest, load_subset
 from scaling.data.audio import decode_into
 from scaling.data.clips import ALPHABET
+from scaling.data.decoded import DecodedAudio, store_decoded
 from scaling.data.subset import Subset, store_subset
 from scaling.data.transcripts import normalise
 from scaling.errors import UsageError
@@ -115,7 +116,10 @@ def test_quotes_that_common_voice_leaves_open_swallow_no_row():
         ("utt1 sox a.wav -t wav - |\n", "starts no manifest. These are read"),
         (b"\x80\x04\x95\x00\x00\x00cos\nsystem", "is not text. These are read"),
         (lines(("my audio/a.wav", "a")) + '{"key": "b.wav", "te', "line 2 is not valid JSON"),
-        ('{"key": "my audio/a.wav", "text": "a", "offset": 0.2}', "line 1 starts inside its audio file"),
+        ('{"key": "my audio/a.wav", "text": "a", "offset": 0.7}', "lasts 0.50 s, and has no segment from 0.7"),
+        ('{"key": "my audio/a.wav", "text": "a", "offset": -1}', "has no segment from -1"),
+        ('{"key": "my audio/a.wav", "text": "a", "offset": 0.2, "duration": 1}', "no segment from 0.2 to 1.2 s"),
+        ('{"key": "my audio/a.flac", "text": "a"}', "a.flac is missing, but .*a.wav is there"),
         ("my audio/a.wav,one, two\nmy audio/b.wav,a b\n", "line 1 is .* starts no manifest"),
         (lines(("my audio/a.wav", "a", 500), ("gone.wav", "a", 500)), "gone.wav is missing"),
         ("path,text\nmy audio/a.wav,one, two\n", "line 2 has too many cells"),
@@ -214,3 +218,42 @@ def test_any_text_ends_in_the_alphabet_and_stays_there(text):
 @given(st.integers(0, 2500))
 def test_a_streamed_digest_is_that_of_the_list(count):
     assert digest_each([n, "é"] for n in range(count)) == digest([[n, "é"] for n in range(count)])
+
+
+def decoded(clip):
+    decode_into(clip, row := np.empty(clip.samples, np.int16))
+    return row
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_common_voice_is_read_as_it_is_downloaded(header):
+    Path("clips").mkdir()
+    noise = np.random.default_rng(0).normal(0, 0.1, 96_000) * (np.arange(96_000) > 30_000)
+    soundfile.write("clips/voice_1.mp3", noise, 48_000)
+    if not header:  # without the frame that states the length, it is estimated from the first bit rate
+        content = Path("clips/voice_1.mp3").read_bytes()
+        Path("clips/voice_1.mp3").write_bytes(content[content.index(b"\xff\xfb", 4) :])
+    Path("train.tsv").write_text('client_id\tpath\tsentence\tsegment\nx\tvoice_1.mp3\t"Hello, he said.\t\n')
+    (clip,) = read("train.tsv").clips
+    assert (clip.duration_s, clip.text) == (pytest.approx(2, abs=0.06), "hello he said")
+    assert decoded(clip)[-8000:].std() > 1000
+
+
+@pytest.mark.parametrize("rate", [16_000, 44_100])
+def test_segments_are_cut_from_their_file_also_through_the_cache(rate):
+    soundfile.write("long.flac", np.repeat([0.1, 0.2, 0.3], rate), rate)
+    lines = [{"key": "long.flac", "text": "a", "offset": offset, "duration": 1} for offset in (0, 1.0, "2")]
+    Path("m.json").write_text("# by the second\n" + "\n".join(map(json.dumps, lines)))
+    Path("m.csv").write_text("path,text,start,end\n" + "".join(f"long.flac,a,{n},0:0{n + 1}\n" for n in range(3)))
+    subset = read("m.json")
+    assert read("m.csv").clips == subset.clips == read("m.json").clips
+    store_subset(subset, Path("study"))
+    assert load(Path("study", subset.stored_name), Subset) == subset
+    store_decoded(subset.clips, Path("all.pcm"))
+    for clip, level in zip(subset.clips, (0.1, 0.2, 0.3), strict=True):
+        DecodedAudio(subset.clips, Path("all.pcm")).read_into(clip, row := np.empty(16_000, np.int16))
+        assert np.array_equal(row, decoded(clip)) and np.median(row) == pytest.approx(level * 2**15, abs=2)
+
+
+def test_a_segment_of_the_whole_file_is_that_file():
+    assert clips_of('{"key": "my audio/a.wav", "text": "a", "offset": 0, "duration": 0.5}') == [("a", 8000, "a")]

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from scaling.analysis.curves.imported import summarize_table
 from scaling.errors import UsageError
-from scaling.importers.tables.columns import TableOptions
 from scaling.importers.tables.reader import read_table
+from scaling.importers.tables.roles import TableOptions
 from scaling.report.exports import as_csv, as_json, point_rows
 
 
@@ -70,9 +70,21 @@ def test_repeated_rows_are_repeats_and_labels_are_curves():
         ("n,t\n1,2\n", "line 1: the header is"),
         ("gpus,seconds\n1,10\n2,0\n", "line 3: seconds is '0'"),
         ("gpus,seconds\n1,nan\n", "line 2: seconds is 'nan'"),
+        ("gpus,queue time\n1,5\n2,9\n", "no column that is surely"),
+        ("gpus,throughput per node\n8,5\n16,9\n", "no column that is surely"),
+        ("gpus,k samples/s\n8,5\n16,9\n", "no column that is surely"),
+        ("gpus,img/s\n1,5\n2,9 (per GPU)\n", "line 3: img/s is"),
+        ("gpus,TF,Torch\n1,5,6\n2,9,11\n", r"\(TF, Torch\).*'\*'"),
+        ("nodes,img/s\n1,5\n2,9\n", "--gpus-per-node"),
+        ("nodes,gpus,img/s\n1,1,30\n4,2,220\n", "line 3: .* 4 nodes.*=gpus_per_node"),
+        ("nodes,gpus,img/s\n1,8,30\n2,8,55\n", "line 3: .* 2 nodes.*=gpus_per_node"),
+        ("gpus,img/s\n8 (A100),30\n8 (V100),10\n", "line 3: its remark is 'V100'"),
+        ("gpus,scaling,img/s\n1,weak,3\n2,weak,6\n2,strong,5\n", "line 4: scaling is 'strong'"),
+        ("Run ID,Start Time,Duration,gpus\na,10:00,2min,1\nb,11:00,3min,2\n", "no column that is surely"),
+        ("label,gpus,seconds\n" + "".join(f"{n}a,1,5\n" for n in range(1000)), "1,000 curves, and the limit is 200"),
         ("gpus,seconds\n1.5,10\n", "whole number"),
         ("gpus,seconds\n1,3,499\n", "cell with no header"),
-        ("batch,gpus,seconds\n8,1,10\n16,1,20\n", "line 3 has gpus=1 again, with another 'batch'"),
+        ("batch,gpus,seconds\n8,1,10\n16,1,20\n", "line 3: batch is '16'. An earlier row for gpus=1"),
         ("gpus,seconds\n#DIV/0!,5\n2,3\n", "line 2: gpus is '#DIV/0!'"),
         ("gpus,seconds,status\n1,5,odd\n", "line 2: status is 'odd'"),
         ("gpus,seconds\n1,-5\n", "line 2: seconds is '-5'"),
@@ -82,10 +94,10 @@ def test_repeated_rows_are_repeats_and_labels_are_curves():
         ("gpus,time\n1,58:19\n2,29:30\n", "hours or with minutes"),
         ("gpus,time\n1,58 min\n2,30\n", "line 3: .* this has none"),
         ("gpus,seconds\n1 x V100,10\n2 x A100,3\n", "line 3: .* count something else"),
-        ("gpus,seconds\n2x8,10\n", "whole number"),
-        ("gpus,GPU time,ideal speedup,epochs per hour\n1,1,1,1\n", "the header is"),
+        ("gpus,seconds\n2x4090,10\n", "whole number"),
+        ("gpus,GPU time,ideal speedup,epochs per hour\n1,1,1,1\n", "no column that is surely"),
         ("gpus,img/s,tokens/s\n1,1,2\n", "could each be"),
-        ("gpus,target samples/s\n1,1\n", "the header is"),
+        ("gpus,target samples/s\n1,1\n", "no column that is surely"),
         ("gpus,time (hh:mm:ss)\n1,1:25:44\n2,45:10\n", "hours or with minutes"),
         ("# A\ngpus,seconds\n1,10\n# B\ngpus,seconds\n1,20\n", "line 5 starts a second table"),
         ("gpus,mode,time\n1,weak,10\n2,weak,11\n", "line 2 says weak"),

@@ -1,14 +1,18 @@
 """Against real MLflow: a SQLite store, a server, and its UI in Chromium."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
+import signal
 import socket
+import sqlite3
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
+import mlflow
 import psutil
 import pytest
 import sqlalchemy
@@ -16,7 +20,7 @@ from mlflow import MlflowClient
 from playwright.sync_api import expect, sync_playwright
 
 from scaling.record.spec import ModelSpec
-from tests.support import add_curve, add_launch, command, summary_of, wait_for
+from tests.support import add_curve, add_launch, cli, command, summary_of, wait_for
 
 
 def runs_of(client, experiment="study", kind=None):
@@ -172,3 +176,38 @@ def test_the_ui_shows_the_runs_the_speedup_chart_and_the_plot(server):
         page.goto(f"{experiment}/runs/{summary.info.run_id}/artifacts")
         page.get_by_text("speedup.png").click()
         page.wait_for_function("[...document.images].some(image => image.naturalWidth > 800)")
+
+
+def test_deleted_artifacts_come_back_on_the_same_runs(call):
+    call("summarize", add_curve("study"))
+    before = {run.info.run_id for run in runs_of(store())}
+    shutil.rmtree("mlartifacts")
+    assert "Warning" not in call("summarize", "study").stderr
+    assert {run.info.run_id for run in runs_of(store())} == before
+    assert all(store().list_artifacts(run_id) for run_id in before)
+
+
+def test_a_store_whose_making_was_interrupted_is_made_again():
+    def tables():
+        with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect("mlflow.db")) as connection:
+            return connection.execute("SELECT count(*) FROM sqlite_master WHERE type = 'table'").fetchone()[0]
+
+    with subprocess.Popen(command("summarize", add_curve("study")), stderr=subprocess.PIPE, text=True) as process:
+        wait_for(lambda: Path("mlflow.db").exists() and tables())
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.communicate()[1] and process.returncode == 130
+    assert "Warning" not in cli("summarize", "study").stderr
+    assert len(runs_of(store())) == 10
+
+
+def test_an_export_of_our_own_runs_is_read_back(call):
+    call("summarize", add_curve("study"))
+    mlflow.set_tracking_uri(store().tracking_uri)
+    mlflow.search_runs(experiment_names=["study"]).to_csv("export.csv")
+    mlflow.set_tracking_uri(None)
+    done = call("summarize", "export.csv", "--json")
+    (curve,) = json.loads(done.stdout)["curves"]
+    assert [(point["speedup"], point["launches"]) for point in curve["points"]] == [
+        (pytest.approx(speedup), 3) for speedup in (1, 1.9, 3.2)
+    ]
+    assert not any("disagrees" in note for note in curve["notes"])

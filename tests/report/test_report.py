@@ -1,7 +1,9 @@
 """report.html in Chromium, and the files for an application."""
 
 import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -62,3 +64,14 @@ def test_a_study_with_no_finished_launch_still_gets_a_report(call):
     add_launch("study", 1, status="oom")
     call("summarize", "study", "--no-mlflow")
     assert "No launch has finished" in Path("study/report.html").read_text()
+
+
+def test_a_label_in_chinese_gets_a_font_or_one_warning(call):
+    Path("t.csv").write_text("label,gpus,seconds\n模型,1,9\n模型,2,5\nb,1,9\nb,2,6\n", encoding="utf-8")
+    if not subprocess.run("fc-list :lang=zh", shell=True, capture_output=True).stdout:
+        pytest.skip("no Chinese font is installed")
+    assert "font" not in call("summarize", "t.csv", "--out", "out").stderr
+    glyphs = re.findall(r'<path id="([^"]+)-[0-9a-f]+"', Path("out/speedup.svg").read_text(encoding="utf-8"))
+    assert {name for name in glyphs if "DejaVu" not in name} and not any("LastResort" in name for name in glyphs)
+    Path("t.csv").write_text("label,gpus,seconds\n\U00017000,1,9\nb,1,9\nb,2,6\n", encoding="utf-8")  # Tangut
+    assert call("summarize", "t.csv", "--out", "out").stderr.count("No installed font") == 1

@@ -1,6 +1,7 @@
 """Curves from figures that we did not measure: a user's table, or a published one."""
 
 import dataclasses
+import math
 import statistics
 from collections import defaultdict
 
@@ -8,11 +9,11 @@ from scaling.analysis.curves.intervals import rate_interval, typical
 from scaling.analysis.curves.speedup import baseline_notes, speedup_points, superlinear
 from scaling.analysis.curves.summary import Curve, Point, Summary
 from scaling.analysis.curves.variants import fastest
-from scaling.analysis.findings.codes import Note, on_device
-from scaling.importers.tables.layout import node_size, scaling_of
+from scaling.analysis.findings.codes import Note, Remark, on_device
 from scaling.importers.tables.reader import Row, TimingTable
 from scaling.record.spec import PublishedCurve
 
+MOST_NAMED = 6
 READ_AS = {
     "seconds": Note.READ_SECONDS,
     "step_seconds": Note.READ_STEPS,
@@ -31,10 +32,10 @@ def summarize_table(table: TimingTable) -> Summary:
         points = [_laid_out(point, by_count[point.gpus]) for point in _points(table.measure, values, table.weak)]
         points = [_in_tokens(point) for point in points] if table.unit == "tokens" else points
         rows = [row for its in by_count.values() for row in its]
-        scaling = scaling_of([(row.gpus, row.layout.batch_size) for row in rows]) or table.scaling
+        scaling = _scaling(rows) or table.scaling
         notes = [Note.CPU_RANKS()] if device == "cpu" else []
         notes += [Note.IMPORTED(), Note.READ_WEAK() if table.weak else READ_AS[table.measure]()]
-        notes += [*(Note.DOUBT(text=text) for text in table.doubts), *baseline_notes(points)]
+        notes += [*table_doubts(table), *baseline_notes(points)]
         if table.may_be_per_gpu and len(points) > 1 and max(point.speedup for point in points) < 1.05:
             notes.append(Note.FLAT_RATE())
         if any(point.speedup_ci is None for point in points[1:]):
@@ -50,7 +51,7 @@ def summarize_table(table: TimingTable) -> Summary:
                 points=points,
                 findings=on_device(superlinear(points), device),
                 notes=on_device(notes, device),
-                gpus_per_node=node_size([(row.gpus, row.layout) for row in rows]),
+                gpus_per_node=_node_size(rows),
                 scaling=scaling,
                 batch_size=round(rows[0].layout.batch_size or 0) or None if scaling == "weak" else None,
                 series=rows[0].series,
@@ -59,6 +60,15 @@ def summarize_table(table: TimingTable) -> Summary:
             )
         )
     return Summary(curves, fastest=fastest(curves))
+
+
+def table_doubts(table: TimingTable) -> list[Remark]:
+    cells = [f"{name!r} in line {line} ({text or 'empty':.20})" for name, line, text in table.failed[:MOST_NAMED]]
+    return [
+        *(Note.DOUBT(text=text) for text in table.doubts[:MOST_NAMED]),
+        *[Note.COLUMN_CHANGES(names=table.changing[:MOST_NAMED])] * bool(table.changing),
+        *[Note.NO_FIGURE(cells=cells, more=len(table.failed) - len(cells))] * bool(cells),
+    ]
 
 
 def published_curve(published: PublishedCurve) -> Curve:
@@ -73,6 +83,21 @@ def published_curve(published: PublishedCurve) -> Curve:
         findings=[],
         notes=[Note.PUBLISHED(source=published.source)],
     )
+
+
+def _node_size(rows: list[Row]) -> int | None:
+    """Rows on one node don't show how many GPUs it has, unless all state the same."""
+    if spread := [math.ceil(row.gpus / nodes) for row in rows if (nodes := row.layout.nodes or 1) > 1]:
+        return max(*spread, *(row.gpus for row in rows if row.layout.nodes == 1), 1)
+    return stated.pop() if len(stated := {row.layout.gpus_per_node for row in rows}) == 1 else None
+
+
+def _scaling(rows: list[Row]) -> str | None:
+    if not all(row.layout.batch_size for row in rows):
+        return None
+    if len({row.layout.batch_size for row in rows}) == 1:
+        return "weak"
+    return "strong" if len({round(row.gpus * (row.layout.batch_size or 0)) for row in rows}) == 1 else None
 
 
 def _in_tokens(point: Point) -> Point:

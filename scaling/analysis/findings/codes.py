@@ -117,6 +117,8 @@ class Note(Code):
     READ_SPEEDUPS = auto()
     READ_WEAK = auto()
     DOUBT = auto()
+    COLUMN_CHANGES = auto()
+    NO_FIGURE = auto()
     FLAT_RATE = auto()
     ONE_ROW = auto()
     # Of a plan

@@ -21,6 +21,7 @@ DOUBTS: dict[Code, Callable[..., float]] = {
         (
             *(Finding.NOISY, Finding.SUPERLINEAR),  # which `_otherwise` knows
             *(Finding.LAUNCHES_DRIFT, Finding.MIXED_LAYOUTS, Finding.MIXED_DRIVERS, Finding.THROTTLING),
+            *(Note.COLUMN_CHANGES, Note.NO_FIGURE),
             *(Note.CROWDED, Note.OTHER_BATCH, Note.BATCH_ON_TRUST, Note.RECOMPILED, Note.OVERFLOWED, Note.SHORT_WARMUP),
         ),
         lambda **_: 0.0,

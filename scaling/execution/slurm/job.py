@@ -14,6 +14,7 @@ from scaling.execution.sweep import DiskFull
 from scaling.record.jobs import HAD_ITS_TURN, Job, JobEnd, JobFiles
 from scaling.record.machine import ProbeRequest
 from scaling.record.result import Result
+from scaling.record.secrets import clean_text
 from scaling.record.serial import RecordError, load, save
 from scaling.record.spec import Spec
 from scaling.record.store import Run, create_run, finish_run, load_runs, stored_specs
@@ -30,8 +31,8 @@ def run_job(files: JobFiles) -> tuple[Job, list[Run]]:
             save(files.end, JobEnd("interrupted"))
         raise
     except (UsageError, RecordError) as error:
-        save(files.end, JobEnd("failed", str(error)))
-        raise LaunchError(str(error)) from error
+        save(files.end, JobEnd("failed", clean_text(str(error))))
+        raise LaunchError(clean_text(str(error))) from error
     save(files.end, JobEnd("finished"))
     return job, runs
 

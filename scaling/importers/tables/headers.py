@@ -1,21 +1,20 @@
 """What a timing table's column holds, by its header.
 
-A header with a word that is not known here is left unread: `GPU time` and `ideal speedup` must not be taken for ours.
+Other words beside a figure's name are its variant, as in `Throughput (FP32)`, unless they make it another figure, as
+in `GPU time` and `ideal speedup`.
 """
 
+import functools
 import re
 import unicodedata
-from dataclasses import dataclass
+from typing import NamedTuple
 
 # Of several, the first is read.
 MEASURES = ("samples_per_s", "samples_per_s_per_gpu", "seconds", "speedup", "step_seconds", "steps_per_s")
-NAMING = ("label", "workload", "hardware")
-PRICES = ("price_per_hour", "price_per_gpu_hour")
-BATCHES = ("batch_size", "global_batch_size")
-ROLES = (
-    *("gpus", "nodes", "gpus_per_node", *MEASURES, *BATCHES, "sync_seconds"),
-    *(*NAMING, *PRICES, "joules", "unit", "ignore"),
-)
+NAMING, COUNTS = ("label", "workload", "hardware"), ("gpus", "nodes", "gpus_per_node")
+PRICES, BATCHES = ("price_per_hour", "price_per_gpu_hour"), ("batch_size", "global_batch_size")
+TIMES, RATIOS = ("seconds", "step_seconds", "sync_seconds"), ("speedup", "efficiency")
+ROLES = (*COUNTS, *MEASURES, "efficiency", *BATCHES, "sync_seconds", *NAMING, *PRICES, "joules", "unit", "ignore")
 
 SECONDS = {
     **dict.fromkeys(("us", "μs", "microseconds"), 1e-6),
@@ -28,33 +27,53 @@ SECONDS = {
 JOULES = {"j": 1.0, "joules": 1.0, "kj": 1e3, "wh": 3600.0, "kwh": 3.6e6}
 
 _UNIT = "|".join(SECONDS)
-_COUNT = r"(?:(?:total|n|nb|no|nr|num|number|#)(?: of)? )*(?:{})(?: (?:count|num|number|n|#|used|total))?"
-_GPUS = "n?gpus?|gpu s|gpu cards|devices|device(?= count)|cards|(?:cpu )?ranks|accelerators|nprocs?|procs|processes"
-_SAMPLES = "samples?|images?|imgs?|im|examples?|sequences?|seqs?|sentences?|utterances?|utts?|clips?|items?|records?"
-_SAMPLES += "|tokens?|tok|words?|frames?"
+_COUNT = r"((total|n|nb|no|nr|num|number|#)( of)? )*({})( (count|num|number|n|#|used|total))?"
+_GPUS = "n?gpus?|gpu s|gpu cards|devices|device(?= count| num)|cards|(cpu )?ranks|accelerators|nprocs?|procs|processes"
 _UNITS = {"tokens": "tokens?|tok", "images": "images?|imgs?|im", "words": "words?", "frames": "frames?"}
 _UNITS |= {"sequences": "sequences?|seqs?", "sentences": "sentences?", "utterances": "utterances?|utts?"}
+_SAMPLES = "|".join([*_UNITS.values(), r"samples?|examples?|clips?|items?|records?"])
+_SAMPLES += r"|(?<=throughput )(?!\w*flop|[kmg]i?b)\w+(?= per)"
 _STEPS = "steps?|it|its|iters?|iterations?|batch(?:es)?|minibatch(?:es)?|updates?"
 _PER_GPU = r"\b(?:per|each) (?:gpu|device|card|rank|worker|process|replica|accelerator)\b"
 _PLAIN = "total|overall|aggregate|global|all|train|training|mean|avg|average|median|measured|actual|speed|in|of"
-_TIMES = "time|duration|elapsed|runtime|walltime|wallclock|wall|latency"
-# Rows that differ only in these are repeats.
-_ASIDE = (
-    r"|#|n|no|id|index|idx|row|unnamed \d+|(?:repeat|rep|run|trial|seed|launch|job)(?: (?:id|no|number|#))?|launches"
-    r"|date|timestamp|notes?|comments?|remarks?|host(?:name)?|.*\b(?:efficiency|loss|accuracy|std|stdev|ideal)\b.*"
-)
-_NAMES = {
+_TIMES, _SIZE = "time|duration|elapsed|runtime|walltime|wallclock|wall|latency", "(train )?((mini ?)?batch ?size|bsz?)"
+_OUTCOMES = r"efficiency|loss|accuracy|std|stdev|ideal|speed ?up|throughput|mem|memory|util|utili[sz]ation|mfu|power"
+_PATTERNS = {
+    "gpus": _COUNT.format(f"{_GPUS}|replicas|workers|world size"),
+    "nodes": _COUNT.format("n?nodes?"),
+    "gpus_per_node": _COUNT.format(f"({_GPUS})( num| count)? per node"),
+    "efficiency": "((weak|strong|parallel|scaling) )*efficiency( %)?",
+    "speedup": rf"(({_PLAIN}|relative|throughput|multi gpu|weak|strong) )*(speed ?up|acceleration|scaling)"
+    "( (factor|ratio|rate|x|(vs|over) 1.*))*",
+    "global_batch_size": f"(global|total|effective) ({_SIZE}|batch)",
+    "batch_size": f"{_SIZE}|({_PER_GPU}|local) ({_SIZE}|batch)|({_SIZE}|batch) ({_PER_GPU}|local)",
+    "sync_seconds": f"(sync|all ?reduce wait)( time)?( in)?( ({_UNIT}))?",
+    "joules": f"(energy )?({'|'.join(JOULES)})",
     "unit": "units?",
     "label": "label|name|series|curve|config(uration)?|variant|experiment|setup|precision|framework|backend|mode",
-    "workload": "workload|model(?: name)?|network|task|benchmark|dataset",
+    "workload": "workload|model( name| size)?|network|task|benchmark|dataset",
     "hardware": r"hardware|machine|system|platform|cluster|(gpu|device|instance|accelerator)( type| name| model)?",
 }
+_OTHERS = {  # A setting changes with the count as a matter of course. Rows that differ only in the rest are repeats.
+    "setting": r".*\b(batch\w*|bsz?|accum\w*|workers|lr|learning rate)\b.*",
+    "ignore": r"|#|n|no|id|index|idx|row|unnamed \d+|(repeat|rep|run|trial|seed|launch|job)( (id|no|number|#))?"
+    rf"|launches|date|timestamp|notes?|comments?|remarks?|host(name)?|status|state|.*\b({_OUTCOMES}|time|scaling)\b.*",
+}
+_FIGURE = re.compile(  # in a header as it is written
+    rf"(?i)\b(?:[^\W\d]+ ?(?:/|per\b) ?(?:{_UNIT}|{_STEPS}|epoch)|throughput|fps|speed.?up|efficiency|scaling"
+    rf"|(?:(?:training|train|epoch|step) )?time(?: to train| per \w+)?)\b|(?:/ ?|\bper )(?:gpu|device|card|rank)\b"
+    rf"|(?<=[(\[])(?:{_UNIT})(?=[)\]])|\b(?:multi.gpu|weak|strong)\b(?=.* scaling)"
+)
+_NO_VARIANT = (
+    rf"[km]|.*\b({_OUTCOMES}|[cg]pus?|nodes?|per|thousands?|millions?|1000|target|expected|theoretical|linear|peak|ci"
+    r"|eval\w*|val|valid\w*|test|inference|start|end|data|load\w*|compute|comm\w*|sync|wait|forward|backward)\b.*"
+)
 
 
-@dataclass(frozen=True)
-class Meaning:
-    role: str
+class Meaning(NamedTuple):
+    role: str = "unknown"  # or "setting", or one of ROLES
     unit: float | None = None  # in seconds or joules; for a rate, the seconds that it is per
+    variant: str = ""
 
 
 def words_of(header: str) -> str:
@@ -63,33 +82,30 @@ def words_of(header: str) -> str:
     return " ".join(re.findall(r"[^\W\d_]+|\d+|[#%]", text.replace("/", " per ").replace("\u00d7", " x ")))
 
 
-def meaning_of(header: str) -> Meaning | None:
+@functools.lru_cache(maxsize=10_000)
+def meaning_of(header: str) -> Meaning:
     """`GPU` on its own is taken for the count, and its cells may say otherwise."""
-    words = words_of(header)
-    counts = {
-        "gpus": f"{_GPUS}|replicas|workers|world size",
-        "nodes": "n?nodes?",
-        "gpus_per_node": f"(?:{_GPUS}) per node",
-    }
-    for role, pattern in counts.items():
-        if re.fullmatch(_COUNT.format(pattern), words):
-            return Meaning(role)
-    if re.fullmatch(
-        rf"(?:(?:{_PLAIN}|relative) )*(?:speed ?up|acceleration)(?: (?:factor|ratio|rate|x|(?:vs|over) 1.*))*", words
-    ):
-        return Meaning("speedup")
-    if found := re.fullmatch(rf"(?:energy )?({'|'.join(JOULES)})", words):
-        return Meaning("joules", JOULES[found[1]])
-    if meaning := _price(header, words) or _rate(words) or _time(words) or _batch(words) or _sync(words):
+    if meaning := _plain(header := re.sub(r"^(metrics|params)\.", "", header[:200])):
         return meaning
-    if re.fullmatch(_ASIDE, words):
-        return Meaning("ignore")
-    return next((Meaning(role) for role, pattern in _NAMES.items() if re.fullmatch(pattern, words)), None)
+    spaced = re.sub(r"[_\s]+", " ", unicodedata.normalize("NFKC", header))
+    rest = " ".join(re.sub(r"[(\[][\s,]*[)\]]", " ", _FIGURE.sub(" ", spaced)).split()).strip(" -\u2013:,/]")
+    variant = re.sub(r"^with |^[(\[]([^()\[\]]*)[)\]]?$", r"\1", rest).strip()
+    if (figure := _plain(" ".join(_FIGURE.findall(spaced)))) and figure.role in (*MEASURES, *RATIOS):
+        is_other = re.fullmatch(_NO_VARIANT, words_of(variant.replace("/", " ")))
+        return Meaning("ignore") if is_other else figure._replace(variant=variant)
+    return Meaning(next((role for role, its in _OTHERS.items() if re.fullmatch(its, words_of(header))), "unknown"))
 
 
 def unit_of(text: str) -> str | None:
     """What a rate counts, where its header or its cell says so."""
     return next((unit for unit, pattern in _UNITS.items() if re.search(rf"\b({pattern})\b", words_of(text))), None)
+
+
+def _plain(header: str) -> Meaning | None:
+    words = words_of(header)
+    if role := next((role for role, pattern in _PATTERNS.items() if re.fullmatch(pattern, words)), None):
+        return Meaning(role, {"joules": JOULES, "sync_seconds": SECONDS}.get(role, {}).get(words.split()[-1]))
+    return _price(header, words) or _rate(words) or _time(words)
 
 
 def _price(header: str, words: str) -> Meaning | None:
@@ -117,8 +133,8 @@ def _rate(words: str) -> Meaning | None:
 
 def _time(words: str) -> Meaning | None:
     units = [SECONDS[word] for word in words.split() if word in SECONDS]
-    of_steps = re.search(rf"\b({_STEPS}|latency)\b", words)
-    known = rf"{_TIMES}|{_UNIT}|{_PLAIN}|clock|real|run|taken|per|for|to|a|an|one|1|"
+    of_steps = re.search(rf"\b({_STEPS}|latency)\b", words := re.sub(rf"\ban? (?=epoch|{_STEPS})", "", words))
+    known = rf"{_TIMES}|{_UNIT}|{_PLAIN}|clock|real|run|taken|per|for|to|one|1|"
     known += _STEPS if of_steps else r"epochs?|\d+"
     if not (units or re.search(rf"\b({_TIMES})\b", words)) or not _only(words, known) or words in ("m", "d", "min"):
         return None
@@ -127,20 +143,6 @@ def _time(words: str) -> Meaning | None:
     if re.search(r"\b(steps|iters|iterations|batches|updates) (s|sec)\b", words):
         return None
     return Meaning("step_seconds" if of_steps else "seconds", units[0] if 0 < len(units) < 3 else None)  # not hh:mm:ss
-
-
-def _batch(words: str) -> Meaning | None:
-    """A bare `batch` may number the rows."""
-    size = "(?:train )?(?:(?:mini ?)?batch ?size|bsz?)"
-    if re.fullmatch(rf"(?:global|total|effective) (?:{size}|batch)", words):
-        return Meaning("global_batch_size")
-    rest, per_gpu = re.subn(rf"{_PER_GPU}|\blocal\b", "", words)
-    return Meaning("batch_size") if re.fullmatch(size + "|batch" * per_gpu, rest.strip()) else None
-
-
-def _sync(words: str) -> Meaning | None:
-    found = re.fullmatch(rf"(?:sync|all ?reduce wait)(?: time)?(?: in)?(?: ({_UNIT}))?", words)
-    return Meaning("sync_seconds", SECONDS.get(found[1])) if found else None
 
 
 def _only(words: str, known: str) -> bool:

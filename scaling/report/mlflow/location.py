@@ -1,10 +1,10 @@
 """Where MLflow's store is, and the settings under which MLflow is imported."""
 
 import os
-import re
 from pathlib import Path
 
 from scaling.errors import UsageError
+from scaling.record.secrets import hidden
 
 SQLITE = "sqlite:///"
 
@@ -44,7 +44,7 @@ def artifact_root(uri: str, output_dir: Path) -> Path | None:
 
 
 def without_password(text: str) -> str:
-    return re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1:***@", text)
+    return str(hidden(text, lambda _: "***"))
 
 
 def prepare_environment() -> None:

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.request import url2pathname
 
 from filelock import FileLock
 
@@ -18,6 +19,7 @@ from scaling.console import warn
 from scaling.errors import one_line
 from scaling.paths import summarize_command
 from scaling.record.keys import show
+from scaling.record.secrets import clean_text
 from scaling.record.store import Study
 from scaling.report.mlflow import location
 from scaling.report.mlflow.runs import WantedRun, launch_run
@@ -30,6 +32,7 @@ KEY_TAG = "scaling.key"
 VERSION_TAG = "scaling.version"  # set last, so that a run without it is known to be half written
 LOCK_TIMEOUT_S = 300
 MAX_TAG_LENGTH = 5000
+MADE_WITH_ROWS = ("alembic_version", "workspaces", "sqlite_sequence")
 
 
 def update_mlflow(study: Study, summaries: Iterable[WantedRun], summary: Summary) -> bool:
@@ -43,7 +46,7 @@ def update_mlflow(study: Study, summaries: Iterable[WantedRun], summary: Summary
             _synchronise(client, _experiment(client, study.name, uri, output_dir), study, summaries, summary.curves)
     except Exception as error:  # MLflow, its database drivers and its HTTP client each raise their own
         warn(
-            location.without_password(f"MLflow at {uri} was not updated ({one_line(error):.200}). ")
+            location.without_password(f"MLflow at {uri} was not updated ({clean_text(one_line(error)):.200}). ")
             + f"Nothing is lost. To try again: {summarize_command(study.folder)}"
         )
         return False
@@ -60,6 +63,8 @@ def _sole_writer(uri: str, output_dir: Path) -> Iterator[None]:
 
 
 def _connect(uri: str) -> "MlflowClient":
+    if database := location.sqlite_file(uri):
+        _empty_if_half_made(database)
     location.prepare_environment()
     import mlflow.store.db.utils
 
@@ -69,6 +74,17 @@ def _connect(uri: str) -> "MlflowClient":
         return mlflow.MlflowClient(uri)
     finally:
         logging.disable(logging.NOTSET)
+
+
+def _empty_if_half_made(database: Path) -> None:
+    """MLflow cannot go on with a store whose making was interrupted. It adds its first experiment last of all."""
+    with contextlib.suppress(sqlite3.Error):  # whatever else the file is, it is left alone
+        with contextlib.closing(sqlite3.connect(database)) as connection:
+            tables = [name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+            rows = (connection.execute(f'SELECT 1 FROM "{name}" LIMIT 1').fetchone() for name in tables)
+            is_used = any(row for name, row in zip(tables, rows, strict=True) if name not in MADE_WITH_ROWS)
+        if not is_used:
+            database.write_bytes(b"")
 
 
 def _experiment(client: "MlflowClient", name: str, uri: str, output_dir: Path) -> str:
@@ -102,12 +118,16 @@ def _synchronise(
     }
     missing |= {run.key: run for run in summaries}
     versions |= {key: run.version for key, run in missing.items()}
+    place = client.get_experiment(experiment).artifact_location
+    artifacts = Path(url2pathname(place.removeprefix("file://"))) if place.startswith("file://") else None
     study_ids, current, outdated = {run.spec.origin.study_id for run in study.runs}, set(), []
     for run_id, tags in stored:
         key = tags.get(KEY_TAG)
         if key in versions and key not in current and tags.get(VERSION_TAG) == versions[key]:
             current.add(key)
-            missing.pop(key, None)
+            wanted = missing.pop(key, None)
+            if artifacts and not (artifacts / run_id).is_dir():  # they were deleted
+                _log_artifacts(client, run_id, wanted or launch_run(ended[key], None))
         elif key in versions or tags.get("scaling.study_id") in study_ids:  # never a run of somebody else's
             outdated.append(run_id)
     for wanted in missing.values():
@@ -154,11 +174,15 @@ def _write(client: "MlflowClient", experiment: str, run: WantedRun) -> None:
         ],
         synchronous=True,
     )
+    _log_artifacts(client, run_id, run)
+    client.set_terminated(run_id, run.status, end_ms)
+    client.set_tag(run_id, VERSION_TAG, run.version, synchronous=True)
+
+
+def _log_artifacts(client: "MlflowClient", run_id: str, run: WantedRun) -> None:
     with tempfile.TemporaryDirectory() as folder:
         run.write_artifacts(Path(folder))
         client.log_artifacts(run_id, folder)
-    client.set_terminated(run_id, run.status, end_ms)
-    client.set_tag(run_id, VERSION_TAG, run.version, synchronous=True)
 
 
 def _legal(name: str) -> str:

@@ -7,6 +7,7 @@ import os
 import runpy
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -28,9 +29,11 @@ from scaling.rank.sources.script.observer import Observer, Step
 from scaling.rank.sources.script.source import ScriptSource
 from scaling.record.code import source_files
 from scaling.record.script import arguments_of, ended_early
+from scaling.record.secrets import clean_text
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles, log_says
 
+LOG_DELAY_S = 0.3  # for its last words to pass srun and the launcher
 CLEAN_UP_S = 20.0  # for the script's `finally` blocks and exit handlers
 
 Fail = Callable[[BaseException], NoReturn]
@@ -110,8 +113,9 @@ def _run(spec: Spec, files: RunFiles) -> BaseException | None:
             runpy.run_module(target, run_name="__main__", alter_sys=True)
     except SystemExit as stop:
         if stop.code:
+            time.sleep(LOG_DELAY_S)
             said = log_says(files.log) if isinstance(stop.code, int) else ""
-            return UsageError(f"The script exited with {stop.code!r:.200}. {said}".strip())
+            return UsageError(f"The script exited with {clean_text(repr(stop.code)):.200}. {said}".strip())
     except Exception as error:
         traceback.print_exc()
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == target]

@@ -1,0 +1,44 @@
+"""A command's start. This imports nothing slow, so that Ctrl-C is handled from the first moment."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import NoReturn
+
+Command = Callable[[list[str]], int]
+
+
+def command(name: str) -> Command:
+    def main(argv: list[str]) -> int:
+        return int(getattr(importlib.import_module("scaling.cli.commands"), name)(argv))
+
+    return main
+
+
+def start(main: Command) -> NoReturn:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # and not ignored, as in the background
+        signal.signal(signal.SIGINT, _on_interrupt)
+    try:
+        from scaling.console import run_command
+
+        raise SystemExit(run_command(main))
+    except KeyboardInterrupt:
+        _leave()
+
+
+def _on_interrupt(number: int, frame: FrameType | None) -> None:
+    """Raised inside an import, KeyboardInterrupt may be swallowed, or come out as an ImportError."""
+    while frame is not None:
+        if frame.f_code.co_filename == "<frozen importlib._bootstrap>":
+            _leave()
+        frame = frame.f_back
+    raise KeyboardInterrupt
+
+
+def _leave() -> NoReturn:
+    sys.stdout.flush()
+    os.write(2, b"Interrupted.\n")
+    os._exit(130)
