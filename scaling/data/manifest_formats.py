@@ -81,6 +81,7 @@ def _from_json(file: InputFile, first: str) -> Iterator[Entry]:
     if sum(map(len, file.lines())) > MOST_DOCUMENT_CHARACTERS:
         raise UsageError(f"{file.path} is one JSON value of over 200 MB. Write it as JSON lines.")
     document = _parse(file, "".join(file.lines()), 1)
+    document = [document] if isinstance(document, dict) and _is_enough(_layout(tuple(document))) else document
     samples, root = (
         (document.get("samples"), document.get("root_path")) if isinstance(document, dict) else (document, "")
     )

@@ -105,6 +105,8 @@ def speedups(text, **options):
         ("nodes,gpus,img/s\n1,1,3\n4,2,21\n", {"columns": {"gpus": "gpus_per_node"}}, {"table": [1, 7]}),
         ("nodes,gpus_per_node,img/s\n1,1,2\n1,2,4\n2,1,3\n", {}, {"table": [1, 2], "table, 1 on each node": [1]}),
         ("|GPUs|[A](http://x)<br>img/s|**B** img/s<sup>[1]</sup>|\n|1|2|2|\n|2|4|3|", {}, {"A": [1, 2], "B": [1, 1.5]}),
+        ("RUN ID,START TIME,DURATION,gpus,img/s\na,1,9s,1,5\nb,2,9s,2,9\n", {}, {"table": [1, 1.8]}),
+        ("img/s,1 GPU,2 GPUs,Notes\na,1,2,old\nb,2,3,\n", {}, {"a": [1, 2], "b": [1, 1.5]}),
         ("run_id,gpus,duration\na,1,10\nb,2,5\n", {}, {"table": [1, 2]}),
     ],
 )

@@ -22,7 +22,7 @@ UNDERSTOOD = {role: f"the {role.replace('_', ' ')}" for role in ROLES} | {
     "sync_seconds": "the part of a step spent waiting for the all-reduce",
 }
 # MLflow's own columns: a run's length includes its start, and its name is made up.
-OF_MLFLOW = r"Duration|(Run )?Name|User|Source \w+|Models|Dataset|experiment_id|artifact_uri|(tags|mlflow)\..*"
+OF_MLFLOW = r"Models|Dataset|(?i:duration|(run )?name|user|source \w+|experiment_id|artifact_uri|(tags|mlflow)\..*)"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -83,7 +83,8 @@ def columns_of(sheet: Sheet, header: Line, lines: Sequence[Line]) -> list[Column
     check_size(sheet.path, len(lines))
     counts, corner = list(dict.fromkeys(count for count, _ in counted.values())), meaning_of(names[0]).role
     sheet = sheet._replace(variants_are=corner) if corner in NAMING else sheet
-    naming = [p for p, name in enumerate(names) if p not in counted and not (p and meaning_of(name).role in MEASURES)]
+    others = {p: meaning_of(name).role for p, name in enumerate(names) if p not in counted}
+    naming = [place for place, role in others.items() if place == 0 or role not in (*MEASURES, "ignore")]
     columns = [Column(sheet, "nodes" if corner == "nodes" else "GPUs", counts, [header[0]] * len(counts))]
     for (number, cells), rest in itertools.product(lines, dict.fromkeys(rest for _, rest in counted.values())):
         words = [f"{names[p]}={cells[p]}" if cells[p].isdecimal() else cells[p] for p in naming]
