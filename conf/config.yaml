@@ -27,7 +27,13 @@ epochs: null # 1 times a whole pass over the data, in place of steps
 repeats: 3 # independent launches per count. An interval needs two or more
 seed: 0
 
-ddp:
+strategy: ddp # ddp, zero1, fsdp, or hsdp, which shards within a node and replicates across nodes
+activation_checkpointing: false # true computes each block again in backward, to save memory
+fsdp: # for fsdp and hsdp
+  reshard_after_forward: true # false keeps the gathered weights for backward: less to send, more memory
+  cast_weights: false # true gathers the weights in bf16 or fp16. It changes the numerics
+
+ddp: # for ddp and zero1
   bucket_mb: 25 # gradients are exchanged in buckets of this size
   compression: none # none, fp16, bf16 or powersgd. It changes the numerics
   powersgd_rank: 4 # higher is more exact, and sends more

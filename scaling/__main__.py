@@ -7,6 +7,7 @@ from scaling.entry import command, start
 from scaling.errors import UsageError, suggest
 
 COMMANDS = {
+    "fit": "tell whether a model fits, by count and strategy, with no GPU",
     "run": "measure throughput on 1 to N GPUs",
     "summarize": "make the table, plots and report of a study or a table",
     "plan": "predict other counts, and recommend one",

@@ -97,13 +97,13 @@ def regression(ctx, out):
     return Workload(model, mine, loss, optimizer)
 
 
-def hungry(ctx, fits):
+def hungry(ctx, fits, least_ranks=1):
     """Runs out of memory for real above a batch of `fits`, and notes each size that it was built for."""
     with Path("sizes").open("a") as sizes:
         print(ctx.batch_size, file=sizes)
 
     def loss(model, batch):
-        torch.empty(2**50 if len(batch) > fits else 1, device=ctx.device)
+        torch.empty(2**50 if len(batch) > fits or ctx.world_size < least_ranks else 1, device=ctx.device)
         return model(batch).square().mean()
 
     return Workload(nn.Linear(4, 1), [torch.ones(ctx.batch_size, 4)], loss)
@@ -155,3 +155,20 @@ def planted(ctx, slow_rank_s=0.0, load_s=0.0, all_ranks_s=0.0, megabytes=0.01, k
 
     model = nn.Linear(250, round(1000 * megabytes))
     return Workload(model, batches(), loss, torch.optim.SGD(model.parameters(), lr=1e-4))
+
+
+def blocks(ctx, width=64, layers=3, where="cpu", picks=False, varies=False):
+    """Tied ends, an optimizer that is made already and has two groups, and weights that may start on "meta"."""
+    with torch.device(where):
+        inner = [nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width), nn.GELU()) for _ in range(layers)]
+        model = nn.Sequential(nn.Embedding(50, width), *inner, nn.Linear(width, 50))
+    model[-1].weight = model[0].weight
+    groups = [{"params": [one for one in model.parameters() if one.ndim == n], "lr": n / 100} for n in (1, 2)]
+    generator = torch.Generator().manual_seed(ctx.rank)
+    batches = [torch.randint(50, (ctx.batch_size, 4 + 4 * n * varies), generator=generator) for n in range(4)]
+
+    def loss(wrapped, batch):
+        logits = wrapped(batch).float()
+        return logits[logits > 0].mean() if picks else nn.functional.cross_entropy(logits.mT, batch.flip(1))
+
+    return Workload(model, batches, loss, torch.optim.AdamW(groups), clip_norm=0.1)

@@ -210,3 +210,16 @@ def greedy_decode(best_classes):
 def summarized(folder="study"):
     """As its JSON has it, with attributes."""
     return worded(summarize_study(load_study(Path(folder))), SimpleNamespace)
+
+
+LM = ["model=custom", f"model.factory='{REPOSITORY}/examples/lm_factory.py:build'"]
+
+
+def in_ranks(settings, ranks=2, per_node=2):
+    """See in_ranks.py. `settings` are lists of overrides, by name."""
+    Path("settings.json").write_text(json.dumps(settings))
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
+    program = [str(REPOSITORY / "tests" / "in_ranks.py"), str(per_node)]
+    done = subprocess.run([*torchrun, *program], capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr[-6000:]
+    return json.loads(Path("results.json").read_text())

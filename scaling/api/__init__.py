@@ -1,4 +1,4 @@
-"""The commands as functions: `api.run`, `api.summarize`, `api.plan` and `api.compare`. See docs/api.md.
+"""The commands as functions: `api.run`, `api.summarize`, `api.plan` and the others. See docs/api.md.
 
 A wrong request raises `UsageError`. Progress goes to standard error, and nothing to standard output.
 """
@@ -10,13 +10,15 @@ from scaling.errors import UsageError
 
 if TYPE_CHECKING:
     from scaling.api.comparing import compare
+    from scaling.api.fitting import fit
     from scaling.api.planning import plan
     from scaling.api.running import run
     from scaling.api.summarizing import summarize
 
-__all__ = ["UsageError", "compare", "plan", "run", "summarize"]
+__all__ = ["UsageError", "compare", "fit", "plan", "run", "summarize"]
 # Each is imported on first use, so that --help and a wrong key don't wait for SciPy and matplotlib.
 _MODULES = {"compare": "comparing", "plan": "planning", "run": "running", "summarize": "summarizing"}
+_MODULES |= {"fit": "fitting"}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.curves.variants import variants
 from scaling.analysis.findings.codes import Note, Remark
 from scaling.analysis.forecast.batches import kin_of
-from scaling.analysis.forecast.links import Link, logged_link, measured_links, of_kind, stated_link
+from scaling.analysis.forecast.links import Link, logged_link, measured_links, of_kind, sent_in, stated_link
 from scaling.analysis.forecast.planning import Ask, Plan, make_plan
 from scaling.analysis.forecast.predictions import usual_counts
 from scaling.analysis.forecast.recommend import Needs
@@ -91,7 +91,7 @@ def _links_in(path: Path, planned: Curve, notes: list[Remark]) -> list[Link]:
         raise UsageError(f"{path} has no all-reduce that shows a bandwidth. Try: python -m scaling.run model=link")
     sweeps = {(sweep.ranks, sweep.nodes): sweep for sweep in read_sweeps(path)}  # of repeats, the last
     links = list(map(logged_link, sweeps.values()))
-    size = max((bucket.bytes for bucket in planned.gradient_buckets), default=1)
+    size = max(sent_in(planned), default=1)
     for (ranks, nodes), link in zip(sweeps, links, strict=True):
         sent, largest = link.at(size, ranks), link.at(link.sizes[-1], ranks)
         notes.append(Note.LOGGED_LINK(name=path.name, ranks=ranks, nodes=nodes, sent=sent, largest=largest))

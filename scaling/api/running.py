@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scaling.config.compose import MULTIRUN_FLAGS
+from scaling.config.flags import words_in
 from scaling.config.hardware import Shape, shape_in, shape_on
 from scaling.config.request import Request, command_line, read_requests
 from scaling.config.specs import StudyPlan, open_study, plan_studies
@@ -47,7 +48,7 @@ class Outcome:
 
 def run(overrides: Sequence[str] | str = ()) -> "Result":
     """Measures, and returns the study's summary. A launch that fails raises nothing, and is among its `excluded`."""
-    outcome = carry_out(shlex.split(overrides) if isinstance(overrides, str) else list(map(str, overrides)))
+    outcome = carry_out(words_in(overrides))
     if len(outcome.results) == 1:
         return outcome.results[0]
     from scaling.api.summarizing import as_it_stands

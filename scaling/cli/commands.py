@@ -39,6 +39,10 @@ def compare(argv: list[str]) -> int:
     return 1 if result.check and result.check.dropped else 0
 
 
+def fit(argv: list[str]) -> int:
+    return _with_overrides(api.fit, parsers.fit(), argv)
+
+
 def prepare(argv: list[str]) -> int:
     from scaling.api import preparing
 
@@ -72,6 +76,15 @@ def job(argv: list[str]) -> int:
     if len(argv) != 1:
         raise UsageError("scaling.job takes a job's folder, and is started by its script. Use python -m scaling.run.")
     return 1 if running.job(Path(argv[0]), _print) else 0
+
+
+def _with_overrides(function: Callable[..., "Result"], parser: parsers.Parser, argv: list[str]) -> int:
+    """What is not a flag of the command is Hydra's."""
+    known, overrides = parser.parse_known_args(argv)
+    if as_json := (flags := vars(known)).pop("json"):
+        answers.set(stderr)
+    (_print_json if as_json else _print)(function(overrides, **flags))
+    return 0
 
 
 def _answer(function: Callable[..., "Result"], flags: dict[str, Any]) -> "Result":

@@ -76,6 +76,12 @@ def compare() -> Parser:
     return _with_shared_flags(parser)
 
 
+def fit() -> Parser:
+    parser = _with_keys("fit", "Tells each rank's memory, by count and strategy. It needs no GPU.")
+    parser.add_argument("--memory", metavar="80GB", help="of one device")
+    return parser
+
+
 def ui() -> Parser:
     parser = _parser("ui", "Serves the MLflow UI on the runs.")
     add = parser.add_argument
@@ -86,6 +92,13 @@ def ui() -> Parser:
 
 def _parser(command: str, description: str) -> Parser:
     return Parser(prog=f"python -m scaling.{command}", description=description)
+
+
+def _with_keys(command: str, description: str) -> Parser:
+    parser = _parser(command, f"{description} It takes the keys that python -m scaling.run --help lists.")
+    parser.usage, parser.allow_abbrev = "%(prog)s [-m] KEY=VALUE... [FLAGS]", False
+    parser.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")
+    return parser
 
 
 def _with_shared_flags(parser: Parser) -> Parser:

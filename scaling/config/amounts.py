@@ -62,6 +62,14 @@ def read_bandwidth(text: str) -> float:
     return number * PREFIXES[found[3].lower()] / (8 if found[4] == "b" or "bit" in found[4].lower() else 1)
 
 
+def read_size(text: str) -> int:
+    """In bytes. A bare number must be large enough to be bytes."""
+    found = re.fullmatch(rf"{NUMBER} *(?:([kmgt])(i?)b?|b)?", text.strip(), re.IGNORECASE)
+    if not found or not (number := _number(found)) or (not found[3] and number < 1e4):
+        raise UsageError(f"{text!r:.40} is not an amount of memory. Give its unit, as in 80GB or 79GiB.")
+    return int(number * (1024 if found[4] else 1000) ** "_kmgt".index((found[3] or "_").lower()))
+
+
 def read_duration(text: str) -> float:
     """In seconds. SLURM's forms with all of hours, minutes and seconds are taken too."""
     if clock := re.fullmatch(r"(?:(\d{1,5})-)?(\d{1,6}):([0-5]\d):([0-5]\d)", text.strip()):

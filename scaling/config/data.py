@@ -101,7 +101,7 @@ def _select(corpus: Iterable[Clip], request: DataRequest, review: Review) -> Sub
     if request.manifest:  # so that the order of its lines makes no other curve
         subset.clips.sort(key=operator.attrgetter("path"))
         subset.clips.sort(key=operator.attrgetter("name"))
-        if repeats := sum(one.path == other.path for one, other in itertools.pairwise(subset.clips)):
+        if repeats := sum((a.path, a.start) == (b.path, b.start) for a, b in itertools.pairwise(subset.clips)):
             subset.notes.append(f"{repeats:,} line(s) list a clip again, and each counts as a clip")
     return subset
 

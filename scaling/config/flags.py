@@ -1,5 +1,6 @@
 """The flags of `summarize`, `plan` and `compare`, whether they come as text or as `scaling.api`'s keywords."""
 
+import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -23,6 +24,10 @@ def read_flag(name: str, value: Any, read: Callable[[str], T]) -> T | None:
         )
     except UsageError as error:
         raise UsageError(f"--{name.replace('_', '-')}: {error}") from error
+
+
+def words_in(overrides: Iterable[str] | str) -> list[str]:
+    return shlex.split(overrides) if isinstance(overrides, str) else list(map(str, overrides))
 
 
 def one_of(choices: Collection[str]) -> Callable[[str], str]:

@@ -58,6 +58,7 @@ def _search_spec(spec: Spec, specs: Sequence[Spec], place: Place) -> Spec:
     ) and not spec.training.ddp.static_graph
     # All that a node has room for, so that a later, larger count fits too.
     ranks = max(*place.slots(spec.device, spec.training.threads), *(other.layout[0] for other in specs))
+    counts = sorted({gpus for other in specs for gpus in _counts(other)})
     return spec.but(
         gpus=1,
         nodes=1,
@@ -73,7 +74,8 @@ def _search_spec(spec: Spec, specs: Sequence[Spec], place: Place) -> Spec:
         diagnose=False,
         profile=False,
         search_for_ranks=ranks,
-        search_for_gpus=max(ranks, *(gpus for other in specs for gpus in _counts(other))),
+        search_for_gpus=max(ranks, *counts),
+        search_for_counts=[] if spec.training.strategy == "ddp" else counts,
     )
 
 

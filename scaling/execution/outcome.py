@@ -128,6 +128,6 @@ def _describe_exit(code: int, spec: Spec) -> str:
 
 
 def _memory_advice(spec: Spec) -> str:
-    return (
-        f"Try batch_size={spec.training.micro_batch // 2}." if spec.training.micro_batch > 1 else "Try a smaller model."
-    )
+    batch = spec.training.micro_batch
+    smaller = f"Try batch_size={batch // 2}." if batch > 1 else "Try a smaller model."
+    return smaller + " python -m scaling.fit tells which counts and strategies fit." * (not spec.model.is_script)

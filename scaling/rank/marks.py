@@ -93,6 +93,13 @@ def _install() -> None:
             wrap(dist.ProcessGroup, name, functools.partial(waiting, COLLECTIVES))
 
 
+@functools.cache
+def watch_streams(device: torch.device) -> None:
+    """A strategy that shards runs its collectives on streams of its own, and computing waits for their events."""
+    if device.type == "cuda":
+        wrap(torch.cuda.Stream, "wait_event", functools.partial(waiting, COLLECTIVES))
+
+
 def _backward(backward: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
     """DDP waits for its all-reduces in a callback at the end of backward. One that is queued earlier runs before it."""
     loss = tensors[0] if isinstance(tensors, list | tuple) and tensors else tensors

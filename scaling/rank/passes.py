@@ -15,7 +15,7 @@ from scaling.rank.clock import Span
 from scaling.rank.loop import Course, Loop
 from scaling.rank.probes import flops, link
 from scaling.rank.strategies.ddp import bucket_limits, compression_of
-from scaling.record.result import Diagnosis, GradientBucket, RankResult
+from scaling.record.result import Diagnosis, GradientBucket, RankResult, message_sizes
 
 FEWEST_STEPS = 5  # of a launch, to pay for one more
 LINK_SHARE = 0.3  # of the time that the launch has trained for
@@ -25,8 +25,8 @@ TRACED_STEPS, COUNTED_STEPS = 3, 2
 def diagnose(loop: Loop, result: RankResult) -> Course[Diagnosis | None]:
     """One more step shows when each gradient is ready, and all-reduces on their own show the link."""
     start, steps, ddp = time.perf_counter(), loop.steps_done, loop.source.ddp
-    script = result.workload.script
-    if steps < FEWEST_STEPS or (ddp is None and (loop.spec.gpus > 1 or (script and script.sharded))):
+    script, traffic = result.workload.script, loop.source.traffic()
+    if steps < FEWEST_STEPS or not (ddp or traffic or (loop.spec.gpus == 1 and not (script and script.sharded))):
         return None  # but many a script wraps its model in DDP only from two ranks on
     exchanges = Counter[int]()
 
@@ -35,17 +35,20 @@ def diagnose(loop: Loop, result: RankResult) -> Course[Diagnosis | None]:
         exchanges[place] += bool(ddp and ddp.require_forward_param_sync)  # which its forward clears under no_sync
 
     parameters = [parameter for parameter in loop.source.parameters if parameter.requires_grad]
-    with contextlib.ExitStack() as hooks:
-        for place, parameter in enumerate(parameters):
-            hooks.enter_context(parameter.register_post_accumulate_grad_hook(functools.partial(ready, place)))
-        spans = (yield from loop.take(1, marked=True)).spans
-    buckets, all_reduce = _buckets(spans, parameters, bucket_limits(ddp)), []
+    buckets, all_reduce = [], []
+    if ddp or not traffic:
+        with contextlib.ExitStack() as hooks:
+            for place, parameter in enumerate(parameters):
+                hooks.enter_context(parameter.register_post_accumulate_grad_hook(functools.partial(ready, place)))
+            spans = (yield from loop.take(1, marked=True)).spans
+        buckets = _buckets(spans, parameters, bucket_limits(ddp))
     if loop.spec.gpus > 1:
         budget_s = LINK_SHARE * steps * result.window.window_s / len(result.window.step_s)
-        size, budget_s = max(loop.peers.gather([sum(bucket.bytes for bucket in buckets), budget_s]))
+        size = sum(message_sizes(buckets, traffic))
+        size, budget_s = max(loop.peers.gather([size, budget_s]))
         all_reduce = link.sweep(size, budget_s, loop.source.device)
-    compression = compression_of(ddp) if ddp else None
-    return Diagnosis(buckets, all_reduce, time.perf_counter() - start, max([1, *exchanges.values()]), compression)
+    compression, total_s = compression_of(ddp) if ddp else None, time.perf_counter() - start
+    return Diagnosis(buckets, all_reduce, total_s, max([1, *exchanges.values()]), compression, traffic)
 
 
 def with_flops(loop: Loop, result: RankResult) -> Course[RankResult]:

@@ -50,11 +50,13 @@ def main(run_dir: Path) -> None:
         if spec.model.is_script:
             return run_script(spec, files, heartbeat, code, functools.partial(fail, heartbeat))
         device, peers = join_group(spec), Peers(rank, spec.gpus)
+        trained = spec
         if spec.timing.search_for_ranks:
-            spec = with_largest_batch(
+            trained = with_largest_batch(
                 spec, lambda one: build(one, files.study_dir, device), device, heartbeat.count_step
             )
-        source = FactorySource(build(spec, files.study_dir, device), spec, device, peers)
+            spec = trained.on(1, 1)
+        source = FactorySource(build(trained, files.study_dir, device), trained, device, peers)
         code.finish(loaded_files(spec.model), peers)
         heartbeat.finish(result=train(source, Measurement(Loop(source, spec, peers, heartbeat), files, code)))
         with contextlib.suppress(OSError):
@@ -140,6 +142,8 @@ def explain(error: BaseException) -> RankFailure:
     if isinstance(error, UsageError):
         # From a loader's process it arrives with a traceback in front.
         reason = text.rpartition(f"{UsageError.__name__}: ")[2].strip()
+    elif "mixed torch.Tensor and DTensor" in text:
+        reason = "A sharded weight was used outside its own module's forward. Leave that module out of Workload.units."
     elif "find_unused_parameters" in text:
         reason = "Some parameters took no part in the loss. Freeze them, or set ddp.find_unused_parameters=true."
     else:

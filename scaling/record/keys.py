@@ -23,6 +23,7 @@ class Key:
     hint: str = ""
     cuda_only: bool = False
     for_scripts: bool = True  # False where a script would never see it
+    strategies: Sequence[str] = ()  # those that it applies to, if not to all
     splits_curves: bool = True  # for a key of Training
 
 

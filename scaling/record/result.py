@@ -30,11 +30,16 @@ class ScriptFacts:
     uses_ddp: bool
     calls_per_batch: int  # of the model
     evaluations: int  # calls of the model without gradients, in the timed steps
-    sharded: bool  # then `parameters` may be one rank's share
+    sharded: bool  # each rank holds other weights
     calls: int | None = None  # of the model, with gradients, in the timed steps
-    strategy: str | None = None  # "ddp", "zero1", "fsdp" or "deepspeed"
+    strategy: str | None = None  # "ddp", "zero1", "fsdp", "hsdp" or "deepspeed"
     sample_shape: list[int] | None = None  # of the model's input without its batch, where that never changed
     uncounted: str | None = None  # an operator whose FLOPs are not known
+
+    @property
+    def counted_whole(self) -> bool:
+        """The first release, which named no strategy, may have counted only one rank's share of the parameters."""
+        return not self.sharded or self.strategy is not None
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class WorkloadFacts:
     code_files: list[str] = field(default_factory=list)  # those behind code_hash
     precision: str | None = None  # that our loop trained in
     optimizer_waits: bool = False  # for the GPU in each step, to learn whether fp16 overflowed
+    state_bytes: int | None = None  # of this rank's parameters, gradients and optimizer state
 
 
 @dataclass(frozen=True)
@@ -164,6 +170,28 @@ class AllReduceTime:
 
 
 @dataclass(frozen=True)
+class Transfer:
+    """What a strategy sends beside DDP's buckets, as it would on any number of ranks."""
+
+    collective: str  # "all_gather", "reduce_scatter", "all_reduce" or "broadcast"
+    phase: str  # "forward", "backward" or "optimizer"
+    sizes: list[int]  # of the whole tensors, in bytes
+    among: str  # "all" ranks, those of one "node", or the same rank of all "nodes"
+    each_batch: bool  # or else once a step
+
+
+@dataclass(frozen=True)
+class Traffic:
+    transfers: list[Transfer]
+    optimizer_among: str  # the ranks that share the optimizer's work: "all", or those of one "node"
+
+
+def message_sizes(buckets: list[GradientBucket], traffic: Traffic | None) -> list[int]:
+    """In which the gradients are sent."""
+    return [bucket.bytes for bucket in buckets] or (traffic.transfers[-1].sizes if traffic else [])
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     """What is measured after the timed steps, for forecasts."""
 
@@ -172,6 +200,7 @@ class Diagnosis:
     total_s: float
     exchanges: int = 1  # of the gradients in that step. A script may accumulate without no_sync
     compression: str | None = None  # by one of PyTorch's hooks
+    traffic: Traffic | None = None  # of a strategy that shards
     # Only in launches whose window has no marks, for which further steps stood in.
     together: PhaseTimes | None = None  # steps like the timed ones: backward includes the wait for the all-reduce
     alone: PhaseTimes | None = None  # the same batches under no_sync

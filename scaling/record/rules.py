@@ -14,6 +14,12 @@ def check_keys(spec: Spec) -> None:
     training, timing, keys = spec.training, spec.timing, Keys(spec.origin.config)
     if spec.model.is_script:
         _check_script(spec, keys)
+    for name, rules, value, default in declared(training):
+        if rules.strategies and training.strategy not in rules.strategies and value != default:
+            raise UsageError(
+                f"{name}={show(value)} is for strategy={' or '.join(rules.strategies)}, and {training.strategy} would "
+                "not heed it. Leave it out, or run that strategy in a command of its own."
+            )
     if training.global_batch_size and spec.origin.config.get("accumulation", 1) > 1:
         keys.refuse("accumulation", "global_batch_size sets it for each count. Leave one of the two out.")
     if training.tune.cuda_graphs and spec.model.factory == SPEECH_FACTORIES[0]:
@@ -44,6 +50,8 @@ def check_device(spec: Spec, capability: int | None = None, gpu: str = "this GPU
     if precision == "fp16" and compression == "powersgd":
         cause = "its error feedback would keep the overflow with which the loss scale is found"
         raise Refusal(f"ddp.compression=powersgd cannot go with precision=fp16: {cause}", "Use precision=bf16 or fp32")
+    if spec.training.fsdp.cast_weights and precision in ("fp32", "tf32"):
+        raise Refusal(f"fsdp.cast_weights=true has nothing to cast to under {precision}", "Use precision=bf16")
     if spec.device == "cpu":
         for name, rules, value, default in declared(spec.training):
             if rules.cuda_only and value != default:
@@ -69,6 +77,11 @@ def with_batches(spec: Spec) -> Spec:
         raise UsageError(
             f"ddp.static_graph=true, but at gpus={spec.gpus} a step accumulates {accumulation} batches, and PyTorch "
             "fails on the two together. Leave ddp.static_graph out."
+        )
+    if training.strategy == "hsdp" and len(set(spec.layout)) > 1:
+        raise UsageError(
+            f"strategy=hsdp needs as many ranks on each node, and gpus={spec.gpus} gives {spec.layout}. Use a multiple "
+            f"of {spec.layout[0]}."
         )
     return spec.but(micro_batch=micro_batch, accumulation=accumulation)
 
@@ -98,7 +111,7 @@ def overridden(spec: Spec, overrides: Mapping[str, Any]) -> Spec:
     for name, value in overrides.items():
         group, _, inner = name.rpartition(".")
         if group:
-            held = getattr(spec.training, group) if group in ("ddp", "tune") else None
+            held = getattr(spec.training, group) if group in ("ddp", "tune", "fsdp") else None
             value = {**given.get(group, vars(held) if held else config.get(group) or {}), inner: value}
         given[group or name] = value
     for record in (Training, Timing, Placement):

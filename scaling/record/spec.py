@@ -15,6 +15,7 @@ FEWEST_AUTO_STEPS = 10  # and all that are timed first when no warm-up step show
 POWERSGD_PLAIN_STEPS = 2  # its error feedback cannot start before DDP has rebuilt its buckets
 SPEECH_FACTORIES = ("scaling.workloads.ds2:build", "scaling.workloads.ds2_paddle:build")
 COMPRESSIONS = ("none", "fp16", "bf16", "powersgd")
+WITH_DDP, WITH_FSDP = ("ddp", "zero1"), ("fsdp", "hsdp")
 SCRIPT = "__main__"  # in the place of a factory's function
 
 
@@ -48,22 +49,28 @@ class DataSpec:
 
 @dataclass(frozen=True)
 class DdpSpec:
-    bucket_mb: float = key(25.0, least=0.001, most=1e6, for_scripts=False)
-    compression: str = key("none", choices=COMPRESSIONS, for_scripts=False)
-    gradient_as_bucket_view: bool = key(True, for_scripts=False)
-    broadcast_buffers: bool = key(False, for_scripts=False)
-    find_unused_parameters: bool = key(False, for_scripts=False)
+    bucket_mb: float = key(25.0, least=0.001, most=1e6, for_scripts=False, strategies=WITH_DDP)
+    compression: str = key("none", choices=COMPRESSIONS, for_scripts=False, strategies=WITH_DDP)
+    gradient_as_bucket_view: bool = key(True, for_scripts=False, strategies=WITH_DDP)
+    broadcast_buffers: bool = key(False, for_scripts=False, strategies=WITH_DDP)
+    find_unused_parameters: bool = key(False, for_scripts=False, strategies=WITH_DDP)
     sync_batch_norm: bool = key(False, for_scripts=False, cuda_only=True)
-    static_graph: bool = key(False, for_scripts=False)
-    powersgd_rank: int = key(4, most=4096, for_scripts=False)
+    static_graph: bool = key(False, for_scripts=False, strategies=WITH_DDP)
+    powersgd_rank: int = key(4, most=4096, for_scripts=False, strategies=WITH_DDP)
+
+
+@dataclass(frozen=True)
+class FsdpSpec:
+    reshard_after_forward: bool = key(True, for_scripts=False, strategies=WITH_FSDP)
+    cast_weights: bool = key(False, for_scripts=False, strategies=WITH_FSDP)
 
 
 @dataclass(frozen=True)
 class Tuning:
     compile: bool = key(False, for_scripts=False)
-    channels_last: bool = key(False, for_scripts=False)
+    channels_last: bool = key(False, for_scripts=False, strategies=WITH_DDP)
     cudnn_benchmark: bool = key(False, for_scripts=False, cuda_only=True)
-    cuda_graphs: bool = key(False, for_scripts=False, cuda_only=True)
+    cuda_graphs: bool = key(False, for_scripts=False, cuda_only=True, strategies=WITH_DDP)
     padded_rnn: bool = key(False, for_scripts=False, cuda_only=True)
     bind_numa: bool = key(False, cuda_only=True)
 
@@ -110,6 +117,9 @@ class Training:
     seed: int = key(least=0, most=2**32 - 1, splits_curves=False)
     ddp: DdpSpec = key()
     tune: Tuning = key(Tuning())
+    strategy: str = key("ddp", choices=(*WITH_DDP, *WITH_FSDP), for_scripts=False)
+    fsdp: FsdpSpec = key(FsdpSpec())
+    activation_checkpointing: bool = key(False, for_scripts=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +137,7 @@ class Timing:
     measure_peak: bool = False
     search_for_ranks: int = 0  # set in a search for the largest batch: the ranks that will share a node's memory
     search_for_gpus: int = 1  # and those that will share the data
+    search_for_counts: list[int] = field(default_factory=list)  # under a strategy that shards: to try in turn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,6 +212,11 @@ class Spec:
     @property
     def title(self) -> str:
         return f"{self.model.name} on {count_of(self.gpus, self.device)}"
+
+    def on(self, gpus: int, per_node: int) -> "Spec":
+        """On that many ranks, in full nodes of that size."""
+        layout = [min(per_node, gpus - start) for start in range(0, gpus, per_node)]
+        return self.but(gpus=gpus, nodes=len(layout), ranks_per_node=layout)
 
     @property
     def layout(self) -> list[int]:

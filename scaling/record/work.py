@@ -49,7 +49,7 @@ def work_of(run: Run) -> Work:
     variables = [_nccl_variables(environment.variables) for environment in environments]
     return specified(run.spec) | {
         "code_hash": _agreed(rank.workload.code_hash for rank in run.result.ranks),
-        "parameters": None if facts.script and facts.script.sharded else facts.parameters,
+        "parameters": facts.parameters if not facts.script or facts.script.counted_whole else None,
         "optimizer": facts.optimizer,
         "device_name": _agreed(environment.device_name for environment in environments),
         "driver": _agreed(environment.driver for environment in environments),

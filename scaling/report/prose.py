@@ -21,6 +21,7 @@ STRATEGIES = {
     "ddp": "PyTorch DistributedDataParallel",
     "zero1": "PyTorch DistributedDataParallel with ZeroRedundancyOptimizer",
     "fsdp": "PyTorch FSDP",
+    "hsdp": "PyTorch FSDP, sharded within each node and replicated across nodes",
     "deepspeed": "DeepSpeed",
 }
 DOUBTS: dict[Code, str] = {

@@ -27,8 +27,27 @@ def summary_sections(summary: Summary) -> list[Section]:
         own = [table(curve), link_table(curve), lost_table(curve)]
         sections.append(Section(heading(curve), description(curve), own, *remarks))
     if summary.fastest:
-        sections.append(Section("The fastest variant", lines=list(map(fastest_sentence, summary.fastest))))
+        lines = list(map(fastest_sentence, summary.fastest))
+        sections.append(Section("The fastest variant", tables=[strategies_table(summary.curves)], lines=lines))
     return [*sections, Section("Left out", lines=left_out(summary))] if summary.excluded else sections
+
+
+def strategies_table(curves: Sequence[Curve]) -> Table:
+    """Throughput beside memory. It has rows only where the curves differ in how they hold their state."""
+    ways = {(curve.strategy, curve.work.get("activation_checkpointing")) for curve in curves if curve.work}
+    pairs = [(curve, point) for curve in curves for point in curve.points if curve.work and len(ways) > 1]
+    pairs.sort(key=lambda pair: pair[1].gpus)
+    memories = [METRICS[name].title for name in ("state_bytes", "peak_memory_bytes")]
+    memory = {title: cell for title, cell in _metrics("resources").items() if title in memories}
+    columns = {
+        "Variant": [curve.label for curve, _ in pairs],
+        ranks_name(curves[0].device): [str(point.gpus) for _, point in pairs],
+        " or ".join(dict.fromkeys(rate_title(one.unit) for one in curves)): [
+            figure(shown_rate(*pair)) for pair in pairs
+        ],
+        **{title: [cell(point) for _, point in pairs] for title, cell in memory.items()},
+    }
+    return known_columns(columns, 1)
 
 
 def fastest_sentence(found: Fastest) -> str:

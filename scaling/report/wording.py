@@ -35,6 +35,10 @@ WORDS: dict[Code, str] = {
         LOST + "communication: {wait_s:duration} a step in collectives that are not DDP's, such as SyncBatchNorm's or "
         "the code's own.[ Try {remedies}.][ Make fewer of them, or overlap them with computing ({gain:gain}).]"
     ),
+    Finding.SHARDING: (
+        LOST + "communication: {exposed_s:duration} of each step goes to exchanging the weights and gradients that "
+        "{strategy} shards[, over a link of {link.bus_bytes_per_s:rate}].[ If memory allows, try {remedies}.]"
+    ),
     Finding.SLOW_RANK: (
         LOST + "a slow rank: rank {rank} ({host}[, {gpu}]) computes for {slow_s:duration} a step, and the fastest for "
         "{fastest_s:duration}.[ {alike} more {alike:are} nearly as slow.] Check what else runs there, and try "
@@ -155,6 +159,7 @@ WORDS: dict[Code, str] = {
     Note.CROWDED: "more {what} than cores[ from {gpus:ranks} on: they took turns]",
     Note.ONE_COUNT: "only one count ({gpus:ranks}), so there is no speedup yet",
     Note.LARGE_BASELINE: "speedup is relative to {gpus:ranks}, the smallest count",
+    Note.DID_NOT_FIT: "gpus={counts:commas} ran out of memory, so the baseline is {gpus:ranks}, the smallest that fits",
     Note.ONE_LAUNCH: "one launch gives no interval[ (gpus={counts:commas})]: run it again[, or use {remedies}]",
     Note.ONE_NODE: "all launches shared one node, so the intervals leave out how nodes differ",
     Note.SAME_NODES: "the launches of one job shared its nodes, so the intervals leave out how nodes differ",
@@ -334,6 +339,26 @@ WORDS: dict[Code, str] = {
         "{option.gpus:ranks}[ with “{option.label}”{variant:if}], takes {option.wall_s:duration} and [costs "
         "{option.cost:,.2f}][{gpu_hours:hours}], and misses the {option.misses:and_the}"
     ),
+    Note.SMALLEST_FIT: "The smallest count that fits in {memory:size} is {gpus:ranks}, with {labels:or}.",
+    Note.NO_FIT: (
+        "Nothing fits in {memory:size}. The least is {least.needed_bytes:size}, on {least.gpus:ranks} with "
+        "{least.label}.[ Try -m strategy=zero1,fsdp.{shard:if}][ Try more GPUs, as with gpus=32.{more:if}][ A smaller "
+        "batch_size or activation_checkpointing=true would save on activations.{activations:if}]"
+    ),
+    Note.NO_MEMORY: "Give one device's memory, as with --memory 80GB, to see what fits.",
+    Note.ALLOWANCE: (
+        "what is needed is the peak and {share:.0%} more for fragmentation[, with {context:size} for the CUDA context "
+        "and {nccl:size} for NCCL on two GPUs or more]"
+    ),
+    Note.SIZED_ON_CPU: (
+        "these sizes are computed without a GPU, and leave out the workspaces of its kernels[. What cuDNN keeps for a "
+        "recurrent layer is an estimate{recurrent:if}]"
+    ),
+    Note.SHAPES_VARY: (
+        "the shapes depend on the data: the largest of the first batches was sized, and a larger one needs more"
+    ),
+    Note.READS_VALUES: "the model reads values from its tensors, and may take another path on real ones",
+    Note.NODES_ASSUMED: "hsdp was sized for nodes of {per_node}: give another size with cluster.gpus_per_node",
     Note.OF_SOURCE: "{source}: {note}",
     Note.UNNAMED_WORK: "a table that names no workload was taken to time [{workload}][the same work{unknown:if}]",
     Note.NO_REFERENCE: "{reference} did not run {workload}, which therefore has no ratios",

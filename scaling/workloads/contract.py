@@ -1,6 +1,6 @@
 """The door through which every model comes in: `build(ctx, **args) -> Workload`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +31,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Workload:
-    # Moved to the device and wrapped in DistributedDataParallel.
+    # Moved to the device, and wrapped as the strategy needs. One that is too large for the host can be on "meta".
     model: nn.Module
     # This rank's batches, iterated again when they end. Their tensors are moved to the device.
     batches: Iterable[Any]
@@ -56,3 +56,7 @@ class Workload:
     # Where the sizes of the batches are known ahead: (first step, steps) -> by how much their batches are larger than
     # the data's mean, as 0.02 for 2%. `auto` then places the timed steps where that is least.
     imbalance: Callable[[int, int], float] | None = None
+    # The modules that are sharded, and checkpointed, one by one. By default, the large members of the model's lists.
+    units: Sequence[nn.Module] | None = None
+    # For a model on "meta": gives one module's own weights their first values. By default, its reset_parameters().
+    initialize: Callable[[nn.Module], object] | None = None

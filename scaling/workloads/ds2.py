@@ -34,7 +34,7 @@ def build(
     ctx: Context, *, conv_channels: int, time_stride: int, hidden_size: int, rnn_layers: int, cell: str, lr: float
 ) -> Workload:
     model = DeepSpeech2(conv_channels, time_stride, hidden_size, rnn_layers, cell)
-    if ctx.device.type == "cpu" and conv_channels <= 16:  # narrow convolutions run faster so; wide ones gain nothing
-        model.frontend.to(memory_format=torch.channels_last)
+    # Narrow convolutions run faster so, and wide ones gain nothing.
+    model.frontend.channels_last = ctx.device.type == "cpu" and conv_channels <= 16
     optimizer = functools.partial(torch.optim.AdamW, lr=lr, fused=True)
     return speech_workload(ctx, model, optimizer, flop_counter(model, model.frontend))

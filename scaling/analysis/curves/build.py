@@ -22,7 +22,7 @@ from scaling.analysis.findings.symptoms import symptom_findings
 from scaling.analysis.findings.windows import short_window
 from scaling.record.serial import digest
 from scaling.record.store import Run, Study
-from scaling.record.work import Work, by_work
+from scaling.record.work import Work, by_work, setting_of
 
 
 def summarize_study(study: Study) -> Summary:
@@ -70,6 +70,10 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         intervals = shares.lost_ci(lost, by_count[point.gpus], by_count[points[0].gpus])
         points[place] = dataclasses.replace(point, lost=lost, lost_ci=intervals)
     spec, notes = runs[0].spec, list(curve_notes(runs, by_count, points))
+    failed = [run for run in study.runs if run.result.status == "oom" or run.result.killed]
+    alike = [run.spec.gpus for run in failed if setting_of(run.spec) == setting_of(spec)]
+    if too_few := sorted({gpus for gpus in alike if gpus < points[0].gpus}):
+        notes.append(Note.DID_NOT_FIT(counts=too_few, gpus=points[0].gpus))
     if peak and points[0].mfu:
         notes.append(Note.PEAK(tflops=peak[0] / 1e12, source=peak[1]))
     script = by_count[points[-1].gpus][-1].result.ranks[0].workload.script
@@ -84,7 +88,7 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         full_label=label,
         named=next((run.spec.origin.label for run in runs if run.spec.origin.label), None),
         unit="tokens" if all(point.tokens_per_s for point in points) else "samples",
-        strategy=(script.strategy or ("ddp" if script.uses_ddp else None)) if script else "ddp",
+        strategy=(script.strategy or ("ddp" if script.uses_ddp else None)) if script else spec.training.strategy,
         sample_shape=script.sample_shape if script else None,
         kind="measured",
         source=study.name,
@@ -104,6 +108,7 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         scaling="strong" if strong else "weak",
         batch_size=None if strong else spec.training.batch_size,
         gradient_buckets=shares.gradient_buckets(by_count[points[0].gpus]),
+        traffic=seen.traffic if seen else None,
         exchanges=seen.exchanges if seen else None,
         compression=(seen and seen.compression) or spec.training.ddp.compression,
         versions=runs[-1].result.ranks[0].environment.versions,
@@ -167,6 +172,7 @@ def with_measurements(
         step_percentiles_s=step_percentiles_s([time_s for launch in launches for time_s in launch.step_times_s]),
         loss=mean_of_known([launch.losses[-1] for launch in launches if launch.losses]),
         peak_memory_bytes=max((size for launch in launches for size in launch.peak_memory_bytes if size), default=None),
+        state_bytes=max((rank.workload.state_bytes or 0 for rank in runs[-1].result.ranks), default=0) or None,
         passes_over_data=mean_of_known([launch.passes_over_data for launch in launches]),
         joules_per_sample=mean_of_known([launch.joules_per_sample for launch in launches]),
         gpu_utilization=mean_of_known([gpu.utilization for gpu in gpus]),

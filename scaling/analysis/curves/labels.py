@@ -21,6 +21,7 @@ FOLLOWS_FROM = {
     "data.buckets_s": ("data.utterances", "data.fingerprint"),
     "accumulation": ("global_batch_size",),
     "ddp.powersgd_rank": ("ddp.compression",),
+    "fsdp.": ("strategy",),
     "device_name": ("device",),
     "driver": ("device",),
 }

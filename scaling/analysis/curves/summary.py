@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from scaling.analysis.findings.codes import Remark
-from scaling.record.result import GradientBucket
+from scaling.record.result import GradientBucket, Traffic
 
 Interval = tuple[float, float]
 
@@ -56,6 +56,7 @@ class Point:
     audio_s_per_s: float | None = metric("Audio s/s")
     step_s: float | None = metric("Step (s)", "short")
     mfu: float | None = metric("MFU", ".1%")  # the model's FLOP/s over the devices' peak
+    state_bytes: int | None = metric("State", "size", ("resources",))  # weights, gradients and the optimizer's
     peak_memory_bytes: int | None = metric("Peak memory", "size", ("resources",))  # of the rank that took most
     device_memory_bytes: int | None = metric("Device memory", "size", ("resources",))  # for CPU ranks, the host's
     gpu_utilization: float | None = metric("Utilisation", ".0%", ("resources",))
@@ -133,6 +134,7 @@ class Curve:
     batch_size: int | None = None  # on each rank, under weak scaling
     series: str | None = None  # a table's label for it, without the batch size
     gradient_buckets: list[GradientBucket] = field(default_factory=list)  # of the baseline
+    traffic: Traffic | None = None  # of a strategy that shards
     exchanges: int | None = None  # of the gradients, in a step
     compression: str | None = None  # of the gradients, as set or as a script was seen to do
     versions: dict[str, str | None] = field(default_factory=dict)

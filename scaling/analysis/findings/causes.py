@@ -18,11 +18,13 @@ from scaling.analysis.findings.remedies import (
     ByCount,
     Overrides,
     feeding,
+    gathering_less,
     remedies,
     saving,
     sending_less,
 )
 from scaling.analysis.findings.windows import Pausing, pausing
+from scaling.record.spec import WITH_FSDP
 
 WORTH_EXPLAINING = 0.1  # of the efficiency
 WORTH_NAMING = 0.05  # a part's share in that
@@ -146,6 +148,9 @@ def _communication(point: Point, curve: Curve, by_count: ByCount) -> Remark:
     spec, exposed_s = by_count[point.gpus][0].spec, (point.parts_s or {})["communication"]
     waits_s, before_s = point.waits_s or {}, curve.points[0].waits_s or {}
     kind = max(waits_s, key=lambda kind: waits_s[kind] - before_s.get(kind, 0.0), default="exchange")
+    if curve.strategy in (*WITH_FSDP, "deepspeed") or (curve.strategy == "zero1" and kind == "collectives"):
+        less = gathering_less(by_count, point, exposed_s)
+        return Finding.SHARDING(less, exposed_s=exposed_s, strategy=curve.strategy, link=point.all_reduce)
     if kind != "exchange":
         code, key = (
             (Finding.BUFFERS, "broadcast_buffers") if kind == "buffers" else (Finding.COLLECTIVES, "sync_batch_norm")

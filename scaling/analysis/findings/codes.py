@@ -36,6 +36,7 @@ class Finding(Code):
     COMMUNICATION = "communication_bound.gradients"
     BUFFERS = "communication_bound.buffers"
     COLLECTIVES = "communication_bound.collectives"
+    SHARDING = "communication_bound.sharding"
     SLOW_RANK = "slow_rank.slow_rank"
     EXTRA_CALLS = "slow_rank.extra_calls"
     PAUSES = "pauses"
@@ -73,6 +74,7 @@ class Note(Code):
     CROWDED = auto()
     ONE_COUNT = auto()
     LARGE_BASELINE = auto()
+    DID_NOT_FIT = auto()
     ONE_LAUNCH = auto()
     ONE_NODE = auto()
     SAME_NODES = auto()
@@ -155,6 +157,15 @@ class Note(Code):
     NONE_EFFICIENT = auto()
     NONE_FITS = auto()
     MISFIT = auto()
+    # Of a fit
+    SMALLEST_FIT = auto()
+    NO_FIT = auto()
+    NO_MEMORY = auto()
+    ALLOWANCE = auto()
+    SIZED_ON_CPU = auto()
+    SHAPES_VARY = auto()
+    READS_VALUES = auto()
+    NODES_ASSUMED = auto()
     # Of a comparison
     OF_SOURCE = auto()
     UNNAMED_WORK = auto()

@@ -75,7 +75,7 @@ def _of_a_script(runs: Sequence[Run]) -> Iterator[Remark]:
     seen = [(run.spec.gpus, facts) for run in runs for rank in run.result.ranks if (facts := rank.workload.script)]
     if seen and training.model.args["batch_dim"] is None:
         yield Note.BATCH_ON_TRUST()
-    if plain := sorted({gpus for gpus, facts in seen if not facts.uses_ddp}):
+    if plain := sorted({gpus for gpus, facts in seen if not (facts.uses_ddp or facts.strategy)}):
         yield Note.WITHOUT_DDP(counts=plain)
     if seen and not training.global_batch_size and training.accumulation > 1:
         yield Note.ACCUMULATES(passes=training.accumulation)

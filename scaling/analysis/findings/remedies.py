@@ -82,6 +82,15 @@ def sending_less(by_count: ByCount, curve: Curve, point: Point, exposed_s: float
     return found or remedies(by_count, ({"batch_size": 2 * training.batch_size}, saving(point, exposed_s / 2)))
 
 
+def gathering_less(by_count: ByCount, point: Point, exposed_s: float) -> list[Remedy]:
+    """Each takes more memory. FSDP sends as much for every batch, so accumulating would not help it."""
+    training = by_count[point.gpus][-1].spec.training
+    candidates: list[tuple[Overrides, float]] = [({"fsdp.reshard_after_forward": False}, 1 / 3)]
+    candidates += [({"strategy": "hsdp"}, 1 / 3)] * (training.strategy == "fsdp" and (point.nodes or 1) > 1)
+    candidates += [({"strategy": "ddp"}, 1.0), ({"batch_size": 2 * training.batch_size}, 1 / 2)]
+    return remedies(by_count, *((overrides, saving(point, share * exposed_s)) for overrides, share in candidates))
+
+
 def _accepts(spec: Spec, overrides: Mapping[str, Any]) -> bool:
     try:
         overridden(spec, overrides)

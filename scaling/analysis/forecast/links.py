@@ -9,6 +9,7 @@ import numpy as np
 from scaling.analysis.curves.shares import ring_factor
 from scaling.analysis.curves.summary import AllReduce, Curve, Point
 from scaling.importers.nccl_tests import Sweep
+from scaling.record.result import message_sizes
 
 MEASURED_DOUBT, STATED_DOUBT = 1.15, 1.3
 
@@ -35,11 +36,15 @@ class Link:
         return AllReduce(self.seconds(0, ranks), round(size), seconds, ring_factor(ranks) * size / seconds)
 
 
+def sent_in(curve: Curve) -> list[int]:
+    return message_sizes(curve.gradient_buckets, curve.traffic)
+
+
 def link_at(point: Point, planned: Curve) -> Link | None:
     """None where the sweep ended before it showed a bandwidth, and the planned model sends more."""
     if (sweep := point.all_reduce) is None:
         return None
-    if sweep.seconds < 3 * sweep.latency_s and sweep.bytes < 0.9 * sum(one.bytes for one in planned.gradient_buckets):
+    if sweep.seconds < 3 * sweep.latency_s and sweep.bytes < 0.9 * sum(sent_in(planned)):
         return None
     sending_s = max(sweep.seconds - sweep.latency_s, 0.1 * sweep.seconds) / ring_factor(point.gpus)
     hop_s = sweep.latency_s / (point.gpus - 1)

@@ -92,11 +92,13 @@ def _refusal(ask: Ask) -> str | None:
     what_if, sizes = ask.what_if, [one.batch_size or 0 for one in ask.kin]
     if what_if.batch_size and sizes and not sizes[0] <= what_if.batch_size <= sizes[-1]:
         return f"--batch-size {what_if.batch_size} is outside the table's, {sizes[0]} to {sizes[-1]}."
+    if what_if.compression not in (None, "none") and ask.curve.traffic and not ask.curve.gradient_buckets:
+        return f"--compression is DDP's, and strategy={ask.curve.strategy} has none."
     changes = what_if.between_nodes or what_if.within_node or what_if.compression or (what_if.batch_size and not sizes)
     if changes and not step_model.can_model(ask.curve):
         return (
-            "A what-if needs the phases of a step under DDP, which a table or a study without diagnose=true lacks. One "
-            "launch of python -m scaling.run gpus=1, with your script or model, gives them."
+            "A what-if needs the phases of a step, which a table, a script that shards and a study without "
+            "diagnose=true lack. One launch of python -m scaling.run gpus=1, with your script or model, gives them."
         )
     return None
 

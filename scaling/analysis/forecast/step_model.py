@@ -11,8 +11,8 @@ import numpy as np
 
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.findings.codes import Note, having
-from scaling.analysis.forecast import law
-from scaling.analysis.forecast.links import Link, link_at
+from scaling.analysis.forecast import law, sharded
+from scaling.analysis.forecast.links import Link, link_at, sent_in
 from scaling.record.result import GradientBucket
 from scaling.record.spec import DdpSpec
 
@@ -40,7 +40,7 @@ def can_model(curve: Curve) -> bool:
     """A script may leave DDP out on one rank, and the model still holds."""
     by_hand = any(max(note.evidence["counts"]) > 1 for note in having(curve.notes, Note.WITHOUT_DDP))
     first = curve.points[0]
-    return bool(curve.gradient_buckets and first.phases_s and first.samples_per_step and not by_hand)
+    return bool(sent_in(curve) and first.phases_s and first.samples_per_step and not by_hand)
 
 
 def samples_per_step(curve: Curve, gpus: int, what_if: WhatIf) -> float:
@@ -96,13 +96,21 @@ def _micro_batch(curve: Curve, gpus: int, what_if: WhatIf) -> float:
 
 
 def _computing_s(curve: Curve, gpus: int, what_if: WhatIf) -> float:
-    """The optimizer and DDP's own work don't shrink with a rank's samples. The rest does."""
+    """The optimizer and DDP's own work don't shrink with a rank's samples, and the rest does. A sharded optimizer's
+    work shrinks with the count.
+    """
     first = curve.points[0]
     assert first.phases_s and first.step_s and first.samples_per_step
     local_s = max(0.1 * first.step_s, first.step_s - _fit(curve, first)[1])
     per_sample_s = min(local_s, sum(first.phases_s[phase] for phase in ("input", "forward", "backward")))
     share = samples_per_step(curve, gpus, what_if) / gpus / (first.samples_per_step / first.gpus)
-    return local_s + per_sample_s * (share - 1)
+    per_node = what_if.gpus_per_node or curve.gpus_per_node
+    then, now = (
+        sharded.shards(curve.traffic, first.gpus, curve.gpus_per_node),
+        sharded.shards(curve.traffic, gpus, per_node),
+    )
+    optimizer_s = min(local_s - per_sample_s, first.phases_s["optimizer"])
+    return local_s + per_sample_s * (share - 1) + optimizer_s * (then / now - 1)
 
 
 def _exposed_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf, slower: float = 1.0) -> float:
@@ -117,7 +125,24 @@ def _exposed_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf, 
         joining_s = sum(links[0].seconds(size, gpus) for size in sizes)
         inside_s = [sum(link.seconds(size, min(gpus, link.ranks or gpus)) for size in sizes) for link in links[1:]]
         done_s = max(done_s, -stretch * bucket.lead_s) + max([slower * joining_s, *inside_s])  # the slowest link's
-    return (curve.exchanges or 1) * max(0.0, done_s)
+    return (curve.exchanges or 1) * max(0.0, done_s) + _sharding_s(curve, gpus, links, what_if, slower)
+
+
+def _sharding_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf, slower: float) -> float:
+    first, samples = curve.points[0], samples_per_step(curve, gpus, what_if) / gpus
+    if not (curve.traffic and first.phases_s and first.samples_per_step):
+        return 0.0
+    share, per_node = samples * first.gpus / first.samples_per_step, what_if.gpus_per_node or curve.gpus_per_node
+    hiding_s = {phase: share * first.phases_s[phase] for phase in ("forward", "backward")}
+    return sharded.exposed_s(
+        curve.traffic,
+        gpus,
+        per_node,
+        links,
+        slower=slower,
+        batches=samples / _micro_batch(curve, gpus, what_if),
+        hiding_s=hiding_s if curve.device == "cuda" else None,
+    )
 
 
 def _fit(curve: Curve, point: Point) -> tuple[float, float]:

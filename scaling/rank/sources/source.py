@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from scaling.errors import UsageError
 from scaling.rank.balance import Imbalance
-from scaling.record.result import InputTotals, WorkloadFacts
+from scaling.record.result import InputTotals, Traffic, WorkloadFacts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +34,9 @@ class Source(Protocol):
 
     @property
     def ddp(self) -> DistributedDataParallel | None: ...
+
+    def traffic(self) -> Traffic | None:
+        """What it sends beside DDP's buckets, where that is known."""
 
     @property
     def position(self) -> int:

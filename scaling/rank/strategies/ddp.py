@@ -1,8 +1,9 @@
-"""How gradients are exchanged: DistributedDataParallel's options, and PyTorch's own compression hooks."""
+"""`ddp` and `zero1`: DistributedDataParallel with its options and hooks, and a sharded optimizer on top of it."""
 
+import contextlib
 import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -11,16 +12,55 @@ from torch.distributed import GradBucket  # type: ignore[attr-defined]
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.nn.parallel import DistributedDataParallel
 
+from scaling.errors import UsageError
 from scaling.rank import marks
-from scaling.record.spec import POWERSGD_PLAIN_STEPS, DdpSpec
+from scaling.rank.strategies.parts import Parts
+from scaling.rank.strategies.protocol import MakeOptimizer, Strategy, arguments_of
+from scaling.record.result import Traffic, Transfer
+from scaling.record.spec import POWERSGD_PLAIN_STEPS, DdpSpec, Spec
 
 STOCK_BUCKET_MB = 25
 COMPRESSION_HOOKS = {"fp16": default_hooks.fp16_compress_hook, "bf16": default_hooks.bf16_compress_hook}
 
 
-def wrap(model: nn.Module, ddp: DdpSpec, device: torch.device) -> DistributedDataParallel:
-    if ddp.sync_batch_norm:
-        model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+class Ddp(Strategy):
+    ddp: DistributedDataParallel
+
+    def __init__(self, parts: Parts, spec: Spec, precision: str) -> None:
+        self._settings, self.module = spec.training.ddp, parts.placed(parts.model)
+        self.model = self.ddp = _wrap(self.module, spec.training.ddp, parts.device)
+
+    def accumulating(self) -> contextlib.AbstractContextManager[Any]:
+        return self.ddp.no_sync()  # gradients cross the network once a step, in the last backward pass
+
+    def check(self) -> None:
+        state = vars(self.ddp).get("powersgd_state")
+        if state and state.total_numel_after_compression >= state.total_numel_before_compression:
+            raise UsageError(
+                f"ddp.compression=powersgd found no matrix that ddp.powersgd_rank={self._settings.powersgd_rank} would "
+                "halve, and compressed nothing. Lower that rank, or use ddp.compression=fp16."
+            )
+
+
+class Zero1(Ddp):
+    """Each rank steps a share of the parameters, and then broadcasts them."""
+
+    def optimizer(self, make: MakeOptimizer) -> torch.optim.Optimizer:
+        from torch.distributed.optim import ZeroRedundancyOptimizer  # which takes a second to import
+
+        whole = make(self.parameters)
+        sharded: torch.optim.Optimizer = ZeroRedundancyOptimizer(whole.param_groups, type(whole), **arguments_of(whole))
+        return sharded
+
+    def traffic(self) -> Traffic:
+        return zero1_traffic(self.parameters)
+
+
+def zero1_traffic(parameters: Sequence[torch.Tensor]) -> Traffic:
+    return Traffic([Transfer("broadcast", "optimizer", [one.nbytes for one in parameters], "all", False)], "all")
+
+
+def _wrap(model: nn.Module, ddp: DdpSpec, device: torch.device) -> DistributedDataParallel:
     # torch 2.13 renamed broadcast_buffers.
     renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
     buffers: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": ddp.broadcast_buffers}
@@ -57,11 +97,6 @@ def compression_of(model: DistributedDataParallel) -> str | None:
             return "powersgd"
         return next((name for name, known in COMPRESSION_HOOKS.items() if hook is known), None)
     return None
-
-
-def powersgd_compressed(model: DistributedDataParallel) -> bool:
-    state = vars(model)["powersgd_state"]
-    return bool(state.total_numel_after_compression < state.total_numel_before_compression)
 
 
 def _one_at_a_time(state: powerSGD_hook.PowerSGDState, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:

@@ -77,7 +77,7 @@ class Feed:
                     "each rank. Build batches of ctx.batch_size samples."
                 )
         if self.shapes is not None:
-            self.shapes.append(tuple(_shapes(batch)))
+            self.shapes.append(tuple(shapes_in(batch)))
         self.samples += int(self._count(batch))
         if self._workload.work is not None:
             work = self._workload.work(batch)
@@ -109,7 +109,7 @@ class Feed:
 
 def _sample_counter(first_batch: Any, batch_size: int) -> Callable[[Any], int]:
     """Counts what a batch really holds: a short one, or a loader with a size of its own, would falsify a rate."""
-    shapes = _shapes(first_batch)
+    shapes = shapes_in(first_batch)
     if not shapes:
         return lambda batch: batch_size
     leading = [shape[0] for shape in shapes]
@@ -127,20 +127,20 @@ def _sample_counter(first_batch: Any, batch_size: int) -> Callable[[Any], int]:
     if isinstance(first_batch, torch.Tensor):
         return lambda batch: batch.shape[0]
     if isinstance(first_batch, list | tuple) and all(
-        _shapes(i) and torch.is_tensor(i) for i in first_batch[: place + 1]
+        shapes_in(i) and torch.is_tensor(i) for i in first_batch[: place + 1]
     ):
         return lambda batch: batch[place].shape[0]
-    return lambda batch: _shapes(batch)[place][0]
+    return lambda batch: shapes_in(batch)[place][0]
 
 
-def _shapes(batch: Any) -> list[torch.Size]:
+def shapes_in(batch: Any) -> list[torch.Size]:
     if isinstance(batch, torch.Tensor):
         return [batch.shape] if batch.ndim else []
     if isinstance(batch, Mapping):
         batch = list(batch.values())
     elif dataclasses.is_dataclass(batch):
         batch = [getattr(batch, field.name) for field in dataclasses.fields(batch)]
-    return [shape for item in batch for shape in _shapes(item)] if isinstance(batch, list | tuple) else []
+    return [shape for item in batch for shape in shapes_in(item)] if isinstance(batch, list | tuple) else []
 
 
 def to_device(batch: Any, device: torch.device) -> Any:

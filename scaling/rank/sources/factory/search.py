@@ -17,6 +17,19 @@ from scaling.workloads.contract import Workload
 def with_largest_batch(
     spec: Spec, build: Callable[[Spec], Workload], device: torch.device, on_step: Callable[[], None]
 ) -> Spec:
+    """Under a strategy that shards, it is sized as a rank of the smallest count that fits, among made-up peers."""
+    if not (counts := spec.timing.search_for_counts):
+        return _largest(spec, build, device, on_step)
+    from scaling.rank.probes.fake import pretend_group
+
+    for gpus in counts:
+        pretend_group(gpus)
+        with contextlib.suppress(*[UsageError] * (gpus < counts[-1])):
+            return _largest(spec.on(gpus, spec.timing.search_for_ranks), build, device, on_step)
+    raise AssertionError
+
+
+def _largest(spec: Spec, build: Callable[[Spec], Workload], device: torch.device, on_step: Callable[[], None]) -> Spec:
     """Trains at each size that it tries, up to the spec's."""
     causes: dict[int, str | None] = {}
 

@@ -10,7 +10,7 @@ from scaling.errors import UsageError
 from scaling.rank.peers import Peers
 from scaling.rank.sources.factory.trainer import Trainer
 from scaling.rank.sources.source import Source, Totals
-from scaling.record.result import WorkloadFacts
+from scaling.record.result import Traffic, WorkloadFacts
 from scaling.record.spec import Spec
 from scaling.workloads.contract import Workload
 
@@ -47,8 +47,11 @@ class FactorySource(Source):
         return self.trainer.parameters
 
     @property
-    def ddp(self) -> DistributedDataParallel:
-        return self.trainer.model
+    def ddp(self) -> DistributedDataParallel | None:
+        return self.trainer.strategy.ddp
+
+    def traffic(self) -> Traffic | None:
+        return self.trainer.strategy.traffic()
 
     @property
     def position(self) -> int:
@@ -89,16 +92,18 @@ class FactorySource(Source):
     def totals(self, marked: set[str]) -> Totals:
         trainer, workload, data = self.trainer, self._workload, self._spec.training.data
         trainer.check_modes(timed=True)
+        optimizer = getattr(trainer.optimizer, "optim", trainer.optimizer)  # the one that ZeRO shards
         facts = WorkloadFacts(
             parameters=sum(parameter.numel() for parameter in trainer.parameters),
             code_hash="",
-            optimizer=type(trainer.optimizer).__name__ + " (fused)" * bool(trainer.optimizer.defaults.get("fused")),
+            optimizer=type(optimizer).__name__ + " (fused)" * bool(optimizer.defaults.get("fused")),
             dtypes=trainer.dtypes,
             synthetic=bool(workload.synthetic or (data and data.synthetic)),
             samples_per_epoch=int(workload.samples_per_epoch) if workload.samples_per_epoch else None,
             compiled_graphs=trainer.compiled_graphs,
             precision=trainer.precision,
             optimizer_waits=trainer.optimizer_waits,
+            state_bytes=trainer.state_bytes,
         )
         return Totals(
             facts=facts,
@@ -117,6 +122,8 @@ class FactorySource(Source):
         """A bad loss spreads to every rank within a step, so the ranks agree on which of them had it first."""
         self._stack_losses()
         loss = torch.cat(self._losses).tolist()
+        if self._spec.timing.search_for_counts:  # its peers were made up, and so were their weights
+            return []
         firsts = self._peers.gather(next((step for step, one in enumerate(loss) if not math.isfinite(one)), len(loss)))
         if (step := min(firsts)) < len(loss):
             raise BadLoss(firsts.index(step), step + 1)

@@ -1,17 +1,17 @@
-"""One optimizer step under DistributedDataParallel, the same for every model and every number of ranks."""
+"""One optimizer step, the same for every model, strategy and number of ranks."""
 
 import contextlib
 import functools
 
 import torch
-from torch import nn
 
 from scaling.errors import UsageError
 from scaling.rank.marks import INPUT, OPTIMIZER, mark
 from scaling.rank.precision import AUTOCAST_DTYPES, allow_tf32, note_dtype, precision_for
 from scaling.rank.sources.factory import tuning
 from scaling.rank.sources.factory.feed import Feed
-from scaling.rank.strategies.ddp import powersgd_compressed, wrap
+from scaling.rank.strategies.choice import apply_strategy
+from scaling.rank.strategies.protocol import state_bytes
 from scaling.record.spec import Spec
 from scaling.workloads.contract import Workload
 
@@ -25,9 +25,9 @@ class Trainer:
         self._dtype = AUTOCAST_DTYPES.get(self.precision)
         self._scaled = self.precision == "fp16"
         self.scaler = torch.GradScaler(device.type, enabled=self._scaled)
-        self.model = wrap(tuning.prepare(workload, spec.training.tune, device), spec.training.ddp, device)
-        self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        self.optimizer = _optimizer(workload, self.parameters)
+        tuning.prepare(workload, spec.training.tune)
+        self.strategy, self.optimizer = apply_strategy(workload, spec, device, self.precision)
+        self.model, self.parameters = self.strategy.model, self.strategy.parameters
         exact = spec.training.global_batch_size is not None and not spec.timing.search_for_ranks
         self.feed = Feed(workload, spec.training.micro_batch, device, exact=exact)
         self.dtypes: dict[str, str] = {}  # by kind of layer
@@ -42,18 +42,23 @@ class Trainer:
         mark(OPTIMIZER)
         earlier = None
         for _ in range(self._accumulation - 1):
-            with self.model.no_sync():  # gradients cross the network once a step, in the last backward pass
+            with self.strategy.accumulating():
                 earlier = self._forward_and_backward(earlier)
         loss = self._forward_and_backward(earlier)
         if self._workload.clip_norm is not None:
             self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.parameters, self._workload.clip_norm)
+            self.strategy.clip(self.parameters, self._workload.clip_norm)
         if self._scaled:
             self.scaler.step(self.optimizer)
             self.scaler.update()
         else:
             self.optimizer.step()
         return loss
+
+    @property
+    def state_bytes(self) -> int:
+        """Between two steps, when the gradients are still there."""
+        return state_bytes(self.model.parameters(), [self.optimizer])
 
     @property
     def optimizer_waits(self) -> bool:
@@ -63,12 +68,8 @@ class Trainer:
 
     def check_modes(self, timed: bool = False) -> None:
         """After warm-up, and after the timed steps."""
-        ddp = self._spec.training.ddp
-        if timed and ddp.compression == "powersgd" and not powersgd_compressed(self.model):
-            raise UsageError(
-                f"ddp.compression=powersgd found no matrix that ddp.powersgd_rank={ddp.powersgd_rank} would "
-                "halve, and compressed nothing. Lower that rank, or use ddp.compression=fp16."
-            )
+        if timed:
+            self.strategy.check()
         if self._spec.training.tune.compile:
             self.compiled_graphs = tuning.graphs_compiled()
             if not self.compiled_graphs:
@@ -98,7 +99,7 @@ class Trainer:
 
         with contextlib.ExitStack() as hooks:
             hooks.enter_context(self.model.register_forward_pre_hook(lambda module, inputs: calls.append(None)))
-            for module in self.model.module.modules():
+            for module in self.strategy.module.modules():
                 if not isinstance(module, torch.jit.ScriptModule):  # which take no hooks
                     hooks.enter_context(module.register_forward_hook(functools.partial(note_dtype, self.dtypes)))
             loss = self.step()
@@ -108,13 +109,5 @@ class Trainer:
                 "would seem to scale perfectly. Write loss=lambda model, batch: ..., and call that model(...)."
             )
         if self._spec.training.tune.compile:  # only now, or the hooks above would be compiled in
-            self.model.module.compile()
+            self.strategy.module.compile()
         return loss
-
-
-def _optimizer(workload: Workload, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-    if workload.optimizer is None:
-        return torch.optim.AdamW(parameters, lr=1e-4, fused=True)
-    if isinstance(workload.optimizer, torch.optim.Optimizer):
-        return workload.optimizer
-    return workload.optimizer(parameters)

@@ -3,16 +3,14 @@
 from typing import Any
 
 import torch
-from torch import nn
 
 from scaling.errors import UsageError
 from scaling.record.spec import Tuning
 from scaling.workloads.contract import Workload
 
 
-def prepare(workload: Workload, tune: Tuning, device: torch.device) -> nn.Module:
-    """The model, on its device."""
-    model = workload.model.to(device).train()
+def prepare(workload: Workload, tune: Tuning) -> None:
+    model = workload.model.train()
     if tune.cudnn_benchmark:
         torch.backends.cudnn.benchmark = True
     if tune.cuda_graphs and not workload.cuda_graphs:
@@ -32,7 +30,6 @@ def prepare(workload: Workload, tune: Tuning, device: torch.device) -> nn.Module
             raise UsageError("tune.channels_last=true, but the model has no 2-D convolution. Leave the key out.")
         for kernel in kernels:  # a convolution's output follows its kernel
             kernel.data = kernel.data.to(memory_format=torch.channels_last)
-    return model
 
 
 def graphs_compiled() -> int:

@@ -18,6 +18,7 @@ from scaling.rank import marks
 from scaling.rank.loaders import watch_loaders
 from scaling.rank.patching import wrap
 from scaling.rank.precision import note_dtype
+from scaling.rank.sources.script import sharding
 from scaling.workloads.eager import uncompiled
 
 UNSIZED = 0  # a batch in which no tensor was found
@@ -90,16 +91,11 @@ class Observer:
 
     @property
     def is_sharded(self) -> bool:
-        """Then each rank rightly holds other weights."""
-        return self.strategy in ("fsdp", "deepspeed")
+        return self.strategy in sharding.SHARDED
 
     @property
     def strategy(self) -> str | None:
-        if self.ddp:
-            return "zero1" if any(type(one).__name__ == "ZeroRedundancyOptimizer" for one in self.optimizers) else "ddp"
-        if any(hasattr(module, "_is_fsdp_managed_module") for module in self.modules):
-            return "fsdp"
-        return "deepspeed" if any(type(m).__module__.startswith("deepspeed.runtime") for m in self.modules) else None
+        return sharding.strategy_of(self.modules, self.optimizers, self.parameters)
 
     def _look_for_model(self) -> None:
         found = uncompiled(self._found)
@@ -125,7 +121,20 @@ class Observer:
         for layer in module.modules():
             if isinstance(layer, nn.RNNBase):
                 layer.register_forward_hook(_Uncopied(functools.partial(note_dtype, self.dtypes)))
+        if self.is_sharded:
+            self._watch_weights(module)
         self._called(module, args, {})  # a global hook is not shown the keywords
+
+    def _watch_weights(self, model: nn.Module) -> None:
+        """A sharding strategy may cast the weights as it gathers them, so only a layer's own call shows their dtype."""
+
+        def note(layer: nn.Module, inputs: Any, output: Any) -> None:
+            self.autocast_dtypes.update(tensor.dtype for tensor in _tensors(output) if tensor.is_floating_point())
+            hooks.pop(layer).remove()
+
+        kinds = (nn.Linear, nn.modules.conv._ConvNd, nn.Embedding)
+        layers = (layer for layer in model.modules() if isinstance(layer, kinds))
+        hooks: dict[nn.Module, RemovableHandle] = {one: one.register_forward_hook(_Uncopied(note)) for one in layers}
 
     def _called(self, module: nn.Module, args: Any, kwargs: Any) -> None:
         if self._in_backward:  # checkpointing runs it again

@@ -1,18 +1,22 @@
 """A user's script as a source of steps: it takes them by itself, and the observer tells of each."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Hashable
 
 import torch
+from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from scaling.rank import marks
 from scaling.rank.peers import Peers
-from scaling.rank.sources.script import checks
+from scaling.rank.sources.script import checks, sharding
 from scaling.rank.sources.script.observer import UNSIZED, Observer, Step
 from scaling.rank.sources.source import Source, Totals
-from scaling.record.result import ScriptFacts, WorkloadFacts
+from scaling.rank.strategies.ddp import zero1_traffic
+from scaling.rank.strategies.protocol import state_bytes
+from scaling.record.result import ScriptFacts, Traffic, WorkloadFacts
 from scaling.record.spec import Spec
 
 LEAST_PATIENCE_S, PATIENT_STEPS = 15.0, 5  # ranks that train together end a step at about the same time
@@ -24,12 +28,18 @@ class ScriptSource(Source):
         self._observer, self._spec, self._peers = observer, spec, peers
         self.device = checks.device_of(observer, peers, spec)
         checks.check_replicas(observer, spec)
+        if observer.is_sharded:
+            marks.watch_streams(self.device)
         self._steps: list[Step] = []
+        self._state_bytes: int | None = None
         self._opened = self._asked = 0  # places in those
         self._last_end, self._longest_s = time.perf_counter(), 0.0
 
     def stepped(self, step: Step) -> None:
         self._steps.append(step)
+        if len(self._steps) <= checks.CHECKED_STEPS and self._observer.strategy != "deepspeed":  # which hides its own
+            weights = itertools.chain(self.parameters, *(one.parameters() for one in self._observer.modules[:1]))
+            self._state_bytes = max(self._state_bytes or 0, state_bytes(weights, self._observer.optimizers))
         if len(self._steps) == checks.CHECKED_STEPS:
             self._checked_precision()
         if len(self._steps) > 1:
@@ -44,6 +54,9 @@ class ScriptSource(Source):
     @property
     def ddp(self) -> DistributedDataParallel | None:
         return self._observer.ddp
+
+    def traffic(self) -> Traffic | None:
+        return zero1_traffic(self.parameters) if self._observer.strategy == "zero1" else None
 
     def shapes(self) -> list[Hashable]:
         return [self._observer.shape]
@@ -78,13 +91,14 @@ class ScriptSource(Source):
             sample_shape=list(next(iter(observer.shapes))) if len(observer.shapes) == 1 else None,
         )
         facts = WorkloadFacts(
-            parameters=sum(parameter.numel() for parameter in observer.parameters),
+            parameters=sharding.whole_parameters(observer.model or nn.Module(), script.strategy, observer.parameters),
             code_hash="",
             optimizer=" and ".join(sorted({type(optimizer).__name__ for optimizer in observer.optimizers})),
             dtypes=observer.dtypes,
             synthetic=False,
             samples_per_epoch=self._samples_per_epoch(script.micro_batch),
             script=script,
+            state_bytes=self._state_bytes,
         )
         unseen = [] if observer.loaders.loaded else ["input"]  # what comes before the model's call may be anything
         if spec.gpus > 1 and marks.COLLECTIVES not in marked and not (self.ddp and marks.EXCHANGE in marked):

@@ -1,0 +1,64 @@
+"""`fit`."""
+
+import dataclasses
+import functools
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from scaling.analysis.fitting import fit_of
+from scaling.api.results import Result
+from scaling.config.amounts import read_size
+from scaling.config.data import load_subset
+from scaling.config.flags import Amount, read_flag, words_in
+from scaling.config.request import Request, read_requests
+from scaling.config.specs import draft_of
+from scaling.data.subset import store_subset
+from scaling.errors import UsageError, explaining_os_errors
+from scaling.execution.sizing import sizes_of
+from scaling.execution.slurm.submit import USUAL_GPUS_PER_NODE
+from scaling.record.rules import check_device, with_batches
+from scaling.record.spec import Spec
+from scaling.report.exports import worded
+from scaling.report.fit_text import fit_sections
+
+USUAL_COUNTS, MOST_ROWS = (1, 2, 4, 8, 16), 200
+
+
+@explaining_os_errors()
+def fit(overrides: Sequence[str] | str = (), *, memory: Amount = None) -> Result:
+    """Each rank's memory by count and strategy, without a GPU. `memory` is one device's, as in "80GB"."""
+    room, requests = read_flag("memory", memory, read_size), read_requests(words_in(overrides))
+    if not 0 < sum(len(request.gpus or USUAL_COUNTS) for request in requests) <= MOST_ROWS:
+        raise UsageError(f"scaling.fit sizes 1 to {MOST_ROWS} combinations. Take fewer counts or values.")
+    subset_of, specs = functools.cache(load_subset), []
+    with tempfile.TemporaryDirectory() as folder:
+        for request in requests:
+            if subset := subset_of(request.data) if request.data else None:
+                store_subset(subset, Path(folder))
+            specs += _specs(request, draft_of(request, "cpu" if request.spec.device == "cpu" else "cuda", subset))
+        standing_in = [_sized_as(spec) for spec in specs]
+        distinct = [spec for place, spec in enumerate(standing_in) if spec not in standing_in[:place]]
+        sizes = sizes_of(distinct, Path(folder))
+    made = fit_of([(spec, sizes[distinct.index(one)]) for spec, one in zip(specs, standing_in, strict=True)], room)
+    return Result(made, fit_sections(made), worded(made.rows))
+
+
+def _specs(request: Request, draft: Spec) -> list[Spec]:
+    if draft.model.is_script:
+        raise UsageError("A script cannot be sized, since it makes its own model. Give a factory, with model=custom.")
+    if draft.says("batch_size", "max"):
+        raise UsageError("batch_size=max needs a device. Give the sizes to try, as in -m batch_size=8,16,32.")
+    check_device(draft)
+    per_node = request.cluster.site.gpus_per_node or USUAL_GPUS_PER_NODE
+    return [with_batches(draft.on(gpus, per_node)) for gpus in request.gpus or USUAL_COUNTS]
+
+
+def _sized_as(spec: Spec) -> Spec:
+    """Under DDP, a rank holds as much at any count, and under hsdp as much as under fsdp on one node."""
+    data = spec.training.data and dataclasses.replace(spec.training.data, decoded_file=None)
+    spec = spec.but(loader_workers=0, data=data, config={}, setting="")
+    if spec.training.strategy == "hsdp":
+        return spec.but(strategy="fsdp").on(spec.layout[0], spec.layout[0])
+    is_whole = spec.training.strategy == "ddp" or (spec.training.strategy == "zero1" and spec.gpus == 1)
+    return spec.but(strategy="ddp").on(1, 1) if is_whole else spec.on(spec.gpus, spec.gpus)

@@ -1,0 +1,158 @@
+"""The strategies on real ranks, and `fit` against what those ranks held."""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+from scaling import api
+from scaling.rank.strategies.parts import Parts
+from scaling.workloads import Workload
+from tests.support import FACTORIES, LM, REPOSITORY, cli, custom, in_ranks, script, statuses, summary_of
+
+BLOCKS = ["model=custom", f"model.factory='{FACTORIES}:blocks'", "batch_size=4"]
+SMALL_LM = [*LM, "+model.width=128", "+model.layers=2", "+model.clip_norm=0.05"]
+SPEECH = ["model=ds2_tiny", "batch_size=4", "data.utterances=32", "data.min_duration=1.9", "data.max_duration=2"]
+MODELS = {
+    "lm": [*SMALL_LM, "batch_size=4"],
+    "accumulated": [*SMALL_LM, "batch_size=2", "accumulation=2"],
+    "checkpointed": [*SMALL_LM, "batch_size=4", "activation_checkpointing=true"],
+    "speech": SPEECH,
+    "meta": [*BLOCKS, "+model.where=meta"],
+    "fp16": [*BLOCKS, "precision=fp16"],
+}
+STRATEGIES = ("ddp", "zero1", "fsdp")
+
+
+@pytest.fixture(scope="module")
+def held(tmp_path_factory):
+    settings = {f"{name} {one}": [*keys, f"strategy={one}"] for name, keys in MODELS.items() for one in STRATEGIES}
+    settings["kept"] = [*MODELS["lm"], "strategy=fsdp", "fsdp.reshard_after_forward=false"]
+    settings["cast"] = [*MODELS["lm"], "strategy=fsdp", "fsdp.cast_weights=true", "precision=bf16"]
+    with contextlib.ExitStack() as back:
+        back.callback(os.chdir, Path.cwd())
+        os.chdir(tmp_path_factory.mktemp("ranks"))
+        return in_ranks(settings)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_strategy_gives_ddps_losses(held, model):
+    expected = held[f"{model} ddp"]["losses"]
+    assert len(set(expected)) == 4
+    for strategy in STRATEGIES[1:]:
+        assert held[f"{model} {strategy}"]["losses"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_keys_for_memory_change_it_and_only_casting_changes_the_loss(held):
+    plain = held["lm fsdp"]
+    for name, tolerance in (("kept", 1e-6), ("checkpointed fsdp", 1e-6), ("accumulated fsdp", 1e-5), ("cast", 0.02)):
+        assert held[name]["losses"] == pytest.approx(plain["losses"], rel=tolerance)
+    assert held["cast"]["losses"] != plain["losses"]
+    assert held["checkpointed fsdp"]["peak_bytes"] < plain["peak_bytes"] < held["kept"]["peak_bytes"]
+
+
+@pytest.mark.parametrize("model", ["lm", "speech"])
+def test_adamws_state_is_16_12_and_8_bytes_a_parameter(held, model):
+    found = [(one := held[f"{model} {strategy}"])["state_bytes"] / one["parameters"] for strategy in STRATEGIES]
+    assert found == pytest.approx([16, 12, 8], rel=0.05)
+
+
+def test_hsdp_replicates_across_nodes():
+    keys = [*BLOCKS, "accumulation=2"]
+    found = in_ranks({one: [*keys, f"strategy={one}"] for one in ("ddp", "fsdp", "hsdp")}, ranks=4, per_node=2)
+    assert found["hsdp"]["losses"] == pytest.approx(found["ddp"]["losses"], rel=1e-5)
+    assert [one["state_bytes"] / one["parameters"] for one in found.values()] == pytest.approx([16, 4, 8], rel=0.05)
+
+
+@pytest.mark.parametrize("model", ["accumulated", "checkpointed", "speech", "meta"])
+def test_fit_tells_what_the_ranks_held(held, model):
+    rows = api.fit(["-m", "gpus=2", "device=cpu", f"strategy={','.join(STRATEGIES)}", *MODELS[model]]).rows
+    for row in rows:
+        real = held[f"{model} {row.strategy}"]
+        assert row.state_bytes == pytest.approx(real["state_bytes"], rel=0.01)
+        assert row.peak_bytes == pytest.approx(real["peak_bytes"], rel=0.1)
+        assert 0 < row.activation_bytes < row.peak_bytes and row.fits is None
+    assert len(rows) == 3
+
+
+def test_fit_names_the_smallest_count_for_a_model_that_no_host_could_hold():
+    keys = [*BLOCKS, "+model.width=65536", "+model.layers=8", "+model.varies=true", "gpus=[8,16]"]
+    done = cli("fit", "-m", *keys, "strategy=ddp,fsdp,hsdp", "--memory", "80GB", "--json")
+    fit = json.loads(done.stdout)
+    assert fit["parameters"] > 34e9 and [row["gpus"] for row in fit["rows"]] == [8, 8, 8, 16, 16, 16]
+    shares = [round(16 * fit["parameters"] / row["state_bytes"]) for row in fit["rows"]]
+    assert shares == [1, 8, 8, 1, 16, 8] and fit["smallest"] is None and "Nothing fits" in fit["message"]
+    assert any("shapes depend on the data" in note for note in fit["notes"])
+    assert api.fit([*keys, "strategy=fsdp"], memory="140GB").smallest.gpus == 16
+
+
+@pytest.mark.parametrize(
+    ("command", "keys", "message"),
+    [
+        ("fit", [*BLOCKS, "gpus=1", "+model.picks=true"], "shapes depend on its data"),
+        ("fit", ["--memory", "80"], "Give its unit"),
+        ("fit", ["strategy=hsdp", "gpus=12"], "as many ranks on each node"),
+        ("run", ["strategy=fsdp", "ddp.compression=fp16"], "is for strategy=ddp or zero1"),
+        ("run", ["fsdp.reshard_after_forward=false"], "is for strategy=fsdp or hsdp"),
+        ("run", ["model=script", f"model.command='{FACTORIES}'", "strategy=fsdp"], "a script sets that itself"),
+    ],
+)
+def test_what_does_not_apply_is_refused_with_the_reason(call, command, keys, message):
+    done = call(command, *keys)
+    assert done.returncode == 2 and message in done.stderr
+
+
+def test_units_are_the_blocks_that_can_be_gathered_alone():
+    model = nn.Module()
+    model.stages = nn.ModuleList([nn.Sequential(nn.Linear(9, 9), nn.ReLU(True), nn.Linear(9, 9), nn.Linear(9, 9))])
+    model.ends = nn.ModuleList([nn.Linear(9, 9), nn.Linear(9, 9)])
+    model.ends[0].weight = model.ends[1].weight
+    cpu = torch.device("cpu")
+    assert Parts(Workload(model, [], None), model, cpu, 0).units == [model.stages[0][3], model.stages[0][2]]
+    assert Parts(Workload(model, [], None, units=[model.stages[0]]), model, cpu, 0).units == [model.stages[0]]
+
+
+def test_strategies_are_curves_of_one_study_with_their_shares_and_forecasts(plan):
+    keys = [*custom("blocks", width=512), "batch_size=4", "warmup=3", "steps=12"]
+    done = cli("run", "-m", "gpus=1,2", "strategy=zero1,fsdp", *keys)
+    assert done.returncode == 0, done.stderr
+    zero, fsdp = summary_of("outputs/default")["curves"]
+    assert "State" in done.stdout and (zero["label"], fsdp["strategy"]) == ("strategy=zero1", "fsdp")
+    assert fsdp["points"][1]["state_bytes"] == pytest.approx(8 * fsdp["parameters"], rel=0.05)
+    assert fsdp["points"][1]["lost"]["communication"] > 0.05 > abs(fsdp["points"][1]["lost"]["other"])
+    # On a ring, an all-gather or a reduce-scatter sends half of what an all-reduce does.
+    halves = sum(sum(one["sizes"]) for one in fsdp["traffic"]["transfers"]) / (4 * fsdp["parameters"])
+    assert halves / 2 == pytest.approx(1.5, rel=0.02)
+    made = plan("outputs/default", "--gpus", "16", "--gpus-per-node", "8", "--bandwidth", "100Mbit")
+    assert {option["label"] for option in made["options"] if option["gpus"] == 16} == {zero["label"], fsdp["label"]}
+
+
+def test_a_count_that_does_not_fit_moves_the_baseline_and_points_to_fit():
+    done = cli("run", "gpus=[1,2]", *custom("sleeper", fault="oom", fault_gpus=1, sleep_s=0), "warmup=2", "steps=4")
+    assert statuses() == [(1, "oom"), (2, "ok")] and "python -m scaling.fit" in done.stderr
+    assert "gpus=1 ran out of memory, so the baseline is 2 CPU ranks" in done.stdout
+
+
+@pytest.mark.parametrize("strategy", ["zero1", "fsdp"])
+def test_the_largest_batch_is_searched_as_a_rank_of_the_smallest_count_that_fits(strategy):
+    keys = [*custom("hungry", fits=40, least_ranks=2), "batch_size=max", "warmup=2", "steps=3"]
+    done = cli("run", "gpus=[1,2]", f"strategy={strategy}", *keys)
+    assert "batch_size=max is 40" in done.stderr and statuses() == [(1, "oom"), (2, "ok")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "strategy", "precision", "each"),
+    [("fsdp2 bf16", "fsdp", "bf16", 8), ("fsdp1 bf16", "fsdp", "bf16", 8), ("zero", "zero1", "fp32", 12)],
+)
+def test_a_script_that_shards_is_seen_for_what_it_is(arguments, strategy, precision, each):
+    keys = script(f"{REPOSITORY}/tests/scripts/sharding.py {arguments}")
+    done = cli("run", *keys, "gpus=2", f"precision={precision}", "warmup=3", "steps=8")
+    assert done.returncode == 0, done.stderr
+    (curve,) = summary_of("outputs/default")["curves"]
+    assert (curve["strategy"], curve["parameters"]) == (strategy, 2 * 33 * 256 + 33 + 2 * 257 * 256)
+    assert curve["points"][0]["state_bytes"] == pytest.approx(each * curve["parameters"], rel=0.05)
+    assert curve["points"][0]["parts_s"]["communication"] > 0
