@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from scaling.errors import UsageError
 from scaling.execution.place import Place
 from scaling.record.rules import check_device
-from scaling.record.spec import SPEECH_FACTORIES, Spec, auto_precision, count_of
+from scaling.record.spec import SPEECH_FACTORIES, WITH_FSDP, Spec, auto_precision, count_of
 
 MOST_THREADS_UNASKED = 4  # per GPU, of compute threads and of loader workers each
 
@@ -25,6 +25,9 @@ def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
         compression = draft.training.ddp.compression
         draft = draft.but(precision=auto_precision(capability, has_rnn=has_rnn, compression=compression))
     check_device(draft, capability, name)
+    torch = (draft.origin.software or {}).get("torch", "")
+    if draft.training.strategy in WITH_FSDP and draft.device == "cpu" and torch.startswith("2.6."):
+        raise UsageError(f"strategy={draft.training.strategy} on CPU ranks needs a torch later than {torch}.")
     loader_workers = _pinned(draft, "loader_workers", spare_cores - 1, earlier)
     return draft.but(
         loader_workers=loader_workers,

@@ -64,11 +64,9 @@ def size_of(spec: Spec, study_dir: Path) -> Size:
     sized = dataclasses.replace(workload, batches=[largest] * bool(batches), loss=loss)
     # A second batch runs beside the first one's gradients, and further ones add nothing.
     spec = spec.but(accumulation=min(2, spec.training.accumulation), tune=Tuning())
-    spec = spec.but(ddp=dataclasses.replace(spec.training.ddp, compression="none", sync_batch_norm=False))
+    spec = spec.but(ddp=dataclasses.replace(spec.training.ddp, sync_batch_norm=False))
     with memory.training():
         trainer = Trainer(sized, spec, CPU)
-        if trainer.strategy.ddp:
-            trainer.strategy.ddp.register_comm_hook(None, fake.exchange_nothing)
         inner = getattr(trainer.optimizer, "optim", trainer.optimizer)
         for group in (*inner.param_groups, *trainer.optimizer.param_groups):
             if spec.device == "cuda" and group.get("foreach", False) is None and not group.get("fused"):

@@ -26,13 +26,9 @@ def pretend_group(ranks: int) -> None:
     """Makes this process rank 0 of a group whose collectives return at once."""
     if dist.is_initialized():
         dist.destroy_process_group()
+    if not hasattr(torch.cpu.Stream, "record_event"):  # FSDP needs these, and older releases have them only for CUDA
+        torch.cpu.Stream.record_event = torch.cpu.Stream.wait_event = lambda *_: None  # type: ignore[method-assign]
     dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=ranks)
-
-
-def exchange_nothing(state: None, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:  # type: ignore[name-defined]
-    """A hook for DDP, which would wait for an answer from that group."""
-    (future := torch.futures.Future[Tensor]()).set_result(bucket.buffer())
-    return future
 
 
 class Weightless(TorchDispatchMode):

@@ -74,7 +74,9 @@ def _wrap(model: nn.Module, ddp: DdpSpec, device: torch.device) -> DistributedDa
         static_graph=ddp.static_graph,
         **buffers,
     )
-    if ddp.compression == "powersgd":
+    if torch.distributed.get_backend() == "fake":  # peers that are made up, for sizing, never answer
+        wrapped.register_comm_hook(None, _exchange_nothing)
+    elif ddp.compression == "powersgd":
         # Left to itself, it would start at step 1000.
         state = powerSGD_hook.PowerSGDState(None, ddp.powersgd_rank, start_powerSGD_iter=POWERSGD_PLAIN_STEPS)
         vars(wrapped)["powersgd_state"] = state
@@ -97,6 +99,11 @@ def compression_of(model: DistributedDataParallel) -> str | None:
             return "powersgd"
         return next((name for name, known in COMPRESSION_HOOKS.items() if hook is known), None)
     return None
+
+
+def _exchange_nothing(state: None, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
+    (future := torch.futures.Future[torch.Tensor]()).set_result(bucket.buffer())
+    return future
 
 
 def _one_at_a_time(state: powerSGD_hook.PowerSGDState, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:

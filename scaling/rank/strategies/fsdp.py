@@ -21,6 +21,8 @@ class Fsdp(Strategy):
     def __init__(self, parts: Parts, spec: Spec, precision: str) -> None:
         self._settings, self._is_hybrid = spec.training.fsdp, spec.training.strategy == "hsdp"
         self._dtype = AUTOCAST_DTYPES.get(precision) if self._settings.cast_weights else None
+        if not hasattr(torch.get_device_module(parts.device).Stream, "record_event"):
+            raise UsageError(f"torch {torch.__version__} cannot shard on CPU ranks. Upgrade it, or use strategy=zero1.")
         if self._is_hybrid and spec.place.nodes > 1:
             mesh = init_device_mesh(
                 parts.device.type, (spec.place.nodes, spec.layout[0]), mesh_dim_names=("nodes", "node")
