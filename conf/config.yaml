@@ -57,6 +57,19 @@ diagnose: true # marks in the timed steps, which tell where efficiency went, and
 profile: false # true saves a trace for each rank, for Perfetto and HolisticTraceAnalysis
 network_gbit: null # what the link between nodes should give, in Gbit/s. null: its InfiniBand rate, if it has one
 
+converge: # for scaling.converge
+  batches: null # global batch sizes, as [32,128,512]. null: batch_size, and four doublings of it
+  target: null # the value of Workload.evaluate to reach, or else of the smoothed training loss
+  evaluate_every: auto # optimizer steps. auto: after every 5% more
+  budget: 1h # for all the command's runs, which share it equally
+  max_steps: 1000000 # of one run
+  lr_rule: auto # linear, sqrt or none. auto: linear for SGD, and sqrt for other optimizers
+  lr_search: [1] # factors on top of the rule, as [0.5,1,2]. The best counts
+  base_batch: null # the global batch that the model's own learning rate suits. null: batch_size x accumulation
+  warmup_steps: 20 # over which the rate rises from the model's own to the scaled one
+  metric: null # where evaluate gives several values: for the speech models, wer (the default) or cer
+  held_out: 0.1 # the share of a speech model's clips to evaluate on, up to 256. 0 evaluates on those it trains on
+
 resume: false # true runs only the launches that the study lacks
 dry_run: false # true shows the launches, or the batch scripts, and starts nothing
 

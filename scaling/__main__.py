@@ -9,6 +9,8 @@ from scaling.errors import UsageError, suggest
 COMMANDS = {
     "fit": "tell whether a model fits, by count and strategy, with no GPU",
     "run": "measure throughput on 1 to N GPUs",
+    "tune": "try the remedies, and prove the gain",
+    "converge": "train to a target at several batch sizes",
     "summarize": "make the table, plots and report of a study or a table",
     "plan": "predict other counts, and recommend one",
     "compare": "set hardware side by side, with its cost, or a before and an after",

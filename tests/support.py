@@ -1,7 +1,6 @@
 """Running the commands, and writing studies with known figures."""
 
 import dataclasses
-import itertools
 import json
 import subprocess
 import sys
@@ -14,7 +13,6 @@ import psutil
 import soundfile
 
 from scaling.analysis.curves.build import summarize_study
-from scaling.data.clips import ALPHABET, BLANK
 from scaling.record.jobs import load_study
 from scaling.record.result import (
     AllReduceTime,
@@ -200,11 +198,6 @@ def script(*commands):
         "repeats=1",
         "mlflow.enabled=false",
     ]
-
-
-def greedy_decode(best_classes):
-    """The text of a CTC path: merge runs, then drop blanks."""
-    return "".join(ALPHABET[label - 1] for label, _ in itertools.groupby(best_classes) if label != BLANK)
 
 
 def summarized(folder="study"):

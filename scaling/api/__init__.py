@@ -10,15 +10,17 @@ from scaling.errors import UsageError
 
 if TYPE_CHECKING:
     from scaling.api.comparing import compare
+    from scaling.api.converging import converge
     from scaling.api.fitting import fit
     from scaling.api.planning import plan
     from scaling.api.running import run
     from scaling.api.summarizing import summarize
+    from scaling.api.tuning import tune
 
-__all__ = ["UsageError", "compare", "fit", "plan", "run", "summarize"]
+__all__ = ["UsageError", "compare", "converge", "fit", "plan", "run", "summarize", "tune"]
 # Each is imported on first use, so that --help and a wrong key don't wait for SciPy and matplotlib.
 _MODULES = {"compare": "comparing", "plan": "planning", "run": "running", "summarize": "summarizing"}
-_MODULES |= {"fit": "fitting"}
+_MODULES |= {"converge": "converging", "fit": "fitting", "tune": "tuning"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,12 @@
 """From `plan`'s flags and a summary to a plan. `summarize` makes a stored request's plan again in the same way."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from scaling.analysis.convergence.build import of_runs, of_study
 from scaling.analysis.curves.labels import differing_fields
 from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.curves.variants import variants
@@ -14,14 +16,17 @@ from scaling.analysis.forecast.links import Link, logged_link, measured_links, o
 from scaling.analysis.forecast.planning import Ask, Plan, make_plan
 from scaling.analysis.forecast.predictions import usual_counts
 from scaling.analysis.forecast.recommend import Needs
-from scaling.analysis.forecast.step_model import WhatIf
-from scaling.api.sources import read_source
+from scaling.analysis.forecast.step_model import WhatIf, can_model
+from scaling.analysis.forecast.target import Target
+from scaling.api.sources import path_of, read_source
 from scaling.config import amounts
 from scaling.config.flags import at_most_one, one_of, read_flag
 from scaling.console import say
 from scaling.errors import UsageError
+from scaling.importers.convergence import read_runs
 from scaling.importers.nccl_tests import read_sweeps
 from scaling.record.spec import COMPRESSIONS
+from scaling.record.store import load_runs
 
 MOST_LISTED = 12
 AN_UPDATE_CHANGES = {"code_hash", "driver", "torch"}
@@ -36,6 +41,7 @@ READERS: dict[str, Callable[[str], Any]] = {
     "gpus": amounts.read_counts,
     "compression": one_of(COMPRESSIONS),
     "curve": str,
+    "convergence": path_of,
 }
 
 Flags = Mapping[str, Any]
@@ -54,17 +60,43 @@ def plan_for(summary: Summary, flags: Flags) -> Plan:
         **{name: flags[name] for name in same}, deadline_s=flags["deadline"], max_gpu_hours=flags["gpu_hours"]
     )
     asks, notes = dict[str, Ask](), dict[str, list[Remark]]()
+    target = read_target(flags["convergence"]) if flags["convergence"] else None
     for curve in _choose(summary.curves, flags["curve"]):
         kin, batch = kin_of(curve, summary.curves), flags["batch_size"]
+        if target and batch and not (curve.work or curve.batch_size or curve.scaling == "strong"):
+            curve, batch = replace(curve, batch_size=batch, scaling="weak"), None  # it says what the table does not
         if batch and kin:  # one of them stands for all
             curve = min(kin, key=lambda one: abs((one.batch_size or 0) - flags["batch_size"]))
             batch = None if curve.batch_size == batch else batch
         if curve.label not in asks:
             counts, notes[curve.label] = flags["gpus"] or usual_counts(curve), []
             asks[curve.label] = Ask(curve, counts, _what_if(curve, counts, batch, flags, notes[curve.label]), kin)
-    plan = make_plan(list(asks.values()), needs)
+    for label, ask in list(asks.items()) if target and not flags["batch_size"] else ():
+        for smaller in _with_smaller_batches(ask, [one.curve for one in asks.values()]):
+            asks[smaller.curve.label], notes[smaller.curve.label] = smaller, notes[label]
+    plan = make_plan(list(asks.values()), needs, target)
     plan.notes.extend([*notes[plan.label], *[Note.LEFT_OUT(launches=len(summary.excluded))] * bool(summary.excluded)])
     return plan
+
+
+def read_target(path: Path) -> Target:
+    if not path.exists():
+        raise UsageError(f"{path} does not exist. Give --convergence a study of scaling.converge, or a table.")
+    known = of_study(load_runs(path)) if path.is_dir() else of_runs(*read_runs(path), path.name)
+    if not known:
+        raise UsageError(f"{path} has no training runs. Make them with python -m scaling.converge.")
+    if not known[1]:
+        raise UsageError(f"In {path}, fewer than two batch sizes reached the target. Run more, or for longer.")
+    return Target(known[1], known[0])
+
+
+def _with_smaller_batches(ask: Ask, measured: Sequence[Curve]) -> Iterator[Ask]:
+    """A half and a quarter, where the step can be modelled and they were not measured."""
+    curve = ask.curve
+    for size in ((curve.batch_size or 0) // divisor for divisor in (2, 4)) if can_model(curve) else ():
+        if size and all(size != one.batch_size for one in measured):
+            named = replace(curve, label=f"{curve.label}, with batch_size={size}")
+            yield replace(ask, curve=named, what_if=replace(ask.what_if, batch_size=size))
 
 
 def _what_if(curve: Curve, counts: Sequence[int], batch: int | None, flags: Flags, notes: list[Remark]) -> WhatIf:

@@ -39,6 +39,7 @@ def plan(
     gpus_per_node: Amount = None,
     batch_size: Amount = None,
     compression: str | None = None,
+    convergence: Location | None = None,
     out: Location | None = None,
     **table: Any,
 ) -> Result:
@@ -46,10 +47,11 @@ def plan(
     keywords = locals()
     given: dict[str, Any] = {name: read_flag(name, keywords[name], str) for name in READERS}
     given["link"] = [str(path.absolute()) for path in distinct([link] if link else [])]
+    given["convergence"] = convergence and str(path_of(convergence).absolute())
     flags, path = read_flags(given), last_study() if source is None else path_of(source)
     summary = read_finished(path, table_options(table | {"gpus_per_node": gpus_per_node})).summary
     made = plan_for(summary, flags)
-    if made.needs.is_request or out:
+    if made.needs.is_request or out or convergence:
         from scaling.report.files import write_summary  # matplotlib is slow to import
 
         try:

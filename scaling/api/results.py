@@ -18,8 +18,9 @@ class Result(SimpleNamespace):
     """Its attributes are the fields of the command's JSON. It prints as the command does."""
 
     def __init__(self, value: Any, sections: Sequence[Section], rows: Iterable[Record]) -> None:
-        super().__init__(**vars(worded(value, SimpleNamespace)))
+        super().__init__(**(value if isinstance(value, dict) else vars(worded(value, SimpleNamespace))))
         self._value, self._rows, self.sections = value, list(rows), sections
+        self.failed = False  # a launch did
         self.plot: bytes | None = None  # as PNG
 
     def as_json(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import functools
 import shlex
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from scaling.config.compose import MULTIRUN_FLAGS
 from scaling.config.flags import words_in
+from scaling.config.goal import with_goals
 from scaling.config.hardware import Shape, shape_in, shape_on
 from scaling.config.request import Request, command_line, read_requests
 from scaling.config.specs import StudyPlan, open_study, plan_studies
@@ -25,7 +27,9 @@ from scaling.paths import summarize_command
 from scaling.rank.probes.cuda_build import login_node_warning
 from scaling.record.jobs import JobFiles
 from scaling.record.machine import ProbeRequest
+from scaling.record.spec import Spec
 from scaling.record.store import Run, load_runs
+from scaling.record.tuning import load_searches
 from scaling.record.work import numbered
 from scaling.report.mlflow.location import is_sqlite
 from scaling.suites.cells import Room, expand, room_in
@@ -57,9 +61,10 @@ def run(overrides: Sequence[str] | str = ()) -> "Result":
 
 
 @explaining_os_errors()
-def carry_out(argv: Sequence[str], show: "Show | None" = None) -> Outcome:
-    if not (requests := read_requests(argv)):  # --help, or --cfg
+def carry_out(argv: Sequence[str], show: "Show | None" = None, *, to_goal: bool = False) -> Outcome:
+    if not (requests := read_requests(argv, "converge" if to_goal else "run")):  # --help, or --cfg
         return Outcome()
+    requests = with_goals(requests) if to_goal else requests
     for request in () if suite_of(requests) else requests:  # a suite's cell that cannot run is left empty
         request.check()
     first = requests[0]
@@ -87,8 +92,19 @@ def carry_out(argv: Sequence[str], show: "Show | None" = None) -> Outcome:
 
 def job(folder: Path, show: "Show") -> int:
     """Returns how many of its launches failed."""
-    submitted, runs = run_job(files := JobFiles(folder))
-    _report(files.study_dir, show, mlflow=any(spec.origin.config["mlflow"]["enabled"] for spec in submitted.launches))
+    files, start = JobFiles(folder), time.time()
+
+    def search(original: Spec, place: Place) -> None:
+        from scaling.api.tuning import search_in
+
+        assert original.origin.trial
+        (asked,) = (one for one in load_searches(files.study_dir) if one.id == original.origin.trial.tuning)
+        show(search_in(place, asked, original.but(slot=""), files.study_dir, start))
+
+    submitted, runs = run_job(files, search)
+    if submitted.launches[0].origin.trial:
+        return 0
+    report_on(files.study_dir, show, mlflow=any(spec.origin.config["mlflow"]["enabled"] for spec in submitted.launches))
     return sum(run.result.status != "ok" for run in runs)
 
 
@@ -107,9 +123,9 @@ def _run_here(requests: Sequence[Request], place: Place, argv: Sequence[str], sh
             continue
         runs = local.run_launches(plan.folder, specs, place)
         outcome.studies.append(plan.folder)
-        outcome.results.append(_report(plan.folder, show, mlflow=plan.mlflow))
+        outcome.results.append(report_on(plan.folder, show, mlflow=plan.mlflow))
         outcome.failed += sum(run.result.status != "ok" for run in runs)
-        if not suite:
+        if not suite and not requests[0].spec.timing.goal:
             _suggest_another_count(outcome.results[-1], runs, argv)
     return outcome
 
@@ -144,8 +160,8 @@ def _submit(requests: Sequence[Request], login_node: Place, argv: Sequence[str],
         except Interrupted:
             say(f"The jobs go on. To cancel them: {cancel}")
             raise
-        outcome.results.append(_report(plan.folder, show, mlflow=plan.mlflow))
-        whole = {run.spec.origin.slot for run in load_runs(plan.folder).runs if run.result.status == "ok"}
+        outcome.results.append(report_on(plan.folder, show, mlflow=plan.mlflow))
+        whole = {run.spec.origin.slot for run in load_runs(plan.folder).launches if run.result.status == "ok"}
         outcome.failed += sum(spec.origin.slot not in whole for job in jobs[plan.folder] for spec in job.launches)
     return outcome
 
@@ -164,7 +180,7 @@ def _open(plan: StudyPlan, suite: Suite | None, *, dry_run: bool) -> None:
         save_suite(suite, plan.folder)
 
 
-def _report(study_dir: Path, show: "Show | None", *, mlflow: bool) -> "Result":
+def report_on(study_dir: Path, show: "Show | None", *, mlflow: bool) -> "Result":
     # Imported late, so that a request that is refused, or only submitted, doesn't wait for matplotlib.
     from scaling.api.summarizing import summarize
 

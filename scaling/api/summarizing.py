@@ -18,10 +18,11 @@ from scaling.errors import UsageError, explaining_os_errors
 from scaling.paths import last_study
 from scaling.record.store import Study
 from scaling.report.exports import point_rows
-from scaling.report.files import write_summary
+from scaling.report.files import all_sections, write_summary
+from scaling.report.mlflow.learning import convergence_run, learning_run
 from scaling.report.mlflow.runs import WantedRun, curve_run
 from scaling.report.mlflow.tracking import update_mlflow
-from scaling.report.tables import summary_sections
+from scaling.report.mlflow.trials import tuning_runs
 from scaling.suites.views import suite_run, suite_section, write_suite
 
 
@@ -50,7 +51,7 @@ def summarize(
     for source in () if no_mlflow else read:
         if (
             (study := source.study)
-            and study.runs
+            and study.launches
             and update_mlflow(study, _summary_runs(source, study), source.summary)
         ):
             tell(f"MLflow: python -m scaling.ui {shlex.quote(str(study.folder.parent))}")
@@ -81,12 +82,16 @@ def _requested(summary: Summary, folder: Path) -> Plan | None:
 
 
 def _result(summary: Summary) -> Result:
-    return Result(summary, summary_sections(summary), point_rows(summary))
+    return Result(summary, all_sections(summary), point_rows(summary))
 
 
 def _summary_runs(source: Source, study: Study) -> Iterator[WantedRun]:
     for curve in source.summary.curves:
         if len(curve.points) > 1 or not source.suite:
             yield curve_run(curve, study, source.summary)
+    yield from (learning_run(run) for run in study.learning if run.result.status != "running")
+    if source.summary.convergence:
+        yield convergence_run(study, source.summary.convergence)
+    yield from tuning_runs(study)
     if source.suite:
         yield suite_run(source.suite, study)

@@ -43,6 +43,14 @@ def fit(argv: list[str]) -> int:
     return _with_overrides(api.fit, parsers.fit(), argv)
 
 
+def converge(argv: list[str]) -> int:
+    return _with_overrides(api.converge, parsers.converge(), argv)
+
+
+def tune(argv: list[str]) -> int:
+    return _with_overrides(api.tune, parsers.tune(), argv)
+
+
 def prepare(argv: list[str]) -> int:
     from scaling.api import preparing
 
@@ -83,8 +91,8 @@ def _with_overrides(function: Callable[..., "Result"], parser: parsers.Parser, a
     known, overrides = parser.parse_known_args(argv)
     if as_json := (flags := vars(known)).pop("json"):
         answers.set(stderr)
-    (_print_json if as_json else _print)(function(overrides, **flags))
-    return 0
+    (_print_json if as_json else _print)(result := function(overrides, **flags))
+    return int(result.failed)
 
 
 def _answer(function: Callable[..., "Result"], flags: dict[str, Any]) -> "Result":

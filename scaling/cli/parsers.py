@@ -39,6 +39,8 @@ def plan() -> Parser:
     add("source", nargs="?", metavar=SOURCE, help="default: the study last run")
     add("--gpus", metavar="16,32", help="default: doublings, up to four times the largest measured")
     add("--curve", metavar="TEXT", help="a label, part of one, or a number (default: the best of the variants)")
+    about = "plan by time to the target, from a study of scaling.converge or a table of training runs"
+    add("--convergence", metavar=SOURCE, help=about)
     add = parser.add_argument_group("the work (one of them)").add_argument
     add("--tokens", metavar="300B")
     add("--samples", metavar="N")
@@ -79,6 +81,25 @@ def compare() -> Parser:
 def fit() -> Parser:
     parser = _with_keys("fit", "Tells each rank's memory, by count and strategy. It needs no GPU.")
     parser.add_argument("--memory", metavar="80GB", help="of one device")
+    return parser
+
+
+def converge() -> Parser:
+    parser = _with_keys("converge", "Trains to a target at each of converge.batches, and finds the critical batch.")
+    parser.add_argument("--budget", metavar="2h", help="the same as converge.budget")
+    return parser
+
+
+def tune() -> Parser:
+    parser = _with_keys(
+        "tune", "Tries the remedies that the diagnosis suggests, and proves the gain on fresh launches."
+    )
+    add = parser.add_argument
+    add("--budget", metavar="20min", help="of wall time, for the search and the proof (default: 20min)")
+    add("--allow", metavar="batch,numerics", help="kinds of change that alter the training's mathematics")
+    about = "a key, or an argument of your script, and its values; may be repeated"
+    add("--try", dest="also", action="append", metavar="NAME=A,B", help=about)
+    add("--convergence", metavar=SOURCE, help="judge a larger batch by time to the target")
     return parser
 
 

@@ -1,5 +1,6 @@
 """One composed config, checked and typed. What depends on the hardware is still open."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from scaling.config.cluster import Cluster, read_cluster
 from scaling.config.compose import Config, compose, storable
 from scaling.config.data import DataRequest, read_data
 from scaling.config.model import read_model
-from scaling.config.secrets import shown_command
+from scaling.config.secrets import shown_words
 from scaling.errors import UsageError
 from scaling.record.keys import Keys, key, show
 from scaling.record.rules import check_device, check_keys, with_batches
@@ -47,8 +48,8 @@ class Request:
             with_batches(self.spec.but(gpus=gpus))
 
 
-def read_requests(argv: Sequence[str]) -> list[Request]:
-    requests = [read_request(config, command_line(argv)) for config in compose("config", argv)]
+def read_requests(argv: Sequence[str], command: str = "run") -> list[Request]:
+    requests = [read_request(config, command_line(argv, command)) for config in compose("config", argv)]
     if any((other.cluster, other.dry_run) != (requests[0].cluster, requests[0].dry_run) for other in requests):
         raise UsageError("A sweep cannot vary cluster keys or dry_run. Run a command for each value.")
     if (launches := sum(len(one.gpus or [1]) * one.repeats for one in requests)) > MOST_LAUNCHES:
@@ -56,12 +57,12 @@ def read_requests(argv: Sequence[str]) -> list[Request]:
     return requests
 
 
-def command_line(argv: Sequence[str]) -> str:
-    return shown_command(["python", "-m", "scaling.run", *argv])
+def command_line(argv: Sequence[str], command: str = "run") -> str:
+    return shlex.join(["python", "-m", f"scaling.{command}", *shown_words(argv)])
 
 
 def read_request(config: Config, command: str = "") -> Request:
-    keys = Keys({name: value for name, value in config.items() if name != "suite"})  # which `suites` reads
+    keys = Keys({name: value for name, value in config.items() if name not in ("suite", "converge")})  # read elsewhere
     model, uses_data = read_model(keys.section("model"))
     data, mlflow = _read_data(keys.section("data"), model, uses_data), keys.section("mlflow")
     stopping = Stopping(

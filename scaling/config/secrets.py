@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -55,9 +54,8 @@ def _without_variable(value: Any, variable: str, key: str = "") -> Any:
     return value.replace(secret, f"{{secret:{variable}:{digest(secret)[:4]}}}")
 
 
-def shown_command(words: Sequence[str]) -> str:
-    masked = [" ".join(secrets.hidden_words(secrets.clean_text(word).split(" "), lambda _: "***")) for word in words]
-    return shlex.join(masked)
+def shown_words(words: Sequence[str]) -> list[str]:
+    return [" ".join(secrets.hidden_words(secrets.clean_text(word).split(" "), lambda _: "***")) for word in words]
 
 
 def setup_line(line: Any) -> Any:

@@ -1,5 +1,6 @@
 """The launches that a study is asked for, as draft specs, in the order in which they run."""
 
+import itertools
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from scaling.paths import remember_study
 from scaling.record.jobs import load_study
 from scaling.record.rules import with_batches
 from scaling.record.spec import Spec
-from scaling.record.store import Study
+from scaling.record.store import Run, Study
 from scaling.record.work import by_work, is_up_to_date, present_software, setting_of
 
 
@@ -53,21 +54,24 @@ def open_study(plan: StudyPlan, *, dry_run: bool = False) -> None:
 
 def _plan_study(folder: Path, shaped: Sequence[tuple[Request, Shape]]) -> StudyPlan:
     study = load_study(folder, job_states) if (folder / "runs").is_dir() else Study(folder, [], {})
-    earlier = [*(run.spec for run in study.runs), *(launch.spec for launch in study.unstarted)]
+    earlier = [*(run.spec for run in study.launches), *(launch.spec for launch in study.unstarted)]
     study_id = earlier[0].origin.study_id if earlier else uuid.uuid4().hex
     subsets: dict[DataRequest, Subset] = {}
-    points: list[tuple[Spec, int]] = []
+    points: list[list[Spec]] = []
     for request, shape in shaped:
         if request.data and request.data not in subsets:
             subsets[request.data] = load_subset(request.data)
         base = draft_of(request, shape.device, subsets[request.data] if request.data else None)
         base = base.but(study_id=study_id, gpus_per_node=shape.per_node)
         in_hand = _in_hand(study, base) if request.resume else Counter()
-        for layout in shape.layouts:
+        for layout in shape.layouts[:1] if base.timing.goal else shape.layouts:
             draft = with_batches(base.but(gpus=sum(layout), nodes=len(layout), ranks_per_node=layout))
-            points.append((draft, request.repeats - in_hand[draft.gpus]))
+            if base.timing.goal:
+                points.append([draft.but(seed=seed) for seed in _seeds(study, draft, request)])
+            else:
+                points.append([draft] * (request.repeats - in_hand[draft.gpus]))
     # 1, 2, 4, 1, 2, 4: a machine that drifts then slows every count alike.
-    drafts = [draft for turn in range(max(n for _, n in points)) for draft, launches in points if turn < launches]
+    drafts = [draft for turn in itertools.zip_longest(*points) for draft in turn if draft]
     mlflow, resume = any(request.mlflow for request, _ in shaped), any(request.resume for request, _ in shaped)
     return StudyPlan(folder, drafts, earlier, subsets, mlflow, resume)
 
@@ -75,11 +79,32 @@ def _plan_study(folder: Path, shaped: Sequence[tuple[Request, Shape]]) -> StudyP
 def draft_of(request: Request, device: str, subset: Subset | None) -> Spec:
     data = data_spec(request.data, subset) if request.data and subset else None
     draft, training = request.spec.but(device=device, data=data, software=present_software()), request.spec.training
-    if draft.timing.stopping.auto_warmup:
+    if draft.timing.goal:
+        draft = draft.but(warmup=0)  # the batches come in the order of real training
+    elif draft.timing.stopping.auto_warmup:
         # Each bucket once, and DDP's second step, in which it rebuilds its own. Some modes set in a step later.
         late = training.tune.compile or training.ddp.static_graph or training.ddp.compression == "powersgd"
         draft = draft.but(warmup=max(2, len(data.bucket_samples) if data else 1) + late)
     return draft.but(setting=setting_of(draft))
+
+
+def _seeds(study: Study, draft: Spec, request: Request) -> list[int]:
+    """Those that a batch size still lacks. A run that its limits cut short is repeated once they are a tenth wider."""
+
+    def stands(run: Run) -> bool:
+        then, now, learning = run.spec.timing.goal, draft.timing.goal, run.result.learning
+        assert then and now
+        if not learning:
+            return run.result.status == "running" and bool(run.spec.origin.slot)
+        is_wider = now.time_s > 1.1 * then.time_s or now.max_steps > 1.1 * then.max_steps
+        return not (is_wider and any(attempt.ending == "unfinished" for attempt in learning.attempts))
+
+    specs = [run.spec for run in study.learning if stands(run)]
+    specs += [launch.spec for launch in study.unstarted if launch.status == "queued"]
+    taken = {spec.training.seed for spec in specs if setting_of(spec) == draft.origin.setting}
+    first = draft.training.seed
+    seeds = range(first, first + request.repeats + len(taken) * (not request.resume))
+    return [seed % 2**32 for seed in seeds if seed not in taken][: request.repeats]
 
 
 def _in_hand(study: Study, draft: Spec) -> Counter[int]:

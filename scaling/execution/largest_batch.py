@@ -43,7 +43,7 @@ def _kept(search: Spec, place: Place, study_dir: Path) -> int | None:
 
     machine = place.machines[0]
     hardware = machine.gpus[0].name if search.device == "cuda" else machine.cpu_name
-    runs = load_runs(study_dir, among=FOLDER).runs if (study_dir / FOLDER).is_dir() else []
+    runs = load_runs(study_dir, among=[FOLDER]).runs if (study_dir / FOLDER).is_dir() else []
     for run in sorted(runs, key=lambda run: run.result.finished_unix_s):
         alike = run.result.status == "ok" and decides_memory(run.spec) == decides_memory(search)
         if alike and run.result.ranks[0].environment.device_name == hardware and is_up_to_date(run, search):

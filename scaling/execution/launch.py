@@ -16,7 +16,7 @@ from scaling.execution.family import Family
 from scaling.execution.outcome import describe_stall, judge, read_nodes, read_reports
 from scaling.execution.place import Place
 from scaling.record import secrets
-from scaling.record.result import Result, StepPlan
+from scaling.record.result import RankReport, Result
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
 
@@ -31,9 +31,9 @@ def launch(
     place: Place,
     stopped: Callable[[], bool],
     on_progress: Callable[[int], None],
-    on_plan: Callable[[StepPlan], None] = lambda plan: None,
+    on_report: Callable[[RankReport], None] = lambda report: None,
 ) -> Result:
-    """`on_progress` is given the steps that are finished, and `on_plan` how many there will be, once that is known."""
+    """`on_progress` is given the steps that are finished, and `on_report` the heartbeat that knows most."""
     command = [sys.executable, "-m", "scaling.node", str(files.folder)]
     prefix, environment = place.starter(spec.place.nodes)
     if not prefix:
@@ -53,7 +53,7 @@ def launch(
         )
         family = Family(process.pid)
         try:
-            cut_short = _watch(process, family, files, spec, stopped, on_progress, on_plan)
+            cut_short = _watch(process, family, files, spec, stopped, on_progress, on_report)
         finally:
             _end(process, family)
     result = judge(files, spec, process.returncode, cut_short)
@@ -108,7 +108,7 @@ def _watch(
     spec: Spec,
     stopped: Callable[[], bool],
     on_progress: Callable[[int], None],
-    on_plan: Callable[[StepPlan], None],
+    on_report: Callable[[RankReport], None],
 ) -> Result | None:
     """Waits for the nodes to exit or a rank to fail, or returns the reason to end them."""
     steps_done, last_progress, failed_at = 0, time.monotonic(), None
@@ -131,8 +131,8 @@ def _watch(
         latest = max((report.steps_done for report in reports.values()), default=0)
         if latest > steps_done:
             steps_done, last_progress = latest, now
-        if plans := [report.plan for report in reports.values() if report.plan]:
-            on_plan(max(plans, key=lambda plan: plan.steps))
+        if reports:
+            on_report(max(reports.values(), key=lambda report: report.plan.steps if report.plan else 0))
         on_progress(steps_done)
         key, limit_s = (
             ("timeout_s", spec.timing.timeout_s) if steps_done else ("startup_timeout_s", spec.timing.startup_timeout_s)

@@ -42,6 +42,8 @@ def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None)
     results = [report.result for report in reports.values() if report.result]
     if len(results) == spec.gpus:  # every window is whole, whatever happened on the way out
         return Result("ok", None, time.time(), results)
+    if len(learned := [report.learning for report in reports.values() if report.learning]) == spec.gpus:
+        return Result("ok", None, time.time(), learning=learned[0])
     failure = cut_short or _failure(files, spec, exit_code, reports, nodes)
     with contextlib.suppress(RecordError):  # so are they if only the passes after them failed
         finished = {result.rank: result for result in results}

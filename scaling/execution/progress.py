@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from scaling.console import stderr
-from scaling.record.result import StepPlan
+from scaling.record.result import RankReport
 from scaling.record.spec import FIXED_STEPS, Spec
+
+LOG_EVERY_S = 60.0
 
 
 @dataclass
@@ -34,7 +36,7 @@ class TimeLeft:
             self._steps_done = steps_done
             self._first = self._first or (now, steps_done)
             timing = self.specs[self._index].timing
-            if steps_done > self._first[1] and not timing.stopping.auto_warmup:
+            if steps_done > self._first[1] and not (timing.stopping.auto_warmup or timing.goal):
                 step_s = (now - self._first[0]) / (steps_done - self._first[1])
                 self._estimate = now - self._started + step_s * max(0, timing.warmup + timing.steps - steps_done)
 
@@ -58,8 +60,10 @@ class TimeLeft:
 class SweepProgress:
     """A live bar on a terminal. In a log file, only the line that each launch ends with."""
 
-    def __init__(self, specs: Sequence[Spec]) -> None:
-        self._specs, self._index = list(specs), 0
+    def __init__(self, specs: Sequence[Spec], title: str = "") -> None:
+        self._specs, self._index, self._own_title = list(specs), 0, title
+        self._value: float | None = None  # of a run with a goal
+        self._said = 0.0
         self._time_left = TimeLeft(self._specs)
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
@@ -81,18 +85,25 @@ class SweepProgress:
         self._bar.stop()
 
     def start(self, index: int) -> None:
-        self._index = index
+        self._index, self._value, self._said = index, None, time.monotonic()
         self._time_left.start(index, time.monotonic())
         self.update(0)
 
-    def expect(self, plan: StepPlan) -> None:
-        self._specs[self._index] = self._specs[self._index].but(**vars(plan), stopping=FIXED_STEPS)
+    def hear(self, report: RankReport) -> None:
+        self._value = self._value if report.value is None else report.value
+        if report.plan:
+            self._specs[self._index] = self._specs[self._index].but(**vars(report.plan), stopping=FIXED_STEPS)
 
     def update(self, steps_done: int) -> None:
         timing = self._specs[self._index].timing
         self._time_left.observe(steps_done, time.monotonic())
         if steps_done == 0:
             phase = "starting"
+        elif timing.goal:
+            phase = f"step {steps_done}" + (f", at {self._value:.4g} of {timing.goal.target:g}" if self._value else "")
+            if not stderr.is_terminal and time.monotonic() > self._said + LOG_EVERY_S:
+                self._said = time.monotonic()
+                stderr.print(f"{self._title()}: {phase}")
         elif timing.stopping.auto_warmup:
             phase = f"warm-up {steps_done}"
         elif steps_done < timing.warmup:
@@ -101,7 +112,7 @@ class SweepProgress:
             phase = "extra passes"
         else:
             phase = f"step {steps_done - timing.warmup}/{timing.steps}"
-        done = 0 if timing.stopping.auto_warmup else min(1, steps_done / (timing.warmup + timing.steps))
+        done = 0 if timing.stopping.auto_warmup or timing.goal else min(1, steps_done / (timing.warmup + timing.steps))
         description = f"{self._title()}: {phase}"
         self._bar.update(self._task, description=description, completed=self._index + done, left=self._left())
 
@@ -112,7 +123,7 @@ class SweepProgress:
 
     def _title(self) -> str:
         spec = self._specs[self._index]
-        return f"[{self._index + 1}/{len(self._specs)}] {spec.title}"
+        return self._own_title or f"[{self._index + 1}/{len(self._specs)}] {spec.title}"
 
     def _left(self) -> str:
         seconds = self._time_left.seconds(time.monotonic())

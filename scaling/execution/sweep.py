@@ -28,7 +28,7 @@ def run_sweep(study_dir: Path, specs: Sequence[Spec], place: Place, stopped: Cal
             progress.start(index)
             try:
                 files, spec = create_run(study_dir, planned)
-                result = launch(files, spec, place, stopped, progress.update, progress.expect)
+                result = launch(files, spec, place, stopped, progress.update, progress.hear)
                 runs.append(finish_run(files, spec, result))
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -39,6 +39,8 @@ def run_sweep(study_dir: Path, specs: Sequence[Spec], place: Place, stopped: Cal
 
 
 def outcome_line(run: Run) -> str:
+    if learning := run.result.learning:
+        return "; ".join(f"{one.ending} after {one.steps:,.0f} steps at lr {one.lr:.3g}" for one in learning.attempts)
     if run.result.status == "ok":
         rate, tokens = samples_per_s(run.result), work_per_sample([run], run.spec.model.per_sample).get("tokens")
         return f"{rate * tokens:,.0f} tokens/s" if tokens else f"{rate:,.2f} samples/s"

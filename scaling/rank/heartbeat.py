@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from scaling.record.result import RankFailure, RankReport, RankResult, StepPlan
+from scaling.record.result import Learning, RankFailure, RankReport, RankResult, StepPlan
 from scaling.record.serial import save
 
 INTERVAL_S = 0.5
@@ -17,6 +17,7 @@ class Heartbeat:
     def __init__(self, path: Path, rank: int, torchrun_pid: int) -> None:
         self._path, self._rank, self._torchrun_pid = path, rank, torchrun_pid
         self.steps_done = 0
+        self.value: float | None = None
         self._plan: StepPlan | None = None
         self._training_thread = threading.get_ident()
         self._finished = threading.Event()
@@ -29,10 +30,12 @@ class Heartbeat:
     def expect(self, plan: StepPlan) -> None:
         self._plan = plan
 
-    def finish(self, *, result: RankResult | None = None, failure: RankFailure | None = None) -> None:
+    def finish(
+        self, *, result: RankResult | None = None, failure: RankFailure | None = None, learning: Learning | None = None
+    ) -> None:
         self._finished.set()
         self._thread.join()
-        save(self._path, RankReport(self._rank, self.steps_done, result, failure, time.time()))
+        save(self._path, RankReport(self._rank, self.steps_done, result, failure, time.time(), learning=learning))
 
     def _beat(self) -> None:
         before = None
@@ -41,7 +44,9 @@ class Heartbeat:
                 os._exit(1)
             steps = self.steps_done
             stuck_at, before = self._whereabouts() if steps == before else None, steps
-            report = RankReport(self._rank, steps, unix_s=time.time(), stuck_at=stuck_at, plan=self._plan)
+            report = RankReport(
+                self._rank, steps, unix_s=time.time(), stuck_at=stuck_at, plan=self._plan, value=self.value
+            )
             with contextlib.suppress(OSError):  # one missed beat does no harm
                 save(self._path, report, durable=False)
 

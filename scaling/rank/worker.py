@@ -20,6 +20,7 @@ import torch.distributed as dist
 from scaling.data.subset import load_subset
 from scaling.errors import UsageError, one_line
 from scaling.rank.heartbeat import Heartbeat
+from scaling.rank.learning import learn
 from scaling.rank.loop import Loop
 from scaling.rank.measurement import Measurement
 from scaling.rank.peers import Peers
@@ -50,26 +51,33 @@ def main(run_dir: Path) -> None:
         if spec.model.is_script:
             return run_script(spec, files, heartbeat, code, functools.partial(fail, heartbeat))
         device, peers = join_group(spec), Peers(rank, spec.gpus)
-        trained = spec
-        if spec.timing.search_for_ranks:
-            trained = with_largest_batch(
-                spec, lambda one: build(one, files.study_dir, device), device, heartbeat.count_step
-            )
-            spec = trained.on(1, 1)
-        source = FactorySource(build(trained, files.study_dir, device), trained, device, peers)
-        code.finish(loaded_files(spec.model), peers)
-        heartbeat.finish(result=train(source, Measurement(Loop(source, spec, peers, heartbeat), files, code)))
-        with contextlib.suppress(OSError):
-            files.window(rank).unlink(missing_ok=True)
+        (_learn if spec.timing.goal else _time)(spec, files, device, peers, heartbeat, code)
     except (Exception, SystemExit) as error:
         fail(heartbeat, error)
     # In this order. Otherwise gloo now and then aborts at exit, after a correct result.
     dist.barrier(device_ids=[device.index] if device.type == "cuda" else None)
-    del source
     gc.unfreeze()
     gc.collect()  # frees the DDP model
     dist.destroy_process_group()
     gc.freeze()  # or the interpreter would walk over all of torch again on its way out
+
+
+def _time(spec: Spec, files: RunFiles, device: torch.device, peers: Peers, beat: Heartbeat, code: CodeWatch) -> None:
+    trained, made = spec, functools.partial(build, study_dir=files.study_dir, device=device)
+    if spec.timing.search_for_ranks:
+        trained = with_largest_batch(spec, made, device, beat.count_step)
+        spec = trained.on(1, 1)
+    source = FactorySource(made(trained), trained, device, peers)
+    code.finish(loaded_files(spec.model), peers)
+    beat.finish(result=train(source, Measurement(Loop(source, spec, peers, beat), files, code)))
+    with contextlib.suppress(OSError):
+        files.window(peers.rank).unlink(missing_ok=True)
+
+
+def _learn(spec: Spec, files: RunFiles, device: torch.device, peers: Peers, beat: Heartbeat, code: CodeWatch) -> None:
+    learning = learn(spec, functools.partial(build, spec, files.study_dir, device), device, peers, beat)
+    code.finish(loaded_files(spec.model), peers)
+    beat.finish(learning=dataclasses.replace(learning, code_hash=code.hash))
 
 
 def fail(heartbeat: Heartbeat, error: BaseException) -> NoReturn:
@@ -115,6 +123,7 @@ def build(spec: Spec, study_dir: Path, device: torch.device) -> Workload:
         decoded_file=spec.training.data.decoded_file if spec.training.data else None,
         epochs=spec.timing.stopping.epochs,
         cuda_graphs=spec.training.tune.cuda_graphs,
+        held_out=spec.timing.goal.held_out if spec.timing.goal else None,
     )
     return build_workload(spec.model, ctx)
 

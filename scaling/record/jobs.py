@@ -7,7 +7,7 @@ from pathlib import Path
 
 from scaling.record.serial import RecordError, load
 from scaling.record.spec import Spec
-from scaling.record.store import Run, Study, Unstarted, load_runs, log_says
+from scaling.record.store import SHELVES, Run, Study, Unstarted, load_runs, log_says
 
 # A launch that ended so has had its turn. Any other is run again when its job is requeued.
 HAD_ITS_TURN = ("ok", "failed", "oom", "timeout")
@@ -60,7 +60,7 @@ def load_study(folder: Path, ask_slurm: AskSlurm = lambda jobs: {}) -> Study:
     states = ask_slurm(open_jobs) if open_jobs else {}
     study = load_runs(folder)
 
-    runs, unstarted = list(study.runs), []
+    runs, unstarted = study.launches, []
     for files, job, end in jobs:
         if end and end.status == "finished":  # any launch that it lacks was deleted on purpose
             continue
@@ -75,7 +75,8 @@ def load_study(folder: Path, ask_slurm: AskSlurm = lambda jobs: {}) -> Study:
             if status != "queued" or run.result.status in (*HAD_ITS_TURN, "running")
         }
         unstarted += [Unstarted(spec, status, reason) for spec in job.launches if spec.origin.slot not in taken]
-    return Study(study.folder, runs, study.unreadable | unreadable, unstarted)
+    shelves = {shelf: [run for run in runs if run.spec.shelf == shelf] for shelf in SHELVES}
+    return Study(study.folder, unreadable=study.unreadable | unreadable, unstarted=unstarted, **shelves)
 
 
 def _fate(files: JobFiles, job: Job, end: JobEnd | None, state: JobState | None) -> tuple[str, str]:

@@ -55,6 +55,7 @@ class WorkloadFacts:
     code_files: list[str] = field(default_factory=list)  # those behind code_hash
     precision: str | None = None  # that our loop trained in
     optimizer_waits: bool = False  # for the GPU in each step, to learn whether fp16 overflowed
+    first_losses: list[float] = field(default_factory=list)  # which show whether a setting changed the mathematics
     state_bytes: int | None = None  # of this rank's parameters, gradients and optimizer state
 
 
@@ -220,6 +221,27 @@ class RankResult:
 
 
 @dataclass(frozen=True)
+class Attempt:
+    """One training from the start, at one learning rate."""
+
+    lr_factor: float  # of the search
+    lr: float  # of the optimizer's first group, after warm-up
+    ending: str  # "reached", "diverged", "outrun" by another factor, or "unfinished" within its limits
+    steps: float  # at which the target was crossed, or else that were taken
+    seconds: float
+    at_steps: list[int]  # of the evaluations
+    values: dict[str, list[float]]  # by name, the target's first. The training loss lacks a value at step 0
+
+
+@dataclass(frozen=True)
+class Learning:
+    attempts: list[Attempt]
+    lr_rule: str
+    code_hash: str
+    synthetic: bool
+
+
+@dataclass(frozen=True)
 class RankFailure:
     status: str  # "failed" or "oom"
     reason: str
@@ -246,6 +268,8 @@ class RankReport:
     unix_s: float = 0.0
     stuck_at: str | None = None  # the line that its training thread is on, while no step finishes
     plan: StepPlan | None = None
+    learning: Learning | None = None  # in the place of a result, for a spec with a goal
+    value: float | None = None  # the last that was evaluated
 
 
 @dataclass(frozen=True)
@@ -266,3 +290,4 @@ class Result:
     finished_unix_s: float
     ranks: list[RankResult] = field(default_factory=list)  # all of them when "ok", else none
     killed: bool = False  # a rank got SIGKILL, as it does when the host runs out of memory
+    learning: Learning | None = None  # in the place of the ranks' results, for a spec with a goal

@@ -91,6 +91,22 @@ class Stopping:
 FIXED_STEPS = Stopping()
 
 
+@dataclass(frozen=True, kw_only=True)
+class Goal:
+    """Makes a launch train until a value is reached, in place of being timed."""
+
+    target: float = key(least=-1e30, most=1e30)
+    evaluate_every: int = key(words={"auto": 0})
+    max_steps: int = key()
+    lr_rule: str = key(choices=("auto", "linear", "sqrt", "none"))
+    warmup_steps: int = key(least=0)
+    held_out: float = key(least=0, most=0.5)
+    lr_search: list[float]
+    base_batch: int
+    metric: str | None
+    time_s: float  # its share of the budget
+
+
 @dataclass(frozen=True)
 class PublishedCurve:
     """Somebody else's figures, drawn for comparison and never mixed with ours."""
@@ -135,6 +151,7 @@ class Timing:
     profile: bool = key(False)
     peak_flops_per_s: float | None = None  # of one device, as the user stated it
     measure_peak: bool = False
+    goal: Goal | None = None
     search_for_ranks: int = 0  # set in a search for the largest batch: the ranks that will share a node's memory
     search_for_gpus: int = 1  # and those that will share the data
     search_for_counts: list[int] = field(default_factory=list)  # under a strategy that shards: to try in turn
@@ -154,6 +171,15 @@ class Placement:
     exclusive: bool | None = None  # whether the job had its nodes to itself
 
 
+@dataclass(frozen=True)
+class Trial:
+    """Makes a launch one of `scaling.tune`'s."""
+
+    tuning: str  # the id of the search
+    changes: dict[str, Any]  # from the original, by key
+    proves: dict[str, Any] | None = None  # in the proof: the winner's changes
+
+
 @dataclass(frozen=True, kw_only=True)
 class Origin:
     """Where it came from."""
@@ -167,6 +193,7 @@ class Origin:
     setting: str = ""  # as its release's `setting_of` gave it, for a suite's cell to find it by
     repeat: int = 1  # counts from 1, over the study's launches of this setting and count
     slot: str = ""  # names a submitted job's launch, which a requeue may run again
+    trial: Trial | None = None
     run_id: str = ""  # given by the store, as is the time, when the launch starts
     created_unix_s: float = 0.0
 
@@ -211,7 +238,13 @@ class Spec:
 
     @property
     def title(self) -> str:
-        return f"{self.model.name} on {count_of(self.gpus, self.device)}"
+        batch = f" at a global batch of {self.training.global_batch_size}" * bool(self.timing.goal)
+        return f"{self.model.name} on {count_of(self.gpus, self.device)}{batch}"
+
+    @property
+    def shelf(self) -> str:
+        """The study's folder that its run goes to. Only `runs` make curves."""
+        return "learning" if self.timing.goal else "trials" if self.origin.trial else "runs"
 
     def on(self, gpus: int, per_node: int) -> "Spec":
         """On that many ranks, in full nodes of that size."""

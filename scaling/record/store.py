@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import time
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from scaling.record.spec import Spec
 # The launcher touches the log every few seconds. A run without a result that is silent for this long has died.
 SILENCE_S = 120.0
 LOG_TAIL_BYTES = 1 << 12
+SHELVES = ("runs", "learning", "trials")
 
 
 class RunFiles:
@@ -63,17 +65,23 @@ class Study:
     runs: list[Run]  # oldest first
     unreadable: dict[str, str]  # why, by the run's name
     unstarted: list[Unstarted] = dataclasses.field(default_factory=list)
+    learning: list[Run] = dataclasses.field(default_factory=list)  # of scaling.converge
+    trials: list[Run] = dataclasses.field(default_factory=list)  # of scaling.tune
+
+    @property
+    def launches(self) -> list[Run]:
+        return [*self.runs, *self.learning, *self.trials]
 
     @property
     def name(self) -> str:
         return self.folder.name
 
 
-def create_run(study_dir: Path, spec: Spec, among: str = "runs") -> tuple[RunFiles, Spec]:
+def create_run(study_dir: Path, spec: Spec, among: str | None = None) -> tuple[RunFiles, Spec]:
     """Makes a new run's folder and writes its spec. The random part keeps two writers apart."""
     now, run_id = time.time(), uuid.uuid4().hex
     stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
-    files = RunFiles(study_dir / among / f"{stamp}-n{spec.gpus}-r{spec.origin.repeat}-{run_id[:6]}")
+    files = RunFiles(study_dir / (among or spec.shelf) / f"{stamp}-n{spec.gpus}-r{spec.origin.repeat}-{run_id[:6]}")
     files.ranks.mkdir(parents=True)
     files.nodes.mkdir()
     spec = spec.but(run_id=run_id, created_unix_s=now)
@@ -104,7 +112,7 @@ def stored_specs(study_dir: Path) -> list[Spec]:
     return sorted(specs, key=lambda spec: spec.origin.created_unix_s)
 
 
-def load_runs(folder: Path, among: str = "runs") -> Study:
+def load_runs(folder: Path, among: Sequence[str] = SHELVES) -> Study:
     """The study without its submitted jobs, which `jobs.load_study` adds."""
     if not (folder / "runs").is_dir():
         inside = sorted(str(runs.parent) for runs in folder.glob("*/runs"))
@@ -112,7 +120,7 @@ def load_runs(folder: Path, among: str = "runs") -> Study:
         raise UsageError(f"{folder} is not a study: it has no runs/ folder. {way_out}")
     runs: dict[str, Run] = {}
     unreadable = {}
-    for path in sorted((folder.resolve() / among).iterdir()):
+    for path in sorted(path for name in among for path in folder.resolve().glob(f"{name}/*")):
         if not path.is_dir() or path.name.startswith("."):
             continue
         try:
@@ -123,7 +131,9 @@ def load_runs(folder: Path, among: str = "runs") -> Study:
         first = runs.setdefault(run.spec.origin.run_id, run)
         if first is not run:  # counted twice, one launch would narrow the interval
             unreadable[path.name] = f"it is a copy of {first.name}"
-    return Study(folder.resolve(), sorted(runs.values(), key=lambda run: run.spec.origin.created_unix_s), unreadable)
+    in_order = sorted(runs.values(), key=lambda run: run.spec.origin.created_unix_s)
+    timed, learning, trials = ([run for run in in_order if run.spec.shelf == shelf] for shelf in SHELVES)
+    return Study(folder.resolve(), timed, unreadable, [], learning, trials)
 
 
 def log_says(log: Path) -> str:
@@ -148,10 +158,14 @@ def _load_run(files: RunFiles) -> Run:
         return Run(files, spec, Result("lost", "it ended without a result", last_sign))
     result = load(files.result, Result)
     steps = {rank.rank: len(rank.window.step_s) for rank in result.ranks}
-    if result.status == "ok" and (
-        len(result.ranks) != spec.gpus
-        or steps != dict.fromkeys(range(spec.gpus), spec.timing.steps)
-        or len({len(rank.window.loss) for rank in result.ranks}) > 1
+    if (
+        result.status == "ok"
+        and not (spec.timing.goal and result.learning)
+        and (
+            len(result.ranks) != spec.gpus
+            or steps != dict.fromkeys(range(spec.gpus), spec.timing.steps)
+            or len({len(rank.window.loss) for rank in result.ranks}) > 1
+        )
     ):
         raise RecordError(f"{files.result.name} is damaged: it lacks some of the ranks or steps that the spec asks for")
     return Run(files, spec, result)

@@ -18,6 +18,8 @@ Work = dict[str, Any]
 
 SETTLED_LATER = ("batch_size", "accumulation", "precision", "threads", "loader_workers")  # by the nodes or the launch
 
+OF_THE_PROBLEM = ("model", "data.fingerprint", "ddp.compression")
+
 
 def specified(spec: Spec) -> Work:
     """The part of the work that a spec holds. The count, steps, warm-up, seed and hosts are no part of it."""
@@ -62,7 +64,17 @@ def asked(spec: Spec) -> Work:
     """The work as it was typed, with `auto` and `max`: the same for a draft and for its launch."""
     work, config = specified(spec), {"accumulation": 1} | spec.origin.config
     work |= {"label": spec.origin.label} if spec.origin.label else {}
+    if goal := spec.timing.goal:
+        work |= {"problem": problem_of(spec), "lr_search": goal.lr_search}
     return work | {key: config[key] for key in SETTLED_LATER if key in config and work[key] is not None}
+
+
+def problem_of(spec: Spec) -> str:
+    """What makes training runs at different batch sizes comparable."""
+    goal = spec.timing.goal
+    assert goal
+    work = {key: value for key, value in specified(spec).items() if key.startswith(OF_THE_PROBLEM)}
+    return digest([work, goal.target, goal.metric, goal.held_out, goal.lr_rule, goal.base_batch, goal.warmup_steps])
 
 
 def setting_of(spec: Spec) -> str:

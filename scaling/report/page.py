@@ -9,19 +9,21 @@ import jinja2
 from scaling import __version__
 from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.findings.codes import MAIN_CAVEATS, having
+from scaling.analysis.forecast.planning import Plan
 from scaling.analysis.forecast.predictions import Prediction, next_counts, predict, self_test
 from scaling.record.serial import write_atomically
 from scaling.record.spec import count_of
 from scaling.report import charts, plots, prose, sections, tables
 from scaling.report.application import FIGURES
-from scaling.report.plan_text import self_test_sentence
+from scaling.report.convergence import convergence_section
+from scaling.report.plan_text import plan_sections, self_test_sentence
 from scaling.report.templates import text_of, texts_of
 
 TEMPLATE = Path(__file__).with_name("page.html")
 MOST_CURVES_PREDICTED = 3  # with more, the dashes would hide the measurements
 
 
-def write_report(summary: Summary, folder: Path, application: Sequence[sections.Section]) -> None:
+def write_report(summary: Summary, folder: Path, application: Sequence[sections.Section], plan: Plan | None) -> None:
     """After the plots and the application's files."""
     predicted = (
         [_predictions(curve) for curve in summary.curves] if len(summary.curves) <= MOST_CURVES_PREDICTED else []
@@ -42,6 +44,10 @@ def write_report(summary: Summary, folder: Path, application: Sequence[sections.
             files[name] = data_uri((folder / name).read_bytes(), "application/pdf")
             png = name.replace(".pdf", ".png")
             files[png] = data_uri((folder / png).read_bytes(), "image/png")
+    for name in ("target", "learning"):
+        if (path := folder / f"{name}.svg").exists():
+            images[name] = data_uri(path.read_bytes(), "image/svg+xml")
+    learned = plan.convergence if plan and plan.convergence else summary.convergence
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -51,6 +57,9 @@ def write_report(summary: Summary, folder: Path, application: Sequence[sections.
         caveats=texts_of(note for curve in summary.curves for note in having(curve.notes, *MAIN_CAVEATS)),
         images=images,
         forecasts=[line for pair in zip(summary.curves, predicted, strict=False) for line in _forecast_lines(*pair)],
+        learned=learned and convergence_section(learned),
+        planned=plan_sections(plan) if plan and plan.convergence else None,
+        stops_paying=plan and plan.stops_paying and text_of(plan.stops_paying),
         tables=tables,
         sections=sections,
         texts_of=texts_of,

@@ -34,6 +34,12 @@ def plan_sections(plan: Plan) -> list[Section]:
         tables.rate_title(plan.unit): lambda one, _: figure(one.tokens_per_s if tokens else one.samples_per_s),
         "Speedup": lambda one, _: f"{one.speedup:.2f}" if one.speedup else UNKNOWN,
         "Interval": lambda one, _: UNKNOWN if one.speedup == 1 else tables.span(one.speedup_interval),
+        "Global batch": lambda one, _: (
+            f"{one.global_batch_size:,}" if one.work_ratio and one.global_batch_size else UNKNOWN
+        ),
+        "Work": lambda one, _: f"{one.work_ratio:.2f}" if one.work_ratio else UNKNOWN,
+        "To target": lambda one, _: f"{one.speedup_to_target:.2f}" if one.speedup_to_target else UNKNOWN,
+        "Its interval": lambda one, _: tables.span(one.speedup_to_target_interval),
         "Efficiency": lambda _, option: f"{option.efficiency:.1%}" if option.efficiency else UNKNOWN,
         "Wall time": lambda _, option: duration(option.wall_s) if option.wall_s else UNKNOWN,
         "Rank-hours" if plan.device == "cpu" else "GPU-hours": lambda _, option: figure(option.gpu_hours, digits=3),
@@ -54,6 +60,11 @@ def plan_sections(plan: Plan) -> list[Section]:
         for label, one, _ in rows
         if one.reason and label == plan.label
     ]
+    if plan.stops_paying:
+        lines += [
+            "Work is over the baseline's. Efficiency, time and cost are to the target.",
+            text_of(plan.stops_paying),
+        ]
     if plan.serial_fraction is not None:
         lines.append(f"Amdahl's serial fraction: {plan.serial_fraction:.2%}")
     if plan.self_test:

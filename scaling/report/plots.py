@@ -110,7 +110,7 @@ def _throughput(axes: Axes, curves: Sequence[Curve]) -> None:
     else:
         axes.set_ylim(0, min(max(axes.get_ylim()[1], 1.08 * max(values)), 1.5 * max(values)))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
-    _count_axis(axes, counts, logarithmic)
+    count_axis(axes, counts, logarithmic)
 
 
 def _speedup(axes: Axes, curves: Sequence[Curve], predicted: Sequence[Sequence[Prediction]]) -> None:
@@ -135,7 +135,7 @@ def _speedup(axes: Axes, curves: Sequence[Curve], predicted: Sequence[Sequence[P
         axes.set_ylim(
             0, min(max(axes.get_ylim()[1], 1.08 * highest), 1.5 * highest)
         )  # a wide interval runs off the top
-    _count_axis(axes, counts, logarithmic)
+    count_axis(axes, counts, logarithmic)
 
 
 def _efficiency(axes: Axes, curves: Sequence[Curve]) -> None:
@@ -145,7 +145,7 @@ def _efficiency(axes: Axes, curves: Sequence[Curve]) -> None:
     highest = max(point.efficiency for curve in curves for point in curve.points)
     axes.set_ylim(0, min(max(axes.get_ylim()[1], 1.1 * highest), 1.5 * highest))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _count_axis(axes, _counts(curves), logarithmic=True)
+    count_axis(axes, _counts(curves), logarithmic=True)
 
 
 def _epoch_time(axes: Axes, curves: Sequence[Curve]) -> None:
@@ -251,7 +251,7 @@ def _counts(curves: Sequence[Curve]) -> list[int]:
     return sorted({point.gpus for curve in curves for point in curve.points})
 
 
-def _count_axis(axes: Axes, counts: list[int], logarithmic: bool) -> None:
+def count_axis(axes: Axes, counts: list[int], logarithmic: bool) -> None:
     if logarithmic:
         axes.set_xscale("log", base=2)
         axes.xaxis.set_minor_locator(NullLocator())

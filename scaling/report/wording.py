@@ -6,11 +6,12 @@ LOST = "On {gpus:ranks}, {share:points} points of efficiency go to "
 COMPARED = (
     "{now_s:duration} a step, against {then_s:duration} on {baseline:ranks}[, where {ideal} of that would be ideal]"
 )
+TUNE = "[ python -m scaling.tune tries that, and proves the gain.{remedies:if}]"
 FEED = (
     "[ Most of that is the loader's workers starting anew in each epoch. Give the DataLoader persistent_workers=True "
     "({restart_gain:gain}).][ It comes in rare, long stalls, which more workers would not hide. Look at the storage, "
     "or copy the data to a local disk ({stall_gain:gain}).][ Try {remedies}.][ Load the batches in a DataLoader with "
-    "more workers, and cores for them ({workers_gain:gain}).]"
+    "more workers, and cores for them ({workers_gain:gain}).]" + TUNE
 )
 TRACE = "[ Try {remedies} for a trace.]"
 TO_RUN = "[ and add the result to the table. With your script in place of train.py{table:if}]: {command}"
@@ -24,12 +25,12 @@ WORDS: dict[Code, str] = {
     Finding.COMMUNICATION: (
         LOST + "communication: {exposed_s:duration} of each step is not hidden by backward[, and an all-reduce of "
         "{link.bytes:size} takes {link.seconds:duration} ({link.bus_bytes_per_s:rate} on the bus)].[ Try "
-        "{remedies}.][ Try accumulating four times the batches under no_sync ({gain:gain}).]"
+        "{remedies}.][ Try accumulating four times the batches under no_sync ({gain:gain}).]" + TUNE
     ),
     Finding.BUFFERS: (
         LOST + "communication: DDP broadcasts the model's buffers before each forward pass, for {wait_s:duration} a "
         "step. If they don't change, or may differ between ranks, [try {remedies}][give DistributedDataParallel "
-        "broadcast_buffers=False ({gain:gain})]."
+        "broadcast_buffers=False ({gain:gain})]." + TUNE
     ),
     Finding.COLLECTIVES: (
         LOST + "communication: {wait_s:duration} a step in collectives that are not DDP's, such as SyncBatchNorm's or "
@@ -37,7 +38,7 @@ WORDS: dict[Code, str] = {
     ),
     Finding.SHARDING: (
         LOST + "communication: {exposed_s:duration} of each step goes to exchanging the weights and gradients that "
-        "{strategy} shards[, over a link of {link.bus_bytes_per_s:rate}].[ If memory allows, try {remedies}.]"
+        "{strategy} shards[, over a link of {link.bus_bytes_per_s:rate}].[ If memory allows, try {remedies}.]" + TUNE
     ),
     Finding.SLOW_RANK: (
         LOST + "a slow rank: rank {rank} ({host}[, {gpu}]) computes for {slow_s:duration} a step, and the fastest for "
@@ -281,8 +282,8 @@ WORDS: dict[Code, str] = {
         "the time spent on compressing is left as it was measured; compression changes the numerics"
     ),
     Note.BATCH_GROWS: (
-        "[where {table:if}]the global batch grows with the count,[ and{study:if}] a larger global batch may need "
-        "more epochs to reach the same accuracy"
+        "[where {table:if}]the global batch grows with the count,[ and{study:if}] this assumes that it needs no more "
+        "epochs to reach the same accuracy: measure that with python -m scaling.converge, and give --convergence"
     ),
     Note.EPOCH_IS_SUBSET: (
         "an epoch is the {clips:,} clips ({hours:,.2f} hours) that were measured: for a larger corpus, use "
@@ -305,7 +306,8 @@ WORDS: dict[Code, str] = {
         "Ask for {best.gpus:ranks}[ with “{best.label}”{variant:if}], the "
         "[cheapest count that meets the deadline{deadline:if}][fastest count that "
         "keeps {fastest:if}][an efficiency of {floor:.0%}][ and {both:if}][the budget{budget:if}]: "
-        "{best.efficiency:.0%} efficiency[, {best.wall_s:duration}, {best.gpu_hours:hours}][, a cost of "
+        "{best.efficiency:.0%} efficiency[ to the target{target:if}]"
+        "[, {best.wall_s:duration}, {best.gpu_hours:hours}][, a cost of "
         "{best.cost:,.2f}][, {best.energy_kwh:rounded} kWh].[ That is a prediction: check it with gpus={best.gpus} "
         "before a long job.{predicted:if}][ No larger count has a figure, and one might do better.{largest:if}][ At "
         "the slow end of its interval it misses the {best.at_risk:and_the}.]"
@@ -339,6 +341,62 @@ WORDS: dict[Code, str] = {
         "{option.gpus:ranks}[ with “{option.label}”{variant:if}], takes {option.wall_s:duration} and [costs "
         "{option.cost:,.2f}][{gpu_hours:hours}], and misses the {option.misses:and_the}"
     ),
+    Note.CRITICAL_BATCH: (
+        "The critical batch, at which the target takes twice the least work, is {batch:rounded} ({low:rounded} to "
+        "{high:rounded})."
+    ),
+    Note.CRITICAL_OPEN: (
+        "The runs leave the critical batch open.[ It is above {low:rounded}: run larger batches.][ It is below "
+        "{high:rounded}: run smaller batches.][ Run more sizes, further apart, and more seeds.{neither:if}]"
+    ),
+    Note.TOO_FEW_SIZES: "Fewer than two batch sizes reached the target, so there is no critical batch yet.",
+    Note.NEVER_REACHED: (
+        "{runs} run{runs:plural} at a global batch of {batches:list} never reached the target, and so only set a lower "
+        "bound on the work"
+    ),
+    Note.WILD_RUNS: "a run that lies far from the others was left out, at a global batch of {batches:list}",
+    Note.SMALL_BATCHES: "batches below {batch} do not follow the law, so it was fitted from there on",
+    Note.LAW_MISFITS: (
+        "the law does not fit: the runs lie about {misfit:.0%} from it, so do not rely on sizes that were not run"
+    ),
+    Note.LR_RULE: (
+        "the learning rate was scaled by the rule {rule} from a global batch of {goal.base_batch}[, with "
+        "{goal.warmup_steps} steps of warm-up][. An untuned rate can make a batch size look worse than it is: try "
+        "converge.lr_search{untuned:if}]"
+    ),
+    Note.TRAINED_ON: "the model was evaluated on clips that it trains on, which only checks the pipeline",
+    Note.DIVERGED: "{runs} run{runs:plural} diverged: try smaller factors in converge.lr_search",
+    Note.OTHER_PROBLEM: "{runs} earlier launch(es) had another model, code, target or rule, and were left out",
+    Note.OTHER_MODEL: "the training runs are of {theirs}, and the timings of {ours}",
+    Note.BEYOND_THE_RUNS: "outside global batches of {least:,} to {most:,}, the work comes from the law alone",
+    Note.WORK_AT_BATCH: "the work that you gave was taken to be what a global batch of {batch:,} needs",
+    Note.NO_TIME_TO_TARGET: "for times and costs, give --samples with the work[ at a global batch of {batch:,}]",
+    Note.STOPS_PAYING: (
+        "More GPUs stop paying at {count.gpus:ranks}, with {count.speedup:.1f} times the baseline's "
+        "throughput and {count.speedup_to_target:.1f} times its speed to the target.[ No larger count gets there "
+        "sooner.{never:if}][ {gpus} get there {sooner:.2f} times sooner than that, at {dearer:.1f} times the cost.]"
+    ),
+    Note.STILL_PAYS: (
+        "More GPUs still pay at {count.gpus:ranks}, the largest count with a figure: it has {count.speedup:.1f} times "
+        "the baseline's throughput, and {count.speedup_to_target:.1f} times its speed to the target."
+    ),
+    Note.PROVED: (
+        "These changes make training [reach the target {target:if}]{gain:.2f} times as fast ({low:.2f} to {high:.2f}), "
+        "on {pairs} fresh pairs of launches."
+    ),
+    Note.NOT_PROVED: (
+        "Nothing was shown to help. {best:and} did best in the search[, but on fresh launches the gain lies anywhere "
+        "from {low:.2f} to {high:.2f}][, but its proof failed or ran out of time{unproved:if}]."
+    ),
+    Note.NOTHING_HELPED: "Nothing was shown to help, in {launches} launch(es).",
+    Note.NOT_STARTED: "The search has not run yet[: it is job {job}].",
+    Note.OUT_OF_BUDGET: "the budget ended the search: to go on, raise --budget and add resume=true",
+    Note.LARGER_BATCH: (
+        "a larger global batch may need more epochs, which this gain leaves out: measure that with python -m "
+        "scaling.converge, and give --convergence"
+    ),
+    Note.OTHER_NUMERICS: "the numerics have changed, so check that the model still converges",
+    Note.NOT_ALLOWED: "--allow {kinds:commas} would also try changes that alter the mathematics",
     Note.SMALLEST_FIT: "The smallest count that fits in {memory:size} is {gpus:ranks}, with {labels:or}.",
     Note.NO_FIT: (
         "Nothing fits in {memory:size}. The least is {least.needed_bytes:size}, on {least.gpus:ranks} with "

@@ -27,6 +27,7 @@ class Context:
     decoded_file: str | None = None  # under data.cache=true, their decoded audio
     epochs: int | None = None  # set when whole passes are timed: the batches should then end after one
     cuda_graphs: bool = False  # tune.cuda_graphs
+    held_out: float | None = None  # under scaling.converge: the share of the data to keep for evaluation
 
 
 @dataclass(frozen=True)
@@ -60,3 +61,6 @@ class Workload:
     units: Sequence[nn.Module] | None = None
     # For a model on "meta": gives one module's own weights their first values. By default, its reset_parameters().
     initialize: Callable[[nn.Module], object] | None = None
+    # For scaling.converge: the model -> one number, or several by name, lower being better. Every rank calls it, in
+    # eval mode and without gradients.
+    evaluate: Callable[[nn.Module], float | torch.Tensor | Mapping[str, float]] | None = None

@@ -27,9 +27,9 @@ from scaling.workloads.speech.batches import audio_work, speech_workload
 from scaling.workloads.speech.frontend import LogSpectrum
 from scaling.workloads.speech.layout import layout_of
 from scaling.workloads.speech.recurrence import SummedBidirectional
+from scaling.workloads.speech.scoring import greedy_decode
 from tests import reference
 from tests.operators import count_step
-from tests.support import greedy_decode
 
 PADDLE = ["model=ds2_paddle", "model.hidden_size=16", "model.conv_channels=4"]
 

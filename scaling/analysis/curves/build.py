@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from scaling.analysis.convergence.build import of_study
 from scaling.analysis.curves import shares
 from scaling.analysis.curves.figures import launch_figures, samples_per_s, step_percentiles_s, work_per_sample
 from scaling.analysis.curves.gpu import all_reasons, mean_of_known
@@ -41,7 +42,8 @@ def summarize_study(study: Study) -> Summary:
     published = {
         digest(dataclasses.asdict(p)): p for _, runs in groups for run in runs if (p := run.spec.origin.published)
     }
-    return Summary(curves, excluded, [published_curve(curve) for curve in published.values()], fastest(curves))
+    others, learned = [published_curve(curve) for curve in published.values()], of_study(study)
+    return Summary(curves, excluded, others, fastest(curves), learned[0] if learned else None)
 
 
 def combine(summaries: Sequence[Summary]) -> Summary:

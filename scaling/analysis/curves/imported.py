@@ -32,7 +32,7 @@ def summarize_table(table: TimingTable) -> Summary:
         points = [_laid_out(point, by_count[point.gpus]) for point in _points(table.measure, values, table.weak)]
         points = [_in_tokens(point) for point in points] if table.unit == "tokens" else points
         rows = [row for its in by_count.values() for row in its]
-        scaling = _scaling(rows) or table.scaling
+        scaling, each = _scaling(rows) or table.scaling, rows[0].layout.batch_size or 0
         notes = [Note.CPU_RANKS()] if device == "cpu" else []
         notes += [Note.IMPORTED(), Note.READ_WEAK() if table.weak else READ_AS[table.measure]()]
         notes += [*table_doubts(table), *baseline_notes(points)]
@@ -53,7 +53,8 @@ def summarize_table(table: TimingTable) -> Summary:
                 notes=on_device(notes, device),
                 gpus_per_node=_node_size(rows),
                 scaling=scaling,
-                batch_size=round(rows[0].layout.batch_size or 0) or None if scaling == "weak" else None,
+                batch_size=round(each) or None if scaling == "weak" else None,
+                global_batch_size=(round(rows[0].gpus * each) or None) if scaling == "strong" else None,
                 series=rows[0].series,
                 task=rows[0].task,
                 unit=table.unit,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from scaling.analysis.convergence.summary import Convergence
 from scaling.analysis.findings.codes import Remark
 from scaling.record.result import GradientBucket, Traffic
 
@@ -132,6 +133,7 @@ class Curve:
     gpus_per_node: int | None = None
     scaling: str | None = None  # "weak" or "strong". A table may not say
     batch_size: int | None = None  # on each rank, under weak scaling
+    global_batch_size: int | None = None  # a table's, under strong scaling
     series: str | None = None  # a table's label for it, without the batch size
     gradient_buckets: list[GradientBucket] = field(default_factory=list)  # of the baseline
     traffic: Traffic | None = None  # of a strategy that shards
@@ -167,3 +169,4 @@ class Summary:
     excluded: list[Excluded] = field(default_factory=list)
     published: list[Curve] = field(default_factory=list)  # drawn for comparison, and kept apart from ours
     fastest: list[Fastest] = field(default_factory=list)
+    convergence: Convergence | None = None  # of the study's training runs

@@ -1,16 +1,26 @@
 """A plan: predictions, the test of their method, a recommendation, and their caveats. It is `plan --json`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from scaling.analysis.convergence.summary import Convergence
 from scaling.analysis.curves.summary import Curve
 from scaling.analysis.findings.codes import Note, Remark
 from scaling.analysis.forecast import batches, law, step_model
 from scaling.analysis.forecast.doubts import undecided, with_doubts
 from scaling.analysis.forecast.next_launch import NextLaunch, lacking, next_launch
-from scaling.analysis.forecast.predictions import Prediction, SelfTest, links_for, predict, self_test
+from scaling.analysis.forecast.predictions import Prediction, SelfTest, global_batch, links_for, predict, self_test
 from scaling.analysis.forecast.recommend import MEASURED, Needs, Option, Recommendation, best_of, options, recommend
 from scaling.analysis.forecast.step_model import WhatIf
+from scaling.analysis.forecast.target import (
+    Target,
+    check_batch,
+    target_notes,
+    to_target,
+    where_it_stops,
+    with_its_work,
+    with_work,
+)
 from scaling.errors import UsageError
 
 FAR = 4  # times the largest count that was measured
@@ -47,20 +57,28 @@ class Plan(Forecast):
     next_launch: NextLaunch | None
     findings: list[Remark]
     notes: list[Remark]
+    convergence: Convergence | None = None
+    stops_paying: Remark | None = None
 
 
-def make_plan(asks: Sequence[Ask], needs: Needs) -> Plan:
+def make_plan(asks: Sequence[Ask], needs: Needs, target: Target | None = None) -> Plan:
     """For the variants of one work."""
     if not (able := {ask.curve.label: ask for ask in asks if not _refusal(ask)}):
         raise UsageError(_refusal(asks[-1]))
-    forecasts = {label: _forecast(ask) for label, ask in able.items()}
+    forecasts = {label: _forecast(ask, target) for label, ask in able.items()}
     counts = {label: by_count(one.known, one.predictions) for label, one in forecasts.items()}
     each = {label: _rate_of_one(able[label].curve, one.known[0]) for label, one in forecasts.items()}
-    choices = [
-        option
-        for label, ask in able.items()
-        for option in options(ask.curve, counts[label], needs, each[label] / max(each.values()))
-    ]
+    if target:
+        first = {label: one.known[0].global_batch_size for label, one in forecasts.items()}
+        each = {
+            label: rate / (target.law.work(batch)[0] if (batch := first[label]) else 1) for label, rate in each.items()
+        }
+        needs = with_its_work(needs, target, next(iter(able.values())).curve, next(iter(first.values())))
+    choices = []
+    for label, ask in able.items():
+        by_gpus = {one.gpus: one for one in counts[label]}
+        for option in options(ask.curve, counts[label], needs, each[label] / max(each.values())):
+            choices.append(to_target(option, by_gpus[option.gpus or 0], target.law, needs) if target else option)
     choices.sort(key=lambda option: option.gpus or 0)
     contenders = [option for option in choices if not _only_seems_faster(option, choices)]
     fastest = max(choices, key=lambda option: (option.efficiency or 0.0) * (option.gpus or 0), default=None)
@@ -71,7 +89,8 @@ def make_plan(asks: Sequence[Ask], needs: Needs) -> Plan:
     open_one = undecided(contenders, needs) or lacking(every, advice, needs)
     open_ask = able[open_one.label or ""] if isinstance(open_one, Option) else ask
     notes = [*curve.notes, *_of_predictions(curve, every, ask.what_if, ask.kin, forecast.self_test)]
-    notes += [*_of_the_work(curve, every, needs), *[Note.BEST_BASELINE()] * (len(able) > 1)]
+    notes += target_notes(curve, every, target, needs) if target else ()
+    notes += [*_of_the_work(curve, every, needs, bool(target)), *[Note.BEST_BASELINE()] * (len(able) > 1)]
     if (on_paper := best_of(choices, needs)) is not best:
         notes.append(Note.NOT_AHEAD(option=on_paper, device=curve.device))
     return Plan(
@@ -85,6 +104,8 @@ def make_plan(asks: Sequence[Ask], needs: Needs) -> Plan:
         next_launch=next_launch(open_ask.curve, open_one, open_ask.what_if) if open_one else None,
         findings=curve.findings,
         notes=notes,
+        convergence=target.convergence if target else None,
+        stops_paying=where_it_stops(every, curve.device) if target else None,
     )
 
 
@@ -103,13 +124,20 @@ def _refusal(ask: Ask) -> str | None:
     return None
 
 
-def _forecast(ask: Ask) -> Forecast:
+def _forecast(ask: Ask, target: Target | None) -> Forecast:
     curve, what_if, kin = ask.curve, ask.what_if, ask.kin
+    counts = [
+        replace(predict(curve, gpus, what_if, kin), global_batch_size=global_batch(curve, gpus, what_if))
+        for gpus in (*(point.gpus for point in curve.points), *ask.counts)
+    ]
+    if target:
+        check_batch(curve, counts[0])
+        counts = [with_work(one, counts[0], target.law) for one in counts]
     return Forecast(
         label=curve.label,
         baseline_gpus=curve.baseline_gpus,
-        known=[predict(curve, point.gpus, what_if, kin) for point in curve.points],
-        predictions=[predict(curve, gpus, what_if, kin) for gpus in ask.counts],
+        known=counts[: len(curve.points)],
+        predictions=counts[len(curve.points) :],
         serial_fraction=law.serial_fraction(curve.points),
         self_test=self_test(curve, what_if.gpus_per_node, kin),
     )
@@ -174,8 +202,8 @@ def _of_the_link(curve: Curve, largest: Prediction, what_if: WhatIf, per_node: i
             yield Note.OTHER_NODES(measured=link.per_node, planned=per_node)
 
 
-def _of_the_work(curve: Curve, counts: Sequence[Prediction], needs: Needs) -> Iterator[Remark]:
-    if curve.scaling != "strong" and len(counts) > 1:
+def _of_the_work(curve: Curve, counts: Sequence[Prediction], needs: Needs, to_target: bool) -> Iterator[Remark]:
+    if curve.scaling != "strong" and len(counts) > 1 and not to_target:
         yield Note.BATCH_GROWS(study=bool(curve.scaling), table=not curve.scaling)
     if needs.epochs and curve.data.utterances and curve.data.audio_s:
         yield Note.EPOCH_IS_SUBSET(clips=curve.data.utterances, hours=curve.data.audio_s / 3600)

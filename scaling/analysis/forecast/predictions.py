@@ -24,6 +24,11 @@ class Prediction:
     speedup_interval: Interval | None = None
     efficiency: float | None = None
     reason: Remark | None = None  # why there is no figure
+    global_batch_size: int | None = None
+    work_ratio: float | None = None  # the samples needed to reach the target, over the baseline's
+    work_ratio_interval: Interval | None = None
+    speedup_to_target: float | None = None
+    speedup_to_target_interval: Interval | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,13 @@ def as_known(curve: Curve, point: Point) -> Prediction:
         speedup_interval=point.speedup_ci,
         efficiency=point.efficiency,
     )
+
+
+def global_batch(curve: Curve, gpus: int, what_if: WhatIf) -> int | None:
+    if curve.work:
+        each = what_if.batch_size or curve.work["batch_size"]
+        return int(curve.work["global_batch_size"] or each * curve.work["accumulation"] * gpus)
+    return curve.global_batch_size or (gpus * (what_if.batch_size or curve.batch_size or 0) or None)
 
 
 def next_counts(curve: Curve) -> list[int]:

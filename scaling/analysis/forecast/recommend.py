@@ -29,6 +29,8 @@ class Needs:
     budget: float | None = None
     max_gpu_hours: float | None = None
     price: float | None = None  # of a GPU-hour
+    at_batch: int | None = None  # under --convergence: the global batch at which the work is that much
+    from_runs: bool = False  # the work is what those runs took, and not the user's figure
 
     @property
     def has_work(self) -> bool:
@@ -101,8 +103,8 @@ def options(curve: Curve, counts: Sequence[Prediction], needs: Needs, handicap: 
         gpu_hours = wall_s and wall_s * count.gpus / 3600
         joules = point.joules_per_sample if point else None
         efficiency = handicap * count.efficiency
-        misses = _misses(needs, count.gpus, efficiency, wall_s)
-        at_worst = _misses(needs, count.gpus, efficiency * low, wall_s and wall_s / slow)
+        misses = missed_limits(needs, count.gpus, efficiency, wall_s)
+        at_worst = missed_limits(needs, count.gpus, efficiency * low, wall_s and wall_s / slow)
         found.append(
             Option(
                 gpus=count.gpus,
@@ -138,7 +140,7 @@ def best_of(choices: Sequence[Option], needs: Needs) -> Option | None:
 def moved(option: Option, needs: Needs, efficiency: float | None, wall_s: float | None) -> Option:
     """As it would be with those figures."""
     gpus = option.gpus or 0
-    misses = _misses(needs, gpus, efficiency or 0.0, wall_s)
+    misses = missed_limits(needs, gpus, efficiency or 0.0, wall_s) + tuple({"target"}.intersection(option.misses))
     return dataclasses.replace(option, efficiency=efficiency, wall_s=wall_s, misses=misses)
 
 
@@ -150,6 +152,7 @@ def recommend(curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommen
         floor, budget = _floor(needs), needs.budget or needs.max_gpu_hours
         why = {"fastest": True, "floor": floor, "budget": budget, "both": floor and budget}
         why["largest"] = best.gpus == choices[-1].gpus
+    why["target"] = needs.at_batch
     why["variant"] = len({option.label for option in choices}) > 1
     message = Note.ASK_FOR(best=best, device=curve.device, predicted=best.basis not in MEASURED, **why)
     return Recommendation(**vars(best), message=message, request=_request(curve, best, needs))
@@ -167,7 +170,7 @@ def _request(curve: Curve, best: Option, needs: Needs) -> Remark | None:
         best=best,
         needs=needs,
         device=curve.device,
-        amount=amount,
+        amount=not needs.at_batch and amount,
         unit=unit,
         rate=amount and amount / best.wall_s,
         hours=best.wall_s / 3600,
@@ -183,7 +186,7 @@ def _floor(needs: Needs) -> float | None:
     return needs.min_efficiency or (None if needs.deadline_s or needs.budget or needs.max_gpu_hours else USUAL_FLOOR)
 
 
-def _misses(needs: Needs, gpus: int, efficiency: float, wall_s: float | None) -> tuple[str, ...]:
+def missed_limits(needs: Needs, gpus: int, efficiency: float, wall_s: float | None) -> tuple[str, ...]:
     gpu_hours = (wall_s or 0.0) * gpus / 3600 * needs.times
     broken = {
         "efficiency floor": efficiency < (_floor(needs) or 0.0),

@@ -24,7 +24,7 @@ def follow(study_dir: Path, jobs: Sequence[Job]) -> None:
     with stop_on_signals() as stop:
         while jobs and not stop.requested():
             answer = slurm.job_states(jobs)  # empty while the controller is away
-            for run in load_runs(study_dir).runs:
+            for run in load_runs(study_dir).launches:
                 if run.spec.origin.slot in slots and run.result.status != "running" and run.name not in shown:
                     shown.add(run.name)
                     say(f"[{len(shown)}/{len(slots)}] {run.spec.title}: {outcome_line(run)}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from scaling.data.subset import load_subset
@@ -20,12 +21,12 @@ from scaling.record.spec import Spec
 from scaling.record.store import Run, create_run, finish_run, load_runs, stored_specs
 
 
-def run_job(files: JobFiles) -> tuple[Job, list[Run]]:
-    """However it ends, `end.json` says so."""
+def run_job(files: JobFiles, search: Callable[[Spec, Place], None]) -> tuple[Job, list[Run]]:
+    """However it ends, `end.json` says so. A job of scaling.tune has one launch, from which `search` starts."""
     files.end.unlink(missing_ok=True)
     try:
         job = load(files.job, Job)
-        runs = _run(files, job)
+        runs = _run(files, job, search)
     except (Interrupted, DiskFull):
         with contextlib.suppress(OSError):  # the disk may be full
             save(files.end, JobEnd("interrupted"))
@@ -37,9 +38,9 @@ def run_job(files: JobFiles) -> tuple[Job, list[Run]]:
     return job, runs
 
 
-def _run(files: JobFiles, job: Job) -> list[Run]:
+def _run(files: JobFiles, job: Job, search: Callable[[Spec, Place], None]) -> list[Run]:
     drafts = {spec.origin.slot: spec for spec in job.launches}
-    for run in load_runs(files.study_dir).runs:
+    for run in load_runs(files.study_dir).launches:
         if run.result.status in HAD_ITS_TURN:
             drafts.pop(run.spec.origin.slot, None)
         elif run.spec.origin.slot in drafts and not run.files.result.exists():
@@ -59,6 +60,9 @@ def _run(files: JobFiles, job: Job) -> list[Run]:
     request = ProbeRequest([spec.model for spec in job.launches], clips)
     place = find_place(request, job.launches[0].timing.startup_timeout_s, allocation, files.folder)
     place.check()
+    if job.launches[0].origin.trial:
+        search(job.launches[0], place)
+        return []
     return run_launches(files.study_dir, _settled(list(drafts.values()), place, files.study_dir), place)
 
 

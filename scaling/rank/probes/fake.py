@@ -27,7 +27,7 @@ def pretend_group(ranks: int) -> None:
     if dist.is_initialized():
         dist.destroy_process_group()
     if not hasattr(torch.cpu.Stream, "record_event"):  # FSDP needs these, and older releases have them only for CUDA
-        torch.cpu.Stream.record_event = torch.cpu.Stream.wait_event = lambda *_: None  # type: ignore[method-assign]
+        torch.cpu.Stream.record_event = torch.cpu.Stream.wait_event = lambda *_: None  # type: ignore[assignment,method-assign]
     dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=ranks)
 
 

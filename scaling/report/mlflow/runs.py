@@ -39,6 +39,7 @@ class WantedRun:
     tags: dict[str, str]
     metrics: list[tuple[str, float, int]]  # name, value, step
     write_artifacts: Callable[[Path], object]
+    parent: str | None = None  # the key of a run that comes before it
 
 
 def launch_run(run: Run, label: str | None) -> WantedRun:
@@ -69,7 +70,7 @@ def launch_run(run: Run, label: str | None) -> WantedRun:
         end_unix_s=result.finished_unix_s,
         params=params,
         tags=tags,
-        metrics=_launch_metrics(run) if result.status == "ok" else [],
+        metrics=_launch_metrics(run) if result.ranks else [],
         write_artifacts=functools.partial(_launch_artifacts, run),
     )
 
@@ -133,7 +134,7 @@ def summary_run(
     study: Study, runs: Sequence[Run], key: Any, *, kind: str, remarks: list[str], params: dict[str, Any], **fields: Any
 ) -> WantedRun:
     """For what several launches come to. `key` tells it from the study's others."""
-    study_id, end_unix_s = study.runs[0].spec.origin.study_id, max(run.result.finished_unix_s for run in runs)
+    study_id, end_unix_s = study.launches[0].spec.origin.study_id, max(run.result.finished_unix_s for run in runs)
     rounded = [f"{name} {value:.9g}" for name, value, _ in fields["metrics"]]  # the last digits differ between machines
     return WantedRun(
         key=digest([study_id, key]),

@@ -1,6 +1,7 @@
 """Brings MLflow up to date with a study. The study's folder is the record, so a failure here loses nothing."""
 
 import contextlib
+import dataclasses
 import hashlib
 import logging
 import re
@@ -120,18 +121,19 @@ def _synchronise(
     versions |= {key: run.version for key, run in missing.items()}
     place = client.get_experiment(experiment).artifact_location
     artifacts = Path(url2pathname(place.removeprefix("file://"))) if place.startswith("file://") else None
-    study_ids, current, outdated = {run.spec.origin.study_id for run in study.runs}, set(), []
+    study_ids, current, outdated = {run.spec.origin.study_id for run in study.launches}, dict[str, str](), []
     for run_id, tags in stored:
-        key = tags.get(KEY_TAG)
+        key = tags.get(KEY_TAG, "")
         if key in versions and key not in current and tags.get(VERSION_TAG) == versions[key]:
-            current.add(key)
+            current[key] = run_id
             wanted = missing.pop(key, None)
             if artifacts and not (artifacts / run_id).is_dir():  # they were deleted
                 _log_artifacts(client, run_id, wanted or launch_run(ended[key], None))
         elif key in versions or tags.get("scaling.study_id") in study_ids:  # never a run of somebody else's
             outdated.append(run_id)
     for wanted in missing.values():
-        _write(client, experiment, wanted)
+        parent = {"mlflow.parentRunId": current[wanted.parent]} if wanted.parent else {}
+        current[wanted.key] = _write(client, experiment, dataclasses.replace(wanted, tags=wanted.tags | parent))
     for run_id in outdated:
         client.delete_run(run_id)
 
@@ -159,7 +161,7 @@ def _stored_runs(client: "MlflowClient", experiment: str) -> Iterator["mlflow.en
             return
 
 
-def _write(client: "MlflowClient", experiment: str, run: WantedRun) -> None:
+def _write(client: "MlflowClient", experiment: str, run: WantedRun) -> str:
     from mlflow.entities import Metric, Param
 
     start_ms, end_ms = round(run.start_unix_s * 1000), round(run.end_unix_s * 1000)
@@ -177,6 +179,7 @@ def _write(client: "MlflowClient", experiment: str, run: WantedRun) -> None:
     _log_artifacts(client, run_id, run)
     client.set_terminated(run_id, run.status, end_ms)
     client.set_tag(run_id, VERSION_TAG, run.version, synchronous=True)
+    return str(run_id)
 
 
 def _log_artifacts(client: "MlflowClient", run_id: str, run: WantedRun) -> None:

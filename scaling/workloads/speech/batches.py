@@ -18,8 +18,9 @@ from scaling.data.sampler import BucketSampler, Draw, OnePass
 from scaling.errors import UsageError
 from scaling.record.spec import SAMPLE_RATE
 from scaling.workloads.contract import Context, Workload
+from scaling.workloads.speech.scoring import error_rates, held_out
 
-CLIP_NORM = 400.0
+CLIP_NORM, SCORED_AT_ONCE = 400.0, 16
 
 Read = Callable[[Clip, NDArray[np.int16]], None]
 
@@ -95,7 +96,7 @@ def speech_workload(
 ) -> Workload:
     if ctx.subset is None:
         raise UsageError("A speech model needs the data group's clips. Set model.uses_data=true.")
-    clips = ctx.subset.clips
+    clips, scored = (ctx.subset.clips, []) if ctx.held_out is None else held_out(ctx.subset.clips, ctx.held_out)
     sampler = BucketSampler(
         [clip.samples for clip in clips],
         ctx.subset.bucket_samples,
@@ -106,7 +107,7 @@ def speech_workload(
         seed=ctx.seed,
         warmup=ctx.warmup,
     )
-    read: Read = DecodedAudio(clips, Path(ctx.decoded_file)).read_into if ctx.decoded_file else decode_into
+    read: Read = DecodedAudio(ctx.subset.clips, Path(ctx.decoded_file)).read_into if ctx.decoded_file else decode_into
     loader = DataLoader(
         _Batches(clips, max(len(clip.text) for clip in clips), read),
         batch_size=None,  # the sampler draws whole batches
@@ -118,6 +119,11 @@ def speech_workload(
     def work(batch: SpeechBatch) -> dict[str, float]:
         return audio_work(batch) | ({"flops": flops(batch.audio_lengths.tolist())} if flops else {})
 
+    def evaluate(trained: nn.Module) -> dict[str, float]:
+        groups = (scored[start : start + SCORED_AT_ONCE] for start in range(0, len(scored), SCORED_AT_ONCE))
+        batches = (load_batch(group, max(clip.samples for clip in group), 0, read) for group in groups)
+        return error_rates(trained, (batch.to(ctx.device) for batch in batches))
+
     return Workload(
         model,
         loader,
@@ -128,4 +134,5 @@ def speech_workload(
         clip_norm=CLIP_NORM,
         samples_per_epoch=len(clips),
         imbalance=None if ctx.epochs else sampler.imbalance,
+        evaluate=evaluate if scored else None,
     )

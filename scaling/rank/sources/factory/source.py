@@ -14,6 +14,7 @@ from scaling.record.result import Traffic, WorkloadFacts
 from scaling.record.spec import Spec
 from scaling.workloads.contract import Workload
 
+FIRST_LOSSES = 2  # before warm-up may pass over any batch. The second shows the first update
 LOSSES_AT_ONCE = 64  # a copy in each step would cost time, and a tensor kept from each step memory
 
 
@@ -36,9 +37,12 @@ class FactorySource(Source):
         self._loss_scale, self._graphs = self.trainer.scaler.get_scale(), 0
         self._losses: list[torch.Tensor] = []  # in stacks
         self._latest: list[torch.Tensor] = []
+        self._first: list[torch.Tensor] = []
 
     def step(self) -> None:
         self._latest.append(self.trainer.step())
+        if len(self._first) < FIRST_LOSSES:
+            self._first.append(self._latest[-1])
         if len(self._latest) == LOSSES_AT_ONCE:
             self._stack_losses()
 
@@ -103,6 +107,7 @@ class FactorySource(Source):
             compiled_graphs=trainer.compiled_graphs,
             precision=trainer.precision,
             optimizer_waits=trainer.optimizer_waits,
+            first_losses=[loss for loss in torch.stack(self._first).tolist() if math.isfinite(loss)],
             state_bytes=trainer.state_bytes,
         )
         return Totals(

@@ -1,0 +1,117 @@
+"""From throughput to the time that it takes to reach a target."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from scaling.analysis.convergence.law import WorkLaw
+from scaling.analysis.convergence.summary import Convergence
+from scaling.analysis.curves.summary import Curve, Interval
+from scaling.analysis.findings.codes import Note, Remark
+from scaling.analysis.forecast.predictions import Prediction
+from scaling.analysis.forecast.recommend import Needs, Option, missed_limits
+from scaling.errors import UsageError
+
+UNREACHED = "target"  # among an option's misses
+
+
+@dataclass(frozen=True)
+class Target:
+    law: WorkLaw
+    convergence: Convergence
+
+
+def with_work(count: Prediction, baseline: Prediction, law: WorkLaw) -> Prediction:
+    batch, first = count.global_batch_size, baseline.global_batch_size
+    ratio, interval = law.ratio(batch, first) if batch and first else (1.0, (1.0, 1.0))
+    count = dataclasses.replace(count, work_ratio=ratio, work_ratio_interval=interval)
+    if not count.speedup:
+        return count
+    speedup = count.speedup / ratio
+    both = _widened(speedup, _reach(count.speedup, count.speedup_interval), _reach(ratio, interval)[::-1])
+    return dataclasses.replace(count, speedup_to_target=speedup, speedup_to_target_interval=both)
+
+
+def check_batch(curve: Curve, baseline: Prediction) -> None:
+    if not baseline.global_batch_size and curve.scaling != "strong":
+        raise UsageError(
+            f'--convergence needs the global batch at each count, and "{curve.label}" does not tell it. Give the table '
+            "a column batch_size, or give --batch-size with that of one GPU."
+        )
+
+
+def with_its_work(needs: Needs, target: Target, curve: Curve, batch: int | None) -> Needs:
+    """The work at that batch size, unless the user has stated it or it is in epochs of unknown length."""
+    first, unit = curve.points[0], target.convergence.unit
+    if needs.has_work or not batch or not (first.samples_per_s if unit == "samples" else first.epoch_s):
+        return dataclasses.replace(needs, at_batch=batch)
+    work = target.law.work(batch)[0]
+    samples, epochs = (work, None) if unit == "samples" else (None, work)
+    return dataclasses.replace(needs, at_batch=batch, from_runs=True, samples=samples, epochs=epochs)
+
+
+def to_target(option: Option, count: Prediction, law: WorkLaw, needs: Needs) -> Option:
+    """Its efficiency is then that of the time to the target, and its intervals carry the work's too."""
+    batch, gpus = count.global_batch_size, option.gpus or 0
+    more, interval = law.ratio(batch, needs.at_batch) if batch and needs.at_batch else (1.0, (1.0, 1.0))
+    of_work = _reach(*law.work(batch)) if batch and needs.from_runs else _reach(more, interval)
+    efficiency, wall_s = (option.efficiency or 0.0) / (count.work_ratio or 1.0), option.wall_s and option.wall_s * more
+    of_ratio = _reach(count.work_ratio or 1.0, count.work_ratio_interval)[::-1]
+    efficiencies = _widened(efficiency, _reach(option.efficiency or 1.0, option.efficiency_interval), of_ratio)
+    walls_s = _widened(wall_s, _reach(option.wall_s or 1.0, option.wall_interval_s), of_work) if wall_s else None
+    misses = missed_limits(needs, gpus, efficiency, wall_s) + (UNREACHED,) * ((batch or 0) >= law.unreached_from)
+    at_worst = missed_limits(needs, gpus, min(efficiencies or [efficiency]), max(walls_s) if walls_s else wall_s)
+    gpu_hours, node_hours, cost, energy = (
+        amount and amount * more for amount in (option.gpu_hours, option.node_hours, option.cost, option.energy_kwh)
+    )
+    return dataclasses.replace(
+        option,
+        efficiency=efficiency,
+        efficiency_interval=efficiencies,
+        wall_s=wall_s,
+        wall_interval_s=walls_s,
+        gpu_hours=gpu_hours,
+        node_hours=node_hours,
+        cost=cost,
+        energy_kwh=energy,
+        misses=misses,
+        at_risk=tuple(limit for limit in at_worst if limit not in misses),
+    )
+
+
+def where_it_stops(counts: Sequence[Prediction], device: str | None) -> Remark:
+    """Past the count with the least product of time and cost, the cost rises faster than the time falls."""
+    known = [(one.speedup_to_target, one) for one in counts if one.speedup_to_target]
+    speedup, best = max(known, key=lambda pair: pair[0] ** 2 / pair[1].gpus)
+    if not (later := [pair for pair in known if pair[1].gpus > best.gpus]):
+        return Note.STILL_PAYS(count=best, device=device)
+    most, fastest = max(later, key=lambda pair: pair[0])
+    sooner, dearer = most / speedup, fastest.gpus / best.gpus * speedup / most
+    return Note.STOPS_PAYING(
+        count=best, gpus=fastest.gpus, sooner=sooner > 1 and sooner, never=sooner <= 1, dearer=dearer, device=device
+    )
+
+
+def target_notes(curve: Curve, counts: Sequence[Prediction], target: Target, needs: Needs) -> Iterator[Remark]:
+    found, sizes = target.convergence, [level.batch for level in target.law.levels if level.reached]
+    yield Note.OF_SOURCE(source=found.source, note=found.message)
+    yield from (Note.OF_SOURCE(source=found.source, note=note) for note in found.notes)
+    if found.model and curve.work and curve.work["model"] != found.model:
+        yield Note.OTHER_MODEL(theirs=found.model, ours=curve.work["model"])
+    if any(one.speedup and not sizes[0] <= (one.global_batch_size or sizes[0]) <= sizes[-1] for one in counts):
+        yield Note.BEYOND_THE_RUNS(least=sizes[0], most=sizes[-1])
+    if needs.has_work and not needs.from_runs and needs.at_batch:
+        yield Note.WORK_AT_BATCH(batch=needs.at_batch)
+    elif not needs.has_work:
+        yield Note.NO_TIME_TO_TARGET(batch=needs.at_batch)
+
+
+def _reach(value: float, interval: Interval | None) -> tuple[float, float]:
+    """Down and up, as logarithms."""
+    return (math.log(value / interval[0]), math.log(interval[1] / value)) if interval else (0.0, 0.0)
+
+
+def _widened(value: float, one: Sequence[float], other: Sequence[float]) -> Interval | None:
+    down, up = map(math.hypot, one, other)
+    return (value / math.exp(down), value * math.exp(up)) if down + up > 1e-12 else None

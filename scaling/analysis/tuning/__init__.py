@@ -1,0 +1,1 @@
+"""Choosing what to try, and proving what was found. Nothing here starts a launch."""

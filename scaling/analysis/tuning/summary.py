@@ -1,0 +1,65 @@
+"""What a search comes to. These classes are `tune --json`, field for field."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from scaling.analysis.curves.summary import Interval
+from scaling.analysis.findings.codes import Remark
+from scaling.record.store import Run
+
+TOLERANCES = {"fp32": 1e-3}  # between two losses that should be the same, by precision
+ROUGH_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialRow:
+    phase: str  # "search" or "proof"
+    overrides: list[str]
+    status: str
+    reason: str | None
+    samples_per_s: float | None
+    same_loss: bool | None  # as the setting that it was derived from, where it should be and can be told
+    seconds: float
+    run: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChangeRow:
+    override: str
+    kind: str
+    gain: float | None  # in the search, over the winner without it
+    same_loss: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuned:
+    overrides: list[str] = field(default_factory=list)
+    gain: float | None = None  # with a convergence study, in speed to the target
+    gain_ci: Interval | None = None
+    message: Remark
+    gpus: int | None = None
+    device: str | None = None
+    command: str | None = None
+    config_file: str | None = None
+    changes: list[ChangeRow] = field(default_factory=list)
+    shares_before: dict[str, float] | None = None  # of the step
+    shares_after: dict[str, float] | None = None
+    search_gpu_hours: float | None = None
+    saved_gpu_hours_per_1000: float | None = None
+    break_even_gpu_hours: float | None = None  # of the original training
+    notes: list[Remark] = field(default_factory=list)
+    trials: list[TrialRow] = field(default_factory=list)
+
+
+def same_loss(run: Run, other: Run) -> bool | None:
+    """In the first steps, before and after an update. A script's loss is not seen."""
+    ours, theirs = (_first_losses(one) for one in (run, other))
+    tolerance = TOLERANCES.get(run.spec.training.precision, ROUGH_TOLERANCE)
+    pairs = list(zip(ours, theirs, strict=False))
+    return all(abs(a - b) <= tolerance * max(abs(a), abs(b)) for a, b in pairs) if pairs else None
+
+
+def _first_losses(run: Run) -> Sequence[float]:
+    by_rank = (rank.workload.first_losses for rank in run.result.ranks)
+    return [statistics.fmean(losses) for losses in zip(*by_rank, strict=False)]

@@ -1,0 +1,91 @@
+"""A search's changes: as the user asks for them, in a config, on a command line and in a file."""
+
+import copy
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import yaml
+
+from scaling.config.compose import Config, compose
+from scaling.errors import UsageError, suggest
+from scaling.record.keys import flattened, show
+
+KINDS = ("batch", "numerics")
+MOST_VALUES = 20
+ARGUMENT = "model.command:"  # before the name of a script's argument, in the place of a key
+NOT_KEPT = ("cluster", "study", "output_dir", "resume", "dry_run", "suite")
+
+
+def read_kinds(text: str) -> list[str]:
+    for kind in (kinds := sorted({kind.strip() for kind in text.split(",")} - {""})):
+        if kind not in KINDS:
+            raise UsageError(f"{kind!r:.40} is no kind of change. {suggest(kind, KINDS)}")
+    return kinds
+
+
+def read_also(given: Iterable[str] | Mapping[str, Any] | None, config: Config) -> dict[str, list[Any]]:
+    """From NAME=A,B. A name that is no key is an argument of the script, and so is any that starts with a hyphen."""
+    if isinstance(given, Mapping):
+        given = [f"{name}={','.join(map(show, values))}" for name, values in given.items()]
+    also, keys = {}, flattened(config)
+    for name, _, text in (one.partition("=") for one in ([given] if isinstance(given, str) else given or ())):
+        if not name or not 0 < len(values := list(filter(None, text.split(",")))) <= MOST_VALUES:
+            raise UsageError(f"--try takes a name and 1 to {MOST_VALUES} values, as in --try workers=2,4,8.")
+        if name in keys and name.partition(".")[0] not in ("gpus", "device", *NOT_KEPT):
+            also[name] = [yaml.safe_load(one) if re.fullmatch(r"[\w.-]+", one) else one for one in values]
+        elif "model.command" in keys:
+            also[ARGUMENT + name] = values
+        else:
+            raise UsageError(f"--try {name}: that is no key that can be tried. {suggest(name, keys):.200}")
+    return also
+
+
+def changed(config: Config, changes: Mapping[str, Any]) -> Config:
+    config = copy.deepcopy(config)
+    for key, value in _as_keys(config, changes).items():
+        *groups, last = key.split(".")
+        holder = config
+        for group in groups:
+            holder = holder.setdefault(group, {})
+        holder[last] = value
+    return config
+
+
+def as_overrides(config: Config, changes: Mapping[str, Any]) -> list[str]:
+    """For Hydra. A factory's own argument may have been added on the command line, and ++ suits it either way."""
+    words = []
+    for key, value in _as_keys(config, changes).items():
+        text = show(value) if re.fullmatch(r"[\w.+-]+", show(value)) else "'" + value.replace("'", "\\'") + "'"
+        words.append(f"{'++' * (key.startswith('model.') and key != 'model.command')}{key}={text}")
+    return words
+
+
+def as_experiment(config: Config) -> str:
+    """A file for `experiment=`, with the keys that differ from the defaults."""
+    groups = {"model": "script" if "command" in config["model"] else "custom"}
+    groups |= {"data": config["data"]["name"]} if config.get("data") else {}
+    (usual,) = compose("config", [f"{group}={option}" for group, option in groups.items()])
+    own = {key: value for key, value in config.items() if key not in NOT_KEPT and value not in (None, usual.get(key))}
+    document = {"defaults": [{f"override /{group}": option} for group, option in groups.items()], **own}
+    return "# @package _global_\n" + yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+
+
+def _as_keys(config: Config, changes: Mapping[str, Any]) -> dict[str, Any]:
+    keys = {key: value for key, value in changes.items() if not key.startswith(ARGUMENT)}
+    for key in (key for key in changes if key.startswith(ARGUMENT)):
+        words = shlex.split(keys.get("model.command", config["model"]["command"]))
+        keys["model.command"] = shlex.join(_with_argument(words, key.removeprefix(ARGUMENT), changes[key]))
+    return keys
+
+
+def _with_argument(words: list[str], name: str, value: str) -> list[str]:
+    """In the way that the command has it already, or else as `--name value`."""
+    for place, word in enumerate(words):
+        if (head := word.partition("=")[0]).lstrip("-+") == name.lstrip("-") and place:
+            if "=" in word:
+                return [*words[:place], f"{head}={value}", *words[place + 1 :]]
+            if word.startswith("-"):
+                return [*words[: place + 1], value, *words[place + 2 :]]
+    return [*words, name if name.startswith("-") else f"--{name}", value]

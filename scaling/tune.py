@@ -1,0 +1,6 @@
+from scaling.entry import command, start
+
+main = command("tune")
+
+if __name__ == "__main__":
+    start(main)
