@@ -172,3 +172,44 @@ def blocks(ctx, width=64, layers=3, where="cpu", picks=False, varies=False):
         return logits[logits > 0].mean() if picks else nn.functional.cross_entropy(logits.mT, batch.flip(1))
 
     return Workload(model, batches, loss, torch.optim.AdamW(groups), clip_norm=0.1)
+
+
+def noisy_bowl(ctx, critical=64, dimensions=500):
+    """A step shrinks the distance as far as its batch's noise allows, so the steps go as 1 + critical / batch."""
+    model, batch = nn.Linear(dimensions, 1, bias=False), ctx.batch_size * ctx.accumulation * ctx.world_size
+    nn.init.constant_(model.weight, dimensions**-0.5)
+    generator, rate = torch.Generator().manual_seed(ctx.seed + 1000 * ctx.rank), 0.05
+    noise = (torch.randn(ctx.batch_size, dimensions, generator=generator) for _ in itertools.count())
+
+    def loss(wrapped, samples):  # a sample's gradient is the weights, plus noise whose size follows theirs
+        size = model.weight.detach().norm() * (critical / dimensions) ** 0.5
+        return model.weight.square().sum() / 2 + size * wrapped(samples).mean()
+
+    optimizer = torch.optim.SGD(model.parameters(), lr=rate / (1 + critical / batch))
+    return Workload(model, noise, loss, optimizer, evaluate=lambda model: model.weight.square().sum())
+
+
+class _SlowRows(torch.utils.data.Dataset):
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def __len__(self):
+        return 100_000
+
+    def __getitem__(self, index):
+        time.sleep(self.seconds)
+        return torch.full((4,), index % 7.0)
+
+
+def fed(ctx, sleep_s=0.05, load_s=0.0, megabytes=0.0):
+    """Sleeps in its loader's workers and in its step, and has gradients of a given size."""
+    model = nn.Linear(4, max(1, int(megabytes * 2**20 / 20)))
+    batches = torch.utils.data.DataLoader(
+        _SlowRows(load_s / ctx.batch_size), ctx.batch_size, num_workers=ctx.loader_workers
+    )
+
+    def loss(wrapped, batch):
+        time.sleep(sleep_s)
+        return wrapped(batch).square().mean()
+
+    return Workload(model, batches, loss)

@@ -63,6 +63,29 @@ def speech(ctx: Context, slow_rank_s: float = 0.0, storage_s: float = 0.0, **key
     return dataclasses.replace(real, batches=batches(), loss=loss)
 
 
+def digits(ctx: Context) -> Workload:
+    """scikit-learn's handwritten digits, of which a fifth is kept for the loss to reach."""
+    from sklearn.datasets import load_digits
+
+    images, labels = (torch.tensor(part) for part in load_digits(return_X_y=True))
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
+    images, labels, kept = images[order].float() / 16, labels[order], len(labels) // 5
+    model = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
+    generator = torch.Generator().manual_seed(ctx.seed + 1000 * ctx.rank)
+    draws = (torch.randint(kept, len(labels), (ctx.batch_size,), generator=generator) for _ in itertools.count())
+
+    def loss(model: nn.Module, batch: Any) -> torch.Tensor:
+        return nn.functional.cross_entropy(model(batch[0]), batch[1])
+
+    return Workload(
+        model,
+        ((images[draw], labels[draw]) for draw in draws),
+        loss,
+        torch.optim.Adam(model.parameters(), lr=1e-3),
+        evaluate=lambda model: loss(model, (images[:kept].to(ctx.device), labels[:kept].to(ctx.device))),
+    )
+
+
 if __name__ == "__main__":
     dist.init_process_group("nccl" if sys.argv[2] == "cuda" else "gloo")
     context = Context(rank=0, world_size=1, batch_size=32, device=torch.device(sys.argv[2]), seed=0)

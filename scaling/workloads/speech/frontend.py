@@ -56,7 +56,7 @@ class Frontend(nn.Module):
         x, layout = self._spectra(audio, audio_lengths)
         real = layout.real.T[:, None, None, :]
         for conv, norm in zip(self.convs, self.norms, strict=True):
-            x = conv(x.to(memory_format=torch.channels_last) if self.channels_last and x.size(1) > 1 else x) * real
+            x = conv(x.to(memory_format=torch.channels_last) if self.channels_last else x) * real
             # On CPU, the channels-last batch norm sums in float32, which puts the gradient off by up to 1%.
             x = nn.functional.hardtanh(norm(x.contiguous() if x.is_cpu else x), 0.0, self.ceiling) * real
         x = x.permute(3, 0, 1, 2).flatten(2).contiguous()  # (time, batch, channels x bins)

@@ -1,0 +1,40 @@
+"""Real training: the steps at a batch size that was left out, and whether a small DeepSpeech2 learns."""
+
+import json
+from typing import Any
+
+from benchmarks.bench import Bench, command, custom
+from scaling.analysis.convergence.build import of_runs
+from scaling.importers.convergence import TrainingRun
+
+
+def run(bench: Bench) -> None:
+    keys = ["batch_size=16", "converge.batches=[16,64,256,1024]", "converge.target=0.15", "repeats=2"]
+    runs = _converge(bench, *custom("digits"), *keys)
+    for batch in (256, 1024):
+        others = [TrainingRun(run["global_batch_size"], run["samples_to_target"], True) for run in runs]
+        law = of_runs([run for run in others if run.batch != batch], "samples", "")[1]
+        own = [run["steps_to_target"] for run in runs if run["global_batch_size"] == batch]
+        assert law
+        predicted, real = law.work(batch)[0] / batch, sum(own) / len(own)
+        figure = f"{predicted:.0f} against {real:.0f}, {predicted / real - 1:+.1%}"
+        bench.target(f"Steps on the digits at batch {batch}", figure, "within 25%", abs(predicted / real - 1) <= 0.25)
+    if not bench.root:
+        print("Not measured: the speech model needs --root.")
+        return
+    keys = ["batch_size=4", "converge.batches=[4]", "converge.target=0.2", "converge.held_out=0", "repeats=1"]
+    keys += [
+        "data.utterances=4",
+        "data.cache=true",
+        "loader_workers=0",
+        "model.hidden_size=128",
+        "converge.budget=8min",
+    ]
+    (run,) = _converge(bench, "model=ds2_tiny", *bench.data(), *keys)
+    figure = f"{run['values']['wer'][-1]:.0%} after {run['at_steps'][-1]} steps"
+    bench.target("WER on the four clips that it trains on", figure, "under 20%", run["ending"] == "reached")
+
+
+def _converge(bench: Bench, *keys: str) -> Any:
+    keys = (*keys, "gpus=1", "threads=1", f"device={bench.device}", *bench.new_study()[1])
+    return json.loads(command("converge", *keys, "--json"))["runs"]

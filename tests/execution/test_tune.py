@@ -1,0 +1,43 @@
+"""`tune`, with real launches."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from scaling.config.request import read_requests
+from tests.support import cli, command, custom, wait_for
+
+KEYS = ["gpus=1", "batch_size=2", "warmup=4", "steps=16", "threads=1"]
+
+
+def test_a_slow_loader_is_mended_and_an_interrupt_loses_no_trial():
+    keys = [*custom("fed", sleep_s=0.04, load_s=0.16), *KEYS, "loader_workers=1", "mlflow.enabled=true", "--json"]
+    with subprocess.Popen(command("tune", *keys, "--budget=15min"), stderr=subprocess.PIPE, text=True) as first:
+        kept = wait_for(lambda: list(Path().glob("outputs/default/trials/*/result.json")), 400)
+        first.send_signal(signal.SIGINT)
+        assert "Traceback" not in first.communicate()[1]
+
+    done = cli("tune", *keys, "--budget=15min")
+    assert done.returncode == 0, done.stderr
+    tuned = json.loads(done.stdout)
+    assert tuned["trials"][0]["run"] == kept[0].parent.name
+    assert any(word.startswith("loader_workers=") for word in tuned["overrides"])
+    assert tuned["gain"] > 1.8 and tuned["gain_ci"][0] > 1
+    assert tuned["shares_before"]["input"] > tuned["shares_after"]["input"] + 0.3
+    proofs = [bool(trial["overrides"]) for trial in tuned["trials"] if trial["phase"] == "proof"]
+    assert proofs[:4] == [False, True, True, False]
+    assert not list(Path().glob("outputs/default/runs/*"))
+    (request,) = read_requests([f"experiment={tuned['config_file']}"])
+    assert request.spec.training.loader_workers > 1 and request.spec.model.args["load_s"] == 0.16
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [(["--allow=speed"], "speed"), (["--budget=soon"], "--budget"), (["--try", "colour=1,2"], "colour")],
+)
+def test_a_wrong_flag_is_refused(call, words, cause):
+    done = call("tune", *custom("fed"), *words)
+    assert done.returncode == 2 and cause in done.stderr
