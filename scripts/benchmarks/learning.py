@@ -1,14 +1,21 @@
 """Real training: the steps at a batch size that was left out, and whether a small DeepSpeech2 learns."""
 
 import json
+import shutil
+from pathlib import Path
 from typing import Any
 
-from benchmarks.bench import Bench, command, custom
+from benchmarks.bench import Bench, command, custom, quoted
 from scaling.analysis.convergence.build import of_runs
 from scaling.importers.convergence import TrainingRun
 
 
 def run(bench: Bench) -> None:
+    _digits(bench)
+    _speech(bench)
+
+
+def _digits(bench: Bench) -> None:
     keys = ["batch_size=16", "converge.batches=[16,64,256,1024]", "converge.target=0.15", "repeats=2"]
     runs = _converge(bench, *custom("digits"), *keys)
     for batch in (256, 1024):
@@ -19,20 +26,30 @@ def run(bench: Bench) -> None:
         predicted, real = law.work(batch)[0] / batch, sum(own) / len(own)
         figure = f"{predicted:.0f} against {real:.0f}, {predicted / real - 1:+.1%}"
         bench.target(f"Steps on the digits at batch {batch}", figure, "within 25%", abs(predicted / real - 1) <= 0.25)
+
+
+def _speech(bench: Bench) -> None:
     if not bench.root:
         print("Not measured: the speech model needs --root.")
         return
     keys = ["batch_size=4", "converge.batches=[4]", "converge.target=0.2", "converge.held_out=0", "repeats=1"]
-    keys += [
-        "data.utterances=4",
-        "data.cache=true",
-        "loader_workers=0",
-        "model.hidden_size=128",
-        "converge.budget=8min",
-    ]
-    (run,) = _converge(bench, "model=ds2_tiny", *bench.data(), *keys)
+    keys += ["data.cache=true", "loader_workers=0", "model.hidden_size=128", "converge.budget=10min"]
+    data = ["data=librispeech", f"data.root={quoted(_four_clips(bench.root, bench.scratch / 'few'))}"]
+    (run,) = _converge(
+        bench, "model=ds2_tiny", *data, "data.min_duration=1", "data.max_duration=40", "data.max_buckets=1", *keys
+    )
     figure = f"{run['values']['wer'][-1]:.0%} after {run['at_steps'][-1]} steps"
     bench.target("WER on the four clips that it trains on", figure, "under 20%", run["ending"] == "reached")
+
+
+def _four_clips(root: Path, few: Path) -> Path:
+    for clip in sorted(root.rglob("*.flac"))[:4]:
+        (chapter := few.joinpath("LibriSpeech", *clip.parts[-4:-1])).mkdir(parents=True, exist_ok=True)
+        shutil.copy(clip, chapter)
+        transcripts = next(clip.parent.glob("*.trans.txt"))
+        with (chapter / transcripts.name).open("a") as file:
+            file.writelines(line for line in transcripts.read_text().splitlines(True) if line.startswith(clip.stem))
+    return few
 
 
 def _converge(bench: Bench, *keys: str) -> Any:

@@ -15,6 +15,7 @@ KEYS = ["gpus=1", "batch_size=2", "warmup=4", "steps=16", "threads=1"]
 
 def test_a_slow_loader_is_mended_and_an_interrupt_loses_no_trial():
     keys = [*custom("fed", sleep_s=0.04, load_s=0.16), *KEYS, "loader_workers=1", "mlflow.enabled=true", "--json"]
+    keys += ["--try", "tune.compile=false"]  # in place of true, which takes a minute
     with subprocess.Popen(command("tune", *keys, "--budget=15min"), stderr=subprocess.PIPE, text=True) as first:
         kept = wait_for(lambda: list(Path().glob("outputs/default/trials/*/result.json")), 400)
         first.send_signal(signal.SIGINT)
