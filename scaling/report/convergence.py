@@ -65,7 +65,10 @@ def learning_chart(found: Convergence) -> Figure | None:
         axes.tick_params(which="minor", labelbottom=False)
         axes.grid()
     first, low = max(next(iter(run.values.values()))[0] for run in runs), found.target or 0
-    axes.set_ylim(low - 0.1 * (first - low), first + 0.2 * (first - low))  # a run that diverges leaves the plot
+    if 0 < 20 * low < first:
+        axes.set(yscale="log", ylim=(low / 2, 2 * first))
+    else:
+        axes.set_ylim(low - 0.1 * (first - low), first + 0.2 * (first - low))  # a run that diverges leaves the plot
     chart.legend(loc="outside lower center", ncols=7, title="Global batch")
     return chart
 

@@ -13,7 +13,8 @@ from scaling.data.audio import decode_into
 from scaling.data.clips import ALPHABET, BLANK, Clip, encode, frames_needed
 from scaling.data.subset import histogram, select
 from scaling.errors import UsageError
-from tests.support import greedy_decode, write_corpus
+from scaling.workloads.speech.scoring import greedy_decode
+from tests.support import write_corpus
 
 
 def subset_of(root, shortest=0, longest=40, **keys):

@@ -52,3 +52,10 @@ def test_a_wrong_request_is_refused(call, keys, cause):
     Path("train.py").touch()
     done = call("converge", "device=cpu", *keys)
     assert done.returncode == 2 and cause in done.stderr
+
+
+def test_it_runs_as_a_job(slurm):
+    keys = ["batch_size=64", "converge.batches=[64]", "converge.target=0.1", "converge.lr_rule=none", "gpus=1"]
+    done = cli("converge", *custom("noisy_bowl"), *keys, "cluster=slurm", "cluster.wait=true", "--json")
+    assert done.returncode == 0, done.stderr
+    assert [run["ending"] for run in json.loads(done.stdout)["runs"]] == ["reached"]

@@ -8,9 +8,18 @@ from pathlib import Path
 import pytest
 
 from scaling.config.request import read_requests
-from tests.support import cli, command, custom, wait_for
+from tests.support import cli, command, custom, script, wait_for
 
 KEYS = ["gpus=1", "batch_size=2", "warmup=4", "steps=16", "threads=1"]
+SCRIPT = """import sys, time, torch
+torch.distributed.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+while True:
+    model(torch.randn(8, 4)).square().mean().backward()
+    time.sleep(float(sys.argv[2]))
+    optimizer.step()
+"""
 
 
 def test_a_slow_loader_is_mended_and_an_interrupt_loses_no_trial():
@@ -42,3 +51,14 @@ def test_a_slow_loader_is_mended_and_an_interrupt_loses_no_trial():
 def test_a_wrong_flag_is_refused(call, words, cause):
     done = call("tune", *custom("fed"), *words)
     assert done.returncode == 2 and cause in done.stderr
+
+
+def test_a_scripts_own_argument_is_tried_in_one_job(slurm):
+    Path("train.py").write_text(SCRIPT)
+    keys = [*script("train.py --pause 0.2"), "gpus=1", "warmup=2", "steps=6", "cluster=slurm", "cluster.wait=true"]
+    done = cli("tune", *keys, "--try", "pause=soon,0.05", "--try", "threads=auto", "--budget=10min", "--json")
+    assert done.returncode == 0, done.stderr
+    tuned = json.loads(done.stdout)
+    assert tuned["overrides"] == ["model.command='train.py --pause 0.05'"]
+    assert [trial["status"] for trial in tuned["trials"][:3]] == ["ok", "failed", "ok"]
+    assert len(list(Path().glob("outputs/default/jobs/*"))) == 1
