@@ -69,6 +69,8 @@ class SummedBidirectional(nn.Module):
         input_weight, weight, input_bias, bias = weights
         if self.cell == "lstm" and loops.is_worth_packing(weight):  # one at a time, so that it stays in the cache
             return loops.lstm(nn.functional.linear(x, input_weight, input_bias + bias)[None], weight.T[None]).squeeze(0)
+        if x.is_cpu and torch.is_autocast_enabled("cpu"):  # or torch picks a bf16 kernel that the processor may lack
+            x = x.to(torch.get_autocast_dtype("cpu"))
         zero = x.new_zeros(1, x.size(1), self.rnn.hidden_size)
         kernel: Callable[..., tuple[Tensor, ...]] = getattr(torch, "rnn_tanh" if self.cell == "rnn" else self.cell)
         options = (True, 1, 0.0, self.training, False, False)  # biases, layers, dropout, train, two-way, batch first
