@@ -82,7 +82,7 @@ def test_fit_tells_what_the_ranks_held(held, model):
 
 def test_fit_names_the_smallest_count_for_a_model_that_no_host_could_hold():
     keys = [*BLOCKS, "+model.width=65536", "+model.layers=8", "+model.varies=true", "gpus=[8,16]"]
-    done = cli("fit", "-m", *keys, "strategy=ddp,fsdp,hsdp", "--memory", "165GB", "--json")
+    done = cli("fit", "-m", *keys, "strategy=ddp,fsdp,hsdp", "--memory", "190GB", "--json")
     fit = json.loads(done.stdout)
     assert fit["parameters"] > 34e9 and [row["gpus"] for row in fit["rows"]] == [8, 8, 8, 16, 16, 16]
     shares = [round(16 * fit["parameters"] / row["state_bytes"]) for row in fit["rows"]]
