@@ -192,8 +192,15 @@ def _ctc(log_probabilities: Tensor, targets: Tensor, _: Any, lengths: Any, *rest
     return log_probabilities.new_empty(batch), log_probabilities.new_empty(batch, frames, 2 * longest + 1)
 
 
-# Operators for which torch knows no shapes without data.
+def _real_fft(signal: Tensor, dimensions: list[int], _: int, one_sided: bool) -> Tensor:
+    shape = list(signal.shape)
+    shape[dimensions[-1]] = shape[dimensions[-1]] // 2 + 1 if one_sided else shape[dimensions[-1]]
+    return signal.new_empty(shape, dtype=torch.promote_types(signal.dtype, torch.complex64))
+
+
+# Operators for which torch, or its oldest release that we support, knows no shapes without data.
 SHAPES: dict[Any, Callable[..., Any]] = {
+    aten._fft_r2c: _real_fft,
     aten._ctc_loss: _ctc,
     aten._ctc_loss_backward: lambda gradient, log_probabilities, *_: torch.empty_like(log_probabilities),
 }
