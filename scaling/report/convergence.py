@@ -67,6 +67,7 @@ def learning_chart(found: Convergence) -> Figure | None:
     first, low = max(next(iter(run.values.values()))[0] for run in runs), found.target or 0
     if 0 < 20 * low < first:
         axes.set(yscale="log", ylim=(low / 2, 2 * first))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     else:
         axes.set_ylim(low - 0.1 * (first - low), first + 0.2 * (first - low))  # a run that diverges leaves the plot
     chart.legend(loc="outside lower center", ncols=7, title="Global batch")
