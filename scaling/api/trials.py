@@ -1,15 +1,17 @@
 """The launches of a search: each started within the budget, or taken from those that an interrupted one left."""
 
 import functools
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from scaling.analysis.convergence.law import WorkLaw
-from scaling.analysis.curves.figures import samples_per_s
-from scaling.analysis.tuning.candidates import candidates, global_batch
-from scaling.analysis.tuning.search import USUAL_PAIRS, Candidate, Changes
+from scaling.analysis.curves.figures import launch_figures, samples_per_s
+from scaling.analysis.tuning.candidates import candidates, uncovers
+from scaling.analysis.tuning.losers import LOSER, Pace, seconds
+from scaling.analysis.tuning.search import FEWEST_PAIRS, Candidate, Changes
 from scaling.analysis.tuning.summary import same_loss
 from scaling.config.changes import as_overrides, changed
 from scaling.config.data import cache_audio, load_subset
@@ -30,9 +32,11 @@ from scaling.record.spec import Spec, Trial
 from scaling.record.store import Run, create_run, finish_run, load_runs
 from scaling.record.tuning import Search
 
+OnProgress = Callable[[int], None]
+
 CLOSING_S = 10.0  # for the report and MLflow
 TRIAL_SHARE, LEAST_CAP_S = 1 / 100, 5.0  # of the budget, for a launch's steps under auto
-LOSER, LOSER_STEPS = 3.0, 3  # a trial whose steps take that many times as long for a sample is dropped after that many
+FEWEST_STEPS = 4  # to which accumulation may shorten a stated window, so that it holds as many batches
 
 
 class Trials:
@@ -56,11 +60,14 @@ class Trials:
     def candidates(self, changes: Changes) -> Iterator[Candidate]:
         self._base, allowed = changes, ("same", "order", *self._search.allowed)
         own = [Candidate(key, value, "yours") for key, values in self._search.also.items() for value in values]
-        found = [one for one in candidates(self.of(changes)[-1], self.runs[0].spec) if one.kind in allowed]
-        for one in (*own, *(one for one in found if one.key not in self._search.also)):
+        found = candidates(self.of(changes)[-1], self.runs[0].spec, self._work if self._law else None)
+        for one in (*own, *(one for one in found if one.kind in allowed and one.key not in self._search.also)):
             self._kinds.append(one)
             if changed(self._original.origin.config, {**changes, one.key: one.value}) != self._config(changes):
                 yield one
+
+    def uncovers(self, changes: Changes, over: Changes) -> bool:
+        return uncovers(self.of(changes)[-1], self.of(over)[-1])
 
     def launches_left(self) -> float:
         late = [run for run in self.runs if run.result.status == "ok"][-3:]
@@ -76,10 +83,7 @@ class Trials:
         self.runs.append(run := run or self._launch(trial, title))
         if run.result.status != "ok" or not (proves or self._keeps_the_loss(run, changes)):
             return None
-        batch = global_batch(run.spec)
-        if self._law and batch > global_batch(self.runs[0].spec) and batch >= self._law.unreached_from:
-            return None
-        return samples_per_s(run.result) / (self._law.work(batch)[0] if self._law else 1)
+        return samples_per_s(run.result) / self._work(seen_batch(run)) or None
 
     def of(self, changes: Changes, *, proof: bool = False) -> list[Run]:
         trials = ((run, run.spec.origin.trial) for run in self.runs if run.result.status == "ok")
@@ -87,6 +91,11 @@ class Trials:
 
     def overrides(self, changes: Changes) -> list[str]:
         return as_overrides(self._original.origin.config, changes)
+
+    def _work(self, batch: float) -> float:
+        if self._law and batch > seen_batch(self.runs[0]) and batch >= self._law.unreached_from:
+            return math.inf
+        return self._law.work(batch)[0] if self._law else 1.0
 
     def _config(self, changes: Changes) -> dict[str, object]:
         return changed(self._original.origin.config, changes)
@@ -123,7 +132,7 @@ class Trials:
                 files, spec, self._place, lambda: self._stop.requested() or bool(dropped()), on_progress, progress.hear
             )
             if result.status == "interrupted" and not self._stop.requested():
-                result = Result("timeout", f"dropped, since {dropped()}", time.time())
+                result = dropped() or result
             progress.finish(outcome_line(run := finish_run(files, spec, result)), ok=result.status == "ok")
         if self._stop.signal_number:
             say("Stopped. The trials are kept: run the same command to go on.")
@@ -145,30 +154,36 @@ class Trials:
         )
         (spec,) = local.settle_all([with_batches(draft)], self._place, self._folder)
         first = self.runs[0].spec.training if self.runs else spec.training
-        return spec.but(**{key: getattr(first, key) for key in ("threads", "loader_workers") if spec.says(key, "auto")})
+        same = {key: getattr(first, key) for key in ("threads", "loader_workers") if spec.says(key, "auto")}
+        if not (spec.model.is_script or spec.says("steps", "auto")):  # a script's pauses come every so many steps
+            steps = math.ceil(spec.timing.steps * first.accumulation / spec.training.accumulation)
+            same["steps"] = min(spec.timing.steps, max(steps, FEWEST_STEPS))
+        return spec.but(**same)
 
-    def _watch(self, spec: Spec, shown: Callable[[int], None]) -> tuple[Callable[[], str], Callable[[int], None]]:
-        """Why a trial of the search should be dropped, if it should, and what to tell of its progress."""
-        is_trial = spec.origin.trial and spec.origin.trial.changes and not spec.origin.trial.proves
-        if not is_trial:
-            return lambda: "", shown
-        deadline = time.monotonic() + self._left_s() - 2 * USUAL_PAIRS * seconds(self.runs[0])
-        slow_s = LOSER * global_batch(spec) / samples_per_s(self.of(self._base)[-1].result)
-        ends: dict[int, float] = {}
+    def _watch(self, spec: Spec, shown: OnProgress) -> tuple[Callable[[], Result | None], OnProgress]:
+        """The result of a trial that should be dropped, and what to tell of its progress."""
+        trial = spec.origin.trial
+        if not trial or not trial.changes or trial.proves:
+            return lambda: None, shown
+        adds, base = trial.changes.items() - self._base.items(), self.of(self._base)[0]
+        may_compile = any(key.startswith("tune.") or key in self._search.also for key in trial.changes)
+        pace, start = Pace(spec, base if adds else self.runs[0], may_compile=may_compile), time.monotonic()
+        most_s = self._left_s() - FEWEST_PAIRS * (seconds(self.runs[0]) + seconds(base))
 
         def on_progress(steps: int) -> None:
-            if steps > spec.timing.warmup:  # past compiling and the loader's start
-                ends.setdefault(steps, time.monotonic())
+            pace.note(steps, time.monotonic() - start)
             shown(steps)
 
-        def dropped() -> str:
-            steps = max(ends) - min(ends) if ends else 0
-            if LOSER_STEPS <= steps <= 4 * LOSER_STEPS and max(ends.values()) - min(ends.values()) > slow_s * steps + 1:
-                return f"its steps took over {LOSER:g} times as long"
-            return "it was taking the time that the proof needs" * (time.monotonic() > deadline)
+        def dropped() -> Result | None:
+            if pace.has_lost(time.monotonic() - start):
+                return Result("timeout", f"dropped, since its steps took over {LOSER:g} times as long", time.time())
+            if time.monotonic() - start > most_s:  # a search that is resumed with more time runs it again
+                return Result("interrupted", "dropped, since it was taking the time that the proof needs", time.time())
+            return None
 
         return dropped, on_progress
 
 
-def seconds(run: Run) -> float:
-    return run.result.finished_unix_s - run.spec.origin.created_unix_s
+def seen_batch(run: Run) -> float:
+    """A script's own argument may have changed it."""
+    return launch_figures(run.result).samples_per_step

@@ -2,20 +2,25 @@
 
 from pathlib import Path
 
+from scaling.analysis.curves.build import summarize_study
 from scaling.analysis.curves.figures import samples_per_s
 from scaling.analysis.curves.shares import mean_of_each
-from scaling.analysis.findings.codes import Note, on_device
+from scaling.analysis.findings.codes import MAIN_CAVEATS, Note, Remark, having, on_device
+from scaling.analysis.forecast.doubts import DOUBTS
 from scaling.analysis.tuning import search as searching
 from scaling.analysis.tuning.candidates import step_shares
+from scaling.analysis.tuning.losers import seconds
 from scaling.analysis.tuning.summary import ChangeRow, TrialRow, Tuned
-from scaling.api.trials import Trials, seconds
+from scaling.api.trials import Trials, seen_batch
 from scaling.config import changes
 from scaling.config.request import command_line
 from scaling.record.keys import show
 from scaling.record.serial import write_atomically
 from scaling.record.spec import Spec
-from scaling.record.store import Run
+from scaling.record.store import Run, Study
 from scaling.record.tuning import Search
+
+SAME_BATCH = 1.05  # a script's batches may vary
 
 
 def outcome_of(found: searching.Found, trials: Trials, search: Search, original: Spec, folder: Path) -> Tuned:
@@ -37,10 +42,11 @@ def outcome_of(found: searching.Found, trials: Trials, search: Search, original:
         message = Note.NOT_PROVED(best=trials.overrides(found.values), low=low, high=high, unproved=not low)
     else:
         message = Note.NOTHING_HELPED(launches=len(trials.runs))
-    notes = [Note.CPU_RANKS()] * (original.device == "cpu") + [Note.OUT_OF_BUDGET()] * found.cut_short
-    notes += [Note.LARGER_BATCH()] * ("batch" in kinds and not search.convergence) + [Note.OTHER_NUMERICS()] * (
-        "numerics" in kinds
-    )
+    cut_short = found.cut_short or any(run.result.status == "interrupted" for run in trials.runs)
+    notes = [*_caveats(folder, before, after), *[Note.OUT_OF_BUDGET()] * cut_short]
+    is_larger = seen_batch(after[0]) > SAME_BATCH * seen_batch(before[0])
+    notes += [Note.LARGER_BATCH()] * (is_larger and not search.convergence)
+    notes += [Note.OTHER_NUMERICS()] * (_numerics(after[0]) != _numerics(before[0]) or "numerics" in kinds)
     more = [kind for kind in changes.KINDS if kind not in search.allowed]
     notes += [Note.NOT_ALLOWED(kinds=more)] * bool(more)
     saves = 1 - 1 / gain if gain else None
@@ -62,6 +68,18 @@ def outcome_of(found: searching.Found, trials: Trials, search: Search, original:
         notes=notes,
         trials=[_trial(run, trials) for run in trials.runs],
     )
+
+
+def _caveats(folder: Path, *sides: list[Run]) -> list[Remark]:
+    """What a study of the same launches would say against its own figures."""
+    curves = [curve for runs in sides for curve in summarize_study(Study(folder, runs, {})).curves]
+    remarks = [remark for curve in curves for remark in (*curve.notes, *curve.findings)]
+    caveats = having(remarks, *MAIN_CAVEATS, *DOUBTS, Note.NO_PAUSE_SEEN, Note.NOT_EXCLUSIVE)
+    return list({remark.code: remark for remark in caveats}.values())
+
+
+def _numerics(run: Run) -> tuple[str, str]:
+    return run.spec.training.precision, run.spec.training.ddp.compression
 
 
 def _change(one: searching.Candidate, found: searching.Found, trials: Trials) -> ChangeRow:

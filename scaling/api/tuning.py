@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import time
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from scaling.analysis.findings.codes import Note
+from scaling.analysis.forecast.target import with_the_works_doubt
 from scaling.analysis.tuning import search as searching
-from scaling.analysis.tuning.candidates import global_batch
 from scaling.analysis.tuning.summary import Tuned
 from scaling.api.forecasting import read_target
 from scaling.api.results import Result
 from scaling.api.running import report_on
 from scaling.api.sources import Location, path_of
-from scaling.api.trials import Trials
+from scaling.api.trials import Trials, seen_batch
 from scaling.api.tuned import outcome_of
 from scaling.config import changes
 from scaling.config.amounts import read_duration
@@ -101,13 +100,9 @@ def search_in(place: Place, search: Search, original: Spec, folder: Path, start_
         raise LaunchError(
             f"The original must run before it can be tuned: {failed.result.reason} Log: {failed.files.log}"
         )
-    if law and found.gain and found.gain_ci and found.changes:  # the work at another batch has its own doubt
-        ratio, ends = law.ratio(*(global_batch(trials.of(one)[0].spec) for one in (found.values, {})))
-        down, up = (
-            math.hypot(math.log(a / found.gain), math.log(b / ratio))
-            for a, b in zip(found.gain_ci, ends[::-1], strict=True)
-        )
-        found.gain_ci = found.gain / math.exp(down), found.gain * math.exp(up)
+    if law and found.gain and found.changes:
+        work_ratio = law.ratio(*(seen_batch(trials.of(one)[0]) for one in (found.values, {})))
+        found.gain_ci = with_the_works_doubt(found.gain, found.gain_ci, work_ratio)
     tuned = outcome_of(found, trials, search, original, folder)
     save_search(folder, dataclasses.replace(search, outcome=worded(tuned)))
     write_atomically(folder / "tuning" / f"{search.id}.md", as_markdown(tune_sections(worded(tuned))))

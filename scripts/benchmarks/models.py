@@ -63,6 +63,29 @@ def speech(ctx: Context, slow_rank_s: float = 0.0, storage_s: float = 0.0, **key
     return dataclasses.replace(real, batches=batches(), loss=loss)
 
 
+class _SlowRows(torch.utils.data.Dataset[torch.Tensor]):
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+
+    def __len__(self) -> int:
+        return 100_000
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        time.sleep(self._seconds)
+        return torch.full((512,), index % 7.0)
+
+
+def fed(ctx: Context, load_s: float = 0.0, compute_s: float = 0.02) -> Workload:
+    """Sleeps for each sample, in its loader and in its step, and has 1 MB of gradients."""
+    batches = torch.utils.data.DataLoader(_SlowRows(load_s), ctx.batch_size, num_workers=ctx.loader_workers)
+
+    def loss(model: nn.Module, batch: torch.Tensor) -> torch.Tensor:
+        time.sleep(compute_s * len(batch))
+        return nn.functional.mse_loss(model(batch), batch)
+
+    return Workload(nn.Linear(512, 512), batches, loss, synthetic=True)
+
+
 def digits(ctx: Context) -> Workload:
     """scikit-learn's handwritten digits, of which a fifth is kept for the loss to reach."""
     from sklearn.datasets import load_digits

@@ -1,61 +1,55 @@
 """The search: against every setting of a grid, on a healthy model, and for a real model on a slow link."""
 
-import itertools
 import json
+import statistics
 import time
 from collections.abc import Sequence
 from typing import Any
 
 from benchmarks import sandbox
-from benchmarks.bench import HERE, Bench, command, quoted
+from benchmarks.bench import Bench, command, custom
 
-FED = ["model=custom", f"model.factory={quoted(f'{HERE.parent.parent}/tests/factories.py:fed')}", "batch_size=2"]
-FED += ["+model.sleep_s=0.05", "loader_workers=1", "warmup=2", "steps=8", "gpus=2", "device=cpu", "repeats=1"]
-# The grid is of all their combinations. A sleeping step only gains from more workers and more accumulation, so only the
-# settings with the most of both are launched to find its best rate.
+BUDGET_S = 1200  # the default
+FED = ["batch_size=2", "loader_workers=1", "gpus=2", "device=cpu", "repeats=1"]
 GRID = {
     "loader_workers": (1, 2, 4, 8),
     "accumulation": (1, 2, 4, 8, 16),
     "ddp.compression": ("none", "fp16", "powersgd"),
 }
-CAUSES = {
-    "Too few workers": ["+model.load_s=0.15"],
-    "A slow link": ["+model.megabytes=4"],
-    "Both": ["+model.load_s=0.15", "+model.megabytes=4"],
-}
+CAUSES = {"Too few workers": (0.06, "10gbit"), "A slow link": (0.0, "50mbit"), "Both": (0.06, "50mbit")}
 
 
 def run(bench: Bench) -> None:
-    if not sandbox.is_there():
-        return
-    with sandbox.running() as shape:
-        shape("200mbit")
-        for name, cause in CAUSES.items():
-            against_the_grid(bench, name, cause)
-        on_a_slow_link(bench)
+    if sandbox.is_there():
+        with sandbox.running() as shape:
+            for name, (load_s, rate) in CAUSES.items():
+                shape(rate)
+                against_the_grid(bench, name, [*custom("fed", load_s=load_s), *FED])
+            shape("200mbit")
+            on_a_slow_link(bench)
     healthy(bench)
 
 
-def against_the_grid(bench: Bench, name: str, cause: list[str]) -> None:
-    keys = [*FED, *cause]
-    tuned = _tune(bench, *keys, "--allow=batch,numerics", inside=sandbox.TWO_NODES)
-    sweep = ["-m", *keys, "loader_workers=8", "accumulation=16", "ddp.compression=none,fp16,powersgd"]
-    best = max(curve["points"][0]["samples_per_s"] for curve in bench.study(*sweep, inside=sandbox.TWO_NODES))
-    rates = [one["samples_per_s"] for one in tuned["trials"] if one["overrides"] == tuned["overrides"]]
-    launches, grid = len(tuned["trials"]), len(list(itertools.product(*GRID.values())))
-    figure = f"{rates[-1] / best:.0%} of the best rate in {launches} launches against {grid}, by {tuned['overrides']}"
-    bench.target(name, figure, "90% in a third", rates[-1] >= 0.9 * best and launches <= grid / 3)
+def against_the_grid(bench: Bench, name: str, keys: list[str]) -> None:
+    """The grid's launches are short, and its best is the best of many. Both flatter the grid."""
+    tuned = _tune(bench, *keys, "time_cap_s=4", "--allow=batch,numerics", inside=sandbox.TWO_NODES)
+    sweep = [f"{key}={','.join(map(str, values))}" for key, values in GRID.items()]
+    curves = bench.study("-m", *keys, *sweep, "warmup=2", "steps=3", "diagnose=false", inside=sandbox.TWO_NODES)
+    best = max(curve["points"][0]["samples_per_s"] for curve in curves)
+    own = [one["samples_per_s"] for one in tuned["trials"] if one["overrides"] == tuned["overrides"]]
+    share, launches = statistics.fmean(own[1:] or own) / best, len(tuned["trials"])  # its first launch was chosen
+    figure = f"{share:.0%} of the best rate in {launches} launches against {len(curves)}, by {tuned['overrides']}"
+    bench.target(name, figure, "90% in a third", share >= 0.9 and launches <= len(curves) / 3)
 
 
 def on_a_slow_link(bench: Bench) -> None:
     keys = [*sandbox.REAL_MODEL, *bench.data(), "device=cpu"]
     tuned = _tune(bench, *keys, "gpus=2", "--allow=batch,numerics", inside=sandbox.TWO_NODES)
-    before, after = (
-        bench.study("-m", "gpus=1,2", *keys, *more, "repeats=2", "time_cap_s=8", inside=sandbox.TWO_NODES)[0]["points"][
-            1
-        ]
+    studies = (
+        bench.study("-m", "gpus=1,2", *keys, *more, "time_cap_s=12", inside=sandbox.TWO_NODES)
         for more in ([], tuned["overrides"])
     )
+    before, after = (curves[0]["points"][1] for curves in studies)
     figure = f"{before['efficiency']:.0%} to {after['efficiency']:.0%}, by {tuned['overrides']}"
     bench.target("Efficiency", figure, "under 50% to over 85%", before["efficiency"] < 0.5 < 0.85 < after["efficiency"])
     gain = after["samples_per_s"] / before["samples_per_s"]
@@ -68,9 +62,9 @@ def healthy(bench: Bench) -> None:
     bench.target("A healthy model's overrides", str(tuned["overrides"]), "none", not tuned["overrides"])
 
 
-def _tune(bench: Bench, *words: str, inside: Sequence[str] = (), budget_s: int = 360) -> Any:
-    start, flags = time.monotonic(), [f"--budget={budget_s}s", "--json"]
+def _tune(bench: Bench, *words: str, inside: Sequence[str] = ()) -> Any:
+    start, flags = time.monotonic(), [f"--budget={BUDGET_S}s", "--json"]
     tuned = json.loads(command("tune", *words, *bench.new_study()[1], *flags, inside=inside))
     took_s, launch_s = time.monotonic() - start, max(trial["seconds"] for trial in tuned["trials"])
-    bench.target("The search took", f"{took_s:.0f} s of {budget_s}", "and one launch", took_s <= budget_s + launch_s)
+    bench.target("The search took", f"{took_s:.0f} s of {BUDGET_S}", "and one launch", took_s <= BUDGET_S + launch_s)
     return tuned

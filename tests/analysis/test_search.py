@@ -5,7 +5,11 @@ import random
 
 import pytest
 
+from scaling.analysis.tuning.growth import Growth
+from scaling.analysis.tuning.losers import Pace
 from scaling.analysis.tuning.search import Candidate, tune
+from scaling.record.store import load_runs
+from tests.support import SPEC, add_launch
 
 
 class MadeUp:
@@ -30,6 +34,9 @@ class MadeUp:
 
     def candidates(self, changes):
         return [Candidate(key, True, "same") for key in self.factors]
+
+    def uncovers(self, changes, over):
+        return False
 
     def launches_left(self):
         return self.left
@@ -60,3 +67,87 @@ def test_it_ends_within_its_budget_and_one_launch(launches):
     found = tune(bench)
     assert bench.left >= -1 and found.cut_short
     assert found.is_proved == (launches > 7)
+
+
+def test_changes_that_add_nothing_seldom_ride_along_with_one_that_helps():
+    factors = {"helps": 2.0, **dict.fromkeys("abcd", 1.0)}
+    winners = [tune(MadeUp(factors, seed)).changes for seed in range(1000)]
+    assert all("helps" in winner for winner in winners)
+    assert sum(len(winner) - 1 for winner in winners) / (4 * len(winners)) < 0.1
+
+
+class TwoWaits(MadeUp):
+    """A loader that works while the ranks compute for 1 and communicate. Each remedy removes its wait."""
+
+    def __init__(self, loading, sending, **options):
+        super().__init__({"workers": 1, "compression": 1}, noise=0.001, **options)
+        self.loading, self.sending = loading, sending
+
+    def waits(self, changes):
+        sending = self.sending * ("compression" not in changes)
+        return {"workers": max(0, self.loading * ("workers" not in changes) - 1 - sending), "compression": sending}
+
+    def truth(self, changes):
+        return 1 / (1 + sum(self.waits(changes).values()))
+
+    def candidates(self, changes):
+        waits = sorted(self.waits(changes).items(), key=lambda item: -item[1])
+        return [Candidate(key, True, "same", wait * self.truth(changes)) for key, wait in waits if wait]
+
+    def uncovers(self, changes, over):
+        return self.waits(changes)["workers"] > self.waits(over)["workers"]
+
+
+def test_a_remedy_that_only_uncovers_the_next_wait_is_kept_for_that():
+    found = tune(TwoWaits(loading=4, sending=3))  # neither remedy gains anything alone
+    assert set(found.changes) == {"workers", "compression"}
+    assert found.gain == pytest.approx(4, rel=0.01)
+
+
+def test_a_remedy_is_tried_again_once_its_wait_has_doubled():
+    class Masked(MadeUp):
+        def truth(self, changes):
+            return super().truth(changes) if "link" in changes else 1.0
+
+        def candidates(self, changes):
+            return [Candidate("workers", True, "same", 0.5 if changes else 0.05), Candidate("link", True, "same", 0.7)]
+
+    assert set(tune(Masked({"workers": 2.0, "link": 1.5}, noise=0.001)).changes) == {"workers", "link"}
+
+
+def test_a_large_wait_is_worth_a_trial_that_leaves_two_pairs_for_the_proof():
+    found = tune(TwoWaits(loading=4, sending=0, launches=6))
+    assert found.is_proved and found.pairs == 2
+
+
+@pytest.mark.parametrize(
+    ("share", "work", "tried"),
+    [
+        (0.5, None, [16, 4]),
+        (0.15, None, [4, 2]),
+        (0.5, lambda batch: 1 + batch / 160, [4]),  # the time is least at the root of 160 / 10
+        (0.1, lambda batch: 1 + batch / 10, []),
+        (0.5, lambda batch: 1 if batch < 40 else math.inf, [2]),
+    ],
+)
+def test_the_accumulation_to_try_follows_the_share_and_the_work(share, work, tried):
+    assert [one.value for one in Growth(SPEC, SPEC, work).to_hide(share, "accumulation")] == tried
+
+
+@pytest.mark.parametrize(
+    ("first_s", "step_s", "changes", "may_compile", "dropped_by_s"),
+    [
+        (10, 10, {}, False, None),
+        (10, 150, {"accumulation": 16}, False, None),
+        (200, 5, {}, True, None),  # it compiled
+        (200, 200, {}, False, 45),
+        (200, 40, {}, True, 400),
+    ],
+)
+def test_a_clear_loser_is_dropped_early(tmp_path, first_s, step_s, changes, may_compile, dropped_by_s):
+    add_launch(tmp_path, 1, samples_per_s=1)  # a step takes 10 s
+    pace, lost_s = Pace(SPEC.but(**changes), load_runs(tmp_path).runs[0], may_compile=may_compile), []
+    for now_s in range(first_s + 20 * step_s):
+        pace.note(max(0, 1 + (now_s - first_s) // step_s), now_s)
+        lost_s += [now_s] * pace.has_lost(now_s)
+    assert lost_s[0] <= dropped_by_s if dropped_by_s else not lost_s

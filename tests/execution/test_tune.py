@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from mlflow import MlflowClient
 
 from scaling.config.request import read_requests
 from tests.support import cli, command, custom, script, wait_for
@@ -40,8 +41,28 @@ def test_a_slow_loader_is_mended_and_an_interrupt_loses_no_trial():
     proofs = [bool(trial["overrides"]) for trial in tuned["trials"] if trial["phase"] == "proof"]
     assert proofs[:4] == [False, True, True, False]
     assert not list(Path().glob("outputs/default/runs/*"))
+    assert any("checkpoint" in note for note in tuned["notes"])  # as a study of these launches would warn
+    store = MlflowClient("sqlite:///outputs/mlflow.db")
+    runs = store.search_runs([store.get_experiment_by_name("default").experiment_id])
+    (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
+    assert parent.data.metrics["gain"] == tuned["gain"]
+    assert [run.data.tags.get("mlflow.parentRunId") for run in runs].count(parent.info.run_id) >= len(tuned["trials"])
     (request,) = read_requests([f"experiment={tuned['config_file']}"])
     assert request.spec.training.loader_workers > 1 and request.spec.model.args["load_s"] == 0.16
+
+
+def test_a_larger_batch_is_judged_by_time_to_the_target():
+    """The step sleeps as long at any batch, so twice the batch is twice the rate. It takes a third more samples."""
+    Path("runs.csv").write_text("global_batch_size,samples_to_target\n1,1250\n2,1500\n4,2000\n8,nan\n")
+    keys = [*custom("fed", sleep_s=0.2), "gpus=1", "batch_size=2", "warmup=2", "steps=6", "loader_workers=0"]
+    keys += ["--try", "tune.compile=false", "--try", "threads=auto"]
+    done = cli("tune", *keys, "--allow=batch", "--convergence=runs.csv", "--budget=15min", "--json")
+    assert done.returncode == 0, done.stderr
+    tuned = json.loads(done.stdout)
+    assert tuned["overrides"] == ["batch_size=4"]
+    assert tuned["gain"] == pytest.approx(1.5, rel=0.12)
+    assert tuned["gain_ci"][1] > 1.05 * tuned["gain"]  # three runs leave the work in doubt
+    assert ["batch_size=8"] not in [trial["overrides"] for trial in tuned["trials"]]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from scaling.analysis.convergence.law import WorkLaw
 from scaling.analysis.convergence.summary import Convergence
+from scaling.analysis.curves.intervals import scaled
 from scaling.analysis.curves.summary import Curve, Interval
 from scaling.analysis.findings.codes import Note, Remark
 from scaling.analysis.forecast.predictions import Prediction
@@ -29,8 +30,13 @@ def with_work(count: Prediction, baseline: Prediction, law: WorkLaw) -> Predicti
     if not count.speedup:
         return count
     speedup = count.speedup / ratio
-    both = _widened(speedup, _reach(count.speedup, count.speedup_interval), _reach(ratio, interval)[::-1])
+    both = with_the_works_doubt(speedup, scaled(count.speedup_interval, 1 / ratio), (ratio, interval))
     return dataclasses.replace(count, speedup_to_target=speedup, speedup_to_target_interval=both)
+
+
+def with_the_works_doubt(gain: float, interval: Interval | None, work_ratio: tuple[float, Interval]) -> Interval | None:
+    """Widens the interval of a gain that has been divided by that ratio."""
+    return _widened(gain, _reach(gain, interval), _reach(*work_ratio)[::-1])
 
 
 def check_batch(curve: Curve, baseline: Prediction) -> None:

@@ -4,16 +4,17 @@ import math
 from collections.abc import Iterator
 
 from scaling.analysis.curves.breakdown import Breakdown, breakdown
-from scaling.analysis.curves.figures import launch_figures
+from scaling.analysis.curves.figures import launch_figures, samples_per_s
 from scaling.analysis.findings.remedies import remedies
+from scaling.analysis.tuning.growth import Growth, Work
 from scaling.analysis.tuning.search import Candidate
 from scaling.record.result import message_sizes
 from scaling.record.spec import SPEECH_FACTORIES, WITH_FSDP, Spec
 from scaling.record.store import Run
 
 WORTH_TRYING = 0.04  # of the step
-LEFT_OVER = 0.05  # the share of communication that a larger batch aims for
-MOST_GROWTH, MOST_WORKERS = 16, 32  # of the global batch, and on each rank
+UNCOVERED = 0.1  # of the step, which one wait lost and the other gained
+MOST_WORKERS = 32  # on each rank
 MUCH_PADDING = 0.08
 
 
@@ -21,16 +22,28 @@ def step_shares(run: Run) -> dict[str, float]:
     return found.shares() if (found := breakdown(run)) else {}
 
 
-def candidates(run: Run, original: Spec) -> list[Candidate]:
+def candidates(run: Run, original: Spec, work: Work | None = None) -> list[Candidate]:
     """Those that the config takes and that change something. Waiting is the surer loss, so it comes first."""
     if not (step := breakdown(run)):
         return []
-    shares, found = step.shares(), list[Candidate]()
-    waits = {"input": _feeding, "communication": _sending, "straggler": _crowding}
+    shares, found, growth = step.shares(), list[Candidate](), Growth(run.spec, original, work)
+    waits = {
+        "input": _feeding(run, step, original),
+        "communication": _sending(run, step, growth),
+        "straggler": _crowding(run, step, original),
+    }
     for part in sorted(waits, key=lambda part: -shares.get(part, 0.0)):
-        found += waits[part](run, step, original) if shares.get(part, 0.0) >= WORTH_TRYING else ()
-    found += _computing(run, step, original) if shares.get("compute", 1.0) > 1 / 3 else ()
+        if shares.get(part, 0.0) >= WORTH_TRYING:
+            found += (one._replace(wait=shares[part]) for one in waits[part])
+    found += _computing(run, step, original, growth) if shares.get("compute", 1.0) > 1 / 3 else ()
     return [one for one in found if remedies({run.spec.gpus: [run]}, {one.key: one.value})]
+
+
+def uncovers(run: Run, base: Run) -> bool:
+    """Loaders go on loading while the ranks communicate, so either wait can hide the other."""
+    after, before = step_shares(run), step_shares(base)
+    fell, rose = sorted(after.get(part, 0.0) - before.get(part, 0.0) for part in ("input", "communication"))
+    return min(-fell, rose) > UNCOVERED and samples_per_s(run.result) > (1 - UNCOVERED) * samples_per_s(base.result)
 
 
 def _feeding(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
@@ -45,7 +58,7 @@ def _feeding(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
     yield from _crowding(run, step, original)
 
 
-def _sending(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
+def _sending(run: Run, step: Breakdown, growth: Growth) -> Iterator[Candidate]:
     training, share, diagnosis = run.spec.training, step.shares()["communication"], run.result.ranks[0].diagnosis
     if step.waits_s.get("buffers", 0.0) > WORTH_TRYING * step.step_s:
         yield Candidate("ddp.broadcast_buffers", False, "same")
@@ -60,13 +73,13 @@ def _sending(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
         Candidate("ddp.find_unused_parameters", False, "same"),
         Candidate("ddp.sync_batch_norm", False, "numerics"),
     )
-    needed = 2 ** math.ceil(math.log2(max(2, share / max(1e-9, 1 - share) * (1 - LEFT_OVER) / LEFT_OVER)))
-    for growth in dict.fromkeys((needed, max(2, min(needed, MOST_GROWTH) // 4))):  # in case the larger needs more work
-        yield from _larger(run, original, growth, "batch_size" if training.strategy == "fsdp" else "accumulation")
+    larger = growth.to_hide(share, "batch_size" if training.strategy == "fsdp" else "accumulation")
+    yield from () if growth.costs_work else larger
     if training.ddp.compression == "none":
         yield Candidate("ddp.compression", "fp16", "numerics")
     if share > 2 * WORTH_TRYING:
         yield Candidate("ddp.compression", "powersgd", "numerics")
+    yield from larger if growth.costs_work else ()
     # Smaller buckets start sooner, and larger ones pay the latency less often.
     sizes = message_sizes(diagnosis.buckets, None) if diagnosis else []
     backward_s = (step.phases_s or {}).get("backward", 0.0) / training.accumulation
@@ -87,7 +100,7 @@ def _crowding(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
     yield Candidate("tune.bind_numa", True, "same")
 
 
-def _computing(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
+def _computing(run: Run, step: Breakdown, original: Spec, growth: Growth) -> Iterator[Candidate]:
     spec, training, facts = run.spec, run.spec.training, run.result.ranks[0].workload
     yield from _crowding(run, step, original)
     if spec.device == "cpu" and (spare := int(_spare_cores(run))) >= 1:
@@ -103,7 +116,7 @@ def _computing(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]
         yield Candidate("data.max_buckets", min(64, 4 * buckets), "order")
     if (step.phases_s or {}).get("optimizer", 0.0) > 4 * WORTH_TRYING * step.step_s:
         yield from [Candidate("strategy", "zero1", "same")] * (spec.gpus > 1 and training.strategy == "ddp")
-        yield from _larger(run, original, 4, "accumulation")
+        yield from growth.by(4, "accumulation")
     if "Conv2d" in facts.dtypes and (spec.device == "cuda" or spec.model.factory not in SPEECH_FACTORIES):
         yield from (Candidate("tune.cudnn_benchmark", True, "same"), Candidate("tune.channels_last", True, "same"))
     if spec.model.factory in SPEECH_FACTORIES:
@@ -112,20 +125,9 @@ def _computing(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]
         )
     if training.precision in ("fp32", "tf32"):
         yield from (Candidate("precision", one, "numerics") for one in ("bf16", "fp16")[: 1 + (spec.device == "cuda")])
-    yield from _larger(run, original, 2, "batch_size")
+    yield from growth.by(2, "batch_size")
     yield from [Candidate("ddp.static_graph", True, "same")] * (spec.device == "cuda")
     yield Candidate("tune.compile", True, "same")
-
-
-def _larger(run: Run, original: Spec, growth: int, key: str) -> Iterator[Candidate]:
-    training = run.spec.training
-    if (growth := min(growth, MOST_GROWTH * global_batch(original) // global_batch(run.spec))) > 1:
-        key = "global_batch_size" if training.global_batch_size and key == "accumulation" else key
-        yield Candidate(key, growth * getattr(training, key), "batch")
-
-
-def global_batch(spec: Spec) -> int:
-    return spec.training.micro_batch * spec.training.accumulation * spec.gpus
 
 
 def _spare_cores(run: Run) -> float:

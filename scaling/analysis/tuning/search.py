@@ -5,7 +5,7 @@ The best of many noisy trials looks better than it is. So the search only choose
 
 import math
 import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -17,7 +17,9 @@ from scaling.analysis.curves.summary import Interval
 Changes = Mapping[str, Any]
 
 WORTH = 1.03  # the least gain for which a change is kept
-CLEAR = 1.15  # a smaller one is measured twice
+CLEAR = 1.15  # a smaller one is measured again, until it stands out from the noise
+STANDS_OUT, MOST_REPEATS = 0.95, 4  # the one-sided level for that, and the launches on each side that it may take
+LARGE_WAIT = 0.2  # of the step: its remedy is worth more than the proof's third pair
 FEWEST_PAIRS, USUAL_PAIRS, MOST_PAIRS = 2, 3, 5  # of launches in the proof
 SMALL_GAIN = 1.25  # which takes the most pairs to prove
 
@@ -26,6 +28,7 @@ class Candidate(NamedTuple):
     key: str
     value: Any
     kind: str  # "same", "order", "batch", "numerics" or "yours"
+    wait: float = 0.0  # the share of the step in the wait that it may mend
 
 
 class Bench(Protocol):
@@ -34,6 +37,9 @@ class Bench(Protocol):
 
     def candidates(self, changes: Changes) -> Iterable[Candidate]:
         """What the diagnosis of that setting suggests, the most promising first."""
+
+    def uncovers(self, changes: Changes, over: Changes) -> bool:
+        """Whether they mended one wait, and another took its place."""
 
     def launches_left(self) -> float: ...
 
@@ -56,44 +62,72 @@ class Found:
         return self.gain_ci is not None and self.gain_ci[0] > 1
 
 
+class _Scores:
+    """The search's launches of each setting."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._bench, self._all = bench, dict[frozenset[tuple[str, Any]], list[float | None]]()
+        self.ran_out = False
+
+    def of(self, changes: Changes, launches: int = 1, pairs_kept: int = USUAL_PAIRS) -> list[float]:
+        """Those that it has had, and as many more as the proof can spare. Empty if one of them failed."""
+        own = self._all.setdefault(frozenset(changes.items()), [])
+        while len(own) < launches and None not in own:
+            if (changes or own) and self._bench.launches_left() < 1 + 2 * pairs_kept:
+                self.ran_out = True
+                break
+            own.append(self._bench.measure(changes))
+        return [] if None in own else list(filter(None, own))
+
+    def ratio(self, changes: Changes, over: Changes, launches: int = 0) -> float | None:
+        ours, theirs = self.of(changes, launches), self.of(over, launches)
+        return typical(ours) / typical(theirs) if ours and theirs else None
+
+    def helps(self, changes: Changes, over: Changes) -> bool | None:
+        """None if either could not be measured."""
+        for launches in range(1, MOST_REPEATS + 1):
+            if (ratio := self.ratio(changes, over, launches)) is None:
+                return None
+            if not WORTH <= ratio < (CLEAR if launches == 1 else math.inf):
+                return ratio >= WORTH
+            if (noise := self._noise(changes, over)) is not None and math.log(ratio) > noise:
+                return True
+        return self.ran_out  # the proof will tell
+
+    def _noise(self, changes: Changes, over: Changes) -> float | None:
+        """What the logarithm of their ratio reaches by chance, from the repeats of all settings."""
+        counts = len(self.of(changes, 0)), len(self.of(over, 0))
+        sides = [list(filter(None, own)) for own in self._all.values()]
+        return _reach(sides, counts, STANDS_OUT) if min(counts) > 1 else None
+
+
 def tune(bench: Bench) -> Found | None:
     """None if the original itself fails."""
-    found, scores = Found(), list[tuple[Changes, list[float | None]]]()
+    found, scores, tried = Found(), _Scores(bench), dict[tuple[str, Any], float]()
 
-    def score(changes: Changes, launches: int = 1) -> float | None:
-        """From the launches that it has had, and as many more as the proof can spare."""
-        if (own := next((own for other, own in scores if other == changes), None)) is None:
-            scores.append((changes, own := []))
-        while len(own) < launches and None not in own:
-            if (changes or own) and bench.launches_left() < 1 + 2 * USUAL_PAIRS:
-                found.cut_short = True
-                break
-            own.append(bench.measure(changes))
-        return typical(list(filter(None, own))) if own and None not in own else None
+    def is_new(one: Candidate) -> bool:
+        """A remedy that failed gets another trial once its wait has doubled."""
+        return (one.key, one.value) not in tried or one.wait > 2 * tried[one.key, one.value]
 
-    def gain(changes: Changes, over: Changes) -> float | None:
-        ratio = _ratio(score(changes), score(over))
-        return _ratio(score(changes, 2), score(over, 2)) if ratio and WORTH <= ratio < CLEAR else ratio
-
-    if score({}) is None:
+    if not scores.of({}):
         return None
-    tried: list[Candidate] = []
-    while not found.cut_short and (one := next((c for c in bench.candidates(found.values) if c not in tried), None)):
-        tried.append(one)
-        if (gain(found.values | {one.key: one.value}, found.values) or 0) >= WORTH:
+    while one := next(filter(is_new, bench.candidates(base := found.values)), None):
+        tried[one.key, one.value], changes = one.wait, base | {one.key: one.value}
+        if bench.launches_left() < 1 + 2 * (pairs_kept := FEWEST_PAIRS if one.wait >= LARGE_WAIT else USUAL_PAIRS):
+            scores.ran_out = True
+            break
+        if scores.of(changes, 1, pairs_kept) and (bench.uncovers(changes, base) or scores.helps(changes, base)):
             found.changes[one.key] = one
-    _prune(found, gain)
-    if found.changes:
-        _prove(bench, found, _ratio(score(found.values), score({})) or 1.0)
-    return found
-
-
-def _prune(found: Found, gain: Callable[[Changes, Changes], float | None]) -> None:
-    """A later change may have made an earlier one needless."""
-    for key in list(found.changes):
-        found.gains[key] = gain(found.values, {name: value for name, value in found.values.items() if name != key})
-        if (found.gains[key] or math.inf) < WORTH:
+    for key in list(found.changes):  # a later change may have made an earlier one needless
+        others = {name: value for name, value in found.values.items() if name != key}
+        if scores.helps(found.values, others) is False:
             del found.changes[key]
+        else:
+            found.gains[key] = scores.ratio(found.values, others)
+    found.cut_short = scores.ran_out
+    if found.changes:
+        _prove(bench, found, scores.ratio(found.values, {}) or 1.0)
+    return found
 
 
 def _prove(bench: Bench, found: Found, seemed: float) -> None:
@@ -115,13 +149,14 @@ def _prove(bench: Bench, found: Found, seemed: float) -> None:
 
 
 def proved(after: Sequence[float], before: Sequence[float]) -> tuple[float, Interval]:
-    """Student's interval on the logarithms. With so few launches on each side, Welch's would be too wide."""
-    logs, freedom = [list(map(math.log, side)) for side in (after, before)], len(after) + len(before) - 2
-    variance = sum(statistics.variance(side) * (len(side) - 1) for side in logs) / freedom
-    reach = float(stdtrit(freedom, (1 + LEVEL) / 2)) * math.sqrt(variance * (1 / len(after) + 1 / len(before)))
-    gain = typical(after) / typical(before)
+    """With so few launches on each side, Welch's interval would be too wide."""
+    gain, reach = typical(after) / typical(before), _reach([after, before], (len(after), len(before)), (1 + LEVEL) / 2)
     return gain, (gain / math.exp(reach), gain * math.exp(reach))
 
 
-def _ratio(one: float | None, other: float | None) -> float | None:
-    return one / other if one and other else None
+def _reach(samples: Sequence[Sequence[float]], counts: tuple[int, int], level: float) -> float:
+    """Student's t for the logarithm of a ratio of two means, of that many launches, with the samples' pooled spread."""
+    logs = [list(map(math.log, sample)) for sample in samples if len(sample) > 1]
+    freedom = sum(len(one) - 1 for one in logs)
+    variance = sum(statistics.variance(one) * (len(one) - 1) for one in logs) / freedom
+    return float(stdtrit(freedom, level)) * math.sqrt(variance * (1 / counts[0] + 1 / counts[1]))

@@ -1,0 +1,39 @@
+"""Telling from its progress that a trial has clearly lost."""
+
+from scaling.analysis.curves.figures import launch_figures
+from scaling.analysis.tuning.growth import global_batch
+from scaling.record.spec import Spec
+from scaling.record.store import Run
+
+LOSER = 3.0  # times as long, for a sample
+FEWEST_STEPS, MOST_STEPS = 3, 12  # past the warm-up, on which it is judged
+BEAT_S, START_S = 1.0, 10.0  # by which news of a step, and a launch's start, may be late
+
+
+class Pace:
+    """A trial's, against that of a launch that has ended. Times count from the trial's start."""
+
+    def __init__(self, spec: Spec, rival: Run, *, may_compile: bool) -> None:
+        figures, timing = launch_figures(rival.result), rival.spec.timing
+        self._warmup, self._may_compile = spec.timing.warmup, may_compile
+        self._step_s = figures.step_s * global_batch(spec) / global_batch(rival.spec)
+        self._pause_s = max(figures.step_times_s) - figures.step_s
+        self._start_s = max(0.0, seconds(rival) - (timing.warmup + timing.steps) * figures.step_s)
+        self._ends_s = {0: 0.0}
+
+    def note(self, steps: int, now_s: float) -> None:
+        self._ends_s.setdefault(steps, now_s)
+
+    def has_lost(self, now_s: float) -> bool:
+        done = max(self._ends_s)
+        first = min((steps for steps in self._ends_s if steps > self._warmup), default=done)
+        late_s = self._ends_s[done] - self._ends_s[first] - self._pause_s - BEAT_S
+        if FEWEST_STEPS <= done - first <= MOST_STEPS and late_s > LOSER * self._step_s * (done - first):
+            return True
+        # Slow steps can take minutes to get past the warm-up.
+        due_s = self._start_s + self._pause_s + (done + 1) * self._step_s
+        return not self._may_compile and now_s > LOSER * due_s + START_S
+
+
+def seconds(run: Run) -> float:
+    return run.result.finished_unix_s - run.spec.origin.created_unix_s
