@@ -271,6 +271,10 @@ WORDS: dict[Code, str] = {
         "the link was measured with {measured} rank{measured:plural} on each node, and the plan has {planned}. Each "
         "may have its own network card, so the intervals are wide: measure it on full nodes"
     ),
+    Note.NO_INNER_LINK: (
+        "this strategy gathers weights within each node, and that link is not known, so the prediction leaves it out "
+        "and is too fast: measure two GPUs of a node, or give --local-bandwidth"
+    ),
     Note.LOGGED_LINK: (
         "{name} has an all-reduce on {ranks} GPUs in {nodes} node{nodes:plural}, with a bus bandwidth of "
         "{largest.bus_bytes_per_s:size}/s at {largest.bytes:size}, and {sent.bus_bytes_per_s:size}/s at the "

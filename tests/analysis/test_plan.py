@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from scaling.config.amounts import read_bandwidth, read_duration
 from scaling.errors import UsageError
-from scaling.record.result import GpuReadings
+from scaling.record.result import GpuReadings, Traffic, Transfer
 from tests.support import REPOSITORY, add_curve, add_launch, summarized
 
 
@@ -219,3 +219,13 @@ def test_the_next_launch_is_the_cheapest_that_tells_more(plan, table):
     assert (
         command == "python -m scaling.run cluster=slurm cluster.partition=a100 model=link gpus=8 repeats=1 study=link"
     )
+
+
+def test_gathers_within_a_node_whose_link_is_unknown_are_not_left_out_in_silence(plan):
+    transfers = [Transfer("all_gather", "forward", [10**8], "node", True)]
+    transfers += [Transfer("all_reduce", "backward", [10**8], "nodes", False)]
+    add_launch("study", 1, 100, own_s=0.1, diagnosis={"buckets": [], "traffic": Traffic(transfers, "node")})
+    flags = ["--gpus=16", "--gpus-per-node=8", "--bandwidth=100Gbit"]
+    without, given = (plan("study", *flags, *more) for more in ([], ["--local-bandwidth=100Gbit"]))
+    assert without["predictions"][0]["speedup"] > given["predictions"][0]["speedup"]
+    assert ["--local-bandwidth" in " ".join(made["notes"]) for made in (without, given)] == [True, False]

@@ -22,7 +22,8 @@ def test_a_planted_critical_batch_is_recovered_and_planned_with(call):
     client = MlflowClient(f"sqlite:///{Path('outputs/mlflow.db').resolve()}")
     runs = client.search_runs([one.experiment_id for one in client.search_experiments()])
     assert sum(len(client.get_metric_history(run.info.run_id, "value")) > 10 for run in runs) == 3
-    assert "Critical" in Path("outputs/default/report.html").read_text().title()
+    page = Path("outputs/default/report.html").read_text()
+    assert "Critical" in page.title() and "CPU ranks" in page
     assert "mathdefault" not in Path("outputs/default/learning.svg").read_text()
 
     again = json.loads(cli("converge", *keys, "resume=true", "--json").stdout)

@@ -55,7 +55,7 @@ def of_study(study: Study) -> Known | None:
     chosen = [one for one in runs if not one.lr or f"{one.lr:.4g}" == best.get(one.global_batch_size, f"{one.lr:.4g}")]
     spec, goal, learning = newest.spec, newest.spec.timing.goal, newest.result.learning
     assert goal
-    notes = [Note.SYNTHETIC()] * bool(learning and learning.synthetic)
+    notes = [Note.CPU_RANKS()] * (spec.device == "cpu") + [Note.SYNTHETIC()] * bool(learning and learning.synthetic)
     notes += [Note.LR_RULE(rule=learning.lr_rule, goal=goal, untuned=len(goal.lr_search) == 1)] if learning else []
     notes += [Note.TRAINED_ON()] * (spec.model.factory in SPEECH_FACTORIES and not goal.held_out)
     notes += [Note.DIVERGED(runs=count)] if (count := sum(one.ending == "diverged" for one in runs)) else []

@@ -132,6 +132,7 @@ class Note(Code):
     NO_SELF_TEST = auto()
     EXCHANGES = auto()
     OTHER_NODES = auto()
+    NO_INNER_LINK = auto()
     LOGGED_LINK = auto()
     NO_STRAGGLERS = auto()
     BATCH_ASSUMED = auto()

@@ -197,7 +197,11 @@ def _of_predictions(
 def _of_the_link(curve: Curve, largest: Prediction, what_if: WhatIf, per_node: int | None) -> Iterator[Remark]:
     if (curve.exchanges or 1) > 1:
         yield Note.EXCHANGES(exchanges=curve.exchanges)
-    for link in links_for(curve, largest.gpus, what_if)[:1]:
+    links = links_for(curve, largest.gpus, what_if)
+    gathers_inside = curve.traffic and any(one.among == "node" for one in curve.traffic.transfers)
+    if gathers_inside and 1 < (per_node or 1) < largest.gpus and len(links) < 2:
+        yield Note.NO_INNER_LINK()
+    for link in links[:1]:
         if (link.nodes or 1) > 1 and link.per_node != per_node:
             yield Note.OTHER_NODES(measured=link.per_node, planned=per_node)
 
