@@ -7,10 +7,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import yaml
+from hydra.core.override_parser.types import Quote, QuotedString
 
 from scaling.config.compose import Config, compose
 from scaling.errors import UsageError, suggest
 from scaling.record.keys import flattened, show
+from scaling.record.quoting import script_command
 
 KINDS = ("batch", "numerics")
 MOST_VALUES = 20
@@ -57,7 +59,8 @@ def as_overrides(config: Config, changes: Mapping[str, Any]) -> list[str]:
     """For Hydra. A factory's own argument may have been added on the command line, and ++ suits it either way."""
     words = []
     for key, value in _as_keys(config, changes).items():
-        text = show(value) if re.fullmatch(r"[\w.+-]+", show(value)) else "'" + value.replace("'", "\\'") + "'"
+        text = show(value)
+        text = text if re.fullmatch(r"[\w.+-]+", text) else QuotedString(text, Quote.single).with_quotes()
         words.append(f"{'++' * (key.startswith('model.') and key != 'model.command')}{key}={text}")
     return words
 
@@ -76,7 +79,7 @@ def _as_keys(config: Config, changes: Mapping[str, Any]) -> dict[str, Any]:
     keys = {key: value for key, value in changes.items() if not key.startswith(ARGUMENT)}
     for key in (key for key in changes if key.startswith(ARGUMENT)):
         words = shlex.split(keys.get("model.command", config["model"]["command"]))
-        keys["model.command"] = shlex.join(_with_argument(words, key.removeprefix(ARGUMENT), changes[key]))
+        keys["model.command"] = script_command(_with_argument(words, key.removeprefix(ARGUMENT), changes[key]))
     return keys
 
 

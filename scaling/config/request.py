@@ -1,6 +1,5 @@
 """One composed config, checked and typed. What depends on the hardware is still open."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from scaling.config.model import read_model
 from scaling.config.secrets import shown_words
 from scaling.errors import UsageError
 from scaling.record.keys import Keys, key, show
+from scaling.record.quoting import shell_line
 from scaling.record.rules import check_device, check_keys, with_batches
 from scaling.record.spec import (
     SPEECH_FACTORIES,
@@ -58,7 +58,7 @@ def read_requests(argv: Sequence[str], command: str = "run") -> list[Request]:
 
 
 def command_line(argv: Sequence[str], command: str = "run") -> str:
-    return shlex.join(["python", "-m", f"scaling.{command}", *shown_words(argv)])
+    return shell_line(["python", "-m", f"scaling.{command}", *shown_words(argv)])
 
 
 def read_request(config: Config, command: str = "") -> Request:

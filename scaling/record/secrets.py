@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from scaling.errors import UsageError
+from scaling.record.quoting import script_command
 
 PREFIX = "SCALING_SECRET_"
 # The last part, a hash, keeps two values apart where the variable may hold a setting.
@@ -70,7 +71,7 @@ def hidden(value: Any, keep: Keep, name: str = "") -> Any:
             words = shlex.split(value)
         except ValueError:
             return " ".join(hidden_words(value.split(" "), keep))
-        return value if (masked := hidden_words(words, keep)) == words else " ".join(map(_quoted, masked))
+        return value if (masked := hidden_words(words, keep)) == words else script_command(masked)
 
     def within(found: re.Match[str]) -> str:
         start, end = (place - found.start() for place in found.span(found.lastindex or 0))
@@ -90,10 +91,6 @@ def hidden_words(words: Sequence[str], keep: Keep) -> list[str]:
         else:
             result.append(hidden(word, keep))
     return result
-
-
-def _quoted(word: str) -> str:
-    return word if re.fullmatch(r"[\w@%+=:,./{}-]+", word) else shlex.quote(word)
 
 
 def revealed(value: Any) -> Any:

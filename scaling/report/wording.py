@@ -7,6 +7,7 @@ COMPARED = (
     "{now_s:duration} a step, against {then_s:duration} on {baseline:ranks}[, where {ideal} of that would be ideal]"
 )
 TUNE = "[ python -m scaling.tune tries that, and proves the gain.{remedies:if}]"
+TUNE_ALL = "[ python -m scaling.tune --allow batch,numerics tries that, and proves the gain.{remedies:if}]"
 FEED = (
     "[ Most of that is the loader's workers starting anew in each epoch. Give the DataLoader persistent_workers=True "
     "({restart_gain:gain}).][ It comes in rare, long stalls, which more workers would not hide. Look at the storage, "
@@ -25,7 +26,7 @@ WORDS: dict[Code, str] = {
     Finding.COMMUNICATION: (
         LOST + "communication: {exposed_s:duration} of each step is not hidden by backward[, and an all-reduce of "
         "{link.bytes:size} takes {link.seconds:duration} ({link.bus_bytes_per_s:rate} on the bus)].[ Try "
-        "{remedies}.][ Try accumulating four times the batches under no_sync ({gain:gain}).]" + TUNE
+        "{remedies}.][ Try accumulating four times the batches under no_sync ({gain:gain}).]" + TUNE_ALL
     ),
     Finding.BUFFERS: (
         LOST + "communication: DDP broadcasts the model's buffers before each forward pass, for {wait_s:duration} a "
@@ -38,7 +39,8 @@ WORDS: dict[Code, str] = {
     ),
     Finding.SHARDING: (
         LOST + "communication: {exposed_s:duration} of each step goes to exchanging the weights and gradients that "
-        "{strategy} shards[, over a link of {link.bus_bytes_per_s:rate}].[ If memory allows, try {remedies}.]" + TUNE
+        "{strategy} shards[, over a link of {link.bus_bytes_per_s:rate}].[ If memory allows, try {remedies}.]"
+        + TUNE_ALL
     ),
     Finding.SLOW_RANK: (
         LOST + "a slow rank: rank {rank} ({host}[, {gpu}]) computes for {slow_s:duration} a step, and the fastest for "
@@ -56,7 +58,8 @@ WORDS: dict[Code, str] = {
     Finding.UNEVEN_STEPS: (
         LOST
         + "waiting for whichever rank is slowest in each step, {added_s:duration} on average. No rank is always the "
-        "slow one. Give all ranks batches of the same size[, and try {remedies}]."
+        "slow one. If the ranks' batches differ in size, even them out. If not, look for other work on the machine."
+        "[ Try {remedies}.]"
     ),
     Finding.COMPUTE: (
         LOST

@@ -5,9 +5,11 @@ import random
 
 import pytest
 
+from scaling.analysis.tuning.candidates import candidates
 from scaling.analysis.tuning.growth import Growth
 from scaling.analysis.tuning.losers import Pace
 from scaling.analysis.tuning.search import Candidate, tune
+from scaling.record.spec import SCRIPT, ModelSpec
 from scaling.record.store import load_runs
 from tests.support import SPEC, add_launch
 
@@ -132,6 +134,16 @@ def test_a_large_wait_is_worth_a_trial_that_leaves_two_pairs_for_the_proof():
 )
 def test_the_accumulation_to_try_follows_the_share_and_the_work(share, work, tried):
     assert [one.value for one in Growth(SPEC, SPEC, work).to_hide(share, "accumulation")] == tried
+
+
+@pytest.mark.parametrize(
+    ("command", "keys"),
+    [("a.py {batch_size} {accumulation}", {"accumulation"}), ("a.py {batch_size}", {"batch_size"}), ("a.py", set())],
+)
+def test_a_script_on_a_slow_link_gets_the_larger_batch_that_its_command_can_take(tmp_path, command, keys):
+    add_launch(tmp_path, 2, samples_per_s=20, own_s=0.1, model=ModelSpec("script", f"a:{SCRIPT}", {"command": command}))
+    (run,) = load_runs(tmp_path).runs
+    assert {one.key for one in candidates(run, run.spec) if one.kind == "batch"} == keys
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from scaling.analysis.forecast.predictions import Prediction
 from scaling.analysis.forecast.recommend import MEASURED, Needs, Option
 from scaling.analysis.forecast.step_model import WhatIf, can_model
 from scaling.record.keys import show
+from scaling.record.quoting import shell_line
 
 RUN = ["python", "-m", "scaling.run"]
 PLACE_KEYS = ("cluster", "device", "output_dir", "site")
@@ -37,7 +38,7 @@ def next_launch(curve: Curve, open_one: Option | Prediction, what_if: WhatIf) ->
 
     def launch(code: Note, gpus: int, kept: Sequence[str], overrides: Mapping[str, object]) -> NextLaunch:
         given = {key: f"{key}={value}" for key, value in overrides.items()}
-        command = shlex.join([*RUN, *(word for word in kept if _key(word) not in given), *given.values()])
+        command = shell_line([*RUN, *(word for word in kept if _key(word) not in given), *given.values()])
         message = code(gpus=gpus, open=open_one.gpus, command=command, device=curve.device, table=not curve.commands)
         return NextLaunch(gpus, command, message)
 

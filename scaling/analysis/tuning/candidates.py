@@ -36,7 +36,11 @@ def candidates(run: Run, original: Spec, work: Work | None = None) -> list[Candi
         if shares.get(part, 0.0) >= WORTH_TRYING:
             found += (one._replace(wait=shares[part]) for one in waits[part])
     found += _computing(run, step, original, growth) if shares.get("compute", 1.0) > 1 / 3 else ()
-    return [one for one in found if remedies({run.spec.gpus: [run]}, {one.key: one.value})]
+    return [one for one in found if _works(run, one)]
+
+
+def _works(run: Run, one: Candidate) -> bool:
+    return bool(remedies({run.spec.gpus: [run]}, {one.key: one.value}))
 
 
 def uncovers(run: Run, base: Run) -> bool:
@@ -73,7 +77,8 @@ def _sending(run: Run, step: Breakdown, growth: Growth) -> Iterator[Candidate]:
         Candidate("ddp.find_unused_parameters", False, "same"),
         Candidate("ddp.sync_batch_norm", False, "numerics"),
     )
-    larger = growth.to_hide(share, "batch_size" if training.strategy == "fsdp" else "accumulation")
+    larger = [one for one in growth.to_hide(share, "accumulation") if training.strategy != "fsdp" and _works(run, one)]
+    larger = larger or list(growth.to_hide(share, "batch_size"))
     yield from () if growth.costs_work else larger
     if training.ddp.compression == "none":
         yield Candidate("ddp.compression", "fp16", "numerics")

@@ -1,0 +1,16 @@
+"""Joining words into a command, as a person would type it."""
+
+import re
+import shlex
+from collections.abc import Iterable
+
+
+def script_command(words: Iterable[str]) -> str:
+    """For `model.command`, which no shell reads, so a placeholder needs no quotes."""
+    return " ".join(word if re.fullmatch(r"[\w@%+=:,./{}-]+", word) else shlex.quote(word) for word in words)
+
+
+def shell_line(words: Iterable[str]) -> str:
+    """Hydra's single quotes go inside double ones, if a shell would expand nothing there."""
+    quoted = ((word, re.fullmatch(r"""([\w.+-]+=)('[^"$`\\!]*')""", word)) for word in words)
+    return " ".join(f'{found[1]}"{found[2]}"' if found else shlex.quote(word) for word, found in quoted)
