@@ -35,8 +35,8 @@ def tune_sections(tuned: Mapping[str, Any]) -> list[Section]:
     lines = [f"The search and the proof took {len(tuned['trials'])} launches and {cost}."]
     if changes:
         lines[0] += (
-            f" The changes save {figure(tuned['saved_gpu_hours_per_1000'], 3)} of every 1,000, so that is repaid after "
-            f"{figure(tuned['break_even_gpu_hours'], 2)}."
+            f" The changes save {figure(tuned['saved_gpu_hours_per_1000'], 3)} of every 1,000 {hours}, so that is "
+            f"repaid after {figure(tuned['break_even_gpu_hours'], 2)} {hours} of training."
         )
         lines += [
             f"From now on: {tuned['command']}",
