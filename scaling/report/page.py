@@ -58,7 +58,7 @@ def write_report(summary: Summary, folder: Path, application: Sequence[sections.
         images=images,
         forecasts=[line for pair in zip(summary.curves, predicted, strict=False) for line in _forecast_lines(*pair)],
         learned=learned and convergence_section(learned),
-        planned=plan_sections(plan) if plan and plan.convergence else None,
+        planned=plan_sections(plan, narrow=True) if plan and plan.convergence else None,
         stops_paying=plan and plan.stops_paying and text_of(plan.stops_paying),
         tables=tables,
         sections=sections,

@@ -7,10 +7,12 @@ from scaling.analysis.forecast.predictions import Prediction, SelfTest
 from scaling.analysis.forecast.recommend import Option
 from scaling.record.spec import count_of
 from scaling.report import tables
-from scaling.report.sections import Section
+from scaling.report.sections import Section, Table
 from scaling.report.tables import UNKNOWN, figure
 from scaling.report.templates import text_of, texts_of
 from scaling.report.units import duration
+
+Columns = dict[str, Callable[[Prediction, Option], str]]
 
 BASES = {"step model": "predicted", "law": "predicted (law)", None: UNKNOWN}
 
@@ -25,10 +27,10 @@ def counts_of(plan: Plan) -> list[tuple[str, Prediction, Option]]:
     ]
 
 
-def plan_sections(plan: Plan) -> list[Section]:
+def plan_sections(plan: Plan, *, narrow: bool = False) -> list[Section]:
+    """For a `narrow` page, the speeds and the costs get a table each."""
     tokens, billed = plan.unit == "tokens", plan.needs.is_request
-    columns: dict[str, Callable[[Prediction, Option], str]] = {
-        tables.ranks_name(plan.device): lambda one, _: str(one.gpus),
+    speeds: Columns = {
         "Nodes": lambda one, _: str(one.nodes or UNKNOWN),
         "Basis": lambda one, _: BASES.get(one.basis, str(one.basis)),
         tables.rate_title(plan.unit): lambda one, _: figure(one.tokens_per_s if tokens else one.samples_per_s),
@@ -40,6 +42,8 @@ def plan_sections(plan: Plan) -> list[Section]:
         "Work": lambda one, _: f"{one.work_ratio:.2f}" if one.work_ratio else UNKNOWN,
         "To target": lambda one, _: f"{one.speedup_to_target:.2f}" if one.speedup_to_target else UNKNOWN,
         "Its interval": lambda one, _: tables.span(one.speedup_to_target_interval),
+    }
+    costs: Columns = {
         "Efficiency": lambda _, option: f"{option.efficiency:.1%}" if option.efficiency else UNKNOWN,
         "Wall time": lambda _, option: duration(option.wall_s) if option.wall_s else UNKNOWN,
         "Rank-hours" if plan.device == "cpu" else "GPU-hours": lambda _, option: figure(option.gpu_hours, digits=3),
@@ -48,16 +52,9 @@ def plan_sections(plan: Plan) -> list[Section]:
         "kWh": lambda _, option: figure(option.energy_kwh, digits=3),
         "Misses": lambda _, option: ", ".join(option.misses) or UNKNOWN,
     }
-    rows = counts_of(plan)
-    cells = {name: [cell(one, option) for _, one, option in rows] for name, cell in columns.items()}
-    table = (
-        tables.known_columns({"Variant": [row[0] for row in rows], **cells}, 1)
-        if plan.variants
-        else tables.known_columns(cells)
-    )
     lines = [
         f"No prediction for {count_of(one.gpus, plan.device)}. {text_of(one.reason)}"
-        for label, one, _ in rows
+        for label, one, _ in counts_of(plan)
         if one.reason and label == plan.label
     ]
     if plan.stops_paying:
@@ -76,10 +73,20 @@ def plan_sections(plan: Plan) -> list[Section]:
         filter(None, [advice.request, *advice.doubts, plan.next_launch.message if plan.next_launch else None])
     )
     about = f"With its {len(plan.variants)} other variant(s). The lines below the table are about this one."
+    shown = [_table(plan, columns) for columns in ([speeds, costs] if narrow else [speeds | costs])]
     return [
-        Section(plan.label, about * bool(plan.variants), [table], lines, findings, notes),
+        Section(plan.label, about * bool(plan.variants), shown, lines, findings, notes),
         Section(text_of(advice.message), lines=beside),
     ]
+
+
+def _table(plan: Plan, columns: Columns) -> Table:
+    rows = counts_of(plan)
+    cells = {tables.ranks_name(plan.device): [str(one.gpus) for _, one, _ in rows]}
+    cells |= {name: [cell(one, option) for _, one, option in rows] for name, cell in columns.items()}
+    if plan.variants:
+        return tables.known_columns({"Variant": [label for label, _, _ in rows], **cells}, 1)
+    return tables.known_columns(cells)
 
 
 def self_test_sentence(test: SelfTest, device: str | None) -> str:

@@ -16,8 +16,41 @@ NAME = "<script>alert(1)<"
 MODEL = ModelSpec("</title><img src=x onerror=alert(1)> 50% $a_b$", "toy:build", {})
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_report_opens_offline_and_a_users_text_stays_text(call):
+@pytest.fixture
+def page():
+    if not shutil.which("chromium"):
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=flags, chromium_sandbox=os.geteuid() != 0
+        )
+        yield browser.new_page()
+        browser.close()
+
+
+def fits_on_paper(page):
+    page.set_viewport_size({"width": 680, "height": 900})  # A4, less its margins
+    page.emulate_media(media="print")
+    return page.evaluate("document.documentElement.scrollWidth") <= 680
+
+
+def test_a_plan_by_time_to_the_target_shows_its_costs_and_its_doubts(call, page):
+    for noise in (0.8, 1.0, 1.2):
+        for gpus, rate in ((1, 100), (2, 150 * noise)):
+            add_launch("study", gpus, rate, own_s=0.1, link=2e9)
+            add_launch("study", gpus, 1.1 * rate, own_s=0.18, link=2e9, accumulation=2)
+    Path("runs.csv").write_text("global_batch_size,samples_to_target\n10,1e6\n20,1.1e6\n40,1.3e6\n80,1.7e6\n")
+    done = call("plan", "study", "--convergence=runs.csv", "--samples=1e6", "--price=2", "--runs=2", "--gpus=2,4")
+    page.goto(Path("study/report.html").absolute().as_uri())
+    assert "speed to the target" in page.inner_text(".verdict")
+    doubt = next(line for line in done.stdout.splitlines() if line.startswith("Doubt"))
+    assert doubt in page.inner_text("body").partition("Work to the target")[0]
+    assert page.eval_on_selector_all(".wide", "all => all.every(one => one.scrollWidth <= one.clientWidth)")
+    assert fits_on_paper(page)
+
+
+def test_the_report_opens_offline_and_a_users_text_stays_text(call, page):
     for noise in (0.99, 1.0, 1.01):
         for gpus, rate in ((1, 100), (2, 190), (4, 260)):
             add_launch(NAME, gpus, rate * noise, own_s=0.1, link=2e9, model=MODEL, command=f"run study={NAME}")
@@ -26,28 +59,19 @@ def test_the_report_opens_offline_and_a_users_text_stays_text(call):
     report = Path(shutil.copy(Path(NAME, "report.html"), "alone.html")).absolute()
 
     requests, problems = [], []
-    with sync_playwright() as playwright:
-        flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=flags, chromium_sandbox=os.geteuid() != 0
-        )
-        page = browser.new_page()
-        page.on("request", lambda request: requests.append(request.url))
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda message: problems.append(message))
-        page.goto(report.as_uri())
-        assert page.title() == page.inner_text("h1") == f"Scaling study: {NAME}"
-        assert page.locator("script").count() == 0
-        assert page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth > 100)") == [True] * 6
-        verdict, text = page.inner_text(".verdict"), page.inner_text("body")
-        page.set_viewport_size({"width": 680, "height": 900})  # A4, less its margins
-        page.emulate_media(media="print")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 680
-        page.emulate_media(media="screen")
-        with page.expect_download() as download:
-            page.click("text=speedup.pdf")
-        assert Path(download.value.path()).read_bytes() == Path(NAME, "speedup.pdf").read_bytes()
-        browser.close()
+    page.on("request", lambda request: requests.append(request.url))
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda message: problems.append(message))
+    page.goto(report.as_uri())
+    assert page.title() == page.inner_text("h1") == f"Scaling study: {NAME}"
+    assert page.locator("script").count() == 0
+    assert page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth > 100)") == [True] * 6
+    verdict, text = page.inner_text(".verdict"), page.inner_text("body")
+    assert fits_on_paper(page)
+    page.emulate_media(media="screen")
+    with page.expect_download() as download:
+        page.click("text=speedup.pdf")
+    assert Path(download.value.path()).read_bytes() == Path(NAME, "speedup.pdf").read_bytes()
     assert ([url for url in requests if not url.startswith("data:")], problems) == ([report.as_uri()], [])
     assert (
         MODEL.name in verdict and "2.60 times" in verdict and "is 2; the largest loss at 4 is communication" in verdict
