@@ -4,6 +4,7 @@ import json
 import statistics
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from benchmarks import sandbox
@@ -55,6 +56,19 @@ def on_a_slow_link(bench: Bench) -> None:
     gain = after["samples_per_s"] / before["samples_per_s"]
     figure = f"{gain:.2f} against a claim of {tuned['gain']:.2f}"
     bench.target("The gain in a separate study", figure, "within 10%", abs(gain / tuned["gain"] - 1) <= 0.1)
+    side_by_side(bench, keys)
+
+
+def side_by_side(bench: Bench, keys: list[str]) -> None:
+    """The nodes share this machine, so no setting scales better than two launches that exchange nothing."""
+
+    def rate(_: int) -> float:
+        (curve,) = bench.study(*keys, "gpus=1", "threads=1", "repeats=1", "warmup=10", "steps=80", "diagnose=false")
+        return float(curve["points"][0]["samples_per_s"])
+
+    with ThreadPoolExecutor(2) as pool:
+        ratios = [min(pool.map(rate, range(2))) / rate(0) for _ in range(bench.rounds)]
+    bench.figure("The slower of two separate launches, against one alone", ", ".join(f"{one:.0%}" for one in ratios))
 
 
 def healthy(bench: Bench) -> None:
