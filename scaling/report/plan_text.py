@@ -52,9 +52,10 @@ def plan_sections(plan: Plan, *, narrow: bool = False) -> list[Section]:
         "kWh": lambda _, option: figure(option.energy_kwh, digits=3),
         "Misses": lambda _, option: ", ".join(option.misses) or UNKNOWN,
     }
+    rows = counts_of(plan)
     lines = [
         f"No prediction for {count_of(one.gpus, plan.device)}. {text_of(one.reason)}"
-        for label, one, _ in counts_of(plan)
+        for label, one, _ in rows
         if one.reason and label == plan.label
     ]
     if plan.stops_paying:
@@ -73,15 +74,14 @@ def plan_sections(plan: Plan, *, narrow: bool = False) -> list[Section]:
         filter(None, [advice.request, *advice.doubts, plan.next_launch.message if plan.next_launch else None])
     )
     about = f"With its {len(plan.variants)} other variant(s). The lines below the table are about this one."
-    shown = [_table(plan, columns) for columns in ([speeds, costs] if narrow else [speeds | costs])]
+    shown = [_table(plan, rows, columns) for columns in ([speeds, costs] if narrow else [speeds | costs])]
     return [
         Section(plan.label, about * bool(plan.variants), shown, lines, findings, notes),
         Section(text_of(advice.message), lines=beside),
     ]
 
 
-def _table(plan: Plan, columns: Columns) -> Table:
-    rows = counts_of(plan)
+def _table(plan: Plan, rows: list[tuple[str, Prediction, Option]], columns: Columns) -> Table:
     cells = {tables.ranks_name(plan.device): [str(one.gpus) for _, one, _ in rows]}
     cells |= {name: [cell(one, option) for _, one, option in rows] for name, cell in columns.items()}
     if plan.variants:
