@@ -7,12 +7,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import yaml
-from hydra.core.override_parser.types import Quote, QuotedString
 
 from scaling.config.compose import Config, compose
 from scaling.errors import UsageError, suggest
 from scaling.record.keys import flattened, show
-from scaling.record.quoting import script_command
+from scaling.record.quoting import hydra_string, script_command
 
 KINDS = ("batch", "numerics")
 MOST_VALUES = 20
@@ -60,7 +59,7 @@ def as_overrides(config: Config, changes: Mapping[str, Any]) -> list[str]:
     words = []
     for key, value in _as_keys(config, changes).items():
         text = show(value)
-        text = text if re.fullmatch(r"[\w.+-]+", text) else QuotedString(text, Quote.single).with_quotes()
+        text = text if re.fullmatch(r"[\w.+-]+", text, re.ASCII) else hydra_string(text)
         words.append(f"{'++' * (key.startswith('model.') and key != 'model.command')}{key}={text}")
     return words
 

@@ -13,6 +13,7 @@ from scaling.config.hardware import Shape
 from scaling.config.request import read_requests
 from scaling.config.specs import open_study, plan_studies
 from scaling.errors import UsageError
+from scaling.record.quoting import hydra_string
 from scaling.record.spec import Spec
 
 HERE = Path(__file__).resolve().parent
@@ -44,13 +45,17 @@ class Bench:
 
     def data(self) -> list[str]:
         if self.root:
-            return ["data=librispeech", f"data.root={quoted(self.root.absolute())}"]
+            return ["data=librispeech", f"data.root={hydra_string(self.root.absolute())}"]
         return ["data.min_duration=0.5", "data.max_duration=1", "data.utterances=16"] if self.quick else []
 
     def new_study(self) -> tuple[Path, list[str]]:
         """Its folder, and the overrides that lead there."""
         name = f"study-{uuid.uuid4().hex[:8]}"
-        return self.scratch / name, [f"output_dir={quoted(self.scratch)}", f"study={name}", "mlflow.enabled=false"]
+        return self.scratch / name, [
+            f"output_dir={hydra_string(self.scratch)}",
+            f"study={name}",
+            "mlflow.enabled=false",
+        ]
 
     def spec(self, *overrides: str) -> tuple[Spec, Path]:
         """A launch on one rank, and its study's folder. Give a precision, since no probe settles it."""
@@ -79,9 +84,5 @@ def command(name: str, *arguments: str, expect: int = 0, inside: Sequence[str] =
 
 def custom(function: str, **arguments: object) -> list[str]:
     """The overrides for a factory in models.py."""
-    factory = quoted(f"{HERE / 'models.py'}:{function}")
+    factory = hydra_string(f"{HERE / 'models.py'}:{function}")
     return ["model=custom", f"model.factory={factory}", *(f"+model.{key}={value}" for key, value in arguments.items())]
-
-
-def quoted(text: object) -> str:
-    return "'" + str(text).replace("'", "\\'") + "'"

@@ -3,9 +3,10 @@
 from typing import Any
 
 from benchmarks import sandbox
-from benchmarks.bench import HERE, Bench, quoted
+from benchmarks.bench import HERE, Bench
+from scaling.record.quoting import hydra_string
 
-PLANTED = ["model=custom", f"model.factory={quoted(HERE.parent.parent / 'tests' / 'factories.py:planted')}"]
+PLANTED = ["model=custom", f"model.factory={hydra_string(HERE.parent.parent / 'tests' / 'factories.py:planted')}"]
 STUDY = [*PLANTED, "gpus=[1,2]", "device=cpu", "batch_size=8", "repeats=1", "warmup=3", "steps=20"]
 CODES = {
     "straggler": "slow_rank",

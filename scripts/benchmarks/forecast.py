@@ -6,7 +6,8 @@ import statistics
 from pathlib import Path
 
 from benchmarks import sandbox
-from benchmarks.bench import HERE, Bench, command, quoted
+from benchmarks.bench import HERE, Bench, command
+from scaling.record.quoting import hydra_string
 
 RATES = ("100mbit", "200mbit", "1gbit")
 
@@ -18,7 +19,7 @@ def run(bench: Bench) -> None:
     script = f"{shlex.quote(str(HERE.parent.parent / 'tests' / 'scripts' / 'plain.py'))} --batch 1024 --width 1400"
     models = {
         "ds2_tiny": [*sandbox.REAL_MODEL, *bench.data(), *length],
-        "A script": ["model=script", f"model.command={quoted(script)}", "batch_size=1024", *length],
+        "A script": ["model=script", f"model.command={hydra_string(script)}", "batch_size=1024", *length],
     }
     with sandbox.running() as shape:
         for rate in RATES:

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import models
-from benchmarks.bench import HERE, Bench, command, custom, quoted
+from benchmarks.bench import HERE, Bench, command, custom
 from scaling.execution.launch import launch
 from scaling.execution.place import Place
 from scaling.rank import worker
@@ -25,6 +25,7 @@ from scaling.rank.probes.environment import describe
 from scaling.rank.probes.nvml import GpuSampler
 from scaling.rank.sources.factory.source import FactorySource
 from scaling.record.machine import Machine
+from scaling.record.quoting import hydra_string
 from scaling.record.store import create_run
 from tests.ranks import made_up_nvml, one_rank
 
@@ -97,7 +98,7 @@ def _step(bench: Bench, width: int, device: torch.device) -> None:
 def _start(bench: Bench) -> None:
     stamp = bench.scratch / "first-step"
     spec, folder = bench.spec(
-        *custom("mlp", stamp=quoted(stamp)), "precision=fp32", "warmup=0", "diagnose=false", "steps=1"
+        *custom("mlp", stamp=hydra_string(stamp)), "precision=fp32", "warmup=0", "diagnose=false", "steps=1"
     )
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=1", "--rdzv-backend=c10d"]
     torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", str(HERE / "models.py"), str(stamp)]

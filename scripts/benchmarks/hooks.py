@@ -17,7 +17,8 @@ TURNS, STEPS = 60, 4
 
 
 def run(bench: Any) -> None:
-    from benchmarks.bench import command, quoted
+    from benchmarks.bench import command
+    from scaling.record.quoting import hydra_string
 
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     for width in (64, 256):
@@ -31,7 +32,9 @@ def run(bench: Any) -> None:
             keys = ["device=cpu", "gpus=1", "repeats=1", "batch_size=4", "warmup=2", f"steps={TURNS * STEPS}", *place]
             with subprocess.Popen([*torchrun, *bare], env=os.environ | {"OMP_NUM_THREADS": "1"}) as other:
                 try:
-                    command("run", "model=script", f"model.command={quoted(shlex.join(ours))}", "threads=1", *keys)
+                    command(
+                        "run", "model=script", f"model.command={hydra_string(shlex.join(ours))}", "threads=1", *keys
+                    )
                     other.wait(60)
                 finally:
                     other.terminate()

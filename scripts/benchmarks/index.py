@@ -7,9 +7,10 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.bench import Bench, quoted
+from benchmarks.bench import Bench
 from scaling.data import synthetic
 from scaling.errors import UsageError
+from scaling.record.quoting import hydra_string
 
 UTTERANCES, IN_A_CHAPTER = 281_000, 50
 
@@ -28,7 +29,10 @@ def run(bench: Bench) -> None:
                 lines.append(json.dumps({"audio_filepath": str(path), "duration": clip.duration_s, "text": clip.text}))
     manifest.write_text("\n".join(lines) + "\n")
 
-    corpus, listed = [f"data.root={quoted(bench.scratch)}"], ["data=manifest", f"data.manifest={quoted(manifest)}"]
+    corpus, listed = (
+        [f"data.root={hydra_string(bench.scratch)}"],
+        ["data=manifest", f"data.manifest={hydra_string(manifest)}"],
+    )
     tenth_s, _ = _prepare(bench.scratch / "other-cache", *corpus, "data.splits=tenth")
     for name, keys in (("LibriSpeech", corpus), ("manifest", listed)):
         first_s, _ = _prepare(bench.scratch / "cache", *keys)

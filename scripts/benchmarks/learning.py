@@ -5,9 +5,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from benchmarks.bench import Bench, command, custom, quoted
+from benchmarks.bench import Bench, command, custom
 from scaling.analysis.convergence.build import of_runs
 from scaling.importers.convergence import TrainingRun
+from scaling.record.quoting import hydra_string
 
 
 def run(bench: Bench) -> None:
@@ -34,7 +35,7 @@ def _speech(bench: Bench) -> None:
         return
     keys = ["batch_size=4", "converge.batches=[4]", "converge.target=0.2", "converge.held_out=0", "repeats=1"]
     keys += ["data.cache=true", "loader_workers=0", "model.hidden_size=128", "converge.budget=10min"]
-    data = ["data=librispeech", f"data.root={quoted(_four_clips(bench.root, bench.scratch / 'few'))}"]
+    data = ["data=librispeech", f"data.root={hydra_string(_four_clips(bench.root, bench.scratch / 'few'))}"]
     (run,) = _converge(
         bench, "model=ds2_tiny", *data, "data.min_duration=1", "data.max_duration=40", "data.max_buckets=1", *keys
     )

@@ -4,8 +4,9 @@ import importlib.util
 import json
 import shlex
 
-from benchmarks.bench import HERE, Bench, command, quoted
+from benchmarks.bench import HERE, Bench, command
 from scaling.analysis.curves.figures import launch_figures
+from scaling.record.quoting import hydra_string
 from scaling.record.store import load_runs
 
 # The package that it needs, and its command. Each logs the time and its tokens so far, after every step.
@@ -25,7 +26,7 @@ def run(bench: Bench) -> None:
             print(f"{name}: not run. It needs: pip install lightning transformers accelerate trl")
             continue
         folder, place = bench.new_study()
-        line = quoted(f"{shlex.quote(str(HERE.parent.parent / file))} {arguments} {{run_dir}}/steps.log")
+        line = hydra_string(f"{shlex.quote(str(HERE.parent.parent / file))} {arguments} {{run_dir}}/steps.log")
         keys = ["gpus=[1,2]", "device=cpu", "repeats=1", f"time_cap_s={1 if bench.quick else 8}", "peak_tflops=0.1"]
         command("run", "model=script", f"model.command={line}", "batch_size=8", *keys, *place)
         curves = json.loads((folder / "summary.json").read_text())["curves"]

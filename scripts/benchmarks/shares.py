@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks import sandbox
-from benchmarks.bench import HERE, Bench, custom, quoted
+from benchmarks.bench import HERE, Bench, custom
+from scaling.record.quoting import hydra_string
 
 STUDY = ["gpus=[1,2]", "device=cpu", "time_cap_s=8"]
 SCRIPT = f"{shlex.quote(str(HERE.parent.parent / 'tests' / 'scripts' / 'plain.py'))} --batch 1024 --width 1024"
@@ -40,7 +41,7 @@ def _with_causes(bench: Bench) -> None:
         return ["model=ds2_tiny", *custom("speech", **planted)[1:], "batch_size=4", *bench.data()]
 
     def script(flags: str = "") -> list[str]:
-        return ["model=script", f"model.command={quoted(f'{SCRIPT} {flags}')}", "batch_size=1024"]
+        return ["model=script", f"model.command={hydra_string(f'{SCRIPT} {flags}')}", "batch_size=1024"]
 
     _planted(bench, "ds2_tiny", "straggler", speech(slow_rank_s=PLANTED_S))
     _planted(bench, "ds2_tiny", "input", speech(storage_s=PLANTED_S))

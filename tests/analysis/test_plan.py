@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scaling.config.amounts import read_bandwidth, read_duration
 from scaling.errors import UsageError
 from scaling.record.result import GpuReadings, Traffic, Transfer
+from scaling.record.spec import SCRIPT, ModelSpec
 from tests.support import REPOSITORY, add_curve, add_launch, summarized
 
 
@@ -209,6 +210,15 @@ def test_noise_that_could_overturn_it_asks_for_more_launches_of_this_very_curve(
         *("-m", "precision=fp32", "model.name=a b", "gpus=[1,2]", "repeats=6", "resume=true")
     ]
     assert plan("study", "--gpus=2", "--min-efficiency=0.3")["recommendation"]["gpus"] == 2
+
+
+def test_the_next_launch_quotes_a_swept_value_that_hydra_would_refuse_bare(plan):
+    typed = """python -m scaling.run -m gpus=1,2 model.command="'été.py',b.py" """
+    model = ModelSpec("script", f"a:{SCRIPT}", {"command": "été.py"})
+    for rate in (140, 160, 185):
+        add_launch("study", 1, 100, command=typed, model=model)
+        add_launch("study", 2, rate, command=typed, model=model)
+    assert "model.command='été.py'" in shlex.split(plan("study", "--gpus=2")["next_launch"]["command"])
 
 
 def test_the_next_launch_is_the_cheapest_that_tells_more(plan, table):

@@ -11,7 +11,7 @@ from scaling.analysis.forecast.predictions import Prediction
 from scaling.analysis.forecast.recommend import MEASURED, Needs, Option
 from scaling.analysis.forecast.step_model import WhatIf, can_model
 from scaling.record.keys import show
-from scaling.record.quoting import shell_line
+from scaling.record.quoting import hydra_string, shell_line
 
 RUN = ["python", "-m", "scaling.run"]
 PLACE_KEYS = ("cluster", "device", "output_dir", "site")
@@ -75,7 +75,7 @@ def _words_of(curve: Curve) -> list[str]:
 
 def _quoted(text: str) -> str:
     """For Hydra."""
-    return text if re.fullmatch(r"[\w./+-]+", text) else "'" + text.replace("'", "\\'") + "'"
+    return text if re.fullmatch(r"[\w./+-]+", text, re.ASCII) else hydra_string(text)
 
 
 def _key(word: str) -> str:
