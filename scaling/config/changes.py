@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import yaml
+from omegaconf._utils import get_omega_conf_dumper
 
 from scaling.config.compose import Config, compose
 from scaling.errors import UsageError, suggest
@@ -16,7 +17,8 @@ from scaling.record.quoting import hydra_string, script_command
 KINDS = ("batch", "numerics")
 MOST_VALUES = 20
 ARGUMENT = "model.command:"  # before the name of a script's argument, in the place of a key
-NOT_KEPT = ("cluster", "study", "output_dir", "resume", "dry_run", "suite")
+NOT_KEPT = ("resume", "dry_run", "suite")
+NOT_TRIED = ("gpus", "device", "cluster", "study", "output_dir", *NOT_KEPT)
 
 
 def read_kinds(text: str) -> list[str]:
@@ -34,7 +36,7 @@ def read_also(given: Iterable[str] | Mapping[str, Any] | None, config: Config) -
     for name, _, text in (one.partition("=") for one in ([given] if isinstance(given, str) else given or ())):
         if not name or not 0 < len(values := list(filter(None, text.split(",")))) <= MOST_VALUES:
             raise UsageError(f"--try takes a name and 1 to {MOST_VALUES} values, as in --try workers=2,4,8.")
-        if name in keys and name.partition(".")[0] not in ("gpus", "device", *NOT_KEPT):
+        if name in keys and name.partition(".")[0] not in NOT_TRIED:
             also[name] = [yaml.safe_load(one) if re.fullmatch(r"[\w.-]+", one) else one for one in values]
         elif "model.command" in keys:
             also[ARGUMENT + name] = values
@@ -58,7 +60,7 @@ def as_overrides(config: Config, changes: Mapping[str, Any]) -> list[str]:
     """For Hydra. A factory's own argument may have been added on the command line, and ++ suits it either way."""
     words = []
     for key, value in _as_keys(config, changes).items():
-        text = show(value)
+        text = _literal(show(value))
         text = text if re.fullmatch(r"[\w.+-]+", text, re.ASCII) else hydra_string(text)
         words.append(f"{'++' * (key.startswith('model.') and key != 'model.command')}{key}={text}")
     return words
@@ -66,12 +68,26 @@ def as_overrides(config: Config, changes: Mapping[str, Any]) -> list[str]:
 
 def as_experiment(config: Config) -> str:
     """A file for `experiment=`, with the keys that differ from the defaults."""
-    groups = {"model": "script" if "command" in config["model"] else "custom"}
+    groups = {"model": "script" if "command" in config["model"] else "custom", "cluster": config["cluster"]["name"]}
     groups |= {"data": config["data"]["name"]} if config.get("data") else {}
     (usual,) = compose("config", [f"{group}={option}" for group, option in groups.items()])
     own = {key: value for key, value in config.items() if key not in NOT_KEPT and value not in (None, usual.get(key))}
-    document = {"defaults": [{f"override /{group}": option} for group, option in groups.items()], **own}
-    return "# @package _global_\n" + yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+    document = {"defaults": [{f"override /{group}": option} for group, option in groups.items()], **_literal(own)}
+    if "cluster" in own:  # its set-up lines are read as typed, and its name would overrule a later cluster=
+        document["cluster"] = {
+            key: value for key, value in own["cluster"].items() if value != usual["cluster"].get(key)
+        }
+    dumper = get_omega_conf_dumper()  # which quotes the text 1e3
+    return "# @package _global_\n" + yaml.dump(document, Dumper=dumper, sort_keys=False, allow_unicode=True)
+
+
+def _literal(value: Any) -> Any:
+    """The config is resolved already, so any ${...} that is left in it is text."""
+    if isinstance(value, dict):
+        return {key: _literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_literal, value))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def _as_keys(config: Config, changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,23 @@
-"""A search's changes, in the command that it prints."""
+"""A search's changes, in the command that it prints and in the file that it writes."""
 
 import shlex
 import subprocess
+from pathlib import Path
 
+import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
+from omegaconf import OmegaConf
 
-from scaling.config.changes import ARGUMENT, as_overrides
-from scaling.config.request import command_line
+from scaling.config.changes import ARGUMENT, as_experiment, as_overrides, changed
+from scaling.config.request import command_line, read_requests
 from scaling.record.quoting import hydra_string
+
+
+def config(*words):
+    (request,) = read_requests(words)
+    return request.spec.origin.config
 
 
 def printed(command, **arguments):
@@ -25,13 +33,37 @@ def test_the_command_is_printed_as_the_manual_types_it():
 
 
 @given(st.text("a {}$`!\\'\"*;,=", min_size=1, max_size=8))
+@example("${a}")
+@example(r"\${a}")
 def test_any_value_comes_through_the_shell_and_hydra_as_it_was(value):
     line = printed("lm.py", name=value).replace("python -m scaling.run", "printf %s", 1)
     override = subprocess.check_output(["bash", "-c", line], text=True)
-    assert shlex.split(OverridesParser.create().parse_override(override).value()) == ["lm.py", "--name", value]
+    composed = OmegaConf.create({"command": OverridesParser.create().parse_override(override).value()})
+    assert shlex.split(composed.command) == ["lm.py", "--name", value]
 
 
 @given(st.text("aé \\'\",", min_size=1, max_size=8))
 def test_hydra_reads_a_keys_value_as_it_was(value):
     for override in (f"label={hydra_string(value)}", *as_overrides({}, {"label": value})):
         assert OverridesParser.create().parse_override(override).value() == value
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["cluster=slurm", "cluster.account='0123'", "cluster.time=12:00:00", "study=2022_011", "output_dir=my runs"],
+        ["cluster.partition=big", "cluster.setup=['source ${HOME}/env.sh']"],
+        ["cluster=manual", "cluster.gpus_per_node=4", "model=ds2_tiny", "data=synthetic"],
+        ["cluster=local", "model=mlp", "global_batch_size=64"],
+        ["model=script", r"model.command='train.py --log \${name} --lr 1e-3'", "label='1e3'"],
+    ],
+)
+def test_the_config_file_asks_for_the_same_as_the_command(words):
+    Path("train.py").touch()
+    Path(file := "tuned (a=b), é.yaml").write_text(as_experiment(changed(config(*words), {"threads": 3})))
+    assert config(f"experiment={file}") == config(*words, "threads=3")
+
+
+def test_the_command_line_overrules_the_config_files_cluster():
+    Path("tuned.yaml").write_text(as_experiment(config("cluster.partition=big")))
+    assert config("experiment=tuned.yaml", "cluster=slurm") == config("cluster=slurm", "cluster.partition=big")
