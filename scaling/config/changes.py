@@ -11,7 +11,7 @@ from omegaconf._utils import get_omega_conf_dumper
 
 from scaling.config.compose import Config, compose
 from scaling.errors import UsageError, suggest
-from scaling.record.keys import flattened, show
+from scaling.record.keys import flattened, show, with_each_text
 from scaling.record.quoting import hydra_string, script_command
 
 KINDS = ("batch", "numerics")
@@ -83,11 +83,7 @@ def as_experiment(config: Config) -> str:
 
 def _literal(value: Any) -> Any:
     """The config is resolved already, so any ${...} that is left in it is text."""
-    if isinstance(value, dict):
-        return {key: _literal(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_literal, value))
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+    return with_each_text(value, lambda text: re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
 
 
 def _as_keys(config: Config, changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -157,6 +157,15 @@ class Keys:
             raise UsageError(f"There is no key {self._prefix}{key}. {suggest(str(key), self._read)}")
 
 
+def with_each_text(value: Any, change: Callable[[str], str]) -> Any:
+    """A config's value, with `change` applied to every string in it."""
+    if isinstance(value, dict):
+        return {key: with_each_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_each_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
 def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """By dotted name."""
     flat: dict[str, Any] = {}

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from scaling.errors import UsageError
+from scaling.record.keys import with_each_text
 from scaling.record.quoting import script_command
 
 PREFIX = "SCALING_SECRET_"
@@ -95,11 +96,7 @@ def hidden_words(words: Sequence[str], keep: Keep) -> list[str]:
 
 def revealed(value: Any) -> Any:
     """For the user's own code, in a rank."""
-    if isinstance(value, dict):
-        return {key: revealed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(revealed, value))
-    return REFERENCE.sub(lambda found: value_of(found[1]), value) if isinstance(value, str) else value
+    return with_each_text(value, lambda text: REFERENCE.sub(lambda found: value_of(found[1]), text))
 
 
 def value_of(variable: str) -> str:
