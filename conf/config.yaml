@@ -70,6 +70,10 @@ converge: # for scaling.converge
   metric: null # where evaluate gives several values: for the speech models, wer (the default) or cer
   held_out: 0.1 # the share of a speech model's clips to evaluate on, up to 256. 0 evaluates on those it trains on
 
+guard: # what a launch of your script or factory writes is its own, and is deleted when it ends
+  writable: [] # files and folders that launches may really change, such as a cache: [data/cache]
+  uploads: false # true lets them reach your trackers, the model hub and object stores
+
 resume: false # true runs only the launches that the study lacks
 dry_run: false # true shows the launches, or the batch scripts, and starts nothing
 
@@ -80,7 +84,7 @@ mlflow:
   enabled: true # the store is <output_dir>/mlflow.db, unless MLFLOW_TRACKING_URI is set
 
 timeout_s: 600 # how long a running launch may go without finishing a step
-startup_timeout_s: 1800 # the same for start-up and the first step
+startup_timeout_s: 1800 # the same for start-up and the first step, and for all of scaling.fit
 
 suite: null # a table of many models: see experiment=dl4j, convnet, cpu_vs_gpu and cloud_cost
 published: null # somebody else's curve, to draw beside yours: see experiment/paddle.yaml

@@ -50,12 +50,13 @@ def cli(name, *arguments, **options):
 
 
 def custom(function, **arguments):
-    """Overrides for one quick launch of a factory in factories.py."""
+    """Overrides for one quick launch of a factory in factories.py, which tells the test of itself through files."""
     overrides = ["device=cpu", "model=custom", f"model.factory='{FACTORIES}:{function}'", "mlflow.enabled=false"]
     return [
         *overrides,
         "repeats=1",
         "startup_timeout_s=400",
+        "guard.writable=[.]",
         *(f"+model.{key}={value}" for key, value in arguments.items()),
     ]
 

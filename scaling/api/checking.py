@@ -11,6 +11,7 @@ from scaling.config.request import Request, read_requests
 from scaling.config.specs import draft_of
 from scaling.data.clips import MUST_BE_SHARED
 from scaling.errors import UsageError
+from scaling.execution.cleanup import clean_up_after_killed_commands
 from scaling.execution.launch import launch
 from scaling.execution.local import find_place
 from scaling.execution.place import Place
@@ -38,6 +39,7 @@ class Check(NamedTuple):
 
 
 def checks(argv: Sequence[str]) -> Iterator[Check]:
+    clean_up_after_killed_commands()
     if not (requests := read_requests(argv)):
         return
     is_suite = bool(suite_of(requests))
@@ -59,7 +61,8 @@ def checks(argv: Sequence[str]) -> Iterator[Check]:
     with scratch as folder:
         try:
             allocation = current_allocation() if request.cluster.name in ("auto", "slurm") else None
-            place = find_place(ProbeRequest([request.spec.model], paths), patience_s, allocation, output_dir)
+            asked = ProbeRequest([request.spec.model], paths, request.spec.training.guard)
+            place = find_place(asked, patience_s, allocation, output_dir)
         except UsageError as error:
             yield Check("FAIL", "nodes", str(error))
             return

@@ -13,12 +13,13 @@ from scaling.analysis.compare.comparison import Entry, priced
 from scaling.analysis.compare.entries import side_by_side, study_entries, table_entries
 from scaling.analysis.curves.imported import table_doubts
 from scaling.analysis.findings.codes import MAIN_CAVEATS, Note, Remark, having
+from scaling.api.calls import api_call
 from scaling.api.results import Result, Show
 from scaling.api.sources import Location, distinct, name_of, open_table, output_folder, path_of, read_finished
 from scaling.config.amounts import checked_prices, read_prices, read_share
 from scaling.config.flags import Amount, read_flag, read_pairs, table_options
 from scaling.console import tell
-from scaling.errors import UsageError, explaining_os_errors, suggest
+from scaling.errors import UsageError, suggest
 from scaling.importers.tables.roles import TableOptions
 from scaling.report.comparison import comparison_sections, write_comparison
 from scaling.suites.outcomes import suite_entries
@@ -26,7 +27,7 @@ from scaling.suites.outcomes import suite_entries
 MOST_ENTRIES = 2000
 
 
-@explaining_os_errors()
+@api_call()
 def compare(
     *sources: Location | Sequence[Location],
     reference: Location | None = None,

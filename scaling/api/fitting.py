@@ -1,12 +1,10 @@
 """`fit`."""
 
 import dataclasses
-import functools
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from scaling.analysis.fitting import fit_of
+from scaling.api.calls import api_call
 from scaling.api.results import Result
 from scaling.config.amounts import read_size
 from scaling.config.data import load_subset
@@ -14,7 +12,8 @@ from scaling.config.flags import Amount, read_flag, words_in
 from scaling.config.request import Request, read_requests
 from scaling.config.specs import draft_of
 from scaling.data.subset import store_subset
-from scaling.errors import UsageError, explaining_os_errors
+from scaling.errors import UsageError
+from scaling.execution.cleanup import helper_folder
 from scaling.execution.sizing import sizes_of
 from scaling.execution.slurm.submit import USUAL_GPUS_PER_NODE
 from scaling.record.rules import check_device, with_batches
@@ -25,21 +24,23 @@ from scaling.report.fit_text import fit_sections
 USUAL_COUNTS, MOST_ROWS = (1, 2, 4, 8, 16), 200
 
 
-@explaining_os_errors()
+@api_call()
 def fit(overrides: Sequence[str] | str = (), *, memory: Amount = None) -> Result:
     """Each rank's memory by count and strategy, without a GPU. `memory` is one device's, as in "80GB"."""
     room, requests = read_flag("memory", memory, read_size), read_requests(words_in(overrides))
     if not 0 < sum(len(request.gpus or USUAL_COUNTS) for request in requests) <= MOST_ROWS:
         raise UsageError(f"scaling.fit sizes 1 to {MOST_ROWS} combinations. Take fewer counts or values.")
-    subset_of, specs = functools.cache(load_subset), []
-    with tempfile.TemporaryDirectory() as folder:
-        for request in requests:
-            if subset := subset_of(request.data) if request.data else None:
-                store_subset(subset, Path(folder))
-            specs += _specs(request, draft_of(request, "cpu" if request.spec.device == "cpu" else "cuda", subset))
-        standing_in = [_sized_as(spec) for spec in specs]
-        distinct = [spec for place, spec in enumerate(standing_in) if spec not in standing_in[:place]]
-        sizes = sizes_of(distinct, Path(folder))
+    subsets = {data: load_subset(data) for data in {request.data for request in requests} if data}
+    specs = []
+    for request in requests:
+        subset = subsets[request.data] if request.data else None
+        specs += _specs(request, draft_of(request, "cpu" if request.spec.device == "cpu" else "cuda", subset))
+    standing_in = [_sized_as(spec) for spec in specs]
+    distinct = [spec for place, spec in enumerate(standing_in) if spec not in standing_in[:place]]
+    with helper_folder() as folder:
+        for subset in subsets.values():
+            store_subset(subset, folder)
+        sizes = sizes_of(distinct, folder)
     made = fit_of([(spec, sizes[distinct.index(one)]) for spec, one in zip(specs, standing_in, strict=True)], room)
     return Result(made, fit_sections(made), worded(made.rows))
 

@@ -4,19 +4,20 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from scaling.api.calls import api_call
 from scaling.api.forecasting import READERS, plan_for, read_flags
 from scaling.api.results import Result
 from scaling.api.sources import REQUEST_FILE, Location, distinct, output_folder, path_of, read_finished
 from scaling.config.flags import Amount, read_flag, table_options
 from scaling.console import say, warn
-from scaling.errors import UsageError, explaining_os_errors
+from scaling.errors import UsageError
 from scaling.paths import last_study
 from scaling.record.serial import write_atomically
 from scaling.report.exports import worded
 from scaling.report.plan_text import counts_of, plan_sections
 
 
-@explaining_os_errors()
+@api_call()
 def plan(
     source: Location | None = None,
     *,

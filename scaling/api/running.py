@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from scaling.api.calls import api_call
 from scaling.config.compose import MULTIRUN_FLAGS
 from scaling.config.flags import words_in
 from scaling.config.goal import with_goals
@@ -15,7 +16,7 @@ from scaling.config.hardware import Shape, shape_in, shape_on
 from scaling.config.request import Request, command_line, read_requests
 from scaling.config.specs import StudyPlan, open_study, plan_studies
 from scaling.console import say, tell, warn
-from scaling.errors import Interrupted, explaining_os_errors
+from scaling.errors import Interrupted
 from scaling.execution import local
 from scaling.execution.place import Place
 from scaling.execution.slurm import commands as slurm
@@ -60,7 +61,7 @@ def run(overrides: Sequence[str] | str = ()) -> "Result":
     return as_it_stands(outcome.studies)
 
 
-@explaining_os_errors()
+@api_call()
 def carry_out(argv: Sequence[str], show: "Show | None" = None, *, to_goal: bool = False) -> Outcome:
     if not (requests := read_requests(argv, "converge" if to_goal else "run")):  # --help, or --cfg
         return Outcome()
@@ -69,7 +70,7 @@ def carry_out(argv: Sequence[str], show: "Show | None" = None, *, to_goal: bool 
         request.check()
     first = requests[0]
     allocation = current_allocation() if first.cluster.name == "auto" else None
-    models = ProbeRequest([request.spec.model for request in requests], [])
+    models = ProbeRequest([request.spec.model for request in requests], [], first.spec.training.guard)
     place = local.find_place(models, first.spec.timing.startup_timeout_s, allocation, first.study_dir.parent)
     if first.cluster.name == "slurm":
         return _submit(requests, place, argv, show)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from scaling.console import say, tell
 from scaling.errors import UsageError
-from scaling.execution.family import Family
+from scaling.execution.process_tree import ProcessTree
 from scaling.execution.signals import Stop, stop_on_signals
 from scaling.paths import DEFAULT_OUTPUT_DIR, last_study
 from scaling.report.mlflow import location
@@ -53,7 +53,6 @@ def _free_port(asked: int | None) -> int:
 
 
 def _serve(uri: str, port: int, stop: Stop) -> None:
-    location.prepare_environment()
     # One worker and no job runner: 2 processes, where MLflow's defaults start 16. The URI may hold a password, so it
     # stays off the command line.
     settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
@@ -62,22 +61,22 @@ def _serve(uri: str, port: int, stop: Stop) -> None:
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
             [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"],
-            env=os.environ | settings,
+            env=location.DEFAULT_SETTINGS | os.environ | location.SETTINGS | settings,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-        family, announced = Family(process.pid), False
+        tree, announced = ProcessTree(process.pid), False
         try:
             while process.poll() is None and not stop.requested():
                 time.sleep(0.25)
                 if not announced and _listens(port):
-                    family.refresh()
+                    tree.refresh()
                     _announce(port)
                     announced = True
         finally:
-            family.end()
+            tree.end()
             process.wait()
         if not stop.requested():
             log.seek(0)

@@ -10,6 +10,7 @@ from scaling.analysis.curves.imported import summarize_table
 from scaling.analysis.curves.summary import Excluded, Summary
 from scaling.console import say
 from scaling.errors import UsageError
+from scaling.execution.cleanup import clean_up_lost_launches
 from scaling.execution.slurm.commands import job_states
 from scaling.importers.tables.reader import TimingTable, read_table
 from scaling.importers.tables.roles import TableOptions
@@ -35,7 +36,9 @@ class Source:
 def read_source(path: Path, options: TableOptions | None = None) -> Source:
     if not path.is_dir():
         return Source(summarize_table(open_table(path, options)))
-    summary = summarize_study(study := load_study(path, job_states))
+    study = load_study(path, job_states)
+    clean_up_lost_launches(study)
+    summary = summarize_study(study)
     try:
         suite = load_suite(path)
     except RecordError as error:

@@ -9,12 +9,13 @@ from typing import Any
 from scaling.analysis.curves.build import combine
 from scaling.analysis.curves.summary import Summary
 from scaling.analysis.forecast.planning import Plan
+from scaling.api.calls import api_call
 from scaling.api.forecasting import plan_for, read_flags
 from scaling.api.results import Result, Show
 from scaling.api.sources import REQUEST_FILE, Location, Source, distinct, output_folder, read_source
 from scaling.config.flags import table_options
 from scaling.console import tell, warn
-from scaling.errors import UsageError, explaining_os_errors
+from scaling.errors import UsageError
 from scaling.paths import last_study
 from scaling.record.store import Study
 from scaling.report.exports import point_rows
@@ -26,7 +27,7 @@ from scaling.report.mlflow.trials import tuning_runs
 from scaling.suites.views import suite_run, suite_section, write_suite
 
 
-@explaining_os_errors()
+@api_call()
 def summarize(
     *sources: Location | Sequence[Location],
     out: Location | None = None,

@@ -12,6 +12,7 @@ from scaling.analysis.findings.codes import Note
 from scaling.analysis.forecast.target import with_the_works_doubt
 from scaling.analysis.tuning import search as searching
 from scaling.analysis.tuning.summary import Tuned
+from scaling.api.calls import api_call
 from scaling.api.forecasting import read_target
 from scaling.api.results import Result
 from scaling.api.running import no_gpu_found, report_on
@@ -26,8 +27,9 @@ from scaling.config.request import Request, read_requests
 from scaling.config.secrets import shown_words
 from scaling.config.specs import StudyPlan, open_study, plan_studies
 from scaling.console import say, tell
-from scaling.errors import LaunchError, UsageError, explaining_os_errors
+from scaling.errors import LaunchError, UsageError
 from scaling.execution import local
+from scaling.execution.guarding import say_what_was_discarded
 from scaling.execution.place import Place
 from scaling.execution.signals import stop_on_signals
 from scaling.execution.slurm import commands as slurm
@@ -48,7 +50,7 @@ USUAL_BUDGET_S = 1200.0
 JOB_SLACK = 1.25  # of the budget, which a job's time limit must cover
 
 
-@explaining_os_errors()
+@api_call()
 def tune(
     overrides: Sequence[str] | str = (),
     *,
@@ -74,7 +76,8 @@ def tune(
         read_target(Path(asked.convergence))
     cluster, timeout_s = request.cluster, request.spec.timing.startup_timeout_s
     allocation = current_allocation() if cluster.name == "auto" else None
-    place = local.find_place(ProbeRequest([request.spec.model], []), timeout_s, allocation, request.study_dir.parent)
+    model = ProbeRequest([request.spec.model], [], request.spec.training.guard)
+    place = local.find_place(model, timeout_s, allocation, request.study_dir.parent)
     wants_gpus = request.spec.device == "cuda" or (request.spec.device == "auto" and request.gpus)
     lacks_gpus = cluster.name == "auto" and wants_gpus and not (allocation or place.machines[0].gpus)
     if cluster.name == "slurm" or (lacks_gpus and slurm.is_installed()):
@@ -96,6 +99,7 @@ def search_in(place: Place, search: Search, original: Spec, folder: Path, start_
         trials = Trials(search, original, folder, place, law, stop)
         trials.other_s = time.time() - start_unix_s
         found = searching.tune(trials)
+    say_what_was_discarded(trials.runs)
     if found is None:
         failed = trials.runs[0]
         save_search(folder, dataclasses.replace(search, outcome={"failed": failed.result.reason}))

@@ -10,6 +10,7 @@ import yaml
 from omegaconf._utils import get_omega_conf_dumper
 
 from scaling.config.compose import Config, compose
+from scaling.config.secrets import without_tried_secrets
 from scaling.errors import UsageError, suggest
 from scaling.record.keys import flattened, show, with_each_text
 from scaling.record.quoting import hydra_string, script_command
@@ -42,7 +43,7 @@ def read_also(given: Iterable[str] | Mapping[str, Any] | None, config: Config) -
             also[ARGUMENT + name] = values
         else:
             raise UsageError(f"--try {name}: that is no key that can be tried. {suggest(name, keys):.200}")
-    return also
+    return without_tried_secrets(also)
 
 
 def changed(config: Config, changes: Mapping[str, Any]) -> Config:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from scaling.config.secrets import setup_line
+from scaling.config.secrets import holds_a_secret, setup_line
 from scaling.config.yaml_file import read_mapping
 from scaling.errors import UsageError, suggest
 from scaling.execution.slurm.batch_script import Site, hours
@@ -95,6 +95,11 @@ def _setup_line(keys: Keys, key: str) -> str:
 
 
 def _flag(keys: Keys, key: str) -> str:
+    if holds_a_secret(str(keys.raw(key))):
+        raise UsageError(
+            f"cluster.{key} holds a key or a password, which the batch script would store. Export it with a line in "
+            "cluster.setup."
+        )
     if not (found := re.fullmatch(r"--([a-z][a-z0-9-]*)(?:[= ](.+))?", keys.text(key))):
         keys.refuse(key, "each item must be one long option of sbatch, such as --mail-type=END.")
     if found[1] in OWN_FLAGS and not (found[1] == "exclusive" and found[2]):

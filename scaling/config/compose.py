@@ -6,9 +6,7 @@ import json
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import hydra
@@ -22,6 +20,7 @@ from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseExceptio
 from scaling.config import as_typed, own_yaml
 from scaling.config.secrets import without_secrets
 from scaling.errors import UsageError, suggest
+from scaling.execution.cleanup import helper_folder
 from scaling.paths import shipped
 from scaling.record.keys import flattened
 
@@ -46,11 +45,11 @@ def compose(name: str, argv: Sequence[str]) -> list[Config]:
 
     originals: dict[str, str] = {}
     try:
-        with tempfile.TemporaryDirectory() as scratch, as_typed.yaml_loader():
-            staged = own_yaml.stage(as_typed.quoted(argv), Path(scratch))
+        with helper_folder() as scratch, as_typed.yaml_loader():
+            staged = own_yaml.stage(as_typed.quoted(argv), scratch)
             originals = staged.originals
             _check_sweep(staged.argv)
-            with _hydra_context(staged.argv, scratch):
+            with _hydra_context(staged.argv, str(scratch)):
                 hydra.main(str(staged.folder), name, version_base="1.3")(collect)()
         if errors:
             raise errors[0]

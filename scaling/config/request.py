@@ -15,6 +15,7 @@ from scaling.record.quoting import shell_line
 from scaling.record.rules import check_device, check_keys, with_batches
 from scaling.record.spec import (
     SPEECH_FACTORIES,
+    GuardSpec,
     ModelSpec,
     Origin,
     Placement,
@@ -76,7 +77,7 @@ def read_request(config: Config, command: str = "") -> Request:
         measure_peak=keys.raw("peak_tflops") == "measure",
         **keys.fields_of(Timing),
     )
-    training = Training(model=model, micro_batch=1, **keys.fields_of(Training))
+    training = Training(model=model, micro_batch=1, guard=_read_guard(keys), **keys.fields_of(Training))
     origin = Origin(
         config=storable(config if uses_data else {**config, "data": None}),
         command=command,
@@ -108,6 +109,16 @@ def _read_data(keys: Keys, model: ModelSpec, uses_data: bool) -> DataRequest | N
             f"{other_way}."
         )
     return None
+
+
+def _read_guard(keys: Keys) -> GuardSpec:
+    if "guard" not in keys:  # a user's own config may be older than the group
+        return GuardSpec()
+    group = keys.section("guard")
+    writable = group.each("writable", Keys.path) if group.raw("writable") not in (None, []) else []
+    guard = GuardSpec([str(path) for path in writable], group.flag("uploads"))
+    group.refuse_unread()
+    return guard
 
 
 def _read_label(keys: Keys) -> str | None:

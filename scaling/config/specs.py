@@ -12,6 +12,7 @@ from scaling.config.hardware import Shape
 from scaling.config.request import Request
 from scaling.console import say
 from scaling.data.subset import Subset, store_subset
+from scaling.execution.cleanup import clean_up_lost_launches
 from scaling.execution.slurm.commands import job_states
 from scaling.paths import remember_study
 from scaling.record.jobs import load_study
@@ -33,7 +34,7 @@ class StudyPlan:
 
 
 def plan_studies(requests: Sequence[Request], shape_of: Callable[[Request], Shape]) -> list[StudyPlan]:
-    """Checks every point of every study, and writes nothing to any."""
+    """Checks every point of every study, and adds nothing to any."""
     shaped = [(request, shape_of(request)) for request in requests]
     folders = dict.fromkeys(request.study_dir for request in requests)
     return [_plan_study(folder, [pair for pair in shaped if pair[0].study_dir == folder]) for folder in folders]
@@ -55,6 +56,7 @@ def open_study(plan: StudyPlan, *, dry_run: bool = False) -> None:
 
 def _plan_study(folder: Path, shaped: Sequence[tuple[Request, Shape]]) -> StudyPlan:
     study = load_study(folder, job_states) if (folder / "runs").is_dir() else Study(folder, [], {})
+    clean_up_lost_launches(study)
     earlier = [*(run.spec for run in study.launches), *(launch.spec for launch in study.unstarted)]
     study_id = earlier[0].origin.study_id if earlier else uuid.uuid4().hex
     subsets: dict[DataRequest, Subset] = {}

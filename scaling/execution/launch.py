@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import IO
 
 from scaling.console import say
-from scaling.execution.family import Family
+from scaling.execution.cleanup import clean_up, create_scratch
+from scaling.execution.guarding import refusal_in
 from scaling.execution.outcome import describe_stall, judge, read_nodes, read_reports
 from scaling.execution.place import Place
+from scaling.execution.process_tree import ProcessTree
 from scaling.record import secrets
-from scaling.record.result import RankReport, Result
+from scaling.record.result import ALWAYS, RankReport, Result
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
 
@@ -33,7 +35,32 @@ def launch(
     on_progress: Callable[[int], None],
     on_report: Callable[[RankReport], None] = lambda report: None,
 ) -> Result:
-    """`on_progress` is given the steps that are finished, and `on_report` the heartbeat that knows most."""
+    """Run a launch to its end, clean up after it, and return its result.
+
+    `on_progress` is given the steps that are finished, and `on_report` the heartbeat that knows most.
+    """
+    if spec.model.is_built_in:
+        return _launch(files, spec, place, stopped, on_progress, on_report)
+    known_secrets = secrets.known()
+    try:
+        scratch = create_scratch(files.folder, private=bool(known_secrets))
+        result = _launch(files, spec, place, lambda: stopped() or bool(refusal_in(scratch)), on_progress, on_report)
+        refusal = refusal_in(scratch)
+    finally:
+        clean_up(files, known_secrets)
+    if refusal and result.status != "ok":
+        return Result("failed", refusal, time.time(), recurs=ALWAYS)
+    return result
+
+
+def _launch(
+    files: RunFiles,
+    spec: Spec,
+    place: Place,
+    stopped: Callable[[], bool],
+    on_progress: Callable[[int], None],
+    on_report: Callable[[RankReport], None],
+) -> Result:
     command = [sys.executable, "-m", "scaling.node", str(files.folder)]
     prefix, environment = place.starter(spec.place.nodes)
     if not prefix:
@@ -51,11 +78,11 @@ def launch(
             stderr=subprocess.STDOUT,
             start_new_session=True,  # Ctrl-C comes to us alone, and we end the ranks
         )
-        family = Family(process.pid)
+        tree = ProcessTree(process.pid)
         try:
-            cut_short = _watch(process, family, files, spec, stopped, on_progress, on_report)
+            cut_short = _watch(process, tree, files, spec, stopped, on_progress, on_report)
         finally:
-            _end(process, family)
+            _end(process, tree)
     result = judge(files, spec, process.returncode, cut_short)
     if result.status == "failed" and place.allocation:
         time.sleep(1)  # scancel and the time limit reach the ranks a moment before they reach us
@@ -66,7 +93,7 @@ def launch(
 
 @contextlib.contextmanager
 def _log(files: RunFiles) -> Iterator[IO[bytes]]:
-    """Where there are secrets, neither the output nor the text files that a script leaves in its folder keep them."""
+    """Yield the file for the launch's output. Any secrets are taken out on the way, so the log never holds one."""
     with files.log.open("ab", buffering=0) as log:
         if not (known := secrets.known()):
             yield log
@@ -85,25 +112,22 @@ def _log(files: RunFiles) -> Iterator[IO[bytes]]:
                 yield pipe
         finally:
             copier.join(STOP_S)
-            for path in files.folder.rglob("*"):
-                if path not in (files.spec, files.result) and path.parent not in (files.ranks, files.nodes):
-                    secrets.clean_file(path, known)
 
 
-def _end(process: subprocess.Popen[bytes], family: Family) -> None:
+def _end(process: subprocess.Popen[bytes], tree: ProcessTree) -> None:
     assert process.stdin is not None
-    family.refresh()
+    tree.refresh()
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         process.stdin.write(b"stop\n")
         process.wait(STOP_S)
-    family.end()
+    tree.end()
     process.wait()
     process.stdin.close()
 
 
 def _watch(
     process: subprocess.Popen[bytes],
-    family: Family,
+    tree: ProcessTree,
     files: RunFiles,
     spec: Spec,
     stopped: Callable[[], bool],
@@ -120,7 +144,7 @@ def _watch(
         with contextlib.suppress(OSError):
             os.utime(files.log)  # a sign of life, for a summary made meanwhile
         if steps_done == 0:  # by then the ranks and their loaders exist; later, the scan would disturb the timing
-            family.refresh()
+            tree.refresh()
         reports, nodes = read_reports(files), read_nodes(files)
         if any(report.failure for report in reports.values()) or any(n.error or n.exit_codes for n in nodes.values()):
             failed_at = failed_at or now

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from scaling.console import say
 from scaling.errors import Interrupted
+from scaling.execution.guarding import say_what_was_discarded
 from scaling.execution.place import Place
 from scaling.execution.probing import probe
 from scaling.execution.settling import settle
@@ -32,6 +33,7 @@ def run_launches(study_dir: Path, specs: Sequence[Spec], place: Place) -> list[R
     """Raises Interrupted or DiskFull where it was cut short."""
     with stop_on_signals() as stop:
         runs = SteppingSweep(study_dir, place, stop.requested).run(specs)
+    say_what_was_discarded(runs)
     if stop.signal_number:
         say(f"Stopped. {TO_GO_ON}")
         raise Interrupted(stop.signal_number)

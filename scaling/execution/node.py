@@ -17,10 +17,15 @@ import psutil
 
 from scaling.errors import UsageError, one_line
 from scaling.execution import rendezvous
+from scaling.execution.cleanup import clean_up, delete_other_scratch, scratch_in
+from scaling.execution.guarding import guard_settings
+from scaling.record import secrets
 from scaling.record.result import NodeReport, Result
 from scaling.record.serial import RecordError, load, save
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
+
+_ENDING = threading.Lock()  # so that this process does not exit while its other thread cleans up
 
 
 def main(argv: list[str]) -> int:
@@ -50,11 +55,18 @@ def main(argv: list[str]) -> int:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(spec.layout[node])))
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[: spec.layout[node]])
     os.environ["SCALING_TORCHRUN_PID"] = str(os.getpid())
-    with tempfile.TemporaryDirectory() as scratch:
+    if not spec.model.is_built_in:
+        scratch = scratch_in(files.folder)
+        if scratch is None:
+            raise UsageError("This launch has ended. Use the command that scaling.run printed last.")
+        os.environ.update(guard_settings(scratch, [spec.model], spec.training.guard, files).added_to(os.environ))
+    with tempfile.TemporaryDirectory() as log_folder:
         tether = os.dup(0) if arguments.tethered else None
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # the ranks get none of it
-        threading.Thread(target=_end_with_launcher, args=(files, tether, scratch), daemon=True).start()
-        report = _torchrun(files, spec, node, scratch)
+        threading.Thread(target=_end_with_launcher, args=(files, spec, tether, log_folder), daemon=True).start()
+        report = _torchrun(files, spec, node, log_folder)
+    with _ENDING:
+        _end_ranks(files)
     if report.error or report.exit_codes:
         print(report.error or f"Ranks failed, with these exit codes: {report.exit_codes}", file=sys.stderr)
         save(files.node(node), report)
@@ -62,7 +74,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _torchrun(files: RunFiles, spec: Spec, node: int, scratch: str) -> NodeReport:
+def _torchrun(files: RunFiles, spec: Spec, node: int, log_folder: str) -> NodeReport:
     # In this process, and imported before a port is chosen, so that the port is still free when torchrun takes it.
     gc.disable()  # Collections find no garbage in torch's import, and take a quarter of its time.
     from torch.distributed import run as torchrun
@@ -77,7 +89,7 @@ def _torchrun(files: RunFiles, spec: Spec, node: int, scratch: str) -> NodeRepor
             f"--nproc-per-node={spec.layout[node]}",
             f"--rdzv-id={spec.origin.run_id}",
         ]
-        flags += [*rendezvous.meet(files, spec, report), "--max-restarts=0", f"--log-dir={scratch}"]
+        flags += [*rendezvous.meet(files, spec, report), "--max-restarts=0", f"--log-dir={log_folder}"]
         torchrun.run(torchrun.parse_args([*flags, "-m", "scaling.worker", str(files.folder)]))
     except ChildFailedError as error:
         return dataclasses.replace(report, exit_codes={str(rank): end.exitcode for rank, end in error.failures.items()})
@@ -86,20 +98,33 @@ def _torchrun(files: RunFiles, spec: Spec, node: int, scratch: str) -> NodeRepor
     return report
 
 
-def _end_with_launcher(files: RunFiles, tether: int | None, scratch: str) -> None:
+def _end_ranks(files: RunFiles) -> None:
+    """Kill what is left of this node's ranks, which have nothing to save, and delete their files on its own disks."""
+    processes = psutil.Process().children(recursive=True)
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(processes, timeout=1)
+    if scratch := scratch_in(files.folder):
+        delete_other_scratch(scratch)
+
+
+def _end_with_launcher(files: RunFiles, spec: Spec, tether: int | None, log_folder: str) -> None:
     """The launcher holds the other end of standard input, through srun too. It writes to it to end the launch, and the
     system closes it when the launcher dies, even of SIGKILL. A node that was started by hand waits for the result.
     """
     while not files.result.exists():
         if select.select([] if tether is None else [tether], [], [], 1.0)[0]:
             break
-    with contextlib.suppress(OSError):
-        if tether is not None and not files.result.exists() and os.read(tether, 1) == b"":
+    _ENDING.acquire()
+    is_orphan = tether is not None and bool(select.select([tether], [], [], 0)[0]) and os.read(tether, 1) == b""
+    if is_orphan and not files.result.exists():
+        with contextlib.suppress(OSError):
             save(files.result, Result("lost", "its launcher was killed", time.time()))
-    for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            process.kill()  # a rank has nothing to save
-    shutil.rmtree(scratch, ignore_errors=True)
+    _end_ranks(files)
+    shutil.rmtree(log_folder, ignore_errors=True)
+    if is_orphan and not spec.model.is_built_in:
+        clean_up(files, secrets.known())
     with contextlib.suppress(RecordError):
         os._exit(load(files.result, Result).status != "ok")  # node 0 may end a sound launch before torchrun has here
     os._exit(1)

@@ -73,7 +73,9 @@ def _failure(
     for failure, rank in own:
         who = _name(rank if failure.culprit is None else failure.culprit, spec, nodes)
         advice = f" {_memory_advice(spec)}" if failure.status == "oom" else ""
-        return Result(failure.status, f"{who}: {failure.reason.rstrip('.')}.{advice}", time.time())
+        return Result(
+            failure.status, f"{who}: {failure.reason.rstrip('.')}.{advice}", time.time(), recurs=failure.recurs
+        )
     for node in nodes.values():
         if node.error:
             return _failed(f"torchrun on {node.names[0]}: {node.error}")

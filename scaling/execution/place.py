@@ -1,11 +1,11 @@
 """Where launches run: this machine, or the nodes of an allocation."""
 
-import os
 from dataclasses import dataclass
 
 from scaling.data.clips import MUST_BE_SHARED
 from scaling.errors import UsageError
 from scaling.execution.slurm.allocation import Allocation
+from scaling.record import secrets
 from scaling.record.machine import Machine
 
 
@@ -39,4 +39,4 @@ class Place:
         """What to put before a command to run it on the first `nodes` nodes, and its environment."""
         if self.allocation and self.allocation.needs_srun:
             return self.allocation.srun(nodes, [machine.name for machine in self.machines[:nodes]])
-        return [], dict(os.environ)
+        return [], secrets.environment()

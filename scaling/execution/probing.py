@@ -1,14 +1,14 @@
 """Starting the probe on each node, and reading its answers."""
 
-import os
-import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from scaling.errors import UsageError
+from scaling.execution.cleanup import helper_folder
+from scaling.execution.helper import run_helper
 from scaling.execution.slurm.allocation import Allocation
+from scaling.record import secrets
 from scaling.record.machine import FOLDER_NOT_SEEN, Machine, ProbeRequest
 from scaling.record.serial import load, save
 
@@ -16,29 +16,24 @@ from scaling.record.serial import load, save
 def probe(request: ProbeRequest, timeout_s: float, allocation: Allocation | None, output_dir: Path) -> list[Machine]:
     """This machine, or each node of the allocation. Those answer through `output_dir`, which shows that they see it."""
     prefix: Sequence[str] = []
-    environment, nodes, parent = dict(os.environ), 1, None
+    environment, nodes, parent = secrets.environment(), 1, None
     if allocation and allocation.needs_srun:
         (prefix, environment), nodes, parent = allocation.srun(allocation.nodes), allocation.nodes, output_dir
         output_dir.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".probe-", dir=parent) as folder:
-        save(Path(folder, "request.json"), request)
+    with helper_folder(parent) as folder:
+        save(folder / "request.json", request)
+        command = [*prefix, sys.executable, "-m", "scaling.probe", str(folder)]
         try:
-            done = subprocess.run(
-                [*prefix, sys.executable, "-m", "scaling.probe", folder],
-                # A user's module may read torchrun's variables on import.
-                env=environment | {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=timeout_s,
-            )
-        except subprocess.TimeoutExpired as error:
+            exit_code = run_helper(command, folder, environment, request.models, request.guard, timeout_s)
+        except TimeoutError as error:
             raise UsageError(
                 f"Importing torch and the model took over {timeout_s:g} s. Keep training code inside the factory's "
                 "function, or raise startup_timeout_s."
             ) from error
-        machines = [load(path, Machine) for path in Path(folder).glob("machine-*.json")]
-    if len(machines) < nodes:
-        raise UsageError(_explain(done.stderr.decode(errors="replace"), done.returncode, output_dir))
+        machines = [load(path, Machine) for path in folder.glob("machine-*.json")]
+        if len(machines) < nodes:
+            output = secrets.clean_text((folder / "log").read_text(errors="replace"))
+            raise UsageError(_explain(output, exit_code, output_dir))
     return sorted(machines, key=lambda machine: machine.position)
 
 

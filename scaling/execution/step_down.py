@@ -10,6 +10,7 @@ from pathlib import Path
 
 from scaling.console import say
 from scaling.errors import UsageError
+from scaling.execution.doomed import is_doomed
 from scaling.execution.largest_batch import LargestBatch, largest_batches
 from scaling.execution.place import Place
 from scaling.execution.sweep import run_sweep
@@ -23,7 +24,7 @@ SMALLER_SHARES = (0.9, 0.75, 0.5, 0.25)  # of the batch that ran out of memory, 
 
 
 class SteppingSweep:
-    """Runs a command's launches. Those that name their batch size run as they are."""
+    """Runs a command's launches, except those that would only repeat a failure."""
 
     def __init__(self, study_dir: Path, place: Place, stopped: Callable[[], bool]) -> None:
         self._study_dir = study_dir
@@ -38,10 +39,10 @@ class SteppingSweep:
         self._largest = largest_batches(specs, self._place, self._study_dir, self._stopped)
         waiting = list(specs)
         while waiting and not self._stopped():
-            runs = self._sweep([self._at_its_size(spec) for spec in waiting], ends_sweep=self._is_too_large)
+            runs = self._sweep([self._at_its_size(spec) for spec in waiting], self._changes_the_rest(waiting))
             if runs and self._is_too_large(runs[-1]):
                 self._step_down(waiting[len(runs) - 1], runs[-1])
-            waiting = waiting[len(runs) :] or self._launches_to_repeat(specs)
+            waiting = self._without_doomed(waiting[len(runs) :]) or self._launches_to_repeat(specs)
         replaced = superseded(load_runs(self._study_dir).runs) if self._largest else {}
         return [run for run in self._runs if run.name not in replaced]
 
@@ -49,6 +50,25 @@ class SteppingSweep:
         runs = run_sweep(self._study_dir, specs, self._place, self._stopped, ends_sweep)
         self._runs += runs
         return runs
+
+    def _changes_the_rest(self, specs: Sequence[Spec]) -> Callable[[Run], bool]:
+        """Return a test for each run of these specs in turn: must the launches after it be planned again?"""
+        seen: list[Run] = []
+
+        def changes_the_rest(run: Run) -> bool:
+            earlier = [*self._runs, *seen]
+            seen.append(run)
+            return self._is_too_large(run) or any(is_doomed(spec, run, earlier) for spec in specs[len(seen) :])
+
+        return changes_the_rest
+
+    def _without_doomed(self, specs: Sequence[Spec]) -> list[Spec]:
+        if not self._runs:
+            return list(specs)
+        kept = [spec for spec in specs if not is_doomed(spec, self._runs[-1], self._runs[:-1])]
+        if skipped := len(specs) - len(kept):
+            say(f"Skipping {skipped} launch(es) that would fail in the same way. Mend the cause, and add resume=true.")
+        return kept
 
     def _at_its_size(self, spec: Spec) -> Spec:
         largest = self._largest.get(setting_of(spec))

@@ -28,6 +28,7 @@ from scaling.rank.probes import memory, numa
 from scaling.rank.probes.code_watch import CodeWatch
 from scaling.rank.probes.environment import gpu_uuid
 from scaling.rank.probes.peak import matmul_flops_per_s
+from scaling.rank.recurrence import recurrence
 from scaling.rank.sources.factory.search import with_largest_batch
 from scaling.rank.sources.factory.source import BadLoss, FactorySource
 from scaling.rank.sources.script.runner import run_script
@@ -85,7 +86,8 @@ def _learn(spec: Spec, files: RunFiles, device: torch.device, peers: Peers, beat
 def fail(heartbeat: Heartbeat, error: BaseException) -> NoReturn:
     try:
         failure = explain(error)
-        heartbeat.finish(failure=dataclasses.replace(failure, reason=clean_text(failure.reason)))
+        recurs = recurrence(error, heartbeat.steps_done)
+        heartbeat.finish(failure=dataclasses.replace(failure, reason=clean_text(failure.reason), recurs=recurs))
         traceback.print_exception(error)
         sys.stdout.flush()
     finally:

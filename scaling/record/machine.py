@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from scaling.record.spec import ModelSpec
+from scaling.record.spec import GuardSpec, ModelSpec
 
 FOLDER_NOT_SEEN = "cannot see the probe's folder"
 OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}  # by CUDA's major version. Any of its minor versions runs on that
@@ -56,3 +56,4 @@ class Machine:
 class ProbeRequest:
     models: list[ModelSpec]  # each factory is imported, and its arguments are checked
     paths: list[str]  # that should exist
+    guard: GuardSpec = field(default_factory=GuardSpec)

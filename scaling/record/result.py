@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+ALWAYS, AT_THIS_COUNT = "always", "at this count"
+
 
 @dataclass(frozen=True)
 class Environment:
@@ -258,6 +260,7 @@ class RankFailure:
     reason: str
     unix_s: float  # the earliest failure is the cause: the others follow from losing a peer
     culprit: int | None = None  # where the ranks agree that another one is to blame
+    recurs: str | None = None  # as in Result
 
 
 @dataclass(frozen=True)
@@ -302,6 +305,7 @@ class Result:
     ranks: list[RankResult] = field(default_factory=list)  # all of them when "ok", else none
     killed: bool = False  # a rank got SIGKILL, as it does when the host runs out of memory
     learning: Learning | None = None  # in the place of the ranks' results, for a spec with a goal
+    recurs: str | None = None  # of a failure that another launch would meet too: ALWAYS or AT_THIS_COUNT
 
     @property
     def out_of_memory(self) -> bool:

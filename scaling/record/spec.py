@@ -30,6 +30,10 @@ class ModelSpec:
     def is_script(self) -> bool:
         return self.factory.endswith(f":{SCRIPT}")
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.factory.startswith("scaling.workloads.")
+
 
 @dataclass(frozen=True)
 class DataSpec:
@@ -73,6 +77,14 @@ class Tuning:
     cuda_graphs: bool = key(False, for_scripts=False, cuda_only=True, strategies=WITH_DDP)
     padded_rnn: bool = key(False, for_scripts=False, cuda_only=True)
     bind_numa: bool = key(False, cuda_only=True)
+
+
+@dataclass(frozen=True)
+class GuardSpec:
+    """What the user lets a launch of their own code change. See docs/guard.md."""
+
+    writable: list[str] = field(default_factory=list)  # absolute paths
+    uploads: bool = False
 
 
 @dataclass(frozen=True)
@@ -136,6 +148,7 @@ class Training:
     strategy: str = key("ddp", choices=(*WITH_DDP, *WITH_FSDP), for_scripts=False)
     fsdp: FsdpSpec = key(FsdpSpec())
     activation_checkpointing: bool = key(False, for_scripts=False)
+    guard: GuardSpec = field(default_factory=GuardSpec)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ from scaling.record.spec import Spec
 SILENCE_S = 120.0
 LOG_TAIL_BYTES = 1 << 12
 SHELVES = ("runs", "learning", "trials")
+FOLDERS_OF_RUNS = (*SHELVES, "searches")
 
 
 class RunFiles:
@@ -24,6 +25,9 @@ class RunFiles:
         self.folder, self.study_dir = folder, folder.parent.parent
         self.spec, self.result, self.log = folder / "spec.json", folder / "result.json", folder / "launch.log"
         self.ranks, self.nodes = folder / "ranks", folder / "nodes"
+        self.discarded = folder / "discarded.txt"
+        # Anything else in the folder is a trace, or a script's.
+        self.own_files = (self.spec, self.result, self.log, self.ranks, self.nodes, self.discarded)
 
     def node(self, node: int) -> Path:
         return self.nodes / f"{node}.json"
@@ -127,6 +131,9 @@ def load_runs(folder: Path, among: Sequence[str] = SHELVES) -> Study:
             run = _load_run(RunFiles(path))
         except RecordError as error:
             unreadable[path.name] = str(error)
+            continue
+        except PermissionError:
+            unreadable[path.name] = "only its owner may read it, as is so while a launch with a key runs"
             continue
         first = runs.setdefault(run.spec.origin.run_id, run)
         if first is not run:  # counted twice, one launch would narrow the interval

@@ -9,7 +9,8 @@ from typing import Any
 
 from scaling.record.code import code_hash, source_files
 from scaling.record.keys import declared
-from scaling.record.secrets import hidden, numbering
+from scaling.record.secret_patterns import hidden
+from scaling.record.secrets import numbering
 from scaling.record.serial import digest
 from scaling.record.spec import SAMPLE_RATE, Spec
 from scaling.record.store import Run
@@ -33,6 +34,8 @@ def specified(spec: Spec) -> Work:
         "epochs": spec.timing.stopping.epochs,  # a whole pass pays for the loader's start, and fills its last batches
         "device": spec.device,
     }
+    if training.guard.uploads:  # A tracker takes time in each step.
+        work["guard.uploads"] = True
     if training.global_batch_size:
         work["accumulation"] = None
     if training.ddp.compression != "powersgd":

@@ -55,6 +55,7 @@ class Bench:
             f"output_dir={hydra_string(self.scratch)}",
             f"study={name}",
             "mlflow.enabled=false",
+            f"guard.writable=[{hydra_string(self.scratch)}]",  # Some of the models here report through files.
         ]
 
     def spec(self, *overrides: str) -> tuple[Spec, Path]:

@@ -89,9 +89,12 @@ def test_a_wrong_flag_is_refused(call, words, cause):
 def test_a_scripts_own_argument_is_tried_in_one_job(slurm):
     Path("train.py").write_text(SCRIPT)
     keys = [*script("train.py --pause 0.2"), "gpus=1", "warmup=2", "steps=6", "cluster=slurm", "cluster.wait=true"]
-    done = cli("tune", *keys, "--try", "pause=soon,0.05", "--try", "threads=auto", "--budget=10min", "--json")
+    done = cli(
+        "tune", *keys, "--try", "pause=s3://me:planted@soon,0.05", "--try", "threads=auto", "--budget=10min", "--json"
+    )
     assert done.returncode == 0, done.stderr
     tuned = json.loads(done.stdout)
     assert tuned["overrides"] == ["model.command='train.py --pause 0.05'"]
     assert [trial["status"] for trial in tuned["trials"][:3]] == ["ok", "failed", "ok"]
     assert len(list(Path().glob("outputs/default/jobs/*"))) == 1
+    assert not [path for path in Path("outputs").rglob("*") if path.is_file() and b"planted" in path.read_bytes()]

@@ -1,11 +1,13 @@
 """Unchanged scripts of each framework that the manual names, on GPUs."""
 
 import importlib.util
+from pathlib import Path
 
 import pytest
 
 from scaling.analysis.curves.figures import launch_figures
 from tests.gpu.support import launched
+from tests.guard.support import snapshot, write_files
 from tests.support import REPOSITORY, script
 
 pytestmark = pytest.mark.slow
@@ -20,11 +22,18 @@ WARMUP, STEPS = 4, 10
 
 
 @pytest.mark.parametrize("package", LOGGING)
-def test_a_frameworks_tokens_are_those_that_it_counts_itself(gpus, package):
+def test_a_frameworks_tokens_are_those_that_it_counts_itself_and_its_checkpoints_harm_nothing(
+    gpus, package, monkeypatch
+):
     if not importlib.util.find_spec(package):
         pytest.skip(f"{package} is not installed")
+    monkeypatch.setenv("SAVE_EVERY", "4")
+    write_files({"trained/notes.txt": "real"})
+    before = snapshot()
     keys = script(f"{REPOSITORY}/tests/scripts/{LOGGING[package]} {{run_dir}}/steps.log")
     run = launched(*keys, "device=cuda", f"gpus={gpus}", f"warmup={WARMUP}", f"steps={STEPS}")
+    assert snapshot() == before
+    assert package == "accelerate" or f"deleted {Path.cwd()}/trained/" in run.files.discarded.read_text()
     tokens = [float(line.split()[1]) for line in (run.files.folder / "steps.log").read_text().splitlines()]
     assert (
         sum(rank.window.work["tokens"] for rank in run.result.ranks) == tokens[WARMUP + STEPS - 1] - tokens[WARMUP - 1]

@@ -184,6 +184,19 @@ def test_the_ui_shows_the_runs_the_speedup_chart_and_the_plot(server):
 
 
 @pytest.mark.slow
+def test_a_deleted_experiment_of_the_studys_name_stays_deleted(call, monkeypatch):
+    client = store()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    theirs = client.create_experiment("study", Path("theirs").absolute().as_uri())
+    run_id = client.create_run(theirs).info.run_id
+    client.delete_experiment(theirs)
+    add_launch("study", 1, 100)
+    for _ in range(2):
+        assert call("summarize", "study").returncode == 0
+    assert client.get_experiment(theirs).lifecycle_stage == client.get_run(run_id).info.lifecycle_stage == "deleted"
+    assert len(runs_of(client, "study (2)", kind="launch")) == 1
+
+
 def test_deleted_artifacts_come_back_on_the_same_runs(call):
     call("summarize", add_curve("study"))
     before = {run.info.run_id for run in runs_of(store())}

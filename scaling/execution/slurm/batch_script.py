@@ -4,10 +4,12 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from scaling.errors import UsageError
+from scaling.record import secrets
 from scaling.record.jobs import JobFiles
 
 # SBATCH_* variables beat a script's lines, so they are unset for each option that the script gives.
@@ -22,6 +24,16 @@ VARIABLES = {
     "constraint": ("SBATCH_CONSTRAINT",),
     "mem": ("SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"),
 }
+# A set-up line may print a secret, as it does under `set -x`. The pause lets the last lines through after a failure.
+WITHOUT_SECRETS = f"""\
+without_secrets() {{
+    while IFS= read -r line || [ -n "$line" ]; do
+        for name in "${{!{secrets.PREFIX}@}}"; do line=${{line//"${{!name}}"/***}}; done
+        printf '%s\\n' "$line"
+    done
+}}
+trap 'sleep 1' EXIT
+exec 3>&1 > >(without_secrets) 2>&1"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,12 +83,20 @@ def render(site: Site, size: JobSize, name: str, files: JobFiles, cwd: Path) -> 
         *(f"#SBATCH {_quoted(flag)}" for flag in (*flags, *site.extra_flags)),
         "",
         f"cd {shlex.quote(str(cwd))} || exit",
-        # Under -e, a line that fails ends the job before it measures in the wrong environment.
-        *(["set -e", *site.setup] if site.setup else []),
+        *_setup(site.setup),
         # With exec, scancel and the time limit reach the sweep, which ends its ranks and keeps what is finished.
         f"exec {shlex.join([sys.executable, '-m', 'scaling.job', str(files.folder)])}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _setup(lines: Sequence[str]) -> list[str]:
+    """Under -e, a line that fails ends the job before it measures in the wrong environment."""
+    if not lines:
+        return []
+    if not secrets.known():
+        return ["set -e", *lines]
+    return [WITHOUT_SECRETS, "set -e", *lines, "exec >&3 2>&3 3>&-"]
 
 
 def overruling_variables(script: str) -> list[str]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scaling.errors import UsageError
+from scaling.record import secrets
 from scaling.record.jobs import Job, JobState
 
 TIMEOUT_S = 120
@@ -40,7 +41,7 @@ def environment_outside_jobs() -> dict[str, str]:
     """A job that is submitted from inside another would inherit its shape."""
     return {
         name: value
-        for name, value in os.environ.items()
+        for name, value in secrets.environment().items()
         if name.startswith(KEPT_VARIABLES) or not name.startswith(("SLURM_", "SLURMD_", "SRUN_"))
     }
 

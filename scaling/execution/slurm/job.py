@@ -57,7 +57,7 @@ def _run(files: JobFiles, job: Job, search: Callable[[Spec, Place], None]) -> li
             if spec.training.data and spec.training.data.decoded_file
         }
     )
-    request = ProbeRequest([spec.model for spec in job.launches], clips)
+    request = ProbeRequest([spec.model for spec in job.launches], clips, job.launches[0].training.guard)
     place = find_place(request, job.launches[0].timing.startup_timeout_s, allocation, files.folder)
     place.check()
     if job.launches[0].origin.trial:

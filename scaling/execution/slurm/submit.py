@@ -15,6 +15,7 @@ from scaling.execution.place import Place
 from scaling.execution.slurm import batch_script
 from scaling.execution.slurm import commands as slurm
 from scaling.execution.slurm.batch_script import JobSize, Site
+from scaling.record import secrets
 from scaling.record.jobs import Job, JobFiles
 from scaling.record.serial import digest, save, write_atomically
 from scaling.record.spec import Spec
@@ -121,6 +122,8 @@ def submit_job(study_dir: Path, group: Sequence[Spec], partition: Partition) -> 
     job, script = Job(_name(files), launches, clusters=partition.site.clusters), _script(files, group, partition)
     save(files.job, job)
     write_atomically(files.script, script)
+    # Under these names, the script takes them out of its set-up lines' output.
+    secrets.hand_on({f"{secrets.PREFIX}KNOWN_{number}": secret for number, secret in enumerate(secrets.known())})
     try:
         job = dataclasses.replace(job, slurm_id=slurm.submit(files.script, batch_script.overruling_variables(script)))
     except slurm.SlurmError as error:

@@ -1,12 +1,25 @@
 """Where MLflow's store is, and the settings under which MLflow is imported."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from scaling.errors import UsageError
-from scaling.record.secrets import hidden
+from scaling.record.secret_patterns import hidden
 
 SQLITE = "sqlite:///"
+SETTINGS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_CONFIGURE_LOGGING": "false",  # That would close the log files of a program that calls us.
+}
+DEFAULT_SETTINGS = {
+    "MLFLOW_MODEL_CATALOG_URI": "",  # a list of language models, which it would download
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # By default, a dead server is tried for minutes.
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
 
 
 def tracking_uri(output_dir: Path) -> str:
@@ -47,13 +60,16 @@ def without_password(text: str) -> str:
     return str(hidden(text, lambda _: "***"))
 
 
-def prepare_environment() -> None:
-    """To be called before MLflow is imported."""
-    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-    os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")  # a list of language models, which it would download
-    # By default, a dead server is tried for minutes.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
-    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+@contextlib.contextmanager
+def our_settings() -> Iterator[None]:
+    """Set MLflow's variables for as long as it is imported and used. A program that calls us gets its own back."""
+    before = {name: os.environ.get(name) for name in (*SETTINGS, *DEFAULT_SETTINGS)}
+    os.environ.update({name: before[name] or value for name, value in DEFAULT_SETTINGS.items()} | SETTINGS)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

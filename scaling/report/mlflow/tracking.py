@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import logging
 import re
 import sqlite3
@@ -23,6 +22,7 @@ from scaling.record.keys import show
 from scaling.record.secrets import clean_text
 from scaling.record.store import Study
 from scaling.report.mlflow import location
+from scaling.report.mlflow.experiments import experiment_of
 from scaling.report.mlflow.runs import WantedRun, launch_run
 
 if TYPE_CHECKING:
@@ -42,9 +42,9 @@ def update_mlflow(study: Study, summaries: Iterable[WantedRun], summary: Summary
     uri = str(output_dir)
     try:
         uri = location.tracking_uri(output_dir)
-        with _sole_writer(uri, output_dir):
+        with _sole_writer(uri, output_dir), location.our_settings(), _quiet():
             client = _connect(uri)
-            _synchronise(client, _experiment(client, study.name, uri, output_dir), study, summaries, summary.curves)
+            _synchronise(client, experiment_of(client, study, uri), study, summaries, summary.curves)
     except Exception as error:  # MLflow, its database drivers and its HTTP client each raise their own
         warn(
             location.without_password(f"MLflow at {uri} was not updated ({clean_text(one_line(error)):.200}). ")
@@ -63,18 +63,30 @@ def _sole_writer(uri: str, output_dir: Path) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Keep MLflow's remarks, and its list of a new store's migrations, out of the output and the caller's logs."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("mlflow", "alembic"))}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
+
+
 def _connect(uri: str) -> "MlflowClient":
     if database := location.sqlite_file(uri):
         _empty_if_half_made(database)
-    location.prepare_environment()
     import mlflow.store.db.utils
 
+    retries = mlflow.store.db.utils.MAX_RETRY_COUNT
     mlflow.store.db.utils.MAX_RETRY_COUNT = 2  # a dead database is otherwise tried for 100 s
-    logging.disable(logging.INFO)  # older releases list every migration of a new store
     try:
         return mlflow.MlflowClient(uri)
     finally:
-        logging.disable(logging.NOTSET)
+        mlflow.store.db.utils.MAX_RETRY_COUNT = retries
 
 
 def _empty_if_half_made(database: Path) -> None:
@@ -86,24 +98,6 @@ def _empty_if_half_made(database: Path) -> None:
             is_used = any(row for name, row in zip(tables, rows, strict=True) if name not in MADE_WITH_ROWS)
         if not is_used:
             database.write_bytes(b"")
-
-
-def _experiment(client: "MlflowClient", name: str, uri: str, output_dir: Path) -> str:
-    root = location.artifact_root(uri, output_dir)
-    artifacts = (root / hashlib.sha256(name.encode()).hexdigest()[:12]).as_uri() if root else None
-    if experiment := client.get_experiment_by_name(name):
-        identifier = str(experiment.experiment_id)
-        if experiment.lifecycle_stage != "active":
-            client.restore_experiment(identifier)
-        ours = "scaling.artifacts" in experiment.tags and location.sqlite_file(uri)
-        if not ours or experiment.tags["scaling.artifacts"] == artifacts:
-            return identifier
-        # The store was moved, and MLflow keeps absolute paths to plots. The old runs stay, under another name.
-        client.rename_experiment(identifier, f"{name} (before move {identifier})")
-    tags = {"mlflow.experimentKind": "custom_model_development"}  # or the UI asks what kind it is
-    if artifacts:
-        tags["scaling.artifacts"] = artifacts
-    return str(client.create_experiment(name, artifacts, tags))
 
 
 def _synchronise(

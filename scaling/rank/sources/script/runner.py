@@ -24,6 +24,7 @@ from scaling.rank.peers import Peers
 from scaling.rank.probes.code_watch import CodeWatch
 from scaling.rank.probes.memory import is_out_of_memory
 from scaling.rank.probes.peak import matmul_flops_per_s
+from scaling.rank.recurrence import ScriptError
 from scaling.rank.sources.script import checks
 from scaling.rank.sources.script.observer import Observer, Step
 from scaling.rank.sources.script.source import ScriptSource
@@ -115,12 +116,12 @@ def _run(spec: Spec, files: RunFiles) -> BaseException | None:
         if stop.code:
             time.sleep(LOG_DELAY_S)
             said = log_says(files.log) if isinstance(stop.code, int) else ""
-            return UsageError(f"The script exited with {clean_text(repr(stop.code)):.200}. {said}".strip())
+            return ScriptError(f"The script exited with {clean_text(repr(stop.code)):.200}. {said}".strip(), stop)
     except Exception as error:
         traceback.print_exc()
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == target]
         where = f" at line {frames[-1].lineno}" if frames else ""
-        return error if is_out_of_memory(error) else UsageError(f"The script failed{where}: {one_line(error)}")
+        return error if is_out_of_memory(error) else ScriptError(f"The script failed{where}: {one_line(error)}", error)
     return None
 
 

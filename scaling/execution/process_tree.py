@@ -8,7 +8,7 @@ import psutil
 GRACE_S = 5.0  # between SIGTERM and SIGKILL
 
 
-class Family:
+class ProcessTree:
     def __init__(self, pid: int) -> None:
         self._root = psutil.Process(pid)
         self._members = {self._root}

@@ -1,0 +1,39 @@
+"""What the launcher tells the guard. It travels in the environment, so that every Python child gets it."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+VARIABLE = "SCALING_GUARD"
+BOOT_FOLDER = str(Path(__file__).with_name("boot"))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All paths are absolute."""
+
+    scratch: str  # the launch's private folder. Its parent is the run's folder, which the launch may write to
+    guarded: list[str]  # the user's own, even where they lie inside a cache
+    writable: list[str]  # that the user lets the launch change
+    hidden: list[str]  # the study's own files, which no listing shows
+    uploads: bool  # whether the user lets it reach their trackers, the hub and object stores
+
+    def added_to(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Return the environment in which a Python process starts under the guard."""
+        python_path = environment.get("PYTHONPATH", "").split(os.pathsep)
+        others = [folder for folder in python_path if folder not in ("", BOOT_FOLDER)]
+        return {
+            **environment,
+            VARIABLE: json.dumps(dataclasses.asdict(self)),
+            "PYTHONPATH": os.pathsep.join([BOOT_FOLDER, *others]),
+        }
+
+
+def settings_from_environment() -> Settings | None:
+    """Return this process's settings, or None if it is not meant to be guarded."""
+    if VARIABLE not in os.environ:
+        return None
+    return Settings(**json.loads(os.environ[VARIABLE]))

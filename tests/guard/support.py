@@ -1,0 +1,64 @@
+"""Running a program under the guard alone, without a launch."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from scaling.execution.cleanup import clean_up, create_scratch
+from scaling.execution.guarding import guard_settings, refusal_in
+from scaling.record.spec import GuardSpec
+from scaling.record.store import RunFiles
+
+
+def snapshot(folder=".", without=("outputs",)):
+    """Everything under a folder, by path: its permissions, a file's time and content, and a link's target."""
+    found = {}
+    for parent, folders, files in os.walk(folder):
+        if parent == str(folder):
+            folders[:] = [name for name in folders if name not in without]
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            status = path.lstat()
+            found[str(path)] = [status.st_mode]
+            if path.is_symlink():
+                found[str(path)] += [path.readlink()]
+            elif path.is_file():
+                found[str(path)] += [status.st_mtime_ns, status.st_nlink, hashlib.sha256(path.read_bytes()).hexdigest()]
+    return found
+
+
+def write_files(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def guarded(code, *arguments, prefix=(), **guard):
+    """Runs the code as a launch would, and cleans up. `refusal` and `discarded` are added to what it returns."""
+    run = RunFiles(Path("outputs/default/runs/one").absolute())
+    run.ranks.mkdir(parents=True, exist_ok=True)
+    run.discarded.unlink(missing_ok=True)
+    scratch = create_scratch(run.folder)
+    if prefix:  # another user
+        subprocess.run(["chmod", "-R", "a+rwX", run.folder], check=True)
+    environment = guard_settings(scratch, [], GuardSpec(**guard), run).added_to(os.environ)
+    program = [str(code)] if isinstance(code, Path) else ["-c", textwrap.dedent(code)]
+    python = os.environ.get("SCALING_TEST_PYTHON", sys.executable)
+    command = [*(prefix or [python]), *program, *map(str, arguments)]
+    environment["RUN_DIR"] = str(run.folder)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    done.refusal = refusal_in(scratch)
+    clean_up(run, [])
+    done.discarded = run.discarded.read_text().splitlines() if run.discarded.exists() else []
+    return done
+
+
+def output_of(code, *arguments, **guard):
+    """As `guarded`, for code that must end well and change none of the user's files."""
+    before = snapshot()
+    done = guarded(code, *arguments, **guard)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert snapshot() == before
+    return done.stdout
