@@ -1,13 +1,12 @@
 """`open` and the file functions of `os`, as a guarded process has them. `pathlib` and `shutil` are built on these."""
 
 import _io
-import contextlib
 import functools
 import io
 import os
 import posix
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from scaling.guard import hooks
@@ -34,7 +33,7 @@ class Calls:
                 return posix.open(path, flags | os.O_NOFOLLOW)
             except OSError:
                 pass  # It may be a link to a file that the launch has changed.
-        with _errors_naming(path):
+        with _ErrorsNaming(path):
             return posix.open(self._overlay.location_to_open(self._text(path, dir_fd), flags), flags, mode)
 
     def stat(self, path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
@@ -44,7 +43,7 @@ class Calls:
             status = posix.lstat(path)
             if not follow_symlinks or not stat.S_ISLNK(status.st_mode):
                 return status
-        with _errors_naming(path):
+        with _ErrorsNaming(path):
             location = self._location(path, dir_fd, follow_symlinks)
             return posix.stat(location, follow_symlinks=follow_symlinks)
 
@@ -59,18 +58,20 @@ class Calls:
         return posix.access(location, mode, **options)
 
     def readlink(self, path: Any, *, dir_fd: int | None = None) -> Any:
-        with _errors_naming(path):
+        with _ErrorsNaming(path):
             return _like(path, posix.readlink(self._location(path, dir_fd, follow=False)))
 
     def listdir(self, path: Any = None) -> list[Any]:
         path = "." if path is None else path
-        with _errors_naming(path):
+        if isinstance(path, int) and not stat.S_ISDIR(posix.stat(path).st_mode):
+            return posix.listdir(path)  # which raises
+        with _ErrorsNaming(path):
             names = self._view.names_in(self._view.find(self._text(path), follow=True))
         return [_like(path, name) for name in names]
 
     def scandir(self, path: Any = None) -> Any:
         path = "." if path is None else path
-        with _errors_naming(path):
+        with _ErrorsNaming(path):
             if not isinstance(path, int):
                 path = os.fspath(path)
                 if self._view.lists_as_it_is(self._text(path)):
@@ -84,7 +85,7 @@ class Calls:
         return os.fsencode(self._view.working_folder())
 
     def chdir(self, path: Any) -> None:
-        with _errors_naming(path):
+        with _ErrorsNaming(path):
             posix.chdir(self._location(path, None, follow=True))
         self._view.forget_routes()
 
@@ -93,28 +94,28 @@ class Calls:
         self._view.forget_routes()
 
     def unlink(self, path: Any, *, dir_fd: int | None = None) -> None:
-        with _errors_naming(path):
+        with _ErrorsNaming(path):
             self._overlay.remove_file(self._text(path, dir_fd))
 
     remove = unlink
 
     def rmdir(self, path: Any, *, dir_fd: int | None = None) -> None:
-        with _errors_naming(path):
+        with _ErrorsNaming(path):
             self._overlay.remove_folder(self._text(path, dir_fd))
 
     def rename(self, src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> None:
-        with _errors_naming(src, dst):
+        with _ErrorsNaming(src, dst):
             self._overlay.rename(self._text(src, src_dir_fd), self._text(dst, dst_dir_fd))
 
     replace = rename
 
     def link(self, src: Any, dst: Any, **options: Any) -> None:
         existing = self._text(src, options.get("src_dir_fd"))
-        with _errors_naming(src, dst):
+        with _ErrorsNaming(src, dst):
             self._overlay.link(existing, self._text(dst, options.get("dst_dir_fd")))
 
     def symlink(self, src: Any, dst: Any, target_is_directory: bool = False, *, dir_fd: int | None = None) -> None:
-        with _errors_naming(src, dst):
+        with _ErrorsNaming(src, dst):
             posix.symlink(src, self._overlay.location_to_create(self._text(dst, dir_fd)))
 
     def fchmod(self, fd: int, mode: int) -> None:
@@ -125,20 +126,20 @@ class Calls:
 
     def create(self, name: str, /, path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> None:
         """Call one of CREATING."""
-        with _errors_naming(path):
+        with _ErrorsNaming(path):
             getattr(posix, name)(self._overlay.location_to_create(self._text(path, dir_fd)), *args, **kwargs)
 
     def alter(self, name: str, /, path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> None:
         """Call one of ALTERING or ALTERING_A_LINK."""
         follow = kwargs.get("follow_symlinks", name not in ALTERING_A_LINK)
-        with _errors_naming(path):
+        with _ErrorsNaming(path):
             if not isinstance(path, int) or self._is_users_file(path):
                 path = self._overlay.location_to_alter(self._text(path, dir_fd), follow=follow)
             getattr(posix, name)(path, *args, **kwargs)
 
     def inspect(self, name: str, /, path: Any, *args: Any, **kwargs: Any) -> Any:
         """Call one of READING."""
-        with _errors_naming(path):
+        with _ErrorsNaming(path):
             if not isinstance(path, int):
                 path = self._location(path, None, kwargs.get("follow_symlinks", True))
             return getattr(posix, name)(path, *args, **kwargs)
@@ -232,14 +233,21 @@ def _file_io_with(our_opener: Callable[[Any, int], int]) -> type:
     return FileIO
 
 
-@contextlib.contextmanager
-def _errors_naming(path: Any, other_path: Any = None) -> Iterator[None]:
-    """An error names the script's own path, and not the place in a layer."""
-    try:
-        yield
-    except OSError as error:
-        names = [name if isinstance(name, int | None) else os.fspath(name) for name in (path, other_path)]
-        raise OSError(error.errno, error.strerror, names[0], None, names[1]) from None
+class _ErrorsNaming:
+    """In this context, an error names the script's own paths, and not the places in a layer."""
+
+    def __init__(self, path: Any, other_path: Any = None) -> None:
+        self._paths = path, other_path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError):
+            first, second = (path if isinstance(path, int | None) else os.fspath(path) for path in self._paths)
+            error.filename = first
+            if second is not None:
+                error.filename2 = second
 
 
 def _like(path: Any, text: str) -> Any:

@@ -45,8 +45,11 @@ def create(path: str, mode: int = 0o600) -> None:
 
 def append_line(path: str, line: str) -> None:
     """Add a line to a text file."""
-    with _io.open(path, "ab") as file:
-        file.write(os.fsencode(line) + b"\n")
+    descriptor = posix.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    try:
+        posix.write(descriptor, os.fsencode(line) + b"\n")
+    finally:
+        posix.close(descriptor)
 
 
 def copy_file(source: str, target: str) -> None:

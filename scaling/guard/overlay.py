@@ -64,7 +64,7 @@ class Overlay:
         entry = self._existing(path)
         if entry.is_folder:
             raise disk.error(errno.EISDIR, path)
-        if entry.origin is Origin.SHARED:
+        if entry.is_the_launchs:
             posix.unlink(entry.location)
             return
         self._prepare(entry, "deleted")
@@ -74,7 +74,7 @@ class Overlay:
 
     def remove_folder(self, path: str) -> None:
         entry = self._existing(path)
-        if entry.origin is Origin.SHARED:
+        if entry.is_the_launchs:
             posix.rmdir(entry.location)
             return
         if self.view.names_in(entry):
@@ -148,12 +148,14 @@ class Overlay:
 
     def _mirror_folder_of(self, entry: Entry) -> None:
         """Give the entry's folder its counterparts in the layer."""
-        self._mark_as_changed(entry.folder)
-        disk.make_folders(entry.folder.layer.files + entry.folder.path)
+        folder = entry.folder
+        if folder.is_real:  # Any other is in the layer already.
+            self._mark_as_changed(folder)
+            disk.make_folders(folder.layer.files + folder.path)
 
     def _mark_as_changed(self, folder: Folder) -> None:
-        self.scratch.claim(folder.layer.root)
-        if folder.is_real:
+        if not disk.exists(folder.marks):
+            self.scratch.claim(folder.layer.root)
             disk.make_folders(folder.marks)
 
     def _white_out(self, entry: Entry) -> None:

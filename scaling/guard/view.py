@@ -55,6 +55,11 @@ class Entry:
         return self.status is not None and stat.S_ISLNK(self.status.st_mode)
 
     @property
+    def is_the_launchs(self) -> bool:
+        """Return whether it can go without a trace, since nothing of the user's has its name."""
+        return self.origin is Origin.SHARED or (self.origin is Origin.OWN and self.real_status is None)
+
+    @property
     def own_location(self) -> str:
         """Return where the launch's own version of it is, or would be."""
         return self.folder.layer.files + self.path
@@ -227,16 +232,16 @@ class View:
         if self.policy.is_shared(path):
             return self._shared_entry(folder, path)
         real = disk.lstat(path) if folder.is_real else None
-        entry = Entry(path, folder, Origin.REAL, path, real, real)
-        own = None
-        if not folder.is_real or disk.exists(folder.marks):
-            own = disk.lstat(entry.own_location)
-            if real and disk.exists(entry.whiteout):
-                entry.status = None
-        if entry.status and (own is None or (entry.is_folder and stat.S_ISDIR(own.st_mode))):
-            return entry  # A layer has a folder for each real one that leads to a change.
-        entry.origin, entry.location, entry.status = Origin.OWN, entry.own_location, own
-        if entry.is_link and (target := posix.readlink(entry.location)).startswith(MOVED):
+        if real and not disk.exists(folder.marks):
+            return Entry(path, folder, Origin.REAL, path, real, real)
+        location = folder.layer.files + path
+        own = disk.lstat(location)
+        entry = Entry(path, folder, Origin.OWN, location, own, real)
+        # A layer has a folder for each real one that leads to a change.
+        leaves_real = real and (own is None or (stat.S_ISDIR(own.st_mode) and stat.S_ISDIR(real.st_mode)))
+        if leaves_real and not disk.exists(entry.whiteout):
+            return Entry(path, folder, Origin.REAL, path, real, real)
+        if entry.is_link and (target := posix.readlink(location)).startswith(MOVED):
             entry.origin, entry.location = Origin.MOVED, target.removeprefix(MOVED)
             entry.status = disk.lstat(entry.location)
         return entry

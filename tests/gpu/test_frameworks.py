@@ -33,7 +33,7 @@ def test_a_frameworks_tokens_are_those_that_it_counts_itself_and_its_checkpoints
     keys = script(f"{REPOSITORY}/tests/scripts/{LOGGING[package]} {{run_dir}}/steps.log")
     run = launched(*keys, "device=cuda", f"gpus={gpus}", f"warmup={WARMUP}", f"steps={STEPS}")
     assert snapshot() == before
-    assert package == "accelerate" or f"deleted {Path.cwd()}/trained/" in run.files.discarded.read_text()
+    assert package == "accelerate" or f"wrote {Path.cwd()}/trained/" in run.files.discarded.read_text()
     tokens = [float(line.split()[1]) for line in (run.files.folder / "steps.log").read_text().splitlines()]
     assert (
         sum(rank.window.work["tokens"] for rank in run.result.ranks) == tokens[WARMUP + STEPS - 1] - tokens[WARMUP - 1]
