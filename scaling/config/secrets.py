@@ -95,7 +95,7 @@ def setup_line(line: Any) -> Any:
     def keep(secret: str) -> str:
         if re.search(r"\$[({\w]|`", secret) and "'" not in line:  # the shell gets it from elsewhere
             return secret
-        found.append(secret.rstrip(";"))
+        found.extend([secret, re.split(r"[;&|<>)]", secret)[0]])  # The shell may end it there.
         return "***"
 
     shown = " ".join(str(hidden(line, keep, "command")).split())

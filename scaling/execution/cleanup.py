@@ -20,33 +20,40 @@ from scaling.guard.scratch import JOURNAL, OTHERS, PREFIX
 from scaling.paths import cache_dir
 from scaling.record import secrets
 from scaling.record.serial import RecordError, load, save, write_atomically
-from scaling.record.store import FOLDERS_OF_RUNS, RunFiles, Study
+from scaling.record.store import FELL_SILENT, FOLDERS_OF_RUNS, Run, RunFiles, Study
 
 OWNER = "owner.json"
+STALE_S = 86_400
 HELPER_PREFIX = ".helper-"
 LOST_FOR_A_KEY = "removed, as it may hold a key:"
 
 
 @dataclass(frozen=True)
-class Owner:
-    """The process that has made a scratch folder."""
-
+class Process:
     host: str
+    pid_namespace: int  # In another container, an id means another process.
     pid: int
     started_s: float  # since its host booted, which tells it from a later process with its id
-    pid_namespace: int  # In another container, an id means another process.
+
+
+@dataclass(frozen=True)
+class Owner:
+    """`owner.json`, in a scratch folder."""
+
+    process: Process
+    scratch: str  # where it was made. A copy of the study has it elsewhere
     folder_mode: int | None  # to give back to the run's folder, if that is private because the launch has secrets
 
 
 def create_scratch(folder: Path, *, private: bool = False) -> Path:
     """Make the scratch folder of a run or a helper. `private` closes the whole folder to others until `clean_up`."""
-    scratch = folder.absolute() / f"{PREFIX}{uuid.uuid4().hex[:8]}"
+    scratch = folder.resolve() / f"{PREFIX}{uuid.uuid4().hex[:8]}"
     with contextlib.suppress(OSError):  # With a read-only home, only a command on the same study cleans up.
         _register().mkdir(parents=True, exist_ok=True)
         (_register() / scratch.name).symlink_to(scratch)
     scratch.mkdir(mode=0o700)
     mode = stat.S_IMODE(folder.stat().st_mode)
-    save(scratch / OWNER, _owner(os.getpid(), mode if private else None), durable=False)
+    save(scratch / OWNER, Owner(_process(os.getpid()), str(scratch), mode if private else None), durable=False)
     (scratch / JOURNAL).mkdir()
     (scratch / OTHERS).mkdir()
     if private:
@@ -100,6 +107,8 @@ def clean_up(run: RunFiles, known_secrets: Sequence[str] | None) -> None:
 
 def delete_other_scratch(scratch: Path) -> None:
     """Delete a launch's scratch folders on other file systems, as far as this node sees them."""
+    if not _is_original(scratch):
+        return
     for path in _json_lines(scratch / OTHERS):
         # A study may come from somebody else, so its word is taken for nothing but a folder of this very name.
         if isinstance(path, str) and Path(path).name == scratch.name and not Path(path).is_symlink():
@@ -112,24 +121,24 @@ def clean_up_after_killed_commands() -> None:
         with contextlib.suppress(OSError):
             scratch = link.readlink()
             owner = _owner_of(scratch)
-            if owner and _has_died(owner):
+            if owner and _has_died(owner.process):
                 if scratch.parent.name.startswith(HELPER_PREFIX):
                     _delete_helper_folder(scratch.parent)
                 else:
                     clean_up(RunFiles(scratch.parent), None)
-            elif scratch.parent.exists() and not scratch.exists() and link.lstat().st_mtime < _an_hour_ago():
+            elif not scratch.exists() and link.lstat().st_mtime < time.time() - STALE_S:
                 link.unlink()
 
 
 def clean_up_lost_launches(study: Study) -> None:
     """Clean up after the study's launches that have died, on whichever machine."""
-    lost = {run.name for run in study.launches if run.result.status == "lost"}
+    lost = {run.name for run in study.launches if _is_surely_lost(run)}
     for name in FOLDERS_OF_RUNS:
         for scratch in study.folder.glob(f"{name}/*/{PREFIX}*"):
             owner = _owner_of(scratch)
             if not owner or scratch.is_symlink() or not scratch.resolve().is_relative_to(study.folder):
                 continue
-            if _has_died(owner) or (scratch.parent.name in lost and not _is_here(owner)):
+            if _has_died(owner.process) or (scratch.parent.name in lost and not _is_here(owner.process)):
                 with contextlib.suppress(OSError):  # The study may be read-only.
                     clean_up(RunFiles(scratch.parent), None)
 
@@ -139,13 +148,9 @@ def _register() -> Path:
     return cache_dir() / "scratch"
 
 
-def _an_hour_ago() -> float:
-    return time.time() - 3600
-
-
-def _owner(pid: int, folder_mode: int | None) -> Owner:
-    started_s = round(psutil.Process(pid).create_time() - psutil.boot_time())
-    return Owner(socket.gethostname(), pid, started_s, Path("/proc/self/ns/pid").stat().st_ino, folder_mode)
+def _process(pid: int) -> Process:
+    started_s = psutil.Process(pid).create_time() - psutil.boot_time()
+    return Process(socket.gethostname(), Path("/proc/self/ns/pid").stat().st_ino, pid, started_s)
 
 
 def _owner_of(scratch: Path) -> Owner | None:
@@ -155,20 +160,33 @@ def _owner_of(scratch: Path) -> Owner | None:
         return None
 
 
-def _is_here(owner: Owner) -> bool:
-    here = _owner(os.getpid(), None)
-    return (owner.host, owner.pid_namespace) == (here.host, here.pid_namespace)
+def _is_original(scratch: Path) -> bool:
+    """Return False for a copy, whose launch may still be running on the original."""
+    owner = _owner_of(scratch)
+    return owner is not None and owner.scratch == str(scratch.resolve())
 
 
-def _has_died(owner: Owner) -> bool:
-    """Return whether the owner is known to be dead. Only its own machine can tell."""
-    if not _is_here(owner):
+def _is_here(process: Process) -> bool:
+    own = _process(os.getpid())
+    return (process.host, process.pid_namespace) == (own.host, own.pid_namespace)
+
+
+def _has_died(process: Process) -> bool:
+    """Return whether a process is known to be dead. Only its own machine can tell."""
+    if not _is_here(process):
         return False
     try:
-        is_zombie = psutil.Process(owner.pid).status() == psutil.STATUS_ZOMBIE
-        return is_zombie or abs(_owner(owner.pid, None).started_s - owner.started_s) > 2
+        is_zombie = psutil.Process(process.pid).status() == psutil.STATUS_ZOMBIE
+        return is_zombie or abs(_process(process.pid).started_s - process.started_s) > 2
     except psutil.NoSuchProcess:
         return True
+
+
+def _is_surely_lost(run: Run) -> bool:
+    """A launch that has only been silent for a while may be suspended, or its clock may differ from ours."""
+    if run.result.status != "lost":
+        return False
+    return run.result.reason != FELL_SILENT or run.result.finished_unix_s < time.time() - STALE_S
 
 
 def _left_by_script(run: RunFiles) -> list[Path]:
@@ -210,9 +228,11 @@ def _delete_helper_folder(folder: Path) -> None:
 
 
 def _delete_scratch(scratch: Path) -> None:
+    link = _register() / scratch.name
+    is_original = _is_original(scratch)
     _delete(scratch)
-    with contextlib.suppress(OSError):
-        (_register() / scratch.name).unlink()
+    if is_original:
+        _delete(link)
 
 
 def _delete(path: Path) -> None:

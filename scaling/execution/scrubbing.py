@@ -109,7 +109,8 @@ def _compressed_parts(path: Path) -> Iterator[Any]:
 
 
 def _holds_any(stream: Any, masks: Masks) -> bool:
-    overlap, tail = max(map(len, masks)), b""
+    overlap = max(map(len, masks))
+    tail = b""
     with contextlib.suppress(*DAMAGED):  # A launch may have ended in the middle of it.
         while chunk := stream.read1(CHUNK_BYTES):
             text = tail + chunk

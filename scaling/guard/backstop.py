@@ -3,7 +3,6 @@
 import os
 import shlex
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 from scaling.guard import shell
@@ -20,7 +19,7 @@ FILE_EVENTS = {
 }
 PROGRAM_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
 EVENTS = frozenset((*FILE_EVENTS, *PROGRAM_EVENTS))
-# The guard's own calls are diverted already. Imports write only the bytecode that `startup` lets through.
+# The guard's own calls are diverted already. Imports write only the bytecode that `imports` lets through.
 TRUSTED_MODULES = ("scaling.guard.", "importlib._bootstrap_external", "_frozen_importlib_external")
 WAY_OUT = "Do that in Python, point it at {run_dir}, or let launches change it with guard.writable."
 
@@ -50,7 +49,7 @@ def _check_call(view: View, event: str, args: tuple[Any, ...]) -> None:
 
 
 def _check_program(view: View, event: str, args: tuple[Any, ...]) -> None:
-    words = ["sh", "-c", os.fsdecode(args[0])] if event == "os.system" else _words(args[1])
+    words = ["sh", "-c", os.fsdecode(args[0])] if event == "os.system" else shell.words_of(args[1])
     folder = os.fsdecode(args[2] or "") if event == "subprocess.Popen" else ""
     command = words[-1] if words[1:2] == ["-c"] else shlex.join(words)
     if shell.is_isolated_python(words):
@@ -62,24 +61,19 @@ def _check_program(view: View, event: str, args: tuple[Any, ...]) -> None:
         if shell.REMOTE.match(path):
             if not view.policy.allows_uploads:
                 stop_before_upload(view.scratch, f"{path} (with `{command:.200}`)")
-        elif _is_guarded(view, path, makes_folder=command.startswith("mkdir ")):
+        elif _is_guarded(view, path):
             view.scratch.stop_launch(
                 f"The launch was stopped before `{command:.200}` could change {os.path.normpath(path)}. Only Python's "
                 f"writes can be diverted. {WAY_OUT}"
             )
 
 
-def _words(arguments: Any) -> list[str]:
-    given: Sequence[Any] = [arguments] if isinstance(arguments, str | bytes | os.PathLike) else arguments
-    return [os.fsdecode(word) for word in given]
-
-
-def _is_guarded(view: View, path: str, *, makes_folder: bool = False) -> bool:
+def _is_guarded(view: View, path: str) -> bool:
     """Return whether a write to the path, or into it, would reach the user's files."""
     try:
         entry = view.find(path, follow=True)
     except OSError:
         return not view.policy.is_shared(os.path.abspath(path))
     if entry.is_folder and entry.origin is Origin.REAL:
-        return not makes_folder and entry.path != os.path.dirname(view.scratch.folder)
+        return entry.path != os.path.dirname(view.scratch.folder)
     return entry.origin is not Origin.SHARED

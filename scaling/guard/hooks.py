@@ -2,6 +2,7 @@
 
 import functools
 import importlib.machinery
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -49,7 +50,8 @@ def wrap(owner: Any, name: str, around: Around) -> None:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return around(original, *args, **kwargs)
 
-    setattr(owner, name, wrapper)
+    is_static = isinstance(inspect.getattr_static(owner, name, None), staticmethod)
+    setattr(owner, name, staticmethod(wrapper) if is_static else wrapper)
 
 
 def wrap_when_imported(module_name: str, name: str, around: Around) -> None:
@@ -75,6 +77,8 @@ def rebind(replacements: dict[int, Any], spared: Sequence[ModuleType]) -> None:
         for name, value in list(vars(owner).items()):
             if id(value) in replacements:
                 setattr(owner, name, replacements[id(value)])
+            elif isinstance(value, staticmethod) and id(value.__func__) in replacements:
+                setattr(owner, name, staticmethod(replacements[id(value.__func__)]))
             elif isinstance(value, FunctionType) and value.__defaults__:
                 value.__defaults__ = tuple(replacements.get(id(default), default) for default in value.__defaults__)
 

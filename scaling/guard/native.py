@@ -43,6 +43,7 @@ NATIVES = [
     Native("torch.autograd.profiler", "profile.export_chrome_trace", Parameter(1, "path"), WRITE),
     Native("torch.distributed", "FileStore.__init__", Parameter(1, "file_name"), UPDATE),
     Native("torch", "from_file", Parameter(0, "filename"), READ, Parameter(1, "shared")),
+    Native("torch.storage", "UntypedStorage.from_file", Parameter(0, "filename"), READ, Parameter(1, "shared")),
     Native("safetensors._safetensors_rust", "serialize_file", Parameter(1, "filename"), WRITE),
     Native("safetensors._safetensors_rust", "safe_open", Parameter(0, "filename"), READ),
     Native("tokenizers.tokenizers", "Tokenizer.save", Parameter(1, "path"), WRITE),
@@ -81,6 +82,10 @@ def install(overlay: Overlay) -> None:
     hooks.wrap_when_imported("sqlite3.dbapi2", "connect", functools.partial(_connect, overlay))
     for name in ("load", "load_inline"):
         hooks.wrap_when_imported("torch.utils.cpp_extension", name, functools.partial(_build, overlay))
+    chosen_by_torch = functools.partial(_default_build_folder, overlay)
+    hooks.wrap_when_imported("torch.utils.cpp_extension", "_get_build_directory", chosen_by_torch)
+    # With this name, TensorBoard writes in Python, and not through TensorFlow.
+    hooks.when_imported("tensorboard.compat", lambda module: setattr(module, "notf", None))
 
 
 def _call_on_disk(overlay: Overlay, native: Native, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -120,21 +125,15 @@ def _location(overlay: Overlay, path: str, access: int) -> str:
         return overlay.location_to_open(path, access)
     if overlay.view.is_untouched(path) and not os.path.islink(path):
         return path
-    try:
-        entry = overlay.view.find(path, follow=True)
-    except OSError:  # It is no path, or the library has its own words for that.
-        return path
-    is_unknown = entry.status is None and entry.real_status is None
-    return path if is_unknown else entry.location
+    return overlay.view.location_to_read(path)
 
 
 def _connect(overlay: Overlay, connect: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """SQLite opens a database for writing even to read it. One that is too large to copy is opened read-only."""
     name = os.fsdecode(DATABASE.value(args, kwargs, ""))
-    path, query = name, ""
-    if name.startswith("file:"):
-        parts = urllib.parse.urlsplit(name)
-        path, query = urllib.parse.unquote(parts.path), parts.query
+    uri = urllib.parse.urlsplit(name if name.startswith("file:") else f"file:{urllib.parse.quote(name, safe='')}")
+    path = urllib.parse.unquote(uri.path)
+    query = uri.query
     if path in ("", ":memory:") or "mode=memory" in query:
         return connect(*args, **kwargs)
     try:
@@ -145,7 +144,8 @@ def _connect(overlay: Overlay, connect: Callable[..., Any], /, *args: Any, **kwa
     if "mode=ro" in query or "immutable=1" in query:
         location = entry.location
     elif is_large or (entry.status and not os.access(entry.path, os.W_OK)):
-        location, query = entry.location, "mode=ro"
+        location = entry.location
+        query = "mode=ro"
     else:
         overlay.location_to_open(f"{entry.path}-wal", os.O_RDWR)  # which has the latest changes, if it exists
         location = overlay.location_to_open(path, UPDATE)
@@ -156,6 +156,16 @@ def _connect(overlay: Overlay, connect: Callable[..., Any], /, *args: Any, **kwa
 def _build(overlay: Overlay, build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The folder in which an extension is compiled is a cache."""
     if folder := BUILD_FOLDER.value(args, kwargs):
-        overlay.view.policy.share(os.path.abspath(folder))
-        os.makedirs(folder, exist_ok=True)
+        _share(overlay, folder)
     return build(*args, **kwargs)
+
+
+def _default_build_folder(overlay: Overlay, choose: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
+    folder = choose(*args, **kwargs)
+    _share(overlay, folder)
+    return folder
+
+
+def _share(overlay: Overlay, folder: str) -> None:
+    overlay.view.policy.share(os.path.abspath(folder))
+    os.makedirs(folder, exist_ok=True)

@@ -177,7 +177,8 @@ class Overlay:
         elif copy or entry.is_link:
             self._own_copy(entry, keep_content=True)
         elif entry.origin in (Origin.REAL, Origin.SHARED):
-            posix.symlink(MOVED + entry.location, entry.own_location)
+            with contextlib.suppress(FileExistsError):  # Another rank is moving it too.
+                posix.symlink(MOVED + entry.location, entry.own_location)
         self._white_out(entry)
 
     def _own_copy(self, entry: Entry, *, keep_content: bool) -> str:

@@ -9,25 +9,30 @@ from scaling.guard.settings import Settings
 
 SYSTEM_FOLDERS = ("/dev", "/proc", "/sys")
 TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
-# Each of these variables names one tool's cache.
-CACHE_VARIABLES = (
-    *("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_DATASETS_CACHE", "HF_MODULES_CACHE", "HF_XET_CACHE"),
-    *("TRANSFORMERS_CACHE", "SENTENCE_TRANSFORMERS_HOME", "TIKTOKEN_CACHE_DIR", "NLTK_DATA", "TFDS_DATA_DIR"),
-    *("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "CUPY_CACHE_DIR"),
-    *("NUMBA_CACHE_DIR", "PYTORCH_KERNEL_CACHE_PATH", "PYTHONPYCACHEPREFIX", "MPLCONFIGDIR", "SCALING_CACHE_DIR"),
-)
-# Each of these holds several caches. People also point them at their whole scratch space, so the folder itself is
-# shared only if its name says that it is a cache.
-CACHE_HOMES = {
-    "XDG_CACHE_HOME": ("huggingface", "torch", "torch_extensions", "matplotlib", "scaling"),
-    "HF_HOME": ("hub", "datasets", "modules", "xet", "assets"),
-    "TORCH_HOME": ("hub",),
-    "TRITON_HOME": (".triton",),
+HUB_ENTRIES = r"(models|datasets|spaces)--[^/]+|\.locks"
+HASHES = r"[\w-]{40,}"
+# The variables that name a cache. People also point them at their whole scratch space, so the folder is shared only if
+# its name says that it is a cache. Otherwise only these entries are, which are the tool's own.
+CACHE_VARIABLES = {
+    "XDG_CACHE_HOME": "huggingface|torch|torch_extensions|matplotlib|scaling",
+    "HF_HOME": "hub|datasets|modules|xet|assets",
+    "TORCH_HOME": "hub",
+    "TRITON_HOME": r"\.triton",
+    **dict.fromkeys(("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE"), HUB_ENTRIES),
+    "SENTENCE_TRANSFORMERS_HOME": HUB_ENTRIES,
+    "HF_DATASETS_CACHE": r"[^/]+___[^/]+|[^/]+\.lock",
+    "TORCHINDUCTOR_CACHE_DIR": "[a-z2-7]{2}|triton|locks|cache|fxgraph|aotautograd|precompiled_headers",
+    **dict.fromkeys(("TRITON_CACHE_DIR", "TIKTOKEN_CACHE_DIR", "CUPY_CACHE_DIR", "NUMBA_CACHE_DIR"), HASHES),
+    **dict.fromkeys(("HF_MODULES_CACHE", "HF_XET_CACHE", "NLTK_DATA", "TFDS_DATA_DIR", "MPLCONFIGDIR"), ""),
+    **dict.fromkeys(("TORCH_EXTENSIONS_DIR", "PYTHONPYCACHEPREFIX", "SCALING_CACHE_DIR"), ""),
 }
 CACHES_AT_HOME = (".triton", ".nv", ".cupy", "nltk_data", "tensorflow_datasets")
 # Where trackers keep their runs until these are uploaded, if the user asked for them.
 TRACKER_FOLDERS = ("wandb", "mlruns", "mlflow.db", ".neptune", ".cometml-runs")
-NAME_OF_A_CACHE = re.compile(r"(?i)cache|huggingface|(^|[\W_])(hf|xdg|torch)([\W_]?home)?$")
+NAME_OF_A_CACHE = re.compile(
+    r"(?i).*(cache|huggingface|triton|inductor|kernels|extensions|tiktoken|nltk|numba|cupy|matplotlib).*"
+    r"|(.*[\W_])?(hf|hub|xdg|xet|torch|transformers|tfds|mpl)([\W_]?(home|hub|datasets|models|modules))?"
+)
 NAME_OF_A_CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt")
 
 
@@ -44,6 +49,7 @@ class Policy:
         self._shared: tuple[str, ...] = ()  # each ends in a slash, as do the guarded
         self._guarded: tuple[str, ...] = ()
         self._general_caches: tuple[str, ...] = ()
+        self._cache_entries = re.compile("(?!)")  # in the folders that are not shared as a whole
         self._is_stale = True
 
     def is_shared(self, path: str) -> bool:
@@ -53,9 +59,11 @@ class Policy:
         inside = path + "/"
         if self._in_scratch in inside:
             return True
-        if not inside.startswith(self._shared) or path == self._run_folder:
+        cache_entry = self._cache_entries.match(inside)
+        if path == self._run_folder or not (cache_entry or inside.startswith(self._shared)):
             return False
-        shared = max((folder for folder in self._shared if inside.startswith(folder)), key=len)
+        around = [folder for folder in self._shared if inside.startswith(folder)]
+        shared = max([*around, cache_entry[0] if cache_entry else ""], key=len)
         if any(inside.startswith(folder) and len(folder) >= len(shared) for folder in self._guarded):
             return False
         # Some projects keep their checkpoints under ~/.cache.
@@ -66,10 +74,9 @@ class Policy:
         self._added.append(cache)
         self._is_stale = True
 
-    def notice(self, variable: str) -> None:
-        """Take note that a variable is being set. Scripts often choose their caches that way."""
-        if variable in CACHE_VARIABLES or variable in CACHE_HOMES:
-            self._is_stale = True
+    def read_environment_again(self) -> None:
+        """Take note that one of CACHE_VARIABLES has changed. Scripts often choose their caches that way."""
+        self._is_stale = True
 
     def _read_environment(self) -> None:
         self._is_stale = False  # first, since resolving a path asks the policy too
@@ -86,6 +93,7 @@ class Policy:
         self._guarded = (*(folder for folder in guarded if folder not in own), "/dev/shm/")
         self._general_caches = tuple(set(_resolved([general_cache, "~/.cache"])).difference(asked_for))
         self._shared = (*caches, *asked_for, *own)
+        self._cache_entries = re.compile("|".join(_cache_entries()) or "(?!)")
 
     def _tracker_folders(self) -> list[str]:
         if not self.allows_uploads:
@@ -100,15 +108,27 @@ def temporary_folders() -> list[str]:
     return [*named, *TEMPORARY_FOLDERS]
 
 
+def is_named_as_a_cache(folder: str) -> bool:
+    """Return whether a folder's name says that it is a cache, as do `hf_home` and `huggingface/datasets`."""
+    parent, name = os.path.split(folder.rstrip("/"))
+    if name in ("datasets", "models", "modules"):
+        name = os.path.basename(parent)
+    return bool(NAME_OF_A_CACHE.fullmatch(name))
+
+
+def _cache_entries() -> Iterator[str]:
+    """Yield a pattern for the paths of each tool's own entries in the folder that its variable names."""
+    for variable, names in CACHE_VARIABLES.items():
+        if names and os.environ.get(variable):
+            (folder,) = _resolved([os.environ[variable]])
+            yield f"{re.escape(folder)}(?:{names})/"
+
+
 def _caches() -> Iterator[str]:
     """Yield the folders that hold models, data sets and compiled kernels, and our own list of running ranks."""
-    yield from (os.environ[name] for name in CACHE_VARIABLES if os.environ.get(name))
+    yield from filter(is_named_as_a_cache, (os.environ[name] for name in CACHE_VARIABLES if os.environ.get(name)))
     yield from (f"~/{name}" for name in CACHES_AT_HOME)
-    homes = [(os.environ[name], inner) for name, inner in CACHE_HOMES.items() if os.environ.get(name)]
-    for home, inner_names in [*homes, ("~/.cache", CACHE_HOMES["XDG_CACHE_HOME"])]:
-        yield from (f"{home}/{name}" for name in inner_names)
-        if NAME_OF_A_CACHE.search(os.path.basename(home.rstrip("/"))):
-            yield home
+    yield from (f"~/.cache/{name}" for name in ("", "huggingface", "torch"))
     for folder in temporary_folders():
         yield f"{folder}/torchinductor_{_user_name()}"
         yield f"{folder}/data-gym-cache"  # tiktoken's

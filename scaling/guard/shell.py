@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 SHELLS = ("sh", "bash", "dash", "zsh")
 PREFIXES = ("env", "nohup", "nice", "time", "exec", "command", "xargs", "if", "then", "else", "do", "!", "{")
@@ -19,12 +20,19 @@ SUBMITTERS = ("sbatch", "qsub", "bsub", "scancel")
 REMOTE = re.compile(r"[^/]+:")  # as in host:folder and s3://bucket
 
 
+def words_of(command: Any) -> list[str]:
+    """Return a command in any form that `subprocess` takes as a list of text."""
+    given = [command] if isinstance(command, str | bytes | os.PathLike) else command
+    return [os.fsdecode(word) for word in given]
+
+
 def changed_paths(words: Sequence[str], folder: str) -> Iterator[str]:
     """Yield the absolute paths and the remote places that a program would change, if it is started in `folder`."""
     words = _without_prefixes(words)
     if not words:
         return
-    program, arguments = os.path.basename(words[0]), words[1:]
+    program = os.path.basename(words[0])
+    arguments = words[1:]
     if program in SHELLS:
         for option, line in itertools.pairwise(arguments):
             if re.fullmatch(r"-\w*c", option):
@@ -34,9 +42,22 @@ def changed_paths(words: Sequence[str], folder: str) -> Iterator[str]:
         yield path if REMOTE.match(path) else os.path.join(folder, path)
 
 
+def folders_to_make(command: str | Sequence[str]) -> list[str]:
+    """Return the folders of a plain `mkdir -p`, given as a line or as words. Return none for any other command."""
+    if isinstance(command, str):
+        command = command.split() if re.fullmatch(r"[\w ./:,+=@-]+", command) else []
+    if list(command[:2]) != ["mkdir", "-p"] or any(word.startswith("-") for word in command[2:]):
+        return []
+    return list(command[2:])
+
+
+def is_python(program: str) -> bool:
+    return bool(re.fullmatch(r"python[\d.]*", os.path.basename(program)))
+
+
 def is_isolated_python(words: Sequence[str]) -> bool:
     """Return whether the command starts a Python that would not load the guard."""
-    if not words or not re.fullmatch(r"python[\d.]*", os.path.basename(words[0])):
+    if not words or not is_python(words[0]):
         return False
     options = itertools.takewhile(lambda word: word.startswith("-") and word not in ("-c", "-m"), words[1:])
     return any(re.fullmatch(r"-[bBdiOqsuv]*[IES]\w*", option) for option in options)
@@ -80,11 +101,14 @@ def _targets(program: str, arguments: Sequence[str]) -> Sequence[str]:
     letters = "".join(word for word in arguments if re.fullmatch(r"-[a-zA-Z]+\S*", word))
     if "--help" in arguments or "--version" in arguments:
         return []
+    if program == "tee":
+        return operands
     if program in CHANGE_EACH_OPERAND:
-        return operands or ["."] * (program != "tee")  # Under xargs, they come from standard input.
+        return operands or ["."]  # Under xargs, they come from standard input.
     if program in CHANGE_LAST_OPERAND:
         return _after(arguments, "-t") or operands[-1:]
-    if program in CHANGE_ALL_BUT_FIRST or (program == "sed" and "i" in letters):
+    in_place = "i" in letters or any(word.startswith("--in-place") for word in arguments)
+    if program in CHANGE_ALL_BUT_FIRST or (program == "sed" and in_place):
         return operands[1:]
     if program in COMPRESSORS and "c" not in letters:
         return operands
@@ -109,10 +133,13 @@ def _archive_targets(program: str, arguments: Sequence[str], operands: Sequence[
     if program == "unzip":
         only_reads = {"-l", "-p", "-t"}.intersection(arguments)
         return [] if only_reads else _after(arguments, "-d") or ["."]
-    mode = arguments[0] if arguments else ""
-    if mode in ("--extract", "--get") or re.fullmatch(r"-?\w*x\w*", mode):
-        return [] if "O" in mode else _after(arguments, "-C") or ["."]
-    if mode == "--create" or re.fullmatch(r"-?\w*[cru]\w*", mode):
+    # tar takes its letters in any option, and in a first word without a hyphen.
+    letters = "".join(
+        word for index, word in enumerate(arguments) if re.fullmatch(r"-\w+" if index else r"-?\w+", word)
+    )
+    if "x" in letters or {"--extract", "--get"}.intersection(arguments):
+        return [] if "O" in letters else _after(arguments, "-C|--directory") or ["."]
+    if set(letters).intersection("cru") or "--create" in arguments:
         return [word for word in _after(arguments, r"-?[a-zA-Z]*f|--file")[:1] if word != "-"]
     return []
 
@@ -120,9 +147,12 @@ def _archive_targets(program: str, arguments: Sequence[str], operands: Sequence[
 def _git_targets(operands: Sequence[str]) -> Sequence[str]:
     if "push" in operands[:2]:
         return ["git: the remote repository"]
+    if list(operands[:2]) in (["stash", "list"], ["stash", "show"]):
+        return []
     return ["."] if set(operands[:2]).intersection(GIT_CHANGES) else []
 
 
 def _after(arguments: Sequence[str], option: str) -> list[str]:
     """Return the values of an option, which is a regular expression."""
-    return [value for word, value in itertools.pairwise(arguments) if re.fullmatch(option, word)]
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    return [value for word, value in itertools.pairwise(words) if re.fullmatch(option, word)]

@@ -125,6 +125,15 @@ class View:
                 return self._shared_entry(self._root, absolute)
             raise
 
+    def location_to_read(self, path: str) -> str:
+        """Return what to hand to code that reads past `open`. That is the path itself wherever that will do."""
+        try:
+            entry = self.find(path, follow=True)
+        except OSError:  # It is no path, or the reader has its own words for that.
+            return path
+        is_unknown = entry.status is None and entry.real_status is None
+        return path if is_unknown else entry.location
+
     def entries_in(self, entry: Entry) -> list[Entry]:
         """Return the entries of a folder."""
         folder = self.folder_of(entry)
@@ -186,10 +195,11 @@ class View:
         if route and not any(map(disk.exists, route.whiteouts)):
             return route
         route = self._new_route(typed, links_left)
-        if len(self._routes) > MAX_KNOWN_FOLDERS:
+        if len(self._signs_of_change) > MAX_KNOWN_FOLDERS:
             self.forget_routes()
         if route.is_real:
-            self._routes[typed] = route
+            if not self.policy.is_shared(route.folder.path):  # A change there leaves no whiteout.
+                self._routes[typed] = route
             self._signs_of_change[typed] = (route.folder.marks, *route.whiteouts[1:])
         return route
 
@@ -211,7 +221,8 @@ class View:
         is_real = before.is_real and entry.origin in (Origin.REAL, Origin.SHARED)
         if entry.is_link and not _is_unresolved(entry.path):
             after = self._route(_target_of(entry, links_left).rstrip("/") + "/", links_left - 1)
-            return Route(after.folder, is_real and after.is_real, (*after.whiteouts, *links, entry.whiteout))
+            is_real = is_real and after.is_real and entry.origin is Origin.REAL
+            return Route(after.folder, is_real, (*after.whiteouts, *links, entry.whiteout))
         return Route(self.folder_of(entry), is_real, (entry.whiteout, *links))
 
     def _real_folder(self, path: str, parent: Folder | None, status: os.stat_result) -> Folder:
@@ -241,9 +252,10 @@ class View:
         leaves_real = real and (own is None or (stat.S_ISDIR(own.st_mode) and stat.S_ISDIR(real.st_mode)))
         if leaves_real and not disk.exists(entry.whiteout):
             return Entry(path, folder, Origin.REAL, path, real, real)
-        if entry.is_link and (target := posix.readlink(location)).startswith(MOVED):
-            entry.origin, entry.location = Origin.MOVED, target.removeprefix(MOVED)
-            entry.status = disk.lstat(entry.location)
+        target = posix.readlink(location) if entry.is_link else ""
+        if target.startswith(MOVED):
+            moved = target.removeprefix(MOVED)
+            return Entry(path, folder, Origin.MOVED, moved, disk.lstat(moved), real)
         return entry
 
     def _shared_entry(self, folder: Folder, path: str) -> Entry:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from scaling.record.serial import RecordError, load
 from scaling.record.spec import Spec
-from scaling.record.store import SHELVES, Run, Study, Unstarted, load_runs, log_says
+from scaling.record.store import FELL_SILENT, SHELVES, Run, Study, Unstarted, load_runs, log_says
 
 # A launch that ended so has had its turn. Any other is run again when its job is requeued.
 HAD_ITS_TURN = ("ok", "failed", "oom", "timeout")
@@ -95,6 +95,6 @@ def _fate(files: JobFiles, job: Job, end: JobEnd | None, state: JobState | None)
 
 
 def _lost(run: Run, reason: str) -> Run:
-    if run.result.status != "running":
+    if run.result.status != "running" and run.result.reason != FELL_SILENT:
         return run
     return dataclasses.replace(run, result=dataclasses.replace(run.result, status="lost", reason=reason))

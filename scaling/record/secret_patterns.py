@@ -15,15 +15,19 @@ Keep = Callable[[str], str]  # from a secret to what stands in its place
 
 _SECRET_NAME = re.compile(
     r".*(password|passwd|passphrase|secret|apikey)"
-    r"|(.*_)?(pass|pwd?|credentials?|auth(orization)?|token|signature|webhook(_url)?"
-    r"|(api|access|account|secret|private|auth|licen[sc]e|storage|subscription|wandb|comet)_?(key|token)(_?id)?)"
+    r"|(.*_)?(pass|pwd?|credentials?|auth(orization)?|token|signature|webhook(_url)?|dbpass|hftoken"
+    r"|(api|access|account|secret|private|auth|licen[sc]e|storage|subscription|wandb|comet)_?(key|token)(s|_?id)?)"
 )
+# Settings have such names too, so a plain word or a number under one is taken for a setting.
+_DOUBTFUL_NAME = re.compile(r"(?!(.*_)?(db|database|sql|mysql|pg|redis|smtp|ftp|proxy|user|admin)_).+_pass|.*signature")
+_PLAIN = re.compile(r"[a-z]{1,12}|\d+")
 _SETTING_NAME = re.compile(
     r"(.*_)?((pad|[ebs]os|unk|mask|sep|cls|per|start|end|stop|blank|class|next|first|last|image|special)_token"
-    r"|(first|second|third|last|single|one|two|multi|extra|per|forward|backward|fwd|bwd|low|high|band)_pass"
-    r"|(model|input|function)_signature)"
+    r"|(first|second|third|last|single|one|two|multi|extra|per|forward|backward|fwd|bwd|low|high|band)_pass)"
 )
-_NO_SECRET = re.compile(r"(?i)\d{0,5}|true|false|none|null|\{[\w:]+\}|\$\{?\w+\}?|--?[a-z-]+(=.*)?|[;&|]+|\*\*\*.*")
+_NO_SECRET = re.compile(
+    r"(?i)\d{0,5}|true|false|none|null|\{[\w:]+\}|\$\{?\w+\}?|(--[a-z][\w.-]*|-[a-z-]+)(=.*)?|[;&|]+|\*\*\*.*"
+)
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{16,}")
 # In each of these, the group is the secret.
 _SECRET_FORMS = [
@@ -39,9 +43,10 @@ _SECRET_FORMS = [
     re.compile(r"\b((?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|wandb_v1_)[\w-]{16,}|A[KS]IA[A-Z0-9]{16})"),
 ]
 # NAME=VALUE or NAME: VALUE within a longer text, as in a connection string, a header or JSON.
+# A bare value ends at a space, or at a sign that ends the text or comes before the next name.
 _NAMED_VALUE = re.compile(
-    r"""(?<![\w.{/-])(?=(?P<name>[\w.-]+)(?:=|["']: ?|: )"""
-    r"""(?:"(?P<double>[^"]+)"|'(?P<single>[^']+)'|(?P<bare>[^\s;,&"')}]+)))"""
+    r"""(?<![\w./-])(?=(?P<name>[\w.-]+)(?P<quote>["']?) ?(?P<sign>[=:]) ?(?:"(?P<double>[^"]+)"|'(?P<single>[^']+)'"""
+    r"""|(?P<bare>[^\s"']+?)(?=[;,&] ?[\w.-]+ ?[=:]|[;,&)}]*(?:[\s"']|$))))"""
 )
 _SCHEMES = ("token", "basic", "bearer", "apikey", "api-key")  # of an Authorization header
 _SHELL_OPERATORS = (";", "&&", "||", "|", "&", ">", ">>")
@@ -53,7 +58,8 @@ def is_secret(name: str, value: str) -> bool:
         return False
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", name).lower()
     if _SECRET_NAME.fullmatch(words):
-        return not _SETTING_NAME.fullmatch(words)
+        is_doubtful = _DOUBTFUL_NAME.fullmatch(words) and _PLAIN.fullmatch(value)
+        return not (is_doubtful or _SETTING_NAME.fullmatch(words))
     return words.endswith("key") and bool(_RANDOM.fullmatch(value))
 
 
@@ -84,11 +90,11 @@ def hidden_words(words: Sequence[str], keep: Keep) -> list[str]:
         assignment = re.fullmatch(r"([\w.+-]+)=(.+)", word, re.DOTALL)
         if _follows_its_name(words, index) or _is_given_to_login(words, index):
             result.append(hidden(word, keep, "password"))
-        elif assignment:
-            result.append(f"{assignment[1]}={hidden(assignment[2], keep, '-' + assignment[1])}")
-        elif words[index - 1] in ("-u", "--user") and re.fullmatch(r"[\w.@-]+:[^/].*", word):
+        elif _is_user_and_password(words, index):
             user, _, password = word.partition(":")
             result.append(f"{user}:{hidden(password, keep, 'password')}")
+        elif assignment:
+            result.append(f"{assignment[1]}={hidden(assignment[2], keep, '-' + assignment[1])}")
         else:
             result.append(hidden(word, keep))
     return result
@@ -108,7 +114,10 @@ def _candidates(text: str) -> Iterator[tuple[int, int]]:
         yield from (found.span(1) for found in form.finditer(text))
     for found in _NAMED_VALUE.finditer(text):
         group = next(group for group in ("double", "single", "bare") if found[group])
-        if is_secret(found["name"], found[group]) and found[group].lower() not in _SCHEMES:
+        value = found[group]
+        is_reference = text[: found.start()].endswith("{") and found["name"] == "secret" and found["sign"] == ":"
+        may_be_prose = found["sign"] == ":" and not found["quote"] and (_PLAIN.fullmatch(value) or value[0] == "/")
+        if is_secret(found["name"], value) and not (is_reference or may_be_prose or value.lower() in _SCHEMES):
             yield found.span(group)
 
 
@@ -126,13 +135,23 @@ def _follows_its_name(words: Sequence[str], index: int) -> bool:
     name = words[index - 1] if index else ""
     if name == "-p":
         return "login" in words[:index] or words[index - 2] == "sshpass"
-    is_name = re.fullmatch(r"-[\w.-]+|\w*[._A-Z][\w.]*|password", name)
-    return bool(is_name) and is_secret(name, words[index])
+    is_flag = re.fullmatch(r"-[\w.-]+|password", name)
+    is_key = re.fullmatch(r"\w*[._A-Z][\w.]*", name)
+    if is_key and name.lower().endswith("token") and _PLAIN.fullmatch(words[index]):
+        return False
+    return bool(is_flag or is_key) and is_secret(name, words[index])
+
+
+def _is_user_and_password(words: Sequence[str], index: int) -> bool:
+    """As in `-u me:X` and `--user=me:X`."""
+    follows_flag = index > 0 and words[index - 1] in ("-u", "--user")
+    word = words[index].removeprefix("--user=")
+    return (follows_flag or word != words[index]) and bool(re.fullmatch(r"[\w.@-]+:[^/].*", word))
 
 
 def _is_given_to_login(words: Sequence[str], index: int) -> bool:
     """As in `wandb login --relogin X` and `echo X | wandb login`."""
-    if not re.fullmatch(r"\w[\w+/=-]{5,};?", words[index]):
+    if not re.fullmatch(r"\w[\w+/=-]{5,}([;&|<>)].*)?", words[index]):
         return False
     if index and words[index - 1] == "echo" and words[index + 1 : index + 2] == ["|"]:
         return "login" in words[index:]

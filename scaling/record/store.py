@@ -15,6 +15,7 @@ from scaling.record.spec import Spec
 
 # The launcher touches the log every few seconds. A run without a result that is silent for this long has died.
 SILENCE_S = 120.0
+FELL_SILENT = "it ended without a result"
 LOG_TAIL_BYTES = 1 << 12
 SHELVES = ("runs", "learning", "trials")
 FOLDERS_OF_RUNS = (*SHELVES, "searches")
@@ -162,7 +163,7 @@ def _load_run(files: RunFiles) -> Run:
             last_sign = max(last_sign, files.log.stat().st_mtime)
         if time.time() - last_sign < SILENCE_S:
             return Run(files, spec, Result("running", "it has not ended yet", last_sign))
-        return Run(files, spec, Result("lost", "it ended without a result", last_sign))
+        return Run(files, spec, Result("lost", FELL_SILENT, last_sign))
     result = load(files.result, Result)
     steps = {rank.rank: len(rank.window.step_s) for rank in result.ranks}
     if (

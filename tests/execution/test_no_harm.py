@@ -4,18 +4,23 @@ import json
 import os
 import shutil
 import signal
+import socket
 import stat
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
 
+from scaling.execution.cleanup import create_scratch
 from scaling.execution.doomed import is_doomed
 from scaling.record.result import ALWAYS, AT_THIS_COUNT, Result
-from scaling.record.store import Run, load_runs
+from scaling.record.serial import load, save
+from scaling.record.spec import Spec
+from scaling.record.store import SILENCE_S, Run, load_runs
 from tests.guard.support import snapshot, write_files
 from tests.support import REPOSITORY, SPEC, add_launch, cli, command, script, statuses, wait_for
 
@@ -161,3 +166,23 @@ def test_a_call_leaves_the_callers_environment_and_logging(project):
     before, after = json.loads(subprocess.check_output([sys.executable, "-c", CALLER, *keys], env=environment))
     assert after == before and Path("outputs/mlflow.db").exists()
     assert Path("mine.log").read_text().endswith("INFO:mine:still here\n")
+
+
+def test_a_launch_on_another_machine_is_cleaned_up_only_once_it_is_surely_lost_and_never_through_a_copy(call):
+    files = add_launch("study", 1, status="running")
+    scratch = create_scratch(files.folder, private=True)
+    other = Path("elsewhere", scratch.name).absolute()
+    write_files(
+        {other / "last.pt": KEY, files.folder / "last.pt": KEY, scratch / "others" / "1": json.dumps(str(other))}
+    )
+    owner = scratch / "owner.json"
+    owner.write_text(owner.read_text().replace(json.dumps(socket.gethostname()), '"another-node"'))
+    save(files.spec, load(files.spec, Spec).but(created_unix_s=time.time() - 2 * SILENCE_S))
+    call("summarize", "study", "--no-mlflow")
+    assert statuses("study") == [(1, "lost")] and scratch.exists()
+
+    save(files.result, Result("lost", "its job was requeued", time.time()))
+    call("summarize", shutil.copytree("study", "copy"), "--no-mlflow")
+    assert other.exists() and not list(Path("copy").rglob("last.pt"))
+    call("summarize", "study", "--no-mlflow")
+    assert not list(Path().rglob("last.pt")) and not scratch.exists()

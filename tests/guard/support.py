@@ -12,6 +12,8 @@ from scaling.execution.guarding import guard_settings, refusal_in
 from scaling.record.spec import GuardSpec
 from scaling.record.store import RunFiles
 
+PYTHON = os.environ.get("SCALING_TEST_PYTHON", sys.executable)
+
 
 def snapshot(folder=".", without=("outputs",)):
     """Everything under a folder, by path: its permissions, a file's time and content, and a link's target."""
@@ -45,8 +47,7 @@ def guarded(code, *arguments, prefix=(), **guard):
         subprocess.run(["chmod", "-R", "a+rwX", run.folder], check=True)
     environment = guard_settings(scratch, [], GuardSpec(**guard), run).added_to(os.environ)
     program = [str(code)] if isinstance(code, Path) else ["-c", textwrap.dedent(code)]
-    python = os.environ.get("SCALING_TEST_PYTHON", sys.executable)
-    command = [*(prefix or [python]), *program, *map(str, arguments)]
+    command = [*(prefix or [PYTHON]), *program, *map(str, arguments)]
     environment["RUN_DIR"] = str(run.folder)
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
     done.refusal = refusal_in(scratch)

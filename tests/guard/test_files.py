@@ -3,13 +3,12 @@
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.guard.support import guarded, output_of, snapshot, write_files
+from tests.guard.support import PYTHON, guarded, output_of, snapshot, write_files
 
 RANDOM_CHANGES = Path(__file__).with_name("random_changes.py")
 SEEDS = int(os.environ.get("SCALING_TEST_SEEDS", 60))
@@ -25,10 +24,8 @@ def other_file_system():
 
 def assert_random_changes_work_as_they_would(folder):
     for name in ("bare", "guarded"):
-        subprocess.run([sys.executable, RANDOM_CHANGES, "build", folder / name, str(SEEDS)], check=True)
-    expected = subprocess.check_output(
-        [sys.executable, RANDOM_CHANGES, "change", folder / "bare", str(SEEDS)], text=True
-    )
+        subprocess.run([PYTHON, RANDOM_CHANGES, "build", folder / name, str(SEEDS)], check=True)
+    expected = subprocess.check_output([PYTHON, RANDOM_CHANGES, "change", folder / "bare", str(SEEDS)], text=True)
     before = snapshot(folder)
     seen = output_of(RANDOM_CHANGES, "change", folder / "guarded", SEEDS)
     for line, expected_line in zip(seen.splitlines(), expected.splitlines(), strict=True):
@@ -134,7 +131,8 @@ def test_caches_are_shared_but_not_the_checkpoints_or_the_scratch_space_around_t
     for name in ("XDG_CACHE_HOME", "HF_HUB_CACHE", "TORCH_HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "space"))
+    for name in ("HF_HOME", "TRANSFORMERS_CACHE"):
+        monkeypatch.setenv(name, str(tmp_path / "space"))
     write_files({"project/train.py": "", "home/.netrc": "", "space/token": "mine"})
     monkeypatch.chdir("project")
     shared = [
@@ -142,12 +140,15 @@ def test_caches_are_shared_but_not_the_checkpoints_or_the_scratch_space_around_t
         "../home/.cache/clip/b",
         "../space/hub/c",
         "kernels/d",
+        "../space/models--me--mine/j",
         "data/e",
     ]
     private = ["../home/.cache/chat/base_checkpoints/f", "../space/run1/g", "../home/h", "cache/i", "../space/token"]
     code = """
         import os, sys
+        os.mkdir("kernels")
         os.environ["TRITON_CACHE_DIR"] = "kernels"
+        open("kernels/first", "w").close()
         for path in sys.argv[1:]:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             open(path, "w").write("new")
@@ -173,6 +174,35 @@ def test_temporary_files_work_for_other_programs_too_and_are_deleted():
     assert not any(Path(folder).exists() for folder in folders.split())
 
 
+@pytest.mark.parametrize("choice", ["os.environ['TMPDIR'] = os.path.abspath('made')", "tempfile.tempdir = 'real'"])
+def test_so_they_do_in_a_folder_of_the_scripts_choice(choice):
+    Path("real").mkdir()
+    code = f"""
+        import multiprocessing.connection, os, subprocess, tempfile
+        os.mkdir("made")
+        {choice}
+        multiprocessing.connection.Listener().close()
+        subprocess.run(["touch", tempfile.mkdtemp() + "/file"], check=True)
+    """
+    output_of(code)
+
+
+def test_a_link_in_run_dir_leads_where_it_points_now():
+    write_files({"real/file": "real"})
+    code = """
+        import os, pathlib
+        run = pathlib.Path(os.environ["RUN_DIR"])
+        (run / "first").mkdir()
+        for target in ("first", os.path.abspath("real")):
+            (run / "latest").unlink(missing_ok=True)
+            (run / "latest").symlink_to(target)
+            (run / "latest" / "file").write_text(os.path.basename(target) + " changed")
+        os.rename("real/file", "real/moved")
+        print(*[path.read_text() for path in (run / "first/file", *pathlib.Path("real").glob("m*"))])
+    """
+    assert output_of(code) == "first changed real changed\n"
+
+
 def test_python_children_are_guarded_and_the_sites_own_start_up_still_runs(monkeypatch):
     write_files({"site/sitecustomize.py": "print('site')", "mine.py": "", "file": "real"})
     monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()))
@@ -182,9 +212,12 @@ def test_python_children_are_guarded_and_the_sites_own_start_up_still_runs(monke
         os.mkdir("new")
         subprocess.run([sys.executable, "-c", "open('../file', 'a').write(' child')"], env={}, cwd="new", check=True)
         open("made.py", "w").write("print(open('file').read())")
-        import made
+        import made, runpy
+        runpy.run_path("made.py")
+        sys.stdout.flush()
+        subprocess.run([sys.executable, "made.py"], env={})
     """
-    assert output_of(code) == "site\nreal child\n"
+    assert output_of(code) == "site\n" + "real child\n" * 3
 
 
 @pytest.mark.parametrize(
@@ -195,6 +228,8 @@ def test_python_children_are_guarded_and_the_sites_own_start_up_still_runs(monke
         ("subprocess.run('cd checkpoints && nproc 2>&1 >> last.pt', shell=True)", "checkpoints/last.pt"),
         ("subprocess.run(['rm', 'last.pt'], cwd='checkpoints')", "checkpoints/last.pt"),
         ("os.system('rsync -a checkpoints backup:saved')", "backup:saved"),
+        ("os.system('tar -C checkpoints -xf a.tar')", "checkpoints"),
+        ("os.system('sed --in-place s/l/x/ log')", "/log"),
         ("posix.unlink('checkpoints/last.pt')", "checkpoints/last.pt"),
         ("sqlite3.Connection('runs.db')", "runs.db"),
         ("subprocess.run([sys.executable, '-I', '-c', 'open(\"log\", \"w\")'])", "-I"),
@@ -210,7 +245,7 @@ def test_a_write_that_cannot_be_diverted_stops_the_launch_first(code, named):
 
 def test_programs_that_change_nothing_of_the_users_still_run():
     write_files({"checkpoints/last.pt": "real"})
-    lines = ["ls checkpoints 2>/dev/null | sort", "mkdir -p checkpoints", "cp checkpoints/last.pt $RUN_DIR"]
+    lines = ["ls checkpoints 2>/dev/null | sort", "mkdir -p checkpoints/new", "cp checkpoints/last.pt $RUN_DIR"]
     assert output_of("import os, sys; [os.system(line) for line in sys.argv[1:]]", *lines) == "last.pt\n"
     assert Path("outputs/default/runs/one/last.pt").read_text() == "real"
 
