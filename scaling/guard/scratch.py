@@ -48,6 +48,7 @@ class Scratch:
         self.folder = folder
         self.name = os.path.basename(folder)
         self.layer = Layer(folder)
+        self.keeps_journal = True
         self._noted: set[tuple[str, str]] = set()
 
     def seen_as(self, location: str) -> str:
@@ -67,7 +68,7 @@ class Scratch:
 
     def note(self, action: str, path: str) -> None:
         """Add a change to the journal, once."""
-        if (action, path) in self._noted or len(self._noted) >= MAX_JOURNAL_LINES:
+        if not self.keeps_journal or (action, path) in self._noted or len(self._noted) >= MAX_JOURNAL_LINES:
             return
         self._noted.add((action, path))
         with contextlib.suppress(OSError):  # On a full disk, the script's own write is the one to fail.

@@ -18,6 +18,16 @@ MAX_FOLDER_FOR_SOCKETS = 73
 
 def install(view: View) -> None:
     hooks.wrap_when_imported("tempfile", "_sanitize_params", functools.partial(_choose_folder, view))
+    hooks.wrap_when_imported("tempfile", "_get_default_tempdir", functools.partial(_off_the_record, view))
+
+
+def _off_the_record(view: View, find_folder: Callable[[], str]) -> str:
+    """`tempfile` tries its folder out with a file, which is no news to the user."""
+    view.scratch.keeps_journal = False
+    try:
+        return find_folder()
+    finally:
+        view.scratch.keeps_journal = True
 
 
 def _choose_folder(view: View, sanitize: Callable[..., Any], /, prefix: Any, suffix: Any, given: Any) -> Any:

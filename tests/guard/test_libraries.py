@@ -100,7 +100,13 @@ def server(monkeypatch):
     class Handler(http.server.BaseHTTPRequestHandler):
         def answer(self):
             requests.append(f"{self.command} {self.path}")
-            self.send_error(403)
+            if "/resolve/" not in self.path:
+                return self.send_error(403)
+            self.send_response(200)  # a file on the hub
+            for name, value in {"X-Repo-Commit": "a" * 40, "ETag": "b" * 40, "Content-Length": "7"}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(b"weights" * (self.command == "GET"))
 
         do_GET = do_POST = do_PUT = do_HEAD = do_DELETE = answer
 
@@ -149,6 +155,19 @@ def test_mlflow_and_the_hub_hear_nothing_unless_the_user_asks(server, monkeypatc
     assert server == []
     guarded("import huggingface_hub; huggingface_hub.create_repo('me/model')", uploads=True)
     assert "POST /api/repos/create" in server
+
+
+def test_a_model_is_downloaded_once_into_the_shared_cache_and_each_time_into_a_folder_of_the_scripts(
+    server, monkeypatch
+):
+    monkeypatch.delenv("HF_HOME", raising=False)
+    code = """
+        from huggingface_hub import hf_hub_download
+        for name, place in (("a", {}), ("b", {"cache_dir": "mine"}), ("c", {"local_dir": "local"})):
+            print(open(hf_hub_download("me/model", name, **place)).read())
+    """
+    assert output_of(code) == output_of(code) == "weights\n" * 3
+    assert [request[-1] for request in server if request.startswith("GET /me")] == list("abcbc")
 
 
 @needs("wandb")
