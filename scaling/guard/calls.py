@@ -28,7 +28,8 @@ class Calls:
         self._view = overlay.view
 
     def open(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
-        if not flags & OPEN_TO_WRITE and dir_fd is None and self._view.is_untouched(os.fsdecode(path)):
+        # A loader may come here for each sample. Paths of any other type take the long way.
+        if type(path) is str and not flags & OPEN_TO_WRITE and dir_fd is None and self._view.is_untouched(path):
             try:
                 return posix.open(path, flags | os.O_NOFOLLOW)
             except OSError:
@@ -202,7 +203,11 @@ def _replacement(function: Callable[..., Any], original: Any, module: str) -> Re
 
 def _opener(calls: Calls) -> Callable[[Any, int], int]:
     """With an opener, a file object still has the name that the script gave."""
-    return functools.partial(calls.open, mode=0o666)
+
+    def opener(path: Any, flags: int) -> int:
+        return calls.open(path, flags, 0o666)
+
+    return opener
 
 
 def _open_with(our_opener: Callable[[Any, int], int]) -> Callable[..., Any]:

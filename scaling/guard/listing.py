@@ -13,6 +13,7 @@ class DirEntry:
         self.name = name
         self._descriptor = folder if isinstance(folder, int) else None
         self.path = name if isinstance(folder, int) else os.path.join(folder, name)
+        self._status: os.stat_result | None = None  # of the entry itself. The system's own class keeps it too
 
     def __fspath__(self) -> Any:
         return self.path
@@ -21,7 +22,11 @@ class DirEntry:
         return f"<DirEntry {self.name!r}>"
 
     def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
-        return os.stat(self.path, dir_fd=self._descriptor, follow_symlinks=follow_symlinks)
+        if self._status is None:
+            self._status = os.lstat(self.path, dir_fd=self._descriptor)
+        if follow_symlinks and stat.S_ISLNK(self._status.st_mode):
+            return os.stat(self.path, dir_fd=self._descriptor)
+        return self._status
 
     def inode(self) -> int:
         return self.stat(follow_symlinks=False).st_ino

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.bench import HERE, Bench, command
+from scaling.analysis.curves.intervals import rate_interval, ratio_interval, typical
 from scaling.execution.cleanup import helper_folder, scratch_in
 from scaling.execution.guarding import guard_settings
 from scaling.record.quoting import hydra_string
@@ -25,6 +26,9 @@ SCRIPTS = {
     "Lightning": "with_lightning.py 2 steps.log",
 }
 SAVE_EVERY, SAVES = 4, 30
+PAIRS_A_ROUND = 4
+# Otherwise chance decides, for each process, how many of its activations' pages it has to fault in anew in each step.
+KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 
@@ -32,33 +36,61 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 def run(bench: Bench) -> None:
     for loader in ("in memory", "a file for each sample"):
         _steps(bench, loader)
+    _saves(bench)
     for name, line in SCRIPTS.items():
         _checkpoints(bench, name, line)
 
 
 def _steps(bench: Bench, loader: str) -> None:
-    """A guarded and a bare process take turns of one step, on the same core."""
-    pairs = []
-    for _ in range(1 if bench.quick else bench.rounds):
-        folder, _ = bench.new_study()
-        folder.mkdir()
-        program = [sys.executable, str(HERE / "guard_steps.py"), str(folder), loader, "20" if bench.quick else "300"]
-        subprocess.run([*program, "prepare"], check=True)
-        with helper_folder(bench.scratch) as helper:
-            bare = os.environ | ONE_THREAD
-            guarded = guard_settings(scratch_in(helper), [], GuardSpec(), None).added_to(bare)
-            processes = [
-                subprocess.Popen([*program, name], env=environment, stdout=subprocess.PIPE)
-                for name, environment in (("guarded", guarded), ("bare", bare))
-            ]
-            pairs += zip(*(json.loads(process.communicate()[0]) for process in processes), strict=True)
-    costs = [sum(guarded) / sum(bare) - 1 for guarded, bare in pairs]
-    low, cost, high = statistics.quantiles(costs)
-    half_width = 1.57 * (high - low) / len(costs) ** 0.5  # of a median, at 95%
-    step_s = statistics.median(sum(bare) for _, bare in pairs)
-    loading_s = statistics.median(guarded[0] - bare[0] for guarded, bare in pairs)
-    figure = f"{cost:+.2%} ±{half_width:.2%} of a step of {step_s * 1e3:.0f} ms; its batch {loading_s * 1e6:+.0f} µs"
+    """Time pairs of a guarded and a bare process, which take turns of one step on the same core.
+
+    A process keeps a speed of its own for its whole life, so the interval is over the pairs, and not over the turns.
+    """
+    pairs = [_take_turns(bench, loader) for _ in range(2 if bench.quick else PAIRS_A_ROUND * bench.rounds)]
+    ratios = [statistics.median(sum(guarded) / sum(bare) for guarded, bare in turns) for turns in pairs]
+    cost = typical(ratios) - 1
+    low, high = rate_interval(ratios)
+    all_turns = [turn for turns in pairs for turn in turns]
+    step_s = statistics.median(sum(bare) for _, bare in all_turns)
+    loading_s = statistics.median(guarded[0] - bare[0] for guarded, bare in all_turns)
+    figure = f"{cost:+.2%} ({low - 1:+.2%} to {high - 1:+.2%}) of a step of {step_s * 1e3:.0f} ms"
+    figure += f"; its batch {loading_s * 1e6:+.0f} µs"
     bench.target(f"The guard, with 32 samples {loader}", figure, "under 0.5%", cost < 0.005)
+
+
+def _take_turns(bench: Bench, loader: str) -> list[tuple[list[float], list[float]]]:
+    """Return each turn's seconds of loading and of computing, for the guarded process and for the bare one."""
+    folder, _ = bench.new_study()
+    folder.mkdir()
+    program = [sys.executable, str(HERE / "guard_steps.py"), str(folder), loader, "5" if bench.quick else "60"]
+    subprocess.run([*program, "prepare"], check=True)
+    with helper_folder(bench.scratch) as helper:
+        bare = os.environ | ONE_THREAD | KEEP_FREED_MEMORY
+        guarded = guard_settings(scratch_in(helper), [], GuardSpec(), None).added_to(bare)
+        processes = [
+            subprocess.Popen([*program, name], env=environment, stdout=subprocess.PIPE)
+            for name, environment in (("guarded", guarded), ("bare", bare))
+        ]
+        return list(zip(*(json.loads(process.communicate()[0]) for process in processes), strict=True))
+
+
+def _saves(bench: Bench) -> None:
+    """Time a guarded and a bare process in turns, each of which only saves and rotates large checkpoints."""
+    program = [sys.executable, str(HERE / "guard_saves.py"), "4" if bench.quick else "25"]
+    seconds = {"guarded": [], "bare": []}
+    for _ in range(2 if bench.quick else 2 * bench.rounds):
+        for name, times in seconds.items():
+            folder, _ = bench.new_study()
+            folder.mkdir()
+            with helper_folder(bench.scratch) as helper:
+                environment = os.environ | ONE_THREAD
+                if name == "guarded":
+                    environment = guard_settings(scratch_in(helper), [], GuardSpec(), None).added_to(environment)
+                times.append(float(subprocess.check_output(program, env=environment, cwd=folder)))
+    cost = typical(seconds["guarded"]) / typical(seconds["bare"]) - 1
+    low, high = ratio_interval(seconds["guarded"], seconds["bare"])
+    figure = f"{cost:+.1%} ({low - 1:+.1%} to {high - 1:+.1%}) of {typical(seconds['bare']) * 1e3:.0f} ms"
+    bench.target("The guard, on a checkpoint of 156 MB", figure, "within 10%", abs(cost) <= 0.1)
 
 
 def _checkpoints(bench: Bench, name: str, line: str) -> None:

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 FOLDERS, FILES, BATCH, SHAPE = 100, 20, 32, (3, 32, 32)
-WARMUP = 20
+WARMUP = 8
 
 
 def sample_paths(folder: Path) -> list[str]:

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from scaling.execution.cleanup import create_scratch
 from scaling.execution.sizing import sizes_of
 from scaling.rank import worker
 from scaling.rank.probes import memory
@@ -50,6 +51,7 @@ def peak_of_training(spec, folder, device):
 
 def test_fit_tells_the_allocators_peak(device, record_property):
     specs, folders = zip(*(spec_for(device, *keys) for keys in SIZED.values()), strict=True)
+    create_scratch(folders[0])
     sized = {name: size.peak_bytes for name, size in zip(SIZED, sizes_of(specs, folders[0]), strict=True)}
     # PowerSGD's callbacks run on 32 streams in turn, and each gets a workspace from cuBLAS.
     peak_of_training(spec_for(device, *SIZED["powersgd"])[0], folders[0], device)
