@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.curves.labels import what_sets_apart
-from scaling.analysis.findings.codes import Note, Remark, on_device
+from scaling.analysis.findings.codes import Remark, on_device
+from scaling.analysis.fit_notes import FitNote
 from scaling.record.sizes import Size
 from scaling.record.spec import Spec
 from scaling.record.work import specified
@@ -47,16 +48,16 @@ def fit_of(sized: Sequence[tuple[Spec, Size]], memory: int | None) -> Fit:
     smallest = next((row for row in rows if row.fits), None)
     if smallest:
         labels = [row.label for row in rows if row.fits and row.gpus == smallest.gpus]
-        message = Note.SMALLEST_FIT(gpus=smallest.gpus, labels=labels, memory=memory)
+        message = FitNote.SMALLEST_FIT(gpus=smallest.gpus, labels=labels, memory=memory)
     else:
-        message = Note.NO_FIT(least=least, memory=memory, ways=_ways_to_fit(least, least_spec, memory or 0))
+        message = FitNote.NO_FIT(least=least, memory=memory, ways=_ways_to_fit(least, least_spec, memory or 0))
     on_gpu = first.device == "cuda"
-    notes = [Note.ALLOWANCE(context=CONTEXT_BYTES * on_gpu, nccl=NCCL_BYTES * on_gpu, share=FRAGMENTATION)]
-    notes += [Note.SIZED_ON_CPU(recurrent=any(size.recurrent for _, size in sized))] * on_gpu
-    notes += [Note.SHAPES_VARY()] * any(size.shapes_vary for _, size in sized)
-    notes += [Note.READS_VALUES()] * any(size.reads_values for _, size in sized)
-    notes += [Note.NODES_ASSUMED(per_node=spec.layout[0]) for spec, _ in sized if _spans_nodes(spec)][:1]
-    message, *notes = on_device([message if memory else Note.NO_MEMORY(), *notes], first.device)
+    notes = [FitNote.ALLOWANCE(context=CONTEXT_BYTES * on_gpu, nccl=NCCL_BYTES * on_gpu, share=FRAGMENTATION)]
+    notes += [FitNote.SIZED_ON_CPU(recurrent=any(size.recurrent for _, size in sized))] * on_gpu
+    notes += [FitNote.SHAPES_VARY()] * any(size.shapes_vary for _, size in sized)
+    notes += [FitNote.READS_VALUES()] * any(size.reads_values for _, size in sized)
+    notes += [FitNote.NODES_ASSUMED(per_node=spec.layout[0]) for spec, _ in sized if _spans_nodes(spec)][:1]
+    message, *notes = on_device([message if memory else FitNote.NO_MEMORY(), *notes], first.device)
     return Fit(
         model=first.model.name,
         parameters=sized[0][1].parameters,

@@ -10,6 +10,7 @@ from scaling.analysis.forecast.doubts import DOUBTS
 from scaling.analysis.tuning import search as searching
 from scaling.analysis.tuning.candidates import step_shares
 from scaling.analysis.tuning.losers import seconds
+from scaling.analysis.tuning.notes import TuneNote
 from scaling.analysis.tuning.summary import ChangeRow, TrialRow, Tuned
 from scaling.api.trials import Trials, seen_batch
 from scaling.config import changes
@@ -34,21 +35,21 @@ def outcome_of(found: searching.Found, trials: Trials, search: Search, original:
     kinds = {row.kind for row in rows}
     if gain and found.gain_ci:
         write_atomically(file, changes.as_experiment(changes.changed(config, winner)))
-        message = Note.PROVED(
+        message = TuneNote.PROVED(
             gain=gain, low=found.gain_ci[0], high=found.gain_ci[1], pairs=found.pairs, target=search.convergence
         )
     elif found.changes:
         low, high = found.gain_ci or (None, None)
-        message = Note.NOT_PROVED(best=trials.overrides(found.values), low=low, high=high, unproved=not low)
+        message = TuneNote.NOT_PROVED(best=trials.overrides(found.values), low=low, high=high, unproved=not low)
     else:
-        message = Note.NOTHING_HELPED(launches=len(trials.runs))
+        message = TuneNote.NOTHING_HELPED(launches=len(trials.runs))
     cut_short = found.cut_short or any(run.result.status == "interrupted" for run in trials.runs)
-    notes = [*_caveats(folder, before, after), *[Note.OUT_OF_BUDGET()] * cut_short]
+    notes = [*_caveats(folder, before, after), *[TuneNote.OUT_OF_BUDGET()] * cut_short]
     is_larger = seen_batch(after[0]) > SAME_BATCH * seen_batch(before[0])
-    notes += [Note.LARGER_BATCH()] * (is_larger and not search.convergence)
-    notes += [Note.OTHER_NUMERICS()] * (_numerics(after[0]) != _numerics(before[0]) or "numerics" in kinds)
+    notes += [TuneNote.LARGER_BATCH()] * (is_larger and not search.convergence)
+    notes += [TuneNote.OTHER_NUMERICS()] * (_numerics(after[0]) != _numerics(before[0]) or "numerics" in kinds)
     more = [kind for kind in changes.KINDS if kind not in search.allowed]
-    notes += [Note.NOT_ALLOWED(kinds=more)] * bool(more)
+    notes += [TuneNote.NOT_ALLOWED(kinds=more)] * bool(more)
     saves = 1 - 1 / gain if gain else None
     return Tuned(
         overrides=overrides,

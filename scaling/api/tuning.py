@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from scaling.analysis.findings.codes import Note
 from scaling.analysis.forecast.target import with_the_works_doubt
 from scaling.analysis.tuning import search as searching
+from scaling.analysis.tuning.notes import TuneNote
 from scaling.analysis.tuning.summary import Tuned
 from scaling.api.calls import api_call
 from scaling.api.forecasting import read_target
@@ -88,7 +88,7 @@ def tune(
     (plan,) = plan_studies([request], functools.partial(shape_in, place))
     original, search = _opened(plan, asked, dry_run=request.dry_run)
     if request.dry_run:
-        return _result(Tuned(message=Note.NOT_STARTED()))
+        return _result(Tuned(message=TuneNote.NOT_STARTED()))
     return search_in(place, search, original, plan.folder, start)
 
 
@@ -159,11 +159,11 @@ def _submit(request: Request, asked: Search, login_node: Place) -> Result:
     submit.show_jobs(plan.folder, [plan.drafts[-1:]], partition, dry_run=request.dry_run)
     original, search = _opened(plan, asked, dry_run=request.dry_run)
     if request.dry_run:
-        return _result(Tuned(message=Note.NOT_STARTED()))
+        return _result(Tuned(message=TuneNote.NOT_STARTED()))
     job = submit.submit_job(plan.folder, [original], partition)
     if not request.cluster.wait:
         tell(f"The result will be at the end of that log, and in {plan.folder / 'tuning' / search.id}.md")
-        return _result(Tuned(message=Note.NOT_STARTED(job=job.slurm_id)))
+        return _result(Tuned(message=TuneNote.NOT_STARTED(job=job.slurm_id)))
     follow(plan.folder, [job])
     ended = next(one for one in load_searches(plan.folder) if one.id == search.id)
     if "message" not in ended.outcome:

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from scaling.analysis.findings.codes import Finding, Note
+from scaling.analysis.findings.codes import Code, Note
 from scaling.report.templates import text_of
 from scaling.report.wording import WORDS
 from tests.support import REPOSITORY, add_curve, add_launch
 
 
 def test_every_code_has_words():
-    assert set(WORDS) == {*Finding, *Note}
+    assert set(WORDS) == {code for kind in Code.__subclasses__() for code in kind}
 
 
 def test_a_part_in_brackets_needs_all_of_its_fields_and_a_users_brackets_stay():

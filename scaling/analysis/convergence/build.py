@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from scaling.analysis.convergence.law import WorkLaw
 from scaling.analysis.convergence.levels import Level, levels_of
+from scaling.analysis.convergence.notes import ConvergenceNote
 from scaling.analysis.convergence.summary import BatchWork, Convergence, LearningRun
 from scaling.analysis.findings.codes import Note, Remark
 from scaling.importers.convergence import TrainingRun
@@ -23,9 +24,13 @@ def of_runs(runs: Sequence[TrainingRun], unit: str, source: str) -> Known:
     low, best, high = law.critical_batch if law else (None, None, None)
     closed = (low, high) if low and high else None
     if best and closed:
-        message = Note.CRITICAL_BATCH(batch=best, low=low, high=high)
+        message = ConvergenceNote.CRITICAL_BATCH(batch=best, low=low, high=high)
     else:
-        message = Note.CRITICAL_OPEN(low=low, high=high, neither=not (low or high)) if law else Note.TOO_FEW_SIZES()
+        message = (
+            ConvergenceNote.CRITICAL_OPEN(low=low, high=high, neither=not (low or high))
+            if law
+            else ConvergenceNote.TOO_FEW_SIZES()
+        )
     found = Convergence(
         source=source,
         unit=unit,
@@ -58,10 +63,14 @@ def of_study(study: Study) -> Known | None:
     notes = [Note.CPU_RANKS()] * (spec.device == "cpu") + [Note.SYNTHETIC()] * bool(learning and learning.synthetic)
     if any(run.result.sandbox for run in alike):
         notes.insert(0, Note.SANDBOX())
-    notes += [Note.LR_RULE(rule=learning.lr_rule, goal=goal, untuned=len(goal.lr_search) == 1)] if learning else []
-    notes += [Note.TRAINED_ON()] * (spec.model.factory in SPEECH_FACTORIES and not goal.held_out)
-    notes += [Note.DIVERGED(runs=count)] if (count := sum(one.ending == "diverged" for one in runs)) else []
-    notes += [Note.OTHER_PROBLEM(runs=len(launches) - len(alike))] * (len(alike) < len(launches))
+    notes += (
+        [ConvergenceNote.LR_RULE(rule=learning.lr_rule, goal=goal, untuned=len(goal.lr_search) == 1)]
+        if learning
+        else []
+    )
+    notes += [ConvergenceNote.TRAINED_ON()] * (spec.model.factory in SPEECH_FACTORIES and not goal.held_out)
+    notes += [ConvergenceNote.DIVERGED(runs=count)] if (count := sum(one.ending == "diverged" for one in runs)) else []
+    notes += [ConvergenceNote.OTHER_PROBLEM(runs=len(launches) - len(alike))] * (len(alike) < len(launches))
     found = dataclasses.replace(
         found,
         model=spec.model.name,
@@ -119,10 +128,10 @@ def _row(level: Level, law: WorkLaw | None) -> BatchWork:
 def _notes(runs: Sequence[TrainingRun], levels: Sequence[Level], law: WorkLaw | None) -> Iterator[Remark]:
     best = {(level.batch, level.lr) for level in levels}
     if short := [run.batch for run in runs if not run.reached and (run.batch, run.lr) in best]:
-        yield Note.NEVER_REACHED(runs=len(short), batches=sorted(set(short)))
+        yield ConvergenceNote.NEVER_REACHED(runs=len(short), batches=sorted(set(short)))
     if wild := [level.batch for level in levels if level.wild or (law and level in law.wild)]:
-        yield Note.WILD_RUNS(batches=wild)
+        yield ConvergenceNote.WILD_RUNS(batches=wild)
     if law and len(law.fitted) < len(law.levels):
-        yield Note.SMALL_BATCHES(batch=law.fitted[0].batch)
+        yield ConvergenceNote.SMALL_BATCHES(batch=law.fitted[0].batch)
     if law and law.misfit > POOR_FIT:
-        yield Note.LAW_MISFITS(misfit=math.expm1(law.misfit))
+        yield ConvergenceNote.LAW_MISFITS(misfit=math.expm1(law.misfit))

@@ -8,6 +8,7 @@ from collections import defaultdict
 from scaling.analysis.curves.intervals import rate_interval, typical
 from scaling.analysis.curves.speedup import baseline_notes, speedup_points, superlinear
 from scaling.analysis.curves.summary import Curve, Point, Summary
+from scaling.analysis.curves.table_notes import TableNote
 from scaling.analysis.curves.variants import fastest
 from scaling.analysis.findings.codes import Note, Remark, on_device
 from scaling.importers.tables.reader import Row, TimingTable
@@ -15,10 +16,10 @@ from scaling.record.spec import PublishedCurve
 
 MOST_NAMED = 6
 READ_AS = {
-    "seconds": Note.READ_SECONDS,
-    "step_seconds": Note.READ_STEPS,
-    "samples_per_s": Note.READ_RATES,
-    "speedup": Note.READ_SPEEDUPS,
+    "seconds": TableNote.READ_SECONDS,
+    "step_seconds": TableNote.READ_STEPS,
+    "samples_per_s": TableNote.READ_RATES,
+    "speedup": TableNote.READ_SPEEDUPS,
 }
 
 
@@ -34,12 +35,12 @@ def summarize_table(table: TimingTable) -> Summary:
         rows = [row for its in by_count.values() for row in its]
         scaling, each = _scaling(rows) or table.scaling, rows[0].layout.batch_size or 0
         notes = [Note.CPU_RANKS()] if device == "cpu" else []
-        notes += [Note.IMPORTED(), Note.READ_WEAK() if table.weak else READ_AS[table.measure]()]
+        notes += [Note.IMPORTED(), TableNote.READ_WEAK() if table.weak else READ_AS[table.measure]()]
         notes += [*table_doubts(table), *baseline_notes(points)]
         if table.may_be_per_gpu and len(points) > 1 and max(point.speedup for point in points) < 1.05:
-            notes.append(Note.FLAT_RATE())
+            notes.append(TableNote.FLAT_RATE())
         if any(point.speedup_ci is None for point in points[1:]):
-            notes.append(Note.ONE_ROW())
+            notes.append(TableNote.ONE_ROW())
         shared_label = sum(other == label for other, _ in grouped) > 1
         curves.append(
             Curve(
@@ -66,9 +67,9 @@ def summarize_table(table: TimingTable) -> Summary:
 def table_doubts(table: TimingTable) -> list[Remark]:
     cells = [f"{name!r} in line {line} ({text or 'empty':.20})" for name, line, text in table.failed[:MOST_NAMED]]
     return [
-        *(Note.DOUBT(text=text) for text in table.doubts[:MOST_NAMED]),
-        *[Note.COLUMN_CHANGES(names=table.changing[:MOST_NAMED])] * bool(table.changing),
-        *[Note.NO_FIGURE(cells=cells, more=len(table.failed) - len(cells))] * bool(cells),
+        *(TableNote.DOUBT(text=text) for text in table.doubts[:MOST_NAMED]),
+        *[TableNote.COLUMN_CHANGES(names=table.changing[:MOST_NAMED])] * bool(table.changing),
+        *[TableNote.NO_FIGURE(cells=cells, more=len(table.failed) - len(cells))] * bool(cells),
     ]
 
 

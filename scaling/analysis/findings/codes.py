@@ -1,4 +1,4 @@
-"""Findings and notes as values. `report/wording.py` has the words for each code, and no logic reads those."""
+"""Findings and notes as values. `report/wording/` has the words for each code, and no logic reads those."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -116,16 +116,6 @@ class Note(Code):
     # Of a table
     IMPORTED = auto()
     PUBLISHED = auto()
-    READ_SECONDS = auto()
-    READ_STEPS = auto()
-    READ_RATES = auto()
-    READ_SPEEDUPS = auto()
-    READ_WEAK = auto()
-    DOUBT = auto()
-    COLUMN_CHANGES = auto()
-    NO_FIGURE = auto()
-    FLAT_RATE = auto()
-    ONE_ROW = auto()
     # Of a plan
     LEFT_OUT = auto()
     FAR = auto()
@@ -161,42 +151,6 @@ class Note(Code):
     NONE_EFFICIENT = auto()
     NONE_FITS = auto()
     MISFIT = auto()
-    # Of training runs, and of a plan that uses them
-    CRITICAL_BATCH = auto()
-    CRITICAL_OPEN = auto()
-    TOO_FEW_SIZES = auto()
-    NEVER_REACHED = auto()
-    WILD_RUNS = auto()
-    SMALL_BATCHES = auto()
-    LAW_MISFITS = auto()
-    LR_RULE = auto()
-    TRAINED_ON = auto()
-    DIVERGED = auto()
-    OTHER_PROBLEM = auto()
-    OTHER_MODEL = auto()
-    BEYOND_THE_RUNS = auto()
-    WORK_AT_BATCH = auto()
-    NO_TIME_TO_TARGET = auto()
-    STOPS_PAYING = auto()
-    STILL_PAYS = auto()
-    # Of a search
-    PROVED = auto()
-    NOT_PROVED = auto()
-    NOTHING_HELPED = auto()
-    NOT_STARTED = auto()
-    OUT_OF_BUDGET = auto()
-    LARGER_BATCH = auto()
-    OTHER_NUMERICS = auto()
-    NOT_ALLOWED = auto()
-    # Of a fit
-    SMALLEST_FIT = auto()
-    NO_FIT = auto()
-    NO_MEMORY = auto()
-    ALLOWANCE = auto()
-    SIZED_ON_CPU = auto()
-    SHAPES_VARY = auto()
-    READS_VALUES = auto()
-    NODES_ASSUMED = auto()
     # Of a comparison
     OF_SOURCE = auto()
     UNNAMED_WORK = auto()

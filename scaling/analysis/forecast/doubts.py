@@ -5,13 +5,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from scaling.analysis.curves.summary import Curve
+from scaling.analysis.curves.table_notes import TableNote
 from scaling.analysis.findings.codes import Code, Finding, Note, Remark
 from scaling.analysis.forecast.recommend import MEASURED, Needs, Option, Recommendation, best_of, moved
 
 # By how much each doubt may have moved a rate. 0 where it is not known to move one count more than another.
 DOUBTS: dict[Code, Callable[..., float]] = {
-    Note.DOUBT: lambda **_: math.inf,
-    Note.FLAT_RATE: lambda **_: math.inf,
+    TableNote.DOUBT: lambda **_: math.inf,
+    TableNote.FLAT_RATE: lambda **_: math.inf,
     Finding.OVERLAPPED: lambda device, **_: 0.0 if device == "cpu" else math.inf,  # there may have been cores for both
     Finding.SHORT_WINDOW: lambda pauses, **_: pauses.doubt,
     Finding.BASELINES_DIFFER: lambda gain, **_: gain / 2,
@@ -21,7 +22,7 @@ DOUBTS: dict[Code, Callable[..., float]] = {
         (
             *(Finding.NOISY, Finding.SUPERLINEAR),  # which `_otherwise` knows
             *(Finding.LAUNCHES_DRIFT, Finding.MIXED_LAYOUTS, Finding.MIXED_DRIVERS, Finding.THROTTLING),
-            *(Note.COLUMN_CHANGES, Note.NO_FIGURE),
+            *(TableNote.COLUMN_CHANGES, TableNote.NO_FIGURE),
             *(Note.CROWDED, Note.OTHER_BATCH, Note.BATCH_ON_TRUST, Note.RECOMPILED, Note.OVERFLOWED, Note.SHORT_WARMUP),
         ),
         lambda **_: 0.0,

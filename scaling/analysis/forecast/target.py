@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.convergence.law import WorkLaw
+from scaling.analysis.convergence.notes import ConvergenceNote
 from scaling.analysis.convergence.summary import Convergence
 from scaling.analysis.curves.intervals import scaled
 from scaling.analysis.curves.summary import Curve, Interval
@@ -91,10 +92,10 @@ def where_it_stops(counts: Sequence[Prediction], device: str | None) -> Remark:
     known = [(one.speedup_to_target, one) for one in counts if one.speedup_to_target]
     speedup, best = max(known, key=lambda pair: pair[0] ** 2 / pair[1].gpus)
     if not (later := [pair for pair in known if pair[1].gpus > best.gpus]):
-        return Note.STILL_PAYS(count=best, device=device)
+        return ConvergenceNote.STILL_PAYS(count=best, device=device)
     most, fastest = max(later, key=lambda pair: pair[0])
     sooner, dearer = most / speedup, fastest.gpus / best.gpus * speedup / most
-    return Note.STOPS_PAYING(
+    return ConvergenceNote.STOPS_PAYING(
         count=best, gpus=fastest.gpus, sooner=sooner > 1 and sooner, never=sooner <= 1, dearer=dearer, device=device
     )
 
@@ -104,13 +105,13 @@ def target_notes(curve: Curve, counts: Sequence[Prediction], target: Target, nee
     yield Note.OF_SOURCE(source=found.source, note=found.message)
     yield from (Note.OF_SOURCE(source=found.source, note=note) for note in found.notes)
     if found.model and curve.work and curve.work["model"] != found.model:
-        yield Note.OTHER_MODEL(theirs=found.model, ours=curve.work["model"])
+        yield ConvergenceNote.OTHER_MODEL(theirs=found.model, ours=curve.work["model"])
     if any(one.speedup and not sizes[0] <= (one.global_batch_size or sizes[0]) <= sizes[-1] for one in counts):
-        yield Note.BEYOND_THE_RUNS(least=sizes[0], most=sizes[-1])
+        yield ConvergenceNote.BEYOND_THE_RUNS(least=sizes[0], most=sizes[-1])
     if needs.has_work and not needs.from_runs and needs.at_batch:
-        yield Note.WORK_AT_BATCH(batch=needs.at_batch)
+        yield ConvergenceNote.WORK_AT_BATCH(batch=needs.at_batch)
     elif not needs.has_work:
-        yield Note.NO_TIME_TO_TARGET(batch=needs.at_batch)
+        yield ConvergenceNote.NO_TIME_TO_TARGET(batch=needs.at_batch)
 
 
 def _reach(value: float, interval: Interval | None) -> tuple[float, float]:

@@ -1,0 +1,16 @@
+"""The codes of the notes on a search for faster settings."""
+
+from enum import auto
+
+from scaling.analysis.findings.codes import Code
+
+
+class TuneNote(Code):
+    PROVED = auto()
+    NOT_PROVED = auto()
+    NOTHING_HELPED = auto()
+    NOT_STARTED = auto()
+    OUT_OF_BUDGET = auto()
+    LARGER_BATCH = auto()
+    OTHER_NUMERICS = auto()
+    NOT_ALLOWED = auto()

@@ -1,0 +1,23 @@
+"""The words for the notes on how a table of timings was read."""
+
+from scaling.analysis.curves.table_notes import TableNote
+from scaling.analysis.findings.codes import Code
+
+WORDS: dict[Code, str] = {
+    TableNote.READ_SECONDS: "seconds were read as the time for the same work at every count",
+    TableNote.READ_STEPS: "a step was taken to hold the same global batch at every count: strong scaling",
+    TableNote.READ_RATES: "the rates are totals over all ranks",
+    TableNote.READ_SPEEDUPS: "speedup was read from the table, and divided by that of the smallest count",
+    TableNote.READ_WEAK: "times were read as those of the same work on each GPU: weak scaling",
+    TableNote.DOUBT: "{text}",
+    TableNote.COLUMN_CHANGES: (
+        "a column that was not read changes with the count ({names:list}): if it means other work, say --column "
+        "NAME=workload, and else --column NAME=ignore"
+    ),
+    TableNote.NO_FIGURE: "runs with no figure were left out: {cells:list}[ and {more} more]",
+    TableNote.FLAT_RATE: (
+        "the rate does not rise: if it is each GPU's, say --column NAME=samples_per_s_per_gpu, and if it is the total, "
+        "--column NAME=samples_per_s"
+    ),
+    TableNote.ONE_ROW: "an interval needs two rows or more for a count and for the baseline",
+}
