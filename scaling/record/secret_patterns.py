@@ -48,6 +48,7 @@ _NAMED_VALUE = re.compile(
     r"""(?<![\w./-])(?=(?P<name>[\w.-]+)(?P<quote>["']?) ?(?P<sign>[=:]) ?(?:"(?P<double>[^"]+)"|'(?P<single>[^']+)'"""
     r"""|(?P<bare>[^\s"']+?)(?=[;,&] ?[\w.-]+ ?[=:]|[;,&)}]*(?:[\s"']|$))))"""
 )
+_WORD = re.compile(r"""'([^']+)'|"([^"]+)"|\S+""")
 _SCHEMES = ("token", "basic", "bearer", "apikey", "api-key")  # of an Authorization header
 _SHELL_OPERATORS = (";", "&&", "||", "|", "&", ">", ">>")
 
@@ -119,6 +120,18 @@ def _candidates(text: str) -> Iterator[tuple[int, int]]:
         may_be_prose = found["sign"] == ":" and not found["quote"] and (_PLAIN.fullmatch(value) or value[0] == "/")
         if is_secret(found["name"], value) and not (is_reference or may_be_prose or value.lower() in _SCHEMES):
             yield found.span(group)
+    yield from _values_of_flags(text)
+
+
+def _values_of_flags(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the spans of the secrets in a row of arguments that was given as one text."""
+    found = list(_WORD.finditer(text))
+    words = [word[word.lastindex or 0] for word in found]
+    if not any(word.startswith("--") for word in words):
+        return
+    for index, word in enumerate(found):
+        if _follows_its_name(words, index):
+            yield word.span(word.lastindex or 0)
 
 
 def _hidden_command(command: str, keep: Keep) -> str:

@@ -228,6 +228,12 @@ def test_a_variable_that_may_be_a_setting_is_hidden_and_still_makes_a_curve():
     assert setting_of(first) != setting_of(spec_of("--model ${oc.env:THING}")) and "planted" not in repr(first)
 
 
+@pytest.mark.parametrize("row", ["--db-pass planted7731", "--opts WANDB.API_KEY planted7731", '--token "planted 7731"'])
+def test_a_row_of_arguments_in_one_value_keeps_no_key(row):
+    spec = read_requests(["model=custom", f"model.factory='{FACTORIES}:sleeper'", f"+model.extra='{row}'"])[0].spec
+    assert "planted" not in repr(spec) and revealed(spec.model.args) == {"extra": row}
+
+
 def test_a_factorys_arguments_are_hidden_too_and_any_variable_can_be_named():
     keys = ["model=custom", f"model.factory='{FACTORIES}:sleeper'", "+model.hub={token:abcdefg}"]
     spec = read_requests([*keys, "+model.other='{secret:THING}'"])[0].spec

@@ -29,11 +29,17 @@ WORDS: dict[Code, str] = {
     ),
     ConvergenceNote.TRAINED_ON: "the model was evaluated on clips that it trains on, which only checks the pipeline",
     ConvergenceNote.DIVERGED: "{runs} run{runs:plural} diverged: try smaller factors in converge.lr_search",
-    ConvergenceNote.OTHER_PROBLEM: "{runs} earlier launch(es) had another model, code, target or rule, and were left out",
+    ConvergenceNote.OTHER_PROBLEM: (
+        "{runs} earlier launch(es) had another model, code, target or rule, and were left out"
+    ),
     ConvergenceNote.OTHER_MODEL: "the training runs are of {theirs}, and the timings of {ours}",
-    ConvergenceNote.BEYOND_THE_RUNS: "outside global batches of {least:,} to {most:,}, the work comes from the law alone",
+    ConvergenceNote.BEYOND_THE_RUNS: (
+        "outside global batches of {least:,} to {most:,}, the work comes from the law alone"
+    ),
     ConvergenceNote.WORK_AT_BATCH: "the work that you gave was taken to be what a global batch of {batch:,} needs",
-    ConvergenceNote.NO_TIME_TO_TARGET: "for times and costs, give --samples with the work[ at a global batch of {batch:,}]",
+    ConvergenceNote.NO_TIME_TO_TARGET: (
+        "for times and costs, give --samples with the work[ at a global batch of {batch:,}]"
+    ),
     ConvergenceNote.STOPS_PAYING: (
         "More GPUs stop paying at {count.gpus:ranks}, with {count.speedup:.1f} times the baseline's "
         "throughput and {count.speedup_to_target:.1f} times its speed to the target.[ No larger count gets there "
