@@ -56,12 +56,15 @@ class Scene:
     def truth(self, random):
         """The speedup and the shares of a training that never ends."""
 
-        def parts_s(ranks):
+        def parts_s(ranks, ideal_s=np.inf):
             input_s, own_s, link_s = dataclasses.replace(self, levels=0).times(random, ranks, 400_000)
-            critical, least_s = ((input_s + own_s).argmax(axis=0), np.arange(len(link_s))), own_s.min(axis=0)
-            return np.mean([input_s[critical], least_s, own_s[critical] - least_s, link_s], axis=1)
+            critical = (input_s + own_s).argmax(axis=0), np.arange(len(link_s))
+            reference_s = min(max(ideal_s, own_s.min(axis=0).mean()), own_s.mean())
+            straggler_s = own_s[critical].mean() - reference_s
+            return np.array([input_s[critical].mean(), reference_s, straggler_s, link_s.mean()])
 
-        then, now = parts_s(1), parts_s(RANKS)
+        then = parts_s(1)
+        now = parts_s(RANKS, ideal_s=then[1])
         return {"speedup": RANKS * then.sum() / now.sum(), **dict(zip(PARTS, (now - then) / now.sum(), strict=True))}
 
 

@@ -13,9 +13,19 @@ from scaling.analysis.compare.comparison import Entry, priced
 from scaling.analysis.compare.entries import side_by_side, study_entries, table_entries
 from scaling.analysis.curves.imported import table_doubts
 from scaling.analysis.findings.codes import MAIN_CAVEATS, Note, Remark, having
+from scaling.analysis.findings.doubts import doubts_of
 from scaling.api.calls import api_call
 from scaling.api.results import Result, Show
-from scaling.api.sources import Location, distinct, name_of, open_table, output_folder, path_of, read_finished
+from scaling.api.sources import (
+    Location,
+    distinct,
+    left_out_notes,
+    name_of,
+    open_table,
+    output_folder,
+    path_of,
+    read_finished,
+)
 from scaling.config.amounts import checked_prices, read_prices, read_share
 from scaling.config.flags import Amount, read_flag, read_pairs, table_options
 from scaling.console import tell
@@ -53,6 +63,8 @@ def compare(
         name = first.source if several and first.work else [*first.aliases, first.hardware][0]
         notes.append(Note.NO_PRICES(example=shlex.quote(f"{name}=PRICE")))
     check = check_floor(entries, made.reference, floor, was_named=bool(reference)) if floor else None
+    if check and (check.undecided or check.unpaired):
+        check.withheld.extend(Note.SPOILT_PAIRS(source=source) for source in _with_spoilt_launches(notes))
     made = dataclasses.replace(made, notes=[*notes, *made.notes], check=check)
     result = Result(made, comparison_sections(made), map(vars, made.rows))
     if show:
@@ -76,9 +88,11 @@ def _read(named: Mapping[str, Path], options: TableOptions, *, every_curve: bool
                 entries += study_entries(study, summary.curves, name)
             own = [note for curve in summary.curves for note in having(curve.notes, *MAIN_CAVEATS)]
             own = list({note.code: note for note in own}.values())
-            own += [Note.LEFT_OUT(launches=len(summary.excluded))] if summary.excluded else []
+            own += [doubt for curve in summary.curves for doubt in doubts_of(curve)]
+            own += left_out_notes(summary)
         else:
-            entries += table_entries(table := open_table(path, options), name)
+            table = open_table(path, options)
+            entries += table_entries(table, name, table_doubts(table))
             own = [Note.IMPORTED(), *table_doubts(table)]
         notes += [Note.OF_SOURCE(source=name, note=note) for note in own]
     if len(entries) > MOST_ENTRIES:
@@ -90,6 +104,12 @@ def _read(named: Mapping[str, Path], options: TableOptions, *, every_curve: bool
             "of the same model and data."
         )
     return entries, notes + more_notes
+
+
+def _with_spoilt_launches(notes: Sequence[Remark]) -> list[str]:
+    """Return the sources whose notes say that launches were spoilt."""
+    of_sources = [note.evidence for note in having(notes, Note.OF_SOURCE)]
+    return [evidence["source"] for evidence in of_sources if evidence["note"].evidence.get("spoilt")]
 
 
 def _priced(entries: Sequence[Entry], file: Path | None, given: Mapping[str, Any]) -> list[Entry]:

@@ -1,7 +1,7 @@
 """From `plan`'s flags and a summary to a plan. `summarize` makes a stored request's plan again in the same way."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,12 @@ from scaling.analysis.forecast.links import Link, logged_link, measured_links, o
 from scaling.analysis.forecast.planning import Ask, Plan, make_plan
 from scaling.analysis.forecast.predictions import usual_counts
 from scaling.analysis.forecast.recommend import Needs
-from scaling.analysis.forecast.step_model import WhatIf, can_model
+from scaling.analysis.forecast.step_model import WhatIf
 from scaling.analysis.forecast.target import Target
-from scaling.api.sources import path_of, read_source
+from scaling.api.sources import left_out_notes, path_of, read_source
 from scaling.config import amounts
 from scaling.config.flags import at_most_one, one_of, read_flag
+from scaling.config.overheads import read_pauses, read_startup
 from scaling.console import say
 from scaling.errors import UsageError
 from scaling.importers.convergence import read_runs
@@ -37,6 +38,7 @@ READERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("bandwidth", "local_bandwidth"), amounts.read_bandwidth),
     "margin": amounts.read_margin,
     "min_efficiency": amounts.read_share,
+    "startup": read_startup,
     "deadline": amounts.read_duration,
     "gpus": amounts.read_counts,
     "compression": one_of(COMPRESSIONS),
@@ -51,13 +53,18 @@ def read_flags(given: Flags) -> dict[str, Any]:
     flags: dict[str, Any] = {name: read_flag(name, given.get(name), read) for name, read in READERS.items()}
     at_most_one(**{name: flags[name] for name in ("tokens", "samples", "audio_hours", "epochs")})
     at_most_one(bandwidth=flags["bandwidth"], link=given.get("link") or None)
+    flags["pause"] = read_pauses(given.get("pause") or ())
     return flags | {"link": [Path(path) for path in given.get("link") or ()]}
 
 
 def plan_for(summary: Summary, flags: Flags) -> Plan:
     same = ("samples", "audio_hours", "epochs", "tokens", "runs", "margin", "min_efficiency", "budget", "price")
     needs = Needs(
-        **{name: flags[name] for name in same}, deadline_s=flags["deadline"], max_gpu_hours=flags["gpu_hours"]
+        **{name: flags[name] for name in same},
+        deadline_s=flags["deadline"],
+        max_gpu_hours=flags["gpu_hours"],
+        startup_s=flags["startup"],
+        pauses=flags["pause"],
     )
     asks, notes = dict[str, Ask](), dict[str, list[Remark]]()
     target = read_target(flags["convergence"]) if flags["convergence"] else None
@@ -71,11 +78,8 @@ def plan_for(summary: Summary, flags: Flags) -> Plan:
         if curve.label not in asks:
             counts, notes[curve.label] = flags["gpus"] or usual_counts(curve), []
             asks[curve.label] = Ask(curve, counts, _what_if(curve, counts, batch, flags, notes[curve.label]), kin)
-    for label, ask in list(asks.items()) if target and not flags["batch_size"] else ():
-        for smaller in _with_smaller_batches(ask, [one.curve for one in asks.values()]):
-            asks[smaller.curve.label], notes[smaller.curve.label] = smaller, notes[label]
     plan = make_plan(list(asks.values()), needs, target)
-    plan.notes.extend([*notes[plan.label], *[Note.LEFT_OUT(launches=len(summary.excluded))] * bool(summary.excluded)])
+    plan.notes.extend([*notes[plan.label], *left_out_notes(summary)])
     return plan
 
 
@@ -88,15 +92,6 @@ def read_target(path: Path) -> Target:
     if not known[1]:
         raise UsageError(f"In {path}, fewer than two batch sizes reached the target. Run more, or for longer.")
     return Target(known[1], known[0])
-
-
-def _with_smaller_batches(ask: Ask, measured: Sequence[Curve]) -> Iterator[Ask]:
-    """A half and a quarter, where the step can be modelled and they were not measured."""
-    curve = ask.curve
-    for size in ((curve.batch_size or 0) // divisor for divisor in (2, 4)) if can_model(curve) else ():
-        if size and all(size != one.batch_size for one in measured):
-            named = replace(curve, label=f"{curve.label}, with batch_size={size}")
-            yield replace(ask, curve=named, what_if=replace(ask.what_if, batch_size=size))
 
 
 def _what_if(curve: Curve, counts: Sequence[int], batch: int | None, flags: Flags, notes: list[Remark]) -> WhatIf:

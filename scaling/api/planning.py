@@ -27,6 +27,8 @@ def plan(
     samples: Amount = None,
     audio_hours: Amount = None,
     epochs: Amount = None,
+    startup: str | None = None,
+    pause: str | Sequence[str] | None = None,
     runs: Amount = None,
     margin: Amount = None,
     min_efficiency: Amount = None,
@@ -48,6 +50,7 @@ def plan(
     keywords = locals()
     given: dict[str, Any] = {name: read_flag(name, keywords[name], str) for name in READERS}
     given["link"] = [str(path.absolute()) for path in distinct([link] if link else [])]
+    given["pause"] = [pause] if isinstance(pause, str) else list(map(str, pause or ()))
     given["convergence"] = convergence and str(path_of(convergence).absolute())
     flags, path = read_flags(given), last_study() if source is None else path_of(source)
     summary = read_finished(path, table_options(table | {"gpus_per_node": gpus_per_node})).summary

@@ -8,6 +8,7 @@ from pathlib import Path
 from scaling.analysis.curves.build import summarize_study
 from scaling.analysis.curves.imported import summarize_table
 from scaling.analysis.curves.summary import Excluded, Summary
+from scaling.analysis.findings.codes import Note, Remark
 from scaling.console import say
 from scaling.errors import UsageError
 from scaling.execution.cleanup import clean_up_lost_launches
@@ -49,8 +50,18 @@ def read_source(path: Path, options: TableOptions | None = None) -> Source:
 
 def read_finished(path: Path, options: TableOptions | None = None) -> Source:
     if not (source := read_source(path, options)).summary.curves:
+        spoilt = [run for run in source.summary.excluded if run.status == "spoilt"]
+        if spoilt:
+            raise UsageError(f"No launch of {path} counts. The last was left out, since {spoilt[-1].reason}.")
         raise UsageError(f"No launch of {path} has finished. See python -m scaling.summarize for why.")
     return source
+
+
+def left_out_notes(summary: Summary) -> list[Remark]:
+    """Return a note on the launches that are on no curve, unless others have taken their place."""
+    missing = [run for run in summary.excluded if run.status != "superseded"]
+    spoilt = sum(run.status == "spoilt" for run in missing)
+    return [Note.LEFT_OUT(launches=len(missing), spoilt=spoilt)] if missing else []
 
 
 def open_table(path: Path, options: TableOptions | None) -> TimingTable:

@@ -6,7 +6,7 @@ from scaling.analysis.curves.build import summarize_study
 from scaling.analysis.curves.figures import samples_per_s
 from scaling.analysis.curves.shares import mean_of_each
 from scaling.analysis.findings.codes import MAIN_CAVEATS, Note, Remark, having, on_device
-from scaling.analysis.forecast.doubts import DOUBTS
+from scaling.analysis.findings.doubts import DOUBTS
 from scaling.analysis.tuning import search as searching
 from scaling.analysis.tuning.candidates import step_shares
 from scaling.analysis.tuning.losers import seconds

@@ -36,7 +36,9 @@ def plan(argv: list[str]) -> int:
 def compare(argv: list[str]) -> int:
     flags = vars(parsers.compare().parse_intermixed_args(argv))
     result = _answer(api.compare, flags)
-    return 1 if result.check and result.check.dropped else 0
+    if result.check and result.check.dropped:
+        return 1
+    return 2 if result.check and result.check.withheld else 0
 
 
 def fit(argv: list[str]) -> int:

@@ -45,7 +45,11 @@ def plan() -> Parser:
     add("--tokens", metavar="300B")
     add("--samples", metavar="N")
     add("--audio-hours", metavar="N")
-    add("--epochs", metavar="N", help="of the data that was measured; for a table, times its seconds")
+    add("--epochs", metavar="N", help="of the whole corpus or data set; for a table, times its seconds")
+    add = parser.add_argument_group("time outside the steps").add_argument
+    add("--startup", metavar="4min", help="of one run (default: as measured)")
+    about = "a checkpoint or an evaluation that was not measured, every so many steps; may be repeated, or none"
+    add("--pause", action="append", metavar="90s/2000", help=about)
     add = parser.add_argument_group("the request, in node-hours").add_argument
     add("--runs", metavar="N", help="of that work (default: 1)")
     add("--margin", metavar="10%", help="on top of all runs (default: none)")

@@ -112,6 +112,8 @@ def describe(request: DataRequest, subset: Subset) -> str:
         f"{len(subset.clips):,} {request.name} clips of {request.min_duration_s:g} to {request.max_duration_s:g} s: "
         f"{subset.audio_s / 3600:,.2f} hours ({subset.audio_s:,.1f} s), in {buckets} bucket{'s' * (buckets > 1)}"
     )
+    if subset.corpus_audio_s and subset.corpus_clips != len(subset.clips):
+        line += f", from a corpus of {subset.corpus_clips:,} clips ({subset.corpus_audio_s / 3600:,.2f} hours)"
     return "\nNote: ".join([line, *subset.notes])
 
 
@@ -131,6 +133,8 @@ def data_spec(request: DataRequest, subset: Subset) -> DataSpec:
         decoded_file=str(decoded_path(subset.clips, cache_dir())) if request.cache else None,
         skipped=subset.skipped,
         notes=subset.notes,
+        corpus_clips=subset.corpus_clips,
+        corpus_audio_s=subset.corpus_audio_s,
     )
 
 

@@ -16,6 +16,7 @@ from scaling.execution.cleanup import clean_up_lost_launches
 from scaling.execution.slurm.commands import job_states
 from scaling.paths import remember_study
 from scaling.record.jobs import load_study
+from scaling.record.missed_pauses import missed_pauses
 from scaling.record.rules import with_batches
 from scaling.record.spec import Spec
 from scaling.record.store import Run, Study
@@ -112,7 +113,7 @@ def _seeds(study: Study, draft: Spec, request: Request) -> list[int]:
 
 def _in_hand(study: Study, draft: Spec) -> Counter[int]:
     """By count: the launches that are on the curve which the draft would join, or that a live job will see to."""
-    replaced = superseded(study.runs)
+    replaced = {*superseded(study.runs), *missed_pauses(study.runs)}
     alike = [run for run in study.runs if setting_of(run.spec) == draft.origin.setting and run.name not in replaced]
     curves = [runs for _, runs in by_work(run for run in alike if run.result.status == "ok")]
     present = [runs for runs in curves if is_up_to_date(runs[-1], draft)]

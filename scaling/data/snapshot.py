@@ -11,7 +11,7 @@ from scaling.data.review import Sources
 from scaling.data.subset import Subset
 from scaling.record.serial import digest, write_atomically
 
-RECIPE = 2  # raise it when the same files would give another subset
+RECIPE = 3  # raise it when the same files would give another subset
 IN_A_LINE = 2000
 
 

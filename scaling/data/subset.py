@@ -27,6 +27,8 @@ class Subset:
     skipped: int = 0
     problems: list[str] = field(default_factory=list)  # of the first that were skipped
     notes: list[str] = field(default_factory=list)
+    corpus_clips: int | None = None  # of every length, that it was chosen from
+    corpus_audio_s: float | None = None
 
     def but_clips(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.name != "clips"}
@@ -58,6 +60,7 @@ def select(
 ) -> Subset:
     """Bad clips go before the ranks start, so all of them draw from the same list."""
     review, clips, durations = review or Review(), [], array("d")
+    rejected_s = []
     for clip in corpus:
         durations.append(duration_s := clip.samples / SAMPLE_RATE)
         if min_duration_s <= duration_s <= max_duration_s:
@@ -65,6 +68,7 @@ def select(
             clip = clip if text is clip.text else dataclasses.replace(clip, text=text)
             if problem := _text_problem(clip, time_stride):
                 review.reject(problem)
+                rejected_s.append(duration_s)
                 continue
             clips.append(clip)
             if changes:
@@ -80,7 +84,9 @@ def select(
             f"{_durations(durations)}"
         )
     buckets = bucket_lengths([clip.samples for clip in clips], max_buckets)
-    return Subset(clips, buckets, review.bad, review.problems, review.remarks())
+    corpus_clips = len(durations) - len(rejected_s)
+    corpus_audio_s = math.fsum(durations) - math.fsum(rejected_s)
+    return Subset(clips, buckets, review.bad, review.problems, review.remarks(), corpus_clips, corpus_audio_s)
 
 
 def _text_problem(clip: Clip, time_stride: int | None) -> str | None:

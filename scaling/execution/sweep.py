@@ -7,8 +7,10 @@ from pathlib import Path
 from scaling.analysis.curves.figures import samples_per_s, work_per_sample
 from scaling.errors import LaunchError
 from scaling.execution.launch import launch
+from scaling.execution.pausing import with_known_pauses
 from scaling.execution.place import Place
 from scaling.execution.progress import SweepProgress
+from scaling.record.missed_pauses import missed_pauses
 from scaling.record.spec import Spec
 from scaling.record.store import Run, create_run, finish_run
 
@@ -34,14 +36,14 @@ def run_sweep(
                 break
             progress.start(index)
             try:
-                files, spec = create_run(study_dir, planned)
+                files, spec = create_run(study_dir, with_known_pauses(planned, specs[index:], study_dir))
                 result = launch(files, spec, place, stopped, progress.update, progress.hear)
                 runs.append(finish_run(files, spec, result))
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
                 raise DiskFull(f"{study_dir} cannot be written: {error.strerror}. Make room. {TO_GO_ON}") from error
-            progress.finish(outcome_line(runs[-1]), ok=result.status == "ok")
+            progress.finish(outcome_line(runs[-1]), ok=runs[-1].result.status == "ok")
             if ends_sweep(runs[-1]):
                 break
     return runs
@@ -52,5 +54,8 @@ def outcome_line(run: Run) -> str:
         return "; ".join(f"{one.ending} after {one.steps:,.0f} steps at lr {one.lr:.3g}" for one in learning.attempts)
     if run.result.status == "ok":
         rate, tokens = samples_per_s(run.result), work_per_sample([run], run.spec.model.per_sample).get("tokens")
+        search = run.result.ranks[0].pause_search
+        if search and search.cycle and missed_pauses([run]):
+            return f"found {search.cycle}"
         return f"{rate * tokens:,.0f} tokens/s" if tokens else f"{rate:,.2f} samples/s"
     return f"{run.result.status}: {run.result.reason}\n  Log: {run.files.log}"

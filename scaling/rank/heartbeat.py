@@ -7,6 +7,7 @@ import threading
 import time
 from pathlib import Path
 
+from scaling.rank.probes import process
 from scaling.record.result import Learning, RankFailure, RankReport, RankResult, StepPlan
 from scaling.record.serial import save
 
@@ -17,6 +18,7 @@ class Heartbeat:
     def __init__(self, path: Path, rank: int, torchrun_pid: int) -> None:
         self._path, self._rank, self._torchrun_pid = path, rank, torchrun_pid
         self.steps_done = 0
+        self.startup_s: float | None = None
         self.value: float | None = None
         self._plan: StepPlan | None = None
         self._training_thread = threading.get_ident()
@@ -25,6 +27,8 @@ class Heartbeat:
         self._thread.start()
 
     def count_step(self) -> None:
+        if not self.steps_done:
+            self.startup_s = process.age_s()
         self.steps_done += 1
 
     def expect(self, plan: StepPlan) -> None:

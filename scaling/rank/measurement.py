@@ -6,12 +6,14 @@ import gc
 from scaling.rank import marks, passes, stopping
 from scaling.rank.balance import MOST_DELAY, balanced
 from scaling.rank.loop import Course, Ended, Loop, Stretch
+from scaling.rank.pause_search import look_for_pauses
 from scaling.rank.probes.code_watch import CodeWatch
 from scaling.rank.probes.environment import describe
 from scaling.rank.probes.memory import peak_memory
 from scaling.rank.probes.neighbours import Neighbours
 from scaling.rank.probes.nvml import GpuSampler
 from scaling.rank.warmup import START_UP_STEPS, WarmUp
+from scaling.record.pauses import PauseSearch
 from scaling.record.result import GpuReadings, RankResult, StepPlan, Window
 from scaling.record.serial import save
 from scaling.record.store import RunFiles
@@ -36,6 +38,9 @@ class Measurement:
             lead_in = peers.most(stopping.lead_in(self.loop.spec.origin.repeat, steps, self._warm.step_s(), left_s))
             if lead_in:  # timed like a window, in case a script ends before the real one does
                 self._warm.add((yield from self._window(lead_in, may_grow=False)))
+        if self._rule.cycle:
+            step_s = self._warm.step_s() or self._rule.cycle.calm_s / self._rule.cycle.steps
+            steps = peers.most(stopping.in_whole_cycles(steps, step_s, self._rule.cycle))
         most_delay, source = MOST_DELAY if self._rule.auto_warmup else 0, self._source
         delay, steps = balanced(source.imbalance, source.position, 0, steps, most_delay, self._rule.auto_steps)
         delay, steps = peers.most(delay), peers.most(steps)
@@ -54,6 +59,9 @@ class Measurement:
             self.result = yield from passes.with_flops(self.loop, self.result)
         if self._timing.profile:
             yield from passes.trace(self.loop, self._files.trace(peers.rank))
+        if self._rule.looks_for_pauses:
+            save(self._files.window(peers.rank), self.result, durable=False)
+            yield from look_for_pauses(self.loop, self.result.window, self._keep_search)
 
     def fewest_steps(self) -> int:
         """In all, as far as is known by now."""
@@ -72,6 +80,7 @@ class Measurement:
         """One stretch of steps or, if it may grow, a few, between which the ranks agree to go on."""
         loop, source, warm, rule = self.loop, self._source, self._warm, self._rule
         source.open_window()
+        source.inputs.open_window()
         source.overflowed()
         timed, stretches, start = Stretch(0.0, [], []), 0, source.position
         sampler = GpuSampler(self._environment.device_uuid)
@@ -99,6 +108,7 @@ class Measurement:
 
     def _keep(self, timed: Stretch, stretches: int, start: int, gpu: GpuReadings | None) -> None:
         source, warm, steps = self._source, self._warm, len(timed.step_s)
+        core_wait_s = self._neighbours.core_wait_s()
         totals = source.totals({name for name, _ in timed.spans})
         window = Window(
             started_unix_s=self._neighbours.started_unix_s,
@@ -121,6 +131,17 @@ class Measurement:
             earlier_step_s=[round(seconds, 7) for seconds in warm.steady_s],
             marks=marks.step_marks(timed.spans, totals.unseen) if self._timing.diagnose else None,
             neighbours=self._neighbours.since_start(),
+            core_wait_s=core_wait_s,
+            input_sizes=source.inputs.sizes[:steps],
+            batch_digests=source.inputs.digests,
         )
-        facts = dataclasses.replace(totals.facts, code_hash=self._code.hash, code_files=self._code.files)
-        self.result = RankResult(self.loop.peers.rank, self._environment, facts, window)
+        code = self._code
+        facts = dataclasses.replace(
+            totals.facts, code_hash=code.hash, code_files=code.files, read_files=code.read_files
+        )
+        startup_s = self.loop.heartbeat.startup_s
+        self.result = RankResult(self.loop.peers.rank, self._environment, facts, window, startup_s=startup_s)
+
+    def _keep_search(self, search: PauseSearch) -> None:
+        assert self.result
+        self.result = dataclasses.replace(self.result, pause_search=search)

@@ -9,7 +9,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from scaling.record.pauses import find_pauses
+from scaling.record.pauses import PauseCycle, find_pauses
 from scaling.record.spec import Stopping
 
 FEWEST_JUDGED, SHORTEST_JUDGED_S = 9, 1.0  # of warm-up, after the last new shape
@@ -73,6 +73,15 @@ def first_steps(step_s: float, left_s: float) -> int:
     return max(FEWEST_TIMED_PAST_CAP, min(wanted, int(left_s / step_s)))
 
 
+def in_whole_cycles(steps: int, step_s: float, cycle: PauseCycle) -> int:
+    """Return at least that many steps, in a whole number of cycles.
+
+    They also last about as long as the cycle did where it was found, in case its pauses go by the clock.
+    """
+    by_the_clock = min(round(cycle.calm_s / (cycle.steps * step_s)), MOST_TIMED // cycle.steps)
+    return cycle.steps * max(math.ceil(steps / cycle.steps), by_the_clock)
+
+
 def more_steps(step_s: Sequence[float], tolerance: float, left_s: float) -> int:
     """Each further window adds at least half again, so that there are few chances to stop on a lucky estimate."""
     done, excess = len(step_s), uncertainty(step_s) / tolerance
@@ -91,6 +100,8 @@ def lead_in(repeat: int, first: int, step_s: float, left_s: float) -> int:
 def go_on(earlier_s: Sequence[float], step_s: Sequence[float], rule: Stopping, left_s: float) -> tuple[int, bool]:
     """More steps, and whether it must be exactly those. Pauses that matter may take as long again as the cap allows."""
     pauses, done, window_s = find_pauses(earlier_s, step_s), len(step_s), sum(step_s)
+    if rule.cycle and not pauses.period:  # It holds whole cycles already.
+        return 0, True
     calm_s, mean_s = pauses.calm_s[len(earlier_s) :], statistics.fmean([*earlier_s, *step_s])
     if done < (usual := first_steps(statistics.median(step_s), left_s + window_s)) // 2:  # a pause misled warm-up
         return usual - done, False

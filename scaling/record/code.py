@@ -47,6 +47,15 @@ def code_hash(model: ModelSpec, files: Iterable[str | Path]) -> str:
     return digest(contents if model.is_script else [model.factory.rpartition(":")[2], contents])
 
 
+def file_hashes(paths: Iterable[str]) -> dict[str, str]:
+    """Return a short hash of each of the files that can be read, by its path."""
+    hashes = {}
+    for path in paths:
+        with contextlib.suppress(OSError):
+            hashes[path] = hashlib.sha256(Path(path).read_bytes()).hexdigest()[:12]
+    return hashes
+
+
 def source_files(model: ModelSpec) -> list[Path]:
     """Its own file, the modules beside it that it imports, and the settings files among a script's arguments.
 

@@ -10,7 +10,7 @@ from scaling.record.spec import Spec
 from scaling.record.store import FELL_SILENT, SHELVES, Run, Study, Unstarted, load_runs, log_says
 
 # A launch that ended so has had its turn. Any other is run again when its job is requeued.
-HAD_ITS_TURN = ("ok", "failed", "oom", "timeout")
+HAD_ITS_TURN = ("ok", "spoilt", "failed", "oom", "timeout")
 
 
 @dataclass(frozen=True)

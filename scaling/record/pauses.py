@@ -22,6 +22,29 @@ class Pauses:
         return max(self.excess_s.values(), default=0.0)
 
 
+@dataclass(frozen=True)
+class PauseCycle:
+    """A run of steps that holds its fair share of pauses, wherever it begins."""
+
+    steps: int
+    calm_s: float  # what those steps take without their pauses
+    pause_s: float  # of one pause
+    pauses: int = 1  # more than one only where they come at no regular period
+
+    def __str__(self) -> str:
+        if self.pauses == 1:
+            return f"a pause of {self.pause_s:.3g} s every {self.steps:,} steps"
+        return f"{self.pauses} pauses of {self.pause_s:.3g} s in {self.steps:,} steps"
+
+
+@dataclass(frozen=True)
+class PauseSearch:
+    """What a launch found when it went on past its window."""
+
+    steps: int  # from the start of training
+    cycle: PauseCycle | None = None
+
+
 def find_pauses(earlier_s: Sequence[float], timed_s: Sequence[float] = ()) -> Pauses:
     """In the last steps of warm-up, and the timed steps after them."""
     step_s = [*earlier_s, *timed_s]

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from scaling.record.pauses import PauseSearch
+
 ALWAYS, AT_THIS_COUNT = "always", "at this count"
 
 
@@ -68,6 +70,8 @@ class WorkloadFacts:
     optimizer_waits: bool = False  # for the GPU in each step, to learn whether fp16 overflowed
     first_losses: list[float] = field(default_factory=list)  # which show whether a setting changed the mathematics
     state_bytes: int | None = None  # of this rank's parameters, gradients and optimizer state
+    frozen_parameters: int = 0
+    read_files: dict[str, str] = field(default_factory=dict)  # by path, the hash of each other small text that it read
 
 
 @dataclass(frozen=True)
@@ -134,6 +138,9 @@ class Window:
     earlier_step_s: list[float] = field(default_factory=list)  # of warm-up, since its last first-time cost
     marks: StepMarks | None = None
     neighbours: list[str] = field(default_factory=list)  # other launches that used its devices meanwhile
+    core_wait_s: float | None = None  # for which its training thread was ready to run, and had no core
+    input_sizes: list[int] = field(default_factory=list)  # by step, the elements in what the model was given
+    batch_digests: list[str] = field(default_factory=list)  # of the first steps' batches, before the window
 
     def __post_init__(self) -> None:
         if (
@@ -230,6 +237,8 @@ class RankResult:
     largest_batch: int | None = None  # what a search found
     largest_batch_gpus: int | None = None  # the smallest count at which that fits
     diagnosis: Diagnosis | None = None
+    startup_s: float | None = None  # from the start of its process to the end of its first step
+    pause_search: PauseSearch | None = None
 
 
 @dataclass(frozen=True)
@@ -299,7 +308,7 @@ class NodeReport:
 
 @dataclass(frozen=True)
 class Result:
-    status: str  # "ok", "failed", "oom", "timeout", "interrupted" or "lost"
+    status: str  # "ok", "failed", "oom", "timeout", "interrupted" or "lost"; and, once it is read, "spoilt"
     reason: str | None  # with "ok": why the passes after the timed steps did not end
     finished_unix_s: float
     ranks: list[RankResult] = field(default_factory=list)  # all of them when "ok", else none

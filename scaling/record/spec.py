@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from scaling.record.keys import key
+from scaling.record.pauses import PauseCycle
 
 SAMPLE_RATE = 16_000
 LARGEST_BATCH = 65_536  # that batch_size=max tries
@@ -49,6 +50,8 @@ class DataSpec:
     decoded_file: str | None = None  # under data.cache=true
     skipped: int = 0  # bad clips, under data.skip_bad=true. The subset's file names them
     notes: list[str] = field(default_factory=list)  # on what was skipped or changed
+    corpus_clips: int | None = None  # of every length, in the corpus that the subset was taken from
+    corpus_audio_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,8 @@ class Stopping:
     epochs: int | None = key(None, most=1000)  # whole passes over the data, in place of steps
     tolerance: float = key(0.02, least=0.0001, most=1, hint=": 0.02 is 2%")
     time_cap_s: float = key(30.0, least=0.1, most=1e6)
+    looks_for_pauses: bool = False  # after its window
+    cycle: PauseCycle | None = None  # that an earlier launch found. The window holds a whole number of them
 
 
 FIXED_STEPS = Stopping()

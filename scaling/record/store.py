@@ -12,6 +12,7 @@ from scaling.errors import UsageError
 from scaling.record.result import Result
 from scaling.record.serial import RecordError, load, save
 from scaling.record.spec import Spec
+from scaling.record.spoilt import unless_spoilt
 
 # The launcher touches the log every few seconds. A run without a result that is silent for this long has died.
 SILENCE_S = 120.0
@@ -105,7 +106,7 @@ def finish_run(files: RunFiles, spec: Spec, result: Result) -> Run:
             spec = spec.but(precision=seen.precision, threads=first.environment.threads)
         save(files.spec, spec)
     save(files.result, result)
-    return Run(files, spec, result)
+    return Run(files, spec, unless_spoilt(spec, result))
 
 
 def stored_specs(study_dir: Path) -> list[Spec]:
@@ -176,4 +177,4 @@ def _load_run(files: RunFiles) -> Run:
         )
     ):
         raise RecordError(f"{files.result.name} is damaged: it lacks some of the ranks or steps that the spec asks for")
-    return Run(files, spec, result)
+    return Run(files, spec, unless_spoilt(spec, result))

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from scaling.record.code import code_hash, source_files
+from scaling.record.code import code_hash, file_hashes, source_files
 from scaling.record.keys import declared
 from scaling.record.secret_patterns import hidden
 from scaling.record.secrets import numbering
@@ -107,7 +107,8 @@ def is_up_to_date(run: Run, draft: Spec) -> bool:
     # The files that its ranks loaded are exact. Where they are not on record, those that the source names stand in.
     loaded = first.workload.code_files if run.spec.model == draft.model else []
     code = code_hash(draft.model, loaded or source_files(draft.model))
-    return (software, first.workload.code_hash) == (draft.origin.software, code)
+    read = _read_files(run)
+    return (software, first.workload.code_hash) == (draft.origin.software, code) and _agree(read, file_hashes(read))
 
 
 def by_work(runs: Iterable[Run]) -> list[tuple[Work, list[Run]]]:
@@ -123,7 +124,36 @@ def by_work(runs: Iterable[Run]) -> list[tuple[Work, list[Run]]]:
         groups.remove(later)
         own[:] = sorted([*own, *later[1]], key=lambda run: run.spec.origin.created_unix_s)
         work["driver"] = _agreed(driver for drivers in drivers_by_host(own).values() for driver in drivers)
+    groups = [split for group in groups for split in _by_read_files(*group)]
     return [split for group in groups for split in _by_label(*group)]
+
+
+def _by_read_files(work: Work, runs: list[Run]) -> list[tuple[Work, list[Run]]]:
+    """Split the launches wherever one file had two contents, which counts as an edit of the code.
+
+    A file that only some of them read, such as one rank's list of shards, splits nothing.
+    """
+    versions: list[tuple[dict[str, str], list[Run]]] = []
+    for run in runs:
+        read = _read_files(run)
+        version = next((version for version in reversed(versions) if _agree(version[0], read)), None)
+        if version is None:
+            version = {}, []
+            versions.append(version)
+        version[0].update(read)
+        version[1].append(run)
+    edited = [
+        (work | {"code_hash": digest([work["code_hash"], _read_files(later[0])])}, later) for _, later in versions[1:]
+    ]
+    return [(work, versions[0][1]), *edited]
+
+
+def _read_files(run: Run) -> dict[str, str]:
+    return {path: content for rank in run.result.ranks for path, content in rank.workload.read_files.items()}
+
+
+def _agree(hashes: Mapping[str, str], others: Mapping[str, str]) -> bool:
+    return all(hashes[path] == others[path] for path in hashes.keys() & others.keys())
 
 
 def _by_label(work: Work, runs: list[Run]) -> list[tuple[Work, list[Run]]]:

@@ -1,19 +1,24 @@
 """The scaling section of an application for compute time."""
 
 import contextlib
+from dataclasses import replace
 
 from scaling.analysis.curves.summary import Curve, Point, Summary
 from scaling.analysis.findings.codes import MAIN_CAVEATS, having
+from scaling.analysis.findings.doubts import doubts_of, is_void
 from scaling.analysis.forecast.planning import Plan
-from scaling.analysis.forecast.predictions import as_known
-from scaling.analysis.forecast.recommend import Needs, options
+from scaling.analysis.forecast.predictions import as_known, global_batch
+from scaling.analysis.forecast.recommend import Needs, Option, options
+from scaling.analysis.forecast.solution import to_solution
+from scaling.analysis.forecast.step_model import AS_MEASURED
 from scaling.errors import UsageError
 from scaling.record.spec import count_of
 from scaling.report import prose, tables
+from scaling.report.plan_text import wall_time
 from scaling.report.sections import Section
 from scaling.report.tables import UNKNOWN
 from scaling.report.templates import text_of, texts_of
-from scaling.report.units import duration, size
+from scaling.report.units import size
 
 FIGURES = {
     "throughput.pdf": "Throughput by count.",
@@ -31,11 +36,11 @@ def application_sections(summary: Summary, plan: Plan | None) -> list[Section]:
 
 
 def _of_curve(curve: Curve, asked: Needs | None) -> Section:
-    work, walls_s = _times_to_solution(curve, asked)
+    work, solutions = _times_to_solution(curve, asked)
     columns = {
         "Nodes": [str(point.nodes or UNKNOWN) for point in curve.points],
         tables.ranks_name(curve.device): [str(point.gpus) for point in curve.points],
-        "Time to solution": [duration(seconds) if seconds else UNKNOWN for seconds in walls_s],
+        "Time to solution": list(map(wall_time, solutions)),
         tables.rate_title(curve.unit): [tables.figure(tables.shown_rate(curve, point)) for point in curve.points],
         "Speedup": [f"{point.speedup:.2f}" for point in curve.points],
         "95% interval": [UNKNOWN, *(tables.span(point.speedup_ci) for point in curve.points[1:])],
@@ -43,7 +48,15 @@ def _of_curve(curve: Curve, asked: Needs | None) -> Section:
         "MFU": [f"{point.mfu:.1%}" if point.mfu else UNKNOWN for point in curve.points],
         "Peak memory": list(map(_memory, curve.points)),
     }
-    lines = [f"Time to solution is for {work}, and covers the training steps alone."] if work else []
+    lines = []
+    withheld = ["Speedup", "Efficiency"] if len(curve.points) == 1 else []
+    if is_void(curve):
+        withheld = ["Time to solution", "Speedup", "95% interval", "Efficiency"]
+        lines.append("Times and speedups are withheld until the doubt below is settled.")
+    elif work:
+        missing = " and ".join(dict.fromkeys(part for option in solutions for part in option.leaves_out))
+        lines.append(f"Time to solution is for {work}" + (f", without {missing}." if missing else "."))
+    columns = {title: cells for title, cells in columns.items() if title not in withheld}
     if curve.kind != "measured":
         lines.append("The table does not give the peak memory.")
     elif curve.device == "cpu":
@@ -51,16 +64,23 @@ def _of_curve(curve: Curve, asked: Needs | None) -> Section:
     heading = curve.label + (
         f" ({curve.scaling} scaling)" if curve.scaling and curve.scaling not in curve.label else ""
     )
-    caveats = texts_of(having(curve.notes, *MAIN_CAVEATS))
+    caveats = texts_of([*having(curve.notes, *MAIN_CAVEATS), *doubts_of(curve)])
     return Section(heading, prose.methods(curve), [tables.known_columns(columns)], lines, notes=caveats)
 
 
-def _times_to_solution(curve: Curve, asked: Needs | None) -> tuple[str, list[float | None]]:
-    counts = [as_known(curve, point) for point in curve.points]
-    for needs in (*([asked] if asked and asked.has_work else []), *USUAL_WORK):
+def _times_to_solution(curve: Curve, asked: Needs | None) -> tuple[str, list[Option]]:
+    """Return the work in words, and what it takes at each of the curve's counts."""
+    counts = [
+        replace(as_known(curve, point), global_batch_size=global_batch(curve, point.gpus, AS_MEASURED))
+        for point in curve.points
+    ]
+    stated = [replace(asked, at_batch=None)] if asked and asked.has_work else []  # These times are not to a target.
+    for needs in (*stated, *USUAL_WORK):
         with contextlib.suppress(UsageError):
-            return _amount(needs, curve), [option.wall_s for option in options(curve, counts, needs)]
-    return "", [None] * len(counts)
+            pairs = zip(options(curve, counts, needs), counts, strict=True)
+            solutions = [to_solution(option, count, counts[0], curve, needs) for option, count in pairs]
+            return _amount(needs, curve), solutions
+    return "", [Option(gpus=count.gpus) for count in counts]
 
 
 def _amount(needs: Needs, curve: Curve) -> str:
@@ -80,10 +100,11 @@ def _request(plan: Plan) -> Section:
     best = plan.recommendation
     if best.gpus and best.node_hours and best.request:
         nodes = f"{best.nodes} node{'s' * (best.nodes != 1)}"
+        bound = "at least " if best.leaves_out else ""
         words = (
-            f"We request {tables.figure(best.node_hours)} node-hours, to run “{best.label}” on "
+            f"We request {bound}{tables.figure(best.node_hours)} node-hours, to run “{best.label}” on "
             f"{count_of(best.gpus, plan.device)} in {nodes}, at a parallel efficiency of {best.efficiency:.0%}."
         )
     else:
         words = text_of(best.message)
-    return Section("The request", words, lines=texts_of(filter(None, [best.request, *best.doubts])))
+    return Section("The request", words, lines=texts_of(filter(None, [best.request, best.left_out, *best.doubts])))

@@ -12,7 +12,6 @@ from matplotlib.ticker import MaxNLocator
 
 from scaling.analysis.curves.summary import LOST_PHASES, Curve
 from scaling.record.spec import count_of
-from scaling.report.tables import near_zero
 
 PART_COLOURS = dict(zip(LOST_PHASES, ("#E69F00", "#0072B2", "#CC79A7", "#D55E00", "#999999"), strict=True))
 MOST_PANELS = 6
@@ -36,7 +35,7 @@ def lost_chart(curves: Sequence[Curve]) -> Figure | None:
             for part, colour in PART_COLOURS.items():
                 points_lost = 100 * (point.lost[part] or 0.0)
                 side = int(points_lost >= 0)
-                axes.barh(row, points_lost, 0.68, ends[side], color=colour, alpha=0.3 if near_zero(point, part) else 1)
+                axes.barh(row, points_lost, 0.68, ends[side], color=colour, alpha=1 if point.is_clear(part) else 0.3)
                 ends[side] += points_lost
             text = f"{100 * (1 - point.efficiency):.1f}"
             axes.annotate(text, (ends[1], row), (4, 0), textcoords="offset points", va="center", fontsize=9)

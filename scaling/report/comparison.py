@@ -10,6 +10,7 @@ from scaling.analysis.compare.comparison import Check, Comparison, Ranking, Row
 from scaling.analysis.curves.intervals import scaled
 from scaling.analysis.curves.summary import Interval
 from scaling.analysis.findings.codes import MAIN_CAVEATS
+from scaling.analysis.findings.doubts import SWINGS, VOIDING
 from scaling.record.serial import write_atomically
 from scaling.report import exports, plots, tables
 from scaling.report.sections import Section, Table, as_markdown
@@ -38,6 +39,7 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
 def check_lines(check: Check) -> list[str]:
     kinds = {"Below": check.dropped, "Neither shown above nor below": check.undecided, "Not below": check.held}
     lines = [f"{kind} {check.floor:g}: {text}." for kind, pairs in kinds.items() for text in texts_of(pairs)]
+    lines += [f"Withheld: {text.rstrip('.')}." for text in texts_of(check.withheld)]
     return [*lines, *(f"Not checked: {text}." for text in texts_of(check.unpaired))]
 
 
@@ -52,6 +54,8 @@ def write_comparison(comparison: Comparison, folder: Path) -> Path:
 
 
 def verdict(ranking: Ranking) -> str:
+    if ranking.fastest is None:
+        return "No hardware is named fastest, since a doubt in the notes could change which it is."
     named = [
         ("Fastest", ranking.fastest, ranking.fastest_is_clear),
         ("Cheapest", ranking.cheapest, ranking.cheapest_is_clear),
@@ -167,4 +171,6 @@ def _chart(comparison: Comparison) -> Figure:
 
 
 def _main_caveats(comparison: Comparison) -> list[str]:
-    return texts_of(note for note in comparison.notes if note.evidence.get("note", note).code in MAIN_CAVEATS)
+    travelling = (*MAIN_CAVEATS, *VOIDING, *SWINGS)
+    notes = [note for note in comparison.notes if note.evidence.get("note", note).code in travelling]
+    return [text.rstrip(".") for text in texts_of(notes)]

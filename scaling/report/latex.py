@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from scaling.analysis.curves.summary import Summary
 from scaling.analysis.findings.codes import MAIN_CAVEATS, having
+from scaling.analysis.findings.doubts import doubts_of, is_void
 from scaling.report import tables
 from scaling.report.sections import Section, Table
 from scaling.report.templates import texts_of
@@ -26,10 +27,12 @@ def as_latex(summary: Summary) -> str:
     """A float for each curve, which needs no package."""
     floats = []
     for curve in summary.curves:
-        caveats = texts_of(having(curve.notes, *MAIN_CAVEATS))
+        remarks = [*having(curve.notes, *MAIN_CAVEATS), *doubts_of(curve)]
+        caveats = [text.rstrip(".") for text in texts_of(remarks)]
+        table = tables.table(curve, with_speedup=not is_void(curve))
         caption = ". ".join(filter(None, [curve.label, tables.description(curve), *caveats]))
         lines = [r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{_tex(caption)}.}}"]
-        floats.append("\n".join([*lines, _tabular(tables.table(curve)), r"\end{table}", ""]))
+        floats.append("\n".join([*lines, _tabular(table), r"\end{table}", ""]))
     return "\n".join(floats)
 
 

@@ -34,7 +34,7 @@ def plan_sections(plan: Plan, *, narrow: bool = False) -> list[Section]:
         "Nodes": lambda one, _: str(one.nodes or UNKNOWN),
         "Basis": lambda one, _: BASES.get(one.basis, str(one.basis)),
         tables.rate_title(plan.unit): lambda one, _: figure(one.tokens_per_s if tokens else one.samples_per_s),
-        "Speedup": lambda one, _: f"{one.speedup:.2f}" if one.speedup else UNKNOWN,
+        "Speedup": lambda one, option: f"{one.speedup:.2f}" if one.speedup and option.efficiency else UNKNOWN,
         "Interval": lambda one, _: UNKNOWN if one.speedup == 1 else tables.span(one.speedup_interval),
         "Global batch": lambda one, _: (
             f"{one.global_batch_size:,}" if one.work_ratio and one.global_batch_size else UNKNOWN
@@ -45,7 +45,7 @@ def plan_sections(plan: Plan, *, narrow: bool = False) -> list[Section]:
     }
     costs: Columns = {
         "Efficiency": lambda _, option: f"{option.efficiency:.1%}" if option.efficiency else UNKNOWN,
-        "Wall time": lambda _, option: duration(option.wall_s) if option.wall_s else UNKNOWN,
+        "Wall time": lambda _, option: wall_time(option),
         "Rank-hours" if plan.device == "cpu" else "GPU-hours": lambda _, option: figure(option.gpu_hours, digits=3),
         "Node-hours": lambda _, option: figure(option.node_hours) if billed else UNKNOWN,
         "Cost": lambda _, option: f"{option.cost:,.2f}" if option.cost else UNKNOWN,
@@ -71,7 +71,10 @@ def plan_sections(plan: Plan, *, narrow: bool = False) -> list[Section]:
     doubts = [doubt.evidence["doubt"] for doubt in advice.doubts]  # they are printed once, beside the recommendation
     findings, notes = (texts_of(one for one in kind if one not in doubts) for kind in (plan.findings, plan.notes))
     beside = texts_of(
-        filter(None, [advice.request, *advice.doubts, plan.next_launch.message if plan.next_launch else None])
+        filter(
+            None,
+            [advice.request, advice.left_out, *advice.doubts, plan.next_launch.message if plan.next_launch else None],
+        )
     )
     about = f"With its {len(plan.variants)} other variant(s). The lines below the table are about this one."
     shown = [_table(plan, rows, columns) for columns in ([speeds, costs] if narrow else [speeds | costs])]
@@ -79,6 +82,13 @@ def plan_sections(plan: Plan, *, narrow: bool = False) -> list[Section]:
         Section(plan.label, about * bool(plan.variants), shown, lines, findings, notes),
         Section(text_of(advice.message), lines=beside),
     ]
+
+
+def wall_time(option: Option) -> str:
+    """Return the option's time to solution, which is a lower bound if it leaves anything out."""
+    if not option.wall_s:
+        return UNKNOWN
+    return f"at least {duration(option.wall_s)}" if option.leaves_out else duration(option.wall_s)
 
 
 def _table(plan: Plan, rows: list[tuple[str, Prediction, Option]], columns: Columns) -> Table:

@@ -7,9 +7,11 @@ from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.curves.variants import variants
 from scaling.analysis.findings.causes import WORTH_NAMING
 from scaling.analysis.findings.codes import Code, Finding, Note, having
+from scaling.analysis.findings.doubts import VOIDING, doubts_of, is_void
 from scaling.analysis.forecast.recommend import USUAL_FLOOR
 from scaling.record.spec import count_of
 from scaling.report import tables
+from scaling.report.templates import text_of
 
 PARTS = {
     "input": "waiting for input",
@@ -26,7 +28,7 @@ STRATEGIES = {
 }
 DOUBTS: dict[Code, str] = {
     Finding.SUPERLINEAR: "It scales better than is possible, so check the baseline before you rely on it.",
-    Finding.OVERLAPPED: "Another launch was using the same devices, so measure it again before you rely on it.",
+    Finding.OVERLAPPED: "Another launch may have taken its cores, so measure it again before you rely on it.",
     Finding.SHORT_WINDOW: "Its windows were too short to weigh the pauses in training.",
     Finding.NOISY: "The launches were too noisy to plan by.",
 }
@@ -35,6 +37,9 @@ DOUBTS: dict[Code, str] = {
 def verdict(summary: Summary) -> str:
     if not summary.curves:
         return "No launch has finished, so there is nothing to judge yet."
+    if void := next(filter(is_void, summary.curves), None):
+        doubt = next(doubt for doubt in doubts_of(void) if doubt.code in VOIDING)
+        return f"There is no verdict on “{void.label}” until this is settled: {text_of(doubt).rstrip('.')}."
     if len(summary.curves) == 1:
         return _of_one(summary.curves[0])
     if summary.fastest and len(variants(summary.curves)) == 1:
@@ -72,7 +77,7 @@ def _of_one(curve: Curve) -> str:
         )
     second = f"The largest count above {USUAL_FLOOR:.0%} is {efficient}"
     part = max(last.lost, key=lambda part: last.lost[part] or 0.0)
-    if part in PARTS and (share := last.lost[part] or 0.0) >= WORTH_NAMING:
+    if part in PARTS and last.is_clear(part) and (share := last.lost[part] or 0.0) >= WORTH_NAMING:
         second += f"; the largest loss at {last.gpus} is {PARTS[part]}, with {100 * share:.0f} points"
     return f"{_speedup(curve)} {second}."
 
@@ -108,7 +113,7 @@ def methods(curve: Curve) -> str:
     warmup, steps = ([n for point in points for n in getattr(point, name)] for name in ("warmup_steps", "timed_steps"))
     launches = [point.launches for point in points]
     ranks = tables.ranks_name(curve.device).removesuffix("s" if points[-1].gpus == 1 else "")
-    size = f" ({curve.parameters:,} parameters)" if curve.parameters else ""
+    size = f" ({tables.parameters(curve)})" if curve.parameters else ""
     backend = "gloo" if curve.device == "cpu" else "NCCL"
     how = f"under {STRATEGIES[curve.strategy]} over {backend}" if curve.strategy else "with its own collectives"
     if is_script(work):

@@ -80,7 +80,7 @@ def description(curve: Curve) -> str:
     if curve.device_name:
         parts.append(f"{ranks_name(curve.device)}: {curve.device_name}")
     if curve.parameters:
-        parts.append(f"{curve.parameters:,} parameters")
+        parts.append(parameters(curve))
     if curve.work:
         total = curve.work["global_batch_size"]
         parts.append(f"global batch {total}" if total else f"batch {curve.work['batch_size']} per rank")
@@ -91,7 +91,14 @@ def description(curve: Curve) -> str:
     return "; ".join(parts)
 
 
-def table(curve: Curve) -> Table:
+def parameters(curve: Curve) -> str:
+    """Return the size of the model in words. Under LoRA, most of it is frozen."""
+    if curve.total_parameters and curve.total_parameters != curve.parameters:
+        return f"{curve.total_parameters:,} parameters, of which {curve.parameters:,} are trained"
+    return f"{curve.parameters:,} parameters"
+
+
+def table(curve: Curve, *, with_speedup: bool = True) -> Table:
     measured = curve.kind == "measured"
     several_nodes = any((point.nodes or 1) > 1 for point in curve.points)
     columns: Columns = {
@@ -102,10 +109,13 @@ def table(curve: Curve) -> Table:
         **{title: cell for title, cell in _metrics("main").items() if title != rate_title("samples")},
         "Epoch (s)": lambda point: figure(point.epoch_s) if point.epoch_timed else UNKNOWN,
         "Seconds": lambda point: UNKNOWN if measured else figure(point.epoch_s),
-        "Speedup": lambda point: f"{point.speedup:.2f}",
-        "95% interval": lambda point: "baseline" if point.gpus == curve.baseline_gpus else span(point.speedup_ci),
-        "Efficiency": lambda point: f"{point.efficiency:.1%}",
     }
+    if with_speedup and len(curve.points) > 1:
+        columns |= {
+            "Speedup": lambda point: f"{point.speedup:.2f}",
+            "95% interval": lambda point: "baseline" if point.gpus == curve.baseline_gpus else span(point.speedup_ci),
+            "Efficiency": lambda point: f"{point.efficiency:.1%}",
+        }
     return _by_point(columns, curve.points)
 
 
@@ -126,12 +136,6 @@ def link_table(curve: Curve) -> Table:
         "Bus bandwidth": _bus_bandwidth,
     }
     return _by_point(columns, [point for point in curve.points if point.all_reduce])
-
-
-def near_zero(point: Point, part: str) -> bool:
-    return (interval := point.lost_ci[part]) is not None and interval[0] - 5e-4 < 0 < interval[
-        1
-    ] + 5e-4  # as it is rounded
 
 
 def resources_table(curve: Curve) -> Table:
@@ -189,7 +193,7 @@ def _share(part: str, point: Point) -> str:
     if (share := point.lost[part]) is None:
         return UNKNOWN
     text = _points(share) + (f" ±{_points(interval[1] - share)}" if (interval := point.lost_ci[part]) else "")
-    return f"({text})" if near_zero(point, part) else text
+    return text if point.is_clear(part) else f"({text})"
 
 
 def _points(share: float) -> str:

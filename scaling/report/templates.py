@@ -29,6 +29,7 @@ FORMATS: dict[str, Callable[[Any], str]] = {
     "points": lambda share: f"{100 * share:.0f}",
     "by_key": lambda lists: "; ".join(f"{key} on {', '.join(items)}" for key, items in lists.items()),
     "against": lambda pairs: ", ".join(f"{name} ({show(a)} against {show(b)})" for name, (a, b) in pairs.items()),
+    "at_least": lambda option: "at least " if option.leaves_out else "",
     "gain": _gain,
     "duration": units.duration,
     "size": units.size,

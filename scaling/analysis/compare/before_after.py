@@ -7,6 +7,7 @@ from scaling.analysis.compare.comparison import Check, Entry
 from scaling.analysis.curves.intervals import ratio_interval, typical
 from scaling.analysis.curves.labels import differing_fields
 from scaling.analysis.findings.codes import Note
+from scaling.analysis.findings.doubts import swing
 from scaling.errors import UsageError
 
 SAME_IN_A_PAIR = ("device", "batch_size", "global_batch_size", "accumulation", "precision")
@@ -14,7 +15,7 @@ AN_UPGRADE_CHANGES = ("driver", "torch", "device_name", "code_hash", "NCCL_")
 
 
 def check_floor(entries: Sequence[Entry], reference: str, floor: float, *, was_named: bool) -> Check:
-    check, paired = Check(floor, [], [], [], []), set()
+    check, paired = Check(floor, [], [], [], [], []), set()
     one_study = len({entry.source for entry in entries}) == 1 and bool(entries[0].work)
     for after in entries:
         alike = [entry for entry in entries if _could_pair(after, entry)]
@@ -31,7 +32,15 @@ def check_floor(entries: Sequence[Entry], reference: str, floor: float, *, was_n
         ratio = typical(after.rates) / typical(before.rates)
         names = {"after": after.hardware, "before": before.hardware, "workload": after.workload}
         pair = Note.PAIR((), ratio=ratio, low=low, high=high, alone=not interval, **names)
-        (check.dropped if high < floor else check.held if low >= floor else check.undecided).append(pair)
+        leeway = (1 + after.swing) * (1 + before.swing)
+        if high * leeway < floor:
+            check.dropped.append(pair)
+        elif low / leeway >= floor:
+            check.held.append(pair)
+        elif leeway == math.inf or high < floor or low >= floor:
+            check.withheld.append(Note.DOUBTED_PAIR((), doubt=max([*after.doubts, *before.doubts], key=swing), **names))
+        else:
+            check.undecided.append(pair)
     if not paired:
         raise UsageError(
             "--fail-below needs a before and an after with the same model, data, device, count, batch and precision, "

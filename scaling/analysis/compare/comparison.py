@@ -1,6 +1,7 @@
 """The same work on different hardware, relative to a reference. `Comparison` is `compare --json`, field for field."""
 
 import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from scaling.analysis.curves.intervals import rate_interval, ratio_interval, sca
 from scaling.analysis.curves.labels import differences, differing_fields
 from scaling.analysis.curves.summary import Interval
 from scaling.analysis.findings.codes import Note, Remark
+from scaling.analysis.findings.doubts import swing
 from scaling.errors import UsageError, suggest
 from scaling.record.work import Work
 
@@ -35,6 +37,12 @@ class Entry:
     sample_shape: list[int] | None = None
     unit: str = "samples"  # of a table's rates
     tokens_per_s: float | None = None
+    doubts: Sequence[Remark] = ()  # about its rates
+
+    @property
+    def swing(self) -> float:
+        """Return the share by which its doubts may have moved its rate."""
+        return max(map(swing, self.doubts), default=0.0)
 
     @property
     def names(self) -> list[str]:
@@ -68,7 +76,7 @@ class Row:
 class Ranking:
     workload: str
     samples: float | None  # that the seconds, joules and cost are for. None: a table's own work
-    fastest: str
+    fastest: str | None  # None where a doubt could change it, as for the cheapest
     fastest_is_clear: bool | None  # of the runner-up, by the interval
     cheapest: str | None
     cheapest_is_clear: bool | None
@@ -82,6 +90,7 @@ class Check:
     undecided: list[Remark]
     held: list[Remark]
     unpaired: list[Remark]  # what has no before, or no after
+    withheld: list[Remark]  # the pairs whose verdict a doubt could change
 
 
 @dataclass(frozen=True)
@@ -171,7 +180,7 @@ def _row(entry: Entry, base: Entry | None, samples: float | None) -> Row:
         price_per_hour=price,
         cost=price and price * amount / rate / 3600,
     )
-    if base is None:
+    if base is None or math.inf in (entry.swing, base.swing):
         return row
     ratio = rate / typical(base.rates)
     interval = None if base is entry else ratio_interval(entry.rates, base.rates)
@@ -192,8 +201,15 @@ def _inverse(interval: Interval | None) -> Interval | None:
     return interval and (1 / interval[1], 1 / interval[0])
 
 
-def _best(entries: Sequence[Entry], price: Callable[[Entry], float]) -> tuple[str, bool | None]:
-    """The one that does most for its price."""
+def _best(entries: Sequence[Entry], price: Callable[[Entry], float]) -> tuple[str | None, bool | None]:
+    """Return the one that does most for its price, and whether its lead is beyond the noise.
+
+    None is named if a doubt about any of the rates could make another the best.
+    """
     best, *others = sorted(entries, key=lambda entry: price(entry) / typical(entry.rates))
+    for other in others:
+        lead = typical(best.rates) / price(best) / (typical(other.rates) / price(other))
+        if (best.swing or other.swing) and lead < (1 + best.swing) * (1 + other.swing):
+            return None, None
     interval = ratio_interval(best.rates, others[0].rates) if others else None
     return best.hardware, interval[0] * price(others[0]) / price(best) > 1 if interval else None

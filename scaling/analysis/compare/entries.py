@@ -12,6 +12,7 @@ from scaling.analysis.curves.labels import shortly_apart, what_sets_apart
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.curves.variants import tasks
 from scaling.analysis.findings.codes import Note, Remark
+from scaling.analysis.findings.doubts import doubts_of
 from scaling.errors import UsageError
 from scaling.importers.tables.reader import Row, TimingTable
 from scaling.record.spec import count_of
@@ -39,6 +40,7 @@ def point_entry(study: Study, curve: Curve, point: Point, source: str) -> Entry:
         named=curve.named,
         sample_shape=curve.sample_shape,
         tokens_per_s=point.tokens_per_s,
+        doubts=doubts_of(curve),
     )
 
 
@@ -56,7 +58,7 @@ def study_entries(study: Study, curves: Sequence[Curve], source: str) -> list[En
     return entries
 
 
-def table_entries(table: TimingTable, source: str) -> list[Entry]:
+def table_entries(table: TimingTable, source: str, doubts: Sequence[Remark]) -> list[Entry]:
     grouped: dict[tuple[str, str, int], list[Row]] = defaultdict(list)
     for row in table.rows:
         grouped[row.workload, row.hardware, row.gpus].append(row)
@@ -81,6 +83,7 @@ def table_entries(table: TimingTable, source: str) -> list[Entry]:
             tokens_per_s=typical([row.value for row in rows]) if table.unit == "tokens" else None,
             price_per_hour=prices.pop() if prices else None,
             joules=mean_of_known([row.joules for row in rows]),
+            doubts=doubts,
         )
         entries.append(entry)
     return entries

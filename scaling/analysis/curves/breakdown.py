@@ -19,11 +19,24 @@ ByRankAndStep = NDArray[np.float64]
 @dataclass(frozen=True)
 class Breakdown:
     step_s: float
-    parts_s: dict[str, float]  # without `other`, which is the rest of the step, and without what cannot be seen
+    # Without `other`, which is the rest of the step, and without what cannot be seen. `compute` is the fastest rank's.
+    parts_s: dict[str, float]
     phases_s: dict[str, float] | None  # the mean over ranks
     input_s: ByRankAndStep
     own_s: ByRankAndStep
     waits_s: dict[str, float] = field(default_factory=dict)  # by kind, of the rank that waited least for each
+
+    @property
+    def work_s(self) -> ByRankAndStep:
+        """Return each rank's own work. Where input cannot be told from other work, it is a part of that."""
+        return self.own_s if "input" in self.parts_s else self.own_s + self.input_s
+
+    @property
+    def fastest_work_s(self) -> float:
+        """Return the mean, over the steps, of the least work that any rank had."""
+        if "input" in self.parts_s and "compute" in self.parts_s:
+            return self.parts_s["compute"]
+        return float(self.work_s.min(axis=0).mean())
 
     def shares(self) -> dict[str, float]:
         shares = {part: seconds / self.step_s for part, seconds in self.parts_s.items()}
@@ -42,15 +55,20 @@ def _from_marks(marks: Sequence[StepMarks], step_s: float) -> Breakdown:
     input_s, own_s, wait_s = (
         np.array([getattr(one, name) for one in marks]) for name in ("input_s", "own_s", "wait_s")
     )
-    unseen, steps = {part for one in marks for part in one.unseen}, np.arange(own_s.shape[1])
+    steps = np.arange(own_s.shape[1])
+    unseen = {part for rank in marks for part in rank.unseen}
+    has_no_loader = np.array(["input" in rank.unseen for rank in marks])
+    if not has_no_loader.all():  # One rank with a DataLoader is enough. The others have no input to wait for.
+        unseen.discard("input")
+        own_s[has_no_loader] += input_s[has_no_loader]
+        input_s[has_no_loader] = 0.0
     critical = wait_s.argmin(axis=0), steps
     # Where input cannot be told from other work, a rank that is late for either is a straggler.
     work_s = own_s + input_s if "input" in unseen else own_s
-    fastest = work_s.argmin(axis=0), steps
     parts_s = {
         "input": input_s[critical],
-        "compute": own_s[fastest],
-        "straggler": work_s[critical] - work_s[fastest],
+        "compute": own_s.min(axis=0),
+        "straggler": work_s[critical] - work_s.min(axis=0),
         # Its wait, and however much later than the first the next step's critical rank comes out of that.
         "communication": (input_s + own_s + wait_s).mean(axis=0) - input_s[critical] - own_s[critical],
     }

@@ -5,22 +5,25 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from scaling.analysis.convergence.build import of_study
-from scaling.analysis.curves import shares
+from scaling.analysis.curves import lost, shares
 from scaling.analysis.curves.figures import launch_figures, samples_per_s, step_percentiles_s, work_per_sample
 from scaling.analysis.curves.gpu import all_reasons, mean_of_known
 from scaling.analysis.curves.imported import published_curve
 from scaling.analysis.curves.intervals import rate_interval, typical
 from scaling.analysis.curves.labels import differences, differing_fields, is_script, labels, short_labels
 from scaling.analysis.curves.mfu import with_mfu
+from scaling.analysis.curves.replicas import counted_windows
 from scaling.analysis.curves.speedup import speedup_points, superlinear
 from scaling.analysis.curves.summary import Curve, DataFacts, Excluded, Point, Summary
 from scaling.analysis.curves.variants import fastest
+from scaling.analysis.findings.batches import identical_batches
 from scaling.analysis.findings.causes import cause_findings
 from scaling.analysis.findings.codes import Note, Remark, on_device
 from scaling.analysis.findings.notes import curve_notes
 from scaling.analysis.findings.pooling import pooling_findings
 from scaling.analysis.findings.symptoms import symptom_findings
-from scaling.analysis.findings.windows import short_window
+from scaling.analysis.findings.windows import pausing, short_window
+from scaling.record.missed_pauses import missed_pauses
 from scaling.record.serial import digest
 from scaling.record.store import Run, Study
 from scaling.record.superseded import superseded
@@ -31,10 +34,13 @@ def summarize_study(study: Study) -> Summary:
     excluded = [Excluded(name, "unreadable", reason) for name, reason in study.unreadable.items()]
     counted = []
     smaller_sizes = superseded(study.runs)
+    missed = missed_pauses(study.runs)
     for run in study.runs:
         if run.name in smaller_sizes:
             reason = f"batch_size=max stepped down from {run.spec.training.batch_size} to {smaller_sizes[run.name]}"
             excluded.append(Excluded(run.name, "superseded", reason))
+        elif run.name in missed:
+            excluded.append(Excluded(run.name, "superseded", f"its window was too short for {missed[run.name]}"))
         elif run.result.status != "ok":
             excluded.append(Excluded(run.name, run.result.status, run.result.reason))
         else:
@@ -78,10 +84,7 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
     stated = {unit: amount for run in runs for unit, amount in run.spec.model.per_sample.items()}
     points = [with_measurements(point, by_count[point.gpus], stated) for point in speedup_points(rates)]
     points, peak_notes = with_mfu(points, runs)
-    for place, point in enumerate(points):
-        lost = shares.lost(point, points[0])
-        intervals = shares.lost_ci(lost, by_count[point.gpus], by_count[points[0].gpus])
-        points[place] = dataclasses.replace(point, lost=lost, lost_ci=intervals)
+    points = _with_shares(points, by_count)
     spec, notes = runs[0].spec, list(curve_notes(runs, by_count, points))
     failed = [run for run in study.runs if run.result.out_of_memory]
     alike = [run.spec.gpus for run in failed if setting_of(run.spec) == setting_of(spec)]
@@ -94,6 +97,7 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
     if script and script.uncounted and not points[-1].mfu:
         notes.append(Note.UNCOUNTED(operator=script.uncounted))
     seen = next((one for run in reversed(by_count[points[-1].gpus]) if (one := run.result.ranks[0].diagnosis)), None)
+    frozen = runs[-1].result.ranks[0].workload.frozen_parameters
     strong = spec.training.global_batch_size
     curve = Curve(
         label=label,
@@ -107,10 +111,9 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         device=spec.device,
         device_name=work["device_name"],
         parameters=work["parameters"],
+        total_parameters=work["parameters"] and work["parameters"] + frozen,
         baseline_gpus=points[0].gpus,
-        data=DataFacts(spec.training.data.utterances, spec.training.data.audio_s)
-        if spec.training.data
-        else DataFacts(),
+        data=_data_facts(runs),
         synthetic=runs[0].result.ranks[0].workload.synthetic,
         work=work,
         points=points,
@@ -128,6 +131,7 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
     )
     causes = cause_findings(curve, by_count)
     found = [
+        *identical_batches(by_count),
         *causes,
         *pooling_findings(by_count),
         *short_window(points, by_count),
@@ -135,6 +139,40 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         *symptom_findings(curve, by_count, causes),
     ]
     return dataclasses.replace(curve, findings=on_device(found, spec.device))
+
+
+def _with_shares(points: Sequence[Point], by_count: Mapping[int, Sequence[Run]]) -> list[Point]:
+    """Return the points with the parts of their steps, and their shares of the lost efficiency."""
+    costs = {gpus: list(map(lost.cost_of, runs)) for gpus, runs in by_count.items()}
+    baseline = costs[points[0].gpus]
+    repeats_samples = any(
+        len(counted_windows(run.result)) < run.spec.gpus for runs in by_count.values() for run in runs
+    )
+    result = []
+    for point in points:
+        launches = costs[point.gpus]
+        if repeats_samples:  # That loss is in no part of the step.
+            result.append(_with_parts(point, lost.parts_of(launches, launches)))
+            continue
+        point = _with_parts(point, lost.parts_of(launches, baseline))
+        intervals = lost.share_intervals(launches, baseline)
+        result.append(dataclasses.replace(point, lost=lost.shares_of(launches, baseline), lost_ci=intervals))
+    return result
+
+
+def _with_parts(point: Point, fractions: Mapping[str, float] | None) -> Point:
+    if not (fractions and point.step_s):
+        return point
+    return dataclasses.replace(point, parts_s={part: point.step_s * fraction for part, fraction in fractions.items()})
+
+
+def _data_facts(runs: Sequence[Run]) -> DataFacts:
+    """Return the size of the data. The latest launch knows best how large the corpus is."""
+    data = runs[-1].spec.training.data
+    if data is None:
+        return DataFacts()
+    corpus = (data.utterances, data.audio_s) if data.synthetic else (data.corpus_clips, data.corpus_audio_s)
+    return DataFacts(data.utterances, data.audio_s, *corpus, data.min_duration_s, data.max_duration_s)
 
 
 def _gpus_per_node(runs: Sequence[Run]) -> int | None:
@@ -154,6 +192,10 @@ def with_measurements(point: Point, runs: list[Run], stated: Mapping[str, float]
     work_per_s = {unit: rate * amount for unit, amount in work_per_sample(runs, stated).items()}
     samples_per_epoch = runs[-1].result.ranks[0].workload.samples_per_epoch
     epoch_s = samples_per_epoch / rate if samples_per_epoch else None
+    corpus_audio_s = _data_facts(runs).corpus_audio_s
+    if corpus_audio_s and "audio_s" in work_per_s:
+        epoch_s = corpus_audio_s / work_per_s["audio_s"]
+    pauses = pausing(runs)
     if epoch_timed := bool(runs[0].spec.timing.stopping.epochs):
         epoch_s = typical([_seconds_per_pass(run) for run in runs])
     gpus, parts = [gpu for launch in launches for gpu in launch.gpus], shares.breakdowns(runs)
@@ -163,7 +205,8 @@ def with_measurements(point: Point, runs: list[Run], stated: Mapping[str, float]
         samples_per_s=rate,
         samples_per_s_ci=rate_interval(rates),
         step_s=step_s,
-        parts_s=shares.parts_s([one for _, one in parts], step_s),
+        startup_s=mean_of_known([_startup_s(run) for run in runs]),
+        pause_s=pauses.pause_s if pauses and pauses.period else None,
         phases_s=shares.mean_of_each([one.phases_s for _, one in parts]),
         waits_s=shares.mean_of_each([one.waits_s for _, one in parts]),
         all_reduce=shares.all_reduce(runs),
@@ -192,6 +235,10 @@ def with_measurements(point: Point, runs: list[Run], stated: Mapping[str, float]
         timed_steps=[run.spec.timing.steps for run in runs],
         runs=[run.name for run in runs],
     )
+
+
+def _startup_s(run: Run) -> float | None:
+    return max((rank.startup_s for rank in run.result.ranks if rank.startup_s), default=None)
 
 
 def _seconds_per_pass(run: Run) -> float:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scaling.analysis.curves.gpu import GpuFigures, gpu_figures
+from scaling.analysis.curves.replicas import counted_windows
 from scaling.record.result import Result
 from scaling.record.store import Run
 
@@ -27,8 +28,9 @@ class LaunchFigures:
 
 
 def samples_per_s(result: Result) -> float:
-    """The work of all ranks over the slowest rank's time."""
-    return sum(rank.window.samples for rank in result.ranks) / max(rank.window.window_s for rank in result.ranks)
+    """Return the samples of all ranks over the slowest rank's time."""
+    samples = sum(window.samples for window in counted_windows(result))
+    return samples / max(rank.window.window_s for rank in result.ranks)
 
 
 def work_per_sample(runs: Sequence[Run], stated: Mapping[str, float]) -> dict[str, float]:
@@ -48,9 +50,10 @@ def work_per_sample(runs: Sequence[Run], stated: Mapping[str, float]) -> dict[st
 def launch_figures(result: Result) -> LaunchFigures:
     windows = [rank.window for rank in result.ranks]
     slowest = max(windows, key=lambda window: window.window_s)
-    samples, steps = sum(window.samples for window in windows), len(slowest.step_s)
+    counted = counted_windows(result)
+    samples, steps = sum(window.samples for window in counted), len(slowest.step_s)
     units = sorted({unit for window in windows for unit in window.work})
-    work = {unit: sum(window.work.get(unit, 0.0) for window in windows) for unit in units}
+    work = {unit: sum(window.work.get(unit, 0.0) for window in counted) for unit in units}
     padded_s = work.pop("padded_audio_s", None)  # padding is a cost, and never counted as work
     samples_per_epoch = result.ranks[0].workload.samples_per_epoch
     gpus = [gpu_figures(window.gpu) for window in windows]

@@ -10,6 +10,7 @@ from scaling.record.result import GradientBucket, Traffic
 Interval = tuple[float, float]
 
 LOST_PHASES = ("input", "compute", "straggler", "communication", "other")
+ROUNDING = 5e-4  # of a share, which is printed to a tenth of a point
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,14 @@ class Point:
     epoch_s: float | None = metric()  # derived from the rate, unless epoch_timed; for a table, its seconds
     padding_share: float | None = metric()
     passes_over_data: float | None = metric()
+    startup_s: float | None = metric("Start-up (s)", "short", ("resources",))  # to the end of the first step
     speedup: float
     speedup_ci: Interval | None
     efficiency: float
     efficiency_ci: Interval | None
     lost: dict[str, float | None] = field(default_factory=lambda: dict.fromkeys(LOST_PHASES))
     lost_ci: dict[str, Interval | None] = field(default_factory=lambda: dict.fromkeys(LOST_PHASES))
+    pause_s: float | None = None  # of each pause that its windows hold, where these come at a regular period
     epoch_timed: bool = False  # its launches each timed whole passes
     samples_per_step: float | None = None
     work_per_s: dict[str, float] = field(default_factory=dict)
@@ -87,6 +90,11 @@ class Point:
     ranks: list[RankFigures] = field(default_factory=list)  # of one launch
     runs: list[str] = field(default_factory=list)
     launch_rates: list[float] = field(default_factory=list)  # in samples a second, or in a table's own measure
+
+    def is_clear(self, part: str) -> bool:
+        """Return False for a share whose interval includes zero, as the table rounds it."""
+        interval = self.lost_ci[part]
+        return interval is None or interval[0] >= ROUNDING or interval[1] <= -ROUNDING
 
     def metrics(self) -> dict[str, float | None]:
         return {name: getattr(self, name) for name in METRICS}
@@ -107,6 +115,10 @@ METRICS: dict[str, Metric] = {one.name: one.metadata["metric"] for one in fields
 class DataFacts:
     utterances: int | None = None
     audio_s: float | None = None
+    corpus_clips: int | None = None  # of every length, in the corpus that those were taken from
+    corpus_audio_s: float | None = None
+    min_duration_s: float | None = None  # of the clips that were timed
+    max_duration_s: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +134,8 @@ class Curve:
     source: str  # the study's name, the table's file name, or a citation
     device: str | None
     device_name: str | None = None
-    parameters: int | None = None
+    parameters: int | None = None  # that are trained
+    total_parameters: int | None = None
     baseline_gpus: int
     data: DataFacts = DataFacts()
     synthetic: bool | None = None

@@ -1,5 +1,6 @@
 """Curves that do the same work in different ways, and which of them is fastest."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Protocol
@@ -7,6 +8,7 @@ from typing import Protocol
 from scaling.analysis.curves.intervals import ratio_interval, typical
 from scaling.analysis.curves.labels import is_script
 from scaling.analysis.curves.summary import Curve, Fastest
+from scaling.analysis.findings.doubts import is_void
 from scaling.record.serial import digest
 from scaling.record.work import Work
 
@@ -61,7 +63,7 @@ def fastest(curves: Sequence[Curve]) -> list[Fastest]:
     found = []
     for group in variants(curves):
         by_count = defaultdict(list)
-        for curve in group:
+        for curve in itertools.filterfalse(is_void, group):
             for point in curve.points:
                 by_count[point.gpus].append((point.launch_rates, curve.label))
         for gpus, rivals in sorted(by_count.items()):

@@ -1,18 +1,12 @@
 """Findings that name where efficiency went, the largest loss first."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from scaling.analysis.curves.breakdown import Breakdown, ByRankAndStep
-from scaling.analysis.curves.figures import samples_per_s
-from scaling.analysis.curves.shares import breakdowns, costs
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.findings.codes import Finding, Remark
 from scaling.analysis.findings.remedies import (
-    EXCLUSIVE,
     MORE_PASSES,
     TRACE,
     ByCount,
@@ -23,39 +17,49 @@ from scaling.analysis.findings.remedies import (
     saving,
     sending_less,
 )
+from scaling.analysis.findings.stragglers import explain_straggler
 from scaling.analysis.findings.windows import Pausing, pausing
 from scaling.record.spec import WITH_FSDP
 
 WORTH_EXPLAINING = 0.1  # of the efficiency
 WORTH_NAMING = 0.05  # a part's share in that
+SMALL_SHARE = 0.01
 BEYOND_THE_LINK = 4  # times what the all-reduce takes on its own
 
 
 def cause_findings(curve: Curve, by_count: ByCount) -> list[Remark]:
-    losing = [point for point in curve.points[1:] if really_loses(point, curve, by_count)]
+    """Return a finding for each large share or, if there is none, for each small one that is beyond the noise."""
+    losing = [point for point in curve.points[1:] if 1 - point.efficiency >= WORTH_EXPLAINING]
     losing = [point for point in losing if point.lost["other"] is not None]
-    found = []
-    for part, explain in EXPLAIN.items():
-        clear = [point for point in losing if point.lost[part] and _stands_out(part, point, curve, by_count)]
-        worst = max(clear, key=lambda point: point.lost[part] or 0.0, default=None)
-        if worst and (share := worst.lost[part] or 0.0) >= (WORTH_EXPLAINING if part == "other" else WORTH_NAMING):
-            cause = explain(worst, curve, by_count)
-            found.append(dataclasses.replace(cause, evidence={"gpus": worst.gpus, "share": share, **cause.evidence}))
-    if losing and not found:
-        point = min(losing, key=lambda point: point.efficiency)
+    with_intervals = [point for point in losing if point.lost_ci["other"]]
+    found = _causes(losing, WORTH_NAMING, curve, by_count) or _causes(with_intervals, SMALL_SHARE, curve, by_count)
+    surely_losing = [point for point in losing if really_loses(point)]
+    if surely_losing and not found:
+        point = min(surely_losing, key=lambda point: point.efficiency)
         return [Finding.NO_ONE_CAUSE(remedies(by_count, TRACE), gpus=point.gpus, share=1 - point.efficiency)]
     return sorted(found, key=lambda cause: -cause.evidence["share"])
 
 
-def really_loses(point: Point, curve: Curve, by_count: ByCount) -> bool:
-    """Beyond the noise: by its interval or, as a few launches give a wide one, in every pairing of launches."""
+def really_loses(point: Point) -> bool:
+    """Return whether the point loses enough to explain, and its interval, if it has one, rules out no loss at all."""
     if 1 - point.efficiency < WORTH_EXPLAINING:
         return False
-    if point.efficiency_ci is None or point.efficiency_ci[1] < 1:
-        return True
-    best = max(samples_per_s(run.result) for run in by_count[point.gpus]) / point.gpus
-    baseline = min(samples_per_s(run.result) for run in by_count[curve.baseline_gpus]) / curve.baseline_gpus
-    return best < (1 - WORTH_EXPLAINING) * baseline
+    return point.efficiency_ci is None or point.efficiency_ci[1] < 1
+
+
+def _causes(points: Sequence[Point], min_share: float, curve: Curve, by_count: ByCount) -> list[Remark]:
+    """Return a finding for each part that loses at least that share, at the point where it loses most."""
+    found = []
+    for part, explain in EXPLAIN.items():
+        least = WORTH_EXPLAINING if part == "other" else min_share
+        clear = [point for point in points if (point.lost[part] or 0.0) >= least and point.is_clear(part)]
+        if not clear:
+            continue
+        worst = max(clear, key=lambda point: point.lost[part] or 0.0)
+        cause = explain(worst, curve, by_count)
+        evidence = {"gpus": worst.gpus, "share": worst.lost[part], **cause.evidence}
+        found.append(dataclasses.replace(cause, evidence=evidence))
+    return found
 
 
 def _then_and_now(part: str, point: Point, curve: Curve) -> dict[str, Any]:
@@ -67,14 +71,6 @@ def _lost_s(part: str, point: Point) -> float:
     return (point.lost[part] or 0.0) * (point.step_s or 0.0)
 
 
-def _stands_out(part: str, point: Point, curve: Curve, by_count: ByCount) -> bool:
-    """From zero: by its interval or, as a few launches give a wide one, in every pairing of launches."""
-    if (interval := point.lost_ci[part]) is None or interval[0] > 0:
-        return True
-    now, then = ([cost[part] for cost in costs(by_count[n], point.lost)] for n in (point.gpus, curve.baseline_gpus))
-    return min(now) > max(then)
-
-
 def _pauses(part: str, point: Point, by_count: ByCount) -> Pausing | None:
     """If they make up most of that part's loss."""
     pauses = pausing(by_count[point.gpus])
@@ -82,6 +78,12 @@ def _pauses(part: str, point: Point, by_count: ByCount) -> Pausing | None:
 
 
 def _input(point: Point, curve: Curve, by_count: ByCount) -> Remark:
+    ranks = by_count[point.gpus][-1].result.ranks
+    loading = [rank.rank for rank in ranks if rank.window.input]
+    if ranks[0].workload.script and 0 < len(loading) < len(ranks):
+        gain = saving(point, _lost_s("input", point))
+        who = "rank " + ", ".join(map(str, loading))
+        return Finding.LOADS_FOR_ALL(**_then_and_now("input", point, curve), who=who, gain=gain)
     stalled_s = pauses.per_step_s if (pauses := pausing(by_count[point.gpus])) else 0.0
     return Finding.INPUT(**_then_and_now("input", point, curve), **feeding(by_count, point, stalled_s))
 
@@ -107,47 +109,12 @@ def _compute(point: Point, curve: Curve, by_count: ByCount) -> Remark:
     return Finding.COMPUTE(remedies(by_count, *((one, saving(point, lost_s)) for one in fewer))[:1], **evidence)
 
 
-def _straggler(point: Point, curve: Curve, by_count: ByCount) -> Remark:
-    runs, added_s = by_count[point.gpus], (point.parts_s or {})["straggler"]
-    launches, alone = breakdowns(runs), remedies(by_count, (EXCLUSIVE, saving(point, added_s)))
-    # By launch, rank and third of the window: how far it was behind the fastest.
-    behind_s = [_behind_s(one) for _, one in launches]
-    worst = max(range(len(launches)), key=lambda launch: behind_s[launch].mean(axis=1).max())
-    ranks, mean_s = launches[worst][0].result.ranks, behind_s[worst].mean(axis=1)
-    slow, fast = ranks[int(mean_s.argmax())], ranks[int(mean_s.argmin())]
-    if pauses := _pauses("straggler", point, by_count):
-        late = mean_s.max() > added_s / 2 and f"rank {slow.rank}"
-        return Finding.PAUSES(pauses=pauses, who=late, gain=saving(point, pauses.per_step_s / 2))
-    calls = [(rank.workload.script and rank.workload.script.calls) or 0 for rank in (slow, fast)]
-    if calls[0] > (1 + WORTH_NAMING) * calls[1]:
-        return Finding.EXTRA_CALLS(rank=slow.rank, calls=calls[0], usual=calls[1], steps=len(slow.window.step_s))
-    # In every third of every launch that had it. Another launch may have had other nodes.
-    same = [
-        behind[slow.rank]
-        for (run, _), behind in zip(launches, behind_s, strict=True)
-        if run.result.ranks[slow.rank].environment.host == slow.environment.host
-    ]
-    if mean_s.max() < added_s / 2 or min(thirds.min() for thirds in same) < mean_s.max() / 4:
-        return Finding.UNEVEN_STEPS(alone, added_s=added_s)
-    fastest_s, alike = float(_work_s(launches[worst][1]).mean(axis=1).min()), int((mean_s > mean_s.max() / 2).sum()) - 1
-    where = {"rank": slow.rank, "host": slow.environment.host, "gpu": slow.environment.device_uuid}
-    return Finding.SLOW_RANK(alone, slow_s=fastest_s + float(mean_s.max()), fastest_s=fastest_s, alike=alike, **where)
-
-
-def _work_s(launch: Breakdown) -> ByRankAndStep:
-    return launch.own_s if "input" in launch.parts_s else launch.own_s + launch.input_s
-
-
-def _behind_s(launch: Breakdown) -> ByRankAndStep:
-    work_s = _work_s(launch)
-    thirds = np.stack([part.mean(axis=1) for part in np.array_split(work_s, min(3, work_s.shape[1]), axis=1)], axis=1)
-    return np.asarray(thirds - thirds[thirds.mean(axis=1).argmin()])
-
-
 def _communication(point: Point, curve: Curve, by_count: ByCount) -> Remark:
     spec, exposed_s = by_count[point.gpus][0].spec, (point.parts_s or {})["communication"]
     waits_s, before_s = point.waits_s or {}, curve.points[0].waits_s or {}
     kind = max(waits_s, key=lambda kind: waits_s[kind] - before_s.get(kind, 0.0), default="exchange")
+    if (exchanges := curve.exchanges or 1) > 1 and kind == "exchange":  # first, since its repair is free
+        return Finding.EXTRA_EXCHANGES(exchanges=exchanges, gain=saving(point, exposed_s * (1 - 1 / exchanges)))
     if curve.strategy in (*WITH_FSDP, "deepspeed") or (curve.strategy == "zero1" and kind == "collectives"):
         less = gathering_less(by_count, point, exposed_s)
         return Finding.SHARDING(less, exposed_s=exposed_s, strategy=curve.strategy, link=point.all_reduce)
@@ -176,7 +143,7 @@ def _other(point: Point, curve: Curve, by_count: ByCount) -> Remark:
 EXPLAIN: dict[str, Callable[[Point, Curve, ByCount], Remark]] = {
     "input": _input,
     "compute": _compute,
-    "straggler": _straggler,
+    "straggler": explain_straggler,
     "communication": _communication,
     "other": _other,
 }

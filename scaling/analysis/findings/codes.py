@@ -31,16 +31,25 @@ class Code(Enum):
 class Finding(Code):
     """A problem. Its `kind`, the value up to the point, is the `code` of the JSON."""
 
+    IDENTICAL_LOADERS = "identical_batches.loaders"
+    IDENTICAL_INPUTS = "identical_batches.inputs"
     INPUT = "input_bound.input"
+    LOADS_FOR_ALL = "input_bound.loads_for_all"
     STARVED = "input_bound.starved"
     COMMUNICATION = "communication_bound.gradients"
+    EXTRA_EXCHANGES = "communication_bound.extra_exchanges"
     BUFFERS = "communication_bound.buffers"
     COLLECTIVES = "communication_bound.collectives"
     SHARDING = "communication_bound.sharding"
     SLOW_RANK = "slow_rank.slow_rank"
     EXTRA_CALLS = "slow_rank.extra_calls"
+    VALIDATES_ALONE = "slow_rank.validates_alone"
+    LARGER_INPUTS = "slow_rank.larger_inputs"
+    MOVED_WORK = "slow_rank.moved_work"
     PAUSES = "pauses"
+    OUT_OF_PHASE = "pauses.out_of_phase"
     UNEVEN_STEPS = "uneven_steps"
+    UNEVEN_INPUTS = "uneven_steps.inputs"
     COMPUTE = "compute_slowdown.compute"
     OPTIMIZER = "small_batch.optimizer"
     SHRUNK_BATCH = "small_batch.shrunk_batch"
@@ -131,14 +140,16 @@ class Note(Code):
     BATCH_ASSUMED = auto()
     COMPRESSION_ASSUMED = auto()
     BATCH_GROWS = auto()
-    EPOCH_IS_SUBSET = auto()
-    STEPS_ALONE = auto()
+    EPOCH_IS_CORPUS = auto()
+    AT_LEAST = auto()
+    SAME_BATCHES = auto()
     BELOW_BASELINE = auto()
     INDIVISIBLE = auto()
     NEEDS_NODES = auto()
     NO_BANDWIDTH = auto()
     NO_LAW = auto()
     ASK_FOR = auto()
+    ONLY_COUNT = auto()
     REQUEST = auto()
     NO_NODE_HOURS = auto()
     BEST_BASELINE = auto()
@@ -161,6 +172,8 @@ class Note(Code):
     ONE_SIDED = auto()
     PAIR = auto()
     UNPAIRED = auto()
+    DOUBTED_PAIR = auto()
+    SPOILT_PAIRS = auto()
 
 
 MAIN_CAVEATS = (Note.SANDBOX, Note.CPU_RANKS, Note.SYNTHETIC, Note.IMPORTED)  # which go wherever a figure goes

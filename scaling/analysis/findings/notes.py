@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from scaling.analysis.curves.replicas import counted_windows
 from scaling.analysis.curves.speedup import baseline_notes
 from scaling.analysis.curves.summary import Point
 from scaling.analysis.findings.codes import Note, Remark
 from scaling.analysis.findings.remedies import ByCount, more_launches, remedies
 from scaling.analysis.findings.windows import pausing
+from scaling.record.missed_pauses import last_search
 from scaling.record.result import Window
 from scaling.record.spec import SAMPLE_RATE, SPEECH_FACTORIES
 from scaling.record.store import Run
@@ -30,7 +32,8 @@ def curve_notes(runs: Sequence[Run], by_count: ByCount, points: Sequence[Point])
         yield Note.CROWDED(what="ranks" if spec.training.threads == 1 else "threads", gpus=min(crowded))
     yield from baseline_notes(points)
     yield from _of_intervals(runs, by_count, points)
-    yield from _of_batches(runs, points)
+    if all(len(counted_windows(run.result)) == run.spec.gpus for run in runs):
+        yield from _of_batches(runs, points)
     yield from _of_a_script(runs)
     yield from _of_input(runs)
     yield from _of_stopping(runs)
@@ -127,7 +130,9 @@ def _of_stopping(runs: Sequence[Run]) -> Iterator[Remark]:
         yield Note.CAPPED(some=len(loose), launches=len(runs), share=max(loose))
     is_users_code = not runs[0].spec.model.factory.startswith("scaling.workloads.")
     if is_users_code and not runs[0].spec.timing.stopping.epochs and not pausing(runs):
-        yield Note.NO_PAUSE_SEEN(steps=max(run.spec.timing.warmup + run.spec.timing.steps for run in runs))
+        search = last_search(runs)
+        longest = max(run.spec.timing.warmup + run.spec.timing.steps for run in runs)
+        yield Note.NO_PAUSE_SEEN(steps=max(longest, search.steps if search else 0))
     if abs(imbalance := max((its[0].imbalance or 0.0 for its in windows), key=abs)) > UNLIKE_THE_DATA:
         yield Note.UNLIKE_THE_DATA(longer=max(0, imbalance), shorter=max(0, -imbalance))
     if any(window.late_compilations for its in windows for window in its):

@@ -18,10 +18,15 @@ def pooling_findings(by_count: ByCount) -> list[Remark]:
 
 
 def _overlapped(by_count: ByCount) -> Iterator[Remark]:
+    """Any launch that is known to have been slowed is left out. These are CPU ranks whose cores went unrecorded."""
     runs = [run for runs in by_count.values() for run in runs]
-    met = {run.name: name for run in runs for rank in run.result.ranks for name in rank.window.neighbours}
+    met = {}
+    for run in runs:
+        for window in (rank.window for rank in run.result.ranks):
+            if window.neighbours and window.core_wait_s is None:
+                met[run.name] = window.neighbours[0]
     if met:
-        yield Finding.OVERLAPPED(runs=sorted(met), count=len(met), launches=len(runs), other=min(met.values()))
+        yield Finding.OVERLAPPED(count=len(met), launches=len(runs), other=min(met.values()))
 
 
 def _mixed_layouts(by_count: ByCount) -> Iterator[Remark]:

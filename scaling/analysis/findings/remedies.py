@@ -69,6 +69,8 @@ def feeding(by_count: ByCount, point: Point, stalled_s: float) -> dict[str, Any]
 
 
 def sending_less(by_count: ByCount, curve: Curve, point: Point, exposed_s: float) -> list[Remedy]:
+    if (curve.exchanges or 1) > 1:  # Exchanging once is free, and comes before anything that changes the mathematics.
+        return []
     training, link = by_count[point.gpus][-1].spec.training, point.all_reduce
     size = sum(bucket.bytes for bucket in curve.gradient_buckets) or 4 * (curve.parameters or 0)
     # Compression shortens the sending, and not the latency.

@@ -52,7 +52,7 @@ def _cliff(curve: Curve, by_count: ByCount) -> Iterator[Remark]:
         network = across.lost["communication"] is None or (
             (across.lost["communication"] or 0.0) - (inside.lost["communication"] or 0.0) >= WORTH_NAMING
         )
-        falls = across.efficiency < CLIFF * inside.efficiency and really_loses(across, curve, by_count)
+        falls = across.efficiency < CLIFF * inside.efficiency and really_loses(across)
         if inside.nodes == 1 < (across.nodes or 1) and inside.gpus > 1 and falls and network:
             less = sending_less(
                 by_count, curve, across, (1 - across.efficiency / inside.efficiency) * (across.step_s or 0)

@@ -38,6 +38,9 @@ def pausing(runs: Sequence[Run]) -> Pausing | None:
     periods = [one.period for one in found if one.period for _ in range(len(one.excess_s) - 1)]
     agreed = len(periods) > 1 and max(periods) <= (1 + IRREGULARITY) * min(periods)
     period, pause_s = statistics.median_low(periods) if agreed else None, statistics.fmean(excess_s)
+    cycle = runs[-1].spec.timing.stopping.cycle
+    if not period and cycle and cycle.pauses == 1:  # Each window may hold only one.
+        period = cycle.steps
     doubt = 2 * math.hypot(*excess_s) / sum(seen_s)  # were they to come at random
     if period:
         pairs = zip(windows, timed_s, strict=True)

@@ -2,47 +2,24 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from scaling.analysis.curves.summary import Curve
 from scaling.analysis.curves.table_notes import TableNote
-from scaling.analysis.findings.codes import Code, Finding, Note, Remark
+from scaling.analysis.findings.codes import Finding, Note, Remark
+from scaling.analysis.findings.doubts import doubts_of, is_void, swing
 from scaling.analysis.forecast.recommend import MEASURED, Needs, Option, Recommendation, best_of, moved
-
-# By how much each doubt may have moved a rate. 0 where it is not known to move one count more than another.
-DOUBTS: dict[Code, Callable[..., float]] = {
-    TableNote.DOUBT: lambda **_: math.inf,
-    TableNote.FLAT_RATE: lambda **_: math.inf,
-    Finding.OVERLAPPED: lambda device, **_: 0.0 if device == "cpu" else math.inf,  # there may have been cores for both
-    Finding.SHORT_WINDOW: lambda pauses, **_: pauses.doubt,
-    Finding.BASELINES_DIFFER: lambda gain, **_: gain / 2,
-    Finding.STEPS_DRIFT: lambda longer, less, **_: (longer + less) / 2,
-    Note.HEAD_START: lambda share, **_: share,
-    **dict.fromkeys(
-        (
-            *(Finding.NOISY, Finding.SUPERLINEAR),  # which `_otherwise` knows
-            *(Finding.LAUNCHES_DRIFT, Finding.MIXED_LAYOUTS, Finding.MIXED_DRIVERS, Finding.THROTTLING),
-            *(TableNote.COLUMN_CHANGES, TableNote.NO_FIGURE),
-            *(Note.CROWDED, Note.OTHER_BATCH, Note.BATCH_ON_TRUST, Note.RECOMPILED, Note.OVERFLOWED, Note.SHORT_WARMUP),
-        ),
-        lambda **_: 0.0,
-    ),
-}
 
 
 def with_doubts(
     advice: Recommendation, curves: Sequence[Curve], choices: Sequence[Option], needs: Needs
 ) -> Recommendation:
-    stated = [
-        Note.DOUBTED(
-            doubt=doubt,
-            label=len(curves) > 1 and curve.label,
-            overturns=_overturns(doubt, curve.label, choices, needs),
-        )
-        for curve in curves
-        for doubt in (*curve.findings, *curve.notes)
-        if doubt.code in DOUBTS
-    ]
+    """Return the advice with the curves' doubts beside it, or withhold it if one of them could change it."""
+    stated = []
+    for curve in curves:
+        for doubt in doubts_of(curve):
+            overturns = _overturns(doubt, curve.label, choices, needs) and not _is_settled(doubt, advice, curves)
+            stated.append(Note.DOUBTED(doubt=doubt, label=len(curves) > 1 and curve.label, overturns=overturns))
     if not any(doubt.evidence["overturns"] for doubt in stated):
         return dataclasses.replace(advice, doubts=stated)
     return Recommendation(gpus=None, message=Note.WITHHELD(), doubts=stated, withheld=True)
@@ -58,15 +35,21 @@ def undecided(choices: Sequence[Option], needs: Needs) -> Option | None:
     return None
 
 
+def _is_settled(doubt: Remark, advice: Recommendation, curves: Sequence[Curve]) -> bool:
+    """Return whether the chosen variant's rising rate shows that a flat one in the same table is a total too."""
+    chosen = next((curve for curve in curves if curve.label == advice.label), None)
+    return doubt.code is TableNote.FLAT_RATE and chosen is not None and not is_void(chosen)
+
+
 def _overturns(doubt: Remark, label: str, choices: Sequence[Option], needs: Needs) -> bool:
-    if (swing := DOUBTS[doubt.code](**doubt.evidence)) == math.inf:
+    if swing(doubt) == math.inf:
         return True
     own, others = ([one for one in choices if (one.label == label) == kind] for kind in (True, False))
-    otherwise = _otherwise(doubt, swing, own, needs) if own else ()
+    otherwise = _otherwise(doubt, own, needs) if own else ()
     return any(_chosen([*options, *others], needs) != _chosen([*own, *others], needs) for options in otherwise)
 
 
-def _otherwise(doubt: Remark, swing: float, choices: Sequence[Option], needs: Needs) -> Iterator[list[Option]]:
+def _otherwise(doubt: Remark, choices: Sequence[Option], needs: Needs) -> Iterator[list[Option]]:
     """The options as they would be if the doubt were borne out. The baseline's efficiency stays what it is."""
     first, *rest = choices
     if doubt.code in (Finding.NOISY, Finding.OVERLAPPED):
@@ -75,7 +58,7 @@ def _otherwise(doubt: Remark, swing: float, choices: Sequence[Option], needs: Ne
     elif doubt.code is Finding.SUPERLINEAR:  # a slow baseline flatters every efficiency that was measured against it
         excess = doubt.evidence["speedup"] / doubt.evidence["ideal"]
         yield [first, *(moved(one, needs, _flattered(one, excess), one.wall_s) for one in rest)]
-    for factor in (1 + swing, 1 / (1 + swing)):
+    for factor in (1 + swing(doubt), 1 / (1 + swing(doubt))):
         yield [_faster(first, 1.0, factor, needs), *(_faster(one, factor, factor, needs) for one in rest)]
 
 

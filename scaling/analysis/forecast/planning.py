@@ -11,6 +11,7 @@ from scaling.analysis.forecast.doubts import undecided, with_doubts
 from scaling.analysis.forecast.next_launch import NextLaunch, lacking, next_launch
 from scaling.analysis.forecast.predictions import Prediction, SelfTest, global_batch, links_for, predict, self_test
 from scaling.analysis.forecast.recommend import MEASURED, Needs, Option, Recommendation, best_of, options, recommend
+from scaling.analysis.forecast.solution import left_out, to_solution
 from scaling.analysis.forecast.step_model import WhatIf
 from scaling.analysis.forecast.target import (
     Target,
@@ -78,14 +79,16 @@ def make_plan(asks: Sequence[Ask], needs: Needs, target: Target | None = None) -
     for label, ask in able.items():
         by_gpus = {one.gpus: one for one in counts[label]}
         for option in options(ask.curve, counts[label], needs, each[label] / max(each.values())):
-            choices.append(to_target(option, by_gpus[option.gpus or 0], target.law, needs) if target else option)
+            count = by_gpus[option.gpus or 0]
+            of_steps = to_target(option, count, target.law, needs) if target else option
+            choices.append(to_solution(of_steps, count, counts[label][0], ask.curve, needs))
     choices.sort(key=lambda option: option.gpus or 0)
     contenders = [option for option in choices if not _only_seems_faster(option, choices)]
     fastest = max(choices, key=lambda option: (option.efficiency or 0.0) * (option.gpus or 0), default=None)
     best = best_of(contenders, needs)
     ask = able[(best or fastest or Option(gpus=None)).label or next(iter(able))]
     curve, forecast, every = ask.curve, forecasts[ask.curve.label], counts[ask.curve.label]
-    advice = recommend(curve, contenders, needs)
+    advice = replace(recommend(curve, contenders, needs), left_out=left_out(best) if best else None)
     open_one = undecided(contenders, needs) or lacking(every, advice, needs)
     open_ask = able[open_one.label or ""] if isinstance(open_one, Option) else ask
     notes = [*curve.notes, *_of_predictions(curve, every, ask.what_if, ask.kin, forecast.self_test)]
@@ -99,7 +102,7 @@ def make_plan(asks: Sequence[Ask], needs: Needs, target: Target | None = None) -
         unit=curve.unit,
         variants=[one for one in forecasts.values() if one is not forecast],
         needs=needs,
-        options=choices,
+        options=choices if len(choices) > 1 else [replace(option, efficiency=None) for option in choices],
         recommendation=with_doubts(advice, [one.curve for one in able.values()], contenders, needs),
         next_launch=next_launch(open_ask.curve, open_one, open_ask.what_if) if open_one else None,
         findings=curve.findings,
@@ -198,9 +201,6 @@ def _of_the_link(curve: Curve, largest: Prediction, what_if: WhatIf, per_node: i
     if (curve.exchanges or 1) > 1:
         yield Note.EXCHANGES(exchanges=curve.exchanges)
     links = links_for(curve, largest.gpus, what_if)
-    gathers_inside = curve.traffic and any(one.among == "node" for one in curve.traffic.transfers)
-    if gathers_inside and 1 < (per_node or 1) < largest.gpus and len(links) < 2:
-        yield Note.NO_INNER_LINK()
     for link in links[:1]:
         if (link.nodes or 1) > 1 and link.per_node != per_node:
             yield Note.OTHER_NODES(measured=link.per_node, planned=per_node)
@@ -209,7 +209,11 @@ def _of_the_link(curve: Curve, largest: Prediction, what_if: WhatIf, per_node: i
 def _of_the_work(curve: Curve, counts: Sequence[Prediction], needs: Needs, to_target: bool) -> Iterator[Remark]:
     if curve.scaling != "strong" and len(counts) > 1 and not to_target:
         yield Note.BATCH_GROWS(study=bool(curve.scaling), table=not curve.scaling)
-    if needs.epochs and curve.data.utterances and curve.data.audio_s:
-        yield Note.EPOCH_IS_SUBSET(clips=curve.data.utterances, hours=curve.data.audio_s / 3600)
-    if needs.has_work:
-        yield Note.STEPS_ALONE()
+    data = curve.data
+    if needs.epochs and data.corpus_audio_s and data.audio_s:
+        yield Note.EPOCH_IS_CORPUS(
+            data=data,
+            lengths=f"{data.min_duration_s:g} to {data.max_duration_s:g} s",
+            corpus_hours=data.corpus_audio_s / 3600,
+            timed_hours=data.corpus_clips != data.utterances and data.audio_s / 3600,
+        )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.curves.summary import Curve, Interval, Point
-from scaling.analysis.findings.codes import Note, Remark
+from scaling.analysis.findings.codes import Finding, Note, Remark, having
 from scaling.analysis.forecast import batches, law, step_model
 from scaling.analysis.forecast.links import Link, link_at, measured_links, nearest, of_kind
 from scaling.analysis.forecast.step_model import AS_MEASURED, WhatIf
@@ -92,9 +92,14 @@ def predict(curve: Curve, gpus: int, what_if: WhatIf = AS_MEASURED, kin: Sequenc
 
     if gpus < curve.baseline_gpus:
         return unknown(Note.BELOW_BASELINE(gpus=curve.baseline_gpus, device=curve.device))
+    if having(curve.findings, Finding.IDENTICAL_LOADERS, Finding.IDENTICAL_INPUTS):
+        return unknown(Note.SAME_BATCHES())
     if (total := curve.work.get("global_batch_size")) and total % gpus:
         return unknown(Note.INDIVISIBLE(total=total, gpus=gpus))
     links, modelled = links_for(curve, gpus, what_if), step_model.can_model(curve)
+    gathers_inside = curve.traffic and any(transfer.among == "node" for transfer in curve.traffic.transfers)
+    if modelled and gathers_inside and across and per_node != 1 and len(links) == 1:
+        return unknown(Note.NO_INNER_LINK())
     if modelled and (links or gpus == 1):
         return _by_step_model(curve, gpus, nodes, links, what_if)
     seen = batches.seen_with(curve, kin, what_if.batch_size)

@@ -12,6 +12,16 @@ from scaling.errors import UsageError
 
 MEASURED = ("measured", "table")  # of the bases
 USUAL_FLOOR = 0.75  # where no limit is given
+LIMITS = ("efficiency floor", "deadline", "budget")
+
+
+@dataclass(frozen=True)
+class Pause:
+    """One that the user states, with its period in steps or in seconds of training."""
+
+    pause_s: float
+    every_steps: int | None = None
+    every_s: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +32,8 @@ class Needs:
     audio_hours: float | None = None
     epochs: float | None = None
     tokens: float | None = None
+    startup_s: float | None = None  # of one run
+    pauses: list[Pause] | None = None  # beyond those that were measured. Empty says that there are none
     runs: int | None = None  # of that work
     margin: float | None = None  # on top of them all
     min_efficiency: float | None = None
@@ -56,6 +68,8 @@ class Option:
     efficiency_interval: Interval | None = None
     wall_s: float | None = None
     wall_interval_s: Interval | None = None
+    overhead_s: float | None = None  # of wall_s: the start-up and the stated pauses
+    leaves_out: tuple[str, ...] = ()  # what is unknown, and makes the time and the cost lower bounds
     gpu_hours: float | None = None  # of one run, as are the cost and the energy
     node_hours: float | None = None  # of all runs, with the margin
     cost: float | None = None
@@ -70,6 +84,7 @@ class Recommendation(Option):
 
     message: Remark
     request: Remark | None = None  # its node-hours, with the arithmetic
+    left_out: Remark | None = None  # what its time lacks
     doubts: Sequence[Remark] = ()  # about the input
     withheld: bool = False  # since one of them could overturn it
 
@@ -88,7 +103,7 @@ def options(curve: Curve, counts: Sequence[Prediction], needs: Needs, handicap: 
         if count.speedup is None or count.efficiency is None:
             continue
         point = points[count.gpus] if count.basis == "measured" else None
-        if point and point.epoch_timed and point.epoch_s and needs.epochs:
+        if point and point.epoch_timed and point.epoch_s and needs.epochs and _timed_the_whole_corpus(curve):
             wall_s: float | None = needs.epochs * point.epoch_s
         elif needs.tokens and count.tokens_per_s:
             wall_s = needs.tokens / count.tokens_per_s
@@ -140,13 +155,18 @@ def best_of(choices: Sequence[Option], needs: Needs) -> Option | None:
 def moved(option: Option, needs: Needs, efficiency: float | None, wall_s: float | None) -> Option:
     """As it would be with those figures."""
     gpus = option.gpus or 0
-    misses = missed_limits(needs, gpus, efficiency or 0.0, wall_s) + tuple({"target"}.intersection(option.misses))
+    misses = missed_limits(needs, gpus, efficiency or 0.0, wall_s)
+    misses += tuple(miss for miss in option.misses if miss not in LIMITS)
     return dataclasses.replace(option, efficiency=efficiency, wall_s=wall_s, misses=misses)
 
 
 def recommend(curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommendation:
     if not (best := best_of(choices, needs)):
         return Recommendation(gpus=None, message=_nothing_fits(curve, choices))
+    request = _request(curve, best, needs)
+    if len({option.gpus for option in choices}) == 1:
+        only = Note.ONLY_COUNT(best=best, device=curve.device, variant=len(choices) > 1)
+        return Recommendation(gpus=None, message=only, request=request)
     why: dict[str, Any] = {"deadline": needs.deadline_s}
     if not needs.deadline_s:
         floor, budget = _floor(needs), needs.budget or needs.max_gpu_hours
@@ -155,7 +175,7 @@ def recommend(curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommen
     why["target"] = needs.at_batch
     why["variant"] = len({option.label for option in choices}) > 1
     message = Note.ASK_FOR(best=best, device=curve.device, predicted=best.basis not in MEASURED, **why)
-    return Recommendation(**vars(best), message=message, request=_request(curve, best, needs))
+    return Recommendation(**vars(best), message=message, request=request)
 
 
 def _request(curve: Curve, best: Option, needs: Needs) -> Remark | None:
@@ -166,13 +186,15 @@ def _request(curve: Curve, best: Option, needs: Needs) -> Remark | None:
     amount, unit = (
         (needs.tokens, "tokens") if needs.tokens else (needs.samples, curve.unit.replace("tokens", "samples"))
     )
+    steps_s = best.wall_s - (best.overhead_s or 0.0)
     return Note.REQUEST(
         best=best,
         needs=needs,
         device=curve.device,
         amount=not needs.at_batch and amount,
         unit=unit,
-        rate=amount and amount / best.wall_s,
+        rate=amount and amount / steps_s,
+        steps_hours=steps_s / 3600,
         hours=best.wall_s / 3600,
         runs=needs.runs or 1,
         factor=needs.margin and 1 + needs.margin,
@@ -200,7 +222,14 @@ def missed_limits(needs: Needs, gpus: int, efficiency: float, wall_s: float | No
 def _work(curve: Curve, needs: Needs) -> tuple[float | None, float | None]:
     """In samples, and in the baseline's seconds."""
     first = curve.points[0]
-    if needs.epochs:
+    if needs.epochs and curve.data.audio_s and first.audio_s_per_s:
+        if not curve.data.corpus_audio_s:
+            raise UsageError(
+                "--epochs needs the size of the corpus, and this study knows only the clips that it timed. Give the "
+                "hours of all epochs with --audio-hours. python -m scaling.prepare prints those of one."
+            )
+        seconds = needs.epochs * curve.data.corpus_audio_s / first.audio_s_per_s
+    elif needs.epochs:
         if not first.epoch_s:
             raise UsageError("--epochs needs the size of the data set, which is not known here. Use --samples.")
         seconds = needs.epochs * first.epoch_s
@@ -222,6 +251,10 @@ def _work(curve: Curve, needs: Needs) -> tuple[float | None, float | None]:
     else:
         return None, None
     return first.samples_per_s and seconds * first.samples_per_s, seconds
+
+
+def _timed_the_whole_corpus(curve: Curve) -> bool:
+    return curve.data.corpus_clips == curve.data.utterances
 
 
 def _nothing_fits(curve: Curve, choices: Sequence[Option]) -> Remark:

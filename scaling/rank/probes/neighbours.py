@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from scaling.rank.probes import process
 from scaling.record.result import Environment
 from scaling.record.store import RunFiles
 
@@ -22,6 +23,7 @@ class Neighbours:
         self._launch = f"{files.study_dir.name}/runs/{files.folder.name}"
         self._folder = Path(tempfile.gettempdir(), f"scaling-{os.getuid()}-{environment.host}")
         self.started_unix_s, self._alive = 0.0, list[str]()
+        self._core_wait_at_start_s: float | None = None
         with contextlib.suppress(OSError):  # without it, a launch is no less right
             self._folder.mkdir(mode=0o700, exist_ok=True)
             descriptor, _ = tempfile.mkstemp(prefix="rank-", suffix=".launch", dir=self._folder)
@@ -30,6 +32,14 @@ class Neighbours:
 
     def start(self) -> None:
         self._alive, self.started_unix_s = list(self._others(time.time())), time.time()
+        self._core_wait_at_start_s = process.core_wait_s()
+
+    def core_wait_s(self) -> float | None:
+        """Return how long this thread has waited for a core since `start`."""
+        now_s = process.core_wait_s()
+        if now_s is None or self._core_wait_at_start_s is None:
+            return None
+        return now_s - self._core_wait_at_start_s
 
     def since_start(self) -> list[str]:
         return sorted({*self._alive, *self._others(self.started_unix_s)})

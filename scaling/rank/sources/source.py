@@ -9,6 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from scaling.errors import UsageError
 from scaling.rank.balance import Imbalance
+from scaling.rank.inputs import Inputs
 from scaling.record.result import InputTotals, Traffic, WorkloadFacts
 
 
@@ -27,6 +28,7 @@ class Totals:
 
 class Source(Protocol):
     device: torch.device
+    inputs: Inputs
     imbalance: Imbalance | None = None
 
     @property

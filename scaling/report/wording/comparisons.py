@@ -14,5 +14,10 @@ WORDS: dict[Code, str] = {
         "{after} runs {workload} at {ratio:.3f} times the throughput of {before} ([{low:.3f} to {high:.3f}][no "
         "interval: add launches{alone:if}])"
     ),
+    Note.DOUBTED_PAIR: "{after} against {before} on {workload}, since a doubt could change it: {doubt}",
+    Note.SPOILT_PAIRS: (
+        "what is undecided or unpaired, since launches of {source} shared their devices and were left out. Run it "
+        "again with resume=true"
+    ),
     Note.UNPAIRED: "{workload} on {hardware} has no counterpart",
 }

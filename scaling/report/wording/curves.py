@@ -42,8 +42,8 @@ WORDS: dict[Code, str] = {
         "the intervals: raise time_cap_s"
     ),
     Note.NO_PAUSE_SEEN: (
-        "no launch paused in its first {steps:,} steps: if a checkpoint or an evaluation comes later, set steps to its "
-        "period, or the rates leave it out"
+        "no launch paused in its first {steps:,} steps: if a checkpoint or an evaluation comes later, give it to "
+        "scaling.plan with --pause"
     ),
     Note.UNLIKE_THE_DATA: (
         "a launch's timed batches were [{longer:.0%} longer][{shorter:.0%} shorter] than the data's mean, which "

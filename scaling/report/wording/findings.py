@@ -14,10 +14,30 @@ FEED = (
     "or copy the data to a local disk ({stall_gain:gain}).][ Try {remedies}.][ Load the batches in a DataLoader with "
     "more workers, and cores for them ({workers_gain:gain}).]" + TUNE
 )
+SAME_BATCHES = (
+    "On {gpus:ranks}, [every rank trains on the same batches, so an epoch is no shorter than on one{all:if}][{copies} "
+    "ranks train on the same batches as another, and do nothing to shorten an epoch]."
+)
+MORE_WORK = LOST + "a rank with more work: rank {rank} "
 TRACE = "[ Try {remedies} for a trace.]"
 REACHES = "an all-reduce of {link.bytes:size} reaches {link.bus_bytes_per_s:rate}"
 
 WORDS: dict[Code, str] = {
+    Finding.IDENTICAL_LOADERS: (
+        SAME_BATCHES + " The rates count each sample once. Divide the data among the ranks, with a "
+        "DistributedSampler or, in a stream, by rank."
+    ),
+    Finding.IDENTICAL_INPUTS: (
+        SAME_BATCHES + " Divide the data among the ranks or, if they draw it at random, add the rank to the seed."
+    ),
+    Finding.LOADS_FOR_ALL: (
+        LOST + "waiting for input on {who}, which loads for the others too: " + COMPARED + ". Give each rank a "
+        "DataLoader for its own part of the data ({gain:gain})."
+    ),
+    Finding.EXTRA_EXCHANGES: (
+        LOST + "communication. It exchanges {exchanges} times a step, and once would do. Put both the forward and the "
+        "backward pass of every batch but the last under no_sync ({gain:gain})."
+    ),
     Finding.INPUT: LOST + "waiting for input: " + COMPARED + "." + FEED,
     Finding.STARVED: (
         "Even on {gpus:ranks}, training waits for input for {wait_s:duration} of a step of {step_s:duration}." + FEED
@@ -43,12 +63,34 @@ WORDS: dict[Code, str] = {
     ),
     Finding.SLOW_RANK: (
         LOST + "a slow rank: rank {rank} ({host}[, {gpu}]) computes for {slow_s:duration} a step, and the fastest for "
-        "{fastest_s:duration}.[ {alike} more {alike:are} nearly as slow.] Check what else runs there, and try "
+        "{fastest_s:duration}[, on inputs of the same size{same_inputs:if}].[ {alike} more {alike:are} nearly as "
+        "slow.] Check what else runs there, and try "
         "[{remedies} or ]another node."
     ),
     Finding.EXTRA_CALLS: (
-        LOST + "a rank with more work: rank {rank} calls its model more often than it steps, {calls} times in {steps} "
+        MORE_WORK + "calls its model more often than it steps, {calls} times in {steps} "
         "steps against {usual} on the fastest rank. It may be skipping batches after their forward pass."
+    ),
+    Finding.VALIDATES_ALONE: (
+        MORE_WORK + "validates while the others wait, for {extra_s:duration} a step on average. Divide the validation "
+        "among the ranks ({gain:gain})."
+    ),
+    Finding.LARGER_INPUTS: (
+        MORE_WORK + "has inputs {larger:.2f} times the size of the fastest rank's. Give every rank batches of the same "
+        "size ({gain:gain})."
+    ),
+    Finding.MOVED_WORK: (
+        MORE_WORK + "computes for {slow_s:duration} a step and the fastest for {fastest_s:duration}, where an even "
+        "share would be {ideal_s:duration}. Divide that work evenly, as by balancing the load of experts ({gain:gain})."
+    ),
+    Finding.OUT_OF_PHASE: (
+        LOST + "pauses that are out of phase: each rank stops for {pause_s:duration}[ every {period} steps], and the "
+        "others wait. Make all ranks pause in the same step ({gain:gain}). For Python's garbage collector, call "
+        "gc.disable(), and then gc.collect() on every rank together."
+    ),
+    Finding.UNEVEN_INPUTS: (
+        LOST + "batches of uneven size: in each step, the slowest rank's input is on average {larger:.2f} times the "
+        "size of the fastest's. Give all ranks batches of similar length in the same step ({gain:gain})."
     ),
     Finding.PAUSES: (
         LOST + "pauses of {pauses.pause_s:duration}[ on {who}][, every {pauses.period} steps], as for a checkpoint or "
@@ -57,8 +99,8 @@ WORDS: dict[Code, str] = {
     Finding.UNEVEN_STEPS: (
         LOST
         + "waiting for whichever rank is slowest in each step, {added_s:duration} on average. No rank is always the "
-        "slow one. If the ranks' batches differ in size, even them out. If not, look for other work on the machine."
-        "[ Try {remedies}.]"
+        "slow one[, and the size of their inputs does not explain it{same_inputs:if}]. Look for other work on the "
+        "machine.[ Try {remedies}.]"
     ),
     Finding.COMPUTE: (
         LOST
@@ -112,8 +154,8 @@ WORDS: dict[Code, str] = {
         "mean. The nodes differ, or one was busy: [try {remedies}, or ]measure all counts in one allocation."
     ),
     Finding.OVERLAPPED: (
-        "{count} of {launches} launches shared their devices with another launch, such as {other}, so their rates may "
-        "be too low. Delete them from runs/ ({runs:list}), and run one study at a time with resume=true."
+        "{count} of {launches} launches ran beside another launch, such as {other}, and it is not on record whether "
+        "there were cores for both. Measure again in a new study."
     ),
     Finding.SHORT_WINDOW: (
         "On {gpus:ranks}, the window is too short to tell the rate: {pauses.count} pause{pauses.count:plural} of "

@@ -5,7 +5,10 @@ from scaling.analysis.findings.codes import Code, Note
 TO_RUN = "[ and add the result to the table. With your script in place of train.py{table:if}]: {command}"
 
 WORDS: dict[Code, str] = {
-    Note.LEFT_OUT: "{launches} launch(es) did not finish: see python -m scaling.summarize",
+    Note.LEFT_OUT: (
+        "{launches} launch(es) were left out[, {spoilt} of them for sharing devices with another launch]: see python "
+        "-m scaling.summarize"
+    ),
     Note.FAR: "counts past {times} times the largest one measured are little more than a guess",
     Note.NO_NODE_SIZE: (
         "the size of a node is not known, so [nodes of {assumed} were assumed][all ranks were taken to share one "
@@ -22,8 +25,8 @@ WORDS: dict[Code, str] = {
         "may have its own network card, so the intervals are wide: measure it on full nodes"
     ),
     Note.NO_INNER_LINK: (
-        "this strategy gathers weights within each node, and that link is not known, so the prediction leaves it out "
-        "and is too fast: measure two GPUs of a node, or give --local-bandwidth"
+        "This strategy gathers weights within each node, and that link is not known. Measure two GPUs of a node, or "
+        "give --local-bandwidth."
     ),
     Note.LOGGED_LINK: (
         "{name} has an all-reduce on {ranks} GPUs in {nodes} node{nodes:plural}, with a bus bandwidth of "
@@ -39,11 +42,12 @@ WORDS: dict[Code, str] = {
         "[where {table:if}]the global batch grows with the count,[ and{study:if}] this assumes that it needs no more "
         "epochs to reach the same accuracy: measure that with python -m scaling.converge, and give --convergence"
     ),
-    Note.EPOCH_IS_SUBSET: (
-        "an epoch is the {clips:,} clips ({hours:,.2f} hours) that were measured: for a larger corpus, use "
-        "--audio-hours"
+    Note.EPOCH_IS_CORPUS: (
+        "an epoch is the corpus's {data.corpus_clips:,} clips ({corpus_hours:,.2f} hours)[, at the hours of audio a "
+        "second that were measured on {data.utterances:,} clips of {lengths} ({timed_hours:,.2f} hours)]"
     ),
-    Note.STEPS_ALONE: "times are of training steps alone: add the queue, start-up, validation and checkpoints",
+    Note.AT_LEAST: "Times and costs are lower bounds, without {parts:and}. To add that, give {flags:and}.",
+    Note.SAME_BATCHES: "Its ranks train on the same batches. Mend that, and measure it again.",
     Note.BELOW_BASELINE: "It is below the baseline, {gpus:ranks}. Measure it.",
     Note.INDIVISIBLE: "global_batch_size={total} cannot be shared equally among {gpus} ranks.",
     Note.NEEDS_NODES: (
@@ -61,15 +65,22 @@ WORDS: dict[Code, str] = {
         "[cheapest count that meets the deadline{deadline:if}][fastest count that "
         "keeps {fastest:if}][an efficiency of {floor:.0%}][ and {both:if}][the budget{budget:if}]: "
         "{best.efficiency:.0%} efficiency[ to the target{target:if}]"
-        "[, {best.wall_s:duration}, {best.gpu_hours:hours}][, a cost of "
+        "[, {best:at_least}{best.wall_s:duration}, {best.gpu_hours:hours}][, a cost of {best:at_least}"
         "{best.cost:,.2f}][, {best.energy_kwh:rounded} kWh].[ That is a prediction: check it with gpus={best.gpus} "
         "before a long job.{predicted:if}][ No larger count has a figure, and one might do better.{largest:if}][ At "
         "the slow end of its interval it misses the {best.at_risk:and_the}.]"
     ),
+    Note.ONLY_COUNT: (
+        "There is a figure for {best.gpus:ranks} alone, so there is no efficiency and no count to recommend.[ The "
+        "best variant there is “{best.label}”.{variant:if}][ The work takes {best:at_least}{best.wall_s:duration}, or "
+        "{best.gpu_hours:hours}.][ It costs {best:at_least}{best.cost:,.2f}.]"
+    ),
     Note.REQUEST: (
-        "[One run of {amount:,.0f} {unit} at {rate:rounded5} {unit}/s takes {hours:rounded5} h. ]{best.nodes} "
+        "[One run of {amount:,.0f} {unit} at {rate:rounded5} {unit}/s takes {steps_hours:rounded5} h. ][Start-up and "
+        "pauses add {best.overhead_s:duration}. ]{best.nodes} "
         "node{best.nodes:plural} \u00d7 {hours:rounded5} h \u00d7 {runs} run{runs:plural}[ \u00d7 {factor:.4g} for a "
-        "margin of {needs.margin:percent}] = {best.node_hours:rounded4} node-hours[, at a cost of {cost:,.2f} for the "
+        "margin of {needs.margin:percent}] = {best:at_least}{best.node_hours:rounded4} node-hours[, at a cost of "
+        "{best:at_least}{cost:,.2f} for the "
         "GPUs in use].[ The rate is predicted.{predicted:if}][ At the slow end of its interval, that is "
         "{slow_end:rounded4} node-hours.]"
     ),
@@ -92,7 +103,8 @@ WORDS: dict[Code, str] = {
     Note.NONE_EFFICIENT: "Nothing fits: no count keeps the efficiency floor.",
     Note.NONE_FITS: "Nothing fits, up to {gpus}. The fastest, {fastest}.[ The cheapest, {cheapest}.]",
     Note.MISFIT: (
-        "{option.gpus:ranks}[ with “{option.label}”{variant:if}], takes {option.wall_s:duration} and [costs "
+        "{option.gpus:ranks}[ with “{option.label}”{variant:if}], takes {option:at_least}{option.wall_s:duration} "
+        "and [costs "
         "{option.cost:,.2f}][{gpu_hours:hours}], and misses the {option.misses:and_the}"
     ),
 }

@@ -7,6 +7,7 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from scaling.errors import UsageError
+from scaling.rank.inputs import Inputs
 from scaling.rank.peers import Peers
 from scaling.rank.sources.factory.trainer import Trainer
 from scaling.rank.sources.source import Source, Totals
@@ -32,9 +33,14 @@ class FactorySource(Source):
     def __init__(self, workload: Workload, spec: Spec, device: torch.device, peers: Peers) -> None:
         self._workload, self._spec, self._peers = workload, spec, peers
         self.device, self.imbalance = device, workload.imbalance
+        frozen_parameters = sum(weight.numel() for weight in workload.model.parameters() if not weight.requires_grad)
         self.trainer = Trainer(workload, spec, device)
         self._feed, self._accumulation = self.trainer.feed, spec.training.accumulation
         self._feed.shapes = []
+        is_benchmark = workload.synthetic or spec.model.is_built_in
+        self.inputs = Inputs(takes_digests=spec.gpus > 1 and not is_benchmark)
+        self.trainer.inputs = self.inputs
+        self._frozen_parameters = frozen_parameters
         self._loss_scale, self._graphs = self.trainer.scaler.get_scale(), 0
         self._losses: list[torch.Tensor] = []  # in stacks
         self._latest: list[torch.Tensor] = []
@@ -42,6 +48,7 @@ class FactorySource(Source):
 
     def step(self) -> None:
         self._latest.append(self.trainer.step())
+        self.inputs.end_step()
         if len(self._first) < FIRST_LOSSES:
             self._first.append(self._latest[-1])
         if len(self._latest) == LOSSES_AT_ONCE:
@@ -97,6 +104,8 @@ class FactorySource(Source):
     def totals(self, marked: set[str]) -> Totals:
         trainer, workload, data = self.trainer, self._workload, self._spec.training.data
         trainer.check_modes(timed=True)
+        if not self._feed.loaders.loaded:  # Every rank has the same seed, so made-up batches are bound to be equal.
+            self.inputs.digests.clear()
         optimizer = local_optimizer(trainer.optimizer)
         facts = WorkloadFacts(
             parameters=sum(parameter.numel() for parameter in trainer.parameters),
@@ -110,6 +119,7 @@ class FactorySource(Source):
             optimizer_waits=trainer.optimizer_waits,
             first_losses=[loss for loss in torch.stack(self._first).tolist() if math.isfinite(loss)],
             state_bytes=trainer.state_bytes,
+            frozen_parameters=self._frozen_parameters,
         )
         return Totals(
             facts=facts,

@@ -6,6 +6,7 @@ import functools
 import torch
 
 from scaling.errors import UsageError
+from scaling.rank.inputs import Inputs, tensors_in
 from scaling.rank.marks import INPUT, OPTIMIZER, mark
 from scaling.rank.precision import AUTOCAST_DTYPES, allow_tf32, note_dtype, precision_for, zero_fused_momentum
 from scaling.rank.sources.factory import tuning
@@ -36,6 +37,7 @@ class Trainer:
         self.feed = Feed(workload, spec.training.micro_batch, device, exact=exact)
         self.dtypes: dict[str, str] = {}  # by kind of layer
         self.compiled_graphs: int | None = None
+        self.inputs: Inputs | None = None  # of a launch that is timed
         self._watched = False
 
     def step(self) -> torch.Tensor:
@@ -83,6 +85,8 @@ class Trainer:
         """Returns the step's loss so far."""
         batch = self.feed.next()
         mark(INPUT)
+        if self.inputs:
+            self.inputs.add(list(tensors_in(batch)))
         if self._dtype:
             with torch.autocast(self._device.type, self._dtype), self.strategy.forward_pass():
                 loss = self._workload.loss(self.model, batch)

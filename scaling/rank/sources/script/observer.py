@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.hooks import RemovableHandle
 
 from scaling.rank import marks
+from scaling.rank.inputs import Inputs, tensors_in
 from scaling.rank.loaders import watch_loaders
 from scaling.rank.patching import wrap
 from scaling.rank.precision import note_dtype
@@ -42,8 +43,9 @@ class Observer:
     before a backward pass, and the model is the first module with weights to train that the script calls.
     """
 
-    def __init__(self, batch_dim: int | None, on_step: Callable[[Step], None]) -> None:
+    def __init__(self, batch_dim: int | None, on_step: Callable[[Step], None], *, has_peers: bool = False) -> None:
         self._batch_dim, self._on_step = batch_dim, on_step
+        self.inputs = Inputs(takes_digests=has_peers)
         self.model: nn.Module | None = None
         self.optimizers: list[Optimizer] = []
         self.autocast_dtypes: set[torch.dtype] = set()
@@ -118,6 +120,8 @@ class Observer:
         self.model, self._just_found = module, True
         # Not the module's own method, which TorchScript refuses.
         self._hook = nn.Module.register_forward_pre_hook(module, _Uncopied(self._called), with_kwargs=True)
+        if isinstance(module, DistributedDataParallel):  # A rank that evaluates alone has to go past the wrapper.
+            nn.Module.register_forward_pre_hook(module.module, _WithoutGradients(self._evaluated))
         for layer in module.modules():
             if isinstance(layer, nn.RNNBase):
                 layer.register_forward_hook(_Uncopied(functools.partial(note_dtype, self.dtypes)))
@@ -129,7 +133,7 @@ class Observer:
         """A sharding strategy may cast the weights as it gathers them, so only a layer's own call shows their dtype."""
 
         def note(layer: nn.Module, inputs: Any, output: Any) -> None:
-            self.autocast_dtypes.update(tensor.dtype for tensor in _tensors(output) if tensor.is_floating_point())
+            self.autocast_dtypes.update(tensor.dtype for tensor in tensors_in(output) if tensor.is_floating_point())
             hooks.pop(layer).remove()
 
         kinds = (nn.Linear, nn.modules.conv._ConvNd, nn.Embedding)
@@ -141,7 +145,7 @@ class Observer:
             return
         if torch.is_grad_enabled():
             dim = self._batch_dim or 0
-            tensors = [tensor for tensor in _tensors((args, kwargs)) if tensor.ndim > dim]
+            tensors = [tensor for tensor in tensors_in((args, kwargs)) if tensor.ndim > dim]
             self._given = tensors[0] if tensors else None
             # Labels may come before the tokens, but no image or other real input does.
             first = next((tensor for tensor in tensors if tensor.ndim > 1), None)
@@ -149,9 +153,14 @@ class Observer:
             self.shapes.update(() if first is None else [first.shape[:dim] + first.shape[dim + 1 :]])
             if not self._calls and not self.loaders.loaded:  # with no loader to watch, a batch is in hand by now
                 marks.mark(marks.INPUT)
+            self.inputs.add(tensors)
             self.shape = None if self._given is None else self._given.shape
             self.calls, self._calls, self._turn_has_call = self.calls + 1, self._calls + 1, True
-        elif not module.training:
+        elif not module.training and not isinstance(module, DistributedDataParallel):
+            self.evaluations += 1
+
+    def _evaluated(self, module: nn.Module, args: Any) -> None:
+        if not module.training and not self._in_backward:
             self.evaluations += 1
 
     def _backward(self, backward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -199,6 +208,7 @@ class Observer:
         if UNSIZED in batches and self._batch_dim is not None and not self._just_found:
             self._look_for_model()
         self._turns, self._counted, self._just_found, self._turn_has_call = [[]], None, False, False
+        self.inputs.end_step()
         self._on_step(Step(batches, skipped, tokens))
 
     def _meet(self, optimizer: Optimizer) -> None:
@@ -240,17 +250,13 @@ class _Uncopied:
         return getattr, (contextlib.nullcontext(), "__exit__")
 
 
+class _WithoutGradients(_Uncopied):
+    """A hook that only sees calls without gradients, and leaves a compiled graph whole."""
+
+    def __call__(self, *args: Any) -> None:
+        if not torch.is_grad_enabled() and not torch.compiler.is_compiling():
+            self._hook(*args)
+
+
 def _weights(optimizer: Optimizer) -> dict[int, torch.Tensor]:
     return {id(p): p for group in optimizer.param_groups for p in group["params"]}
-
-
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, Mapping) and value.get("input_ids") is not None:  # Hugging Face's input, wherever it stands
-        yield from _tensors(value["input_ids"])
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors(item)
-    elif hasattr(value, "__dataclass_fields__"):
-        yield from _tensors([getattr(value, name, None) for name in value.__dataclass_fields__])

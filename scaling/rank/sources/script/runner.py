@@ -85,7 +85,7 @@ def run_script(spec: Spec, files: RunFiles, heartbeat: Heartbeat, code: CodeWatc
     def refuse_spawn(*args: Any, **kwargs: Any) -> None:
         fail(UsageError("The script starts ranks of its own. Make it one rank that reads RANK, as torchrun expects."))
 
-    observer = Observer(spec.model.args["batch_dim"], on_step)
+    observer = Observer(spec.model.args["batch_dim"], on_step, has_peers=spec.gpus > 1)
     observer.install()
     wrap(sys.modules["torch.multiprocessing.spawn"], "start_processes", refuse_spawn)
     problem = _run(spec, files)

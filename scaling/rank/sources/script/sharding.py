@@ -23,11 +23,32 @@ def strategy_of(modules: Sequence[Any], optimizers: Sequence[Optimizer], weights
 
 
 def whole_parameters(model: nn.Module, strategy: str | None, trained: Sequence[Tensor]) -> int:
-    """FSDP2's weights tell their whole size. FSDP1 flattens them, and DeepSpeed's optimizer has copies of parts."""
-    if strategy == "deepspeed":
-        return sum(getattr(one, "ds_numel", one.numel()) for one in model.parameters() if one.requires_grad)
-    flat = {handle.flat_param: None for module in model.modules() if (handle := vars(module).get("_handle"))}
-    if strategy in SHARDED and flat:
-        pairs = (zip(one._numels, one._params or [one] * len(one._numels), strict=True) for one in flat)
-        return sum(size for its in pairs for size, weight in its if weight.requires_grad)
+    """Return the number of parameters that are trained, on all ranks together."""
+    if sizes := _sizes_before_sharding(model, strategy):
+        return sum(size for size, weight in sizes if weight.requires_grad)
     return sum(weight.numel() for weight in trained)
+
+
+def frozen_parameters(model: nn.Module, strategy: str | None, trained: Sequence[Tensor]) -> int:
+    """Return the number of the model's parameters that are not trained, as are most under LoRA."""
+    if sizes := _sizes_before_sharding(model, strategy):
+        return sum(size for size, weight in sizes if not weight.requires_grad)
+    in_training = set(map(id, trained))
+    frozen = [weight for weight in model.parameters() if not weight.requires_grad]
+    return sum(weight.numel() for weight in frozen if id(weight) not in in_training)
+
+
+def _sizes_before_sharding(model: nn.Module, strategy: str | None) -> list[tuple[int, Tensor]]:
+    """Return each weight with its whole size, under the two strategies whose weights don't tell that themselves.
+
+    FSDP1 flattens them, and DeepSpeed's optimizer has copies of parts.
+    """
+    if strategy == "deepspeed":
+        return [(getattr(weight, "ds_numel", weight.numel()), weight) for weight in model.parameters()]
+    if strategy not in SHARDED:
+        return []
+    flattened = {handle.flat_param: None for module in model.modules() if (handle := vars(module).get("_handle"))}
+    sizes: list[tuple[int, Tensor]] = []
+    for flat in flattened:
+        sizes += zip(flat._numels, flat._params or [flat] * len(flat._numels), strict=True)
+    return sizes

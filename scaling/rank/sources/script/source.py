@@ -28,6 +28,7 @@ class ScriptSource(Source):
     def __init__(self, observer: Observer, spec: Spec, peers: Peers) -> None:
         """Once the script has taken its first step."""
         self._observer, self._spec, self._peers = observer, spec, peers
+        self.inputs = observer.inputs
         self.device = checks.device_of(observer, peers, spec)
         checks.check_replicas(observer, spec)
         if observer.is_sharded:
@@ -95,8 +96,10 @@ class ScriptSource(Source):
             sample_shape=list(next(iter(observer.shapes))) if len(observer.shapes) == 1 else None,
             cudnn_tf32=cudnn_uses_tf32(observer.modules, observer.parameters, self.device),
         )
+        model = observer.model or nn.Module()
         facts = WorkloadFacts(
-            parameters=sharding.whole_parameters(observer.model or nn.Module(), script.strategy, observer.parameters),
+            parameters=sharding.whole_parameters(model, script.strategy, observer.parameters),
+            frozen_parameters=sharding.frozen_parameters(model, script.strategy, observer.parameters),
             code_hash="",
             optimizer=" and ".join(sorted({type(optimizer).__name__ for optimizer in observer.optimizers})),
             dtypes=observer.dtypes,

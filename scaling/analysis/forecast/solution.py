@@ -1,0 +1,94 @@
+"""From the time of the steps to the time to solution, which also holds the start-up and the pauses."""
+
+import dataclasses
+import math
+
+from scaling.analysis.curves.summary import Curve
+from scaling.analysis.findings.codes import Note, Remark
+from scaling.analysis.forecast.predictions import Prediction
+from scaling.analysis.forecast.recommend import LIMITS, Needs, Option, missed_limits
+from scaling.errors import UsageError
+
+STARTUP = "start-up"
+PAUSES = "checkpoints or evaluation"
+LARGER_BATCH = "any further epochs that a larger global batch needs"
+FLAGS = {STARTUP: "--startup 4min", PAUSES: "--pause 90s/2000", LARGER_BATCH: "--convergence"}
+
+
+def to_solution(option: Option, count: Prediction, baseline: Prediction, curve: Curve, needs: Needs) -> Option:
+    """Return the option with its start-up and its stated pauses, and with what its time still leaves out."""
+    if not option.wall_s:
+        return option
+    startup_s = _startup_s(curve, count.gpus, needs)
+    leaves_out = []
+    if startup_s is None:
+        leaves_out.append(STARTUP)
+    if needs.pauses is None and not all(point.pause_s for point in curve.points):
+        leaves_out.append(PAUSES)
+    if _batch_grows(curve, count, baseline) and not needs.at_batch:
+        leaves_out.append(LARGER_BATCH)
+
+    added_s = (startup_s or 0.0) + _pauses_s(option.wall_s, count, needs)
+    wall_s = option.wall_s + added_s
+    interval = option.wall_interval_s and (option.wall_interval_s[0] + added_s, option.wall_interval_s[1] + added_s)
+    efficiency = option.efficiency or 0.0
+    misses = missed_limits(needs, count.gpus, efficiency, wall_s)
+    misses += tuple(miss for miss in option.misses if miss not in LIMITS)
+    least_efficiency = min(option.efficiency_interval or [efficiency])
+    at_worst = missed_limits(needs, count.gpus, least_efficiency, max(interval or [wall_s]))
+    longer = wall_s / option.wall_s
+    return dataclasses.replace(
+        option,
+        wall_s=wall_s,
+        wall_interval_s=interval,
+        overhead_s=added_s or None,
+        gpu_hours=option.gpu_hours and option.gpu_hours * longer,
+        node_hours=option.node_hours and option.node_hours * longer,
+        cost=option.cost and option.cost * longer,
+        misses=misses,
+        at_risk=tuple(limit for limit in at_worst if limit not in misses),
+        leaves_out=tuple(leaves_out),
+    )
+
+
+def left_out(option: Option) -> Remark | None:
+    """Return the note that says what the option's time lacks, and how to add that."""
+    if not option.leaves_out:
+        return None
+    return Note.AT_LEAST(parts=option.leaves_out, flags=[FLAGS[part] for part in option.leaves_out])
+
+
+def _startup_s(curve: Curve, gpus: int, needs: Needs) -> float | None:
+    """Return the stated start-up, or else that of the nearest count that was measured."""
+    if needs.startup_s is not None:
+        return needs.startup_s
+    measured = [point for point in curve.points if point.startup_s]
+    nearest = min(measured, key=lambda point: abs(math.log(gpus / point.gpus)), default=None)
+    return nearest.startup_s if nearest else None
+
+
+def _pauses_s(steps_s: float, count: Prediction, needs: Needs) -> float:
+    """Return the time of the stated pauses, in a run whose steps take that long."""
+    total_s = 0.0
+    for pause in needs.pauses or ():
+        period_s = pause.every_s or (pause.every_steps or 0) * _step_s(count)
+        total_s += pause.pause_s * steps_s / period_s
+    return total_s
+
+
+def _step_s(count: Prediction) -> float:
+    if count.step_s:
+        return count.step_s
+    if count.global_batch_size and count.samples_per_s and count.samples_per_s != count.tokens_per_s:
+        return count.global_batch_size / count.samples_per_s
+    raise UsageError(
+        "--pause counts steps, and the time of a step is not known here. Give its period as a time, as in "
+        "--pause 90s/30min."
+    )
+
+
+def _batch_grows(curve: Curve, count: Prediction, baseline: Prediction) -> bool:
+    """A table that does not say how it scales may grow its batch too."""
+    if count.global_batch_size and baseline.global_batch_size:
+        return count.global_batch_size > baseline.global_batch_size
+    return curve.scaling != "strong" and count.gpus > baseline.gpus

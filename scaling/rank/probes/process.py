@@ -1,0 +1,24 @@
+"""What Linux knows of this process. Elsewhere, each figure is None."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+START_TIME_FIELD = 19  # of /proc/self/stat, counted from the one after the program's name
+
+
+def age_s() -> float | None:
+    """Return the time since this process started."""
+    with contextlib.suppress(OSError):
+        fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+        started_s = int(fields[START_TIME_FIELD]) / os.sysconf("SC_CLK_TCK")
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - started_s
+    return None
+
+
+def core_wait_s() -> float | None:
+    """Return the time for which this thread has so far been ready to run, and had no core."""
+    with contextlib.suppress(OSError):
+        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
+    return None

@@ -1,0 +1,29 @@
+"""Launches that ended well, and whose rates mean nothing because another launch took their devices."""
+
+from scaling.record.result import RankResult, Result
+from scaling.record.spec import Spec
+
+MAX_CORE_WAIT = 0.05  # of the window
+
+
+def unless_spoilt(spec: Spec, result: Result) -> Result:
+    """Return the result, or one with the status "spoilt" and no figures. What is stored stays as it was measured."""
+    if spec.timing.search_for_ranks:  # Only its batch size is used.
+        return result
+    for rank in result.ranks:
+        if reason := _interference(spec, rank):
+            return Result("spoilt", f"{reason}. To do it again, add resume=true", result.finished_unix_s)
+    return result
+
+
+def _interference(spec: Spec, rank: RankResult) -> str | None:
+    """Return how another launch slowed this rank. A CPU rank is slowed only if there were not cores for both."""
+    window = rank.window
+    if not window.neighbours:
+        return None
+    if spec.device == "cuda":
+        return f"it shared a GPU with {window.neighbours[0]}"
+    waiting_share = (window.core_wait_s or 0.0) / window.window_s
+    if waiting_share > MAX_CORE_WAIT:
+        return f"it waited for a core for {waiting_share:.0%} of its window, while {window.neighbours[0]} ran"
+    return None
