@@ -22,7 +22,7 @@ global_batch_size: null # samples per optimizer step over all ranks. Set, it mak
 warmup: auto # untimed steps. auto: until every shape has been seen and step times have settled
 steps: auto # timed steps. auto: until a launch's rate is known within the tolerance
 tolerance: 0.02
-time_cap_s: 30 # the most that auto spends on a launch's steps, or twice that once it has met a pause
+time_cap_s: 30 # the most that auto spends on a launch's steps, apart from pauses: see docs/method.md
 epochs: null # 1 times a whole pass over the data, in place of steps
 repeats: 3 # independent launches per count. An interval needs two or more
 seed: 0

@@ -73,7 +73,8 @@ def timing_of(workload, spec, device):
     source, heartbeat = FactorySource(workload, spec, device, peers), Heartbeat(files.rank(0), 0, os.getppid())
     try:
         return train(
-            source, Measurement(Loop(source, spec, peers, heartbeat), files, SimpleNamespace(hash="", files=[]))
+            source,
+            Measurement(Loop(source, spec, peers, heartbeat), files, SimpleNamespace(hash="", files=[], read_files={})),
         )
     finally:
         heartbeat.finish()

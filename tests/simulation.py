@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 
 from scaling.analysis.curves.build import summarize_study
 from scaling.analysis.findings.codes import Finding
-from scaling.rank import stopping
+from scaling.rank import pause_search, stopping
 from scaling.record.pauses import find_pauses
 from scaling.record.result import RankResult, Result, StepMarks, Window
 from scaling.record.spec import Stopping
@@ -33,13 +33,14 @@ class Scene:
     pause: float = 0.0  # in steps, on rank 0 of several
     every: int = 0
     at_random: bool = False
+    alone_too: bool = False  # a single rank pauses as well
 
     def times(self, random, ranks, steps=STEPS):
         """Input and own work by rank and step, and the all-reduce by step."""
         wander = lfilter([0.312], [1, -0.95], random.standard_normal(steps + 60))[60:]
         noise = self.jitter * random.standard_normal((ranks, steps)) + self.drift * wander
         own_s = self.step_s * np.exp(noise + self.levels * random.standard_normal())
-        if self.pause and ranks > 1:
+        if self.pause and (ranks > 1 or self.alone_too):
             regular = np.arange(steps) % self.every == self.every - 1
             own_s[0] += (
                 self.pause * self.step_s * (random.random(steps) < 1 / self.every if self.at_random else regular)
@@ -81,6 +82,8 @@ def window_in(step_s, repeat=1, rule=RULE):
         start += more
     more = stopping.first_steps(late_s, rule.time_cap_s - min(sum(step_s[:start]), rule.time_cap_s / 2))
     end = start = start + stopping.lead_in(repeat, more, late_s, rule.time_cap_s / 2 - sum(step_s[:start]))
+    if rule.cycle:
+        more = stopping.in_whole_cycles(more, late_s, rule.cycle)
     while more:
         end += more
         left_s = rule.time_cap_s - min(sum(step_s[:start]), rule.time_cap_s / 2) - sum(step_s[start:end])
@@ -88,10 +91,19 @@ def window_in(step_s, repeat=1, rule=RULE):
     return judged, start, end
 
 
-def launch(scene, random, gpus, repeat):
+def searched_rule(scene, random):
+    """The rule of a study whose first launch has looked for pauses on one rank."""
+    input_s, own_s, _ = scene.times(random, 1)
+    step_s = (input_s + own_s)[0]
+    _, start, end = window_in(step_s.tolist())
+    seen_s = step_s[np.cumsum(step_s) < pause_search.TIME_CAPS * RULE.time_cap_s].tolist()
+    return dataclasses.replace(RULE, cycle=pause_search.find_cycle(seen_s, 0, end - start, RULE.tolerance))
+
+
+def launch(scene, random, gpus, repeat, rule=RULE):
     input_s, own_s, link_s = scene.times(random, gpus)
     step_s = (input_s + own_s).max(axis=0) + link_s
-    judged, start, end = window_in(times := step_s.tolist(), repeat)
+    judged, start, end = window_in(times := step_s.tolist(), repeat, rule)
     ranks = []
     for rank in range(gpus):
         columns = (input_s[rank], own_s[rank], step_s - input_s[rank] - own_s[rank])
@@ -99,7 +111,7 @@ def launch(scene, random, gpus, repeat):
         timed, earlier = times[start:end], times[judged:start]
         window = Window(0, sum(timed), timed, [], 10 * len(timed), {}, None, earlier_step_s=earlier, marks=marks)
         ranks.append(RankResult(rank, ENVIRONMENT, FACTS, window))
-    spec = SPEC.but(gpus=gpus, warmup=start, steps=end - start, stopping=RULE, repeat=repeat)
+    spec = SPEC.but(gpus=gpus, warmup=start, steps=end - start, stopping=rule, repeat=repeat)
     return Run(RunFiles(Path(f"study/runs/{gpus}-{repeat}")), spec, Result("ok", None, 0, ranks))
 
 
@@ -108,7 +120,9 @@ def simulate(scene, studies, seed=0):
     random, counts = np.random.default_rng(seed), Counter()
     truth = scene.truth(random)
     for _ in range(studies):
-        runs = [launch(scene, random, gpus, repeat) for repeat, gpus in itertools.product((1, 2, 3), (1, RANKS))]
+        rule = searched_rule(scene, random) if scene.alone_too else RULE
+        turns = itertools.product((1, 2, 3), (1, RANKS))
+        runs = [launch(scene, random, gpus, repeat, rule) for repeat, gpus in turns]
         (curve,) = summarize_study(Study(Path("study"), runs, {})).curves
         codes, intervals = (
             {one.code for one in curve.findings},

@@ -122,6 +122,7 @@ def add_launch(
     own_s=None,
     link=None,
     diagnosis=None,
+    rank_result=None,
     spec=SPEC,
     **changes,
 ):
@@ -150,9 +151,18 @@ def add_launch(
         passes = own_s and dataclasses.replace(made_up_diagnosis(spec, rank, own_s, link), **diagnosis or {})
         if own_s and not timed.marks:
             timed = dataclasses.replace(timed, marks=made_up_marks(spec, rank, samples * gpus / samples_per_s, own_s))
-        ranks.append(RankResult(rank, *described, timed, diagnosis=passes))
+        ranks.append(RankResult(rank, *described, timed, diagnosis=passes, **rank_result or {}))
     save(files.result, Result("ok", None, time.time(), ranks))
     return files
+
+
+def change_ranks(files, *changes):
+    """Changes a stored launch. Each rank gets a dict of dicts, such as {"window": {"neighbours": ["other"]}}."""
+    result = json.loads(files.result.read_text())
+    for rank, change in zip(result["ranks"], changes, strict=True):
+        for record, fields in change.items():
+            rank[record] |= fields
+    files.result.write_text(json.dumps(result))
 
 
 def made_up_marks(spec, rank, window_s, own_s):

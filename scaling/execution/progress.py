@@ -116,8 +116,9 @@ class SweepProgress:
         description = f"{self._title()}: {phase}"
         self._bar.update(self._task, description=description, completed=self._index + done, left=self._left())
 
-    def finish(self, outcome: str, ok: bool) -> None:
-        self._time_left.finish(time.monotonic(), ok)
+    def finish(self, outcome: str, ok: bool, *, is_typical: bool = True) -> None:
+        """Print a launch's last line. Only a typical launch tells how long the others will take."""
+        self._time_left.finish(time.monotonic(), ok and is_typical)
         left = self._left() if ok and self._index + 1 < len(self._specs) else ""
         stderr.print(f"{self._title()}: {outcome}{f' ({left})' if left else ''}", style=None if ok else "red")
 

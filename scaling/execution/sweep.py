@@ -43,7 +43,8 @@ def run_sweep(
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
                 raise DiskFull(f"{study_dir} cannot be written: {error.strerror}. Make room. {TO_GO_ON}") from error
-            progress.finish(outcome_line(runs[-1]), ok=runs[-1].result.status == "ok")
+            is_ok = runs[-1].result.status == "ok"
+            progress.finish(outcome_line(runs[-1]), is_ok, is_typical=not spec.timing.stopping.looks_for_pauses)
             if ends_sweep(runs[-1]):
                 break
     return runs

@@ -12,10 +12,9 @@ TROUBLED = {
     "a pause of 12 steps in every 25": Scene(pause=12, every=25),
     "a pause of 15 steps in every 30 slow ones": Scene(step_s=0.5, pause=15, every=30),
     "a pause of 10 steps at random, once in 40": Scene(pause=10, every=40, at_random=True),
+    "a pause of 20 steps in every 150": Scene(pause=20, every=150, alone_too=True),
 }
-OUT_OF_REACH = {
-    "a pause of 20 steps in every 150, which no launch lasts long enough to meet": Scene(pause=20, every=150)
-}
+OUT_OF_REACH = {"the same, but only on several ranks, where no launch looks for it": Scene(pause=20, every=150)}
 
 
 def run(bench: Bench) -> None:

@@ -100,8 +100,8 @@ def test_a_second_node_needs_a_bandwidth_that_was_measured_or_stated(plan, call)
 
 def test_energy_is_given_where_it_was_measured(plan):
     one_gpu(window={"gpu": GpuReadings(1440.0, [])})  # 36 J a sample
-    advice = plan("study", "--audio-hours=1750")["recommendation"]  # a million clips of 6.3 s
-    assert (advice["wall_s"], advice["energy_kwh"]) == pytest.approx((100_000, 10))
+    (option,) = plan("study", "--audio-hours=1750")["options"]  # a million clips of 6.3 s
+    assert (option["wall_s"], option["energy_kwh"]) == pytest.approx((100_000, 10))
 
 
 def test_a_study_from_the_first_release_is_planned_by_the_law(plan):
@@ -115,7 +115,7 @@ def test_a_plan_has_every_warning_of_its_summary(plan):
     add_launch("study", 8, status="oom")
     (curve,), planned = summarized().curves, plan("study")
     assert len(curve.notes) > 6 and set(curve.notes) < set(planned["notes"])
-    assert any("1 launch(es) did not finish" in note for note in planned["notes"])
+    assert any("1 launch(es) were left out" in note for note in planned["notes"])
 
 
 @pytest.mark.parametrize(

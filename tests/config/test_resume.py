@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from scaling.record.code import code_hash, source_files
+from scaling.record.code import code_hash, file_hashes, source_files
 from tests.config.support import LAPTOP, plan
 from tests.support import add_launch
 
@@ -21,9 +21,13 @@ def missing(*overrides):
     return [spec.gpus for spec in plan(LAPTOP, *MINE, *overrides, "resume=true")]
 
 
-def finish(spec, loaded=(), **changes):
+def finish(spec, loaded=(), read_files=(), **changes):
     files = [*source_files(spec.model), *(Path(name).absolute() for name in loaded)]
-    facts = {"code_hash": code_hash(spec.model, files), "code_files": list(map(str, files))}
+    facts = {
+        "code_hash": code_hash(spec.model, files),
+        "code_files": list(map(str, files)),
+        "read_files": dict(read_files),
+    }
     add_launch("outputs/default", spec.gpus, 100, spec=spec, facts=facts, **changes)
 
 
@@ -58,3 +62,13 @@ def test_a_key_starts_again_exactly_when_it_would_split_the_curve():
         assert missing(same) == [], same
     for other in ("accumulation=2", "epochs=1", "tune.compile=true", "ddp.bucket_mb=1", "batch_size=max", "+model.a=1"):
         assert missing(other) == [1, 2], other
+
+
+def test_a_spoilt_launch_and_one_that_read_a_file_since_edited_are_done_again():
+    Path("settings.json").write_text("1")
+    one, two = plan(LAPTOP, *MINE)
+    finish(one, read_files=file_hashes(["settings.json"]))
+    finish(two, read_files=file_hashes(["settings.json"]), window={"neighbours": ["other"], "core_wait_s": 9.0})
+    assert missing() == [2]
+    Path("settings.json").write_text("2")
+    assert missing() == [1, 2]

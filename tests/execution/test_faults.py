@@ -1,5 +1,6 @@
 """On one machine: a fault costs one launch, names its cause, and leaves no process behind."""
 
+import json
 import os
 import shlex
 import signal
@@ -88,7 +89,7 @@ def test_a_full_disk_ends_the_sweep_and_keeps_what_was_finished():
 
 
 @pytest.mark.slow
-def test_two_studies_run_at_once_on_one_store_and_each_says_that_it_shared_its_devices():
+def test_two_studies_run_at_once_on_one_store_and_each_records_the_other():
     overrides = ["gpus=2", *QUICK, *custom("gated", hold_gpus=2), "mlflow.enabled=true"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     sweeps = [subprocess.Popen(command("run", *overrides, f"study={name}"), **options) for name in "ab"]
@@ -98,9 +99,7 @@ def test_two_studies_run_at_once_on_one_store_and_each_says_that_it_shared_its_d
         Path("go").touch()
     for sweep in sweeps:
         assert "MLflow: python -m scaling.ui" in sweep.communicate(timeout=300)[0]
-    assert statuses("outputs/a") == statuses("outputs/b") == [(2, "ok")]
     for name, other in ("ab", "ba"):
-        (finding,) = [
-            one for one in summary_of(f"outputs/{name}")["curves"][0]["findings"] if one["code"] == "overlapped"
-        ]
-        assert f"such as {other}/runs/" in finding["message"]
+        (stored,) = Path("outputs", name).glob("runs/*/result.json")
+        window = json.loads(stored.read_text())["ranks"][0]["window"]
+        assert window["neighbours"][0].startswith(f"{other}/runs/") and window["core_wait_s"] >= 0

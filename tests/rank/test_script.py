@@ -198,3 +198,4 @@ def test_the_settings_that_a_script_finds_by_itself_are_part_of_its_code():
     Path("written.yaml").write_text("{}")
     watch.finish([], Peers(0, 1))
     assert watch.files == [str(Path(name).resolve()) for name in names[:2]] and open is not watch
+    assert list(watch.read_files) == [str(Path(name).resolve()) for name in names[2:4] if name.endswith(".json")]
