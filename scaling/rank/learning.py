@@ -2,14 +2,15 @@
 
 import contextlib
 import math
+import statistics
 import time
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 
 from scaling.errors import UsageError, suggest
 from scaling.rank.heartbeat import Heartbeat
+from scaling.rank.learning_curve import Evaluation, LearningCurve, is_finite
 from scaling.rank.peers import Peers
 from scaling.rank.probes import memory
 from scaling.rank.probes.environment import in_gpu_sandbox
@@ -23,7 +24,6 @@ POWERS = {"linear": 1.0, "sqrt": 0.5, "none": 0.0}
 SMOOTHED = 0.1  # of the steps so far. A fixed window would lag by more samples the larger the batch
 SPACING = 0.05  # of the steps so far, between evaluations under auto
 OUTRUN = 1.5  # times the steps of the best factor so far
-DIVERGED = 1e6  # times the first loss
 
 
 def learn(spec: Spec, build: Callable[[], Workload], device: torch.device, peers: Peers, beat: Heartbeat) -> Learning:
@@ -54,65 +54,108 @@ class _Run:
         self._losses, self._unread = list[float](), list[torch.Tensor]()
 
     def train(self, factor: float, time_s: float, most_steps: float, beat: Heartbeat) -> Attempt:
-        goal, groups, scale = self._goal, self.trainer.optimizer.param_groups, self._scale * factor
-        rates, start = [float(group["lr"]) for group in groups], time.perf_counter()
-        at_steps, values, ending, step, due = list[int](), defaultdict[str, list[float]](list), "", 0, 0
-        while not ending:
-            while step < max(due, self._evaluate is None):
+        goal = self._goal
+        scale = self._scale * factor
+        rates = [float(group["lr"]) for group in self.trainer.optimizer.param_groups]
+        start = time.perf_counter()
+        curve = LearningCurve()
+        step = 0
+        due = 0 if self._evaluate else 1  # There is no training loss before the first step.
+        while True:
+            while step < due:
                 step += 1
-                rise = min(1.0, step / goal.warmup_steps) if goal.warmup_steps else 1.0
-                for group, rate in zip(groups, rates, strict=True):
-                    group["lr"] = rate * min(scale, 1 + (scale - 1) * rise)
+                self._set_rates(rates, scale, step)
                 self._unread.append(self.trainer.step())
                 beat.count_step()
-            found, seconds = zip(*self._peers.gather([self._values(), time.perf_counter() - start]), strict=True)
-            now = {name: sum(own[name] for own in found) / len(found) for name in found[0]}
-            value, loss = next(iter(now.values())), now.get("loss", 0.0)
-            if not all(abs(one) < 1e30 for one in now.values()) or (values["loss"] and loss > _ceiling(values["loss"])):
+            evaluation, seconds = self._evaluate_on_all_ranks(start)
+            if curve.has_diverged(evaluation):
                 ending = "diverged"
                 break
-            if value <= goal.target and not at_steps:
-                raise UsageError(f"converge.target={goal.target:g} is met from the start, with {value:.4g}. Lower it.")
-            at_steps.append(step)
-            for name in now:
-                values[name].append(now[name])
-            beat.value, left_s = value, time_s - max(seconds)
-            spent = left_s <= 0 or step >= goal.max_steps
-            ending = "reached" if value <= goal.target else "outrun" if step >= most_steps else "unfinished" * spent
-            affordable = left_s * step / max(seconds) if step else math.inf
+            if step <= 1 and not curve.at_steps and _reaches(evaluation, goal):
+                raise UsageError(
+                    f"converge.target={goal.target:g} is met from the start, with {evaluation.value:.4g}. Lower it."
+                )
+            curve.add(step, evaluation)
+            if is_finite(evaluation.value):
+                beat.value = evaluation.value
+            left_s = time_s - seconds
+            ending = _ending(evaluation, goal, step, most_steps, left_s)
+            if ending:
+                break
+            affordable = left_s * step / seconds if step else math.inf
             due = step + max(1, int(min(goal.evaluate_every or SPACING * step, goal.max_steps - step, affordable)))
-        ordered = {name: values[name] for name in now}
-        steps = _crossing(at_steps, next(iter(ordered.values())), goal.target) if ending == "reached" else step
-        return Attempt(factor, rates[0] * scale, ending, steps, time.perf_counter() - start, at_steps, ordered)
+        steps = curve.crossing(goal.target) if ending == "reached" else step
+        seconds = time.perf_counter() - start
+        return Attempt(factor, rates[0] * scale, ending, steps, seconds, curve.at_steps, curve.values)
 
-    def _values(self) -> dict[str, float]:
-        """The target's comes first."""
-        self._losses += torch.stack(self._unread).tolist() if self._unread else []
-        self._unread.clear()
-        late = self._losses[-math.ceil(SMOOTHED * len(self._losses)) :]
-        values = {"loss": sum(late) / len(late)} if late else {}
-        if self._evaluate:
-            model = self.trainer.strategy.module
-            modes = {module: module.training for module in model.modules()}
-            with torch.no_grad():
-                given = self._evaluate(model.eval())
-            for module, training in modes.items():
-                module.training = training
-            try:
-                named = given if isinstance(given, Mapping) else {"value": given}
-                values = {str(name): float(value) for name, value in named.items()} | values
-            except (TypeError, ValueError, RuntimeError) as error:
-                raise UsageError(f"Workload.evaluate returned {given!r:.40}. Return one number.") from error
-        if (metric := self._goal.metric) and metric not in values:
+    def _set_rates(self, rates: Sequence[float], scale: float, step: int) -> None:
+        """Raise each group's learning rate from its own to `scale` times that, over the warm-up."""
+        warmup_steps = self._goal.warmup_steps
+        rise = min(1.0, step / warmup_steps) if warmup_steps else 1.0
+        for group, rate in zip(self.trainer.optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate * min(scale, 1 + (scale - 1) * rise)
+
+    def _evaluate_on_all_ranks(self, start: float) -> tuple[Evaluation, float]:
+        """Return the ranks' mean values, and the seconds since `start` on the slowest, so that all decide alike."""
+        own = [self._evaluated(), self._training_loss(), time.perf_counter() - start]
+        evaluated, losses, seconds = zip(*self._peers.gather(own), strict=True)
+        means = {}
+        for name in evaluated[0]:
+            means[name] = sum(values.get(name, math.nan) for values in evaluated) / len(evaluated)
+        loss = None if losses[0] is None else sum(losses) / len(losses)
+        return _named(means, loss, self._goal.metric), max(seconds)
+
+    def _training_loss(self) -> float | None:
+        """Return the mean loss of the recent steps, without any that overflowed, as a step in fp16 may."""
+        if self._unread:
+            self._losses += torch.stack(self._unread).tolist()
+            self._unread.clear()
+        if not self._losses:
+            return None
+        recent = self._losses[-math.ceil(SMOOTHED * len(self._losses)) :]
+        finite = [loss for loss in recent if is_finite(loss)]
+        return statistics.fmean(finite) if finite else math.nan
+
+    def _evaluated(self) -> dict[str, float]:
+        """Return what the workload's `evaluate` gives on this rank, by name."""
+        if not self._evaluate:
+            return {}
+        model = self.trainer.strategy.module
+        modes = {module: module.training for module in model.modules()}
+        with torch.no_grad():
+            given = self._evaluate(model.eval())
+        for module, training in modes.items():
+            module.training = training
+        try:
+            named = given if isinstance(given, Mapping) else {"value": given}
+            return {str(name): float(value) for name, value in named.items()}
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise UsageError(f"Workload.evaluate returned {given!r:.40}. Return one number.") from error
+
+
+def _named(evaluated: Mapping[str, float], training_loss: float | None, metric: str | None) -> Evaluation:
+    """Put the metric first, and add the training loss under a name that `evaluate` does not use."""
+    loss_name = "loss"
+    while loss_name in evaluated:
+        loss_name = f"train_{loss_name}"
+    values = {**evaluated, loss_name: math.nan if training_loss is None else training_loss}
+    if metric:
+        if metric not in values:
             raise UsageError(f"converge.metric={metric}, but the model gives no such value. {suggest(metric, values)}")
-        return {metric: values[metric]} | values if metric else values
+        values = {metric: values[metric]} | values
+    return Evaluation(values, training_loss)
 
 
-def _ceiling(losses: list[float]) -> float:
-    return DIVERGED * max(1.0, abs(losses[0]))
+def _reaches(evaluation: Evaluation, goal: Goal) -> bool:
+    return is_finite(evaluation.value) and evaluation.value <= goal.target
 
 
-def _crossing(steps: list[int], values: list[float], target: float) -> float:
-    """Between the last two evaluations, on a line through their logarithms where they have any."""
-    above, below, level = map(math.log if values[-1] > 0 else float, (values[-2], values[-1], target))
-    return max(1.0, steps[-2] + (steps[-1] - steps[-2]) * (above - level) / (above - below))
+def _ending(evaluation: Evaluation, goal: Goal, step: int, most_steps: float, left_s: float) -> str:
+    """Return why the run ends at this evaluation, or "" if it goes on."""
+    if _reaches(evaluation, goal):
+        return "reached"
+    if step >= most_steps:
+        return "outrun"
+    if left_s <= 0 or step >= goal.max_steps:
+        return "unfinished"
+    return ""

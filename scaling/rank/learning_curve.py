@@ -1,0 +1,70 @@
+"""The values that a training run's evaluations gave, and what they say of the run."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+MAX_VALUE = 1e30
+MAX_LOSS_GROWTH = 1e6  # times the first training loss
+
+
+class Evaluation(NamedTuple):
+    values: Mapping[str, float]  # by name, the target's first
+    training_loss: float | None  # None before the first step
+
+    @property
+    def value(self) -> float:
+        """Return the value that is to reach the target."""
+        return next(iter(self.values.values()))
+
+
+class LearningCurve:
+    """Each list in `values` ends at the last of `at_steps`, and may start later than the first."""
+
+    def __init__(self) -> None:
+        self.at_steps: list[int] = []
+        self.values: dict[str, list[float]] = {}
+        self._max_loss: float | None = None
+
+    def has_diverged(self, evaluation: Evaluation) -> bool:
+        """Judge by the training loss and the target's value alone. That value may be undefined at first."""
+        loss = evaluation.training_loss
+        if loss is not None:
+            if not is_finite(loss):
+                return True
+            if self._max_loss is not None and loss > self._max_loss:
+                return True
+        return bool(self.at_steps) and not is_finite(evaluation.value)
+
+    def add(self, step: int, evaluation: Evaluation) -> None:
+        """Keep an evaluation that has the target's value. A side metric that is undefined starts its list again."""
+        if self._max_loss is None and evaluation.training_loss is not None:
+            self._max_loss = MAX_LOSS_GROWTH * max(1.0, abs(evaluation.training_loss))
+        if not is_finite(evaluation.value):
+            return
+        self.at_steps.append(step)
+        earlier = self.values
+        self.values = {}
+        for name, value in evaluation.values.items():
+            if is_finite(value):
+                self.values[name] = earlier.get(name, [])
+                self.values[name].append(value)
+
+    def crossing(self, target: float) -> float:
+        """Return the step at which the value fell to the target, between the last two evaluations.
+
+        The line goes through their logarithms, where they have any.
+        """
+        if len(self.at_steps) < 2:
+            return self.at_steps[-1]
+        above, below = next(iter(self.values.values()))[-2:]
+        if below > 0:
+            above, below, target = map(math.log, (above, below, target))
+        share = (above - target) / (above - below)
+        before, after = self.at_steps[-2:]
+        return max(1.0, before + share * (after - before))
+
+
+def is_finite(value: float) -> bool:
+    """Return False for NaN, and for a value so large that only an overflow gives it."""
+    return abs(value) < MAX_VALUE
