@@ -1,23 +1,43 @@
-"""A table of training runs: each with its global batch size, and the work that it took to reach a target."""
+"""A table of training runs: each with its global batch size, and the work that it took to reach a target.
 
+No flag applies to such a table, so each refusal names an edit.
+"""
+
+import dataclasses
+import math
 import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from scaling.console import say
 from scaling.errors import UsageError
-from scaling.importers.tables.grouping import naming_columns
-from scaling.importers.tables.headers import BATCHES, NAMING, meaning_of, words_of
+from scaling.importers.run_columns import Role, role_of, says_to_target, unit_of_work
 from scaling.importers.tables.reader import MAX_BYTES
-from scaling.importers.tables.roles import the_one
-from scaling.importers.tables.shape import columns_of, data_lines
-from scaling.importers.tables.values import Column, Sheet, read_counts, read_values
-from scaling.sheets.grid import read_grid
+from scaling.importers.tables.shape import data_lines
+from scaling.importers.tables.values import MISSING, Column, Sheet, read_counts, read_values
+from scaling.sheets.grid import MOST_COLUMNS, Grid, read_grid
+from scaling.sheets.numbers import Exact, decimal_mark, has_two_readings, readings
 from scaling.sheets.text import InputFile
 
 EXPECTED = "It needs the columns global_batch_size and one of epochs_to_target, steps_to_target and samples_to_target."
-MOST_BATCHES = 1000
-_WORK = re.compile(r"(epoch|step|iteration|sample)s?( (to|until) (\w+ )?(target|converge\w*))?")
+MAX_BATCHES = 1000
+BATCH_ROLES = (Role.GLOBAL_BATCH, Role.BATCH, Role.BATCH_PER_GPU)
+UNITS = ("epochs", "steps", "samples")  # Of several columns of work, the last of these is read.
+
 _NEVER = re.compile(r"(?i)never|not reached|dnf|diverged|inf|\u221e")
+_YES = re.compile(r"(?i)true|t|yes|y|1([.,]0+)?|reached|converged|success|[\u2713\u2714\u2705]")
+_NO = re.compile(r"(?i)false|f|no|n|0([.,]0+)?|failed|never|not reached|diverged|[\u2717\u2718\u274c]")
+_ENDED_WELL = re.compile(r"(?i)|ok|done|success(ful)?|succeeded|finished|completed?|pass(ed)?|true|0|reached|converged")
+_GAVE_UP = re.compile(r"(?i)fail(ed|ure)?|false|diverged|not (reached|converged)|unfinished|outrun|time.?out|aborted")
+_SAYS_NOTHING = re.compile(  # of a run that crashed, or has yet to end
+    r"(?i)error|crashed|killed|cancell?ed.*|oom|out.of.memory|interrupted|lost|node_fail|preempted"
+    r"|not run( yet)?|tbd|todo|queued|pending|running|scheduled"
+)
+
+Columns = defaultdict[Role, list[Column]]
 
 
 @dataclass(frozen=True)
@@ -29,35 +49,212 @@ class TrainingRun:
 
 
 def read_runs(path: Path) -> tuple[list[TrainingRun], str]:
-    """And their unit: "samples" or "epochs"."""
+    """Return the table's runs and their unit, "samples" or "epochs", and say how its columns were read."""
+    every, passed_over = _read_columns(path)
+    columns: Columns = defaultdict(list)
+    for column in every:
+        if any(column.cells) or role_of(column.name) in (Role.WORK, *BATCH_ROLES):
+            columns[role_of(column.name)].append(column)
+    factors = _factors_of_the_batch(columns)
+    work = _work_column(columns[Role.WORK])
+    _check_one_target(columns[Role.TARGET])
+    _check_unread(columns, work)
+
+    batches = [math.prod(row) for row in zip(*map(read_counts, factors), strict=True)]
+    if len(set(batches)) > MAX_BATCHES:
+        raise UsageError(f"{path} has over {MAX_BATCHES:,} batch sizes. Keep fewer.")
+    unit = unit_of_work(work.name)
+    runs = []
+    for index, amount in enumerate(_amounts(work)):
+        reached = _has_reached(columns, work, index, amount)
+        if amount and unit == "steps":
+            amount *= batches[index]
+        rate = ", ".join(_learning_rate(column, index) for column in columns[Role.LEARNING_RATE])
+        runs.append(TrainingRun(batches[index], amount, reached, rate))
+    say(f"In {path.name}, {'; '.join(_how_it_was_read(every, columns, factors, work, passed_over))}.")
+    return runs, "epochs" if unit == "epochs" else "samples"
+
+
+def _read_columns(path: Path) -> tuple[list[Column], list[int]]:
+    """Return the columns, and the numbers of the lines that hold no run."""
     grid = read_grid(InputFile(path, MAX_BYTES, "a table of training runs"), _is_header)
+    header_line, header = grid.header
     if not grid.recognised:
-        raise UsageError(f"{path}, line {grid.header[0]}: the header is {','.join(grid.header[1])!r:.150}. {EXPECTED}")
-    given = columns_of(Sheet(path, None, [], grid.delimiter), grid.header, data_lines(path, grid)[0])
-    columns = [column._replace(meaning=meaning_of(column.name)) for column in given]
-    has_gpus = any(column.role in ("gpus", "nodes") for column in columns)  # then a bare batch size may be each GPU's
-    if not (sizes := the_one(columns, BATCHES[1]) or (None if has_gpus else the_one(columns, BATCHES[0]))):
-        raise UsageError(f"{path} may give the batch of each GPU. {EXPECTED}")
-    batches = read_counts(sizes)
-    works = [(column, found) for column in columns if (found := _WORK.fullmatch(words_of(column.name)))]
-    work, found = max(works, key=lambda pair: (bool(pair[1][2]), pair[1][1] == "sample", pair[1][1] != "epoch"))
-    for other in naming_columns([c for c in columns if c.role in NAMING[1:2]], batches, False):
-        raise UsageError(f"{path} has several kinds of work, by {other.name!r}. Keep the rows of one.")
-    if len(set(batches)) > MOST_BATCHES:
-        raise UsageError(f"{path} has over {MOST_BATCHES:,} batch sizes. Keep fewer.")
-    rates = next((one.cells for one in columns if words_of(one.name) in ("lr", "learning rate")), [""] * len(batches))
-    runs, in_steps = [], found[1] in ("step", "iteration")
-    for batch, amount, cell, lr in zip(batches, _amounts(work), work.cells, rates, strict=True):
-        runs.append(TrainingRun(batch, amount and amount * batch**in_steps, bool(amount) and cell[0] != ">", lr))
-    return runs, "epochs" if found[1] == "epoch" else "samples"
+        raise UsageError(f"{path}, line {header_line}: the header is {','.join(header)!r:.150}. {EXPECTED}")
+    statuses = [index for index, name in enumerate(header) if role_of(name) is Role.STATUS]
+    lines, passed_over = data_lines(path, _without_status(grid, statuses))
+    outcomes = [index for index, name in enumerate(header) if role_of(name) in (Role.STATUS, Role.WORK)]
+    kept = []
+    for number, cells in lines:
+        if cells[: len(header)] == header or any(_SAYS_NOTHING.fullmatch(cells[index]) for index in outcomes):
+            passed_over.append(number)
+        else:
+            kept.append((number, cells))
+    if not kept:
+        raise UsageError(f"{path} has no run that ended. Add a row for each training run.")
+    numbers = [readings(cell) for _, cells in kept[:100] for cell in cells if not isinstance(cell, Exact)]
+    sheet = Sheet(path, None, list(filter(None, numbers)), grid.delimiter)
+    line_numbers = [number for number, _ in kept]
+    columns = []
+    for index, name in enumerate(header[:MOST_COLUMNS]):
+        if name:
+            columns.append(Column(sheet, name, [cells[index] for _, cells in kept], line_numbers))
+    return columns, sorted(passed_over)
 
 
 def _is_header(cells: list[str]) -> bool:
-    has_batch = any(meaning_of(cell).role in BATCHES for cell in cells)
-    return has_batch and any(_WORK.fullmatch(words_of(cell)) for cell in cells)
+    roles = {role_of(cell) for cell in cells[:MOST_COLUMNS]}
+    return Role.WORK in roles and not roles.isdisjoint(BATCH_ROLES)
 
 
-def _amounts(column: Column) -> list[float | None]:
-    """They may be written as a rate is, with k or M. "> 90" is a run that was given up there."""
-    cells = ["" if _NEVER.fullmatch(cell) else cell.lstrip("> ") if cell[:1] == ">" else cell for cell in column.cells]
-    return read_values(column._replace(cells=cells).taken_as("samples_per_s"))
+def _without_status(grid: Grid, statuses: Sequence[int]) -> Grid:
+    """Hide the status from `data_lines`. It drops a timing that failed, but a run that failed is a lower bound."""
+    number, header = grid.header
+    names = ["ending" if index in statuses else name for index, name in enumerate(header)]
+    return dataclasses.replace(grid, header=(number, names))
+
+
+def _factors_of_the_batch(columns: Columns) -> list[Column]:
+    """Return the columns whose product is the global batch."""
+    if columns[Role.GLOBAL_BATCH]:
+        return [_only(columns[Role.GLOBAL_BATCH], Role.GLOBAL_BATCH.value)]
+    batch = _only(columns[Role.BATCH] + columns[Role.BATCH_PER_GPU], "the batch")
+    path = batch.sheet.path
+    gpus = columns[Role.GPUS]
+    if columns[Role.NODES]:
+        raise UsageError(f"{path} counts nodes, and does not give the global batch. Add a column global_batch_size.")
+    if columns[Role.BATCH_PER_GPU] and not gpus:
+        raise UsageError(f"{path}: {batch.name!r} is the batch of each GPU. Add a column gpus, or global_batch_size.")
+    factors = [batch]
+    for role in (Role.ACCUMULATION, Role.GPUS):
+        if columns[role]:
+            factors.append(_only(columns[role], role.value))
+    if columns[Role.BATCH] and gpus and max(read_counts(gpus[0])) > 1:
+        raise UsageError(
+            f"{path}: {batch.name!r} may be the batch of each GPU, or of a whole step on all of them. Rename it to "
+            "batch_size_per_gpu or to global_batch_size."
+        )
+    return factors
+
+
+def _work_column(candidates: Sequence[Column]) -> Column:
+    def preference(column: Column) -> tuple[bool, bool, int]:
+        return any(column.cells), says_to_target(column.name), UNITS.index(unit_of_work(column.name))
+
+    best = max(map(preference, candidates))
+    return _only([column for column in candidates if preference(column) == best], Role.WORK.value)
+
+
+def _only(candidates: Sequence[Column], meaning: str) -> Column:
+    first, *others = candidates
+    if others:
+        raise UsageError(
+            f"{first.sheet.path}: {first.name!r} and {others[0].name!r} could each be {meaning}. Keep one."
+        )
+    return first
+
+
+def _check_one_target(targets: Sequence[Column]) -> None:
+    for column in targets:
+        values = list(dict.fromkeys(_plain(cell) for cell in column.cells if cell))
+        if len(values) > 1:
+            raise UsageError(
+                f"{column.sheet.path} has runs to several targets: {column.name!r} is {', '.join(values):.100}. Keep "
+                "only the rows of the one that you will train to."
+            )
+
+
+def _check_unread(columns: Columns, work: Column) -> None:
+    """Refuse a column that varies and is not understood, since its rows may not be runs of the same thing."""
+    unread = list(columns[Role.UNKNOWN])
+    for column in columns[Role.NAME]:
+        if len(set(column.cells)) < len(column.cells):  # A name that runs share may stand for a setting.
+            unread.append(column)
+    if not (says_to_target(work.name) or columns[Role.REACHED]):  # The runs may have ended anywhere.
+        unread += columns[Role.FINAL_VALUE]
+    for column in unread:
+        values = [_plain(cell) for cell in column.cells]
+        other = next((index for index, value in enumerate(values) if value != values[0]), None)
+        if other is not None:
+            column.refuse(
+                other,
+                f"In line {column.lines[0]} it is {column.cells[0]!r:.40}, and the column is not understood. If it is "
+                "the learning rate, the accumulation or whether the run reached the target, rename it to lr, "
+                "accumulation or reached. If it tells different work apart, keep only the rows of one value. If it "
+                "has no bearing, delete the column.",
+            )
+
+
+def _amounts(work: Column) -> list[float | None]:
+    """Read the work, which may be written with k or M. "> 90" is a run that was given up there."""
+    cells = []
+    for cell in work.cells:
+        if _NEVER.fullmatch(cell):
+            cells.append("")
+        elif _is_lower_bound(cell):
+            cells.append(cell.lstrip(">\u2265= "))
+        else:
+            cells.append(cell)
+    numbers = [readings(cell) for cell in cells]
+    unclear = [index for index, values in enumerate(numbers) if has_two_readings(values)]
+    if unclear:
+        positive = [values for values in numbers if any(values.values())]
+        if not decimal_mark(positive, work.sheet.numbers, work.sheet.delimiter):
+            low, high = sorted(numbers[unclear[0]].values())
+            work.refuse(unclear[0], f"That is {low:g} or {high:g}. Write the column as in {low:.4f} or {high:.0f}.")
+    return read_values(work._replace(cells=cells).taken_as("samples_per_s"))
+
+
+def _is_lower_bound(cell: str) -> bool:
+    return cell.startswith((">", "\u2265"))
+
+
+def _has_reached(columns: Columns, work: Column, index: int, amount: float | None) -> bool:
+    """Return whether the row's run reached the target: it has an amount of work, and no column says otherwise."""
+    reached = amount is not None and not _is_lower_bound(work.cells[index])
+    for column in columns[Role.REACHED]:
+        cell = column.cells[index]
+        if _NO.fullmatch(cell):
+            return False
+        if _YES.fullmatch(cell) and not reached:
+            work.refuse(index, f"But {column.name} is {cell!r}. Give the work that the run took, or delete the row.")
+        if reached and not _YES.fullmatch(cell):
+            column.refuse(index, "Write true or false.")
+    for column in columns[Role.STATUS]:
+        if _GAVE_UP.fullmatch(column.cells[index]):
+            return False
+        if not _ENDED_WELL.fullmatch(column.cells[index]):
+            column.refuse(index, "Write reached, not reached or crashed.")
+    return reached
+
+
+def _learning_rate(column: Column, index: int) -> str:
+    cell = column.cells[index]
+    if MISSING.fullmatch(cell) or cell.startswith("#"):  # as in #DIV/0!
+        column.refuse(index, "Fill in the run's learning rate, or delete the column.")
+    return _plain(cell)
+
+
+def _plain(cell: str) -> str:
+    """Return one spelling for all cells that mean the same, such as 1e-3 and 0.001."""
+    values = readings(unicodedata.normalize("NFKC", cell))
+    if values:
+        return f"{min(values.values()):.12g}"
+    return " ".join(cell.casefold().split())
+
+
+def _how_it_was_read(
+    every: Sequence[Column], columns: Columns, factors: Sequence[Column], work: Column, passed_over: Sequence[int]
+) -> list[str]:
+    product = " \u00d7 ".join(repr(column.name) for column in factors)
+    phrases = [f"{product} is the global batch", f"{work.name!r} is the {unit_of_work(work.name)} to the target"]
+    read = [*factors, work]
+    for role in (Role.REACHED, Role.STATUS, Role.LEARNING_RATE, Role.TARGET):
+        phrases += [f"{column.name!r} is {role.value}" for column in columns[role]]
+        read += columns[role]
+    unread = [column.name for column in every if column not in read]
+    if unread:
+        phrases.append(f"not read: {', '.join(unread):.300}")
+    if passed_over:
+        phrases.append(f"passed over: line {', '.join(map(str, passed_over)):.100}")
+    return phrases
