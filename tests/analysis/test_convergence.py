@@ -69,6 +69,25 @@ def test_the_plan_divides_each_speedup_by_the_work(plan):
     assert row["speedup_to_target"] == pytest.approx(3.2 * 11 / 14, rel=0.01)
 
 
+def test_a_count_outside_the_trained_range_is_never_recommended(plan):
+    runs = table("global_batch_size,epochs_to_target\n10,10\n20,10\n")
+    made = plan(add_curve("study"), "--convergence", runs, "--gpus", "4")
+    assert made["recommendation"]["gpus"] == 2
+    assert [option["misses"] for option in made["options"]] == [[], [], ["trained range"]]
+
+
+def test_a_baseline_below_the_trained_range_leaves_the_other_counts(plan):
+    runs = table("global_batch_size,epochs_to_target\n20,10\n40,10\n80,10\n")
+    made = plan(add_curve("study"), "--convergence", runs, "--gpus", "4")
+    assert made["recommendation"]["gpus"] == 4
+    assert any("at a global batch of 10, and add that run to runs.csv" in note for note in made["notes"])
+
+
+def test_a_size_that_never_arrived_is_not_recommended_between_two_that_did(plan):
+    runs = table("global_batch_size,epochs_to_target\n10,10\n20,10\n40,> 10\n80,10\n")
+    assert plan(add_curve("study"), "--convergence", runs, "--gpus", "4")["recommendation"]["gpus"] == 2
+
+
 def test_mlperfs_largest_batches_lie_in_their_intervals(shared):
     _, held, widths = zip(*map(hidden_largest, (shared / "convergence").glob("mlperf-*.csv")), strict=True)
     assert sum(held) >= 6 and statistics.fmean(widths) < 0.6

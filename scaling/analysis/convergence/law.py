@@ -53,9 +53,20 @@ class WorkLaw:
         return low, best, high
 
     @property
+    def reached_range(self) -> tuple[int, int]:
+        """Return the smallest and the largest batch size whose runs reached the target."""
+        sizes = [level.batch for level in self.levels if level.reached]
+        return sizes[0], sizes[-1]
+
+    def covers(self, batch: float) -> bool:
+        """Return whether the work at that batch size rests on runs, and not on the law alone."""
+        smallest, largest = self.reached_range
+        return smallest <= batch <= largest
+
+    @property
     def unreached_from(self) -> float:
         """The batch size from which on the runs never got there."""
-        largest = max(level.batch for level in self.levels if level.reached)
+        largest = self.reached_range[1]
         return min((level.batch for level in self.levels if level.batch > largest), default=math.inf)
 
     def work(self, batch: float) -> tuple[float, Interval]:

@@ -20,7 +20,7 @@ WORDS: dict[Code, str] = {
     ConvergenceNote.WILD_RUNS: "a run that lies far from the others was left out, at a global batch of {batches:list}",
     ConvergenceNote.SMALL_BATCHES: "batches below {batch} do not follow the law, so it was fitted from there on",
     ConvergenceNote.LAW_MISFITS: (
-        "the law does not fit: the runs lie about {misfit:.0%} from it, so do not rely on sizes that were not run"
+        "the runs lie about {misfit:.0%} from the law, which widens the intervals at sizes that were not run"
     ),
     ConvergenceNote.LR_RULE: (
         "the learning rate was scaled by the rule {rule} from a global batch of {goal.base_batch}[, with "
@@ -34,7 +34,8 @@ WORDS: dict[Code, str] = {
     ),
     ConvergenceNote.OTHER_MODEL: "the training runs are of {theirs}, and the timings of {ours}",
     ConvergenceNote.BEYOND_THE_RUNS: (
-        "outside global batches of {least:,} to {most:,}, the work comes from the law alone"
+        "the trained range is global batches of {smallest:,} to {largest:,}. Outside it the work is the law's "
+        "estimate, and no count is recommended"
     ),
     ConvergenceNote.WORK_AT_BATCH: "the work that you gave was taken to be what a global batch of {batch:,} needs",
     ConvergenceNote.NO_TIME_TO_TARGET: (
@@ -42,11 +43,29 @@ WORDS: dict[Code, str] = {
     ),
     ConvergenceNote.STOPS_PAYING: (
         "More GPUs stop paying at {count.gpus:ranks}, with {count.speedup:.1f} times the baseline's "
-        "throughput and {count.speedup_to_target:.1f} times its speed to the target.[ No larger count gets there "
-        "sooner.{never:if}][ {gpus} get there {sooner:.2f} times sooner than that, at {dearer:.1f} times the cost.]"
+        "throughput and {count.speedup_to_target:.1f} times its speed to the target.[ No larger count, up to "
+        "{largest}, gets there sooner.{never:if}][ {gpus} get there {sooner:.2f} times sooner than that, at "
+        "{dearer:.1f} times the cost.]"
     ),
     ConvergenceNote.STILL_PAYS: (
-        "More GPUs still pay at {count.gpus:ranks}, the largest count with a figure: it has {count.speedup:.1f} times "
-        "the baseline's throughput, and {count.speedup_to_target:.1f} times its speed to the target."
+        "More GPUs still pay at {count.gpus:ranks}, the largest count with a figure in the trained range: it has "
+        "{count.speedup:.1f} times the baseline's throughput, and {count.speedup_to_target:.1f} times its speed to the "
+        "target."
     ),
+    ConvergenceNote.PAYING_UNKNOWN: (
+        "Fewer than two counts lie in the trained range, so it is not known where more GPUs stop paying."
+    ),
+    ConvergenceNote.BASELINE_UNTRAINED: (
+        "the baseline lies outside the trained range, so each efficiency and its interval rest on the law's estimate "
+        "of the baseline's work. To measure that, {how}"
+    ),
+    ConvergenceNote.UNTRAINED: (
+        "that global batch lies outside the trained range of {smallest:,} to {largest:,}. To settle it, {how}."
+    ),
+    ConvergenceNote.TRAIN_FIRST: "No count is recommended yet. The answer hangs on {gpus:ranks}, but {untrained}",
+    ConvergenceNote.MAY_DO_BETTER: "{advice} By the law alone {gpus:ranks} would do better, but {untrained}",
+    ConvergenceNote.TRAIN_IN_STUDY: (
+        "repeat the scaling.converge command of the study {source} with converge.batches={batch}"
+    ),
+    ConvergenceNote.TRAIN_FOR_TABLE: "train to the target at a global batch of {batch:,}, and add that run to {source}",
 }
