@@ -8,6 +8,7 @@ from scaling.analysis.findings.codes import Code
 class FitNote(Code):
     SMALLEST_FIT = auto()
     NO_FIT = auto()
+    MEMORY = auto()
     NO_MEMORY = auto()
     ALLOWANCE = auto()
     SIZED_ON_CPU = auto()

@@ -1,16 +1,16 @@
 """Whether a model's tensors fit on a device. These classes are `fit --json`, field for field."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.curves.labels import what_sets_apart
 from scaling.analysis.findings.codes import Remark, on_device
 from scaling.analysis.fit_notes import FitNote
+from scaling.analysis.fit_search import CONTEXT_BYTES, FRAGMENTATION, NCCL_BYTES, Resize, needed_bytes, way_to_fit
+from scaling.record.keys import show
 from scaling.record.sizes import Size
 from scaling.record.spec import Spec
 from scaling.record.work import specified
-
-CONTEXT_BYTES, NCCL_BYTES, FRAGMENTATION = 1_000_000_000, 1_500_000_000, 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +19,8 @@ class FitRow:
     nodes: int
     strategy: str
     label: str  # with the other keys that the command varies
+    parameters: int  # trainable
+    total_parameters: int
     batch_size: int
     precision: str
     state_bytes: int
@@ -31,7 +33,8 @@ class FitRow:
 @dataclass(frozen=True, kw_only=True)
 class Fit:
     model: str
-    parameters: int
+    parameters: int  # trainable, of the first setting
+    total_parameters: int
     device: str
     memory_bytes: int | None
     rows: list[FitRow]
@@ -40,27 +43,29 @@ class Fit:
     notes: list[Remark]
 
 
-def fit_of(sized: Sequence[tuple[Spec, Size]], memory: int | None) -> Fit:
-    works, first = [specified(spec) | {"strategy": None} for spec, _ in sized], sized[0][0]
+def fit_of(sized: Sequence[tuple[Spec, Size]], memory: int | None, resize: Resize) -> Fit:
+    """Return a row for each spec, and the verdict. If none fits, `resize` sizes the changes that might."""
+    first, first_size = sized[0]
+    works = [specified(spec) | {"strategy": None} for spec, _ in sized]
     rows = [_row(*pair, what_sets_apart(work, works), memory) for pair, work in zip(sized, works, strict=True)]
-    least, (least_spec, _) = min(zip(rows, sized, strict=True), key=lambda pair: pair[0].needed_bytes)
+    least = min(rows, key=lambda row: row.needed_bytes)
+    least_spec, least_size = sized[rows.index(least)]
     rows.sort(key=lambda row: row.gpus)
     smallest = next((row for row in rows if row.fits), None)
-    if smallest:
+    if not memory:
+        message = FitNote.NO_MEMORY()
+    elif smallest:
         labels = [row.label for row in rows if row.fits and row.gpus == smallest.gpus]
-        message = FitNote.SMALLEST_FIT(gpus=smallest.gpus, labels=labels, memory=memory)
+        message = FitNote.SMALLEST_FIT(gpus=smallest.gpus, labels=labels, memory=_amount(memory))
     else:
-        message = FitNote.NO_FIT(least=least, memory=memory, ways=_ways_to_fit(least, least_spec, memory or 0))
-    on_gpu = first.device == "cuda"
-    notes = [FitNote.ALLOWANCE(context=CONTEXT_BYTES * on_gpu, nccl=NCCL_BYTES * on_gpu, share=FRAGMENTATION)]
-    notes += [FitNote.SIZED_ON_CPU(recurrent=any(size.recurrent for _, size in sized))] * on_gpu
-    notes += [FitNote.SHAPES_VARY()] * any(size.shapes_vary for _, size in sized)
-    notes += [FitNote.READS_VALUES()] * any(size.reads_values for _, size in sized)
-    notes += [FitNote.NODES_ASSUMED(per_node=spec.layout[0]) for spec, _ in sized if _spans_nodes(spec)][:1]
-    message, *notes = on_device([message if memory else FitNote.NO_MEMORY(), *notes], first.device)
+        way = way_to_fit(least_spec, least_size, memory, resize)
+        overrides = " ".join(f"{key}={show(value)}" for key, value in way.keys.items()) if way else None
+        message = FitNote.NO_FIT(least=least, memory=_amount(memory), way=way, overrides=overrides)
+    message, *notes = on_device([message, *_notes(sized)], first.device)
     return Fit(
         model=first.model.name,
-        parameters=sized[0][1].parameters,
+        parameters=first_size.parameters,
+        total_parameters=first_size.total_parameters,
         device=first.device,
         memory_bytes=memory,
         rows=rows,
@@ -70,34 +75,35 @@ def fit_of(sized: Sequence[tuple[Spec, Size]], memory: int | None) -> Fit:
     )
 
 
-def _ways_to_fit(row: FitRow, spec: Spec, memory: int) -> list[str]:
-    """Return the changes that would take a large part off the row's peak. None of them is set already."""
-    ways = []
-    missing_bytes = row.needed_bytes - memory
-    if row.strategy != "fsdp":
-        ways.append("strategy=fsdp")
-    elif row.state_bytes > min(missing_bytes, row.peak_bytes / 3):  # More ranks divide only the state.
-        ways.append(f"gpus={2 * row.gpus}")
-    if row.activation_bytes > row.peak_bytes / 3:
-        if row.batch_size > 1:
-            ways.append(f"batch_size={row.batch_size // 2}")
-        if not spec.training.activation_checkpointing:
-            ways.append("activation_checkpointing=true")
-    return ways
+def _amount(memory: int) -> Remark:
+    return FitNote.MEMORY(bytes=memory, gib=memory / 2**30)
 
 
-def _spans_nodes(spec: Spec) -> bool:
-    return spec.training.strategy == "hsdp" and spec.place.nodes > 1
+def _notes(sized: Sequence[tuple[Spec, Size]]) -> Iterator[Remark]:
+    if sized[0][0].device == "cuda":
+        yield FitNote.ALLOWANCE(context=CONTEXT_BYTES, nccl=NCCL_BYTES, share=FRAGMENTATION)
+        yield FitNote.SIZED_ON_CPU(recurrent=any(size.recurrent for _, size in sized))
+    else:
+        yield FitNote.ALLOWANCE(share=FRAGMENTATION)
+    if any(size.shapes_vary for _, size in sized):
+        yield FitNote.SHAPES_VARY()
+    if any(size.reads_values for _, size in sized):
+        yield FitNote.READS_VALUES()
+    for spec, _ in sized:
+        if spec.training.strategy == "hsdp" and spec.place.nodes > 1:
+            yield FitNote.NODES_ASSUMED(per_node=spec.layout[0])
+            break
 
 
 def _row(spec: Spec, size: Size, apart: str, memory: int | None) -> FitRow:
-    beside = CONTEXT_BYTES + NCCL_BYTES * (spec.gpus > 1) if spec.device == "cuda" else 0
-    needed = round(size.peak_bytes * (1 + FRAGMENTATION)) + beside
+    needed = needed_bytes(size.peak_bytes, spec.device, spec.gpus)
     return FitRow(
         gpus=spec.gpus,
         nodes=spec.place.nodes,
         strategy=spec.training.strategy,
         label=", ".join(filter(None, [spec.training.strategy, apart])),
+        parameters=size.parameters,
+        total_parameters=size.total_parameters,
         batch_size=spec.training.micro_batch,
         precision=size.precision,
         state_bytes=size.state_bytes,

@@ -1,22 +1,25 @@
 """`fit`."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 
+from scaling.analysis.fit_search import Keys
 from scaling.analysis.fitting import fit_of
 from scaling.api.calls import api_call
 from scaling.api.results import Result
-from scaling.config.amounts import read_size
 from scaling.config.data import load_subset
 from scaling.config.flags import Amount, read_flag, words_in
+from scaling.config.memory import read_memory
 from scaling.config.request import Request, read_requests
 from scaling.config.specs import draft_of
-from scaling.data.subset import store_subset
+from scaling.data.subset import Subset, store_subset
 from scaling.errors import UsageError
 from scaling.execution.cleanup import helper_folder
 from scaling.execution.sizing import sizes_of
 from scaling.execution.slurm.submit import USUAL_GPUS_PER_NODE
-from scaling.record.rules import check_device, with_batches
+from scaling.record.rules import check_device, overridden, with_batches
+from scaling.record.sizes import Size
 from scaling.record.spec import Spec
 from scaling.report.exports import worded
 from scaling.report.fit_text import fit_sections
@@ -27,7 +30,9 @@ USUAL_COUNTS, MOST_ROWS = (1, 2, 4, 8, 16), 200
 @api_call()
 def fit(overrides: Sequence[str] | str = (), *, memory: Amount = None) -> Result:
     """Each rank's memory by count and strategy, without a GPU. `memory` is one device's, as in "80GB"."""
-    room, requests = read_flag("memory", memory, read_size), read_requests(words_in(overrides))
+    requests = read_requests(words_in(overrides))
+    on_gpu = all(request.spec.device != "cpu" for request in requests)
+    memory_bytes = read_flag("memory", memory, functools.partial(read_memory, on_gpu=on_gpu))
     if not 0 < sum(len(request.gpus or USUAL_COUNTS) for request in requests) <= MOST_ROWS:
         raise UsageError(f"scaling.fit sizes 1 to {MOST_ROWS} combinations. Take fewer counts or values.")
     subsets = {data: load_subset(data) for data in {request.data for request in requests} if data}
@@ -35,14 +40,25 @@ def fit(overrides: Sequence[str] | str = (), *, memory: Amount = None) -> Result
     for request in requests:
         subset = subsets[request.data] if request.data else None
         specs += _specs(request, draft_of(request, "cpu" if request.spec.device == "cpu" else "cuda", subset))
+
+    def resize(spec: Spec, keys: Keys) -> tuple[Spec, Size]:
+        changed = overridden(spec.on(keys.get("gpus", spec.gpus), _gpus_per_node(requests[0])), keys)
+        return changed, _sizes([changed], subsets.values())[0]
+
+    sizes = _sizes(specs, subsets.values())
+    made = fit_of(list(zip(specs, sizes, strict=True)), memory_bytes, resize)
+    return Result(made, fit_sections(made), worded(made.rows))
+
+
+def _sizes(specs: Sequence[Spec], subsets: Iterable[Subset]) -> list[Size]:
+    """Return the size of each spec. Those that hold the same are sized once."""
     standing_in = [_sized_as(spec) for spec in specs]
-    distinct = [spec for place, spec in enumerate(standing_in) if spec not in standing_in[:place]]
+    distinct = [spec for index, spec in enumerate(standing_in) if spec not in standing_in[:index]]
     with helper_folder() as folder:
-        for subset in subsets.values():
+        for subset in subsets:
             store_subset(subset, folder)
         sizes = sizes_of(distinct, folder)
-    made = fit_of([(spec, sizes[distinct.index(one)]) for spec, one in zip(specs, standing_in, strict=True)], room)
-    return Result(made, fit_sections(made), worded(made.rows))
+    return [sizes[distinct.index(spec)] for spec in standing_in]
 
 
 def _specs(request: Request, draft: Spec) -> list[Spec]:
@@ -51,8 +67,11 @@ def _specs(request: Request, draft: Spec) -> list[Spec]:
     if draft.says("batch_size", "max"):
         raise UsageError("batch_size=max needs a device. Give the sizes to try, as in -m batch_size=8,16,32.")
     check_device(draft)
-    per_node = request.cluster.site.gpus_per_node or USUAL_GPUS_PER_NODE
-    return [with_batches(draft.on(gpus, per_node)) for gpus in request.gpus or USUAL_COUNTS]
+    return [with_batches(draft.on(gpus, _gpus_per_node(request))) for gpus in request.gpus or USUAL_COUNTS]
+
+
+def _gpus_per_node(request: Request) -> int:
+    return request.cluster.site.gpus_per_node or USUAL_GPUS_PER_NODE
 
 
 def _sized_as(spec: Spec) -> Spec:

@@ -17,7 +17,7 @@ from scaling.errors import UsageError, one_line
 from scaling.rank.probes import fake, kernels
 from scaling.rank.sources.factory.feed import shapes_in
 from scaling.rank.sources.factory.trainer import Trainer
-from scaling.rank.strategies.protocol import local_optimizer, state_bytes
+from scaling.rank.strategies.protocol import arguments_of, local_optimizer, state_bytes
 from scaling.rank.worker import build
 from scaling.record.serial import load, save
 from scaling.record.sizes import Size, Sizes, SizingRequest
@@ -75,14 +75,15 @@ def size_of(spec: Spec, study_dir: Path) -> Size:
         for weight in trainer.parameters:  # so that the optimizer has its state in the one step that follows
             weight.grad = torch.zeros_like(weight)
         inner.step()
+        elsewhere = _fullest_state_bytes(trainer.optimizer) - state_bytes((), [inner])
         trainer.optimizer.zero_grad()
         gc.collect()
         memory.hold([*trainer.model.parameters(), *trainer.model.buffers(), *trainer.strategy.own_state(), largest])
         memory.peak = memory.live
         trainer.step()
-    elsewhere = round(state_bytes((), [inner]) * (fake.fullest_share(trainer.optimizer) - 1))
     return Size(
         parameters=sum(parameter.numel() for parameter in trainer.parameters),
+        total_parameters=sum(parameter.numel() for parameter in trainer.model.parameters()),
         precision=spec.training.precision,
         state_bytes=trainer.state_bytes + elsewhere,
         activation_bytes=max(activations),
@@ -91,3 +92,23 @@ def size_of(spec: Spec, study_dir: Path) -> Size:
         reads_values=memory.read_a_value,
         recurrent=recurrent,
     )
+
+
+def _fullest_state_bytes(optimizer: Any) -> int:
+    """Return the optimizer's state on the rank that has the most. This rank's optimizer must have taken a step.
+
+    ZeRO deals out frozen weights too, which get no state, so one rank's state does not tell another's.
+    """
+    inner = local_optimizer(optimizer)
+    if inner is optimizer:
+        return state_bytes((), [inner])
+    partition = optimizer._partition_parameters()
+    fullest = max(partition, key=_trainable_elements)
+    if fullest is not partition[0]:
+        inner = type(inner)([dict(group) for group in fullest], **arguments_of(inner))
+        inner.step()
+    return state_bytes((), [inner])
+
+
+def _trainable_elements(groups: list[dict[str, Any]]) -> int:
+    return sum(weight.numel() for group in groups for weight in group["params"] if weight.requires_grad)

@@ -14,7 +14,8 @@ class SizingRequest:
 class Size:
     """Of the rank that holds the most."""
 
-    parameters: int
+    parameters: int  # trainable
+    total_parameters: int
     precision: str
     state_bytes: int
     activation_bytes: int

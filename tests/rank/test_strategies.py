@@ -28,6 +28,16 @@ MODELS = {
 }
 pytestmark = pytest.mark.skipif(torch.__version__ < "2.7", reason="FSDP on CPU ranks needs a later torch")
 STRATEGIES = ("ddp", "zero1", "fsdp")
+MOSTLY_FROZEN = """
+import torch
+from scaling.workloads import Workload
+
+def build(ctx):
+    model = torch.nn.Sequential(*(torch.nn.Linear(256, 256, bias=False) for _ in range(3))).requires_grad_(False)
+    model[1].requires_grad_(True)
+    batches = [torch.ones(ctx.batch_size, 256)]
+    return Workload(model, batches, lambda model, x: model(x).sum(), torch.optim.AdamW(model.parameters()))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -69,9 +79,9 @@ def test_adamws_state_is_16_12_and_8_bytes_a_parameter(held, model):
 def test_fit_counts_no_whole_16_bit_copy_under_fsdp():
     """69 billion weights: their copy would take 137 GB."""
     keys = [*custom("wide_layers", width=32768, layers=64, where="meta"), "device=auto", "batch_size=1", "gpus=512"]
-    fit = api.fit(["-m", *keys, "strategy=fsdp", "activation_checkpointing=false,true"], memory="20GB")
+    fit = api.fit(["-m", *keys, "strategy=fsdp", "activation_checkpointing=false,true"], memory="16GB")
     assert [row.needed_bytes for row in fit.rows] == pytest.approx([26e9] * 2, rel=0.05)
-    assert fit.message.startswith("Nothing fits") and "Try" not in fit.message  # Its units are what is too large.
+    assert fit.message.startswith("Nothing fits") and "With" not in fit.message  # Its units are what is too large.
 
 
 @pytest.mark.slow
@@ -81,10 +91,15 @@ def test_fit_sizes_a_wide_speech_model_on_the_cpu():
     assert fit.rows[0].state_bytes == pytest.approx(16 * fit.parameters, rel=0.01)
 
 
-def test_fit_counts_powersgds_error_buffer():
-    keys = [*custom("wide_layers", width=1024, layers=4), "device=auto", "precision=fp32", "gpus=2"]
-    plain, compressed = api.fit(["-m", *keys, "ddp.compression=none,powersgd"]).rows
-    assert compressed.state_bytes - plain.state_bytes == compressed.peak_bytes - plain.peak_bytes == 4 * 4 * 1024**2
+def test_fit_counts_frozen_weights_the_fullest_ranks_state_and_powersgds_error_buffer():
+    """ZeRO gives rank 0 two frozen layers, and rank 1 the only one that has a state."""
+    Path("tuned.py").write_text(MOSTLY_FROZEN)
+    keys = ["model=custom", "model.factory=tuned.py:build", "precision=fp32", "gpus=2", "strategy=zero1"]
+    fit = api.fit(["-m", *keys, "ddp.compression=none,powersgd"])
+    plain, compressed = fit.rows
+    assert (fit.parameters, fit.total_parameters) == (256**2, 3 * 256**2)
+    assert plain.state_bytes / 256**2 == pytest.approx(2 * 4 + 16, rel=0.001)
+    assert compressed.state_bytes - plain.state_bytes == compressed.peak_bytes - plain.peak_bytes == 4 * 256**2
 
 
 @pytest.mark.slow

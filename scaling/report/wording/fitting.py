@@ -4,11 +4,12 @@ from scaling.analysis.findings.codes import Code
 from scaling.analysis.fit_notes import FitNote
 
 WORDS: dict[Code, str] = {
-    FitNote.SMALLEST_FIT: "The smallest count that fits in {memory:size} is {gpus:ranks}, with {labels:or}.",
+    FitNote.SMALLEST_FIT: "The smallest count that fits in {memory} is {gpus:ranks}, with {labels:or}.",
     FitNote.NO_FIT: (
-        "Nothing fits in {memory:size}. The least is {least.needed_bytes:size}, on {least.gpus:ranks} with "
-        "{least.label}.[ Try {ways:or}.]"
+        "Nothing fits in {memory}. The least is {least.needed_bytes:size}, on {least.gpus:ranks} with "
+        "{least.label}.[ With {overrides} it fits, in {way.needed_bytes:size}.]"
     ),
+    FitNote.MEMORY: "{gib:.4g} GiB ({bytes:size})",
     FitNote.NO_MEMORY: "Give one device's memory, as with --memory 80GB, to see what fits.",
     FitNote.ALLOWANCE: (
         "what is needed is the peak and {share:.0%} more for fragmentation[, with {context:size} for the CUDA context "
