@@ -84,7 +84,7 @@ def compare() -> Parser:
 
 def fit() -> Parser:
     parser = _with_keys("fit", "Tells each rank's memory, by count and strategy. It needs no GPU.")
-    parser.add_argument("--memory", metavar="80GB", help="of one device")
+    parser.add_argument("--memory", metavar="80GB", help="of one device, as it is sold, or exactly, as in 81559MiB")
     return parser
 
 

@@ -88,6 +88,21 @@ def test_a_size_that_never_arrived_is_not_recommended_between_two_that_did(plan)
     assert plan(add_curve("study"), "--convergence", runs, "--gpus", "4")["recommendation"]["gpus"] == 2
 
 
+def test_the_answer_names_the_batch_to_train_at_and_rests_on_no_other(plan):
+    runs = table("global_batch_size,epochs_to_target\n10,10\n20,10\n")
+    made = plan(add_curve("study"), "--convergence", runs, "--gpus", "4")
+    assert "at a global batch of 40, and add that run" in made["recommendation"]["message"]
+    assert made["stops_paying"].startswith("More GPUs still pay at 2 ")
+
+
+@pytest.mark.parametrize("sizes", [(2, 4), (100, 200)])
+def test_no_count_is_recommended_if_all_lie_outside_the_trained_range(plan, sizes):
+    runs = table("global_batch_size,epochs_to_target\n" + "".join(f"{size},10\n" for size in sizes))
+    advice = plan(add_curve("study"), "--convergence", runs, "--gpus", "4")["recommendation"]
+    assert advice["gpus"] is None and advice["withheld"]
+    assert "at a global batch of 40, and add that run" in advice["message"]
+
+
 def test_mlperfs_largest_batches_lie_in_their_intervals(shared):
     _, held, widths = zip(*map(hidden_largest, (shared / "convergence").glob("mlperf-*.csv")), strict=True)
     assert sum(held) >= 6 and statistics.fmean(widths) < 0.6

@@ -15,11 +15,13 @@ from scaling.analysis.forecast.solution import left_out, to_solution
 from scaling.analysis.forecast.step_model import WhatIf
 from scaling.analysis.forecast.target import (
     Target,
+    backed_by_runs,
     check_batch,
     target_notes,
     to_target,
     where_it_stops,
     with_its_work,
+    with_what_to_train,
     with_work,
 )
 from scaling.errors import UsageError
@@ -89,7 +91,11 @@ def make_plan(asks: Sequence[Ask], needs: Needs, target: Target | None = None) -
     ask = able[(best or fastest or Option(gpus=None)).label or next(iter(able))]
     curve, forecast, every = ask.curve, forecasts[ask.curve.label], counts[ask.curve.label]
     advice = replace(recommend(curve, contenders, needs), left_out=left_out(best) if best else None)
+    if target:
+        advice = with_what_to_train(advice, contenders, counts, target, needs, curve.device)
     open_one = undecided(contenders, needs) or lacking(every, advice, needs)
+    if isinstance(open_one, Option) and _hangs_on_training_runs(open_one, counts[open_one.label or ""]):
+        open_one = None
     open_ask = able[open_one.label or ""] if isinstance(open_one, Option) else ask
     notes = [*curve.notes, *_of_predictions(curve, every, ask.what_if, ask.kin, forecast.self_test)]
     notes += target_notes(curve, every, target, needs) if target else ()
@@ -108,7 +114,7 @@ def make_plan(asks: Sequence[Ask], needs: Needs, target: Target | None = None) -
         findings=curve.findings,
         notes=notes,
         convergence=target.convergence if target else None,
-        stops_paying=where_it_stops(every, curve.device) if target else None,
+        stops_paying=where_it_stops(backed_by_runs(every, target.law), curve.device) if target else None,
     )
 
 
@@ -149,6 +155,14 @@ def _forecast(ask: Ask, target: Target | None) -> Forecast:
 def _rate_of_one(curve: Curve, baseline: Prediction) -> float:
     first = curve.points[0]
     return (baseline.samples_per_s or first.samples_per_s or 1 / (first.epoch_s or 1)) / first.gpus
+
+
+def _hangs_on_training_runs(option: Option, counts: Sequence[Prediction]) -> bool:
+    """Return whether the work to the target is less certain than the speedup, which no timing can mend."""
+    count = next(count for count in counts if count.gpus == option.gpus)
+    least_work, most_work = count.work_ratio_interval or (1.0, 1.0)
+    slowest, fastest = count.speedup_interval or (1.0, 1.0)
+    return most_work / least_work > fastest / slowest
 
 
 def _only_seems_faster(option: Option, choices: Sequence[Option]) -> bool:

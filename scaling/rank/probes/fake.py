@@ -175,13 +175,6 @@ def _described(value: Any) -> Any:
     return id(value) if isinstance(value, torch.ScriptObject) else (type(value), value)
 
 
-def fullest_share(optimizer: Any) -> float:
-    """Of ZeRO's ranks, the largest share of the parameters over rank 0's."""
-    partition = optimizer._partition_parameters() if hasattr(optimizer, "optim") else [optimizer.param_groups]
-    shares = [sum(weight.numel() for group in groups for weight in group["params"]) for groups in partition]
-    return float(max(shares) / shares[0])
-
-
 def _is_kept_real(tensor: Tensor) -> bool:
     return tensor.numel() <= (1 if tensor.is_floating_point() or tensor.is_complex() else MOST_REAL_ELEMENTS)
 
