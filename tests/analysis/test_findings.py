@@ -200,7 +200,7 @@ def test_a_share_that_cannot_be_told_from_zero_is_in_brackets(call):
     add_steps([STEADY])
     add_steps([STEADY, 1.5 * STEADY])
     (row,) = [line for line in call("summarize", "study", "--no-mlflow").stdout.splitlines() if "±" in line]
-    assert "(0.0 ±0.3)" in row and " 33.1 ±0.0 " in row
+    assert "(0.0 ±0.3)" in row and " 33.1 ±0.2 " in row
 
 
 def test_compression_is_not_offered_for_gradients_of_a_few_bytes():

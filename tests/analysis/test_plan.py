@@ -257,11 +257,11 @@ def test_the_next_launch_is_the_cheapest_that_tells_more(plan, table):
     )
 
 
-def test_gathers_within_a_node_whose_link_is_unknown_are_not_left_out_in_silence(plan):
+def test_gathers_within_a_node_whose_link_is_unknown_are_not_predicted(plan):
     transfers = [Transfer("all_gather", "forward", [10**8], "node", True)]
     transfers += [Transfer("all_reduce", "backward", [10**8], "nodes", False)]
     add_launch("study", 1, 100, own_s=0.1, diagnosis={"buckets": [], "traffic": Traffic(transfers, "node")})
     flags = ["--gpus=16", "--gpus-per-node=8", "--bandwidth=100Gbit"]
     without, given = (plan("study", *flags, *more) for more in ([], ["--local-bandwidth=100Gbit"]))
-    assert without["predictions"][0]["speedup"] > given["predictions"][0]["speedup"]
-    assert ["--local-bandwidth" in " ".join(made["notes"]) for made in (without, given)] == [True, False]
+    assert without["predictions"][0]["speedup"] is None and "--local-bandwidth" in without["predictions"][0]["reason"]
+    assert 1 < given["predictions"][0]["speedup"] < 16

@@ -26,7 +26,7 @@ def test_the_json_has_the_right_figures_under_the_fixed_names(call):
     assert summary == summary_of("study")
     (curve,) = summary["curves"]
     assert (curve["label"], curve["device"], curve["parameters"]) == ("toy, weak, fp32", "cpu", 1234)
-    assert (curve["baseline_gpus"], curve["data"]) == (1, {"utterances": 1000, "audio_s": 6500})
+    assert (curve["baseline_gpus"], curve["data"]["utterances"], curve["data"]["audio_s"]) == (1, 1000, 6500)
     assert {"CPU ranks", "synthetic data"} < set(curve["notes"])
     assert curve["findings"] == summary["excluded"] == []
     point = curve["points"][2]

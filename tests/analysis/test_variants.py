@@ -111,7 +111,8 @@ def test_a_request_is_in_whole_nodes_and_stays_in_the_report(plan, call, table):
     assert advice["node_hours"] == pytest.approx(4 * 300e9 / 3.5e6 / 3600 * 5 * 1.1)
     assert partial["node_hours"] == pytest.approx(2 * partial["wall_s"] / 3600 * 5.5)
     assert (
-        "4 nodes \u00d7 23.810 h \u00d7 5 runs \u00d7 1.1 for a margin of 10% = 523.8 node-hours" in advice["request"]
+        "4 nodes \u00d7 23.810 h \u00d7 5 runs \u00d7 1.1 for a margin of 10% = at least 523.8 node-hours"
+        in advice["request"]
     )
 
     Path(table).write_text(Path(table).read_text().replace("3500000", "3600000"))
@@ -119,7 +120,7 @@ def test_a_request_is_in_whole_nodes_and_stays_in_the_report(plan, call, table):
     folder = Path("outputs/lm-summary")
     for name in ("report.html", "application.md", "application.tex"):
         text = (folder / name).read_text()
-        assert "We request 509.3 node-hours" in text and "Time to solution" in text and "Samples/s" not in text
+        assert "We request at least 509.3 node-hours" in text and "Time to solution" in text and "Samples/s" not in text
     assert Image.open(folder / "throughput.png").info["dpi"] == pytest.approx((300, 300), abs=0.01)
 
 

@@ -192,9 +192,9 @@ def with_measurements(point: Point, runs: list[Run], stated: Mapping[str, float]
     work_per_s = {unit: rate * amount for unit, amount in work_per_sample(runs, stated).items()}
     samples_per_epoch = runs[-1].result.ranks[0].workload.samples_per_epoch
     epoch_s = samples_per_epoch / rate if samples_per_epoch else None
-    corpus_audio_s = _data_facts(runs).corpus_audio_s
-    if corpus_audio_s and "audio_s" in work_per_s:
-        epoch_s = corpus_audio_s / work_per_s["audio_s"]
+    data = _data_facts(runs)
+    if data.corpus_audio_s and not data.is_whole_corpus and "audio_s" in work_per_s:
+        epoch_s = data.corpus_audio_s / work_per_s["audio_s"]
     pauses = pausing(runs)
     if epoch_timed := bool(runs[0].spec.timing.stopping.epochs):
         epoch_s = typical([_seconds_per_pass(run) for run in runs])

@@ -120,6 +120,10 @@ class DataFacts:
     min_duration_s: float | None = None  # of the clips that were timed
     max_duration_s: float | None = None
 
+    @property
+    def is_whole_corpus(self) -> bool:
+        return self.corpus_clips == self.utterances
+
 
 @dataclass(frozen=True, kw_only=True)
 class Curve:

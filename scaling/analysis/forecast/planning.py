@@ -229,5 +229,5 @@ def _of_the_work(curve: Curve, counts: Sequence[Prediction], needs: Needs, to_ta
             data=data,
             lengths=f"{data.min_duration_s:g} to {data.max_duration_s:g} s",
             corpus_hours=data.corpus_audio_s / 3600,
-            timed_hours=data.corpus_clips != data.utterances and data.audio_s / 3600,
+            timed_hours=not data.is_whole_corpus and data.audio_s / 3600,
         )

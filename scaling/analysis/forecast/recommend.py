@@ -80,7 +80,7 @@ class Option:
 
 @dataclass(frozen=True, kw_only=True)
 class Recommendation(Option):
-    """`gpus` is None when nothing fits, or when it is withheld."""
+    """`gpus` is None when nothing fits, when there is only one count, or when it is withheld."""
 
     message: Remark
     request: Remark | None = None  # its node-hours, with the arithmetic
@@ -103,7 +103,7 @@ def options(curve: Curve, counts: Sequence[Prediction], needs: Needs, handicap: 
         if count.speedup is None or count.efficiency is None:
             continue
         point = points[count.gpus] if count.basis == "measured" else None
-        if point and point.epoch_timed and point.epoch_s and needs.epochs and _timed_the_whole_corpus(curve):
+        if point and point.epoch_timed and point.epoch_s and needs.epochs and curve.data.is_whole_corpus:
             wall_s: float | None = needs.epochs * point.epoch_s
         elif needs.tokens and count.tokens_per_s:
             wall_s = needs.tokens / count.tokens_per_s
@@ -166,7 +166,8 @@ def recommend(curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommen
     request = _request(curve, best, needs)
     if len({option.gpus for option in choices}) == 1:
         only = Note.ONLY_COUNT(best=best, device=curve.device, variant=len(choices) > 1)
-        return Recommendation(gpus=None, message=only, request=request)
+        unchosen = dataclasses.replace(best, gpus=None, efficiency=None)
+        return Recommendation(**vars(unchosen), message=only, request=request)
     why: dict[str, Any] = {"deadline": needs.deadline_s}
     if not needs.deadline_s:
         floor, budget = _floor(needs), needs.budget or needs.max_gpu_hours
@@ -222,7 +223,7 @@ def missed_limits(needs: Needs, gpus: int, efficiency: float, wall_s: float | No
 def _work(curve: Curve, needs: Needs) -> tuple[float | None, float | None]:
     """In samples, and in the baseline's seconds."""
     first = curve.points[0]
-    if needs.epochs and curve.data.audio_s and first.audio_s_per_s:
+    if needs.epochs and not curve.data.is_whole_corpus and first.audio_s_per_s:
         if not curve.data.corpus_audio_s:
             raise UsageError(
                 "--epochs needs the size of the corpus, and this study knows only the clips that it timed. Give the "
@@ -251,10 +252,6 @@ def _work(curve: Curve, needs: Needs) -> tuple[float | None, float | None]:
     else:
         return None, None
     return first.samples_per_s and seconds * first.samples_per_s, seconds
-
-
-def _timed_the_whole_corpus(curve: Curve) -> bool:
-    return curve.data.corpus_clips == curve.data.utterances
 
 
 def _nothing_fits(curve: Curve, choices: Sequence[Option]) -> Remark:
