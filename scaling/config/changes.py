@@ -1,25 +1,24 @@
-"""A search's changes: as the user asks for them, in a config, on a command line and in a file."""
+"""A search's changes: their kinds, and how they stand in a config, on a command line and in a file."""
 
 import copy
+import numbers
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf._utils import get_omega_conf_dumper
 
 from scaling.config.compose import Config, compose
-from scaling.config.secrets import without_tried_secrets
 from scaling.errors import UsageError, suggest
-from scaling.record.keys import flattened, show, with_each_text
+from scaling.record.keys import show, with_each_text
 from scaling.record.quoting import hydra_string, script_command
 
 KINDS = ("batch", "numerics")
-MOST_VALUES = 20
 ARGUMENT = "model.command:"  # before the name of a script's argument, in the place of a key
 NOT_KEPT = ("resume", "dry_run", "suite")
-NOT_TRIED = ("gpus", "device", "cluster", "study", "output_dir", *NOT_KEPT)
 
 
 def read_kinds(text: str) -> list[str]:
@@ -27,23 +26,6 @@ def read_kinds(text: str) -> list[str]:
         if kind not in KINDS:
             raise UsageError(f"{kind!r:.40} is no kind of change. {suggest(kind, KINDS)}")
     return kinds
-
-
-def read_also(given: Iterable[str] | Mapping[str, Any] | None, config: Config) -> dict[str, list[Any]]:
-    """From NAME=A,B. A name that is no key is an argument of the script, and so is any that starts with a hyphen."""
-    if isinstance(given, Mapping):
-        given = [f"{name}={','.join(map(show, values))}" for name, values in given.items()]
-    also, keys = {}, flattened(config)
-    for name, _, text in (one.partition("=") for one in ([given] if isinstance(given, str) else given or ())):
-        if not name or not 0 < len(values := list(filter(None, text.split(",")))) <= MOST_VALUES:
-            raise UsageError(f"--try takes a name and 1 to {MOST_VALUES} values, as in --try workers=2,4,8.")
-        if name in keys and name.partition(".")[0] not in NOT_TRIED:
-            also[name] = [yaml.safe_load(one) if re.fullmatch(r"[\w.-]+", one) else one for one in values]
-        elif "model.command" in keys:
-            also[ARGUMENT + name] = values
-        else:
-            raise UsageError(f"--try {name}: that is no key that can be tried. {suggest(name, keys):.200}")
-    return without_tried_secrets(also)
 
 
 def changed(config: Config, changes: Mapping[str, Any]) -> Config:
@@ -61,10 +43,32 @@ def as_overrides(config: Config, changes: Mapping[str, Any]) -> list[str]:
     """For Hydra. A factory's own argument may have been added on the command line, and ++ suits it either way."""
     words = []
     for key, value in _as_keys(config, changes).items():
-        text = _literal(show(value))
-        text = text if re.fullmatch(r"[\w.+-]+", text, re.ASCII) else hydra_string(text)
-        words.append(f"{'++' * (key.startswith('model.') and key != 'model.command')}{key}={text}")
+        is_factorys = key.startswith("model.") and key != "model.command"
+        prefix = "++" if is_factorys else ""
+        words.append(f"{prefix}{key}={as_value(_literal(value))}")
     return words
+
+
+def as_value(value: Any) -> str:
+    """Return the text that Hydra's parser reads as this value, with its type."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(as_value, value))}]"
+    if isinstance(value, dict):
+        items = ",".join(f"{name}:{as_value(item)}" for name, item in value.items())
+        return f"{{{items}}}"
+    if value is None or isinstance(value, bool):
+        return show(value)
+    text = str(value)
+    if isinstance(value, numbers.Real) or _is_plain_text(text):
+        return text
+    return hydra_string(text)
+
+
+def _is_plain_text(text: str) -> bool:
+    """Return whether Hydra reads it as text without quotes, as it does not 1e3 or true."""
+    if not re.fullmatch(r"[\w.+-]+", text, re.ASCII):
+        return False
+    return isinstance(OverridesParser.create().parse_override(f"value={text}").value(), str)
 
 
 def as_experiment(config: Config) -> str:

@@ -12,6 +12,8 @@ from omegaconf import OmegaConf
 
 from scaling.config.changes import ARGUMENT, as_experiment, as_overrides, changed
 from scaling.config.request import command_line, read_requests
+from scaling.config.tried import read_also
+from scaling.errors import UsageError
 from scaling.record.quoting import hydra_string
 
 
@@ -67,3 +69,48 @@ def test_the_config_file_asks_for_the_same_as_the_command(words):
 def test_the_command_line_overrules_the_config_files_cluster():
     Path("tuned.yaml").write_text(as_experiment(config("cluster.partition=big")))
     assert config("experiment=tuned.yaml", "cluster=slurm") == config("cluster=slurm", "cluster.partition=big")
+
+
+FACTORY = {"model": {"factory": "a.py:build", "option": 1}}
+SCRIPT = {"model": {"command": "a.py"}}
+
+
+@pytest.mark.parametrize(
+    ("words", "values"),
+    [
+        (["model.option=3e-4,1e3,2.0,7"], [0.0003, 1000.0, 2.0, 7]),
+        (["model.option=off,no,false,null"], ["off", "no", False, None]),
+        (["model.option=[4,8]"], [[4, 8]]),
+        (["model.option=[4,8], [a,[1.5]], {b:1}"], [[4, 8], ["a", [1.5]], {"b": 1}]),
+        (["model.option='1e3','a,b',''"], ["1e3", "a,b", ""]),
+        (["model.option=1,2", "+model.option=2,3"], [1, 2, 3]),
+        (["model.option=range(2,7,2)"], [2, 4, 6]),
+        ({"model.option": [[4, 8], "a,b", 3e-4, True]}, [[4, 8], "a,b", 0.0003, True]),
+    ],
+)
+def test_values_to_try_are_read_and_printed_as_an_overrides_are(words, values):
+    assert repr(read_also(words, FACTORY)) == repr({"model.option": values})
+    for value in values:
+        (override,) = as_overrides(FACTORY, {"model.option": value})
+        assert repr(OverridesParser.create().parse_override(override).value()) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("3e-4,007, 3.10,True,off", ["3e-4", "007", "3.10", "True", "off"]),
+        ("[4,8],'a,b'", ["[4,8]", "a,b"]),
+        ("range(1,3)", ["1", "2"]),
+    ],
+)
+def test_a_scripts_argument_gets_its_values_as_they_were_typed(text, words):
+    assert read_also([f"--size={text}"], SCRIPT) == {f"{ARGUMENT}--size": words}
+
+
+@pytest.mark.parametrize(
+    "text", ["", "[planted", "planted,,2", "range(1000000000)", "glob(*)", "interval(0,1)", "${planted}", "nan"]
+)
+def test_values_that_cannot_be_tried_are_refused_without_being_shown(text):
+    with pytest.raises(UsageError) as refusal:
+        read_also([f"model.option={text}"], FACTORY)
+    assert "planted" not in str(refusal.value)
