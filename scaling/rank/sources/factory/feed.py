@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from scaling.errors import UsageError
+from scaling.rank.first_batches import RECORDER
 from scaling.rank.loaders import watch_loaders
 from scaling.record.result import InputTotals
 from scaling.workloads.contract import Workload
@@ -96,6 +97,7 @@ class Feed:
             for batch in batches:
                 empty = False
                 self.drawn += 1
+                RECORDER.note_fed(batch)
                 yield batch
             if empty and epoch == 0:
                 raise UsageError("Workload.batches is empty. With drop_last, a rank needs a whole batch.")
