@@ -1,7 +1,9 @@
 """The launches of a search: each started within the budget, or taken from those that an interrupted one left."""
 
+import dataclasses
 import functools
 import math
+import signal
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -11,8 +13,8 @@ from scaling.analysis.convergence.law import WorkLaw
 from scaling.analysis.curves.figures import launch_figures, samples_per_s
 from scaling.analysis.tuning.candidates import candidates, uncovers
 from scaling.analysis.tuning.losers import LOSER, Pace, seconds
-from scaling.analysis.tuning.search import FEWEST_PAIRS, Candidate, Changes
-from scaling.analysis.tuning.summary import same_loss
+from scaling.analysis.tuning.search import FEWEST_PAIRS, Candidate, Changes, name_of
+from scaling.analysis.tuning.verdicts import Verdict, judge
 from scaling.config.changes import as_overrides, changed
 from scaling.config.data import cache_audio, load_subset
 from scaling.config.request import read_request
@@ -31,12 +33,16 @@ from scaling.record.rules import with_batches
 from scaling.record.spec import Spec, Trial
 from scaling.record.store import Run, create_run, finish_run, load_runs
 from scaling.record.tuning import Search
+from scaling.report.templates import text_of
 
 OnProgress = Callable[[int], None]
 
 CLOSING_S = 10.0  # for the report and MLflow
 TRIAL_SHARE, LEAST_CAP_S = 1 / 100, 5.0  # of the budget, for a launch's steps under auto
 FEWEST_STEPS = 4  # to which accumulation may shorten a stated window, so that it holds as many batches
+FAILURES = ("failed", "oom", "timeout")
+MAX_ATTEMPTS = 3  # at one launch, while it has to be done again
+MAX_WINNER_FAILURES = 1  # in the proof. One may be an accident
 
 
 class Trials:
@@ -45,24 +51,27 @@ class Trials:
     ) -> None:
         self._search, self._original, self._folder, self._place = search, original, folder, place
         self._law, self._stop, self._subset = law, stop, functools.cache(load_subset)
-        stored = (
-            run
-            for run in load_runs(folder).trials
-            if run.spec.origin.trial and run.spec.origin.trial.tuning == search.id
-        )
-        self._stored = [run for run in stored if run.result.status in ("ok", "failed", "oom", "timeout")]
+        # The launches of this search's earlier commands that it has not taken up again.
+        self.stored = [run for run in load_runs(folder).trials if _trial_of(run).tuning == search.id]
         self.runs: list[Run] = []  # so far
+        self.verdicts: dict[str, Verdict] = {}  # by the name of a candidate, from its last trial
         self.same_losses: dict[str, bool | None] = {}  # by run
-        self._kinds: list[Candidate] = []
+        self.gave_up = False  # on a launch that was killed or spoilt
+        self._candidates: dict[str, Candidate] = {}  # by name
         self._base: Changes = {}  # from which the candidates were last derived
         self.other_s = 0.0  # of the budget, outside the launches
+
+    @property
+    def first(self) -> Run:
+        """Return the first launch of the original that ended well."""
+        return self.of({})[0]
 
     def candidates(self, changes: Changes) -> Iterator[Candidate]:
         self._base, allowed = changes, ("same", "order", *self._search.allowed)
         own = [Candidate(key, value, "yours") for key, values in self._search.also.items() for value in values]
-        found = candidates(self.of(changes)[-1], self.runs[0].spec, self._work if self._law else None)
+        found = candidates(self.of(changes)[-1], self.first.spec, self._work if self._law else None)
         for one in (*own, *(one for one in found if one.kind in allowed and one.key not in self._search.also)):
-            self._kinds.append(one)
+            self._candidates[one.name] = one
             if changed(self._original.origin.config, {**changes, one.key: one.value}) != self._config(changes):
                 yield one
 
@@ -70,20 +79,31 @@ class Trials:
         return uncovers(self.of(changes)[-1], self.of(over)[-1])
 
     def launches_left(self) -> float:
-        late = [run for run in self.runs if run.result.status == "ok"][-3:]
-        return self._left_s() / statistics.fmean(map(seconds, [self.runs[0], *late]))
+        whole = [run for run in self.runs if run.result.status == "ok"] or self.runs
+        return self._left_s() / statistics.fmean(map(seconds, [whole[0], *whole[-3:]]))
 
     def measure(self, changes: Changes, proves: Changes | None = None) -> float | None:
         trial = Trial(self._search.id, dict(changes), None if proves is None else dict(proves))
-        if run := next((run for run in self._stored if run.spec.origin.trial == trial), None):
-            self._stored.remove(run)
-        title = (
-            f"{'Proof' if proves else 'Trial'} {len(self.runs) + 1}, {' '.join(self.overrides(changes)) or 'as it is'}"
-        )
-        self.runs.append(run := run or self._launch(trial, title))
-        if run.result.status != "ok" or not (proves or self._keeps_the_loss(run, changes)):
+        run = self._run(trial)
+        for _ in range(MAX_ATTEMPTS - 1):
+            if not (_must_be_redone(run) and self._may_redo(trial)):
+                break
+            run = self._run(trial)
+        if run.result.status != "ok":
+            self.gave_up = self.gave_up or _was_disturbed(run)
+            return None
+        if not proves and not self._may_be_offered(run, changes):
             return None
         return samples_per_s(run.result) / self._work(seen_batch(run)) or None
+
+    def is_unreliable(self, winner: Changes) -> bool:
+        failures = self.failures_in_proof(winner)
+        return len(failures) > MAX_WINNER_FAILURES or any(run.result.status == "oom" for run in failures)
+
+    def failures_in_proof(self, winner: Changes) -> list[Run]:
+        """Return the winner's launches in its proof that crashed, hung or were killed."""
+        proof = Trial(self._search.id, dict(winner), dict(winner))
+        return [run for run in self.runs if _trial_of(run) == proof and run.result.status in FAILURES]
 
     def of(self, changes: Changes, *, proof: bool = False) -> list[Run]:
         trials = ((run, run.spec.origin.trial) for run in self.runs if run.result.status == "ok")
@@ -93,22 +113,54 @@ class Trials:
         return as_overrides(self._original.origin.config, changes)
 
     def _work(self, batch: float) -> float:
-        if self._law and batch > seen_batch(self.runs[0]) and batch >= self._law.unreached_from:
+        if self._law and batch > seen_batch(self.first) and batch >= self._law.unreached_from:
             return math.inf
         return self._law.work(batch)[0] if self._law else 1.0
 
     def _config(self, changes: Changes) -> dict[str, object]:
         return changed(self._original.origin.config, changes)
 
-    def _keeps_the_loss(self, run: Run, changes: Changes) -> bool:
-        """A data set that draws random numbers gives other batches under other workers, which is no fault."""
-        new = [one for one in self._kinds if changes.get(one.key) == one.value != self._base.get(one.key)]
-        if new and all(one.kind == "same" for one in new):
-            self.same_losses[run.name] = same_loss(run, self.of(self._base)[-1])
-            if self.same_losses[run.name] is False and new[0].key != "loader_workers":
-                say("  Its loss differs from the first steps on, though it should not.")
-                return "numerics" in self._search.allowed
-        return True
+    def _run(self, trial: Trial) -> Run:
+        """Return a stored launch of the trial that still counts, or else a new one."""
+        for run in self.stored:
+            if _trial_of(run) == trial and run.result.status in ("ok", *FAILURES) and not _must_be_redone(run):
+                self.stored.remove(run)
+                break
+        else:
+            phase = "Proof" if trial.proves else "Trial"
+            setting = " ".join(self.overrides(trial.changes)) or "as it is"
+            run = self._launch(trial, f"{phase} {len(self.runs) + 1}, {setting}")
+        self.runs.append(run)
+        return run
+
+    def _may_redo(self, trial: Trial) -> bool:
+        if trial.proves:
+            return self.launches_left() >= 1 and not self.is_unreliable(trial.proves)
+        if not self.of({}):  # Without the original there is no result at all.
+            return self._left_s() > 0
+        return self.launches_left() >= 1 + 2 * FEWEST_PAIRS
+
+    def _added(self, changes: Changes) -> Candidate | None:
+        """Return the candidate that these changes add to the best setting so far. A repeat of that adds none."""
+        for key, value in changes.items():
+            if key not in self._base or self._base[key] != value:
+                return self._candidates[name_of({key: value})]
+        return None
+
+    def _may_be_offered(self, run: Run, changes: Changes) -> bool:
+        """Judge the change that a trial adds, keep the verdict, and return whether it allows the change."""
+        change = self._added(changes)
+        if change is None:
+            return True
+        verdict = judge(change, run, self.of(self._base)[-1], self._search.allowed)
+        self.same_losses[run.name] = verdict.same_loss
+        if verdict.kind == "same" and change.key in self._base:  # It is only the same as the value that it replaces.
+            replaced = self.verdicts[name_of({change.key: self._base[change.key]})]
+            verdict = dataclasses.replace(verdict, kind=replaced.kind, same_loss=replaced.same_loss)
+        self.verdicts[change.name] = verdict
+        if verdict.refusal:
+            say(f"  Dropped: {text_of(verdict.refusal)}.")
+        return verdict.refusal is None
 
     def _left_s(self) -> float:
         return self._search.budget_s - CLOSING_S - self.other_s - sum(map(seconds, self.runs))
@@ -153,7 +205,7 @@ class Trials:
             **vars(original.place), study_id=original.origin.study_id, trial=trial
         )
         (spec,) = local.settle_all([with_batches(draft)], self._place, self._folder)
-        first = self.runs[0].spec.training if self.runs else spec.training
+        first = self.first.spec.training if self.of({}) else spec.training
         same = {key: getattr(first, key) for key in ("threads", "loader_workers") if spec.says(key, "auto")}
         if not (spec.model.is_script or spec.says("steps", "auto")):  # a script's pauses come every so many steps
             steps = math.ceil(spec.timing.steps * first.accumulation / spec.training.accumulation)
@@ -165,10 +217,11 @@ class Trials:
         trial = spec.origin.trial
         if not trial or not trial.changes or trial.proves:
             return lambda: None, shown
-        adds, base = trial.changes.items() - self._base.items(), self.of(self._base)[0]
+        base = self.of(self._base)[0]
+        rival = base if self._added(trial.changes) else self.first
         may_compile = any(key.startswith("tune.") or key in self._search.also for key in trial.changes)
-        pace, start = Pace(spec, base if adds else self.runs[0], may_compile=may_compile), time.monotonic()
-        most_s = self._left_s() - FEWEST_PAIRS * (seconds(self.runs[0]) + seconds(base))
+        pace, start = Pace(spec, rival, may_compile=may_compile), time.monotonic()
+        most_s = self._left_s() - FEWEST_PAIRS * (seconds(self.first) + seconds(base))
 
         def on_progress(steps: int) -> None:
             pace.note(steps, time.monotonic() - start)
@@ -182,6 +235,23 @@ class Trials:
             return None
 
         return dropped, on_progress
+
+
+def _trial_of(run: Run) -> Trial:
+    assert run.spec.origin.trial
+    return run.spec.origin.trial
+
+
+def _was_disturbed(run: Run) -> bool:
+    """Return whether a launch shared its devices or was ended from outside, which says nothing of its setting."""
+    if run.result.status == "failed":
+        return run.result.killed or f"was ended by signal {signal.SIGTERM:d} " in (run.result.reason or "")
+    return run.result.status == "spoilt"
+
+
+def _must_be_redone(run: Run) -> bool:
+    """Return whether a launch was disturbed, or failed in the proof, where its setting is known to have run before."""
+    return _was_disturbed(run) or (_trial_of(run).proves is not None and run.result.status in FAILURES)
 
 
 def seen_batch(run: Run) -> float:

@@ -1,11 +1,13 @@
 """From a search and its proof to the result, and to the config file that holds it."""
 
+import dataclasses
 from pathlib import Path
+from typing import Any
 
 from scaling.analysis.curves.build import summarize_study
 from scaling.analysis.curves.figures import samples_per_s
 from scaling.analysis.curves.shares import mean_of_each
-from scaling.analysis.findings.codes import MAIN_CAVEATS, Note, Remark, having, on_device
+from scaling.analysis.findings.codes import MAIN_CAVEATS, Finding, Note, Remark, having, on_device
 from scaling.analysis.forecast.doubts import DOUBTS
 from scaling.analysis.tuning import search as searching
 from scaling.analysis.tuning.candidates import step_shares
@@ -15,7 +17,6 @@ from scaling.analysis.tuning.summary import ChangeRow, TrialRow, Tuned
 from scaling.api.trials import Trials, seen_batch
 from scaling.config import changes
 from scaling.config.request import command_line
-from scaling.record.keys import show
 from scaling.record.serial import write_atomically
 from scaling.record.spec import Spec
 from scaling.record.store import Run, Study
@@ -25,31 +26,39 @@ SAME_BATCH = 1.05  # a script's batches may vary
 
 
 def outcome_of(found: searching.Found, trials: Trials, search: Search, original: Spec, folder: Path) -> Tuned:
-    winner, gain = found.values if found.is_proved else {}, found.gain if found.is_proved else None
-    before, after = (trials.of(one, proof=bool(winner)) for one in ({}, winner))
-    gpu_hours, config = original.gpus * sum(map(seconds, trials.runs)) / 3600, original.origin.config
-    overrides, file = trials.overrides(winner), folder / "tuning" / f"{search.id}.yaml"
+    """Return the result of a search, and write the winner's config file if its gain was proved."""
+    winner: dict[str, Any] = {}
+    gain = None
+    file = folder / "tuning" / f"{search.id}.yaml"
+    if found.is_proved:
+        winner = found.values
+        gain = found.gain
+        write_atomically(file, changes.as_experiment(changes.changed(original.origin.config, winner)))
+    before = trials.of({}, proof=bool(winner))
+    after = trials.of(winner, proof=bool(winner))
+    launches = [*trials.runs, *trials.stored]
+    gpu_hours = original.gpus * sum(map(seconds, launches)) / 3600
+    overrides = trials.overrides(winner)
     keys = {word.partition("=")[0].lstrip("+") for word in overrides} | {"resume"}
     kept = [word for word in search.words if word.partition("=")[0].lstrip("+") not in keys]
     rows = [_change(one, found, trials) for one in found.changes.values() if winner]
-    kinds = {row.kind for row in rows}
-    if gain and found.gain_ci:
-        write_atomically(file, changes.as_experiment(changes.changed(config, winner)))
-        message = TuneNote.PROVED(
-            gain=gain, low=found.gain_ci[0], high=found.gain_ci[1], pairs=found.pairs, target=search.convergence
-        )
-    elif found.changes:
-        low, high = found.gain_ci or (None, None)
-        message = TuneNote.NOT_PROVED(best=trials.overrides(found.values), low=low, high=high, unproved=not low)
-    else:
-        message = TuneNote.NOTHING_HELPED(launches=len(trials.runs))
     cut_short = found.cut_short or any(run.result.status == "interrupted" for run in trials.runs)
-    notes = [*_caveats(folder, before, after), *[TuneNote.OUT_OF_BUDGET()] * cut_short]
-    is_larger = seen_batch(after[0]) > SAME_BATCH * seen_batch(before[0])
-    notes += [TuneNote.LARGER_BATCH()] * (is_larger and not search.convergence)
-    notes += [TuneNote.OTHER_NUMERICS()] * (_numerics(after[0]) != _numerics(before[0]) or "numerics" in kinds)
-    more = [kind for kind in changes.KINDS if kind not in search.allowed]
-    notes += [TuneNote.NOT_ALLOWED(kinds=more)] * bool(more)
+    message = _message(found, trials, search, cut_short=cut_short)
+
+    caveats = _caveats(folder, before, after)
+    notes = [remark for remark in caveats if not isinstance(remark.code, Finding)]
+    notes += _refusals(trials)
+    if trials.gave_up:
+        notes.append(TuneNote.SPOILT())
+    if cut_short:
+        notes.append(TuneNote.OUT_OF_BUDGET())
+    if seen_batch(after[0]) > SAME_BATCH * seen_batch(before[0]) and not search.convergence:
+        notes.append(TuneNote.LARGER_BATCH())
+    if _numerics(after[0]) != _numerics(before[0]) or any(row.kind == "numerics" for row in rows):
+        notes.append(TuneNote.OTHER_NUMERICS())
+    not_allowed = [kind for kind in changes.KINDS if kind not in search.allowed]
+    if not_allowed:
+        notes.append(TuneNote.NOT_ALLOWED(kinds=not_allowed))
     saves = 1 - 1 / gain if gain else None
     return Tuned(
         overrides=overrides,
@@ -63,12 +72,43 @@ def outcome_of(found: searching.Found, trials: Trials, search: Search, original:
         changes=rows,
         shares_before=mean_of_each(list(map(step_shares, before))),
         shares_after=mean_of_each(list(map(step_shares, after))),
+        launches=len(launches),
         search_gpu_hours=gpu_hours,
         saved_gpu_hours_per_1000=saves and 1000 * saves,
         break_even_gpu_hours=saves and gpu_hours / saves,
+        findings=[remark for remark in caveats if isinstance(remark.code, Finding)],
         notes=notes,
         trials=[_trial(run, trials) for run in trials.runs],
     )
+
+
+def _message(found: searching.Found, trials: Trials, search: Search, *, cut_short: bool) -> Remark:
+    """Return the sentence that says what the search came to."""
+    if not found.changes:
+        measured = [verdict for verdict in trials.verdicts.values() if not verdict.refusal]
+        if measured:
+            return TuneNote.NOTHING_HELPED(changes=len(measured))
+        if any(run.spec.origin.trial and run.spec.origin.trial.changes for run in trials.runs):
+            return TuneNote.NOTHING_MEASURED()
+        return TuneNote.NOTHING_TRIED(cut_short=cut_short, had_time=not cut_short)
+    best = trials.overrides(found.values)
+    if trials.is_unreliable(found.values):
+        return TuneNote.WINNER_FAILS(best=best, reason=trials.failures_in_proof(found.values)[-1].result.reason)
+    if found.gain_ci is None:
+        return TuneNote.PROOF_UNFINISHED(best=best, cut_short=cut_short)
+    low, high = found.gain_ci
+    if found.is_proved:
+        return TuneNote.PROVED(gain=found.gain, low=low, high=high, pairs=found.pairs, target=search.convergence)
+    return TuneNote.NOT_PROVED(best=best, low=low, high=high)
+
+
+def _refusals(trials: Trials) -> list[Remark]:
+    """Return each reason for which a change was not offered, once."""
+    refusals: list[Remark] = []
+    for verdict in trials.verdicts.values():
+        if verdict.refusal and verdict.refusal not in refusals:
+            refusals.append(verdict.refusal)
+    return refusals
 
 
 def _caveats(folder: Path, *sides: list[Run]) -> list[Remark]:
@@ -76,7 +116,13 @@ def _caveats(folder: Path, *sides: list[Run]) -> list[Remark]:
     curves = [curve for runs in sides for curve in summarize_study(Study(folder, runs, {})).curves]
     remarks = [remark for curve in curves for remark in (*curve.notes, *curve.findings)]
     caveats = having(remarks, *MAIN_CAVEATS, *DOUBTS, Note.NO_PAUSE_SEEN, Note.NOT_EXCLUSIVE)
-    return list({remark.code: remark for remark in caveats}.values())
+    return list({remark.code: _without_repeats(remark) for remark in caveats}.values())
+
+
+def _without_repeats(remark: Remark) -> Remark:
+    """Return the remark without its advice to set `repeats`, which a search does not heed."""
+    remedies = [one for one in remark.remedies if not any(word.startswith("repeats=") for word in one.overrides)]
+    return dataclasses.replace(remark, remedies=remedies)
 
 
 def _numerics(run: Run) -> tuple[str, str]:
@@ -84,13 +130,13 @@ def _numerics(run: Run) -> tuple[str, str]:
 
 
 def _change(one: searching.Candidate, found: searching.Found, trials: Trials) -> ChangeRow:
-    firsts = (run for run in trials.runs if (its := run.spec.origin.trial) and its.changes.get(one.key) == one.value)
-    override = f"{one.key.removeprefix(changes.ARGUMENT)}={show(one.value)}"
+    verdict = trials.verdicts[one.name]
+    value = one.value if isinstance(one.value, str) else changes.as_value(one.value)
     return ChangeRow(
-        override=override,
-        kind=one.kind,
+        override=f"{one.key.removeprefix(changes.ARGUMENT)}={value}",
+        kind=verdict.kind,
         gain=found.gains.get(one.key),
-        same_loss=trials.same_losses.get(next(firsts).name),
+        same_loss=verdict.same_loss,
     )
 
 
@@ -101,7 +147,7 @@ def _trial(run: Run, trials: Trials) -> TrialRow:
         overrides=trials.overrides(run.spec.origin.trial.changes),
         status=run.result.status,
         reason=run.result.reason,
-        samples_per_s=samples_per_s(run.result) if run.result.ranks else None,
+        samples_per_s=samples_per_s(run.result) if run.result.status == "ok" else None,
         same_loss=trials.same_losses.get(run.name),
         seconds=seconds(run),
         run=run.name,

@@ -26,6 +26,7 @@ from scaling.config.hardware import shape_in, shape_on
 from scaling.config.request import Request, read_requests
 from scaling.config.secrets import shown_words
 from scaling.config.specs import StudyPlan, open_study, plan_studies
+from scaling.config.tried import read_also
 from scaling.console import say, tell
 from scaling.errors import LaunchError, UsageError
 from scaling.execution import local
@@ -69,7 +70,7 @@ def tune(
         words=shown_words(words),
         budget_s=read_flag("budget", budget, read_duration) or USUAL_BUDGET_S,
         allowed=read_flag("allow", allow, changes.read_kinds) or [],
-        also=changes.read_also(also, request.spec.origin.config),
+        also=read_also(also, request.spec.origin.config),
         convergence=str(path_of(convergence).absolute()) if convergence else None,
     )
     if asked.convergence:
@@ -101,7 +102,7 @@ def search_in(place: Place, search: Search, original: Spec, folder: Path, start_
         found = searching.tune(trials)
     say_what_was_discarded(trials.runs)
     if found is None:
-        failed = trials.runs[0]
+        failed = trials.runs[-1]
         save_search(folder, dataclasses.replace(search, outcome={"failed": failed.result.reason}))
         raise LaunchError(
             f"The original must run before it can be tuned: {failed.result.reason} Log: {failed.files.log}"

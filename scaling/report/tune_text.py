@@ -32,7 +32,10 @@ def tune_sections(tuned: Mapping[str, Any]) -> list[Section]:
     ]
     hours = "rank-hours" if tuned["device"] == "cpu" else "GPU-hours"
     cost = f"{figure(tuned['search_gpu_hours'], 2)} {hours}"
-    lines = [f"The search and the proof took {len(tuned['trials'])} launches and {cost}."]
+    launches = "1 launch" if tuned["launches"] == 1 else f"{tuned['launches']} launches"
+    has_proof = any(trial["phase"] == "proof" for trial in tuned["trials"])
+    subject = "The search and the proof" if has_proof else "The search"
+    lines = [f"{subject} took {launches} and {cost}."]
     if changes:
         lines[0] += (
             f" The changes save {figure(tuned['saved_gpu_hours_per_1000'], 3)} of every 1,000 {hours}, so that is "
@@ -46,7 +49,8 @@ def tune_sections(tuned: Mapping[str, Any]) -> list[Section]:
         Table(["Change", "Kind", "Loss", "Gain in the search"], changes, 3),
         Table(["Share of the step", *map(str.capitalize, LOST_PHASES)], shares, 1),
     ]
-    return [Section(tuned["message"], "", tables, lines, notes=tuned["notes"])]
+    findings = [finding["message"] for finding in tuned["findings"]]
+    return [Section(tuned["message"], "", tables, lines, findings, tuned["notes"])]
 
 
 def _percent(share: float | None) -> str:

@@ -40,6 +40,9 @@ class MadeUp:
     def uncovers(self, changes, over):
         return False
 
+    def is_unreliable(self, winner):
+        return False
+
     def launches_left(self):
         return self.left
 
@@ -163,3 +166,23 @@ def test_a_clear_loser_is_dropped_early(tmp_path, first_s, step_s, changes, may_
         pace.note(max(0, 1 + (now_s - first_s) // step_s), now_s)
         lost_s += [now_s] * pace.has_lost(now_s)
     assert lost_s[0] <= dropped_by_s if dropped_by_s else not lost_s
+
+
+@pytest.mark.parametrize(
+    ("changes", "step_s", "is_dropped"),
+    [
+        ({"batch_size": 20}, 14, False),
+        ({"batch_size": 20}, 100, True),
+        ({"batch_size": 2}, 9, False),  # The script makes up the same step from more batches.
+        ({"model": ModelSpec("script", f"a:{SCRIPT}", {"command": "a.py --accumulate 64"})}, 60, False),
+    ],
+)
+def test_a_script_that_accumulates_is_judged_by_its_whole_step(tmp_path, changes, step_s, is_dropped):
+    asked = SPEC.but(model=ModelSpec("script", f"a:{SCRIPT}", {"command": "a.py"}), config={"accumulation": 1})
+    add_launch(tmp_path, 1, samples_per_s=8, spec=asked, accumulation=8)  # as it was seen to, in a step of 10 s
+    pace = Pace(asked.but(**changes), load_runs(tmp_path).runs[0], may_compile=False)
+    lost = []
+    for now_s in range(20 * step_s):
+        pace.note(now_s // step_s, now_s)
+        lost.append(pace.has_lost(now_s))
+    assert any(lost) == is_dropped

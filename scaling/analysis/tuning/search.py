@@ -3,6 +3,7 @@
 The best of many noisy trials looks better than it is. So the search only chooses, and fresh launches give the gain.
 """
 
+import json
 import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
@@ -30,6 +31,16 @@ class Candidate(NamedTuple):
     kind: str  # "same", "order", "batch", "numerics" or "yours"
     wait: float = 0.0  # the share of the step in the wait that it may mend
 
+    @property
+    def name(self) -> str:
+        """Return a text that tells it from any other change. Its value may be a list, which has no hash."""
+        return name_of({self.key: self.value})
+
+
+def name_of(changes: Changes) -> str:
+    """Return a text that is the same for the same changes in any order."""
+    return json.dumps(changes, sort_keys=True)
+
 
 class Bench(Protocol):
     def measure(self, changes: Changes, proves: Changes | None = None) -> float | None:
@@ -40,6 +51,9 @@ class Bench(Protocol):
 
     def uncovers(self, changes: Changes, over: Changes) -> bool:
         """Whether they mended one wait, and another took its place."""
+
+    def is_unreliable(self, winner: Changes) -> bool:
+        """Return whether the winner has failed in its proof in a way that real training would meet too."""
 
     def launches_left(self) -> float: ...
 
@@ -66,12 +80,12 @@ class _Scores:
     """The search's launches of each setting."""
 
     def __init__(self, bench: Bench) -> None:
-        self._bench, self._all = bench, dict[frozenset[tuple[str, Any]], list[float | None]]()
+        self._bench, self._all = bench, dict[str, list[float | None]]()
         self.ran_out = False
 
     def of(self, changes: Changes, launches: int = 1, pairs_kept: int = USUAL_PAIRS) -> list[float]:
         """Those that it has had, and as many more as the proof can spare. Empty if one of them failed."""
-        own = self._all.setdefault(frozenset(changes.items()), [])
+        own = self._all.setdefault(name_of(changes), [])
         while len(own) < launches and None not in own:
             if (changes or own) and self._bench.launches_left() < 1 + 2 * pairs_kept:
                 self.ran_out = True
@@ -103,16 +117,17 @@ class _Scores:
 
 def tune(bench: Bench) -> Found | None:
     """None if the original itself fails."""
-    found, scores, tried = Found(), _Scores(bench), dict[tuple[str, Any], float]()
+    found, scores, tried = Found(), _Scores(bench), dict[str, float]()
 
     def is_new(one: Candidate) -> bool:
         """A remedy that failed gets another trial once its wait has doubled."""
-        return (one.key, one.value) not in tried or one.wait > 2 * tried[one.key, one.value]
+        return one.name not in tried or one.wait > 2 * tried[one.name]
 
     if not scores.of({}):
         return None
     while one := next(filter(is_new, bench.candidates(base := found.values)), None):
-        tried[one.key, one.value], changes = one.wait, base | {one.key: one.value}
+        tried[one.name] = one.wait
+        changes = base | {one.key: one.value}
         if bench.launches_left() < 1 + 2 * (pairs_kept := FEWEST_PAIRS if one.wait >= LARGE_WAIT else USUAL_PAIRS):
             scores.ran_out = True
             break
@@ -131,21 +146,32 @@ def tune(bench: Bench) -> Found | None:
 
 
 def _prove(bench: Bench, found: Found, seemed: float) -> None:
-    """The number of pairs is fixed beforehand: stopping once it looks good would bring the bias back."""
-    winner, pairs = (
-        found.values,
-        int(min(MOST_PAIRS if seemed < SMALL_GAIN else USUAL_PAIRS, bench.launches_left() / 2)),
-    )
-    before, after = list[float | None](), list[float | None]()
-    for pair in range(max(pairs, FEWEST_PAIRS)):
+    """Set the gain from fresh launches of the original and the winner. A launch without a score is left out.
+
+    The number of pairs is fixed beforehand: stopping once it looks good would bring the bias back.
+    """
+    winner = found.values
+    wanted = MOST_PAIRS if seemed < SMALL_GAIN else USUAL_PAIRS
+    pairs = max(FEWEST_PAIRS, int(min(wanted, bench.launches_left() / 2)))
+    before: list[float] = []
+    after: list[float] = []
+    found.gain = found.gain_ci = None
+    for pair in range(pairs):
         if bench.launches_left() < 1:
             found.cut_short = True
             break
-        for changes, scores in [({}, before), (winner, after)][:: (-1) ** pair]:  # so that a drift meets both alike
-            scores.append(bench.measure(changes, winner))
-    found.pairs, found.gain, found.gain_ci = len(after), None, None
-    if None not in after and min(len(after), len(before) - before.count(None)) >= FEWEST_PAIRS:
-        found.gain, found.gain_ci = proved(list(filter(None, after)), list(filter(None, before)))
+        launches = [({}, before), (winner, after)]
+        if pair % 2:  # Alternate the order, so that a drift affects both alike.
+            launches.reverse()
+        for changes, scores in launches:
+            score = bench.measure(changes, winner)
+            if score:
+                scores.append(score)
+        if bench.is_unreliable(winner):
+            return
+    found.pairs = min(len(before), len(after))
+    if found.pairs >= FEWEST_PAIRS:
+        found.gain, found.gain_ci = proved(after, before)
 
 
 def proved(after: Sequence[float], before: Sequence[float]) -> tuple[float, Interval]:

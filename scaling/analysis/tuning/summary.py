@@ -1,15 +1,9 @@
 """What a search comes to. These classes are `tune --json`, field for field."""
 
-import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from scaling.analysis.curves.summary import Interval
 from scaling.analysis.findings.codes import Remark
-from scaling.record.store import Run
-
-TOLERANCES = {"fp32": 1e-3}  # between two losses that should be the same, by precision
-ROUGH_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,21 +39,10 @@ class Tuned:
     changes: list[ChangeRow] = field(default_factory=list)
     shares_before: dict[str, float] | None = None  # of the step
     shares_after: dict[str, float] | None = None
+    launches: int = 0  # with those that an interrupt or a failure wasted before the search was resumed
     search_gpu_hours: float | None = None
     saved_gpu_hours_per_1000: float | None = None
     break_even_gpu_hours: float | None = None  # of the original training
+    findings: list[Remark] = field(default_factory=list)
     notes: list[Remark] = field(default_factory=list)
     trials: list[TrialRow] = field(default_factory=list)
-
-
-def same_loss(run: Run, other: Run) -> bool | None:
-    """In the first steps, before and after an update. A script's loss is not seen."""
-    ours, theirs = (_first_losses(one) for one in (run, other))
-    tolerance = TOLERANCES.get(run.spec.training.precision, ROUGH_TOLERANCE)
-    pairs = list(zip(ours, theirs, strict=False))
-    return all(abs(a - b) <= tolerance * max(abs(a), abs(b)) for a, b in pairs) if pairs else None
-
-
-def _first_losses(run: Run) -> Sequence[float]:
-    by_rank = (rank.workload.first_losses for rank in run.result.ranks)
-    return [statistics.fmean(losses) for losses in zip(*by_rank, strict=False)]
