@@ -5,6 +5,7 @@ import gc
 
 from scaling.rank import marks, passes, stopping
 from scaling.rank.balance import MOST_DELAY, balanced
+from scaling.rank.first_batches import RECORDER
 from scaling.rank.loop import Course, Ended, Loop, Stretch
 from scaling.rank.pause_search import look_for_pauses
 from scaling.rank.probes.code_watch import CodeWatch
@@ -137,7 +138,11 @@ class Measurement:
         )
         code = self._code
         facts = dataclasses.replace(
-            totals.facts, code_hash=code.hash, code_files=code.files, read_files=code.read_files
+            totals.facts,
+            code_hash=code.hash,
+            code_files=code.files,
+            read_files=code.read_files,
+            first_batches=RECORDER.records(),
         )
         startup_s = self.loop.heartbeat.startup_s
         self.result = RankResult(self.loop.peers.rank, self._environment, facts, window, startup_s=startup_s)

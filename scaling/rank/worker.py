@@ -19,6 +19,7 @@ import torch.distributed as dist
 
 from scaling.data.subset import load_subset
 from scaling.errors import UsageError, one_line
+from scaling.rank.first_batches import RECORDER
 from scaling.rank.heartbeat import Heartbeat
 from scaling.rank.learning import learn
 from scaling.rank.loop import Loop
@@ -50,6 +51,8 @@ def main(run_dir: Path) -> None:
         spec = load(files.spec, Spec)
         if spec.training.tune.bind_numa:
             numa.bind(gpu_uuid(torch.device("cuda", int(os.environ["LOCAL_RANK"]))))
+        if spec.origin.trial and not spec.origin.trial.proves:
+            RECORDER.start()
         code = CodeWatch(spec)
         if spec.model.is_script:
             return run_script(spec, files, heartbeat, code, functools.partial(fail, heartbeat))

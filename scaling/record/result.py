@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from scaling.record.batches import FirstBatches
 from scaling.record.pauses import PauseSearch
 
 ALWAYS, AT_THIS_COUNT = "always", "at this count"
@@ -72,6 +73,7 @@ class WorkloadFacts:
     state_bytes: int | None = None  # of this rank's parameters, gradients and optimizer state
     frozen_parameters: int = 0
     read_files: dict[str, str] = field(default_factory=dict)  # by path, the hash of each other small text that it read
+    first_batches: list[FirstBatches] = field(default_factory=list)  # of each loader, in a trial of scaling.tune
 
 
 @dataclass(frozen=True)

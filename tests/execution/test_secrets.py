@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from scaling.config import changes
 from scaling.config.request import read_requests
+from scaling.config.tried import read_also
 from scaling.errors import UsageError
 from scaling.execution.scrubbing import scrub
 from scaling.record.secret_patterns import hidden
@@ -194,7 +195,7 @@ def test_an_exported_key_is_known_under_any_flag():
 
 def test_the_values_to_try_keep_no_key_and_still_reach_the_script():
     config = spec_of("--db none").origin.config
-    also = changes.read_also(["api-key=planted-1,planted-2", "db=postgres://me:planted-3@host"], config)
+    also = read_also(["api-key=planted-1,planted-2", "db=postgres://me:planted-3@host"], config)
     changed = changes.changed(config, {key: values[-1] for key, values in also.items()})
     assert "planted" not in repr([also, changed])
     assert revealed(changed["model"]["command"]).endswith("--db postgres://me:planted-3@host --api-key planted-2")
