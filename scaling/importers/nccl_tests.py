@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from scaling.errors import UsageError
@@ -10,15 +10,24 @@ from scaling.sheets.text import read_text
 
 MAX_BYTES = 50_000_000  # with NCCL_DEBUG=INFO, a log of many ranks is long
 LONGEST_LINE = 400
+MIN_PRECISE_GB_PER_S = 0.1  # with its two decimals, a lower bandwidth may be more than 5% off
 WAY_OUT = "Give the whole output of all_reduce_perf, or a study of python -m scaling.run model=link."
 
 _NUMBER = r"\d+(?:\.\d+)?(?:e[-+]?\d{1,2})?"
-_FIGURES = rf"({_NUMBER})\s+({_NUMBER})\s+({_NUMBER})\s+(\S+)"  # microseconds, algbw, busbw, and wrong values
 # srun and mpirun may put a rank before each line. Older versions have no root, and fewer name their collective.
-_ROW = re.compile(rf"(?<![\w.])(\d{{1,15}})\s+\d+\s+[a-z]\w*\s+(?:([a-z]+)\s+)?(?:(-1|\d+)\s+)?{_FIGURES}\s+{_FIGURES}")
-_RANK = re.compile(r"#\s+Rank\s+(\d+)\s+(?:Group\s+(\d+)\s+)?Pid\s+\d+\s+on\s+(\S+)\s+device")
+_ROW = re.compile(
+    r"(?<![\w.])(?P<size>\d{1,15})\s+\d+\s+[a-z]\w*\s+(?:(?P<operation>[a-z]+)\s+)?(?:(?P<root>-1|\d+)\s+)?"
+    rf"(?P<time_us>{_NUMBER})\s+(?P<algbw>{_NUMBER})\s+(?P<busbw>{_NUMBER})\s+(?P<wrong>\S+)\s+"
+    rf"{_NUMBER}\s+{_NUMBER}\s+{_NUMBER}\s+(?P<wrong_in_place>\S+)"
+)
+_RANK = re.compile(r"#\s+Rank\s+(?P<rank>\d+)\s+(?:Group\s+(?P<group>\d+)\s+)?Pid\s+\d+\s+on\s+(?P<host>\S+)\s+device")
 _NAME = re.compile(r"Collective test starting:\s*(\S+)")
 _START = re.compile(r"#\s*nThread\s+\d+\s+nGpus")
+_FAILURE = re.compile(r"(Out of bounds values|Avg bus bandwidth)\s*:.*FAILED|Test (\w+ )?failure.*")
+# A count of wrong values. Older versions print the largest rounding error there, such as 2e-07.
+_WRONG_VALUES = re.compile(r"[1-9]\d*|[1-9](\.\d+)?e\+\d+")
+
+Row = re.Match[str]
 
 
 @dataclass(frozen=True)
@@ -30,49 +39,135 @@ class Sweep:
 
 @dataclass
 class _Test:
-    name: str | None
-    hosts: dict[str, str]  # by rank
-    rows: list[re.Match[str]]
+    name: str | None = None
+    listed_ranks: set[int] = field(default_factory=set)  # of all groups
+    hosts: dict[int, str] = field(default_factory=dict)  # by rank, of the first group, whose results are printed
+    rows: list[Row] = field(default_factory=list)
+    has_cpu_times: bool = False
+    has_ended: bool = False
+    failure: str | None = None  # the first sign of it, with its line
 
 
 def read_sweeps(path: Path) -> list[Sweep]:
+    """Return the log's all-reduces. Refuse it if one of them failed or does not list all its ranks."""
     tests = [test for test in _tests(read_text(path, MAX_BYTES, "an nccl-tests log")) if test.rows]
     if not tests:
         raise UsageError(f"{path} has no results of nccl-tests. {WAY_OUT}")
-    if not (placed := [test for test in tests if test.hosts]):
+    placed = [test for test in tests if test.hosts]
+    if not placed:
         raise UsageError(f"{path} lacks the lines under 'Using devices', which tell its nodes apart. {WAY_OUT}")
-    if not (shared := [test for test in placed if len(test.hosts) > 1]):
+    shared = [test for test in placed if len(test.hosts) > 1 or float(_fastest_rows(test)[0]["busbw"]) > 0]
+    if not shared:
         raise UsageError(f"{path} is of one GPU, which uses no link. Run all_reduce_perf on several.")
-    if not (found := list(filter(_is_all_reduce, shared))):
+    all_reduces = [test for test in shared if _is_all_reduce(test)]
+    if not all_reduces:
         others = ", ".join(dict.fromkeys(test.name or "another collective" for test in shared))
         raise UsageError(f"{path} has no all-reduce, only {others:.200}. {WAY_OUT}")
-    return [
-        Sweep(len(test.hosts), len(set(test.hosts.values())), {int(row[1]): float(row[4]) / 1e6 for row in test.rows})
-        for test in found
-    ]
+    return [_sweep(path, test) for test in all_reduces]
 
 
 def _tests(text: str) -> Iterator[_Test]:
-    test, name = _Test(None, {}, []), None
-    for line in (line[:LONGEST_LINE] for line in text.splitlines()):
-        if named := _NAME.search(line):
-            name = named[1]
+    test = _Test()
+    next_name = None
+    for number, whole_line in enumerate(text.splitlines(), start=1):
+        line = whole_line[:LONGEST_LINE]
+        named = _NAME.search(line)
+        if named:
+            next_name = named[1]
         elif _START.search(line) or (test.rows and _RANK.search(line)):
             yield test
-            test, name = _Test(name, {}, []), None
-        if (rank := _RANK.search(line)) and not int(rank[2] or 0):  # split into groups, it reports the first
-            test.hosts[rank[1]] = rank[3]
-        elif (row := _ROW.search(line)) and int(row[1]) and float(row[4]) >= 0.01:
-            test.rows.append(row)
+            test = _Test(next_name)
+            next_name = None
+        if not test.has_ended:
+            _add_line(test, number, line)
     yield test
 
 
+def _add_line(test: _Test, number: int, line: str) -> None:
+    if rank := _RANK.search(line):
+        test.listed_ranks.add(int(rank["rank"]))
+        if int(rank["group"] or 0) == 0:
+            test.hosts[int(rank["rank"])] = rank["host"]
+    elif row := _ROW.search(line):
+        if int(row["size"]) and float(row["time_us"]) >= 0.01:
+            test.rows.append(row)
+        if _WRONG_VALUES.fullmatch(row["wrong"]) or _WRONG_VALUES.fullmatch(row["wrong_in_place"]):
+            test.failure = test.failure or f"line {number} counts wrong values"
+    elif failure := _FAILURE.search(line):
+        test.failure = test.failure or f"line {number} says {failure[0]!r:.80}"
+    elif "cputime" in line and "algbw" in line:
+        test.has_cpu_times = True
+    test.has_ended = "Avg bus bandwidth" in line
+
+
+def _sweep(path: Path, test: _Test) -> Sweep:
+    if test.failure:
+        raise UsageError(f"{path} is of an all-reduce that failed: {test.failure}. Mend the cause and run it again.")
+    _check_ranks(path, test)
+    seconds = _seconds_by_size(test)
+    if not seconds:
+        raise UsageError(
+            f"{path} gives the CPU's times, and bandwidths too small to work out the all-reduce's. "
+            "Run all_reduce_perf without -C."
+        )
+    return Sweep(len(test.hosts), len(set(test.hosts.values())), seconds)
+
+
+def _check_ranks(path: Path, test: _Test) -> None:
+    """Refuse a list of ranks that has a gap, or whose length does not fit the bandwidths."""
+    for expected, rank in enumerate(sorted(test.listed_ranks)):
+        if rank != expected:
+            raise UsageError(f"{path} lacks rank {expected} under 'Using devices', so its nodes are unknown. {WAY_OUT}")
+    rows = _fastest_rows(test)
+    fitting = [row for row in rows if _fits_ranks(row, len(test.hosts))]
+    if 2 * len(fitting) <= len(rows):
+        raise UsageError(
+            f"{path} ends its list under 'Using devices' at rank {max(test.listed_ranks)}, but its bus bandwidth is "
+            f"that of another number of ranks. {WAY_OUT}"
+        )
+
+
+def _seconds_by_size(test: _Test) -> dict[int, float]:
+    """Return the time of each all-reduce. With -C, the time column holds only what the CPU took to start it."""
+    timed = [row for row in test.rows if _time_fits_bandwidth(row)]
+    precise = [row for row in test.rows if float(row["algbw"]) >= MIN_PRECISE_GB_PER_S]
+    misfits = len(test.rows) - len(timed)
+    if test.has_cpu_times or 2 * misfits > max(len(precise), 2):  # a single misfit is a damaged line
+        return {int(row["size"]): int(row["size"]) / float(row["algbw"]) / 1e9 for row in precise}
+    return {int(row["size"]): float(row["time_us"]) / 1e6 for row in timed}
+
+
 def _is_all_reduce(test: _Test) -> bool:
-    """Without a name, by its bus bandwidth, which is 2(N-1)/N times the algorithm's for an all-reduce alone."""
+    """Go by its name, or else by its bus bandwidth, which only an all-reduce has above the algorithm's."""
     if test.name:
         return "all_reduce" in test.name
-    row, ranks = max(test.rows, key=lambda row: float(row[5])), len(test.hosts)
-    reduces = row[2] not in (None, "none") and row[3] in (None, "-1")
-    is_send = row[7] != "N/A" and row[11] == "N/A"  # which is never checked in place, and on two ranks has our ratio
-    expected = float(row[5]) * 2 * (ranks - 1) / ranks
-    return reduces and not is_send and abs(float(row[6]) - expected) <= 0.02 + 0.01 * expected
+    rows = _fastest_rows(test)
+    row = rows[len(rows) // 2]
+    reduces = row["operation"] not in (None, "none") and row["root"] in (None, "-1")
+    # A send is never checked in place, and on two ranks it has an all-reduce's ratio of bandwidths.
+    is_send = row["wrong"] != "N/A" and row["wrong_in_place"] == "N/A"
+    has_ratio = float(row["busbw"]) > float(row["algbw"]) or _fits_ranks(row, max(2, len(test.hosts)))
+    return reduces and not is_send and has_ratio
+
+
+def _fastest_rows(test: _Test) -> list[Row]:
+    """Return the rows whose bandwidths have the most digits: three, so that two can outvote a damaged one."""
+    return sorted(test.rows, key=lambda row: float(row["algbw"]), reverse=True)[:3]
+
+
+def _fits_ranks(row: Row, ranks: int) -> bool:
+    """Return whether the bus bandwidth is 2(N-1)/N times the algorithm's, within their rounding."""
+    factor = 2 * (ranks - 1) / ranks
+    error = abs(float(row["busbw"]) - factor * float(row["algbw"]))
+    return error <= _rounding(row["busbw"]) + factor * _rounding(row["algbw"])
+
+
+def _time_fits_bandwidth(row: Row) -> bool:
+    gb_per_s = int(row["size"]) / float(row["time_us"]) / 1e3
+    return abs(gb_per_s - float(row["algbw"])) <= _rounding(row["algbw"]) + 0.05 * gb_per_s
+
+
+def _rounding(number: str) -> float:
+    """Return a little over half a unit of the number's last decimal."""
+    decimals = len(number.partition(".")[2])
+    return 0.51 * 0.1**decimals

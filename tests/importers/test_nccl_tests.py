@@ -1,5 +1,6 @@
 """nccl-tests logs, as they are read and as a plan uses them."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,14 @@ def log(nodes=2, per_node=4, name=None, columns="sum -1", factor=None, wrong="0 
             "n0:7:7 [0] NCCL INFO 8",
         ]
     return "\n".join(lines) + "\n"
+
+
+def without_ranks(text, ranks):
+    return re.sub(rf"#  Rank ({'|'.join(map(str, ranks))}) .*\n", "", text)
+
+
+def with_cpu_times(text):
+    return re.sub(r" \d{5,}\.\d ", " 11.5 ", text)
 
 
 def read(text):
@@ -70,6 +79,13 @@ def test_old_and_new_columns_under_any_launcher(prefix, columns):
         (log(per_node=1, wrong="0 N/A"), "no all-reduce"),  # and send-receive
         (log(nodes=1, per_node=1), "one GPU"),
         (log().replace("Rank", ""), "Using devices"),
+        (without_ranks(log(), [2, 3]), "lacks rank 2"),
+        (without_ranks(log(), range(4, 8)), "at rank 3, but"),  # which would pass for a link within a node
+        (without_ranks(log(name="all_reduce_perf"), range(1, 8)), "at rank 0, but"),
+        (log(wrong="0 12"), "failed: line 11 counts wrong values"),
+        (log(wrong="2.5e+06 0"), "wrong values"),
+        (log() + "# Out of bounds values : 3 FAILED\n", "line 19 says .*3 FAILED"),
+        (log() + "n1: Test NCCL failure common.cu:9 'remote process exited'\n", "Test NCCL failure"),
         ("gpus,seconds\n1,2\n", "no results of nccl-tests"),
     ],
 )
@@ -78,10 +94,32 @@ def test_a_log_that_shows_no_link_is_refused_with_the_cause(text, message):
         read(text)
 
 
+@pytest.mark.parametrize("header", ["", "# size count type redop root cputime algbw busbw #wrong\n"])
+def test_the_cpus_times_are_not_taken_for_the_links(header):
+    (sweep,) = read(with_cpu_times(log()).replace("# Using", header + "# Using"))
+    assert sweep.seconds == pytest.approx({size: seconds(size) for size in SIZES[1:]}, rel=0.03)
+
+
+def test_rounding_errors_and_the_failure_of_another_collective_do_no_harm():
+    whole = log(name="all_reduce_perf", wrong="2e-07 0e+00") + "# Avg bus bandwidth : 1.2\n"
+    failed = "Test CUDA failure\n" + log(name="alltoall_perf", wrong="4 4") + "# Out of bounds values : 8 FAILED\n"
+    assert read(whole + failed) == read(log())
+
+
+def test_a_real_log_that_lacks_its_last_node_is_refused(shared):
+    text = (shared / "clusters" / "nccl-tests" / "h100-10-nodes-8-gpus-each.log").read_text()
+    with pytest.raises(UsageError, match="at rank 71, but"):
+        read(without_ranks(text, range(72, 80)))
+
+
 @given(st.sampled_from(SIZES), st.integers(0, 70), st.integers(0, 70), st.text("0123456789.e-+ \n#N/A", max_size=10))
 def test_damage_to_one_row_leaves_the_other_rows_as_they_were(size, start, cut, inserted):
     (row,) = (line for line in log().splitlines() if line.startswith(f"  {size} "))
-    (sweep,) = read(log().replace(row, row[:start] + inserted + row[start + cut :]))
+    try:
+        (sweep,) = read(log().replace(row, row[:start] + inserted + row[start + cut :]))
+    except UsageError as error:
+        assert "counts wrong values" in str(error)
+        return
     assert (sweep.ranks, sweep.nodes) == (8, 2)
     assert min(*sweep.seconds, *sweep.seconds.values()) > 0
     for other in set(SIZES) - {size}:
