@@ -1,6 +1,7 @@
 """A user's file as text: gzipped or not, in UTF-8, UTF-16 or Windows-1252."""
 
 import contextlib
+import functools
 import gzip
 import io
 import zlib
@@ -13,7 +14,8 @@ import chardet
 from scaling.errors import UsageError
 
 CHUNK_BYTES, MOST_PIPED_BYTES = 1 << 17, 100 << 20
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+DETECTED_BYTES = 50_000_000  # the whole of any table or log; only a manifest may be longer
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
 
 
@@ -22,7 +24,7 @@ class NotText(UsageError):
 
 
 class InputFile:
-    """Can be read more than once, and is never held in memory whole unless it is a pipe."""
+    """Can be read more than once, and is not kept in memory unless it is a pipe."""
 
     def __init__(self, path: Path, most_bytes: int, kind: str) -> None:
         self.path, self._most_bytes, self._kind, self._piped = path, most_bytes, kind, None
@@ -32,12 +34,12 @@ class InputFile:
                 self._piped = pipe.read(self._most_bytes + 1)
         self.check_size(path.stat().st_size if self._piped is None else len(self._piped))
         with self.open_bytes() as file:
-            self._sample = file.read(CHUNK_BYTES)  # or, below, the first chunk with a letter outside ASCII
-            self.is_workbook, self.newlines = self._sample.startswith(ZIP), self._sample.count(b"\n")
+            start = file.read(CHUNK_BYTES)
+            self.is_workbook = start.startswith(ZIP)
+            self.newlines = start.count(b"\n")
             while chunk := file.read(CHUNK_BYTES):
                 self.check_size(file.tell())
                 self.newlines += chunk.count(b"\n")
-                self._sample = chunk if self._sample.isascii() and not chunk.isascii() else self._sample
 
     def check_size(self, size: int) -> None:
         if size > self._most_bytes:
@@ -53,12 +55,18 @@ class InputFile:
             except (gzip.BadGzipFile, EOFError, zlib.error) as error:
                 raise UsageError(f"{self.path} is gzipped, and is cut short or damaged. Copy it again.") from error
 
+    @functools.cached_property
+    def _encoding(self) -> str | None:
+        with self.open_bytes() as file:
+            content = file.read(DETECTED_BYTES).replace(b"\x1b", b" ")  # a terminal's colour codes are not binary
+        encoding = chardet.detect(content, max_bytes=DETECTED_BYTES, include_encodings=ENCODINGS)["encoding"]
+        return "utf-8" if encoding == "ascii" else encoding  # a long manifest may have its first accent later
+
     def lines(self) -> Iterator[str]:
         """Each ends in a plain newline, however it was saved."""
-        uncoloured = self._sample.replace(b"\x1b", b" ")  # a terminal's colour codes would make it binary
-        if not (encoding := chardet.detect(uncoloured, include_encodings=ENCODINGS)["encoding"]):
+        if self._encoding is None:
             raise NotText(f"{self.path} is not text.")
-        with self.open_bytes() as file, io.TextIOWrapper(file, encoding) as text:
+        with self.open_bytes() as file, io.TextIOWrapper(file, self._encoding) as text:
             try:
                 yield from text
             except UnicodeError as error:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scaling import api
 from scaling.errors import UsageError
 from scaling.report.templates import texts_of
+from scaling.sheets.text import CHUNK_BYTES, read_text
 from tests.importers.test_table import summarize
 
 VARIANTS = ("FP32", "mixed precision")
@@ -149,3 +150,10 @@ def test_a_price_that_may_be_for_buying_is_not_taken_for_an_hours():
 def test_a_letter_outside_ascii_is_kept_wherever_it_stands(encoding, padding):
     text = "label,gpus,seconds\n" + "plain,1,10\n" * padding + "\x1b[31mMüller\u2019s\x1b[0m,1,10\n"
     assert "Müller\u2019s" in speedups(text.encode(encoding))
+
+
+@pytest.mark.parametrize("before", [CHUNK_BYTES - 2, CHUNK_BYTES - 1, 2 * CHUNK_BYTES - 1])
+def test_a_letter_that_straddles_two_chunks_is_still_utf_8(before):
+    text = "a" * before + "€ and é\n"
+    Path("t.txt").write_bytes(text.encode())
+    assert read_text(Path("t.txt"), 10**6, "a test") == text
