@@ -1,13 +1,15 @@
 """The flags of `summarize`, `plan` and `compare`, whether they come as text or as `scaling.api`'s keywords."""
 
+import re
 import shlex
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 from scaling.config.amounts import read_whole
 from scaling.errors import UsageError, suggest
 from scaling.importers.tables.headers import ROLES, SECONDS
-from scaling.importers.tables.roles import TableOptions
+from scaling.importers.tables.roles import LineRanges, TableOptions
 
 T = TypeVar("T")
 Amount = str | float | None
@@ -52,7 +54,7 @@ def read_pairs(given: Mapping[str, Any] | Iterable[str] | None) -> dict[str, Any
 
 
 def table_options(flags: Mapping[str, Any], *, comparing: bool = False) -> TableOptions:
-    for name in flags.keys() - {"column", "sheet", "gpus_per_node", *TABLE_CHOICES}:
+    for name in flags.keys() - {"column", "sheet", "gpus_per_node", "skip_lines", "counts", *TABLE_CHOICES}:
         raise UsageError(f"There is no keyword {name}. The keywords are the command's flags: see its --help.")
     columns = read_pairs(flags.get("column"))
     for name, role in columns.items():
@@ -66,5 +68,24 @@ def table_options(flags: Mapping[str, Any], *, comparing: bool = False) -> Table
         decimal_mark=mark and {"point": ".", "comma": ","}[mark],
         sheet=read_flag("sheet", flags.get("sheet"), str),
         gpus_per_node=read_flag("gpus_per_node", flags.get("gpus_per_node"), read_whole),
+        skipped_lines=read_flag("skip_lines", flags.get("skip_lines"), _read_lines) or (),
+        counts=read_flag("counts", flags.get("counts"), _read_row_counts) or (),
         comparing=comparing,
     )
+
+
+def _read_lines(text: str) -> LineRanges:
+    """Return the lines in a text such as "3,7-9,20-"."""
+    ranges = []
+    for part in text.split(","):
+        found = re.fullmatch(r"([0-9]{1,9})(-([0-9]{1,9})?)?", part.strip())
+        if not found or (found[3] and int(found[3]) < int(found[1])):
+            raise UsageError(f"{part!r:.40} is no line or range of lines. Write 3, 7-9, or 20- for all from line 20.")
+        first = int(found[1])
+        last = int(found[3] or sys.maxsize) if found[2] else first
+        ranges.append(range(first, last + 1))
+    return LineRanges(ranges)
+
+
+def _read_row_counts(text: str) -> list[int]:
+    return [read_whole(count) for count in text.split(",")]

@@ -4,12 +4,14 @@ import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+import shlex
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 
 from markdown_it import MarkdownIt
 
 from scaling.errors import UsageError
+from scaling.sheets.numbers import readings
 from scaling.sheets.text import InputFile
 
 DELIMITERS = (",", ";", "\t", "|")
@@ -28,24 +30,64 @@ class Grid:
     recognised: bool  # if not, the header is only the likeliest line, for a message
 
 
-def read_grid(file: InputFile, is_header: IsHeader, sheet: str | None = None) -> Grid:
-    """The header is the first line that `is_header` knows. What stands above it is a title."""
+def read_grid(file: InputFile, is_header: IsHeader, sheet: str | None = None, skipped: Container[int] = ()) -> Grid:
+    """The header is the first line that `is_header` knows. What stands above it is a title.
+
+    The lines whose numbers are in `skipped` are taken to be empty.
+    """
     if file.is_workbook:
-        return _from_workbook(file, is_header, sheet)
-    start = list(itertools.islice(file.lines(), MOST_TITLE_LINES))
-    choices = []
-    for delimiter in DELIMITERS:
-        with contextlib.suppress(UsageError):  # it split a line wrongly, or the file is damaged further down
-            for line in _filled(_split(file, start, delimiter, 0, strict=False)):
-                known, cells = is_header(line[1]), sum(map(bool, line[1]))
-                choices.append((not known, cells < 2, line[0], -cells, delimiter, line, known))  # the least is best
-                if known:
-                    break
-    if not choices:
+        return _from_workbook(file, is_header, sheet, skipped)
+    start = list(itertools.islice(_lines(file, skipped), MOST_TITLE_LINES))
+    candidates = [candidate for delimiter in DELIMITERS for candidate in _headers(file, start, delimiter, is_header)]
+    if not candidates:
         raise UsageError(f"{file.path} is empty.")
-    *_, delimiter, header, known = min(choices, key=lambda choice: choice[:4])
-    rest = itertools.islice(file.lines(), header[0], None)
-    return Grid(delimiter, header, _filled(_split(file, rest, delimiter, header[0], strict=True)), known)
+    best = min(candidates, key=_Header.rank)
+    number = best.line[0]
+    rest = itertools.islice(_lines(file, skipped), number, None)
+    return Grid(best.delimiter, best.line, _filled(_split(file, rest, best.delimiter, number, strict=True)), best.known)
+
+
+@dataclass
+class _Header:
+    """A line that may be the header, if it is cut at this delimiter."""
+
+    delimiter: str
+    line: Line
+    known: bool
+    fits_next_line: bool = False
+
+    def rank(self) -> tuple[bool, bool, bool, bool, int, int]:
+        """Return a key that is least for the likeliest header."""
+        number, cells = self.line
+        filled = sum(map(bool, cells))
+        if self.known:
+            return False, filled < 2, False, False, number, -filled
+        starts_with_digit = all(cell[0].isdigit() for cell in cells if cell)
+        has_numbers = starts_with_digit or any(map(readings, cells))
+        return True, filled < 2, has_numbers, not self.fits_next_line, number, -filled
+
+
+def _headers(file: InputFile, start: list[str], delimiter: str, is_header: IsHeader) -> list[_Header]:
+    """Return the lines up to the first that `is_header` knows."""
+    headers: list[_Header] = []
+    with contextlib.suppress(UsageError):  # it split a line wrongly, or the file is damaged further down
+        for line in _filled(_split(file, start, delimiter, 0, strict=False)):
+            if headers:
+                headers[-1].fits_next_line = _width(headers[-1].line) == _width(line)
+            headers.append(_Header(delimiter, line, is_header(line[1])))
+            if headers[-1].known:
+                break
+    return headers
+
+
+def _width(line: Line) -> int:
+    return max(index for index, cell in enumerate(line[1]) if cell)
+
+
+def _lines(file: InputFile, skipped: Container[int]) -> Iterator[str]:
+    if not skipped:
+        return file.lines()
+    return ("\n" if number in skipped else line for number, line in enumerate(file.lines(), start=1))
 
 
 def is_remark(first_cell: str) -> bool:
@@ -54,22 +96,26 @@ def is_remark(first_cell: str) -> bool:
     return bool(re.fullmatch(pattern, first_cell, re.DOTALL | re.IGNORECASE))
 
 
-def _from_workbook(file: InputFile, is_header: IsHeader, sheet: str | None) -> Grid:
+def _from_workbook(file: InputFile, is_header: IsHeader, sheet: str | None, skipped: Container[int]) -> Grid:
     from scaling.sheets.workbook import read_sheets  # openpyxl takes a moment to import
 
-    sheets = {name: list(_filled(lines)) for name, lines in read_sheets(file).items()}
+    sheets = {}
+    for name, lines in read_sheets(file).items():
+        sheets[name] = [line for line in _filled(lines) if line[0] not in skipped]
     if sheet is not None and sheet not in sheets:
         raise UsageError(f"{file.path} has no sheet {sheet!r}. It has: {', '.join(sheets)}.")
     grids = {}
     for name, lines in sheets.items():
         if lines and sheet in (None, name):
             place = next((i for i, (_, cells) in enumerate(lines[:MOST_TITLE_LINES]) if is_header(cells)), None)
-            grids[name] = Grid(None, lines[place or 0], iter(lines[(place or 0) + 1 :]), place is not None)
+            likeliest = next((i for i, (_, cells) in enumerate(lines) if sum(map(bool, cells)) > 1), 0)
+            start = likeliest if place is None else place
+            grids[name] = Grid(None, lines[start], iter(lines[start + 1 :]), place is not None)
     known = [name for name, grid in grids.items() if grid.recognised]
     if len(known) > 1:
         raise UsageError(
             f"{file.path} has a table in each of the sheets {', '.join(known)}. Save one on its own or, for timings, "
-            "choose it with --sheet NAME."
+            f"choose it, as with --sheet {shlex.quote(known[0])}."
         )
     if not grids:
         raise UsageError(f"{file.path} is empty.")

@@ -9,7 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scaling import api
+from scaling.analysis.curves.imported import table_doubts
+from scaling.analysis.curves.table_notes import TableNote
 from scaling.errors import UsageError
+from scaling.importers.tables.reader import read_table
+from scaling.importers.tables.roles import TableOptions
 from scaling.report.templates import texts_of
 from scaling.sheets.text import CHUNK_BYTES, read_text
 from tests.importers.test_table import summarize
@@ -70,7 +74,7 @@ def test_one_study_gives_the_same_figures_in_every_layout(counts, rates, count, 
         curves = summarize(Path("t.csv").read_bytes()).curves
         found = {curve.label: {point.gpus: point.samples_per_s for point in curve.points} for curve in curves}
         assert found == {name: pytest.approx(its) for name, its in study.items()}, rows[0]
-        assert not any("--column NAME=ignore" in note or "disagrees" in note for note in texts_of(curves[0].notes))
+        assert not any("--column" in note or "disagrees" in note for note in texts_of(curves[0].notes))
 
 
 CELLS = ["", "1", "2", "8", "0", "1,5", "2x8", "8 (2 nodes)", "OOM", "~3k", "5 img/s", "1:02", "a", "1e400", "(", "%"]
@@ -108,11 +112,72 @@ def speedups(text, **options):
         ("|GPUs|[A](http://x)<br>img/s|**B** img/s<sup>[1]</sup>|\n|1|2|2|\n|2|4|3|", {}, {"A": [1, 2], "B": [1, 1.5]}),
         ("RUN ID,START TIME,DURATION,gpus,img/s\na,1,9s,1,5\nb,2,9s,2,9\n", {}, {"table": [1, 1.8]}),
         ("img/s,1 GPU,2 GPUs,Notes\na,1,2,old\nb,2,3,\n", {}, {"a": [1, 2], "b": [1, 1.5]}),
+        ("|GCDs|img/s|\n|2|10|\n|4|18|\n|8|not yet|\n|16|OOM at 70 GB|", {}, {"table": [1, 1.8]}),
+        ("Setup,Time\n2 GPUs (2x1),90\n4 GPUs (2x2),50\n", {}, {"table": [1, 1.8]}),
+        ("gpus,seconds\n1x V100,9\n2x V100,5\n2x A100,2\n", {}, {"V100": [1, 1.8], "A100": [1]}),
+        (",gpus,seconds\na,1,9\na,2,5\nb,1,6\nb,2,4\n", {}, {"column 1 a": [1, 1.8], "column 1 b": [1, 1.5]}),
+        (
+            "gpus,A,B,Gain\n1,5,10,2.0\n2,9,15,1.7\n",
+            {"columns": {"*": "samples_per_s"}},
+            {"A": [1, 1.8], "B": [1, 1.5]},
+        ),
+        ("gpus,efficiency\n1,100%\n2,90%\n", {"columns": {"efficiency": "efficiency"}}, {"table": [1, 1.8]}),
+        (
+            "Run 7\n   gpus  step  epoch time\n0     1    10      90.0 s\n1     2            50.0 s\n",
+            {},
+            {"table": [1, 1.8]},
+        ),
+        ("┃ GPUs ┃ img/s ┃\n┡━━━━━━╇━━━━━━━┩\n│ 1    │ 1,000.0 │\n│ 2    │ 1,800.0 │\n", {}, {"table": [1, 1.8]}),
+        ("gpus seconds\n1 9\n2 5\n", {}, {"table": [1, 1.8]}),
         ("run_id,gpus,duration\na,1,10\nb,2,5\n", {}, {"table": [1, 2]}),
     ],
 )
 def test_each_kind_of_table_gives_its_curves(text, options, expected):
     assert speedups(text, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "rate"),
+    [
+        *(
+            (f"tok/s {scale}", "7", 7e3)
+            for scale in ("(1e3)", "(x1000)", "[\u00d710³]", "(K)", "in thousands", "('000)")
+        ),
+        *((header, "7", 7e6) for header in ("Mtok/s", "Throughput (M tokens/s)", "AMP img/s (10^6)")),
+        *((header, "7", 7) for header in ("tok/s (4k)", "tok/s (125M)", "img/s (ViT-M)", "img/s (lr 1e-3)")),
+        ("k_samples_per_s", "7", 7e3),
+        ("tok/s (thousands)", "7k", 7e3),
+        ("tok/s", "1,250k", 1.25e6),
+        ("Throughput", "7 req/s", 7),
+    ],
+)
+def test_a_scale_in_the_header_or_the_cell_counts_once(header, cell, rate):
+    (curve,) = summarize(f"|gpus|{header}|memory|\n|1|{cell}|3.5 GB|\n").curves
+    assert curve.points[0].samples_per_s == pytest.approx(rate)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "gpus,tok/s,tok/s per GPU\n2,900,450\n4,880,220\n",
+        "gpus,All (tok/s),Each (tok/s)\n2,900,450\n4,880,220\n",
+        "gpus,tok/s,efficiency\n2,900,100%\n4,880,49%\n",
+        "gpus,total tok/s\n2,900\n4,880\n",
+        "link,gpus,tok/s\nslow,2,900\nslow,4,880\nfast,2,900\nfast,4,1700\n",
+        "gpus,TCP (tok/s),IB (tok/s),Gain\n2,900,900,1.0x\n4,880,1700,1.9x\n",
+    ],
+)
+def test_a_flat_rate_that_the_table_shows_to_be_a_total_is_no_doubt(text):
+    curves = summarize(text).curves
+    assert [point.samples_per_s for point in curves[0].points] == [900, 880]
+    assert "--column" not in " ".join(texts_of(note for curve in curves for note in curve.notes))
+    assert len(curves) == 1 + ("1700" in text)
+
+
+def test_a_comparison_too_doubts_a_rate_that_hardly_rises():
+    Path("t.csv").write_text("hardware,gpus,img/s\nA,1,100\nA,8,109\nB,1,50\n")
+    notes = table_doubts(read_table(Path("t.csv"), TableOptions(comparing=True)))
+    assert [note.code for note in notes] == [TableNote.FLAT_RATE]
 
 
 def test_rows_of_a_turned_table_are_other_work_if_they_are_models():

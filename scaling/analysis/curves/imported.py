@@ -11,10 +11,12 @@ from scaling.analysis.curves.summary import Curve, Point, Summary
 from scaling.analysis.curves.table_notes import TableNote
 from scaling.analysis.curves.variants import fastest
 from scaling.analysis.findings.codes import Note, Remark, on_device
+from scaling.importers.tables.advice import choices, column_flags
 from scaling.importers.tables.reader import Row, TimingTable
 from scaling.record.spec import PublishedCurve
 
 MOST_NAMED = 6
+FLAT_GAIN = 1.05  # for each doubling of the count. A GPU's own rate may gain that much, as sharding frees its memory
 READ_AS = {
     "seconds": TableNote.READ_SECONDS,
     "step_seconds": TableNote.READ_STEPS,
@@ -36,9 +38,9 @@ def summarize_table(table: TimingTable) -> Summary:
         scaling, each = _scaling(rows) or table.scaling, rows[0].layout.batch_size or 0
         notes = [Note.CPU_RANKS()] if device == "cpu" else []
         notes += [Note.IMPORTED(), TableNote.READ_WEAK() if table.weak else READ_AS[table.measure]()]
-        notes += [*table_doubts(table), *baseline_notes(points)]
-        if table.may_be_per_gpu and len(points) > 1 and max(point.speedup for point in points) < 1.05:
-            notes.append(TableNote.FLAT_RATE())
+        notes += [*_notes_on_all_curves(table), *baseline_notes(points)]
+        if _may_be_per_gpu(table, rows):
+            notes.append(TableNote.FLAT_RATE(advice=table.per_gpu_advice))
         if any(point.speedup_ci is None for point in points[1:]):
             notes.append(TableNote.ONE_ROW())
         shared_label = sum(other == label for other, _ in grouped) > 1
@@ -65,12 +67,39 @@ def summarize_table(table: TimingTable) -> Summary:
 
 
 def table_doubts(table: TimingTable) -> list[Remark]:
-    cells = [f"{name!r} in line {line} ({text or 'empty':.20})" for name, line, text in table.failed[:MOST_NAMED]]
-    return [
-        *(TableNote.DOUBT(text=text) for text in table.doubts[:MOST_NAMED]),
-        *[TableNote.COLUMN_CHANGES(names=table.changing[:MOST_NAMED])] * bool(table.changing),
-        *[TableNote.NO_FIGURE(cells=cells, more=len(table.failed) - len(cells))] * bool(cells),
-    ]
+    """Return the notes on what was doubtful or missing anywhere in the table."""
+    curves = defaultdict[tuple[str, str | None], list[Row]](list)
+    for row in table.rows:
+        curves[row.label, row.device].append(row)
+    notes = _notes_on_all_curves(table)
+    if any(_may_be_per_gpu(table, rows) for rows in curves.values()):
+        notes.append(TableNote.FLAT_RATE(advice=table.per_gpu_advice))
+    return notes
+
+
+def _may_be_per_gpu(table: TimingTable, rows: list[Row]) -> bool:
+    """Return whether a curve's rate hardly rises with the count, and nothing shows it to be a total."""
+    if rows[0].column not in table.may_be_per_gpu:
+        return False
+    by_count = defaultdict[int, list[float]](list)
+    for row in rows:
+        by_count[row.gpus].append(row.value)
+    fewest = min(by_count)
+    baseline = typical(by_count.pop(fewest))
+    gains = {math.log2(gpus / fewest): typical(rates) / baseline for gpus, rates in by_count.items()}
+    return bool(gains) and max(gains.values()) < FLAT_GAIN ** max(1, *gains)
+
+
+def _notes_on_all_curves(table: TimingTable) -> list[Remark]:
+    notes = [TableNote.DOUBT(text=text) for text in table.doubts[:MOST_NAMED]]
+    if table.changing:
+        names = table.changing[:MOST_NAMED]
+        answers = {column_flags(names, "workload"): "it means other work", column_flags(names, "ignore"): "not"}
+        notes.append(TableNote.COLUMN_CHANGES(names=names, advice=f"say {choices(answers)}"))
+    if table.failed:
+        cells = [f"{name!r} in line {line} ({text or 'empty':.20})" for name, line, text in table.failed[:MOST_NAMED]]
+        notes.append(TableNote.NO_FIGURE(cells=cells, more=len(table.failed) - len(cells)))
+    return notes
 
 
 def published_curve(published: PublishedCurve) -> Curve:

@@ -1,16 +1,15 @@
 """A timing table's columns, checked against each other."""
 
-import contextlib
-import math
 import re
 from collections.abc import Hashable, Iterable, Sequence
 
 from scaling.errors import UsageError
-from scaling.importers.tables.headers import NAMING, RATIOS, words_of
+from scaling.importers.tables import questions
+from scaling.importers.tables.advice import column_flags
+from scaling.importers.tables.headers import NAMING, words_of
 from scaling.importers.tables.roles import TableOptions, the_one
 from scaling.importers.tables.values import Column, read_counts, read_values
 
-AGREEMENT = 0.1  # between a table's own speedups and ours. People round both to two digits
 MOST_HOURLY = 50  # for a GPU. A price above that may be the GPU's own
 
 
@@ -29,16 +28,21 @@ def gpu_counts(columns: Sequence[Column], options: TableOptions, read: list[Colu
         odd = [place for place, cell in enumerate(spread) if cell.isdecimal() and counts[place] < int(cell[:9])]
         points = zip(counts, *(one.cells for one in columns if one.role in (*NAMING, "unknown")), strict=True)
         for place in odd or filter(None, [first_change(spread, points) if spread else None]):
-            way_out = f"--column '{gpus.name}=gpus_per_node' if that is on each node, or =gpus if it is the total"
-            gpus.refuse(place, f"The row has {spread[place]:.9} nodes. Say {way_out}.")
+            answers = {
+                column_flags([gpus.name], "gpus_per_node"): "that is on each node",
+                column_flags([gpus.name], "gpus"): "it is the total",
+            }
+            gpus.ask(place, f"The row has {spread[place]:.9} nodes.", answers)
         return counts
     if nodes and ((size := the_one(columns, "gpus_per_node")) or options.gpus_per_node):
         read.extend(filter(None, [nodes, size]))
         sizes = read_counts(size) if size else [options.gpus_per_node or 1] * len(nodes.cells)
         return [count * each for count, each in zip(read_counts(nodes), sizes, strict=True)]
-    if not options.comparing:
-        raise UsageError(f"{columns[0].sheet.path} does not say how many GPUs a node has. Give --gpus-per-node N.")
-    return [1] * len(columns[0].cells)
+    if options.comparing:
+        return [1] * len(columns[0].cells)
+    if nodes:
+        raise questions.no_node_size(nodes, columns)
+    raise questions.no_count(columns)
 
 
 def check_scaling(figure: Column, columns: Sequence[Column]) -> None:
@@ -57,24 +61,9 @@ def hourly_prices(column: Column, counts: Sequence[int]) -> list[float | None]:
     prices = [price and price * (gpus if each else 1) for price, gpus in zip(read_values(column), counts, strict=True)]
     for place in (place for place, price in enumerate(prices) if (price or 0) > MOST_HOURLY * counts[place]):
         if not (said or column.stated):
-            column.refuse(place, f"That may be its purchase price. If not, say --column '{column.name}={column.role}'.")
+            answers = {
+                column_flags([column.name], column.role): "it is for an hour",
+                column_flags([column.name], "ignore"): "not",
+            }
+            column.ask(place, "That may be its purchase price.", answers)
     return prices
-
-
-def is_about(ratios: Column, figure: Column, figures: Iterable[Column]) -> bool:
-    """Whether it is a speedup or an efficiency whose header names this variant and no other."""
-    words = set(words_of(ratios.meaning.variant).split())
-    named = [one for one in figures if words <= set(words_of(one.meaning.variant).split())]
-    return ratios.role in RATIOS and figure.role != "speedup" and named == [figure]
-
-
-def disagreeing_line(ratios: Column, rates: dict[int, tuple[str, int, float]]) -> int | None:
-    """Gives away a rate per GPU, or weak scaling, that was taken for something else. `scaling` may be either ratio."""
-    lines, is_either = [], ratios.role == "speedup" and "scaling" in ratios.name.lower()
-    with contextlib.suppress(UsageError):
-        own = read_values(ratios)
-        for power in (0, 1) if is_either else (ratios.role == "efficiency",):
-            given = [(p, name, r / n**power / (own[p] or 1)) for p, (name, n, r) in rates.items() if own[p] or n == 1]
-            first = {name: ratio for _, name, ratio in reversed(given)}
-            lines.append(next((p for p, name, ratio in given if abs(math.log(ratio / first[name])) > AGREEMENT), None))
-    return ratios.lines[lines[0] or 0] if lines and all(lines) else None

@@ -28,13 +28,14 @@ JOULES = {"j": 1.0, "joules": 1.0, "kj": 1e3, "wh": 3600.0, "kwh": 3.6e6}
 
 _UNIT = "|".join(SECONDS)
 _COUNT = r"((total|n|nb|no|nr|num|number|#)( of)? )*({})( (count|num|number|n|#|used|total))?"
-_GPUS = "n?gpus?|gpu s|gpu cards|devices|device(?= count| num)|cards|(cpu )?ranks|accelerators|nprocs?|procs|processes"
+CHIPS = "gpu|gcd|tpu|npu|hpu|xpu|chip|card|device|rank|accelerator"  # what a count may count
+_GPUS = f"n?gpus?|gpu s|gpu cards|({CHIPS})s|device(?= count| num)|cpu ranks|nprocs?|procs|processes"
 _UNITS = {"tokens": "tokens?|tok", "images": "images?|imgs?|im", "words": "words?", "frames": "frames?"}
 _UNITS |= {"sequences": "sequences?|seqs?", "sentences": "sentences?", "utterances": "utterances?|utts?"}
 _SAMPLES = "|".join([*_UNITS.values(), r"samples?|examples?|clips?|items?|records?"])
 _SAMPLES += r"|(?<=throughput )(?!\w*flop|[kmg]i?b)\w+(?= per)"
 _STEPS = "steps?|it|its|iters?|iterations?|batch(?:es)?|minibatch(?:es)?|updates?"
-_PER_GPU = r"\b(?:per|each) (?:gpu|device|card|rank|worker|process|replica|accelerator)\b"
+_PER_GPU = rf"\b(?:per|each) (?:{CHIPS}|worker|process|replica)\b"
 _PLAIN = "total|overall|aggregate|global|all|train|training|mean|avg|average|median|measured|actual|speed|in|of"
 _TIMES, _SIZE = "time|duration|elapsed|runtime|walltime|wallclock|wall|latency", "(train )?((mini ?)?batch ?size|bsz?)"
 _OUTCOMES = r"efficiency|loss|accuracy|std|stdev|ideal|speed ?up|throughput|mem|memory|util|utili[sz]ation|mfu|power"
@@ -61,31 +62,84 @@ _OTHERS = {  # A setting changes with the count as a matter of course. Rows that
 }
 _FIGURE = re.compile(  # in a header as it is written
     rf"(?i)\b(?:[^\W\d]+ ?(?:/|per\b) ?(?:{_UNIT}|{_STEPS}|epoch)|throughput|fps|speed.?up|efficiency|scaling"
-    rf"|(?:(?:training|train|epoch|step) )?time(?: to train| per \w+)?)\b|(?:/ ?|\bper )(?:gpu|device|card|rank)\b"
+    rf"|(?:(?:training|train|epoch|step) )?time(?: to train| per \w+)?)\b|(?:/ ?|\bper )(?:{CHIPS})\b"
     rf"|(?<=[(\[])(?:{_UNIT})(?=[)\]])|\b(?:multi.gpu|weak|strong)\b(?=.* scaling)"
 )
 _NO_VARIANT = (
     rf"[km]|.*\b({_OUTCOMES}|[cg]pus?|nodes?|per|thousands?|millions?|1000|target|expected|theoretical|linear|peak|ci"
     r"|eval\w*|val|valid\w*|test|inference|start|end|data|load\w*|compute|comm\w*|sync|wait|forward|backward)\b.*"
 )
+_SETTING_WITH_VALUE = r"\b(batch( size)?|[gm]?bsz?|accum\w*|workers|lr) \d+"  # "BS=64" names a variant
+_POSITION = re.compile(r" \((?:column|line) \d+\)$")  # which `shape` adds to a name that two columns share
+_SCALE = re.compile(
+    r"(?i:(?<![\w.])(?:in )?(?:[x\u00d7*] ?)?(?:1e|10 ?(?:\^|\*\*) ?)(?P<exponent>[-+]?\d{1,2})\b"
+    r"|(?<![\w.])(?:[x\u00d7*] ?1|in 1|1(?=[,.]?000s)|['\u2019])(?P<zeros>(?:[,.]?000)+)s?\b"
+    r"|\b(?:in )?(?P<word>thousand|million|billion)s?\b)"
+    # A prefix stands before what is counted, alone in brackets, or last: "k img/s", "Mtok/s", "(K)" and "tok/s, M".
+    rf"|(?:(?<![\w./-])|(?<=_))(?P<prefix>[kKM])(?=[ _]?(?i:{_SAMPLES})[ _]?(?i:/|per)|[)\]]|$)"
+)
+_SCALES = {"thousand": 1e3, "million": 1e6, "billion": 1e9, "k": 1e3, "m": 1e6}
+_SUPERSCRIPTS = str.maketrans({"³": "^3", "⁶": "^6", "⁹": "^9"})
 
 
 class Meaning(NamedTuple):
     role: str = "unknown"  # or "setting", or one of ROLES
     unit: float | None = None  # in seconds or joules; for a rate, the seconds that it is per
     variant: str = ""
+    scale: float = 1.0  # 1000 for a figure in thousands
+
+
+def without_position(name: str) -> str:
+    return _POSITION.sub("", name)
 
 
 def words_of(header: str) -> str:
     """ "Images/sec (perGPU)" is "images per sec per gpu"."""
-    text = re.sub(r"(?<=[a-z])(?=[A-Z])(?!Wh|J\b)", " ", unicodedata.normalize("NFKC", header[:200])).casefold()
+    text = unicodedata.normalize("NFKC", without_position(header)[:200])
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])(?!Wh|J\b)", " ", text).casefold()
     return " ".join(re.findall(r"[^\W\d_]+|\d+|[#%]", text.replace("/", " per ").replace("\u00d7", " x ")))
 
 
 @functools.lru_cache(maxsize=10_000)
 def meaning_of(header: str) -> Meaning:
     """`GPU` on its own is taken for the count, and its cells may say otherwise."""
-    if meaning := _plain(header := re.sub(r"^(metrics|params)\.", "", header[:200])):
+    header = re.sub(r"^(metrics|params)\.", "", without_position(header)[:200])
+    for of_rate in (True, False):
+        unscaled, scale = split_scale(header, of_rate=of_rate)
+        meaning = _unscaled_meaning(unscaled)
+        if scale != 1 and meaning.role in MEASURES and ("per_s" in meaning.role) == of_rate:
+            return meaning._replace(scale=scale)
+    return _unscaled_meaning(header)
+
+
+def split_scale(header: str, *, of_rate: bool) -> tuple[str, float]:
+    """Return the header without a scale such as `(1e3)` or `in thousands`, and that scale. A rate's may be k or M."""
+    text = without_position(header).translate(_SUPERSCRIPTS)
+    found = _SCALE.search(text)
+    if not found or (found["prefix"] and not of_rate):
+        return header, 1.0
+    if found["exponent"]:
+        is_setting = re.search(r"(?i)(\b(lr|rate|eps|wd|decay|seq\w*|n)|[=:]) ?$", text[: found.start()])
+        if is_setting or (of_rate and int(found["exponent"]) < 0):  # such as a learning rate
+            return header, 1.0
+        scale = 10.0 ** int(found["exponent"])
+    elif found["zeros"]:
+        scale = 10.0 ** found["zeros"].count("0")
+    else:
+        scale = _SCALES[(found["word"] or found["prefix"]).lower()]
+    return text[: found.start()] + text[found.end() :], scale
+
+
+def names_each_gpu(header: str) -> bool:
+    return bool(re.search(_PER_GPU, words_of(header)))
+
+
+def names_all_gpus(header: str) -> bool:
+    return bool(re.search(r"\b(total|aggregated?|global|all gpus)\b", words_of(header)))
+
+
+def _unscaled_meaning(header: str) -> Meaning:
+    if meaning := _plain(header):
         return meaning
     spaced = re.sub(r"[_\s]+", " ", unicodedata.normalize("NFKC", header))
     rest = " ".join(re.sub(r"[(\[][\s,]*[)\]]", " ", _FIGURE.sub(" ", spaced)).split()).strip(" -\u2013:,/]")
@@ -93,7 +147,8 @@ def meaning_of(header: str) -> Meaning:
     if (figure := _plain(" ".join(_FIGURE.findall(spaced)))) and figure.role in (*MEASURES, *RATIOS):
         is_other = re.fullmatch(_NO_VARIANT, words_of(variant.replace("/", " ")))
         return Meaning("ignore") if is_other else figure._replace(variant=variant)
-    return Meaning(next((role for role, its in _OTHERS.items() if re.fullmatch(its, words_of(header))), "unknown"))
+    words = re.sub(_SETTING_WITH_VALUE, "variant", words_of(header))
+    return Meaning(next((role for role, pattern in _OTHERS.items() if re.fullmatch(pattern, words)), "unknown"))
 
 
 def unit_of(text: str) -> str | None:
@@ -136,8 +191,10 @@ def _time(words: str) -> Meaning | None:
     of_steps = re.search(rf"\b({_STEPS}|latency)\b", words := re.sub(rf"\ban? (?=epoch|{_STEPS})", "", words))
     known = rf"{_TIMES}|{_UNIT}|{_PLAIN}|clock|real|run|taken|per|for|to|one|1|"
     known += _STEPS if of_steps else r"epochs?|\d+"
-    if not (units or re.search(rf"\b({_TIMES})\b", words)) or not _only(words, known) or words in ("m", "d", "min"):
+    if not (units or re.search(rf"\b({_TIMES})\b", words)) or not _only(words, known) or words == "min":
         return None
+    if re.fullmatch(r"[\d ]*[a-z][\d ]*", words):
+        return None  # a name, such as H100 or 125M
     if re.search(rf"\bper ({_UNIT})\b|^min ", words) and not re.search(rf"\b({_TIMES}) per ({_UNIT})$|^min per", words):
         return None  # a rate, or the least of several times. But "time / s" is in seconds
     if re.search(r"\b(steps|iters|iterations|batches|updates) (s|sec)\b", words):

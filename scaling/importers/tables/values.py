@@ -2,16 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from scaling.errors import UsageError
-from scaling.importers.tables.headers import PRICES, RATIOS, SECONDS, TIMES, Meaning, meaning_of, words_of
+from scaling.importers.tables.advice import choices, column_flags
+from scaling.importers.tables.headers import CHIPS, PRICES, RATIOS, SECONDS, TIMES, Meaning, meaning_of, words_of
 from scaling.sheets.numbers import NUMBER, Exact, decimal_mark, has_two_readings, readings
 
 LEAST, MOST = 1e-15, 1e15  # which keep every ratio of two values finite
 MOST_GPUS, LONGEST_CELL = 1_000_000, 100
+SAMPLED_ROWS = 100
 FACTORS = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9}
 FAILED = r"<?n/a>?|fail(ed|ure)?|error|crashed|killed|cancell?ed.*|oom|out.of.memory|time.?out|interrupted|lost|not run"
 FAILED += "|node_fail|preempted|queued|pending|running|scheduled"
@@ -21,6 +23,17 @@ _CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]?\d)(?::([0-5]?\d))?(
 _AMOUNT = re.compile(rf"([x$€£¥]?) ?({NUMBER}) ?(\D.*)?", re.IGNORECASE)
 _PART = rf"(\d+(?:\.\d+)?) ?({'|'.join(sorted(SECONDS, key=len, reverse=True))}) ?"
 _ANNOTATION = re.compile(r"^[~≈] ?| ?(?:±|\+/?-) ?[\d.,]+ ?[%kM]?| ?[(\[][^a-z()]*\d[^a-wyz()]*[)\]]$|[*†‡]+$")
+_EMOJI = re.compile("[\u2600-\u27bf\u2b50\ufe0f\U0001f300-\U0001faff]")
+_STARTS_AS_FAILED = re.compile(rf"(?i)({FAILED})\b")
+
+
+class BadCell(UsageError):
+    """A cell makes no sense in its column's role."""
+
+    def __init__(self, message: str, column: "Column", index: int) -> None:
+        super().__init__(message)
+        self.column = column
+        self.index = index
 
 
 class Sheet(NamedTuple):
@@ -47,8 +60,14 @@ class Column(NamedTuple):
         return self._replace(meaning=Meaning(role))
 
     def refuse(self, place: int, reason: str) -> NoReturn:
-        cell = self.cells[place]
-        raise UsageError(f"{self.sheet.path}, line {self.lines[place]}: {self.name:.40} is {cell!r:.40}. {reason}")
+        raise BadCell(f"{self._quote(place)} {reason}", self, place)
+
+    def ask(self, place: int, reason: str, answers: Mapping[str, str]) -> NoReturn:
+        """Refuse a cell that has several readings, given the condition for each flag that chooses one."""
+        raise UsageError(f"{self._quote(place)} {reason} Say {choices(answers)}.")
+
+    def _quote(self, place: int) -> str:
+        return f"{self.sheet.path}, line {self.lines[place]}: {self.name:.40} is {self.cells[place]!r:.40}."
 
 
 def read_counts(column: Column) -> list[int]:
@@ -58,13 +77,47 @@ def read_counts(column: Column) -> list[int]:
     for place, found in enumerate(map(_amount, column.cells)):
         values = [value for value in readings(found[2]).values() if value.is_integer()] if found else []
         count, words = min(values) if padded else max(values, default=0), words_of((found and found[3]) or "")
-        kinds.add(kind := re.sub(r"^x ?|\b(gpus?|gpu s|cards?|ranks?|devices?)\b", "", words).strip())
+        kinds.add(kind := re.sub(rf"^x ?|\b(gpu s|({CHIPS})s?)\b", "", words).strip())
         if not 1 <= count <= MOST_GPUS or re.match(r"\d|k$|%", kind) or ("node" in kind) > (column.role == "nodes"):
             column.refuse(place, f"It must be a whole number from 1 to {MOST_GPUS:,}, such as 8 or 8 GPUs.")
         if len(kinds - {"node", "nodes"}) > 1:
-            column.refuse(place, "Other rows count something else. Name the hardware in a column of its own.")
+            column.refuse(place, "Other rows count something else.")
         counts.append(int(count))
     return counts
+
+
+def has_figure(cell: str) -> bool:
+    """Return False for what stands in place of a figure, such as "TBD" or "OOM at 77 GB"."""
+    return bool(re.search(r"\d", cell)) and not _STARTS_AS_FAILED.match(cell)
+
+
+def read_figures(column: Column) -> list[float | None]:
+    """Return a column's rates, times or speedups, with None for each cell that has no figure.
+
+    If the user gave the column its role, a remark in brackets that all its figures share is left out.
+    """
+    cells = [cell if has_figure(cell) else "" for cell in column.cells]
+    if column.stated:
+        remarks = {cell.partition("(")[2] for cell in cells if cell}
+        if len(remarks) == 1 and "" not in remarks:
+            cells = [cell.partition("(")[0].strip() for cell in cells]
+    return read_values(column._replace(cells=cells))
+
+
+def holds(column: Column, role: str) -> bool:
+    """Return whether at least half of the column's figures could be read if the user gave it that role."""
+    cells = [cell for cell in column.cells if has_figure(cell)][:SAMPLED_ROWS]
+    stated = column.taken_as(role)._replace(stated=True)
+    readable = 0
+    for cell in cells:
+        try:
+            read_figures(stated._replace(cells=[cell]))
+        except BadCell:
+            continue
+        except UsageError:  # a question about it, which a further flag answers
+            pass
+        readable += 1
+    return readable > 0 and 2 * readable >= len(cells)
 
 
 def read_values(column: Column) -> list[float | None]:
@@ -75,16 +128,19 @@ def read_values(column: Column) -> list[float | None]:
     parsed = {place: _parse(column, place) for place in given}
     units, numbers = {unit for _, unit in parsed.values()}, [values for values, _ in parsed.values()]
     if column.role in PRICES and len(set(re.findall("[$€£¥]", "".join(column.cells)))) > 1:
-        raise UsageError(f"{column.sheet.path}: {column.name:.40} has prices in several currencies. Convert them.")
+        way_out = f"Convert them, or say {column_flags([column.name], 'ignore')} if prices are not needed"
+        raise UsageError(f"{column.sheet.path}: {column.name:.40} has prices in several currencies. {way_out}.")
     mark, small = column.sheet.mark, column.role in (*RATIOS, *PRICES)
     if not (mark or small) and any(map(has_two_readings, numbers)):
         mark = decimal_mark(numbers, column.sheet.numbers, column.sheet.delimiter)
     for place, (values, unit) in parsed.items():
         low, high = min(values.values()), max(values.values())
         if low < high and not (mark or small):
-            column.refuse(place, f"That is {low:g} or {high:g}: say which with --decimal point or comma.")
+            answers = {"--decimal point": f"it is {values['.']:g}", "--decimal comma": f"it is {values[',']:g}"}
+            column.ask(place, "The decimal mark is unclear.", answers)
         if column.role in TIMES and unit is None and units - {None, 1.0}:
-            column.refuse(place, "Other rows have a unit, and this has none. Add it, or give --time-unit.")
+            answers = {f"--time-unit {name}": f"it is in {name}" for name in ("ms", "s", "min", "h")}
+            column.ask(place, "Other rows have a unit, and this has none.", answers)
         value = values.get(mark, high) if mark else low
         result[place] = value = value / (unit or 1) if "per_s" in column.role else value * (unit or 1)
         if not LEAST <= value <= MOST:
@@ -96,25 +152,32 @@ def _parse(column: Column, place: int) -> tuple[dict[str, float], float | None]:
     """The readings of its number, and its unit."""
     role, unit, cell = column.role, column.meaning.unit, column.cells[place]
     if isinstance(cell, Exact) and float(cell) > 0:
-        return dict.fromkeys(".,", float(cell)), unit
-    cell = _ANNOTATION.sub("", cell) if len(cell) <= LONGEST_CELL else ""
+        return dict.fromkeys(".,", float(cell) * column.meaning.scale), unit
+    cell = _ANNOTATION.sub("", _EMOJI.sub("", cell).strip()) if len(cell) <= LONGEST_CELL else ""
     if role in TIMES and (seconds := _compound_s(column, place, cell)):
         return dict.fromkeys(".,", seconds), 1.0
     values = readings(found[2]) if (found := _amount(cell)) else {}
     if found and values and all(0 < value < float("inf") for value in values.values()):
         sign, suffix = found[1].lower(), found[3] or ""
         if "per_s" in role and (factor := re.match(r"[kKMGB]\b|[kKM](?=tok|samp|im)", suffix)):
-            values, suffix = dict.fromkeys(".,", min(values.values()) * FACTORS[factor[0]]), suffix[1:]
+            if "," not in found[2]:  # nobody writes 1.234k for a million, but some write 1,234k
+                values = dict.fromkeys(".,", min(values.values()))
+            values = {mark: value * FACTORS[factor[0]] for mark, value in values.items()}
+            suffix = suffix[1:]
+        elif not suffix:
+            values = {mark: value * column.meaning.scale for mark, value in values.items()}
         words = words_of(suffix)
         if role in RATIOS and sign in ("", "x") and words in ("", "x", "times", "%"):
             return values, 0.01 if words == "%" else None
         if role in PRICES and sign != "x" and re.fullmatch(r"(usd|eur|gbp)? ?(per (h|hr|hour))?", words):
             return values, None
         own = Meaning(role, SECONDS[words]) if role in TIMES and words in SECONDS else meaning_of(words)
+        if "samples" in role and own.role == "unknown":  # in a column of rates, anything may be counted: "50 req/s"
+            own = meaning_of(f"throughput {words}") if " per " in words else own
         if not sign and (not suffix or (own.unit and own.role in (role, role.removesuffix("_per_gpu")))):
             return values, own.unit or unit
         if not sign and own.unit:
-            column.refuse(place, f"Its unit is not its header's. Say which holds: --column '{column.name}={own.role}'.")
+            column.refuse(place, "Its unit is not its header's.")
     example = {"speedup": "1.97", "seconds": "1544.5 or 00:25:44"}.get(role, "1544.5")
     column.refuse(place, f"It must be a number above zero, such as {example}, or failed.")
 
@@ -130,7 +193,10 @@ def _compound_s(column: Column, place: int, cell: str) -> float | None:
             return 60 * first + second + fraction
         if not found[5] and (found[1] or column.meaning.unit == 3600):
             return 86_400 * days + 3600 * first + 60 * second
-        column.refuse(place, "That may start with hours or with minutes: say which with --time-unit h or min.")
+        if found[1]:
+            return None
+        answers = {"--time-unit h": "it is hours and minutes", "--time-unit min": "it is minutes and seconds"}
+        column.ask(place, "That may start with hours or with minutes.", answers)
     if re.fullmatch(f"(?:{_PART}){{2,4}}", cell.lower()):
         return sum(float(number) * SECONDS[unit] for number, unit in re.findall(_PART, cell.lower()))
     return None

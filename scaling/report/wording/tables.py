@@ -10,14 +10,8 @@ WORDS: dict[Code, str] = {
     TableNote.READ_SPEEDUPS: "speedup was read from the table, and divided by that of the smallest count",
     TableNote.READ_WEAK: "times were read as those of the same work on each GPU: weak scaling",
     TableNote.DOUBT: "{text}",
-    TableNote.COLUMN_CHANGES: (
-        "a column that was not read changes with the count ({names:list}): if it means other work, say --column "
-        "NAME=workload, and else --column NAME=ignore"
-    ),
+    TableNote.COLUMN_CHANGES: "a column that was not read changes with the count ({names:list})[: {advice}]",
     TableNote.NO_FIGURE: "runs with no figure were left out: {cells:list}[ and {more} more]",
-    TableNote.FLAT_RATE: (
-        "the rate does not rise: if it is each GPU's, say --column NAME=samples_per_s_per_gpu, and if it is the total, "
-        "--column NAME=samples_per_s"
-    ),
+    TableNote.FLAT_RATE: "the rate does not rise[: {advice}]",
     TableNote.ONE_ROW: "an interval needs two rows or more for a count and for the baseline",
 }
