@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ CHUNK_BYTES, MOST_PIPED_BYTES = 1 << 17, 100 << 20
 DETECTED_BYTES = 50_000_000  # the whole of any table or log; only a manifest may be longer
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class NotText(UsageError):
@@ -63,12 +65,13 @@ class InputFile:
         return "utf-8" if encoding == "ascii" else encoding  # a long manifest may have its first accent later
 
     def lines(self) -> Iterator[str]:
-        """Each ends in a plain newline, however it was saved."""
+        """Each ends in a plain newline, however it was saved, and has no colour codes of a terminal."""
         if self._encoding is None:
             raise NotText(f"{self.path} is not text.")
         with self.open_bytes() as file, io.TextIOWrapper(file, self._encoding) as text:
             try:
-                yield from text
+                for line in text:
+                    yield _COLOUR_CODE.sub("", line) if "\x1b" in line else line
             except UnicodeError as error:
                 raise NotText(f"{self.path} is not text in UTF-8, UTF-16 or Windows-1252.") from error
 

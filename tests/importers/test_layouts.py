@@ -74,7 +74,7 @@ def test_one_study_gives_the_same_figures_in_every_layout(counts, rates, count, 
         curves = summarize(Path("t.csv").read_bytes()).curves
         found = {curve.label: {point.gpus: point.samples_per_s for point in curve.points} for curve in curves}
         assert found == {name: pytest.approx(its) for name, its in study.items()}, rows[0]
-        assert not any("--column" in note or "disagrees" in note for note in texts_of(curves[0].notes))
+        assert not any("changes with the count" in note or "disagrees" in note for note in texts_of(curves[0].notes))
 
 
 CELLS = ["", "1", "2", "8", "0", "1,5", "2x8", "8 (2 nodes)", "OOM", "~3k", "5 img/s", "1:02", "a", "1e400", "(", "%"]
@@ -128,6 +128,9 @@ def speedups(text, **options):
             {"table": [1, 1.8]},
         ),
         ("┃ GPUs ┃ img/s ┃\n┡━━━━━━╇━━━━━━━┩\n│ 1    │ 1,000.0 │\n│ 2    │ 1,800.0 │\n", {}, {"table": [1, 1.8]}),
+        ("1 GPU,2 GPUs,img/s\n5,9,A\n6,9,B\n", {}, {"A": [1, 1.8], "B": [1, 1.5]}),
+        ("model,gpus,time\nré,1,9\nre\u0301.,2,5\nb,1,3\n", {}, {"ré": [1, 1.8], "b": [1]}),
+        ("\x1b[32m|gpus|time|\x1b[0m\n\x1b[32m|1|9|\x1b[0m\n|2|5|\n", {}, {"table": [1, 1.8]}),
         ("gpus seconds\n1 9\n2 5\n", {}, {"table": [1, 1.8]}),
         ("run_id,gpus,duration\na,1,10\nb,2,5\n", {}, {"table": [1, 2]}),
     ],
@@ -172,6 +175,11 @@ def test_a_flat_rate_that_the_table_shows_to_be_a_total_is_no_doubt(text):
     assert [point.samples_per_s for point in curves[0].points] == [900, 880]
     assert "--column" not in " ".join(texts_of(note for curve in curves for note in curve.notes))
     assert len(curves) == 1 + ("1700" in text)
+
+
+def test_a_row_of_units_belongs_to_the_header():
+    (curve,) = summarize("GPUs,Time\n-,[min]\n1,9\n2,5\n").curves
+    assert [point.epoch_s for point in curve.points] == [540, 300]
 
 
 def test_a_comparison_too_doubts_a_rate_that_hardly_rises():

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -57,7 +58,8 @@ def _tidied(column: Column, counts: list[int], keeps_count: bool) -> Column:
         name = " ".join(re.sub(r"^'(?=\s*[-=+@])|\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f]", "", cell).split())
         found = re.search(r"^(\d+) ?[x\u00d7] ?(?=[^\W\d])| (?:[x\u00d7] ?(\d+)|\((\d+) GPUs?\))$", name)
         name = name.replace(found[0], "", 1) if found and str(gpus) in found.groups() and not keeps_count else name
-        cells.append(name if column.role == "label" else spellings.setdefault(name.casefold(), name))
+        plain = unicodedata.normalize("NFKC", name).rstrip(".")
+        cells.append(spellings.setdefault(plain if column.role == "label" else plain.casefold(), name))
     return column._replace(cells=cells)
 
 

@@ -3,10 +3,12 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from scaling.errors import UsageError
 from scaling.importers.tables import roles, shape
+from scaling.importers.tables.headers import MEASURES, SECONDS, meaning_of
 from scaling.importers.tables.roles import TableOptions
 from scaling.importers.tables.values import Column, Sheet
 from scaling.sheets.aligned import read_aligned_grid
@@ -25,6 +27,7 @@ def read_columns(path: Path, options: TableOptions) -> tuple[list[Column], list[
         grid = _find_grid(InputFile(path, MAX_BYTES, "a table of timings"), options)
         if sum(map(bool, grid.header[1])) < 2 and not options.counts:
             raise UsageError(f"{path} has no line of two cells or more. A table has a header such as gpus,seconds.")
+        grid = _with_units_in_header(grid)
         lines, passed_over = shape.data_lines(
             path,
             grid,
@@ -56,6 +59,25 @@ def _find_grid(file: InputFile, options: TableOptions) -> Grid:
     if file.is_workbook:
         return grid
     return read_aligned_grid(file, _has_only_names, options.skipped_lines) or grid
+
+
+def _with_units_in_header(grid: Grid) -> Grid:
+    """Join a row of units to the header above it. Leaving it out would turn minutes into seconds."""
+    number, names = grid.header
+    first_rows = list(itertools.islice(grid.rows, 1))
+    cells = first_rows[0][1] if first_rows else []
+    units = {}
+    for index, cell in enumerate(cells[: len(names)]):
+        unit = cell.strip("()[]")
+        if names[index] and (unit.lower() in SECONDS or meaning_of(unit).role in MEASURES):
+            units[index] = unit
+    if not units or any(cell[:1].isdigit() for cell in cells) or shape.counts_in(names):
+        return replace(grid, rows=itertools.chain(first_rows, grid.rows))
+    joined = list(names)
+    for index, unit in units.items():
+        if unit.casefold() not in re.split(r"[\s_()\[\]]", names[index].casefold()):
+            joined[index] = f"{names[index]} ({unit})"
+    return replace(grid, header=(number, joined))
 
 
 def _has_only_names(cells: list[str]) -> bool:

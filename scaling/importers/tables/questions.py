@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from scaling.errors import UsageError
 from scaling.importers.tables.advice import WHEN_ROLE_HOLDS, choices, column_flags, counts_flag, skip_flag
-from scaling.importers.tables.headers import COUNTS, MEASURES, NAMING, PRICES, RATIOS, meaning_of
+from scaling.importers.tables.headers import COUNTS, MEASURES, NAMING, RATIOS, meaning_of
 from scaling.importers.tables.shape import DERIVED_NAMES
-from scaling.importers.tables.values import BadCell, Column, holds, read_counts, read_figures, read_values
+from scaling.importers.tables.values import BadCell, Column, bare_figures, holds, read_counts, read_values
 
 MAX_OFFERED, MAX_CHECKED_ROWS = 8, 1000
 _FIGURES = (*MEASURES, "efficiency")
@@ -45,7 +45,7 @@ def no_figure(columns: Sequence[Column], comparing: bool) -> UsageError:
     """Return the refusal of a table in which no column is known to hold a rate, a time or a speedup."""
     path = columns[0].sheet.path
     cause = f"{path} has no column that is surely a rate, a time or a speedup."
-    roles = _FIGURES
+    roles: tuple[str, ...] = _FIGURES
     if comparing:
         roles = tuple(role for role in _FIGURES if role not in RATIOS)
         cause = f"{path} has no column that is surely a rate or a time, and speedups cannot compare hardware."
@@ -97,16 +97,16 @@ def _unreadable_rows(column: Column) -> list[int]:
     """Return the indices of the cells that make no sense in the column's role, even on their own."""
     if column.role in (*NAMING, "unknown"):
         return []
+    if column.role in _FIGURES:
+        column = bare_figures(column)
     rows = []
     for index, cell in enumerate(column.cells[:MAX_CHECKED_ROWS]):
         alone = column._replace(cells=[cell])
         try:
             if column.role in COUNTS:
                 read_counts(alone)
-            elif column.role in PRICES:
-                read_values(alone)
             else:
-                read_figures(alone)
+                read_values(alone)
         except BadCell:
             rows.append(index)
         except UsageError:  # a question about it, which has flags of its own

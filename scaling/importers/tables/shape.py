@@ -151,15 +151,18 @@ def columns_of(sheet: Sheet, header: Line, lines: Sequence[Line]) -> list[Column
         check_size(
             sheet.path, len(lines), f"Split it, or say --skip-lines {numbers[MOST_CURVES]}- if the first will do"
         )
-    counts, corner = list(dict.fromkeys(count for count, _ in counted.values())), meaning_of(names[0]).role
+    counts = list(dict.fromkeys(count for count, _ in counted.values()))
+    first = next((place for place, name in enumerate(names) if place not in counted and (name or place == 0)), 0)
+    corner = meaning_of(names[first]).role
     sheet = sheet._replace(variants_are=corner) if corner in NAMING else sheet
     others = {p: meaning_of(name).role for p, name in enumerate(names) if p not in counted}
-    naming = [place for place, role in others.items() if place == 0 or role not in (*MEASURES, "ignore")]
-    naming = [place for place in naming if place < max(counted) or others[place] in NAMING]  # not what was derived
+    naming = [place for place, role in others.items() if place == first or role not in (*MEASURES, "ignore")]
+    # What follows the counts was mostly worked out from them.
+    naming = [place for place in naming if place <= max(first, *counted) or others[place] in NAMING]
     columns = [Column(sheet, "nodes" if corner == "nodes" else "GPUs", counts, [header[0]] * len(counts))]
     for (number, cells), rest in itertools.product(lines, dict.fromkeys(rest for _, rest in counted.values())):
         words = [f"{names[p]}={cells[p]}" if cells[p].isdecimal() else cells[p] for p in naming]
-        words += [rest.strip(" -:,@"), names[0] * (corner in MEASURES and 0 in naming)]
+        words += [rest.strip(" -:,@"), names[first] * (corner in MEASURES and first in naming)]
         name = " ".join(re.sub(r"\(\W*\)", "", " ".join(words)).split()) or "figures"
         at = {count: cells[place] for place, (count, its) in counted.items() if its == rest}
         columns.append(Column(sheet, name, [at.get(count, "") for count in counts], [number] * len(counts)))

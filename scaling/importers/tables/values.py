@@ -92,26 +92,27 @@ def has_figure(cell: str) -> bool:
 
 
 def read_figures(column: Column) -> list[float | None]:
-    """Return a column's rates, times or speedups, with None for each cell that has no figure.
+    """Return a column's rates, times or speedups, with None for each cell that has no figure."""
+    return read_values(bare_figures(column))
 
-    If the user gave the column its role, a remark in brackets that all its figures share is left out.
-    """
+
+def bare_figures(column: Column) -> Column:
+    """Empty the cells that have no figure. If the user gave the role, drop a remark in brackets that all share."""
     cells = [cell if has_figure(cell) else "" for cell in column.cells]
-    if column.stated:
-        remarks = {cell.partition("(")[2] for cell in cells if cell}
-        if len(remarks) == 1 and "" not in remarks:
-            cells = [cell.partition("(")[0].strip() for cell in cells]
-    return read_values(column._replace(cells=cells))
+    remarks = {cell.partition("(")[2] for cell in cells if cell}
+    if column.stated and len(remarks) == 1 and remarks.pop().endswith(")"):
+        cells = [cell.partition("(")[0].strip() for cell in cells]
+    return column._replace(cells=cells)
 
 
 def holds(column: Column, role: str) -> bool:
     """Return whether at least half of the column's figures could be read if the user gave it that role."""
-    cells = [cell for cell in column.cells if has_figure(cell)][:SAMPLED_ROWS]
-    stated = column.taken_as(role)._replace(stated=True)
+    stated = bare_figures(column.taken_as(role)._replace(cells=column.cells[:SAMPLED_ROWS], stated=True))
+    cells = [cell for cell in stated.cells if cell]
     readable = 0
     for cell in cells:
         try:
-            read_figures(stated._replace(cells=[cell]))
+            read_values(stated._replace(cells=[cell]))
         except BadCell:
             continue
         except UsageError:  # a question about it, which a further flag answers
