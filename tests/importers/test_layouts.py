@@ -131,6 +131,8 @@ def speedups(text, **options):
         ("1 GPU,2 GPUs,img/s\n5,9,A\n6,9,B\n", {}, {"A": [1, 1.8], "B": [1, 1.5]}),
         ("model,gpus,time\nré,1,9\nre\u0301.,2,5\nb,1,3\n", {}, {"ré": [1, 1.8], "b": [1]}),
         ("\x1b[32m|gpus|time|\x1b[0m\n\x1b[32m|1|9|\x1b[0m\n|2|5|\n", {}, {"table": [1, 1.8]}),
+        ("gpus,seconds\n1 (V100),9\n2 (V100),5\n4 (A100),1\n", {}, {"V100": [1, 1.8], "A100": [1]}),
+        ("gpus,seconds\n-,-\n1,9\n2,5\n", {}, {"table": [1, 1.8]}),
         ("gpus seconds\n1 9\n2 5\n", {}, {"table": [1, 1.8]}),
         ("run_id,gpus,duration\na,1,10\nb,2,5\n", {}, {"table": [1, 2]}),
     ],

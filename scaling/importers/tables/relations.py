@@ -32,16 +32,17 @@ def ratio_columns(columns: Sequence[Column]) -> dict[str, tuple[Column, Column]]
     candidates = [column for column in columns if column.role in (*MEASURES, "unknown", RATIO)][:MAX_COLUMNS]
     if sum(column.role in MEASURES for column in candidates) < 2 or len(candidates) < 3:
         return {}
-    as_figures = {column.name: _values(column, column.role) for column in candidates if column.role in MEASURES}
     as_ratios = {column.name: _values(column, "speedup") for column in candidates}
     found = {}
-    for first, second, ratio in itertools.combinations(candidates, 3):
-        are_alike = first.role == second.role and unit_of(first.name) == unit_of(second.name)
-        if not are_alike or first.role in ("unknown", "speedup", RATIO):
+    for (_, first), (index, second) in itertools.combinations(enumerate(candidates), 2):
+        are_figures = first.role == second.role and first.role in MEASURES and first.role != "speedup"
+        if not are_figures or unit_of(first.name) != unit_of(second.name):
             continue
-        above, below, ratios = as_figures[first.name], as_figures[second.name], as_ratios[ratio.name]
-        if _is_quotient(ratios, above, below) or _is_quotient(ratios, below, above):
-            found[ratio.name] = (first, second)
+        above = _values(first, first.role)
+        below = _values(second, second.role)
+        for ratio in candidates[index + 1 :]:
+            if _is_quotient(as_ratios[ratio.name], above, below) or _is_quotient(as_ratios[ratio.name], below, above):
+                found[ratio.name] = (first, second)
     return found
 
 

@@ -175,6 +175,8 @@ def _with_role(column: Column, options: TableOptions, is_export: bool) -> Column
         own = own._replace(role="ignore")
     elif own.role == "unknown" and len(suffixes) == 1 and "samples" in (unit := suffixes.pop()).role:  # 938 img/s
         own = unit._replace(variant=column.name)
+    elif words in ("run", "trial", "job") and len({re.sub(r"[\W\d_]", "", cell) for cell in given}) > 1:
+        own = own._replace(role="unknown")  # "run 1" and "run 2" are repeats, but "DDP" and "FSDP" need not be
     elif own.role in RATIOS and given and not figures:  # "scaling" may say weak or strong
         own = own._replace(role="unknown")
     elif own.role == "speedup" and own.variant and len(given) == len(column.cells[:100]):  # over another variant?

@@ -53,7 +53,8 @@ def data_lines(
         has_no_count = counts and not any(cells[index] for index in counts)
         if given == header and kept and kept[-1][0] < number - 1:  # else files were joined
             raise _second_table(path, number, range(1, number), offers_flags=bool(is_header))
-        if given == header or is_comment or has_failed or has_no_count:
+        is_rule = not "".join(cells).strip("-=")
+        if given == header or is_rule or is_comment or has_failed or has_no_count:
             skipped.append(number)
         else:
             kept.append((number, cells))
@@ -207,7 +208,10 @@ def with_plain_counts(column: Column, others: Sequence[Column]) -> Iterator[Colu
     if any(nodes) and all(other.role != "nodes" for other in others):
         yield Column(column.sheet, "its nodes", [node or "1" for node in nodes], column.lines, Meaning("nodes"))
     if any(remarks):
-        yield Column(column.sheet, "its remark", remarks, column.lines)
+        are_models = all(re.match(r"[A-Z]{1,3} ?\d{2,4}[A-Z]?\b", remark) for remark in remarks)  # "8 (H100)"
+        yield Column(
+            column.sheet, "its remark", remarks, column.lines, Meaning("hardware" if are_models else "unknown")
+        )
 
 
 def _split(cell: str) -> tuple[str, str, str]:
