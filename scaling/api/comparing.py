@@ -22,6 +22,7 @@ from scaling.api.sources import (
     left_out_notes,
     name_of,
     open_table,
+    options_by_table,
     output_folder,
     path_of,
     read_finished,
@@ -77,6 +78,7 @@ def compare(
 
 def _read(named: Mapping[str, Path], options: TableOptions, *, every_curve: bool) -> tuple[list[Entry], list[Remark]]:
     entries, notes = [], []
+    own_options = options_by_table(list(named.values()), options)
     for name, path in named.items():
         if path.is_dir():
             source = read_finished(path)
@@ -91,7 +93,7 @@ def _read(named: Mapping[str, Path], options: TableOptions, *, every_curve: bool
             own += [doubt for curve in summary.curves for doubt in doubts_of(curve)]
             own += left_out_notes(summary)
         else:
-            table = open_table(path, options)
+            table = open_table(path, own_options[path])
             entries += table_entries(table, name, table_doubts(table))
             own = [Note.IMPORTED(), *table_doubts(table)]
         notes += [Note.OF_SOURCE(source=name, note=note) for note in own]

@@ -12,7 +12,15 @@ from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.curves.variants import variants
 from scaling.analysis.findings.codes import Note, Remark
 from scaling.analysis.forecast.batches import kin_of
-from scaling.analysis.forecast.links import Link, logged_link, measured_links, of_kind, sent_in, stated_link
+from scaling.analysis.forecast.links import (
+    Link,
+    logged_link,
+    measured_links,
+    of_kind,
+    sent_in,
+    shows_bandwidth,
+    stated_link,
+)
 from scaling.analysis.forecast.planning import Ask, Plan, make_plan
 from scaling.analysis.forecast.predictions import usual_counts
 from scaling.analysis.forecast.recommend import Needs
@@ -121,6 +129,11 @@ def _links_in(path: Path, planned: Curve, notes: list[Remark]) -> list[Link]:
     size = max(sent_in(planned), default=1)
     for (ranks, nodes), link in zip(sweeps, links, strict=True):
         sent, largest = link.at(size, ranks), link.at(link.sizes[-1], ranks)
+        if size > largest.bytes and not shows_bandwidth(largest):
+            raise UsageError(
+                f"{path} ends at {largest.bytes:,} bytes, which take little more than the latency, and this model "
+                f"sends {size:,}. Run all_reduce_perf with larger sizes, as with -b 8 -e 1G -f 2."
+            )
         notes.append(Note.LOGGED_LINK(name=path.name, ranks=ranks, nodes=nodes, sent=sent, largest=largest))
     return links
 

@@ -1,5 +1,6 @@
 """What a command is pointed at: a study's folder, or a table."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from scaling.errors import UsageError
 from scaling.execution.cleanup import clean_up_lost_launches
 from scaling.execution.slurm.commands import job_states
 from scaling.importers.tables.reader import TimingTable, read_table
-from scaling.importers.tables.roles import TableOptions
+from scaling.importers.tables.roles import TableOptions, UnknownColumn
 from scaling.paths import DEFAULT_OUTPUT_DIR
 from scaling.record.jobs import load_study
 from scaling.record.serial import RecordError
@@ -70,6 +71,37 @@ def open_table(path: Path, options: TableOptions | None) -> TimingTable:
     table = read_table(path, options)
     say(f"In {path.name}, {'; '.join(table.understood)}. To overrule that, see --column in --help.")
     return table
+
+
+def options_by_table(paths: Sequence[Path], options: TableOptions) -> dict[Path, TableOptions]:
+    """Return the options for each source. Of several tables, each gets the `--column` flags that name its columns."""
+    tables = [path for path in paths if path.is_file()]
+    by_path = dict.fromkeys(paths, options)
+    if len(tables) < 2:
+        return by_path
+    if options.skipped_lines or options.counts:
+        raise UsageError("--skip-lines and --counts are for one table. With several, make that change in the file.")
+    lacking: dict[str, list[UnknownColumn]] = {name: [] for name in options.columns}
+    for path in tables:
+        while unknown := _unknown_column(path, by_path[path]):
+            lacking[unknown.name].append(unknown)
+            columns = {name: role for name, role in by_path[path].columns.items() if name != unknown.name}
+            by_path[path] = dataclasses.replace(options, columns=columns)
+    for errors in lacking.values():
+        if len(errors) == len(tables):
+            raise errors[0]
+    return by_path
+
+
+def _unknown_column(path: Path, options: TableOptions) -> UnknownColumn | None:
+    """Return the error for a `--column` that the table lacks. Any other is raised when the table is really read."""
+    if not options.columns:
+        return None
+    try:
+        read_table(path, options)
+    except UsageError as error:
+        return error if isinstance(error, UnknownColumn) else None
+    return None
 
 
 def path_of(location: object) -> Path:

@@ -12,7 +12,7 @@ from scaling.analysis.forecast.planning import Plan
 from scaling.api.calls import api_call
 from scaling.api.forecasting import plan_for, read_flags
 from scaling.api.results import Result, Show
-from scaling.api.sources import REQUEST_FILE, Location, Source, distinct, output_folder, read_source
+from scaling.api.sources import REQUEST_FILE, Location, Source, distinct, options_by_table, output_folder, read_source
 from scaling.config.flags import table_options
 from scaling.console import tell, warn
 from scaling.errors import UsageError
@@ -37,7 +37,7 @@ def summarize(
 ) -> Result:
     """The curves of studies or tables. It writes the tables, plots and report, and brings MLflow up to date."""
     options, paths = table_options(table), distinct(sources) or [last_study()]
-    read = [read_source(path, options) for path in paths]
+    read = [read_source(path, own) for path, own in options_by_table(paths, options).items()]
     folder = output_folder(out or (paths[0] if len(read) == 1 and read[0].study else None), paths, "summary")
     summary, suite = combine([source.summary for source in read]), read[0].suite if len(read) == 1 else None
     result = _result(summary)

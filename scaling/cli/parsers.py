@@ -142,4 +142,6 @@ def _with_shared_flags(parser: Parser) -> Parser:
     add("--time-unit", choices=TABLE_CHOICES["time_unit"], help="default: the header's, or seconds")
     add("--decimal", choices=TABLE_CHOICES["decimal"], help="the decimal mark")
     add("--sheet", metavar="NAME", help="of a workbook")
+    add("--skip-lines", action="append", metavar="LINES", help="lines of the file to leave out, such as 3,7-9,20-")
+    add("--counts", metavar="N,N,...", help="each row's count of GPUs, for a table that has none that can be read")
     return parser

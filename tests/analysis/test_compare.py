@@ -112,3 +112,12 @@ def test_names_stay_text_in_the_files(call):
     folder = Path("outputs/t-comparison")
     assert next(csv.DictReader((folder / "comparison.csv").read_text().splitlines()))["hardware"] == "'=1+1"
     assert r"| \<b\>\|x |" in (folder / "comparison.md").read_text()
+
+
+def test_of_several_tables_each_takes_the_flags_that_name_its_columns(call):
+    Path("a.csv").write_text("gpus,zeta\n1,100\n")
+    Path("b.csv").write_text("gpus,samples_per_s\n1,200\n")
+    assert compared(call, "a.csv", "b.csv", "--column=zeta=samples_per_s")["workloads"][0]["fastest"] == "b"
+    for flag in ("--column=eta=samples_per_s", "--skip-lines=2"):
+        done = call("compare", "a.csv", "b.csv", "--column=zeta=samples_per_s", flag)
+        assert done.returncode == 2 and flag.partition("=")[0] in done.stderr

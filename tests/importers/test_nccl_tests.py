@@ -150,3 +150,10 @@ def test_a_plan_takes_each_log_for_its_own_link_at_the_size_of_the_models_bucket
     assert any("875 MB/s at the 50.0 MB" in note for note in found["notes"])
     assert not any("on each node" in note for note in found["notes"])
     assert any("1 rank on each node" in note for note in plan("study", "--gpus=8", "--link=thin")["notes"])
+
+
+def test_a_log_that_ends_before_it_shows_a_bandwidth_is_refused(call):
+    add_launch("study", 1, 10, own_s=1.0, device="cuda", gpus_per_node=4)
+    Path("small.log").write_text(re.sub(r"  (100000000|1000000000) .*\n", "", log()))
+    done = call("plan", "study", "--link=small.log")
+    assert done.returncode == 2 and "larger sizes" in done.stderr

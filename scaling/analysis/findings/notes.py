@@ -96,14 +96,16 @@ def _of_a_script(runs: Sequence[Run]) -> Iterator[Remark]:
 def _of_input(runs: Sequence[Run]) -> Iterator[Remark]:
     """Where training waits for its loader, two things make the timed steps unlike those of a long run."""
     restarts, head_start = 0, 0.0
+    workers_restart = False
     for run in runs:
         for window in (rank.window for rank in run.result.ranks):
             if window.input and _input_wait_s(window, run.spec.device) > WAITING_SHARE * window.window_s:
                 restarts = max(restarts, 0 if run.spec.timing.stopping.epochs else window.input.restarts)
+                workers_restart |= window.input.restart_s > 0
                 batches = run.spec.timing.steps * run.spec.training.accumulation
                 head_start = max(head_start, min(1.0, window.input.prefetch_batches / batches))
     if restarts:
-        yield Note.RESTARTS(restarts=restarts)
+        yield Note.RESTARTS(restarts=restarts, workers_restart=workers_restart)
     if head_start > 0.02:
         yield Note.HEAD_START(share=head_start)
 

@@ -40,11 +40,16 @@ def sent_in(curve: Curve) -> list[int]:
     return message_sizes(curve.gradient_buckets, curve.traffic)
 
 
+def shows_bandwidth(all_reduce: AllReduce) -> bool:
+    """Return whether it is large enough that most of its time is not latency."""
+    return all_reduce.seconds >= 3 * all_reduce.latency_s
+
+
 def link_at(point: Point, planned: Curve) -> Link | None:
     """None where the sweep ended before it showed a bandwidth, and the planned model sends more."""
     if (sweep := point.all_reduce) is None:
         return None
-    if sweep.seconds < 3 * sweep.latency_s and sweep.bytes < 0.9 * sum(sent_in(planned)):
+    if not shows_bandwidth(sweep) and sweep.bytes < 0.9 * sum(sent_in(planned)):
         return None
     sending_s = max(sweep.seconds - sweep.latency_s, 0.1 * sweep.seconds) / ring_factor(point.gpus)
     hop_s = sweep.latency_s / (point.gpus - 1)

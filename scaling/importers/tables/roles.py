@@ -68,6 +68,14 @@ class TableOptions:
         return next((role for name, role in reversed([*self.columns.items()]) if _is_same(name, header)), None)
 
 
+class UnknownColumn(UsageError):
+    """`--column` names one that the table lacks."""
+
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
 def _is_same(name: str, header: str) -> bool:
     """A name that two columns share stands for both, unless it has the position of one."""
     return name.casefold().split() in (header.casefold().split(), without_position(header).casefold().split())
@@ -123,9 +131,8 @@ def check_names(columns: Sequence[Column], header: Sequence[str], options: Table
     unnamed = [f"column {number}" for number, name in enumerate(header, start=1) if not name]
     for name in options.columns:
         if not any(_is_same(name, own) for own in (*names, *header, *unnamed, "*", *shape.DERIVED_NAMES)):
-            raise UsageError(
-                f"--column names {name!r}, which {columns[0].sheet.path} lacks. {suggest(name, names):.300}"
-            )
+            message = f"--column names {name!r}, which {columns[0].sheet.path} lacks. {suggest(name, names):.300}"
+            raise UnknownColumn(name, message)
 
 
 def _with_counts(columns: list[Column], options: TableOptions) -> list[Column]:

@@ -26,8 +26,8 @@ WORDS: dict[Code, str] = {
     Note.SEVERAL_CALLS: "the script called its model {calls} times for a backward pass, which counts as one batch",
     Note.EVALUATES: "the script evaluated its model during the timed steps, and the rates include that time",
     Note.RESTARTS: (
-        "training waited for a loader that restarted up to {restarts} times in the timed steps: use more data, or "
-        "persistent_workers=True"
+        "training waited for a loader that restarted up to {restarts} times in the timed steps: use more data[, or "
+        "persistent_workers=True{workers_restart:if}]"
     ),
     Note.HEAD_START: (
         "training waited for its input, and up to {share:.0%} of the timed batches were loaded beforehand, which "
