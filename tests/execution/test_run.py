@@ -72,7 +72,8 @@ def test_ds2_tiny_trains_on_librispeech(shared):
     done = cli("run", "gpus=2", "device=cpu", "model=ds2_tiny", *data, *quick)
     assert done.returncode == 0, done.stderr
     (curve,) = summary_of("outputs/default")["curves"]
-    assert curve["data"] == {"utterances": 128, "audio_s": pytest.approx(828.5, abs=0.05)}
+    sizes = [curve["data"][name] for name in ("utterances", "audio_s", "corpus_clips", "corpus_audio_s")]
+    assert sizes == pytest.approx([128, 828.5, 160, 1105.0], abs=0.05)
     assert "synthetic data" not in curve["notes"]
     (point,) = curve["points"]
     assert 6 < point["audio_s_per_s"] / point["samples_per_s"] < 7

@@ -13,6 +13,8 @@ from tests.support import cli, command, custom, held, ranks_alive, statuses, wai
 # A launch of 2 ranks, one on each node, is held in its first step.
 HELD = ["gpus=2", "warmup=1", "steps=4", *custom("gated", hold_gpus=2)]
 SUBMIT = [*HELD, "cluster=slurm", "cluster.gpus_per_node=1"]
+# The sandbox gives no job cores of its own. Apart like this, two jobs don't see each other and count as spoilt.
+SUBMIT += ["cluster.setup=['export TMPDIR=$(mktemp -d)']"]
 
 
 def submit(*overrides):

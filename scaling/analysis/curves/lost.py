@@ -144,10 +144,12 @@ def _reference(ideal: float, fastest: float, mean: float) -> float:
 
 
 def _without_hidden_losses(shares: dict[str, float]) -> dict[str, float]:
-    """Set the waits that shrank against the shares that grew.
+    """If a share exceeds the whole loss, set the waits that shrank against the shares that grew.
 
     A loader goes on while the ranks compute, so a step that waited for it can compute for longer at no cost.
     """
+    if not shares or max(shares.values()) <= sum(shares.values()):
+        return shares
     shrunk = {part: share for part, share in shares.items() if share < 0 and part in WAITS}
     grown = {part: share for part, share in shares.items() if share > 0}
     hidden = min(-sum(shrunk.values()), sum(grown.values()))
