@@ -54,8 +54,8 @@ def _of_curve(curve: Curve, asked: Needs | None) -> Section:
         withheld = ["Time to solution", "Speedup", "95% interval", "Efficiency"]
         lines.append("Times and speedups are withheld until the doubt below is settled.")
     elif work:
-        missing = " and ".join(dict.fromkeys(part for option in solutions for part in option.leaves_out))
-        lines.append(f"Time to solution is for {work}" + (f", without {missing}." if missing else "."))
+        missing = "; ".join(dict.fromkeys(part for option in solutions for part in option.leaves_out))
+        lines.append(f"Time to solution is for {work}." + (f" Not included: {missing}." if missing else ""))
     columns = {title: cells for title, cells in columns.items() if title not in withheld}
     if curve.kind != "measured":
         lines.append("The table does not give the peak memory.")

@@ -21,12 +21,16 @@ def _gain(gain: float) -> str:
     return f"up to {gain - 1:.0%} faster" if gain < 2 else f"up to {gain:.1f} times as fast"
 
 
+def _points(share: float) -> str:
+    return f"{100 * share:.0f}" if share >= 0.02 else f"{100 * share:.1f}"
+
+
 SEPARATORS = {"list": ", ", "commas": ",", "semicolons": "; ", "or": " or ", "and": " and ", "and_the": " and the "}
 FORMATS: dict[str, Callable[[Any], str]] = {
     "if": lambda _: "",
     "plural": lambda count: "s" * (count != 1),
     "are": lambda count: "is" if count == 1 else "are",
-    "points": lambda share: f"{100 * share:.0f}",
+    "points": _points,
     "by_key": lambda lists: "; ".join(f"{key} on {', '.join(items)}" for key, items in lists.items()),
     "against": lambda pairs: ", ".join(f"{name} ({show(a)} against {show(b)})" for name, (a, b) in pairs.items()),
     "at_least": lambda option: "at least " if option.leaves_out else "",

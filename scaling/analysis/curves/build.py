@@ -19,6 +19,7 @@ from scaling.analysis.curves.variants import fastest
 from scaling.analysis.findings.batches import identical_batches
 from scaling.analysis.findings.causes import cause_findings
 from scaling.analysis.findings.codes import Note, Remark, on_device
+from scaling.analysis.findings.doubts import is_void
 from scaling.analysis.findings.notes import curve_notes
 from scaling.analysis.findings.pooling import pooling_findings
 from scaling.analysis.findings.symptoms import symptom_findings
@@ -250,5 +251,7 @@ def _why_separate(curve: Curve, curves: Sequence[Curve]) -> Remark:
     nearest = min(others, key=lambda other: len(differing_fields(curve.work, other.work)))
     first, other = curve.points[0], nearest.points[0]
     divides = is_script(curve.work) and first.gpus != other.gpus and first.samples_per_step == other.samples_per_step
+    if is_void(curve) or is_void(nearest):  # Equal batches on every rank look like one divided batch.
+        divides = False
     fields = differences(curve.work, nearest.work)
     return Note.SEPARATE(label=nearest.label, fields=fields, global_batch=divides and first.samples_per_step)

@@ -7,6 +7,7 @@ from typing import Any
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.findings.codes import Finding, Remark
 from scaling.analysis.findings.remedies import (
+    LEAST_GAIN,
     MORE_PASSES,
     TRACE,
     ByCount,
@@ -132,7 +133,8 @@ def _communication(point: Point, curve: Curve, by_count: ByCount) -> Remark:
             return Finding.BEYOND_THE_LINK(remedies(by_count, TRACE), exposed_s=exposed_s, whole_s=whole_s)
     less = sending_less(by_count, curve, point, exposed_s)
     gain = saving(point, exposed_s * (1 - 1 / MORE_PASSES))
-    return Finding.COMMUNICATION(less, exposed_s=exposed_s, link=link, gain=not less and gain)
+    advises_by_hand = not less and gain >= LEAST_GAIN
+    return Finding.COMMUNICATION(less, exposed_s=exposed_s, link=link, gain=advises_by_hand and gain)
 
 
 def _other(point: Point, curve: Curve, by_count: ByCount) -> Remark:

@@ -10,7 +10,7 @@ from scaling.analysis.forecast.recommend import LIMITS, Needs, Option, missed_li
 from scaling.errors import UsageError
 
 STARTUP = "start-up"
-PAUSES = "checkpoints or evaluation"
+PAUSES = "checkpoints and evaluation"
 LARGER_BATCH = "any further epochs that a larger global batch needs"
 FLAGS = {STARTUP: "--startup 4min", PAUSES: "--pause 90s/2000", LARGER_BATCH: "--convergence"}
 

@@ -46,7 +46,7 @@ WORDS: dict[Code, str] = {
         "an epoch is the corpus's {data.corpus_clips:,} clips ({corpus_hours:,.2f} hours)[, at the hours of audio a "
         "second that were measured on {data.utterances:,} clips of {lengths} ({timed_hours:,.2f} hours)]"
     ),
-    Note.AT_LEAST: "Times and costs are lower bounds, without {parts:and}. To add that, give {flags:and}.",
+    Note.AT_LEAST: "Times and costs are lower bounds. Not included: {parts:semicolons}. To add that: {flags:list}.",
     Note.SAME_BATCHES: "Its ranks train on the same batches. Mend that, and measure it again.",
     Note.BELOW_BASELINE: "It is below the baseline, {gpus:ranks}. Measure it.",
     Note.INDIVISIBLE: "global_batch_size={total} cannot be shared equally among {gpus} ranks.",
