@@ -22,7 +22,8 @@ def timed(times, tolerance=0.02, cap_s=CAP_S):
 def test_intervals_cover_93_to_97_percent_and_a_healthy_study_seldom_draws_a_finding():
     found = simulate(Scene(jitter=0.03, drift=0.01), studies=600)
     held = [found[name] for name in ("speedup", *PARTS)]
-    assert min(held) >= 0.93 and np.mean(held) <= 0.97, found  # each has a sampling error of nearly a point
+    mean = round(np.mean(held), 9)  # of whole counts, which floats don't add exactly
+    assert min(held) >= 0.93 and mean <= 0.97, found  # each has a sampling error of nearly a point
     assert found["any finding"] < 0.05
 
 

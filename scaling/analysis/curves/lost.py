@@ -67,8 +67,9 @@ def share_intervals(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[
     half_widths = _half_widths(_growth, launches, baseline)
     if "compute" in half_widths:
         # The reference stays at the ideal over a range of work, and would seem to be known exactly there.
-        of_fastest = _half_widths(_growth_of_fastest, launches, baseline)["compute"]
-        half_widths["compute"] = max(half_widths["compute"], of_fastest)
+        follows_fastest = _growth_of_fastest(launches, baseline)["compute"] > 0
+        followed = _growth_of_fastest if follows_fastest else _growth_of_mean
+        half_widths["compute"] = _half_widths(followed, launches, baseline)["compute"]
     for part, share in shares_of(launches, baseline).items():
         if share is not None:
             half_width = 0.0 if launches is baseline else half_widths[part]
@@ -84,10 +85,21 @@ def _growth(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, flo
 
 
 def _growth_of_fastest(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float]:
-    """As `_growth`, with the fastest rank's work as `compute`."""
+    """As `_growth`, for the fastest rank's own work alone."""
     cost = _pooled(launches)
-    ideal = _pooled(baseline)
-    return _difference(cost.parts, ideal.parts, efficiency=ideal.total / cost.total)
+    assert cost.parts
+    return {"compute": cost.parts["compute"] - _ideal_work(cost, _pooled(baseline))}
+
+
+def _growth_of_mean(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float]:
+    """As `_growth`, for the mean of the ranks' own work alone."""
+    cost = _pooled(launches)
+    return {"compute": cost.mean_own - _ideal_work(cost, _pooled(baseline))}
+
+
+def _ideal_work(cost: Cost, ideal: Cost) -> float:
+    """Return the baseline's own work, as a fraction of this cost."""
+    return ideal.mean_own * ideal.total / cost.total
 
 
 def _difference(now: dict[str, float] | None, then: dict[str, float] | None, efficiency: float) -> dict[str, float]:
@@ -130,7 +142,7 @@ def _parts(cost: Cost, ideal: Cost) -> dict[str, float] | None:
     if "compute" not in parts:
         return parts
     scale = ideal.total / cost.total
-    own = _reference(scale * ideal.mean_own, parts["compute"], cost.mean_own) - parts["compute"]
+    own = _reference(_ideal_work(cost, ideal), parts["compute"], cost.mean_own) - parts["compute"]
     work = _reference(scale * ideal.mean_work, cost.fastest_work, cost.mean_work) - cost.fastest_work
     parts["compute"] += own
     parts["straggler"] -= work
