@@ -94,8 +94,9 @@ def _read(named: Mapping[str, Path], options: TableOptions, *, every_curve: bool
             own += left_out_notes(summary)
         else:
             table = open_table(path, own_options[path])
-            entries += table_entries(table, name, table_doubts(table))
-            own = [Note.IMPORTED(), *table_doubts(table)]
+            doubts = table_doubts(table)
+            entries += table_entries(table, name, doubts)
+            own = [Note.IMPORTED(), *doubts]
         notes += [Note.OF_SOURCE(source=name, note=note) for note in own]
     if len(entries) > MOST_ENTRIES:
         raise UsageError(f"That is {len(entries):,} rows to compare, and the limit is {MOST_ENTRIES:,}. Split them up.")

@@ -9,8 +9,11 @@ from scaling.record.work import by_work
 
 def missed_pauses(runs: Sequence[Run]) -> dict[str, PauseCycle]:
     """Return the names of those launches, each with the pauses that it missed."""
+    finished = [run for run in runs if run.result.status == "ok"]
+    if last_search(finished) is None:  # Only a script's study has one, so most need not be sorted into curves.
+        return {}
     missed: dict[str, PauseCycle] = {}
-    for _, curve in by_work(run for run in runs if run.result.status == "ok"):
+    for _, curve in by_work(finished):
         search = last_search(curve)
         if search and search.cycle:
             missed |= {run.name: search.cycle for run in curve if not _holds(run, search.cycle)}

@@ -15,7 +15,8 @@ AN_UPGRADE_CHANGES = ("driver", "torch", "device_name", "code_hash", "NCCL_")
 
 
 def check_floor(entries: Sequence[Entry], reference: str, floor: float, *, was_named: bool) -> Check:
-    check, paired = Check(floor, [], [], [], [], []), set()
+    check = Check(floor, dropped=[], undecided=[], held=[], unpaired=[], withheld=[])
+    paired = set()
     one_study = len({entry.source for entry in entries}) == 1 and bool(entries[0].work)
     for after in entries:
         alike = [entry for entry in entries if _could_pair(after, entry)]

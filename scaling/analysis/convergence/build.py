@@ -69,8 +69,11 @@ def of_study(study: Study) -> Known | None:
         else []
     )
     notes += [ConvergenceNote.TRAINED_ON()] * (spec.model.factory in SPEECH_FACTORIES and not goal.held_out)
-    notes += [ConvergenceNote.DIVERGED(runs=count)] if (count := sum(one.ending == "diverged" for one in runs)) else []
-    notes += [ConvergenceNote.OTHER_PROBLEM(runs=len(launches) - len(alike))] * (len(alike) < len(launches))
+    diverged = sum(run.ending == "diverged" for run in runs)
+    if diverged:
+        notes.append(ConvergenceNote.DIVERGED(runs=diverged))
+    if len(alike) < len(launches):
+        notes.append(ConvergenceNote.OTHER_PROBLEM(runs=len(launches) - len(alike)))
     found = dataclasses.replace(
         found,
         model=spec.model.name,

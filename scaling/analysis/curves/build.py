@@ -12,7 +12,7 @@ from scaling.analysis.curves.imported import published_curve
 from scaling.analysis.curves.intervals import rate_interval, typical
 from scaling.analysis.curves.labels import differences, differing_fields, is_script, labels, short_labels
 from scaling.analysis.curves.mfu import with_mfu
-from scaling.analysis.curves.replicas import counted_windows
+from scaling.analysis.curves.replicas import repeats_samples
 from scaling.analysis.curves.speedup import speedup_points, superlinear
 from scaling.analysis.curves.summary import Curve, DataFacts, Excluded, Point, Summary
 from scaling.analysis.curves.variants import fastest
@@ -146,13 +146,11 @@ def _with_shares(points: Sequence[Point], by_count: Mapping[int, Sequence[Run]])
     """Return the points with the parts of their steps, and their shares of the lost efficiency."""
     costs = {gpus: list(map(lost.cost_of, runs)) for gpus, runs in by_count.items()}
     baseline = costs[points[0].gpus]
-    repeats_samples = any(
-        len(counted_windows(run.result)) < run.spec.gpus for runs in by_count.values() for run in runs
-    )
+    has_repeats = any(repeats_samples(run.result) for runs in by_count.values() for run in runs)
     result = []
     for point in points:
         launches = costs[point.gpus]
-        if repeats_samples:  # That loss is in no part of the step.
+        if has_repeats:  # That loss is in no part of the step.
             result.append(_with_parts(point, lost.parts_of(launches, launches)))
             continue
         point = _with_parts(point, lost.parts_of(launches, baseline))

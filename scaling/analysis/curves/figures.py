@@ -51,7 +51,8 @@ def launch_figures(result: Result) -> LaunchFigures:
     windows = [rank.window for rank in result.ranks]
     slowest = max(windows, key=lambda window: window.window_s)
     counted = counted_windows(result)
-    samples, steps = sum(window.samples for window in counted), len(slowest.step_s)
+    samples = sum(window.samples for window in counted)
+    steps = len(slowest.step_s)
     units = sorted({unit for window in windows for unit in window.work})
     work = {unit: sum(window.work.get(unit, 0.0) for window in counted) for unit in units}
     padded_s = work.pop("padded_audio_s", None)  # padding is a cost, and never counted as work

@@ -27,3 +27,8 @@ def counted_windows(result: Result) -> list[Window]:
     if not all(window.input and window.input.workers is not None for window in windows):
         return windows
     return [windows[rank] for rank in distinct_ranks(result)]
+
+
+def repeats_samples(result: Result) -> bool:
+    """Return whether some rank's samples don't count, because another rank trained on them too."""
+    return len(counted_windows(result)) < len(result.ranks)

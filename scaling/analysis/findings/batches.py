@@ -1,6 +1,6 @@
 """The finding for replicas that train on the same samples."""
 
-from scaling.analysis.curves.replicas import counted_windows, distinct_ranks
+from scaling.analysis.curves.replicas import distinct_ranks, repeats_samples
 from scaling.analysis.findings.codes import Finding, Remark
 from scaling.analysis.findings.remedies import ByCount
 
@@ -12,7 +12,6 @@ def identical_batches(by_count: ByCount) -> list[Remark]:
             distinct = len(distinct_ranks(run.result))
             if distinct == gpus:
                 continue
-            is_counted_once = len(counted_windows(run.result)) < gpus
-            code = Finding.IDENTICAL_LOADERS if is_counted_once else Finding.IDENTICAL_INPUTS
+            code = Finding.IDENTICAL_LOADERS if repeats_samples(run.result) else Finding.IDENTICAL_INPUTS
             return [code(gpus=gpus, all=distinct == 1, copies=distinct > 1 and gpus - distinct)]
     return []

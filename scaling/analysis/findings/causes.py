@@ -114,7 +114,8 @@ def _communication(point: Point, curve: Curve, by_count: ByCount) -> Remark:
     spec, exposed_s = by_count[point.gpus][0].spec, (point.parts_s or {})["communication"]
     waits_s, before_s = point.waits_s or {}, curve.points[0].waits_s or {}
     kind = max(waits_s, key=lambda kind: waits_s[kind] - before_s.get(kind, 0.0), default="exchange")
-    if (exchanges := curve.exchanges or 1) > 1 and kind == "exchange":  # first, since its repair is free
+    exchanges = curve.exchanges or 1
+    if exchanges > 1 and kind == "exchange":  # first, since its repair is free
         return Finding.EXTRA_EXCHANGES(exchanges=exchanges, gain=saving(point, exposed_s * (1 - 1 / exchanges)))
     if curve.strategy in (*WITH_FSDP, "deepspeed") or (curve.strategy == "zero1" and kind == "collectives"):
         less = gathering_less(by_count, point, exposed_s)

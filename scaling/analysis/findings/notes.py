@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from scaling.analysis.curves.replicas import counted_windows
+from scaling.analysis.curves.replicas import repeats_samples
 from scaling.analysis.curves.speedup import baseline_notes
 from scaling.analysis.curves.summary import Point
 from scaling.analysis.findings.codes import Note, Remark
@@ -32,7 +32,7 @@ def curve_notes(runs: Sequence[Run], by_count: ByCount, points: Sequence[Point])
         yield Note.CROWDED(what="ranks" if spec.training.threads == 1 else "threads", gpus=min(crowded))
     yield from baseline_notes(points)
     yield from _of_intervals(runs, by_count, points)
-    if all(len(counted_windows(run.result)) == run.spec.gpus for run in runs):
+    if not any(repeats_samples(run.result) for run in runs):
         yield from _of_batches(runs, points)
     yield from _of_a_script(runs)
     yield from _of_input(runs)

@@ -6,7 +6,7 @@ import math
 from scaling.analysis.curves.summary import Curve
 from scaling.analysis.findings.codes import Note, Remark
 from scaling.analysis.forecast.predictions import Prediction
-from scaling.analysis.forecast.recommend import LIMITS, Needs, Option, missed_limits
+from scaling.analysis.forecast.recommend import Needs, Option, missed_limits, moved
 from scaling.errors import UsageError
 
 STARTUP = "start-up"
@@ -32,8 +32,7 @@ def to_solution(option: Option, count: Prediction, baseline: Prediction, curve: 
     wall_s = option.wall_s + added_s
     interval = option.wall_interval_s and (option.wall_interval_s[0] + added_s, option.wall_interval_s[1] + added_s)
     efficiency = option.efficiency or 0.0
-    misses = missed_limits(needs, count.gpus, efficiency, wall_s)
-    misses += tuple(miss for miss in option.misses if miss not in LIMITS)
+    misses = moved(option, needs, efficiency, wall_s).misses
     least_efficiency = min(option.efficiency_interval or [efficiency])
     at_worst = missed_limits(needs, count.gpus, least_efficiency, max(interval or [wall_s]))
     longer = wall_s / option.wall_s
