@@ -1,132 +1,210 @@
-"""The law against published step times: its cases, its calibration and its score."""
+"""The law against published series: its cases, its two rivals, its calibration and its score."""
 
+import csv
 import dataclasses
 import functools
 import itertools
+import math
 import statistics
+import tempfile
 from collections import Counter
-from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
 from scaling.analysis.curves.imported import summarize_table
-from scaling.analysis.forecast import batches, law
-from scaling.analysis.forecast.predictions import self_test
+from scaling.analysis.curves.summary import Curve
+from scaling.analysis.forecast import batches, law, margins
+from scaling.analysis.forecast.predictions import predict, series_of, up_to
+from scaling.analysis.forecast.step_model import WhatIf
 from scaling.importers.tables.reader import read_table
 
-GIVEN = ("steps", "steps and sync_s", "steps and sync_s at all batch sizes")
-LEFT_OUT = {
-    "Its cluster": lambda one, other: one[0] != other[0],
-    "Its model": lambda one, other: one[1] != other[1],
-    "Its cluster and its model": lambda one, other: one[0] != other[0] and one[1] != other[1],
-}
-WIDTH = 0.58  # of an interval over its prediction, on average. A wider one would decide little
+TAIL = (1 - margins.LEVEL) / 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """One count of a published series, to be predicted from the counts in `curve`."""
+
+    source: str
+    workload: str
+    curve: Curve
+    gpus: int
+    speedup: float
+    is_largest: bool  # It is the series' largest count, and the only one that is hidden.
+    siblings: tuple = ()
+
+    def predict(self, calibration=margins.CALIBRATED):
+        return predict(self.curve, self.gpus, WhatIf(), self.siblings, calibration)
+
+    def without(self, *fields):
+        """Return the case as a table that does not give those fields of its curve."""
+        curve = dataclasses.replace(self.curve, **dict.fromkeys(fields))
+        if "gpus_per_node" in fields:
+            curve = dataclasses.replace(curve, points=[dataclasses.replace(p, nodes=None) for p in curve.points])
+        return dataclasses.replace(self, curve=curve, siblings=())
+
+    @property
+    def is_first_on_two_nodes(self):
+        return self.curve.points[-1].gpus <= (self.curve.gpus_per_node or 0) < self.gpus
 
 
 class Score(NamedTuple):
-    error: float
+    mean_error: float
+    median_error: float
     held: float
-    width: float
+    median_width: float
     cases: int
 
-    def __str__(self):
-        return (
-            f"median error {self.error:.1%}, {self.held:.1%} held, median width {self.width:.1%} ({self.cases} cases)"
-        )
+
+def efficiency_stays(case):
+    return case.curve.points[-1].efficiency * case.gpus / case.curve.baseline_gpus
 
 
-@dataclass(frozen=True)
-class Case:
-    cluster: str
-    model: str
-    seen: list
-    per_node: int
-    gpus: int
-    cost: float
+def plain_rule(case):
+    """Carry on the rise in cost between the last two counts on the same side of the node boundary.
 
-    def range(self, fit):
-        return law.cost(self.seen, self.gpus, self.per_node, fit=fit)
+    It goes by the logarithm of the count, or under strong scaling by a power from 1 to 2 that the last three give.
+    """
+    per_node = case.curve.gpus_per_node or math.inf
+    alike = [point for point in case.curve.points if (point.gpus > per_node) == (case.gpus > per_node)]
+    if len(alike) < 2:
+        return efficiency_stays(case)
+    counts = np.array([point.gpus for point in alike] + [case.gpus], dtype=float)
+    costs = np.array([1 / point.efficiency for point in alike])
 
-    def result(self, fit=law.CALIBRATED, with_layout=True):
-        """The error of the speedup, whether it held, and its interval's width."""
-        unplaced = [one._replace(nodes=None) for one in self.seen]
-        least, likely, most = self.range(fit) if with_layout else law.cost(unplaced, self.gpus, None, fit=fit)
-        return abs(self.cost / likely - 1), least <= self.cost <= most, likely / least - likely / most
+    def carried_on(x, costs):
+        return costs[-1] + max(0, costs[-1] - costs[-2]) * (x[-1] - x[-2]) / (x[-2] - x[-3])
+
+    def misfit(power):
+        return abs(carried_on(counts[:-1] ** power, costs[:-1]) - costs[-1])
+
+    x = np.log(counts)
+    if case.curve.scaling == "strong":
+        x = counts ** (minimize_scalar(misfit, bounds=(1, 2)).x if len(alike) > 2 else 1)
+    return case.gpus / case.curve.baseline_gpus / carried_on(x, costs)
 
 
-@functools.cache
-def curves_in(path):
-    return summarize_table(read_table(path)).curves
+def errors_of(rule, cases):
+    return [abs(rule(case) / case.speedup - 1) for case in cases]
 
 
-def cases(shared, given, crossing=False):
-    """Each count from those up to a 1.5th to a quarter of it. A first step onto a second node gets no prediction."""
-    curves, found = curves_in(shared / "clusters" / "step-times.csv"), []
-    for curve in curves:
-        model, cluster = curve.series.split(", ")
-        per_node = max(one.gpus_per_node or 0 for one in batches.kin_of(curve, curves))
-        for last, point in itertools.combinations(curve.points[1:], 2):
-            if 1.5 <= point.gpus / last.gpus <= 4 and (crossing or (last.nodes > 1) == (point.nodes > 1)):
-                own, *kin = (
-                    dataclasses.replace(one, points=[known for known in one.points if known.gpus <= last.gpus])
-                    for one in (curve, *(batches.kin_of(curve, curves) if given == GIVEN[2] else ()))
-                )
-                seen = [one._replace(wait=None) if given == GIVEN[0] else one for one in batches.seen_with(own, kin)]
-                found.append(Case(cluster, model, seen, per_node, point.gpus, 1 / point.efficiency))
-    return found
+def score(cases, calibrations):
+    """Score each case with the calibration that has not seen its source. Widths are relative to the prediction."""
+    errors, held, widths = [], [], []
+    for case in cases:
+        prediction = case.predict(calibrations[case.source])
+        slowest, fastest = prediction.speedup_interval
+        errors.append(abs(prediction.speedup / case.speedup - 1))
+        held.append(slowest <= case.speedup <= fastest)
+        widths.append((fastest - slowest) / prediction.speedup)
+    median = statistics.median
+    return Score(statistics.fmean(errors), median(errors), statistics.fmean(held), median(widths), len(cases))
 
 
 def calibrate(cases):
-    """Each pair of a cluster and a model weighs the same, however many batch sizes it has."""
-    unit = law.Calibration((1, 1), (1, 1), 1)
-    kinds = [[case for case in cases if (case.gpus > case.per_node) == across] for across in (False, True)]
-
-    slower, faster = zip(*(_margins(kind, unit) for kind in kinds), strict=True)
-    jumps = [next(b.cost / a.cost for a, b in itertools.pairwise(c.seen) if b.nodes > 1) for c in kinds[1]]
-    boundary = _quantile(np.array(jumps), kinds[1], 0.75)
-    return law.Calibration(slower, faster, boundary)
-
-
-def calibrations(cases, left_out):
-    """For each pair of a cluster and a model, one that has not seen it."""
-    pairs = {(case.cluster, case.model) for case in cases}
-    keeps = LEFT_OUT[left_out]
-    return {pair: calibrate([case for case in cases if keeps(pair, (case.cluster, case.model))]) for pair in pairs}
+    """Return the margins that leave equal tails outside the intervals."""
+    usual = predictable(cases)
+    scaled = [_log_error(case) / margins.expected_error(series_of(case.curve), case.gpus) for case in usual]
+    # A workload's cases share their runs, so together they weigh only the square root of their number.
+    weights = 1 / np.sqrt(_workload_sizes(usual))
+    crossing = [case for case in cases if case.is_first_on_two_nodes]
+    jumps = [math.exp(_log_error(case)) for case in crossing]
+    return margins.Calibration(
+        below=-_quantile(scaled, weights, TAIL),
+        above=_quantile(scaled, weights, 1 - TAIL),
+        # A workload has one jump. Of the counts that may need a second node, about half do.
+        second_node=_quantile(jumps, 1 / _workload_sizes(crossing), 1 - 2 * TAIL),
+    )
 
 
-def score(results):
-    errors, held, widths = zip(*results, strict=True)
-    return Score(statistics.median(errors), statistics.fmean(held), statistics.median(widths), len(errors))
+def calibrations_without_each_source(cases):
+    sources = {case.source for case in cases}
+    return {source: calibrate([case for case in cases if case.source != source]) for source in sources}
 
 
+def all_cases(shared):
+    return [*published_series(shared), *step_times(shared), *smooth_tables(shared)]
+
+
+def predictable(cases):
+    """Leave out first steps onto a second node, which get no prediction."""
+    return [case for case in cases if not case.is_first_on_two_nodes]
+
+
+@functools.cache
+def published_series(shared):
+    with (shared / "clusters" / "published-series.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    cases = []
+    for (source, name), group in itertools.groupby(rows, lambda row: (row["source"], row["series"])):
+        series = list(group)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "series.csv"
+            path.write_text(
+                "\n".join(["gpus,samples_per_s", *(f"{row['gpus']},{row['throughput']}" for row in series)])
+            )
+            (curve,) = _curves_in(path)
+        curve = dataclasses.replace(curve, gpus_per_node=int(series[0]["gpus_per_node"]), scaling=series[0]["scaling"])
+        cases += _cases_of(curve, source, name)
+    return cases
+
+
+@functools.cache
+def step_times(shared, all_batch_sizes=False):
+    curves = _curves_in(shared / "clusters" / "step-times.csv")
+    cases = []
+    for curve in curves:
+        workload, cluster = curve.series.split(", ")
+        siblings = batches.siblings_of(curve, curves)
+        placed = dataclasses.replace(curve, gpus_per_node=max(sibling.gpus_per_node or 0 for sibling in siblings))
+        cases += _cases_of(placed, cluster, workload, siblings if all_batch_sizes else ())
+    return cases
+
+
+@functools.cache
 def smooth_tables(shared):
-    """The self-test of each, with no layout given."""
-    paths = [
-        path for path in sorted((shared / "tables").glob("*.csv")) if not path.name.startswith(("cloud", "lambda"))
-    ]
-    return [self_test(curves_in(path)[0]) for path in paths]
+    """NVIDIA's are strong scaling, and the others weak. None gives the size of a node."""
+    cases = []
+    for path in sorted((shared / "tables").glob("*.csv")):
+        source = path.name.partition("_")[0]
+        if source not in ("cloud", "lambda"):  # The first has no curve, and the second is superlinear.
+            curve = dataclasses.replace(_curves_in(path)[0], scaling="strong" if source == "nvidia" else "weak")
+            cases += _cases_of(curve, source, path.stem)
+    return cases
 
 
-def _margins(cases, unit):
-    """Those that hold the most cases within the width."""
-    logs, weights = np.log([[case.cost, *case.range(unit)] for case in cases]), _weights(cases)
-    error, below, above = logs[:, 0] - logs[:, 2], logs[:, 2] - logs[:, 1], logs[:, 3] - logs[:, 2]
-
-    def held(margins):
-        slower, faster = margins[0] * above, margins[1] * below
-        fits = np.average(np.exp(faster) - np.exp(-slower), weights=weights) <= WIDTH
-        return fits * np.average((-faster <= error) & (error <= slower), weights=weights), sum(margins)
-
-    return max(itertools.product([step / 50 for step in range(5, 40)], repeat=2), key=held)
+def _curves_in(path):
+    return summarize_table(read_table(path)).curves
 
 
-def _weights(cases):
-    counts = Counter(pairs := [(case.cluster, case.model) for case in cases])
-    return np.array([1 / counts[pair] for pair in pairs])
+def _cases_of(curve, source, workload, siblings=()):
+    """Each count from those up to a 1.5th to a quarter of it, and the largest from all the others."""
+    cases = []
+    for last, hidden in itertools.combinations(curve.points[1:], 2):
+        is_largest = last is curve.points[-2]
+        if is_largest or 1.5 <= hidden.gpus / last.gpus <= 4:
+            known = tuple(up_to(sibling, last.gpus) for sibling in siblings)
+            cases.append(
+                Case(source, workload, up_to(curve, last.gpus), hidden.gpus, hidden.speedup, is_largest, known)
+            )
+    return cases
 
 
-def _quantile(values, cases, share):
+def _log_error(case):
+    cost = case.gpus / case.curve.baseline_gpus / case.speedup
+    return math.log(cost / law.extrapolate(series_of(case.curve), case.gpus))
+
+
+def _workload_sizes(cases):
+    """Return for each case how many of them have its source and workload."""
+    sizes = Counter((case.source, case.workload) for case in cases)
+    return np.array([sizes[case.source, case.workload] for case in cases])
+
+
+def _quantile(values, weights, share):
     order = np.argsort(values)
-    weights = _weights(cases)[order]
-    return round(float(values[order][np.searchsorted(np.cumsum(weights) / weights.sum(), share)]), 2)
+    index = np.searchsorted(np.cumsum(weights[order]) / weights.sum(), share)
+    return round(float(values[order[index]]), 2)

@@ -11,7 +11,7 @@ from scaling.analysis.curves.labels import differing_fields
 from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.curves.variants import variants
 from scaling.analysis.findings.codes import Note, Remark
-from scaling.analysis.forecast.batches import kin_of
+from scaling.analysis.forecast.batches import siblings_of
 from scaling.analysis.forecast.links import (
     Link,
     logged_link,
@@ -77,15 +77,15 @@ def plan_for(summary: Summary, flags: Flags) -> Plan:
     asks, notes = dict[str, Ask](), dict[str, list[Remark]]()
     target = read_target(flags["convergence"]) if flags["convergence"] else None
     for curve in _choose(summary.curves, flags["curve"]):
-        kin, batch = kin_of(curve, summary.curves), flags["batch_size"]
+        siblings, batch = siblings_of(curve, summary.curves), flags["batch_size"]
         if target and batch and not (curve.work or curve.batch_size or curve.scaling == "strong"):
             curve, batch = replace(curve, batch_size=batch, scaling="weak"), None  # it says what the table does not
-        if batch and kin:  # one of them stands for all
-            curve = min(kin, key=lambda one: abs((one.batch_size or 0) - flags["batch_size"]))
+        if batch and siblings:  # one of them stands for all
+            curve = min(siblings, key=lambda one: abs((one.batch_size or 0) - flags["batch_size"]))
             batch = None if curve.batch_size == batch else batch
         if curve.label not in asks:
             counts, notes[curve.label] = flags["gpus"] or usual_counts(curve), []
-            asks[curve.label] = Ask(curve, counts, _what_if(curve, counts, batch, flags, notes[curve.label]), kin)
+            asks[curve.label] = Ask(curve, counts, _what_if(curve, counts, batch, flags, notes[curve.label]), siblings)
     plan = make_plan(list(asks.values()), needs, target)
     plan.notes.extend([*notes[plan.label], *left_out_notes(summary)])
     return plan
@@ -154,7 +154,7 @@ def _choose(curves: Sequence[Curve], wanted: str | None) -> list[Curve]:
     matches = [curve for curve, its in names if wanted in its]
     for place in (0, 1):
         matches = matches or [curve for curve, its in names if wanted in its[place]]
-    if len(matches) != 1 and not (matches and len(kin_of(matches[0], matches)) == len(matches)):  # or batch sizes
+    if len(matches) != 1 and not (matches and len(siblings_of(matches[0], matches)) == len(matches)):  # or batch sizes
         raise UsageError(f"--curve {wanted} fits {len(matches)} curves. Choose from {listed}.")
     return matches
 

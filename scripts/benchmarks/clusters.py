@@ -1,34 +1,95 @@
-"""The law's errors on real clusters and on smooth tables. SCALING_TEST_DATA names the folder with both."""
+"""The law's errors on published series, beside two plain rules. SCALING_TEST_DATA names the folder with the series."""
 
+import math
 import os
+import statistics
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.bench import Bench
-from scaling.analysis.forecast.law import CALIBRATED
+from scaling.analysis.forecast import law
+from scaling.analysis.forecast.margins import CALIBRATED
 from tests import clusters
+
+# Each rule of the law, with the name in it and the stand-in that leaves the rule out.
+RULES = {
+    "a jump is no trend": ("JUMP", math.inf),
+    "a single gain does not last": ("_cost_after_a_single_gain", lambda series: 0.0),
+    "a downturn does not recover": ("_cost_after_a_downturn", lambda series, gpus: 0.0),
+    "the power is fitted": ("_fitted_power", lambda observations: 0.0),
+    "unstated scaling is not weak": ("_power_of_unstated_scaling", lambda series: 0.0),
+}
 
 
 def run(bench: Bench) -> None:
     if not os.environ.get("SCALING_TEST_DATA"):
-        print("Not measured: SCALING_TEST_DATA must name a folder with clusters/step-times.csv and tables/.")
+        print("Not measured: SCALING_TEST_DATA must name a folder with clusters/ and tables/.")
         return
     shared = Path(os.environ["SCALING_TEST_DATA"])
-    known = {given: clusters.cases(shared, given) for given in clusters.GIVEN}
-    bench.figure("Fitted to all four clusters", f"{clusters.calibrate(known['steps'])}; in use: {CALIBRATED}")
-    for left_out in clusters.LEFT_OUT:
-        fits = clusters.calibrations(known["steps"], left_out)
-        for given, cases in known.items():
-            results = [(case, case.result(fits[case.cluster, case.model])) for case in cases]
-            score = clusters.score(result for _, result in results)
-            met = score.error <= 0.15 and score.held >= 0.8 and score.width <= 0.65
-            bench.target(f"{left_out} left out, from {given}", str(score), "15%, 80%, 65%", met)
-            for cluster in dict.fromkeys(case.cluster for case in cases) if given == "steps" else ():
-                bench.figure(
-                    f"  {cluster}", str(clusters.score(one for case, one in results if case.cluster == cluster))
-                )
-    hidden = clusters.cases(shared, "steps", crossing=True)
-    bench.figure("With the layout withheld", str(clusters.score(case.result(with_layout=False) for case in hidden)))
-    tests = clusters.smooth_tables(shared)
-    mean, held = sum(abs(test.error) for test in tests) / len(tests), sum(test.held for test in tests)
-    figure = f"mean error {mean:.1%}, worst {max(abs(test.error) for test in tests):.1%}; {held} of {len(tests)} held"
-    bench.target("Smooth tables", figure, "7%, and all held", mean <= 0.07 and held == len(tests))
+    everything = clusters.all_cases(shared)
+    bench.figure("Fitted to all sources", f"{clusters.calibrate(everything)}; in use: {CALIBRATED}")
+    calibrations = clusters.calibrations_without_each_source(everything)
+
+    def compare(name: str, cases: list, average: str, limit: float | None = None) -> clusters.Score:
+        score = clusters.score(cases, calibrations)
+        ours = getattr(score, f"{average}_error")
+        stays, plain = (
+            getattr(statistics, average)(clusters.errors_of(rule, cases))
+            for rule in (clusters.efficiency_stays, clusters.plain_rule)
+        )
+        figure = (
+            f"{average} error {ours:.1%} (efficiency stays {stays:.1%}, plain rule {plain:.1%}); "
+            f"{score.held:.0%} of {score.cases} held, median width {score.median_width:.0%}"
+        )
+        goal = "within a point of the plain rule" + (f", and {limit:.0%}" if limit else "")
+        bench.target(name, figure, goal, ours <= min(plain + 0.01, limit or 1))
+        return score
+
+    published = _largest(clusters.published_series(shared))
+    weak = compare("Published, weak", [case for case in published if case.curve.scaling == "weak"], "mean", 0.03)
+    bench.target("  its median width", f"{weak.median_width:.1%}", "20%", weak.median_width < 0.2)
+    compare("Published, strong", [case for case in published if case.curve.scaling == "strong"], "mean", 0.1)
+    smooth = _largest(clusters.smooth_tables(shared))
+    compare("Smooth tables", smooth, "mean", 0.05)
+    compare("  with their scaling not stated", [case.without("scaling") for case in smooth], "mean", 0.05)
+
+    steps = clusters.step_times(shared)
+    compare("Step times, the largest count", _largest(steps), "median", 0.13)
+    compare("Step times, 1.5 to 4 times ahead", _ahead(steps), "median", 0.13)
+    for cluster in dict.fromkeys(case.source for case in steps):
+        compare(f"  {cluster}", [case for case in _ahead(steps) if case.source == cluster], "median")
+    compare("  with all batch sizes", _ahead(clusters.step_times(shared, all_batch_sizes=True)), "median", 0.13)
+    compare("  with a node's size not stated", _ahead([case.without("gpus_per_node") for case in steps]), "median")
+
+    overall = clusters.score(clusters.predictable(everything), calibrations)
+    bench.target("All cases", f"{overall.held:.1%} of {overall.cases} held", "85%", overall.held >= 0.85)
+    _leave_out_each_rule(bench, clusters.predictable(everything))
+
+
+def _largest(cases: list) -> list:
+    return [case for case in clusters.predictable(cases) if case.is_largest]
+
+
+def _ahead(cases: list) -> list:
+    return [case for case in clusters.predictable(cases) if case.gpus >= 1.5 * case.curve.points[-1].gpus]
+
+
+def _leave_out_each_rule(bench: Bench, cases: list) -> None:
+    """Print what each rule gains, on each case with and without its scaling stated. Sources weigh the same."""
+    cases = [*cases, *(case.without("scaling") for case in cases)]
+    whole = _error_by_source(cases)
+    for rule, (name, stand_in) in RULES.items():
+        with mock.patch.object(law, name, stand_in):
+            without = _error_by_source(cases)
+        gains = [without[source] - whole[source] for source in whole]
+        worst = (sum(gains) - max(gains)) / (len(gains) - 1)
+        figure = f"{100 * statistics.fmean(gains):+.2f} points, and {100 * worst:+.2f} without its best source"
+        bench.figure(f"Error without “{rule}”", figure)
+
+
+def _error_by_source(cases: list) -> dict[str, float]:
+    """Return each source's mean error, as a logarithm so that too high and too low count alike."""
+    errors: dict[str, list[float]] = {}
+    for case in cases:
+        errors.setdefault(case.source, []).append(abs(math.log(case.predict().speedup / case.speedup)))
+    return {source: statistics.fmean(values) for source, values in errors.items()}

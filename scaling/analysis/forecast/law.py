@@ -1,198 +1,187 @@
-"""A count's cost, from the costs of other counts and the size of a node.
+"""The scaling law: the likely cost of a sample at one count, from its costs at other counts.
 
-Cost is the GPU time that a sample takes, over the baseline's: 1 / efficiency. It grows within a node, as ranks compete
-for the host. It jumps at the second node, by an amount that nothing within a node shows. After that, only the part of
-it that is spent on the network grows, and slowly: a ring sends no more with more ranks, and a tree is only as deep as
-the logarithm of their number.
+The cost is the GPU time that a sample takes, over the baseline's. That is 1 / efficiency. Past the largest count:
+
+    cost(n) = cost(largest) + slope * (n^power - largest^power)
+
+A power of 0 stands for the logarithm. `scripts/benchmark clusters` shows what leaving out each further rule costs.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import brentq
 
 from scaling.analysis.curves.summary import Point
 
-USUAL_NODES = (4, 8)  # sizes, where none is known
-MARGIN_BETWEEN = 0.06  # for each doubling from the nearest count, between two that were measured
-LEAST_SHARE = 0.3  # even a step without overhead may come out faster
+COMMON_NODE_SIZES = (4, 8)  # for a series that does not say
+JUMP = 1.2  # The cost jumps if it rises by this factor more than it did from the count before.
+MIN_STRONG_POWER = 1.0  # A step's fixed costs are paid by every GPU, as in Amdahl's law.
+MAX_POWER = 2.0  # Those costs may themselves grow in proportion to the count, as a ring's latency does.
+UNSTATED_POWER = 0.5  # midway between weak and strong scaling
 
 
-class Range(NamedTuple):
-    least: float
-    likely: float
-    most: float
-
-    def covering(self, *others: "Range") -> "Range":
-        return Range(min(one.least for one in (self, *others)), self.likely, max(one.most for one in (self, *others)))
-
-
-class Calibration(NamedTuple):
-    """`scripts/benchmark clusters` fits these to real clusters. Margins are logarithms, for one doubling."""
-
-    slower: tuple[float, float]  # within a node, and across nodes
-    faster: tuple[float, float]  # likewise, for each share of overhead in the step
-    boundary: float  # the factor by which a second node may raise the cost
-
-
-CALIBRATED = Calibration((0.34, 0.4), (0.42, 0.36), 1.86)
-
-
-class Seen(NamedTuple):
-    """A count that was measured."""
+@dataclass(frozen=True)
+class Observation:
+    """The cost at a count that was measured."""
 
     gpus: int
     cost: float
     nodes: int | None = None
-    wait: float | None = None  # the part of the cost that was measured as waiting for the all-reduce
     noise: float = 0.0  # how far the cost may be off, as a logarithm
 
-    def is_across(self, per_node: int | None) -> bool:
-        return self.nodes > 1 if self.nodes else self.gpus > (per_node or math.inf)
+
+@dataclass(frozen=True)
+class Series:
+    """The costs of one workload, by count and with the baseline first."""
+
+    observations: Sequence[Observation]
+    gpus_per_node: int | None = None
+    scaling: str | None = None  # "weak" or "strong", if that is known
+
+    @property
+    def last(self) -> Observation:
+        return self.observations[-1]
+
+    def up_to(self, gpus: int) -> "Series":
+        """Return the series without its counts above `gpus`."""
+        kept = [observation for observation in self.observations if observation.gpus <= gpus]
+        return Series(kept, self.gpus_per_node, self.scaling)
+
+    def spans_nodes(self, gpus: int) -> bool:
+        """Return whether that count is known to need several nodes."""
+        for observation in self.observations:
+            if observation.gpus == gpus and observation.nodes:
+                return observation.nodes > 1
+        return self.gpus_per_node is not None and gpus > self.gpus_per_node
+
+    def may_fit_one_node(self, gpus: int) -> bool:
+        return not self.spans_nodes(gpus) and gpus <= (self.gpus_per_node or max(COMMON_NODE_SIZES))
 
 
-def seen_at(point: Point) -> Seen:
-    wait = sum(point.waits_s.values()) / point.step_s / point.efficiency if point.waits_s and point.step_s else None
-    return Seen(point.gpus, 1 / point.efficiency, point.nodes, wait, noise(point))
+def observe(point: Point) -> Observation:
+    """Return a point's cost, with the half-width of its speedup's interval as its noise."""
+    noise = math.log(point.speedup_ci[1] / point.speedup) if point.speedup_ci else 0.0
+    return Observation(point.gpus, 1 / point.efficiency, point.nodes, noise)
 
 
-def cost(
-    seen: Sequence[Seen], gpus: int, per_node: int | None, strong: bool = False, fit: Calibration = CALIBRATED
-) -> Range | None:
-    """For two counts or more, from the baseline on. None for a second node, where none was measured."""
-    if per_node:
-        return _knowing_nodes(seen, gpus, per_node, strong, fit)
-    assumed = assumed_node(seen, fit)
-    ranges = {size: _knowing_nodes(seen, gpus, size, strong, fit) for size in (None, *USUAL_NODES)}
-    found = (ranges[assumed] or ranges[None] or Range(1, 1, 1)).covering(*filter(None, ranges.values()))
-    if assumed and (one_node := ranges[None]) and not _jumps(seen, assumed, fit):  # then either may be so
-        found = found._replace(likely=math.sqrt(found.likely * one_node.likely))
-    return allowing_a_boundary(found, fit) if may_cross(seen, gpus) else found
+def extrapolate(series: Series, gpus: int) -> float:
+    """Return the likely cost at a count past the largest one. From the baseline alone, the cost stays as it is."""
+    last = series.last
+    if len(series.observations) == 1:
+        return last.cost
+    power = _power(series)
+    cost = last.cost + _slope(series, power) * _growth(last.gpus, gpus, power)
+    return max(cost, _cost_after_a_single_gain(series), _cost_after_a_downturn(series, gpus))
 
 
-def assumed_node(seen: Sequence[Seen], fit: Calibration = CALIBRATED) -> int | None:
-    """The smaller usual size, if the cost jumps after it. Else the larger, if any count is past it. Else one node."""
-    small, large = USUAL_NODES
-    if not (unplaced := [one for one in seen if not one.nodes]):
-        return None
-    return small if _jumps(seen, small, fit) else large if unplaced[-1].gpus > large else None
-
-
-def _jumps(seen: Sequence[Seen], size: int, fit: Calibration) -> bool:
-    before, after = [one for one in seen if one.gpus <= size], [s for s in seen if s.gpus > size and not s.nodes]
-    return len(before) > 1 and bool(after) and after[0].cost > _within(before, after[0].gpus, False, fit).most
-
-
-def may_cross(seen: Sequence[Seen], gpus: int) -> bool:
-    """Whether a node may end before that count, with nothing measured past it."""
-    return any(gpus > size and not seen[-1].is_across(size) for size in USUAL_NODES) and gpus > seen[-1].gpus
-
-
-def allowing_a_boundary(found: Range, fit: Calibration = CALIBRATED) -> Range:
-    return found._replace(most=max(found.most, fit.boundary * found.likely))
-
-
-def with_margins(
-    likely: float, share: float, doublings: float, across: bool, noise: float = 0.0, fit: Calibration = CALIBRATED
-) -> Range:
-    """`share` is the overhead in `likely`. Anything may get slower, but only overhead can fall away."""
-    reach = math.sqrt((1 + abs(doublings)) / 2)  # a run has its own noise, however near it is
-    faster, slower = fit.faster[across] * (LEAST_SHARE + max(0.0, share)) * reach, fit.slower[across] * reach
-    return Range(likely / math.exp(math.hypot(faster, noise)), likely, likely * math.exp(math.hypot(slower, noise)))
-
-
-def growth(gpus: int, largest: int, baseline: int) -> tuple[float, float]:
-    """By how much the overhead at `largest` has grown at `gpus`: slowly, and by Amdahl's law."""
-    return math.log(gpus / baseline) / math.log(largest / baseline), (gpus - baseline) / (largest - baseline)
-
-
-def noise(point: Point) -> float:
-    """How far the point's speedup reaches, as a logarithm. 0 where that is not known."""
-    return math.log(point.speedup_ci[1] / point.speedup) if point.speedup_ci else 0.0
+def node_size_at_jump(series: Series) -> int | None:
+    """Return the size of a node if the cost jumps right after it. An unknown size may be any of the common ones."""
+    observations = series.observations
+    for size in [series.gpus_per_node] if series.gpus_per_node else COMMON_NODE_SIZES:
+        inside = [observation.cost for observation in observations if observation.gpus <= size]
+        if not 0 < len(inside) < len(observations):
+            continue
+        rise = observations[len(inside)].cost / inside[-1]
+        rise_before = inside[-1] / inside[-2] if len(inside) > 1 else 1.0
+        if rise > JUMP * max(1.0, rise_before):
+            return size
+    return None
 
 
 def serial_fraction(points: Sequence[Point]) -> float | None:
-    """Amdahl's, of the baseline's work, by least squares on the overheads."""
-    more = np.array([point.gpus / points[0].gpus - 1 for point in points])
-    overheads = np.array([1 / point.efficiency - 1 for point in points])
-    return min(1.0, max(0.0, float(more @ overheads / (more @ more)))) if len(points) > 1 else None
-
-
-def _knowing_nodes(
-    seen: Sequence[Seen], gpus: int, per_node: int | None, strong: bool, fit: Calibration
-) -> Range | None:
-    inside, across = ([one for one in seen if one.is_across(per_node) == kind] for kind in (False, True))
-    spans = gpus > (per_node or math.inf) or not inside
-    if not (alike := across if spans else inside):
+    """Return Amdahl's serial fraction of the baseline's work, by least squares on the overheads."""
+    if len(points) == 1:
         return None
-    if alike[0].gpus <= gpus <= alike[-1].gpus:
-        return _between(alike, gpus)
-    if not spans and len(inside) == 1:  # only the baseline
-        return _between(seen, gpus) if gpus < seen[-1].gpus else _across(inside, across, gpus, strong, fit)
-    found = _across(inside, across, gpus, strong, fit) if spans else _within(inside, gpus, strong, fit)
-    peak, last = max(alike, key=lambda one: one.gpus / one.cost), alike[-1]
-    if gpus > last.gpus > peak.gpus:  # where more GPUs made it slower, still more are not expected to help
-        flat = last.cost * gpus / last.gpus
-        found = with_margins(max(found.likely, flat), 0, math.log2(gpus / last.gpus), spans, 0, fit).covering(found)
-    return found
+    added_gpus = np.array([point.gpus / points[0].gpus - 1 for point in points])
+    overheads = np.array([1 / point.efficiency - 1 for point in points])
+    return float(np.clip(added_gpus @ overheads / (added_gpus @ added_gpus), 0.0, 1.0))
 
 
-def _between(seen: Sequence[Seen], gpus: int) -> Range:
-    """The whole change between two counts may come at either end."""
-    below, above = [one for one in seen if one.gpus <= gpus][-1], next(one for one in seen if one.gpus >= gpus)
-    likely = math.exp(np.interp(math.log(gpus), *np.log([[one.gpus, one.cost] for one in seen]).T))
-    doublings = min(math.log2(gpus / below.gpus), math.log2(above.gpus / gpus))
-    margin = math.exp(math.hypot(MARGIN_BETWEEN * doublings, max(below.noise, above.noise)))
-    return Range(min(below.cost, above.cost) / margin, likely, max(below.cost, above.cost) * margin)
+def _growth(start: int, end: int, power: float) -> float:
+    """Return end^power - start^power, divided by the power so that it tends to the logarithm at 0."""
+    logarithm = math.log(end / start)
+    if power == 0:
+        return logarithm
+    return float(start**power * math.expm1(power * logarithm) / power)
 
 
-def _within(inside: Sequence[Seen], gpus: int, strong: bool, fit: Calibration) -> Range:
-    """A measured wait grows with the logarithm of the count. Other overhead grows midway between that and Amdahl's."""
-    first, last = inside[0], inside[-1]
-    slow, fast = growth(gpus, last.gpus, first.gpus)
-    overhead, wait = last.cost - min(one.cost for one in inside), last.wait or 0.0
-    rest = max(0.0, overhead - wait)
-    waited = last.cost + wait * ((fast if strong else slow) - 1)
-    likely = math.sqrt((waited + rest * ((fast if strong else slow) - 1)) * (waited + rest * (fast - 1)))
-    share, doublings = 1 - (last.cost - overhead) / likely, math.log2(gpus / last.gpus)
-    return _never_a_gain(with_margins(likely, share, doublings, False, last.noise, fit))
+def _slope(series: Series, power: float) -> float:
+    """Return the geometric mean of the slope since the baseline and the slope between the last two counts.
+
+    The first is steady against noise, and the second follows a curve that bends. The second counts without its sign,
+    since a cost that fell shows a noisy series rather than a flat one.
+    """
+    first = series.observations[0]
+    previous, last = series.observations[-2:]
+    overhead = last.cost - min(observation.cost for observation in series.observations)
+    overall_slope = overhead / _growth(first.gpus, last.gpus, power)
+    if _ends_in_a_jump(series):
+        # The network is paid for once in each step, and only under strong scaling do the steps get shorter.
+        return overall_slope if series.scaling == "strong" else 0.0
+    recent_slope = abs(last.cost - previous.cost) / _growth(previous.gpus, last.gpus, power)
+    if series.scaling == "strong":  # The power was fitted to the last counts, so the slope is theirs too.
+        return recent_slope
+    return math.sqrt(overall_slope * recent_slope)
 
 
-def _across(inside: Sequence[Seen], across: Sequence[Seen], gpus: int, strong: bool, fit: Calibration) -> Range:
-    """Each count on several nodes gives a prediction, and the nearer ones weigh more."""
-    first, last = across[0], across[-1]
-    if inside:  # under strong scaling, a step's fixed costs grow with the count too
-        own = min(one.cost for one in inside) if strong else inside[-1].cost
-    else:  # from how the cost has grown since the baseline
-        since = _network_growth(first.gpus, last.gpus, float(strong))
-        own = first.cost - min(first.cost, max(0.0, last.cost - first.cost) / max(1e-9, since - 1))
-    parts = [max(0.0, one.cost - own if one.wait is None or strong else one.wait) for one in across]
-    exponent = 1.0 if strong else _steady_exponent(across, parts)
-    grown = [_network_growth(one.gpus, gpus, exponent) for one in across]
-    logs = [math.log(one.cost + part * (more - 1)) for one, part, more in zip(across, parts, grown, strict=True)]
-    distances = [abs(math.log2(gpus / one.gpus)) for one in across]
-    mean = float(np.average(logs, weights=np.exp2(np.negative(distances))))
-    nearest = int(np.argmin(distances))
-    likely, doubt = math.exp(mean), math.hypot(across[nearest].noise, logs[nearest] - mean)
-    share = 1 - own / likely
-    return _never_a_gain(with_margins(likely, share, distances[nearest], True, doubt, fit))
+def _ends_in_a_jump(series: Series) -> bool:
+    size = node_size_at_jump(series)
+    return size is not None and series.observations[-2].gpus <= size
 
 
-def _network_growth(then: int, now: int, exponent: float) -> float:
-    tree, power = math.log2(max(2, now)) / math.log2(max(2, then)), float((now / then) ** exponent)
-    return max(tree, power) if now > then else min(tree, power)
+def _power(series: Series) -> float:
+    """Return the power of the count by which the cost grows."""
+    if series.scaling == "weak":
+        return 0.0  # A ring sends no more with more ranks, and a tree's depth is the logarithm of their number.
+    if series.scaling != "strong":
+        return _power_of_unstated_scaling(series)
+    if _ends_in_a_jump(series):
+        return MIN_STRONG_POWER
+    return max(MIN_STRONG_POWER, _fitted_power(series.observations))
 
 
-def _steady_exponent(across: Sequence[Seen], parts: Sequence[float]) -> float:
-    """By which the network's part has grown from each count to the next, as it does when batches shrink."""
-    if len(across) < 3 or min(parts) <= 0:
+def _power_of_unstated_scaling(series: Series) -> float:
+    """Return UNSTATED_POWER within a node. Past it, return the power that the last counts have kept up."""
+    across = [observation for observation in series.observations if not series.may_fit_one_node(observation.gpus)]
+    if not across:
+        return UNSTATED_POWER
+    if len(across) <= 3:
+        return _fitted_power(across)
+    return min(_fitted_power(across), _fitted_power(across[:-1]))
+
+
+def _fitted_power(observations: Sequence[Observation]) -> float:
+    """Return the power from 0 to MAX_POWER that comes nearest to the last three costs. 0 unless they rise."""
+    if len(observations) < 3:
         return 0.0
-    pairs = itertools.pairwise(zip(across, parts, strict=True))
-    return min(1.0, *(math.log(now / then) / math.log(b.gpus / a.gpus) for (a, then), (b, now) in pairs))
+    first, second, third = observations[-3:]
+    if not first.cost < second.cost < third.cost:
+        return 0.0
+    acceleration = (third.cost - second.cost) / (second.cost - first.cost)
+
+    def excess(power: float) -> float:
+        return _growth(second.gpus, third.gpus, power) / _growth(first.gpus, second.gpus, power) - acceleration
+
+    if excess(0.0) >= 0:
+        return 0.0
+    if excess(MAX_POWER) <= 0:
+        return MAX_POWER
+    return float(brentq(excess, 0.0, MAX_POWER))
 
 
-def _never_a_gain(found: Range) -> Range:
-    """Nobody should pay on the strength of a superlinear gain."""
-    return Range(found.least, max(1.0, found.likely), max(1.0, found.most))
+def _cost_after_a_single_gain(series: Series) -> float:
+    """Return the least cost to expect: the baseline's, unless the last two counts were both superlinear."""
+    return 0.0 if series.observations[-2].cost < 1 else 1.0
+
+
+def _cost_after_a_downturn(series: Series, gpus: int) -> float:
+    """Return the least cost to expect: if the last count lowered the throughput, more GPUs will not raise it."""
+    previous, last = series.observations[-2:]
+    has_turned_down = last.gpus / last.cost < previous.gpus / previous.cost
+    has_left_the_node = series.spans_nodes(last.gpus) and not series.spans_nodes(previous.gpus)
+    if not has_turned_down or has_left_the_node or _ends_in_a_jump(series):
+        return 0.0
+    return last.cost * gpus / last.gpus

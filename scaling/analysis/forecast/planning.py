@@ -6,11 +6,28 @@ from dataclasses import dataclass, replace
 from scaling.analysis.convergence.summary import Convergence
 from scaling.analysis.curves.summary import Curve
 from scaling.analysis.findings.codes import Note, Remark
-from scaling.analysis.forecast import batches, law, step_model
+from scaling.analysis.forecast import law, margins, step_model
 from scaling.analysis.forecast.doubts import undecided, with_doubts
 from scaling.analysis.forecast.next_launch import NextLaunch, lacking, next_launch
-from scaling.analysis.forecast.predictions import Prediction, SelfTest, global_batch, links_for, predict, self_test
-from scaling.analysis.forecast.recommend import MEASURED, Needs, Option, Recommendation, best_of, options, recommend
+from scaling.analysis.forecast.predictions import (
+    Prediction,
+    SelfTest,
+    global_batch,
+    links_for,
+    predict,
+    self_test,
+    series_of,
+)
+from scaling.analysis.forecast.recommend import (
+    MEASURED,
+    Needs,
+    Option,
+    Recommendation,
+    best_of,
+    not_past_the_floor,
+    options,
+    recommend,
+)
 from scaling.analysis.forecast.solution import left_out, to_solution
 from scaling.analysis.forecast.step_model import WhatIf
 from scaling.analysis.forecast.target import (
@@ -34,7 +51,7 @@ class Ask:
     curve: Curve
     counts: Sequence[int]
     what_if: WhatIf
-    kin: Sequence[Curve] = ()  # a table's curves at all its batch sizes
+    siblings: Sequence[Curve] = ()  # a table's curves at all its batch sizes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +101,7 @@ def make_plan(asks: Sequence[Ask], needs: Needs, target: Target | None = None) -
             count = by_gpus[option.gpus or 0]
             of_steps = to_target(option, count, target.law, needs) if target else option
             choices.append(to_solution(of_steps, count, counts[label][0], ask.curve, needs))
-    choices.sort(key=lambda option: option.gpus or 0)
+    choices = sorted(not_past_the_floor(choices), key=lambda option: option.gpus or 0)
     contenders = [option for option in choices if not _only_seems_faster(option, choices)]
     fastest = max(choices, key=lambda option: (option.efficiency or 0.0) * (option.gpus or 0), default=None)
     best = best_of(contenders, needs)
@@ -97,7 +114,7 @@ def make_plan(asks: Sequence[Ask], needs: Needs, target: Target | None = None) -
     if isinstance(open_one, Option) and _hangs_on_training_runs(open_one, counts[open_one.label or ""]):
         open_one = None
     open_ask = able[open_one.label or ""] if isinstance(open_one, Option) else ask
-    notes = [*curve.notes, *_of_predictions(curve, every, ask.what_if, ask.kin, forecast.self_test)]
+    notes = [*curve.notes, *_of_predictions(curve, every, ask.what_if, ask.siblings, forecast.self_test)]
     notes += target_notes(curve, every, target, needs) if target else ()
     notes += [*_of_the_work(curve, every, needs, bool(target)), *[Note.BEST_BASELINE()] * (len(able) > 1)]
     if (on_paper := best_of(choices, needs)) is not best:
@@ -119,7 +136,7 @@ def make_plan(asks: Sequence[Ask], needs: Needs, target: Target | None = None) -
 
 
 def _refusal(ask: Ask) -> str | None:
-    what_if, sizes = ask.what_if, [one.batch_size or 0 for one in ask.kin]
+    what_if, sizes = ask.what_if, [one.batch_size or 0 for one in ask.siblings]
     if what_if.batch_size and sizes and not sizes[0] <= what_if.batch_size <= sizes[-1]:
         return f"--batch-size {what_if.batch_size} is outside the table's, {sizes[0]} to {sizes[-1]}."
     if what_if.compression not in (None, "none") and ask.curve.traffic and not ask.curve.gradient_buckets:
@@ -134,9 +151,9 @@ def _refusal(ask: Ask) -> str | None:
 
 
 def _forecast(ask: Ask, target: Target | None) -> Forecast:
-    curve, what_if, kin = ask.curve, ask.what_if, ask.kin
+    curve, what_if, siblings = ask.curve, ask.what_if, ask.siblings
     counts = [
-        replace(predict(curve, gpus, what_if, kin), global_batch_size=global_batch(curve, gpus, what_if))
+        replace(predict(curve, gpus, what_if, siblings), global_batch_size=global_batch(curve, gpus, what_if))
         for gpus in (*(point.gpus for point in curve.points), *ask.counts)
     ]
     if target:
@@ -148,7 +165,7 @@ def _forecast(ask: Ask, target: Target | None) -> Forecast:
         known=counts[: len(curve.points)],
         predictions=counts[len(curve.points) :],
         serial_fraction=law.serial_fraction(curve.points),
-        self_test=self_test(curve, what_if.gpus_per_node, kin),
+        self_test=self_test(curve, what_if.gpus_per_node, siblings),
     )
 
 
@@ -185,7 +202,7 @@ def by_count(known: Sequence[Prediction], predictions: Sequence[Prediction]) -> 
 
 
 def _of_predictions(
-    curve: Curve, counts: Sequence[Prediction], what_if: WhatIf, kin: Sequence[Curve], test: SelfTest | None
+    curve: Curve, counts: Sequence[Prediction], what_if: WhatIf, siblings: Sequence[Curve], test: SelfTest | None
 ) -> Iterator[Remark]:
     if not (predicted := [one for one in counts if one.basis in ("step model", "law")]):
         return
@@ -193,17 +210,20 @@ def _of_predictions(
     if largest.gpus > FAR * curve.points[-1].gpus:
         yield Note.FAR(times=FAR)
     if per_node is None:
-        assumed = law.assumed_node(batches.seen_with(curve, kin)) if largest.basis == "law" else None
-        yield Note.NO_NODE_SIZE(assumed=assumed, one_node=not assumed, wider=largest.gpus > law.USUAL_NODES[0])
+        series = series_of(curve, what_if, siblings)
+        assumed = law.node_size_at_jump(series) if largest.basis == "law" else None
+        one_node = not assumed and (largest.basis != "law" or series.may_fit_one_node(series.last.gpus))
+        wider = not what_if.within_node and margins.may_reach_a_second_node(series, largest.gpus)
+        yield Note.NO_NODE_SIZE(assumed=assumed, one_node=one_node, wider=wider)
     if largest.basis == "law" and (largest.nodes or 1) > 1 and not curve.scaling:
         yield Note.WEAK_ASSUMED()
-    if len(kin) > 1:
-        yield Note.OTHER_BATCHES(sizes=len(kin))
+    if len(siblings) > 1:
+        yield Note.OTHER_BATCHES(sizes=len(siblings))
     if not test:
         yield Note.NO_SELF_TEST()
     if len(curve.points) == 1:
         yield Note.NO_STRAGGLERS()
-    if what_if.batch_size and not kin:
+    if what_if.batch_size and not siblings:
         yield Note.BATCH_ASSUMED()
     if what_if.compression:
         yield Note.COMPRESSION_ASSUMED()

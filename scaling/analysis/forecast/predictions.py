@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from scaling.analysis.curves.summary import Curve, Interval, Point
 from scaling.analysis.findings.codes import Finding, Note, Remark, having
-from scaling.analysis.forecast import batches, law, step_model
+from scaling.analysis.forecast import batches, margins, step_model
+from scaling.analysis.forecast.law import Series
 from scaling.analysis.forecast.links import Link, link_at, measured_links, nearest, of_kind
+from scaling.analysis.forecast.margins import CALIBRATED, Calibration, Range
 from scaling.analysis.forecast.step_model import AS_MEASURED, WhatIf
 
 
@@ -76,64 +78,124 @@ def usual_counts(curve: Curve) -> list[int]:
     return sorted(doublings - {point.gpus for point in curve.points}) + next_counts(curve)
 
 
-def predict(curve: Curve, gpus: int, what_if: WhatIf = AS_MEASURED, kin: Sequence[Curve] = ()) -> Prediction:
-    """`kin` are a table's curves at all its batch sizes."""
-    per_node = what_if.gpus_per_node or curve.gpus_per_node
-    nodes = math.ceil(gpus / per_node) if per_node else None
-    across = (nodes or 1) > 1
-    stated = what_if.between_nodes if across else what_if.within_node
+def series_of(curve: Curve, what_if: WhatIf = AS_MEASURED, siblings: Sequence[Curve] = ()) -> Series:
+    """Return what the law knows of a curve. `siblings` are a table's curves at all its batch sizes."""
+    observations = batches.observations_of(curve, siblings, what_if.batch_size)
+    return Series(observations, what_if.gpus_per_node or curve.gpus_per_node, curve.scaling)
+
+
+def predict(
+    curve: Curve,
+    gpus: int,
+    what_if: WhatIf = AS_MEASURED,
+    siblings: Sequence[Curve] = (),
+    calibration: Calibration = CALIBRATED,
+) -> Prediction:
+    """Return the figures at a count: as measured, by the step model or by the law, or else the reason for none."""
+    nodes = _nodes(curve, gpus, what_if)
     known = next((point for point in curve.points if point.gpus == gpus), None)
-    changed = what_if.batch_size or what_if.compression or (stated and gpus > 1)
-    if known and not changed and (what_if.gpus_per_node is None or known.nodes in (None, nodes)):
+    same_layout = known is not None and (what_if.gpus_per_node is None or known.nodes in (None, nodes))
+    if known and same_layout and not _changes_the_step(curve, gpus, what_if):
         return dataclasses.replace(as_known(curve, known), nodes=known.nodes or nodes)
-
-    def unknown(reason: Remark) -> Prediction:
+    links = links_for(curve, gpus, what_if)
+    series = series_of(curve, what_if, siblings)
+    reason = _why_no_figure(curve, gpus, what_if, links)
+    if not reason and step_model.can_model(curve) and (links or gpus == 1):
+        return _by_step_model(curve, gpus, links, what_if)
+    reason = reason or _why_not_by_law(curve, gpus, what_if, series)
+    if reason:
         return Prediction(gpus=gpus, nodes=nodes, reason=reason)
+    cost = _within_reason(margins.cost_range(series, gpus, calibration), curve, gpus, what_if)
+    return _by_law(curve, gpus, cost, what_if, siblings)
 
+
+def _nodes(curve: Curve, gpus: int, what_if: WhatIf) -> int | None:
+    per_node = what_if.gpus_per_node or curve.gpus_per_node
+    return math.ceil(gpus / per_node) if per_node else None
+
+
+def _spans_nodes(curve: Curve, gpus: int, what_if: WhatIf) -> bool:
+    return (_nodes(curve, gpus, what_if) or 1) > 1
+
+
+def _changes_the_step(curve: Curve, gpus: int, what_if: WhatIf) -> bool:
+    """Return whether the what-if bears on a step at this count."""
+    stated_links = what_if.between_nodes if _spans_nodes(curve, gpus, what_if) else what_if.within_node
+    return bool(what_if.batch_size or what_if.compression or (stated_links and gpus > 1))
+
+
+def _why_no_figure(curve: Curve, gpus: int, what_if: WhatIf, links: Sequence[Link]) -> Remark | None:
+    """Return the reason why neither method can predict this count, if there is one."""
     if gpus < curve.baseline_gpus:
-        return unknown(Note.BELOW_BASELINE(gpus=curve.baseline_gpus, device=curve.device))
+        return Note.BELOW_BASELINE(gpus=curve.baseline_gpus, device=curve.device)
     if having(curve.findings, Finding.IDENTICAL_LOADERS, Finding.IDENTICAL_INPUTS):
-        return unknown(Note.SAME_BATCHES())
-    if (total := curve.work.get("global_batch_size")) and total % gpus:
-        return unknown(Note.INDIVISIBLE(total=total, gpus=gpus))
-    links, modelled = links_for(curve, gpus, what_if), step_model.can_model(curve)
-    gathers_inside = curve.traffic and any(transfer.among == "node" for transfer in curve.traffic.transfers)
-    if modelled and gathers_inside and across and per_node != 1 and len(links) == 1:
-        return unknown(Note.NO_INNER_LINK())
-    if modelled and (links or gpus == 1):
-        return _by_step_model(curve, gpus, nodes, links, what_if)
-    seen = batches.seen_with(curve, kin, what_if.batch_size)
-    if across and not any(one.is_across(per_node) for one in seen):
-        return unknown(Note.NEEDS_NODES(nodes=nodes, per_node=per_node, modelled=modelled, by_law=not modelled))
-    has_law = len(seen) > 1 and not (changed and modelled)
-    if not (cost := law.cost(seen, gpus, per_node, curve.scaling == "strong") if has_law else None):
-        return unknown(Note.NO_BANDWIDTH(across=across, within=not across) if modelled else Note.NO_LAW())
-    most, likely, least = (gpus / curve.baseline_gpus / one for one in cost)
-    rate, step_s = curve.points[0].samples_per_s, curve.points[0].step_s
+        return Note.SAME_BATCHES()
+    total = curve.work.get("global_batch_size")
+    if total and total % gpus:
+        return Note.INDIVISIBLE(total=total, gpus=gpus)
+    gathers_in_a_node = curve.traffic and any(transfer.among == "node" for transfer in curve.traffic.transfers)
+    shares_nodes = 1 < (_nodes(curve, gpus, what_if) or 1) < gpus
+    if step_model.can_model(curve) and gathers_in_a_node and shares_nodes and len(links) == 1:
+        return Note.NO_INNER_LINK()
+    return None
+
+
+def _why_not_by_law(curve: Curve, gpus: int, what_if: WhatIf, series: Series) -> Remark | None:
+    """Return the reason why the law cannot predict this count, if there is one."""
+    modelled = step_model.can_model(curve)
+    across = _spans_nodes(curve, gpus, what_if)
+    if across and not series.spans_nodes(series.last.gpus):
+        nodes = _nodes(curve, gpus, what_if)
+        return Note.NEEDS_NODES(nodes=nodes, per_node=series.gpus_per_node, modelled=modelled, by_law=not modelled)
+    has_one_count = len(series.observations) == 1
+    if modelled and (has_one_count or _changes_the_step(curve, gpus, what_if)):
+        return Note.NO_BANDWIDTH(across=across, within=not across)
+    return Note.NO_LAW() if has_one_count else None
+
+
+def _within_reason(cost: Range, curve: Curve, gpus: int, what_if: WhatIf) -> Range:
+    """Return the cost, raised so that efficiency does not recover on a falling curve, or pass an ideal never passed."""
+    efficiencies = [point.efficiency for point in curve.points]
+    least = 1.0 if max(efficiencies) <= 1 + 1e-9 else 0.0
+    likely = max(cost.likely, least)
+    is_falling = len(efficiencies) > 1 and efficiencies[-1] < efficiencies[-2]
+    as_measured = not _changes_the_step(curve, gpus, what_if)
+    if is_falling and as_measured and gpus > curve.points[-1].gpus:
+        likely = max(likely, 1 / efficiencies[-1])
+    return Range(max(cost.low, least), likely, cost.high * likely / cost.likely)
+
+
+def _by_law(curve: Curve, gpus: int, cost: Range, what_if: WhatIf, siblings: Sequence[Curve]) -> Prediction:
+    baseline = curve.points[0]
+    ideal = gpus / baseline.gpus
+    baseline_rate = baseline.samples_per_s
+    baseline_step_s = baseline.step_s
     if what_if.batch_size:
-        step_s = batches.baseline_s(kin, what_if.batch_size)
-        rate = curve.baseline_gpus * what_if.batch_size / step_s
-    shrunk = {"weak": 1.0, "strong": curve.baseline_gpus / gpus}.get(curve.scaling or "")
+        baseline_step_s = batches.baseline_step_s(siblings, what_if.batch_size)
+        baseline_rate = baseline.gpus * what_if.batch_size / baseline_step_s
+    rate = baseline_rate * ideal / cost.likely if baseline_rate else None
+    step_s = None
+    if baseline.step_s and baseline_step_s and curve.scaling:
+        share_of_batch = 1 / ideal if curve.scaling == "strong" else 1.0
+        step_s = baseline_step_s * share_of_batch * cost.likely
     return Prediction(
         gpus=gpus,
-        nodes=nodes,
+        nodes=_nodes(curve, gpus, what_if),
         basis="law",
-        samples_per_s=rate * likely if rate else None,
-        tokens_per_s=_in_tokens(curve, rate and rate * likely),
-        step_s=step_s * shrunk * cost.likely if step_s and shrunk and curve.points[0].step_s else None,
-        speedup=likely,
-        speedup_interval=(least, most),
+        samples_per_s=rate,
+        tokens_per_s=_in_tokens(curve, rate),
+        step_s=step_s,
+        speedup=ideal / cost.likely,
+        speedup_interval=(ideal / cost.high, ideal / cost.low),
         efficiency=1 / cost.likely,
     )
 
 
-def _in_tokens(curve: Curve, samples: float | None) -> float | None:
+def _in_tokens(curve: Curve, samples_per_s: float | None) -> float | None:
     last = curve.points[-1]
-    return (
-        samples * last.tokens_per_s / last.samples_per_s
-        if samples and last.tokens_per_s and last.samples_per_s
-        else None
-    )
+    if not (samples_per_s and last.tokens_per_s and last.samples_per_s):
+        return None
+    return samples_per_s * last.tokens_per_s / last.samples_per_s
 
 
 def links_for(curve: Curve, gpus: int, what_if: WhatIf) -> list[Link]:
@@ -146,42 +208,56 @@ def links_for(curve: Curve, gpus: int, what_if: WhatIf) -> list[Link]:
     return [between, *([inside] if inside and per_node != 1 else [])] if between else []
 
 
-def _by_step_model(curve: Curve, gpus: int, nodes: int | None, links: Sequence[Link], what_if: WhatIf) -> Prediction:
-    first, step_s = curve.points[0], step_model.step_s(curve, gpus, links, what_if)
-    if nodes is None and not what_if.within_node and law.may_cross(batches.seen_with(curve, ()), gpus):
-        step_s = law.allowing_a_boundary(step_s)
+def _by_step_model(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> Prediction:
+    baseline = curve.points[0]
+    step_s = step_model.step_s(curve, gpus, links, what_if)
+    if not what_if.within_node and margins.may_reach_a_second_node(series_of(curve, what_if), gpus):
+        step_s = step_s._replace(high=max(step_s.high, CALIBRATED.second_node * step_s.likely))
+    # The speedup is over the baseline as it would be under the same what-if.
+    baseline_s = step_model.step_s(curve, baseline.gpus, links_for(curve, baseline.gpus, what_if), what_if).likely
+    baseline_rate = step_model.samples_per_step(curve, baseline.gpus, what_if) / baseline_s
+    ideal = gpus / baseline.gpus
     samples = step_model.samples_per_step(curve, gpus, what_if)
-    # Over the baseline as it would be under the same what-if.
-    baseline_s = step_model.step_s(curve, first.gpus, links_for(curve, first.gpus, what_if), what_if).likely
-    baseline_rate = step_model.samples_per_step(curve, first.gpus, what_if) / baseline_s
-    most, likely, least = (samples / seconds / baseline_rate for seconds in step_s)
+    ideal_step_s = samples / (baseline_rate * ideal)
+    cost = _within_reason(Range(*(seconds / ideal_step_s for seconds in step_s)), curve, gpus, what_if)
+    rate = baseline_rate * ideal / cost.likely
     return Prediction(
         gpus=gpus,
-        nodes=nodes,
+        nodes=_nodes(curve, gpus, what_if),
         basis="step model",
-        samples_per_s=samples / step_s.likely,
-        tokens_per_s=_in_tokens(curve, samples / step_s.likely),
-        step_s=step_s.likely,
-        speedup=likely,
-        speedup_interval=(least, most),
-        efficiency=likely * first.gpus / gpus,
+        samples_per_s=rate,
+        tokens_per_s=_in_tokens(curve, rate),
+        step_s=ideal_step_s * cost.likely,
+        speedup=ideal / cost.likely,
+        speedup_interval=(ideal / cost.high, ideal / cost.low),
+        efficiency=1 / cost.likely,
     )
 
 
-def self_test(curve: Curve, per_node: int | None = None, kin: Sequence[Curve] = ()) -> SelfTest | None:
+def up_to(curve: Curve, gpus: int) -> Curve:
+    """Return the curve without its counts above `gpus`."""
+    return dataclasses.replace(curve, points=[point for point in curve.points if point.gpus <= gpus])
+
+
+def self_test(curve: Curve, per_node: int | None = None, siblings: Sequence[Curve] = ()) -> SelfTest | None:
+    """Hide the largest count that the smaller ones can predict, and compare the prediction with it."""
     what_if = WhatIf(gpus_per_node=None if curve.gpus_per_node else per_node)
     for hidden in reversed(curve.points[1:]):
-        rest, *rest_of_kin = (
-            dataclasses.replace(one, points=[point for point in one.points if point.gpus < hidden.gpus])
-            for one in (curve, *kin)
-        )
-        prediction, link = predict(rest, hidden.gpus, what_if, rest_of_kin), link_at(hidden, curve)
-        if link and (borrowed := prediction.speedup is None):
+        smaller = up_to(curve, hidden.gpus - 1)
+        prediction = predict(smaller, hidden.gpus, what_if, [up_to(other, hidden.gpus - 1) for other in siblings])
+        link = link_at(hidden, curve) if prediction.speedup is None else None
+        if link:
             lent = dataclasses.replace(what_if, between_nodes=of_kind([link], True), within_node=of_kind([link], False))
-            prediction = predict(rest, hidden.gpus, lent)
-        if prediction.speedup and (interval := prediction.speedup_interval):
-            error, held = prediction.speedup / hidden.speedup - 1, interval[0] <= hidden.speedup <= interval[1]
+            prediction = predict(smaller, hidden.gpus, lent)
+        if prediction.speedup and prediction.speedup_interval:
+            slowest, fastest = prediction.speedup_interval
             return SelfTest(
-                hidden.gpus, prediction.speedup, interval, hidden.speedup, error, held, bool(link and borrowed)
+                gpus=hidden.gpus,
+                predicted_speedup=prediction.speedup,
+                speedup_interval=prediction.speedup_interval,
+                measured_speedup=hidden.speedup,
+                error=prediction.speedup / hidden.speedup - 1,
+                held=slowest <= hidden.speedup <= fastest,
+                used_its_link=link is not None,
             )
     return None

@@ -13,6 +13,7 @@ from scaling.errors import UsageError
 MEASURED = ("measured", "table")  # of the bases
 USUAL_FLOOR = 0.75  # where no limit is given
 LIMITS = ("efficiency floor", "deadline", "budget")
+EARLIER_FLOOR = "efficiency floor at a smaller count"
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,20 @@ def options(curve: Curve, counts: Sequence[Prediction], needs: Needs, handicap: 
             )
         )
     return found
+
+
+def not_past_the_floor(choices: Sequence[Option]) -> list[Option]:
+    """Return the options, with each prediction ruled out that lies past a measured count which misses the floor."""
+    missed = [option for option in choices if option.basis in MEASURED and "efficiency floor" in option.misses]
+
+    def checked(option: Option) -> Option:
+        if option.basis in MEASURED or "efficiency floor" in option.misses:
+            return option
+        if any(miss.label == option.label and (miss.gpus or 0) < (option.gpus or 0) for miss in missed):
+            return dataclasses.replace(option, misses=(*option.misses, EARLIER_FLOOR))
+        return option
+
+    return [checked(option) for option in choices]
 
 
 def best_of(choices: Sequence[Option], needs: Needs) -> Option | None:

@@ -11,11 +11,12 @@ WORDS: dict[Code, str] = {
     ),
     Note.FAR: "counts past {times} times the largest one measured are little more than a guess",
     Note.NO_NODE_SIZE: (
-        "the size of a node is not known, so [nodes of {assumed} were assumed][all ranks were taken to share one "
-        "node{one_node:if}][, and the intervals allow for other sizes{wider:if}]: give it with --gpus-per-node"
+        "the size of a node is not known[, so nodes of {assumed} were assumed][, so all ranks were taken to share one "
+        "node{one_node:if}][, and the intervals allow for a second{wider:if}]: give it with --gpus-per-node"
     ),
     Note.WEAK_ASSUMED: (
-        "each GPU was taken to keep its batch at every count: if they divide one batch, add a batch_size column"
+        "the table does not say whether each GPU keeps its batch or they divide one, so that was judged from its "
+        "curve: give --scaling weak or --scaling strong"
     ),
     Note.OTHER_BATCHES: "the predictions draw on all {sizes} batch sizes of the table",
     Note.NO_SELF_TEST: "there is no self-test, since none of the counts can be predicted from the smaller ones",

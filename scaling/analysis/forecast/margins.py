@@ -1,0 +1,102 @@
+"""The 90% interval of a predicted cost, from how well the law predicts the series' own counts."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from scaling.analysis.forecast import law
+from scaling.analysis.forecast.law import Observation, Series
+
+LEVEL = 0.9
+# Errors are logarithms, for one doubling. These two are added to a series' own, since a few back-tests can be lucky.
+PRIOR_ERROR_IN_A_NODE = 0.1  # Its cores, memory or disk can run out with no warning.
+PRIOR_ERROR_ACROSS_NODES = 0.04
+MARGIN_BETWEEN = 0.06  # for each doubling from the nearest count, between two that were measured
+
+
+class Range(NamedTuple):
+    """A prediction between the ends of its interval."""
+
+    low: float
+    likely: float
+    high: float
+
+
+class Calibration(NamedTuple):
+    """What `scripts/benchmark clusters` fits to published series, so that intervals hold at LEVEL."""
+
+    below: float  # the margin on the side of a lower cost, in expected errors
+    above: float  # likewise for a higher cost
+    second_node: float  # the factor by which a second node may raise the cost
+
+
+CALIBRATED = Calibration(below=1.05, above=2.71, second_node=1.88)
+
+
+def cost_range(series: Series, gpus: int, calibration: Calibration = CALIBRATED) -> Range:
+    """Return the cost at any count from the baseline on, with its interval."""
+    if gpus <= series.last.gpus:
+        return _interpolate(series, gpus, calibration)
+    likely = law.extrapolate(series, gpus)
+    error = expected_error(series, gpus)
+    low = likely / math.exp(math.hypot(calibration.below * error, series.last.noise))
+    high = likely * math.exp(math.hypot(calibration.above * error, series.last.noise))
+    if may_reach_a_second_node(series, gpus):
+        high = max(high, calibration.second_node * likely)
+    return Range(low, likely, high)
+
+
+def expected_error(series: Series, gpus: int) -> float:
+    """Return the size of the law's error at that count, as the root mean square of its back-tests.
+
+    A back-test predicts one of the series' counts from the smaller ones. It weighs half as much for each doubling
+    that it lies before the largest count.
+    """
+    prior = PRIOR_ERROR_IN_A_NODE if series.may_fit_one_node(gpus) else PRIOR_ERROR_ACROSS_NODES
+    squares = prior**2
+    weights = 0.0
+    for previous, hidden in itertools.pairwise(series.observations):
+        predicted = law.extrapolate(series.up_to(previous.gpus), hidden.gpus)
+        error = math.log(hidden.cost / predicted) / _error_growth(previous.gpus, hidden.gpus)
+        weight = hidden.gpus / series.last.gpus
+        squares += weight * error**2
+        weights += weight
+    return math.sqrt(squares / max(1.0, weights)) * _error_growth(series.last.gpus, gpus)
+
+
+def may_reach_a_second_node(series: Series, gpus: int) -> bool:
+    """Return whether that count may be the first on several nodes, in a series that does not give a node's size."""
+    if series.gpus_per_node or law.node_size_at_jump(series) or series.spans_nodes(series.last.gpus):
+        return False
+    return any(series.last.gpus <= size < gpus for size in law.COMMON_NODE_SIZES)
+
+
+def _error_growth(start: int, end: int) -> float:
+    """Return an error over that of one doubling. Half of its variance is a run's own noise, however near it is."""
+    return math.sqrt((1 + math.log2(end / start)) / 2)
+
+
+def _interpolate(series: Series, gpus: int, calibration: Calibration) -> Range:
+    """Return the cost between two measured counts. The whole change between them may come at either end."""
+    smaller = series.up_to(gpus)
+    below = smaller.last
+    above = next(observation for observation in series.observations if observation.gpus >= gpus)
+    doublings = min(math.log2(gpus / below.gpus), math.log2(above.gpus / gpus))
+    margin = math.exp(math.hypot(MARGIN_BETWEEN * doublings, max(below.noise, above.noise)))
+    cheaper, dearer = sorted([below.cost, above.cost])
+    likely = _between(below, above, gpus)
+    if series.spans_nodes(above.gpus) and not series.spans_nodes(below.gpus):
+        if series.spans_nodes(gpus) and series.scaling != "strong":
+            likely = above.cost  # The second node's jump comes all at once.
+        elif not series.spans_nodes(gpus) and len(smaller.observations) > 1:
+            inside = cost_range(smaller, gpus, calibration)
+            likely = float(np.clip(inside.likely, cheaper, dearer))
+            dearer = min(dearer, max(likely, inside.high))
+    return Range(cheaper / margin, likely, dearer * margin)
+
+
+def _between(below: Observation, above: Observation, gpus: int) -> float:
+    """Return the cost on the straight line between two counts, with both axes logarithmic."""
+    return math.exp(np.interp(math.log(gpus), np.log([below.gpus, above.gpus]), np.log([below.cost, above.cost])))
