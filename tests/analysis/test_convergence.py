@@ -1,6 +1,8 @@
 """The work at each batch size, and plans by time to the target."""
 
 import csv
+import math
+import random
 import statistics
 from pathlib import Path
 
@@ -10,7 +12,6 @@ from hypothesis import strategies as st
 
 from scaling.analysis.convergence.build import of_runs
 from scaling.importers.convergence import TrainingRun, read_runs
-from tests.published_runs import hidden_largest
 from tests.support import add_curve
 
 BATCHES = [16, 32, 64, 128, 256, 512]
@@ -18,6 +19,15 @@ BATCHES = [16, 32, 64, 128, 256, 512]
 
 def on_the_law(critical=100, floor=1000):
     return [TrainingRun(batch, floor * (1 + batch / critical), True) for batch in BATCHES]
+
+
+def law_of(works):
+    return of_runs([TrainingRun(batch, work, True) for batch, work in works.items()], "samples", "")[1]
+
+
+def width(estimate):
+    value, (low, high) = estimate
+    return (high - low) / value
 
 
 def table(text):
@@ -41,6 +51,59 @@ def test_runs_on_the_law_give_it_back(critical, floor):
 def test_a_run_off_the_law_is_named_and_does_not_bend_it(other):
     found, _ = of_runs([*on_the_law(), other], "samples", "")
     assert found.critical_batch == pytest.approx(100, rel=0.05)
+    assert len(found.notes) == 1
+
+
+def test_the_manuals_example_can_be_worked_out_by_hand():
+    law = law_of({32: 100, 64: 115, 128: 130, 256: 190})
+    assert law.critical_batch == pytest.approx(229, abs=1)
+    assert law.work(192)[0] == pytest.approx(160)
+    assert law.work(512)[1] == pytest.approx((228, 369), abs=1)
+    assert law.work(512)[0] == pytest.approx(190 * (229 + 512) / (229 + 256), rel=0.002)
+
+
+def test_work_that_falls_is_not_predicted_to_fall_further():
+    assert law_of({16: 100, 32: 95, 64: 92}).work(1024)[0] == pytest.approx(92)
+
+
+def test_work_is_not_predicted_to_grow_faster_than_the_batch():
+    assert law_of({16: 100, 32: 250, 64: 700}).work(128)[0] == pytest.approx(1400)
+
+
+def test_an_erratic_series_earns_a_wider_interval_than_a_clean_one():
+    clean = {batch: 100 + batch for batch in BATCHES}
+    erratic = clean | {64: 1.3 * clean[64], 256: 0.8 * clean[256]}
+    assert width(law_of(erratic).work(1024)) > 3 * width(law_of(clean).work(1024))
+
+
+def test_an_interval_widens_with_the_distance_but_never_has_rising_work_fall():
+    law = law_of({16: 100, 32: 101, 64: 104})
+    assert width(law.work(64)) < width(law.work(128)) < width(law.work(4096))
+    assert law.work(128)[1][0] == law.work(64)[1][0]
+    assert law.ratio(128, 64)[1][0] == 1
+    assert law.ratio(64, 128)[1][1] == 1
+    assert law.ratio(100, 100) == (1, (1, 1))
+
+
+def test_about_nine_in_ten_intervals_hold_on_series_that_drift():
+    generator = random.Random(0)
+    inside = 0
+    for _ in range(200):
+        offset = 0.0
+        works = {}
+        for batch in BATCHES:
+            offset += generator.gauss(0, 0.1)
+            works[batch] = (100 + batch) * math.exp(offset)
+        truth = works.pop(512)
+        low, high = law_of(works).work(512)[1]
+        inside += low <= truth <= high
+    assert 170 <= inside <= 196
+
+
+def test_a_size_that_was_given_up_early_is_not_taken_for_an_outlier():
+    found, law = of_runs([*on_the_law(), TrainingRun(90, 10, False)], "samples", "")
+    assert 90 in [level.batch for level in law.levels]
+    assert law.work(90)[0] == pytest.approx(1900)
     assert len(found.notes) == 1
 
 
@@ -104,8 +167,18 @@ def test_no_count_is_recommended_if_all_lie_outside_the_trained_range(plan, size
 
 
 def test_mlperfs_largest_batches_lie_in_their_intervals(shared):
-    _, held, widths = zip(*map(hidden_largest, (shared / "convergence").glob("mlperf-*.csv")), strict=True)
-    assert sum(held) >= 6 and statistics.fmean(widths) < 0.6
+    errors = []
+    inside = 0
+    for path in (shared / "convergence").glob("mlperf-*.csv"):
+        runs, unit = read_runs(path)
+        largest = max(run.batch for run in runs)
+        truth = statistics.fmean(run.work for run in runs if run.batch == largest)
+        _, law = of_runs([run for run in runs if run.batch < largest], unit, path.name)
+        work, (low, high) = law.work(largest)
+        errors.append(abs(work / truth - 1))
+        inside += low <= truth <= high
+    assert inside >= 6
+    assert statistics.fmean(errors) < 0.05
 
 
 def test_polluxs_throughput_overstates_its_progress(shared, plan):

@@ -1,7 +1,6 @@
 """From training runs, ours or a table's, to their law and what must be said about it."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Sequence
 
 from scaling.analysis.convergence.law import WorkLaw
@@ -14,127 +13,172 @@ from scaling.record.spec import SPEECH_FACTORIES
 from scaling.record.store import Run, Study
 from scaling.record.work import problem_of
 
-POOR_FIT = 0.15  # of the typical error
+MAX_MISFIT = 0.15  # Runs that lie further from the law than that get a note.
 Known = tuple[Convergence, WorkLaw | None]
 
 
 def of_runs(runs: Sequence[TrainingRun], unit: str, source: str) -> Known:
+    """Return the summary of the runs and their law, which is None unless two batch sizes reached the target."""
     levels = levels_of(runs)
-    law = WorkLaw(levels) if sum(level.reached for level in levels) > 1 else None
-    low, best, high = law.critical_batch if law else (None, None, None)
-    closed = (low, high) if low and high else None
-    if best and closed:
-        message = ConvergenceNote.CRITICAL_BATCH(batch=best, low=low, high=high)
-    else:
-        message = (
-            ConvergenceNote.CRITICAL_OPEN(low=low, high=high, neither=not (low or high))
-            if law
-            else ConvergenceNote.TOO_FEW_SIZES()
-        )
     found = Convergence(
         source=source,
         unit=unit,
-        critical_batch=best,
-        critical_batch_interval=closed,
-        message=message,
-        batches=[_row(level, law) for level in levels],
-        notes=list(_notes(runs, levels, law)),
+        critical_batch=None,
+        critical_batch_interval=None,
+        message=ConvergenceNote.TOO_FEW_SIZES(),
+        batches=[],
+        notes=[],
     )
-    return found, law
+    law = None
+    if sum(level.reached for level in levels) > 1:
+        law = WorkLaw(levels)
+        found = _with_critical_batch(found, law)
+    rows = [_row(level, law) for level in levels]
+    return dataclasses.replace(found, batches=rows, notes=list(_notes(runs, levels, law))), law
 
 
 def of_study(study: Study) -> Known | None:
-    """Of the runs that are comparable with its newest. A seed that was run again counts once."""
-    if not (launches := [run for run in study.learning if run.result.status != "running"]):
+    """Return the summary and the law of the study's runs that are comparable with its newest. None if it has none."""
+    launches = [launch for launch in study.learning if launch.result.status != "running"]
+    if not launches:
         return None
-    newest = next((run for run in reversed(launches) if run.result.learning), launches[-1])
-    alike = [run for run in launches if _are_comparable(run, newest)]
-    alike.sort(key=lambda run: bool(run.result.learning))
-    every = {(one.global_batch_size, one.seed, one.lr_factor): one for run in alike for one in _learning_runs(run)}
-    whole = {key[:2] for key in every if key[2]}
-    runs = [
-        every[key] for key in sorted(every, key=lambda key: (*key[:2], key[2] or 0)) if key[2] or key[:2] not in whole
-    ]
-    found, law = of_runs([_as_training(one) for one in runs if one.steps], "samples", study.name)
-    best = {row.global_batch_size: row.lr for row in found.batches}
-    chosen = [one for one in runs if not one.lr or f"{one.lr:.4g}" == best.get(one.global_batch_size, f"{one.lr:.4g}")]
-    spec, goal, learning = newest.spec, newest.spec.timing.goal, newest.result.learning
+    newest = next((launch for launch in reversed(launches) if launch.result.learning), launches[-1])
+    comparable = [launch for launch in launches if _are_comparable(launch, newest)]
+    runs = _distinct_runs(comparable)
+    found, law = of_runs([_as_training(run) for run in runs if run.steps], "samples", study.name)
+
+    notes = list(_study_notes(newest, comparable, runs))
+    if len(comparable) < len(launches):
+        notes.append(ConvergenceNote.OTHER_PROBLEM(runs=len(launches) - len(comparable)))
+    goal = newest.spec.timing.goal
     assert goal
-    notes = [Note.CPU_RANKS()] * (spec.device == "cpu") + [Note.SYNTHETIC()] * bool(learning and learning.synthetic)
-    if any(run.result.sandbox for run in alike):
-        notes.insert(0, Note.SANDBOX())
-    notes += (
-        [ConvergenceNote.LR_RULE(rule=learning.lr_rule, goal=goal, untuned=len(goal.lr_search) == 1)]
-        if learning
-        else []
-    )
-    notes += [ConvergenceNote.TRAINED_ON()] * (spec.model.factory in SPEECH_FACTORIES and not goal.held_out)
-    diverged = sum(run.ending == "diverged" for run in runs)
-    if diverged:
-        notes.append(ConvergenceNote.DIVERGED(runs=diverged))
-    if len(alike) < len(launches):
-        notes.append(ConvergenceNote.OTHER_PROBLEM(runs=len(launches) - len(alike)))
     found = dataclasses.replace(
         found,
-        model=spec.model.name,
-        device=spec.device,
-        metric=next((name for one in runs for name in one.values), None),
+        model=newest.spec.model.name,
+        device=newest.spec.device,
+        metric=next((name for run in runs for name in run.values), None),
         target=goal.target,
-        runs=chosen,
-        other_runs=[one for one in runs if one not in chosen],
+        runs=[run for run in runs if not _lost_to_another_rate(run, found)],
+        other_runs=[run for run in runs if _lost_to_another_rate(run, found)],
         notes=[*notes, *found.notes],
     )
     return found, law
 
 
-def _are_comparable(run: Run, other: Run) -> bool:
-    hashes = {one.result.learning.code_hash for one in (run, other) if one.result.learning}
-    return problem_of(run.spec) == problem_of(other.spec) and len(hashes) < 2
+def _with_critical_batch(found: Convergence, law: WorkLaw) -> Convergence:
+    """Add the critical batch, its interval if both ends are known, and the sentence that gives them."""
+    best = law.critical_batch
+    low, high = law.critical_batch_limits
+    if best and low and high:
+        message = ConvergenceNote.CRITICAL_BATCH(batch=best, low=low, high=high)
+        return dataclasses.replace(found, critical_batch=best, critical_batch_interval=(low, high), message=message)
+    message = ConvergenceNote.CRITICAL_OPEN(low=low, high=high, neither=not (low or high))
+    return dataclasses.replace(found, critical_batch=best, message=message)
 
 
-def _learning_runs(run: Run) -> Iterator[LearningRun]:
-    batch, result = run.spec.training.global_batch_size or 0, run.result
-    bare = LearningRun(
+def _are_comparable(launch: Run, other: Run) -> bool:
+    """Return whether two launches trained the same problem with the same code."""
+    hashes = {result.learning.code_hash for result in (launch.result, other.result) if result.learning}
+    return problem_of(launch.spec) == problem_of(other.spec) and len(hashes) < 2
+
+
+def _distinct_runs(launches: Sequence[Run]) -> list[LearningRun]:
+    """Return the newest run for each batch size, seed and learning rate, in that order.
+
+    A launch that failed before it trained counts only if no other launch has trained its batch size and seed.
+    """
+    newest = {}
+    for launch in launches:
+        for run in _learning_runs(launch):
+            newest[run.global_batch_size, run.seed, run.lr_factor or 0] = run
+    trained = {(batch, seed) for batch, seed, lr_factor in newest if lr_factor}
+    return [
+        newest[batch, seed, lr_factor]
+        for batch, seed, lr_factor in sorted(newest)
+        if lr_factor or (batch, seed) not in trained
+    ]
+
+
+def _learning_runs(launch: Run) -> Iterator[LearningRun]:
+    """Yield a run for each learning rate that the launch tried, or one without steps if it failed before that."""
+    batch = launch.spec.training.global_batch_size or 0
+    result = launch.result
+    untrained = LearningRun(
         global_batch_size=batch,
         steps_to_target=None,
         samples_to_target=None,
         ending=result.status,
-        seed=run.spec.training.seed,
+        seed=launch.spec.training.seed,
         reason=result.reason,
-        run=run.name,
+        run=launch.name,
     )
     if not result.learning:
-        yield bare
-    for attempt in result.learning.attempts if result.learning else ():
-        steps = attempt.steps if attempt.ending == "reached" else None
-        own = {name: value for name, value in vars(attempt).items() if name != "seconds"}
-        yield dataclasses.replace(bare, steps_to_target=steps, samples_to_target=steps and steps * batch, **own)
+        yield untrained
+        return
+    for attempt in result.learning.attempts:
+        fields = {name: value for name, value in vars(attempt).items() if name != "seconds"}
+        if attempt.ending == "reached":
+            fields.update(steps_to_target=attempt.steps, samples_to_target=attempt.steps * batch)
+        yield dataclasses.replace(untrained, **fields)
 
 
 def _as_training(run: LearningRun) -> TrainingRun:
-    """Where a run diverged says nothing of how much more it needed."""
+    """Return the run as a table's row. One that diverged gets no work, since it tells nothing of what it needed."""
     work = None if run.ending == "diverged" else (run.steps or 0) * run.global_batch_size
     return TrainingRun(run.global_batch_size, work, run.ending == "reached", f"{run.lr:.4g}")
 
 
+def _lost_to_another_rate(run: LearningRun, found: Convergence) -> bool:
+    if not run.lr:
+        return False
+    return any(row.global_batch_size == run.global_batch_size and row.lr != f"{run.lr:.4g}" for row in found.batches)
+
+
 def _row(level: Level, law: WorkLaw | None) -> BatchWork:
+    interval = None
+    if law and level.reached and level not in law.outliers:
+        interval = law.work(level.batch)[1]
     return BatchWork(
         global_batch_size=level.batch,
-        runs=level.runs + level.wild,
+        runs=level.runs + level.outliers,
         reached=level.reached,
-        work=math.exp(level.log_work),
-        work_interval=law.work(level.batch)[1] if law and level.reached else None,
+        work=level.work,
+        work_interval=interval,
         lr=level.lr or None,
     )
 
 
 def _notes(runs: Sequence[TrainingRun], levels: Sequence[Level], law: WorkLaw | None) -> Iterator[Remark]:
-    best = {(level.batch, level.lr) for level in levels}
-    if short := [run.batch for run in runs if not run.reached and (run.batch, run.lr) in best]:
-        yield ConvergenceNote.NEVER_REACHED(runs=len(short), batches=sorted(set(short)))
-    if wild := [level.batch for level in levels if level.wild or (law and level in law.wild)]:
-        yield ConvergenceNote.WILD_RUNS(batches=wild)
-    if law and len(law.fitted) < len(law.levels):
+    """Yield a note on each kind of run that the law does not take at face value."""
+    best_rates = {(level.batch, level.lr) for level in levels}
+    unreached = [run.batch for run in runs if not run.reached and (run.batch, run.lr) in best_rates]
+    if unreached:
+        yield ConvergenceNote.NEVER_REACHED(runs=len(unreached), batches=sorted(set(unreached)))
+    with_outliers = [level.batch for level in levels if level.outliers or (law and level in law.outliers)]
+    if with_outliers:
+        yield ConvergenceNote.WILD_RUNS(batches=with_outliers)
+    if law and law.omits_small_batches:
         yield ConvergenceNote.SMALL_BATCHES(batch=law.fitted[0].batch)
-    if law and law.misfit > POOR_FIT:
-        yield ConvergenceNote.LAW_MISFITS(misfit=math.expm1(law.misfit))
+    if law and law.misfit > MAX_MISFIT:
+        yield ConvergenceNote.LAW_MISFITS(misfit=law.misfit)
+
+
+def _study_notes(newest: Run, launches: Sequence[Run], runs: Sequence[LearningRun]) -> Iterator[Remark]:
+    """Yield the notes on where and how a study's runs were trained."""
+    spec = newest.spec
+    goal = spec.timing.goal
+    learning = newest.result.learning
+    assert goal
+    if any(launch.result.sandbox for launch in launches):
+        yield Note.SANDBOX()
+    if spec.device == "cpu":
+        yield Note.CPU_RANKS()
+    if learning and learning.synthetic:
+        yield Note.SYNTHETIC()
+    if learning:
+        yield ConvergenceNote.LR_RULE(rule=learning.lr_rule, goal=goal, untuned=len(goal.lr_search) == 1)
+    if spec.model.factory in SPEECH_FACTORIES and not goal.held_out:
+        yield ConvergenceNote.TRAINED_ON()
+    diverged = sum(run.ending == "diverged" for run in runs)
+    if diverged:
+        yield ConvergenceNote.DIVERGED(runs=diverged)

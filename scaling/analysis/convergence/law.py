@@ -1,8 +1,11 @@
-"""work(B) = work_min x (1 + B / B_critical), fitted on relative errors (McCandlish et al., 2018).
+"""The work to the target at any global batch size, with its interval.
 
-Every value of B_critical on a grid gets its best work_min. Those that fit nearly as well give the intervals.
+Between the sizes that were run, the work is the straight line from one to the next. Outside them it follows the fitted
+law from the nearest size. An interval has two parts, both on logarithms: the noise between the seeds of one size, and
+the drift of the true work away from the law, which is taken to be a random walk over the doublings of the batch.
 """
 
+import bisect
 import math
 from collections.abc import Sequence
 
@@ -10,136 +13,154 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from scaling.analysis.convergence.levels import Level, lone_wild
-from scaling.analysis.curves.intervals import LEVEL
+from scaling.analysis.convergence import fit
+from scaling.analysis.convergence.levels import Level, outlying_levels
 from scaling.analysis.curves.summary import Interval
 
-SPAN, GRID = 1000, 1201  # B_critical is sought up to that factor outside the batch sizes
-USUAL_MISFIT, ITS_WEIGHT = 0.05, 1  # in degrees of freedom: a few sizes can lie on the law by chance
-KNEE = 0.1  # past which an error counts in proportion, and no longer squared
-STRAY = 3  # times the others' misfit, by which the smallest batch may lie off their law
-PER_DOUBLING = 0.04  # of doubt, beyond the sizes that were run
-Floats = NDArray[np.float64]
+CONFIDENCE = 0.90
+# A few errors can be small by chance, so each scatter is pooled with two errors of a usual size. The benchmark's part
+# `convergence` calibrates that size.
+PRIOR_ERROR = 0.08
+PRIOR_COUNT = 2
 
 
 class WorkLaw:
-    """Between the sizes that were run it follows them, as far as their noise allows. Beyond them it is the law."""
+    """The work by global batch size, from levels of which at least two reached the target."""
 
-    def __init__(self, levels: Sequence[Level]) -> None:
-        """At least two of them must have reached the target."""
-        self.wild = lone_wild(levels)
-        self.levels = [level for level in levels if level not in self.wild]
-        self._grid = np.geomspace(levels[0].batch / SPAN, levels[-1].batch * SPAN, GRID)
-        repeats = sum(level.runs - 1 for level in self.levels if level.reached)
-        self._noise = math.sqrt(sum(level.squares for level in self.levels) / repeats) if repeats else None
-        self.fitted = self.levels
-        while sum(level.reached for level in self.fitted) > 3 and self._first_strays():
-            self.fitted = self.fitted[1:]
-        self._floors, errors, costs = self._fit(self.fitted)
-        best, freedom = int(costs.argmin()), max(0, sum(level.reached for level in self.fitted) - 2)
-        squares = float((errors[best] ** 2).sum())
-        self.misfit = math.sqrt(squares / freedom) if freedom else 0.0
-        usual = max(USUAL_MISFIT, *(self._own_noise(level, 0.0) for level in self.fitted))
-        self._scatter = math.sqrt((squares + ITS_WEIGHT * usual**2) / (freedom + ITS_WEIGHT))
-        self._t = float(stdtrit(max(2, freedom + ITS_WEIGHT + min(repeats, 3)), (1 + LEVEL) / 2))
-        limit = _cost(np.array(self._scatter)) * self._t**2
-        self._best, self._likely = best, np.flatnonzero(costs <= costs[best] + limit)
+    def __init__(self, levels: Sequence[Level], prior_error: float = PRIOR_ERROR) -> None:
+        self._prior_error = prior_error
+        self.outliers = outlying_levels(levels)
+        self.levels = [level for level in levels if level not in self.outliers]
+        self._reached = [level for level in self.levels if level.reached]
+        # A lower bound tells something only where it exceeds what the other runs predict. There it counts as the work.
+        self._points = [
+            level for level in self.levels if level.reached or level.work > _predict(self._reached, level.batch)
+        ]
+        self.fitted = fit.without_small_batches(self._points)
+
+        errors = _backtest_errors(self._reached)
+        self._drift = self._half_width(sum(error**2 for error in errors), len(errors))
+        repeats = sum(level.runs - 1 for level in self._reached)
+        if repeats:
+            self._seed_noise = self._half_width(sum(level.sum_of_squares for level in self._reached), repeats)
+        else:  # Noise cannot be told from drift. At worst, a back-test's error is all the noise of two runs.
+            self._seed_noise = self._drift / math.sqrt(2)
 
     @property
-    def critical_batch(self) -> tuple[float | None, float | None, float | None]:
-        """Its least, its best and its largest value. None where the runs set no limit."""
-        places = self._likely[0], self._best, self._likely[-1]
-        low, best, high = (float(self._grid[place]) if 0 < place < GRID - 1 else None for place in places)
-        return low, best, high
+    def critical_batch(self) -> float | None:
+        """The batch size at which the fitted law has twice its least work. None if that is 0 or infinite."""
+        best = fit.fit_critical_batch(self.fitted)
+        return best if self.fitted[0].batch / fit.SEARCH_FACTOR < best < math.inf else None
+
+    @property
+    def critical_batch_limits(self) -> tuple[float | None, float | None]:
+        """The ends of the critical batch's interval. An end is None where the runs set no limit."""
+        half_width = self._half_width(self._squared_errors(), len(self.fitted) - 2)
+        return fit.critical_batch_limits(self.fitted, half_width)
+
+    @property
+    def misfit(self) -> float:
+        """The standard deviation of the relative errors about the fitted law."""
+        return math.sqrt(self._squared_errors() / max(1, len(self.fitted) - 2))
+
+    @property
+    def omits_small_batches(self) -> bool:
+        """Whether small batch sizes that reached the target were left out of the fit."""
+        return self.fitted[0].batch > self._reached[0].batch
 
     @property
     def reached_range(self) -> tuple[int, int]:
-        """Return the smallest and the largest batch size whose runs reached the target."""
-        sizes = [level.batch for level in self.levels if level.reached]
-        return sizes[0], sizes[-1]
+        """The smallest and the largest batch size whose runs reached the target."""
+        return self._reached[0].batch, self._reached[-1].batch
+
+    @property
+    def unreached_from(self) -> float:
+        """The first batch size above the reached range that was tried in vain. Infinite if there is none."""
+        largest = self._reached[-1].batch
+        return min((level.batch for level in self.levels if level.batch > largest), default=math.inf)
 
     def covers(self, batch: float) -> bool:
         """Return whether the work at that batch size rests on runs, and not on the law alone."""
         smallest, largest = self.reached_range
         return smallest <= batch <= largest
 
-    @property
-    def unreached_from(self) -> float:
-        """The batch size from which on the runs never got there."""
-        largest = self.reached_range[1]
-        return min((level.batch for level in self.levels if level.batch > largest), default=math.inf)
-
     def work(self, batch: float) -> tuple[float, Interval]:
-        logs = self._logs(batch)
-        level = self._scatter**2 / len(self.fitted) * self._left(batch)[1]
-        return self._with_interval(logs, math.sqrt(self._doubt(batch) ** 2 + level))
+        """Return the work of a typical run at that batch size, and its interval."""
+        work = _predict(self._points, batch)
+        low, high = self._interval(work, self._weights(batch), _drift_variance(self._reached, batch))
+        largest = self._points[-1].batch
+        if batch > largest and self._ends_rising():
+            low = max(low, self.work(largest)[1][0])
+        return work, (low, high)
 
     def ratio(self, batch: float, baseline: float) -> tuple[float, Interval]:
-        """Near sizes err alike."""
-        apart = min(1.0, abs(math.log2(batch / baseline)))
-        doubt = apart * math.hypot(self._doubt(batch), self._doubt(baseline))
-        return self._with_interval(self._logs(batch) - self._logs(baseline), doubt)
+        """Return the work at `batch` over the work at `baseline`, and its interval."""
+        if batch < baseline:
+            inverse, (low, high) = self.ratio(baseline, batch)
+            return 1 / inverse, (1 / high, 1 / low)
+        ratio = _predict(self._points, batch) / _predict(self._points, baseline)
+        variance = _drift_variance(self._reached, batch) + _drift_variance(self._reached, baseline)
+        variance *= min(1.0, math.log2(batch / baseline))  # Sizes within a doubling of each other drift alike.
+        low, high = self._interval(ratio, self._weights(batch) - self._weights(baseline), variance)
+        start = max(baseline, self._points[-1].batch)
+        if batch > start and self._ends_rising():
+            low = max(low, self.ratio(start, baseline)[1][0])
+        return ratio, (low, high)
 
-    def _with_interval(self, logs: Floats, doubt: float) -> tuple[float, Interval]:
-        best, likely = logs[self._best], logs[self._likely]
-        down, up = (math.hypot(reach, self._t * doubt) for reach in (best - likely.min(), likely.max() - best))
-        return math.exp(best), (math.exp(best - down), math.exp(best + up))
+    def _ends_rising(self) -> bool:
+        """Return whether the work rises into the largest size. If so, no interval has it fall beyond that size."""
+        return self._points[-1].work > self._points[-2].work
 
-    def _logs(self, batch: float) -> Floats:
-        """For each B_critical on the grid: the law, and the part of the nearest levels' errors that is not noise."""
-        places, weights = np.log2([level.batch for level in self.levels]), np.zeros(len(self.levels))
-        for place in range(len(weights)):
-            weights[place] = np.interp(math.log2(batch), places, np.arange(len(weights)) == place)
-        weights *= 0.25 ** max(0.0, math.log2(batch) - places[-1])
-        errors = self._errors(self.levels, self._floors)
-        trust = np.array([self._trust(level) for level in self.levels])
-        return np.asarray(self._floors + np.log1p(batch / self._grid) + errors @ (weights * trust))
+    def _weights(self, batch: float) -> NDArray[np.float64]:
+        """Return the share that each level that reached the target has in the work at that batch size."""
+        batches = [level.batch for level in self._reached]
+        return np.array([np.interp(batch, batches, row) for row in np.eye(len(batches))])
 
-    def _trust(self, level: Level) -> float:
-        if level not in self.fitted or not level.reached:
-            return 1.0
-        return max(0.0, 1 - self._own_noise(level, self._scatter / math.sqrt(2)) ** 2 / self._scatter**2)
+    def _interval(self, value: float, weights: NDArray[np.float64], drift_variance: float) -> Interval:
+        """Return the interval of a value that takes those shares of the levels' noise, and that much drift."""
+        noise_variance = sum(weight**2 / level.runs for weight, level in zip(weights, self._reached, strict=True))
+        half_width = math.sqrt(self._seed_noise**2 * noise_variance + self._drift**2 * drift_variance)
+        return value / math.exp(half_width), value * math.exp(half_width)
 
-    def _own_noise(self, level: Level, otherwise: float) -> float:
-        return otherwise if self._noise is None else self._noise / math.sqrt(level.runs)
+    def _half_width(self, sum_of_squares: float, degrees_of_freedom: int) -> float:
+        """Return Student's half-width for one more error like those, after pooling them with the prior errors."""
+        sum_of_squares += PRIOR_COUNT * self._prior_error**2
+        degrees_of_freedom += PRIOR_COUNT
+        quantile = float(stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2))
+        return quantile * math.sqrt(sum_of_squares / degrees_of_freedom)
 
-    def _left(self, batch: float) -> tuple[float, float]:
-        """The doublings beyond the sizes that were run, and the share of the scatter's variance that is left."""
-        nearest = min(self.levels, key=lambda level: abs(math.log2(level.batch / batch)))
-        away, sizes = abs(math.log2(nearest.batch / batch)), [level.batch for level in self.levels if level.reached]
-        known = min(self._trust(nearest), 1 - min(1.0, self._own_noise(nearest, 0.0) / self._scatter) ** 2)
-        beyond = max(0.0, math.log2(batch / sizes[-1]), math.log2(sizes[0] / batch))
-        return beyond, 1 - known * nearest.reached * max(0.0, 1 - 2 * away)
-
-    def _doubt(self, batch: float) -> float:
-        beyond, left = self._left(batch)
-        return math.hypot(self._scatter * math.sqrt(left), PER_DOUBLING * beyond)
-
-    def _first_strays(self) -> bool:
-        """Very small batches often need more work rather than less, or were run with other settings."""
-        floors, errors, costs = self._fit(self.fitted[1:])
-        best = costs.argmin()
-        others = math.sqrt((errors[best] ** 2).sum() / (len(self.fitted) - 3))
-        own = self._errors(self.fitted[:1], floors)[best, 0]
-        descends = self.fitted[0].log_work > min(level.log_work for level in self.fitted[1:]) + 3 * KNEE
-        return bool(descends or abs(own) > STRAY * max(others, KNEE))
-
-    def _errors(self, levels: Sequence[Level], floors: Floats) -> Floats:
-        """By B_critical and level. A lower bound errs only where the law is below it."""
-        batches, logs, reached = (np.array(column) for column in list(zip(*levels, strict=True))[:3])
-        errors = logs - floors[:, None] - np.log1p(batches / self._grid[:, None])
-        return np.asarray(np.where(reached, errors, np.maximum(errors, 0.0)))
-
-    def _fit(self, levels: Sequence[Level]) -> tuple[Floats, Floats, Floats]:
-        """By B_critical: the logarithm of work_min, the errors and their cost."""
-        floors = np.full(GRID, min(level.log_work for level in levels if level.reached))
-        for _ in range(30):
-            errors = self._errors(levels, floors)
-            weights = np.where([level.reached for level in levels] | (errors > 0), 1 / np.hypot(1, errors / KNEE), 0)
-            floors = floors + (weights * errors).sum(1) / weights.sum(1)
-        errors = self._errors(levels, floors)
-        return floors, errors, _cost(errors).sum(1)
+    def _squared_errors(self) -> float:
+        return fit.squared_errors(self.fitted, fit.fit_critical_batch(self.fitted))
 
 
-def _cost(errors: Floats) -> Floats:
-    return np.asarray(2 * KNEE**2 * (np.hypot(1, errors / KNEE) - 1))
+def _predict(levels: Sequence[Level], batch: float) -> float:
+    """Return the work at that batch size: interpolated between the levels, or by the law from the nearest one."""
+    if levels[0].batch <= batch <= levels[-1].batch:
+        return float(np.interp(batch, [level.batch for level in levels], [level.work for level in levels]))
+    nearest = levels[0] if batch < levels[0].batch else levels[-1]
+    critical_batch = fit.fit_critical_batch(fit.without_small_batches(levels))
+    return nearest.work * fit.growth(critical_batch, batch, nearest.batch)
+
+
+def _drift_variance(levels: Sequence[Level], batch: float) -> float:
+    """Return the variance at that batch size of a random walk through the levels, whose variance is 1 a doubling."""
+    positions = [math.log2(level.batch) for level in levels]
+    position = math.log2(batch)
+    distance = max(positions[0] - position, position - positions[-1])
+    if distance >= 0:  # The second term is for the trend, which is known only over the span of the levels.
+        return distance + distance**2 / (positions[-1] - positions[0])
+    index = bisect.bisect(positions, position)
+    below = position - positions[index - 1]
+    above = positions[index] - position
+    return below * above / (below + above)  # A Brownian bridge.
+
+
+def _backtest_errors(levels: Sequence[Level]) -> list[float]:
+    """Predict each level from those below it. Return the logarithmic errors, scaled to one doubling."""
+    errors = []
+    for index in range(2, len(levels)):
+        known = levels[:index]
+        hidden = levels[index]
+        error = math.log(_predict(known, hidden.batch) / hidden.work)
+        errors.append(error / math.sqrt(_drift_variance(known, hidden.batch)))
+    return errors

@@ -4,57 +4,98 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from scaling.importers.convergence import TrainingRun
 
-WILD = math.log(2)  # from the others, and then only if that is beyond their own scatter
+OUTLIER_FACTOR = 2  # An outlier's work is at least that many times above or below the others'.
+OUTLIER_DEVIATIONS = 6  # Among repeats, it also lies that many median absolute deviations from their median.
 
 
-class Level(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Level:
+    """The runs at one global batch size and learning rate."""
+
     batch: int
-    log_work: float  # of the typical run. Where most did not reach the target, a lower bound
-    reached: bool
-    runs: int
-    squares: float  # of their logarithms about it
-    wild: int  # runs that were left out
     lr: str
+    work: float  # Their geometric mean. A lower bound, if they did not reach the target.
+    reached: bool  # by most of them
+    runs: int  # without the outliers
+    outliers: int = 0
+    sum_of_squares: float = 0.0  # of the logarithms of their work, about the mean
 
 
 def levels_of(runs: Sequence[TrainingRun]) -> list[Level]:
-    """By batch size, each at its best learning rate. A run that was given up at an unknown point is taken to have gone
-    as far as the longest that arrived.
-    """
+    """Return a level for each batch size, at its best learning rate, from the smallest size to the largest."""
     longest = max((run.work or 0.0 for run in runs if run.reached), default=0.0)
-    groups = defaultdict[tuple[int, str], list[TrainingRun]](list)
+    repeats = defaultdict[tuple[int, str], list[TrainingRun]](list)
     for run in runs:
-        groups[run.batch, run.lr].append(run)
-    levels = [_level(own, longest) for own in groups.values()]
-    levels.sort(key=lambda one: (one.batch, one.reached, -one.log_work if one.reached else one.log_work))
-    return list({level.batch: level for level in levels}.values())
+        repeats[run.batch, run.lr].append(run)
+    levels = [_level(group, longest) for group in repeats.values()]
+    best = {level.batch: level for level in sorted(levels, key=_merit)}
+    return [best[batch] for batch in sorted(best)]
 
 
-def lone_wild(levels: Sequence[Level]) -> list[Level]:
-    """Those of one or two runs that lie far to one side of both neighbours."""
-    return [
-        level
-        for before, level, after in zip(levels, levels[1:], levels[2:], strict=False)
-        if level.runs < 3 and len(levels) > 3
-        if level.log_work > max(before.log_work, after.log_work) + WILD
-        or level.log_work < min(before.log_work, after.log_work) - WILD
-    ]
+def outlying_levels(levels: Sequence[Level]) -> list[Level]:
+    """Return the levels that lie far above or far below both neighbours, with too few runs to vouch for them."""
+    reached = [level for level in levels if level.reached]
+    if len(reached) < 4:
+        return []
+    outliers = []
+    for before, level, after in zip(reached, reached[1:], reached[2:], strict=False):
+        is_far_above = level.work > max(before.work, after.work) * OUTLIER_FACTOR
+        is_far_below = level.work < min(before.work, after.work) / OUTLIER_FACTOR
+        if level.runs < 3 and (is_far_above or is_far_below):
+            outliers.append(level)
+    if len(reached) - len(outliers) < 3:  # In a zigzag, nothing tells which side is right.
+        return []
+    return outliers
+
+
+def _merit(level: Level) -> tuple[bool, float]:
+    """Rank the learning rates of one batch size: the least work to the target, or else the longest attempt, is last."""
+    if level.reached:
+        return True, -level.work
+    return False, level.work
 
 
 def _level(runs: Sequence[TrainingRun], longest: float) -> Level:
+    """Combine the repeats at one batch size and learning rate.
+
+    A run that was given up at an unknown point is taken to have done `longest`, the most work of any run that arrived.
+    """
+    batch = runs[0].batch
+    lr = runs[0].lr
     logs = [math.log(run.work) for run in runs if run.reached and run.work]
     bounds = [math.log(run.work or longest or 1.0) for run in runs if not run.reached]
     if len(logs) <= len(bounds):
-        least = statistics.median([*logs, *(max([bound, *logs]) for bound in bounds)])
-        return Level(runs[0].batch, least, False, len(runs), 0.0, 0, runs[0].lr)
-    middle = statistics.median(logs)
-    reach = max(WILD, 6 * statistics.median(abs(one - middle) for one in logs)) if len(logs) > 2 else math.inf
-    kept = [one for one in logs if abs(one - middle) <= reach]
-    wild = len(logs) - len(kept)
-    kept += [min(middle + WILD, max(bound, *kept)) for bound in bounds]
+        raised_bounds = [max([bound, *logs]) for bound in bounds]
+        lower_bound = math.exp(statistics.median(logs + raised_bounds))
+        return Level(batch=batch, lr=lr, work=lower_bound, reached=False, runs=len(runs))
+
+    kept = _without_outliers(logs)
+    outliers = len(logs) - len(kept)
+    # A run that was given up counts as no faster than the slowest that arrived, but never as an outlier.
+    slowest = max(kept)
+    ceiling = statistics.median(logs) + math.log(OUTLIER_FACTOR)
+    kept += [min(max(bound, slowest), ceiling) for bound in bounds]
     mean = statistics.fmean(kept)
-    return Level(runs[0].batch, mean, True, len(kept), sum((one - mean) ** 2 for one in kept), wild, runs[0].lr)
+    return Level(
+        batch=batch,
+        lr=lr,
+        work=math.exp(mean),
+        reached=True,
+        runs=len(kept),
+        outliers=outliers,
+        sum_of_squares=sum((log - mean) ** 2 for log in kept),
+    )
+
+
+def _without_outliers(logs: Sequence[float]) -> list[float]:
+    """Return the logarithms that lie near their median. Of two, neither can be called the outlier."""
+    if len(logs) < 3:
+        return list(logs)
+    median = statistics.median(logs)
+    deviation = statistics.median(abs(log - median) for log in logs)
+    limit = max(math.log(OUTLIER_FACTOR), OUTLIER_DEVIATIONS * deviation)
+    return [log for log in logs if abs(log - median) <= limit]

@@ -27,22 +27,24 @@ class Target:
 
 
 def with_work(count: Prediction, baseline: Prediction, law: WorkLaw) -> Prediction:
-    batch, first = count.global_batch_size, baseline.global_batch_size
-    ratio, interval = law.ratio(batch, first) if batch and first else (1.0, (1.0, 1.0))
-    count = dataclasses.replace(count, work_ratio=ratio, work_ratio_interval=interval)
+    """Add the count's work over the baseline's, and its speedup to the target."""
+    ratio, ratio_interval = _work_ratio(law, count.global_batch_size, baseline.global_batch_size)
+    count = dataclasses.replace(count, work_ratio=ratio, work_ratio_interval=ratio_interval)
     if not count.speedup:
         return count
     speedup = count.speedup / ratio
-    both = with_the_works_doubt(speedup, scaled(count.speedup_interval, 1 / ratio), (ratio, interval))
-    return dataclasses.replace(count, speedup_to_target=speedup, speedup_to_target_interval=both)
+    interval = with_the_works_doubt(speedup, scaled(count.speedup_interval, 1 / ratio), (ratio, ratio_interval))
+    return dataclasses.replace(count, speedup_to_target=speedup, speedup_to_target_interval=interval)
 
 
 def with_the_works_doubt(gain: float, interval: Interval | None, work_ratio: tuple[float, Interval]) -> Interval | None:
-    """Widens the interval of a gain that has been divided by that ratio."""
-    return _widened(gain, _reach(gain, interval), _reach(*work_ratio)[::-1])
+    """Widen the interval of a gain that has been divided by that work ratio, by the ratio's own interval."""
+    work_down, work_up = _half_widths(*work_ratio)
+    return _combined(gain, _half_widths(gain, interval), (work_up, work_down))  # More work is less gain.
 
 
 def check_batch(curve: Curve, baseline: Prediction) -> None:
+    """Refuse a curve whose global batch may grow with the count, but is unknown."""
     if not baseline.global_batch_size and curve.scaling != "strong":
         raise UsageError(
             f'--convergence needs the global batch at each count, and "{curve.label}" does not tell it. Give the table '
@@ -51,42 +53,34 @@ def check_batch(curve: Curve, baseline: Prediction) -> None:
 
 
 def with_its_work(needs: Needs, target: Target, curve: Curve, batch: int | None) -> Needs:
-    """The work at that batch size, unless the user has stated it or it is in epochs of unknown length."""
-    first, unit = curve.points[0], target.convergence.unit
-    if needs.has_work or not batch or not (first.samples_per_s if unit == "samples" else first.epoch_s):
-        return dataclasses.replace(needs, at_batch=batch)
+    """Return the needs with the law's work at that batch size.
+
+    The law's work is not used if the user has stated one, or if the curve has no rate in the law's unit.
+    """
+    needs = dataclasses.replace(needs, at_batch=batch)
+    if needs.has_work or not batch:
+        return needs
+    first = curve.points[0]
+    unit = target.convergence.unit
     work = target.law.work(batch)[0]
-    samples, epochs = (work, None) if unit == "samples" else (None, work)
-    return dataclasses.replace(needs, at_batch=batch, from_runs=True, samples=samples, epochs=epochs)
+    if unit == "samples" and first.samples_per_s:
+        return dataclasses.replace(needs, from_runs=True, samples=work)
+    if unit == "epochs" and first.epoch_s:
+        return dataclasses.replace(needs, from_runs=True, epochs=work)
+    return needs
 
 
 def to_target(option: Option, count: Prediction, law: WorkLaw, needs: Needs) -> Option:
-    """Its efficiency is then that of the time to the target, and its intervals carry the work's too."""
-    batch, gpus = count.global_batch_size, option.gpus or 0
-    more, interval = law.ratio(batch, needs.at_batch) if batch and needs.at_batch else (1.0, (1.0, 1.0))
-    of_work = _reach(*law.work(batch)) if batch and needs.from_runs else _reach(more, interval)
-    efficiency, wall_s = (option.efficiency or 0.0) / (count.work_ratio or 1.0), option.wall_s and option.wall_s * more
-    of_ratio = _reach(count.work_ratio or 1.0, count.work_ratio_interval)[::-1]
-    efficiencies = _widened(efficiency, _reach(option.efficiency or 1.0, option.efficiency_interval), of_ratio)
-    walls_s = _widened(wall_s, _reach(option.wall_s or 1.0, option.wall_interval_s), of_work) if wall_s else None
-    misses = missed_limits(needs, gpus, efficiency, wall_s) + _missed_runs(batch, law)
-    at_worst = missed_limits(needs, gpus, min(efficiencies or [efficiency]), max(walls_s) if walls_s else wall_s)
-    gpu_hours, node_hours, cost, energy = (
-        amount and amount * more for amount in (option.gpu_hours, option.node_hours, option.cost, option.energy_kwh)
-    )
-    return dataclasses.replace(
-        option,
-        efficiency=efficiency,
-        efficiency_interval=efficiencies,
-        wall_s=wall_s,
-        wall_interval_s=walls_s,
-        gpu_hours=gpu_hours,
-        node_hours=node_hours,
-        cost=cost,
-        energy_kwh=energy,
-        misses=misses,
-        at_risk=tuple(limit for limit in at_worst if limit not in misses),
-    )
+    """Return the option with its efficiency, time and costs to the target, and with the limits that these miss."""
+    option = _with_efficiency_to_target(option, count)
+    option = _with_time_to_target(option, count.global_batch_size, law, needs)
+    gpus = option.gpus or 0
+    efficiency = option.efficiency or 0.0
+    misses = missed_limits(needs, gpus, efficiency, option.wall_s) + _missed_runs(count.global_batch_size, law)
+    worst_efficiency = option.efficiency_interval[0] if option.efficiency_interval else efficiency
+    worst_wall_s = option.wall_interval_s[1] if option.wall_interval_s else option.wall_s
+    at_worst = missed_limits(needs, gpus, worst_efficiency, worst_wall_s)
+    return dataclasses.replace(option, misses=misses, at_risk=tuple(limit for limit in at_worst if limit not in misses))
 
 
 def backed_by_runs(counts: Sequence[Prediction], law: WorkLaw) -> list[Prediction]:
@@ -99,21 +93,24 @@ def where_it_stops(counts: Sequence[Prediction], device: str | None) -> Remark:
 
     The counts are those that `backed_by_runs` returns.
     """
-    known = [(one.speedup_to_target, one) for one in counts if one.speedup_to_target]
-    if len(known) < 2:
+    speedups = {count.gpus: count.speedup_to_target for count in counts if count.speedup_to_target}
+    if len(speedups) < 2:
         return ConvergenceNote.PAYING_UNKNOWN()
-    speedup, best = max(known, key=lambda pair: pair[0] ** 2 / pair[1].gpus)
-    if not (later := [pair for pair in known if pair[1].gpus > best.gpus]):
+    # Time goes with 1 / speedup, and cost with gpus / speedup.
+    best_gpus = min(speedups, key=lambda gpus: gpus / speedups[gpus] ** 2)
+    best = next(count for count in counts if count.gpus == best_gpus)
+    larger = [gpus for gpus in speedups if gpus > best_gpus]
+    if not larger:
         return ConvergenceNote.STILL_PAYS(count=best, device=device)
-    most, fastest = max(later, key=lambda pair: pair[0])
-    sooner, dearer = most / speedup, fastest.gpus / best.gpus * speedup / most
+    fastest_gpus = max(larger, key=lambda gpus: speedups[gpus])
+    sooner = speedups[fastest_gpus] / speedups[best_gpus]
     return ConvergenceNote.STOPS_PAYING(
         count=best,
-        gpus=fastest.gpus,
-        sooner=sooner > 1 and sooner,
+        gpus=fastest_gpus,
+        sooner=sooner if sooner > 1 else None,
         never=sooner <= 1,
-        largest=known[-1][1].gpus,
-        dearer=dearer,
+        largest=max(larger),
+        dearer=fastest_gpus / best_gpus / sooner,
         device=device,
     )
 
@@ -135,7 +132,7 @@ def with_what_to_train(
         by_law = choices[0]  # That nothing fits rests on the law alone, too.
     if by_law is None:
         return advice
-    batch = next(one.global_batch_size for one in counts[by_law.label or ""] if one.gpus == by_law.gpus)
+    batch = next(count.global_batch_size for count in counts[by_law.label or ""] if count.gpus == by_law.gpus)
     if batch is None or target.law.covers(batch):
         return advice
     smallest, largest = target.law.reached_range
@@ -150,16 +147,19 @@ def with_what_to_train(
 
 
 def target_notes(curve: Curve, counts: Sequence[Prediction], target: Target, needs: Needs) -> Iterator[Remark]:
+    """Yield the notes on the training runs, and on how the plan uses them."""
     found = target.convergence
     yield Note.OF_SOURCE(source=found.source, note=found.message)
     yield from (Note.OF_SOURCE(source=found.source, note=note) for note in found.notes)
     if found.model and curve.work and curve.work["model"] != found.model:
         yield ConvergenceNote.OTHER_MODEL(theirs=found.model, ours=curve.work["model"])
-    outside = [one for one in counts if one.speedup and UNTRAINED in _missed_runs(one.global_batch_size, target.law)]
+    outside = [
+        count for count in counts if count.speedup and UNTRAINED in _missed_runs(count.global_batch_size, target.law)
+    ]
     if outside:
         smallest, largest = target.law.reached_range
         yield ConvergenceNote.BEYOND_THE_RUNS(smallest=smallest, largest=largest)
-    baseline = next(one for one in counts if one.gpus == curve.baseline_gpus)
+    baseline = next(count for count in counts if count.gpus == curve.baseline_gpus)
     if baseline in outside and baseline.global_batch_size:
         how = _how_to_train(baseline.global_batch_size, found)
         yield ConvergenceNote.BASELINE_UNTRAINED(batch=baseline.global_batch_size, how=how)
@@ -167,6 +167,47 @@ def target_notes(curve: Curve, counts: Sequence[Prediction], target: Target, nee
         yield ConvergenceNote.WORK_AT_BATCH(batch=needs.at_batch)
     elif not needs.has_work:
         yield ConvergenceNote.NO_TIME_TO_TARGET(batch=needs.at_batch)
+
+
+def _work_ratio(law: WorkLaw, batch: int | None, baseline: int | None) -> tuple[float, Interval]:
+    """Return the law's ratio and its interval. An unknown batch is that of strong scaling, which keeps the work."""
+    if batch and baseline:
+        return law.ratio(batch, baseline)
+    return 1.0, (1.0, 1.0)
+
+
+def _with_efficiency_to_target(option: Option, count: Prediction) -> Option:
+    """Divide the option's efficiency by the count's work ratio."""
+    ratio = count.work_ratio or 1.0
+    efficiency = (option.efficiency or 0.0) / ratio
+    work_down, work_up = _half_widths(ratio, count.work_ratio_interval)
+    of_throughput = _half_widths(option.efficiency or 1.0, option.efficiency_interval)
+    interval = _combined(efficiency, of_throughput, (work_up, work_down))
+    return dataclasses.replace(option, efficiency=efficiency, efficiency_interval=interval)
+
+
+def _with_time_to_target(option: Option, batch: int | None, law: WorkLaw, needs: Needs) -> Option:
+    """Scale the option's time and costs from the work at `needs.at_batch` to the work at its own batch."""
+    ratio, ratio_interval = _work_ratio(law, batch, needs.at_batch)
+    of_work = _half_widths(ratio, ratio_interval)
+    if batch and needs.from_runs:  # Then the amount of work is uncertain too, and not only its growth.
+        of_work = _half_widths(*law.work(batch))
+    interval_s = None
+    if option.wall_s:
+        interval_s = _combined(option.wall_s * ratio, _half_widths(option.wall_s, option.wall_interval_s), of_work)
+    return dataclasses.replace(
+        option,
+        wall_s=_times(option.wall_s, ratio),
+        wall_interval_s=interval_s,
+        gpu_hours=_times(option.gpu_hours, ratio),
+        node_hours=_times(option.node_hours, ratio),
+        cost=_times(option.cost, ratio),
+        energy_kwh=_times(option.energy_kwh, ratio),
+    )
+
+
+def _times(amount: float | None, factor: float) -> float | None:
+    return None if amount is None else amount * factor
 
 
 def _missed_runs(batch: int | None, law: WorkLaw) -> tuple[str, ...]:
@@ -192,11 +233,18 @@ def _how_to_train(batch: int, found: Convergence) -> Remark:
     return ConvergenceNote.TRAIN_FOR_TABLE(batch=batch, source=found.source)
 
 
-def _reach(value: float, interval: Interval | None) -> tuple[float, float]:
-    """Down and up, as logarithms."""
-    return (math.log(value / interval[0]), math.log(interval[1] / value)) if interval else (0.0, 0.0)
+def _half_widths(value: float, interval: Interval | None) -> tuple[float, float]:
+    """Return how far the interval goes below and above the value, as logarithms."""
+    if interval is None:
+        return 0.0, 0.0
+    low, high = interval
+    return math.log(value / low), math.log(high / value)
 
 
-def _widened(value: float, one: Sequence[float], other: Sequence[float]) -> Interval | None:
-    down, up = map(math.hypot, one, other)
-    return (value / math.exp(down), value * math.exp(up)) if down + up > 1e-12 else None
+def _combined(value: float, first: tuple[float, float], second: tuple[float, float]) -> Interval | None:
+    """Return the interval about the value from the half-widths of two independent errors. None if both are 0."""
+    down = math.hypot(first[0], second[0])
+    up = math.hypot(first[1], second[1])
+    if down + up <= 1e-12:
+        return None
+    return value / math.exp(down), value * math.exp(up)

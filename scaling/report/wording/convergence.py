@@ -20,7 +20,7 @@ WORDS: dict[Code, str] = {
     ConvergenceNote.WILD_RUNS: "a run that lies far from the others was left out, at a global batch of {batches:list}",
     ConvergenceNote.SMALL_BATCHES: "batches below {batch} do not follow the law, so it was fitted from there on",
     ConvergenceNote.LAW_MISFITS: (
-        "the runs lie about {misfit:.0%} from the law, which widens the intervals at sizes that were not run"
+        "the runs lie about {misfit:.0%} from the law, so its critical batch and its work at other sizes are rough"
     ),
     ConvergenceNote.LR_RULE: (
         "the learning rate was scaled by the rule {rule} from a global batch of {goal.base_batch}[, with "

@@ -1,0 +1,64 @@
+"""Fit work(B) = work_min x (1 + B / B_critical) by least squares on relative errors (McCandlish et al., 2018)."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from scaling.analysis.convergence.levels import Level
+
+MAX_FALL = 1.1  # The law never falls. A smallest batch with that many times a larger one's work does not follow it.
+SEARCH_FACTOR = 1000  # A critical batch that many times outside the batch sizes cannot be told from 0 or infinity.
+SEARCH_STEPS = 1201
+
+
+def without_small_batches(levels: Sequence[Level]) -> Sequence[Level]:
+    """Drop the smallest batch size for as long as it needs clearly more work than a larger one. Two always stay."""
+    while len(levels) > 2 and levels[0].work > MAX_FALL * min(level.work for level in levels[1:]):
+        levels = levels[1:]
+    return levels
+
+
+def fit_critical_batch(levels: Sequence[Level]) -> float:
+    """Return the best B_critical for two or more levels.
+
+    It is infinite if the work does not rise with the batch, and 0 if the steps do not fall.
+    """
+    largest = levels[-1]
+    batches = np.array([level.batch / largest.batch for level in levels])
+    works = np.array([level.work / largest.work for level in levels])
+    # The law is a straight line. Dividing each equation by its work makes the errors relative.
+    equations = np.column_stack([1 / works, batches / works])
+    intercept, slope = np.linalg.lstsq(equations, np.ones(len(levels)), rcond=None)[0]
+    if slope * SEARCH_FACTOR <= intercept:
+        return math.inf
+    return max(0.0, float(intercept / slope)) * largest.batch
+
+
+def growth(critical_batch: float, batch: float, from_batch: float) -> float:
+    """Return the law's work at `batch` over its work at `from_batch`."""
+    if math.isinf(critical_batch):
+        return 1.0
+    return (critical_batch + batch) / (critical_batch + from_batch)
+
+
+def squared_errors(levels: Sequence[Level], critical_batch: float) -> float:
+    """Return the sum of the squared relative errors of the law with that B_critical and its best work_min."""
+    ratios = [growth(critical_batch, level.batch, levels[0].batch) / level.work for level in levels]
+    scale = sum(ratios) / sum(ratio**2 for ratio in ratios)
+    return sum((scale * ratio - 1) ** 2 for ratio in ratios)
+
+
+def critical_batch_limits(levels: Sequence[Level], half_width: float) -> tuple[float | None, float | None]:
+    """Return the profile interval of B_critical. An end is None where the levels set no limit.
+
+    `half_width` is that of one level's relative error. A value is inside if it adds at most the square of that to the
+    squared errors.
+    """
+    best = fit_critical_batch(levels)
+    limit = squared_errors(levels, best) + half_width**2
+    grid = np.geomspace(levels[0].batch / SEARCH_FACTOR, levels[-1].batch * SEARCH_FACTOR, SEARCH_STEPS).tolist()
+    inside = [value for value in [best, *grid] if squared_errors(levels, value) <= limit]
+    low = min(inside)
+    high = max(inside)
+    return (low if grid[0] < low < grid[-1] else None), (high if grid[0] < high < grid[-1] else None)
