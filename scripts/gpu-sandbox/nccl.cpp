@@ -60,6 +60,7 @@ namespace {
 
 auto &last_fault = *new std::string;
 auto &factors = *new std::map<int, double>;  // of the PreMulSum operations
+std::atomic<int> job_ranks_on_node = 1;      // the most that any communicator of this process has
 
 ncclResult_t refuse(ncclResult_t error, const std::string &fault) { return log("FAULT", last_fault = fault), error; }
 
@@ -127,16 +128,21 @@ void deliver(const ncclComm &comm, const Request &r, uint64_t turn, char *result
         memcpy(result + rank * bytes, parts[rank], bytes);
 }
 
-// The link's bandwidth is the bus bandwidth of nccl-tests.
+int ranks_on_own_node(const ncclComm &comm) {
+    auto is_on_own_node = [&](const Member &member) { return member.node == comm.members[comm.rank].node; };
+    return std::count_if(comm.members, comm.members + comm.size, is_on_own_node);
+}
+
+// The link's bandwidth is the bus bandwidth of nccl-tests. The network's is that of a whole node, so a communicator
+// with only some of the job's ranks on the node, as HSDP has, gets their share of it.
 double seconds_for(const ncclComm &comm, const Request &r) {
     if (comm.size == 1) return 0;
     double others = comm.size - 1;
     double share = r.kind == ALL_REDUCE ? 2 * others / comm.size : r.kind == REDUCE || r.kind == BROADCAST ? 1 : others;
     double bytes = share * r.count * bytes_of(r.type);
-    auto is_on_first_node = [&](const Member &member) { return member.node == comm.members[0].node; };
-    if (std::all_of(comm.members, comm.members + comm.size, is_on_first_node))
-        return knobs().link_s + bytes / knobs().link_bytes_per_s;
-    return knobs().network_s + bytes / knobs().network_bytes_per_s;
+    int on_node = ranks_on_own_node(comm);
+    if (on_node == comm.size) return knobs().link_s + bytes / knobs().link_bytes_per_s;
+    return knobs().network_s + bytes / (knobs().network_bytes_per_s * on_node / job_ranks_on_node);
 }
 
 std::optional<double> meet(ncclComm &comm, uint64_t turn, const Request &request, const void *from, void *to,
@@ -218,6 +224,7 @@ ncclResult_t join(ncclComm **made, const std::string &name, int size, int rank) 
     std::call_once(once, [] { std::thread(keep_streams_moving).detach(); });
     log("communicator", "rank " + std::to_string(rank) + " of " + std::to_string(size));
     *made = new ncclComm{.name = name, .rank = rank, .size = size, .device = current_device, .members = members};
+    job_ranks_on_node = std::max(job_ranks_on_node.load(), ranks_on_own_node(**made));
     return ncclSuccess;
 }
 
