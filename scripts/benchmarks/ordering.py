@@ -3,12 +3,15 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 from benchmarks import sandbox
 from benchmarks.bench import HERE, Bench, command
 from tests.support import LM
 
 STRATEGIES = ("ddp", "zero1", "fsdp", "hsdp")
+KEYS = ["-m", f"strategy={','.join(STRATEGIES)}", *LM, "batch_size=2", "device=cpu", "loader_workers=0"]
+KEYS += ["repeats=1", "warmup=3", "steps=6"]
 
 
 def run(bench: Bench) -> None:
@@ -18,24 +21,40 @@ def run(bench: Bench) -> None:
         for per_node in (1, 2):
             _losses(bench, per_node)
         shape("200mbit")
-        keys = ["-m", f"strategy={','.join(STRATEGIES)}", *LM, "batch_size=2", "device=cpu", "loader_workers=0"]
-        keys += ["repeats=1", "warmup=3", "steps=6"]
         alone, place = bench.new_study()
-        command("run", *keys, "gpus=1", *place)
+        command("run", *KEYS, "gpus=1", *place)
         for per_node in (1, 2):
-            nodes, gpus = ["salloc", "--nodes=2", f"--gres=gpu:{per_node}"], f"gpus={2 * per_node}"
-            link, place = bench.new_study()
-            sizes = ["model.megabytes=4", "repeats=1", "warmup=2", "steps=12"]
-            command("run", "model=link", "device=cpu", gpus, *sizes, *place, inside=nodes)
-            made = json.loads(command("plan", str(alone), f"--{gpus}", f"--link={link}", "--json"))
-            predicted = {one["label"]: one["predictions"][0]["step_s"] for one in (made, *made["variants"])}
-            curves = bench.study(*keys, gpus, "diagnose=false", inside=nodes)
-            measured = {curve["label"]: curve["points"][0]["step_s"] for curve in curves}
-            for label, step_s in measured.items():
-                error = predicted[label] / step_s - 1
-                bench.target(f"{label}, {gpus}", f"{step_s:.2f} s, {error:+.1%}", "within 15%", abs(error) <= 0.15)
-            orders = [sorted(measured, key=steps.get) for steps in (measured, predicted)]
-            bench.target(f"The order, {gpus}", " against ".join(map(str, orders)), "the same", orders[0] == orders[1])
+            _steps(bench, alone, per_node)
+
+
+def _link_study(bench: Bench, nodes: int, per_node: int) -> Path:
+    """Measure the all-reduce on that layout, and return the study's folder."""
+    folder, place = bench.new_study()
+    keys = ["model=link", "model.megabytes=4", "device=cpu", "repeats=1", "warmup=2", "steps=12"]
+    command("run", *keys, f"gpus={nodes * per_node}", *place, inside=_allocation(nodes, per_node))
+    return folder
+
+
+def _allocation(nodes: int, per_node: int) -> list[str]:
+    return ["salloc", f"--nodes={nodes}", f"--gres=gpu:{per_node}"]
+
+
+def _steps(bench: Bench, alone: Path, per_node: int) -> None:
+    """Predict each strategy's step on two nodes from the study of one rank, and then measure it."""
+    gpus = f"gpus={2 * per_node}"
+    links = [_link_study(bench, 2, per_node)]
+    if per_node > 1:  # hsdp gathers its weights within a node.
+        links.append(_link_study(bench, 1, per_node))
+    flags = [f"--{gpus}", f"--gpus-per-node={per_node}", *(f"--link={link}" for link in links)]
+    made = json.loads(command("plan", str(alone), *flags, "--json"))
+    predicted = {plan["label"]: plan["predictions"][0]["step_s"] for plan in (made, *made["variants"])}
+    curves = bench.study(*KEYS, gpus, "diagnose=false", inside=_allocation(2, per_node))
+    measured = {curve["label"]: curve["points"][0]["step_s"] for curve in curves}
+    for label, step_s in measured.items():
+        error = predicted[label] / step_s - 1
+        bench.target(f"{label}, {gpus}", f"{step_s:.2f} s, {error:+.1%}", "within 15%", abs(error) <= 0.15)
+    orders = [sorted(measured, key=steps.get) for steps in (measured, predicted)]
+    bench.target(f"The order, {gpus}", " against ".join(map(str, orders)), "the same", orders[0] == orders[1])
 
 
 def _losses(bench: Bench, per_node: int) -> None:

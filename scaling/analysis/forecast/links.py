@@ -1,5 +1,6 @@
 """How long an all-reduce takes, from a study's own sweep, an nccl-tests log, or a bandwidth that was stated."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,15 +12,19 @@ from scaling.analysis.curves.summary import AllReduce, Curve, Point
 from scaling.importers.nccl_tests import Sweep
 from scaling.record.result import message_sizes
 
-MEASURED_DOUBT, STATED_DOUBT = 1.15, 1.3
+# The factors by which a link may be slower or faster in training than it was measured or stated to be.
+MEASURED_UNCERTAINTY = 1.15
+STATED_UNCERTAINTY = 1.3
 
 
 @dataclass(frozen=True)
 class Link:
-    sizes: tuple[float, ...]  # in bytes, in order
-    sending_s: tuple[float, ...]  # of that many bytes on the bus, latency aside
-    hop_s: float = 0.0  # an all-reduce of next to nothing takes this for each rank but one
-    doubt: float = STATED_DOUBT
+    """What joins some ranks. A ring all-reduce on it takes a latency for each hop, plus the time for its bytes."""
+
+    sizes: tuple[float, ...]  # in bytes, in ascending order
+    sending_s: tuple[float, ...]  # for that many bytes on the bus, without the latency
+    hop_s: float = 0.0  # An all-reduce of next to nothing takes this for each rank but one.
+    uncertainty: float = STATED_UNCERTAINTY
     ranks: int | None = None  # on which it was measured
     nodes: int | None = None
 
@@ -27,16 +32,42 @@ class Link:
     def per_node(self) -> int | None:
         return math.ceil(self.ranks / self.nodes) if self.ranks and self.nodes else None
 
+    @property
+    def joins_nodes(self) -> bool:
+        """Return whether it was measured on several nodes."""
+        return (self.nodes or 1) > 1
+
     def seconds(self, size: float, ranks: int) -> float:
-        sending_s = np.interp(size, (0, *self.sizes), (0, *self.sending_s)) * max(1, size / self.sizes[-1])
-        return self.hop_s * (ranks - 1) + ring_factor(ranks) * float(sending_s)
+        """Return the time of an all-reduce of `size` bytes. Past the largest known size, the bandwidth stays."""
+        if size > self.sizes[-1]:
+            sending_s = self.sending_s[-1] * size / self.sizes[-1]
+        else:
+            sending_s = float(np.interp(size, (0, *self.sizes), (0, *self.sending_s)))
+        return self.hop_s * (ranks - 1) + ring_factor(ranks) * sending_s
 
     def at(self, size: float, ranks: int) -> AllReduce:
+        """Return the latency, time and bus bandwidth of an all-reduce of `size` bytes."""
         seconds = self.seconds(size, ranks)
         return AllReduce(self.seconds(0, ranks), round(size), seconds, ring_factor(ranks) * size / seconds)
 
+    def slowed(self, factor: float) -> "Link":
+        """Return a link on which everything takes `factor` times as long."""
+        sending_s = tuple(factor * seconds for seconds in self.sending_s)
+        return dataclasses.replace(self, sending_s=sending_s, hop_s=factor * self.hop_s)
+
+
+def all_reduce_s(links: Sequence[Link], size: float, ranks: int) -> float:
+    """Return the time of an all-reduce whose ring passes these links, of which the slowest sets the pace.
+
+    The first link joins all the ranks. Any other is the one within a node.
+    """
+    joining, *inner = links
+    inner_s = [link.seconds(size, min(ranks, link.ranks or ranks)) for link in inner]
+    return max([joining.seconds(size, ranks), *inner_s])
+
 
 def sent_in(curve: Curve) -> list[int]:
+    """Return the sizes, in bytes, of the messages in which the curve's gradients are sent."""
     return message_sizes(curve.gradient_buckets, curve.traffic)
 
 
@@ -46,43 +77,60 @@ def shows_bandwidth(all_reduce: AllReduce) -> bool:
 
 
 def link_at(point: Point, planned: Curve) -> Link | None:
-    """None where the sweep ended before it showed a bandwidth, and the planned model sends more."""
-    if (sweep := point.all_reduce) is None:
+    """Return the link that a point's sweep of all-reduces measured.
+
+    Return None without a sweep, or if it ended before it showed a bandwidth and the planned model sends more.
+    """
+    sweep = point.all_reduce
+    if sweep is None:
         return None
     if not shows_bandwidth(sweep) and sweep.bytes < 0.9 * sum(sent_in(planned)):
         return None
     sending_s = max(sweep.seconds - sweep.latency_s, 0.1 * sweep.seconds) / ring_factor(point.gpus)
     hop_s = sweep.latency_s / (point.gpus - 1)
-    return Link((sweep.bytes,), (sending_s,), hop_s, MEASURED_DOUBT, point.gpus, point.nodes or 1)
+    return Link((sweep.bytes,), (sending_s,), hop_s, MEASURED_UNCERTAINTY, point.gpus, point.nodes or 1)
 
 
 def measured_links(curve: Curve, planned: Curve | None = None) -> list[Link]:
-    return [link for point in curve.points if (link := link_at(point, planned or curve))]
+    """Return the links that a curve measured, and that can be used for `planned`, or else for the curve itself."""
+    links = [link_at(point, planned or curve) for point in curve.points]
+    return [link for link in links if link]
 
 
 def logged_link(sweep: Sweep) -> Link:
-    """Where a log starts at large sizes, its first two say what part of them is latency."""
+    """Return the link of an nccl-tests log. Its latency is where the line through its two smallest sizes meets zero."""
     sizes, times_s = zip(*sorted(sweep.seconds.items()), strict=True)
-    slope = max(0.0, (times_s[1] - times_s[0]) / (sizes[1] - sizes[0])) if len(sizes) > 1 else math.inf
-    latency_s = min(max(0.0, times_s[0] - slope * sizes[0]), 0.99 * min(times_s))
+    latency_s = 0.0
+    if len(sizes) > 1:
+        s_per_byte = max(0.0, (times_s[1] - times_s[0]) / (sizes[1] - sizes[0]))
+        latency_s = max(0.0, times_s[0] - s_per_byte * sizes[0])
+    latency_s = min(latency_s, 0.99 * min(times_s))  # Every size keeps some time for its bytes.
     sending_s = tuple((seconds - latency_s) / ring_factor(sweep.ranks) for seconds in times_s)
-    return Link(sizes, sending_s, latency_s / (sweep.ranks - 1), MEASURED_DOUBT, sweep.ranks, sweep.nodes)
+    return Link(sizes, sending_s, latency_s / (sweep.ranks - 1), MEASURED_UNCERTAINTY, sweep.ranks, sweep.nodes)
 
 
 def stated_link(curve: Curve, bytes_per_s: float, *, across: bool) -> Link:
+    """Return a link of that bus bandwidth, with the latency that the curve measured on its kind of link, if any."""
     measured = of_kind(measured_links(curve), across)
-    return Link((bytes_per_s,), (1.0,), measured[-1].hop_s if measured else 0.0)
+    hop_s = measured[-1].hop_s if measured else 0.0
+    return Link((bytes_per_s,), (1.0,), hop_s)
 
 
 def of_kind(links: Sequence[Link], across: bool) -> tuple[Link, ...]:
-    return tuple(link for link in links if ((link.nodes or 1) > 1) == across)
+    """Return the links between nodes if `across`, and otherwise those within a node."""
+    return tuple(link for link in links if link.joins_nodes == across)
 
 
 def nearest(links: Sequence[Link], gpus: int, per_node: int | None) -> Link | None:
-    """By the ranks on a node, since each may bring a network card, and then by the count. Of equals, the last."""
+    """Return the link that was measured on the layout most like this one. Of equals, return the last.
+
+    The ranks on a node count first, since each may bring a network card, and then the ranks in all.
+    """
+    in_node = min(gpus, per_node or gpus)
 
     def distance(link: Link) -> tuple[float, float]:
-        on_a_node = min(gpus, per_node or gpus)
-        return abs(math.log((link.per_node or on_a_node) / on_a_node)), abs(math.log((link.ranks or gpus) / gpus))
+        by_node = abs(math.log((link.per_node or in_node) / in_node))
+        by_count = abs(math.log((link.ranks or gpus) / gpus))
+        return by_node, by_count
 
     return min(reversed(links), key=distance, default=None)

@@ -1,50 +1,147 @@
 """The time that a sharding strategy's own collectives add to a step."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from scaling.analysis.forecast.links import Link
+from scaling.analysis.curves.shares import ring_factor
+from scaling.analysis.forecast.links import Link, all_reduce_s
 from scaling.record.result import Traffic, Transfer
 
 
-def shards(traffic: Traffic | None, gpus: int, per_node: int | None) -> int:
-    """The ranks among which the optimizer's work is divided."""
-    return 1 if not traffic else min(gpus, per_node or gpus) if traffic.optimizer_among == "node" else gpus
+@dataclass(frozen=True)
+class Ranks:
+    """The ranks of a launch, and what joins them."""
+
+    count: int
+    in_node: int
+    links: Sequence[Link]  # the one that joins them all and then, on several nodes, the one within a node
+    uses_gloo: bool  # as CPU ranks do. GPUs use NCCL.
 
 
-def exposed_s(
-    traffic: Traffic,
-    gpus: int,
-    per_node: int | None,
-    links: Sequence[Link],
-    *,
-    slower: float,
-    batches: float,
-    hiding_s: Mapping[str, float] | None,
-) -> float:
-    """The first link joins all ranks, and is `slower` than measured. `hiding_s` is the step's computing by phase, on
-    GPUs, where all but the first unit's collective run beside it. Under gloo they block.
+@dataclass(frozen=True)
+class _Stage:
+    """One unit's forward or backward pass, with the times of the collectives before and after it."""
+
+    gather_s: float
+    compute_s: float
+    scatter_s: float = 0.0
+    between_nodes_s: float = 0.0  # HSDP's all-reduce of what was scattered
+
+
+def optimizer_shards(traffic: Traffic | None, gpus: int, per_node: int | None) -> int:
+    """Return the number of ranks among which the optimizer's work is divided."""
+    if not traffic:
+        return 1
+    if traffic.optimizer_among == "node":
+        return min(gpus, per_node or gpus)
+    return gpus
+
+
+def exposed_s(traffic: Traffic, ranks: Ranks, batches: float, batch_s: Mapping[str, float]) -> float:
+    """Return how long a step of that many batches waits for the strategy's collectives.
+
+    `batch_s` has the computing of one batch, by phase.
     """
-    in_node, by_phase, first = min(gpus, per_node or gpus), defaultdict[str, float](float), dict[str, float]()
+    waited_s = 0.0
+    overlapping = []
     for transfer in traffic.transfers:
-        ranks = {"all": gpus, "node": in_node, "nodes": math.ceil(gpus / in_node)}[transfer.among]
-        is_inside = transfer.among == "node" and in_node < gpus
-        if ranks == 1 or (is_inside and len(links) < 2):
-            continue
-        link, factor = (links[1], 1.0) if is_inside else (links[0], slower)
-        sizes = list(filter(None, transfer.sizes))
-        seconds = factor * _share(transfer, ranks, hiding_s is None) * sum(link.seconds(size, ranks) for size in sizes)
-        seconds *= batches if transfer.each_batch else 1
-        by_phase[transfer.phase] += seconds
-        first[transfer.phase] = first.get(transfer.phase, 0.0) + seconds / len(sizes)
-    return sum(max(first[phase], total - (hiding_s or {}).get(phase, 0.0)) for phase, total in by_phase.items())
+        # gloo's collectives block, and ZeRO's broadcasts come when there is nothing left to compute.
+        if ranks.uses_gloo or transfer.phase == "optimizer":
+            repeats = batches if transfer.each_batch else 1
+            waited_s += repeats * sum(_collective_s(transfer, size, ranks) for size in transfer.sizes)
+        else:
+            overlapping.append(transfer)
+    if overlapping:
+        each_batch = [transfer for transfer in overlapping if transfer.each_batch]
+        waited_s += (batches - 1) * _waited_s(_stages(each_batch, ranks, batch_s))
+        waited_s += _waited_s(_stages(overlapping, ranks, batch_s))
+    return waited_s
 
 
-def _share(transfer: Transfer, ranks: int, is_gloo: bool) -> float:
-    """Of an all-reduce of the same tensor, which is a reduce-scatter and an all-gather. gloo's reduce-scatter is a
-    whole all-reduce. A broadcast uses the link in one direction, and under gloo goes down a tree, level by level.
+def _stages(transfers: Sequence[Transfer], ranks: Ranks, batch_s: Mapping[str, float]) -> list[_Stage]:
+    """Return the stages of one batch under FSDP, in the order in which they run.
+
+    A transfer lists its units in backward's order. The last is the root, which holds the weights outside all others.
     """
-    if transfer.collective == "broadcast":
-        return ranks / (2 * (ranks - 1)) * (math.log2(ranks) if is_gloo else 1)
-    return 1.0 if transfer.collective == "all_reduce" or (is_gloo and transfer.collective == "reduce_scatter") else 0.5
+    weights = max((transfer.sizes for transfer in transfers), key=len, default=[])
+
+    def seconds(collective: str, phase: str, unit: int) -> float:
+        return sum(
+            _collective_s(transfer, transfer.sizes[unit], ranks)
+            for transfer in transfers
+            if (transfer.collective, transfer.phase) == (collective, phase) and unit < len(transfer.sizes)
+        )
+
+    # The units compute in proportion to their weights. The root only calls them, unless there are none.
+    work = [*weights[:-1], 0] if any(weights[:-1]) else weights
+    forward = []
+    backward = []
+    for unit, size in enumerate(work):
+        share = size / sum(work)
+        forward.append(_Stage(seconds("all_gather", "forward", unit), share * batch_s["forward"]))
+        backward.append(
+            _Stage(
+                gather_s=seconds("all_gather", "backward", unit),
+                compute_s=share * batch_s["backward"],
+                scatter_s=seconds("reduce_scatter", "backward", unit),
+                between_nodes_s=seconds("all_reduce", "backward", unit),
+            )
+        )
+    return [*reversed(forward), *backward]
+
+
+def _waited_s(stages: Sequence[_Stage]) -> float:
+    """Play one batch through as FSDP schedules it, and return the time in which the GPU does not compute.
+
+    Gathers and reduce-scatters take turns on one link. The all-reduces between nodes have the network to themselves.
+    """
+    if not stages:
+        return 0.0
+    # The times at which each of these ends. Nothing hides the first gather.
+    gathered_s = link_s = stages[0].gather_s
+    computed_s = scattered_s = network_s = 0.0
+    next_gathers_s = [stage.gather_s for stage in stages[1:]] + [0.0]
+    for stage, next_gather_s in zip(stages, next_gathers_s, strict=True):
+        start_s = max(computed_s, gathered_s)
+        computed_s = start_s + stage.compute_s
+        if next_gather_s:  # The next unit's weights are fetched while this one computes.
+            gathered_s = link_s = max(link_s, start_s) + next_gather_s
+        if stage.scatter_s:
+            computed_s = max(computed_s, scattered_s)  # There is one buffer for the gradients on their way.
+            scattered_s = link_s = max(link_s, computed_s) + stage.scatter_s
+        if stage.between_nodes_s:
+            network_s = max(network_s, computed_s, scattered_s) + stage.between_nodes_s
+    return max(computed_s, link_s, network_s) - sum(stage.compute_s for stage in stages)
+
+
+def _collective_s(transfer: Transfer, size: int, ranks: Ranks) -> float:
+    """Return the time of one of the transfer's collectives, on a whole tensor of `size` bytes."""
+    if transfer.among == "nodes":  # Each rank sends its shard, so the whole tensor crosses its node's network.
+        members = math.ceil(ranks.count / ranks.in_node)
+        links = ranks.links[:1]
+    elif transfer.among == "node" and ranks.in_node < ranks.count:
+        members = ranks.in_node
+        links = ranks.links[1:]
+    else:
+        members = ranks.count
+        links = ranks.links
+    if members == 1 or not size or not links:
+        return 0.0
+    return _share_of_all_reduce(transfer.collective, members, ranks.uses_gloo) * all_reduce_s(links, size, members)
+
+
+def _share_of_all_reduce(collective: str, members: int, uses_gloo: bool) -> float:
+    """Return a collective's time over that of an all-reduce, which is a reduce-scatter and then an all-gather."""
+    if collective == "all_reduce":
+        return 1.0
+    if collective == "broadcast":  # The tensor passes once, or under gloo once for each level of a tree.
+        passes = math.log2(members) if uses_gloo else 1.0
+        return passes / ring_factor(members)
+    if uses_gloo and collective == "reduce_scatter":  # gloo does a whole all-reduce, and keeps a part.
+        return 1.0
+    if uses_gloo and members == 2:
+        # Each rank sends its shard in two halves, and only when the other has asked for them. Two ranks have one
+        # connection, where the later rank's request queues behind its own first half. So two halves take three turns.
+        return 0.75
+    return 0.5

@@ -1,30 +1,35 @@
-"""A step's time at any count: the baseline's computing, and the part of the all-reduce that backward cannot hide.
+"""The time of a training step at any count, from a study's diagnosis.
 
-What a measured count took beyond that is its residual: stragglers, input, and ranks that compete for a node.
+A step is the sum of three parts:
+- the baseline's computing, scaled to a rank's samples;
+- the exposed communication, which is the part of the collectives that the computing cannot hide;
+- the residual, which is what the measured counts took beyond those: stragglers, input, and competition for a node.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.findings.codes import Note, having
 from scaling.analysis.forecast import law, sharded
-from scaling.analysis.forecast.links import Link, link_at, sent_in
+from scaling.analysis.forecast.links import Link, all_reduce_s, link_at, sent_in
 from scaling.record.result import GradientBucket
 from scaling.record.spec import DdpSpec
 
-MOST_MISFIT = 1.5
-MARGIN_PER_DOUBLING = 0.03
-BATCH_DOUBT = 0.25  # times the logarithm of the change in a batch: time is not quite in proportion to its size
+MAX_CORRECTION = 1.5  # of the modelled communication, to match the measured one. The rest is left to the residual.
+# These three are logarithms of the factor by which a step may be off.
+UNCERTAINTY_PER_DOUBLING = 0.03  # from the nearest measured count
+BATCH_UNCERTAINTY = 0.25  # times the logarithm of the change in a batch: time is not quite in proportion to its size
 ONE_LAUNCH_NOISE = 0.03
 
 
 @dataclass(frozen=True)
 class WhatIf:
-    """What is not given stays as it was measured."""
+    """Other hardware or settings to predict for. What is not given stays as it was measured."""
 
     between_nodes: tuple[Link, ...] = ()
     within_node: tuple[Link, ...] = ()
@@ -36,155 +41,221 @@ class WhatIf:
 AS_MEASURED = WhatIf()
 
 
+class _Cases(NamedTuple):
+    """A figure in the best, the likely and the worst case."""
+
+    best: float
+    likely: float
+    worst: float
+
+
+class _LinkFit(NamedTuple):
+    """How the modelled communication of a measured count compares with the measured one."""
+
+    correction: float  # the factor on the modelled time
+    explained_s: float  # the part of the measured step that the link then accounts for
+
+
 def can_model(curve: Curve) -> bool:
-    """A script may leave DDP out on one rank, and the model still holds."""
-    by_hand = any(max(note.evidence["counts"]) > 1 for note in having(curve.notes, Note.WITHOUT_DDP))
-    first = curve.points[0]
-    return bool(sent_in(curve) and first.phases_s and first.samples_per_step and not by_hand)
+    """Return whether the curve has the phases and message sizes that the model needs.
+
+    A script may leave DDP out on one rank. If it does so on more, its communication is unknown.
+    """
+    exchanges_by_hand = any(max(note.evidence["counts"]) > 1 for note in having(curve.notes, Note.WITHOUT_DDP))
+    baseline = curve.points[0]
+    return bool(sent_in(curve) and baseline.phases_s and baseline.samples_per_step and not exchanges_by_hand)
 
 
 def samples_per_step(curve: Curve, gpus: int, what_if: WhatIf) -> float:
-    first = curve.points[0]
-    assert first.samples_per_step
+    """Return the samples that all the ranks together train on in one step."""
+    baseline = curve.points[0]
+    assert baseline.samples_per_step
     if curve.work["global_batch_size"]:
-        return first.samples_per_step
-    return (
-        first.samples_per_step
-        * gpus
-        / first.gpus
-        * (what_if.batch_size or curve.work["batch_size"])
-        / int(curve.work["batch_size"])
-    )
+        return baseline.samples_per_step
+    measured_batch = int(curve.work["batch_size"])
+    batch = what_if.batch_size or measured_batch
+    return baseline.samples_per_step * gpus / baseline.gpus * batch / measured_batch
 
 
 def step_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> law.Range:
-    """The first of the links that the ring passes is the one that joins all its ranks. One rank has none."""
+    """Return the predicted time of a step, with its interval.
+
+    The first of `links` joins all the ranks, and a second is the one within a node. One rank has none.
+    """
+    best_s, likely_s, worst_s = _modelled_s(curve, gpus, links, what_if)
+    computing_s = _computing_s(curve, gpus, what_if)
     nearest = min(curve.points, key=lambda point: abs(math.log(gpus / point.gpus)))
-    per_node = what_if.gpus_per_node or curve.gpus_per_node
-    local_s, residual = _computing_s(curve, gpus, what_if), _residual_s(curve, gpus, per_node)
-    # Most of a residual is computing that has slowed, and so grows with the batch.
-    scale = local_s / _computing_s(curve, gpus, AS_MEASURED)
-    fit = next((_fit(curve, point)[0] for point in curve.points if link_at(point, curve) in links[:1]), 1.0)
-    least, likely, most = (
-        max(0.5 * local_s, local_s + scale * extra_s) + fit * _exposed_s(curve, gpus, links, what_if, slower)
-        for extra_s, slower in zip(residual, _slower(links, gpus, per_node), strict=True)
-    )
-    batch_change = math.log(_micro_batch(curve, gpus, what_if) / _micro_batch(curve, nearest.gpus, AS_MEASURED))
-    noise = law.noise(nearest) if nearest.speedup_ci else ONE_LAUNCH_NOISE
     doublings = math.log2(gpus / nearest.gpus)
-    margin = math.exp(math.hypot(MARGIN_PER_DOUBLING * doublings, BATCH_DOUBT * batch_change * local_s / likely, noise))
-    found = law.Range(least / margin, likely, most * margin)
+    batch_change = math.log(_micro_batch(curve, gpus, what_if) / _micro_batch(curve, nearest.gpus, AS_MEASURED))
+    batch_uncertainty = BATCH_UNCERTAINTY * batch_change * computing_s / likely_s
+    noise = law.noise(nearest) if nearest.speedup_ci else ONE_LAUNCH_NOISE
+    margin = math.exp(math.hypot(UNCERTAINTY_PER_DOUBLING * doublings, batch_uncertainty, noise))
+    found = law.Range(best_s / margin, likely_s, worst_s * margin)
     if gpus <= curve.points[-1].gpus:
         return found
     # Real clusters surprise this model as they do the law, though they cannot beat the baseline's computing.
-    wider = law.with_margins(likely, 1 - local_s / likely, doublings, gpus > (per_node or gpus), noise)
-    return found.covering(wider._replace(least=max(wider.least, local_s / margin)))
+    spans_nodes = gpus > (_per_node(curve, what_if) or gpus)
+    wider = law.with_margins(likely_s, 1 - computing_s / likely_s, doublings, spans_nodes, noise)
+    return found.covering(wider._replace(least=max(wider.least, computing_s / margin)))
 
 
-def _slower(links: Sequence[Link], gpus: int, per_node: int | None) -> law.Range:
-    """Than the link was measured. Each rank on a node may have a network card of its own, or all may share one."""
+def _modelled_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> _Cases:
+    """Return the sum of the step's three parts, for the best, likely and worst case of the residual and the link."""
+    per_node = _per_node(curve, what_if)
+    computing_s = _computing_s(curve, gpus, what_if)
+    own_s = [computing_s * max(0.5, 1 + share) for share in _residual_share(curve, gpus, per_node)]
     if not links:
-        return law.Range(1.0, 1.0, 1.0)
-    link = links[0]
-    cards = min(gpus, per_node) / link.per_node if per_node and link.per_node and (link.nodes or 1) > 1 else 1.0
-    return law.Range(min(1.0, 1 / cards) / link.doubt, max(1.0, 1 / cards) ** 0.5, max(1.0, 1 / cards) * link.doubt)
+        return _Cases(*own_s)
+    joining, *inner = links
+    corrections = (_fit_link(curve, point).correction for point in curve.points if link_at(point, curve) == joining)
+    correction = next(corrections, 1.0)
+    exposed_s = [
+        correction * _exposed_s(curve, gpus, [joining.slowed(factor), *inner], what_if)
+        for factor in _link_slowdown(joining, gpus, per_node)
+    ]
+    return _Cases(*(own + exposed for own, exposed in zip(own_s, exposed_s, strict=True)))
+
+
+def _per_node(curve: Curve, what_if: WhatIf) -> int | None:
+    return what_if.gpus_per_node or curve.gpus_per_node
 
 
 def _micro_batch(curve: Curve, gpus: int, what_if: WhatIf) -> float:
-    most, total = what_if.batch_size or curve.work["batch_size"], curve.work["global_batch_size"]
-    return float(total / gpus / math.ceil(total / gpus / most) if total else most)
+    """Return the samples of one forward pass on one rank."""
+    max_batch = float(what_if.batch_size or curve.work["batch_size"])
+    if not curve.work["global_batch_size"]:
+        return max_batch
+    rank_samples = float(curve.work["global_batch_size"] / gpus)
+    return rank_samples / math.ceil(rank_samples / max_batch)
 
 
 def _computing_s(curve: Curve, gpus: int, what_if: WhatIf) -> float:
-    """The optimizer and DDP's own work don't shrink with a rank's samples, and the rest does. A sharded optimizer's
-    work shrinks with the count.
+    """Return a rank's own work in a step, scaled from the baseline's.
+
+    Input, forward and backward go by the rank's samples, and the optimizer by its shard. The rest is fixed.
     """
-    first = curve.points[0]
-    assert first.phases_s and first.step_s and first.samples_per_step
-    local_s = max(0.1 * first.step_s, first.step_s - _fit(curve, first)[1])
-    per_sample_s = min(local_s, sum(first.phases_s[phase] for phase in ("input", "forward", "backward")))
-    share = samples_per_step(curve, gpus, what_if) / gpus / (first.samples_per_step / first.gpus)
-    per_node = what_if.gpus_per_node or curve.gpus_per_node
-    then, now = (
-        sharded.shards(curve.traffic, first.gpus, curve.gpus_per_node),
-        sharded.shards(curve.traffic, gpus, per_node),
-    )
-    optimizer_s = min(local_s - per_sample_s, first.phases_s["optimizer"])
-    return local_s + per_sample_s * (share - 1) + optimizer_s * (then / now - 1)
+    baseline = curve.points[0]
+    assert baseline.phases_s and baseline.step_s and baseline.samples_per_step
+    total_s = max(0.1 * baseline.step_s, baseline.step_s - _fit_link(curve, baseline).explained_s)
+    passes_s = min(total_s, sum(baseline.phases_s[phase] for phase in ("input", "forward", "backward")))
+    optimizer_s = min(total_s - passes_s, baseline.phases_s["optimizer"])
+    fixed_s = total_s - passes_s - optimizer_s
+
+    rank_samples = samples_per_step(curve, gpus, what_if) / gpus
+    baseline_rank_samples = baseline.samples_per_step / baseline.gpus
+    shards = sharded.optimizer_shards(curve.traffic, gpus, _per_node(curve, what_if))
+    baseline_shards = sharded.optimizer_shards(curve.traffic, baseline.gpus, curve.gpus_per_node)
+    return fixed_s + passes_s * rank_samples / baseline_rank_samples + optimizer_s * baseline_shards / shards
 
 
-def _exposed_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf, slower: float = 1.0) -> float:
-    """Buckets leave in turn, each when its gradients are ready and the link is free. Time 0 is the end of backward."""
-    if not links or gpus == 1:
+def _exposed_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> float:
+    """Return how long a step waits for DDP's buckets and for a sharding strategy's collectives."""
+    if gpus == 1:
         return 0.0
-    stretch = _micro_batch(curve, gpus, what_if) / _micro_batch(curve, curve.baseline_gpus, AS_MEASURED)
-    compression, done_s = what_if.compression or curve.compression or "none", -math.inf
-    rank = curve.work["ddp.powersgd_rank"] or DdpSpec.powersgd_rank
+    return _buckets_exposed_s(curve, gpus, links, what_if) + _sharding_exposed_s(curve, gpus, links, what_if)
+
+
+def _buckets_exposed_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> float:
+    """Return how long DDP's all-reduces go on after backward.
+
+    The buckets leave in turn, each when its gradients are ready and the link is free.
+    """
+    batch_ratio = _micro_batch(curve, gpus, what_if) / _micro_batch(curve, curve.baseline_gpus, AS_MEASURED)
+    compression = what_if.compression or curve.compression or "none"
+    powersgd_rank = curve.work["ddp.powersgd_rank"] or DdpSpec.powersgd_rank
+    sent_s = -math.inf  # Time 0 is the end of backward.
     for bucket in curve.gradient_buckets:
-        sizes = _messages(bucket, compression, rank)
-        joining_s = sum(links[0].seconds(size, gpus) for size in sizes)
-        inside_s = [sum(link.seconds(size, min(gpus, link.ranks or gpus)) for size in sizes) for link in links[1:]]
-        done_s = max(done_s, -stretch * bucket.lead_s) + max([slower * joining_s, *inside_s])  # the slowest link's
-    return (curve.exchanges or 1) * max(0.0, done_s) + _sharding_s(curve, gpus, links, what_if, slower)
-
-
-def _sharding_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf, slower: float) -> float:
-    first, samples = curve.points[0], samples_per_step(curve, gpus, what_if) / gpus
-    if not (curve.traffic and first.phases_s and first.samples_per_step):
-        return 0.0
-    share, per_node = samples * first.gpus / first.samples_per_step, what_if.gpus_per_node or curve.gpus_per_node
-    hiding_s = {phase: share * first.phases_s[phase] for phase in ("forward", "backward")}
-    return sharded.exposed_s(
-        curve.traffic,
-        gpus,
-        per_node,
-        links,
-        slower=slower,
-        batches=samples / _micro_batch(curve, gpus, what_if),
-        hiding_s=hiding_s if curve.device == "cuda" else None,
-    )
-
-
-def _fit(curve: Curve, point: Point) -> tuple[float, float]:
-    """A count's measured communication over the modelled one, and its seconds that the link accounts for.
-
-    The model's error belongs to the link. Left in the residual, it would outlive a what-if that replaces the link.
-    """
-    first, link = curve.points[0], link_at(point, curve)
-    modelled_s = _exposed_s(curve, point.gpus, [link] if link else [], AS_MEASURED)
-    if not (modelled_s and point.parts_s and first.parts_s):
-        return 1.0, 0.0
-    # With what is unexplained, which on a slow link is mostly the link's own jitter. One rank makes DDP's copies too.
-    own_s, measured_s = (parts["communication"] + parts["other"] for parts in (first.parts_s, point.parts_s))
-    measured_s = max(0.0, measured_s - own_s * (first.gpus == 1))
-    ratio = min(MOST_MISFIT, max(1 / MOST_MISFIT, measured_s / modelled_s))
-    return ratio, min(measured_s, ratio * modelled_s)
+        ready_s = -batch_ratio * bucket.lead_s
+        sending_s = sum(all_reduce_s(links, size, gpus) for size in _messages(bucket, compression, powersgd_rank))
+        sent_s = max(sent_s, ready_s) + sending_s
+    return (curve.exchanges or 1) * max(0.0, sent_s)
 
 
 def _messages(bucket: GradientBucket, compression: str, powersgd_rank: int) -> list[float]:
-    if compression == "powersgd":  # the vectors as they are, and then each of the two factors
-        factors = min(bucket.matrix_bytes, powersgd_rank * bucket.matrix_side_bytes)
-        return [bucket.bytes - bucket.matrix_bytes, factors / 2, factors / 2]
-    return [bucket.bytes if compression == "none" else bucket.bytes / 2]
+    """Return the bytes of each all-reduce that a bucket takes."""
+    if compression == "none":
+        return [bucket.bytes]
+    if compression == "powersgd":  # The vectors go as they are, and then each of the matrices' two factors.
+        factor_bytes = min(bucket.matrix_bytes, powersgd_rank * bucket.matrix_side_bytes) / 2
+        return [bucket.bytes - bucket.matrix_bytes, factor_bytes, factor_bytes]
+    return [bucket.bytes / 2]
 
 
-def _residual_s(curve: Curve, gpus: int, per_node: int | None) -> law.Range:
-    """As a share of the computing, since under strong scaling that shrinks."""
+def _sharding_exposed_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> float:
+    """Return how long a step waits for the collectives of ZeRO, FSDP or HSDP."""
+    baseline = curve.points[0]
+    if not (curve.traffic and baseline.phases_s and baseline.samples_per_step):
+        return 0.0
+    micro_batch = _micro_batch(curve, gpus, what_if)
+    batches = samples_per_step(curve, gpus, what_if) / gpus / micro_batch
+    share_of_baseline = micro_batch / (baseline.samples_per_step / baseline.gpus)
+    batch_s = {phase: share_of_baseline * seconds for phase, seconds in baseline.phases_s.items()}
+    in_node = min(gpus, _per_node(curve, what_if) or gpus)
+    ranks = sharded.Ranks(gpus, in_node, links, uses_gloo=curve.device != "cuda")
+    return sharded.exposed_s(curve.traffic, ranks, batches, batch_s)
+
+
+def _link_slowdown(link: Link, gpus: int, per_node: int | None) -> _Cases:
+    """Return how many times as long a collective may take on this layout as on the one where the link was measured.
+
+    Each rank on a node may have a network card of its own, or all may share one.
+    """
+    with_own_cards = 1.0
+    if link.joins_nodes and link.per_node and per_node:
+        with_own_cards = link.per_node / min(gpus, per_node)
+    fastest = min(1.0, with_own_cards)
+    slowest = max(1.0, with_own_cards)
+    return _Cases(fastest / link.uncertainty, math.sqrt(slowest), slowest * link.uncertainty)
+
+
+def _fit_link(curve: Curve, point: Point) -> _LinkFit:
+    """Compare the communication that a count measured with what the model gives for that count's own link.
+
+    The difference belongs to the link. Left in the residual, it would outlive a what-if that replaces the link.
+    """
+    baseline = curve.points[0]
+    link = link_at(point, curve)
+    modelled_s = _exposed_s(curve, point.gpus, [link], AS_MEASURED) if link else 0.0
+    if not (modelled_s and point.parts_s and baseline.parts_s):
+        return _LinkFit(1.0, 0.0)
+    # On a slow link, what is unexplained is mostly the link's own jitter.
+    measured_s = point.parts_s["communication"] + point.parts_s["other"]
+    if baseline.gpus == 1:  # One rank makes DDP's copies too, and those are no fault of the link.
+        measured_s -= baseline.parts_s["communication"] + baseline.parts_s["other"]
+    measured_s = max(0.0, measured_s)
+    correction = min(MAX_CORRECTION, max(1 / MAX_CORRECTION, measured_s / modelled_s))
+    return _LinkFit(correction, min(measured_s, correction * modelled_s))
+
+
+def _residual_share(curve: Curve, gpus: int, per_node: int | None) -> _Cases:
+    """Return the residual at a count, interpolated between the measured counts or grown from the largest.
+
+    It is a share of the computing, since most of it is computing that has slowed, and so goes by the batch.
+    """
     points = [point for point in curve.points if point.gpus == curve.baseline_gpus or point.parts_s]
-    computing = [_computing_s(curve, point.gpus, AS_MEASURED) for point in points]
-    shares = [
-        ((point.step_s or 0.0) - _fit(curve, point)[1]) / local_s - 1
-        for point, local_s in zip(points, computing, strict=True)
-    ]
-    last, local_s = points[-1], _computing_s(curve, gpus, AS_MEASURED)
-    if gpus <= last.gpus or len(points) == 1 or shares[-1] <= 0:
+    shares = []
+    for point in points:
+        own_s = (point.step_s or 0.0) - _fit_link(curve, point).explained_s
+        shares.append(own_s / _computing_s(curve, point.gpus, AS_MEASURED) - 1)
+
+    largest = points[-1]
+    if gpus <= largest.gpus or len(points) == 1 or shares[-1] <= 0:
         share = float(np.interp(math.log(gpus), [math.log(point.gpus) for point in points], shares))
-        return law.Range(*[share * local_s] * 3)
-    # Once a node is full, its ranks have no more to compete for.
-    slow, fast = law.growth(max(last.gpus, min(gpus, per_node or gpus)), last.gpus, curve.baseline_gpus)
+        return _Cases(share, share, share)
+    residual_s = shares[-1] * _computing_s(curve, largest.gpus, AS_MEASURED)
+    straggler_s = (largest.parts_s or {}).get("straggler", 0.0)
+    straggler_share = min(1.0, max(0.0, straggler_s / residual_s))
+    growth = _residual_growth(gpus, largest.gpus, curve.baseline_gpus, per_node, straggler_share)
+    return _Cases(*(factor * shares[-1] for factor in growth))
+
+
+def _residual_growth(gpus: int, largest: int, baseline: int, per_node: int | None, straggler_share: float) -> _Cases:
+    """Return the factor by which the residual grows from the largest measured count to `gpus`."""
     # The slowest of more ranks is only a little slower.
-    slowest = law.growth(gpus, last.gpus, curve.baseline_gpus)[0]
-    waiting = min(1.0, max(0.0, (last.parts_s or {}).get("straggler", 0.0) / (shares[-1] * computing[-1])))
-    likely = waiting * math.sqrt(slowest) + (1 - waiting) * math.sqrt(slow * fast)
-    most = waiting * slowest + (1 - waiting) * fast
-    return law.Range(*(more * shares[-1] * local_s for more in (1.0, likely, most)))
+    stragglers, _ = law.growth(gpus, largest, baseline)
+    # The rest is competition, which stops growing once a node is full.
+    competing = max(largest, min(gpus, per_node or gpus))
+    slow, fast = law.growth(competing, largest, baseline)
+    likely = straggler_share * math.sqrt(stragglers) + (1 - straggler_share) * math.sqrt(slow * fast)
+    worst = straggler_share * stragglers + (1 - straggler_share) * fast
+    return _Cases(1.0, likely, worst)
