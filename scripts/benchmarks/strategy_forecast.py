@@ -49,7 +49,8 @@ def run(bench: Bench) -> None:
         return
     gpus_folder = bench.new_study()[0]
     with sandbox.running(), mock.patch.dict(os.environ, variables_for(gpus_folder, variables) | LINKS):
-        network = _study(bench, "network", [max(COUNTS)], "model=link")
+        # The sweep of all-reduces gets a share of the launch's time, and needs this long to reach large sizes.
+        network = _study(bench, "network", [max(COUNTS)], "model=link", "steps=30")
         cases = []
         for scaling, gpus in itertools.product(BATCHES, COUNTS):
             by_strategy = {strategy: _case(bench, strategy, scaling, gpus, network) for strategy in STRATEGIES}
@@ -67,8 +68,7 @@ def _study(bench: Bench, name: str, counts: list[int], *keys: str) -> Path:
     if max(counts) > GPUS_PER_NODE:
         cluster = ["cluster=slurm", "cluster.wait=true", "cluster.exclusive=true"]
     place = [f"output_dir={hydra_string(bench.scratch)}", f"study={name}", "mlflow.enabled=false"]
-    length = ["warmup=3", "steps=5", "repeats=1"]
-    command("run", f"gpus={counts}", "precision=fp32", "loader_workers=0", *keys, *length, *cluster, *place)
+    command("run", f"gpus={counts}", "precision=fp32", "warmup=3", "repeats=1", *keys, *cluster, *place)
     return folder
 
 
@@ -78,7 +78,7 @@ def _steps_s(study: Path) -> list[float]:
 
 
 def _case(bench: Bench, strategy: str, scaling: str, gpus: int, network: Path) -> Case:
-    keys = [*MODEL, f"strategy={strategy}", *BATCHES[scaling]]
+    keys = [*MODEL, f"strategy={strategy}", *BATCHES[scaling], "loader_workers=0", "steps=5"]
     known = _study(bench, f"{strategy}-{scaling}", [1, 2], *keys)
     (measured_s,) = _steps_s(_study(bench, f"{strategy}-{scaling}-{gpus}", [gpus], *keys, "diagnose=false"))
     plan = json.loads(command("plan", str(known), f"--gpus={gpus}", f"--link={network}", "--json"))
