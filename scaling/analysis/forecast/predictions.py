@@ -211,8 +211,6 @@ def links_for(curve: Curve, gpus: int, what_if: WhatIf) -> list[Link]:
 def _by_step_model(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> Prediction:
     baseline = curve.points[0]
     step_s = step_model.step_s(curve, gpus, links, what_if)
-    if not what_if.within_node and margins.may_reach_a_second_node(series_of(curve, what_if), gpus):
-        step_s = step_s._replace(high=max(step_s.high, CALIBRATED.second_node * step_s.likely))
     # The speedup is over the baseline as it would be under the same what-if.
     baseline_s = step_model.step_s(curve, baseline.gpus, links_for(curve, baseline.gpus, what_if), what_if).likely
     baseline_rate = step_model.samples_per_step(curve, baseline.gpus, what_if) / baseline_s
