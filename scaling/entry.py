@@ -13,7 +13,7 @@ Command = Callable[[list[str]], int]
 
 def command(name: str) -> Command:
     def main(argv: list[str]) -> int:
-        return int(getattr(importlib.import_module("scaling.cli.commands"), name)(argv))
+        return int(importlib.import_module(f"scaling.{name}.cli").main(argv))
 
     return main
 

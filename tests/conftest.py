@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, settings
 
+from scaling import entry
 from scaling.console import run_command
 from tests.quick_plots import lay_out_only
 from tests.sandbox.gpus import SandboxUnavailable, build_sandbox, variables_for
@@ -144,7 +145,7 @@ def call(capsys):
 
     def call(command, *arguments):
         capsys.readouterr()
-        code = run_command(importlib.import_module(f"scaling.{command}").main, [str(item) for item in arguments])
+        code = run_command(entry.command(command), [str(item) for item in arguments])
         out, err = capsys.readouterr()
         return SimpleNamespace(returncode=code, stdout=out, stderr=err)
 

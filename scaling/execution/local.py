@@ -9,7 +9,7 @@ from scaling.execution.guarding import say_what_was_discarded
 from scaling.execution.pausing import too_short
 from scaling.execution.place import Place
 from scaling.execution.probing import probe
-from scaling.execution.settling import settle
+from scaling.execution.resolve_auto import settle
 from scaling.execution.signals import stop_on_signals
 from scaling.execution.slurm.allocation import Allocation
 from scaling.execution.slurm.commands import is_exclusive

@@ -2,12 +2,12 @@
 
 import pytest
 
-from scaling.analysis.fitting import fit_of
-from scaling.config.memory import read_memory
 from scaling.errors import UsageError
+from scaling.fit.memory import read_memory
+from scaling.fit.rows import fit_of
+from scaling.fit.text import fit_sections
 from scaling.record.rules import overridden
 from scaling.record.sizes import Size
-from scaling.report.fit_text import fit_sections
 from scaling.report.templates import text_of
 from tests.support import SPEC
 

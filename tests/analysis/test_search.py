@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from scaling.analysis.tuning.candidates import candidates
-from scaling.analysis.tuning.growth import Growth
-from scaling.analysis.tuning.losers import Pace
-from scaling.analysis.tuning.search import Candidate, tune
 from scaling.record.spec import SCRIPT, ModelSpec
 from scaling.record.store import load_runs
+from scaling.tune.candidates import candidates
+from scaling.tune.early_stop import Pace
+from scaling.tune.growth import Growth
+from scaling.tune.search import Candidate, tune
 from tests.support import SPEC, add_launch
 
 

@@ -10,11 +10,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from scaling.config.changes import ARGUMENT, as_experiment, as_overrides, changed
 from scaling.config.request import command_line, read_requests
-from scaling.config.tried import read_also
 from scaling.errors import UsageError
 from scaling.record.quoting import hydra_string
+from scaling.tune.changes import ARGUMENT, as_experiment, as_overrides, changed
+from scaling.tune.tried import read_also
 
 
 def config(*words):

@@ -14,14 +14,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scaling.config import changes
 from scaling.config.request import read_requests
-from scaling.config.tried import read_also
 from scaling.errors import UsageError
 from scaling.execution.scrubbing import scrub
 from scaling.record.secret_patterns import hidden
 from scaling.record.secrets import forgotten_afterwards, revealed
 from scaling.record.work import setting_of
+from scaling.tune import changes
+from scaling.tune.tried import read_also
 from tests.support import FACTORIES, REPOSITORY, cli, statuses
 
 PLANTED = {name: f"planted-{name}-7731" for name in ("flag", "word", "url", "variable", "unnamed", "setup", "store")}

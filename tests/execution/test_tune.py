@@ -64,7 +64,7 @@ class MadeUpLaunches:
 @pytest.fixture
 def launches(monkeypatch):
     made_up = MadeUpLaunches()
-    monkeypatch.setattr("scaling.api.trials.launch", made_up)
+    monkeypatch.setattr("scaling.tune.trials.launch", made_up)
     monkeypatch.setattr("scaling.execution.local.find_place", lambda *_: Place([Machine([], 64, "Made-up CPU")]))
     return made_up
 
@@ -96,7 +96,7 @@ def test_a_slow_loader_is_mended_and_an_interrupt_loses_no_trial(call, tune, mon
             results[setting] = launch(files, spec, *others)
         return dataclasses.replace(results[setting], finished_unix_s=time.time() + 10)
 
-    monkeypatch.setattr("scaling.api.trials.launch", launch_once)
+    monkeypatch.setattr("scaling.tune.trials.launch", launch_once)
     keys = [*FED, "+model.sleep_s=0.04", "+model.load_s=0.16", "mlflow.enabled=true", *ONLY_WORKERS]
     assert call("tune", *keys).returncode == 128 + signal.SIGINT
     kept = min(Path().glob("outputs/default/trials/*"))

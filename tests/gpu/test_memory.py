@@ -5,7 +5,7 @@ import torch
 import torch.distributed as dist
 
 from scaling.execution.cleanup import create_scratch
-from scaling.execution.sizing import sizes_of
+from scaling.fit.sizing import sizes_of
 from scaling.rank import worker
 from scaling.rank.probes import memory
 from scaling.rank.sources.factory.trainer import Trainer

@@ -6,8 +6,8 @@ import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from scaling.analysis.tuning.effects import Samples, compare_batches
 from scaling.rank.first_batches import Recorder
+from scaling.tune.effects import Samples, compare_batches
 
 SAMPLES = 24
 

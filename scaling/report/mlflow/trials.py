@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from scaling.record.keys import show
+from scaling.record.searches import Search, load_searches
 from scaling.record.store import Study
-from scaling.record.tuning import Search, load_searches
 from scaling.report.mlflow.runs import WantedRun, launch_run, summary_run, with_sandbox_label
 
 

@@ -1,0 +1,1 @@
+"""`python -m scaling.compare`: set hardware side by side, with its cost, or a before and an after."""

@@ -1,0 +1,27 @@
+"""The command line of `compare`: arguments in, text out."""
+
+from scaling.interface.arguments import SOURCE, Parser, new_parser, with_table_flags
+from scaling.interface.printing import answer
+
+
+def main(argv: list[str]) -> int:
+    """Run the command, and return its exit code."""
+    flags = vars(_parser().parse_intermixed_args(argv))
+    from scaling.compare.api import compare  # Imported late, so that --help does not wait for it.
+
+    result = answer(compare, flags)
+    if result.check and result.check.dropped:
+        return 1
+    return 2 if result.check and result.check.withheld else 0
+
+
+def _parser() -> Parser:
+    parser = new_parser("compare", "Sets studies or tables side by side: throughput, time, energy and cost.")
+    add = parser.add_argument
+    add("sources", nargs="+", metavar=SOURCE)
+    add("--reference", metavar="NAME", help="a study, or a row's hardware (default: the first)")
+    add("--price", action="append", metavar="NAME=MONEY", help="of an hour on one GPU or CPU rank")
+    add("--prices", metavar="FILE", help="the same, as YAML lines of NAME: MONEY")
+    add("--fail-below", metavar="0.95", help="exit 1 if a throughput ratio's whole interval is below this")
+    add("--out", metavar="DIR", help="default: outputs/NAMES-comparison")
+    return with_table_flags(parser)

@@ -1,6 +1,0 @@
-from scaling.entry import command, start
-
-main = command("converge")
-
-if __name__ == "__main__":
-    start(main)

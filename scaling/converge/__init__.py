@@ -1,0 +1,1 @@
+"""`python -m scaling.converge`: train to a target at several batch sizes."""

@@ -1,0 +1,1 @@
+"""`python -m scaling.doctor`: check this machine or allocation."""

@@ -1,0 +1,1 @@
+"""What the commands share towards their callers: arguments, sources, results and printing."""

@@ -1,0 +1,49 @@
+"""The parser and the flags that commands share. Values stay text, for each command's function to read."""
+
+import argparse
+from typing import NoReturn
+
+from scaling.config.flags import TABLE_CHOICES
+from scaling.errors import UsageError
+from scaling.importers.tables.headers import ROLES
+
+SOURCE = "STUDY_DIR or TABLE"
+
+
+class Parser(argparse.ArgumentParser):
+    """One line for a wrong flag, without the usage."""
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message.removeprefix('argument ').rstrip('.')}. See --help.")
+
+
+def new_parser(command: str, description: str) -> Parser:
+    return Parser(prog=f"python -m scaling.{command}", description=description)
+
+
+def parser_with_keys(command: str, description: str) -> Parser:
+    parser = new_parser(command, f"{description} It takes the keys that python -m scaling.run --help lists.")
+    parser.usage, parser.allow_abbrev = "%(prog)s [-m] KEY=VALUE... [FLAGS]", False
+    parser.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")
+    return parser
+
+
+def with_table_flags(parser: Parser) -> Parser:
+    parser.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")
+    add = parser.add_argument_group("to overrule how a table is understood").add_argument
+    add(
+        "--column",
+        action="append",
+        metavar="NAME=ROLE",
+        help=f"NAME may be *, for all that are not understood. ROLE is one of: {', '.join(ROLES)}",
+    )
+    add(
+        "--scaling", choices=TABLE_CHOICES["scaling"], help="whether a time is for the same work on each GPU, or in all"
+    )
+    add("--gpus-per-node", metavar="N", help="for a table that counts nodes; in a plan, also for a study")
+    add("--time-unit", choices=TABLE_CHOICES["time_unit"], help="default: the header's, or seconds")
+    add("--decimal", choices=TABLE_CHOICES["decimal"], help="the decimal mark")
+    add("--sheet", metavar="NAME", help="of a workbook")
+    add("--skip-lines", action="append", metavar="LINES", help="lines of the file to leave out, such as 3,7-9,20-")
+    add("--counts", metavar="N,N,...", help="each row's count of GPUs, for a table that has none that can be read")
+    return parser

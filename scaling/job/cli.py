@@ -1,0 +1,15 @@
+"""The command line of `job`: arguments in, text out."""
+
+from pathlib import Path
+
+from scaling.errors import UsageError
+from scaling.interface.printing import print_text
+
+
+def main(argv: list[str]) -> int:
+    """Run the command, and return its exit code."""
+    from scaling.job.api import job
+
+    if len(argv) != 1:
+        raise UsageError("scaling.job takes a job's folder, and is started by its script. Use python -m scaling.run.")
+    return 1 if job(Path(argv[0]), print_text) else 0

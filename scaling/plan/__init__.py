@@ -1,0 +1,1 @@
+"""`python -m scaling.plan`: predict other counts, and recommend one."""

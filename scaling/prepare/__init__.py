@@ -1,0 +1,1 @@
+"""`python -m scaling.prepare`: download, verify and index speech data."""

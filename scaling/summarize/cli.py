@@ -1,0 +1,23 @@
+"""The command line of `summarize`: arguments in, text out."""
+
+from scaling.interface.arguments import SOURCE, Parser, new_parser, with_table_flags
+from scaling.interface.printing import answer
+
+
+def main(argv: list[str]) -> int:
+    """Run the command, and return its exit code."""
+    flags = vars(_parser().parse_intermixed_args(argv))
+    from scaling.summarize.api import summarize  # Imported late, so that --help does not wait for it.
+
+    answer(summarize, flags)
+    return 0
+
+
+def _parser() -> Parser:
+    parser = new_parser("summarize", "Makes the table, plots and report of studies or tables, and updates MLflow.")
+    add = parser.add_argument
+    about = "a table has a count of GPUs, and a rate, a time or a speedup (default: the study last run)"
+    add("sources", nargs="*", metavar=SOURCE, help=about)
+    add("--out", metavar="DIR", help="default: the study's folder, or outputs/NAME-summary")
+    add("--no-mlflow", action="store_true", help="leave MLflow as it is")
+    return with_table_flags(parser)

@@ -1,0 +1,1 @@
+"""`python -m scaling.tune`: try the remedies, and prove the gain."""

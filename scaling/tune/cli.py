@@ -1,0 +1,25 @@
+"""The command line of `tune`: arguments in, text out."""
+
+from scaling.interface.arguments import SOURCE, Parser, parser_with_keys
+from scaling.interface.printing import with_overrides
+
+
+def main(argv: list[str]) -> int:
+    """Run the command, and return its exit code."""
+    flags, overrides = _parser().parse_known_args(argv)
+    from scaling.tune.api import tune  # Imported late, so that --help does not wait for it.
+
+    return with_overrides(tune, overrides, vars(flags))
+
+
+def _parser() -> Parser:
+    parser = parser_with_keys(
+        "tune", "Tries the remedies that the diagnosis suggests, and proves the gain on fresh launches."
+    )
+    add = parser.add_argument
+    add("--budget", metavar="20min", help="of wall time, for the search and the proof (default: 20min)")
+    add("--allow", metavar="batch,numerics", help="kinds of change that alter the training's mathematics")
+    about = "a key, or an argument of your script, and its values; may be repeated"
+    add("--try", dest="also", action="append", metavar="NAME=A,B", help=about)
+    add("--convergence", metavar=SOURCE, help="judge a larger batch by time to the target")
+    return parser

@@ -1,0 +1,1 @@
+"""`python -m scaling.ui`: open the MLflow UI on the runs."""
