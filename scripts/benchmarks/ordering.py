@@ -30,7 +30,9 @@ def run(bench: Bench) -> None:
 def _link_study(bench: Bench, nodes: int, per_node: int) -> Path:
     """Measure the all-reduce on that layout, and return the study's folder."""
     folder, place = bench.new_study()
-    keys = ["model=link", "model.megabytes=4", "device=cpu", "repeats=1", "warmup=2", "steps=12"]
+    megabytes = 4 if nodes > 1 else 32  # The link within a node is fast, and shows its bandwidth only at a large size.
+    # The sweep of all-reduces gets a share of the launch's time, and needs these steps to reach that size.
+    keys = ["model=link", f"model.megabytes={megabytes}", "device=cpu", "repeats=1", "warmup=2", "steps=60"]
     command("run", *keys, f"gpus={nodes * per_node}", *place, inside=_allocation(nodes, per_node))
     return folder
 
