@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 
 from tests.support import REPOSITORY, cli, summary_of
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
 @pytest.mark.slow
