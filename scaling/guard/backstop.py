@@ -1,4 +1,4 @@
-"""An audit hook, for writes that Python reports and that have not come through the overlay. It stops the launch."""
+"""The last line of defence: an audit hook that stops the launch before a write that would get past the overlay."""
 
 import os
 import shlex
@@ -6,17 +6,19 @@ import sys
 from typing import Any
 
 from scaling.guard import shell
-from scaling.guard.overlay import OPEN_TO_WRITE
+from scaling.guard.entries import PathOrigin
+from scaling.guard.overlay import WRITE_FLAGS
 from scaling.guard.remote import stop_before_upload
-from scaling.guard.view import Origin, View
+from scaling.guard.view import View
 
-# By event: the positions of the paths that it changes.
+# By audit event: the positions, among its arguments, of the paths that it changes.
 FILE_EVENTS = {
     **dict.fromkeys(("open", "os.remove", "os.rmdir", "os.mkdir", "os.truncate", "sqlite3.connect"), (0,)),
     **dict.fromkeys(("os.chmod", "os.chown", "os.utime", "os.setxattr", "os.removexattr"), (0,)),
     **dict.fromkeys(("os.rename", "os.link"), (0, 1)),
     "os.symlink": (1,),
 }
+OPEN_FLAGS_POSITION = 2  # The arguments of the event `open` are the path, the mode and the flags.
 PROGRAM_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
 EVENTS = frozenset((*FILE_EVENTS, *PROGRAM_EVENTS))
 # The guard's own calls are diverted already. Imports write only the bytecode that `imports` lets through.
@@ -25,18 +27,26 @@ WAY_OUT = "Do that in Python, point it at {run_dir}, or let launches change it w
 
 
 def install(view: View) -> None:
+    """Add an audit hook that checks each program that is started, and each file change that the guard did not make."""
+
     def audit(event: str, args: tuple[Any, ...]) -> None:
-        if event not in EVENTS or (event == "open" and not args[2] & OPEN_TO_WRITE):
+        """Check one audit event, and stop the launch if it would change the user's files."""
+        if event not in EVENTS:
+            return
+        if event == "open" and not args[OPEN_FLAGS_POSITION] & WRITE_FLAGS:
             return
         if event in PROGRAM_EVENTS:
             _check_program(view, event, args)
-        elif not str(sys._getframe(1).f_globals.get("__name__")).startswith(TRUSTED_MODULES):
-            _check_call(view, event, args)
+            return
+        calling_module = str(sys._getframe(1).f_globals.get("__name__"))
+        if not calling_module.startswith(TRUSTED_MODULES):
+            _check_file_call(view, event, args)
 
     sys.addaudithook(audit)
 
 
-def _check_call(view: View, event: str, args: tuple[Any, ...]) -> None:
+def _check_file_call(view: View, event: str, args: tuple[Any, ...]) -> None:
+    """Stop the launch if the file call that an audit event reports would change a guarded path."""
     for position in FILE_EVENTS[event]:
         if isinstance(args[position], int):  # an open file
             continue
@@ -49,16 +59,22 @@ def _check_call(view: View, event: str, args: tuple[Any, ...]) -> None:
 
 
 def _check_program(view: View, event: str, args: tuple[Any, ...]) -> None:
-    words = ["sh", "-c", os.fsdecode(args[0])] if event == "os.system" else shell.words_of(args[1])
-    folder = os.fsdecode(args[2] or "") if event == "subprocess.Popen" else ""
-    command = words[-1] if words[1:2] == ["-c"] else shlex.join(words)
+    """Stop the launch if the program that an audit event reports would get past the guard.
+
+    That is a Python that would not load the guard, a tool that would change guarded files, or a forbidden upload.
+    """
+    words, folder = _command_and_folder(event, args)
+    is_inline_code = words[1:2] == ["-c"]  # as in `sh -c LINE`, where the line alone is what the user wrote
+    command = words[-1] if is_inline_code else shlex.join(words)
     if shell.is_isolated_python(words):
         view.scratch.stop_launch(
             f"The launch was stopped before `{command:.200}`, whose writes could not be diverted. Start that Python "
             "without -I, -E and -S."
         )
-    for path in shell.changed_paths(words, os.path.abspath(view.scratch.seen_as(folder) if folder else "")):
-        if shell.REMOTE.match(path):
+    if folder:
+        folder = view.scratch.visible_path(folder)
+    for path in shell.changed_paths(words, os.path.abspath(folder)):
+        if shell.REMOTE_PATH.match(path):
             if not view.policy.allows_uploads:
                 stop_before_upload(view.scratch, f"{path} (with `{command:.200}`)")
         elif _is_guarded(view, path):
@@ -68,12 +84,25 @@ def _check_program(view: View, event: str, args: tuple[Any, ...]) -> None:
             )
 
 
+def _command_and_folder(event: str, args: tuple[Any, ...]) -> tuple[list[str], str]:
+    """Return the words of the command that an audit event starts, and its working folder, or "" for the current one."""
+    if event == "os.system":
+        line = args[0]
+        return ["sh", "-c", os.fsdecode(line)], ""
+    _executable, command = args[:2]
+    if event == "subprocess.Popen":
+        folder = args[2] or ""
+        return shell.words_of(command), os.fsdecode(folder)
+    return shell.words_of(command), ""
+
+
 def _is_guarded(view: View, path: str) -> bool:
     """Return whether a write to the path, or into it, would reach the user's files."""
     try:
         entry = view.find(path, follow=True)
     except OSError:
         return not view.policy.is_shared(os.path.abspath(path))
-    if entry.is_folder and entry.origin is Origin.REAL:
-        return entry.path != os.path.dirname(view.scratch.folder)
-    return entry.origin is not Origin.SHARED
+    if entry.is_folder and entry.origin is PathOrigin.REAL:
+        run_folder = os.path.dirname(view.scratch.folder)  # It is not shared itself, but what goes into it is.
+        return entry.path != run_folder
+    return entry.origin is not PathOrigin.SHARED

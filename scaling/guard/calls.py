@@ -11,40 +11,48 @@ from typing import Any
 
 from scaling.guard import hooks
 from scaling.guard.listing import DirEntry, Listing
-from scaling.guard.overlay import OPEN_TO_WRITE, Overlay
+from scaling.guard.overlay import WRITE_FLAGS, Overlay
 
-# Those that take a path and change what is stored about it. The first ones follow a link unless they are told not to.
-ALTERING = ("chmod", "chown", "utime", "truncate", "setxattr", "removexattr")
+# The functions of `os` that one method of `Calls` serves for each group. All take a path first.
+ALTERING = ("chmod", "chown", "utime", "truncate", "setxattr", "removexattr")  # By default, these follow a link.
 ALTERING_A_LINK = ("lchown",)
 READING = ("getxattr", "listxattr", "statvfs")
 CREATING = ("mkdir", "mkfifo", "mknod")
+NEW_FILE_MODE = 0o666  # what the built-in `open` asks for, before the umask
 
 
 class Calls:
-    """Each method stands in for the function of `os` that has its name."""
+    """The guarded versions of the file functions of `os`, which work on the files as the launch sees them.
+
+    A public method replaces the function of its name, except `create`, `alter` and `inspect`, which serve several.
+    """
 
     def __init__(self, overlay: Overlay) -> None:
         self._overlay = overlay
         self._view = overlay.view
 
     def open(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
-        # A loader may come here for each sample. Paths of any other type take the long way.
-        if type(path) is str and not flags & OPEN_TO_WRITE and dir_fd is None and self._view.is_untouched(path):
+        """Do `os.open` on the launch's view of the files. A write to a guarded file goes to a copy."""
+        # The fast path, for a read in an unchanged folder: a data loader may come here for each sample.
+        # A path of any type but str takes the long way.
+        if type(path) is str and not flags & WRITE_FLAGS and dir_fd is None and self._view.is_untouched(path):
             try:
                 return posix.open(path, flags | os.O_NOFOLLOW)
             except OSError:
                 pass  # It may be a link to a file that the launch has changed.
-        with _ErrorsNaming(path):
-            return posix.open(self._overlay.location_to_open(self._text(path, dir_fd), flags), flags, mode)
+        with _ErrorsReportedAs(path):
+            location = self._overlay.location_to_open(self._path_text(path, dir_fd), flags)
+            return posix.open(location, flags, mode)
 
     def stat(self, path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
+        """Do `os.stat` on the launch's view of the files, with a fast path for a folder that it has not changed."""
         if isinstance(path, int):
             return posix.stat(path)
         if dir_fd is None and self._view.is_untouched(os.fsdecode(path)):
             status = posix.lstat(path)
             if not follow_symlinks or not stat.S_ISLNK(status.st_mode):
                 return status
-        with _ErrorsNaming(path):
+        with _ErrorsReportedAs(path):
             location = self._location(path, dir_fd, follow_symlinks)
             return posix.stat(location, follow_symlinks=follow_symlinks)
 
@@ -52,6 +60,7 @@ class Calls:
         return self.stat(path, dir_fd=dir_fd, follow_symlinks=False)
 
     def access(self, path: Any, mode: int, *, dir_fd: int | None = None, **options: Any) -> bool:
+        """Do `os.access` on the launch's view of the files."""
         try:
             location = self._location(path, dir_fd, options.get("follow_symlinks", True))
         except OSError:
@@ -59,23 +68,28 @@ class Calls:
         return posix.access(location, mode, **options)
 
     def readlink(self, path: Any, *, dir_fd: int | None = None) -> Any:
-        with _ErrorsNaming(path):
-            return _like(path, posix.readlink(self._location(path, dir_fd, follow=False)))
+        """Do `os.readlink` on the launch's view of the files."""
+        with _ErrorsReportedAs(path):
+            location = self._location(path, dir_fd, follow=False)
+            return _in_type_of(path, posix.readlink(location))
 
     def listdir(self, path: Any = None) -> list[Any]:
+        """Do `os.listdir` on the launch's view of the files."""
         path = "." if path is None else path
         if isinstance(path, int) and not stat.S_ISDIR(posix.stat(path).st_mode):
-            return posix.listdir(path)  # which raises
-        with _ErrorsNaming(path):
-            names = self._view.names_in(self._view.find(self._text(path), follow=True))
-        return [_like(path, name) for name in names]
+            return posix.listdir(path)  # It raises the system's own error.
+        with _ErrorsReportedAs(path):
+            folder = self._view.find(self._path_text(path), follow=True)
+            names = self._view.names_in(folder)
+        return [_in_type_of(path, name) for name in names]
 
     def scandir(self, path: Any = None) -> Any:
+        """Do `os.scandir` on the launch's view of the files. The system itself lists a folder that is unchanged."""
         path = "." if path is None else path
-        with _ErrorsNaming(path):
+        with _ErrorsReportedAs(path):
             if not isinstance(path, int):
                 path = os.fspath(path)
-                if self._view.lists_as_it_is(self._text(path)):
+                if self._view.can_use_real_listing(self._path_text(path)):
                     return posix.scandir(path)
         return Listing([DirEntry(path, name) for name in self.listdir(path)])
 
@@ -86,38 +100,41 @@ class Calls:
         return os.fsencode(self._view.working_folder())
 
     def chdir(self, path: Any) -> None:
-        with _ErrorsNaming(path):
+        """Do `os.chdir`, into a layer if the folder exists only there, and drop the cache of resolved paths."""
+        with _ErrorsReportedAs(path):
             posix.chdir(self._location(path, None, follow=True))
         self._view.forget_routes()
 
     def fchdir(self, fd: Any) -> None:
+        """Do `os.fchdir`, and drop the cache of resolved paths."""
         posix.fchdir(fd)
         self._view.forget_routes()
 
     def unlink(self, path: Any, *, dir_fd: int | None = None) -> None:
-        with _ErrorsNaming(path):
-            self._overlay.remove_file(self._text(path, dir_fd))
+        with _ErrorsReportedAs(path):
+            self._overlay.remove_file(self._path_text(path, dir_fd))
 
     remove = unlink
 
     def rmdir(self, path: Any, *, dir_fd: int | None = None) -> None:
-        with _ErrorsNaming(path):
-            self._overlay.remove_folder(self._text(path, dir_fd))
+        with _ErrorsReportedAs(path):
+            self._overlay.remove_folder(self._path_text(path, dir_fd))
 
     def rename(self, src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> None:
-        with _ErrorsNaming(src, dst):
-            self._overlay.rename(self._text(src, src_dir_fd), self._text(dst, dst_dir_fd))
+        with _ErrorsReportedAs(src, dst):
+            self._overlay.rename(self._path_text(src, src_dir_fd), self._path_text(dst, dst_dir_fd))
 
     replace = rename
 
     def link(self, src: Any, dst: Any, **options: Any) -> None:
-        existing = self._text(src, options.get("src_dir_fd"))
-        with _ErrorsNaming(src, dst):
-            self._overlay.link(existing, self._text(dst, options.get("dst_dir_fd")))
+        existing = self._path_text(src, options.get("src_dir_fd"))
+        with _ErrorsReportedAs(src, dst):
+            self._overlay.link(existing, self._path_text(dst, options.get("dst_dir_fd")))
 
     def symlink(self, src: Any, dst: Any, target_is_directory: bool = False, *, dir_fd: int | None = None) -> None:
-        with _ErrorsNaming(src, dst):
-            posix.symlink(src, self._overlay.location_to_create(self._text(dst, dir_fd)))
+        with _ErrorsReportedAs(src, dst):
+            location = self._overlay.location_to_create(self._path_text(dst, dir_fd))
+            posix.symlink(src, location)
 
     def fchmod(self, fd: int, mode: int) -> None:
         self.alter("chmod", fd, mode)
@@ -126,40 +143,46 @@ class Calls:
         self.alter("chown", fd, uid, gid)
 
     def create(self, name: str, /, path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> None:
-        """Call one of CREATING."""
-        with _ErrorsNaming(path):
-            getattr(posix, name)(self._overlay.location_to_create(self._text(path, dir_fd)), *args, **kwargs)
+        """Call the function `name` of `os`, such as `mkdir`, to create a path. A guarded one is made in a layer."""
+        with _ErrorsReportedAs(path):
+            location = self._overlay.location_to_create(self._path_text(path, dir_fd))
+            getattr(posix, name)(location, *args, **kwargs)
 
     def alter(self, name: str, /, path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> None:
-        """Call one of ALTERING or ALTERING_A_LINK."""
+        """Call the function `name` of `os`, such as `chmod`, on a path or a descriptor.
+
+        A guarded file is copied to a layer first, and only the copy is changed.
+        """
         follow = kwargs.get("follow_symlinks", name not in ALTERING_A_LINK)
-        with _ErrorsNaming(path):
+        with _ErrorsReportedAs(path):
             if not isinstance(path, int) or self._is_users_file(path):
-                path = self._overlay.location_to_alter(self._text(path, dir_fd), follow=follow)
+                path = self._overlay.location_to_alter(self._path_text(path, dir_fd), follow=follow)
             getattr(posix, name)(path, *args, **kwargs)
 
     def inspect(self, name: str, /, path: Any, *args: Any, **kwargs: Any) -> Any:
-        """Call one of READING."""
-        with _ErrorsNaming(path):
+        """Call the function `name` of `os`, such as `getxattr`, on the file that the launch sees at a path."""
+        with _ErrorsReportedAs(path):
             if not isinstance(path, int):
                 path = self._location(path, None, kwargs.get("follow_symlinks", True))
             return getattr(posix, name)(path, *args, **kwargs)
 
     def _is_users_file(self, descriptor: int) -> bool:
+        """Return whether a descriptor is open on a guarded real file, and not on a pipe, a deleted or a shared file."""
         location = posix.readlink(f"/proc/self/fd/{descriptor}")
         has_name = location.startswith("/") and posix.stat(descriptor).st_nlink > 0
         return has_name and not self._view.policy.is_shared(location)
 
     def _location(self, path: Any, dir_fd: int | None, follow: bool) -> str:
-        return self._view.find(self._text(path, dir_fd), follow=follow).location
+        """Return where on the disk the file is that the launch sees at a path."""
+        return self._view.find(self._path_text(path, dir_fd), follow=follow).location
 
-    def _text(self, path: Any, dir_fd: int | None = None) -> str:
-        """Return a path as text, also where it is an open file or lies in an open folder."""
+    def _path_text(self, path: Any, dir_fd: int | None = None) -> str:
+        """Return a path argument of `os` as a string. It may be a descriptor, or relative to the folder `dir_fd`."""
         if isinstance(path, int):
-            return self._view.scratch.seen_as(posix.readlink(f"/proc/self/fd/{path}"))
+            return self._view.scratch.visible_path(posix.readlink(f"/proc/self/fd/{path}"))
         if dir_fd is None:
             return os.fsdecode(path)
-        return os.path.join(self._text(dir_fd), os.fsdecode(path))
+        return os.path.join(self._path_text(dir_fd), os.fsdecode(path))
 
 
 class Replacement(functools.partial[Any]):
@@ -175,26 +198,42 @@ class Replacement(functools.partial[Any]):
 
 
 def install(overlay: Overlay) -> None:
-    """Replace the functions, also in the modules that have already copied them."""
+    """Replace `open` and the file functions of `os`, also in the modules that have already imported them by name."""
     calls = Calls(overlay)
-    functions = {name: getattr(calls, name) for name in vars(Calls) if hasattr(posix, name) and name[0] != "_"}
-    functions |= {name: functools.partial(calls.create, name) for name in CREATING}
-    functions |= {name: functools.partial(calls.alter, name) for name in (*ALTERING, *ALTERING_A_LINK)}
-    functions |= {name: functools.partial(calls.inspect, name) for name in READING}
-    replacements = {}
-    for name, function in functions.items():
+    # Libraries look a function up in these sets, to learn which arguments it takes.
+    feature_sets = (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids)
+    replacements = {}  # by the id of the original
+    for name, function in _guarded_functions(calls).items():
         original = getattr(posix, name)
-        replacements[id(original)] = replacement = _replacement(function, original, "os")
-        for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
-            if original in abilities:
-                abilities.add(replacement)
+        replacement = _replacement(function, original, "os")
+        replacements[id(original)] = replacement
+        for feature_set in feature_sets:
+            if original in feature_set:
+                feature_set.add(replacement)
+
     opener = _opener(calls)
     replacements[id(_io.open)] = _replacement(_open_with(opener), _io.open, "io")
     io.FileIO = _file_io_with(opener)  # type: ignore[misc, assignment]
     hooks.rebind(replacements, spared=[posix, _io])
 
 
+def _guarded_functions(calls: Calls) -> dict[str, Callable[..., Any]]:
+    """Return the guarded version of each file function of `os`, by that function's name."""
+    functions = {}
+    for name in vars(Calls):
+        if hasattr(posix, name) and not name.startswith("_"):
+            functions[name] = getattr(calls, name)
+    for name in CREATING:
+        functions[name] = functools.partial(calls.create, name)
+    for name in (*ALTERING, *ALTERING_A_LINK):
+        functions[name] = functools.partial(calls.alter, name)
+    for name in READING:
+        functions[name] = functools.partial(calls.inspect, name)
+    return functions
+
+
 def _replacement(function: Callable[..., Any], original: Any, module: str) -> Replacement:
+    """Return `function` with the name and the docstring of the built-in `original`, as a member of `module`."""
     replacement = Replacement(function)
     functools.update_wrapper(replacement, original)
     replacement.__module__ = module
@@ -202,15 +241,20 @@ def _replacement(function: Callable[..., Any], original: Any, module: str) -> Re
 
 
 def _opener(calls: Calls) -> Callable[[Any, int], int]:
-    """With an opener, a file object still has the name that the script gave."""
+    """Return a function for the `opener` argument of `open`, which opens files through the guard.
+
+    An opener is used, and not a changed path, so that a file object keeps the name that the script gave.
+    """
 
     def opener(path: Any, flags: int) -> int:
-        return calls.open(path, flags, 0o666)
+        return calls.open(path, flags, NEW_FILE_MODE)
 
     return opener
 
 
-def _open_with(our_opener: Callable[[Any, int], int]) -> Callable[..., Any]:
+def _open_with(default_opener: Callable[[Any, int], int]) -> Callable[..., Any]:
+    """Return a version of the built-in `open` that uses `default_opener` unless the caller gives an opener."""
+
     def guarded_open(
         file: Any,
         mode: Any = "r",
@@ -221,42 +265,56 @@ def _open_with(our_opener: Callable[[Any, int], int]) -> Callable[..., Any]:
         closefd: bool = True,
         opener: Any = None,
     ) -> Any:
-        return _io.open(file, mode, buffering, encoding, errors, newline, closefd, opener or our_opener)
+        return _io.open(file, mode, buffering, encoding, errors, newline, closefd, opener or default_opener)
 
     return guarded_open
 
 
-def _file_io_with(our_opener: Callable[[Any, int], int]) -> type:
+def _file_io_with(default_opener: Callable[[Any, int], int]) -> type:
+    """Return a subclass of `io.FileIO` that uses `default_opener` unless the caller gives an opener.
+
+    The built-in `open` still makes objects of the original class, so `isinstance` accepts those for the subclass too.
+    """
+
     class SameInstances(type):
         def __instancecheck__(cls, instance: Any) -> bool:
-            return type.__instancecheck__(_io.FileIO if cls is FileIO else cls, instance)
+            if cls is FileIO:
+                return type.__instancecheck__(_io.FileIO, instance)
+            return type.__instancecheck__(cls, instance)  # for a subclass
 
     class FileIO(_io.FileIO, metaclass=SameInstances):  # type: ignore[metaclass]
         def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None) -> None:
-            super().__init__(file, mode, closefd, opener or our_opener)
+            super().__init__(file, mode, closefd, opener or default_opener)
 
     return FileIO
 
 
-class _ErrorsNaming:
-    """In this context, an error names the script's own paths, and not the places in a layer."""
+class _ErrorsReportedAs:
+    """A context manager that makes an OSError name the paths that the script gave, and not locations in a layer."""
 
     def __init__(self, path: Any, other_path: Any = None) -> None:
-        self._paths = path, other_path
+        self._path = path
+        self._other_path = other_path
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, OSError):
-            first, second = (path if isinstance(path, int | None) else os.fspath(path) for path in self._paths)
-            error.filename = first
-            if second is not None:
-                error.filename2 = second
+            error.filename = _as_filename(self._path)
+            if self._other_path is not None:
+                error.filename2 = _as_filename(self._other_path)
 
 
-def _like(path: Any, text: str) -> Any:
-    """Return the text as bytes if the path is bytes."""
+def _as_filename(path: Any) -> Any:
+    """Return a path as an OSError holds it: as text or bytes, or unchanged if it is a descriptor or None."""
+    if isinstance(path, int | None):
+        return path
+    return os.fspath(path)
+
+
+def _in_type_of(path: Any, text: str) -> Any:
+    """Return `text` as bytes if `path` is bytes, and otherwise as it is. The functions of `os` answer that way."""
     if not isinstance(path, int) and isinstance(os.fspath(path), bytes):
         return os.fsencode(text)
     return text

@@ -2,59 +2,79 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from scaling.guard import hooks, shell
+from scaling.guard.entries import PathOrigin
 from scaling.guard.hooks import Parameter
 from scaling.guard.settings import Settings
-from scaling.guard.view import Origin, View
+from scaling.guard.view import View
 
-# Of Popen.__init__.
+# Parameters of Popen.__init__.
 COMMAND = Parameter(1, "args")
 FOLDER = Parameter(10, "cwd")
 ENVIRONMENT = Parameter(11, "env")
 
 
 def install(view: View, settings: Settings) -> None:
-    os.environ["GIT_OPTIONAL_LOCKS"] = "0"  # or `git status` would rewrite the repository's index
+    """Wrap `os.system` and `subprocess.Popen`, so that child processes start under the guard."""
+    os.environ["GIT_OPTIONAL_LOCKS"] = "0"  # Otherwise `git status` would rewrite the repository's index
     hooks.wrap(os, "system", _system)
-    hooks.wrap_when_imported("subprocess", "Popen.__init__", functools.partial(_start, view, settings))
+    hooks.wrap_when_imported("subprocess", "Popen.__init__", functools.partial(_start_process, view, settings))
 
 
 def _system(system: Callable[..., int], /, command: Any) -> int:
-    return 0 if _made_folders(os.fsdecode(command), "") else system(command)
+    """Call `os.system`, except for a plain `mkdir -p`, which is done in Python so that it is diverted."""
+    if _run_if_mkdir(os.fsdecode(command), folder=""):
+        return 0
+    return system(command)
 
 
-def _start(view: View, settings: Settings, start: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
-    given = ENVIRONMENT.value(args, kwargs)
-    environment = os.environ if given is None else {os.fsdecode(name): os.fsdecode(given[name]) for name in given}
+def _start_process(view: View, settings: Settings, start: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    """Call `Popen.__init__` with its arguments changed so that the child runs under the guard.
+
+    The environment gets the guard's settings. The working folder and a Python script are looked up in the launch's view
+    of the files. A plain `mkdir -p` is done in this process instead.
+    """
+    given_environment = ENVIRONMENT.value(args, kwargs)
+    environment: Mapping[str, str] = os.environ
+    if given_environment is not None:
+        environment = {os.fsdecode(name): os.fsdecode(given_environment[name]) for name in given_environment}
     new_args, kwargs = ENVIRONMENT.set(args, kwargs, settings.added_to(environment))
+
     folder = os.fsdecode(FOLDER.value(args, kwargs) or "")
     if folder:
         new_args, kwargs = FOLDER.set(new_args, kwargs, view.location_to_read(folder))
+
     command = COMMAND.value(args, kwargs)
     if isinstance(command, list | tuple):
-        command = _with_own_script(view, shell.words_of(command), folder)
-    if isinstance(command, str | list) and _made_folders(command, folder):
-        command = "true"
+        command = _with_script_location(view, shell.words_of(command), folder)
+    if isinstance(command, str | list) and _run_if_mkdir(command, folder):
+        command = "true"  # The work is done, but the caller still expects a process that succeeds.
     new_args, kwargs = COMMAND.set(new_args, kwargs, command)
     start(*new_args, **kwargs)
 
 
-def _made_folders(command: str | list[str], folder: str) -> bool:
-    """Carry out a plain `mkdir -p` here, where it is diverted. Return whether the command was one."""
+def _run_if_mkdir(command: str | list[str], folder: str) -> bool:
+    """If the command is a plain `mkdir -p`, make its folders in Python, where that is diverted, and return True."""
     folders = shell.folders_to_make(command)
     for path in folders:
         os.makedirs(os.path.join(folder, path), exist_ok=True)
     return bool(folders)
 
 
-def _with_own_script(view: View, words: list[str], folder: str) -> list[str]:
-    """Python opens its script before it loads the guard, so one that the launch wrote is named by its location."""
-    if len(words) < 2 or not shell.is_python(words[0]) or not words[1].endswith(".py"):
+def _with_script_location(view: View, words: list[str], folder: str) -> list[str]:
+    """Return a command `python SCRIPT.py ...` with the script's location on the disk, if the launch wrote or moved it.
+
+    Python opens its script without the guard, so it would not find such a file. Any other command is returned as it is.
+    """
+    if len(words) < 2:
         return words
-    path = os.path.join(folder, words[1])
-    if not os.path.exists(path) or view.find(path, follow=True).origin in (Origin.REAL, Origin.SHARED):
+    program, script, *arguments = words
+    if not shell.is_python(program) or not script.endswith(".py"):
         return words
-    return [words[0], view.location_to_read(path), *words[2:]]
+    path = os.path.join(folder, script)
+    if not os.path.exists(path) or view.find(path, follow=True).origin in (PathOrigin.REAL, PathOrigin.SHARED):
+        return words
+    return [program, view.location_to_read(path), *arguments]

@@ -1,11 +1,11 @@
-"""File calls that see the disk as it really is."""
+"""File calls that see the disk as it really is. They use `posix`, whose functions the guard does not replace."""
 
 import _io
 import contextlib
 import os
 import posix
 
-CHUNK_BYTES = 1 << 24
+CHUNK_BYTES = 16 * 2**20
 
 
 def exists(path: str) -> bool:
@@ -22,7 +22,7 @@ def lstat(path: str) -> os.stat_result | None:
 
 
 def names_in(folder: str) -> list[str]:
-    """Return a folder's names, or none if there is no such folder."""
+    """Return the names in a folder, or an empty list if there is no such folder."""
     try:
         return posix.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
@@ -63,5 +63,5 @@ def copy_file(source: str, target: str) -> None:
 
 
 def error(number: int, path: str) -> OSError:
-    """Return the exception that the system would raise, such as FileNotFoundError."""
+    """Return the exception that the system would raise for an errno, such as FileNotFoundError for ENOENT."""
     return OSError(number, os.strerror(number), path)

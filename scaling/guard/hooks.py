@@ -21,12 +21,13 @@ class Parameter:
     name: str
 
     def value(self, args: Sequence[Any], kwargs: dict[str, Any], default: Any = None) -> Any:
+        """Return this parameter's value among a call's arguments, or `default` if the call does not give it."""
         if self.position is not None and self.position < len(args):
             return args[self.position]
         return kwargs.get(self.name, default)
 
     def set(self, args: Sequence[Any], kwargs: dict[str, Any], value: Any) -> tuple[list[Any], dict[str, Any]]:
-        """Return the arguments of the same call with another value."""
+        """Return a call's positional and keyword arguments, with this parameter set to `value`."""
         changed = list(args)
         if self.position is not None and self.position < len(args):
             changed[self.position] = value
@@ -35,9 +36,13 @@ class Parameter:
 
 
 def wrap(owner: Any, name: str, around: Around) -> None:
-    """Replace a function, a method or a native class. `name` may be dotted, and this release may not have it."""
-    *classes, name = name.split(".")
-    for class_name in classes:
+    """Replace the function, method or native class `owner.name` with one that calls `around(original, ...)`.
+
+    `name` may be dotted, as in `Popen.__init__`. If `owner` has no such name, as in some releases of a library, nothing
+    happens.
+    """
+    *class_names, name = name.split(".")
+    for class_name in class_names:
         owner = getattr(owner, class_name, None)
     original = getattr(owner, name, None)
     if owner is None or original is None:
@@ -70,9 +75,14 @@ def when_imported(module_name: str, patch: Patch) -> None:
 
 
 def rebind(replacements: dict[int, Any], spared: Sequence[ModuleType]) -> None:
-    """Replace functions, by their id, wherever a loaded module keeps them: as a name, in a class or as a default."""
+    """Replace functions wherever a loaded module keeps them: as a global, in a class or as a default argument.
+
+    `replacements` has each new function under the id of the original. The `spared` modules keep their globals.
+    """
     modules = [module for module in sys.modules.values() if isinstance(module, ModuleType) and module not in spared]
-    classes = [value for module in modules for value in vars(module).values() if isinstance(value, type)]
+    classes: list[type] = []
+    for module in modules:
+        classes += [value for value in vars(module).values() if isinstance(value, type)]
     for owner in (*modules, *classes):
         for name, value in list(vars(owner).items()):
             if id(value) in replacements:
@@ -84,7 +94,11 @@ def rebind(replacements: dict[int, Any], spared: Sequence[ModuleType]) -> None:
 
 
 def _stand_in(original: type, around: Around) -> type:
-    """Return a class that makes and recognises the original's instances, for one whose constructor is native."""
+    """Return a class to put in the place of `original`, whose native constructor cannot be wrapped.
+
+    Calling it calls `around(original, ...)`. It has the original's attributes, and `isinstance` accepts the original's
+    instances for it.
+    """
 
     class StandIn(type):
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -99,28 +113,40 @@ def _stand_in(original: type, around: Around) -> type:
     return StandIn(original.__name__, (), {"__module__": original.__module__, "__doc__": original.__doc__})
 
 
-class _Finder:
-    """Finds a module as the other finders would, and adds our patches to its loading."""
+class _PatchingFinder:
+    """An import finder that finds a module as the other finders would, and has it patched once it is loaded."""
 
     def __init__(self) -> None:
         self.patches: dict[str, list[Patch]] = {}
-        self._finding: set[str] = set()  # Another finder of this kind would ask us in turn.
+        self._finding: set[str] = set()  # the modules being looked for, so that no finder asks us again in a loop
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        """Return the module's spec with a loader that applies its patches, or None if there are no patches for it."""
         if name not in self.patches or name in self._finding:
             return None
         self._finding.add(name)
         try:
-            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if hasattr(finder, "find_spec"))
-            spec = next(filter(None, specs), None)
+            spec = _first_spec(name, path, target)
         finally:
             self._finding.discard(name)
         if spec and spec.loader:
-            spec.loader = cast(Any, _Loader(spec.loader, self.patches[name]))
+            spec.loader = cast(Any, _PatchingLoader(spec.loader, self.patches[name]))
         return spec
 
 
-class _Loader:
+def _first_spec(name: str, path: Any, target: Any) -> importlib.machinery.ModuleSpec | None:
+    """Ask each of Python's import finders for a module in turn, and return the first answer."""
+    for finder in sys.meta_path:
+        if hasattr(finder, "find_spec"):
+            spec = finder.find_spec(name, path, target)
+            if spec:
+                return spec
+    return None
+
+
+class _PatchingLoader:
+    """An import loader that leaves the work to the module's real loader, and then patches the module."""
+
     def __init__(self, loader: Any, patches: list[Patch]) -> None:
         self._loader = loader
         self._patches = patches
@@ -132,11 +158,13 @@ class _Loader:
         return self._loader.create_module(spec)
 
     def exec_module(self, module: ModuleType) -> None:
+        """Give the module its real loader back, run the module with it, and apply the patches."""
         assert module.__spec__
-        module.__loader__ = module.__spec__.loader = self._loader
+        module.__loader__ = self._loader
+        module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         for patch in self._patches:
             patch(module)
 
 
-_FINDER = _Finder()
+_FINDER = _PatchingFinder()

@@ -1,4 +1,7 @@
-"""Imports, which read and write past `open`: they find the launch's own code, and add nothing to the user's folders."""
+"""Guarding imports, which read and write files without `open`.
+
+An import finds the code that the launch has written, and adds no bytecode to the user's folders.
+"""
 
 import functools
 import importlib.machinery
@@ -9,46 +12,64 @@ from collections.abc import Callable
 from typing import Any
 
 from scaling.guard import hooks
-from scaling.guard.view import Origin, View
+from scaling.guard.entries import PathOrigin
+from scaling.guard.view import View
 
 
 def install(view: View) -> None:
+    """Make imports read the launch's view of the files, and keep their bytecode out of guarded folders."""
     loader = importlib.machinery.SourceFileLoader
     hooks.wrap(loader, "set_data", functools.partial(_write_bytecode, view))
     for name in ("get_data", "path_stats"):
-        hooks.wrap(loader, name, lambda read, self, path: read(self, _location(view, path)))
-    hooks.wrap(io, "open_code", lambda read, path: read(_location(view, path)))
-    sys.meta_path.append(_OwnModules(view))
+        hooks.wrap(loader, name, functools.partial(_read_with_loader, view))
+    hooks.wrap(io, "open_code", functools.partial(_open_code, view))
+    sys.meta_path.append(_LayerModuleFinder(view))
+
+
+def _read_with_loader(view: View, read: Callable[..., Any], /, loader: Any, path: Any) -> Any:
+    """Call a reading method of an import loader on the file that the launch sees at the path."""
+    return read(loader, _location(view, path))
+
+
+def _open_code(view: View, open_code: Callable[..., Any], /, path: Any) -> Any:
+    """Call `io.open_code` on the file that the launch sees at the path."""
+    return open_code(_location(view, path))
 
 
 def _location(view: View, path: Any) -> Any:
+    """Return where on the disk to read the file that the launch sees at the path."""
     text = os.fsdecode(path)
-    return path if view.is_untouched(text) else view.location_to_read(text)
+    if view.is_untouched(text):
+        return path
+    return view.location_to_read(text)
 
 
 def _write_bytecode(
     view: View, write: Callable[..., None], /, loader: Any, path: str, *args: Any, **kwargs: Any
 ) -> None:
+    """Let an import write its .pyc file only for an installed package, the standard library or a shared path."""
     is_installed = "-packages/" in path or path.startswith(os.path.dirname(os.__file__))
     if is_installed or view.policy.is_shared(os.path.realpath(path)):
         write(loader, path, *args, **kwargs)
 
 
-class _OwnModules:
-    """Finds the modules that the launch has written, once the usual finders have failed."""
+class _LayerModuleFinder:
+    """An import finder for the modules that the launch has written to a layer. It is asked after the usual ones."""
 
     def __init__(self, view: View) -> None:
         self._view = view
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        """Return the spec of a module or a package that exists in a layer, or None if there is none of this name."""
         last_name = name.rpartition(".")[2]
-        for folder in sys.path if path is None else path:
+        search_path = sys.path if path is None else path
+        for folder in search_path:
             for candidate in (f"{last_name}.py", last_name):
                 try:
                     entry = self._view.find(os.path.join(folder, candidate), follow=True)
                 except OSError:
                     continue
-                if entry.status and entry.origin is Origin.OWN:
+                if entry.status and entry.origin is PathOrigin.LAYER:
                     finder = importlib.machinery.PathFinder
                     finder.invalidate_caches()
                     return finder.find_spec(name, [os.path.dirname(entry.location)], target)

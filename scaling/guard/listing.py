@@ -7,12 +7,16 @@ from typing import Any
 
 
 class DirEntry:
-    """As `os.DirEntry`, which only the system can make. Its questions go to the launch's view."""
+    """A stand-in for `os.DirEntry`, which only the system can make. It answers through the guarded `os.stat`."""
 
     def __init__(self, folder: Any, name: Any) -> None:
         self.name = name
-        self._descriptor = folder if isinstance(folder, int) else None
-        self.path = name if isinstance(folder, int) else os.path.join(folder, name)
+        self._descriptor: int | None = None
+        if isinstance(folder, int):
+            self._descriptor = folder
+            self.path = name
+        else:
+            self.path = os.path.join(folder, name)
         self._status: os.stat_result | None = None  # of the entry itself. The system's own class keeps it too
 
     def __fspath__(self) -> Any:
@@ -22,6 +26,7 @@ class DirEntry:
         return f"<DirEntry {self.name!r}>"
 
     def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        """Return the status of the entry, or that of its target if it is a link to follow."""
         if self._status is None:
             self._status = os.lstat(self.path, dir_fd=self._descriptor)
         if follow_symlinks and stat.S_ISLNK(self._status.st_mode):
@@ -32,26 +37,27 @@ class DirEntry:
         return self.stat(follow_symlinks=False).st_ino
 
     def is_dir(self, *, follow_symlinks: bool = True) -> bool:
-        return self._is(stat.S_ISDIR, follow_symlinks)
+        return self._has_type(stat.S_ISDIR, follow_symlinks)
 
     def is_file(self, *, follow_symlinks: bool = True) -> bool:
-        return self._is(stat.S_ISREG, follow_symlinks)
+        return self._has_type(stat.S_ISREG, follow_symlinks)
 
     def is_symlink(self) -> bool:
-        return self._is(stat.S_ISLNK, False)
+        return self._has_type(stat.S_ISLNK, follow_symlinks=False)
 
     def is_junction(self) -> bool:
         return False
 
-    def _is(self, kind: Callable[[int], bool], follow_symlinks: bool) -> bool:
+    def _has_type(self, is_type: Callable[[int], bool], follow_symlinks: bool) -> bool:
+        """Return whether the entry's mode passes a test such as `stat.S_ISDIR`. Return False if it does not exist."""
         try:
-            return kind(self.stat(follow_symlinks=follow_symlinks).st_mode)
+            return is_type(self.stat(follow_symlinks=follow_symlinks).st_mode)
         except FileNotFoundError:
             return False
 
 
 class Listing:
-    """An iterator over entries, which is also a context manager."""
+    """A stand-in for the result of `os.scandir`: an iterator over entries, which is also a context manager."""
 
     def __init__(self, entries: Iterable[DirEntry]) -> None:
         self._entries = iter(entries)

@@ -1,4 +1,7 @@
-"""Libraries that open files in native code, past `open`. Each is handed the place on the disk instead of the path."""
+"""Guarding libraries that open files in native code, and so without `open`.
+
+Each of their functions is wrapped, and is handed the file's location on the disk instead of its path.
+"""
 
 import functools
 import os
@@ -9,11 +12,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from scaling.guard import hooks
+from scaling.guard.entries import PathOrigin
 from scaling.guard.hooks import Parameter
 from scaling.guard.overlay import MAX_COPY_BYTES, Overlay
 from scaling.guard.remote import stop_before_upload
-from scaling.guard.view import Origin
 
+# The ways in which a function may use its path. The first three are flags for `os.open`.
 READ = os.O_RDONLY
 WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 UPDATE = os.O_RDWR | os.O_CREAT
@@ -21,99 +25,110 @@ ANYTHING_INSIDE = -1  # It takes a folder, or keeps further files beside the one
 
 
 @dataclass(frozen=True)
-class Native:
+class NativeCall:
     """Functions of one module that take a path in the same way."""
 
     module: str
     names: str  # separated by spaces
     path: Parameter
-    access: int  # as the flags of `os.open`
-    switch: Parameter | None = None  # a mode or a flag that says otherwise
+    access: int  # READ, WRITE, UPDATE or ANYTHING_INSIDE
+    mode: Parameter | None = None  # a mode such as "w", or a flag such as `readonly`, that overrules `access`
 
 
 POLARS_WRITERS = "DataFrame.write_parquet DataFrame.write_csv DataFrame.write_ipc DataFrame.write_json"
 NATIVES = [
-    Native("torch.serialization", "save", Parameter(1, "f"), WRITE),
-    Native("torch.serialization", "load", Parameter(0, "f"), READ),
-    Native("torch._C", "PyTorchFileWriter.__init__", Parameter(1, "file_name"), WRITE),
-    Native("torch._C", "PyTorchFileReader.__init__", Parameter(1, "file_name"), READ),
-    Native("torch._C", "ScriptModule.save ScriptFunction.save", Parameter(1, "filename"), WRITE),
-    Native("torch._C", "ScriptModule._save_for_mobile", Parameter(1, "filename"), WRITE),
-    Native("torch.jit._serialization", "load", Parameter(0, "f"), READ),
-    Native("torch.autograd.profiler", "profile.export_chrome_trace", Parameter(1, "path"), WRITE),
-    Native("torch.distributed", "FileStore.__init__", Parameter(1, "file_name"), UPDATE),
-    Native("torch", "from_file", Parameter(0, "filename"), READ, Parameter(1, "shared")),
-    Native("torch.storage", "UntypedStorage.from_file", Parameter(0, "filename"), READ, Parameter(1, "shared")),
-    Native("safetensors._safetensors_rust", "serialize_file", Parameter(1, "filename"), WRITE),
-    Native("safetensors._safetensors_rust", "safe_open", Parameter(0, "filename"), READ),
-    Native("tokenizers.tokenizers", "Tokenizer.save", Parameter(1, "path"), WRITE),
-    Native("tokenizers.tokenizers", "Tokenizer.from_file", Parameter(0, "path"), READ),
-    Native("tokenizers.models", "Model.save", Parameter(1, "folder"), ANYTHING_INSIDE),
-    Native("sentencepiece", "SentencePieceProcessor.LoadFromFile", Parameter(1, "arg"), READ),
-    Native("huggingface_hub.file_download", "xet_get", Parameter(None, "incomplete_path"), WRITE),
-    Native("pyarrow.lib", "OSFile memory_map", Parameter(0, "path"), READ, Parameter(1, "mode")),
-    Native("pyarrow.ipc", "RecordBatchFileWriter.__init__", Parameter(1, "sink"), WRITE),
-    Native("pyarrow.ipc", "RecordBatchStreamWriter.__init__", Parameter(1, "sink"), WRITE),
-    Native("pyarrow.parquet.core", "ParquetWriter.__init__", Parameter(1, "where"), WRITE),
-    Native("pyarrow.parquet.core", "ParquetFile.__init__", Parameter(1, "source"), READ),
-    Native("pyarrow.parquet.core", "read_table", Parameter(0, "source"), READ),
-    Native("pyarrow.feather", "write_feather", Parameter(1, "dest"), WRITE),
-    Native("pyarrow.feather", "read_table", Parameter(0, "source"), READ),
-    Native("pyarrow.csv", "write_csv", Parameter(1, "output_file"), WRITE),
-    Native("pyarrow.dataset", "write_dataset", Parameter(1, "base_dir"), ANYTHING_INSIDE),
-    Native("polars.dataframe.frame", POLARS_WRITERS, Parameter(1, "file"), WRITE),
-    Native("polars", "read_parquet read_csv read_ipc read_json", Parameter(0, "source"), READ),
-    Native("h5py._hl.files", "File.__init__", Parameter(1, "name"), READ, Parameter(2, "mode")),
-    Native("lmdb", "open Environment", Parameter(0, "path"), ANYTHING_INSIDE, Parameter(3, "readonly")),
-    Native("soundfile", "SoundFile.__init__", Parameter(1, "file"), READ, Parameter(2, "mode")),
-    Native("cv2", "imwrite", Parameter(0, "filename"), WRITE),
-    Native("cv2", "imread", Parameter(0, "filename"), READ),
-    Native("torchvision.io.image", "write_file", Parameter(0, "filename"), WRITE),
-    Native("torchvision.io.image", "read_file", Parameter(0, "path"), READ),
+    NativeCall("torch.serialization", "save", Parameter(1, "f"), WRITE),
+    NativeCall("torch.serialization", "load", Parameter(0, "f"), READ),
+    NativeCall("torch._C", "PyTorchFileWriter.__init__", Parameter(1, "file_name"), WRITE),
+    NativeCall("torch._C", "PyTorchFileReader.__init__", Parameter(1, "file_name"), READ),
+    NativeCall("torch._C", "ScriptModule.save ScriptFunction.save", Parameter(1, "filename"), WRITE),
+    NativeCall("torch._C", "ScriptModule._save_for_mobile", Parameter(1, "filename"), WRITE),
+    NativeCall("torch.jit._serialization", "load", Parameter(0, "f"), READ),
+    NativeCall("torch.autograd.profiler", "profile.export_chrome_trace", Parameter(1, "path"), WRITE),
+    NativeCall("torch.distributed", "FileStore.__init__", Parameter(1, "file_name"), UPDATE),
+    NativeCall("torch", "from_file", Parameter(0, "filename"), READ, Parameter(1, "shared")),
+    NativeCall("torch.storage", "UntypedStorage.from_file", Parameter(0, "filename"), READ, Parameter(1, "shared")),
+    NativeCall("safetensors._safetensors_rust", "serialize_file", Parameter(1, "filename"), WRITE),
+    NativeCall("safetensors._safetensors_rust", "safe_open", Parameter(0, "filename"), READ),
+    NativeCall("tokenizers.tokenizers", "Tokenizer.save", Parameter(1, "path"), WRITE),
+    NativeCall("tokenizers.tokenizers", "Tokenizer.from_file", Parameter(0, "path"), READ),
+    NativeCall("tokenizers.models", "Model.save", Parameter(1, "folder"), ANYTHING_INSIDE),
+    NativeCall("sentencepiece", "SentencePieceProcessor.LoadFromFile", Parameter(1, "arg"), READ),
+    NativeCall("huggingface_hub.file_download", "xet_get", Parameter(None, "incomplete_path"), WRITE),
+    NativeCall("pyarrow.lib", "OSFile memory_map", Parameter(0, "path"), READ, Parameter(1, "mode")),
+    NativeCall("pyarrow.ipc", "RecordBatchFileWriter.__init__", Parameter(1, "sink"), WRITE),
+    NativeCall("pyarrow.ipc", "RecordBatchStreamWriter.__init__", Parameter(1, "sink"), WRITE),
+    NativeCall("pyarrow.parquet.core", "ParquetWriter.__init__", Parameter(1, "where"), WRITE),
+    NativeCall("pyarrow.parquet.core", "ParquetFile.__init__", Parameter(1, "source"), READ),
+    NativeCall("pyarrow.parquet.core", "read_table", Parameter(0, "source"), READ),
+    NativeCall("pyarrow.feather", "write_feather", Parameter(1, "dest"), WRITE),
+    NativeCall("pyarrow.feather", "read_table", Parameter(0, "source"), READ),
+    NativeCall("pyarrow.csv", "write_csv", Parameter(1, "output_file"), WRITE),
+    NativeCall("pyarrow.dataset", "write_dataset", Parameter(1, "base_dir"), ANYTHING_INSIDE),
+    NativeCall("polars.dataframe.frame", POLARS_WRITERS, Parameter(1, "file"), WRITE),
+    NativeCall("polars", "read_parquet read_csv read_ipc read_json", Parameter(0, "source"), READ),
+    NativeCall("h5py._hl.files", "File.__init__", Parameter(1, "name"), READ, Parameter(2, "mode")),
+    NativeCall("lmdb", "open Environment", Parameter(0, "path"), ANYTHING_INSIDE, Parameter(3, "readonly")),
+    NativeCall("soundfile", "SoundFile.__init__", Parameter(1, "file"), READ, Parameter(2, "mode")),
+    NativeCall("cv2", "imwrite", Parameter(0, "filename"), WRITE),
+    NativeCall("cv2", "imread", Parameter(0, "filename"), READ),
+    NativeCall("torchvision.io.image", "write_file", Parameter(0, "filename"), WRITE),
+    NativeCall("torchvision.io.image", "read_file", Parameter(0, "path"), READ),
 ]
 DATABASE = Parameter(0, "database")
 BUILD_FOLDER = Parameter(None, "build_directory")
 
 
 def install(overlay: Overlay) -> None:
+    """Wrap the functions in NATIVES, SQLite and torch's extension builder, each as soon as it is imported."""
     for native in NATIVES:
         for name in native.names.split():
             hooks.wrap_when_imported(native.module, name, functools.partial(_call_on_disk, overlay, native))
-    hooks.wrap_when_imported("sqlite3.dbapi2", "connect", functools.partial(_connect, overlay))
+    hooks.wrap_when_imported("sqlite3.dbapi2", "connect", functools.partial(_connect_sqlite, overlay))
     for name in ("load", "load_inline"):
-        hooks.wrap_when_imported("torch.utils.cpp_extension", name, functools.partial(_build, overlay))
-    chosen_by_torch = functools.partial(_default_build_folder, overlay)
-    hooks.wrap_when_imported("torch.utils.cpp_extension", "_get_build_directory", chosen_by_torch)
-    # With this name, TensorBoard writes in Python, and not through TensorFlow.
+        hooks.wrap_when_imported("torch.utils.cpp_extension", name, functools.partial(_build_extension, overlay))
+    choose_folder = functools.partial(_default_build_folder, overlay)
+    hooks.wrap_when_imported("torch.utils.cpp_extension", "_get_build_directory", choose_folder)
+    # If `tensorboard.compat.notf` exists, TensorBoard writes in Python, and not through TensorFlow's native code.
     hooks.when_imported("tensorboard.compat", lambda module: setattr(module, "notf", None))
 
 
-def _call_on_disk(overlay: Overlay, native: Native, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    given = native.path.value(args, kwargs)
-    if isinstance(given, str | os.PathLike):  # and not an open file
-        path = os.fsdecode(given)
-        location = _location(overlay, path, _access(native, args, kwargs))
-        if location != path:
-            changed = location if isinstance(given, str) else pathlib.Path(location)
-            new_args, kwargs = native.path.set(args, kwargs, changed)
-            return function(*new_args, **kwargs)
-    return function(*args, **kwargs)
+def _call_on_disk(
+    overlay: Overlay, native: NativeCall, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """Call a native function with its path argument replaced by where on the disk the launch should read or write."""
+    argument = native.path.value(args, kwargs)
+    if not isinstance(argument, str | os.PathLike):  # such as an open file
+        return function(*args, **kwargs)
+    path = os.fsdecode(argument)
+    location = _location(overlay, path, _access_of_call(native, args, kwargs))
+    if location == path:
+        return function(*args, **kwargs)
+    new_argument = location if isinstance(argument, str) else pathlib.Path(location)
+    new_args, kwargs = native.path.set(args, kwargs, new_argument)
+    return function(*new_args, **kwargs)
 
 
-def _access(native: Native, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
-    """Return how this call opens its file."""
-    setting = native.switch.value(args, kwargs) if native.switch else None
-    if not setting:
+def _access_of_call(native: NativeCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+    """Return how one call of a native function uses its path: READ, WRITE, UPDATE or ANYTHING_INSIDE."""
+    mode = native.mode.value(args, kwargs) if native.mode else None
+    if not mode:
         return native.access
-    if not isinstance(setting, str):  # `shared` or `readonly`
+    if not isinstance(mode, str):
+        # A flag that is set reverses the default: `shared` makes a reader write, and `readonly` makes a writer read.
         return UPDATE if native.access == READ else READ
-    if setting in ("r", "rb"):
+    if mode in ("r", "rb"):
         return READ
-    return WRITE if setting in ("w", "wb", "w+") else UPDATE
+    if mode in ("w", "wb", "w+"):
+        return WRITE
+    return UPDATE
 
 
 def _location(overlay: Overlay, path: str, access: int) -> str:
-    """Return what to hand to the library. That is the path itself wherever it leads to the right file."""
+    """Return where on the disk a native library should open a path, for the given kind of access.
+
+    A remote URL is returned as it is, but a write to one stops the launch unless uploads are allowed.
+    """
     if "://" in path and not path.startswith("file://"):
         if access != READ and not overlay.view.policy.allows_uploads:
             stop_before_upload(overlay.scratch, path)
@@ -128,10 +143,16 @@ def _location(overlay: Overlay, path: str, access: int) -> str:
     return overlay.view.location_to_read(path)
 
 
-def _connect(overlay: Overlay, connect: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """SQLite opens a database for writing even to read it. One that is too large to copy is opened read-only."""
+def _connect_sqlite(overlay: Overlay, connect: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `sqlite3.connect` on the launch's version of the database, which is copied to a layer if it may change.
+
+    SQLite opens a database for writing even to read it. So one that is too large to copy, or that the user may not
+    write to, is opened read-only.
+    """
     name = os.fsdecode(DATABASE.value(args, kwargs, ""))
-    uri = urllib.parse.urlsplit(name if name.startswith("file:") else f"file:{urllib.parse.quote(name, safe='')}")
+    if not name.startswith("file:"):
+        name = "file:" + urllib.parse.quote(name, safe="")
+    uri = urllib.parse.urlsplit(name)
     path = urllib.parse.unquote(uri.path)
     query = uri.query
     if path in ("", ":memory:") or "mode=memory" in query:
@@ -140,32 +161,38 @@ def _connect(overlay: Overlay, connect: Callable[..., Any], /, *args: Any, **kwa
         entry = overlay.view.find(path, follow=True)
     except FileNotFoundError:
         return connect(*args, **kwargs)
-    is_large = entry.origin is Origin.REAL and entry.status and entry.status.st_size > MAX_COPY_BYTES
+
+    is_large = entry.origin is PathOrigin.REAL and entry.status and entry.status.st_size > MAX_COPY_BYTES
     if "mode=ro" in query or "immutable=1" in query:
         location = entry.location
     elif is_large or (entry.status and not os.access(entry.path, os.W_OK)):
         location = entry.location
         query = "mode=ro"
     else:
-        overlay.location_to_open(f"{entry.path}-wal", os.O_RDWR)  # which has the latest changes, if it exists
+        # Copy the write-ahead log to the layer too, if there is one: it has the database's latest changes.
+        overlay.location_to_open(f"{entry.path}-wal", os.O_RDWR)
         location = overlay.location_to_open(path, UPDATE)
     new_args, kwargs = DATABASE.set(args, kwargs, f"file:{urllib.parse.quote(location)}?{query}")
-    return connect(*new_args, **kwargs | {"uri": True})
+    kwargs["uri"] = True
+    return connect(*new_args, **kwargs)
 
 
-def _build(overlay: Overlay, build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """The folder in which an extension is compiled is a cache."""
-    if folder := BUILD_FOLDER.value(args, kwargs):
-        _share(overlay, folder)
+def _build_extension(overlay: Overlay, build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a torch function that compiles an extension, after making its `build_directory` a shared cache."""
+    folder = BUILD_FOLDER.value(args, kwargs)
+    if folder:
+        _make_shared_folder(overlay, folder)
     return build(*args, **kwargs)
 
 
 def _default_build_folder(overlay: Overlay, choose: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
+    """Return the folder that torch chooses for compiling an extension, after making it a shared cache."""
     folder = choose(*args, **kwargs)
-    _share(overlay, folder)
+    _make_shared_folder(overlay, folder)
     return folder
 
 
-def _share(overlay: Overlay, folder: str) -> None:
+def _make_shared_folder(overlay: Overlay, folder: str) -> None:
+    """Let the launch really write to a folder, and create it on the real disk."""
     overlay.view.policy.share(os.path.abspath(folder))
     os.makedirs(folder, exist_ok=True)

@@ -8,188 +8,228 @@ import stat
 import threading
 
 from scaling.guard import disk
-from scaling.guard.view import MOVED, Entry, Folder, Origin, View
+from scaling.guard.entries import MOVED_PREFIX, Folder, PathEntry, PathOrigin
+from scaling.guard.view import View
 
 MAX_COPY_BYTES = 2 * 10**9  # A larger file that is opened for writing is most likely a data set.
-OPEN_TO_WRITE = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+# With any of these flags, `os.open` may change a file.
+WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
 class Overlay:
+    """Makes a launch's changes to guarded files in a layer, and its changes to shared files on the real disk.
+
+    The `location_...` methods prepare a change, and return where on the disk the caller should make it.
+    """
+
     def __init__(self, view: View) -> None:
         self.view = view
         self.scratch = view.scratch
 
     def location_to_open(self, path: str, flags: int) -> str:
-        """Return the place on the disk that `os.open` should open with these flags."""
+        """Return where on the disk `os.open` should open a path with these flags.
+
+        A guarded file that is opened for writing is first copied to the layer, and the copy's location is returned.
+        """
         exclusive = flags & os.O_CREAT and flags & os.O_EXCL
-        entry = self.view.find(path, follow=not (exclusive or flags & os.O_NOFOLLOW))
-        if not flags & OPEN_TO_WRITE:
+        follow = not exclusive and not flags & os.O_NOFOLLOW
+        entry = self.view.find(path, follow=follow)
+        if not flags & WRITE_FLAGS:
             return entry.location
         if entry.status is None:
-            return self._vacancy(entry) if flags & os.O_CREAT else entry.location
+            if flags & os.O_CREAT:
+                return self._prepare_new_entry(entry)
+            return entry.location  # Nothing is there, so the system raises the error.
         if exclusive:
             raise disk.error(errno.EEXIST, path)
-        if entry.origin is Origin.SHARED or not stat.S_ISREG(entry.status.st_mode):
+        if entry.origin is PathOrigin.SHARED or not stat.S_ISREG(entry.status.st_mode):
             return entry.location  # A pipe or a device keeps nothing, and the system refuses a folder.
         if not posix.access(entry.location, os.W_OK):
             raise disk.error(errno.EACCES, path)
-        self.scratch.note("wrote", entry.path)
-        return self._own_copy(entry, keep_content=not flags & os.O_TRUNC)
+        self.scratch.add_to_journal("wrote", entry.path)
+        return self._copy_to_layer(entry, keep_content=not flags & os.O_TRUNC)
 
     def location_to_alter(self, path: str, *, follow: bool) -> str:
-        """Return the place on the disk whose size, times, owner or permissions should change."""
+        """Return where on the disk to change a path's size, times, owner or mode. A guarded file is copied first."""
         entry = self.view.find(path, follow=follow)
-        if entry.origin is Origin.SHARED or entry.status is None:
+        if entry.origin is PathOrigin.SHARED or entry.status is None:
             return entry.location
-        return self._own_copy(entry, keep_content=True)
+        return self._copy_to_layer(entry, keep_content=True)
 
     def location_to_create(self, path: str) -> str:
-        """Return the place on the disk for a new folder, link or pipe."""
+        """Return where on the disk to make a new folder, link or pipe. Raise FileExistsError if the path is taken."""
         entry = self.view.find(path.rstrip("/") or path, follow=False)
         if entry.status:
             raise disk.error(errno.EEXIST, path)
-        return self._vacancy(entry)
+        return self._prepare_new_entry(entry)
 
     def location_of_whole_copy(self, path: str) -> str:
-        """Return a place with the launch's own copy of a file or a folder, for code that may change anything there."""
+        """Copy a file or a whole folder to the layer, and return the copy's location. A shared path is not copied.
+
+        This is for native code that may change anything under the path.
+        """
         entry = self.view.find(path, follow=True)
-        if entry.origin is Origin.SHARED:
+        if entry.origin is PathOrigin.SHARED:
             return entry.location
         if entry.status is None:
-            return self._vacancy(entry)
-        self._take_over(entry, copy=True)
-        return entry.own_location
+            return self._prepare_new_entry(entry)
+        self._bring_into_layer(entry, copy=True)
+        return entry.layer_location
 
     def remove_file(self, path: str) -> None:
-        entry = self._existing(path)
+        """Delete a file as the launch sees it. A guarded real file stays on the disk, hidden by a whiteout."""
+        entry = self._find_existing(path)
         if entry.is_folder:
             raise disk.error(errno.EISDIR, path)
-        if entry.is_the_launchs:
+        if entry.belongs_to_launch:
             posix.unlink(entry.location)
             return
-        self._prepare(entry, "deleted")
+        self._prepare_change(entry, "deleted")
         self._white_out(entry)
-        if entry.origin is not Origin.REAL:
-            posix.unlink(entry.own_location)
+        if entry.origin is not PathOrigin.REAL:
+            posix.unlink(entry.layer_location)
 
     def remove_folder(self, path: str) -> None:
-        entry = self._existing(path)
-        if entry.is_the_launchs:
+        """Delete an empty folder as the launch sees it. A guarded real one stays on the disk, hidden by a whiteout."""
+        entry = self._find_existing(path)
+        if entry.belongs_to_launch:
             posix.rmdir(entry.location)
             return
         if self.view.names_in(entry):
             raise disk.error(errno.ENOTEMPTY, path)
-        self._prepare(entry, "deleted")
+        self._prepare_change(entry, "deleted")
         self._white_out(entry)
         with contextlib.suppress(FileNotFoundError):
-            posix.rmdir(entry.own_location)
+            posix.rmdir(entry.layer_location)
 
     def rename(self, old: str, new: str) -> None:
-        source = self._existing(old)
+        """Rename a file or a folder as the launch sees it. Guarded real files stay where they are on the disk."""
+        source = self._find_existing(old)
         target = self.view.find(new.rstrip("/") or new, follow=False)
         if source.path == target.path:
             return
         self._check_replacement(source, target)
-        location = self._vacancy(target)
-        if source.origin is Origin.SHARED:
+        location = self._prepare_new_entry(target)
+        if source.origin is PathOrigin.SHARED:
             posix.rename(source.location, location)
         else:
-            self._prepare(source, "moved")
-            self._take_over(source, copy=target.origin is Origin.SHARED)
-            posix.rename(source.own_location, location)
+            self._prepare_change(source, "moved")
+            # A shared target is really written to, so it must get copies, and no links to the user's files.
+            self._bring_into_layer(source, copy=target.origin is PathOrigin.SHARED)
+            posix.rename(source.layer_location, location)
         self._white_out(target)
 
     def link(self, existing: str, new: str) -> None:
-        """Make a hard link. None ever leads to a real file, which a write through it would change."""
-        source = self._existing(existing)
+        """Make `new` a hard link to `existing`, as the launch sees it.
+
+        No true hard link is ever made to a guarded real file, since a write through it would change that file.
+        """
+        source = self._find_existing(existing)
         if source.is_folder:
             raise disk.error(errno.EPERM, existing)
         location = self.location_to_create(new)
-        if source.origin in (Origin.SHARED, Origin.OWN):
+        if source.origin in (PathOrigin.SHARED, PathOrigin.LAYER):
             posix.link(source.location, location, follow_symlinks=False)
-        elif source.is_link or self.scratch.seen_as(location) == location:
-            posix.link(self._own_copy(source, keep_content=True), location, follow_symlinks=False)
-        else:
-            posix.symlink(MOVED + source.location, location)
+            return
+        is_outside_layers = self.scratch.visible_path(location) == location
+        if source.is_link or is_outside_layers:
+            copy = self._copy_to_layer(source, keep_content=True)
+            posix.link(copy, location, follow_symlinks=False)
+        else:  # In a layer, a reference to the real file will do, and saves the copy.
+            posix.symlink(MOVED_PREFIX + source.location, location)
 
-    def _existing(self, path: str) -> Entry:
+    def _find_existing(self, path: str) -> PathEntry:
+        """Return the entry at a path, without following a link at its end. Raise FileNotFoundError if it is absent."""
         entry = self.view.find(path.rstrip("/") or path, follow=False)
         if entry.status is None:
             raise disk.error(errno.ENOENT, path)
         return entry
 
-    def _check_replacement(self, source: Entry, target: Entry) -> None:
-        """Raise what `rename` would, before anything has changed."""
+    def _check_replacement(self, source: PathEntry, target: PathEntry) -> None:
+        """Raise the error that the system would give for renaming `source` to `target`, if there is one."""
         if target.path.startswith(source.path + "/"):
             raise disk.error(errno.EINVAL, source.path)
         if target.status is None:
             return
-        if source.is_folder != target.is_folder:
-            raise disk.error(errno.EISDIR if target.is_folder else errno.ENOTDIR, source.path)
+        if target.is_folder and not source.is_folder:
+            raise disk.error(errno.EISDIR, source.path)
+        if source.is_folder and not target.is_folder:
+            raise disk.error(errno.ENOTDIR, source.path)
         if target.is_folder and self.view.names_in(target):
             raise disk.error(errno.ENOTEMPTY, source.path)
 
-    def _vacancy(self, entry: Entry) -> str:
-        """Return the place for a new entry of this name, in a folder that exists."""
-        if entry.origin is not Origin.SHARED:
-            self._prepare(entry, "wrote")
-            return entry.own_location
+    def _prepare_new_entry(self, entry: PathEntry) -> str:
+        """Return where on the disk to create the entry, after making the folder that it goes into."""
+        if entry.origin is not PathOrigin.SHARED:
+            self._prepare_change(entry, "wrote")
+            return entry.layer_location
         if not entry.folder.is_real:  # a cache inside a folder that the launch has made
             disk.make_folders(entry.folder.path)
         return entry.location
 
-    def _prepare(self, entry: Entry, action: str) -> None:
-        """Get ready to add or remove an entry, if its folder allows that."""
+    def _prepare_change(self, entry: PathEntry, action: str) -> None:
+        """Get ready to add or remove an entry: check that its folder is writable, and mirror that in the layer.
+
+        `action` is the word under which the change goes into the journal.
+        """
         folder = entry.folder
         if folder.is_real and not posix.access(folder.path or "/", os.W_OK):
             raise disk.error(errno.EACCES, entry.path)
-        self.scratch.note(action, entry.path)
+        self.scratch.add_to_journal(action, entry.path)
         self._mirror_folder_of(entry)
 
-    def _mirror_folder_of(self, entry: Entry) -> None:
-        """Give the entry's folder its counterparts in the layer."""
+    def _mirror_folder_of(self, entry: PathEntry) -> None:
+        """Make the folder that holds the entry in the layer too, and mark it as changed."""
         folder = entry.folder
         if folder.is_real:  # Any other is in the layer already.
             self._mark_as_changed(folder)
             disk.make_folders(folder.layer.files + folder.path)
 
     def _mark_as_changed(self, folder: Folder) -> None:
+        """Make the folder's marker in its layer, which tells every process to look there before the real files."""
         if not disk.exists(folder.marks):
-            self.scratch.claim(folder.layer.root)
+            self.scratch.create_folder(folder.layer.root)
             disk.make_folders(folder.marks)
 
-    def _white_out(self, entry: Entry) -> None:
-        """Hide the real entry of this name, if there is one."""
-        if entry.origin is Origin.SHARED or entry.real_status is None:
+    def _white_out(self, entry: PathEntry) -> None:
+        """Hide the guarded real file or folder at the entry's path, if there is one, by creating its whiteout."""
+        if entry.origin is PathOrigin.SHARED or entry.real_status is None:
             return
-        if entry.origin is Origin.REAL and entry.is_folder:
+        if entry.origin is PathOrigin.REAL and entry.is_folder:
             self._mark_as_changed(self.view.folder_of(entry))
         disk.make_folders(os.path.dirname(entry.whiteout))
         disk.create(entry.whiteout)
 
-    def _take_over(self, entry: Entry, *, copy: bool) -> None:
-        """Put an entry and all that is under it into the layer. Without `copy`, real files are only referred to."""
+    def _bring_into_layer(self, entry: PathEntry, *, copy: bool) -> None:
+        """Put an entry and all that is under it into the layer, and hide the real ones.
+
+        With `copy`, real files are copied. Without it, the layer only gets links that refer to them.
+        """
         self._mirror_folder_of(entry)
         if entry.is_folder:
-            disk.make_folders(entry.own_location)
-            for inner in self.view.entries_in(entry):
-                self._take_over(inner, copy=copy)
+            disk.make_folders(entry.layer_location)
+            for child in self.view.entries_in(entry):
+                self._bring_into_layer(child, copy=copy)
         elif copy or entry.is_link:
-            self._own_copy(entry, keep_content=True)
-        elif entry.origin in (Origin.REAL, Origin.SHARED):
+            self._copy_to_layer(entry, keep_content=True)
+        elif entry.origin in (PathOrigin.REAL, PathOrigin.SHARED):
             with contextlib.suppress(FileExistsError):  # Another rank is moving it too.
-                posix.symlink(MOVED + entry.location, entry.own_location)
+                posix.symlink(MOVED_PREFIX + entry.location, entry.layer_location)
         self._white_out(entry)
 
-    def _own_copy(self, entry: Entry, *, keep_content: bool) -> str:
-        """Return the place of the launch's own version of an entry, which is made now if there is none."""
+    def _copy_to_layer(self, entry: PathEntry, *, keep_content: bool) -> str:
+        """Copy an entry to the layer, unless it is there already, and return the location of the copy.
+
+        A folder is made without its entries. Without `keep_content`, a file is made empty, with the same permissions.
+        """
         assert entry.status
-        if entry.origin is Origin.OWN:
+        if entry.origin is PathOrigin.LAYER:
             return entry.location
         self._mirror_folder_of(entry)
         if entry.is_folder:
-            disk.make_folders(entry.own_location)
-            return entry.own_location
+            disk.make_folders(entry.layer_location)
+            return entry.layer_location
+        # The copy is made under a private name first, so that no other rank sees half of it.
         draft = f"{entry.folder.layer.root}/draft-{os.uname().nodename}-{os.getpid()}-{threading.get_ident()}"
         if entry.is_link:
             posix.symlink(posix.readlink(entry.location), draft)
@@ -199,9 +239,10 @@ class Overlay:
         else:
             disk.create(draft, stat.S_IMODE(entry.status.st_mode))
         _publish(draft, entry)
-        return entry.own_location
+        return entry.layer_location
 
     def _refuse_if_large(self, path: str, size_bytes: int) -> None:
+        """Stop the launch if a file is too large to copy to the layer."""
         if size_bytes > MAX_COPY_BYTES:
             self.scratch.stop_launch(
                 f"The launch was stopped before it could change {path}, which is too large to copy "
@@ -210,12 +251,16 @@ class Overlay:
             )
 
 
-def _publish(draft: str, entry: Entry) -> None:
-    """Give a finished copy its name. Where several ranks copy one file, all go on with the first one's."""
-    if entry.origin is not Origin.MOVED:
+def _publish(draft: str, entry: PathEntry) -> None:
+    """Move a finished copy from its private name, `draft`, to the entry's location in the layer.
+
+    Where several ranks copy one file, all go on with the first one's copy: unlike a rename, a hard link does not
+    replace what is there. A moved entry does need the rename, to replace the link that has stood for it.
+    """
+    if entry.origin is not PathOrigin.MOVED:
         with contextlib.suppress(OSError):  # There is one already, or the file system has no hard links.
-            posix.link(draft, entry.own_location, follow_symlinks=False)
-        if disk.lstat(entry.own_location):
+            posix.link(draft, entry.layer_location, follow_symlinks=False)
+        if disk.lstat(entry.layer_location):
             posix.unlink(draft)
             return
-    posix.rename(draft, entry.own_location)
+    posix.rename(draft, entry.layer_location)

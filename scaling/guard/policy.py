@@ -9,10 +9,13 @@ from scaling.guard.settings import Settings
 
 SYSTEM_FOLDERS = ("/dev", "/proc", "/sys")
 TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+# The Hugging Face Hub's entries in a cache, such as `models--openai--whisper-tiny` and `.locks`.
 HUB_ENTRIES = r"(models|datasets|spaces)--[^/]+|\.locks"
+# Entries that are named by a hash of 40 or more characters, as compiled kernels are.
 HASHES = r"[\w-]{40,}"
-# The variables that name a cache. People also point them at their whole scratch space, so the folder is shared only if
-# its name says that it is a cache. Otherwise only these entries are, which are the tool's own.
+# The variables that name a cache, each with a pattern for the names of the entries that its tool makes there.
+# People also point these variables at their whole scratch space, so the folder is shared only if its name says that it
+# is a cache. Otherwise only the tool's entries are shared, and with an empty pattern nothing is.
 CACHE_VARIABLES = {
     "XDG_CACHE_HOME": "huggingface|torch|torch_extensions|matplotlib|scaling",
     "HF_HOME": "hub|datasets|modules|xet|assets",
@@ -20,7 +23,8 @@ CACHE_VARIABLES = {
     "TRITON_HOME": r"\.triton",
     **dict.fromkeys(("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE"), HUB_ENTRIES),
     "SENTENCE_TRANSFORMERS_HOME": HUB_ENTRIES,
-    "HF_DATASETS_CACHE": r"[^/]+___[^/]+|[^/]+\.lock",
+    "HF_DATASETS_CACHE": r"[^/]+___[^/]+|[^/]+\.lock",  # as in `openslr___librispeech_asr`
+    # Inductor sorts its kernels into folders such as `k7`, by two characters of their hash.
     "TORCHINDUCTOR_CACHE_DIR": "[a-z2-7]{2}|triton|locks|cache|fxgraph|aotautograd|precompiled_headers",
     **dict.fromkeys(("TRITON_CACHE_DIR", "TIKTOKEN_CACHE_DIR", "CUPY_CACHE_DIR", "NUMBA_CACHE_DIR"), HASHES),
     **dict.fromkeys(("HF_MODULES_CACHE", "HF_XET_CACHE", "NLTK_DATA", "TFDS_DATA_DIR", "MPLCONFIGDIR"), ""),
@@ -29,73 +33,93 @@ CACHE_VARIABLES = {
 CACHES_AT_HOME = (".triton", ".nv", ".cupy", "nltk_data", "tensorflow_datasets")
 # Where trackers keep their runs until these are uploaded, if the user asked for them.
 TRACKER_FOLDERS = ("wandb", "mlruns", "mlflow.db", ".neptune", ".cometml-runs")
+# A name with a telling word in it (`my_cache`), or one that ends with a tool's name (`hf`, `shared-torch_home`).
 NAME_OF_A_CACHE = re.compile(
     r"(?i).*(cache|huggingface|triton|inductor|kernels|extensions|tiktoken|nltk|numba|cupy|matplotlib).*"
     r"|(.*[\W_])?(hf|hub|xdg|xet|torch|transformers|tfds|mpl)([\W_]?(home|hub|datasets|models|modules))?"
 )
-NAME_OF_A_CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt")
+NAME_OF_A_CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt")  # as in `base_checkpoints` and `last.ckpt`
+MATCHES_NOTHING = "(?!)"
 
 
 class Policy:
-    """Of the shared and the guarded folders that hold a path, the innermost decides."""
+    """Decides whether a path is shared, so that writes reach the real file, or guarded, so that they are diverted.
+
+    Where both shared and guarded folders hold a path, the innermost of them decides.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.allows_uploads = settings.uploads
         self._settings = settings
-        self._in_scratch = f"/{os.path.basename(settings.scratch)}/"
+        self._scratch_component = f"/{os.path.basename(settings.scratch)}/"
         self._run_folder = os.path.dirname(settings.scratch)
         self._start_folder = os.getcwd()
-        self._added: list[str] = []
-        self._shared: tuple[str, ...] = ()  # each ends in a slash, as do the guarded
+        self._added_caches: list[str] = []
+        # These folders have no links in them, and each ends in a slash.
+        self._shared: tuple[str, ...] = ()
         self._guarded: tuple[str, ...] = ()
-        self._general_caches: tuple[str, ...] = ()
-        self._cache_entries = re.compile("(?!)")  # in the folders that are not shared as a whole
+        self._general_caches: tuple[str, ...] = ()  # those for any program, such as ~/.cache
+        self._cache_entries = re.compile(MATCHES_NOTHING)  # tools' entries in folders not shared as a whole
         self._is_stale = True
 
     def is_shared(self, path: str) -> bool:
-        """Return whether a write to the path goes to the real file. The path has no links and no `..` in it."""
+        """Return whether a write to an absolute path, without links or `..`, goes to the real file."""
         if self._is_stale:
             self._read_environment()
-        inside = path + "/"
-        if self._in_scratch in inside:
+        as_folder = path + "/"
+        if self._scratch_component in as_folder:
             return True
-        cache_entry = self._cache_entries.match(inside)
-        if path == self._run_folder or not (cache_entry or inside.startswith(self._shared)):
+        if path == self._run_folder:  # What is in it is shared, but the folder itself must stay where it is.
             return False
-        around = [folder for folder in self._shared if inside.startswith(folder)]
-        shared = max([*around, cache_entry[0] if cache_entry else ""], key=len)
-        if any(inside.startswith(folder) and len(folder) >= len(shared) for folder in self._guarded):
+        cache_entry = self._cache_entries.match(as_folder)
+        if not cache_entry and not as_folder.startswith(self._shared):
             return False
-        # Some projects keep their checkpoints under ~/.cache.
-        return not (shared in self._general_caches and NAME_OF_A_CHECKPOINT.search(path, len(shared)))
+
+        shared_folders = [folder for folder in self._shared if as_folder.startswith(folder)]
+        if cache_entry:
+            shared_folders += [cache_entry[0]]
+        innermost = max(shared_folders, key=len)
+        if any(as_folder.startswith(folder) and len(folder) >= len(innermost) for folder in self._guarded):
+            return False
+        if innermost in self._general_caches:  # Some projects keep their checkpoints under ~/.cache.
+            return not NAME_OF_A_CHECKPOINT.search(path, len(innermost))
+        return True
 
     def share(self, cache: str) -> None:
-        """Add a cache that this process has come to know of."""
-        self._added.append(cache)
+        """Treat one more folder as a shared cache, in this process."""
+        self._added_caches.append(cache)
         self._is_stale = True
 
-    def read_environment_again(self) -> None:
-        """Take note that one of CACHE_VARIABLES has changed. Scripts often choose their caches that way."""
+    def mark_stale(self) -> None:
+        """Have the environment read again before the next answer, since the script has set one of CACHE_VARIABLES."""
         self._is_stale = True
 
     def _read_environment(self) -> None:
-        self._is_stale = False  # first, since resolving a path asks the policy too
+        """Work out the shared and the guarded folders, from the settings and the environment variables."""
+        self._is_stale = False  # This comes first, since resolving a path asks the policy too.
         settings = self._settings
         general_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
         hub_home = os.environ.get("HF_HOME") or f"{general_cache}/huggingface"
-        asked_for = _resolved([*settings.writable, *self._tracker_folders()])
-        caches = _resolved([*_caches(), *self._added])
+        hub_logins = [f"{hub_home}/token", f"{hub_home}/stored_tokens"]
+
+        writable = _resolved([*settings.writable, *self._tracker_folders()])
+        always_shared = _resolved([self._run_folder, f"{self._run_folder}/ranks", *SYSTEM_FOLDERS])
+
         never_caches = _resolved([self._start_folder, "~", "/", *temporary_folders()])
+        caches = _resolved([*_caches(), *self._added_caches])
         caches = [cache for cache in caches if cache not in never_caches]
-        guarded = _resolved([*settings.guarded, *settings.hidden, f"{hub_home}/token", f"{hub_home}/stored_tokens"])
-        guarded = [folder for folder in guarded if folder not in caches and not folder.startswith(tuple(asked_for))]
-        own = _resolved([self._run_folder, f"{self._run_folder}/ranks", *SYSTEM_FOLDERS])
-        self._guarded = (*(folder for folder in guarded if folder not in own), "/dev/shm/")
-        self._general_caches = tuple(set(_resolved([general_cache, "~/.cache"])).difference(asked_for))
-        self._shared = (*caches, *asked_for, *own)
-        self._cache_entries = re.compile("|".join(_cache_entries()) or "(?!)")
+
+        guarded = _resolved([*settings.guarded, *settings.hidden, *hub_logins])
+        guarded = [folder for folder in guarded if folder not in caches and folder not in always_shared]
+        guarded = [folder for folder in guarded if not folder.startswith(tuple(writable))]
+
+        self._guarded = (*guarded, "/dev/shm/")  # Unlike the rest of /dev, it holds ordinary files.
+        self._general_caches = tuple(set(_resolved([general_cache, "~/.cache"])).difference(writable))
+        self._shared = (*caches, *writable, *always_shared)
+        self._cache_entries = re.compile("|".join(_cache_entry_patterns()) or MATCHES_NOTHING)
 
     def _tracker_folders(self) -> list[str]:
+        """Return the local folders of experiment trackers if uploads are allowed, and otherwise an empty list."""
         if not self.allows_uploads:
             return []
         folders = [f"{self._start_folder}/{name}" for name in TRACKER_FOLDERS]
@@ -116,7 +140,7 @@ def is_named_as_a_cache(folder: str) -> bool:
     return bool(NAME_OF_A_CACHE.fullmatch(name))
 
 
-def _cache_entries() -> Iterator[str]:
+def _cache_entry_patterns() -> Iterator[str]:
     """Yield a pattern for the paths of each tool's own entries in the folder that its variable names."""
     for variable, names in CACHE_VARIABLES.items():
         if names and os.environ.get(variable):
@@ -126,9 +150,16 @@ def _cache_entries() -> Iterator[str]:
 
 def _caches() -> Iterator[str]:
     """Yield the folders that hold models, data sets and compiled kernels, and our own list of running ranks."""
-    yield from filter(is_named_as_a_cache, (os.environ[name] for name in CACHE_VARIABLES if os.environ.get(name)))
-    yield from (f"~/{name}" for name in CACHES_AT_HOME)
-    yield from (f"~/.cache/{name}" for name in ("", "huggingface", "torch"))
+    for variable in CACHE_VARIABLES:
+        folder = os.environ.get(variable)
+        if folder and is_named_as_a_cache(folder):
+            yield folder
+    for name in CACHES_AT_HOME:
+        yield f"~/{name}"
+    yield "~/.cache/"
+    # These two are listed by themselves so that they are shared whole, even paths with `checkpoint` in them.
+    yield "~/.cache/huggingface"
+    yield "~/.cache/torch"
     for folder in temporary_folders():
         yield f"{folder}/torchinductor_{_user_name()}"
         yield f"{folder}/data-gym-cache"  # tiktoken's

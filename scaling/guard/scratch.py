@@ -20,7 +20,9 @@ from typing import NoReturn
 from scaling.guard import disk
 
 PREFIX = ".scaling-"
-OTHERS, JOURNAL, REFUSAL = "others", "journal", "refusal"
+OTHERS = "others"
+JOURNAL = "journal"
+REFUSAL = "refusal"
 MAX_JOURNAL_LINES = 1000  # of one process
 
 
@@ -42,22 +44,28 @@ class Layer:
 
 
 class Scratch:
-    """A guarded process's side of the scratch folders."""
+    """The launch's scratch folders, as a guarded process uses them. `folder` is the main one."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.name = os.path.basename(folder)
         self.layer = Layer(folder)
         self.keeps_journal = True
-        self._noted: set[tuple[str, str]] = set()
+        self._journalled: set[tuple[str, str]] = set()
 
-    def seen_as(self, location: str) -> str:
-        """Return the path under which the launch knows a place on the disk."""
+    def visible_path(self, location: str) -> str:
+        """Return the path by which the script knows a location on the disk.
+
+        For a location in a layer, `.../.scaling-ID/files/home/me/a`, that is `/home/me/a`. Any other is its own path.
+        """
         _, in_layer, path = f"{location}/".rpartition(f"/{self.name}/files/")
         return "/" + path.rstrip("/") if in_layer else location
 
-    def claim(self, root: str) -> None:
-        """Make a scratch folder. It is listed first, so that it is found even after a SIGKILL."""
+    def create_folder(self, root: str) -> None:
+        """Make a further scratch folder at `root`, unless it exists.
+
+        Its path is first recorded in the main scratch folder, so that the launcher finds it even after a SIGKILL.
+        """
         if disk.exists(root):
             return
         if not disk.exists(f"{self.folder}/{OTHERS}"):  # This process has outlived its launch.
@@ -66,16 +74,19 @@ class Scratch:
         with contextlib.suppress(FileExistsError):
             posix.mkdir(root, 0o700)
 
-    def note(self, action: str, path: str) -> None:
-        """Add a change to the journal, once."""
-        if not self.keeps_journal or (action, path) in self._noted or len(self._noted) >= MAX_JOURNAL_LINES:
+    def add_to_journal(self, action: str, path: str) -> None:
+        """Record a change, such as "wrote" or "deleted", for the list of what was discarded. Repeats are left out."""
+        if not self.keeps_journal or (action, path) in self._journalled or len(self._journalled) >= MAX_JOURNAL_LINES:
             return
-        self._noted.add((action, path))
+        self._journalled.add((action, path))
         with contextlib.suppress(OSError):  # On a full disk, the script's own write is the one to fail.
             disk.append_line(f"{self.folder}/{JOURNAL}/{_process_name()}", json.dumps([action, path]))
 
     def stop_launch(self, reason: str) -> NoReturn:
-        """End this process at once, and have the launcher end the others. A script might catch an exception."""
+        """Record and print the reason, and end this process at once. The launcher then ends the other processes.
+
+        It raises no exception, since the script might catch that and carry on.
+        """
         with contextlib.suppress(OSError, ValueError):
             disk.append_line(f"{self.folder}/{REFUSAL}", reason)
             sys.stdout.flush()
@@ -84,4 +95,5 @@ class Scratch:
 
 
 def _process_name() -> str:
+    """Return a name for this process that no process on another node has."""
     return f"{os.uname().nodename}-{os.getpid()}"

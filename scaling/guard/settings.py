@@ -13,22 +13,22 @@ BOOT_FOLDER = str(Path(__file__).with_name("boot"))
 
 @dataclass(frozen=True)
 class Settings:
-    """All paths are absolute."""
+    """The guard's settings for one launch. All paths are absolute."""
 
     scratch: str  # the launch's private folder. Its parent is the run's folder, which the launch may write to
-    guarded: list[str]  # the user's own, even where they lie inside a cache
-    writable: list[str]  # that the user lets the launch change
+    guarded: list[str]  # the user's files and folders, which are guarded even inside a cache
+    writable: list[str]  # the files and folders that the user lets the launch really change
     hidden: list[str]  # the study's own files, which no listing shows
-    uploads: bool  # whether the user lets it reach their trackers, the hub and object stores
+    uploads: bool  # whether the user lets the launch reach their trackers, the hub and object stores
 
     def added_to(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Return the environment in which a Python process starts under the guard."""
         python_path = environment.get("PYTHONPATH", "").split(os.pathsep)
-        others = [folder for folder in python_path if folder not in ("", BOOT_FOLDER)]
+        other_folders = [folder for folder in python_path if folder not in ("", BOOT_FOLDER)]
         return {
             **environment,
             VARIABLE: json.dumps(dataclasses.asdict(self)),
-            "PYTHONPATH": os.pathsep.join([BOOT_FOLDER, *others]),
+            "PYTHONPATH": os.pathsep.join([BOOT_FOLDER, *other_folders]),
         }
 
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 SHELLS = ("sh", "bash", "dash", "zsh")
-PREFIXES = ("env", "nohup", "nice", "time", "exec", "command", "xargs", "if", "then", "else", "do", "!", "{")
+# Words that may come before the program that does the work.
+COMMAND_PREFIXES = ("env", "nohup", "nice", "time", "exec", "command", "xargs", "if", "then", "else", "do", "!", "{")
 CHANGE_EACH_OPERAND = ("rm", "rmdir", "unlink", "shred", "mv", "touch", "mkdir", "tee", "truncate")
 CHANGE_LAST_OPERAND = ("cp", "ln", "install", "rsync", "scp")
 CHANGE_ALL_BUT_FIRST = ("chmod", "chown", "chgrp")
@@ -17,13 +18,27 @@ GIT_CHANGES = ("add", "checkout", "clean", "commit", "merge", "pull", "reset", "
 STORAGE_TOOLS = ("aws", "gsutil", "gcloud", "rclone", "s3cmd", "s5cmd", "azcopy")
 STORAGE_CHANGES = ("cp", "mv", "rm", "sync", "rsync", "copy", "move", "put", "delete", "purge")
 SUBMITTERS = ("sbatch", "qsub", "bsub", "scancel")
-REMOTE = re.compile(r"[^/]+:")  # as in host:folder and s3://bucket
+REDIRECTIONS = (">", ">>", ">|", "&>", "&>>", ">&", "<")
+SEPARATOR_CHARACTERS = ";&|()"  # A token of only these, such as `&&`, ends a command.
+
+REMOTE_PATH = re.compile(r"[^/]+:")  # the start of `host:folder` and `s3://bucket`
+SHELL_COMMAND_OPTION = re.compile(r"-\w*c")  # `-c` and `-lc`, after which a shell takes its command line
+PLAIN_LINE = re.compile(r"[\w ./:,+=@-]+")  # with nothing for a shell to interpret, as in `mkdir -p out/run-1`
+PYTHON_NAME = re.compile(r"python[\d.]*")  # `python` and `python3.12`
+ISOLATING_OPTION = re.compile(r"-[bBdiOqsuv]*[IES]\w*")  # Python's `-I`, `-E` or `-S`, also as in `-uI`
+NOT_A_FILE = re.compile(r"[\d;-]?")  # after a redirection: the `1` of `>&1`, the `-` of `>&-`, or the command's end
+ASSIGNMENT_OR_OPTION = re.compile(r"\w+=|-")  # the start of `LANG=C` and `-n`
+SHORT_OPTIONS = re.compile(r"-[a-zA-Z]+\S*")  # `-rf` and `-i.bak`
+TAR_OPTIONS = re.compile(r"-\w+")  # `-xzf`
+TAR_FIRST_OPTIONS = re.compile(r"-?\w+")  # `-xzf` and `xzf`: tar's first argument needs no hyphen
+TAR_FILE_OPTION = r"-?[a-zA-Z]*f|--file"  # `-czf`, `cf` and `--file`, which the archive's name follows
 
 
 def words_of(command: Any) -> list[str]:
     """Return a command in any form that `subprocess` takes as a list of text."""
-    given = [command] if isinstance(command, str | bytes | os.PathLike) else command
-    return [os.fsdecode(word) for word in given]
+    if isinstance(command, str | bytes | os.PathLike):
+        return [os.fsdecode(command)]
+    return [os.fsdecode(word) for word in command]
 
 
 def changed_paths(words: Sequence[str], folder: str) -> Iterator[str]:
@@ -35,52 +50,61 @@ def changed_paths(words: Sequence[str], folder: str) -> Iterator[str]:
     arguments = words[1:]
     if program in SHELLS:
         for option, line in itertools.pairwise(arguments):
-            if re.fullmatch(r"-\w*c", option):
-                yield from _changed_by_line(line, folder)
+            if SHELL_COMMAND_OPTION.fullmatch(option):
+                yield from _paths_changed_by_line(line, folder)
         return
     for path in _targets(program, arguments):
-        yield path if REMOTE.match(path) else os.path.join(folder, path)
+        if REMOTE_PATH.match(path):
+            yield path
+        else:
+            yield os.path.join(folder, path)
 
 
 def folders_to_make(command: str | Sequence[str]) -> list[str]:
-    """Return the folders of a plain `mkdir -p`, given as a line or as words. Return none for any other command."""
+    """Return the folders of a plain `mkdir -p`, given as a line or as words, or an empty list for any other command."""
     if isinstance(command, str):
-        command = command.split() if re.fullmatch(r"[\w ./:,+=@-]+", command) else []
-    if list(command[:2]) != ["mkdir", "-p"] or any(word.startswith("-") for word in command[2:]):
+        if not PLAIN_LINE.fullmatch(command):
+            return []
+        command = command.split()
+    if list(command[:2]) != ["mkdir", "-p"]:
         return []
-    return list(command[2:])
+    operands = list(command[2:])
+    if any(word.startswith("-") for word in operands):
+        return []
+    return operands
 
 
 def is_python(program: str) -> bool:
-    return bool(re.fullmatch(r"python[\d.]*", os.path.basename(program)))
+    return bool(PYTHON_NAME.fullmatch(os.path.basename(program)))
 
 
 def is_isolated_python(words: Sequence[str]) -> bool:
-    """Return whether the command starts a Python that would not load the guard."""
+    """Return whether the command starts Python with -I, -E or -S, with which it would not load the guard."""
     if not words or not is_python(words[0]):
         return False
-    options = itertools.takewhile(lambda word: word.startswith("-") and word not in ("-c", "-m"), words[1:])
-    return any(re.fullmatch(r"-[bBdiOqsuv]*[IES]\w*", option) for option in options)
+    for word in words[1:]:
+        if not word.startswith("-") or word in ("-c", "-m"):  # Python's own options end here.
+            break
+        if ISOLATING_OPTION.fullmatch(word):
+            return True
+    return False
 
 
-def _changed_by_line(line: str, folder: str) -> Iterator[str]:
-    """Go through a shell's line, command by command."""
-    lexer = shlex.shlex(line.replace("\n", " ; "), posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    lexer.commenters = ""
-    try:
-        tokens = iter([os.path.expanduser(os.path.expandvars(token)) for token in lexer] + [";"])
-    except ValueError:  # an open quote, which the shell will refuse too
-        return
-    words: list[str] = []
+def _paths_changed_by_line(line: str, folder: str) -> Iterator[str]:
+    """Yield the paths that a shell's command line would change, if it is started in `folder`.
+
+    These are the files that output is redirected to, and those that each command changes. A `cd` is followed.
+    """
+    tokens = iter([*_tokens_of(line), ";"])
+    words: list[str] = []  # of the command that is being read
     for token in tokens:
-        if token in (">", ">>", ">|", "&>", "&>>", ">&", "<"):
+        if token in REDIRECTIONS:
             target = next(tokens, "")
-            if words and words[-1] in ("1", "2"):
+            if words and words[-1] in ("1", "2"):  # The number in `2> file` is not an argument.
                 words.pop()
-            if token != "<" and not re.fullmatch(r"[\d;-]?", target):
+            if token != "<" and not NOT_A_FILE.fullmatch(target):
                 yield os.path.join(folder, target)
-        elif token and not token.strip(";&|()"):
+        elif token and not token.strip(SEPARATOR_CHARACTERS):
             if len(words) == 2 and words[0] == "cd":
                 folder = os.path.join(folder, words[1])
             yield from changed_paths(words, folder)
@@ -89,16 +113,31 @@ def _changed_by_line(line: str, folder: str) -> Iterator[str]:
             words.append(token)
 
 
+def _tokens_of(line: str) -> list[str]:
+    """Split a shell's command line into words and operators, with variables and `~` expanded."""
+    lexer = shlex.shlex(line.replace("\n", " ; "), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    try:
+        return [os.path.expanduser(os.path.expandvars(token)) for token in lexer]
+    except ValueError:  # an open quote, which the shell will refuse too
+        return []
+
+
 def _without_prefixes(words: Sequence[str]) -> Sequence[str]:
-    while words and (os.path.basename(words[0]) in PREFIXES or re.match(r"\w+=|-", words[0])):
+    """Return a command from its program on, without what comes before that, such as `env LANG=C nohup`."""
+    while words and (os.path.basename(words[0]) in COMMAND_PREFIXES or ASSIGNMENT_OR_OPTION.match(words[0])):
         words = words[1:]
     return words
 
 
 def _targets(program: str, arguments: Sequence[str]) -> Sequence[str]:
-    """Return the arguments that name what a program changes."""
+    """Return the files, folders and remote places that a program would change, as its arguments name them.
+
+    The list is empty for a program that is not one of the usual tools.
+    """
     operands = [word for word in arguments if not word.startswith("-")]
-    letters = "".join(word for word in arguments if re.fullmatch(r"-[a-zA-Z]+\S*", word))
+    option_letters = "".join(word for word in arguments if SHORT_OPTIONS.fullmatch(word))
     if "--help" in arguments or "--version" in arguments:
         return []
     if program == "tee":
@@ -106,14 +145,19 @@ def _targets(program: str, arguments: Sequence[str]) -> Sequence[str]:
     if program in CHANGE_EACH_OPERAND:
         return operands or ["."]  # Under xargs, they come from standard input.
     if program in CHANGE_LAST_OPERAND:
-        return _after(arguments, "-t") or operands[-1:]
-    in_place = "i" in letters or any(word.startswith("--in-place") for word in arguments)
+        target_folders = _values_of_option(arguments, "-t")
+        return target_folders or operands[-1:]
+    in_place = "i" in option_letters or any(word.startswith("--in-place") for word in arguments)
     if program in CHANGE_ALL_BUT_FIRST or (program == "sed" and in_place):
-        return operands[1:]
-    if program in COMPRESSORS and "c" not in letters:
+        return operands[1:]  # The first is a mode, an owner or sed's script.
+    if program in COMPRESSORS and "c" not in option_letters:  # With -c, they write to standard output.
         return operands
-    if program in ("tar", "zip", "unzip"):
-        return _archive_targets(program, arguments, operands)
+    if program == "tar":
+        return _tar_targets(arguments)
+    if program == "zip":
+        return operands[:1]
+    if program == "unzip":
+        return _unzip_targets(arguments)
     if program == "dd":
         return [word.removeprefix("of=") for word in arguments if word.startswith("of=")]
     if program == "find" and {"-delete", "rm", "mv"}.intersection(arguments):
@@ -123,36 +167,54 @@ def _targets(program: str, arguments: Sequence[str]) -> Sequence[str]:
     if program in STORAGE_TOOLS and set(operands).intersection(STORAGE_CHANGES):
         return operands[-1:]
     if program in SUBMITTERS:
-        return ["cluster: the queue of jobs"]
+        return ["cluster: the queue of jobs"]  # The colon makes it count as remote.
     return []
 
 
-def _archive_targets(program: str, arguments: Sequence[str], operands: Sequence[str]) -> Sequence[str]:
-    if program == "zip":
-        return operands[:1]
-    if program == "unzip":
-        only_reads = {"-l", "-p", "-t"}.intersection(arguments)
-        return [] if only_reads else _after(arguments, "-d") or ["."]
-    # tar takes its letters in any option, and in a first word without a hyphen.
-    letters = "".join(
-        word for index, word in enumerate(arguments) if re.fullmatch(r"-\w+" if index else r"-?\w+", word)
-    )
+def _unzip_targets(arguments: Sequence[str]) -> Sequence[str]:
+    """Return the folder that `unzip` would extract into, or an empty list if it only lists, prints or tests."""
+    if {"-l", "-p", "-t"}.intersection(arguments):
+        return []
+    return _values_of_option(arguments, "-d") or ["."]
+
+
+def _tar_targets(arguments: Sequence[str]) -> Sequence[str]:
+    """Return what `tar` would change: the folder that it extracts into, or the archive that it writes."""
+    letters = ""
+    for index, word in enumerate(arguments):
+        pattern = TAR_FIRST_OPTIONS if index == 0 else TAR_OPTIONS
+        if pattern.fullmatch(word):
+            letters += word
+
     if "x" in letters or {"--extract", "--get"}.intersection(arguments):
-        return [] if "O" in letters else _after(arguments, "-C|--directory") or ["."]
-    if set(letters).intersection("cru") or "--create" in arguments:
-        return [word for word in _after(arguments, r"-?[a-zA-Z]*f|--file")[:1] if word != "-"]
+        if "O" in letters:  # It extracts to standard output.
+            return []
+        return _values_of_option(arguments, "-C|--directory") or ["."]
+    if set(letters).intersection("cru") or "--create" in arguments:  # create, append or update
+        archives = _values_of_option(arguments, TAR_FILE_OPTION)
+        if archives and archives[0] != "-":  # A hyphen is standard output.
+            return archives[:1]
     return []
 
 
 def _git_targets(operands: Sequence[str]) -> Sequence[str]:
-    if "push" in operands[:2]:
-        return ["git: the remote repository"]
-    if list(operands[:2]) in (["stash", "list"], ["stash", "show"]):
+    """Return what `git` would change: the remote repository, the working folder or nothing."""
+    first_words = list(operands[:2])  # The subcommand comes second in `git -C folder commit`.
+    if "push" in first_words:
+        return ["git: the remote repository"]  # The colon makes it count as remote.
+    if first_words in (["stash", "list"], ["stash", "show"]):
         return []
-    return ["."] if set(operands[:2]).intersection(GIT_CHANGES) else []
+    if set(first_words).intersection(GIT_CHANGES):
+        return ["."]
+    return []
 
 
-def _after(arguments: Sequence[str], option: str) -> list[str]:
-    """Return the values of an option, which is a regular expression."""
-    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    return [value for word, value in itertools.pairwise(words) if re.fullmatch(option, word)]
+def _values_of_option(arguments: Sequence[str], option_pattern: str) -> list[str]:
+    """Return the value of each option that matches a regular expression, given as `-o VALUE` or `--option=VALUE`."""
+    words = []
+    for argument in arguments:
+        if argument.startswith("--"):
+            words.extend(argument.split("=", 1))
+        else:
+            words.append(argument)
+    return [value for option, value in itertools.pairwise(words) if re.fullmatch(option_pattern, option)]

@@ -1,4 +1,4 @@
-"""Putting the guard into this process."""
+"""Installing all parts of the guard in this process."""
 
 import functools
 import os
@@ -14,13 +14,13 @@ from scaling.guard.view import View
 
 
 def install() -> None:
-    """Guard this process, if its environment says so and that has not been done."""
+    """Guard this process, unless it is guarded already or its environment has no settings for the guard."""
     settings = settings_from_environment()
     if settings is None or isinstance(os.open, calls.Replacement):
         return
     scratch = Scratch(settings.scratch)
     policy = Policy(settings)
-    policy.is_shared("/")  # It resolves its folders now, while `os` is still the system's.
+    policy.is_shared("/")  # The first question makes it resolve its folders, which it must do before `os` changes.
     view = View(scratch, policy, settings.hidden)
     overlay = Overlay(view)
     calls.install(overlay)
@@ -36,10 +36,14 @@ def install() -> None:
 
 
 def _set_variable(policy: Policy, putenv: Callable[..., None], /, name: Any, value: Any) -> None:
-    """Follow the script to a cache of its choice. It may have made that folder already, in its layer."""
+    """Call `os.putenv`, and update the policy if the variable is one that names a cache folder.
+
+    The script may have made that folder already, and then it exists only in a layer. Writes to a cache go to the real
+    disk, so the folder is made there too.
+    """
     putenv(name, value)
     if os.fsdecode(name) in CACHE_VARIABLES:
         folder = os.fsdecode(value)
         if is_named_as_a_cache(folder) and os.path.isdir(folder):
             disk.make_folders(os.path.realpath(folder))
-        policy.read_environment_again()
+        policy.mark_stale()

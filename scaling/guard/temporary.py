@@ -9,20 +9,23 @@ from collections.abc import Callable
 from typing import Any
 
 from scaling.guard import hooks
+from scaling.guard.entries import PathOrigin
 from scaling.guard.policy import temporary_folders
-from scaling.guard.view import Origin, View
+from scaling.guard.view import View
 
 # A socket's path may have 107 characters, and multiprocessing adds up to 34 to that of the temporary folder.
 MAX_FOLDER_FOR_SOCKETS = 73
+MULTIPROCESSING_PREFIX = "pymp-"  # of the folders that it makes for its sockets
 
 
 def install(view: View) -> None:
+    """Wrap the functions with which `tempfile` chooses its folder, as soon as it is imported."""
     hooks.wrap_when_imported("tempfile", "_sanitize_params", functools.partial(_choose_folder, view))
-    hooks.wrap_when_imported("tempfile", "_get_default_tempdir", functools.partial(_off_the_record, view))
+    hooks.wrap_when_imported("tempfile", "_get_default_tempdir", functools.partial(_without_journal, view))
 
 
-def _off_the_record(view: View, find_folder: Callable[[], str]) -> str:
-    """`tempfile` tries its folder out with a file, which is no news to the user."""
+def _without_journal(view: View, find_folder: Callable[[], str]) -> str:
+    """Call `tempfile`'s search for its default folder, and keep the test file that it writes out of the journal."""
     view.scratch.keeps_journal = False
     try:
         return find_folder()
@@ -30,17 +33,29 @@ def _off_the_record(view: View, find_folder: Callable[[], str]) -> str:
         view.scratch.keeps_journal = True
 
 
-def _choose_folder(view: View, sanitize: Callable[..., Any], /, prefix: Any, suffix: Any, given: Any) -> Any:
-    prefix, suffix, folder, kind = sanitize(prefix, suffix, given)
-    is_temporary = given is None or os.path.realpath(os.fsdecode(given)) in map(os.path.realpath, temporary_folders())
-    if not is_temporary:
-        return prefix, suffix, folder, kind
+def _choose_folder(view: View, sanitize: Callable[..., Any], /, prefix: Any, suffix: Any, requested_folder: Any) -> Any:
+    """Call `tempfile._sanitize_params`, and replace the temporary folder in its result with a scratch folder.
+
+    The result is the new file's prefix, suffix and folder, and the type of its path: str or bytes. A folder that the
+    caller has asked for stays, unless it is one of the system's temporary folders.
+    """
+    prefix, suffix, folder, path_type = sanitize(prefix, suffix, requested_folder)
+    if requested_folder is not None and not _is_temporary_folder(requested_folder):
+        return prefix, suffix, folder, path_type
     entry = view.find(os.fsdecode(folder), follow=True)
-    private = f"{entry.path}/{view.scratch.name}"
-    if entry.origin is Origin.OWN:  # It is in a scratch folder already.
-        private = entry.location
-    if prefix == "pymp-" and len(private) > MAX_FOLDER_FOR_SOCKETS:
-        private = f"/tmp/{view.scratch.name}"
-    if private != entry.location:
-        view.scratch.claim(private)
-    return prefix, suffix, private if kind is str else os.fsencode(private), kind
+    private_folder = f"{entry.path}/{view.scratch.name}"
+    if entry.origin is PathOrigin.LAYER:  # It is in a scratch folder already.
+        private_folder = entry.location
+    if prefix == MULTIPROCESSING_PREFIX and len(private_folder) > MAX_FOLDER_FOR_SOCKETS:
+        private_folder = f"/tmp/{view.scratch.name}"
+    if private_folder != entry.location:
+        view.scratch.create_folder(private_folder)
+    if path_type is str:
+        return prefix, suffix, private_folder, path_type
+    return prefix, suffix, os.fsencode(private_folder), path_type
+
+
+def _is_temporary_folder(folder: Any) -> bool:
+    """Return whether a folder is one of the system's temporary folders, such as /tmp, once links are resolved."""
+    resolved = os.path.realpath(os.fsdecode(folder))
+    return any(resolved == os.path.realpath(candidate) for candidate in temporary_folders())

@@ -3,7 +3,6 @@
 All state is on the disk, so the ranks and their loaders see each other's changes.
 """
 
-import enum
 import errno
 import os
 import posix
@@ -11,110 +10,68 @@ import stat
 from dataclasses import dataclass
 
 from scaling.guard import disk
+from scaling.guard.entries import MOVED_PREFIX, Folder, PathEntry, PathOrigin
 from scaling.guard.policy import Policy
 from scaling.guard.scratch import Layer, Scratch
 
 MAX_LINKS = 40  # as on Linux
-MAX_KNOWN_FOLDERS = 200_000
-# A link in a layer whose target starts like this stands for a real file under a new name. So a rename copies nothing.
-MOVED = "/.//."
-
-
-class Origin(enum.Enum):
-    SHARED = enum.auto()  # real, and the launch may change it
-    REAL = enum.auto()  # the user's
-    MOVED = enum.auto()  # the user's, under a name that the launch gave it
-    OWN = enum.auto()  # in a layer, or nowhere yet
-
-
-@dataclass(slots=True)
-class Folder:
-    path: str  # without links. The root's is empty
-    parent: "Folder | None"
-    layer: Layer  # for its entries
-    device: int
-    is_real: bool  # a real folder has this path, even if the launch has deleted it
-    marks: str  # exists once the launch has changed something in or under it
-
-
-@dataclass(slots=True)
-class Entry:
-    path: str  # without links, but for its own name
-    folder: Folder
-    origin: Origin
-    location: str  # on the disk
-    status: os.stat_result | None  # None if there is no such entry
-    real_status: os.stat_result | None  # of the real entry with this path, even if the launch has deleted it
-
-    @property
-    def is_folder(self) -> bool:
-        return self.status is not None and stat.S_ISDIR(self.status.st_mode)
-
-    @property
-    def is_link(self) -> bool:
-        return self.status is not None and stat.S_ISLNK(self.status.st_mode)
-
-    @property
-    def is_the_launchs(self) -> bool:
-        """Return whether it can go without a trace, since nothing of the user's has its name."""
-        return self.origin is Origin.SHARED or (self.origin is Origin.OWN and self.real_status is None)
-
-    @property
-    def own_location(self) -> str:
-        """Return where the launch's own version of it is, or would be."""
-        return self.folder.layer.files + self.path
-
-    @property
-    def whiteout(self) -> str:
-        """Return the file that says that the real entry is deleted."""
-        return self.folder.layer.whiteouts(self.folder.path) + self.path[len(self.folder.path) :]
+MAX_CACHED_ROUTES = 200_000
 
 
 @dataclass(slots=True)
 class Route:
-    """The way from a path as it was typed to its folder."""
+    """The result of resolving a folder's path as the script typed it, links and `..` included.
 
-    folder: Folder
-    is_real: bool  # It passes only real entries, so the system would go the same way.
-    whiteouts: tuple[str, ...]  # of which any would end that
+    A real route holds until one of its whiteouts exists, which means that the launch has deleted a part of the way.
+    """
+
+    folder: Folder  # where it leads
+    is_real: bool  # whether it passes only real entries, so that the system would go the same way
+    folder_whiteout: str  # empty for the root, which cannot be deleted
+    detour_whiteouts: tuple[str, ...]  # of the links on the way, and of the folders that it left through `..`
 
 
 class View:
+    """Looks up paths as the launch sees them, among the real files and the layers that hold its changes."""
+
     def __init__(self, scratch: Scratch, policy: Policy, hidden: list[str]) -> None:
         self.scratch = scratch
         self.policy = policy
-        self._hidden: dict[str, set[str]] = {}  # names, by folder
+        self._hidden: dict[str, set[str]] = {}  # the names that listings leave out, by folder
         for path in hidden:
             folder, name = os.path.split(path)
             self._hidden.setdefault(folder, set()).add(name)
         self._scratch_device = posix.stat(os.path.dirname(scratch.folder)).st_dev
         self._root = self._real_folder("", None, posix.stat("/"))
-        self._routes: dict[str, Route] = {}  # the real ones, by the folder's path as it was typed
-        # For `is_untouched`: by the same path with its last slash, the files that exist once that is no longer so.
-        self._signs_of_change: dict[str, tuple[str, ...]] = {}
+        self._routes: dict[str, Route] = {}  # a cache of real routes, by the folder's path as it was typed
+        # By the same paths: the files in a layer of which one exists once the launch has changed that folder.
+        self._change_markers: dict[str, tuple[str, ...]] = {}
 
     def is_untouched(self, path: str) -> bool:
-        """Return True if the launch is known to have changed nothing in the path's folder.
+        """Return True if the launch is known to have changed nothing in the folder that holds the path.
 
-        A loader may open a file for each sample, so this takes one system call.
+        False may also mean that the folder has not been looked up yet. A data loader may open a file for each sample,
+        so this usually takes one system call.
         """
-        signs = self._signs_of_change.get(path[: path.rfind("/") + 1])
-        if signs is None:
+        typed_folder = path[: path.rfind("/") + 1]
+        markers = self._change_markers.get(typed_folder)
+        if markers is None:
             return False
-        for sign in signs:  # noqa: SIM110 (a generator would double the time)
-            if posix.access(sign, os.F_OK):
+        for marker in markers:  # noqa: SIM110 (a generator would double the time)
+            if posix.access(marker, os.F_OK):
                 return False
         return True
 
     def forget_routes(self) -> None:
-        """Start afresh, as is needed once the working folder has changed."""
+        """Empty the caches of resolved folders. Relative paths in them go wrong once the working folder changes."""
         self._routes = {}
-        self._signs_of_change = {}
+        self._change_markers = {}
 
     def working_folder(self) -> str:
-        return self.scratch.seen_as(posix.getcwd())
+        """Return the working folder as the script knows it, even if the process is really inside a layer."""
+        return self.scratch.visible_path(posix.getcwd())
 
-    def find(self, path: str, *, follow: bool) -> Entry:
+    def find(self, path: str, *, follow: bool) -> PathEntry:
         """Return the entry that a path names, or would name. `follow` says whether to follow a link at its end."""
         try:
             return self._find(path, follow, MAX_LINKS)
@@ -126,109 +83,136 @@ class View:
             raise
 
     def location_to_read(self, path: str) -> str:
-        """Return what to hand to code that reads past `open`. That is the path itself wherever that will do."""
+        """Return where on the disk to read a path, for code that does not go through the guarded `open`.
+
+        A path that names nothing, in the real files or in a layer, is returned as it is.
+        """
         try:
             entry = self.find(path, follow=True)
-        except OSError:  # It is no path, or the reader has its own words for that.
+        except OSError:  # It may not be a path at all. If it is a bad one, the reader will say so in its own words.
             return path
-        is_unknown = entry.status is None and entry.real_status is None
-        return path if is_unknown else entry.location
+        if entry.status is None and entry.real_status is None:
+            return path
+        return entry.location
 
-    def entries_in(self, entry: Entry) -> list[Entry]:
-        """Return the entries of a folder."""
+    def entries_in(self, entry: PathEntry) -> list[PathEntry]:
+        """Return the entries that the launch sees in a folder."""
         folder = self.folder_of(entry)
-        found = (self._entry(folder, name) for name in self.names_in(entry))
-        return [inner for inner in found if inner.status]
+        children = (self._entry(folder, name) for name in self.names_in(entry))
+        return [child for child in children if child.status]
 
-    def names_in(self, entry: Entry) -> list[str]:
-        """Return the names in a folder."""
+    def names_in(self, entry: PathEntry) -> list[str]:
+        """Return the names that the launch sees in a folder: real ones not deleted or hidden, and those it wrote."""
         folder = self.folder_of(entry)
-        names = dict.fromkeys(posix.listdir(folder.path or "/") if folder.is_real else ())
+        real_names = posix.listdir(folder.path or "/") if folder.is_real else []
+        names = dict.fromkeys(real_names)  # a set that keeps its order
         for name in disk.names_in(folder.layer.whiteouts(folder.path)):
             names.pop(name, None)
         for name in (self.scratch.name, *self._hidden.get(folder.path, ())):
             names.pop(name, None)
-        return list(names | dict.fromkeys(disk.names_in(folder.layer.files + folder.path)))
+        written_names = disk.names_in(folder.layer.files + folder.path)
+        return list(names | dict.fromkeys(written_names))
 
-    def lists_as_it_is(self, path: str) -> bool:
-        """Return whether the system's own listing of a folder is what the launch should see."""
+    def can_use_real_listing(self, path: str) -> bool:
+        """Return whether the system's listing of a folder is right for the launch: nothing is changed or hidden."""
         if not path:
             return True
         route = self._route(path.rstrip("/") + "/", MAX_LINKS)
         return route.is_real and route.folder.path not in self._hidden and not disk.exists(route.folder.marks)
 
-    def folder_of(self, entry: Entry) -> Folder:
-        """Return the folder that an entry is. Raise as the system would if it is none."""
-        parent, real = entry.folder, entry.real_status
+    def folder_of(self, entry: PathEntry) -> Folder:
+        """Return the entry as a `Folder`, in which names can be looked up. Raise OSError if it is not a folder."""
+        parent = entry.folder
         if entry.status is None:
             raise disk.error(errno.ENOENT, entry.path)
         if entry.path == "/":
             return self._root
-        if _is_unresolved(entry.path):
-            return Folder(entry.path, parent, self.scratch.layer, parent.device, True, "")
+        if _is_left_to_kernel(entry.path):
+            return Folder(entry.path, parent, self.scratch.layer, parent.device, is_real=True, marks="")
         if not entry.is_folder:
             raise disk.error(errno.ENOTDIR, entry.path)
-        if real and stat.S_ISDIR(real.st_mode):
-            return self._real_folder(entry.path, parent, real)
-        return Folder(entry.path, parent, parent.layer, parent.device, False, parent.layer.marks + entry.path)
+        if entry.real_status and stat.S_ISDIR(entry.real_status.st_mode):
+            return self._real_folder(entry.path, parent, entry.real_status)
+        marks = parent.layer.marks + entry.path
+        return Folder(entry.path, parent, parent.layer, parent.device, is_real=False, marks=marks)
 
-    def _find(self, path: str, follow: bool, links_left: int) -> Entry:
+    def _find(self, path: str, follow: bool, links_left: int) -> PathEntry:
+        """Return the entry that a path names, following at most `links_left` links.
+
+        A link at the end of the path is followed if `follow` is set or the path ends in a slash, as the system does.
+        """
         if not path:
             raise disk.error(errno.ENOENT, path)
         head, slash, name = path.rstrip("/").rpartition("/")
-        if name in ("", ".", ".."):
+        if name in ("", ".", ".."):  # The path names a folder, but not by that folder's name.
             folder = self._route(path, links_left).folder
             if folder.parent is None:
-                return Entry("/", folder, Origin.REAL, "/", posix.stat("/"), posix.stat("/"))
+                return PathEntry("/", folder, PathOrigin.REAL, "/", posix.stat("/"), posix.stat("/"))
             return self._entry(folder.parent, os.path.basename(folder.path))
         entry = self._entry(self._route(head + slash, links_left).folder, name)
         wants_folder = path.endswith("/")
-        if entry.is_link and (follow or wants_folder) and not _is_unresolved(entry.path):
-            entry = self._find(_target_of(entry, links_left), True, links_left - 1)
+        if entry.is_link and (follow or wants_folder) and not _is_left_to_kernel(entry.path):
+            entry = self._find(_target_of(entry, links_left), follow=True, links_left=links_left - 1)
         if wants_folder and entry.status and not entry.is_folder and not entry.is_link:
             raise disk.error(errno.ENOTDIR, path)
         return entry
 
-    def _route(self, typed: str, links_left: int) -> Route:
-        """Return the route to a folder. The empty path is the working folder."""
-        route = self._routes.get(typed)
-        if route and not any(map(disk.exists, route.whiteouts)):
+    def _route(self, typed_path: str, links_left: int) -> Route:
+        """Return the route to a folder, from the cache unless the launch has since deleted a part of the way.
+
+        The empty path is the working folder. A new route that passes only real entries is cached.
+        """
+        route = self._routes.get(typed_path)
+        if route and not any(map(disk.exists, (route.folder_whiteout, *route.detour_whiteouts))):
             return route
-        route = self._new_route(typed, links_left)
-        if len(self._signs_of_change) > MAX_KNOWN_FOLDERS:
+        route = self._new_route(typed_path, links_left)
+        if len(self._change_markers) > MAX_CACHED_ROUTES:
             self.forget_routes()
         if route.is_real:
-            if not self.policy.is_shared(route.folder.path):  # A change there leaves no whiteout.
-                self._routes[typed] = route
-            self._signs_of_change[typed] = (route.folder.marks, *route.whiteouts[1:])
+            # A change in a shared folder leaves no whiteout, so nothing would show that its route is out of date.
+            if not self.policy.is_shared(route.folder.path):
+                self._routes[typed_path] = route
+            self._change_markers[typed_path] = (route.folder.marks, *route.detour_whiteouts)
         return route
 
-    def _new_route(self, typed: str, links_left: int) -> Route:
-        """The first of its whiteouts is the folder's own, and the others are those of the links on the way."""
-        if not typed:
+    def _new_route(self, typed_path: str, links_left: int) -> Route:
+        """Resolve a folder's path: take the route to all but its last part, and go one step on from there.
+
+        That step may be `.`, `..`, a link or a plain folder. At most `links_left` links are followed.
+        """
+        if not typed_path:
             return self._route(self.working_folder().rstrip("/") + "/", links_left)
-        if not typed.strip("/"):
-            return Route(self._root, True, ("",))
-        head, slash, name = typed.rstrip("/").rpartition("/")
-        before = self._route(head + slash, links_left)
-        links = before.whiteouts[1:]
+        if not typed_path.strip("/"):
+            return Route(self._root, is_real=True, folder_whiteout="", detour_whiteouts=())
+
+        head, slash, name = typed_path.rstrip("/").rpartition("/")
+        to_head = self._route(head + slash, links_left)
         if name == ".":
-            return before
+            return to_head
         if name == "..":
-            above = self._route(os.path.dirname(before.folder.path).rstrip("/") + "/", links_left)
-            return Route(above.folder, before.is_real and above.is_real, (*above.whiteouts, *before.whiteouts))
-        entry = self._entry(before.folder, name)
-        is_real = before.is_real and entry.origin in (Origin.REAL, Origin.SHARED)
-        if entry.is_link and not _is_unresolved(entry.path):
-            after = self._route(_target_of(entry, links_left).rstrip("/") + "/", links_left - 1)
-            is_real = is_real and after.is_real and entry.origin is Origin.REAL
-            return Route(after.folder, is_real, (*after.whiteouts, *links, entry.whiteout))
-        return Route(self.folder_of(entry), is_real, (entry.whiteout, *links))
+            parent_path = os.path.dirname(to_head.folder.path).rstrip("/") + "/"
+            to_parent = self._route(parent_path, links_left)
+            is_real = to_head.is_real and to_parent.is_real
+            detours = (*to_parent.detour_whiteouts, to_head.folder_whiteout, *to_head.detour_whiteouts)
+            return Route(to_parent.folder, is_real, to_parent.folder_whiteout, detours)
+
+        entry = self._entry(to_head.folder, name)
+        if entry.is_link and not _is_left_to_kernel(entry.path):
+            target_path = _target_of(entry, links_left).rstrip("/") + "/"
+            to_target = self._route(target_path, links_left - 1)
+            # A shared link does not count as real: it can be pointed elsewhere without leaving a whiteout.
+            is_real = to_head.is_real and to_target.is_real and entry.origin is PathOrigin.REAL
+            detours = (*to_target.detour_whiteouts, *to_head.detour_whiteouts, entry.whiteout)
+            return Route(to_target.folder, is_real, to_target.folder_whiteout, detours)
+        is_real = to_head.is_real and entry.origin in (PathOrigin.REAL, PathOrigin.SHARED)
+        return Route(self.folder_of(entry), is_real, entry.whiteout, to_head.detour_whiteouts)
 
     def _real_folder(self, path: str, parent: Folder | None, status: os.stat_result) -> Folder:
-        """Choose its layer, which is on its own file system, so that a checkpoint costs what it would.
+        """Return the `Folder` for a real folder, and choose the layer that takes the changes to it.
 
-        That is the main one if it is there, and otherwise one in the outermost folder that the user may write to.
+        The layer should be on the folder's own file system, so that writing a checkpoint costs what it would. On the
+        study's file system that is the main layer. On another, it is in the outermost folder that the user may write
+        to, and the main layer serves until the way down has reached such a folder.
         """
         layer = self.scratch.layer
         if status.st_dev != self._scratch_device:
@@ -236,40 +220,49 @@ class View:
                 layer = parent.layer
             elif posix.access(path or "/", os.W_OK | os.X_OK):
                 layer = Layer(f"{path}/{self.scratch.name}")
-        return Folder(path, parent, layer, status.st_dev, True, layer.marks + path)
+        return Folder(path, parent, layer, status.st_dev, is_real=True, marks=layer.marks + path)
 
-    def _entry(self, folder: Folder, name: str) -> Entry:
+    def _entry(self, folder: Folder, name: str) -> PathEntry:
+        """Return what the launch sees under a name in a folder. What is in the layer comes before the real file."""
         path = f"{folder.path}/{name}"
         if self.policy.is_shared(path):
             return self._shared_entry(folder, path)
-        real = disk.lstat(path) if folder.is_real else None
-        if real and not disk.exists(folder.marks):
-            return Entry(path, folder, Origin.REAL, path, real, real)
-        location = folder.layer.files + path
-        own = disk.lstat(location)
-        entry = Entry(path, folder, Origin.OWN, location, own, real)
-        # A layer has a folder for each real one that leads to a change.
-        leaves_real = real and (own is None or (stat.S_ISDIR(own.st_mode) and stat.S_ISDIR(real.st_mode)))
-        if leaves_real and not disk.exists(entry.whiteout):
-            return Entry(path, folder, Origin.REAL, path, real, real)
-        target = posix.readlink(location) if entry.is_link else ""
-        if target.startswith(MOVED):
-            moved = target.removeprefix(MOVED)
-            return Entry(path, folder, Origin.MOVED, moved, disk.lstat(moved), real)
-        return entry
+        real_status = disk.lstat(path) if folder.is_real else None
+        if real_status and not disk.exists(folder.marks):  # The launch has changed nothing in this folder.
+            return PathEntry(path, folder, PathOrigin.REAL, path, real_status, real_status)
 
-    def _shared_entry(self, folder: Folder, path: str) -> Entry:
+        layer_location = folder.layer.files + path
+        layer_status = disk.lstat(layer_location)
+        in_layer = PathEntry(path, folder, PathOrigin.LAYER, layer_location, layer_status, real_status)
+        if real_status:
+            # A layer has a folder for each real folder that leads to a change. That one replaces nothing.
+            is_mirror = layer_status and stat.S_ISDIR(layer_status.st_mode) and stat.S_ISDIR(real_status.st_mode)
+            if (layer_status is None or is_mirror) and not disk.exists(in_layer.whiteout):
+                return PathEntry(path, folder, PathOrigin.REAL, path, real_status, real_status)
+
+        if in_layer.is_link:
+            target = posix.readlink(layer_location)
+            if target.startswith(MOVED_PREFIX):
+                old_path = target.removeprefix(MOVED_PREFIX)
+                return PathEntry(path, folder, PathOrigin.MOVED, old_path, disk.lstat(old_path), real_status)
+        return in_layer
+
+    def _shared_entry(self, folder: Folder, path: str) -> PathEntry:
+        """Return the entry for a shared path, which is always the real file."""
         status = disk.lstat(path)
-        return Entry(path, folder, Origin.SHARED, path, status, status)
+        return PathEntry(path, folder, PathOrigin.SHARED, path, status, status)
 
 
-def _target_of(link: Entry, links_left: int) -> str:
-    """Return the absolute path that a link points to."""
+def _target_of(link: PathEntry, links_left: int) -> str:
+    """Return the absolute path that a link points to. Raise ELOOP if no more links may be followed."""
     if links_left <= 0:
         raise disk.error(errno.ELOOP, link.path)
     return os.path.join(link.folder.path + "/", posix.readlink(link.location))
 
 
-def _is_unresolved(path: str) -> bool:
-    """Return whether the path is left to the system. Links under /proc mean something else in each process."""
+def _is_left_to_kernel(path: str) -> bool:
+    """Return whether the path is under /proc or /sys, where the guard follows no links itself.
+
+    Links under /proc mean something else in each process.
+    """
     return path.startswith(("/proc/", "/sys/"))

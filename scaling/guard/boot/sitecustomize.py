@@ -11,6 +11,7 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 
 def install_guard():
     # type: () -> None
+    """Load the `scaling` package that this file is in, installed or not, and guard this process."""
     if sys.version_info < (3, 10):  # noqa: UP036
         raise RuntimeError("it is older than Python 3.10")
     import importlib.util
@@ -26,11 +27,12 @@ def install_guard():
 
 def run_next_sitecustomize():
     # type: () -> None
+    """Run the `sitecustomize` module that Python would have found without this one, if there is any."""
     import importlib.machinery
     import importlib.util
 
-    others = [folder for folder in sys.path if os.path.abspath(folder) != HERE]
-    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    other_folders = [folder for folder in sys.path if os.path.abspath(folder) != HERE]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", other_folders)
     if spec and spec.loader:
         sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["sitecustomize"])
