@@ -13,164 +13,239 @@ from scaling.record.quoting import script_command
 
 Keep = Callable[[str], str]  # from a secret to what stands in its place
 
+# The three patterns for names are matched against a name in snake case.
+# Names that secrets have: `db_password`, `hf_token`, `aws_access_key_id`.
 _SECRET_NAME = re.compile(
     r".*(password|passwd|passphrase|secret|apikey)"
     r"|(.*_)?(pass|pwd?|credentials?|auth(orization)?|token|signature|webhook(_url)?|dbpass|hftoken"
     r"|(api|access|account|secret|private|auth|licen[sc]e|storage|subscription|wandb|comet)_?(key|token)(s|_?id)?)"
 )
-# Settings have such names too, so a plain word or a number under one is taken for a setting.
-_DOUBTFUL_NAME = re.compile(r"(?!(.*_)?(db|database|sql|mysql|pg|redis|smtp|ftp|proxy|user|admin)_).+_pass|.*signature")
-_PLAIN = re.compile(r"[a-z]{1,12}|\d+")
+# Names that settings have too: `render_pass` and `signature`, but not `db_pass`. A plain value under one is a setting.
+_AMBIGUOUS_NAME = re.compile(
+    r"(?!(.*_)?(db|database|sql|mysql|pg|redis|smtp|ftp|proxy|user|admin)_).+_pass|.*signature"
+)
+_PLAIN_VALUE = re.compile(r"[a-z]{1,12}|\d+")  # a short word or a number: `fast`, `42`
+# Names that only look like those of secrets: `pad_token`, `forward_pass`.
 _SETTING_NAME = re.compile(
     r"(.*_)?((pad|[ebs]os|unk|mask|sep|cls|per|start|end|stop|blank|class|next|first|last|image|special)_token"
     r"|(first|second|third|last|single|one|two|multi|extra|per|forward|backward|fwd|bwd|low|high|band)_pass)"
 )
-_NO_SECRET = re.compile(
+# Values that are no secret under any name: `8080`, `true`, `{run_dir}`, `$TOKEN`, `--next-flag`, `&&`, `***`.
+_NEVER_SECRET = re.compile(
     r"(?i)\d{0,5}|true|false|none|null|\{[\w:]+\}|\$\{?\w+\}?|(--[a-z][\w.-]*|-[a-z-]+)(=.*)?|[;&|]+|\*\*\*.*"
 )
-_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{16,}")
-# In each of these, the group is the secret.
+_RANDOM_LOOKING = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{16,}")  # long, with letters and digits: `a1b2c3d4e5f6a7b8`
+# Text that holds a secret, whatever its name. In each pattern the group is the secret, shown as X in the example.
 _SECRET_FORMS = [
-    re.compile(r"://[^/:@\s]*:([^/\s]+)@"),  # a password in a URL
-    re.compile(r"://[^/:@\s]+:(?!\d{1,5}/)([^@\s]+)@"),  # one with a slash, which is not a port and a path
-    re.compile(r"\b(?:s3[an]?|gs|oss|az)://[^/:@\s]+:([^@\s]+)@"),  # A bucket has no port.
-    re.compile(r"://([\w-]{20,})@"),
-    re.compile(r"(?i)[?&](?:\w*(?:token|key|secret|signature)|password|sig)=([^&\s]+)"),
+    re.compile(r"://[^/:@\s]*:([^/\s]+)@"),  # a password in a URL: `https://me:X@host`
+    re.compile(r"://[^/:@\s]+:(?!\d{1,5}/)([^@\s]+)@"),  # the same with a slash in X, unless that is a port and a path
+    re.compile(r"\b(?:s3[an]?|gs|oss|az)://[^/:@\s]+:([^@\s]+)@"),  # `s3://id:X@bucket`. A bucket has no port.
+    re.compile(r"://([\w-]{20,})@"),  # a token as the user: `https://X@host`
+    re.compile(r"(?i)[?&](?:\w*(?:token|key|secret|signature)|password|sig)=([^&\s]+)"),  # `?api_key=X`
+    # `Authorization: Basic X`
     re.compile(r"(?i)authorization[\"']?\s*[:=]\s*[\"']?(?:token|basic|bearer|api-?key)\s+([\w.~+/=:-]+)"),
-    re.compile(r"Bearer ([\w.~+/=-]+)"),
-    re.compile(r"\blogin \S+ password (\S+)"),  # a line of .netrc
-    re.compile(r"hooks\.slack\.com/services/([\w/]+)"),
+    re.compile(r"Bearer ([\w.~+/=-]+)"),  # `Bearer X`
+    re.compile(r"\blogin \S+ password (\S+)"),  # a line of .netrc: `login me password X`
+    re.compile(r"hooks\.slack\.com/services/([\w/]+)"),  # `hooks.slack.com/services/X`
+    # Keys that start with their vendor's prefix: `hf_...`, `ghp_...`, `AKIA...`
     re.compile(r"\b((?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|wandb_v1_)[\w-]{16,}|A[KS]IA[A-Z0-9]{16})"),
 ]
 # NAME=VALUE or NAME: VALUE within a longer text, as in a connection string, a header or JSON.
-# A bare value ends at a space, or at a sign that ends the text or comes before the next name.
+# All of it is a lookahead, so that a pair inside another pair's value is found too.
 _NAMED_VALUE = re.compile(
-    r"""(?<![\w./-])(?=(?P<name>[\w.-]+)(?P<quote>["']?) ?(?P<sign>[=:]) ?(?:"(?P<double>[^"]+)"|'(?P<single>[^']+)'"""
-    r"""|(?P<bare>[^\s"']+?)(?=[;,&] ?[\w.-]+ ?[=:]|[;,&)}]*(?:[\s"']|$))))"""
+    r"""
+    (?<![\w./-])                # not in the middle of a name or a path
+    (?=
+        (?P<name>[\w.-]+)
+        (?P<quote>["']?)        # which closes a quoted name, as in JSON
+        [ ]?(?P<sign>[=:])[ ]?
+        (?:
+            "(?P<double>[^"]+)"
+          | '(?P<single>[^']+)'
+          | (?P<bare>[^\s"']+?)
+            (?=
+                [;,&][ ]?[\w.-]+[ ]?[=:]    # A bare value ends before the next pair,
+              | [;,&)}]*(?:[\s"']|$)        # or before the signs that lead up to a space, a quote or the end.
+            )
+        )
+    )
+    """,
+    re.VERBOSE,
 )
-_WORD = re.compile(r"""'([^']+)'|"([^"]+)"|\S+""")
-_SCHEMES = ("token", "basic", "bearer", "apikey", "api-key")  # of an Authorization header
+_WORD = re.compile(r"""'([^']+)'|"([^"]+)"|\S+""")  # `word` or `'two words'`. A group has what is inside the quotes.
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|\W+")  # the middle of `apiKey`, and the hyphen of `api-key`
+_ASSIGNMENT = re.compile(r"([\w.+-]+)=(.+)", re.DOTALL)  # `--token=X`, `wandb.key=X`
+_FLAG = re.compile(r"-[\w.-]+|password")  # `--token`, and the bare word `password`
+_CONFIG_KEY = re.compile(r"\w*[._A-Z][\w.]*")  # more than a plain word: `api_key`, `WANDB.KEY`
+_USER_AND_PASSWORD = re.compile(r"[\w.@-]+:[^/].*")  # `me:X`, but not `https://host`
+_LOGIN_KEY = re.compile(r"\w[\w+/=-]{5,}([;&|<>)].*)?")  # six or more characters, as in `a1b2c3` and `a1b2c3;ls`
+_AUTHORIZATION_SCHEMES = ("token", "basic", "bearer", "apikey", "api-key")  # of an Authorization header
 _SHELL_OPERATORS = (";", "&&", "||", "|", "&", ">", ">>")
 
 
 def is_secret(name: str, value: str) -> bool:
     """Return whether the name of a flag, a key or a variable says that its value is secret."""
-    if _NO_SECRET.fullmatch(value):
+    if _NEVER_SECRET.fullmatch(value):
         return False
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", name).lower()
-    if _SECRET_NAME.fullmatch(words):
-        is_doubtful = _DOUBTFUL_NAME.fullmatch(words) and _PLAIN.fullmatch(value)
-        return not (is_doubtful or _SETTING_NAME.fullmatch(words))
-    return words.endswith("key") and bool(_RANDOM.fullmatch(value))
+    snake_name = _WORD_BREAK.sub("_", name).lower()
+    if not _SECRET_NAME.fullmatch(snake_name):
+        return snake_name.endswith("key") and bool(_RANDOM_LOOKING.fullmatch(value))
+    if _AMBIGUOUS_NAME.fullmatch(snake_name) and _PLAIN_VALUE.fullmatch(value):
+        return False
+    return not _SETTING_NAME.fullmatch(snake_name)
 
 
 def hidden(value: Any, keep: Keep, name: str = "") -> Any:
-    """Return a config's value with each secret replaced by what `keep` gives for it."""
+    """Return a config's value with each secret in it, at any depth, replaced by what `keep` returns for that secret.
+
+    `name` is the key under which the value stands, which may mark all of the value as secret.
+    """
     if isinstance(value, dict):
         return {key: hidden(item, keep, str(key)) for key, item in value.items()}
     if isinstance(value, list):
-        is_command = all(isinstance(item, str) for item in value) and not is_secret(name, "value")
-        return hidden_words(value, keep) if is_command else [hidden(item, keep, name) for item in value]
+        has_secret_name = is_secret(name, "value")  # Any plain word serves to ask about the name alone.
+        if all(isinstance(item, str) for item in value) and not has_secret_name:  # It may be a command line.
+            return hidden_words(value, keep)
+        return [hidden(item, keep, name) for item in value]
     if not isinstance(value, str):
         return value
     if name == "command":
-        return _hidden_command(value, keep)
+        return _replace_in_command(value, keep)
     if is_secret(name, value) and "{secret:" not in value:
         return keep(value)
-    pieces, done = [], 0
-    for start, end in spans_of_secrets(value):
-        pieces += [value[done:start], keep(value[start:end])]
-        done = end
-    return "".join([*pieces, value[done:]])
+    return _replace_in_text(value, keep)
+
+
+def _replace_in_text(text: str, keep: Keep) -> str:
+    """Return the text with each secret inside it, such as a URL's password, replaced by what `keep` gives for it."""
+    pieces = []
+    position = 0
+    for start, end in spans_of_secrets(text):
+        pieces.append(text[position:start])
+        pieces.append(keep(text[start:end]))
+        position = end
+    pieces.append(text[position:])
+    return "".join(pieces)
 
 
 def hidden_words(words: Sequence[str], keep: Keep) -> list[str]:
-    """Return the words of a command line with each secret replaced."""
+    """Return the words of a command line, with each secret replaced by what `keep` returns for that secret."""
     result = []
     for index, word in enumerate(words):
-        assignment = re.fullmatch(r"([\w.+-]+)=(.+)", word, re.DOTALL)
-        if _follows_its_name(words, index) or _is_given_to_login(words, index):
-            result.append(hidden(word, keep, "password"))
+        assignment = _ASSIGNMENT.fullmatch(word)
+        if _follows_secret_name(words, index) or _is_given_to_login(words, index):
+            result.append(hidden(word, keep, name="password"))
         elif _is_user_and_password(words, index):
             user, _, password = word.partition(":")
-            result.append(f"{user}:{hidden(password, keep, 'password')}")
+            result.append(user + ":" + hidden(password, keep, name="password"))
         elif assignment:
-            result.append(f"{assignment[1]}={hidden(assignment[2], keep, '-' + assignment[1])}")
+            name, value = assignment.groups()
+            # With the hyphen the name counts as a flag, so `command=...` is not taken for the config's own command.
+            result.append(name + "=" + hidden(value, keep, name="-" + name))
         else:
             result.append(hidden(word, keep))
     return result
 
 
 def spans_of_secrets(text: str) -> list[tuple[int, int]]:
-    """Return where the secrets inside a text start and end, from left to right."""
-    spans: list[tuple[int, int]] = []
-    for start, end in sorted(_candidates(text), key=lambda span: (span[0], -span[1])):
-        if "{secret:" not in text[start:end] and (not spans or start >= spans[-1][1]):
+    """Return where the secrets inside a text start and end, from left to right and without overlaps."""
+    # Of two that start together, the longer comes first.
+    candidates = sorted(_candidate_spans(text), key=lambda span: (span[0], -span[1]))
+    spans = []
+    previous_end = 0
+    for start, end in candidates:
+        is_replaced_already = "{secret:" in text[start:end]
+        if start >= previous_end and not is_replaced_already:
             spans.append((start, end))
+            previous_end = end
     return spans
 
 
-def _candidates(text: str) -> Iterator[tuple[int, int]]:
+def _candidate_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each secret that any rule finds in a text. They may overlap, and are in no order."""
     for form in _SECRET_FORMS:
-        yield from (found.span(1) for found in form.finditer(text))
-    for found in _NAMED_VALUE.finditer(text):
-        group = next(group for group in ("double", "single", "bare") if found[group])
-        value = found[group]
-        is_reference = text[: found.start()].endswith("{") and found["name"] == "secret" and found["sign"] == ":"
-        may_be_prose = found["sign"] == ":" and not found["quote"] and (_PLAIN.fullmatch(value) or value[0] == "/")
-        if is_secret(found["name"], value) and not (is_reference or may_be_prose or value.lower() in _SCHEMES):
-            yield found.span(group)
-    yield from _values_of_flags(text)
+        for match in form.finditer(text):
+            yield match.span(1)
+    yield from _spans_of_named_values(text)
+    yield from _spans_after_flags(text)
 
 
-def _values_of_flags(text: str) -> Iterator[tuple[int, int]]:
-    """Yield the spans of the secrets in a row of arguments that was given as one text."""
-    found = list(_WORD.finditer(text))
-    words = [word[word.lastindex or 0] for word in found]
+def _spans_of_named_values(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each secret that a text gives as `NAME=VALUE` or `NAME: VALUE`."""
+    for match in _NAMED_VALUE.finditer(text):
+        value_group = next(group for group in ("double", "single", "bare") if match[group])
+        value = match[value_group]
+        if not is_secret(match["name"], value) or value.lower() in _AUTHORIZATION_SCHEMES:
+            continue
+        if match["sign"] == ":":
+            is_reference = match["name"] == "secret" and text[: match.start()].endswith("{")  # `{secret:NAME}`
+            is_word_or_path = _PLAIN_VALUE.fullmatch(value) or value.startswith("/")
+            may_be_prose = is_word_or_path and not match["quote"]  # `password: wrong`
+            if is_reference or may_be_prose:
+                continue
+        yield match.span(value_group)
+
+
+def _spans_after_flags(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each secret in a row of arguments that is given as one text, as in `--token X`."""
+    # Of a quoted word, the span is that of the group inside the quotes. Group 0 is the whole of any other word.
+    spans = [match.span(match.lastindex or 0) for match in _WORD.finditer(text)]
+    words = [text[start:end] for start, end in spans]
     if not any(word.startswith("--") for word in words):
         return
-    for index, word in enumerate(found):
-        if _follows_its_name(words, index):
-            yield word.span(word.lastindex or 0)
+    for index, span in enumerate(spans):
+        if _follows_secret_name(words, index):
+            yield span
 
 
-def _hidden_command(command: str, keep: Keep) -> str:
+def _replace_in_command(command: str, keep: Keep) -> str:
+    """Return a command line with each secret replaced by what `keep` gives for it. One without any stays as typed."""
     try:
         words = shlex.split(command)
-    except ValueError:
+    except ValueError:  # an open quote
         return " ".join(hidden_words(command.split(" "), keep))
     masked = hidden_words(words, keep)
-    return command if masked == words else script_command(masked)
+    if masked == words:
+        return command
+    return script_command(masked)
 
 
-def _follows_its_name(words: Sequence[str], index: int) -> bool:
-    """As in `--token X` and `WANDB.API_KEY X`. A plain word such as `token` is more likely a value itself."""
+def _follows_secret_name(words: Sequence[str], index: int) -> bool:
+    """Return whether the word before `words[index]` names it as a secret, as in `--token X` and `WANDB.API_KEY X`.
+
+    A plain word such as `token` does not count as a name, since it is more likely a value itself.
+    """
     name = words[index - 1] if index else ""
-    if name == "-p":
+    if name == "-p":  # It gives a password only in commands such as `docker login -p X` and `sshpass -p X`.
         return "login" in words[:index] or words[index - 2] == "sshpass"
-    is_flag = re.fullmatch(r"-[\w.-]+|password", name)
-    is_key = re.fullmatch(r"\w*[._A-Z][\w.]*", name)
-    if is_key and name.lower().endswith("token") and _PLAIN.fullmatch(words[index]):
+    is_flag = _FLAG.fullmatch(name)
+    is_key = _CONFIG_KEY.fullmatch(name)
+    if is_key and name.lower().endswith("token") and _PLAIN_VALUE.fullmatch(words[index]):
         return False
     return bool(is_flag or is_key) and is_secret(name, words[index])
 
 
 def _is_user_and_password(words: Sequence[str], index: int) -> bool:
-    """As in `-u me:X` and `--user=me:X`."""
+    """Return whether `words[index]` holds a user and a password, as in `-u me:X` and `--user=me:X`."""
     follows_flag = index > 0 and words[index - 1] in ("-u", "--user")
-    word = words[index].removeprefix("--user=")
-    return (follows_flag or word != words[index]) and bool(re.fullmatch(r"[\w.@-]+:[^/].*", word))
+    if not follows_flag and not words[index].startswith("--user="):
+        return False
+    return bool(_USER_AND_PASSWORD.fullmatch(words[index].removeprefix("--user=")))
 
 
 def _is_given_to_login(words: Sequence[str], index: int) -> bool:
-    """As in `wandb login --relogin X` and `echo X | wandb login`."""
-    if not re.fullmatch(r"\w[\w+/=-]{5,}([;&|<>)].*)?", words[index]):
+    """Return whether `words[index]` is a login's key, as in `wandb login --relogin X` and `echo X | wandb login`."""
+    if not _LOGIN_KEY.fullmatch(words[index]):
         return False
-    if index and words[index - 1] == "echo" and words[index + 1 : index + 2] == ["|"]:
+    follows_echo = index > 0 and words[index - 1] == "echo"
+    is_piped = words[index + 1 : index + 2] == ["|"]
+    if follows_echo and is_piped:
         return "login" in words[index:]
-    for before in reversed(range(1, index)):
-        if words[before] in _SHELL_OPERATORS or words[before].endswith(";"):
+    # Look back for `login`, as far as the start of this command.
+    for earlier in reversed(range(1, index)):
+        if words[earlier] in _SHELL_OPERATORS or words[earlier].endswith(";"):
             break
-        if words[before] == "login":
-            return not words[before - 1].startswith("-")
+        if words[earlier] == "login":
+            is_value_of_flag = words[earlier - 1].startswith("-")  # as in `--partition login`
+            return not is_value_of_flag
     return False

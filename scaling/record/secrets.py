@@ -18,9 +18,11 @@ from scaling.record.keys import with_each_text
 from scaling.record.secret_patterns import Keep, is_secret, spans_of_secrets
 
 PREFIX = "SCALING_SECRET_"
+# A reference to a secret: `{secret:HF_TOKEN}`, or `{secret:HF_TOKEN:1a2b}`. The group is the variable's name.
 # The last part, a hash, keeps two values apart where the variable may hold a setting.
 REFERENCE = re.compile(r"\{secret:(\w+)(?::\w+)?\}")
-SHORTEST = 4  # of a value that is looked for in other text
+SHORTEST = 4  # The length below which a secret is not looked for in other text.
+MIN_LENGTH_BY_NAME = 8  # The same, for a value that only the name of its environment variable marks as secret.
 
 _for_children: contextvars.ContextVar[Mapping[str, str]] = contextvars.ContextVar("secrets")
 
@@ -32,12 +34,12 @@ def hand_on(variables: Mapping[str, str]) -> None:
 
 @contextlib.contextmanager
 def forgotten_afterwards() -> Iterator[None]:
-    """Drop the secrets that are handed on within this block, once it ends."""
-    before = _for_children.set(_for_children.get({}))
+    """Undo, when the block ends, what was added within it to the environment of child processes."""
+    token = _for_children.set(_for_children.get({}))
     try:
         yield
     finally:
-        _for_children.reset(before)
+        _for_children.reset(token)
 
 
 def environment() -> dict[str, str]:
@@ -46,12 +48,13 @@ def environment() -> dict[str, str]:
 
 
 def numbering(values: dict[str, str], prefix: str = PREFIX) -> Keep:
-    """Return a function that refers to secrets by their order, so that another key gives the same text.
+    """Return a function that stores a secret in `values` under a numbered variable, and returns a reference to it.
 
-    It fills `values`, by variable.
+    The references go by order, as in `{secret:SCALING_SECRET_1}`, so a command with another key gives the same text.
     """
 
     def keep(secret: str) -> str:
+        """Store the secret under the next numbered variable, and return the reference that stands for it."""
         name = f"{prefix}{len(values) + 1}"
         values[name] = secret
         return f"{{secret:{name}}}"
@@ -60,12 +63,17 @@ def numbering(values: dict[str, str], prefix: str = PREFIX) -> Keep:
 
 
 def revealed(value: Any) -> Any:
-    """Return a config's value with the secrets back in it, for the user's own code."""
-    return with_each_text(value, lambda text: REFERENCE.sub(lambda found: value_of(found[1]), text))
+    """Return a config's value with each `{secret:NAME}` replaced by the secret, for the user's own code."""
+    return with_each_text(value, _reveal_in_text)
+
+
+def _reveal_in_text(text: str) -> str:
+    """Return the text with each `{secret:NAME}` replaced by the secret's value."""
+    return REFERENCE.sub(lambda reference: value_of(reference[1]), text)
 
 
 def value_of(variable: str) -> str:
-    """Return the secret that a reference names."""
+    """Return the secret that `{secret:VARIABLE}` stands for. Raise UsageError if it is not in the environment."""
     variables = environment()
     value = variables.get(variable, variables.get(PREFIX + variable))
     if value is None:
@@ -78,21 +86,26 @@ def value_of(variable: str) -> str:
 
 def known() -> list[str]:
     """Return the secrets in the environment of a launch, the longest first."""
-    found = set()
+    values = set()
     for name, value in environment().items():
-        is_named = name != "PWD" and len(value) >= 2 * SHORTEST and is_secret(name, value)
-        if name.startswith(PREFIX) or is_named:
-            found.add(value)
-        if not name.startswith("BASH_FUNC_"):  # an exported function is code
-            found.update(value[start:end] for start, end in spans_of_secrets(value))
-    return sorted((value for value in found if len(value) >= SHORTEST), key=len, reverse=True)
+        # PWD is the working folder, though its name looks like that of a password.
+        is_named_as_secret = name != "PWD" and len(value) >= MIN_LENGTH_BY_NAME and is_secret(name, value)
+        if name.startswith(PREFIX) or is_named_as_secret:
+            values.add(value)
+        if not name.startswith("BASH_FUNC_"):  # An exported shell function is code.
+            values.update(value[start:end] for start, end in spans_of_secrets(value))
+    long_enough = [value for value in values if len(value) >= SHORTEST]
+    return sorted(long_enough, key=len, reverse=True)
 
 
 def spellings(secret: str) -> list[str]:
-    """Return a secret as it is, and as Python, JSON and a URL write it."""
+    """Return the distinct ways in which a secret may be written: as it is, and escaped for Python, JSON or a URL."""
     in_url = urllib.parse.quote(secret, safe="", errors="surrogateescape")
-    in_json = [json.dumps(secret, ensure_ascii=escapes)[1:-1] for escapes in (True, False)]
-    return list(dict.fromkeys([secret, repr(secret)[1:-1], *in_json, in_url]))
+    # The slices take the quotes off.
+    in_python = repr(secret)[1:-1]
+    in_ascii_json = json.dumps(secret, ensure_ascii=True)[1:-1]
+    in_unicode_json = json.dumps(secret, ensure_ascii=False)[1:-1]
+    return list(dict.fromkeys([secret, in_python, in_ascii_json, in_unicode_json, in_url]))
 
 
 def cleaned(text: bytes, secrets: Sequence[str]) -> bytes:
@@ -104,5 +117,5 @@ def cleaned(text: bytes, secrets: Sequence[str]) -> bytes:
 
 
 def clean_text(text: str) -> str:
-    """Return the text with *** in the place of each known secret."""
+    """Return the text with *** in the place of each secret that is in the environment of a launch."""
     return cleaned(text.encode(errors="replace"), known()).decode(errors="replace")
