@@ -101,7 +101,8 @@ def change(root, generator):
     os.chdir(root)
     for _ in range(CHANGES):
         name = generator.choice([*ON_ONE_PATH, *ON_TWO_PATHS, "read", "read", "rename"])
-        paths = [some_path(generator, root) for _ in range(1 + (name in ON_TWO_PATHS))]
+        path_count = 2 if name in ON_TWO_PATHS else 1
+        paths = [some_path(generator, root) for _ in range(path_count)]
         try:
             result = (ON_ONE_PATH | ON_TWO_PATHS)[name](*paths)
         except OSError as error:

@@ -17,18 +17,22 @@ PYTHON = os.environ.get("SCALING_TEST_PYTHON", sys.executable)
 
 def snapshot(folder=".", without=("outputs",)):
     """Everything under a folder, by path: its permissions, a file's time and content, and a link's target."""
-    found = {}
+    entries = {}
     for parent, folders, files in os.walk(folder):
         if parent == str(folder):
             folders[:] = [name for name in folders if name not in without]
         for path in (Path(parent, name) for name in (*folders, *files)):
             status = path.lstat()
-            found[str(path)] = [status.st_mode]
+            entries[str(path)] = [status.st_mode]
             if path.is_symlink():
-                found[str(path)] += [path.readlink()]
+                entries[str(path)] += [path.readlink()]
             elif path.is_file():
-                found[str(path)] += [status.st_mtime_ns, status.st_nlink, hashlib.sha256(path.read_bytes()).hexdigest()]
-    return found
+                entries[str(path)] += [
+                    status.st_mtime_ns,
+                    status.st_nlink,
+                    hashlib.sha256(path.read_bytes()).hexdigest(),
+                ]
+    return entries
 
 
 def write_files(files):

@@ -61,7 +61,8 @@ def test_the_next_launch_starts_afresh_and_the_list_says_what_was_discarded():
         open("log", "a").write("more")
         os.remove("checkpoints/old.pt")
     """
-    first, second = guarded(code), guarded(code)
+    first = guarded(code)
+    second = guarded(code)
     assert first.stdout == second.stdout == "['old.pt'] real\n\n"
     here = Path.cwd()
     assert first.discarded == [

@@ -106,7 +106,8 @@ def server(monkeypatch):
             for name, value in {"X-Repo-Commit": "a" * 40, "ETag": "b" * 40, "Content-Length": "7"}.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(b"weights" * (self.command == "GET"))
+            if self.command == "GET":
+                self.wfile.write(b"weights")
 
         do_GET = do_POST = do_PUT = do_HEAD = do_DELETE = answer
 
