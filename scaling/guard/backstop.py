@@ -66,10 +66,10 @@ def _check_program(view: View, event: str, args: tuple[Any, ...]) -> None:
     words, folder = _command_and_folder(event, args)
     is_inline_code = words[1:2] == ["-c"]  # as in `sh -c LINE`, where the line alone is what the user wrote
     command = words[-1] if is_inline_code else shlex.join(words)
-    if shell.is_isolated_python(words):
+    if shell.starts_unguarded_python(words):
         view.scratch.stop_launch(
             f"The launch was stopped before `{command:.200}`, whose writes could not be diverted. Start that Python "
-            "without -I, -E and -S."
+            "without -I, -E and -S, and keep $PYTHONPATH in any value that you give it."
         )
     if folder:
         folder = view.scratch.visible_path(folder)

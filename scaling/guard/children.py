@@ -20,14 +20,15 @@ ENVIRONMENT = Parameter(11, "env")
 def install(view: View, settings: Settings) -> None:
     """Wrap `os.system` and `subprocess.Popen`, so that child processes start under the guard."""
     os.environ["GIT_OPTIONAL_LOCKS"] = "0"  # Otherwise `git status` would rewrite the repository's index
-    hooks.wrap(os, "system", _system)
+    hooks.wrap(os, "system", functools.partial(_system, settings))
     hooks.wrap_when_imported("subprocess", "Popen.__init__", functools.partial(_start_process, view, settings))
 
 
-def _system(system: Callable[..., int], /, command: Any) -> int:
-    """Call `os.system`, except for a plain `mkdir -p`, which is done in Python so that it is diverted."""
+def _system(settings: Settings, system: Callable[..., int], /, command: Any) -> int:
+    """Call `os.system` with the guard in its environment. A plain `mkdir -p` is done in Python, to be diverted."""
     if _run_if_mkdir(os.fsdecode(command), folder=""):
         return 0
+    os.environ.update(settings.added_to(os.environ))  # The script may have replaced PYTHONPATH.
     return system(command)
 
 

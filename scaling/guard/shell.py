@@ -7,9 +7,14 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from scaling.guard.settings import BOOT_FOLDER
+
 SHELLS = ("sh", "bash", "dash", "zsh")
 # Words that may come before the program that does the work.
-COMMAND_PREFIXES = ("env", "nohup", "nice", "time", "exec", "command", "xargs", "if", "then", "else", "do", "!", "{")
+COMMAND_PREFIXES = (
+    *("env", "nohup", "nice", "ionice", "time", "timeout", "stdbuf", "setsid", "taskset", "sudo", "srun", "xargs"),
+    *("exec", "command", "if", "then", "else", "do", "!", "{"),
+)
 CHANGE_EACH_OPERAND = ("rm", "rmdir", "unlink", "shred", "mv", "touch", "mkdir", "tee", "truncate")
 CHANGE_LAST_OPERAND = ("cp", "ln", "install", "rsync", "scp")
 CHANGE_ALL_BUT_FIRST = ("chmod", "chown", "chgrp")
@@ -27,7 +32,7 @@ PLAIN_LINE = re.compile(r"[\w ./:,+=@-]+")  # with nothing for a shell to interp
 PYTHON_NAME = re.compile(r"python[\d.]*")  # `python` and `python3.12`
 ISOLATING_OPTION = re.compile(r"-[bBdiOqsuv]*[IES]\w*")  # Python's `-I`, `-E` or `-S`, also as in `-uI`
 NOT_A_FILE = re.compile(r"[\d;-]?")  # after a redirection: the `1` of `>&1`, the `-` of `>&-`, or the command's end
-ASSIGNMENT_OR_OPTION = re.compile(r"\w+=|-")  # the start of `LANG=C` and `-n`
+PREFIX_ARGUMENT = re.compile(r"\w+=.*|-.*|\d\S*|[A-Z_]+|\{\}", re.DOTALL)  # `LANG=C`, `-n`, `10s`, `KILL` and `{}`
 SHORT_OPTIONS = re.compile(r"-[a-zA-Z]+\S*")  # `-rf` and `-i.bak`
 TAR_OPTIONS = re.compile(r"-\w+")  # `-xzf`
 TAR_FIRST_OPTIONS = re.compile(r"-?\w+")  # `-xzf` and `xzf`: tar's first argument needs no hyphen
@@ -46,14 +51,9 @@ def changed_paths(words: Sequence[str], folder: str) -> Iterator[str]:
     words = _without_prefixes(words)
     if not words:
         return
-    program = os.path.basename(words[0])
-    arguments = words[1:]
-    if program in SHELLS:
-        for option, line in itertools.pairwise(arguments):
-            if SHELL_COMMAND_OPTION.fullmatch(option):
-                yield from _paths_changed_by_line(line, folder)
-        return
-    for path in _targets(program, arguments):
+    for line in _shell_lines(words):
+        yield from _paths_changed_by_line(line, folder)
+    for path in _targets(os.path.basename(words[0]), words[1:]):
         if REMOTE_PATH.match(path):
             yield path
         else:
@@ -78,16 +78,62 @@ def is_python(program: str) -> bool:
     return bool(PYTHON_NAME.fullmatch(os.path.basename(program)))
 
 
-def is_isolated_python(words: Sequence[str]) -> bool:
-    """Return whether the command starts Python with -I, -E or -S, with which it would not load the guard."""
-    if not words or not is_python(words[0]):
+def starts_unguarded_python(words: Sequence[str]) -> bool:
+    """Return whether the command, or a line that it gives a shell, may start a Python that would not load the guard.
+
+    The guard is loaded from PYTHONPATH, so that is one with -I, -E or -S, or one whose PYTHONPATH was replaced.
+    """
+    command = _without_prefixes(words)
+    prefixes = words[: len(words) - len(command)]
+    if _drops_guard_from_path(prefixes):
+        return True
+    if not command:
         return False
-    for word in words[1:]:
+    if command[0] in ("export", "unset"):
+        return _drops_guard_from_path(command)
+    if is_python(command[0]):
+        clears_environment = "env" in map(os.path.basename, prefixes) and "-i" in prefixes
+        return clears_environment or _has_isolating_option(command[1:])
+    for line in _shell_lines(command):
+        for is_separator, inner_words in itertools.groupby(_tokens_of(line), _is_separator):
+            if not is_separator and starts_unguarded_python(list(inner_words)):
+                return True
+    return False
+
+
+def _drops_guard_from_path(words: Sequence[str]) -> bool:
+    """Return whether these assignments or options unset PYTHONPATH, or give it a value without the guard's folder."""
+    for before, word in itertools.pairwise(["", *words]):
+        name, is_assigned, value = word.partition("=")
+        if name != "PYTHONPATH":
+            continue
+        if is_assigned and BOOT_FOLDER not in value and "${PYTHONPATH" not in value:
+            return True
+        if not is_assigned and before in ("unset", "-u"):
+            return True
+    return False
+
+
+def _has_isolating_option(arguments: Sequence[str]) -> bool:
+    """Return whether Python's arguments hold -I, -E or -S among its own options."""
+    for word in arguments:
         if not word.startswith("-") or word in ("-c", "-m"):  # Python's own options end here.
             break
         if ISOLATING_OPTION.fullmatch(word):
             return True
     return False
+
+
+def _shell_lines(words: Sequence[str]) -> list[str]:
+    """Return the command line in `sh -c LINE` as a list of one, and an empty list for any other program."""
+    if os.path.basename(words[0]) not in SHELLS:
+        return []
+    return [line for option, line in itertools.pairwise(words[1:]) if SHELL_COMMAND_OPTION.fullmatch(option)]
+
+
+def _is_separator(token: str) -> bool:
+    """Return whether a shell's token ends a command, as `;` and `&&` do."""
+    return bool(token) and not token.strip(SEPARATOR_CHARACTERS)
 
 
 def _paths_changed_by_line(line: str, folder: str) -> Iterator[str]:
@@ -104,7 +150,7 @@ def _paths_changed_by_line(line: str, folder: str) -> Iterator[str]:
                 words.pop()
             if token != "<" and not NOT_A_FILE.fullmatch(target):
                 yield os.path.join(folder, target)
-        elif token and not token.strip(SEPARATOR_CHARACTERS):
+        elif _is_separator(token):
             if len(words) == 2 and words[0] == "cd":
                 folder = os.path.join(folder, words[1])
             yield from changed_paths(words, folder)
@@ -126,7 +172,7 @@ def _tokens_of(line: str) -> list[str]:
 
 def _without_prefixes(words: Sequence[str]) -> Sequence[str]:
     """Return a command from its program on, without what comes before that, such as `env LANG=C nohup`."""
-    while words and (os.path.basename(words[0]) in COMMAND_PREFIXES or ASSIGNMENT_OR_OPTION.match(words[0])):
+    while words and (os.path.basename(words[0]) in COMMAND_PREFIXES or PREFIX_ARGUMENT.fullmatch(words[0])):
         words = words[1:]
     return words
 

@@ -234,6 +234,13 @@ def test_python_children_are_guarded_and_the_sites_own_start_up_still_runs(monke
         ("posix.unlink('checkpoints/last.pt')", "checkpoints/last.pt"),
         ("sqlite3.Connection('runs.db')", "runs.db"),
         ("subprocess.run([sys.executable, '-I', '-c', 'open(\"log\", \"w\")'])", "-I"),
+        ("os.system('true && python -I save.py')", "-I"),
+        ("os.system('PYTHONPATH=. python save.py')", "PYTHONPATH"),
+        ("os.system('export PYTHONPATH=src; torchrun save.py')", "PYTHONPATH"),
+        ("subprocess.run(['env', '-u', 'PYTHONPATH', 'python', 'save.py'])", "PYTHONPATH"),
+        ("os.system('env -i python save.py')", "PYTHONPATH"),
+        ("os.system('nice -n 10 rm log')", "/log"),
+        ("os.system('timeout -s KILL 5s rm log')", "/log"),
     ],
 )
 def test_a_write_that_cannot_be_diverted_stops_the_launch_first(code, named):
@@ -242,6 +249,15 @@ def test_a_write_that_cannot_be_diverted_stops_the_launch_first(code, named):
     done = guarded(f"import os, posix, sqlite3, subprocess, sys; {code}; print('went on')")
     assert named in done.refusal and done.stdout == ""
     assert snapshot() == before
+
+
+@pytest.mark.parametrize(
+    "start", ["os.system(f'PYTHONPATH=.:$PYTHONPATH {line}')", "os.environ['PYTHONPATH'] = '.'; os.system(line)"]
+)
+def test_a_python_with_another_path_is_still_guarded(start):
+    write_files({"log": "log", "save.py": "open('log', 'w').write('new')"})
+    code = f"import os, sys; line = sys.executable + ' save.py'; {start}; print(open('log').read())"
+    assert output_of(code) == "new\n"
 
 
 def test_programs_that_change_nothing_of_the_users_still_run():
