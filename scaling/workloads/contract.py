@@ -32,6 +32,8 @@ class Context:
 
 @dataclass(frozen=True)
 class Workload:
+    """What a factory returns: a model, its batches, and how to train it on them."""
+
     # Moved to the device, and wrapped as the strategy needs. One that is too large for the host can be on "meta".
     model: nn.Module
     # This rank's batches, iterated again when they end. Their tensors are moved to the device.

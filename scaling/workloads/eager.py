@@ -11,11 +11,16 @@ T = TypeVar("T")
 
 
 def uncompiled(function: Callable[P, T]) -> Callable[P, T]:
-    """As torch.compiler.disable, which would import the compiler, for a second or two, as soon as it is applied."""
+    """Decorate a function so that torch.compile leaves it to run eagerly.
+
+    torch.compiler.disable does the same, but imports the compiler, for a second or two, as soon as it is applied.
+    """
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
-        chosen: Callable[P, T] = torch.compiler.disable(function) if torch.compiler.is_compiling() else function
-        return chosen(*args, **kwargs)
+        if torch.compiler.is_compiling():
+            disabled: Callable[P, T] = torch.compiler.disable(function)
+            return disabled(*args, **kwargs)
+        return function(*args, **kwargs)
 
     return wrapper

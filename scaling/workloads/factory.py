@@ -18,9 +18,9 @@ from scaling.workloads.contract import Context, Workload
 
 
 def load_factory(model: ModelSpec) -> Callable[..., Any]:
-    """Imports the factory, and checks that it takes the model's arguments."""
+    """Import and return the model's factory, after checking that it takes the model's arguments."""
     name = model.factory.rpartition(":")[2]
-    module = _import(model)
+    module = _import_factory_module(model)
     factory: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(factory):
         functions = [key for key, value in vars(module).items() if inspect.isfunction(value)]
@@ -29,14 +29,16 @@ def load_factory(model: ModelSpec) -> Callable[..., Any]:
     try:
         inspect.signature(factory).bind(None, **model.args)
     except TypeError as error:
+        arguments = ["ctx", *(f"{key}=..." for key in model.args)]
         raise UsageError(
-            f"{model.factory} cannot be called as {name}({', '.join(['ctx', *(f'{key}=...' for key in model.args)])}): "
+            f"{model.factory} cannot be called as {name}({', '.join(arguments)}): "
             f"{error}. Each +model.KEY=VALUE becomes a keyword argument."
         ) from error
     return factory
 
 
 def build_workload(model: ModelSpec, ctx: Context) -> Workload:
+    """Call the model's factory, and return its workload, after checking that it has a model to train."""
     workload = load_factory(model)(ctx, **revealed(model.args))
     if not isinstance(workload, Workload):
         raise UsageError(
@@ -51,39 +53,56 @@ def build_workload(model: ModelSpec, ctx: Context) -> Workload:
 
 
 def loaded_files(model: ModelSpec) -> list[str]:
-    """The factory's file and the user's other loaded modules: those beside it or under the working folder."""
-    file = Path(_import(model).__file__ or "").resolve()
-    not_users = (Path(__file__).resolve().parent.parent, Path(inspect.__file__).resolve().parent)
-    own = {
-        path
-        for path in (Path(name).resolve() for name in _module_files())
-        if (path.is_relative_to(file.parent) or path.is_relative_to(Path.cwd()))
-        and not any(path.is_relative_to(folder) for folder in not_users)
-        and not {"site-packages", "dist-packages"}.intersection(path.parts)
-    }
-    return sorted(map(str, {file, *own}))
+    """Return the paths of the factory's file and of the user's other loaded modules.
+
+    The user's modules are those beside the factory or under the working folder, but for libraries.
+    """
+    factory_file = Path(_import_factory_module(model).__file__ or "").resolve()
+    library_folders = (
+        Path(__file__).resolve().parent.parent,
+        Path(inspect.__file__).resolve().parent,
+    )  # ours, Python's
+    user_files = {factory_file}
+    for name in _module_files():
+        path = Path(name).resolve()
+        is_nearby = path.is_relative_to(factory_file.parent) or path.is_relative_to(Path.cwd())
+        is_installed = "site-packages" in path.parts or "dist-packages" in path.parts
+        if is_nearby and not is_installed and not any(path.is_relative_to(folder) for folder in library_folders):
+            user_files.add(path)
+    return sorted(map(str, user_files))
 
 
 def _module_files() -> list[str]:
-    # Not getattr, which makes a lazy module import what it stands for.
+    """Return the .py file of each module that this process has loaded."""
+    # A plain getattr would make a lazy module import what it stands for.
     files = [inspect.getattr_static(module, "__file__", None) for module in list(sys.modules.values())]
     return [file for file in files if isinstance(file, str) and file.endswith(".py")]
 
 
-def _import(model: ModelSpec) -> ModuleType:
-    where = model.factory.rpartition(":")[0]
-    if not where.endswith(".py"):
-        return importlib.import_module(where)
-    path = Path(where)
-    # Under its own name where that is free, as `import` would load it, so that its classes can be pickled.
+def _import_factory_module(model: ModelSpec) -> ModuleType:
+    """Import the module of `model.factory`, which is either package.module:function or path/file.py:function."""
+    module_or_file = model.factory.rpartition(":")[0]
+    if module_or_file.endswith(".py"):
+        return _import_file(module_or_file)
+    return importlib.import_module(module_or_file)
+
+
+def _import_file(file: str) -> ModuleType:
+    """Import a Python file as a module, or return the module if the file is imported already.
+
+    The module gets the file's name, as `import` would give it, so that its classes can be pickled. If another module
+    has that name, underscores are added.
+    """
+    path = Path(file)
     name = path.stem.replace(".", "_")
     while name in sys.modules:
-        if getattr(sys.modules[name], "__file__", None) == where:
+        if getattr(sys.modules[name], "__file__", None) == file:
             return sys.modules[name]
         name += "_"
     sys.path.insert(0, str(path.parent))  # for the modules beside it, as `python FILE` does
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
     spec.loader.exec_module(module)
     return module

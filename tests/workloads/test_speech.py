@@ -23,12 +23,13 @@ from scaling.workloads.ds2 import DeepSpeech2
 from scaling.workloads.ds2_paddle import PaddleDeepSpeech2
 from scaling.workloads.factory import build_workload
 from scaling.workloads.speech import loops, products
-from scaling.workloads.speech.batches import audio_work, speech_workload
+from scaling.workloads.speech.batches import audio_work
 from scaling.workloads.speech.frontend import LogSpectrum
 from scaling.workloads.speech.layout import layout_of
 from scaling.workloads.speech.recurrence import SummedBidirectional
 from scaling.workloads.speech.scoring import greedy_decode
 from scaling.workloads.speech.tall_conv import TallConv2d
+from scaling.workloads.speech.workload import speech_workload
 from tests import reference
 from tests.operators import count_step
 
@@ -63,8 +64,8 @@ def test_ds2_equals_the_packed_reference(cell):
 
 def test_long_clips_round_no_worse_than_in_the_reference():
     workload, batch, _ = build("model=ds2_tiny", "model.rnn_layers=1", shortest_s=4.0, longest_s=6.0)
-    ours, its_own = reference.rounding_errors(workload, reference.PackedDeepSpeech2.copy_of(workload.model), batch)
-    assert ours < 3 * its_own
+    ours, references = reference.rounding_errors(workload, reference.PackedDeepSpeech2.copy_of(workload.model), batch)
+    assert ours < 3 * references
 
 
 def test_ds2_paddle_equals_a_loop_over_its_formula():

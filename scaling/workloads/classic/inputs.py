@@ -10,56 +10,64 @@ from torch import Tensor, nn
 
 from scaling.workloads.contract import Context, Workload
 
-POOL_NUMBERS, MOST_BATCHES = 1 << 22, 1000
+# The pool of batches is as large as these allow, and has at least one batch.
+MAX_POOL_NUMBERS = 2**22
+MAX_POOL_BATCHES = 1000
 
-# A rate changes no step's work. With a real one, a model would learn its few batches by heart, and the gradients would
-# shrink to denormal numbers, which slow a CPU.
+# The learning rates are tiny, which changes no step's work. With a real rate, a model would learn its few batches by
+# heart, and the gradients would shrink to denormal numbers, which slow a CPU.
 SGD = functools.partial(torch.optim.SGD, lr=1e-5, momentum=0.9)
 ADAM = functools.partial(torch.optim.Adam, lr=1e-7)
 ADADELTA = functools.partial(torch.optim.Adadelta, lr=1e-4)
 RMSPROP = functools.partial(torch.optim.RMSprop, lr=1e-7)
 FUSED = (torch.optim.SGD, torch.optim.Adam)  # Adadelta and RMSprop have no fused form.
 
-Draw = Callable[[tuple[int, ...]], Tensor]  # from (batch,) to a tensor that starts with it
+RandomTensor = Callable[[int], Tensor]  # draws a tensor for a batch of this size
 
 
-def normal(*shape: int) -> Draw:
-    return lambda batch: torch.randn(*batch, *shape)
+def normal(*shape: int) -> RandomTensor:
+    """Return a function that draws a batch of normally distributed samples, each of this shape."""
+    return lambda batch_size: torch.randn(batch_size, *shape)
 
 
-def indices(count: int, *shape: int) -> Draw:
-    return lambda batch: torch.randint(count, (*batch, *shape))
+def indices(count: int, *shape: int) -> RandomTensor:
+    """Return a function that draws a batch of random integers below `count`, with this shape for each sample."""
+    return lambda batch_size: torch.randint(count, (batch_size, *shape))
 
 
 def synthetic_workload(
     ctx: Context,
     model: nn.Module,
-    inputs: Draw,
-    targets: Draw,
+    inputs: RandomTensor,
+    targets: RandomTensor,
     optimizer: functools.partial[Any] = SGD,
     criterion: Callable[[Any, Tensor], Tensor] = nn.functional.cross_entropy,
     samples_per_epoch: int | None = None,
 ) -> Workload:
-    def batch() -> tuple[Tensor, Tensor]:
-        return inputs((ctx.batch_size,)).to(ctx.device), targets((ctx.batch_size,)).to(ctx.device)
+    """Return the workload that trains `model` on a pool of random batches, which stay on the device."""
 
-    torch.manual_seed(ctx.seed + 1 + ctx.rank)
-    first = batch()
-    batches = [first, *(batch() for _ in range(min(MOST_BATCHES, POOL_NUMBERS // first[0].numel()) - 1))]
-    if ctx.device.type == "cuda" and optimizer.func in FUSED:  # Under fp16, any other waits for the GPU in each step.
+    def draw_batch() -> tuple[Tensor, Tensor]:
+        return inputs(ctx.batch_size).to(ctx.device), targets(ctx.batch_size).to(ctx.device)
+
+    def loss(wrapped_model: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
+        batch_inputs, batch_targets = batch
+        return criterion(wrapped_model(batch_inputs), batch_targets)
+
+    torch.manual_seed(ctx.seed + 1 + ctx.rank)  # each rank gets other batches
+    first_inputs, first_targets = draw_batch()
+    pool_size = min(MAX_POOL_BATCHES, MAX_POOL_NUMBERS // first_inputs.numel())
+    batches = [(first_inputs, first_targets)]
+    while len(batches) < pool_size:
+        batches.append(draw_batch())
+
+    # Under fp16, an optimizer that is not fused waits for the GPU in each step.
+    if ctx.device.type == "cuda" and optimizer.func in FUSED:
         optimizer = functools.partial(optimizer, fused=True)
-    return Workload(
-        model,
-        _Pool(batches),
-        lambda model, batch: criterion(model(batch[0]), batch[1]),
-        optimizer,
-        samples_per_epoch=samples_per_epoch,
-        synthetic=True,
-    )
+    return Workload(model, _Pool(batches), loss, optimizer, samples_per_epoch=samples_per_epoch, synthetic=True)
 
 
 class _Pool:
-    """Without a length, which would be taken for that of an epoch."""
+    """Cycles through some batches for ever. It has no length, which would be taken for that of an epoch."""
 
     def __init__(self, batches: list[tuple[Tensor, Tensor]]) -> None:
         self._batches = batches

@@ -9,10 +9,20 @@ from scaling.workloads.contract import Context, Workload
 
 
 def build(ctx: Context, *, image_size: int, images: int) -> Workload:
-    side = (image_size - 4) // 2
+    """Return the workload of a network with one convolution, on an epoch of `images` random images."""
+    side = (image_size - 4) // 2  # after the 5 x 5 convolution and the pooling
     model = nn.Sequential(
-        *(nn.Conv2d(3, 64, 5), nn.Tanh(), nn.LPPool2d(2, 2), nn.Flatten()),
-        *(nn.Linear(64 * side**2, 128), nn.Tanh(), nn.Linear(128, 2), nn.Tanh()),
+        nn.Conv2d(3, 64, 5),
+        nn.Tanh(),
+        nn.LPPool2d(2, 2),
+        nn.Flatten(),
+        nn.Linear(64 * side**2, 128),
+        nn.Tanh(),
+        nn.Linear(128, 2),
+        nn.Tanh(),
     )
-    inputs, plain_sgd = normal(3, image_size, image_size), functools.partial(SGD, momentum=0)
-    return synthetic_workload(ctx, model, inputs, normal(2), plain_sgd, nn.functional.mse_loss, images)
+    inputs = normal(3, image_size, image_size)
+    plain_sgd = functools.partial(SGD, momentum=0)
+    return synthetic_workload(
+        ctx, model, inputs, normal(2), plain_sgd, nn.functional.mse_loss, samples_per_epoch=images
+    )

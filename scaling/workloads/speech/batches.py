@@ -1,33 +1,30 @@
-"""What the speech models share: batches of clips, loaded in the background, and the CTC loss."""
+"""A padded batch of speech clips, and its CTC loss."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
 
 from scaling.data.audio import decode_into
 from scaling.data.clips import BLANK, Clip, encode
-from scaling.data.decoded import DecodedAudio
-from scaling.data.sampler import BucketSampler, Draw, OnePass
-from scaling.errors import UsageError
 from scaling.record.spec import SAMPLE_RATE
-from scaling.workloads.contract import Context, Workload
-from scaling.workloads.speech.scoring import error_rates, held_out
 
-CLIP_NORM, SCORED_AT_ONCE = 400.0, 16
+CLIP_NORM = 400.0  # the gradient of the CTC loss is clipped to this norm
 
-Read = Callable[[Clip, NDArray[np.int16]], None]
+# Writes a clip's audio to the start of an array.
+ReadClip = Callable[[Clip, NDArray[np.int16]], None]
 
 
 @dataclass(frozen=True)
 class SpeechBatch:
-    """Longest clip first, as cuDNN's packed sequences want. Lengths stay on the host, where cuDNN and CTC read them."""
+    """The audio and the transcripts of some clips, padded with zeros.
+
+    The longest clip comes first, as cuDNN's packed sequences require.
+    """
 
     audio: Tensor  # (batch, padded samples), int16
     audio_lengths: Tensor  # (batch,)
@@ -35,9 +32,16 @@ class SpeechBatch:
     text_lengths: Tensor  # (batch,)
 
     def pin_memory(self) -> "SpeechBatch":
-        return SpeechBatch(*(getattr(self, field.name).pin_memory() for field in dataclasses.fields(self)))
+        """Return a copy of the batch in pinned memory. A DataLoader calls this."""
+        return SpeechBatch(
+            self.audio.pin_memory(),
+            self.audio_lengths.pin_memory(),
+            self.text.pin_memory(),
+            self.text_lengths.pin_memory(),
+        )
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "SpeechBatch":
+        """Return the batch on the device, but for its lengths, which cuDNN and CTC read on the host."""
         return dataclasses.replace(
             self,
             audio=self.audio.to(device, non_blocking=non_blocking),
@@ -46,11 +50,16 @@ class SpeechBatch:
 
 
 def load_batch(
-    clips: Sequence[Clip], padded_samples: int, padded_text: int = 0, read: Read = decode_into
+    clips: Sequence[Clip], padded_samples: int, padded_text: int = 0, read: ReadClip = decode_into
 ) -> SpeechBatch:
-    clips = sorted(clips, key=lambda clip: -clip.samples)
+    """Read the clips into one batch, longest first.
+
+    The audio is padded to `padded_samples`, and the transcripts to at least `padded_text` characters.
+    """
+    clips = sorted(clips, key=lambda clip: clip.samples, reverse=True)
+    text_lengths = [len(clip.text) for clip in clips]
     audio = np.zeros((len(clips), padded_samples), np.int16)
-    text = np.zeros((len(clips), max(padded_text, *(len(clip.text) for clip in clips))), np.int64)
+    text = np.zeros((len(clips), max(padded_text, *text_lengths)), np.int64)
     for row, clip in enumerate(clips):
         read(clip, audio[row])
         text[row, : len(clip.text)] = encode(clip.text)
@@ -58,82 +67,30 @@ def load_batch(
         torch.from_numpy(audio),
         torch.tensor([clip.samples for clip in clips]),
         torch.from_numpy(text),
-        torch.tensor([len(clip.text) for clip in clips]),
+        torch.tensor(text_lengths),
     )
 
 
-@dataclass(frozen=True)
-class _Batches(Dataset[SpeechBatch]):
-    clips: Sequence[Clip]
-    longest_text: int  # every batch's is padded to it, so that a bucket has one shape
-    read: Read
-
-    def __getitem__(self, draw: Draw) -> SpeechBatch:
-        return load_batch([self.clips[clip] for clip in draw.clips], draw.padded_samples, self.longest_text, self.read)
-
-
 def ctc_loss(model: nn.Module, batch: SpeechBatch) -> Tensor:
-    """The mean over clips, in fp32 whatever the model's precision."""
-    # A list, since DDP would move a tensor of lengths to the GPU.
+    """Run the model on the batch, and return the mean CTC loss of its clips, in fp32 whatever the model's precision."""
+    # The lengths go in as a list, since DDP would move a tensor of them to the GPU.
     logits, frames = model(batch.audio, batch.audio_lengths.tolist())  # (time, batch, classes)
     log_probabilities = logits.float().log_softmax(dim=-1)
-    # This is the operator behind F.ctc_loss, which would first wait for the GPU twice, to see whether cuDNN can help.
-    losses, _ = torch._ctc_loss(log_probabilities, batch.text, frames.tolist(), batch.text_lengths.tolist(), BLANK)
-    return losses.mean()
+    return _ctc_loss_per_clip(log_probabilities, batch.text, frames.tolist(), batch.text_lengths.tolist()).mean()
+
+
+def _ctc_loss_per_clip(log_probabilities: Tensor, text: Tensor, frames: list[int], text_lengths: list[int]) -> Tensor:
+    """Return each clip's CTC loss, from the private operator behind F.ctc_loss.
+
+    The public function would first wait for the GPU twice, to see whether cuDNN can help.
+    """
+    losses, _ = torch._ctc_loss(log_probabilities, text, frames, text_lengths, BLANK)
+    return losses
 
 
 def audio_work(batch: SpeechBatch) -> dict[str, float]:
+    """Return the seconds of audio in the batch, without and with its padding."""
     return {
         "audio_s": int(batch.audio_lengths.sum()) / SAMPLE_RATE,
         "padded_audio_s": batch.audio.numel() / SAMPLE_RATE,
     }
-
-
-def speech_workload(
-    ctx: Context,
-    model: nn.Module,
-    optimizer: Callable[[list[nn.Parameter]], torch.optim.Optimizer],
-    flops: Callable[[Sequence[int]], float] | None = None,
-) -> Workload:
-    if ctx.subset is None:
-        raise UsageError("A speech model needs the data group's clips. Set model.uses_data=true.")
-    clips, scored = (ctx.subset.clips, []) if ctx.held_out is None else held_out(ctx.subset.clips, ctx.held_out)
-    sampler = BucketSampler(
-        [clip.samples for clip in clips],
-        ctx.subset.bucket_samples,
-        micro_batch=ctx.batch_size,
-        accumulation=ctx.accumulation,
-        rank=ctx.rank,
-        world_size=ctx.world_size,
-        seed=ctx.seed,
-        warmup=ctx.warmup,
-    )
-    read: Read = DecodedAudio(ctx.subset.clips, Path(ctx.decoded_file)).read_into if ctx.decoded_file else decode_into
-    loader = DataLoader(
-        _Batches(clips, max(len(clip.text) for clip in clips), read),
-        batch_size=None,  # the sampler draws whole batches
-        sampler=OnePass(sampler) if ctx.epochs else sampler,
-        num_workers=ctx.loader_workers,
-        pin_memory=ctx.device.type == "cuda",
-    )
-
-    def work(batch: SpeechBatch) -> dict[str, float]:
-        return audio_work(batch) | ({"flops": flops(batch.audio_lengths.tolist())} if flops else {})
-
-    def evaluate(trained: nn.Module) -> dict[str, float]:
-        groups = (scored[start : start + SCORED_AT_ONCE] for start in range(0, len(scored), SCORED_AT_ONCE))
-        batches = (load_batch(group, max(clip.samples for clip in group), 0, read) for group in groups)
-        return error_rates(trained, (batch.to(ctx.device) for batch in batches))
-
-    return Workload(
-        model,
-        loader,
-        ctc_loss,
-        optimizer,
-        work,
-        samples=lambda batch: len(batch.audio),
-        clip_norm=CLIP_NORM,
-        samples_per_epoch=len(clips),
-        imbalance=None if ctx.epochs else sampler.imbalance,
-        evaluate=evaluate if scored else None,
-    )

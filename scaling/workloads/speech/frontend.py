@@ -7,15 +7,18 @@ from torch import Tensor, nn
 
 from scaling.data.clips import HOP_SAMPLES, WINDOW_SAMPLES, output_frames
 from scaling.workloads.eager import uncompiled
-from scaling.workloads.speech.layout import Layout, layout_of, send
+from scaling.workloads.speech.layout import FrameLayout, layout_of, to_device
 from scaling.workloads.speech.tall_conv import TallConv2d
 
 BINS = WINDOW_SAMPLES // 2 + 1  # 161
 BINS_AFTER_CONVS = 41  # halved twice, rounding up
+INT16_FULL_SCALE = 2**15
+POWER_FLOOR = 1e-10  # keeps the log of silence finite
+VARIANCE_FLOOR = 1e-5
 
 
 class LogSpectrum(nn.Module):
-    """Log power, normalised over each clip's real frames: a clip's features don't depend on its padding."""
+    """Turns audio into log power spectra, normalised over each clip's real frames so that padding changes nothing."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -28,22 +31,31 @@ class LogSpectrum(nn.Module):
         )
 
     def forward(self, audio: Tensor, frames: Tensor) -> Tensor:
+        """Return the log spectra of 16-bit audio: (batch, samples) -> (batch, bins, time).
+
+        Each clip's first `frames` frames get a mean of 0 and a variance of 1. The rest, its padding, are zero.
+        """
         with torch.autocast(audio.device.type, enabled=False):
-            spectrum = self.spectrogram(audio.float() / 2**15)  # (batch, bins, time), complex
-            x = (spectrum.real.square() + spectrum.imag.square() + 1e-10).log()
-            real = (torch.arange(x.size(2), device=x.device) < frames[:, None])[:, None, :]
-            values = (frames * BINS)[:, None, None]
-            x = (x - (x * real).sum((1, 2), keepdim=True) / values) * real
-            features: Tensor = x * (x.square().sum((1, 2), keepdim=True) / values + 1e-5).rsqrt()
+            spectrum = self.spectrogram(audio.float() / INT16_FULL_SCALE)  # (batch, bins, time), complex
+            x = (spectrum.real.square() + spectrum.imag.square() + POWER_FLOOR).log()
+            real = (torch.arange(x.size(2), device=x.device) < frames[:, None])[:, None, :]  # (batch, 1, time)
+            real_count = (frames * BINS)[:, None, None]
+            mean = (x * real).sum((1, 2), keepdim=True) / real_count
+            x = (x - mean) * real
+            variance = x.square().sum((1, 2), keepdim=True) / real_count
+            features: Tensor = x * (variance + VARIANCE_FLOOR).rsqrt()
         return features
 
 
 class Frontend(nn.Module):
+    """DeepSpeech2's first layers: log spectra, then two convolutions, each with a batch norm and a clipped ReLU."""
+
     def __init__(self, channels: int, time_stride: int, bias: bool, ceiling: float) -> None:
         super().__init__()
-        self.time_stride, self.ceiling = time_stride, ceiling
+        self.time_stride = time_stride
+        self.ceiling = ceiling  # of the clipped ReLU
         self.output_size = channels * BINS_AFTER_CONVS
-        self.channels_last = False  # of the inputs, since FSDP takes only contiguous weights
+        self.channels_last = False  # applies to the inputs alone, since FSDP takes only contiguous weights
         self.features = LogSpectrum()
         self.convs = nn.ModuleList(
             [
@@ -53,25 +65,33 @@ class Frontend(nn.Module):
         )
         self.norms = nn.ModuleList(nn.BatchNorm2d(channels) for _ in self.convs)
 
-    def forward(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Layout]:
+    def forward(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, FrameLayout]:
+        """Return the convolutions' features of a padded batch of audio, and the layout that says which are real."""
         x, layout = self._spectra(audio, audio_lengths)
-        real = layout.real.T[:, None, None, :]
+        real = layout.real.T[:, None, None, :]  # (batch, 1, 1, time)
         for conv, norm in zip(self.convs, self.norms, strict=True):
-            x = conv(x.to(memory_format=torch.channels_last) if self.channels_last else x) * real
+            x = conv(self._in_memory_format(x)) * real  # (batch, channels, bins, time)
             # On CPU, the channels-last batch norm sums in float32, which puts the gradient off by up to 1%.
             x = nn.functional.hardtanh(norm(x.contiguous() if x.is_cpu else x), 0.0, self.ceiling) * real
         x = x.permute(3, 0, 1, 2).flatten(2).contiguous()  # (time, batch, channels x bins)
         return x, layout
 
-    @uncompiled  # which would start anew for each list of lengths, and has no complex arithmetic
-    def _spectra(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Layout]:
-        """(batch, 1, bins, time), and the layout of the frames after the convolutions."""
-        before, after = ([output_frames(n, stride) for n in audio_lengths] for stride in (1, self.time_stride))
-        layout = layout_of(after, output_frames(audio.size(1), self.time_stride), audio.device)
-        return self.features(audio, send(np.array(before), audio.device))[:, None], layout
+    def _in_memory_format(self, x: Tensor) -> Tensor:
+        """Return a convolution's input as channels-last if that is switched on, and otherwise as it is."""
+        return x.to(memory_format=torch.channels_last) if self.channels_last else x
+
+    @uncompiled  # the compiler would start anew for each list of lengths, and has no complex arithmetic
+    def _spectra(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, FrameLayout]:
+        """Return the log spectra as (batch, 1, bins, time), and the layout of the frames after the convolutions."""
+        spectrum_frames = [output_frames(samples, 1) for samples in audio_lengths]
+        strided_frames = [output_frames(samples, self.time_stride) for samples in audio_lengths]
+        padded_frames = output_frames(audio.size(1), self.time_stride)
+        layout = layout_of(strided_frames, padded_frames, audio.device)
+        spectra = self.features(audio, to_device(np.array(spectrum_frames), audio.device))
+        return spectra[:, None], layout
 
 
 def normalise_frames(norm: nn.Module, x: Tensor) -> Tensor:
-    """Batch norm over time and batch together: (time, batch, features)."""
+    """Apply a batch norm to `x`, which is (time, batch, features), over time and batch together."""
     normalised: Tensor = norm(x.flatten(0, 1))
     return normalised.view(x.shape)

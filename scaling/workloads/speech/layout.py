@@ -8,8 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 
-class Layout(NamedTuple):
-    """A row is a place in a (time, batch, features) tensor whose first two dimensions are flattened."""
+class FrameLayout(NamedTuple):
+    """Says which frames of a padded batch are real, in each of the forms that the layers need.
+
+    A row is an index into a (time, batch, features) tensor whose first two dimensions are flattened.
+    """
 
     lengths: Tensor  # (batch,), on the host, where CTC reads them
     batch_sizes: Tensor  # the clips that reach each frame, on the host, where cuDNN reads them
@@ -18,35 +21,50 @@ class Layout(NamedTuple):
     reversed_rows: Tensor  # each clip backwards within its own length, with its padding still at the end
 
 
-def layout_of(lengths: list[int], frames: int, device: torch.device) -> Layout:
-    time, ends = np.arange(frames)[:, None], np.array(lengths)
-    real = time < ends
-    reversed_rows = np.where(real, ends - 1 - time, time) * len(ends) + np.arange(len(ends))
-    on_device = (send(array, device) for array in (real, np.flatnonzero(real), reversed_rows.ravel()))
-    return Layout(torch.from_numpy(ends), torch.from_numpy(real[: ends.max()].sum(1)), *on_device)
+def layout_of(lengths: list[int], frames: int, device: torch.device) -> FrameLayout:
+    """Return the layout of a batch whose clips have `lengths` real frames, and are all padded to `frames`."""
+    time = np.arange(frames)[:, None]  # (time, 1)
+    ends = np.array(lengths)  # (batch,)
+    batch = len(lengths)
+    real = time < ends  # (time, batch)
+    reversed_time = np.where(real, ends - 1 - time, time)
+    reversed_rows = reversed_time * batch + np.arange(batch)
+    return FrameLayout(
+        lengths=torch.from_numpy(ends),
+        batch_sizes=torch.from_numpy(real[: ends.max()].sum(1)),
+        real=to_device(real, device),
+        real_rows=to_device(np.flatnonzero(real), device),
+        reversed_rows=to_device(reversed_rows.ravel(), device),
+    )
 
 
-def send(array: NDArray[Any], device: torch.device) -> Tensor:
-    """From pinned memory, the copy is queued and the host goes on."""
+def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
+    """Return the array as a tensor on the device, without waiting for the copy."""
     tensor = torch.from_numpy(array)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    if device.type == "cuda":
+        tensor = tensor.pin_memory()  # only a copy from pinned memory is queued while the host goes on
+    return tensor.to(device, non_blocking=True)
 
 
-def pack(x: Tensor, layout: Layout) -> Tensor:
-    """Return the real frames: (time, batch, features) -> (real rows, features)."""
+def pack(x: Tensor, layout: FrameLayout) -> Tensor:
+    """Return the real frames of a padded batch: (time, batch, features) -> (real rows, features)."""
     return x.flatten(0, 1).index_select(0, layout.real_rows)
 
 
-def pad(rows: Tensor, layout: Layout) -> Tensor:
-    """Undo `pack`, with zero on the padding."""
+def pad(rows: Tensor, layout: FrameLayout) -> Tensor:
+    """Return a batch's real frames, padded with zeros: (real rows, features) -> (time, batch, features)."""
     padded = rows.new_zeros(layout.real.numel(), rows.size(1)).index_copy_(0, layout.real_rows, rows)
     return padded.view(*layout.real.shape, -1)
 
 
-def reverse_each_clip(x: Tensor, layout: Layout) -> Tensor:
-    """It is its own inverse. A plain flip would make the backward direction read the padding first."""
+def reverse_each_clip(x: Tensor, layout: FrameLayout) -> Tensor:
+    """Return `x`, which is (time, batch, features), with each clip reversed in time and its padding still at the end.
+
+    A plain flip would make the backward direction read the padding first. Reversing twice gives `x` again.
+    """
     return x.flatten(0, 1).index_select(0, layout.reversed_rows).view(x.shape)
 
 
-def zero_padding(x: Tensor, layout: Layout) -> Tensor:
+def zero_padding(x: Tensor, layout: FrameLayout) -> Tensor:
+    """Return `x`, which is (time, batch, features), with zeros in the frames that are padding."""
     return x * layout.real[:, :, None]

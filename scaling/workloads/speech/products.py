@@ -5,14 +5,17 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-LARGE_WEIGHT_BYTES = 1 << 22
+LARGE_WEIGHT_BYTES = 4 * 2**20
 
 
 def is_worth_packing(weight: Tensor) -> bool:
-    """Return whether the weight is so large that a small batch would wait for BLAS to rearrange it in every frame."""
-    onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
-    large = weight.dtype == torch.float32 and weight.nbytes >= LARGE_WEIGHT_BYTES
-    return bool(weight.is_cpu and large and onednn and not torch.is_autocast_enabled("cpu"))
+    """Return whether products with this weight should go through oneDNN, which can rearrange (pack) it once.
+
+    That pays for a large fp32 weight on the CPU, where a small batch would wait for BLAS to pack it in every frame.
+    """
+    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    is_large = weight.dtype == torch.float32 and weight.nbytes >= LARGE_WEIGHT_BYTES
+    return bool(weight.is_cpu and is_large and has_onednn and not torch.is_autocast_enabled("cpu"))
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -29,10 +32,17 @@ def repeated_linear(weight: Tensor, batch: int) -> Callable[[Tensor], Tensor]:
     """
     if not is_worth_packing(weight):
         return lambda x: nn.functional.linear(x, weight)
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), batch)
+    packed = _onednn_pack(weight, batch)
     return lambda x: _onednn_linear(x, packed, None)
 
 
+def _onednn_pack(weight: Tensor, batch: int) -> Tensor:
+    """Return the weight in the layout that oneDNN reads fastest at this batch size, through a private operator."""
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), batch)
+    return packed
+
+
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Return x @ weight.T + bias, through torch's private operator for oneDNN."""
     result: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return result

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,15 +10,28 @@ from torch.nn.utils.rnn import PackedSequence
 
 from scaling.workloads.eager import uncompiled
 from scaling.workloads.speech import loops
-from scaling.workloads.speech.layout import Layout, pack, pad, reverse_each_clip, zero_padding
+from scaling.workloads.speech.layout import FrameLayout, pack, pad, reverse_each_clip, zero_padding
 from scaling.workloads.speech.products import is_worth_packing
 from scaling.workloads.speech.wide_lstm import wide_lstm
 
 CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}
+KERNEL_NAMES = {"lstm": "lstm", "gru": "gru", "rnn": "rnn_tanh"}  # the functions of torch behind those modules
+
+
+class _Weights(NamedTuple):
+    """One direction's parameters of a recurrent layer, in the order in which torch's kernels take them."""
+
+    weight_ih: Tensor
+    weight_hh: Tensor
+    bias_ih: Tensor
+    bias_hh: Tensor
 
 
 class SummedBidirectional(nn.Module):
-    """One of PyTorch's own cells in both directions, summed. All its ways give the same result."""
+    """A bidirectional LSTM, GRU or plain RNN whose two directions are summed.
+
+    `packed`, `wide`, `padded` and `looped` all give the same result. Which is fastest depends on device and size.
+    """
 
     def __init__(self, cell: str, input_size: int, hidden_size: int) -> None:
         super().__init__()
@@ -26,82 +40,119 @@ class SummedBidirectional(nn.Module):
         self.padded_rnn = False  # set by tune.padded_rnn
 
     @uncompiled
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+    def forward(self, x: Tensor, layout: FrameLayout) -> Tensor:
+        """Return the sum of both directions' states: (time, batch, features) -> (time, batch, hidden)."""
         return self.on_cpu(x, layout) if x.is_cpu else self.on_gpu(x, layout)
 
-    def on_cpu(self, x: Tensor, layout: Layout) -> Tensor:
-        """Only the LSTM has a fused kernel. It takes no packed clips, and is slow with a large weight."""
+    def on_cpu(self, x: Tensor, layout: FrameLayout) -> Tensor:
+        """Return the layer's output, computed in the way that is fastest on the CPU.
+
+        There, only the LSTM has a fused kernel. It takes no packed clips, and is slow with a large weight.
+        """
         if self.cell != "lstm":
             return self.looped(x, layout)
-        if is_worth_packing(self._pair("weight_hh")[0]):
+        if is_worth_packing(self._weights(reverse=False).weight_hh):
             return self.wide(x, layout)
         return self.padded(x, layout)
 
-    def on_gpu(self, x: Tensor, layout: Layout) -> Tensor:
-        if x.dtype == torch.bfloat16:  # torch may fall back to a loop over frames. Autocast picks cuDNN's own dtype
+    def on_gpu(self, x: Tensor, layout: FrameLayout) -> Tensor:
+        """Return the layer's output from cuDNN, on the packed clips or, under tune.padded_rnn, on the padded batch."""
+        # Given bf16, torch may fall back to a loop over frames. From fp32, autocast picks a dtype that cuDNN has.
+        if x.dtype == torch.bfloat16:
             x = x.float()
         return self.padded(x, layout) if self.padded_rnn else self.packed(x, layout)
 
-    def packed(self, x: Tensor, layout: Layout) -> Tensor:
-        """One two-way call, which skips the padding.
+    def packed(self, x: Tensor, layout: FrameLayout) -> Tensor:
+        """Return the sum of both directions' states, from one bidirectional call that skips the padding.
 
-        PyTorch's own functions for packing copy a slice for each length, and in backward the whole tensor for each.
+        We pack the batch ourselves: PyTorch's functions copy a slice for each length, and in backward the whole tensor.
         """
         both = self.rnn(PackedSequence(pack(x, layout), layout.batch_sizes))[0].data  # (real rows, 2 x hidden)
-        return pad(torch.add(*both.chunk(2, dim=1)), layout)
-
-    def wide(self, x: Tensor, layout: Layout) -> Tensor:
-        """An LSTM of our own on the packed clips, one direction at a time, so that its weight stays in the cache."""
-        rows, batch_sizes = pack(x, layout), layout.batch_sizes.tolist()
-        forward_weights, backward_weights = self._weights_by_direction()
-        forward = wide_lstm(rows, batch_sizes, forward_weights, reverse=False)
-        backward = wide_lstm(rows, batch_sizes, backward_weights, reverse=True)
+        forward, backward = both.chunk(2, dim=1)
         return pad(forward + backward, layout)
 
-    def padded(self, x: Tensor, layout: Layout) -> Tensor:
-        """Two one-way calls. Only so does torch consider cuDNN's persistent kernel."""
-        forward, backward = map(self._one_way, (x, reverse_each_clip(x, layout)), self._weights_by_direction())
+    def wide(self, x: Tensor, layout: FrameLayout) -> Tensor:
+        """Return the sum of both directions' states, from our own LSTM for large weights on the CPU.
+
+        It skips the padding, and does one direction at a time, so that the weight stays in the cache.
+        """
+        rows = pack(x, layout)  # (real rows, features)
+        batch_sizes = layout.batch_sizes.tolist()
+        forward = wide_lstm(rows, batch_sizes, self._weights(reverse=False), reverse=False)
+        backward = wide_lstm(rows, batch_sizes, self._weights(reverse=True), reverse=True)
+        return pad(forward + backward, layout)
+
+    def padded(self, x: Tensor, layout: FrameLayout) -> Tensor:
+        """Return the sum of both directions' states, from two one-way calls of torch's kernel on the padded batch.
+
+        Only for such calls does torch consider cuDNN's persistent kernel.
+        """
+        reversed_x = reverse_each_clip(x, layout)
+        forward = self._one_way(x, self._weights(reverse=False))
+        backward = self._one_way(reversed_x, self._weights(reverse=True))
+        del reversed_x  # frees its memory, unless autograd has saved it
         return zero_padding(forward + reverse_each_clip(backward, layout), layout)
 
-    def looped(self, x: Tensor, layout: Layout) -> Tensor:
-        """Both directions in one loop of our own."""
-        both, input_bias = torch.stack([x, reverse_each_clip(x, layout)]), torch.stack(self._pair("bias_ih"))[:, None]
-        inputs = torch.baddbmm(input_bias, both.flatten(1, 2), torch.stack(self._pair("weight_ih")).mT)
+    def looped(self, x: Tensor, layout: FrameLayout) -> Tensor:
+        """Return the sum of both directions' states, from our own loop over the frames of a GRU or a plain RNN."""
+        both = torch.stack([x, reverse_each_clip(x, layout)])  # (direction, time, batch, features)
+        input_bias = self._stacked("bias_ih")[:, None]
+        inputs = torch.baddbmm(input_bias, both.flatten(1, 2), self._stacked("weight_ih").mT)
         inputs = inputs.unflatten(1, x.shape[:2])  # (direction, time, batch, gates)
-        weight, bias = torch.stack(self._pair("weight_hh")).mT, torch.stack(self._pair("bias_hh"))[:, None]
+        weight = self._stacked("weight_hh").mT  # (direction, hidden, gates)
+        bias = self._stacked("bias_hh")[:, None]  # (direction, 1, gates)
         if self.cell == "gru":
-            forward, backward = loops.gru(inputs, weight, bias).unbind(0)
+            states = loops.gru(inputs, weight, bias)
         else:
-            forward, backward = loops.elman(inputs + bias[:, None].to(inputs.dtype), weight, ceiling=None).unbind(0)
+            states = loops.elman(inputs + bias[:, None].to(inputs.dtype), weight, ceiling=None)
+        forward, backward = states.unbind(0)
         return zero_padding(forward + reverse_each_clip(backward, layout), layout)
 
-    def _one_way(self, x: Tensor, weights: tuple[Tensor, ...]) -> Tensor:
+    def _one_way(self, x: Tensor, weights: _Weights) -> Tensor:
+        """Return the states of one direction, as (time, batch, hidden), from torch's kernel for this layer's cell."""
         if x.is_cpu and torch.is_autocast_enabled("cpu"):  # or torch picks a bf16 kernel that the processor may lack
             x = x.to(torch.get_autocast_dtype("cpu"))
-        zero = x.new_zeros(1, x.size(1), self.rnn.hidden_size)
-        kernel: Callable[..., tuple[Tensor, ...]] = getattr(torch, "rnn_tanh" if self.cell == "rnn" else self.cell)
-        options = (True, 1, 0.0, self.training, False, False)  # biases, layers, dropout, train, two-way, batch first
-        return kernel(x, (zero, zero) if self.cell == "lstm" else zero, weights, *options)[0]
+        zeros = x.new_zeros(1, x.size(1), self.rnn.hidden_size)
+        initial_state = (zeros, zeros) if self.cell == "lstm" else zeros
+        kernel: Callable[..., tuple[Tensor, ...]] = getattr(torch, KERNEL_NAMES[self.cell])
+        states, *_ = kernel(
+            x,
+            initial_state,
+            tuple(weights),
+            has_biases=True,
+            num_layers=1,
+            dropout=0.0,
+            train=self.training,
+            bidirectional=False,
+            batch_first=False,
+        )
+        return states
 
-    def _weights_by_direction(self) -> list[tuple[Tensor, ...]]:
-        return list(zip(*map(self._pair, ("weight_ih", "weight_hh", "bias_ih", "bias_hh")), strict=True))
+    def _weights(self, *, reverse: bool) -> _Weights:
+        """Return the parameters of the forward direction or, with `reverse`, of the backward one."""
+        suffix = "_l0_reverse" if reverse else "_l0"
+        return _Weights._make(getattr(self.rnn, name + suffix) for name in _Weights._fields)
 
-    def _pair(self, name: str) -> list[Tensor]:
-        return [getattr(self.rnn, f"{name}_l0{direction}") for direction in ("", "_reverse")]
+    def _stacked(self, name: str) -> Tensor:
+        """Return both directions' parameters of this name, such as "weight_ih", stacked along a new first dimension."""
+        return torch.stack([getattr(self.rnn, f"{name}_l0"), getattr(self.rnn, f"{name}_l0_reverse")])
 
 
 class ClampedBidirectional(nn.Module):
-    """h = clamp(x + W h + b, 0, ceiling) in both directions, concatenated. cuDNN has no such cell."""
+    """A plain RNN, h = clamp(x + W h + b, 0, ceiling), in both directions. cuDNN has no such cell."""
 
-    def __init__(self, size: int, ceiling: float, run: loops.Runner = loops.directly) -> None:
+    def __init__(self, size: int, ceiling: float, run: loops.Runner = loops.run_directly) -> None:
         super().__init__()
-        self.ceiling, self.run = ceiling, run
+        self.ceiling = ceiling
+        self.run = run
         bound = 1 / math.sqrt(size)
         # (direction x from, to). PowerSGD would take a third dimension for a matrix of two rows, and not compress it.
         self.weight = nn.Parameter(torch.empty(2 * size, size).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.zeros(2, 1, size))
 
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+    def forward(self, x: Tensor, layout: FrameLayout) -> Tensor:
+        """Return both directions' states, concatenated: (time, batch, size) -> (time, batch, 2 x size)."""
         inputs = torch.stack([x, reverse_each_clip(x, layout)]) + self.bias[:, None].to(x.dtype)
-        forward, backward = loops.elman(inputs, self.weight.unflatten(0, (2, -1)), self.ceiling, self.run).unbind(0)
+        weight = self.weight.unflatten(0, (2, -1))  # (direction, from, to)
+        forward, backward = loops.elman(inputs, weight, self.ceiling, self.run).unbind(0)
         return zero_padding(torch.cat([forward, reverse_each_clip(backward, layout)], dim=2), layout)

@@ -1,41 +1,49 @@
-"""Greedy CTC decoding, and the word and character error rates."""
+"""Evaluating a speech model: the held-out clips, greedy CTC decoding, and the word and character error rates."""
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from torch import nn
 
-from scaling.data.clips import ALPHABET, BLANK, Clip
+from scaling.data.clips import Clip, decode
 from scaling.errors import UsageError
+from scaling.workloads.speech.batches import SpeechBatch
 
-if TYPE_CHECKING:
-    from scaling.workloads.speech.batches import SpeechBatch
-
-MOST_CLIPS = 256  # that are evaluated on
+MAX_EVALUATION_CLIPS = 256
 
 
-def held_out(clips: Sequence[Clip], share: float) -> tuple[list[Clip], list[Clip]]:
-    """Those to train on and to evaluate on, the same for every seed. With a share of 0, the latter are trained on."""
-    count = min(MOST_CLIPS, max(1, round(share * len(clips))) if share else len(clips))
-    scored = {clips[place * len(clips) // count]: None for place in range(count)}
-    if not (trained := [clip for clip in clips if clip not in scored or not share]):
+def split_held_out(clips: Sequence[Clip], share: float) -> tuple[list[Clip], list[Clip]]:
+    """Return the clips to train on, and the clips to evaluate on, which are `share` of them up to a limit.
+
+    The latter are evenly spaced, and so the same for every seed. With a share of 0, nothing is held out, and the model
+    is evaluated on clips that it trains on.
+    """
+    wanted = max(1, round(share * len(clips))) if share else len(clips)
+    count = min(wanted, MAX_EVALUATION_CLIPS)
+    evenly_spaced = [clips[index * len(clips) // count] for index in range(count)]
+    evaluation_clips = list(dict.fromkeys(evenly_spaced))  # a manifest may list a clip twice
+    held_out = set(evaluation_clips) if share else set()
+    training_clips = [clip for clip in clips if clip not in held_out]
+    if not training_clips:
         raise UsageError("No clip is left to train on. Give more clips, or use converge.held_out=0.")
-    return trained, list(scored)
+    return training_clips, evaluation_clips
 
 
 def greedy_decode(best_classes: Iterable[int]) -> str:
-    """The text of a CTC path: merge runs, then drop blanks."""
-    return "".join(ALPHABET[label - 1] for label, _ in itertools.groupby(best_classes) if label != BLANK)
+    """Return the text that each frame's likeliest class spells under CTC: merge repeats, then drop blanks."""
+    return decode(label for label, _ in itertools.groupby(best_classes))
 
 
-def error_rates(model: nn.Module, batches: Iterable["SpeechBatch"]) -> dict[str, float]:
+def error_rates(model: nn.Module, batches: Iterable[SpeechBatch]) -> dict[str, float]:
+    """Transcribe the batches with the model, and return its word and character error rates as "wer" and "cer"."""
     import jiwer
 
-    said, heard = [], []
+    references = []
+    hypotheses = []
     for batch in batches:
-        logits, frames = model(batch.audio, batch.audio_lengths.tolist())
-        paths, texts = logits.argmax(2).T.tolist(), batch.text.tolist()
-        heard += [greedy_decode(path[:count]) for path, count in zip(paths, frames.tolist(), strict=True)]
-        said += ["".join(ALPHABET[label - 1] for label in text if label != BLANK) for text in texts]
-    return {"wer": float(jiwer.wer(said, heard)), "cer": float(jiwer.cer(said, heard))}
+        logits, frames = model(batch.audio, batch.audio_lengths.tolist())  # (time, batch, classes)
+        best_classes = logits.argmax(2).T.tolist()  # (batch, time)
+        for classes, real_frames in zip(best_classes, frames.tolist(), strict=True):
+            hypotheses.append(greedy_decode(classes[:real_frames]))
+        references += [decode(labels) for labels in batch.text.tolist()]
+    return {"wer": float(jiwer.wer(references, hypotheses)), "cer": float(jiwer.cer(references, hypotheses))}

@@ -16,38 +16,49 @@ class TallConv2d(nn.Conv2d):
     """An nn.Conv2d with zero padding, no groups and no dilation."""
 
     def forward(self, input: Tensor) -> Tensor:
-        is_plain_cpu = input.is_cpu and input.dtype.itemsize >= 4 and not torch.is_autocast_enabled("cpu")
+        """Return the convolution of the input: by a Fourier transform where that is faster, and otherwise by torch."""
+        is_full_precision_cpu = input.is_cpu and input.dtype.itemsize >= 4 and not torch.is_autocast_enabled("cpu")
         # Sizing for a GPU switches oneDNN off, to get the layers that a GPU would run.
-        if is_plain_cpu and torch.backends.mkldnn.enabled and self.in_channels >= MIN_CHANNELS:
+        if is_full_precision_cpu and torch.backends.mkldnn.enabled and self.in_channels >= MIN_CHANNELS:
             return self.by_fourier_transform(input)
         return super().forward(input)
 
     def by_fourier_transform(self, x: Tensor) -> Tensor:
-        """(batch, channels, height, time) in and out."""
+        """Return the 2D convolution of `x`, which is (batch, channels, height, time), by the convolution theorem."""
         batch, _, height, time = x.shape
         height_padding, time_padding = map(int, self.padding)
         kernel_height = self.kernel_size[0]
-        period = (height + height_padding) | 1  # What wraps round meets only zeros. Odd, it has no Nyquist frequency.
+        # The transform is circular. With this period, what wraps round meets only zeros.
+        period = height + height_padding
+        if period % 2 == 0:
+            period += 1  # an odd period has no Nyquist frequency, which would be a special case
 
+        # 1. Transform the input along its height.
         input_waves = _waves(torch.arange(height), period).to(x.dtype)
         spectrum = input_waves.flatten(0, 1) @ x.transpose(1, 2).flatten(2)  # (batch, frequency x 2, channels x time)
 
+        # 2. Transform the kernel, and write each complex factor as the real matrix [[re, -im], [im, re]].
         kernel_waves = _waves(height_padding - torch.arange(kernel_height), period).to(x.dtype)
-        real, imaginary = torch.einsum("fpk,oikt->pfoit", kernel_waves, self.weight)
+        real, imaginary = torch.einsum("fpk,oikt->pfoit", kernel_waves, self.weight)  # (frequency, out, in, time) each
         to_real = torch.cat([real, -imaginary], dim=2)
         to_imaginary = torch.cat([imaginary, real], dim=2)
         kernels = torch.cat([to_real, to_imaginary], dim=1).flatten(0, 1)  # (frequency x 2 x out, 2 x in, time)
+
+        # 3. Convolve along time, with one group for each frequency.
         products = nn.functional.conv1d(
             spectrum.view(batch, -1, time), kernels, None, self.stride[1], time_padding, groups=len(kernel_waves)
-        )
+        )  # (batch, frequency x 2 x out, time)
 
+        # 4. Transform back, to only those rows that the stride keeps.
         output_rows = torch.arange(0, height + 2 * height_padding - kernel_height + 1, self.stride[0])
         output_waves = _waves(output_rows, period) / period
         output_waves[1:] *= 2  # Each of these frequencies stands for its negative too.
         inverse = output_waves.flatten(0, 1).T.to(x.dtype)
         y: Tensor = inverse @ products.view(batch, inverse.size(1), -1)  # (batch, height, channels x time)
-        y = y.unflatten(2, (self.out_channels, -1)).transpose(1, 2).contiguous()
-        return y if self.bias is None else y + self.bias[:, None, None]
+        y = y.unflatten(2, (self.out_channels, -1)).transpose(1, 2).contiguous()  # (batch, channels, height, time)
+        if self.bias is None:
+            return y
+        return y + self.bias[:, None, None]
 
 
 def _waves(rows: Tensor, period: int) -> Tensor:
