@@ -3,6 +3,7 @@
 import contextlib
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
@@ -14,85 +15,120 @@ from scaling.record.spec import SAMPLE_RATE
 
 WAY_OUT = "Copy the file again, or remove it and the line that lists it."
 STREAMED_BYTES = 0x7FFF_0000  # a WAV that was written to a pipe states at least this size
-MOST_FRAMES = 1 << 40  # and such a FLAC this length
-MP3_TAIL_S = 0.15  # by which an MP3's stated length is usually off at most
+STREAMED_FRAMES = 1 << 40  # and a FLAC that was written to a pipe states at least this length
+MP3_TAIL_S = 0.15  # an MP3's stated length is usually off by no more than this
+SEGMENT_SLACK_SAMPLES = 2  # for rounding a segment's ends to the file's sample rate
+INT16_FULL_SCALE = 32_768
+# libsndfile's log line for a chunk whose header states another size than is left in the file.
+WRONG_SIZE = re.compile(r"^\s*(?:data|SSND) : (?P<stated>\d+) \(should be (?P<actual>\d+)\)", re.MULTILINE)
 
 
 class BadClip(UsageError):
+    """A clip cannot be trained on, because of a `problem` with the file at `path`."""
+
     def __init__(self, path: Path | str, problem: str) -> None:
         super().__init__(f"{path} {problem}. {WAY_OUT}")
-        self.path, self.problem = str(path), problem
+        self.path = str(path)
+        self.problem = problem
 
 
-def examine(path: str) -> tuple[int, bool]:
-    """Its length at our rate, and whether it has to be converted. Reads the header and the last frame alone."""
+class AudioInfo(NamedTuple):
+    """What a corpus's index knows of an audio file."""
+
+    samples: int  # at SAMPLE_RATE
+    needs_conversion: bool  # it has another sample rate, or several channels
+
+
+def examine(path: str) -> AudioInfo:
+    """Return an audio file's length and whether it needs conversion, reading little more than its header.
+
+    Raise BadClip if it is no audio, empty or cut short.
+    """
     try:
         file = soundfile.SoundFile(path)
     except (soundfile.SoundFileError, TypeError) as error:  # the latter for a name that ends in .raw
         raise BadClip(path, "cannot be read as audio") from error
     with file:
-        if not 0 < file.frames < MOST_FRAMES:
+        if not 0 < file.frames < STREAMED_FRAMES:
             raise BadClip(path, "holds no audio, or does not state its length")
         if _is_cut_short(file):
             raise BadClip(path, "is cut short")
         frames = _mp3_frames(file) if file.format == "MP3" else file.frames
         if not frames:
             raise BadClip(path, "holds no audio")
-        return _samples_in(frames, file), (file.samplerate, file.channels) != (SAMPLE_RATE, 1)
+        needs_conversion = file.samplerate != SAMPLE_RATE or file.channels != 1
+        return AudioInfo(_samples_in(frames, file), needs_conversion)
 
 
 def decode_into(clip: Clip, row: NDArray[np.int16]) -> None:
-    """Fills the start of `row` with the clip, in one channel at our rate."""
+    """Fill the start of `row` with the clip's audio, as 16-bit mono at SAMPLE_RATE.
+
+    Raise a UsageError if its file is missing or damaged, or has another length than when it was indexed.
+    """
     try:
         with soundfile.SoundFile(clip.path) as file:
-            frames, slack = file.frames, MP3_TAIL_S * SAMPLE_RATE * (file.format == "MP3")
+            frames = file.frames
+            slack_samples = MP3_TAIL_S * SAMPLE_RATE if file.format == "MP3" else 0
             if clip.start is not None:
                 file.seek(round(clip.start * file.samplerate / SAMPLE_RATE))
-                frames, slack = round(clip.samples * file.samplerate / SAMPLE_RATE), slack + 2  # for the rounding
-            whole = abs(_samples_in(_read(file, frames, row[: clip.samples]), file) - clip.samples) <= slack
+                frames = round(clip.samples * file.samplerate / SAMPLE_RATE)
+                slack_samples += SEGMENT_SLACK_SAMPLES
+            frames_read = _read_into(file, frames, row[: clip.samples])
+            samples_read = _samples_in(frames_read, file)
     except soundfile.SoundFileError as error:
         if not Path(clip.path).exists():
             raise UsageError(f"{clip.path} is not there. {MUST_BE_SHARED}") from error
         raise UsageError(f"{clip.path} cannot be decoded: it is cut short or damaged. {WAY_OUT}") from error
-    if not whole:
+    if abs(samples_read - clip.samples) > slack_samples:
         raise UsageError(f"{clip.path} does not hold the {clip.samples} samples that were indexed. {WAY_OUT}")
 
 
 def _samples_in(frames: int, file: soundfile.SoundFile) -> int:
+    """Return how many samples at SAMPLE_RATE last as long as `frames` of the file, and at least 1."""
     return max(1, round(frames * SAMPLE_RATE / int(file.samplerate)))
 
 
 def _mp3_frames(file: soundfile.SoundFile) -> int:
-    """Its stated length may be an estimate from the bit rate. Only where that is far off is all of it decoded."""
-    for start in (max(0, file.frames - round(MP3_TAIL_S * file.samplerate)), 0):
+    """Return the number of frames that an MP3 really holds, or 0 if none can be read.
+
+    Its stated length may be an estimate from the bit rate. So decode from shortly before the stated end, and only if
+    that fails from the start.
+    """
+    near_end = max(0, file.frames - round(MP3_TAIL_S * file.samplerate))
+    for start in (near_end, 0):
         with contextlib.suppress(soundfile.SoundFileError):
-            if (reached := int(file.seek(start))) == start and (rest := len(file.read(dtype="int16"))):
-                return reached + rest
+            if file.seek(start) != start:
+                continue
+            remaining_frames = len(file.read(dtype="int16"))
+            if remaining_frames:
+                return int(start) + remaining_frames
     return 0
 
 
 def _is_cut_short(file: soundfile.SoundFile) -> bool:
+    """Return whether an audio file ends before the length that its header states."""
     if file.format != "FLAC":  # libsndfile gives the length that is left, and only logs the one in the header
-        sizes = re.search(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
-        return bool(sizes and int(sizes[2]) < int(sizes[1]) < STREAMED_BYTES)
+        sizes = WRONG_SIZE.search(file.extra_info)
+        return sizes is not None and int(sizes["actual"]) < int(sizes["stated"]) < STREAMED_BYTES
     try:
         file.seek(file.frames - 1)
-        return not len(file.buffer_read(1, "int16"))
+        return len(file.buffer_read(1, "int16")) == 0
     except soundfile.SoundFileError:
         return True
 
 
-def _read(file: soundfile.SoundFile, count: int, row: NDArray[np.int16]) -> int:
-    """Returns the frames that it read."""
+def _read_into(file: soundfile.SoundFile, count: int, row: NDArray[np.int16]) -> int:
+    """Read `count` frames of the file into `row`, as 16-bit mono at SAMPLE_RATE. Return how many frames were read."""
     if (file.samplerate, file.channels, file.subtype) == (SAMPLE_RATE, 1, "PCM_16") and count == len(row):
         return len(file.read(out=row))
     frames = file.read(count, dtype="float32", always_2d=True)  # libsndfile would not scale a float to 16 bits
-    audio = frames @ np.full(file.channels, 1 / file.channels, np.float32)
+    audio = frames @ np.full(file.channels, 1 / file.channels, np.float32)  # the mean: (time, channels) -> (time,)
     if file.samplerate != SAMPLE_RATE:
         import soxr
 
         audio = soxr.resample(audio, file.samplerate, SAMPLE_RATE)
     audio = audio[: len(row)]
-    row[: len(audio)] = np.clip(np.rint(np.nan_to_num(audio) * 32_768), -32_768, 32_767)
+    scaled = np.rint(np.nan_to_num(audio) * INT16_FULL_SCALE)
+    row[: len(audio)] = np.clip(scaled, -INT16_FULL_SCALE, INT16_FULL_SCALE - 1)
     row[len(audio) :] = 0
     return len(frames)

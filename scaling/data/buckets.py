@@ -4,27 +4,46 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from scaling.record.spec import SAMPLE_RATE
 
 GRID_SAMPLES = SAMPLE_RATE // 10  # a bucket ends on a tenth of a second
 
 
-def bucket_lengths(lengths: Sequence[int], max_buckets: int) -> list[int]:
-    """The lengths that waste the least padding: one for each second that the clips span, up to `max_buckets`."""
-    counts = Counter(math.ceil(length / GRID_SAMPLES) * GRID_SAMPLES for length in lengths)
-    ends = sorted(counts)
-    wanted = max(1, min(max_buckets, len(ends), math.ceil((max(lengths) - min(lengths)) / SAMPLE_RATE)))
-    clips_up_to = list(itertools.accumulate(counts[end] for end in ends))
+class _Split(NamedTuple):
+    """A division of some clips into buckets."""
 
-    # best[i]: the least padded total, and its buckets, for the clips up to ends[i]. Each round allows a bucket more.
-    best = [(clips * end, [end]) for clips, end in zip(clips_up_to, ends, strict=True)]
-    for _ in range(wanted - 1):
-        best = [
-            min(
-                ((best[j][0] + (clips_up_to[i] - clips_up_to[j]) * end, [*best[j][1], end]) for j in range(i)),
-                default=best[i],
-            )
-            for i, end in enumerate(ends)
-        ]
-    return best[-1][1]
+    padded_samples: int  # of all those clips together
+    bucket_ends: list[int]
+
+
+def bucket_lengths(lengths: Sequence[int], max_buckets: int) -> list[int]:
+    """Return the ascending lengths to pad clips to that waste the least padding, found by dynamic programming.
+
+    There is one for each second between the shortest and the longest clip, up to `max_buckets`. All are in samples.
+    """
+    clips_by_end = Counter(math.ceil(length / GRID_SAMPLES) * GRID_SAMPLES for length in lengths)
+    ends = sorted(clips_by_end)
+    span_s = math.ceil((max(lengths) - min(lengths)) / SAMPLE_RATE)
+    buckets = max(1, min(max_buckets, len(ends), span_s))
+    clips_up_to = list(itertools.accumulate(clips_by_end[end] for end in ends))
+
+    # best[i] is the best split of the clips up to ends[i]: first into one bucket, and into one more each round.
+    best = [_Split(clips * end, [end]) for clips, end in zip(clips_up_to, ends, strict=True)]
+    for _ in range(buckets - 1):
+        best = [_with_another_bucket(best, clips_up_to, index, end) for index, end in enumerate(ends)]
+    return best[-1].bucket_ends
+
+
+def _with_another_bucket(best: list[_Split], clips_up_to: list[int], index: int, end: int) -> _Split:
+    """Return the split with the least padding that adds a last bucket, of length `end`, to one of best[:index].
+
+    best[i] splits the clips_up_to[i] shortest clips. The new bucket takes the rest of the clips_up_to[index] shortest.
+    """
+    if index == 0:
+        return best[0]
+    totals = [best[i].padded_samples + (clips_up_to[index] - clips_up_to[i]) * end for i in range(index)]
+    least_total = min(totals)
+    tied_ends = [[*best[i].bucket_ends, end] for i in range(index) if totals[i] == least_total]
+    return _Split(least_total, min(tied_ends))

@@ -16,35 +16,48 @@ from scaling.errors import UsageError
 from scaling.record.serial import digest_each, write_atomically
 
 SAMPLE_BYTES = 2
+TIMED_CLIPS = 500  # about so many are picked to measure the decoding rate
 
 
 def decoded_path(clips: Sequence[Clip], cache_dir: Path) -> Path:
-    pieces = ([clip.path, clip.samples, *filter(None, [clip.start])] for clip in clips)
-    return cache_dir / "decoded" / f"{digest_each(pieces)}.pcm"
+    """Return the path in the cache for the decoded audio of exactly these clips."""
+    return cache_dir / "decoded" / f"{digest_each(map(_audio_key, clips))}.pcm"
+
+
+def _audio_key(clip: Clip) -> list[str | int]:
+    """Return what identifies a clip's audio: its file, its length and, unless that is the file's own, its start."""
+    if clip.start:
+        return [clip.path, clip.samples, clip.start]
+    return [clip.path, clip.samples]
 
 
 def store_decoded(clips: Sequence[Clip], path: Path, track: Track = lambda clips, _: clips) -> None:
-    """The clips one after another, as 16-bit samples. A whole file is left as it is."""
-    size = _size(clips)
+    """Write the clips' audio to `path`, one after another as 16-bit samples, unless the whole file is there already."""
+    size = _size_bytes(clips)
     if path.exists() and path.stat().st_size == size:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    if (free := shutil.disk_usage(path.parent).free) < size:
+    free = shutil.disk_usage(path.parent).free
+    if free < size:
         raise UsageError(
             f"data.cache=true needs {size / 1e9:,.2f} GB in {path.parent}, which has {free / 1e9:,.2f} GB free. "
             "Set SCALING_CACHE_DIR to a larger disk, or narrow the durations."
         )
-    write_atomically(path, map(_decoded, track(clips, "Decoding")), durable=False)
+    write_atomically(path, map(_decoded_bytes, track(clips, "Decoding")), durable=False)
 
 
-def _decoded(clip: Clip) -> bytes:
-    decode_into(clip, row := np.empty(clip.samples, np.int16))
+def _decoded_bytes(clip: Clip) -> bytes:
+    """Return the clip's audio as raw 16-bit samples."""
+    row = np.empty(clip.samples, np.int16)
+    decode_into(clip, row)
     return row.tobytes()
 
 
 class DecodedAudio:
+    """Reads clips from the file that `store_decoded` wrote for them, through a memory map."""
+
     def __init__(self, clips: Sequence[Clip], path: Path) -> None:
-        if not path.exists() or path.stat().st_size != _size(clips):
+        if not path.exists() or path.stat().st_size != _size_bytes(clips):
             raise UsageError(
                 f"The decoded audio, {path}, is missing or cut short. Keep SCALING_CACHE_DIR on storage that all nodes "
                 "share, and run the command again with resume=true."
@@ -55,18 +68,22 @@ class DecodedAudio:
 
     @functools.cached_property
     def _samples(self) -> NDArray[np.int16]:
-        """Mapped on first use, which is in the loader's process."""
+        """Return all the file's samples. The file is mapped on first use, which is in the loader's process."""
         return np.asarray(np.memmap(self._path, np.int16, "r"))
 
     def read_into(self, clip: Clip, row: NDArray[np.int16]) -> None:
+        """Copy the clip's audio to the start of `row`."""
         start = self._starts[clip]
         row[: clip.samples] = self._samples[start : start + clip.samples]
 
 
 def decoding_rate(clips: Sequence[Clip], for_s: float = 0.25) -> float:
-    """The seconds of audio that one core decodes in a second, on clips from all over the subset."""
-    row, audio_s, start = np.empty(max(clip.samples for clip in clips), np.int16), 0.0, time.perf_counter()
-    for clip in clips[:: max(1, len(clips) // 500)]:
+    """Return the seconds of audio that one core decodes in a second, timed for up to `for_s` on evenly spaced clips."""
+    row = np.empty(max(clip.samples for clip in clips), np.int16)
+    stride = max(1, len(clips) // TIMED_CLIPS)
+    audio_s = 0.0
+    start = time.perf_counter()
+    for clip in clips[::stride]:
         decode_into(clip, row)
         audio_s += clip.duration_s
         if time.perf_counter() - start > for_s:
@@ -74,5 +91,6 @@ def decoding_rate(clips: Sequence[Clip], for_s: float = 0.25) -> float:
     return audio_s / (time.perf_counter() - start)
 
 
-def _size(clips: Sequence[Clip]) -> int:
+def _size_bytes(clips: Sequence[Clip]) -> int:
+    """Return the size of the clips' decoded audio."""
     return SAMPLE_BYTES * sum(clip.samples for clip in clips)

@@ -18,14 +18,17 @@ from scaling.errors import UsageError
 
 CHUNK_BYTES = 1 << 20
 TIMEOUT_S = 60
-ATTEMPTS = 3  # in a row that add nothing to the file
+MAX_FAILURES = 3  # attempts in a row that add nothing to the file
 
-# (what is being done, bytes done, bytes in all where known)
+# Is told of progress: (what is being done, bytes done, bytes in all where known).
 Report = Callable[[str, int, int | None], None]
 
 
 def fetch_split(split: str, corpus: Path, mirror: str, sha256: str, keep_archive: bool, report: Report) -> None:
-    """The split's folder appears in `corpus` only once it is whole."""
+    """Download a LibriSpeech split from the mirror, verify its checksum, and unpack it into `corpus`.
+
+    Do nothing if the split is there already. Its folder appears only once it is whole.
+    """
     downloads = corpus / ".downloads"
     downloads.mkdir(parents=True, exist_ok=True)
     archive = downloads / f"{split}.tar.gz"
@@ -37,11 +40,12 @@ def fetch_split(split: str, corpus: Path, mirror: str, sha256: str, keep_archive
             partial = archive.with_name(f"{archive.name}.part")
             _download(url, partial, report)
             partial.replace(archive)
-        if (found := _sha256(archive, report)) != sha256.lower():
+        actual_sha256 = _sha256(archive, report)
+        if actual_sha256 != sha256.lower():
             archive.unlink()
             raise UsageError(
-                f"{url} has the SHA-256 {found}, not {sha256}, so it was deleted. Run the command again, or try "
-                "another mirror=URL."
+                f"{url} has the SHA-256 {actual_sha256}, not {sha256}, so it was deleted. Run the command again, "
+                "or try another mirror=URL."
             )
         _unpack(archive, split, corpus, report)
         if not keep_archive:
@@ -49,8 +53,10 @@ def fetch_split(split: str, corpus: Path, mirror: str, sha256: str, keep_archive
 
 
 def _download(url: str, partial: Path, report: Report) -> None:
+    """Download `url` to the file `partial`, resuming after each failure for as long as that makes progress."""
     partial.touch()
-    most_bytes, failures = partial.stat().st_size, 0
+    largest_size = partial.stat().st_size
+    failures = 0
     while True:
         try:
             _download_rest(url, partial, report)
@@ -58,14 +64,18 @@ def _download(url: str, partial: Path, report: Report) -> None:
         except urllib.error.HTTPError as error:
             if error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 return  # nothing is left to fetch; the checksum judges what we have
-            if error.code < 500:
+            if error.code < http.HTTPStatus.INTERNAL_SERVER_ERROR:
                 raise UsageError(f"{url} answered {error.code} {error.reason}. Check mirror=URL.") from error
             cause = str(error)
         except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
             cause = str(getattr(error, "reason", error))
-        failures = 0 if partial.stat().st_size > most_bytes else failures + 1
-        most_bytes = max(most_bytes, partial.stat().st_size)
-        if failures == ATTEMPTS:
+        size = partial.stat().st_size
+        if size > largest_size:
+            largest_size = size
+            failures = 0
+        else:
+            failures += 1
+        if failures == MAX_FAILURES:
             raise UsageError(
                 f"Downloading {url} failed: {cause}. Run the command again to resume, or try another mirror=URL. "
                 "Compute nodes often have no internet access: use a login node."
@@ -74,6 +84,7 @@ def _download(url: str, partial: Path, report: Report) -> None:
 
 
 def _download_rest(url: str, partial: Path, report: Report) -> None:
+    """Make one request for the bytes of `url` that the file `partial` still lacks, and append them to it."""
     done = partial.stat().st_size
     request = urllib.request.Request(url, headers={"Range": f"bytes={done}-"} if done else {})
     with urllib.request.urlopen(request, timeout=TIMEOUT_S) as response:
@@ -90,7 +101,9 @@ def _download_rest(url: str, partial: Path, report: Report) -> None:
 
 
 def _sha256(path: Path, report: Report) -> str:
-    checksum, total = hashlib.sha256(), path.stat().st_size
+    """Return the SHA-256 of a file in hexadecimal, reporting the progress."""
+    checksum = hashlib.sha256()
+    total = path.stat().st_size
     with path.open("rb") as file:
         while chunk := file.read(CHUNK_BYTES):
             checksum.update(chunk)
@@ -99,7 +112,9 @@ def _sha256(path: Path, report: Report) -> str:
 
 
 def _unpack(archive: Path, split: str, corpus: Path, report: Report) -> None:
-    staging, total = archive.with_name(f"{split}.unpacking"), archive.stat().st_size
+    """Unpack a split's archive into a temporary folder, and then move the split into `corpus` in one step."""
+    staging = archive.with_name(f"{split}.unpacking")
+    total = archive.stat().st_size
     shutil.rmtree(staging, ignore_errors=True)
     try:
         with archive.open("rb") as file, tarfile.open(fileobj=file, mode="r|gz") as tar:
@@ -120,14 +135,18 @@ def _unpack(archive: Path, split: str, corpus: Path, report: Report) -> None:
 
 
 def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, archive: Path, staging: Path) -> None:
-    """Takes the bytes of plain files alone: no links, devices, owners or modes."""
+    """Write one member of an archive under `staging`, with its bytes alone: no owner or mode.
+
+    Raise a UsageError for a link, a device, or a path that leads outside.
+    """
     name = PurePosixPath(member.name)
     if name.is_absolute() or ".." in name.parts or not (member.isfile() or member.isdir()):
         raise UsageError(
             f"{archive} holds {member.name!r}, which is not a plain file inside the corpus, so nothing was unpacked. "
             "Delete it, and try another mirror=URL."
         )
-    if source := tar.extractfile(member):
+    source = tar.extractfile(member)
+    if source:  # a folder has none
         (staging / name).parent.mkdir(parents=True, exist_ok=True)
         with (staging / name).open("wb") as target:
             shutil.copyfileobj(source, target)

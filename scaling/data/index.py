@@ -6,54 +6,72 @@ import zlib
 from array import array
 from pathlib import Path
 
-from scaling.data.audio import BadClip, examine
-from scaling.data.review import Sources
+from scaling.data.audio import AudioInfo, BadClip, examine
+from scaling.data.review import SourceFiles
 from scaling.record.serial import digest, write_atomically
+
+CHECKSUM_BYTES = 4
 
 
 class AudioIndex:
-    """Sixteen bytes a file: a hash of its path, size and time, and its length, below zero if it has to be converted."""
+    """A cache of the lengths of a corpus's audio files.
 
-    def __init__(self, corpus: Path, cache: Path, sources: Sources) -> None:
+    It stores two 64-bit integers a file, in the order of look-up, and a checksum at the end. The key is a hash of the
+    file's path, size and time. The signed length is in samples, and negative if the file needs conversion.
+    """
+
+    def __init__(self, corpus: Path, cache: Path, sources: SourceFiles) -> None:
         self._sources = sources
         self._file = cache / "index" / f"{digest(str(corpus))}.bin"
-        self._known, self._seen = array("q"), array("q")
+        self._stored = array("q")  # from the last scan: key, signed length, key, signed length...
+        self._current = array("q")  # the same, from this scan
         with contextlib.suppress(OSError, ValueError):
             content = self._file.read_bytes()
-            if content[-4:] == _checksum(content[:-4]):
-                self._known.frombytes(content[:-4])
-        self._by_key: dict[int, int] | None = None  # only once the files come in another order than last time
+            pairs = content[:-CHECKSUM_BYTES]
+            if content[-CHECKSUM_BYTES:] == _checksum(pairs):
+                self._stored.frombytes(pairs)
+        self._by_key: dict[int, int] | None = None  # built only once the files come in another order than last time
 
-    def look_up(self, path: str) -> tuple[int, bool]:
-        """As `audio.examine`."""
-        if (status := self._sources.add(path)) is None:
+    def look_up(self, path: str) -> AudioInfo:
+        """Return an audio file's length and whether it needs conversion. Open it only if it is new or has changed.
+
+        Raise BadClip if it is missing or cannot be used.
+        """
+        status = self._sources.add(path)
+        if status is None:
             raise BadClip(path, "is missing")
         if not stat.S_ISREG(status.st_mode):
             raise BadClip(path, "is not a file")
         key = hash((zlib.crc32(path.encode(errors="replace")), status.st_size, status.st_mtime_ns))
-        place = len(self._seen)
-        if place < len(self._known) and self._known[place] == key:
-            length = self._known[place + 1]
+        position = len(self._current)
+        if position < len(self._stored) and self._stored[position] == key:  # the same order as in the last scan
+            signed_length = self._stored[position + 1]
         else:
-            length = self._find(key, path)
-        self._seen.append(key)
-        self._seen.append(length)
-        return abs(length), length < 0
+            signed_length = self._signed_length(key, path)
+        self._current.append(key)
+        self._current.append(signed_length)
+        return AudioInfo(abs(signed_length), signed_length < 0)
 
-    def _find(self, key: int, path: str) -> int:
+    def _signed_length(self, key: int, path: str) -> int:
+        """Return a file's samples, negated if it needs conversion: from the index if it has `key`, or from the file."""
         if self._by_key is None:
-            self._by_key = dict(zip(self._known[::2], self._known[1::2], strict=True))
+            keys = self._stored[::2]
+            signed_lengths = self._stored[1::2]
+            self._by_key = dict(zip(keys, signed_lengths, strict=True))
         if key not in self._by_key:
-            samples, converted = examine(path)
-            self._by_key[key] = -samples if converted else samples
+            samples, needs_conversion = examine(path)
+            self._by_key[key] = -samples if needs_conversion else samples
         return self._by_key[key]
 
     def save(self) -> None:
-        if self._seen != self._known:
-            with contextlib.suppress(OSError):  # without a cache, the next start is slower and no less right
-                self._file.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(self._file, (content := self._seen.tobytes()) + _checksum(content))
+        """Write the lengths that this scan looked up to the cache, if they differ from the stored ones."""
+        if self._current == self._stored:
+            return
+        with contextlib.suppress(OSError):  # without a cache, the next start is slower and no less right
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            pairs = self._current.tobytes()
+            write_atomically(self._file, pairs + _checksum(pairs))
 
 
 def _checksum(content: bytes) -> bytes:
-    return zlib.crc32(content).to_bytes(4, "little")
+    return zlib.crc32(content).to_bytes(CHECKSUM_BYTES, "little")

@@ -4,20 +4,20 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from scaling.errors import UsageError
 from scaling.sheets.grid import Grid, is_remark, read_grid
 from scaling.sheets.text import InputFile, NotText
 
-MOST_DOCUMENT_CHARACTERS = 200_000_000  # of JSON that is not in lines, and so is held whole
+MAX_DOCUMENT_CHARACTERS = 200_000_000  # of JSON that is not in lines, and so is held whole
 FORMATS = (
     "These are read: JSON lines of NeMo (audio_filepath, text), PaddleSpeech (feat, text) or Baidu (key, text); "
     "deepspeech.pytorch's JSON or CSV; and a CSV or xlsx with a path and a text column, such as Mozilla's."
 )
-# In lower case, and without what is not a letter. Of several, the first is read.
-NAMES = {
+# The names that manifests give each field, in lower case and with only their letters. Of several, the first is read.
+FIELD_NAMES = {
     "audio": (
         "audiofilepath|wavfilename|wavpath|audiopath|audiofile|audiofilename|wavfile|wavfilepath|wav|audio|feat|path"
         "|filepath|filename|file|key"
@@ -30,9 +30,16 @@ NAMES = {
     "end": "end|ends|endtime|stop",
 }
 AUDIO_FILE = re.compile(r".*\.(wav|flac|ogg|opus|mp3|sph|aiff?)", re.IGNORECASE)
+JSON_START = re.compile(r'\{\s*("|$)|\[\s*(\{|$)')  # of an object, or of a list of objects
+SAMPLES_LIST = re.compile(r'"samples"\s*:\s*\[')  # in deepspeech.pytorch's JSON
+LETTER = re.compile(r"[^\W\d]")
+SENTENCE_OR_TEXT_FILE = re.compile(r" |\.txt$", re.IGNORECASE)
+MENTIONS_AUDIO_FILE = re.compile(r"\.(wav|flac)\b", re.IGNORECASE)
 
 
-class Entry(NamedTuple):
+class ManifestEntry(NamedTuple):
+    """One clip as a manifest lists it. The values are unchecked, and None where the manifest has no such field."""
+
     where: str  # "line 3"
     audio: Any
     text: Any  # or, if it ends in .txt, the path of a file with it
@@ -44,114 +51,182 @@ class Entry(NamedTuple):
     root: str = ""  # of its relative paths, where the manifest gives one
 
 
-def read_entries(file: InputFile) -> Iterator[Entry]:
+class _Columns(NamedTuple):
+    """The index of each field among a row's cells or an object's values, in the order of ManifestEntry's fields."""
+
+    audio: int | None = None
+    text: int | None = None
+    text_file: int | None = None
+    duration: int | None = None
+    milliseconds: int | None = None
+    offset: int | None = None
+    end: int | None = None
+
+    @property
+    def has_audio_and_text(self) -> bool:
+        return self.audio is not None and (self.text is not None or self.text_file is not None)
+
+
+def read_entries(file: InputFile) -> Iterator[ManifestEntry]:
+    """Yield the entries of a manifest, which may be JSON lines, one JSON document, or a table."""
     try:
-        first = "" if file.is_workbook else next((line.strip() for line in file.lines() if not _is_blank(line)), "")
-        yield from _from_json(file, first) if re.match(r'\{\s*("|$)|\[\s*(\{|$)', first) else _from_table(file)
+        first_line = "" if file.is_workbook else _first_line(file)
+        is_whole_object = first_line.startswith("{") and first_line.endswith("}")
+        if not JSON_START.match(first_line):
+            yield from _from_table(file)
+        elif is_whole_object and not SAMPLES_LIST.search(first_line):
+            yield from _from_json_lines(file)
+        else:
+            yield from _from_json_document(file)
     except NotText as error:
         raise UsageError(f"{error} {FORMATS}") from error
 
 
-def _is_blank(line: str) -> bool:
-    """Or a comment."""
+def _first_line(file: InputFile) -> str:
+    """Return the first line that is neither blank nor a comment, stripped, or "" if there is none."""
+    return next((line.strip() for line in file.lines() if not _is_blank_or_comment(line)), "")
+
+
+def _is_blank_or_comment(line: str) -> bool:
     return line.isspace() or line.lstrip().startswith(("#", "//"))
 
 
 @functools.lru_cache(maxsize=100)
-def _layout(names: tuple[str, ...]) -> list[int | None]:
-    """The place of each of NAMES."""
-    plain = [re.sub("[^a-z]", "", name.casefold()) for name in names]
-    return [next((plain.index(name) for name in known.split("|") if name in plain), None) for known in NAMES.values()]
+def _columns_by_name(names: tuple[str, ...]) -> _Columns:
+    """Return where each field is among the names in a table's header, or among the keys of a JSON object."""
+    plain_names = [re.sub("[^a-z]", "", name.casefold()) for name in names]
+    indices = {}
+    for field, synonyms in FIELD_NAMES.items():
+        present = [synonym for synonym in synonyms.split("|") if synonym in plain_names]
+        if present:
+            indices[field] = plain_names.index(present[0])
+    return _Columns(**indices)
 
 
-def _is_enough(layout: Sequence[int | None]) -> bool:
-    return layout[0] is not None and (layout[1], layout[2]) != (None, None)
+def _make_entry(where: str, columns: _Columns, values: Sequence[Any], root: str = "") -> ManifestEntry:
+    """Return the entry whose fields are taken from `values` at the indices in `columns`."""
+    fields = [None if index is None else values[index] for index in columns]
+    return ManifestEntry._make([where, *fields, root])
 
 
-def _entry(where: str, layout: Sequence[int | None], values: Sequence[Any], root: str = "") -> Entry:
-    return Entry._make([where, *[None if place is None else values[place] for place in layout], root])
+def _from_json_lines(file: InputFile) -> Iterator[ManifestEntry]:
+    """Yield the entries of a manifest that has one JSON object on each line."""
+    for number, line in enumerate(file.lines(), start=1):
+        if not _is_blank_or_comment(line):
+            sample = _parse_json(file, line.lstrip("\ufeff"), number)  # joined files may each have a byte order mark
+            yield _from_object(file, f"line {number}", sample)
 
 
-def _from_json(file: InputFile, first: str) -> Iterator[Entry]:
-    if first.startswith("{") and first.endswith("}") and not re.search(r'"samples"\s*:\s*\[', first):
-        for number, line in enumerate(file.lines(), start=1):
-            if not _is_blank(line):
-                yield _from_object(file, f"line {number}", _parse(file, line.lstrip("\ufeff"), number))
-        return
-    if sum(map(len, file.lines())) > MOST_DOCUMENT_CHARACTERS:
+def _from_json_document(file: InputFile) -> Iterator[ManifestEntry]:
+    """Yield the entries of a manifest that is one JSON value: a list of samples, one sample, or {"samples": [...]}."""
+    if sum(map(len, file.lines())) > MAX_DOCUMENT_CHARACTERS:
         raise UsageError(f"{file.path} is one JSON value of over 200 MB. Write it as JSON lines.")
-    document = _parse(file, "".join(file.lines()), 1)
-    document = [document] if isinstance(document, dict) and _is_enough(_layout(tuple(document))) else document
-    samples, root = (
-        (document.get("samples"), document.get("root_path")) if isinstance(document, dict) else (document, "")
-    )
+    document = _parse_json(file, "".join(file.lines()), 1)
+    root = None
+    if not isinstance(document, dict):
+        samples = document
+    elif _columns_by_name(tuple(document)).has_audio_and_text:
+        samples = [document]
+    else:
+        samples = document.get("samples")
+        root = document.get("root_path")
     if not isinstance(samples, list) or not isinstance(root, str | None):
         raise UsageError(f"{file.path} is JSON without a list of samples. {FORMATS}")
     for number, sample in enumerate(samples, start=1):
         yield _from_object(file, f"sample {number}", sample, root or "")
 
 
-def _parse(file: InputFile, text: str, line: int) -> Any:
+def _parse_json(file: InputFile, text: str, first_line: int) -> Any:
+    """Return the JSON value in `text`, which starts at `first_line` of the file. An error names the line at fault."""
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        line += min(error.lineno, text.rstrip().count("\n") + 1) - 1
+        lines_in_text = text.rstrip().count("\n") + 1  # the parser blames the line after a text that ends too soon
+        line = first_line + min(error.lineno, lines_in_text) - 1
         raise UsageError(f"{file.path}, line {line} is not valid JSON ({error.msg}). Mend or remove it.") from error
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{file.path}, line {line} is nested too deeply, or has a number too long.") from error
+        raise UsageError(f"{file.path}, line {first_line} is nested too deeply, or has a number too long.") from error
 
 
-def _from_object(file: InputFile, where: str, sample: Any, root: str = "") -> Entry:
-    layout = _layout(tuple(sample)) if isinstance(sample, dict) else None
-    if layout is None or not _is_enough(layout):
-        has = f"the keys {', '.join(sample):.100}" if isinstance(sample, Mapping) else f"{sample!r:.40}"
-        raise UsageError(f"{file.path}, {where} has {has}, and needs a path and a text. {FORMATS}")
-    return _entry(where, layout, list(sample.values()), root)
+def _from_object(file: InputFile, where: str, sample: Any, root: str = "") -> ManifestEntry:
+    """Return the entry of one JSON value. Raise a UsageError unless it is an object with a path and a text."""
+    if isinstance(sample, dict):
+        columns = _columns_by_name(tuple(sample))
+        if columns.has_audio_and_text:
+            return _make_entry(where, columns, list(sample.values()), root)
+        content = f"the keys {', '.join(sample):.100}"
+    else:
+        content = f"{sample!r:.40}"
+    raise UsageError(f"{file.path}, {where} has {content}, and needs a path and a text. {FORMATS}")
 
 
-def _from_table(file: InputFile) -> Iterator[Entry]:
-    grid = read_grid(file, lambda cells: _lists_a_clip(cells) or _is_enough(_layout(tuple(cells))))
-    number, header = grid.header
-    layout = _bare_layout(header, number == 1) if _lists_a_clip(header) else _layout(tuple(header))
-    if not grid.recognised or layout is None:
+def _from_table(file: InputFile) -> Iterator[ManifestEntry]:
+    """Yield the entries of a manifest that is a CSV or a workbook, with or without a header."""
+    grid = read_grid(file, _starts_a_manifest)
+    number, first_row = grid.header
+    has_header = not _lists_a_clip(first_row)
+    columns: _Columns | None
+    if has_header:
+        columns = _columns_by_name(tuple(first_row))
+    else:
+        columns = _columns_by_content(first_row, is_first_line=number == 1)
+    if not grid.recognised or columns is None:
         raise UsageError(
-            f"{file.path}, line {number} is {','.join(header)!r:.100}, which starts no manifest. {FORMATS}"
+            f"{file.path}, line {number} is {','.join(first_row)!r:.100}, which starts no manifest. {FORMATS}"
         )
-    yield from _rows(file, grid, layout, has_header=not _lists_a_clip(header))
+    yield from _from_rows(file, grid, columns, has_header=has_header)
+
+
+def _starts_a_manifest(cells: list[str]) -> bool:
+    """Return whether a row of a table lists a clip, or is a header that names a path and a text."""
+    return _lists_a_clip(cells) or _columns_by_name(tuple(cells)).has_audio_and_text
 
 
 def _lists_a_clip(cells: list[str]) -> bool:
+    """Return whether a row of a table has the name of an audio file, and at least one more cell."""
     return len(cells) > 1 and any(map(AUDIO_FILE.fullmatch, cells))
 
 
-def _rows(file: InputFile, grid: Grid, layout: Sequence[int | None], *, has_header: bool) -> Iterator[Entry]:
-    header = grid.header[1]
-    width = max(place for place, name in enumerate(header) if name) + 1
-    for number, cells in itertools.chain([] if has_header else [grid.header], grid.rows):
+def _from_rows(file: InputFile, grid: Grid, columns: _Columns, *, has_header: bool) -> Iterator[ManifestEntry]:
+    """Yield an entry for each row of a table, but for remarks and repeats of the header.
+
+    Raise a UsageError for a row that shows a missing quote.
+    """
+    assert columns.audio is not None
+    _, first_row = grid.header
+    width = max(index for index, cell in enumerate(first_row) if cell) + 1
+    rows = grid.rows if has_header else itertools.chain([grid.header], grid.rows)
+    for number, cells in rows:
         cells = cells + [""] * (width - len(cells))
-        if not AUDIO_FILE.fullmatch(cells[layout[0] or 0]) and (
-            cells == header or is_remark(next(filter(None, cells)))
-        ):
-            continue
-        entry = _entry(f"line {number}", layout, cells)
+        if not AUDIO_FILE.fullmatch(cells[columns.audio]):
+            first_filled_cell = next(cell for cell in cells if cell)
+            if cells == first_row or is_remark(first_filled_cell):
+                continue
+        entry = _make_entry(f"line {number}", columns, cells)
         if any(cells[width:]):
             raise UsageError(
                 f"{file.path}, line {number} has too many cells. Put quotes around a text with a separator."
             )
-        if "\n" in (entry.text or "") and re.search(r"\.(wav|flac)\b", entry.text, re.IGNORECASE):
+        if entry.text and "\n" in entry.text and MENTIONS_AUDIO_FILE.search(entry.text):
             raise UsageError(f"{file.path}, line {number} ends a quote that has swallowed the rows above it. Close it.")
         yield entry
 
 
-def _bare_layout(cells: list[str], is_first_line: bool) -> list[int | None] | None:
-    """Of a row with no header: an audio file, and a .txt file or else the one other thing that is no number. Under a
-    header that we don't know, a single word might be a speaker.
+def _columns_by_content(cells: list[str], *, is_first_line: bool) -> _Columns | None:
+    """Return the audio and text columns of a table without a header, from its first row. Return None if unclear.
+
+    The row must have one audio file. Its text is the one .txt file, or else the only other cell that is no number.
     """
-    words = [place for place, cell in enumerate(cells) if re.search(r"[^\W\d]", cell)]
-    audio = [place for place in words if AUDIO_FILE.fullmatch(cells[place])]
-    text = [place for place in words if is_first_line or re.search(r" |\.txt$", cells[place], re.IGNORECASE)]
-    text = [place for place in text if place not in audio]
-    files = [place for place in text if cells[place].lower().endswith(".txt")]
-    if len(audio) != 1 or len(files or text) != 1 or (not files and len(words) > 2):
+    not_numbers = [index for index, cell in enumerate(cells) if LETTER.search(cell)]
+    audio = [index for index in not_numbers if AUDIO_FILE.fullmatch(cells[index])]
+    if len(audio) != 1:
         return None
-    return [audio[0], (files or text)[0], *[None] * (len(NAMES) - 2)]
+    others = [index for index in not_numbers if index not in audio]
+    text_files = [index for index in others if cells[index].lower().endswith(".txt")]
+    text = text_files or others
+    if len(text) != 1:
+        return None
+    # A line above may be a header that we don't know, and under it a single word might be a speaker.
+    if not is_first_line and not SENTENCE_OR_TEXT_FILE.search(cells[text[0]]):
+        return None
+    return _Columns(audio=audio[0], text=text[0])

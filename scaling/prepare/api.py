@@ -1,5 +1,6 @@
 """`prepare`: download, verify and index speech data, and describe the subset."""
 
+import math
 import re
 
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
@@ -16,19 +17,24 @@ from scaling.record.keys import Keys
 
 BAR_WIDTH = 40
 TIME_STRIDE = 2  # ds2's, for whose frames the transcripts are checked
+MIRROR_URL = re.compile(r"(https?://[^\s/]|file:///)\S*")
 
 
 def prepare(argv: list[str]) -> None:
+    """Download, index and describe the speech data that these KEY=VALUE overrides name."""
     for config in compose("prepare", argv):
         _prepare(config)
 
 
 def _prepare(config: Config) -> None:
+    """Download the LibriSpeech splits that one config names and lacks, then index its data and print a description."""
     keys = Keys(config)
-    data, mirror = read_data(keys.section("data"), TIME_STRIDE), keys.text("mirror")
-    keep_archives, checksums = keys.flag("keep_archives"), keys.section("sha256")
+    data = read_data(keys.section("data"), TIME_STRIDE)
+    mirror = keys.text("mirror")
+    keep_archives = keys.flag("keep_archives")
+    checksums = keys.section("sha256")
     keys.refuse_unread()
-    if not re.fullmatch(r"(https?://[^\s/]|file:///)\S*", mirror):
+    if not MIRROR_URL.fullmatch(mirror):
         keys.refuse("mirror", "it must be a URL without spaces that starts with https://, http:// or file:///.")
 
     if data.name == "librispeech" and data.root and not is_split(data.root):
@@ -39,7 +45,7 @@ def _prepare(config: Config) -> None:
                 raise UsageError(f"LibriSpeech has no split {split}. {suggest(split, config['sha256'])}")
         for split in missing:
             say(f"Fetching {split} into {corpus}")
-            with _Bar() as bar:
+            with _ProgressBar() as bar:
                 fetch_split(split, corpus, mirror, checksums.text(split), keep_archives, bar.report)
 
     subset = load_subset(data)
@@ -49,27 +55,32 @@ def _prepare(config: Config) -> None:
     tell(f"One core here decodes {decoding_rate(subset.clips):,.0f} audio seconds a second.")
 
 
-class _Bar(Progress):
-    """A bar on a terminal, and a line for each tenth in a log file."""
+class _ProgressBar(Progress):
+    """Shows a download's progress: as a bar on a terminal, and as a line for each tenth in a log file."""
 
     def __init__(self) -> None:
         columns = (TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TransferSpeedColumn())
         super().__init__(*columns, TimeRemainingColumn(), console=stderr, disable=not stderr.is_terminal)
-        self._last: tuple[str, int] | None = None
+        self._stage: str | None = None
+        self._tenths = 0
 
     def report(self, stage: str, done_bytes: int, total_bytes: int | None) -> None:
-        if not self._last or self._last[0] != stage:
+        """Show how many bytes of a stage, such as "Downloading", are done. Each stage gets its own bar."""
+        is_new_stage = stage != self._stage
+        if is_new_stage:
             self.add_task(stage, total=total_bytes, completed=done_bytes)
         self.update(self.task_ids[-1], completed=done_bytes, total=total_bytes)
         tenths = 10 * done_bytes // total_bytes if total_bytes else 0
-        if self._last != (stage, tenths) and self.disable:
-            say(f"{stage}: {tenths}0%" if tenths else stage)
-        self._last = (stage, tenths)
+        if self.disable and (is_new_stage or tenths != self._tenths):
+            say(f"{stage}: {10 * tenths}%" if tenths else stage)
+        self._stage = stage
+        self._tenths = tenths
 
 
 def _print_histogram(subset: Subset) -> None:
+    """Print a histogram of the durations of the subset's clips, with bars of # signs."""
     bins = histogram(subset.clips)
-    most = max(clips for _, _, clips in bins)
+    max_clips = max(duration_bin.clips for duration_bin in bins)
     for from_s, to_s, clips in bins:
-        bar = "#" * -(-BAR_WIDTH * clips // most)
+        bar = "#" * math.ceil(BAR_WIDTH * clips / max_clips)
         tell(f"{from_s:5.1f} to {to_s:4.1f} s {clips:>7,} {bar}".rstrip())

@@ -1,0 +1,117 @@
+"""Finding the files that a manifest lists, also where the corpus has moved since the manifest was written."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from scaling.data.manifest_formats import ManifestEntry
+from scaling.data.review import SourceFiles
+
+MAX_REMEMBERED_FOLDERS = 100_000
+MAX_PATH_PARTS = 100
+MAX_HINT_SEARCHES = 9  # so that a manifest of missing files is not searched to its end
+AUDIO_SUFFIXES = ("wav", "flac", "mp3", "ogg", "opus")
+
+
+class _Candidate(NamedTuple):
+    """A folder in which a listed file may be."""
+
+    folder: Path
+    dropped_prefix: tuple[str, ...] | None  # the parts of the listed path that data.root stands for, if it is used
+
+
+class FileLocator:
+    """Turns a path as a manifest lists it into the path of the file on this machine.
+
+    Under `root`, the file is at the longest end of the listed path that exists. A prefix that was dropped from one path
+    is then dropped from all that start with it, or a missing clip could be taken for a namesake in a folder above.
+    """
+
+    def __init__(self, manifest: Path, root: Path | None, sources: SourceFiles) -> None:
+        # Two folders, where the manifest is a link.
+        self._manifest_folders = list(dict.fromkeys([manifest.parent, manifest.resolve().parent]))
+        self._root = root
+        self.sources = sources
+        self._hint_searches = 0
+        self._located_folders: dict[tuple[str, str], str] = {}  # by the stated root and the listed folder
+        self._dropped_prefixes: set[tuple[str, ...]] = set()
+
+    def locate(self, listed_path: str, stated_root: str) -> str:
+        """Return the path of a listed file on this machine or, if it is missing, the path at which it was expected.
+
+        `stated_root` is the folder at which the manifest says that its relative paths start, or "".
+        """
+        folder, slash, name = listed_path.strip().replace("\\", "/").rpartition("/")
+        key = (stated_root, folder + slash)
+        if key not in self._located_folders:
+            if len(self._located_folders) > MAX_REMEMBERED_FOLDERS:
+                self._located_folders.clear()
+            candidates = self._candidates(Path(stated_root.replace("\\", "/"), folder + slash))
+            match = self._first_with_file(candidates, name, is_bare_name=not folder)
+            if match is None:
+                return str(self._expected_folder(candidates) / name)
+            if match.dropped_prefix is not None:
+                self._dropped_prefixes.add(match.dropped_prefix)
+            self.sources.add(str(match.folder))  # it may be a link, which could be pointed elsewhere
+            self._located_folders[key] = str(match.folder.resolve())
+        return f"{self._located_folders[key]}/{name}"
+
+    def other_format_hint(self, entry: ManifestEntry) -> str:
+        """Return ", but PATH is there" if the entry's audio file exists only with another suffix, and otherwise ""."""
+        self._hint_searches += 1
+        stem, dot, listed_suffix = entry.audio.strip().rpartition(".")
+        if not dot or self._hint_searches > MAX_HINT_SEARCHES:
+            return ""
+        alternatives = [f"{stem}.{suffix}" for suffix in AUDIO_SUFFIXES]
+        for listed_path in [entry.audio, *alternatives]:
+            path = self.locate(listed_path, entry.root)
+            if os.path.isfile(path):  # noqa: PTH113
+                return "" if path.endswith(f".{listed_suffix}") else f", but {path} is there"
+        return ""
+
+    def _candidates(self, listed_folder: Path) -> list[_Candidate]:
+        """Return the folders that a listed one may stand for: first those under data.root, then by the manifest."""
+        expanded = listed_folder.expanduser() if listed_folder.parts[:1] == ("~",) else listed_folder
+        as_written = [_Candidate(folder / expanded, None) for folder in self._manifest_folders]
+        if self._root is None:
+            return as_written
+        parts = listed_folder.parts[:MAX_PATH_PARTS]
+        under_root = [
+            _Candidate(self._root.joinpath(*parts[len(prefix) :]), prefix) for prefix in self._prefixes_to_drop(parts)
+        ]
+        return under_root + as_written
+
+    def _prefixes_to_drop(self, parts: tuple[str, ...]) -> list[tuple[str, ...]]:
+        """Return the starts of a listed folder's path that data.root may stand for, shortest first.
+
+        If one of them has led to a file before, return that one alone.
+        """
+        min_length = 0
+        for index, part in enumerate(parts):
+            if part in ("/", "//", ".."):  # left in the path, it would lead out of data.root
+                min_length = index + 1
+        prefixes = [parts[:length] for length in range(min_length, len(parts) + 1)]
+        for prefix in prefixes:
+            if prefix in self._dropped_prefixes:
+                return [prefix]
+        return prefixes
+
+    def _first_with_file(self, candidates: list[_Candidate], name: str, *, is_bare_name: bool) -> _Candidate | None:
+        """Return the first candidate folder that holds a file of this name, or None.
+
+        Each path that is tried is recorded as a source, since a file may appear there later.
+        """
+        if is_bare_name:  # Common Voice lists names without a folder, and keeps the files in clips/
+            in_clips = [_Candidate(folder / "clips", prefix) for folder, prefix in candidates]
+            candidates = candidates + in_clips
+        for candidate in candidates:
+            if self.sources.add(str(candidate.folder / name)) is not None:
+                return candidate
+        return None
+
+    def _expected_folder(self, candidates: list[_Candidate]) -> Path:
+        """Return the folder to name for a missing file: under data.root if there is only one, or else as written."""
+        under_root = [candidate for candidate in candidates if candidate.dropped_prefix is not None]
+        if len(under_root) == 1:
+            return under_root[0].folder
+        return candidates[-1].folder
