@@ -21,40 +21,54 @@ VOCABULARY = 512
 
 
 class Block(nn.Module):
+    """A transformer block: causal self-attention, then an MLP, each with a residual connection."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.heads = max(1, width // 64)
-        self.norm, self.qkv, self.out = nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
         self.mlp = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.qkv(self.norm(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        """Return `x`, which is (batch, time, width), with the outputs of the attention and of the MLP added."""
+        qkv = self.qkv(self.norm(x)).unflatten(-1, (3, self.heads, -1))  # (batch, time, 3, heads, head width)
+        query, key, value = qkv.permute(2, 0, 3, 1, 4)  # (batch, heads, time, head width) each
         attended = F.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.out(attended.transpose(1, 2).flatten(2))
         return x + self.mlp(x)
 
 
 class Gpt(nn.Module):
+    """A decoder-only transformer with learned position embeddings."""
+
     def __init__(self, width: int, layers: int, context: int) -> None:
         super().__init__()
-        self.tokens, self.places = nn.Embedding(VOCABULARY, width), nn.Parameter(torch.zeros(context, width))
+        self.tokens = nn.Embedding(VOCABULARY, width)
+        self.positions = nn.Parameter(torch.zeros(context, width))
         self.blocks = nn.Sequential(*(Block(width) for _ in range(layers)), nn.LayerNorm(width))
         self.head = nn.Linear(width, VOCABULARY)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return self.head(self.blocks(self.tokens(tokens) + self.places))
+        """Return the logits of each next token: (batch, time) -> (batch, time, vocabulary)."""
+        return self.head(self.blocks(self.tokens(tokens) + self.positions))
 
 
 def generated_text(sequences: int, context: int) -> TensorDataset:
-    """Inputs and targets. Each token is one of the four after the last, so the best loss is ln 4, or 1.39."""
+    """Return random sequences of tokens as inputs, with each token's successor as its target.
+
+    Each token is 1 to 4 above the one before it, so the best loss is ln 4, or 1.39.
+    """
     hops = torch.randint(1, 5, (sequences, context + 1), generator=torch.Generator().manual_seed(0))
     text = (hops.cumsum(1) + torch.arange(sequences)[:, None]) % VOCABULARY
     return TensorDataset(text[:, :-1], text[:, 1:])
 
 
 def epochs(data: TensorDataset, batch: int) -> Iterator[list[Tensor]]:
+    """Yield this rank's batches, epoch after epoch, in a new order each time."""
     sampler = DistributedSampler(data)
     for epoch in range(1_000_000):
         sampler.set_epoch(epoch)
@@ -62,16 +76,21 @@ def epochs(data: TensorDataset, batch: int) -> Iterator[list[Tensor]]:
 
 
 def train(args: argparse.Namespace, device: torch.device) -> None:
+    """Train the GPT for `args.steps` optimizer steps, and log the progress from rank 0."""
     model = nn.parallel.DistributedDataParallel(Gpt(args.width, args.layers, args.context).to(device))
     if args.compress:
         model.register_comm_hook(None, fp16_compress_hook)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-    batches, tokens, start = epochs(generated_text(16_384, args.context), args.batch), 0, time.perf_counter()
-    with Path(args.log if dist.get_rank() == 0 else os.devnull).open("w") as log:
+    batches = epochs(generated_text(16_384, args.context), args.batch)
+    log_path = Path(args.log if dist.get_rank() == 0 else os.devnull)
+    tokens = 0
+    start = time.perf_counter()
+    with log_path.open("w") as log:
         for step in range(1, args.steps + 1):
-            for last in [False] * (args.accumulate - 1) + [True]:
+            for micro_step in range(1, args.accumulate + 1):
                 inputs, targets = (part.to(device) for part in next(batches))
-                with contextlib.nullcontext() if last else model.no_sync():
+                is_last = micro_step == args.accumulate  # only its backward pass all-reduces the gradients
+                with contextlib.nullcontext() if is_last else model.no_sync():
                     loss = F.cross_entropy(model(inputs).flatten(0, 1), targets.flatten())
                     (loss / args.accumulate).backward()
                 tokens += inputs.numel() * dist.get_world_size()
@@ -90,7 +109,8 @@ if __name__ == "__main__":
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--compress", action="store_true", help="send the gradients as fp16")
     parser.add_argument("--log", default=os.devnull, help="a file for the seconds and tokens so far, after each step")
-    arguments, on_gpu = parser.parse_args(), torch.cuda.is_available()
+    arguments = parser.parse_args()
+    on_gpu = torch.cuda.is_available()
     if on_gpu:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("nccl" if on_gpu else "gloo")

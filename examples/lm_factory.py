@@ -11,20 +11,26 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 from scaling.workloads import Context, Workload
 
+TEXT_TOKENS = 2**20
+
 
 def loss(model: nn.Module, batch: list[Tensor]) -> Tensor:
-    return F.cross_entropy(model(batch[0]).flatten(0, 1).float(), batch[1].flatten())
+    """Return the mean cross-entropy of the model's predictions of the next token."""
+    inputs, targets = batch
+    return F.cross_entropy(model(inputs).flatten(0, 1).float(), targets.flatten())
 
 
 def build(ctx: Context, width: int = 256, layers: int = 4, context: int = 64, clip_norm: float = 1.0) -> Workload:
-    text = generated_text(max(2**20 // context, ctx.batch_size * ctx.world_size), context)
+    """Return the workload that trains a GPT of this size on generated text."""
+    sequences = max(TEXT_TOKENS // context, ctx.batch_size * ctx.world_size)  # at least a batch for each rank
+    text = generated_text(sequences, context)
     sampler: DistributedSampler[Tensor] = DistributedSampler(text, ctx.world_size, ctx.rank, seed=ctx.seed)
     return Workload(
-        Gpt(width, layers, context),
-        DataLoader(text, ctx.batch_size, sampler=sampler, drop_last=True),
-        loss,
-        lambda parameters: torch.optim.AdamW(parameters, lr=1e-3, fused=True),
-        lambda batch: {"tokens": batch[0].numel()},
+        model=Gpt(width, layers, context),
+        batches=DataLoader(text, ctx.batch_size, sampler=sampler, drop_last=True),
+        loss=loss,
+        optimizer=lambda parameters: torch.optim.AdamW(parameters, lr=1e-3, fused=True),
+        work=lambda batch: {"tokens": batch[0].numel()},
         clip_norm=clip_norm,
         samples_per_epoch=len(text),
         synthetic=True,
