@@ -1,1 +1,1 @@
-"""What is stored: specs, results and jobs, on the standard library alone."""
+"""What a study stores, and the rules for reading it. This package needs only the standard library."""

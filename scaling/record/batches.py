@@ -5,6 +5,8 @@ from enum import Enum
 
 
 class BatchSource(Enum):
+    """Where a rank's batches come from, which decides whether they change with the number of loader workers."""
+
     INDEXED = "indexed"  # A DataLoader over a map-style data set, whose sampler picks the samples for any workers.
     STREAM = "stream"  # A DataLoader over an IterableDataset that never asked which worker it is in.
     SPLIT_STREAM = "split stream"  # One that did ask.
@@ -13,6 +15,8 @@ class BatchSource(Enum):
 
 @dataclass(frozen=True)
 class FirstBatches:
+    """Checksums of one loader's first batches, which show whether a setting changed the data."""
+
     source: str  # the value of a BatchSource
     workers: int | None  # of the DataLoader
     checksums: list[list[int | None]]  # by batch, and then by field. None where a field could not be read

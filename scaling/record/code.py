@@ -9,7 +9,7 @@ from pathlib import Path
 
 from scaling.record.script import split_command
 from scaling.record.serial import digest
-from scaling.record.spec import ModelSpec
+from scaling.record.spec import BUILT_IN_PREFIX, ModelSpec
 
 SETTINGS_SUFFIXES = (".py", ".yaml", ".yml", ".toml")  # an argument that names any other file may be an output
 # Moving or rewording our own code must not split a curve, so a built-in model's version is stated. Give it any new
@@ -40,11 +40,15 @@ BUILT_IN_VERSIONS = {
 
 
 def code_hash(model: ModelSpec, files: Iterable[str | Path]) -> str:
-    if version := BUILT_IN_VERSIONS.get(model.factory.removeprefix("scaling.workloads.")):
-        return version
+    """Return the version of a model's code: a hash of the contents of its files, or a built-in model's stated one."""
+    stated_version = BUILT_IN_VERSIONS.get(model.factory.removeprefix(BUILT_IN_PREFIX))
+    if stated_version:
+        return stated_version
     paths = {Path(file).resolve() for file in files}
-    contents = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path.is_file())
-    return digest(contents if model.is_script else [model.factory.rpartition(":")[2], contents])
+    hashes = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path.is_file())
+    if model.kind.runs_as_command:
+        return digest(hashes)
+    return digest([model.function, hashes])
 
 
 def file_hashes(paths: Iterable[str]) -> dict[str, str]:
@@ -57,42 +61,61 @@ def file_hashes(paths: Iterable[str]) -> dict[str, str]:
 
 
 def source_files(model: ModelSpec) -> list[Path]:
-    """Its own file, the modules beside it that it imports, and the settings files among a script's arguments.
+    """Return the model's file, the modules beside it that it imports, and the settings files in a script's arguments.
 
     Imports are read from the source, since what a script has loaded may differ by rank and by count.
     """
-    target = model.factory.rpartition(":")[0]
-    root, waiting = Path(target).parent, [Path(target)]
-    if not target.endswith(".py"):
-        names = target.split(".")
-        roots = map(Path, [".", *([] if model.is_script else sys.path)])
-        root = next((root for root in roots if any(map(Path.is_file, _files_of(root, names)))), Path())
-        waiting = [*_files_of(root, [*names, *["__main__"] * model.is_script])]
-    if model.is_script:
-        named = (Path(word.rpartition("=")[2]) for word in split_command(model.args["command"])[2])
-        waiting += [path for path in named if path.suffix in SETTINGS_SUFFIXES]
-    found: list[Path] = []
-    while waiting:
+    root, to_visit = _entry_files(model)
+    if model.kind.runs_as_command:
+        to_visit += _settings_files(model.command)
+    files: list[Path] = []
+    while to_visit:
         with contextlib.suppress(OSError, SyntaxError, ValueError):
-            if (path := waiting.pop().resolve()) not in found and path.is_file():
-                found.append(path)
-                waiting += _imported(path, path.read_bytes(), root) if path.suffix == ".py" else []
-    return found
+            path = to_visit.pop().resolve()
+            if path in files or not path.is_file():
+                continue
+            files.append(path)
+            if path.suffix == ".py":
+                to_visit += _imported_files(path, root)
+    return files
 
 
-def _imported(path: Path, source: bytes, root: Path) -> Iterator[Path]:
-    for node in ast.walk(ast.parse(source)):
+def _entry_files(model: ModelSpec) -> tuple[Path, list[Path]]:
+    """Return the folder that the model's imports start from, and the files that loading the model may run first."""
+    if model.location.endswith(".py"):
+        file = Path(model.location)
+        return file.parent, [file]
+    names = model.location.split(".")
+    if model.kind.runs_as_command:  # as under `python -m`
+        return Path(), list(_files_of(Path(), [*names, "__main__"]))
+    for folder in map(Path, [".", *sys.path]):
+        candidates = list(_files_of(folder, names))
+        if any(path.is_file() for path in candidates):
+            return folder, candidates
+    return Path(), []
+
+
+def _settings_files(command: str) -> list[Path]:
+    """Return the paths of settings files in a script's arguments, as in `a.yaml` or `--config=a.yaml`."""
+    paths = [Path(word.rpartition("=")[2]) for word in split_command(command).arguments]
+    return [path for path in paths if path.suffix in SETTINGS_SUFFIXES]
+
+
+def _imported_files(path: Path, root: Path) -> Iterator[Path]:
+    """Yield the files that the import statements in a Python file could run. Absolute imports start from `root`."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from _files_of(root, alias.name.split("."))
         elif isinstance(node, ast.ImportFrom) and node.level <= len(path.parents):
-            start = path.parents[node.level - 1] if node.level else root
+            start = path.parents[node.level - 1] if node.level else root  # `level` counts the leading dots.
+            packages = node.module.split(".") if node.module else []
             for alias in node.names:
-                yield from _files_of(start, [*filter(None, (node.module or "").split(".")), alias.name])
+                yield from _files_of(start, [*packages, alias.name])
 
 
 def _files_of(folder: Path, names: list[str]) -> Iterator[Path]:
-    """Those that importing a dotted name could run."""
+    """Yield the files under `folder` that importing the dotted name with these parts could run."""
     for name in names:
         yield from (folder / f"{name}.py", folder / name / "__init__.py")
         folder /= name

@@ -5,7 +5,7 @@ import json
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from scaling.errors import UsageError, suggest
 
@@ -14,114 +14,156 @@ T = TypeVar("T")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Key:
-    """What a key may hold, beside the type of its field."""
+    """The rules for a key's value, beside the type of its field."""
 
     least: float = 1
     most: float = 10**9
     choices: Sequence[str] = ()
     words: Mapping[str, int] = dataclasses.field(default_factory=dict)  # such as auto, each with its stand-in
-    hint: str = ""
+    hint: str = ""  # ends the message for a number that is out of range
     cuda_only: bool = False
     for_scripts: bool = True  # False where a script would never see it
     strategies: Sequence[str] = ()  # those that it applies to, if not to all
-    splits_curves: bool = True  # for a key of Training
+    splits_curves: bool = True  # for a key of Training: launches that differ in it are on different curves
+
+
+class DeclaredKey(NamedTuple):
+    """A key of a record, with the value that it has there."""
+
+    name: str  # dotted, such as ddp.bucket_mb
+    rules: Key
+    value: Any
+    default: Any
+
+    @property
+    def is_changed(self) -> bool:
+        """Return whether the value is not the default."""
+        return bool(self.value != self.default)
+
+    @property
+    def override(self) -> str:
+        """Return the key and its value as they would be typed, such as `tune.compile=true`."""
+        return f"{self.name}={show(self.value)}"
 
 
 def key(default: Any = dataclasses.MISSING, **rules: Any) -> Any:
-    """Declares a field to be the key of that name. The default stands where an older study or config lacks it."""
+    """Return a dataclass field that is read from the config's key of the same name, by the rules of `Key`.
+
+    The default is used where a stored study or a user's own config lacks the key.
+    """
     return dataclasses.field(default=default, metadata={"key": Key(**rules)})
 
 
-def declared(record: Any, prefix: str = "") -> Iterator[tuple[str, Key, Any, Any]]:
-    """Each key of a record and of the groups in it: its dotted name, its rules, its value and its default."""
+def declared(record: Any, prefix: str = "") -> Iterator[DeclaredKey]:
+    """Yield each field of a dataclass that was made with `key`, and those of the groups of keys inside it."""
     for field in dataclasses.fields(record):
-        if (rules := field.metadata.get("key")) is None:
+        if "key" not in field.metadata:
             continue
-        if dataclasses.is_dataclass(value := getattr(record, field.name)):
+        value = getattr(record, field.name)
+        if dataclasses.is_dataclass(value):
             yield from declared(value, f"{prefix}{field.name}.")
         else:
-            yield prefix + field.name, rules, value, field.default
+            yield DeclaredKey(prefix + field.name, field.metadata["key"], value, field.default)
 
 
 class Keys:
+    """A reader of one group of a config. It raises UsageError for a wrong value, and remembers which keys it read."""
+
     def __init__(self, values: dict[str, Any], prefix: str = "") -> None:
-        self._values, self._prefix = values, prefix
+        self._values = values
+        self._prefix = prefix  # the group's name and a dot, for messages
         self._read: set[str] = set()
 
     def fields_of(self, kind: Any, *, only_given: bool = False) -> dict[str, Any]:
-        """The values of the keys that a record declares."""
-        hints = typing.get_type_hints(kind)
-        return {
-            field.name: self._as_declared(field.name, hints[field.name], field.metadata["key"])
-            for field in dataclasses.fields(kind)
-            if "key" in field.metadata
-            and (field.name in self or (field.default is dataclasses.MISSING and not only_given))
-        }
+        """Return the checked values of the keys that the dataclass `kind` declares, as arguments for it.
 
-    def _as_declared(self, key: str, kind: Any, rules: Key) -> Any:
-        value, kinds = self.raw(key), typing.get_args(kind) or (kind,)
-        if dataclasses.is_dataclass(kinds[0]):
+        A missing key that has no default is an error, unless `only_given` is set.
+        """
+        types = typing.get_type_hints(kind)
+        values = {}
+        for field in dataclasses.fields(kind):
+            if "key" not in field.metadata:
+                continue
+            is_required = field.default is dataclasses.MISSING and not only_given
+            if field.name in self or is_required:
+                values[field.name] = self._checked_value(field.name, types[field.name], field.metadata["key"])
+        return values
+
+    def _checked_value(self, key: str, annotation: Any, rules: Key) -> Any:
+        """Return a key's value, checked against its field's type and rules. A group of keys becomes its dataclass."""
+        value = self.raw(key)
+        types = typing.get_args(annotation) or (annotation,)  # `int | None` has two.
+        if dataclasses.is_dataclass(types[0]):
             group = self.section(key)
-            values = group.fields_of(kind)
+            values = group.fields_of(annotation)
             group.refuse_unread()
-            return kind(**values)
-        if value is None and type(None) in kinds:
+            return annotation(**values)
+        if value is None and type(None) in types:
             return None
         if isinstance(value, str) and value in rules.words:
             return rules.words[value]
         also = "".join(f", or {word}" for word in rules.words) + rules.hint
-        if int in kinds:
+        if int in types:
             return self.whole(key, int(rules.least), int(rules.most), also)
-        if float in kinds:
+        if float in types:
             return self.number(key, rules.least, rules.most, also)
-        return self.flag(key) if bool in kinds else self.choice(key, rules.choices)
+        if bool in types:
+            return self.flag(key)
+        return self.choice(key, rules.choices)
 
     def raw(self, key: str) -> Any:
+        """Return a key's value unchecked, and note that the key was read."""
         if key not in self._values:
             raise UsageError(f"The config has no {self._prefix}{key}. Give it a value.")
         self._read.add(key)
         return self._values[key]
 
     def refuse(self, key: str, reason: str) -> NoReturn:
+        """Raise a UsageError that reads "KEY=VALUE, but REASON"."""
         value = self._values[key]
-        shown = (
-            value
-            if isinstance(value, str) and value.isprintable()
-            else json.dumps(value, separators=(",", ":"), default=str)
-        )
+        if isinstance(value, str) and value.isprintable():
+            shown = value
+        else:
+            shown = json.dumps(value, separators=(",", ":"), default=str)
         raise UsageError(f"{self._prefix}{key}={shown:.200}, but {reason}")
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
 
     def is_set(self, key: str, unset: str | None = None) -> bool:
+        """Return whether the key has a value other than `unset`, which by default is null."""
         return bool(self.raw(key) != unset)
 
     def whole(self, key: str, least: int = 1, most: int = 10**9, also: str = "") -> int:
+        """Return a key's value, which must be an integer in that range. `also` ends the message if it is not."""
         value = self.raw(key)
         if type(value) is not int or not least <= value <= most:
             self.refuse(key, f"it must be a whole number from {least} to {most:,}{also}.")
         return value
 
     def number(self, key: str, least: float, most: float = 1e9, also: str = "") -> float:
+        """Return a key's value, which must be a number in that range. `also` ends the message if it is not."""
         value = self.raw(key)
         if type(value) not in (int, float) or not least <= value <= most:
             self.refuse(key, f"it must be a number from {least:g} to {most:,.0f}{also}.")
         return float(value)
 
     def flag(self, key: str) -> bool:
+        """Return a key's value, which must be true or false."""
         value = self.raw(key)
         if not isinstance(value, bool):
             self.refuse(key, "it must be true or false.")
         return value
 
     def choice(self, key: str, choices: Sequence[str]) -> str:
+        """Return a key's value, which must be one of the choices."""
         value = self.raw(key)
         if value not in choices:
             self.refuse(key, f"it must be one of: {', '.join(choices)}.")
         return str(value)
 
     def text(self, key: str) -> str:
+        """Return a key's value, which must be one printable line. An integer is taken as its digits."""
         value = self.raw(key)
         if type(value) not in (str, int) or not str(value).strip() or not str(value).isprintable():
             self.refuse(
@@ -130,35 +172,40 @@ class Keys:
         return str(value)
 
     def path(self, key: str) -> Path:
+        """Return a key's value as an absolute path, with `~` expanded."""
         try:
             return Path(self.text(key)).expanduser().absolute()
         except RuntimeError:
             self.refuse(key, "that home folder is unknown. Give the full path.")
 
     def each(self, key: str, read: Callable[["Keys", str], T]) -> list[T]:
-        """A list of values, or a single one."""
+        """Return the items of a key's list, each read with `read`, such as `Keys.text`. A lone value is one item."""
         value = self.raw(key)
-        if value == []:
+        items = value if isinstance(value, list) else [value]
+        if not items:
             self.refuse(key, "it needs at least one value.")
-        return [read(Keys({key: item}, self._prefix), key) for item in (value if isinstance(value, list) else [value])]
+        return [read(Keys({key: item}, self._prefix), key) for item in items]
 
     def section(self, key: str) -> "Keys":
+        """Return a reader of the group of keys that has this name."""
         value = self.raw(key)
         if not isinstance(value, dict):
             self.refuse(key, f"it is a group of keys. Set one with {self._prefix}{key}.KEY=VALUE.")
         return Keys(value, f"{self._prefix}{key}.")
 
     def unread(self) -> dict[str, Any]:
+        """Return the keys that have not been read yet, with their values."""
         return {key: value for key, value in self._values.items() if key not in self._read}
 
     def refuse_unread(self) -> None:
-        """A key that nothing reads would leave the user believing that it took effect."""
-        for key in self.unread():
-            raise UsageError(f"There is no key {self._prefix}{key}. {suggest(str(key), self._read)}")
+        """Raise UsageError if there is a key that nothing has read. The user would believe that it took effect."""
+        unread = list(self.unread())
+        if unread:
+            raise UsageError(f"There is no key {self._prefix}{unread[0]}. {suggest(str(unread[0]), self._read)}")
 
 
 def with_each_text(value: Any, change: Callable[[str], str]) -> Any:
-    """A config's value, with `change` applied to every string in it."""
+    """Return a copy of a config's value, with `change` applied to every string in it."""
     if isinstance(value, dict):
         return {key: with_each_text(item, change) for key, item in value.items()}
     if isinstance(value, list):
@@ -167,15 +214,20 @@ def with_each_text(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """By dotted name."""
+    """Return the values of a nested config by dotted name, so that {"a": {"b": 1}} becomes {"a.b": 1}."""
     flat: dict[str, Any] = {}
     for name, value in config.items():
-        flat |= flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+        if isinstance(value, dict):
+            flat |= flattened(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = value
     return flat
 
 
 def show(value: Any) -> str:
-    """As it would be typed in an override."""
+    """Return a value as it would be typed in an override, such as `true`, `null`, or `25` for 25.0."""
     if value is None or isinstance(value, bool):
         return json.dumps(value)
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
+    return str(value)

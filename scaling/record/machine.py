@@ -10,6 +10,8 @@ OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}  # by CUDA's major version. Any of i
 
 @dataclass(frozen=True)
 class Build:
+    """The version of torch, and the GPU toolkit that it was built for."""
+
     torch: str
     cuda: str | None
     rocm: str | None = None  # A build for AMD's GPUs serves them as "cuda" devices.
@@ -23,7 +25,12 @@ class Build:
 
     @property
     def oldest_driver(self) -> int:
-        return OLDEST_DRIVER.get(int((self.cuda or "0").partition(".")[0]), max(OLDEST_DRIVER.values()))
+        """Return the major version of the oldest NVIDIA driver that runs this build.
+
+        For a CUDA that we don't know, return what the newest one that we do know needs.
+        """
+        cuda_major = int(self.cuda.partition(".")[0]) if self.cuda else 0
+        return OLDEST_DRIVER.get(cuda_major, max(OLDEST_DRIVER.values()))
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,8 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Machine:
+    """One node's hardware and software, and the problems that the probe met there."""
+
     gpus: list[Gpu]
     cores: int
     cpu_name: str
@@ -54,6 +63,8 @@ class Machine:
 
 @dataclass(frozen=True)
 class ProbeRequest:
+    """What the probe is asked to check on each node."""
+
     models: list[ModelSpec]  # each factory is imported, and its arguments are checked
     paths: list[str]  # that should exist
     guard: GuardSpec = field(default_factory=GuardSpec)

@@ -5,20 +5,24 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-FEWEST_STEPS = 5
-USUAL_SHARE = 0.85  # of the steps. What is more frequent than the rest is jitter
-SPREADS = 8  # so far out that jitter hardly ever reaches it
+MIN_STEPS = 5
+JITTER_QUANTILE = 0.85  # Steps up to this quantile are too frequent to be pauses, and show how far jitter goes.
+JITTER_SPREADS = 8  # A pause is this many times as far above the median, which jitter hardly ever reaches.
+MAX_PAUSE_RATIO = 3  # What is this many times shorter than the longest pause is only a machine's hiccup.
 IRREGULARITY = 0.06  # of a period: a checkpoint by the clock comes a step earlier or later
 
 
 @dataclass(frozen=True)
 class Pauses:
+    """The pauses in a series of steps."""
+
     excess_s: dict[int, float]  # over a usual step, by the step in which it began. Those of warm-up are below zero
     calm_s: list[float]  # all steps, with a usual one in the place of each pause
     period: int | None  # in steps
 
     @property
     def longest_s(self) -> float:
+        """Return the time that the longest pause added, or 0 if there is none."""
         return max(self.excess_s.values(), default=0.0)
 
 
@@ -46,31 +50,56 @@ class PauseSearch:
 
 
 def find_pauses(earlier_s: Sequence[float], timed_s: Sequence[float] = ()) -> Pauses:
-    """In the last steps of warm-up, and the timed steps after them."""
+    """Return the pauses in the times of the last warm-up steps (`earlier_s`) and of the timed steps after them."""
     step_s = [*earlier_s, *timed_s]
-    if len(step_s) < FEWEST_STEPS:
+    if len(step_s) < MIN_STEPS:
         return Pauses({}, step_s, None)
-    usual_s, high_s = statistics.median(step_s), sorted(step_s)[int(USUAL_SHARE * (len(step_s) - 1))]
-    limit_s = max(2 * high_s, usual_s + SPREADS * (high_s - usual_s))
-    excess_s = {}
-    for is_pause, group in itertools.groupby(enumerate(step_s), lambda step: step[1] > limit_s):
-        if is_pause:
-            places, times = zip(*group, strict=True)
-            excess_s[places[0]] = sum(times) - len(times) * usual_s
+    median_s = statistics.median(step_s)
+    jitter_s = sorted(step_s)[int(JITTER_QUANTILE * (len(step_s) - 1))]
+    threshold_s = max(2 * jitter_s, median_s + JITTER_SPREADS * (jitter_s - median_s))
+
+    excess_s = _excess_by_first_step(step_s, threshold_s, median_s)
     longest_s = max(excess_s.values(), default=0.0)
-    places = tuple(place for place, seconds in excess_s.items() if seconds > longest_s / 3)  # not a machine's hiccups
-    if len(places) == 1 and places[0] < len(earlier_s) and 5 * (places[0] + 3) < len(step_s):
-        places = ()  # early, and long since not again: a late cost of starting
+    starts = [start for start, seconds in excess_s.items() if seconds > longest_s / MAX_PAUSE_RATIO]
+    if _is_start_up_cost(starts, len(earlier_s), len(step_s)):
+        starts = []
     return Pauses(
-        {place - len(earlier_s): excess_s[place] for place in places},
-        [usual_s if seconds > limit_s else seconds for seconds in step_s],
-        _period(places, len(step_s)),
+        excess_s={start - len(earlier_s): excess_s[start] for start in starts},
+        calm_s=[median_s if seconds > threshold_s else seconds for seconds in step_s],
+        period=_period(starts, len(step_s)),
     )
 
 
-def _period(places: Sequence[int], steps: int) -> int | None:
-    if not (gaps := [after - before for before, after in itertools.pairwise(places)]):
+def _excess_by_first_step(step_s: Sequence[float], threshold_s: float, median_s: float) -> dict[int, float]:
+    """Return the time that each stretch of steps above the threshold added, by the index of its first step."""
+    excess_s = {}
+    start = 0
+    for is_pause, stretch in itertools.groupby(step_s, key=lambda seconds: seconds > threshold_s):
+        times_s = list(stretch)
+        if is_pause:
+            excess_s[start] = sum(times_s) - len(times_s) * median_s
+        start += len(times_s)
+    return excess_s
+
+
+def _is_start_up_cost(starts: Sequence[int], warmup_steps: int, steps: int) -> bool:
+    """Return whether the only pause came during warm-up, and so long ago that a periodic one would have come again."""
+    if len(starts) != 1 or starts[0] >= warmup_steps:
+        return False
+    likely_period = starts[0] + 3  # Training took a few steps before the first of these.
+    return steps > 5 * likely_period
+
+
+def _period(starts: Sequence[int], steps: int) -> int | None:
+    """Return the period of the pauses that begin at these steps, or None unless they recur regularly throughout."""
+    gaps = [after - before for before, after in itertools.pairwise(starts)]
+    if not gaps:
         return None
     period = statistics.median_low(gaps)
-    regular = all(abs(gap - period) <= IRREGULARITY * period for gap in gaps)
-    return period if regular and max(places[0], steps - 1 - places[-1]) <= (1 + IRREGULARITY) * period else None
+    if any(abs(gap - period) > IRREGULARITY * period for gap in gaps):
+        return None
+    steps_before = starts[0]
+    steps_after = steps - 1 - starts[-1]
+    if max(steps_before, steps_after) > (1 + IRREGULARITY) * period:
+        return None
+    return period

@@ -6,16 +6,29 @@ from collections.abc import Iterable
 
 
 def script_command(words: Iterable[str]) -> str:
-    """For `model.command`, which no shell reads, so a placeholder needs no quotes."""
+    """Join words into a value for `model.command`. No shell reads that, so a placeholder gets no quotes."""
     return " ".join(word if re.fullmatch(r"[\w@%+=:,./{}-]+", word) else shlex.quote(word) for word in words)
 
 
 def hydra_string(value: object) -> str:
-    """Hydra reads backslashes as escapes only before a quote. Importing its own quoting would slow every summary."""
-    return "'" + re.sub(r"\\+(?='|\Z)", r"\g<0>\g<0>", str(value)).replace("'", "\\'") + "'"
+    """Return a value as a single-quoted string of Hydra's override grammar.
+
+    Hydra has a function for this, but importing it would slow every summary.
+    """
+    # Hydra reads backslashes as escapes only before a quote, the closing one included. Those are doubled.
+    text = re.sub(r"\\+(?='|\Z)", r"\g<0>\g<0>", str(value))
+    text = text.replace("'", "\\'")
+    return f"'{text}'"
 
 
 def shell_line(words: Iterable[str]) -> str:
-    """Hydra's single quotes go inside double ones, if a shell would expand nothing there."""
-    quoted = ((word, re.fullmatch(r"""([\w.+-]+=)('[^"$`\\!]*')""", word)) for word in words)
-    return " ".join(f'{found[1]}"{found[2]}"' if found else shlex.quote(word) for word, found in quoted)
+    """Join words into a line that can be pasted into a shell."""
+    return " ".join(_shell_word(word) for word in words)
+
+
+def _shell_word(word: str) -> str:
+    """Quote a word for a shell. KEY='VALUE' becomes KEY="'VALUE'", if a shell would expand nothing in that."""
+    override = re.fullmatch(r"""(?P<key>[\w.+-]+)=(?P<value>'[^"$`\\!]*')""", word)
+    if override:
+        return f'{override["key"]}="{override["value"]}"'
+    return shlex.quote(word)

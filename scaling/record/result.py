@@ -1,15 +1,25 @@
 """What a launch observed: `result.json`, and the file that each rank writes. Rates are worked out on reading."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from scaling.record.batches import FirstBatches
 from scaling.record.pauses import PauseSearch
 
-ALWAYS, AT_THIS_COUNT = "always", "at this count"
+# When another launch would meet the same failure.
+ALWAYS = "always"
+AT_THIS_COUNT = "at this count"
+
+
+def nccl_settings(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment variables that change how NCCL works. NCCL_DEBUG and its kin change only its log."""
+    return {name: value for name, value in variables.items() if name.startswith("NCCL_") and "NCCL_DEBUG" not in name}
 
 
 @dataclass(frozen=True)
 class Environment:
+    """The hardware and the software that one rank ran on."""
+
     host: str
     device_name: str
     device_uuid: str | None
@@ -25,6 +35,11 @@ class Environment:
     memory_bytes: int | None = None  # of the GPU, or for a CPU rank of the host
     sandbox: bool = False  # its GPU was the sandbox's, which computes nothing and takes the times that it is given
 
+    @property
+    def nccl_variables(self) -> dict[str, str]:
+        """Return the rank's environment variables that change how NCCL works."""
+        return nccl_settings(self.variables)
+
 
 @dataclass(frozen=True)
 class ScriptFacts:
@@ -38,7 +53,7 @@ class ScriptFacts:
     evaluations: int  # calls of the model without gradients, in the timed steps
     sharded: bool  # each rank holds other weights
     calls: int | None = None  # of the model, with gradients, in the timed steps
-    strategy: str | None = None  # "ddp", "zero1", "fsdp", "hsdp" or "deepspeed"
+    strategy: str | None = None  # a name in strategies.py
     sample_shape: list[int] | None = None  # of the model's input without its batch, where that never changed
     uncounted: str | None = None  # an operator whose FLOPs are not known
     cudnn_tf32: bool = False  # its convolutions or recurrent layers take float32 tensors in TF32
@@ -50,14 +65,11 @@ class ScriptFacts:
             return "tf32"
         return self.precision
 
-    @property
-    def counted_whole(self) -> bool:
-        """The first release, which named no strategy, may have counted only one rank's share of the parameters."""
-        return not self.sharded or self.strategy is not None
-
 
 @dataclass(frozen=True)
 class WorkloadFacts:
+    """What one rank saw of the model, its optimizer and its code."""
+
     parameters: int  # trainable
     code_hash: str  # of the factory's file, and the user's modules that it loaded
     optimizer: str
@@ -92,12 +104,16 @@ class GpuSample:
 
 @dataclass(frozen=True)
 class GpuReadings:
+    """What NVML told of a rank's GPU during the timed steps."""
+
     energy_j: float | None  # over the window
     samples: list[GpuSample]
 
 
 @dataclass(frozen=True)
 class InputTotals:
+    """What getting batches cost a rank during the timed steps."""
+
     wait_s: float  # that the training thread spent on getting batches
     restarts: int  # of the workload's batches
     prefetch_batches: int  # that a DataLoader may have had ready when the window opened
@@ -145,22 +161,19 @@ class Window:
     batch_digests: list[str] = field(default_factory=list)  # of the first steps' batches, before the window
 
     def __post_init__(self) -> None:
-        if (
-            not 1e-9 < self.window_s < 1e9
-            or self.samples <= 0
-            or not self.step_s
-            or len(self.loss) not in (0, len(self.step_s))
-        ):
+        """Raise ValueError for a window from which no rate could be worked out, as in a damaged file."""
+        steps = len(self.step_s)
+        has_time = 1e-9 < self.window_s < 1e9
+        if not has_time or self.samples <= 0 or not steps or len(self.loss) not in (0, steps):
             raise ValueError("a timed window needs a positive time, samples, and a time and a loss for each step")
-        if (marks := self.marks) and not len(marks.input_s) == len(marks.own_s) == len(marks.wait_s) == len(
-            self.step_s
-        ):
+        marks = self.marks
+        if marks and any(len(times) != steps for times in (marks.input_s, marks.own_s, marks.wait_s)):
             raise ValueError("a timed window needs marks for each step")
 
 
 @dataclass(frozen=True)
 class PhaseTimes:
-    """By step."""
+    """The time of each phase of training, step by step."""
 
     input_s: list[float]
     forward_s: list[float]
@@ -174,6 +187,8 @@ class PhaseTimes:
 
 @dataclass(frozen=True)
 class GradientBucket:
+    """One of the buckets in which DDP all-reduces the gradients."""
+
     bytes: int
     lead_s: float  # by which it was ready before the end of backward
     matrix_bytes: int  # what PowerSGD can compress
@@ -182,6 +197,8 @@ class GradientBucket:
 
 @dataclass(frozen=True)
 class AllReduceTime:
+    """The measured time of an all-reduce of one size."""
+
     bytes: int
     seconds: float
 
@@ -203,13 +220,19 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Traffic:
+    """What a strategy that shards sends in each step."""
+
     transfers: list[Transfer]
     optimizer_among: str  # the ranks that share the optimizer's work: "all", or those of one "node"
 
 
 def message_sizes(buckets: list[GradientBucket], traffic: Traffic | None) -> list[int]:
-    """In which the gradients are sent."""
-    return [bucket.bytes for bucket in buckets] or (traffic.transfers[-1].sizes if traffic else [])
+    """Return the sizes, in bytes, of the messages in which a step's gradients are sent."""
+    if buckets:
+        return [bucket.bytes for bucket in buckets]
+    if traffic:  # Without DDP's buckets, the last transfer is that of the gradients.
+        return traffic.transfers[-1].sizes
+    return []
 
 
 @dataclass(frozen=True)
@@ -231,6 +254,8 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class RankResult:
+    """All that one rank measured in a launch that ended well."""
+
     rank: int
     environment: Environment
     workload: WorkloadFacts
@@ -258,6 +283,8 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Learning:
+    """What a launch of `scaling.converge` found: its attempts to reach the target."""
+
     attempts: list[Attempt]
     lr_rule: str
     code_hash: str
@@ -267,6 +294,8 @@ class Learning:
 
 @dataclass(frozen=True)
 class RankFailure:
+    """Why one rank failed."""
+
     status: str  # "failed" or "oom"
     reason: str
     unix_s: float  # the earliest failure is the cause: the others follow from losing a peer
@@ -276,7 +305,7 @@ class RankFailure:
 
 @dataclass(frozen=True)
 class StepPlan:
-    """Known once warm-up has ended. Under steps=auto it may grow."""
+    """The numbers of steps that a rank settles on when warm-up ends. Under steps=auto, `steps` may grow."""
 
     warmup: int
     steps: int
@@ -310,6 +339,8 @@ class NodeReport:
 
 @dataclass(frozen=True)
 class Result:
+    """`result.json`: how a launch ended, and what its ranks measured."""
+
     status: str  # "ok", "failed", "oom", "timeout", "interrupted" or "lost"; and, once it is read, "spoilt"
     reason: str | None  # with "ok": why the passes after the timed steps did not end
     finished_unix_s: float
@@ -320,6 +351,7 @@ class Result:
 
     @property
     def out_of_memory(self) -> bool:
+        """Return whether a GPU or the host ran out of memory. SIGKILL is taken to mean the host's."""
         return self.status == "oom" or self.killed
 
     @property

@@ -1,14 +1,16 @@
-"""A user's script: the words of its command."""
+"""The command of a user's script: its parts, its placeholders, and the message for a script that ends too soon."""
 
 import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from scaling.record.secrets import revealed
 from scaling.record.spec import Spec
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
+# Each gives its value from a launch's spec and its run's folder.
 PLACEHOLDERS: dict[str, Callable[[Spec, Path], object]] = {
     "gpus": lambda spec, _: spec.gpus,
     "nodes": lambda spec, _: spec.place.nodes,
@@ -23,34 +25,56 @@ PLACEHOLDERS: dict[str, Callable[[Spec, Path], object]] = {
 }
 
 
-def split_command(command: str) -> tuple[bool, str, list[str]]:
-    """Whether it names a module, the file or module, and its arguments. Raises ValueError on an open quote."""
+class ScriptCommand(NamedTuple):
+    """The parts of `model.command`."""
+
+    is_module: bool  # It was given with -m.
+    target: str  # the file or the module
+    arguments: list[str]
+
+
+def split_command(command: str) -> ScriptCommand:
+    """Return the parts of a script's command, without a leading `python -u`. Raise ValueError on an open quote."""
     words = shlex.split(command)
     if words and re.fullmatch(r"python[\d.]*", words[0]):
-        words = words[2:] if words[1:2] == ["-u"] else words[1:]
-    is_module = words[:1] == ["-m"]
-    target, *arguments = words[is_module:] or [""]
-    return is_module, target, arguments
+        words.pop(0)
+        if words and words[0] == "-u":
+            words.pop(0)
+    is_module = bool(words) and words[0] == "-m"
+    if is_module:
+        words.pop(0)
+    target = words.pop(0) if words else ""
+    return ScriptCommand(is_module, target, words)
 
 
 def arguments_of(spec: Spec, run_dir: Path) -> list[str]:
-    """Other braces, as in JSON, stay as they are."""
+    """Return the arguments that a launch gives its script, with the placeholders and the secrets filled in."""
 
-    def filled(found: re.Match[str]) -> str:
-        return str(PLACEHOLDERS[found[1]](spec, run_dir)) if found[1] in PLACEHOLDERS else found[0]
+    def fill(match: re.Match[str]) -> str:
+        name = match[1]
+        if name not in PLACEHOLDERS:  # Other braces, as in JSON, stay as they are.
+            return match[0]
+        return str(PLACEHOLDERS[name](spec, run_dir))
 
-    return [revealed(PLACEHOLDER.sub(filled, word)) for word in split_command(spec.model.args["command"])[2]]
+    return [revealed(PLACEHOLDER.sub(fill, word)) for word in split_command(spec.model.command).arguments]
 
 
 def ended_early(spec: Spec, steps: int, needed: int = 0) -> str:
-    """`needed` is what the rank knew, where the spec leaves it to `auto`."""
+    """Return the message for a script that ended after `steps` steps, before enough of them were timed.
+
+    `needed` is the number of steps that the rank had settled on, where the spec leaves that to `auto`.
+    """
     if not steps:
         return (
             "The script ended without a training step, which is a backward pass and then step() on a torch.optim "
             "optimizer. Check its arguments in model.command."
         )
-    timing, warmup = spec.timing, max(1, steps // 4)
+    timing = spec.timing
     needed = max(needed, steps + 1, max(1, timing.warmup) + timing.steps)
-    about = "at least " * (timing.stopping.auto_warmup or timing.stopping.auto_steps)
-    fewer = f", or use warmup={warmup} steps={steps - warmup}" if steps > 1 else ""
-    return f"The script ended after {steps} step(s), and {about}{needed} are needed. Make it train longer{fewer}."
+    is_lower_bound = timing.stopping.auto_warmup or timing.stopping.auto_steps
+    amount = f"at least {needed}" if is_lower_bound else str(needed)
+    way_out = "Make it train longer"
+    if steps > 1:
+        warmup = max(1, steps // 4)
+        way_out += f", or use warmup={warmup} steps={steps - warmup}"
+    return f"The script ended after {steps} step(s), and {amount} are needed. {way_out}."

@@ -10,6 +10,8 @@ from scaling.record.serial import RecordError, load, save
 
 @dataclass(frozen=True, kw_only=True)
 class Search:
+    """One search of `scaling.tune`, as `tuning/ID.json` stores it."""
+
     id: str
     key: str  # the same for the same command, whatever its budget
     started_unix_s: float
@@ -22,12 +24,13 @@ class Search:
 
 
 def save_search(study_dir: Path, search: Search) -> None:
+    """Write a search to its file in the study's folder."""
     (study_dir / "tuning").mkdir(parents=True, exist_ok=True)
     save(study_dir / "tuning" / f"{search.id}.json", search)
 
 
 def load_searches(study_dir: Path) -> list[Search]:
-    """Oldest first."""
+    """Return the study's searches, oldest first, leaving out any that cannot be read."""
     searches = []
     for path in study_dir.glob("tuning/*.json"):
         with contextlib.suppress(RecordError):

@@ -1,6 +1,5 @@
 """Dataclasses to and from versioned JSON files."""
 
-import collections
 import dataclasses
 import functools
 import hashlib
@@ -16,10 +15,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-# Raise this when a field changes its name or meaning, and migrate older files in `load`. A new field with a default
-# needs neither.
+# Raise this when a field changes its name or meaning, and convert older files in migrations.py. A new field with a
+# default needs neither.
 FORMAT_VERSION = 1
-SMALLEST, LARGEST = 1e-100, 1e100  # of a float, so that what is worked out from it stays finite
+# A stored float is 0 or has a magnitude between these, so that what is worked out from it stays finite.
+MIN_FLOAT = 1e-100
+MAX_FLOAT = 1e100
 MAX_BYTES = 4_000_000_000
 
 T = TypeVar("T")
@@ -30,11 +31,15 @@ class RecordError(Exception):
 
 
 def write_atomically(path: Path, content: str | bytes | Iterable[str | bytes], *, durable: bool = True) -> None:
-    """A reader sees the old file or the new one, never a part."""
+    """Write text, bytes or pieces of either to a file, so that a reader sees the old file or the whole new one.
+
+    With `durable`, wait until the content is on the disk.
+    """
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    pieces = [content] if isinstance(content, str | bytes) else content
     try:
         with temporary.open("wb") as file:
-            for piece in [content] if isinstance(content, str | bytes) else content:
+            for piece in pieces:
                 file.write(piece.encode(errors="surrogateescape") if isinstance(piece, str) else piece)
             if durable:
                 file.flush()
@@ -45,37 +50,52 @@ def write_atomically(path: Path, content: str | bytes | Iterable[str | bytes], *
 
 
 def digest(value: Any) -> str:
-    """A short hash of JSON-like data."""
+    """Return a short hash of JSON-like data."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def digest_each(items: Iterable[Any]) -> str:
-    """As `digest` of their list, which is never built."""
-    checksum, items, separator = hashlib.sha256(b"["), iter(items), ""
-    while some := list(itertools.islice(items, 1000)):
-        checksum.update((separator + json.dumps(some, sort_keys=True)[1:-1]).encode())
+    """Return the same hash as `digest(list(items))`, without holding the whole list in memory."""
+    checksum = hashlib.sha256(b"[")
+    remaining = iter(items)
+    separator = ""
+    while chunk := list(itertools.islice(remaining, 1000)):
+        without_brackets = json.dumps(chunk, sort_keys=True)[1:-1]
+        checksum.update((separator + without_brackets).encode())
         separator = ", "
     checksum.update(b"]")
     return checksum.hexdigest()[:12]
 
 
 def save(path: Path, record: Any, *, durable: bool = True) -> None:
+    """Write a dataclass to a JSON file, atomically and with the version of the format."""
     fields = {"format_version": FORMAT_VERSION, **_as_fields(record)}
     write_atomically(path, json.dumps(fields, indent=1, allow_nan=False) + "\n", durable=durable)
 
 
 def _as_fields(value: Any) -> Any:
+    """Return a value as JSON-like data, in which each dataclass has become a dict of its fields.
+
+    A dataclass that is marked `stored_flat` holds other dataclasses, whose fields are merged into one dict.
+    """
     if isinstance(value, list):
         return [_as_fields(item) for item in value]
     if not dataclasses.is_dataclass(value):
         return value
     fields = {field.name: _as_fields(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    return dict(collections.ChainMap(*reversed(fields.values()))) if hasattr(value, "stored_flat") else fields
+    if not hasattr(value, "stored_flat"):
+        return fields
+    merged: dict[str, Any] = {}
+    for part in fields.values():
+        merged |= part
+    return merged
 
 
 def load(path: Path, kind: type[T]) -> T:
+    """Return the dataclass of type `kind` that a JSON file holds. Raise RecordError if the file cannot be used."""
     try:
-        if not stat.S_ISREG((status := path.stat()).st_mode) or status.st_size > MAX_BYTES:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
             raise ValueError(f"it is not a file of at most {MAX_BYTES // 10**9} GB")
         fields = json.loads(path.read_bytes())
         version = fields.get("format_version") if isinstance(fields, dict) else None
@@ -94,37 +114,54 @@ def load(path: Path, kind: type[T]) -> T:
 
 
 def from_json(kind: type[T], fields: Any) -> T:
-    """Builds a dataclass, checking each field's type. Keys that it doesn't have are passed over."""
+    """Build a dataclass from JSON-like data, checking each field's type. Keys that it lacks are passed over."""
     return typing.cast(T, _convert(kind, fields, "the file"))
 
 
-_hints = functools.cache(typing.get_type_hints)
+_type_hints = functools.cache(typing.get_type_hints)
 
 
 def _convert(kind: Any, value: Any, name: str) -> Any:
+    """Return a JSON value as the type `kind`. Raise ValueError, which names the field, if it is not of that type."""
     if kind is Any:
         return value
     if kind is float:
-        if type(value) in (int, float) and (value == 0 or SMALLEST < abs(value) < LARGEST):
+        if type(value) in (int, float) and (value == 0 or MIN_FLOAT < abs(value) < MAX_FLOAT):
             return float(value)
-    elif kind in (int, str, bool):
-        if type(value) is kind and (kind is not int or abs(value) < 2**63):
+    elif kind is int:
+        if type(value) is int and abs(value) < 2**63:
             return value
-    elif isinstance(kind, type) and not isinstance(kind, types.GenericAlias):
-        if isinstance(value, dict):
-            value = dict.fromkeys(_hints(kind), value) if hasattr(kind, "stored_flat") else value
-            given = {key: _convert(hint, value[key], key) for key, hint in _hints(kind).items() if key in value}
-            try:
-                return kind(**given)
-            except TypeError as error:
-                raise ValueError(f"{name} lacks a field ({error})") from error
+    elif kind in (str, bool):
+        if type(value) is kind:
+            return value
     elif isinstance(kind, types.UnionType):  # always `X | None`
         return None if value is None else _convert(kind.__args__[0], value, name)
-    elif kind.__origin__ is list:
-        if isinstance(value, list):
-            if kind.__args__[0] is float and set(map(type, value)) == {float} and math.hypot(*value) < LARGEST:
-                return value  # most of a study is its step times and losses
-            return [_convert(kind.__args__[0], item, name) for item in value]
-    elif kind.__origin__ is dict and isinstance(value, dict):
-        return {key: _convert(kind.__args__[1], item, name) for key, item in value.items()}
+    elif isinstance(kind, types.GenericAlias):  # `list[X]` or `dict[str, X]`
+        item_kind = kind.__args__[-1]
+        if kind.__origin__ is list and isinstance(value, list):
+            return _convert_list(item_kind, value, name)
+        if kind.__origin__ is dict and isinstance(value, dict):
+            return {key: _convert(item_kind, item, name) for key, item in value.items()}
+    elif isinstance(value, dict):
+        return _convert_dataclass(kind, value, name)
     raise ValueError(f"{name} holds {value!r:.40}")
+
+
+def _convert_list(item_kind: Any, items: list[Any], name: str) -> list[Any]:
+    """Return a JSON list with each item as the type `item_kind`."""
+    # Most of a study is its step times and losses, so a list of floats is checked at once: none exceeds their norm.
+    if item_kind is float and set(map(type, items)) == {float} and math.hypot(*items) < MAX_FLOAT:
+        return items
+    return [_convert(item_kind, item, name) for item in items]
+
+
+def _convert_dataclass(kind: Any, fields: dict[str, Any], name: str) -> Any:
+    """Return a JSON object as the dataclass `kind`. Raise ValueError if it lacks a field that has no default."""
+    hints = _type_hints(kind)
+    if hasattr(kind, "stored_flat"):  # Each of its parts takes its fields from this one object.
+        fields = dict.fromkeys(hints, fields)
+    arguments = {key: _convert(hint, fields[key], key) for key, hint in hints.items() if key in fields}
+    try:
+        return kind(**arguments)
+    except TypeError as error:
+        raise ValueError(f"{name} lacks a field ({error})") from error

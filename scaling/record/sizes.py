@@ -12,7 +12,7 @@ class SizingRequest:
 
 @dataclass(frozen=True)
 class Size:
-    """Of the rank that holds the most."""
+    """The memory that one spec needs, on the rank that holds the most."""
 
     parameters: int  # trainable
     total_parameters: int
@@ -27,5 +27,7 @@ class Size:
 
 @dataclass(frozen=True)
 class Sizes:
+    """The sizing process's answer: a size for each spec of the request, or the problem that stopped it."""
+
     sizes: list[Size]
     problem: str | None = None

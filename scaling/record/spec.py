@@ -8,36 +8,75 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from scaling.record.keys import key
+from scaling.record.model_kinds import SCRIPT_FUNCTION, ModelKind, kind_of_factory
 from scaling.record.pauses import PauseCycle
+from scaling.record.requested import Requested
+from scaling.record.strategies import (
+    DEFAULT_STRATEGY,
+    STRATEGY_CHOICES,
+    KeyFamily,
+    StrategyTraits,
+    strategies_that_heed,
+    traits_of,
+)
 
 SAMPLE_RATE = 16_000
 LARGEST_BATCH = 65_536  # that batch_size=max tries
-FEWEST_AUTO_STEPS = 10  # and all that are timed first when no warm-up step shows how long one takes
+MIN_AUTO_STEPS = 10  # and all that are timed first when no warm-up step shows how long one takes
 POWERSGD_PLAIN_STEPS = 2  # its error feedback cannot start before DDP has rebuilt its buckets
-SPEECH_FACTORIES = ("scaling.workloads.ds2:build", "scaling.workloads.ds2_paddle:build")
+DS2_FACTORY = "scaling.workloads.ds2:build"
+SPEECH_FACTORIES = (DS2_FACTORY, "scaling.workloads.ds2_paddle:build")
 COMPRESSIONS = ("none", "fp16", "bf16", "powersgd")
-WITH_DDP, WITH_FSDP = ("ddp", "zero1"), ("fsdp", "hsdp")
-SCRIPT = "__main__"  # in the place of a factory's function
+WITH_DDP = strategies_that_heed(KeyFamily.DDP)
+WITH_FSDP = strategies_that_heed(KeyFamily.FSDP)
+SCRIPT = SCRIPT_FUNCTION
+BUILT_IN_PREFIX = "scaling.workloads."  # of the factories that we ship
+VOLTA = 7  # the major number of its compute capability. It was the first to have tensor cores for fp16
+AMPERE = 8  # the first to have bf16 and tf32
 
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """The model to train: a factory with its arguments, or a script with its command."""
+
     name: str
     factory: str  # "/absolute/file.py:function" or "package.module:function"
     args: dict[str, Any]  # the factory's keyword arguments
     per_sample: dict[str, float] = field(default_factory=dict)  # a script's tokens and flops, as the user stated them
 
     @property
+    def kind(self) -> ModelKind:
+        """Return the traits of a factory or of a script, whichever this is."""
+        return kind_of_factory(self.factory)
+
+    @property
     def is_script(self) -> bool:
-        return self.factory.endswith(f":{SCRIPT}")
+        return self.kind.runs_as_command
+
+    @property
+    def location(self) -> str:
+        """Return the path of the model's file, or the name of its module."""
+        return self.factory.rpartition(":")[0]
+
+    @property
+    def function(self) -> str:
+        """Return the name of the factory's function."""
+        return self.factory.rpartition(":")[2]
+
+    @property
+    def command(self) -> str:
+        """Return a script's `model.command`. A factory has none."""
+        return str(self.args["command"])
 
     @property
     def is_built_in(self) -> bool:
-        return self.factory.startswith("scaling.workloads.")
+        return self.factory.startswith(BUILT_IN_PREFIX)
 
 
 @dataclass(frozen=True)
 class DataSpec:
+    """The speech clips that a launch trains on."""
+
     name: str
     synthetic: bool
     fingerprint: str  # of the clips' names, lengths and texts: the same on every copy of a corpus
@@ -56,6 +95,8 @@ class DataSpec:
 
 @dataclass(frozen=True)
 class DdpSpec:
+    """The `ddp.*` keys: the options of DistributedDataParallel."""
+
     bucket_mb: float = key(25.0, least=0.001, most=1e6, for_scripts=False, strategies=WITH_DDP)
     compression: str = key("none", choices=COMPRESSIONS, for_scripts=False, strategies=WITH_DDP)
     gradient_as_bucket_view: bool = key(True, for_scripts=False, strategies=WITH_DDP)
@@ -68,12 +109,16 @@ class DdpSpec:
 
 @dataclass(frozen=True)
 class FsdpSpec:
+    """The `fsdp.*` keys: the options of the strategies that shard weights."""
+
     reshard_after_forward: bool = key(True, for_scripts=False, strategies=WITH_FSDP)
     cast_weights: bool = key(False, for_scripts=False, strategies=WITH_FSDP)
 
 
 @dataclass(frozen=True)
 class Tuning:
+    """The `tune.*` keys: switches that may make a step faster."""
+
     compile: bool = key(False, for_scripts=False)
     channels_last: bool = key(False, for_scripts=False, strategies=WITH_DDP)
     cudnn_benchmark: bool = key(False, for_scripts=False, cuda_only=True)
@@ -92,7 +137,9 @@ class GuardSpec:
 
 @dataclass(frozen=True)
 class Stopping:
-    """Where the ranks choose `warmup` or `steps`, the spec holds the least until the launch has ended well, and from
+    """The rule by which a launch's warm-up and its timed steps end.
+
+    Where the ranks choose `warmup` or `steps`, the spec holds the minimum until the launch has ended well, and from
     then on the number that was taken.
     """
 
@@ -110,7 +157,7 @@ FIXED_STEPS = Stopping()
 
 @dataclass(frozen=True, kw_only=True)
 class Goal:
-    """Makes a launch train until a value is reached, in place of being timed."""
+    """The value that a launch of `scaling.converge` trains to. Such a launch is not timed."""
 
     target: float = key(least=-1e30, most=1e30)
     evaluate_every: int = key(words={"auto": 0})
@@ -136,7 +183,7 @@ class PublishedCurve:
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """What is trained."""
+    """What a launch trains, and with which settings."""
 
     model: ModelSpec
     data: DataSpec | None = None  # None where the model brings its own
@@ -150,18 +197,23 @@ class Training:
     seed: int = key(least=0, most=2**32 - 1, splits_curves=False)
     ddp: DdpSpec = key()
     tune: Tuning = key(Tuning())
-    strategy: str = key("ddp", choices=(*WITH_DDP, *WITH_FSDP), for_scripts=False)
+    strategy: str = key(DEFAULT_STRATEGY.name, choices=STRATEGY_CHOICES, for_scripts=False)
     fsdp: FsdpSpec = key(FsdpSpec())
     activation_checkpointing: bool = key(False, for_scripts=False)
     guard: GuardSpec = field(default_factory=GuardSpec)
 
+    @property
+    def traits(self) -> StrategyTraits:
+        """Return the traits of its strategy."""
+        return traits_of(self.strategy)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Timing:
-    """How it is timed."""
+    """How a launch is timed."""
 
     warmup: int = key(least=0, most=1_000_000, words={"auto": 0})
-    steps: int = key(most=1_000_000, words={"auto": FEWEST_AUTO_STEPS})
+    steps: int = key(most=1_000_000, words={"auto": MIN_AUTO_STEPS})
     stopping: Stopping = FIXED_STEPS
     timeout_s: float = key(most=1e6)
     startup_timeout_s: float = key(most=1e6)
@@ -177,7 +229,7 @@ class Timing:
 
 @dataclass(frozen=True, kw_only=True)
 class Placement:
-    """Where it runs."""
+    """Where a launch runs."""
 
     gpus: int
     device: str = key(choices=("auto", "cuda", "cpu"))
@@ -191,7 +243,7 @@ class Placement:
 
 @dataclass(frozen=True)
 class Trial:
-    """Makes a launch one of `scaling.tune`'s."""
+    """The part that a launch has in a search of `scaling.tune`."""
 
     tuning: str  # the id of the search
     changes: dict[str, Any]  # from the original, by key
@@ -200,7 +252,7 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """Where it came from."""
+    """The command and the study that a launch came from."""
 
     config: dict[str, Any] = field(default_factory=dict)  # as Hydra resolved it
     command: str = ""
@@ -219,6 +271,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class Spec:
+    """All that one launch is asked to do."""
+
     training: Training
     timing: Timing
     place: Placement
@@ -232,16 +286,21 @@ class Spec:
             raise ValueError("gpus, steps, batch_size, micro_batch and accumulation must be at least 1")
 
     def but(self, **changes: Any) -> "Spec":
-        """A copy, with these fields changed in whichever record has them."""
-        records = [
-            dataclasses.replace(record, **{name: changes.pop(name) for name in vars(record) if name in changes})
-            for record in vars(self).values()
-        ]
-        return Spec(*records, **changes)  # which refuses a name that no record had
+        """Return a copy with these fields changed, each in whichever of the four records has it."""
+        records = []
+        for record in vars(self).values():
+            record_changes = {name: changes.pop(name) for name in vars(record) if name in changes}
+            records.append(dataclasses.replace(record, **record_changes))
+        return Spec(*records, **changes)  # A name that no record had is still in `changes`, and raises TypeError.
+
+    @property
+    def requested(self) -> Requested:
+        """Return what the user asked for, before `auto` and the like were settled."""
+        return Requested(self.origin.config)
 
     def says(self, key: str, word: str) -> bool:
-        """Whether the config has that word, such as auto, where the spec has a stand-in or what was settled."""
-        return self.origin.config.get(key) == word
+        """Return whether the user gave that word, such as auto, as the value of the key."""
+        return self.requested.has_value(key, word)
 
     @property
     def gpus(self) -> int:
@@ -257,33 +316,44 @@ class Spec:
 
     @property
     def title(self) -> str:
-        batch = f" at a global batch of {self.training.global_batch_size}" * bool(self.timing.goal)
-        return f"{self.model.name} on {count_of(self.gpus, self.device)}{batch}"
+        """Return the launch's name in a message, such as "ds2 on 8 GPUs"."""
+        title = f"{self.model.name} on {count_of(self.gpus, self.device)}"
+        if self.timing.goal:
+            title += f" at a global batch of {self.training.global_batch_size}"
+        return title
 
     @property
     def shelf(self) -> str:
-        """The study's folder that its run goes to. Only `runs` make curves."""
-        return "learning" if self.timing.goal else "trials" if self.origin.trial else "runs"
+        """Return the name of the study's subfolder that this launch is stored in. Only those in `runs` make curves."""
+        if self.timing.goal:
+            return "learning"
+        if self.origin.trial:
+            return "trials"
+        return "runs"
 
     def on(self, gpus: int, per_node: int) -> "Spec":
-        """On that many ranks, in full nodes of that size."""
+        """Return a copy that runs on `gpus` ranks, filling nodes of `per_node` ranks one after another."""
         layout = [min(per_node, gpus - start) for start in range(0, gpus, per_node)]
         return self.but(gpus=gpus, nodes=len(layout), ranks_per_node=layout)
 
     @property
     def layout(self) -> list[int]:
+        """Return the number of ranks on each node."""
         return self.place.ranks_per_node or [self.gpus]
 
 
 def auto_precision(capability: int, *, has_rnn: bool, compression: str) -> str:
-    """Autocast runs cuDNN's recurrent layers in fp16 even under bf16, and only precision=fp16 scales the loss."""
-    if capability >= 8 and not has_rnn:
+    """Return what `precision=auto` means on a GPU whose compute capability has that major number."""
+    # Autocast runs cuDNN's recurrent layers in fp16 even under bf16, and only precision=fp16 scales the loss.
+    if capability >= AMPERE and not has_rnn:
         return "bf16"
-    if capability >= 7 and compression != "powersgd":  # which would keep the overflows that find the loss scale
+    # fp16 finds its loss scale by overflowing, and PowerSGD's error feedback would keep those overflows for good.
+    if capability >= VOLTA and compression != "powersgd":
         return "fp16"
-    return "tf32" if capability >= 8 else "fp32"
+    return "tf32" if capability >= AMPERE else "fp32"
 
 
 def count_of(gpus: int, device: str | None) -> str:
-    """ "8 GPUs", or "2 CPU ranks": processes are never called GPUs."""
-    return f"{gpus} {'CPU rank' if device == 'cpu' else 'GPU'}{'' if gpus == 1 else 's'}"
+    """Return a count in words, such as "8 GPUs" or "1 CPU rank". Processes on a CPU are never called GPUs."""
+    noun = "CPU rank" if device == "cpu" else "GPU"
+    return f"1 {noun}" if gpus == 1 else f"{gpus} {noun}s"

@@ -7,7 +7,10 @@ MAX_CORE_WAIT = 0.05  # of the window
 
 
 def unless_spoilt(spec: Spec, result: Result) -> Result:
-    """Return the result, or one with the status "spoilt" and no figures. What is stored stays as it was measured."""
+    """Return the result as it is or, if another launch slowed this one, a result "spoilt" with no figures.
+
+    What is stored stays as it was measured.
+    """
     if spec.timing.search_for_ranks:  # Only its batch size is used.
         return result
     for rank in result.ranks:
@@ -17,7 +20,10 @@ def unless_spoilt(spec: Spec, result: Result) -> Result:
 
 
 def _interference(spec: Spec, rank: RankResult) -> str | None:
-    """Return how another launch slowed this rank. A CPU rank is slowed only if there were not cores for both."""
+    """Return in words how another launch slowed this rank, or None if none did.
+
+    A CPU rank is slowed only if there were not cores for both.
+    """
     window = rank.window
     if not window.neighbours:
         return None

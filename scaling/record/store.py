@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scaling.errors import UsageError
-from scaling.record.result import Result
+from scaling.record.result import RankResult, Result
 from scaling.record.serial import RecordError, load, save
 from scaling.record.spec import Spec
 from scaling.record.spoilt import unless_spoilt
@@ -23,30 +23,41 @@ FOLDERS_OF_RUNS = (*SHELVES, "searches")
 
 
 class RunFiles:
+    """The paths in one run's folder."""
+
     def __init__(self, folder: Path) -> None:
-        self.folder, self.study_dir = folder, folder.parent.parent
-        self.spec, self.result, self.log = folder / "spec.json", folder / "result.json", folder / "launch.log"
-        self.ranks, self.nodes = folder / "ranks", folder / "nodes"
+        self.folder = folder
+        self.study_dir = folder.parent.parent
+        self.spec = folder / "spec.json"
+        self.result = folder / "result.json"
+        self.log = folder / "launch.log"
+        self.ranks = folder / "ranks"
+        self.nodes = folder / "nodes"
         self.discarded = folder / "discarded.txt"
         # Anything else in the folder is a trace, or a script's.
         self.own_files = (self.spec, self.result, self.log, self.ranks, self.nodes, self.discarded)
 
     def node(self, node: int) -> Path:
+        """Return the path of a node's report."""
         return self.nodes / f"{node}.json"
 
     def trace(self, rank: int) -> Path:
+        """Return the path of a rank's profiler trace."""
         return self.folder / "traces" / f"rank-{rank}.json"
 
     def window(self, rank: int) -> Path:
-        """A rank's result as it stands after the timed steps, until its own file has the whole."""
+        """Return the path at which a rank saves its result after the timed steps, in case what follows fails."""
         return self.ranks / f"window-{rank}.json"
 
     def rank(self, rank: int) -> Path:
+        """Return the path of a rank's report."""
         return self.ranks / f"{rank}.json"
 
 
 @dataclass(frozen=True)
 class Run:
+    """A launch that has started, as its folder stores it."""
+
     files: RunFiles
     spec: Spec
     result: Result  # for a run that has none on disk, one with the status "running" or "lost"
@@ -67,6 +78,8 @@ class Unstarted:
 
 @dataclass(frozen=True)
 class Study:
+    """The launches in a study's folder, by kind."""
+
     folder: Path
     runs: list[Run]  # oldest first
     unreadable: dict[str, str]  # why, by the run's name
@@ -76,6 +89,7 @@ class Study:
 
     @property
     def launches(self) -> list[Run]:
+        """Return the runs of every kind: the timed ones, those of `converge` and those of `tune`."""
         return [*self.runs, *self.learning, *self.trials]
 
     @property
@@ -84,10 +98,15 @@ class Study:
 
 
 def create_run(study_dir: Path, spec: Spec, among: str | None = None) -> tuple[RunFiles, Spec]:
-    """Makes a new run's folder and writes its spec. The random part keeps two writers apart."""
-    now, run_id = time.time(), uuid.uuid4().hex
+    """Make a new run's folder and write its spec there. Return its paths, and the spec with its new id and time.
+
+    `among` names the study's subfolder, if that is not the usual one for the spec.
+    """
+    now = time.time()
+    run_id = uuid.uuid4().hex
     stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
-    files = RunFiles(study_dir / (among or spec.shelf) / f"{stamp}-n{spec.gpus}-r{spec.origin.repeat}-{run_id[:6]}")
+    name = f"{stamp}-n{spec.gpus}-r{spec.origin.repeat}-{run_id[:6]}"  # The random part keeps two writers apart.
+    files = RunFiles(study_dir / (among or spec.shelf) / name)
     files.ranks.mkdir(parents=True)
     files.nodes.mkdir()
     spec = spec.but(run_id=run_id, created_unix_s=now)
@@ -96,21 +115,34 @@ def create_run(study_dir: Path, spec: Spec, among: str | None = None) -> tuple[R
 
 
 def finish_run(files: RunFiles, spec: Spec, result: Result) -> Run:
-    """The spec gets what only the launch could settle."""
+    """Store a launch's result, update its stored spec with what only the launch could settle, and return the run."""
     if result.ranks:
-        first = result.ranks[0]
-        spec = spec.but(warmup=first.window.warmup_steps or spec.timing.warmup, steps=len(first.window.step_s))
-        spec = spec.but(precision=first.workload.precision or spec.training.precision)
-        if seen := first.workload.script:
-            spec = spec.but(micro_batch=seen.micro_batch, accumulation=seen.accumulation)
-            spec = spec.but(precision=seen.precision, threads=first.environment.threads)
+        spec = _as_launched(spec, result.ranks[0])
         save(files.spec, spec)
     save(files.result, result)
     return Run(files, spec, unless_spoilt(spec, result))
 
 
+def _as_launched(spec: Spec, rank: RankResult) -> Spec:
+    """Return the spec with the steps and the precision that a rank used, and with what a script chose for itself."""
+    spec = spec.but(
+        warmup=rank.window.warmup_steps or spec.timing.warmup,
+        steps=len(rank.window.step_s),
+        precision=rank.workload.precision or spec.training.precision,
+    )
+    script = rank.workload.script
+    if script is None:
+        return spec
+    return spec.but(
+        micro_batch=script.micro_batch,
+        accumulation=script.accumulation,
+        precision=script.precision,
+        threads=rank.environment.threads,
+    )
+
+
 def stored_specs(study_dir: Path) -> list[Spec]:
-    """The readable specs of a study that may not exist yet, oldest first."""
+    """Return the readable specs of a study's timed runs, oldest first. The study need not exist yet."""
     specs = []
     for path in study_dir.glob("runs/*/spec.json"):
         with contextlib.suppress(RecordError):
@@ -119,16 +151,17 @@ def stored_specs(study_dir: Path) -> list[Spec]:
 
 
 def load_runs(folder: Path, among: Sequence[str] = SHELVES) -> Study:
-    """The study without its submitted jobs, which `jobs.load_study` adds."""
+    """Return a study with the runs in the subfolders `among`. Raise UsageError if the folder is no study.
+
+    The launches that submitted jobs have not started are left out. `jobs.load_study` adds those.
+    """
     if not (folder / "runs").is_dir():
         inside = sorted(str(runs.parent) for runs in folder.glob("*/runs"))
         way_out = f"Studies in it: {', '.join(inside)}." if inside else "Name a folder such as outputs/default."
         raise UsageError(f"{folder} is not a study: it has no runs/ folder. {way_out}")
     runs: dict[str, Run] = {}
     unreadable = {}
-    for path in sorted(path for name in among for path in folder.resolve().glob(f"{name}/*")):
-        if not path.is_dir() or path.name.startswith("."):
-            continue
+    for path in _run_folders(folder.resolve(), among):
         try:
             run = _load_run(RunFiles(path))
         except RecordError as error:
@@ -141,40 +174,67 @@ def load_runs(folder: Path, among: Sequence[str] = SHELVES) -> Study:
         if first is not run:  # counted twice, one launch would narrow the interval
             unreadable[path.name] = f"it is a copy of {first.name}"
     in_order = sorted(runs.values(), key=lambda run: run.spec.origin.created_unix_s)
-    timed, learning, trials = ([run for run in in_order if run.spec.shelf == shelf] for shelf in SHELVES)
-    return Study(folder.resolve(), timed, unreadable, [], learning, trials)
+    return Study(
+        folder=folder.resolve(),
+        runs=[run for run in in_order if run.spec.shelf == "runs"],
+        unreadable=unreadable,
+        learning=[run for run in in_order if run.spec.shelf == "learning"],
+        trials=[run for run in in_order if run.spec.shelf == "trials"],
+    )
+
+
+def _run_folders(study_dir: Path, subfolders: Sequence[str]) -> list[Path]:
+    """Return the folders in those subfolders of a study, in order of their paths and without hidden ones."""
+    paths: list[Path] = []
+    for name in subfolders:
+        paths += study_dir.glob(f"{name}/*")
+    return sorted(path for path in paths if path.is_dir() and not path.name.startswith("."))
 
 
 def log_says(log: Path) -> str:
-    """A sentence with a log's last error, or else its last line. Empty where there is neither."""
+    """Return a sentence that quotes a log's last error, or else its last line. Return "" for an empty log."""
     lines = []
     with contextlib.suppress(OSError), log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - LOG_TAIL_BYTES))
         lines = file.read().decode(errors="replace").strip().splitlines()
+    if not lines:
+        return ""
+    # srun's "Exited with exit code" follows every failure, and tells nothing of its cause.
     errors = [line for line in lines if "error" in line.lower() and "Exited with exit code" not in line]
-    return f"Its log says: {(errors or lines)[-1]:.300}" if lines else ""
+    quoted = errors[-1] if errors else lines[-1]
+    return f"Its log says: {quoted:.300}"
 
 
 def _load_run(files: RunFiles) -> Run:
-    ended = files.result.exists()  # first, since the spec gets its counts of steps just before the result is written
+    """Return the run in a folder. Raise RecordError if one of its files is damaged."""
+    # This is asked first, since the spec gets its counts of steps just before the result is written.
+    has_ended = files.result.exists()
     spec = load(files.spec, Spec)
-    if not ended:
-        last_sign = spec.origin.created_unix_s
-        with contextlib.suppress(OSError):
-            last_sign = max(last_sign, files.log.stat().st_mtime)
-        if time.time() - last_sign < SILENCE_S:
-            return Run(files, spec, Result("running", "it has not ended yet", last_sign))
-        return Run(files, spec, Result("lost", FELL_SILENT, last_sign))
+    if not has_ended:
+        return Run(files, spec, _running_or_lost(files, spec))
     result = load(files.result, Result)
-    steps = {rank.rank: len(rank.window.step_s) for rank in result.ranks}
-    if (
-        result.status == "ok"
-        and not (spec.timing.goal and result.learning)
-        and (
-            len(result.ranks) != spec.gpus
-            or steps != dict.fromkeys(range(spec.gpus), spec.timing.steps)
-            or len({len(rank.window.loss) for rank in result.ranks}) > 1
-        )
-    ):
+    if result.status == "ok" and not _is_complete(result, spec):
         raise RecordError(f"{files.result.name} is damaged: it lacks some of the ranks or steps that the spec asks for")
     return Run(files, spec, unless_spoilt(spec, result))
+
+
+def _running_or_lost(files: RunFiles, spec: Spec) -> Result:
+    """Return a stand-in result for a run that has none: "running" if its log was touched lately, or else "lost"."""
+    last_sign_unix_s = spec.origin.created_unix_s
+    with contextlib.suppress(OSError):
+        last_sign_unix_s = max(last_sign_unix_s, files.log.stat().st_mtime)
+    if time.time() - last_sign_unix_s < SILENCE_S:
+        return Result("running", "it has not ended yet", last_sign_unix_s)
+    return Result("lost", FELL_SILENT, last_sign_unix_s)
+
+
+def _is_complete(result: Result, spec: Spec) -> bool:
+    """Return whether a result has every rank and every step that the spec asks for."""
+    if spec.timing.goal and result.learning:  # It trained to a target, and timed no steps.
+        return True
+    if len(result.ranks) != spec.gpus or {rank.rank for rank in result.ranks} != set(range(spec.gpus)):
+        return False
+    if any(len(rank.window.step_s) != spec.timing.steps for rank in result.ranks):
+        return False
+    loss_counts = {len(rank.window.loss) for rank in result.ranks}
+    return len(loss_counts) == 1

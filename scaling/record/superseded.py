@@ -7,7 +7,7 @@ from scaling.record.work import Work, setting_of, work_of
 
 
 def superseded(runs: Sequence[Run]) -> dict[str, int]:
-    """Return the names of those launches, each with the batch size that its curve has now."""
+    """Return the launches that a smaller batch has replaced: the batch size that replaced each, by its name."""
     stepped_down = [run for run in runs if run.spec.origin.stepped_down and run.result.status == "ok"]
     sizes = {}
     for run in runs:
@@ -18,6 +18,10 @@ def superseded(runs: Sequence[Run]) -> dict[str, int]:
 
 
 def _replaces(smaller: Run, run: Run) -> bool:
+    """Return whether the launch `smaller` takes the place of `run`, which did the same work at a larger batch.
+
+    It also takes the place of one that ran out of memory at its count.
+    """
     if run.spec.training.batch_size <= smaller.spec.training.batch_size:
         return False
     if setting_of(run.spec) != setting_of(smaller.spec):
@@ -28,4 +32,5 @@ def _replaces(smaller: Run, run: Run) -> bool:
 
 
 def _work_at_any_size(run: Run) -> Work:
+    """Return a launch's work without its batch size and its driver."""
     return work_of(run) | {"batch_size": None, "driver": None}  # A cluster's nodes may have different drivers.

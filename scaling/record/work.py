@@ -5,38 +5,46 @@ import itertools
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from scaling.record import migrations
 from scaling.record.code import code_hash, file_hashes, source_files
 from scaling.record.keys import declared
-from scaling.record.secret_patterns import hidden
-from scaling.record.secrets import numbering
+from scaling.record.result import nccl_settings
 from scaling.record.serial import digest
 from scaling.record.spec import SAMPLE_RATE, Spec
 from scaling.record.store import Run
 
-Work = dict[str, Any]
+Work = dict[str, Any]  # all that must be equal for two launches to be on one curve, by dotted name
 
 SETTLED_LATER = ("batch_size", "accumulation", "precision", "threads", "loader_workers")  # by the nodes or the launch
 
-OF_THE_PROBLEM = ("model", "data.fingerprint", "ddp.compression")
+PROBLEM_PREFIXES = ("model", "data.fingerprint", "ddp.compression")  # of the keys that change what is learnt
+
+
+class WorkGroup(NamedTuple):
+    """The launches of one curve, and the work that they share."""
+
+    work: Work
+    runs: list[Run]
 
 
 def specified(spec: Spec) -> Work:
-    """The part of the work that a spec holds. The count, steps, warm-up, seed and hosts are no part of it."""
-    training, data = spec.training, spec.training.data
-    args = hidden(spec.model.args, numbering({}))  # the first release stored its secrets
+    """Return the part of the work that a spec holds. The count, steps, warm-up, seed and hosts are no part of it."""
+    training = spec.training
+    data = training.data
+    args = migrations.model_args(spec.model)
     work: Work = {
         "model": spec.model.name,
         **{f"model.{key}": value for key, value in args.items()},
-        "data": data and data.name,
-        **{name: value for name, rules, value, _ in declared(training) if rules.splits_curves},
+        "data": data.name if data else None,
+        **{key.name: key.value for key in declared(training) if key.rules.splits_curves},
         "epochs": spec.timing.stopping.epochs,  # a whole pass pays for the loader's start, and fills its last batches
         "device": spec.device,
     }
     if training.guard.uploads:  # A tracker takes time in each step.
         work["guard.uploads"] = True
-    if training.global_batch_size:
+    if training.global_batch_size:  # Then it differs by count.
         work["accumulation"] = None
     if training.ddp.compression != "powersgd":
         work["ddp.powersgd_rank"] = None
@@ -49,147 +57,207 @@ def specified(spec: Spec) -> Work:
 
 
 def work_of(run: Run) -> Work:
-    """With the part that only a launch can see."""
-    facts, environments = run.result.ranks[0].workload, [rank.environment for rank in run.result.ranks]
-    variables = [_nccl_variables(environment.variables) for environment in environments]
-    return specified(run.spec) | {
-        "code_hash": _agreed(rank.workload.code_hash for rank in run.result.ranks),
-        "parameters": facts.parameters if not facts.script or facts.script.counted_whole else None,
-        "optimizer": facts.optimizer,
-        "device_name": _agreed(environment.device_name for environment in environments),
-        **({"sandbox": True} if run.result.sandbox else {}),  # whatever name its GPUs were given
-        "driver": _agreed(environment.driver for environment in environments),
-        "torch": _agreed(environment.versions.get("torch") for environment in environments),
-        **{name: _agreed(own.get(name) for own in variables) for name in sorted(set().union(*variables))},
-    }
+    """Return the work of a launch that ended well: what its spec holds, and the code and hardware that it saw."""
+    ranks = run.result.ranks
+    environments = [rank.environment for rank in ranks]
+    work = specified(run.spec)
+    work["code_hash"] = _joined(rank.workload.code_hash for rank in ranks)
+    work["parameters"] = migrations.whole_parameters(ranks[0].workload)
+    work["optimizer"] = ranks[0].workload.optimizer
+    work["device_name"] = _joined(environment.device_name for environment in environments)
+    if run.result.sandbox:  # whatever name its GPUs were given
+        work["sandbox"] = True
+    work["driver"] = _joined(environment.driver for environment in environments)
+    work["torch"] = _joined(environment.versions.get("torch") for environment in environments)
+    variables_by_rank = [environment.nccl_variables for environment in environments]
+    for name in sorted(set().union(*variables_by_rank)):
+        work[name] = _joined(variables.get(name) for variables in variables_by_rank)
+    return work
 
 
 def asked(spec: Spec) -> Work:
-    """The work as it was typed, with `auto` and `max`: the same for a draft and for its launch."""
-    work, config = specified(spec), {"accumulation": 1} | spec.origin.config
-    work |= {"label": spec.origin.label} if spec.origin.label else {}
-    if goal := spec.timing.goal:
-        work |= {"problem": problem_of(spec), "lr_search": goal.lr_search}
-    return work | {key: config[key] for key in SETTLED_LATER if key in config and work[key] is not None}
+    """Return the work as the user asked for it, with `auto` and `max`. It is the same for a draft and its launch."""
+    work = specified(spec)
+    if spec.origin.label:
+        work["label"] = spec.origin.label
+    if spec.timing.goal:
+        work["problem"] = problem_of(spec)
+        work["lr_search"] = spec.timing.goal.lr_search
+    config = migrations.stored_config(spec)
+    for key in SETTLED_LATER:
+        if key in config and work[key] is not None:
+            work[key] = config[key]
+    return work
 
 
 def problem_of(spec: Spec) -> str:
-    """What makes training runs at different batch sizes comparable."""
+    """Return a hash of what a launch of `scaling.converge` learns. Launches that share it can be compared."""
     goal = spec.timing.goal
     assert goal
-    work = {key: value for key, value in specified(spec).items() if key.startswith(OF_THE_PROBLEM)}
+    work = {key: value for key, value in specified(spec).items() if key.startswith(PROBLEM_PREFIXES)}
     return digest([work, goal.target, goal.metric, goal.held_out, goal.lr_rule, goal.base_batch, goal.warmup_steps])
 
 
 def setting_of(spec: Spec) -> str:
-    return digest([asked(spec), spec.model.factory.rpartition(":")[2]])
+    """Return a hash of the work that the user asked for. Launches of one setting differ in their count or repeat."""
+    return digest([asked(spec), spec.model.function])
 
 
 def numbered(drafts: Sequence[Spec], earlier: Sequence[Spec]) -> list[Spec]:
-    """Counts each point's launches on from the study's earlier ones."""
-    in_order = sorted(earlier, key=lambda spec: spec.origin.repeat)
-    last, specs = Counter({(setting_of(spec), spec.gpus): spec.origin.repeat for spec in in_order}), []
+    """Return the drafts with their `repeat`, counted on from the earlier launches of the same setting and count."""
+    last_repeat: Counter[tuple[str, int]] = Counter()
+    for spec in earlier:
+        point = (setting_of(spec), spec.gpus)
+        last_repeat[point] = max(last_repeat[point], spec.origin.repeat)
+    specs = []
     for draft in drafts:
-        last[draft.origin.setting, draft.gpus] += 1
-        specs.append(draft.but(repeat=last[draft.origin.setting, draft.gpus]))
+        point = (draft.origin.setting, draft.gpus)
+        last_repeat[point] += 1
+        specs.append(draft.but(repeat=last_repeat[point]))
     return specs
 
 
 def present_software() -> dict[str, str]:
-    return {"torch": importlib.metadata.version("torch").partition("+")[0], **_nccl_variables(os.environ)}
+    """Return the installed version of torch, without a suffix such as +cu126, and this process's NCCL variables."""
+    return {"torch": importlib.metadata.version("torch").partition("+")[0], **nccl_settings(os.environ)}
 
 
 def is_up_to_date(run: Run, draft: Spec) -> bool:
-    """Whether the draft would run on the software and the code that this whole launch had."""
-    first = run.result.ranks[0]
-    torch = (first.environment.versions.get("torch") or "").partition("+")[0]
-    software = run.spec.origin.software or {"torch": torch, **_nccl_variables(first.environment.variables)}
-    # The files that its ranks loaded are exact. Where they are not on record, those that the source names stand in.
-    loaded = first.workload.code_files if run.spec.model == draft.model else []
-    code = code_hash(draft.model, loaded or source_files(draft.model))
-    read = _read_files(run)
-    return (software, first.workload.code_hash) == (draft.origin.software, code) and _agree(read, file_hashes(read))
+    """Return whether the draft would run on the software, the code and the settings files that a finished run had."""
+    rank = run.result.ranks[0]
+    if migrations.stored_software(run.spec, rank) != draft.origin.software:
+        return False
+    if run.spec.model == draft.model:  # The files that its ranks loaded are exact.
+        present_hash = code_hash(draft.model, migrations.code_files(rank.workload, draft.model))
+    else:
+        present_hash = code_hash(draft.model, source_files(draft.model))
+    read_files = _read_files(run)
+    return present_hash == rank.workload.code_hash and _hashes_agree(read_files, file_hashes(read_files))
 
 
-def by_work(runs: Iterable[Run]) -> list[tuple[Work, list[Run]]]:
-    """The launches of each curve, in the order of their first."""
-    groups: list[tuple[Work, list[Run]]] = []
+def by_work(runs: Iterable[Run]) -> list[WorkGroup]:
+    """Sort launches that ended well into curves, and return those in the order of their first launches."""
+    groups = []
+    for group in _join_mixed_nodes(_by_equal_work(runs)):
+        for version in _by_read_files(group):
+            groups += _by_label(version)
+    return groups
+
+
+def _by_equal_work(runs: Iterable[Run]) -> list[WorkGroup]:
+    """Group the launches whose work is exactly the same."""
+    groups: list[WorkGroup] = []
     for run in runs:
         work = work_of(run)
-        if (own := next((own for other, own in groups if other == work), None)) is None:
-            groups.append((work, own := []))
-        own.append(run)
-    while pair := next((pair for pair in itertools.combinations(groups, 2) if _only_nodes_differ(*pair)), None):
-        (work, own), later = pair
-        groups.remove(later)
-        own[:] = sorted([*own, *later[1]], key=lambda run: run.spec.origin.created_unix_s)
-        work["driver"] = _agreed(driver for drivers in drivers_by_host(own).values() for driver in drivers)
-    groups = [split for group in groups for split in _by_read_files(*group)]
-    return [split for group in groups for split in _by_label(*group)]
+        group = next((group for group in groups if group.work == work), None)
+        if group is None:
+            groups.append(WorkGroup(work, [run]))
+        else:
+            group.runs.append(run)
+    return groups
 
 
-def _by_read_files(work: Work, runs: list[Run]) -> list[tuple[Work, list[Run]]]:
-    """Split the launches wherever one file had two contents, which counts as an edit of the code.
+def _join_mixed_nodes(groups: list[WorkGroup]) -> list[WorkGroup]:
+    """Return the groups, with those joined that differ only because a cluster's nodes have different drivers."""
+    for first, second in itertools.combinations(groups, 2):
+        if _only_nodes_differ(first, second):
+            runs = sorted(first.runs + second.runs, key=lambda run: run.spec.origin.created_unix_s)
+            joined = WorkGroup(first.work | {"driver": _joined(_drivers(runs))}, runs)
+            remaining = [joined if group is first else group for group in groups if group is not second]
+            return _join_mixed_nodes(remaining)
+    return groups
+
+
+def _by_read_files(group: WorkGroup) -> list[WorkGroup]:
+    """Split a group wherever a file that its launches read had two contents, which counts as an edit of the code.
 
     A file that only some of them read, such as one rank's list of shards, splits nothing.
     """
-    versions: list[tuple[dict[str, str], list[Run]]] = []
-    for run in runs:
-        read = _read_files(run)
-        version = next((version for version in reversed(versions) if _agree(version[0], read)), None)
-        if version is None:
-            version = {}, []
-            versions.append(version)
-        version[0].update(read)
-        version[1].append(run)
-    edited = [
-        (work | {"code_hash": digest([work["code_hash"], _read_files(later[0])])}, later) for _, later in versions[1:]
-    ]
-    return [(work, versions[0][1]), *edited]
+    versions: list[_CodeVersion] = []
+    for run in group.runs:
+        hashes = _read_files(run)
+        matching = [version for version in versions if _hashes_agree(version.hashes, hashes)]
+        if matching:
+            matching[-1].hashes.update(hashes)
+            matching[-1].runs.append(run)
+        else:
+            versions.append(_CodeVersion(hashes, [run]))
+    groups = [WorkGroup(group.work, versions[0].runs)]
+    for version in versions[1:]:
+        edited_hash = digest([group.work["code_hash"], _read_files(version.runs[0])])
+        groups.append(WorkGroup(group.work | {"code_hash": edited_hash}, version.runs))
+    return groups
+
+
+class _CodeVersion(NamedTuple):
+    """Launches that agree on the contents of the files that they read."""
+
+    hashes: dict[str, str]  # by path
+    runs: list[Run]
 
 
 def _read_files(run: Run) -> dict[str, str]:
-    return {path: content for rank in run.result.ranks for path, content in rank.workload.read_files.items()}
+    """Return the hash of each small text file that any rank of the launch read, by its path."""
+    hashes: dict[str, str] = {}
+    for rank in run.result.ranks:
+        hashes |= rank.workload.read_files
+    return hashes
 
 
-def _agree(hashes: Mapping[str, str], others: Mapping[str, str]) -> bool:
+def _hashes_agree(hashes: Mapping[str, str], others: Mapping[str, str]) -> bool:
+    """Return whether each path that is in both mappings has the same hash in both."""
     return all(hashes[path] == others[path] for path in hashes.keys() & others.keys())
 
 
-def _by_label(work: Work, runs: list[Run]) -> list[tuple[Work, list[Run]]]:
-    """One label names all the launches of its work. Two say that they differ in something that we cannot see."""
-    labels = dict.fromkeys(run.spec.origin.label for run in runs)
-    if len(labels.keys() - {None}) < 2:
-        return [(work, runs)]
-    return [(work | {"label": label}, [run for run in runs if run.spec.origin.label == label]) for label in labels]
+def _by_label(group: WorkGroup) -> list[WorkGroup]:
+    """Split a group by the user's labels, if it has two or more.
+
+    One label names all the launches of its work. Two say that they differ in something that we cannot see.
+    """
+    runs_by_label = defaultdict(list)
+    for run in group.runs:
+        runs_by_label[run.spec.origin.label].append(run)
+    if len(runs_by_label.keys() - {None}) < 2:
+        return [group]
+    return [WorkGroup(group.work | {"label": label}, runs) for label, runs in runs_by_label.items()]
 
 
 def drivers_by_host(runs: Sequence[Run]) -> dict[str, set[str | None]]:
+    """Return the versions of the GPU driver that these launches saw on each host."""
     drivers = defaultdict(set)
-    for rank in (rank for run in runs for rank in run.result.ranks):
-        drivers[rank.environment.host].add(rank.environment.driver)
+    for run in runs:
+        for rank in run.result.ranks:
+            drivers[rank.environment.host].add(rank.environment.driver)
     return drivers
 
 
-def _only_nodes_differ(one: tuple[Work, list[Run]], other: tuple[Work, list[Run]]) -> bool:
-    """A cluster's nodes may have different drivers at one time. An upgrade, though, makes a before and an after: a host
-    is seen with another driver, or the same counts are measured again with none of the earlier ones.
+def _drivers(runs: Sequence[Run]) -> set[str | None]:
+    """Return the versions of the GPU driver that these launches saw on any host."""
+    return set().union(*drivers_by_host(runs).values())
+
+
+def _only_nodes_differ(first: WorkGroup, second: WorkGroup) -> bool:
+    """Return whether two groups did the same work, on nodes that had different drivers at one time.
+
+    An upgrade of the driver is not that: it makes a before and an after. It shows as a host that is seen with another
+    driver, or as the same counts measured again with none of the earlier drivers.
     """
-    if {**one[0], "driver": None} != {**other[0], "driver": None}:
+    if first.work | {"driver": None} != second.work | {"driver": None}:
         return False
-    ours, theirs = drivers_by_host(one[1]), drivers_by_host(other[1])
-    if any(ours[host].isdisjoint(theirs[host]) for host in ours.keys() & theirs.keys()):
+    first_drivers = drivers_by_host(first.runs)
+    second_drivers = drivers_by_host(second.runs)
+    common_hosts = first_drivers.keys() & second_drivers.keys()
+    if any(first_drivers[host].isdisjoint(second_drivers[host]) for host in common_hosts):
         return False
-    counts, other_counts = ({run.spec.gpus for run in runs} for _, runs in (one, other))
-    share_a_driver = bool(set().union(*ours.values()) & set().union(*theirs.values()))
-    return share_a_driver or not (counts <= other_counts or other_counts <= counts)
+    if _drivers(first.runs) & _drivers(second.runs):
+        return True
+    first_counts = {run.spec.gpus for run in first.runs}
+    second_counts = {run.spec.gpus for run in second.runs}
+    is_measured_again = first_counts <= second_counts or second_counts <= first_counts
+    return not is_measured_again
 
 
-def _nccl_variables(variables: Mapping[str, str]) -> dict[str, str]:
-    """NCCL_DEBUG and its kin change only what is logged."""
-    return {name: variables[name] for name in variables if name.startswith("NCCL_") and "NCCL_DEBUG" not in name}
-
-
-def _agreed(values: Iterable[str | None]) -> str | None:
-    """The ranks' common value, or all of their values."""
-    return " + ".join(sorted({value for value in values if value is not None})) or None
+def _joined(values: Iterable[str | None]) -> str | None:
+    """Return the distinct values, sorted and joined by " + ", leaving out None. Return None if none remain."""
+    distinct = {value for value in values if value is not None}
+    return " + ".join(sorted(distinct)) or None

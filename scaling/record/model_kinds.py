@@ -1,0 +1,69 @@
+"""The two kinds of model, and the traits in which they differ.
+
+A factory gives a model to our training loop. A script has its own loop, which we only watch. Other code asks for the
+trait that it depends on, and never for the kind.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+SCRIPT_FUNCTION = "__main__"  # what a script's `ModelSpec.factory` has in the place of a function's name
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelKind:
+    """What the rest of the program needs to know of a kind of model."""
+
+    name: str
+    # It is started from the words of `model.command`, as `python` would start it. It learns of the batch size and the
+    # like only through placeholders there. Otherwise it is a function, which we import and call.
+    runs_as_command: bool
+    # It has its own training loop. So it may end before we have timed enough, and accumulate as it sees fit.
+    has_own_loop: bool
+    # It chooses its devices and forms its process group itself.
+    sets_up_devices: bool
+    # It may stop every so many steps, to evaluate or to save a checkpoint.
+    may_pause: bool
+    # Its tokens and FLOPs per sample are stated by the user, and not counted for each batch.
+    work_is_stated: bool
+    heeds_training_keys: bool  # such as `strategy` and `ddp.*`, which set up our own loop
+    can_be_given_clips: bool  # of the `data` group
+    can_be_sized: bool  # by `scaling.fit` and by `batch_size=max`
+    can_train_to_target: bool  # under `scaling.converge`
+
+
+FACTORY = ModelKind(
+    name="factory",
+    runs_as_command=False,
+    has_own_loop=False,
+    sets_up_devices=False,
+    may_pause=False,
+    work_is_stated=False,
+    heeds_training_keys=True,
+    can_be_given_clips=True,
+    can_be_sized=True,
+    can_train_to_target=True,
+)
+SCRIPT = ModelKind(
+    name="script",
+    runs_as_command=True,
+    has_own_loop=True,
+    sets_up_devices=True,
+    may_pause=True,
+    work_is_stated=True,
+    heeds_training_keys=False,
+    can_be_given_clips=False,
+    can_be_sized=False,
+    can_train_to_target=False,
+)
+
+
+def kind_of_factory(factory: str) -> ModelKind:
+    """Return the kind of the model that has this `ModelSpec.factory`."""
+    return SCRIPT if factory.endswith(f":{SCRIPT_FUNCTION}") else FACTORY
+
+
+def kind_of_work(work: Mapping[str, Any]) -> ModelKind:
+    """Return the kind of the model behind a curve's `work`, which holds the model's arguments and not its factory."""
+    return SCRIPT if "model.command" in work and "model.check_batch" in work else FACTORY
