@@ -21,6 +21,7 @@ COMMANDS = {
 
 
 def dispatch(argv: list[str]) -> int:
+    """Run the command that the first argument names, or print the help or the version. Return the exit code."""
     if not argv or argv[0] in ("-h", "--help"):
         print("usage: scaling COMMAND [--help]\n")
         for name, job in COMMANDS.items():

@@ -17,37 +17,41 @@ from scaling.errors import Interrupted, LaunchError, UsageError, explaining_os_e
 new_console = functools.partial(
     Console, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False
 )
-stdout, stderr = new_console(), new_console(stderr=True)
-answers = contextvars.ContextVar("answers", default=stderr)  # standard output is a command's, and not under --json
+stdout = new_console()
+stderr = new_console(stderr=True)
+# Where `tell` prints. That is standard output only while a command runs, and not under --json.
+answers = contextvars.ContextVar("answers", default=stderr)
 
 
 def tell(message: str, style: str | None = None) -> None:
-    """For a part of the answer, such as where the plot is. Progress is for `say`."""
+    """Print a part of the command's answer, such as where the plot is. For progress, use `say`."""
     answers.get().print(message, style=style)
 
 
 def say(message: str) -> None:
+    """Print a line of progress on standard error."""
     stderr.print(message)
 
 
 def warn(message: str) -> None:
+    """Print a warning on standard error."""
     stderr.print(f"Warning: {message}", style="yellow")
 
 
 def run_command(command: Callable[[list[str]], int], argv: Sequence[str] | None = None) -> int:
-    """Runs a command, and turns what a user can mend into a message and an exit code."""
+    """Run a command on its arguments, and return its exit code. An error that a user can mend becomes a message."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a batch job's locale may lack a user's letters
         sys.stdout.reconfigure(errors="backslashreplace")
-    gc.set_threshold(50_000)  # at the default of 700, collections take a third of the time on a large study
-    atexit.register(gc.freeze)  # and the last one a second, after torch or MLflow
-    before = answers.set(stdout)
+    gc.set_threshold(50_000)  # At the default of 700, garbage collections take a third of the time on a large study.
+    atexit.register(gc.freeze)  # The collection at exit would take a second once torch or MLflow is loaded.
+    answers_token = answers.set(stdout)
     try:
         with explaining_os_errors():
             return command(list(sys.argv[1:] if argv is None else argv))
     except UsageError as error:
         stderr.print(f"Error: {error}", style="red")
         return 1 if isinstance(error, LaunchError) else 2
-    except BrokenPipeError:  # as under `| head`
+    except BrokenPipeError:  # As under `| head`. Python's last flush of the output must not fail as well.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except Interrupted as stop:
@@ -56,4 +60,4 @@ def run_command(command: Callable[[list[str]], int], argv: Sequence[str] | None 
         say("Interrupted.")
         return 130
     finally:
-        answers.reset(before)
+        answers.reset(answers_token)

@@ -38,19 +38,21 @@ BUILT_IN_MODELS = sorted({path.stem for path in (REPOSITORY / "conf" / "model").
 
 
 def command(name, *arguments):
+    """Return the words that start a command of ours in a new process."""
     if name in COMMANDS_THAT_PLOT and os.environ.get("SCALING_TEST_QUICK_PLOTS"):
         return [sys.executable, str(REPOSITORY / "tests" / "quick_plots.py"), name, *map(str, arguments)]
     return [sys.executable, "-m", f"scaling.{name}", *map(str, arguments)]
 
 
 def cli(name, *arguments, **options):
+    """Run a command in a new process, check that it printed no traceback, and return the finished process."""
     done = subprocess.run(command(name, *arguments), capture_output=True, text=True, timeout=900, **options)
     assert "Traceback" not in done.stdout + done.stderr, done.stderr
     return done
 
 
 def custom(function, **arguments):
-    """Overrides for one quick launch of a factory in factories.py, which tells the test of itself through files."""
+    """Return overrides for one quick launch of a factory in factories.py, which talks to the test through files."""
     overrides = ["device=cpu", "model=custom", f"model.factory='{FACTORIES}:{function}'", "mlflow.enabled=false"]
     return [
         *overrides,
@@ -66,6 +68,7 @@ def summary_of(folder):
 
 
 def wait_for(condition, timeout_s=120):
+    """Call `condition` until it returns something true, and return that."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
@@ -74,11 +77,12 @@ def wait_for(condition, timeout_s=120):
 
 
 def held():
-    """How many ranks of `gated` have come to their hold."""
+    """Return how many ranks of the factory `gated` have come to their hold."""
     return len(list(Path().glob("held-*")))
 
 
 def ranks_alive():
+    """Return the processes of the ranks that noted their ids in ./pids and still run."""
     started = {int(path.name) for path in Path("pids").iterdir()}
     assert started
     processes = [process for process in psutil.process_iter(["cmdline"]) if process.pid in started]
@@ -86,6 +90,7 @@ def ranks_alive():
 
 
 def statuses(study="outputs/default"):
+    """Return the count and the status of each of a study's runs, oldest first."""
     return [(run.spec.gpus, run.result.status) for run in load_runs(Path(study)).runs]
 
 
@@ -126,38 +131,49 @@ def add_launch(
     spec=SPEC,
     **changes,
 ):
-    """Stores a made-up launch, whose last rank is the slowest. With `own_s`, see `made_up_marks`."""
+    """Store a made-up launch whose last rank is the slowest, and return its paths.
+
+    `environment`, `facts`, `window`, `diagnosis` and `rank_result` change fields of each rank's records, and
+    `changes` those of the spec. For `own_s` and `link`, see `made_up_marks` and `made_up_diagnosis`.
+    """
     files, spec = create_run(Path(study), spec.but(gpus=gpus, **changes))
     if status != "ok":
         if status != "running":
             save(files.result, Result(status, f"made-up reason for {status}", time.time()))
         return files
     samples = spec.training.micro_batch * spec.training.accumulation * spec.timing.steps
+    slowest_s = samples * gpus / samples_per_s
+    rank_environment = dataclasses.replace(ENVIRONMENT, **environment or {})
+    rank_facts = dataclasses.replace(FACTS, **facts or {})
     ranks = []
     for rank in range(gpus):
-        window_s = samples * gpus / samples_per_s * (1 if rank == gpus - 1 else 0.9)
-        work = {"audio_s": samples * 6.3, "padded_audio_s": samples * 7.0}
-        timed = Window(
-            0.0,
-            window_s,
-            [window_s / spec.timing.steps] * spec.timing.steps,
-            [1.0] * spec.timing.steps,
-            samples,
-            work,
-            2**20,
-        )
-        described = dataclasses.replace(ENVIRONMENT, **environment or {}), dataclasses.replace(FACTS, **facts or {})
-        timed = dataclasses.replace(timed, **window or {})
-        passes = own_s and dataclasses.replace(made_up_diagnosis(spec, rank, own_s, link), **diagnosis or {})
-        if own_s and not timed.marks:
-            timed = dataclasses.replace(timed, marks=made_up_marks(spec, rank, samples * gpus / samples_per_s, own_s))
-        ranks.append(RankResult(rank, *described, timed, diagnosis=passes, **rank_result or {}))
+        window_s = slowest_s if rank == gpus - 1 else slowest_s * 0.9
+        timed = dataclasses.replace(made_up_window(window_s, spec.timing.steps, samples), **window or {})
+        diagnosed = None
+        if own_s:
+            diagnosed = dataclasses.replace(made_up_diagnosis(spec, rank, own_s, link), **diagnosis or {})
+            if not timed.marks:
+                timed = dataclasses.replace(timed, marks=made_up_marks(spec, rank, slowest_s, own_s))
+        ranks.append(RankResult(rank, rank_environment, rank_facts, timed, diagnosis=diagnosed, **rank_result or {}))
     save(files.result, Result("ok", None, time.time(), ranks))
     return files
 
 
+def made_up_window(window_s, steps, samples):
+    """Return a window of equal steps, on clips of 6.3 s that are padded to 7 s."""
+    return Window(
+        started_unix_s=0.0,
+        window_s=window_s,
+        step_s=[window_s / steps] * steps,
+        loss=[1.0] * steps,
+        samples=samples,
+        work={"audio_s": samples * 6.3, "padded_audio_s": samples * 7.0},
+        peak_memory_bytes=2**20,
+    )
+
+
 def change_ranks(files, *changes):
-    """Changes a stored launch. Each rank gets a dict of dicts, such as {"window": {"neighbours": ["other"]}}."""
+    """Change a stored launch. Each rank gets a dict of dicts, such as {"window": {"neighbours": ["other"]}}."""
     result = json.loads(files.result.read_text())
     for rank, change in zip(result["ranks"], changes, strict=True):
         for record, fields in change.items():
@@ -166,17 +182,19 @@ def change_ranks(files, *changes):
 
 
 def made_up_marks(spec, rank, window_s, own_s):
-    """A rank computes for `own_s`, or for its own of a list: 30% forward, 60% backward and 10% in the optimizer. The
-    rest of the step is its wait for the gradients.
+    """Return the marks of a rank that computes for `own_s` in each step, or for its item if that is a list.
+
+    That is 30% forward, 60% backward and 10% in the optimizer. The rest of the step is its wait for the gradients.
     """
-    own_s, steps = own_s[rank] if isinstance(own_s, list) else own_s, spec.timing.steps
+    own_s = own_s[rank] if isinstance(own_s, list) else own_s
+    steps = spec.timing.steps
     totals_s = {"forward": 0.3 * own_s * steps, "backward": 0.6 * own_s * steps, "optimizer": 0.1 * own_s * steps}
     totals_s["exchange"] = window_s - own_s * steps
     return StepMarks([0.0] * steps, [own_s] * steps, [window_s / steps - own_s] * steps, totals_s, [])
 
 
 def made_up_diagnosis(spec, rank, own_s, link):
-    """100 MB of gradients are ready in halves, and `link` is the bus's bytes a second."""
+    """Return a diagnosis in which 100 MB of gradients are ready in halves. `link` is the bus's bytes a second."""
     own_s = own_s[rank] if isinstance(own_s, list) else own_s
     buckets = [GradientBucket(50_000_000, lead_s, 50_000_000, 40_000) for lead_s in (0.3 * own_s, 0.0)]
     sizes = [256, 12_500_000, 100_000_000] if spec.gpus > 1 else []
@@ -185,7 +203,7 @@ def made_up_diagnosis(spec, rank, own_s, link):
 
 
 def add_curve(study, **changes):
-    """Three launches each of 1, 2 and 4 ranks, with speedups of exactly 1.9 and 3.2."""
+    """Store three launches each of 1, 2 and 4 ranks, with speedups of exactly 1.9 and 3.2."""
     for repeat, noise in enumerate((0.99, 1.0, 1.01), start=1):
         for gpus, rate in ((1, 100), (2, 190), (4, 320)):
             add_launch(study, gpus, rate * noise, repeat=repeat, **changes)
@@ -193,7 +211,7 @@ def add_curve(study, **changes):
 
 
 def write_corpus(root, lengths, split="dev-clean"):
-    """Noise, in LibriSpeech's layout."""
+    """Write clips of noise with these numbers of samples, in LibriSpeech's layout."""
     chapter = root / "LibriSpeech" / split / "1" / "2"
     chapter.mkdir(parents=True)
     for number, length in enumerate(lengths):
@@ -204,7 +222,7 @@ def write_corpus(root, lengths, split="dev-clean"):
 
 
 def script(*commands):
-    """Overrides for one quick launch of each command, with batches of 8."""
+    """Return overrides for one quick launch of each command, with batches of 8."""
     quoted = ",".join(f"'{line}'" for line in commands)
     return [
         "device=cpu",
@@ -217,7 +235,7 @@ def script(*commands):
 
 
 def summarized(folder="study"):
-    """As its JSON has it, with attributes."""
+    """Return a study's summary as its JSON has it, with attributes in the place of keys."""
     return worded(summarize_study(load_study(Path(folder))), SimpleNamespace)
 
 
@@ -225,7 +243,7 @@ LM = ["model=custom", f"model.factory='{REPOSITORY}/examples/lm_factory.py:build
 
 
 def in_ranks(settings, ranks=2, per_node=2):
-    """See in_ranks.py. `settings` are lists of overrides, by name."""
+    """Run in_ranks.py under torchrun, and return its results. `settings` are lists of overrides, by name."""
     Path("settings.json").write_text(json.dumps(settings))
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
     program = [str(REPOSITORY / "tests" / "in_ranks.py"), str(per_node)]

@@ -16,12 +16,23 @@ from omegaconf import DictConfig, OmegaConf
 from scaling.config.yaml_file import check_size
 
 TEXT_KEYS = ("time", "account", "partition", "qos", "constraint", "gpu_type")
-HIDDEN = "$\ue000{"  # a character for private use stands between the two
+# A set-up line has this in the place of "${" while OmegaConf holds it. The middle character is one for private use.
+MASKED_INTERPOLATION = "$\ue000{"
+
+_NAME_KEYS = "|".join(["study", "output_dir", r"model\.name", *(rf"cluster\.{key}" for key in TEXT_KEYS)])
+_PATH_KEYS = r"output_dir|data\.root|data\.manifest|cluster\.site|model\.factory|model\.command"
+_NAME_LIKE_A_NUMBER = rf"(?P<key>\+*(?:{_NAME_KEYS}))=(?P<value>\d+(?:_\d+)+)"
+# A path with a character that Hydra's grammar refuses, unless it is quoted or may be a sweep or an interpolation.
+_PATH_THAT_NEEDS_QUOTES = rf"(?P<key>\+*(?:{_PATH_KEYS}))=(?=.*[~={{\x80-\U0010ffff])(?P<value>[^'\",$\\]+)"
 
 
 @contextlib.contextmanager
 def yaml_loader() -> Iterator[None]:
-    """OmegaConf has no public way to change its loader. The releases that we allow all make it here."""
+    """Make OmegaConf keep a cluster's values as they were typed, in the files that it reads within this context.
+
+    OmegaConf has no public way to change its loader, so this replaces the private function that makes one. All
+    releases that we allow have it.
+    """
     original = omegaconf._utils.get_yaml_loader
 
     def patched() -> Any:
@@ -37,53 +48,79 @@ def yaml_loader() -> Iterator[None]:
 
 
 def quoted(argv: Sequence[str]) -> list[str]:
-    """On the command line, Hydra would read the name 2022_011 as 2022011, and refuse the path ~/données."""
-    names = "|".join(["study", "output_dir", r"model\.name", *(rf"cluster\.{key}" for key in TEXT_KEYS)])
-    paths = r"output_dir|data\.root|data\.manifest|cluster\.site|model\.factory|model\.command"
-    odd_name = rf"(\+*(?:{names}))=(\d+(?:_\d+)+)"
-    odd_path = rf"(\+*(?:{paths}))=(?=.*[~={{\x80-\U0010ffff])([^'\",$\\]+)"  # unless it may be a sweep, or is quoted
-    found = [re.fullmatch(odd_name, argument) or re.fullmatch(odd_path, argument) for argument in argv]
-    return [f"{match[1]}='{match[2]}'" if match else argument for match, argument in zip(found, argv, strict=True)]
+    """Return the arguments, with quotes around each name or path that Hydra would misread.
+
+    Hydra would read the name 2022_011 as 2022011, and refuse the path ~/données.
+    """
+    arguments = []
+    for argument in argv:
+        match = re.fullmatch(_NAME_LIKE_A_NUMBER, argument) or re.fullmatch(_PATH_THAT_NEEDS_QUOTES, argument)
+        arguments.append(f"{match['key']}='{match['value']}'" if match else argument)
+    return arguments
 
 
 def resolve(config: DictConfig) -> dict[str, Any]:
-    """Resolves all but the set-up lines, which may have come from the command line too."""
+    """Return a config as a dict with its interpolations resolved, except in the shell lines of `cluster.setup`.
+
+    Those lines may have come from a file, in which `${` was masked, or from the command line.
+    """
     unresolved: Any = OmegaConf.to_container(config)
     cluster = unresolved.get("cluster")
     setup = cluster.get("setup") if isinstance(cluster, dict) else None
     if setup is not None:
         config.cluster.setup = None
     resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    if setup is not None:
-        resolved["cluster"]["setup"] = [_shown(line) for line in setup] if isinstance(setup, list) else _shown(setup)
+    if isinstance(setup, list):
+        resolved["cluster"]["setup"] = [_unmasked(line) for line in setup]
+    elif setup is not None:
+        resolved["cluster"]["setup"] = _unmasked(setup)
     return dict(resolved)
 
 
-def _shown(line: Any) -> Any:
-    return line.replace(HIDDEN, "${") if isinstance(line, str) else line
+def _unmasked(line: Any) -> Any:
+    """Return a set-up line with its `${` put back. A value that is not text is returned as it is."""
+    return line.replace(MASKED_INTERPOLATION, "${") if isinstance(line, str) else line
 
 
 def _construct_document(loader: yaml.SafeLoader, document: yaml.Node) -> Any:
+    """Build the values of a parsed YAML file, keeping a cluster's values and the study's name as they were typed."""
     check_size(document)
-    cluster = _value(document, "cluster") or document  # in an experiment's file, or in a file of the cluster group
+    # An experiment's file has the cluster's keys under `cluster`. A file of the cluster group has them at its top.
+    section = _child(document, "cluster")
+    cluster = section or document
     for key in TEXT_KEYS:
-        node = _value(cluster, key)
-        if isinstance(node, yaml.ScalarNode) and (cluster is not document or re.search(r":|^0\d|\d_\d", node.value)):
-            _as_text(node)
-    if isinstance(study := _value(document, "study"), yaml.ScalarNode):
-        _as_text(study)
-    if setup := _value(cluster, "setup"):
-        for line in setup.value if isinstance(setup, yaml.SequenceNode) else [setup]:
-            if isinstance(line, yaml.ScalarNode):
-                line.value = line.value.replace("${", HIDDEN)
+        node = _child(cluster, key)
+        if not isinstance(node, yaml.ScalarNode):
+            continue
+        # At the top of a file the key may be another group's, so there only what YAML would misread is kept as text.
+        would_be_misread = re.search(r":|^0\d|\d_\d", node.value)
+        if section or would_be_misread:
+            _keep_as_text(node)
+    study = _child(document, "study")
+    if isinstance(study, yaml.ScalarNode):
+        _keep_as_text(study)
+    setup = _child(cluster, "setup")
+    if setup:
+        _mask_interpolations(setup)
     return yaml.SafeLoader.construct_document(loader, document)
 
 
-def _as_text(node: yaml.ScalarNode) -> None:
+def _mask_interpolations(setup: yaml.Node) -> None:
+    """Hide each `${` from OmegaConf, in the YAML node of one set-up line or of a list of them."""
+    lines = setup.value if isinstance(setup, yaml.SequenceNode) else [setup]
+    for line in lines:
+        if isinstance(line, yaml.ScalarNode):
+            line.value = line.value.replace("${", MASKED_INTERPOLATION)
+
+
+def _keep_as_text(node: yaml.ScalarNode) -> None:
+    """Make YAML build this value as a string, unless it is null."""
     if not node.tag.endswith(":null"):
         node.tag = "tag:yaml.org,2002:str"
 
 
-def _value(mapping: yaml.Node, key: str) -> yaml.Node | None:
-    pairs = mapping.value if isinstance(mapping, yaml.MappingNode) else []
-    return next((value for name, value in pairs if name.value == key), None)
+def _child(mapping: yaml.Node, key: str) -> yaml.Node | None:
+    """Return the node under a key of a YAML mapping. Return None if there is no such key, or this is no mapping."""
+    if not isinstance(mapping, yaml.MappingNode):
+        return None
+    return next((value for name, value in mapping.value if name.value == key), None)

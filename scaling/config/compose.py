@@ -18,8 +18,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
 
 from scaling.config import as_typed, own_yaml
-from scaling.config.secrets import without_secrets
-from scaling.errors import UsageError, suggest
+from scaling.config.secrets import remove_secrets
+from scaling.errors import UsageError, nearest_choice, suggest
 from scaling.execution.cleanup import helper_folder
 from scaling.paths import shipped
 from scaling.record.keys import flattened
@@ -27,18 +27,22 @@ from scaling.record.keys import flattened
 Config = dict[str, Any]
 
 MULTIRUN_FLAGS = ("-m", "--multirun")
-MOST_POINTS = 1000
+MAX_POINTS = 1000  # of a sweep
 
 
 def compose(name: str, argv: Sequence[str]) -> list[Config]:
-    """One resolved config, or one for each point of a multirun. None after a flag such as --help."""
+    """Return the resolved config that Hydra composes from the file `name` and the arguments, without its secrets.
+
+    The list has one config for each point of a multirun, and is empty after a flag such as --help. Raise UsageError
+    if Hydra refuses the arguments.
+    """
     configs: list[Config] = []
-    sources: list[str] = []
+    unresolved_texts: list[str] = []
     errors: list[OmegaConfBaseException] = []
 
     def collect(config: DictConfig) -> None:
         try:
-            sources.append(str(OmegaConf.to_container(config)))
+            unresolved_texts.append(str(OmegaConf.to_container(config)))
             configs.append(as_typed.resolve(config))
         except OmegaConfBaseException as error:  # raised here, Hydra would print words of its own
             errors.append(error)
@@ -61,42 +65,54 @@ def compose(name: str, argv: Sequence[str]) -> list[Config]:
         for copy, original in originals.items():
             message = message.replace(copy, original)
         raise UsageError(message) from error
-    without_secrets(configs, sources)
+    remove_secrets(configs, unresolved_texts)
     return configs
 
 
 def _check_sweep(argv: Sequence[str]) -> None:
-    """Before Hydra composes a config for each of its points."""
+    """Raise UsageError if the arguments sweep over too many points, before Hydra composes a config for each."""
     points = 1
     for argument in argv:
-        if "=" in argument and re.search(r",|\(", argument) and not argument.startswith("-"):
-            override = OverridesParser.create().parse_override(argument)
-            if override.is_choice_sweep() or override.is_range_sweep():
-                override.value().shuffle = False  # type: ignore[union-attr]
-                points *= sum(1 for _ in itertools.islice(override.sweep_iterator(), MOST_POINTS + 1))
-    if points > MOST_POINTS:
-        raise UsageError(f"The sweep has over {MOST_POINTS:,} points. Take fewer values, as in gpus=1,2,4,8.")
+        is_override = "=" in argument and not argument.startswith("-")
+        may_sweep = "," in argument or "(" in argument
+        if not (is_override and may_sweep):
+            continue
+        override = OverridesParser.create().parse_override(argument)
+        if override.is_choice_sweep() or override.is_range_sweep():
+            # To shuffle a range, Hydra would list all of its values.
+            override.value().shuffle = False  # type: ignore[union-attr]
+            first_values = list(itertools.islice(override.sweep_iterator(), MAX_POINTS + 1))
+            points *= len(first_values)
+    if points > MAX_POINTS:
+        raise UsageError(f"The sweep has over {MAX_POINTS:,} points. Take fewer values, as in gpus=1,2,4,8.")
 
 
 @contextlib.contextmanager
 def _hydra_context(argv: Sequence[str], scratch: str) -> Iterator[None]:
-    saved_argv, saved_setting = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
-    # Hydra reads sys.argv, and cannot take -m between two overrides.
-    sys.argv = ["scaling", *sorted(argv, key=lambda argument: argument not in MULTIRUN_FLAGS)]
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, so that we can word the message
-    callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None  # who may be a Hydra program too
+    """Set the global state that `hydra.main` reads, and put it back afterwards. Our caller may use Hydra too."""
+    saved_argv = sys.argv
+    saved_full_error = os.environ.get("HYDRA_FULL_ERROR")
+    saved_hydra = GlobalHydra.instance().hydra
+    # Hydra cannot take -m between two overrides, so that flag goes first.
+    multirun_flags = [argument for argument in argv if argument in MULTIRUN_FLAGS]
+    others = [argument for argument in argv if argument not in MULTIRUN_FLAGS]
+    sys.argv = ["scaling", *multirun_flags, *others]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, so that we can word the message.
+    GlobalHydra.instance().hydra = None
     try:
         OmegaConf.register_new_resolver("scratch_dir", lambda: scratch, replace=True)
         yield
     finally:
-        sys.argv, GlobalHydra.instance().hydra = saved_argv, callers
-        if saved_setting is None:
+        sys.argv = saved_argv
+        GlobalHydra.instance().hydra = saved_hydra
+        if saved_full_error is None:
             del os.environ["HYDRA_FULL_ERROR"]
         else:
-            os.environ["HYDRA_FULL_ERROR"] = saved_setting
+            os.environ["HYDRA_FULL_ERROR"] = saved_full_error
 
 
 def _explain(error: Exception, name: str, argv: Sequence[str]) -> str:
+    """Return a message for the user about an error that Hydra raised for the config `name` and these arguments."""
     text = str(error).strip()
     if isinstance(error, OverrideParseException):
         key, equals, value = error.override.partition("=")
@@ -106,14 +122,14 @@ def _explain(error: Exception, name: str, argv: Sequence[str]) -> str:
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, option = error.missing_cfg_file.rpartition("/")
         return f"There is no {group}={option}. {suggest(option, error.options)}"
-    if found := re.match(r"Ambiguous value for argument '(.*?)=(.*)'", text):
-        key, value = found.groups()
+    if match := re.match(r"Ambiguous value for argument '(.*?)=(.*)'", text):
+        key, value = match.groups()
         return (
             f"{key}={value} has a comma. To sweep over the values, add -m. For a list, write {key}=[{value}]. "
             f"For text, quote it twice: {key}=\"'{value}'\""
         )
-    if found := re.match(r"Could not override '(.*?)'", text):
-        return _unknown_key(found[1], name, argv)
+    if match := re.match(r"Could not override '(.*?)'", text):
+        return _unknown_key(match[1], name, argv)
     if isinstance(error, InterpolationResolutionError):
         cause = text.splitlines()[0]
         return f"{error.full_key} cannot be resolved: {cause}. To keep ${{...}} as text, write \\${{...}}."
@@ -124,26 +140,50 @@ def _explain(error: Exception, name: str, argv: Sequence[str]) -> str:
 
 
 def _unknown_key(key: str, name: str, argv: Sequence[str]) -> str:
-    group, _, inner = key.partition(".")
-    options = {path.stem: OmegaConf.load(path) for path in sorted((shipped("conf") / group).glob("*.yaml"))}
-    owners = [option for option, config in options.items() if inner in config or inner in config.get(group, ())]  # type: ignore[arg-type]
+    """Return the message for an override of a key that the config `name` lacks, with what the user may have meant."""
+    group, _, inner_key = key.partition(".")
+    owners = _options_with_key(group, inner_key)
     if owners:
-        return f"{key} belongs to another {group}. Add {' or '.join(f'{group}={owner}' for owner in owners)}."
-    rest = [argument for argument in argv if argument.partition("=")[0] != key]
-    if len(rest) == len(argv):
+        choices = " or ".join(f"{group}={owner}" for owner in owners)
+        return f"{key} belongs to another {group}. Add {choices}."
+    other_arguments = [argument for argument in argv if argument.partition("=")[0] != key]
+    if len(other_arguments) == len(argv):  # The override is in a file, so we cannot compose the config without it.
         return f"There is no key {key}. See --help."
-    flags = [place for place, argument in enumerate(rest) if argument in ("--cfg", "-c", "--package", "-p")]
-    rest = [one for place, one in enumerate(rest) if place not in flags and place - 1 not in flags]
-    config = compose(name, [one for one in rest if not re.match("--(cfg|package|resolve|help|info)|-[hi]$", one)])[0]
+    config = compose(name, _without_printing_flags(other_arguments))[0]
     if group == "model" and config.get("model", {}).get("uses_data") is False:
         return f"There is no key {key}. To pass it to your factory, write +{key}=VALUE."
-    known = [*config, *flattened(config), *(["experiment"] if name == "config" else [])]
-    nearest = suggest(key, known)
-    return f"There is no key {key}. {nearest if nearest.startswith('Did') else 'See --help for the keys.'}"
+    valid_keys = [*config, *flattened(config)]
+    if name == "config":
+        valid_keys.append("experiment")
+    nearest = nearest_choice(key, valid_keys)
+    way_out = f"Did you mean {nearest}?" if nearest else "See --help for the keys."
+    return f"There is no key {key}. {way_out}"
+
+
+def _options_with_key(group: str, key: str) -> list[str]:
+    """Return the options that we ship for a config group, such as `model`, whose files have that key."""
+    options = []
+    for path in sorted((shipped("conf") / group).glob("*.yaml")):
+        config: Any = OmegaConf.load(path)
+        if key in config or key in config.get(group, ()):
+            options.append(path.stem)
+    return options
+
+
+def _without_printing_flags(argv: Sequence[str]) -> list[str]:
+    """Return the arguments without the flags under which Hydra prints something in place of running its task."""
+    flags_with_value = ("--cfg", "-c", "--package", "-p")
+    kept = []
+    for index, argument in enumerate(argv):
+        is_their_value = index > 0 and argv[index - 1] in flags_with_value
+        is_flag = argument in flags_with_value or re.match("--(cfg|package|resolve|help|info)|-[hi]$", argument)
+        if not (is_flag or is_their_value):
+            kept.append(argument)
+    return kept
 
 
 def storable(values: Config) -> Config:
-    """As a rank will read it back."""
+    """Return the values as a rank will read them back from JSON. Raise UsageError if JSON cannot hold them."""
     try:
         stored: Config = json.loads(json.dumps(values, allow_nan=False))
     except (ValueError, TypeError) as error:

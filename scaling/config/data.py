@@ -28,6 +28,8 @@ LOG_EVERY_S = 5.0
 
 @dataclass(frozen=True)
 class DataRequest:
+    """The checked keys of the `data` group: which clips to train on."""
+
     name: str
     min_duration_s: float
     max_duration_s: float
@@ -42,75 +44,112 @@ class DataRequest:
 
 
 def read_data(keys: Keys, time_stride: int | None = None) -> DataRequest:
+    """Return the checked keys of the `data` group. `time_stride` is that of a speech model, if the data is for one."""
     name = keys.choice("name", ("synthetic", "librispeech", "manifest"))
-    shortest, longest = keys.number("min_duration", 0), keys.number("max_duration", 0)
-    if shortest > longest:
-        keys.refuse("min_duration", f"data.max_duration is {longest:g}. Raise that too.")
+    min_duration_s = keys.number("min_duration", 0)
+    max_duration_s = keys.number("max_duration", 0)
+    if min_duration_s > max_duration_s:
+        keys.refuse("min_duration", f"data.max_duration is {max_duration_s:g}. Raise that too.")
     request = DataRequest(
         name,
-        shortest,
-        longest,
+        min_duration_s,
+        max_duration_s,
         keys.whole("max_buckets", most=64),
         cache="cache" in keys and keys.flag("cache"),  # a user's own data group may lack these two
         skip_bad="skip_bad" in keys and keys.flag("skip_bad"),
         time_stride=time_stride,
     )
-    root = keys.path("root") if name != "synthetic" and keys.raw("root") not in (None, "") else None
     if name == "synthetic":
         request = dataclasses.replace(request, utterances=keys.whole("utterances", most=100_000))
     elif name == "manifest":
-        if keys.raw("manifest") in (None, ""):
-            raise UsageError("data=manifest needs the file that lists the clips. Add data.manifest=FILE.")
-        request = dataclasses.replace(request, manifest=keys.path("manifest"), root=root)
-    elif root is None:
-        raise UsageError(
-            "data=librispeech needs the corpus's folder: add data.root=DIR, or set LIBRISPEECH_ROOT. To download a "
-            "split there: python -m scaling.prepare data.root=DIR data.splits=dev-clean"
-        )
+        request = _with_manifest(request, keys)
     else:
-        splits = tuple(keys.each("splits", Keys.text)) if keys.is_set("splits") else None
-        request = dataclasses.replace(request, root=root, splits=splits)
+        request = _with_librispeech(request, keys)
     keys.refuse_unread()
     return request
 
 
+def _with_manifest(request: DataRequest, keys: Keys) -> DataRequest:
+    """Return the request with the keys that only `data=manifest` has."""
+    root = _optional_path(keys, "root")
+    manifest = _optional_path(keys, "manifest")
+    if manifest is None:
+        raise UsageError("data=manifest needs the file that lists the clips. Add data.manifest=FILE.")
+    return dataclasses.replace(request, manifest=manifest, root=root)
+
+
+def _with_librispeech(request: DataRequest, keys: Keys) -> DataRequest:
+    """Return the request with the keys that only `data=librispeech` has."""
+    root = _optional_path(keys, "root")
+    if root is None:
+        raise UsageError(
+            "data=librispeech needs the corpus's folder: add data.root=DIR, or set LIBRISPEECH_ROOT. To download a "
+            "split there: python -m scaling.prepare data.root=DIR data.splits=dev-clean"
+        )
+    splits = tuple(keys.each("splits", Keys.text)) if keys.is_set("splits") else None
+    return dataclasses.replace(request, root=root, splits=splits)
+
+
+def _optional_path(keys: Keys, key: str) -> Path | None:
+    """Return a key's path, or None if its value is null or empty."""
+    return None if keys.raw(key) in (None, "") else keys.path(key)
+
+
 def load_subset(request: DataRequest) -> Subset:
+    """Return the clips that a request names. A real corpus is read only if the cache has no valid snapshot of them."""
     from scaling.data import librispeech, manifest, synthetic
     from scaling.data.snapshot import Snapshot
 
-    shortest, longest, review = request.min_duration_s, request.max_duration_s, Review()
+    def is_wanted(duration_s: float) -> bool:
+        return request.min_duration_s <= duration_s <= request.max_duration_s
+
+    review = Review()
     if request.manifest:
-        where = [request.manifest.resolve()]
-        corpus = manifest.scan_manifest(
-            request.manifest, request.root, cache_dir(), _track, lambda seconds: shortest <= seconds <= longest, review
-        )
+        locations = [request.manifest.resolve()]
+        corpus = manifest.scan_manifest(request.manifest, request.root, cache_dir(), _track, is_wanted, review)
     elif request.root:
-        where = librispeech.choose_splits(request.root, request.splits)
-        corpus = librispeech.scan_splits(where, cache_dir(), _track, review)
+        locations = librispeech.choose_splits(request.root, request.splits)
+        corpus = librispeech.scan_splits(locations, cache_dir(), _track, review)
     else:
-        return _select(synthetic.generate(request.utterances, shortest, longest, cache_dir()), request, review)
-    snapshot = Snapshot(where, dataclasses.replace(request, cache=False), cache_dir())
-    if (subset := snapshot.load()) is None:
-        snapshot.save(subset := _select(corpus, request, review), review.sources)
+        clips = synthetic.generate(request.utterances, request.min_duration_s, request.max_duration_s, cache_dir())
+        return _select(clips, request, review)
+    snapshot = Snapshot(locations, dataclasses.replace(request, cache=False), cache_dir())
+    subset = snapshot.load()
+    if subset is None:
+        subset = _select(corpus, request, review)
+        snapshot.save(subset, review.sources)
     return subset
 
 
 def _select(corpus: Iterable[Clip], request: DataRequest, review: Review) -> Subset:
-    sizes = (request.min_duration_s, request.max_duration_s, request.max_buckets)
-    subset = select(corpus, *sizes, time_stride=request.time_stride, review=review, skip_bad=request.skip_bad)
-    if request.manifest:  # so that the order of its lines makes no other curve
+    """Return the corpus's clips of the requested lengths, with their buckets."""
+    subset = select(
+        corpus,
+        request.min_duration_s,
+        request.max_duration_s,
+        request.max_buckets,
+        time_stride=request.time_stride,
+        review=review,
+        skip_bad=request.skip_bad,
+    )
+    if request.manifest:
+        # Sort by name and then by path, so that another order of the manifest's lines makes no other curve.
         subset.clips.sort(key=operator.attrgetter("path"))
         subset.clips.sort(key=operator.attrgetter("name"))
-        if repeats := sum((a.path, a.start) == (b.path, b.start) for a, b in itertools.pairwise(subset.clips)):
+        pairs = itertools.pairwise(subset.clips)
+        repeats = sum((clip.path, clip.start) == (after.path, after.start) for clip, after in pairs)
+        if repeats:
             subset.notes.append(f"{repeats:,} line(s) list a clip again, and each counts as a clip")
     return subset
 
 
 def describe(request: DataRequest, subset: Subset) -> str:
+    """Return a line that tells the user how many clips were chosen, and a line for each note on them."""
     buckets = len(subset.bucket_samples)
+    noun = "buckets" if buckets > 1 else "bucket"
     line = (
         f"{len(subset.clips):,} {request.name} clips of {request.min_duration_s:g} to {request.max_duration_s:g} s: "
-        f"{subset.audio_s / 3600:,.2f} hours ({subset.audio_s:,.1f} s), in {buckets} bucket{'s' * (buckets > 1)}"
+        f"{subset.audio_s / 3600:,.2f} hours ({subset.audio_s:,.1f} s), in {buckets} {noun}"
     )
     if subset.corpus_audio_s and subset.corpus_clips != len(subset.clips):
         line += f", from a corpus of {subset.corpus_clips:,} clips ({subset.corpus_audio_s / 3600:,.2f} hours)"
@@ -118,6 +157,7 @@ def describe(request: DataRequest, subset: Subset) -> str:
 
 
 def data_spec(request: DataRequest, subset: Subset) -> DataSpec:
+    """Return what a launch's spec stores of the chosen clips."""
     from scaling.data.decoded import decoded_path
 
     return DataSpec(
@@ -139,6 +179,7 @@ def data_spec(request: DataRequest, subset: Subset) -> DataSpec:
 
 
 def cache_audio(request: DataRequest, subset: Subset) -> None:
+    """Decode the clips into a file in the cache, if the user asked for `data.cache=true`."""
     from scaling.data.decoded import decoded_path, store_decoded
 
     if request.cache:
@@ -146,16 +187,17 @@ def cache_audio(request: DataRequest, subset: Subset) -> None:
 
 
 def _track(items: Sequence[T], description: str) -> Iterator[T]:
-    """A bar on a terminal, and a line now and then in a log file."""
+    """Yield the items and show the progress: as a bar on a terminal, and as a line now and then in a log file."""
     if stderr.is_terminal:
         import rich.markup
         import rich.progress
 
         yield from rich.progress.track(items, rich.markup.escape(description), console=stderr, transient=True)
         return
-    said = time.monotonic()
+    last_line_s = time.monotonic()
     for done, item in enumerate(items):
-        if (now := time.monotonic()) - said > LOG_EVERY_S:
-            said = now
+        now = time.monotonic()
+        if now - last_line_s > LOG_EVERY_S:
+            last_line_s = now
             say(f"{description}: {done / len(items):.0%}")
         yield item

@@ -1,6 +1,5 @@
 """A user's own config files, laid over ours as Hydra needs them: in one folder, in UTF-8, with their package line."""
 
-import contextlib
 import os
 import re
 from collections.abc import Sequence
@@ -13,78 +12,126 @@ from scaling.sheets.text import read_text
 
 GROUPS = ("experiment", "model", "data", "cluster", "hydra")
 MAX_BYTES = 1_000_000
-OWN = "own_file"
+OWN_EXPERIMENT = "own_file"  # the name under which Hydra finds the file of `experiment=FILE.yaml`
 
 
 @dataclass(frozen=True)
 class Staged:
+    """The folder in which Hydra is to look for configs, and the arguments to give it."""
+
     folder: Path
     argv: list[str]
     originals: dict[str, str] = field(default_factory=dict)  # the user's path, by that of its copy
 
 
 def stage(argv: Sequence[str], scratch: Path) -> Staged:
-    """Left to Hydra, an option of ours would hide the user's of that name, and --config-path would hide all of ours."""
-    argv, extra = _take_folder(argv, ("--config-dir", "-cd"))
-    argv, primary = _take_folder(argv, ("--config-path", "-cp"))
-    files = {place: found for place, word in enumerate(argv) if (found := _experiment_file(word))}
-    if not (extra or primary or files):
-        return Staged(shipped("conf"), argv)
-    staged = Staged(scratch / "conf", argv)
-    for place, file in files.items():
-        if file.is_file():
-            _lay(staged, file, Path("experiment", f"{OWN}.yaml"), must_read=True)
-            argv[place] = f"experiment={OWN}"
-    # The first to have a file keeps it. A config.yaml in --config-dir is likely another program's.
+    """Merge the user's config files that the arguments name with ours, in one folder under `scratch`.
+
+    Left to Hydra, an option of ours would hide the user's of that name, and --config-path would hide all of ours.
+    """
+    argv, config_dir = _take_folder(argv, ("--config-dir", "-cd"))
+    argv, config_path = _take_folder(argv, ("--config-path", "-cp"))
+    experiments = {index: file for index, word in enumerate(argv) if (file := _experiment_file(word))}
     ours = shipped("conf")
-    for folder, in_groups in (
-        (primary, True),
-        (primary, False),
-        (extra, True),
-        (ours, True),
-        (ours, False),
-        (extra, False),
-    ):
-        for entry in folder.iterdir() if folder else ():
-            if in_groups == (entry.name in GROUPS and entry.is_dir()):
-                for file in (path for path in entry.rglob("*") if path.is_file()) if in_groups else [entry]:
-                    _lay(staged, file, file.relative_to(entry.parent))
-    for file in files.values():
+    if not (config_dir or config_path or experiments):
+        return Staged(ours, argv)
+
+    staged = Staged(scratch / "conf", argv)
+    for index, file in experiments.items():
+        if file.is_file():
+            _add_file(staged, file, Path("experiment", f"{OWN_EXPERIMENT}.yaml"), must_read=True)
+            staged.argv[index] = f"experiment={OWN_EXPERIMENT}"
+    # Of two files with one name, the first that is added stays.
+    if config_path:
+        _add_groups(staged, config_path)
+        _add_other_entries(staged, config_path)
+    if config_dir:
+        _add_groups(staged, config_dir)
+    _add_groups(staged, ours)
+    _add_other_entries(staged, ours)
+    if config_dir:  # These come last, since a config.yaml in --config-dir is likely another program's.
+        _add_other_entries(staged, config_dir)
+
+    for file in experiments.values():
         if not file.is_file() and not (staged.folder / "experiment" / file).is_file():
             raise UsageError(f"experiment={file}, but there is no file {file.absolute()}.")
     return staged
 
 
+def _is_group(entry: Path) -> bool:
+    """Return whether this is the folder of one of our config groups, such as `model`."""
+    return entry.name in GROUPS and entry.is_dir()
+
+
+def _add_groups(staged: Staged, folder: Path) -> None:
+    """Add to the staged folder every file in the config groups of `folder`."""
+    for group in filter(_is_group, folder.iterdir()):
+        for file in filter(Path.is_file, group.rglob("*")):
+            _add_file(staged, file, file.relative_to(folder))
+
+
+def _add_other_entries(staged: Staged, folder: Path) -> None:
+    """Add to the staged folder each entry of `folder` that is not one of our config groups."""
+    for entry in folder.iterdir():
+        if not _is_group(entry):
+            _add_file(staged, entry, Path(entry.name))
+
+
 def _take_folder(argv: Sequence[str], flags: Sequence[str]) -> tuple[list[str], Path | None]:
-    rest, folder, arguments = [], None, iter(argv)
+    """Return the arguments without any `FLAG DIR` or `FLAG=DIR` for these flags, and the last folder that was given."""
+    others = []
+    folder = None
+    arguments = iter(argv)
     for argument in arguments:
         flag, equals, text = argument.partition("=")
         if flag not in flags:
-            rest.append(argument)
-        elif not (folder := _path(text := text if equals else next(arguments, "")).absolute()).is_dir() or not text:
+            others.append(argument)
+            continue
+        if not equals:
+            text = next(arguments, "")
+        folder = _expanded(text).absolute()
+        if not text or not folder.is_dir():
             raise UsageError(f"{flag} {text} is not a folder. For one file of your own, write experiment=FILE.yaml.")
-    return rest, folder
+    return others, folder
 
 
 def _experiment_file(argument: str) -> Path | None:
-    found = re.fullmatch(r"""\+?experiment=(['"]?)(.*\.ya?ml)\1""", argument)
-    return _path(found[2]) if found else None
+    """Return the path in an argument `experiment=FILE.yaml`, which may be quoted, or None for any other argument."""
+    match = re.fullmatch(r"""\+?experiment=(?P<quote>['"]?)(?P<file>.*\.ya?ml)(?P=quote)""", argument)
+    return _expanded(match["file"]) if match else None
 
 
-def _path(text: str) -> Path:
+def _expanded(text: str) -> Path:
+    """Return a path with `~` expanded."""
     return Path(os.path.expanduser(text))  # noqa: PTH111, which leaves an unknown ~name as it is
 
 
-def _lay(staged: Staged, original: Path, place: Path, *, must_read: bool = False) -> None:
+def _add_file(staged: Staged, original: Path, relative: Path, *, must_read: bool = False) -> None:
+    """Put a file at `relative` in the staged folder, unless one is there already.
+
+    A YAML file is copied in the form that Hydra needs, and anything else is linked. So is a YAML file that cannot be
+    read, since it may be no config of ours; with `must_read`, that is an error.
+    """
     is_yaml = original.suffix in (".yaml", ".yml") and original.is_file()
-    if os.path.lexists(copy := staged.folder / (place.with_suffix(".yaml") if is_yaml else place)):
+    copy = staged.folder / (relative.with_suffix(".yaml") if is_yaml else relative)
+    if os.path.lexists(copy):
         return
     copy.parent.mkdir(parents=True, exist_ok=True)
     staged.originals[str(copy)] = str(original)
-    with contextlib.suppress(*() if must_read else (UsageError, OSError)):  # it may be no config of ours
-        if is_yaml:
-            text = read_text(original, MAX_BYTES, "a config")
-            lacks_package = place.parts[0] == "experiment" and not re.search(r"^#\s*@package\b", text, re.MULTILINE)
-            copy.write_text("# @package _global_\n" * lacks_package + text, encoding="utf-8")
+    if is_yaml:
+        try:
+            _copy_yaml(original, copy, is_experiment=relative.parts[0] == "experiment")
+        except (UsageError, OSError):
+            if must_read:
+                raise
+        else:
             return
     copy.symlink_to(original)
+
+
+def _copy_yaml(original: Path, copy: Path, *, is_experiment: bool) -> None:
+    """Copy a YAML file as UTF-8. An experiment gets the line that makes Hydra put its keys at the config's top."""
+    text = read_text(original, MAX_BYTES, "a config")
+    if is_experiment and not re.search(r"^#\s*@package\b", text, re.MULTILINE):
+        text = "# @package _global_\n" + text
+    copy.write_text(text, encoding="utf-8")

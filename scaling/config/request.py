@@ -1,5 +1,6 @@
 """One composed config, checked and typed. What depends on the hardware is still open."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,12 +27,17 @@ from scaling.record.spec import (
     Training,
 )
 
-MAX_RANKS, MOST_LAUNCHES = 4096, 10_000
-KEPT_NAMES = ("mlflow.db", "mlartifacts")  # in output_dir, beside the studies
+MAX_RANKS = 4096
+MAX_LAUNCHES = 10_000
+MAX_NAME_BYTES = 200  # of a study
+RESERVED_NAMES = ("mlflow.db", "mlartifacts")  # in output_dir, beside the studies
+GROUPS_OF_COMMANDS = ("suite", "converge")  # which the suites and `scaling.converge` check themselves
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """The launches that one config asks for."""
+
     spec: Spec  # for one rank, and without its data
     gpus: list[int] | None
     data: DataRequest | None  # None where the model brings its own
@@ -43,40 +49,36 @@ class Request:
     dry_run: bool = key()
 
     def check(self) -> None:
-        """What is wrong on any machine is said at once, before torch is imported to look at this one."""
+        """Raise UsageError for what is wrong on any machine. This is quick, since it does not look at this one."""
         check_device(self.spec)
         for gpus in self.gpus or ():
             with_batches(self.spec.but(gpus=gpus))
 
 
 def read_requests(argv: Sequence[str], command: str = "run") -> list[Request]:
+    """Return a checked request for each config that a command's arguments compose. A sweep has several."""
     requests = [read_request(config, command_line(argv, command)) for config in compose("config", argv)]
-    if any((other.cluster, other.dry_run) != (requests[0].cluster, requests[0].dry_run) for other in requests):
-        raise UsageError("A sweep cannot vary cluster keys or dry_run. Run a command for each value.")
-    if (launches := sum(len(one.gpus or [1]) * one.repeats for one in requests)) > MOST_LAUNCHES:
-        raise UsageError(f"That is {launches:,} launches, and the limit is {MOST_LAUNCHES:,}. Lower repeats or gpus.")
+    for request in requests[1:]:
+        if request.cluster != requests[0].cluster or request.dry_run != requests[0].dry_run:
+            raise UsageError("A sweep cannot vary cluster keys or dry_run. Run a command for each value.")
+    launches = sum(len(request.gpus or [1]) * request.repeats for request in requests)
+    if launches > MAX_LAUNCHES:
+        raise UsageError(f"That is {launches:,} launches, and the limit is {MAX_LAUNCHES:,}. Lower repeats or gpus.")
     return requests
 
 
 def command_line(argv: Sequence[str], command: str = "run") -> str:
+    """Return the line that runs this command with these arguments in a shell, with its secrets starred out."""
     return shell_line(["python", "-m", f"scaling.{command}", *shown_words(argv)])
 
 
 def read_request(config: Config, command: str = "") -> Request:
-    keys = Keys({name: value for name, value in config.items() if name not in ("suite", "converge")})  # read elsewhere
+    """Check a composed config, and return it as a request. `command` is the line that the user typed."""
+    keys = Keys({name: value for name, value in config.items() if name not in GROUPS_OF_COMMANDS})
     model, uses_data = read_model(keys.section("model"))
-    data, mlflow = _read_data(keys.section("data"), model, uses_data), keys.section("mlflow")
-    stopping = Stopping(
-        auto_warmup=keys.raw("warmup") == "auto",
-        auto_steps=keys.raw("steps") == "auto" and not config.get("epochs"),
-        **keys.fields_of(Stopping),
-    )
-    timing = Timing(
-        stopping=stopping,
-        peak_flops_per_s=_read_peak(keys),
-        measure_peak=keys.raw("peak_tflops") == "measure",
-        **keys.fields_of(Timing),
-    )
+    data = _read_data(keys.section("data"), model, uses_data)
+    mlflow_keys = keys.section("mlflow")
+    timing = _read_timing(keys)
     training = Training(model=model, micro_batch=1, guard=_read_guard(keys), **keys.fields_of(Training))
     origin = Origin(
         config=storable(config if uses_data else {**config, "data": None}),
@@ -84,34 +86,54 @@ def read_request(config: Config, command: str = "") -> Request:
         label=_read_label(keys),
         published=_read_published(keys.section("published")) if keys.is_set("published") else None,
     )
+    placement = Placement(gpus=1, **keys.fields_of(Placement))
     request = Request(
-        spec=Spec(training, timing, Placement(gpus=1, **keys.fields_of(Placement)), origin),
-        gpus=sorted(set(keys.each("gpus", _count))) if keys.is_set("gpus") else None,
+        spec=Spec(training, timing, placement, origin),
+        gpus=sorted(set(keys.each("gpus", _read_count))) if keys.is_set("gpus") else None,
         data=data,
         cluster=read_cluster(keys.section("cluster")),
-        study_dir=keys.path("output_dir") / _study_name(keys),
-        mlflow=mlflow.flag("enabled"),
+        study_dir=keys.path("output_dir") / _read_study_name(keys),
+        mlflow=mlflow_keys.flag("enabled"),
         **keys.fields_of(Request),
     )
-    for section in (keys, mlflow):
-        section.refuse_unread()
+    keys.refuse_unread()
+    mlflow_keys.refuse_unread()
     check_keys(request.spec)
     return request
 
 
+def _read_timing(keys: Keys) -> Timing:
+    """Return the keys that say how a launch is timed."""
+    has_epochs = "epochs" in keys and bool(keys.raw("epochs"))
+    stopping = Stopping(
+        auto_warmup=keys.raw("warmup") == "auto",
+        auto_steps=keys.raw("steps") == "auto" and not has_epochs,
+        **keys.fields_of(Stopping),
+    )
+    return Timing(
+        stopping=stopping,
+        peak_flops_per_s=_read_peak(keys),
+        measure_peak=keys.raw("peak_tflops") == "measure",
+        **keys.fields_of(Timing),
+    )
+
+
 def _read_data(keys: Keys, model: ModelSpec, uses_data: bool) -> DataRequest | None:
+    """Return the `data` group, or None if the model brings its own batches. Then a corpus is refused."""
     if uses_data:
-        return read_data(keys, model.args["time_stride"] if model.factory in SPEECH_FACTORIES else None)
-    if keys.raw("name") != "synthetic":
-        other_way = "" if model.is_script else ", or set model.uses_data=true to be given the clips as ctx.subset"
-        raise UsageError(
-            f"data={keys.raw('name')} would go unused, since model={model.name} brings its own batches. Leave it out"
-            f"{other_way}."
-        )
-    return None
+        time_stride = model.args["time_stride"] if model.factory in SPEECH_FACTORIES else None
+        return read_data(keys, time_stride)
+    name = keys.raw("name")
+    if name == "synthetic":  # the default, which the user need not have chosen
+        return None
+    way_out = "Leave it out"
+    if model.kind.can_be_given_clips:
+        way_out += ", or set model.uses_data=true to be given the clips as ctx.subset"
+    raise UsageError(f"data={name} would go unused, since model={model.name} brings its own batches. {way_out}.")
 
 
 def _read_guard(keys: Keys) -> GuardSpec:
+    """Return the `guard` group: what the user lets a launch of their own code change."""
     if "guard" not in keys:  # a user's own config may be older than the group
         return GuardSpec()
     group = keys.section("guard")
@@ -122,31 +144,41 @@ def _read_guard(keys: Keys) -> GuardSpec:
 
 
 def _read_label(keys: Keys) -> str | None:
+    """Return the user's name for the curve as text, even if YAML has read it as a number or as true or false."""
     if "label" not in keys or not keys.is_set("label"):  # a user's own config may be older than the key
         return None
-    return show(value) if isinstance(value := keys.raw("label"), bool | float) else keys.text("label").strip()
+    value = keys.raw("label")
+    if isinstance(value, bool | float):
+        return show(value)
+    return keys.text("label").strip()
 
 
 def _read_peak(keys: Keys) -> float | None:
+    """Return a device's peak in FLOPs a second, if the user stated one with `peak_tflops`."""
     if keys.raw("peak_tflops") in ("auto", "measure"):
         return None
     return 1e12 * keys.number("peak_tflops", 0.0001, 1e6, also=", auto or measure")
 
 
-def _count(keys: Keys, key: str) -> int:
+def _read_count(keys: Keys, key: str) -> int:
+    """Return a key's value, which must be a count of GPUs."""
     return keys.whole(key, most=MAX_RANKS, also=", or a list of them such as [1,2,4]")
 
 
-def _study_name(keys: Keys) -> str:
+def _read_study_name(keys: Keys) -> str:
+    """Return the key `study`, which must be fit to name a folder in `output_dir`."""
     name = keys.text("study")
-    if "/" in name or "\\" in name or name.startswith(".") or name in KEPT_NAMES or len(name.encode()) > 200:
+    is_path = "/" in name or "\\" in name or name.startswith(".")
+    if is_path or name in RESERVED_NAMES or len(name.encode()) > MAX_NAME_BYTES:
         keys.refuse("study", "it must be a plain folder name, such as a100-run2. Choose its place with output_dir.")
     return name
 
 
 def _read_published(keys: Keys) -> PublishedCurve:
-    gpus, seconds = keys.each("gpus", _count), keys.each("seconds", lambda keys, key: keys.number(key, 1e-9))
-    if not len(gpus) == len(set(gpus)) == len(seconds):
+    """Return the `published` group: somebody else's times by count, to be drawn beside ours."""
+    gpus = keys.each("gpus", _read_count)
+    seconds = keys.each("seconds", functools.partial(Keys.number, least=1e-9))
+    if len(set(gpus)) != len(gpus) or len(gpus) != len(seconds):
         keys.refuse("gpus", "it must hold a different count for each of published.seconds.")
     published = PublishedCurve(keys.text("label"), keys.text("source"), gpus, seconds)
     keys.refuse_unread()

@@ -10,22 +10,23 @@ from pathlib import Path
 from scaling.config.data import DataRequest, cache_audio, data_spec, describe, load_subset
 from scaling.config.hardware import Shape
 from scaling.config.request import Request
+from scaling.config.resume import launches_by_count, seeds_to_train
 from scaling.console import say
 from scaling.data.subset import Subset, store_subset
 from scaling.execution.cleanup import clean_up_lost_launches
 from scaling.execution.slurm.commands import job_states
 from scaling.paths import remember_study
 from scaling.record.jobs import load_study
-from scaling.record.missed_pauses import missed_pauses
 from scaling.record.rules import with_batches
-from scaling.record.spec import Spec
-from scaling.record.store import Run, Study
-from scaling.record.superseded import superseded
-from scaling.record.work import by_work, is_up_to_date, present_software, setting_of
+from scaling.record.spec import Spec, Training
+from scaling.record.store import Study
+from scaling.record.work import present_software, setting_of
 
 
 @dataclass(frozen=True)
 class StudyPlan:
+    """What a command is going to add to one study."""
+
     folder: Path
     drafts: list[Spec]  # not yet numbered
     earlier: list[Spec]  # of the study's runs and of its jobs' launches
@@ -35,13 +36,18 @@ class StudyPlan:
 
 
 def plan_studies(requests: Sequence[Request], shape_of: Callable[[Request], Shape]) -> list[StudyPlan]:
-    """Checks every point of every study, and adds nothing to any."""
-    shaped = [(request, shape_of(request)) for request in requests]
-    folders = dict.fromkeys(request.study_dir for request in requests)
-    return [_plan_study(folder, [pair for pair in shaped if pair[0].study_dir == folder]) for folder in folders]
+    """Return a plan for each study that the requests name. This checks every launch, and adds nothing to any study.
+
+    `shape_of` gives a request's device, and its ranks on each node at each count.
+    """
+    by_folder: dict[Path, list[tuple[Request, Shape]]] = {}
+    for request in requests:
+        by_folder.setdefault(request.study_dir, []).append((request, shape_of(request)))
+    return [_plan_study(folder, shaped) for folder, shaped in by_folder.items()]
 
 
 def open_study(plan: StudyPlan, *, dry_run: bool = False) -> None:
+    """Tell the user of the study and its data. Unless this is a dry run, make its folder and store its data."""
     for request, subset in plan.subsets.items():
         say(f"Data: {describe(request, subset)}")
     say(f"Study: {plan.folder}")
@@ -56,71 +62,75 @@ def open_study(plan: StudyPlan, *, dry_run: bool = False) -> None:
 
 
 def _plan_study(folder: Path, shaped: Sequence[tuple[Request, Shape]]) -> StudyPlan:
+    """Return the plan for the study in `folder`, from its requests, each with its shape on the hardware."""
     study = load_study(folder, job_states) if (folder / "runs").is_dir() else Study(folder, [], {})
     clean_up_lost_launches(study)
-    earlier = [*(run.spec for run in study.launches), *(launch.spec for launch in study.unstarted)]
+    earlier = [run.spec for run in study.launches] + [launch.spec for launch in study.unstarted]
     study_id = earlier[0].origin.study_id if earlier else uuid.uuid4().hex
     subsets: dict[DataRequest, Subset] = {}
-    points: list[list[Spec]] = []
+    drafts_by_point: list[list[Spec]] = []
     for request, shape in shaped:
         if request.data and request.data not in subsets:
             subsets[request.data] = load_subset(request.data)
         base = draft_of(request, shape.device, subsets[request.data] if request.data else None)
         base = base.but(study_id=study_id, gpus_per_node=shape.per_node)
-        in_hand = _in_hand(study, base) if request.resume else Counter()
-        for layout in shape.layouts[:1] if base.timing.goal else shape.layouts:
-            draft = with_batches(base.but(gpus=sum(layout), nodes=len(layout), ranks_per_node=layout))
-            if base.timing.goal:
-                points.append([draft.but(seed=seed) for seed in _seeds(study, draft, request)])
-            else:
-                points.append([draft] * (request.repeats - in_hand[draft.gpus]))
-    # 1, 2, 4, 1, 2, 4: a machine that drifts then slows every count alike.
-    drafts = [draft for turn in itertools.zip_longest(*points) for draft in turn if draft]
-    mlflow, resume = any(request.mlflow for request, _ in shaped), any(request.resume for request, _ in shaped)
-    return StudyPlan(folder, drafts, earlier, subsets, mlflow, resume)
+        drafts_by_point += _drafts_by_count(study, request, base, shape.layouts)
+    return StudyPlan(
+        folder=folder,
+        drafts=_interleaved(drafts_by_point),
+        earlier=earlier,
+        subsets=subsets,
+        mlflow=any(request.mlflow for request, _ in shaped),
+        resume=any(request.resume for request, _ in shaped),
+    )
+
+
+def _drafts_by_count(study: Study, request: Request, base: Spec, layouts: Sequence[list[int]]) -> list[list[Spec]]:
+    """Return the launches to make of the draft `base`: one list for each layout of ranks on nodes."""
+    existing = launches_by_count(study, base) if request.resume else Counter()
+    if base.timing.goal:  # Training to a target takes one count, and another seed for each repeat.
+        draft = _on_layout(base, layouts[0])
+        seeds = seeds_to_train(study, draft, request.repeats, resume=request.resume)
+        return [[draft.but(seed=seed) for seed in seeds]]
+    drafts_by_count = []
+    for layout in layouts:
+        draft = _on_layout(base, layout)
+        missing = request.repeats - existing[draft.gpus]
+        drafts_by_count.append([draft] * missing)
+    return drafts_by_count
+
+
+def _on_layout(draft: Spec, layout: list[int]) -> Spec:
+    """Return the draft with these numbers of ranks on its nodes, and with its batches cut for their total."""
+    return with_batches(draft.but(gpus=sum(layout), nodes=len(layout), ranks_per_node=layout))
+
+
+def _interleaved(drafts_by_point: Sequence[list[Spec]]) -> list[Spec]:
+    """Return the first draft of each point, then the second of each, and so on.
+
+    In the order 1, 2, 4, 1, 2, 4, a machine that drifts slows every count alike.
+    """
+    drafts = []
+    for turn in itertools.zip_longest(*drafts_by_point):
+        drafts += [draft for draft in turn if draft is not None]
+    return drafts
 
 
 def draft_of(request: Request, device: str, subset: Subset | None) -> Spec:
+    """Return a request's spec with its device, its data and its minimum of warm-up. Its count is still open."""
     data = data_spec(request.data, subset) if request.data and subset else None
-    draft, training = request.spec.but(device=device, data=data, software=present_software()), request.spec.training
+    draft = request.spec.but(device=device, data=data, software=present_software())
     if draft.timing.goal:
         draft = draft.but(warmup=0)  # the batches come in the order of real training
     elif draft.timing.stopping.auto_warmup:
-        # Each bucket once, and DDP's second step, in which it rebuilds its own. Some modes set in a step later.
-        late = training.tune.compile or training.ddp.static_graph or training.ddp.compression == "powersgd"
-        draft = draft.but(warmup=max(2, len(data.bucket_samples) if data else 1) + late)
+        draft = draft.but(warmup=_min_warmup_steps(draft.training))
     return draft.but(setting=setting_of(draft))
 
 
-def _seeds(study: Study, draft: Spec, request: Request) -> list[int]:
-    """Those that a batch size still lacks. A run that its limits cut short is repeated once they are a tenth wider."""
-
-    def stands(run: Run) -> bool:
-        then, now, learning = run.spec.timing.goal, draft.timing.goal, run.result.learning
-        assert then and now
-        if not learning:
-            return run.result.status == "running" and bool(run.spec.origin.slot)
-        is_wider = now.time_s > 1.1 * then.time_s or now.max_steps > 1.1 * then.max_steps
-        return not (is_wider and any(attempt.ending == "unfinished" for attempt in learning.attempts))
-
-    specs = [run.spec for run in study.learning if stands(run)]
-    specs += [launch.spec for launch in study.unstarted if launch.status == "queued"]
-    taken = {spec.training.seed for spec in specs if setting_of(spec) == draft.origin.setting}
-    first = draft.training.seed
-    seeds = range(first, first + request.repeats + len(taken) * (not request.resume))
-    return [seed % 2**32 for seed in seeds if seed not in taken][: request.repeats]
-
-
-def _in_hand(study: Study, draft: Spec) -> Counter[int]:
-    """By count: the launches that are on the curve which the draft would join, or that a live job will see to."""
-    replaced = {*superseded(study.runs), *missed_pauses(study.runs)}
-    alike = [run for run in study.runs if setting_of(run.spec) == draft.origin.setting and run.name not in replaced]
-    curves = [runs for _, runs in by_work(run for run in alike if run.result.status == "ok")]
-    present = [runs for runs in curves if is_up_to_date(runs[-1], draft)]
-    if curves and not present:
-        say(f"The code of {draft.model.name}, torch or an NCCL variable has changed, so this starts a new curve.")
-    # The newest, after a change that only a launch can see, such as a driver.
-    specs = [run.spec for run in max(present, key=lambda runs: runs[-1].spec.origin.created_unix_s, default=[])]
-    specs += [run.spec for run in alike if run.result.status == "running" and run.spec.origin.slot]
-    queued = (launch.spec for launch in study.unstarted if launch.status == "queued")
-    return Counter(spec.gpus for spec in (*specs, *queued) if setting_of(spec) == draft.origin.setting)
+def _min_warmup_steps(training: Training) -> int:
+    """Return the number of steps after which every first-time cost has been paid."""
+    # Each length of batch comes once, and DDP rebuilds its gradient buckets in the second step.
+    batch_lengths = len(training.data.bucket_samples) if training.data else 1
+    steps = max(2, batch_lengths)
+    sets_in_late = training.tune.compile or training.ddp.static_graph or training.ddp.compression == "powersgd"
+    return steps + 1 if sets_in_late else steps

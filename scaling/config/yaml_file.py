@@ -9,11 +9,15 @@ import yaml
 from scaling.errors import UsageError
 from scaling.sheets.text import read_text
 
-MAX_BYTES, MOST_VALUES = 100_000, 20_000
+MAX_BYTES = 100_000
+MAX_VALUES = 20_000
 
 
 def read_mapping(path: Path, kind: str, wrapper: str, example: str) -> dict[str, Any]:
-    """The keys may stand under `wrapper`."""
+    """Return the keys and values of a YAML file, with every value as text. They may stand under the key `wrapper`.
+
+    `kind` says what the file is, and `example` shows a line of it. Both are for the UsageError if it is wrong.
+    """
     try:
         values = yaml.load(read_text(path, MAX_BYTES, kind), _TextLoader) or {}
     except (yaml.YAMLError, RecursionError) as error:
@@ -27,20 +31,26 @@ def read_mapping(path: Path, kind: str, wrapper: str, example: str) -> dict[str,
 
 
 def check_size(document: yaml.Node) -> None:
-    """Aliases of aliases make a few lines stand for billions of values."""
+    """Raise a YAML error if a parsed document has too many values once its aliases are written out.
+
+    Aliases of aliases make a few lines stand for billions of values.
+    """
     waiting = [document]
-    for _ in range(MOST_VALUES):
+    for _ in range(MAX_VALUES):
         if not waiting:
             return
-        if isinstance(node := waiting.pop(), yaml.CollectionNode):
-            waiting += itertools.chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
-            del waiting[MOST_VALUES:]
-    problem = f"with its aliases written out, it has over {MOST_VALUES:,} values; remove some"
+        node = waiting.pop()
+        if isinstance(node, yaml.MappingNode):
+            waiting += itertools.chain.from_iterable(node.value)  # its keys and its values
+        elif isinstance(node, yaml.SequenceNode):
+            waiting += node.value
+        del waiting[MAX_VALUES:]  # More than this would never be reached.
+    problem = f"with its aliases written out, it has over {MAX_VALUES:,} values; remove some"
     raise yaml.MarkedYAMLError(problem=problem, problem_mark=document.start_mark)
 
 
 class _TextLoader(yaml.BaseLoader):
-    """Every value stays text, and a key that comes twice is refused."""
+    """A YAML loader that keeps every value as text, and refuses a key that comes twice."""
 
     def construct_document(self, node: yaml.Node) -> Any:
         check_size(node)

@@ -1,0 +1,80 @@
+"""Which of the launches that a command asks for its study already has, so that they need not run again."""
+
+from collections import Counter
+
+from scaling.console import say
+from scaling.record.missed_pauses import missed_pauses
+from scaling.record.spec import Goal, Spec
+from scaling.record.store import Run, Study
+from scaling.record.superseded import superseded
+from scaling.record.work import by_work, is_up_to_date, setting_of
+
+SEED_RANGE = 2**32
+MIN_WIDENING = 1.1  # of the limits that cut a training short, for it to be tried again
+
+
+def launches_by_count(study: Study, draft: Spec) -> Counter[int]:
+    """Return how many launches, at each count of GPUs, are on the curve that the draft would join.
+
+    Those that a submitted job is running or will run are counted too.
+    """
+    setting = draft.origin.setting
+    replaced = {*superseded(study.runs), *missed_pauses(study.runs)}
+    runs = [run for run in study.runs if setting_of(run.spec) == setting and run.name not in replaced]
+    specs = [run.spec for run in _curve_to_join(runs, draft)]
+    specs += [run.spec for run in runs if _is_running_in_job(run)]
+    specs += [spec for spec in _queued_specs(study) if setting_of(spec) == setting]
+    return Counter(spec.gpus for spec in specs)
+
+
+def seeds_to_train(study: Study, draft: Spec, repeats: int, *, resume: bool) -> list[int]:
+    """Return the seeds with which `scaling.converge` is to train at the draft's batch size.
+
+    With `resume`, return those of the first `repeats` seeds that the study lacks. Otherwise return `repeats` new
+    ones.
+    """
+    assert draft.timing.goal
+    specs = [run.spec for run in study.learning if _needs_no_repeat(run, draft.timing.goal)]
+    specs += _queued_specs(study)
+    taken = {spec.training.seed for spec in specs if setting_of(spec) == draft.origin.setting}
+    first = draft.training.seed
+    candidates = repeats if resume else repeats + len(taken)
+    free = [seed % SEED_RANGE for seed in range(first, first + candidates) if seed not in taken]
+    return free[:repeats]
+
+
+def _curve_to_join(runs: list[Run], draft: Spec) -> list[Run]:
+    """Return the finished runs that had the code and the software that the draft would have. Say so if none had."""
+    curves = [group.runs for group in by_work(run for run in runs if run.result.status == "ok")]
+    up_to_date = [curve for curve in curves if is_up_to_date(curve[-1], draft)]
+    if up_to_date:
+        # There are several after a change that only a launch can see, such as a driver. The newest is the likeliest.
+        return max(up_to_date, key=lambda curve: curve[-1].spec.origin.created_unix_s)
+    if curves:
+        say(f"The code of {draft.model.name}, torch or an NCCL variable has changed, so this starts a new curve.")
+    return []
+
+
+def _needs_no_repeat(run: Run, goal: Goal) -> bool:
+    """Return whether a run of `scaling.converge` has its result, or will have, under the limits of the present goal.
+
+    A run that its own limits cut short is repeated once they are a tenth wider.
+    """
+    learning = run.result.learning
+    if not learning:
+        return _is_running_in_job(run)
+    earlier = run.spec.timing.goal
+    assert earlier
+    is_wider = goal.time_s > MIN_WIDENING * earlier.time_s or goal.max_steps > MIN_WIDENING * earlier.max_steps
+    was_cut_short = any(attempt.ending == "unfinished" for attempt in learning.attempts)
+    return not (is_wider and was_cut_short)
+
+
+def _is_running_in_job(run: Run) -> bool:
+    """Return whether the run is going on now, as a launch of a submitted job."""
+    return run.result.status == "running" and bool(run.spec.origin.slot)
+
+
+def _queued_specs(study: Study) -> list[Spec]:
+    """Return the specs of the launches that wait in the study's submitted jobs."""
+    return [launch.spec for launch in study.unstarted if launch.status == "queued"]
