@@ -25,8 +25,8 @@ class ModelKind:
     sets_up_devices: bool
     # It may stop every so many steps, to evaluate or to save a checkpoint.
     may_pause: bool
-    # Its tokens and FLOPs per sample are stated by the user, and not counted for each batch.
-    work_is_stated: bool
+    # Its tokens and FLOPs may go uncounted in a launch, so a missing count does not mean that it did none.
+    counts_work_sometimes: bool
     heeds_training_keys: bool  # such as `strategy` and `ddp.*`, which set up our own loop
     can_be_given_clips: bool  # of the `data` group
     can_be_sized: bool  # by `scaling.fit` and by `batch_size=max`
@@ -39,7 +39,7 @@ FACTORY = ModelKind(
     has_own_loop=False,
     sets_up_devices=False,
     may_pause=False,
-    work_is_stated=False,
+    counts_work_sometimes=False,
     heeds_training_keys=True,
     can_be_given_clips=True,
     can_be_sized=True,
@@ -51,7 +51,7 @@ SCRIPT = ModelKind(
     has_own_loop=True,
     sets_up_devices=True,
     may_pause=True,
-    work_is_stated=True,
+    counts_work_sometimes=True,
     heeds_training_keys=False,
     can_be_given_clips=False,
     can_be_sized=False,
