@@ -15,11 +15,12 @@ from pathlib import Path
 from scaling.console import say
 from scaling.errors import UsageError
 from scaling.importers.run_columns import Role, role_of, says_to_target, unit_of_work
-from scaling.importers.tables.reader import MAX_BYTES
-from scaling.importers.tables.shape import data_lines
-from scaling.importers.tables.values import MISSING, Column, Sheet, read_counts, read_values
-from scaling.sheets.grid import MOST_COLUMNS, Grid, read_grid
-from scaling.sheets.numbers import Exact, decimal_mark, has_two_readings, readings
+from scaling.importers.tables.column import SAMPLED_ROWS, Column, Sheet
+from scaling.importers.tables.lines import data_lines
+from scaling.importers.tables.opening import MAX_BYTES
+from scaling.importers.tables.values import MISSING, read_counts, read_values
+from scaling.sheets.grid import MAX_COLUMNS, Grid, Line, read_grid
+from scaling.sheets.numbers import Exact, Readings, decimal_mark, has_two_readings, readings
 from scaling.sheets.text import InputFile
 
 EXPECTED = "It needs the columns global_batch_size and one of epochs_to_target, steps_to_target and samples_to_target."
@@ -27,6 +28,7 @@ MAX_BATCHES = 1000
 BATCH_ROLES = (Role.GLOBAL_BATCH, Role.BATCH, Role.BATCH_PER_GPU)
 UNITS = ("epochs", "steps", "samples")  # Of several columns of work, the last of these is read.
 
+# What a cell may say: in place of the work, under `reached`, and under `status`.
 _NEVER = re.compile(r"(?i)never|not reached|dnf|diverged|inf|\u221e")
 _YES = re.compile(r"(?i)true|t|yes|y|1([.,]0+)?|reached|converged|success|[\u2713\u2714\u2705]")
 _NO = re.compile(r"(?i)false|f|no|n|0([.,]0+)?|failed|never|not reached|diverged|[\u2717\u2718\u274c]")
@@ -42,17 +44,19 @@ Columns = defaultdict[Role, list[Column]]
 
 @dataclass(frozen=True)
 class TrainingRun:
+    """One run towards the target, at one batch size."""
+
     batch: int  # global
     work: float | None  # in samples, or in epochs. Of a run that never reached the target: what it took, if known
     reached: bool
-    lr: str = ""  # runs at one batch with the same are repeats
+    lr: str = ""  # Runs with the same batch and learning rate are repeats.
 
 
 def read_runs(path: Path) -> tuple[list[TrainingRun], str]:
     """Return the table's runs and their unit, "samples" or "epochs", and say how its columns were read."""
-    every, passed_over = _read_columns(path)
+    all_columns, passed_over = _read_columns(path)
     columns: Columns = defaultdict(list)
-    for column in every:
+    for column in all_columns:
         if any(column.cells) or role_of(column.name) in (Role.WORK, *BATCH_ROLES):
             columns[role_of(column.name)].append(column)
     factors = _factors_of_the_batch(columns)
@@ -60,19 +64,22 @@ def read_runs(path: Path) -> tuple[list[TrainingRun], str]:
     _check_one_target(columns[Role.TARGET])
     _check_unread(columns, work)
 
-    batches = [math.prod(row) for row in zip(*map(read_counts, factors), strict=True)]
+    factor_values = [read_counts(column) for column in factors]
+    batches = [math.prod(row) for row in zip(*factor_values, strict=True)]
     if len(set(batches)) > MAX_BATCHES:
         raise UsageError(f"{path} has over {MAX_BATCHES:,} batch sizes. Keep fewer.")
     unit = unit_of_work(work.name)
     runs = []
-    for index, amount in enumerate(_amounts(work)):
+    for index, amount in enumerate(_read_work(work)):
         reached = _has_reached(columns, work, index, amount)
         if amount and unit == "steps":
             amount *= batches[index]
         rate = ", ".join(_learning_rate(column, index) for column in columns[Role.LEARNING_RATE])
         runs.append(TrainingRun(batches[index], amount, reached, rate))
-    say(f"In {path.name}, {'; '.join(_how_it_was_read(every, columns, factors, work, passed_over))}.")
-    return runs, "epochs" if unit == "epochs" else "samples"
+    phrases = _how_it_was_read(all_columns, columns, factors, work, passed_over)
+    say(f"In {path.name}, {'; '.join(phrases)}.")
+    unit_of_runs = "epochs" if unit == "epochs" else "samples"  # Steps were turned into samples.
+    return runs, unit_of_runs
 
 
 def _read_columns(path: Path) -> tuple[list[Column], list[int]]:
@@ -92,23 +99,36 @@ def _read_columns(path: Path) -> tuple[list[Column], list[int]]:
             kept.append((number, cells))
     if not kept:
         raise UsageError(f"{path} has no run that ended. Add a row for each training run.")
-    numbers = [readings(cell) for _, cells in kept[:100] for cell in cells if not isinstance(cell, Exact)]
-    sheet = Sheet(path, None, list(filter(None, numbers)), grid.delimiter)
+    sheet = Sheet(path, decimal_mark=None, numbers=_typed_numbers(kept[:SAMPLED_ROWS]), delimiter=grid.delimiter)
     line_numbers = [number for number, _ in kept]
     columns = []
-    for index, name in enumerate(header[:MOST_COLUMNS]):
+    for index, name in enumerate(header[:MAX_COLUMNS]):
         if name:
             columns.append(Column(sheet, name, [cells[index] for _, cells in kept], line_numbers))
     return columns, sorted(passed_over)
 
 
+def _typed_numbers(lines: Sequence[Line]) -> list[Readings]:
+    """Return the readings of each number that was typed as text, since it may show the table's decimal mark."""
+    numbers = []
+    for _, cells in lines:
+        for cell in cells:
+            if not isinstance(cell, Exact) and readings(cell):
+                numbers.append(readings(cell))
+    return numbers
+
+
 def _is_header(cells: list[str]) -> bool:
-    roles = {role_of(cell) for cell in cells[:MOST_COLUMNS]}
+    """Return whether the line names both a batch size and an amount of work."""
+    roles = {role_of(cell) for cell in cells[:MAX_COLUMNS]}
     return Role.WORK in roles and not roles.isdisjoint(BATCH_ROLES)
 
 
 def _without_status(grid: Grid, statuses: Sequence[int]) -> Grid:
-    """Hide the status from `data_lines`. It drops a timing that failed, but a run that failed is a lower bound."""
+    """Return the grid with its columns of statuses renamed, so that `data_lines` does not know them.
+
+    It would drop a run that failed, which is right for a timing. Here such a run is a lower bound on the work.
+    """
     number, header = grid.header
     names = ["ending" if index in statuses else name for index, name in enumerate(header)]
     return dataclasses.replace(grid, header=(number, names))
@@ -117,8 +137,8 @@ def _without_status(grid: Grid, statuses: Sequence[int]) -> Grid:
 def _factors_of_the_batch(columns: Columns) -> list[Column]:
     """Return the columns whose product is the global batch."""
     if columns[Role.GLOBAL_BATCH]:
-        return [_only(columns[Role.GLOBAL_BATCH], Role.GLOBAL_BATCH.value)]
-    batch = _only(columns[Role.BATCH] + columns[Role.BATCH_PER_GPU], "the batch")
+        return [_only_column(columns[Role.GLOBAL_BATCH], Role.GLOBAL_BATCH.value)]
+    batch = _only_column(columns[Role.BATCH] + columns[Role.BATCH_PER_GPU], "the batch")
     path = batch.sheet.path
     gpus = columns[Role.GPUS]
     if columns[Role.NODES]:
@@ -128,7 +148,7 @@ def _factors_of_the_batch(columns: Columns) -> list[Column]:
     factors = [batch]
     for role in (Role.ACCUMULATION, Role.GPUS):
         if columns[role]:
-            factors.append(_only(columns[role], role.value))
+            factors.append(_only_column(columns[role], role.value))
     if columns[Role.BATCH] and gpus and max(read_counts(gpus[0])) > 1:
         raise UsageError(
             f"{path}: {batch.name!r} may be the batch of each GPU, or of a whole step on all of them. Rename it to "
@@ -138,14 +158,17 @@ def _factors_of_the_batch(columns: Columns) -> list[Column]:
 
 
 def _work_column(candidates: Sequence[Column]) -> Column:
+    """Return the column of work to read. Prefer one that is filled, then one that says "to target", then samples."""
+
     def preference(column: Column) -> tuple[bool, bool, int]:
         return any(column.cells), says_to_target(column.name), UNITS.index(unit_of_work(column.name))
 
     best = max(map(preference, candidates))
-    return _only([column for column in candidates if preference(column) == best], Role.WORK.value)
+    return _only_column([column for column in candidates if preference(column) == best], Role.WORK.value)
 
 
-def _only(candidates: Sequence[Column], meaning: str) -> Column:
+def _only_column(candidates: Sequence[Column], meaning: str) -> Column:
+    """Return the only candidate. Refuse several, saying that each could be `meaning`."""
     first, *others = candidates
     if others:
         raise UsageError(
@@ -155,8 +178,9 @@ def _only(candidates: Sequence[Column], meaning: str) -> Column:
 
 
 def _check_one_target(targets: Sequence[Column]) -> None:
+    """Refuse a table whose runs were trained to different targets."""
     for column in targets:
-        values = list(dict.fromkeys(_plain(cell) for cell in column.cells if cell))
+        values = list(dict.fromkeys(_canonical_spelling(cell) for cell in column.cells if cell))
         if len(values) > 1:
             raise UsageError(
                 f"{column.sheet.path} has runs to several targets: {column.name!r} is {', '.join(values):.100}. Keep "
@@ -173,7 +197,7 @@ def _check_unread(columns: Columns, work: Column) -> None:
     if not (says_to_target(work.name) or columns[Role.REACHED]):  # The runs may have ended anywhere.
         unread += columns[Role.FINAL_VALUE]
     for column in unread:
-        values = [_plain(cell) for cell in column.cells]
+        values = [_canonical_spelling(cell) for cell in column.cells]
         other = next((index for index, value in enumerate(values) if value != values[0]), None)
         if other is not None:
             column.refuse(
@@ -185,8 +209,11 @@ def _check_unread(columns: Columns, work: Column) -> None:
             )
 
 
-def _amounts(work: Column) -> list[float | None]:
-    """Read the work, which may be written with k or M. "> 90" is a run that was given up there."""
+def _read_work(work: Column) -> list[float | None]:
+    """Return each run's amount of work, or None where the table gives none.
+
+    It may be written with k or M. "> 90" is a run that was given up at 90.
+    """
     cells = []
     for cell in work.cells:
         if _NEVER.fullmatch(cell):
@@ -202,10 +229,12 @@ def _amounts(work: Column) -> list[float | None]:
         if not decimal_mark(positive, work.sheet.numbers, work.sheet.delimiter):
             low, high = sorted(numbers[unclear[0]].values())
             work.refuse(unclear[0], f"That is {low:g} or {high:g}. Write the column as in {low:.4f} or {high:.0f}.")
-    return read_values(work._replace(cells=cells).taken_as("samples_per_s"))
+    as_rates = work._replace(cells=cells).taken_as("samples_per_s")  # That role is the one that allows k and M.
+    return read_values(as_rates)
 
 
 def _is_lower_bound(cell: str) -> bool:
+    """Return whether the cell says that the work was more than its number, as "> 90" does."""
     return cell.startswith((">", "\u2265"))
 
 
@@ -229,13 +258,14 @@ def _has_reached(columns: Columns, work: Column, index: int, amount: float | Non
 
 
 def _learning_rate(column: Column, index: int) -> str:
+    """Return a row's learning rate in its canonical spelling. Refuse a cell that has none."""
     cell = column.cells[index]
     if MISSING.fullmatch(cell) or cell.startswith("#"):  # as in #DIV/0!
         column.refuse(index, "Fill in the run's learning rate, or delete the column.")
-    return _plain(cell)
+    return _canonical_spelling(cell)
 
 
-def _plain(cell: str) -> str:
+def _canonical_spelling(cell: str) -> str:
     """Return one spelling for all cells that mean the same, such as 1e-3 and 0.001."""
     values = readings(unicodedata.normalize("NFKC", cell))
     if values:
@@ -244,15 +274,16 @@ def _plain(cell: str) -> str:
 
 
 def _how_it_was_read(
-    every: Sequence[Column], columns: Columns, factors: Sequence[Column], work: Column, passed_over: Sequence[int]
+    all_columns: Sequence[Column], columns: Columns, factors: Sequence[Column], work: Column, passed_over: Sequence[int]
 ) -> list[str]:
+    """Return a phrase for what each column was taken for, and then for the columns and lines that were left out."""
     product = " \u00d7 ".join(repr(column.name) for column in factors)
     phrases = [f"{product} is the global batch", f"{work.name!r} is the {unit_of_work(work.name)} to the target"]
     read = [*factors, work]
     for role in (Role.REACHED, Role.STATUS, Role.LEARNING_RATE, Role.TARGET):
         phrases += [f"{column.name!r} is {role.value}" for column in columns[role]]
         read += columns[role]
-    unread = [column.name for column in every if column not in read]
+    unread = [column.name for column in all_columns if column not in read]
     if unread:
         phrases.append(f"not read: {', '.join(unread):.300}")
     if passed_over:

@@ -3,10 +3,12 @@
 import re
 from enum import Enum
 
-from scaling.importers.tables.headers import meaning_of, words_of
+from scaling.importers.tables.headers import meaning_of, without_mlflow_prefix, words_of
 
 
 class Role(Enum):
+    """What a column holds, in the words that messages use."""
+
     GLOBAL_BATCH = "the global batch"
     BATCH = "a batch, of each GPU or of all"
     BATCH_PER_GPU = "the batch of each GPU"
@@ -24,7 +26,7 @@ class Role(Enum):
     UNKNOWN = "not understood"
 
 
-_WORK = re.compile(
+_WORK = re.compile(  # "epochs", "num steps to target"
     r"((num|number of|n|total|training|train|optimizer) )?(?P<unit>epoch|step|iter|iteration|update|sample|example)s?"
     r"(?P<to_target> (to|until) (\w+ )?(target|converge\w*))?"
 )
@@ -32,17 +34,26 @@ _SIZE = r"(train )?((mini ?)?batch( ?size)?|bsz?)"
 _QUALITY = r"loss|acc|accuracy|error|wer|cer|ppl|perplexity|bleu|f 1|map|auc|top \d|score|metric|value|quality"
 _ARRIVED = r"reached|converged|hit|met|achieved|success(ful)?|succeeded"
 _PATTERNS = {  # The first that matches counts.
+    # "effective batch size"
     Role.GLOBAL_BATCH: rf"(global|total|effective) {_SIZE}|gbs",
+    # "batch size"
     Role.BATCH: _SIZE,
+    # "micro batch"
     Role.BATCH_PER_GPU: rf"(micro|device) ?{_SIZE}( per gpu)?|mbs",
+    # "grad accum steps"
     Role.ACCUMULATION: r"((num|n) )?(grad(ient)? )?(accum\w*|(?<=grad )acc|acc(?= steps))( (steps|grad batches))?"
     r"|gas|update freq",
+    # "converged", "hit target"
     Role.REACHED: rf"((is|has|did) )?(target )?({_ARRIVED}|reach|converge)( (the )?target)?",
     Role.STATUS: r"status|state|ending|outcome",
+    # "val loss target"
     Role.TARGET: rf"((val|valid|validation|eval|test) )?(({_QUALITY}) )?(target|goal|threshold)"
     rf"( (val|valid|validation|eval|test))?( ({_QUALITY}))*( %)?",
+    # "peak lr"
     Role.LEARNING_RATE: r"(\w+ )*(lr|learning ?rate)( (base|max|peak|init|initial|factor))?|eta|step ?size",
+    # "best val accuracy"
     Role.FINAL_VALUE: rf"(final|best|last)( \w+)* ({_QUALITY})( %)?",
+    # "seed", "run id", "gpu hours"
     Role.IRRELEVANT: r"#|no|id|index|idx|row|unnamed \d+|((random|rng) )?seed|(repeat|rep|run|trial|job)"
     r"( (id|no|number|#))?|date|timestamp|(start|end) time|notes?|comments?|remarks?|reason|host(name)?|user"
     r"|((wall|train|training) )?(time|hours|minutes|seconds|tokens) (to|until) (target|converge\w*)( \w+)?"
@@ -63,7 +74,8 @@ _OF_TIMING_TABLES = {
 
 
 def role_of(header: str) -> Role:
-    words = _words(header)
+    """Return what the column with this header holds, in a table of training runs."""
+    words = _header_words(header)
     if _WORK.fullmatch(words):
         return Role.WORK
     for role, pattern in _PATTERNS.items():
@@ -76,7 +88,7 @@ def role_of(header: str) -> Role:
 
 def unit_of_work(header: str) -> str:
     """Return "samples", "steps" or "epochs", for a header whose role is WORK."""
-    unit = _work(header)["unit"]
+    unit = _match_work(header)["unit"]
     if unit in ("sample", "example"):
         return "samples"
     if unit == "epoch":
@@ -86,15 +98,16 @@ def unit_of_work(header: str) -> str:
 
 def says_to_target(header: str) -> bool:
     """Return whether a header whose role is WORK says that it is the work to the target, and not just a length."""
-    return bool(_work(header)["to_target"])
+    return bool(_match_work(header)["to_target"])
 
 
-def _work(header: str) -> re.Match[str]:
-    found = _WORK.fullmatch(_words(header))
-    assert found
-    return found
+def _match_work(header: str) -> re.Match[str]:
+    """Return the parts of a header whose role is WORK: its `unit`, and any words that say `to_target`."""
+    match = _WORK.fullmatch(_header_words(header))
+    assert match
+    return match
 
 
-def _words(header: str) -> str:
-    """Return its words, without the prefix that an export of MLflow gives them."""
-    return words_of(re.sub(r"^(metrics|params)\.", "", header))
+def _header_words(header: str) -> str:
+    """Return the header as plain words in lower case, without the prefix that an export of MLflow gives it."""
+    return words_of(without_mlflow_prefix(header))

@@ -14,58 +14,75 @@ import chardet
 
 from scaling.errors import UsageError
 
-CHUNK_BYTES, MOST_PIPED_BYTES = 1 << 17, 100 << 20
+CHUNK_BYTES = 128 * 1024
+MAX_PIPED_BYTES = 100 * 1024**2
 DETECTED_BYTES = 50_000_000  # the whole of any table or log; only a manifest may be longer
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+GZIP_MAGIC = b"\x1f\x8b"
+ZIP_MAGIC = b"PK\x03\x04"
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")  # a terminal's, such as ESC[32m
 
 
 class NotText(UsageError):
-    """The reader adds what it would have taken."""
+    """A file cannot be read as text or as a workbook. Whoever catches this adds which formats it takes."""
 
 
 class InputFile:
-    """Can be read more than once, and is not kept in memory unless it is a pipe."""
+    """A user's file of limited size, which can be read more than once. Only a pipe is kept in memory.
 
-    def __init__(self, path: Path, most_bytes: int, kind: str) -> None:
-        self.path, self._most_bytes, self._kind, self._piped = path, most_bytes, kind, None
+    `kind` says in messages what the file should be, such as "a manifest".
+    """
+
+    def __init__(self, path: Path, max_bytes: int, kind: str) -> None:
+        """Refuse a file that is too large, also when unpacked. Note whether it is a workbook, and count its lines."""
+        self.path = path
+        self._max_bytes = max_bytes
+        self._kind = kind
+        self._piped: bytes | None = None
         if not path.is_file():
-            self._most_bytes = min(most_bytes, MOST_PIPED_BYTES)
+            self._max_bytes = min(max_bytes, MAX_PIPED_BYTES)
             with path.open("rb") as pipe:
-                self._piped = pipe.read(self._most_bytes + 1)
+                self._piped = pipe.read(self._max_bytes + 1)
         self.check_size(path.stat().st_size if self._piped is None else len(self._piped))
         with self.open_bytes() as file:
             start = file.read(CHUNK_BYTES)
-            self.is_workbook = start.startswith(ZIP)
+            self.is_workbook = start.startswith(ZIP_MAGIC)
             self.newlines = start.count(b"\n")
             while chunk := file.read(CHUNK_BYTES):
                 self.check_size(file.tell())
                 self.newlines += chunk.count(b"\n")
 
     def check_size(self, size: int) -> None:
-        if size > self._most_bytes:
-            raise UsageError(f"{self.path} holds over {self._most_bytes / 1e6:,g} MB, too large for {self._kind}.")
+        """Refuse the file if `size`, in bytes, is over its limit."""
+        if size > self._max_bytes:
+            raise UsageError(f"{self.path} holds over {self._max_bytes / 1e6:,g} MB, too large for {self._kind}.")
 
     @contextlib.contextmanager
     def open_bytes(self) -> Iterator[IO[bytes] | gzip.GzipFile]:
-        with self.path.open("rb") if self._piped is None else io.BytesIO(self._piped) as file:
-            packed = file.read(2) == GZIP
+        """Open the file for reading bytes from its start, and unpack it if it is gzipped."""
+        with self._open_raw() as file:
+            is_gzipped = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
             file.seek(0)
             try:
-                yield gzip.GzipFile(fileobj=file) if packed else file
+                yield gzip.GzipFile(fileobj=file) if is_gzipped else file
             except (gzip.BadGzipFile, EOFError, zlib.error) as error:
                 raise UsageError(f"{self.path} is gzipped, and is cut short or damaged. Copy it again.") from error
 
+    def _open_raw(self) -> IO[bytes]:
+        if self._piped is None:
+            return self.path.open("rb")
+        return io.BytesIO(self._piped)
+
     @functools.cached_property
     def _encoding(self) -> str | None:
+        """Detect the file's encoding. Return None if it is not text."""
         with self.open_bytes() as file:
             content = file.read(DETECTED_BYTES).replace(b"\x1b", b" ")  # a terminal's colour codes are not binary
         encoding = chardet.detect(content, max_bytes=DETECTED_BYTES, include_encodings=ENCODINGS)["encoding"]
         return "utf-8" if encoding == "ascii" else encoding  # a long manifest may have its first accent later
 
     def lines(self) -> Iterator[str]:
-        """Each ends in a plain newline, however it was saved, and has no colour codes of a terminal."""
+        """Yield the lines, each with a plain newline however it was saved, and without a terminal's colour codes."""
         if self._encoding is None:
             raise NotText(f"{self.path} is not text.")
         with self.open_bytes() as file, io.TextIOWrapper(file, self._encoding) as text:
@@ -76,5 +93,6 @@ class InputFile:
                 raise NotText(f"{self.path} is not text in UTF-8, UTF-16 or Windows-1252.") from error
 
 
-def read_text(path: Path, most_bytes: int, kind: str) -> str:
-    return "".join(InputFile(path, most_bytes, kind).lines())
+def read_text(path: Path, max_bytes: int, kind: str) -> str:
+    """Return the whole text of a user's file. Refuse one over `max_bytes` as too large for `kind`."""
+    return "".join(InputFile(path, max_bytes, kind).lines())

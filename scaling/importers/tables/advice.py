@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 
 MAX_LINE_RANGES = 20
+MAX_SPELLED_COUNTS = 12
 WHEN_ROLE_HOLDS = {
     "samples_per_s": "it is the rate of all GPUs together",
     "samples_per_s_per_gpu": "it is each GPU's rate",
@@ -33,18 +34,19 @@ def column_flags(names: Iterable[str], role: str) -> str:
 
 
 def skip_flag(lines: Iterable[int]) -> str:
-    """Return the flag that leaves these lines out, or the first of them if they are many and scattered."""
-    ranges: list[list[int]] = []
+    """Return a flag such as `--skip-lines 3,7-9` for these lines, or for the first if they are many and scattered."""
+    last_by_first: dict[int, int] = {}  # the two ends of each run of consecutive lines
+    first = 0
     for line in sorted(set(lines)):
-        if ranges and ranges[-1][-1] == line - 1:
-            ranges[-1][1:] = [line]
-        else:
-            ranges.append([line])
-    return "--skip-lines " + ",".join("-".join(map(str, ends)) for ends in ranges[:MAX_LINE_RANGES])
+        if last_by_first.get(first) != line - 1:
+            first = line
+        last_by_first[first] = line
+    ranges = [str(first) if first == last else f"{first}-{last}" for first, last in last_by_first.items()]
+    return "--skip-lines " + ",".join(ranges[:MAX_LINE_RANGES])
 
 
 def counts_flag(rows: int) -> str:
     """Return the flag that gives each row its count, with an N for the user to fill in."""
-    if rows > 12:
+    if rows > MAX_SPELLED_COUNTS:
         return "--counts N,N,..."
     return "--counts " + ",".join(["N"] * rows)

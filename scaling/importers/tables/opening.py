@@ -8,89 +8,121 @@ from pathlib import Path
 
 from scaling.errors import UsageError
 from scaling.importers.tables import roles, shape
-from scaling.importers.tables.headers import MEASURES, SECONDS, meaning_of
+from scaling.importers.tables.column import Column, Sheet
+from scaling.importers.tables.headers import MEASURES, NAMING, SECONDS, TOTAL_COUNTS, meaning_of
+from scaling.importers.tables.lines import data_lines
 from scaling.importers.tables.roles import TableOptions
-from scaling.importers.tables.values import Column, Sheet
 from scaling.sheets.aligned import read_aligned_grid
-from scaling.sheets.grid import Grid, IsHeader, Line, read_grid
-from scaling.sheets.numbers import NUMBER, Exact, readings
+from scaling.sheets.grid import MAX_COLUMNS, Grid, IsHeader, Line, count_filled, read_grid
+from scaling.sheets.numbers import NUMBER, Exact, Readings, readings
 from scaling.sheets.text import InputFile, NotText
 
 MAX_BYTES = 10_000_000
 MAX_OTHER_NUMBERS = 1000  # that are looked at for the table's decimal mark
-_NUMBER_WITH_UNIT = re.compile(rf"({NUMBER})(?: ?[%x\u00d7]| [^\W\d]\D*)?")  # but no name, such as 1.3B
+MAX_NUMBER_LENGTH = 30
+_BETWEEN_WORDS = re.compile(r"[\s_()\[\]]")  # in "time_s" and "Time [s]"
+_NUMBER_WITH_UNIT = re.compile(rf"(?P<number>{NUMBER})(?: ?[%x\u00d7]| [^\W\d]\D*)?")  # "93%", "1,5 h"; not "1.3B"
 
 
 def read_columns(path: Path, options: TableOptions) -> tuple[list[Column], list[int]]:
     """Return the table's columns with their roles, and the numbers of the lines that were passed over."""
     try:
         grid = _find_grid(InputFile(path, MAX_BYTES, "a table of timings"), options)
-        if sum(map(bool, grid.header[1])) < 2 and not options.counts:
+        if count_filled(grid.names) < 2 and not options.counts:
             raise UsageError(f"{path} has no line of two cells or more. A table has a header such as gpus,seconds.")
         grid = _with_units_in_header(grid)
-        lines, passed_over = shape.data_lines(
+        lines, passed_over = data_lines(
             path,
             grid,
-            is_header=lambda cells: roles.is_header(cells, options),
+            is_header=lambda cells: _is_full_header(cells, options),
             has_role=lambda name: options.role_of(name) is not None,
         )
     except NotText as error:
         raise UsageError(f"{error} A table is CSV, Markdown or xlsx, with a header such as gpus,seconds.") from error
     numbers = list(itertools.islice(_numbers_in(lines), MAX_OTHER_NUMBERS))
     sheet = Sheet(path, options.decimal_mark, numbers, grid.delimiter)
-    columns = roles.with_roles(shape.columns_of(sheet, grid.header, lines), options)
-    roles.check_names(columns, grid.header[1], options)
+    columns = roles.assign_roles(shape.columns_of(sheet, grid.header, lines), options)
+    roles.check_stated_names(columns, grid.names, options)
     return columns, passed_over
 
 
 def _find_grid(file: InputFile, options: TableOptions) -> Grid:
     """Return the grid under a header with a count and a figure, or else with one of them, or else the likeliest."""
     tests: list[IsHeader] = [
-        lambda cells: roles.is_header(cells, options),
-        lambda cells: roles.is_partial_header(cells, options),
+        lambda cells: _is_full_header(cells, options),
+        lambda cells: _is_partial_header(cells, options),
     ]
     for is_header in tests:
         grid = read_grid(file, is_header, options.sheet, options.skipped_lines)
         if grid.recognised:
             return grid
-        aligned = None if file.is_workbook else read_aligned_grid(file, is_header, options.skipped_lines)
-        if aligned:
-            return aligned
+        if not file.is_workbook:
+            aligned = read_aligned_grid(file, is_header, options.skipped_lines)
+            if aligned:
+                return aligned
     if file.is_workbook:
         return grid
     return read_aligned_grid(file, _has_only_names, options.skipped_lines) or grid
 
 
+def _is_full_header(cells: list[str], options: TableOptions) -> bool:
+    """Return whether the line names both a count and a figure, or has a column for each count."""
+    named_roles = _roles_in(cells, options)
+    has_count = not named_roles.isdisjoint(TOTAL_COUNTS)
+    if options.comparing and not named_roles.isdisjoint(NAMING):  # Hardware may stand in the place of a count.
+        has_count = True
+    has_figure = not named_roles.isdisjoint(MEASURES) or options.role_of("*") in MEASURES
+    return (has_count and has_figure) or bool(shape.counts_in_header(cells[:MAX_COLUMNS]))
+
+
+def _is_partial_header(cells: list[str], options: TableOptions) -> bool:
+    """Return whether the line names a count or a figure, beside other names and no numbers."""
+    if not _has_only_names(cells):
+        return False
+    # A cell such as "938 img/s" is a figure, and not the header of a rate.
+    names = [cell for cell in cells if cell and (options.role_of(cell) or not cell[0].isdigit())]
+    return not _roles_in(names, options).isdisjoint((*TOTAL_COUNTS, *MEASURES))
+
+
+def _roles_in(header: list[str], options: TableOptions) -> set[str]:
+    """Return the roles that these headers would give their columns, by the user's flags or by their words."""
+    return {options.role_of(name) or meaning_of(name).role for name in header[:MAX_COLUMNS] if name}
+
+
 def _with_units_in_header(grid: Grid) -> Grid:
-    """Join a row of units to the header above it. Leaving it out would turn minutes into seconds."""
-    number, names = grid.header
-    first_rows = list(itertools.islice(grid.rows, 1))
-    cells = first_rows[0][1] if first_rows else []
+    """Return the grid with a first row of units joined to its header. Dropping that would turn minutes into seconds."""
+    first_row = next(grid.rows, None)
+    if first_row is None:
+        return grid
+    header_number, names = grid.header
+    _, cells = first_row
     units = {}
     for index, cell in enumerate(cells[: len(names)]):
         unit = cell.strip("()[]")
         if names[index] and (unit.lower() in SECONDS or meaning_of(unit).role in MEASURES):
             units[index] = unit
-    if not units or any(cell[:1].isdigit() for cell in cells) or shape.counts_in(names):
-        return replace(grid, rows=itertools.chain(first_rows, grid.rows))
+    if not units or any(cell[:1].isdigit() for cell in cells) or shape.counts_in_header(names):
+        return replace(grid, rows=itertools.chain([first_row], grid.rows))  # It is an ordinary row: put it back.
+
     joined = list(names)
     for index, unit in units.items():
-        if unit.casefold() not in re.split(r"[\s_()\[\]]", names[index].casefold()):
+        if unit.casefold() not in _BETWEEN_WORDS.split(names[index].casefold()):
             joined[index] = f"{names[index]} ({unit})"
-    return replace(grid, header=(number, joined))
+    return replace(grid, header=(header_number, joined))
 
 
 def _has_only_names(cells: list[str]) -> bool:
+    """Return whether the line has two cells or more, and none of them is a number."""
     names = [cell for cell in cells if cell]
     return len(names) > 1 and not any(readings(name) for name in names)
 
 
-def _numbers_in(lines: Sequence[Line]) -> Iterator[dict[str, float]]:
+def _numbers_in(lines: Sequence[Line]) -> Iterator[Readings]:
     """Yield the readings of each number that was typed as text, since it may show the table's decimal mark."""
     for _, cells in lines:
         for cell in cells:
-            if len(cell) >= 30 or isinstance(cell, Exact):
+            if len(cell) >= MAX_NUMBER_LENGTH or isinstance(cell, Exact):
                 continue
-            found = _NUMBER_WITH_UNIT.fullmatch(cell)
-            if found and readings(found[1]):
-                yield readings(found[1])
+            match = _NUMBER_WITH_UNIT.fullmatch(cell)
+            if match and readings(match["number"]):
+                yield readings(match["number"])

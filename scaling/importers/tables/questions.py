@@ -6,18 +6,20 @@ from collections.abc import Sequence
 
 from scaling.errors import UsageError
 from scaling.importers.tables.advice import WHEN_ROLE_HOLDS, choices, column_flags, counts_flag, skip_flag
-from scaling.importers.tables.headers import COUNTS, MEASURES, NAMING, RATIOS, meaning_of
+from scaling.importers.tables.column import BadCell, Column
+from scaling.importers.tables.headers import COUNTS, FIGURES, MEASURES, NAMING, RATIOS, meaning_of
 from scaling.importers.tables.shape import DERIVED_NAMES
-from scaling.importers.tables.values import BadCell, Column, bare_figures, holds, read_counts, read_values
+from scaling.importers.tables.values import bare_figures, read_counts, read_values, suits_role
 
-MAX_OFFERED, MAX_CHECKED_ROWS = 8, 1000
-_FIGURES = (*MEASURES, "efficiency")
+MAX_OFFERED = 8  # columns that one message offers
+MAX_CHECKED_ROWS = 1000
+_LETTER_OR_DIGIT = re.compile(r"\w")
 
 
-def no_count(columns: Sequence[Column]) -> UsageError:
+def no_count_error(columns: Sequence[Column]) -> UsageError:
     """Return the refusal of a table in which no column is known to count GPUs."""
     answers = {}
-    free = [column for column in columns if column.role not in _FIGURES]
+    free = [column for column in columns if column.role not in FIGURES]
     counting = [column for column in free if not _unreadable_rows(column.taken_as("gpus"))]
     for column in counting[:MAX_OFFERED]:
         answers[column_flags([column.name], "gpus")] = "that is the count"
@@ -29,65 +31,75 @@ def no_count(columns: Sequence[Column]) -> UsageError:
     )
 
 
-def no_node_size(nodes: Column, columns: Sequence[Column]) -> UsageError:
+def no_node_size_error(nodes: Column, columns: Sequence[Column]) -> UsageError:
     """Return the refusal of a table that counts nodes, and not their GPUs."""
     answers = {"--gpus-per-node N": "each has N"}
     node_counts = read_counts(nodes)
     unknown = [column.taken_as("gpus") for column in columns if column.role in ("unknown", "setting")]
-    for column in [column for column in unknown if not _unreadable_rows(column)][:MAX_OFFERED]:
+    counting = [column for column in unknown if not _unreadable_rows(column)]
+    for column in counting[:MAX_OFFERED]:
         with contextlib.suppress(UsageError):
             if all(gpus % count == 0 for gpus, count in zip(read_counts(column), node_counts, strict=True)):
                 answers[column_flags([column.name], "gpus")] = "that counts the GPUs of all nodes"
     return UsageError(f"{nodes.sheet.path} does not say how many GPUs a node has. Say {choices(answers)}.")
 
 
-def no_figure(columns: Sequence[Column], comparing: bool) -> UsageError:
+def no_figure_error(columns: Sequence[Column], comparing: bool) -> UsageError:
     """Return the refusal of a table in which no column is known to hold a rate, a time or a speedup."""
     path = columns[0].sheet.path
     cause = f"{path} has no column that is surely a rate, a time or a speedup."
-    roles: tuple[str, ...] = _FIGURES
+    roles: tuple[str, ...] = FIGURES
     if comparing:
-        roles = tuple(role for role in _FIGURES if role not in RATIOS)
+        roles = tuple(role for role in FIGURES if role not in RATIOS)
         cause = f"{path} has no column that is surely a rate or a time, and speedups cannot compare hardware."
     free = [column for column in columns if column.role not in COUNTS and not column.stated]
-    free.sort(key=lambda column: column.role != "unknown")
-    suited = {column.name: [role for role in roles if holds(column, role)] for column in free}
-    candidates = [column for column in free if suited[column.name]]
+    free.sort(key=lambda column: column.role != "unknown")  # Those of unknown meaning come first.
+    suited_roles = {}
+    for column in free:
+        suited_roles[column.name] = [role for role in roles if suits_role(column, role)]
+    candidates = [column for column in free if suited_roles[column.name]]
     if not candidates:
         return UsageError(f"{cause} Add one, under a header such as samples_per_s or seconds.")
 
     first = candidates[0]
-    starred = [column for column in candidates if column.role == "unknown"]
-    are_own = all(meaning_of(column.name).role == "unknown" and column.name not in DERIVED_NAMES for column in starred)
-    if len(starred) > 1 and are_own and all(suited[column.name] == suited[first.name] for column in starred):
+    unknown = [column for column in candidates if column.role == "unknown"]
+    suit_same_roles = all(suited_roles[column.name] == suited_roles[first.name] for column in unknown)
+    if len(unknown) > 1 and suit_same_roles and all(map(_is_covered_by_wildcard, unknown)):
         name = "*"
-        subject = f"For each of {_quoted(starred)},"
+        subject = f"For each of {_quoted_names(unknown)},"
     else:
         name = first.name
         subject = f"For {first.name!r},"
-    answers = {column_flags([name], role): WHEN_ROLE_HOLDS[role] for role in suited[first.name]}
+    answers = {column_flags([name], role): WHEN_ROLE_HOLDS[role] for role in suited_roles[first.name]}
     message = f"{cause} {subject} say {choices(answers)}."
     if len(candidates) > 1:
-        message += f" To read other columns, or only some, give the flag for each by its name: {_quoted(candidates)}."
+        message += (
+            f" To read other columns, or only some, give the flag for each by its name: {_quoted_names(candidates)}."
+        )
     return UsageError(message)
 
 
-def bad_cell(error: BadCell) -> UsageError:
+def _is_covered_by_wildcard(column: Column) -> bool:
+    """Return whether `--column '*=ROLE'` applies to the column: it stands in the file, under an unknown header."""
+    return meaning_of(column.name).role == "unknown" and column.name not in DERIVED_NAMES
+
+
+def bad_cell_error(error: BadCell) -> UsageError:
     """Return the refusal of a cell, with the flags that let the rest of the table be read."""
     column = error.column
-    rows = sorted({error.index, *_unreadable_rows(column)})
-    lines = {column.lines[index] for index in rows}
-    others = [cell for cell, line in zip(column.cells, column.lines, strict=True) if line not in lines]
-    leaves_rows = any(re.search(r"\w", cell) for cell in others)
+    bad_rows = {error.index, *_unreadable_rows(column)}
+    bad_lines = {column.lines[index] for index in bad_rows}
+    others = [cell for cell, line in zip(column.cells, column.lines, strict=True) if line not in bad_lines]
+    leaves_rows = any(_LETTER_OR_DIGIT.search(cell) for cell in others)
     answers = {}
     if leaves_rows:
-        answers[skip_flag(lines)] = "the table can do without that"
+        answers[skip_flag(bad_lines)] = "the table can do without that"
     if column.role in COUNTS:
         answers[counts_flag(len(column.cells))] = "you know each row's count of GPUs, N"
     else:
         if column.role in MEASURES and not leaves_rows:
             for role in MEASURES:
-                if holds(column, role) and not (column.stated and role == column.role):
+                if suits_role(column, role) and not (column.stated and role == column.role):
                     answers[column_flags([column.name], role)] = WHEN_ROLE_HOLDS[role]
         answers[column_flags([column.name], "ignore")] = "the column is not needed"
     return UsageError(f"{error} Correct it, or say {choices(answers)}.")
@@ -97,7 +109,7 @@ def _unreadable_rows(column: Column) -> list[int]:
     """Return the indices of the cells that make no sense in the column's role, even on their own."""
     if column.role in (*NAMING, "unknown"):
         return []
-    if column.role in _FIGURES:
+    if column.role in FIGURES:
         column = bare_figures(column)
     rows = []
     for index, cell in enumerate(column.cells[:MAX_CHECKED_ROWS]):
@@ -109,12 +121,13 @@ def _unreadable_rows(column: Column) -> list[int]:
                 read_values(alone)
         except BadCell:
             rows.append(index)
-        except UsageError:  # a question about it, which has flags of its own
+        except UsageError:  # The cell has several readings, and that question has flags of its own.
             continue
     return rows
 
 
-def _quoted(columns: Sequence[Column]) -> str:
+def _quoted_names(columns: Sequence[Column]) -> str:
+    """Return the names of the first columns in quotes, and how many more there are."""
     names = ", ".join(repr(column.name) for column in columns[:MAX_OFFERED])
     if len(columns) > MAX_OFFERED:
         return f"{names} and {len(columns) - MAX_OFFERED} more"

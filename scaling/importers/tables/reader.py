@@ -1,25 +1,31 @@
-"""From a file to a timing table: a grid, its shape, each column's role, and the checks between them."""
+"""Reads a file into a timing table, with a row for each figure. The package's docstring lists the steps."""
 
 import contextlib
-import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from scaling.errors import UsageError
-from scaling.importers.tables import checks, doubts, grouping, opening, questions, relations, roles, shape
+from scaling.importers.tables import caveats, checks, opening, questions, relations, shape
 from scaling.importers.tables.advice import column_flags
-from scaling.importers.tables.headers import BATCHES, COUNTS, PRICES, ROLES, SECONDS, TIMES, unit_of
-from scaling.importers.tables.roles import TableOptions, the_one
-from scaling.importers.tables.values import BadCell, Column, has_figure, read_figures, read_values
-from scaling.sheets.numbers import readings
+from scaling.importers.tables.choosing import column_with_role, figure_columns, has_exact_name
+from scaling.importers.tables.column import SAMPLED_ROWS, BadCell, Column, names_of
+from scaling.importers.tables.description import describe_reading
+from scaling.importers.tables.headers import BATCHES, PER_STEP, PRICES, SAMPLE_RATES, TIMES, counted_unit
+from scaling.importers.tables.naming import is_device_column, naming_columns
+from scaling.importers.tables.roles import TableOptions
+from scaling.importers.tables.setups import RowSetup, Values, read_setups
+from scaling.importers.tables.values import has_figure, read_figures, read_values
 
-MAX_BYTES = opening.MAX_BYTES
-UNIT_NAMES = {seconds: name for name, seconds in SECONDS.items()}
+# An unread column with one of these roles may show that two rows timed different things.
+TELLING_ROLES = ("unknown", "setting", "nodes", "gpus_per_node", *BATCHES)
 
 
 @dataclass(frozen=True)
 class Row:
+    """One figure of a timing table, with all that the table says about its run."""
+
     label: str  # rows with the same label make a curve
     device: str | None
     gpus: int
@@ -30,12 +36,22 @@ class Row:
     joules: float | None
     series: str  # its label without the batch size
     task: str  # its workload and hardware, without other labels
-    layout: grouping.Layout
+    layout: RowSetup
     column: str = ""  # that its value is from
+
+
+class FailedCell(NamedTuple):
+    """A cell that has no figure, in a column of figures."""
+
+    column: str
+    line: int
+    text: str
 
 
 @dataclass
 class TimingTable:
+    """The rows of a timing table, and what the user should know about how they were read."""
+
     path: Path
     measure: str = ""  # "samples_per_s", "seconds", "step_seconds" or "speedup"
     weak: bool = False  # a time is for the same work on each GPU
@@ -45,183 +61,267 @@ class TimingTable:
     unit: str = "samples"  # of its rates
     rows: list[Row] = field(default_factory=list)
     understood: list[str] = field(default_factory=list)  # a phrase for each role
-    doubts: list[str] = field(default_factory=list)  # that the figures are what they were taken for
+    doubts: list[str] = field(default_factory=list)  # signs that the figures are not what they were taken for
     changing: list[str] = field(default_factory=list)  # unknown columns that change along a curve
-    failed: list[tuple[str, int, str]] = field(default_factory=list)  # a cell with no figure: column, line, text
+    failed: list[FailedCell] = field(default_factory=list)
 
     def rate(self, row: Row) -> float:
-        """Of the work, in the table's own unit."""
-        return (row.gpus if self.weak else 1) / row.value if self.measure in TIMES else row.value
+        """Return how fast the row's GPUs work together, in the table's own unit. A time is turned into a rate."""
+        if self.measure not in TIMES:
+            return row.value
+        work = row.gpus if self.weak else 1
+        return work / row.value
+
+
+@dataclass(frozen=True)
+class _RowFacts:
+    """What the columns beside the figures say. Each sequence of values has an item for each row."""
+
+    counts: list[int]
+    labels: list[str]
+    setups: list[RowSetup]
+    prices: Values
+    joules: Values
+    naming: list[Column]
+    unit_column: Column | None
+    device_column: Column | None
+    used_columns: list[Column]  # all that these were read from
 
 
 def read_table(path: Path, options: TableOptions | None = None) -> TimingTable:
-    """Return the table. A refusal names the flags that settle it, unless only another file could."""
+    """Read a file of timings. A refusal names the flags that settle it, unless only another file could."""
     options = options or TableOptions()
     columns, passed_over = opening.read_columns(path, options)
     try:
         return _surest_table(columns, options, passed_over)
     except BadCell as error:
-        raise questions.bad_cell(error) from error
+        raise questions.bad_cell_error(error) from error
 
 
 def _surest_table(columns: list[Column], options: TableOptions, passed_over: list[int]) -> TimingTable:
-    """Read the figures. If their meaning was guessed and they are in doubt, prefer a column that is named speedup."""
-    counted: list[Column] = []
-    counts = checks.gpu_counts(columns, options, counted)
-    figures = roles.figure_columns(_without_shares(columns, counts), options)
-    is_guess = "" in figures and not (roles.has_exact_name(figures[""]) or options.comparing or options.scaling)
-    speedups = [column for column in columns if column.role == "speedup" and roles.has_exact_name(column)]
-    if not is_guess or not speedups or not any(map(has_figure, speedups[0].cells)):
-        return _table(columns, figures, counts, counted, options, passed_over)
-    first_doubts = []
+    """Build the table from its best figures, or from its column `speedup` if those were a guess that did not hold."""
+    counts = checks.read_gpu_counts(columns, options)
+    figures = figure_columns(relations.without_per_gpu_shares(columns, counts.by_row), options.comparing)
+    speedups = _fallback_speedups(columns, figures, options)
+    if speedups is None:
+        return _build_table(columns, figures, counts, options, passed_over)
+
+    earlier_caveats = []
     with contextlib.suppress(UsageError):
-        table = _table(columns, figures, counts, counted, options, passed_over)
+        table = _build_table(columns, figures, counts, options, passed_over)
         if not table.doubts:
             return table
-        first_doubts = table.doubts
-    table = _table(columns, {"": speedups[0]}, counts, counted, options, passed_over)
-    return replace(table, doubts=first_doubts + table.doubts)
+        earlier_caveats = table.doubts
+    table = _build_table(columns, {"": speedups}, counts, options, passed_over)
+    return replace(table, doubts=earlier_caveats + table.doubts)
 
 
-def _without_shares(columns: list[Column], counts: list[int]) -> list[Column]:
-    """Leave out a rate that is another divided by the count: whatever its header says, it is no total."""
-    rates = [column for column in columns if column.role == "samples_per_s"][: relations.MAX_COLUMNS]
-    shares = {rate.name for rate in rates if any(relations.is_share_of(rate, total, counts) for total in rates)}
-    return [column for column in columns if column.stated or column.name not in shares]
+def _fallback_speedups(columns: list[Column], figures: dict[str, Column], options: TableOptions) -> Column | None:
+    """Return the column named `speedup`, if it has figures and the meaning of the one chosen column is only a guess."""
+    only_figure = figures.get("")
+    if only_figure is None or has_exact_name(only_figure) or options.comparing or options.scaling:
+        return None
+    speedups = next((column for column in columns if column.role == "speedup" and has_exact_name(column)), None)
+    if speedups and any(map(has_figure, speedups.cells)):
+        return speedups
+    return None
 
 
-def _table(
+def _build_table(
     columns: list[Column],
-    figures: dict[str, Column],
-    counts: list[int],
-    counted: list[Column],
+    by_variant: dict[str, Column],
+    counts: checks.GpuCounts,
     options: TableOptions,
-    skipped: list[int],
+    passed_over: list[int],
 ) -> TimingTable:
-    read = [*figures.values(), *counted]
-    first = read[0]
-    role = first.role
+    """Build a table with a row for each figure in the columns of `by_variant`, and with its caveats."""
+    figures = list(by_variant.values())
     weak = options.scaling == "weak"
-    table = TimingTable(first.sheet.path)
-    naming, blank = grouping.naming_columns(columns, counts, options.comparing), [None] * len(counts)
-    labels = [_joined(column.cells[place] for column in naming) for place in range(len(counts))]
-    layouts = grouping.read_layouts([] if options.comparing else columns, counts, labels, options.scaling, read)
-    curves = len(figures) * len({(label, layout.name) for label, layout in zip(labels, layouts, strict=True)})
-    if not options.comparing:
-        shape.check_size(table.path, curves, _fewer_curves(naming))
-    unit, device = the_one(columns, "unit"), next(filter(grouping.is_device, columns), None)
-    price = the_one(columns, *PRICES) if options.comparing else None
-    energy = the_one(columns, "joules") if options.comparing and role == "seconds" and not weak else None
-    prices, joules = checks.hourly_prices(price, counts) if price else blank, read_values(energy) if energy else blank
-    read += filter(None, [*naming, unit, device, price, energy])
-    unread = [column for column in columns if all(column.name != other.name for other in read)]
-    telling = [column for column in unread if column.role in ("unknown", "setting", *COUNTS[1:], *BATCHES)]
-
-    # A column that is not understood, such as an accumulation, may change what a step holds.
-    is_sure = options.scaling or all(len(set(column.cells)) == 1 for column in telling)
-    by_batch = role in ("step_seconds", "steps_per_s") and layouts[0].batch_size and is_sure
-    if not (by_batch or options.scaling or len(set(counts)) == 1):
-        checks.check_scaling(first, columns)
-    table.measure = "samples_per_s" if by_batch or "samples" in role else role.replace("steps_per_s", "step_seconds")
-    if role == "efficiency":
-        table.measure = "speedup"
-    table.weak = weak and table.measure in TIMES
-    table.scaling = None if role == "seconds" and not weak else options.scaling  # the same work says nothing of a batch
-    units = {unit_of(f"{one.name} {cell}") for one in figures.values() for cell in (unit or one).cells[:100]} - {None}
-    table.unit = ("samples" in role and len(units) == 1 and units.pop()) or "samples"
+    facts = _read_row_facts(columns, figures, counts, options)
+    read = [*figures, *facts.used_columns]
+    read_names = set(names_of(read))
+    unread = [column for column in columns if column.name not in read_names]
+    telling = [column for column in unread if column.role in TELLING_ROLES]
+    table = _empty_table(columns, figures, facts, telling, options)
 
     rates = {}
-    for variant, figure in figures.items():
-        cells = [f"{a} {b}".strip() for a, b in zip(figure.cells, unit.cells, strict=True)] if unit else figure.cells
-        rows = dict[int, Row]()
-        for place, value in enumerate(read_figures(figure._replace(cells=cells))):
-            if value is None:
-                table.failed.append((figure.name, figure.lines[place], figure.cells[place]))
-                continue
-            gpus, layout, kind = counts[place], layouts[place], device and device.cells[place].lower()
-            if role in ("samples_per_s_per_gpu", "efficiency"):
-                value *= gpus
-            elif role == "steps_per_s":
-                value = 1 / value
-            names = [*((column.role, column.cells[place]) for column in naming), (first.sheet.variants_are, variant)]
-            rows[place] = Row(
-                series=(series := _joined([labels[place], variant]) or table.path.stem),
-                label=_joined([series, layout.name]),
-                device=kind if kind in ("cpu", "cuda") else None,
-                gpus=gpus,
-                value=gpus * (layout.batch_size or 0) / value if by_batch else value,
-                workload=_joined(name for its, name in names if its == "workload"),
-                hardware=_joined(name for its, name in names if its != "workload"),
-                price_per_hour=prices[place],
-                joules=joules[place],
-                task=_joined(name for its, name in names if its != "label"),
-                layout=layout._replace(step_s=value) if by_batch else layout,
-                column=figure.name,
-            )
-        table.rows += rows.values()
-        _check_unread(table, rows, telling)
-        rates[figure.name] = {place: doubts.Rate(row.label, row.gpus, table.rate(row)) for place, row in rows.items()}
-        own = [column for column in unread if doubts.is_about(column, figure, [*figures.values()])]
-        found = [doubts.disagreement(ratios, figure, rates[figure.name], [*figures.values()], weak) for ratios in own]
-        found.append(doubts.odd_baseline(figure, rates[figure.name], [*figures.values()]))
-        table.doubts += filter(None, found)
-        read += [column.taken_as("efficiency") for column in own]
-        unread = [column for column in unread if column not in own]
+    for variant, figure in by_variant.items():
+        rows = _add_rows(table, figure, variant, facts)
+        for column in telling:
+            _check_unread_column(table, rows, column)
+        figure_rates = {index: caveats.Rate(row.label, row.gpus, table.rate(row)) for index, row in rows.items()}
+        rates[figure.name] = figure_rates
+
+        # The table's own speedups and efficiencies are a check on these figures.
+        ratios = [column for column in unread if caveats.is_ratio_of(column, figure, figures)]
+        table.doubts += caveats.caveats_of(figure, figure_rates, ratios, figures, weak)
+        read += [column.taken_as("efficiency") for column in ratios]
+        unread = [column for column in unread if column not in ratios]
     if not table.rows:
-        first.refuse(0, "No row has a figure.")
-    table.may_be_per_gpu = doubts.possibly_per_gpu([*figures.values()], rates, columns, counts)
-    table.per_gpu_advice = doubts.per_gpu_advice([*figures.values()])
-    table.understood = _described(read, weak, bool(unit))
-    if unread:
-        table.understood.append(f"not read: {_joined(column.name for column in unread):.300}")
-    if skipped:
-        table.understood.append(f"passed over: line {_listed(skipped)}")
+        figures[0].refuse(0, "No row has a figure.")
+
+    table.may_be_per_gpu = caveats.possibly_per_gpu(figures, rates, columns, facts.counts)
+    table.per_gpu_advice = caveats.per_gpu_advice(figures)
+    table.understood = describe_reading(read, unread, passed_over, weak=weak, has_unit_column=bool(facts.unit_column))
     return table
 
 
-def _fewer_curves(naming: Sequence[Column]) -> str:
+def _read_row_facts(
+    columns: list[Column], figures: list[Column], counts: checks.GpuCounts, options: TableOptions
+) -> _RowFacts:
+    """Read the columns beside the figures: names and setups, or for a comparison names, prices and energy."""
+    rows = len(counts.by_row)
+    naming = naming_columns(columns, counts.by_row, options.comparing)
+    labels = [_join_names(column.cells[index] for column in naming) for index in range(rows)]
+    setups = [RowSetup()] * rows
+    setup_columns: list[Column] = []
+    if not options.comparing:
+        setups, setup_columns = read_setups(columns, counts.by_row, labels, options.scaling)
+        curves = {(label, setup.name) for label, setup in zip(labels, setups, strict=True)}
+        shape.check_curve_limit(figures[0].sheet.path, len(figures) * len(curves), _advice_for_fewer_curves(naming))
+
+    unit = column_with_role(columns, "unit")
+    device = next(filter(is_device_column, columns), None)
+    price = None
+    energy = None
+    if options.comparing:
+        price = column_with_role(columns, *PRICES)
+        if figures[0].role == "seconds" and options.scaling != "weak":  # Only then is each energy for the same work.
+            energy = column_with_role(columns, "joules")
+    optional_columns = [column for column in (unit, device, price, energy) if column]
+    return _RowFacts(
+        counts=counts.by_row,
+        labels=labels,
+        setups=setups,
+        prices=checks.read_hourly_prices(price, counts.by_row) if price else [None] * rows,
+        joules=read_values(energy) if energy else [None] * rows,
+        naming=naming,
+        unit_column=unit,
+        device_column=device,
+        used_columns=[*counts.columns, *setup_columns, *naming, *optional_columns],
+    )
+
+
+def _advice_for_fewer_curves(naming: Sequence[Column]) -> str:
+    """Return what to do about too many curves: split the table, or ignore the column with the most names."""
     if not naming:
         return "Split it"
     column = max(naming, key=lambda column: len(set(column.cells)))
     return f"Split it, or say {column_flags([column.name], 'ignore')} if rows that differ only in that are repeats"
 
 
-def _check_unread(table: TimingTable, rows: dict[int, Row], unread: list[Column]) -> None:
-    """A second row for a count is a repeat, unless another column shows that it timed something else."""
-    curves = [(row.label, row.device) for row in rows.values()]
+def _empty_table(
+    columns: list[Column], figures: list[Column], facts: _RowFacts, telling: list[Column], options: TableOptions
+) -> TimingTable:
+    """Return a table with no rows yet, which says what the figures measure. Refuse figures whose work is unclear.
+
+    `telling` are the unread columns that may show that rows timed different things.
+    """
+    role = figures[0].role
+    # A column that is not understood, such as an accumulation, may change what a step holds.
+    has_hidden_setting = not options.scaling and any(len(set(column.cells)) > 1 for column in telling)
+    knows_samples_per_step = role in PER_STEP and bool(facts.setups[0].batch_size) and not has_hidden_setting
+    if not (knows_samples_per_step or options.scaling) and len(set(facts.counts)) > 1:
+        checks.check_work_is_fixed(figures[0], columns)
+
+    table = TimingTable(figures[0].sheet.path)
+    if role in SAMPLE_RATES or knows_samples_per_step:
+        table.measure = "samples_per_s"
+    elif role in PER_STEP:
+        table.measure = "step_seconds"
+    elif role == "efficiency":
+        table.measure = "speedup"
+    else:
+        table.measure = role
+    table.weak = options.scaling == "weak" and table.measure in TIMES
+    if role != "seconds" or table.weak:  # A time for the same total work says nothing of the batch.
+        table.scaling = options.scaling
+    if role in SAMPLE_RATES:
+        table.unit = _unit_of_rates(figures, facts.unit_column)
+    return table
+
+
+def _unit_of_rates(figures: Sequence[Column], unit_column: Column | None) -> str:
+    """Return what the rates count, such as "tokens", if their headers and cells name just one thing, or "samples"."""
+    units = set()
+    for figure in figures:
+        for cell in (unit_column or figure).cells[:SAMPLED_ROWS]:
+            unit = counted_unit(f"{figure.name} {cell}")
+            if unit:
+                units.add(unit)
+    return units.pop() if len(units) == 1 else "samples"
+
+
+def _add_rows(table: TimingTable, figure: Column, variant: str, facts: _RowFacts) -> dict[int, Row]:
+    """Add a row to the table for each figure in the column, note each cell with none, and return the rows by index."""
+    cells = figure.cells
+    if facts.unit_column:
+        cells = [f"{cell} {unit}".strip() for cell, unit in zip(cells, facts.unit_column.cells, strict=True)]
+    rows = {}
+    for index, value in enumerate(read_figures(figure._replace(cells=cells))):
+        if value is None:
+            table.failed.append(FailedCell(figure.name, figure.lines[index], figure.cells[index]))
+        else:
+            rows[index] = _make_row(table, figure, variant, facts, index, value)
+    table.rows += rows.values()
+    return rows
+
+
+def _make_row(table: TimingTable, figure: Column, variant: str, facts: _RowFacts, index: int, value: float) -> Row:
+    """Return the row for the figure at `index` of a column, with its value converted to the table's measure."""
+    gpus = facts.counts[index]
+    setup = facts.setups[index]
+    if figure.role in ("samples_per_s_per_gpu", "efficiency"):
+        value *= gpus
+    elif figure.role == "steps_per_s":
+        value = 1 / value
+    if figure.role in PER_STEP and table.measure == "samples_per_s":
+        setup = setup._replace(step_s=value)
+        value = gpus * (setup.batch_size or 0) / value
+
+    device = facts.device_column.cells[index].lower() if facts.device_column else None
+    series = _join_names([facts.labels[index], variant]) or table.path.stem
+    names = [(column.role, column.cells[index]) for column in facts.naming]
+    names.append((figure.sheet.variant_role, variant))
+    return Row(
+        label=_join_names([series, setup.name]),
+        device=device if device in ("cpu", "cuda") else None,
+        gpus=gpus,
+        value=value,
+        workload=_join_names(name for role, name in names if role == "workload"),
+        hardware=_join_names(name for role, name in names if role != "workload"),
+        price_per_hour=facts.prices[index],
+        joules=facts.joules[index],
+        series=series,
+        task=_join_names(name for role, name in names if role != "label"),
+        layout=setup,
+        column=figure.name,
+    )
+
+
+def _check_unread_column(table: TimingTable, rows: dict[int, Row], column: Column) -> None:
+    """Ask about an unread column that differs between two rows which would otherwise be pooled as repeats.
+
+    If its meaning is unknown and it only changes along a curve, note it in `table.changing`.
+    """
+    indices = list(rows)
+    cells = [column.cells[index] for index in indices]
     points = [(row.label, row.device, row.gpus) for row in rows.values()]
-    for column in unread:
-        cells = [column.cells[place] for place in rows]
-        odd = checks.first_change(cells, points)
-        if odd is not None:
-            place = list(rows)[odd]
-            answers = {
-                column_flags([column.name], "label"): "that tells curves apart",
-                column_flags([column.name], "ignore"): "the rows are repeats",
-            }
-            column.ask(place, f"An earlier row for gpus={rows[place].gpus} differs.", answers)
-        if column.role == "unknown" and checks.first_change(cells, curves) and column.name not in table.changing:
+    change = checks.first_change(cells, points)
+    if change is not None:
+        index = indices[change]
+        answers = {
+            column_flags([column.name], "label"): "that tells curves apart",
+            column_flags([column.name], "ignore"): "the rows are repeats",
+        }
+        column.ask(index, f"An earlier row for gpus={rows[index].gpus} differs.", answers)
+
+    if column.role == "unknown" and column.name not in table.changing:
+        curves = [(row.label, row.device) for row in rows.values()]
+        if checks.first_change(cells, curves) is not None:
             table.changing.append(column.name)
 
 
-def _described(read: Sequence[Column], weak: bool, has_units: bool) -> list[str]:
-    by_phrase = dict[str, dict[str, None]]()
-    for column in sorted(read, key=lambda column: ROLES.index(column.role)):
-        phrase, unit = roles.UNDERSTOOD[column.role], UNIT_NAMES.get(column.meaning.unit or 1, "")
-        phrase += f" for the same work {'on each GPU' if weak else 'at every count'}" * (column.role == "seconds")
-        phrase += f", in {unit}" * (column.role in TIMES[:2] and not has_units and any(map(readings, column.cells)))
-        phrase += f", per {unit[:-1]}" * ("per_s" in column.role and unit != "seconds")
-        if column.meaning.scale != 1:
-            phrase += f", times {column.meaning.scale:,.10g}"
-        if column.role == "efficiency" and column.stated:
-            phrase = "the scaling efficiency"
-        by_phrase.setdefault(phrase, {})[repr(column.name)] = None
-    return [f"{_listed(names)} {'are each' if len(names) > 1 else 'is'} {what}" for what, names in by_phrase.items()]
-
-
-def _joined(names: Iterable[str]) -> str:
-    return ", ".join(filter(None, names))
-
-
-def _listed(items: Collection[object]) -> str:
-    return _joined(map(str, itertools.islice(items, 10))) + " and more" * (len(items) > 10)
+def _join_names(names: Iterable[str]) -> str:
+    """Join the names that are not empty with commas."""
+    return ", ".join(name for name in names if name)

@@ -1,16 +1,18 @@
 """What a timing table shows about itself, through columns that were worked out from others."""
 
-import contextlib
 import itertools
 import math
 from collections.abc import Sequence
 
 from scaling.errors import UsageError
-from scaling.importers.tables.headers import MEASURES, names_each_gpu, unit_of
-from scaling.importers.tables.values import Column, read_figures
+from scaling.importers.tables.column import Column
+from scaling.importers.tables.headers import MEASURES, counted_unit, names_each_gpu
+from scaling.importers.tables.values import read_figures
 
 RATIO = "ratio"  # the role of a column that divides two others
-MAX_COLUMNS, MAX_ROWS = 30, 200  # that are compared, since every three columns are tried
+# Only so many columns and rows are compared, since every three columns are tried.
+MAX_COLUMNS = 30
+MAX_ROWS = 200
 TOLERANCE = 0.02
 RATIO_TOLERANCE = 0.05  # a ratio is often rounded to one decimal
 
@@ -20,41 +22,68 @@ def is_share_of(column: Column, total: Column, counts: Sequence[int]) -> bool:
     may_be_rate = column.role == "samples_per_s" or names_each_gpu(column.name)
     if column is total or total.role != "samples_per_s" or not may_be_rate:
         return False
-    rows = zip(_values(column, "samples_per_s"), _values(total, total.role), counts, strict=False)
-    known = [(each, whole, gpus) for each, whole, gpus in rows if each and whole]
-    if len({gpus for _, _, gpus in known}) < 2:
-        return False
-    return all(math.isclose(each * gpus, whole, rel_tol=TOLERANCE) for each, whole, gpus in known)
+    shares = _first_values(column, "samples_per_s")
+    totals = _first_values(total, "samples_per_s")
+    agreeing_counts = set()
+    for share, whole, gpus in zip(shares, totals, counts, strict=False):
+        if share and whole:
+            if not math.isclose(share * gpus, whole, rel_tol=TOLERANCE):
+                return False
+            agreeing_counts.add(gpus)
+    return len(agreeing_counts) > 1
+
+
+def without_per_gpu_shares(columns: Sequence[Column], counts: Sequence[int]) -> list[Column]:
+    """Return the columns without any rate that is another divided by the count, unless the user named it.
+
+    Whatever its header says, such a rate is no total.
+    """
+    rates = [column for column in columns if column.role == "samples_per_s"][:MAX_COLUMNS]
+    shares = set()
+    for rate in rates:
+        if any(is_share_of(rate, total, counts) for total in rates):
+            shares.add(rate.name)
+    return [column for column in columns if column.stated or column.name not in shares]
 
 
 def ratio_columns(columns: Sequence[Column]) -> dict[str, tuple[Column, Column]]:
     """Return, by name, each column that is the ratio of two like figures to its left, with those two."""
     candidates = [column for column in columns if column.role in (*MEASURES, "unknown", RATIO)][:MAX_COLUMNS]
-    if sum(column.role in MEASURES for column in candidates) < 2 or len(candidates) < 3:
+    measures = [index for index, column in enumerate(candidates) if column.role in MEASURES]
+    if len(measures) < 2 or len(candidates) < 3:
         return {}
-    as_ratios = {column.name: _values(column, "speedup") for column in candidates}
-    found = {}
-    for (_, first), (index, second) in itertools.combinations(enumerate(candidates), 2):
-        are_figures = first.role == second.role and first.role in MEASURES and first.role != "speedup"
-        if not are_figures or unit_of(first.name) != unit_of(second.name):
+    as_ratios = {column.name: _first_values(column, "speedup") for column in candidates}
+    operands_by_name = {}
+    for left_index, right_index in itertools.combinations(measures, 2):
+        left = candidates[left_index]
+        right = candidates[right_index]
+        if left.role != right.role or left.role == "speedup" or counted_unit(left.name) != counted_unit(right.name):
             continue
-        above = _values(first, first.role)
-        below = _values(second, second.role)
-        for ratio in candidates[index + 1 :]:
-            if _is_quotient(as_ratios[ratio.name], above, below) or _is_quotient(as_ratios[ratio.name], below, above):
-                found[ratio.name] = (first, second)
-    return found
+        left_values = _first_values(left, left.role)
+        right_values = _first_values(right, right.role)
+        for column in candidates[right_index + 1 :]:
+            ratios = as_ratios[column.name]
+            if _are_quotients(ratios, left_values, right_values) or _are_quotients(ratios, right_values, left_values):
+                operands_by_name[column.name] = (left, right)
+    return operands_by_name
 
 
-def _is_quotient(ratios: list[float | None], above: list[float | None], below: list[float | None]) -> bool:
-    known = [(ratio, a / b) for ratio, a, b in zip(ratios, above, below, strict=False) if ratio and a and b]
-    return len(known) > 1 and all(math.isclose(given, exact, rel_tol=RATIO_TOLERANCE) for given, exact in known)
+def _are_quotients(ratios: list[float | None], dividends: list[float | None], divisors: list[float | None]) -> bool:
+    """Return whether each ratio is about its dividend over its divisor. At least two rows must have all three."""
+    agreeing_rows = 0
+    for ratio, dividend, divisor in zip(ratios, dividends, divisors, strict=False):
+        if ratio and dividend and divisor:
+            if not math.isclose(ratio, dividend / divisor, rel_tol=RATIO_TOLERANCE):
+                return False
+            agreeing_rows += 1
+    return agreeing_rows > 1
 
 
-def _values(column: Column, role: str) -> list[float | None]:
-    """Return the first values of the column in that role, or none if it cannot have the role."""
+def _first_values(column: Column, role: str) -> list[float | None]:
+    """Return the column's first values as read in that role, or an empty list if it cannot have the role."""
     if column.role != role:
         column = column.taken_as(role)
-    with contextlib.suppress(UsageError):
+    try:
         return read_figures(column._replace(cells=column.cells[:MAX_ROWS]))
-    return []
+    except UsageError:
+        return []

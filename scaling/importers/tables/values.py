@@ -1,94 +1,107 @@
-"""The values in a timing table's column: counts, rates, times and prices, with their units."""
+"""Reads the values in a timing table's column: counts, rates, times and prices, with their units."""
 
+import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from scaling.errors import UsageError
-from scaling.importers.tables.advice import choices, column_flags
-from scaling.importers.tables.headers import CHIPS, PRICES, RATIOS, SECONDS, TIMES, Meaning, meaning_of, words_of
-from scaling.sheets.numbers import NUMBER, Exact, decimal_mark, has_two_readings, readings
+from scaling.importers.tables.advice import column_flags
+from scaling.importers.tables.column import SAMPLED_ROWS, BadCell, Column
+from scaling.importers.tables.headers import (
+    PRICES,
+    RATES,
+    RATIOS,
+    SAMPLE_RATES,
+    SECONDS,
+    TIMES,
+    Meaning,
+    meaning_of,
+    words_of,
+)
+from scaling.importers.tables.patterns import CHIPS, CURRENCY_SIGN
+from scaling.sheets.numbers import MARKS, NUMBER, Exact, Readings, decimal_mark, has_two_readings, readings
 
-LEAST, MOST = 1e-15, 1e15  # which keep every ratio of two values finite
-MOST_GPUS, LONGEST_CELL = 1_000_000, 100
-SAMPLED_ROWS = 100
+# These limits keep every ratio of two values finite.
+MIN_VALUE = 1e-15
+MAX_VALUE = 1e15
+MAX_GPUS = 1_000_000
+MAX_CELL_LENGTH = 100
+MINUTE_S = 60
+HOUR_S = 3600
+DAY_S = 86_400
 FACTORS = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9}
-FAILED = r"<?n/a>?|fail(ed|ure)?|error|crashed|killed|cancell?ed.*|oom|out.of.memory|time.?out|interrupted|lost|not run"
-FAILED += "|node_fail|preempted|queued|pending|running|scheduled"
-MISSING = re.compile(rf"(?i)[-\u2013\u2014/]*|na|nan|none|null|{FAILED}")
 
-_CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]?\d)(?::([0-5]?\d))?([.,]\d+)?")
-_AMOUNT = re.compile(rf"([x$€£¥]?) ?({NUMBER}) ?(\D.*)?", re.IGNORECASE)
-_PART = rf"(\d+(?:\.\d+)?) ?({'|'.join(sorted(SECONDS, key=len, reverse=True))}) ?"
+# What people write for a run that gave no figure: "OOM", "n/a", "timeout".
+FAILED = re.compile(
+    r"<?n/a>?|fail(ed|ure)?|error|crashed|killed|cancell?ed.*|oom|out.of.memory|time.?out|interrupted|lost|not run"
+    r"|node_fail|preempted|queued|pending|running|scheduled",
+    re.IGNORECASE,
+)
+MISSING = re.compile(rf"(?i)[-\u2013\u2014/]*|na|nan|none|null|{FAILED.pattern}")  # those, and "", "-" or "NaN"
+_STARTS_AS_FAILED = re.compile(rf"(?i)({FAILED.pattern})\b")  # "OOM at 77 GB"
+
+_AMOUNT = re.compile(rf"(?P<sign>[x$€£¥]?) ?(?P<number>{NUMBER}) ?(?P<suffix>\D.*)?", re.IGNORECASE)  # "$3.50 / h"
+_SUPERSCRIPT = re.compile("[²³¹⁰-⁹]")  # "10³", which would be normalised to 103
+# What may stand around a figure without changing it: the rest of "~12", "12 ± 0.3", "12 (+3.5%)" and "12*".
 _ANNOTATION = re.compile(r"^[~≈] ?| ?(?:±|\+/?-) ?[\d.,]+ ?[%kM]?| ?[(\[][^a-z()]*\d[^a-wyz()]*[)\]]$|[*†‡]+$")
-_EMOJI = re.compile("[\u2600-\u27bf\u2b50\ufe0f\U0001f300-\U0001faff]")
-_STARTS_AS_FAILED = re.compile(rf"(?i)({FAILED})\b")
+_EMOJI = re.compile("[\u2600-\u27bf\u2b50\ufe0f\U0001f300-\U0001faff]")  # a tick, a star, a rocket
+_FACTOR = re.compile(r"[kKMGB]\b|[kKM](?=tok|samp|im)")  # the "k" of "3k img/s" and of "3ktok/s"
+_PRICE_UNIT = re.compile(r"(usd|eur|gbp)? ?(per (h|hr|hour))?")  # "usd per h"
+_ZERO = re.compile(r"0[^1-9]*")  # "0", "0.00 ms"
+
+_CLOCK = re.compile(  # "25:44", "00:25:44.5", "1-02:00:00"
+    r"(?:(?P<days>\d+)(?:-| days?,? ))?"
+    r"(?P<first>\d+):(?P<second>[0-5]?\d)(?::(?P<third>[0-5]?\d))?(?P<fraction>[.,]\d+)?"
+)
+_TIME_PART = re.compile(rf"(\d+(?:\.\d+)?) ?({'|'.join(sorted(SECONDS, key=len, reverse=True))}) ?")  # "25m "
+_TIME_IN_PARTS = re.compile(f"(?:{_TIME_PART.pattern}){{2,4}}")  # "1h 25m 44s"
+
+_ZERO_DECIMALS = re.compile(r"\d+[.,]000")  # "8.000"
+_WORDS_FOR_GPUS = re.compile(rf"^x ?|\b(gpu s|({CHIPS})s?)\b")  # the "x" of "8 x V100", the "gpus" of "8 gpus"
+_SUFFIX_OF_NO_COUNT = re.compile(r"\d|k$|%")  # what is left of "2x4090", "8k" and "8%"
 
 
-class BadCell(UsageError):
-    """A cell makes no sense in its column's role."""
+class _Amount(NamedTuple):
+    """The parts of a cell such as "$3.50 per hour"."""
 
-    def __init__(self, message: str, column: "Column", index: int) -> None:
-        super().__init__(message)
-        self.column = column
-        self.index = index
-
-
-class Sheet(NamedTuple):
-    path: Path
-    mark: str | None  # for decimals, as the user gave it
-    numbers: Sequence[dict[str, float]]  # some from every column
-    delimiter: str | None
-    variants_are: str = "label"  # or another naming role
+    sign: str  # "x", a currency, or nothing
+    readings: Readings
+    suffix: str
+    has_comma: bool  # in its number
 
 
-class Column(NamedTuple):
-    sheet: Sheet
-    name: str
-    cells: list[str]
-    lines: list[int]  # of the cells
-    meaning: Meaning = Meaning()
-    stated: bool = False  # its role is the user's word
+class _Quantity(NamedTuple):
+    """A cell's number, whose decimal mark may still be open, and its unit."""
 
-    @property
-    def role(self) -> str:
-        return self.meaning.role
-
-    def taken_as(self, role: str) -> "Column":
-        return self._replace(meaning=Meaning(role))
-
-    def refuse(self, place: int, reason: str) -> NoReturn:
-        raise BadCell(f"{self._quote(place)} {reason}", self, place)
-
-    def ask(self, place: int, reason: str, answers: Mapping[str, str]) -> NoReturn:
-        """Refuse a cell that has several readings, given the condition for each flag that chooses one."""
-        raise UsageError(f"{self._quote(place)} {reason} Say {choices(answers)}.")
-
-    def _quote(self, place: int) -> str:
-        return f"{self.sheet.path}, line {self.lines[place]}: {self.name:.40} is {self.cells[place]!r:.40}."
+    readings: Readings
+    unit: float | None  # in seconds or joules; for a rate, the seconds that it is per; 0.01 for a percentage
 
 
 def read_counts(column: Column) -> list[int]:
-    """As in "8", "8.0", "8 GPUs" and "8 x V100"."""
-    counts, kinds = [], set()
-    padded = all(re.fullmatch(r"\d+[.,]000", cell) for cell in column.cells)
-    for place, found in enumerate(map(_amount, column.cells)):
-        values = [value for value in readings(found[2]).values() if value.is_integer()] if found else []
-        count, words = min(values) if padded else max(values, default=0), words_of((found and found[3]) or "")
-        kinds.add(kind := re.sub(rf"^x ?|\b(gpu s|({CHIPS})s?)\b", "", words).strip())
-        if not 1 <= count <= MOST_GPUS or re.match(r"\d|k$|%", kind) or ("node" in kind) > (column.role == "nodes"):
-            column.refuse(place, f"It must be a whole number from 1 to {MOST_GPUS:,}, such as 8 or 8 GPUs.")
-        if len(kinds - {"node", "nodes"}) > 1:
-            column.refuse(place, "Other rows count something else.")
+    """Return the whole number in each cell, as in "8", "8.0", "8 GPUs" and "8 x V100". Refuse any other cell."""
+    has_zero_decimals = all(_ZERO_DECIMALS.fullmatch(cell) for cell in column.cells)  # so "8.000" is 8, not 8000
+    pick_reading = min if has_zero_decimals else max
+    counts = []
+    things_counted = set()
+    for index, cell in enumerate(column.cells):
+        amount = _split_amount(cell)
+        whole_numbers = [value for value in amount.readings.values() if value.is_integer()]
+        count = pick_reading(whole_numbers, default=0)
+        thing = _WORDS_FOR_GPUS.sub("", words_of(amount.suffix)).strip()
+        has_stray_nodes = "node" in thing and column.role != "nodes"
+        if not 1 <= count <= MAX_GPUS or _SUFFIX_OF_NO_COUNT.match(thing) or has_stray_nodes:
+            column.refuse(index, f"It must be a whole number from 1 to {MAX_GPUS:,}, such as 8 or 8 GPUs.")
+        things_counted.add(thing)
+        if len(things_counted - {"node", "nodes"}) > 1:
+            column.refuse(index, "Other rows count something else.")
         counts.append(int(count))
     return counts
 
 
 def has_figure(cell: str) -> bool:
-    """Return False for what stands in place of a figure, such as "TBD" or "OOM at 77 GB"."""
-    return bool(re.search(r"\d", cell)) and not _STARTS_AS_FAILED.match(cell)
+    """Return whether the cell has a figure, and not words in place of one, such as "TBD" or "OOM at 77 GB"."""
+    return any(map(str.isdecimal, cell)) and not _STARTS_AS_FAILED.match(cell)
 
 
 def read_figures(column: Column) -> list[float | None]:
@@ -97,7 +110,10 @@ def read_figures(column: Column) -> list[float | None]:
 
 
 def bare_figures(column: Column) -> Column:
-    """Empty the cells that have no figure. If the user gave the role, drop a remark in brackets that all share."""
+    """Return the column with the cells that have no figure emptied.
+
+    If the user gave the column its role, a remark in brackets that all figures share is dropped too.
+    """
     cells = [cell if has_figure(cell) else "" for cell in column.cells]
     remarks = {cell.partition("(")[2] for cell in cells if cell}
     if column.stated and len(remarks) == 1 and remarks.pop().endswith(")"):
@@ -105,105 +121,201 @@ def bare_figures(column: Column) -> Column:
     return column._replace(cells=cells)
 
 
-def holds(column: Column, role: str) -> bool:
-    """Return whether at least half of the column's figures could be read if the user gave it that role."""
-    stated = bare_figures(column.taken_as(role)._replace(cells=column.cells[:SAMPLED_ROWS], stated=True))
-    cells = [cell for cell in stated.cells if cell]
+def suits_role(column: Column, role: str) -> bool:
+    """Return whether at least half of the column's first figures could be read if the user gave it that role."""
+    sample = column.taken_as(role)._replace(cells=column.cells[:SAMPLED_ROWS], stated=True)
+    cells = [cell for cell in bare_figures(sample).cells if cell]
     readable = 0
     for cell in cells:
         try:
-            read_values(stated._replace(cells=[cell]))
+            read_values(sample._replace(cells=[cell]))
         except BadCell:
             continue
-        except UsageError:  # a question about it, which a further flag answers
+        except UsageError:  # The cell has several readings, and a further flag would choose one.
             pass
         readable += 1
     return readable > 0 and 2 * readable >= len(cells)
 
 
 def read_values(column: Column) -> list[float | None]:
-    """In seconds, joules, or samples a second. None for a run that failed or was not made."""
-    # One GPU waits for nobody.
-    result = [0.0 if column.role == "sync_seconds" and re.fullmatch(r"0[^1-9]*", c) else None for c in column.cells]
-    given = (place for place, cell in enumerate(column.cells) if result[place] is None and not MISSING.fullmatch(cell))
-    parsed = {place: _parse(column, place) for place in given}
-    units, numbers = {unit for _, unit in parsed.values()}, [values for values, _ in parsed.values()]
-    if column.role in PRICES and len(set(re.findall("[$€£¥]", "".join(column.cells)))) > 1:
+    """Return each cell's value: a time in seconds, an energy in joules, a rate for each second, a ratio or a price.
+
+    The value is None for a run that failed or was not made. A cell that could be misread is refused.
+    """
+    values: list[float | None] = [None] * len(column.cells)
+    quantities = {}
+    for index, cell in enumerate(column.cells):
+        if column.role == "sync_seconds" and _ZERO.fullmatch(cell):  # One GPU waits for nobody.
+            values[index] = 0.0
+        elif not MISSING.fullmatch(cell):
+            quantities[index] = _parse_cell(column, index)
+    if column.role in PRICES:
+        _check_one_currency(column)
+
+    mark = _column_decimal_mark(column, [quantity.readings for quantity in quantities.values()])
+    has_other_units = any(quantity.unit not in (None, 1.0) for quantity in quantities.values())
+    for index, quantity in quantities.items():
+        number = _choose_reading(column, index, quantity.readings, mark)
+        if column.role in TIMES and quantity.unit is None and has_other_units:
+            answers = {f"--time-unit {name}": f"it is in {name}" for name in ("ms", "s", "min", "h")}
+            column.ask(index, "Other rows have a unit, and this has none.", answers)
+        unit = quantity.unit or 1
+        value = number / unit if column.role in RATES else number * unit
+        if not MIN_VALUE <= value <= MAX_VALUE:
+            column.refuse(index, f"It must lie between {MIN_VALUE:g} and {MAX_VALUE:g}.")
+        values[index] = value
+    return values
+
+
+def _check_one_currency(column: Column) -> None:
+    """Refuse a column of prices whose cells have different currency signs."""
+    currencies = set(CURRENCY_SIGN.findall("".join(column.cells)))
+    if len(currencies) > 1:
         way_out = f"Convert them, or say {column_flags([column.name], 'ignore')} if prices are not needed"
         raise UsageError(f"{column.sheet.path}: {column.name:.40} has prices in several currencies. {way_out}.")
-    mark, small = column.sheet.mark, column.role in (*RATIOS, *PRICES)
-    if not (mark or small) and any(map(has_two_readings, numbers)):
-        mark = decimal_mark(numbers, column.sheet.numbers, column.sheet.delimiter)
-    for place, (values, unit) in parsed.items():
-        low, high = min(values.values()), max(values.values())
-        if low < high and not (mark or small):
-            answers = {"--decimal point": f"it is {values['.']:g}", "--decimal comma": f"it is {values[',']:g}"}
-            column.ask(place, "The decimal mark is unclear.", answers)
-        if column.role in TIMES and unit is None and units - {None, 1.0}:
-            answers = {f"--time-unit {name}": f"it is in {name}" for name in ("ms", "s", "min", "h")}
-            column.ask(place, "Other rows have a unit, and this has none.", answers)
-        value = values.get(mark, high) if mark else low
-        result[place] = value = value / (unit or 1) if "per_s" in column.role else value * (unit or 1)
-        if not LEAST <= value <= MOST:
-            column.refuse(place, f"It must lie between {LEAST:g} and {MOST:g}.")
-    return result
 
 
-def _parse(column: Column, place: int) -> tuple[dict[str, float], float | None]:
-    """The readings of its number, and its unit."""
-    role, unit, cell = column.role, column.meaning.unit, column.cells[place]
+def _holds_small_numbers(column: Column) -> bool:
+    """Return whether the column holds ratios or hourly prices, where "1,250" is 1.25 and never a thousand."""
+    return column.role in (*RATIOS, *PRICES)
+
+
+def _column_decimal_mark(column: Column, numbers: list[Readings]) -> str | None:
+    """Return the decimal mark that the user gave or that the table shows, or None if it is unclear or not needed."""
+    if column.sheet.decimal_mark:
+        return column.sheet.decimal_mark
+    if _holds_small_numbers(column) or not any(map(has_two_readings, numbers)):
+        return None
+    return decimal_mark(numbers, column.sheet.numbers, column.sheet.delimiter)
+
+
+def _choose_reading(column: Column, index: int, by_mark: Readings, mark: str | None) -> float:
+    """Return a cell's number as read with the decimal mark. Ask the user for the mark if it matters and is unknown."""
+    if mark:
+        return by_mark.get(mark, max(by_mark.values()))
+    if has_two_readings(by_mark) and not _holds_small_numbers(column):
+        answers = {"--decimal point": f"it is {by_mark['.']:g}", "--decimal comma": f"it is {by_mark[',']:g}"}
+        column.ask(index, "The decimal mark is unclear.", answers)
+    return min(by_mark.values())
+
+
+def _parse_cell(column: Column, index: int) -> _Quantity:
+    """Return the number and the unit in the column's cell at `index`. Refuse a cell with no positive number."""
+    cell = column.cells[index]
     if isinstance(cell, Exact) and float(cell) > 0:
-        return dict.fromkeys(".,", float(cell) * column.meaning.scale), unit
-    cell = _ANNOTATION.sub("", _EMOJI.sub("", cell).strip()) if len(cell) <= LONGEST_CELL else ""
-    if role in TIMES and (seconds := _compound_s(column, place, cell)):
-        return dict.fromkeys(".,", seconds), 1.0
-    values = readings(found[2]) if (found := _amount(cell)) else {}
-    if found and values and all(0 < value < float("inf") for value in values.values()):
-        sign, suffix = found[1].lower(), found[3] or ""
-        if "per_s" in role and (factor := re.match(r"[kKMGB]\b|[kKM](?=tok|samp|im)", suffix)):
-            if "," not in found[2]:  # nobody writes 1.234k for a million, but some write 1,234k
-                values = dict.fromkeys(".,", min(values.values()))
-            values = {mark: value * FACTORS[factor[0]] for mark, value in values.items()}
-            suffix = suffix[1:]
-        elif not suffix:
-            values = {mark: value * column.meaning.scale for mark, value in values.items()}
-        words = words_of(suffix)
-        if role in RATIOS and sign in ("", "x") and words in ("", "x", "times", "%"):
-            return values, 0.01 if words == "%" else None
-        if role in PRICES and sign != "x" and re.fullmatch(r"(usd|eur|gbp)? ?(per (h|hr|hour))?", words):
-            return values, None
-        own = Meaning(role, SECONDS[words]) if role in TIMES and words in SECONDS else meaning_of(words)
-        if "samples" in role and own.role == "unknown":  # in a column of rates, anything may be counted: "50 req/s"
-            own = meaning_of(f"throughput {words}") if " per " in words else own
-        if not sign and (not suffix or (own.unit and own.role in (role, role.removesuffix("_per_gpu")))):
-            return values, own.unit or unit
-        if not sign and own.unit:
-            column.refuse(place, "Its unit is not its header's.")
-    example = {"speedup": "1.97", "seconds": "1544.5 or 00:25:44"}.get(role, "1544.5")
-    column.refuse(place, f"It must be a number above zero, such as {example}, or failed.")
+        return _Quantity(_one_reading(float(cell) * column.meaning.scale), column.meaning.unit)
+    if len(cell) > MAX_CELL_LENGTH:
+        _refuse_as_no_number(column, index)
+    cell = _ANNOTATION.sub("", _EMOJI.sub("", cell).strip())
+
+    if column.role in TIMES:
+        seconds = _compound_time_s(column, index, cell)
+        if seconds:
+            return _Quantity(_one_reading(seconds), 1.0)
+    amount = _split_amount(cell)
+    if not amount.readings or not all(0 < value < math.inf for value in amount.readings.values()):
+        _refuse_as_no_number(column, index)
+    amount = _apply_scale(column, amount)
+    return _Quantity(amount.readings, _unit_of_cell(column, index, amount))
 
 
-def _compound_s(column: Column, place: int, cell: str) -> float | None:
-    """Of "00:25:44", SLURM's "1-02:00:00" and "25m 44s"."""
-    if found := _CLOCK.fullmatch(cell):
-        days, first, second, third = (int(part or 0) for part in found.groups()[:4])
-        fraction = float((found[5] or "0").replace(",", "."))
-        if found[4]:
-            return 86_400 * days + 3600 * first + 60 * second + third + fraction
-        if not found[1] and (found[5] or column.meaning.unit == 60):
-            return 60 * first + second + fraction
-        if not found[5] and (found[1] or column.meaning.unit == 3600):
-            return 86_400 * days + 3600 * first + 60 * second
-        if found[1]:
-            return None
-        answers = {"--time-unit h": "it is hours and minutes", "--time-unit min": "it is minutes and seconds"}
-        column.ask(place, "That may start with hours or with minutes.", answers)
-    if re.fullmatch(f"(?:{_PART}){{2,4}}", cell.lower()):
-        return sum(float(number) * SECONDS[unit] for number, unit in re.findall(_PART, cell.lower()))
+def _apply_scale(column: Column, amount: _Amount) -> _Amount:
+    """Return the amount times a rate's factor, as in "3k", or times the header's scale if the number stands alone."""
+    if not amount.suffix:
+        return amount._replace(readings=_multiplied(amount.readings, column.meaning.scale))
+    factor = _FACTOR.match(amount.suffix)
+    if not factor or column.role not in RATES:
+        return amount
+    by_mark = amount.readings
+    if not amount.has_comma:  # Nobody writes 1.234k for a million, but some write 1,234k.
+        by_mark = _one_reading(min(by_mark.values()))
+    return amount._replace(readings=_multiplied(by_mark, FACTORS[factor[0]]), suffix=amount.suffix[1:])
+
+
+def _unit_of_cell(column: Column, index: int, amount: _Amount) -> float | None:
+    """Return the unit that follows a cell's number, or else its header's. Refuse one that the role cannot have."""
+    role = column.role
+    words = words_of(amount.suffix)
+    if role in RATIOS and amount.sign in ("", "x") and words in ("", "x", "times", "%"):
+        return 0.01 if words == "%" else None
+    if role in PRICES and amount.sign != "x" and _PRICE_UNIT.fullmatch(words):
+        return None
+    if amount.sign:
+        _refuse_as_no_number(column, index)
+    if not amount.suffix:
+        return column.meaning.unit
+
+    meaning = _meaning_of_suffix(words, role)
+    if not meaning.unit:
+        _refuse_as_no_number(column, index)
+    if meaning.role not in (role, role.removesuffix("_per_gpu")):
+        column.refuse(index, "Its unit is not its header's.")
+    return meaning.unit
+
+
+def _meaning_of_suffix(words: str, role: str) -> Meaning:
+    """Return what the words after a number, such as "ms" or "img per s", mean in a column with this role."""
+    if role in TIMES and words in SECONDS:
+        return Meaning(role, SECONDS[words])
+    meaning = meaning_of(words)
+    if role in SAMPLE_RATES and meaning.role == "unknown" and " per " in words:
+        return meaning_of(f"throughput {words}")  # In a column of rates, anything may be counted: "50 req/s".
+    return meaning
+
+
+def _refuse_as_no_number(column: Column, index: int) -> NoReturn:
+    example = {"speedup": "1.97", "seconds": "1544.5 or 00:25:44"}.get(column.role, "1544.5")
+    column.refuse(index, f"It must be a number above zero, such as {example}, or failed.")
+
+
+def _compound_time_s(column: Column, index: int, text: str) -> float | None:
+    """Return the seconds in a time such as "00:25:44", SLURM's "1-02:00:00" or "25m 44s", or None for other text."""
+    clock = _CLOCK.fullmatch(text)
+    if clock:
+        return _clock_time_s(column, index, clock)
+    if _TIME_IN_PARTS.fullmatch(text.lower()):
+        return sum(float(number) * SECONDS[unit] for number, unit in _TIME_PART.findall(text.lower()))
     return None
 
 
-def _amount(cell: str) -> re.Match[str] | None:
-    """A sign, a number and a unit. A spreadsheet marks a number that is kept as text with an apostrophe."""
-    text = unicodedata.normalize("NFKC", cell.replace("\u00d7", "x")).removeprefix("'")
-    return _AMOUNT.fullmatch(text) if len(cell) <= LONGEST_CELL and not re.search("[²³¹⁰-⁹]", cell) else None
+def _clock_time_s(column: Column, index: int, clock: re.Match[str]) -> float | None:
+    """Return the seconds in a time that is written with colons, or None if its parts contradict each other.
+
+    "25:44" may be hours and minutes, or minutes and seconds. Days before it, a fraction after it or the column's unit
+    decide which. Without those, the user is asked.
+    """
+    days_s = DAY_S * int(clock["days"] or 0)
+    first = int(clock["first"])
+    second = int(clock["second"])
+    fraction = float((clock["fraction"] or "0").replace(",", "."))
+    if clock["third"]:
+        return days_s + HOUR_S * first + MINUTE_S * second + int(clock["third"]) + fraction
+    if clock["days"] and clock["fraction"]:
+        return None
+    if clock["fraction"] or (column.meaning.unit == MINUTE_S and not clock["days"]):
+        return MINUTE_S * first + second + fraction
+    if clock["days"] or column.meaning.unit == HOUR_S:
+        return days_s + HOUR_S * first + MINUTE_S * second
+    answers = {"--time-unit h": "it is hours and minutes", "--time-unit min": "it is minutes and seconds"}
+    column.ask(index, "That may start with hours or with minutes.", answers)
+
+
+def _split_amount(cell: str) -> _Amount:
+    """Split a cell into a sign, a number and what follows. The amount has no readings if the cell is not like that."""
+    text = unicodedata.normalize("NFKC", cell.replace("\u00d7", "x"))
+    text = text.removeprefix("'")  # A spreadsheet marks a number that is kept as text with an apostrophe.
+    if len(cell) <= MAX_CELL_LENGTH and not _SUPERSCRIPT.search(cell):
+        match = _AMOUNT.fullmatch(text)
+        if match:
+            number = match["number"]
+            return _Amount(match["sign"].lower(), readings(number), match["suffix"] or "", has_comma="," in number)
+    return _Amount(sign="", readings={}, suffix="", has_comma=False)
+
+
+def _one_reading(value: float) -> Readings:
+    """Return the readings of a number that is the same whatever the decimal mark."""
+    return dict.fromkeys(MARKS, value)
+
+
+def _multiplied(by_mark: Readings, factor: float) -> Readings:
+    return {mark: value * factor for mark, value in by_mark.items()}

@@ -1,0 +1,118 @@
+"""Finds the columns whose names sort a timing table's rows into curves, and tidies those names."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+from scaling.importers.tables.column import Column
+from scaling.importers.tables.headers import NAMING, words_of
+
+_NO_PART_OF_NAME = re.compile(
+    r"^'(?=\s*[-=+@])"  # the apostrophe that keeps a spreadsheet from running "=name" as a formula
+    r"|\x1b\[[0-9;]*m"  # a terminal's colour code
+    r"|[\x00-\x08\x0e-\x1f\x7f]"  # control characters
+)
+# The count in "2x V100", "V100 x2" and "V100 (2 GPUs)". Each form has a group for it.
+_COUNT_IN_NAME = re.compile(r"^(\d+) ?[x\u00d7] ?(?=[^\W\d])| (?:[x\u00d7] ?(\d+)|\((\d+) GPUs?\))$")
+
+
+def naming_columns(columns: Sequence[Column], counts: list[int], comparing: bool) -> list[Column]:
+    """Return the columns that name each row's curve, with their cells tidied.
+
+    Those are the labels, workloads and hardware, and any column of unknown meaning that splits the rows into curves.
+    """
+    naming = []
+    for role in NAMING:
+        for column in columns:
+            if column.role != role:
+                continue
+            tidied = _tidy_names(column, counts, keep_counts=comparing)
+            if _names_curves(tidied, counts, comparing):
+                naming.append(_fill_down(tidied, counts))
+
+    unknown = [column for column in columns if column.role == "unknown"]
+    unknown.sort(key=lambda column: len(set(column.cells)))  # The coarsest split comes first.
+    for column in unknown:
+        if _splits_curves(column, counts, naming):
+            header = column.name.removeprefix("params.")
+            workloads = column._replace(cells=[f"{header} {cell}" for cell in column.cells]).taken_as("workload")
+            naming.append(_tidy_names(workloads, counts, keep_counts=True))
+    return naming
+
+
+def is_device_column(column: Column) -> bool:
+    """Return whether the column is called `device` and says only "cpu", "cuda" or "gpu", so that it names no model."""
+    if column.role != "hardware" or words_of(column.name).removeprefix("params ") != "device":
+        return False
+    return all(cell.lower() in ("cpu", "cuda", "gpu", "") for cell in column.cells)
+
+
+def _names_curves(column: Column, counts: list[int], comparing: bool) -> bool:
+    """Return whether a column of labels, workloads or hardware should be part of the curves' names.
+
+    Unless the user asked for it, it is not if it is the same throughout, or only gives each row of one curve a name.
+    """
+    is_asked_for = column.stated or words_of(column.name) == "label"
+    names = set(column.cells)
+    if comparing:  # A comparison shows the hardware and the workload even if there is only one.
+        return is_asked_for or column.role != "label" or len(names) > 1
+    if is_device_column(column):
+        return False
+    if column.cells[0]:  # Then a blank repeats the name above it, and is no name itself.
+        names.discard("")
+    names_each_row = column.role == "label" and len(names) == len(counts) == len(set(counts))
+    return is_asked_for or (len(names) > 1 and not names_each_row)
+
+
+def _splits_curves(column: Column, counts: list[int], naming: Sequence[Column]) -> bool:
+    """Return whether a column of unknown meaning, such as a sequence length, sorts the rows into further curves.
+
+    It does if each of its values was measured at several counts, and it tells rows apart that `naming` does not.
+    """
+    counts_per_value = Counter(cell for cell, _ in set(zip(column.cells, counts, strict=True)))
+    if not all(column.cells) or min(counts_per_value.values()) < 2:
+        return False
+    points = list(zip(counts, *(other.cells for other in naming), strict=True))
+    finer_points = zip(points, column.cells, strict=True)
+    return len(set(finer_points)) > len(set(points))
+
+
+def _tidy_names(column: Column, counts: list[int], *, keep_counts: bool) -> Column:
+    """Return the column with one spelling for each name, and without stray characters.
+
+    Unless `keep_counts` is set, a name also loses its row's count, such as the "2x" of "2x V100".
+    """
+    first_spellings: dict[str, str] = {}
+    cells = []
+    for cell, gpus in zip(column.cells, counts, strict=True):
+        name = " ".join(_NO_PART_OF_NAME.sub("", cell).split())
+        count = _COUNT_IN_NAME.search(name)
+        if count and str(gpus) in count.groups() and not keep_counts:
+            name = name.replace(count[0], "", 1)
+        key = unicodedata.normalize("NFKC", name).rstrip(".")
+        if column.role != "label":
+            key = key.casefold()
+        cells.append(first_spellings.setdefault(key, name))
+    return column._replace(cells=cells)
+
+
+def _fill_down(column: Column, counts: list[int]) -> Column:
+    """Return the column with each blank filled with the name above it, as merged cells need.
+
+    If the first cell is blank, a blank is a name itself and stays. A blank that would repeat a count is refused.
+    """
+    if not column.cells[0]:
+        return column
+    has_several_counts = len(set(counts)) > 1
+    cells = []
+    seen = set()
+    name = ""
+    for index, (cell, gpus) in enumerate(zip(column.cells, counts, strict=True)):
+        if cell:
+            name = cell
+        elif (name, gpus) in seen and has_several_counts:
+            column.refuse(index, f"It may repeat {name!r:.40} or start another curve: fill it in.")
+        cells.append(name)
+        seen.add((name, gpus))
+    return column._replace(cells=cells)
