@@ -9,29 +9,36 @@ from scaling.errors import UsageError
 from scaling.sheets.text import read_text
 
 MAX_BYTES = 50_000_000  # with NCCL_DEBUG=INFO, a log of many ranks is long
-LONGEST_LINE = 400
+MAX_LINE_LENGTH = 400
 MIN_PRECISE_GB_PER_S = 0.1  # with its two decimals, a lower bandwidth may be more than 5% off
+MIN_TIME_US = 0.01  # A row with less has no usable time.
+TIME_TOLERANCE = 0.05  # between a row's bandwidth and the one that its time gives
 WAY_OUT = "Give the whole output of all_reduce_perf, or a study of python -m scaling.run model=link."
 
 _NUMBER = r"\d+(?:\.\d+)?(?:e[-+]?\d{1,2})?"
 # srun and mpirun may put a rank before each line. Older versions have no root, and fewer name their collective.
+# "1048576  262144  float  sum  -1  41.2  25.45  44.54  0  40.9  25.64  44.87  0": out of place, then in place.
 _ROW = re.compile(
     r"(?<![\w.])(?P<size>\d{1,15})\s+\d+\s+[a-z]\w*\s+(?:(?P<operation>[a-z]+)\s+)?(?:(?P<root>-1|\d+)\s+)?"
     rf"(?P<time_us>{_NUMBER})\s+(?P<algbw>{_NUMBER})\s+(?P<busbw>{_NUMBER})\s+(?P<wrong>\S+)\s+"
     rf"{_NUMBER}\s+{_NUMBER}\s+{_NUMBER}\s+(?P<wrong_in_place>\S+)"
 )
+# "#  Rank  0 Group  0 Pid  4242 on  node1 device  0"
 _RANK = re.compile(r"#\s+Rank\s+(?P<rank>\d+)\s+(?:Group\s+(?P<group>\d+)\s+)?Pid\s+\d+\s+on\s+(?P<host>\S+)\s+device")
-_NAME = re.compile(r"Collective test starting:\s*(\S+)")
-_START = re.compile(r"#\s*nThread\s+\d+\s+nGpus")
+_NAME = re.compile(r"Collective test starting:\s*(\S+)")  # "# Collective test starting: all_reduce_perf"
+_START = re.compile(r"#\s*nThread\s+\d+\s+nGpus")  # "# nThread 1 nGpus 8 minBytes 8"
+# "# Out of bounds values : 3 FAILED", "Test NCCL failure common.cu:1005"
 _FAILURE = re.compile(r"(Out of bounds values|Avg bus bandwidth)\s*:.*FAILED|Test (\w+ )?failure.*")
 # A count of wrong values. Older versions print the largest rounding error there, such as 2e-07.
 _WRONG_VALUES = re.compile(r"[1-9]\d*|[1-9](\.\d+)?e\+\d+")
 
-Row = re.Match[str]
+_ResultLine = re.Match[str]  # of _ROW
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """The times of all-reduces of many sizes, on one set of ranks."""
+
     ranks: int
     nodes: int
     seconds: dict[int, float]  # by bytes, out of place
@@ -39,10 +46,12 @@ class Sweep:
 
 @dataclass
 class _Test:
+    """What a log says about one run of one of nccl-tests' programs."""
+
     name: str | None = None
     listed_ranks: set[int] = field(default_factory=set)  # of all groups
     hosts: dict[int, str] = field(default_factory=dict)  # by rank, of the first group, whose results are printed
-    rows: list[Row] = field(default_factory=list)
+    rows: list[_ResultLine] = field(default_factory=list)
     has_cpu_times: bool = False
     has_ended: bool = False
     failure: str | None = None  # the first sign of it, with its line
@@ -50,27 +59,34 @@ class _Test:
 
 def read_sweeps(path: Path) -> list[Sweep]:
     """Return the log's all-reduces. Refuse it if one of them failed or does not list all its ranks."""
-    tests = [test for test in _tests(read_text(path, MAX_BYTES, "an nccl-tests log")) if test.rows]
+    tests = [test for test in _parse_tests(read_text(path, MAX_BYTES, "an nccl-tests log")) if test.rows]
     if not tests:
         raise UsageError(f"{path} has no results of nccl-tests. {WAY_OUT}")
-    placed = [test for test in tests if test.hosts]
-    if not placed:
+    with_hosts = [test for test in tests if test.hosts]
+    if not with_hosts:
         raise UsageError(f"{path} lacks the lines under 'Using devices', which tell its nodes apart. {WAY_OUT}")
-    shared = [test for test in placed if len(test.hosts) > 1 or float(_fastest_rows(test)[0]["busbw"]) > 0]
-    if not shared:
+    multi_gpu = [test for test in with_hosts if _uses_link(test)]
+    if not multi_gpu:
         raise UsageError(f"{path} is of one GPU, which uses no link. Run all_reduce_perf on several.")
-    all_reduces = [test for test in shared if _is_all_reduce(test)]
+    all_reduces = [test for test in multi_gpu if _is_all_reduce(test)]
     if not all_reduces:
-        others = ", ".join(dict.fromkeys(test.name or "another collective" for test in shared))
+        others = ", ".join(dict.fromkeys(test.name or "another collective" for test in multi_gpu))
         raise UsageError(f"{path} has no all-reduce, only {others:.200}. {WAY_OUT}")
-    return [_sweep(path, test) for test in all_reduces]
+    return [_checked_sweep(path, test) for test in all_reduces]
 
 
-def _tests(text: str) -> Iterator[_Test]:
+def _uses_link(test: _Test) -> bool:
+    """Return whether the test ran on several GPUs: it lists several ranks, or it has a bus bandwidth."""
+    fastest = _fastest_rows(test)[0]
+    return len(test.hosts) > 1 or float(fastest["busbw"]) > 0
+
+
+def _parse_tests(text: str) -> Iterator[_Test]:
+    """Yield each test in a log. One starts at its line of settings, or at a list of ranks that follows results."""
     test = _Test()
     next_name = None
     for number, whole_line in enumerate(text.splitlines(), start=1):
-        line = whole_line[:LONGEST_LINE]
+        line = whole_line[:MAX_LINE_LENGTH]
         named = _NAME.search(line)
         if named:
             next_name = named[1]
@@ -84,12 +100,13 @@ def _tests(text: str) -> Iterator[_Test]:
 
 
 def _add_line(test: _Test, number: int, line: str) -> None:
+    """Add to the test what one line of its log says: a rank, a result, a failure, the kind of times, or its end."""
     if rank := _RANK.search(line):
         test.listed_ranks.add(int(rank["rank"]))
         if int(rank["group"] or 0) == 0:
             test.hosts[int(rank["rank"])] = rank["host"]
     elif row := _ROW.search(line):
-        if int(row["size"]) and float(row["time_us"]) >= 0.01:
+        if int(row["size"]) and float(row["time_us"]) >= MIN_TIME_US:
             test.rows.append(row)
         if _WRONG_VALUES.fullmatch(row["wrong"]) or _WRONG_VALUES.fullmatch(row["wrong_in_place"]):
             test.failure = test.failure or f"line {number} counts wrong values"
@@ -100,7 +117,8 @@ def _add_line(test: _Test, number: int, line: str) -> None:
     test.has_ended = "Avg bus bandwidth" in line
 
 
-def _sweep(path: Path, test: _Test) -> Sweep:
+def _checked_sweep(path: Path, test: _Test) -> Sweep:
+    """Return the test's sweep. Refuse a test that failed, lacks ranks or has no usable times."""
     if test.failure:
         raise UsageError(f"{path} is of an all-reduce that failed: {test.failure}. Mend the cause and run it again.")
     _check_ranks(path, test)
@@ -138,7 +156,10 @@ def _seconds_by_size(test: _Test) -> dict[int, float]:
 
 
 def _is_all_reduce(test: _Test) -> bool:
-    """Go by its name, or else by its bus bandwidth, which only an all-reduce has above the algorithm's."""
+    """Return whether the test is of an all-reduce.
+
+    Go by its name, or else by its bus bandwidth, which only an all-reduce has above the algorithm's.
+    """
     if test.name:
         return "all_reduce" in test.name
     rows = _fastest_rows(test)
@@ -150,21 +171,25 @@ def _is_all_reduce(test: _Test) -> bool:
     return reduces and not is_send and has_ratio
 
 
-def _fastest_rows(test: _Test) -> list[Row]:
-    """Return the rows whose bandwidths have the most digits: three, so that two can outvote a damaged one."""
+def _fastest_rows(test: _Test) -> list[_ResultLine]:
+    """Return the three rows with the highest bandwidths, the fastest first.
+
+    Their figures have the most digits, and two of them can outvote a damaged one.
+    """
     return sorted(test.rows, key=lambda row: float(row["algbw"]), reverse=True)[:3]
 
 
-def _fits_ranks(row: Row, ranks: int) -> bool:
+def _fits_ranks(row: _ResultLine, ranks: int) -> bool:
     """Return whether the bus bandwidth is 2(N-1)/N times the algorithm's, within their rounding."""
     factor = 2 * (ranks - 1) / ranks
     error = abs(float(row["busbw"]) - factor * float(row["algbw"]))
     return error <= _rounding(row["busbw"]) + factor * _rounding(row["algbw"])
 
 
-def _time_fits_bandwidth(row: Row) -> bool:
+def _time_fits_bandwidth(row: _ResultLine) -> bool:
+    """Return whether the row's size over its time is about the bandwidth that it prints."""
     gb_per_s = int(row["size"]) / float(row["time_us"]) / 1e3
-    return abs(gb_per_s - float(row["algbw"])) <= _rounding(row["algbw"]) + 0.05 * gb_per_s
+    return abs(gb_per_s - float(row["algbw"])) <= _rounding(row["algbw"]) + TIME_TOLERANCE * gb_per_s
 
 
 def _rounding(number: str) -> float:
