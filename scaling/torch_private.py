@@ -1,0 +1,322 @@
+"""The one place that reaches torch's private interfaces: its modules, functions and attributes with an underscore.
+
+torch may move any of them in any release, and tests/rank/test_torch_private.py fails when it has. A module that is slow
+to import, or that only some commands need, is imported inside the function that uses it.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+DispatchMode = TorchDispatchMode  # The base class of a context that sees every operator that runs inside it.
+LoaderIterator = _BaseDataLoaderIter  # The base class of what iter(DataLoader) returns.
+
+BUFFER_BROADCAST = "_broadcast_coalesced"  # The function of torch.distributed with which DDP sends a model's buffers.
+FUSED_KERNELS_WITHOUT_SHARDING_RULE = ("_fused_sgd_", "_fused_adagrad_")  # Functions of `torch`.
+ATTENTION_OPERATOR_PREFIX = "aten::_scaled_dot_product"
+FUNCTIONAL_COLLECTIVES_NAMESPACE = "_c10d_functional"
+
+
+# Autograd, autocast and the compiler
+
+
+def in_backward() -> bool:
+    """Return whether this thread is running a backward pass."""
+    return torch._C._current_graph_task_id() != -1
+
+
+def call_at_end_of_backward(callback: Callable[[], None]) -> None:
+    """Have the running backward pass call `callback` at its end, before any callback that is queued later."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def is_enabled(autocast: torch.autocast) -> bool:
+    """Return whether an autocast context switches autocast on, rather than off."""
+    return bool(autocast._enabled)
+
+
+def graphs_compiled() -> int:
+    """Return the number of graphs that torch.compile has compiled in this process."""
+    from torch._dynamo.utils import counters
+
+    return int(counters["stats"]["unique_graphs"])
+
+
+# Tensors
+
+
+def view_base(tensor: Tensor) -> Tensor:
+    """Return the tensor of which this one is a view, or the tensor itself if it is not a view."""
+    base = tensor._base
+    return tensor if base is None else base
+
+
+def local_shard(tensor: Tensor) -> Tensor:
+    """Return this rank's part of a sharded tensor (a DTensor), or any other tensor as it is."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+def sparse_values(tensor: Tensor) -> Tensor:
+    """Return the values that a sparse tensor stores. Unlike `values()`, this works before it is coalesced."""
+    return tensor._values()
+
+
+def tensors_in(nested: Any) -> list[Tensor]:
+    """Return the tensors inside nested lists, tuples and dicts."""
+    from torch.utils._pytree import tree_leaves
+
+    return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, Tensor)]
+
+
+def map_tensors(function: Callable[[Tensor], Any], nested: Any) -> Any:
+    """Return a copy of nested lists, tuples and dicts in which each tensor is replaced by `function(tensor)`."""
+    from torch.utils._pytree import tree_map
+
+    return tree_map(lambda leaf: function(leaf) if isinstance(leaf, Tensor) else leaf, nested)
+
+
+# Layers
+
+
+def is_convolution(layer: nn.Module) -> bool:
+    """Return whether the layer is a convolution, plain or transposed, of any dimension."""
+    return isinstance(layer, nn.modules.conv._ConvNd)
+
+
+def is_batch_or_instance_norm(layer: nn.Module) -> bool:
+    """Return whether the layer is one of the norms that can keep running statistics."""
+    return isinstance(layer, nn.modules.batchnorm._NormBase)
+
+
+def parameter_table(module: nn.Module) -> dict[str, Any]:
+    """Return the dict in which a module keeps its direct parameters. Changing the dict changes the module."""
+    return module._parameters
+
+
+def initializer_of(module: nn.Module) -> Callable[[], None] | None:
+    """Return the method that gives a module's weights their first values, or None. Attention layers hide theirs."""
+    return getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None)
+
+
+def recurrent_kernel_owners() -> tuple[Any, ...]:
+    """Return the modules in which code looks up the fused recurrent kernels, such as `lstm` and `gru`."""
+    return torch, torch._VF
+
+
+def refresh_plain_rnn_kernels() -> None:
+    """Make nn.RNN look up its kernels again after they were replaced. torch puts them in a table at import."""
+    rnn_module: Any = torch.nn.modules.rnn
+    rnn_module._rnn_impls = {"RNN_TANH": torch._VF.rnn_tanh, "RNN_RELU": torch._VF.rnn_relu}
+
+
+def ctc_losses(log_probabilities: Tensor, targets: Tensor, frames: list[int], lengths: list[int], blank: int) -> Tensor:
+    """Return each sample's CTC loss, from the operator behind F.ctc_loss.
+
+    F.ctc_loss would first wait for the GPU twice, to see whether cuDNN can help.
+    """
+    losses, _ = torch._ctc_loss(log_probabilities, targets, frames, lengths, blank)
+    return losses
+
+
+# oneDNN, torch's library of CPU kernels
+
+
+def onednn_supports(precision: str) -> bool:
+    """Return whether oneDNN has kernels for "fp16" or "bf16" on this CPU."""
+    is_supported = getattr(torch.ops.mkldnn, f"_is_mkldnn_{precision}_supported", None)
+    return is_supported is not None and bool(is_supported())
+
+
+def onednn_pack_weight(weight: Tensor, batch_size: int) -> Tensor:
+    """Return a linear layer's contiguous weight in the order in which oneDNN reads it at that batch size."""
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, batch_size)
+    return packed
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Return x @ weight.T + bias, computed by oneDNN outside autograd. The weight may be packed."""
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return result
+
+
+# Data loaders
+
+
+def loader_dataset(iterator: LoaderIterator) -> Any:
+    """Return the data set that a DataLoader's iterator reads."""
+    return iterator._dataset
+
+
+def loader_workers(iterator: LoaderIterator) -> int:
+    """Return the number of worker processes behind a DataLoader's iterator."""
+    return int(iterator._num_workers)
+
+
+def loader_prefetch_factor(iterator: LoaderIterator) -> int:
+    """Return the number of batches that each worker of a DataLoader loads ahead. Return 0 if it has no workers."""
+    return getattr(iterator, "_prefetch_factor", 0) or 0
+
+
+def loader_keeps_workers(iterator: LoaderIterator) -> bool:
+    """Return whether a DataLoader's workers live on from one epoch to the next."""
+    return bool(iterator._persistent_workers)
+
+
+def batches_yielded(iterator: LoaderIterator) -> int:
+    """Return the number of batches that a DataLoader's iterator has given in this epoch."""
+    return int(iterator._num_yielded)
+
+
+# Optimizers
+
+
+def handles_loss_scaling(optimizer: Optimizer) -> bool:
+    """Return whether the optimizer unscales gradients and skips overflows by itself, as the fused ones do."""
+    return bool(getattr(optimizer, "_step_supports_amp_scaling", False))
+
+
+def declare_handles_loss_scaling(optimizer: Any) -> None:
+    """Tell GradScaler to leave unscaling and the skipping of overflows to this optimizer."""
+    optimizer._step_supports_amp_scaling = True
+
+
+def zero_partition(optimizer: Any) -> list[list[dict[str, Any]]]:
+    """Return, for each rank, the parameter groups that a ZeroRedundancyOptimizer has given to that rank."""
+    partition: list[list[dict[str, Any]]] = optimizer._partition_parameters()
+    return partition
+
+
+# Process groups, DDP and FSDP
+
+
+def init_fake_process_group(ranks: int) -> None:
+    """Make this process rank 0 of a group of that size, whose collectives send nothing and return at once."""
+    # The import registers the backend "fake". We must not register it ourselves: torch's FSDP imports this same
+    # module, and would then register the name a second time.
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=ranks)
+
+
+def default_store() -> dist.Store:
+    """Return the key-value store through which the ranks of the default process group met."""
+    return dist.distributed_c10d._get_default_store()
+
+
+def collectives_started() -> int:
+    """Return the number of collectives that this rank has started, in all its process groups together."""
+    groups: Iterable[Any] = dist.distributed_c10d._world.pg_map
+    return sum(group._get_sequence_number_for_group() for group in groups)
+
+
+def wait_for_pending_collectives(nccl_group: Any) -> None:
+    """Wait until NCCL's watchdog has seen all of the group's collectives end, and has released their tensors."""
+    nccl_group._wait_for_pending_works()
+
+
+def communication_hooks(model: DistributedDataParallel) -> list[tuple[Callable[..., Any], object]]:
+    """Return the hooks that were given to DDP's `register_comm_hook`, each with its state."""
+    return list(model._comm_hooks)
+
+
+def is_managed_by_fsdp(module: nn.Module) -> bool:
+    """Return whether FSDP, of either version, shards this module."""
+    return hasattr(module, "_is_fsdp_managed_module")
+
+
+class WholeWeight(NamedTuple):
+    """A weight of which a rank holds a part, and the number of its elements on all ranks together."""
+
+    elements: int
+    weight: Tensor
+
+
+def fsdp1_weights(model: nn.Module) -> list[WholeWeight]:
+    """Return the weights that FSDP1 has flattened in a model, with their sizes from before it did.
+
+    Where FSDP1 has not kept the original weights, the flat parameter that holds them stands for each.
+    """
+    handles = [vars(module).get("_handle") for module in model.modules()]
+    flat_parameters = dict.fromkeys(handle.flat_param for handle in handles if handle)
+    weights: list[WholeWeight] = []
+    for flat in flat_parameters:
+        originals = flat._params or [flat] * len(flat._numels)
+        weights += [WholeWeight(*pair) for pair in zip(flat._numels, originals, strict=True)]
+    return weights
+
+
+# Fake tensors, which have a shape and a dtype but no data
+
+
+def new_fake_mode() -> Any:
+    """Return a context in which operators give fake tensors. It takes real inputs, but runs no real kernel."""
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    return FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+
+
+def active_fake_mode() -> Any:
+    """Return the fake mode that is in force, or None."""
+    return torch._guards.active_fake_mode()
+
+
+def fake_tensor_class() -> Any:
+    """Return the class of fake tensors, which is called with a fake mode, a meta tensor and the device to claim."""
+    from torch._subclasses.fake_tensor import FakeTensor
+
+    return FakeTensor
+
+
+def fake_tensors_as_meta(fake_mode: Any) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which operators take that mode's fake tensors for plain meta tensors."""
+    from torch._subclasses.fake_tensor import in_kernel_invocation_manager
+
+    return in_kernel_invocation_manager(fake_mode)
+
+
+def data_dependence_errors() -> tuple[type[Exception], ...]:
+    """Return the errors that a fake mode raises when an operator's value or shape depends on the data."""
+    from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
+
+    return DataDependentOutputException, DynamicOutputShapeException
+
+
+# Operators, as a DispatchMode sees them
+
+
+def mutates_an_argument(operator: Any) -> bool:
+    """Return whether the operator writes to one of its arguments."""
+    return bool(operator._schema.is_mutable)
+
+
+def shares_memory_with_an_argument(operator: Any) -> bool:
+    """Return whether a result of the operator uses the memory of one of its arguments."""
+    if operator is torch.ops.aten._unsafe_view.default:  # A view, though its schema does not say so.
+        return True
+    return any(result.alias_info for result in operator._schema.returns)
+
+
+def reads_a_scalar(operator: Any) -> bool:
+    """Return whether this is the operator behind `Tensor.item()` and `bool(tensor)`."""
+    return operator is torch.ops.aten._local_scalar_dense.default
+
+
+def operators_without_fake_kernel() -> dict[str, Any]:
+    """Return the operators for which torch, or its oldest release that we support, knows no shapes without data."""
+    operators = {
+        "real_fft": torch.ops.aten._fft_r2c,
+        "ctc_loss": torch.ops.aten._ctc_loss,
+        "ctc_loss_backward": torch.ops.aten._ctc_loss_backward,
+    }
+    if torch.backends.mkldnn.is_available():
+        operators["onednn_pack_weight"] = torch.ops.mkldnn._reorder_linear_weight
+        operators["onednn_linear"] = torch.ops.mkldnn._linear_pointwise
+    return operators
