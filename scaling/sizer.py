@@ -1,3 +1,5 @@
+"""`python -m scaling.sizer FOLDER`: the process that sizes a model for `scaling.fit`. See rank/sizing.py."""
+
 import gc
 import sys
 from pathlib import Path
@@ -8,9 +10,9 @@ from scaling.rank.tether import end_with_standard_input
 if __name__ == "__main__":
     startup.install()
     end_with_standard_input()
-    gc.disable()
+    gc.disable()  # Collecting would slow the import of torch.
     from scaling.rank.sizing import main
 
-    gc.freeze()
+    gc.freeze()  # Later collections then skip all that was imported.
     gc.enable()
     main(Path(sys.argv[1]))

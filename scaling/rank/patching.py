@@ -1,18 +1,44 @@
-"""For what PyTorch has no hook for."""
+"""Replacing functions of PyTorch, where it offers no hook."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from scaling.workloads.eager import uncompiled
 
 
 def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
-    """From now on, a call of that attribute is `around(the original, ...)`."""
-    original, around = getattr(owner, name), uncompiled(around)
+    """Replace the function `owner.name` for good, so that a call of it becomes `around(original, *arguments)`."""
+    setattr(owner, name, _wrapper(getattr(owner, name), around))
+
+
+def wrapped(owner: Any, name: str, around: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which a call of the function `owner.name` becomes `around(original, *arguments)`."""
+    return replaced(owner, name, _wrapper(getattr(owner, name), around))
+
+
+@contextlib.contextmanager
+def replaced(owner: Any, name: str, replacement: Any) -> Iterator[None]:
+    """Set `owner.name` to the replacement inside the context, and undo that at its end."""
+    is_inherited = name not in vars(owner)
+    original = vars(owner).get(name)
+    setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        if is_inherited:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, original)
+
+
+def _wrapper(original: Callable[..., Any], around: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that looks like `original`, and calls `around(original, *arguments)` outside torch.compile."""
+    around = uncompiled(around)
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return around(original, *args, **kwargs)
 
-    setattr(owner, name, wrapper)
+    return wrapper

@@ -6,20 +6,30 @@ from typing import Any
 import torch
 from torch import nn
 
+from scaling import torch_private
 from scaling.rank.strategies.protocol import local_optimizer
 from scaling.record.spec import Spec, auto_precision
 
 AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+AMPERE = 8  # The major compute capability from which GPUs have TF32 and bf16.
+MIN_CONVOLUTION_KERNEL_DIMENSIONS = 4  # A weight with this many is taken for the kernel of a convolution.
 
 
 def precision_for(model: nn.Module, spec: Spec, device: torch.device) -> str:
-    """The launcher settled `auto` without seeing the model."""
+    """Return the precision in which to train the model.
+
+    It is the spec's, except where precision=auto was resolved to bf16 and the model turns out to have a recurrent
+    layer. The launcher resolves `auto` without seeing the model.
+    """
     if not spec.says("precision", "auto") or device.type != "cuda":
         return spec.training.precision
-    has_rnn = any(isinstance(layer, nn.RNNBase) for layer in model.modules())
-    if spec.training.precision == "bf16" and has_rnn:
-        return auto_precision(8, has_rnn=True, compression=spec.training.ddp.compression)
+    if spec.training.precision == "bf16" and has_recurrent_layer(model):
+        return auto_precision(AMPERE, has_rnn=True, compression=spec.training.ddp.compression)
     return spec.training.precision
+
+
+def has_recurrent_layer(model: nn.Module) -> bool:
+    return any(isinstance(layer, nn.RNNBase) for layer in model.modules())
 
 
 def zero_fused_momentum(optimizer: torch.optim.Optimizer) -> None:
@@ -32,15 +42,18 @@ def zero_fused_momentum(optimizer: torch.optim.Optimizer) -> None:
 
 
 def allow_tf32(allowed: bool) -> None:
-    """cuDNN uses TF32 unless told otherwise, which would make precision=fp32 untrue.
+    """Allow or forbid TF32 in float32 matrix products, convolutions and recurrent layers.
 
-    torch 2.9 brought a second switch. Both are set, since its compiler still reads the first, and fails if they differ.
+    cuDNN uses TF32 unless told otherwise, which would make precision=fp32 untrue. torch 2.9 brought a second set of
+    switches. Both are set, since its compiler still reads the first, and fails if they differ.
     """
     cudnn: Any = torch.backends.cudnn
     matmul: Any = torch.backends.cuda.matmul
-    cudnn.allow_tf32 = matmul.allow_tf32 = allowed
+    cudnn.allow_tf32 = allowed
+    matmul.allow_tf32 = allowed
     if hasattr(matmul, "fp32_precision"):
-        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = matmul.fp32_precision = "tf32" if allowed else "ieee"
+        for backend in (cudnn.conv, cudnn.rnn, matmul):
+            backend.fp32_precision = "tf32" if allowed else "ieee"
 
 
 def products_use_tf32(device: torch.device) -> bool:
@@ -54,28 +67,36 @@ def cudnn_uses_tf32(layers: Iterable[nn.Module], weights: Iterable[torch.Tensor]
     cudnn: Any = torch.backends.cudnn
     if not (_has_tf32(device) and cudnn.enabled):
         return False
-    kinds = {type(layer) for layer in layers}
-    has_rnn = any(issubclass(kind, nn.RNNBase) for kind in kinds)
-    has_convolution = any(issubclass(kind, nn.modules.conv._ConvNd) for kind in kinds)
-    has_kernel = any(weight.ndim >= 4 for weight in weights)  # of a convolution that is called as a function
+    layers = list(layers)
+    has_rnn = any(isinstance(layer, nn.RNNBase) for layer in layers)
+    has_convolution = any(torch_private.is_convolution(layer) for layer in layers)
+    # A convolution that is called as a function has no layer, and shows only in its weight.
+    has_kernel = any(weight.ndim >= MIN_CONVOLUTION_KERNEL_DIMENSIONS for weight in weights)
     if (has_convolution or has_kernel) and _allows_tf32(getattr(cudnn, "conv", None), older=cudnn):
         return True
     return has_rnn and _allows_tf32(getattr(cudnn, "rnn", None), older=cudnn)
 
 
 def _has_tf32(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    """Return whether the device is a GPU that can compute in TF32."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= AMPERE
 
 
 def _allows_tf32(newer: Any, older: Any) -> bool:
-    """Read the newer switch where there is one, since reading the older fails once the newer has been used alone."""
+    """Return whether torch's settings allow TF32, from `newer.fp32_precision` or else from `older.allow_tf32`.
+
+    The newer switch is read where there is one, since reading the older fails once the newer has been used alone.
+    """
     if hasattr(newer, "fp32_precision"):
         return bool(newer.fp32_precision == "tf32")
     return bool(older.allow_tf32)
 
 
 def note_dtype(dtypes: dict[str, str], module: nn.Module, inputs: Any, output: Any) -> None:
-    """A forward hook. Autocast does not always give the dtype that was asked for."""
+    """Record the dtype of a layer's first output in `dtypes`, under the name of the layer's class.
+
+    This is a forward hook. It is needed because autocast does not always give the dtype that was asked for.
+    """
     while isinstance(output, tuple | list) and output:
         output = output[0]
     if isinstance(output, torch.Tensor) and output.is_floating_point():

@@ -1,4 +1,4 @@
-"""The process behind `scaling.fit`: the trainer's own steps, on tensors without data and among made-up peers."""
+"""The process behind `scaling.fit`: it runs the trainer's own steps on tensors without data, among made-up peers."""
 
 import dataclasses
 import functools
@@ -12,8 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.optim import Optimizer
 
+from scaling import torch_private
 from scaling.errors import UsageError, one_line
+from scaling.rank.precision import AMPERE, has_recurrent_layer
 from scaling.rank.probes import fake, kernels
 from scaling.rank.sources.factory.feed import shapes_in
 from scaling.rank.sources.factory.trainer import Trainer
@@ -24,15 +27,19 @@ from scaling.record.sizes import Size, Sizes, SizingRequest
 from scaling.record.spec import WITH_FSDP, Spec, Tuning, auto_precision
 
 CPU = torch.device("cpu")
-BATCHES_SEEN, MOST_PROCESSES = 8, 4
+MIN_BATCHES_SEEN = 8  # The largest of a workload's first batches is the one that is sized.
+MAX_PROCESSES = 4
+MAX_ACCUMULATION = 2  # A second batch runs beside the first one's gradients, and further ones add no memory.
 
 
 def main(folder: Path) -> None:
+    """Size each spec in the folder's request.json, and write the sizes, or why there are none, to answer.json."""
     specs = load(folder / "request.json", SizingRequest).specs
-    processes = min(len(specs), len(os.sched_getaffinity(0)), MOST_PROCESSES)
+    processes = min(len(specs), len(os.sched_getaffinity(0)), MAX_PROCESSES)
     try:
         with ProcessPoolExecutor(processes, multiprocessing.get_context("fork")) as pool:
-            answer = Sizes(list(pool.map(functools.partial(size_of, study_dir=folder), specs)))
+            sizes = pool.map(functools.partial(size_of, study_dir=folder), specs)
+            answer = Sizes(list(sizes))
     except UsageError as error:
         answer = Sizes([], str(error))
     except Exception as error:
@@ -42,73 +49,110 @@ def main(folder: Path) -> None:
 
 
 def size_of(spec: Spec, study_dir: Path) -> Size:
+    """Return the memory that the fullest rank needs to train as the spec says, without allocating that memory."""
     torch.set_num_threads(1)
-    kernels.install(spec.device)
-    kernels.is_sharded = spec.training.strategy in WITH_FSDP
+    if spec.device == "cuda":
+        kernels.imitate_cuda_kernels()
     fake.pretend_group(spec.gpus)
-    memory, activations = fake.Weightless(), [0]
+    with kernels.imitating_recurrent_kernels(spec.device, is_sharded=spec.training.strategy in WITH_FSDP):
+        return _size_one_step(spec, study_dir)
+
+
+def _size_one_step(spec: Spec, study_dir: Path) -> Size:
+    """Build the model without data, take one training step on its largest batch, and return the bytes that it held."""
+    memory = fake.FakeMemory()
     with memory.building():
         workload = build(spec, study_dir, CPU)
-    batches = list(itertools.islice(workload.batches, max(BATCHES_SEEN, spec.timing.warmup)))
-    largest = max(batches, key=lambda batch: sum(shape.numel() for shape in shapes_in(batch)), default=None)
-    recurrent = any(isinstance(layer, torch.nn.RNNBase) for layer in workload.model.modules())
-    if spec.training.precision == "auto":
-        precision = auto_precision(8, has_rnn=recurrent, compression="none") if spec.device == "cuda" else "fp32"
-        spec = spec.but(precision=precision)
+    batches = list(itertools.islice(workload.batches, max(MIN_BATCHES_SEEN, spec.timing.warmup)))
+    largest_batch = [max(batches, key=_elements_in)] if batches else []
+    is_recurrent = has_recurrent_layer(workload.model)
+    spec = _spec_for_sizing(spec, is_recurrent)
+    activation_bytes = [0]
 
-    def loss(model: torch.nn.Module, batch: Any) -> torch.Tensor:
-        before = memory.live - memory.gathered
-        value = workload.loss(model, batch)
-        activations.append(memory.live - memory.gathered - before)
-        return value
+    def loss_that_notes_activations(model: torch.nn.Module, batch: Any) -> torch.Tensor:
+        before = memory.bytes_without_gathered_weights
+        loss = workload.loss(model, batch)
+        activation_bytes.append(memory.bytes_without_gathered_weights - before)
+        return loss
 
-    sized = dataclasses.replace(workload, batches=[largest] * bool(batches), loss=loss)
-    # A second batch runs beside the first one's gradients, and further ones add nothing.
-    spec = spec.but(accumulation=min(2, spec.training.accumulation), tune=Tuning())
-    spec = spec.but(ddp=dataclasses.replace(spec.training.ddp, sync_batch_norm=False))
+    sized_workload = dataclasses.replace(workload, batches=largest_batch, loss=loss_that_notes_activations)
     with memory.training():
-        trainer = Trainer(sized, spec, CPU)
-        inner = local_optimizer(trainer.optimizer)
-        for group in (*inner.param_groups, *trainer.optimizer.param_groups):
-            if spec.device == "cuda" and group.get("foreach", False) is None and not group.get("fused"):
-                group["foreach"] = True  # a GPU's default, which takes a temporary as large as the weights
-        for weight in trainer.parameters:  # so that the optimizer has its state in the one step that follows
-            weight.grad = torch.zeros_like(weight)
-        inner.step()
-        elsewhere = _fullest_state_bytes(trainer.optimizer) - state_bytes((), [inner])
+        trainer = Trainer(sized_workload, spec, CPU)
+        if spec.device == "cuda":
+            _update_as_on_a_gpu(trainer.optimizer)
+        _create_optimizer_state(trainer)
+        extra_state_bytes = _fullest_state_bytes(trainer.optimizer) - state_bytes((), [trainer.optimizer])
         trainer.optimizer.zero_grad()
         gc.collect()
-        memory.hold([*trainer.model.parameters(), *trainer.model.buffers(), *trainer.strategy.own_state(), largest])
-        memory.peak = memory.live
+        model = trainer.model
+        memory.track([*model.parameters(), *model.buffers(), *trainer.strategy.own_state(), largest_batch])
+        memory.reset_peak()
         trainer.step()
     return Size(
         parameters=sum(parameter.numel() for parameter in trainer.parameters),
-        total_parameters=sum(parameter.numel() for parameter in trainer.model.parameters()),
+        total_parameters=sum(parameter.numel() for parameter in model.parameters()),
         precision=spec.training.precision,
-        state_bytes=trainer.state_bytes + elsewhere,
-        activation_bytes=max(activations),
-        peak_bytes=memory.peak + elsewhere,
+        state_bytes=trainer.state_bytes + extra_state_bytes,
+        activation_bytes=max(activation_bytes),
+        peak_bytes=memory.peak_bytes + extra_state_bytes,
         shapes_vary=len({tuple(shapes_in(batch)) for batch in batches}) > 1,
-        reads_values=memory.read_a_value,
-        recurrent=recurrent,
+        reads_values=memory.has_read_a_value,
+        recurrent=is_recurrent,
     )
 
 
-def _fullest_state_bytes(optimizer: Any) -> int:
-    """Return the optimizer's state on the rank that has the most. This rank's optimizer must have taken a step.
+def _elements_in(batch: Any) -> int:
+    """Return the number of elements in all the tensors of a batch."""
+    return sum(shape.numel() for shape in shapes_in(batch))
+
+
+def _spec_for_sizing(spec: Spec, is_recurrent: bool) -> Spec:
+    """Return the spec with precision=auto resolved, and without the settings that sizing cannot or need not run."""
+    if spec.training.precision == "auto":
+        if spec.device == "cuda":
+            spec = spec.but(precision=auto_precision(AMPERE, has_rnn=is_recurrent, compression="none"))
+        else:
+            spec = spec.but(precision="fp32")
+    spec = spec.but(accumulation=min(MAX_ACCUMULATION, spec.training.accumulation), tune=Tuning())
+    return spec.but(ddp=dataclasses.replace(spec.training.ddp, sync_batch_norm=False))
+
+
+def _update_as_on_a_gpu(optimizer: Optimizer) -> None:
+    """Switch on `foreach` where the optimizer leaves that choice to torch.
+
+    It is the default on a GPU, and takes a temporary as large as the weights.
+    """
+    for group in (*local_optimizer(optimizer).param_groups, *optimizer.param_groups):
+        is_left_to_torch = "foreach" in group and group["foreach"] is None
+        if is_left_to_torch and not group.get("fused"):
+            group["foreach"] = True
+
+
+def _create_optimizer_state(trainer: Trainer) -> None:
+    """Step this rank's optimizer on gradients of zero, so that it has its state before the step that is sized."""
+    for weight in trainer.parameters:
+        weight.grad = torch.zeros_like(weight)
+    local_optimizer(trainer.optimizer).step()
+
+
+def _fullest_state_bytes(optimizer: Optimizer) -> int:
+    """Return the bytes of optimizer state on the rank that has the most. This rank's optimizer must have taken a step.
 
     ZeRO deals out frozen weights too, which get no state, so one rank's state does not tell another's.
     """
-    inner = local_optimizer(optimizer)
-    if inner is optimizer:
-        return state_bytes((), [inner])
-    partition = optimizer._partition_parameters()
-    fullest = max(partition, key=_trainable_elements)
-    if fullest is not partition[0]:
-        inner = type(inner)([dict(group) for group in fullest], **arguments_of(inner))
-        inner.step()
-    return state_bytes((), [inner])
+    local = local_optimizer(optimizer)
+    if local is optimizer:
+        return state_bytes((), [local])
+    groups_by_rank = torch_private.zero_partition(optimizer)
+    fullest_groups = max(groups_by_rank, key=_trainable_elements)
+    if fullest_groups is groups_by_rank[0]:  # This process is rank 0.
+        return state_bytes((), [local])
+    fullest = type(local)([dict(group) for group in fullest_groups], **arguments_of(local))
+    fullest.step()
+    return state_bytes((), [fullest])
 
 
 def _trainable_elements(groups: list[dict[str, Any]]) -> int:
-    return sum(weight.numel() for group in groups for weight in group["params"] if weight.requires_grad)
+    """Return the number of elements that are trained in an optimizer's parameter groups."""
+    weights = itertools.chain.from_iterable(group["params"] for group in groups)
+    return sum(weight.numel() for weight in weights if weight.requires_grad)

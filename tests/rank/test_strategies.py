@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from scaling import api
+from scaling.rank.probes import kernels
 from scaling.rank.strategies.parts import Parts
 from scaling.workloads import Workload
 from tests.support import FACTORIES, LM, REPOSITORY, cli, custom, in_ranks, script, statuses, summary_of
@@ -149,6 +150,19 @@ def test_fit_names_the_smallest_count_for_a_model_that_no_host_could_hold():
 def test_what_does_not_apply_is_refused_with_the_reason(call, command, keys, message):
     done = call(command, *keys)
     assert done.returncode == 2 and message in done.stderr
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_a_recurrent_layer_copies_its_weights_only_where_the_stand_in_is_told_of_sharding(kind):
+    layer = kind(2, 3)
+    x = torch.ones(4, 1, 2)
+    expected, _ = layer(x)
+    for is_sharded in (True, False):
+        with kernels.imitating_recurrent_kernels("cuda", is_sharded=is_sharded):
+            output, _ = layer(x)
+        last_saved = output.grad_fn.saved_tensors[-1]
+        assert (last_saved.data_ptr() != layer.bias_hh_l0.data_ptr()) == is_sharded
+    assert torch.equal(layer(x)[0], expected)  # The real kernel is back.
 
 
 def test_units_are_the_blocks_that_can_be_gathered_alone():

@@ -1,202 +1,191 @@
-"""Tensors without data, peers that don't exist, and the bytes that tensors hold. It takes private APIs of torch."""
+"""Training without memory: tensors that have no data, peers that do not exist, and a count of the bytes in use."""
 
 import contextlib
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch._subclasses import fake_tensor
-from torch.testing._internal.distributed.fake_pg import FakeStore
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
+from scaling import torch_private
 from scaling.errors import UsageError
+from scaling.rank.patching import replaced
+from scaling.rank.probes.fake_operators import FakeOperators
+from scaling.torch_private import tensors_in
 
-aten = torch.ops.aten
-MOST_REAL_ELEMENTS = 1 << 20
-PLAIN_VIEWS = {aten.view, aten.t, aten.transpose, aten.permute, aten.detach, aten.slice, aten.split, aten.as_strided}
-DEPENDS_ON_DATA = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
+MAX_REAL_ELEMENTS = 1 << 20  # Integer and boolean tensors up to this size keep their data.
 
 
 def pretend_group(ranks: int) -> None:
-    """Makes this process rank 0 of a group whose collectives return at once."""
+    """Make this process rank 0 of a new process group of that size, whose collectives return at once."""
     if dist.is_initialized():
         dist.destroy_process_group()
-    if not hasattr(torch.cpu.Stream, "record_event"):  # FSDP needs these, and older releases have them only for CUDA
-        torch.cpu.Stream.record_event = torch.cpu.Stream.wait_event = lambda *_: None  # type: ignore[assignment,method-assign]
-    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=ranks)
+    cpu_stream: Any = torch.cpu.Stream
+    if not hasattr(cpu_stream, "record_event"):  # FSDP needs these, and older releases have them only for CUDA.
+        cpu_stream.record_event = _do_nothing
+        cpu_stream.wait_event = _do_nothing
+    torch_private.init_fake_process_group(ranks)
 
 
-class Weightless(TorchDispatchMode):
-    """Real numbers have shapes and no data. Lengths, masks and scalars are computed, since code branches on them."""
+class FakeMemory(torch_private.DispatchMode):
+    """Runs a model on fake tensors, which have shapes and no data, and counts the bytes that real ones would hold.
+
+    Lengths, masks and scalars are still computed for real, because a model's code branches on them.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._fake = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
-        self._sizes: dict[int, int] = {}  # of the storages that are alive
-        self._gathered: set[int] = set()  # those that FSDP empties and fills
-        self._known: dict[Any, Callable[[Any], Any]] = {}  # makes the result, by operator and arguments
-        self.live = self.peak = 0
-        self.read_a_value = False
+        self._operators = FakeOperators()
+        self._storage_bytes: dict[int, int] = {}  # The size of each storage that is alive, by its id.
+        self._gathered_ids: set[int] = set()  # The storages that FSDP empties, and fills with gathered weights.
+        self._live_bytes = 0
+        self.peak_bytes = 0
+        self.has_read_a_value = False  # Whether the model asked for a fake tensor's value, and got a made-up one.
 
     @property
-    def gathered(self) -> int:
-        return sum(self._sizes.get(key, 0) for key in self._gathered)
+    def bytes_without_gathered_weights(self) -> int:
+        """The bytes that are in use now, less those of the whole weights that FSDP has gathered."""
+        gathered_bytes = sum(self._storage_bytes.get(storage_id, 0) for storage_id in self._gathered_ids)
+        return self._live_bytes - gathered_bytes
+
+    def reset_peak(self) -> None:
+        """Start the peak again from the bytes that are in use now."""
+        self.peak_bytes = self._live_bytes
 
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
-        """A module's weights lose their data as they are registered. All else that a factory makes stays real."""
-        register = nn.Module.register_parameter
+        """Inside the context, swap each weight for a fake one as its module registers it. Other tensors stay real."""
+        register_parameter = nn.Module.register_parameter
 
-        def weightless(module: nn.Module, name: str, weight: Any) -> None:
+        def register_fake_parameter(module: nn.Module, name: str, weight: Any) -> None:
             if type(weight) is nn.Parameter and not weight.is_meta:
-                with self._fake:
-                    empty = torch.empty(weight.shape, dtype=weight.dtype)
-                weight = nn.Parameter(empty, weight.requires_grad)
-            register(module, name, weight)
+                with self._operators.mode:
+                    fake_weight = torch.empty(weight.shape, dtype=weight.dtype)
+                weight = nn.Parameter(fake_weight, weight.requires_grad)
+            register_parameter(module, name, weight)
 
-        with mock.patch.object(nn.Module, "register_parameter", weightless), _tolerant():
+        with replaced(nn.Module, "register_parameter", register_fake_parameter), _tolerating_fake_weights():
             yield
 
     @contextlib.contextmanager
     def training(self) -> Iterator[None]:
+        """Inside the context, run operators on fake tensors, and count their results and the storages that resize."""
         resize = torch.UntypedStorage.resize_
 
-        def resized(storage: torch.UntypedStorage, size: int) -> Any:
+        def counted_resize(storage: torch.UntypedStorage, size: int) -> Any:
             result = resize(storage, size)
-            self._gathered.add(id(storage))
+            self._gathered_ids.add(id(storage))
             self._count(storage)
             return result
 
-        with mock.patch.object(torch.UntypedStorage, "resize_", resized), _tolerant(), self:
+        with replaced(torch.UntypedStorage, "resize_", counted_resize), _tolerating_fake_weights(), self:
             yield
 
-    def hold(self, value: Any) -> None:
-        """Counts the tensors in it, for as long as they live."""
-        for leaf in tree_leaves(value):
-            if isinstance(leaf, Tensor) and not (local := getattr(leaf, "_local_tensor", leaf)).is_sparse:
-                self._count(local.untyped_storage()) if local.device.type != "meta" else None
+    def track(self, nested: Any) -> None:
+        """Count the bytes of the tensors inside nested lists, tuples and dicts, for as long as the tensors live."""
+        for tensor in tensors_in(nested):
+            shard = torch_private.local_shard(tensor)
+            if not shard.is_sparse and shard.device.type != "meta":
+                self._count(shard.untyped_storage())
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Run the operator `func`, on fake tensors where possible, and count the memory of its result."""
+        kwargs = kwargs or {}
         if func is torch.ops.prim.device.default:
             return func(*args)
-        if any(kind.__name__ == "DTensor" for kind in types):
-            return NotImplemented  # it comes back with its local tensors
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-        if torch._guards.active_fake_mode() not in (None, self._fake):  # DTensor works out a result's whole shape
-            return func(*args, **kwargs or {})
-        result = self._run(func, args, kwargs or {}, fake_tensor.FakeTensor not in map(type, tensors))
-        self.hold(result)
+        if any(tensor_type.__name__ == "DTensor" for tensor_type in types):
+            return NotImplemented  # DTensor then calls the operator again, on its local tensors.
+        if torch_private.active_fake_mode() not in (None, self._operators.mode):
+            return func(*args, **kwargs)  # DTensor is working out a result's whole shape, in a fake mode of its own.
+        result = self._run(func, args, kwargs)
+        self.track(result)
         return result
 
-    def _run(self, func: Any, args: Any, kwargs: Any, is_real: bool) -> Any:
-        if is_real and (func.is_view or func._schema.is_mutable or func.namespace != "aten"):
-            return func(*args, **kwargs)
-        if func.namespace == "c10d":  # older releases cannot give a collective fake tensors, and only its end matters
-            return func(*tree_map(lambda one: torch.empty(0) if isinstance(one, Tensor) else one, args), **kwargs)
+    def _run(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        """Return the operator's result. It is fake, unless the inputs are real and the model may need its values."""
+        inputs_are_real = not any(self._operators.is_fake(tensor) for tensor in tensors_in((args, kwargs)))
+        if inputs_are_real and _must_run_on_real_inputs(operator):
+            return operator(*args, **kwargs)
+        if operator.namespace == "c10d":
+            # Older releases cannot give a collective fake tensors. It sends nothing here, so empty tensors will do.
+            empty_args = torch_private.map_tensors(lambda _: torch.empty(0), args)
+            return operator(*empty_args, **kwargs)
         try:
-            result = self._faked(func, args, kwargs)
-        except DEPENDS_ON_DATA as error:
-            if is_real:
-                return func(*args, **kwargs)
-            if func is aten._local_scalar_dense.default and (
-                args[0].is_floating_point() or args[0].dtype is torch.bool
-            ):
-                self.read_a_value = True
-                return args[0].dtype is torch.bool or 1.0
-            raise UsageError(
-                f"The model's shapes depend on its data (in {func.name()}), so it cannot be sized without running it. "
-                "Measure its memory with python -m scaling.run, or search with batch_size=max."
-            ) from error
-        outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
-        return func(*args, **kwargs) if is_real and all(map(_is_kept_real, outputs)) else result
-
-    def _faked(self, func: Any, args: Any, kwargs: Any) -> Any:
-        """torch takes half a millisecond for each operator. A view needs none of that, nor a block like the last."""
-        if func.overloadpacket in PLAIN_VIEWS and func.is_view:
-            with fake_tensor.in_kernel_invocation_manager(self._fake):
-                return tree_map(self._wrapped, func(*args, **kwargs))
-        if (key := (func, _described((args, [*kwargs.items()])))) in self._known:
-            return self._known[key](args)
-        with self._fake:
-            result = SHAPES[func.overloadpacket](*args) if func.overloadpacket in SHAPES else func(*args, **kwargs)
-        outputs = result if isinstance(result, tuple) else (result,)
-        shares = func is aten._unsafe_view.default or any(one.alias_info for one in func._schema.returns)
-        if func.namespace != "aten":
-            return result
-        if result is None or (args and result is args[0] and torch.Tag.inplace_view not in func.tags):
-            self._known[key] = (lambda _: None) if result is None else (lambda args: args[0])
-        elif not shares and all(isinstance(one, Tensor) and one.numel() > 1 for one in outputs):
-            forms = [(one.shape, one.stride(), one.dtype) for one in outputs]
-            pick: Callable[[Any], Any] = tuple if isinstance(result, tuple) else next
-            self._known[key] = lambda _: pick(self._empty(*form) for form in forms)
+            result = self._operators.run(operator, args, kwargs)
+        except torch_private.data_dependence_errors() as error:
+            if inputs_are_real:
+                return operator(*args, **kwargs)
+            value = _made_up_scalar(args[0]) if torch_private.reads_a_scalar(operator) else None
+            if value is None:
+                raise UsageError(
+                    f"The model's shapes depend on its data (in {operator.name()}), so it cannot be sized without "
+                    "running it. Measure its memory with python -m scaling.run, or search with batch_size=max."
+                ) from error
+            self.has_read_a_value = True
+            return value
+        if inputs_are_real and all(_is_worth_computing(tensor) for tensor in tensors_in(result)):
+            return operator(*args, **kwargs)
         return result
-
-    def _empty(self, shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype) -> Any:
-        return self._wrapped(torch.empty_strided(shape, strides, dtype=dtype, device="meta"))
-
-    def _wrapped(self, meta: Tensor) -> Any:
-        return fake_tensor.FakeTensor(self._fake, meta, torch.device("cpu"))
 
     def _count(self, storage: torch.UntypedStorage) -> None:
-        if (key := id(storage)) not in self._sizes:
-            weakref.finalize(storage, self._free, key).atexit = False
-        self.live += storage.nbytes() - self._sizes.get(key, 0)
-        self._sizes[key], self.peak = storage.nbytes(), max(self.peak, self.live)
+        """Bring the live and peak bytes up to date with a storage that is new, or that may have changed its size."""
+        storage_id = id(storage)
+        if storage_id not in self._storage_bytes:
+            finalizer = weakref.finalize(storage, self._forget, storage_id)
+            finalizer.atexit = False
+        self._live_bytes += storage.nbytes() - self._storage_bytes.get(storage_id, 0)
+        self._storage_bytes[storage_id] = storage.nbytes()
+        self.peak_bytes = max(self.peak_bytes, self._live_bytes)
 
-    def _free(self, key: int) -> None:
-        self.live -= self._sizes.pop(key)
-        self._gathered.discard(key)
+    def _forget(self, storage_id: int) -> None:
+        """Stop counting a storage that has been freed."""
+        self._live_bytes -= self._storage_bytes.pop(storage_id)
+        self._gathered_ids.discard(storage_id)
+
+
+def _must_run_on_real_inputs(operator: Any) -> bool:
+    """Return whether real inputs need the real operator: it views or changes them, or is not one of torch's own."""
+    return bool(operator.is_view or torch_private.mutates_an_argument(operator) or operator.namespace != "aten")
+
+
+def _is_worth_computing(tensor: Tensor) -> bool:
+    """Return whether code may branch on the tensor's values: it is a scalar, or not too many integers or booleans."""
+    if tensor.is_floating_point() or tensor.is_complex():
+        return tensor.numel() <= 1
+    return tensor.numel() <= MAX_REAL_ELEMENTS
+
+
+def _made_up_scalar(tensor: Tensor) -> bool | float | None:
+    """Return a value to give for a fake scalar. Return None for an integer, since that may decide a shape."""
+    if tensor.dtype is torch.bool:
+        return True
+    if tensor.is_floating_point():
+        return 1.0
+    return None
 
 
 @contextlib.contextmanager
-def _tolerant() -> Iterator[None]:
-    """Two initialisers look at the values that they draw, and Module.to cannot swap a fake weight."""
+def _tolerating_fake_weights() -> Iterator[None]:
+    """Inside the context, replace the three functions of torch that fail on fake weights.
 
-    def unchanged(tensor: Tensor, *_: Any, **__: Any) -> Tensor:
+    Two initialisers look at the values that they draw, and Module.to cannot swap a fake weight for another.
+    """
+
+    def leave_unchanged(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return tensor
 
+    def assign_data(old: Tensor, new: Tensor) -> None:
+        old.data = new
+
     with (
-        mock.patch.multiple(nn.init, trunc_normal_=unchanged, orthogonal_=unchanged),
-        mock.patch.object(torch.utils, "swap_tensors", lambda old, new: setattr(old, "data", new)),
+        replaced(nn.init, "trunc_normal_", leave_unchanged),
+        replaced(nn.init, "orthogonal_", leave_unchanged),
+        replaced(torch.utils, "swap_tensors", assign_data),
     ):
         yield
 
 
-def _described(value: Any) -> Any:
-    if isinstance(value, Tensor):  # a real one may be a mask, whose values decide a shape
-        return (value.shape, value.stride(), value.dtype) if type(value) is fake_tensor.FakeTensor else object()
-    if isinstance(value, list | tuple):
-        return tuple(map(_described, value))
-    return id(value) if isinstance(value, torch.ScriptObject) else (type(value), value)
-
-
-def _is_kept_real(tensor: Tensor) -> bool:
-    return tensor.numel() <= (1 if tensor.is_floating_point() or tensor.is_complex() else MOST_REAL_ELEMENTS)
-
-
-def _ctc(log_probabilities: Tensor, targets: Tensor, _: Any, lengths: Any, *rest: Any) -> tuple[Tensor, Tensor]:
-    frames, batch, _ = log_probabilities.shape
-    longest = targets.size(1) if targets.ndim == 2 else min(frames, len(targets))
-    return log_probabilities.new_empty(batch), log_probabilities.new_empty(batch, frames, 2 * longest + 1)
-
-
-def _real_fft(signal: Tensor, dimensions: list[int], _: int, one_sided: bool) -> Tensor:
-    shape = list(signal.shape)
-    shape[dimensions[-1]] = shape[dimensions[-1]] // 2 + 1 if one_sided else shape[dimensions[-1]]
-    return signal.new_empty(shape, dtype=torch.promote_types(signal.dtype, torch.complex64))
-
-
-# Operators for which torch, or its oldest release that we support, knows no shapes without data.
-SHAPES: dict[Any, Callable[..., Any]] = {
-    aten._fft_r2c: _real_fft,
-    aten._ctc_loss: _ctc,
-    aten._ctc_loss_backward: lambda gradient, log_probabilities, *_: torch.empty_like(log_probabilities),
-}
-if torch.backends.mkldnn.is_available():  # The wide recurrent layers of the speech models use these on the CPU.
-    SHAPES[torch.ops.mkldnn._reorder_linear_weight] = lambda weight, *_: torch.empty_like(weight)
-    SHAPES[torch.ops.mkldnn._linear_pointwise] = lambda x, weight, *_: x.new_empty(*x.shape[:-1], len(weight))
+def _do_nothing(*args: Any) -> None:
+    pass

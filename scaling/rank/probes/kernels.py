@@ -1,79 +1,144 @@
 """Stand-ins for the kernels whose memory fake CPU tensors would get wrong. Only the sizing process installs them."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from scaling.rank.patching import wrap
+from scaling import torch_private
+from scaling.rank.patching import wrap, wrapped
 
-# What a fused layer keeps of each frame for backward: vectors of the hidden size, and of that or the input's if larger.
-# cuDNN's are estimates, from its gates and two states. oneDNN's were measured, and it has only the LSTM.
-KEPT = {"cuda": {"lstm": (6, 0), "gru": (6, 0), "rnn_tanh": (3, 0), "rnn_relu": (3, 0)}, "cpu": {"lstm": (8, 7)}}
+DROPOUT_POSITION = 4  # of `dropout_p` among the arguments of scaled_dot_product_attention
 
 
-is_sharded = False  # Set for each spec: under FSDP, a recurrent layer's weights are not in one buffer.
+@dataclass(frozen=True)
+class SavedPerFrame:
+    """The number of vectors that a fused recurrent layer saves of each frame, for its backward pass."""
+
+    hidden_vectors: int  # of the hidden size
+    wide_vectors: int = 0  # of the hidden size or the input's size, whichever is larger
+
+    def elements(self, hidden_size: int, input_size: int) -> int:
+        return self.hidden_vectors * hidden_size + self.wide_vectors * max(hidden_size, input_size)
+
+
+SAVED_PER_FRAME = {
+    # cuDNN's are estimates, from its gates and two states.
+    "cuda": {
+        "lstm": SavedPerFrame(6),
+        "gru": SavedPerFrame(6),
+        "rnn_tanh": SavedPerFrame(3),
+        "rnn_relu": SavedPerFrame(3),
+    },
+    # oneDNN's were measured. It fuses only the LSTM.
+    "cpu": {"lstm": SavedPerFrame(8, wide_vectors=7)},
+}
 
 
 @functools.cache
-def install(device: str) -> None:
-    for name, kept in KEPT[device].items():
-        for owner in (torch, torch._VF):
-            wrap(owner, name, functools.partial(_recurrent, kept, device))
-    rnns: Any = torch.nn.modules.rnn
-    rnns._rnn_impls = {"RNN_TANH": torch._VF.rnn_tanh, "RNN_RELU": torch._VF.rnn_relu}
-    if device == "cuda":
-        torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
-        wrap(F, "dropout", _dropout)
-        wrap(F, "scaled_dot_product_attention", _attention)
-        for name in ("layer_norm", "group_norm", "log_softmax"):
-            wrap(F, name, _in_float32)
-        wrap(Tensor, "softmax", _in_float32)  # which F.softmax calls
+def imitate_cuda_kernels() -> None:
+    """Make dropout, attention, norms and softmax hold on the CPU what they hold on a GPU, from now on."""
+    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+    wrap(F, "dropout", _dropout_with_byte_mask)
+    wrap(F, "scaled_dot_product_attention", _attention_without_dropout)
+    for name in ("layer_norm", "group_norm", "log_softmax"):
+        wrap(F, name, _in_float32_under_autocast)
+    wrap(Tensor, "softmax", _in_float32_under_autocast)  # F.softmax calls this.
 
 
-def _dropout(dropout: Any, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """Its mask takes a byte for each element."""
-    return torch.native_dropout(input, p, True)[0] if training and p else input
+@contextlib.contextmanager
+def imitating_recurrent_kernels(device: str, *, is_sharded: bool) -> Iterator[None]:
+    """Inside the context, recurrent layers compute nothing, and hold what that device's fused kernels would hold.
+
+    `is_sharded` says that the model runs under FSDP, where a recurrent layer's weights are not in one buffer.
+    """
+    with contextlib.ExitStack() as patches:
+        patches.callback(torch_private.refresh_plain_rnn_kernels)
+        for name, saved in SAVED_PER_FRAME[device].items():
+            stand_in = functools.partial(_recurrent_stand_in, saved=saved, device=device, is_sharded=is_sharded)
+            for owner in torch_private.recurrent_kernel_owners():
+                patches.enter_context(wrapped(owner, name, stand_in))
+        torch_private.refresh_plain_rnn_kernels()
+        yield
 
 
-def _attention(attend: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    """With dropout, the CPU would hold the whole matrix of scores."""
-    return attend(*args[:4], 0.0, *args[5:]) if len(args) > 4 else attend(*args, **kwargs | {"dropout_p": 0.0})
+def _dropout_with_byte_mask(
+    dropout: Any, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Apply dropout as a GPU does, with a mask that takes one byte for each element. This replaces F.dropout."""
+    if not training or not p:
+        return input
+    output, _ = torch.native_dropout(input, p, True)
+    return output
 
 
-def _in_float32(function: Callable[..., Tensor], input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    return function(input.float() if torch.is_autocast_enabled("cpu") else input, *args, **kwargs)
+def _attention_without_dropout(attention: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    """Call the attention function with a dropout of 0. With dropout, the CPU would hold the whole matrix of scores."""
+    positional = list(args)
+    if len(positional) > DROPOUT_POSITION:
+        positional[DROPOUT_POSITION] = 0.0
+    else:
+        kwargs["dropout_p"] = 0.0
+    return attention(*positional, **kwargs)
 
 
-def _recurrent(kept: tuple[int, int], device: str, kernel: Any, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
-    first, weights, _, layers, _, _, two_way, *_ = args[1:] if isinstance(args[2], list | tuple) else args
-    states = list(first) if isinstance(first, list | tuple) else [first]
-    x = x.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else x
+def _in_float32_under_autocast(function: Callable[..., Tensor], input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Call the function, on a float32 copy of its input if autocast is on. CUDA's autocast does so, the CPU's not."""
+    if torch.is_autocast_enabled("cpu"):
+        input = input.float()
+    return function(input, *args, **kwargs)
+
+
+def _recurrent_stand_in(
+    kernel: Any, x: Tensor, *args: Any, saved: SavedPerFrame, device: str, is_sharded: bool
+) -> tuple[Tensor, ...]:
+    """Return an empty output and final states in the place of a fused recurrent kernel's, such as torch.lstm's.
+
+    The kernel is not called, but as much is saved for the backward pass as it would save.
+    """
+    is_packed = isinstance(args[2], list | tuple)  # A packed sequence's batch sizes come first, so the weights third.
+    if is_packed:
+        args = args[1:]
+    initial_state, weights, _has_bias, layers, _dropout, _is_training, is_bidirectional, *_ = args
+    states = list(initial_state) if isinstance(initial_state, list | tuple) else [initial_state]
+    if torch.is_autocast_enabled("cpu"):
+        x = x.to(torch.get_autocast_dtype("cpu"))
     if device == "cuda" and (is_sharded or weights[0].dtype != x.dtype):
         weights = _copy_for_cudnn(weights, x.dtype)
-    size, ways = states[0].size(-1), 1 + two_way
-    each = kept[0] * size + kept[1] * max(size, x.size(-1))
-    output = _Recurrent.apply(x, size * ways, layers * ways * each, *weights)
-    return output, *(output.flatten()[:1].expand(state.shape).clone() for state in states)
+    hidden_size = states[0].size(-1)
+    directions = 2 if is_bidirectional else 1
+    saved_size = layers * directions * saved.elements(hidden_size, x.size(-1))
+    output = _EmptyRecurrence.apply(x, hidden_size * directions, saved_size, *weights)
+    # The final states are made of the output, so that a loss on them has a gradient too.
+    final_states = [output.flatten()[:1].expand(state.shape).clone() for state in states]
+    return output, *final_states
 
 
 def _copy_for_cudnn(weights: Sequence[Tensor], dtype: torch.dtype) -> Sequence[Tensor]:
-    """Return the weights in one buffer, which cuDNN keeps for backward."""
+    """Return copies of the weights that lie in one buffer, such as cuDNN makes and keeps for the backward pass."""
     buffer = torch.cat([weight.flatten().to(dtype) for weight in weights])
     return torch.split(buffer, [weight.numel() for weight in weights])
 
 
-class _Recurrent(torch.autograd.Function):
+class _EmptyRecurrence(torch.autograd.Function):
+    """An operation that computes nothing, and allocates what a fused recurrent kernel does."""
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, size: int, kept: int, *weights: Tensor) -> Tensor:
-        output = x.new_empty(*x.shape[:-1], size)
-        ctx.save_for_backward(x, output, x.new_empty(*x.shape[:-1], kept), *weights)
+    def forward(ctx: Any, x: Tensor, output_size: int, saved_size: int, *weights: Tensor) -> Tensor:
+        """Return an empty output, and save `saved_size` elements of each frame for the backward pass."""
+        frames = x.shape[:-1]
+        output = x.new_empty(*frames, output_size)
+        workspace = x.new_empty(*frames, saved_size)
+        ctx.save_for_backward(x, output, workspace, *weights)
         return output
 
     @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
-        x, _, _, *weights = ctx.saved_tensors
+    def backward(ctx: Any, output_gradient: Tensor) -> tuple[Tensor | None, ...]:
+        """Return empty gradients for the input and the weights, and None for the two sizes."""
+        x, _output, _workspace, *weights = ctx.saved_tensors
         return torch.empty_like(x), None, None, *map(torch.empty_like, weights)
