@@ -25,26 +25,36 @@ class GatheredWeights:
         self._gathered: dict[str, nn.Parameter] = {}
         self._hooks: dict[nn.Module, RemovableHandle] = {}
         for name, module in model.named_modules():
-            if any(kind.__name__ == "FSDPModule" for kind in type(module).__mro__):  # Importing it takes a second.
-                self._hooks[module] = module.register_forward_pre_hook(uncompiled(functools.partial(self._note, name)))
+            if _is_fsdp_unit(module):
+                hook = uncompiled(functools.partial(self._note_gathered_weights, name))
+                self._hooks[module] = module.register_forward_pre_hook(hook)
 
     def check(self) -> None:
         """After a step, raise UsageError if a weight has left the buffer that FSDP empties and fills."""
-        present = dict(self._model.named_parameters())
+        current_weights = dict(self._model.named_parameters())
         for name, weight in self._gathered.items():
-            is_sharded_again = present.get(name, weight) is not weight
-            if not is_sharded_again or not weight.untyped_storage().nbytes():
+            # When FSDP shards a weight again, it frees the gathered one's memory, unless the weight has moved.
+            is_sharded_again = name in current_weights and current_weights[name] is not weight
+            still_has_memory = is_sharded_again and weight.untyped_storage().nbytes() > 0
+            if not still_has_memory:
                 continue
+            layer_name, _, _ = name.rpartition(".")
             way_out = "Do not assign to a weight's .data in forward."
-            if isinstance(self._model.get_submodule(name.rpartition(".")[0]), nn.RNNBase):
+            if isinstance(self._model.get_submodule(layer_name), nn.RNNBase):
                 way_out = "Before fully_shard, set that layer's flatten_parameters = lambda: None."
             raise UsageError(f"{name} was moved out of the buffer that FSDP fills, {NEVER_LEARNS}. {way_out}")
 
-    def _note(self, prefix: str, unit: nn.Module, inputs: Any) -> None:
+    def _note_gathered_weights(self, prefix: str, unit: nn.Module, inputs: Any) -> None:
+        """Remember the whole weights that FSDP has just gathered for a unit. This forward pre-hook runs only once."""
         self._hooks.pop(unit).remove()
         for name, weight in unit.named_parameters(prefix):
             if type(weight) is nn.Parameter and weight.requires_grad:  # Those of inner units are still sharded.
                 self._gathered[name] = weight
+
+
+def _is_fsdp_unit(module: nn.Module) -> bool:
+    """Return whether `fully_shard` was applied to the module. FSDPModule goes by its name, as it is slow to import."""
+    return any(base.__name__ == "FSDPModule" for base in type(module).__mro__)
 
 
 class OriginalWeights:
@@ -55,16 +65,16 @@ class OriginalWeights:
 
     def check(self, model: nn.Module, optimizer: Optimizer) -> None:
         """After a step, raise UsageError if the model and the optimizer do not use the same weights."""
-        present = set(model.parameters())
+        current_weights = set(model.parameters())
         for name, original in self._originals.items():
-            if original not in present and original.grad is not None:
+            if original not in current_weights and original.grad is not None:
                 raise UsageError(
                     f"The model keeps a reference of its own to {name}, which sharding replaces, {NEVER_LEARNS}. Read "
                     "the weight from its module in each forward pass."
                 )
         optimized = [weight for group in optimizer.param_groups for weight in group["params"]]
         # An optimizer may work on master copies, to which it hands the gradients.
-        if not any(weight in present or weight.grad is not None for weight in optimized):
+        if not any(weight in current_weights or weight.grad is not None for weight in optimized):
             raise UsageError(
                 f"The optimizer holds none of the model's weights, {NEVER_LEARNS}. Make it of the ones that it is "
                 "given, as in optimizer=lambda parameters: torch.optim.AdamW(parameters)."

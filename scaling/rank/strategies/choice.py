@@ -1,6 +1,7 @@
-"""From a workload and a spec to the wrapped model and its optimizer."""
+"""Choosing the strategy that a spec names, and applying it to a workload's model and optimizer."""
 
 import functools
+from collections.abc import Callable
 
 import torch
 from torch import nn
@@ -13,37 +14,62 @@ from scaling.rank.strategies.weight_casts import clear_cache_after
 from scaling.record.spec import WITH_FSDP, Spec
 from scaling.workloads.contract import Workload
 
+DEFAULT_LEARNING_RATE = 1e-4
+
 
 def apply_strategy(workload: Workload, spec: Spec, device: torch.device, precision: str) -> tuple[Strategy, Optimizer]:
-    training, model = spec.training, workload.model
+    """Put the workload's model on the device under the spec's strategy, and return that strategy and the optimizer."""
+    training = spec.training
+    model = workload.model
     if training.ddp.sync_batch_norm:
         model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
-    parts, make = Parts(workload, model, device, training.seed), _maker(workload, model)
+    parts = Parts(workload, model, device, training.seed)
+    make_optimizer = _optimizer_factory(workload, model)
     if training.activation_checkpointing:
-        parts.checkpoint()
+        parts.checkpoint_units()
     if training.activation_checkpointing or training.strategy in WITH_FSDP:
         clear_cache_after(parts.units)
-    if training.strategy in WITH_FSDP:
-        from scaling.rank.strategies.fsdp import Fsdp  # which takes a second to import
-
-        strategy: Strategy = Fsdp(parts, spec, precision)
-    else:
-        strategy = {"ddp": Ddp, "zero1": Zero1}[training.strategy](parts, spec, precision)
-    return strategy, strategy.optimizer(make)
+    strategy = _strategy_class(training.strategy)(parts, spec, precision)
+    return strategy, strategy.optimizer(make_optimizer)
 
 
-def _maker(workload: Workload, model: nn.Module) -> MakeOptimizer:
-    """Sharding replaces the parameters. An optimizer that was made for the old ones is made again, with its groups."""
-    if not isinstance(given := workload.optimizer, Optimizer):
-        return given or functools.partial(torch.optim.AdamW, lr=1e-4, fused=True)
-    names = {id(parameter): name for name, parameter in model.named_parameters()}
+def _strategy_class(name: str) -> Callable[[Parts, Spec, str], Strategy]:
+    """Return the class that carries out the strategy of that name."""
+    if name in WITH_FSDP:
+        from scaling.rank.strategies.fsdp import Fsdp  # Not at the top, because it takes a second to import.
 
-    def make(_: list[nn.Parameter]) -> Optimizer:
-        now, moved = dict(model.named_parameters()), False
-        for group in given.param_groups:
-            present = [now[names[id(one)]] if id(one) in names else one for one in group["params"]]
-            moved |= any(new is not old for new, old in zip(present, group["params"], strict=True))
-            group["params"] = present  # which also frees the whole weights
-        return type(given)(given.param_groups, **arguments_of(given)) if moved else given
+        return Fsdp
+    return {"ddp": Ddp, "zero1": Zero1}[name]
 
-    return make
+
+def _optimizer_factory(workload: Workload, model: nn.Module) -> MakeOptimizer:
+    """Return a function that makes the workload's optimizer once the model is wrapped. The default is fused AdamW.
+
+    Call this before the model is sharded, which replaces its parameters.
+    """
+    given = workload.optimizer
+    if isinstance(given, Optimizer):
+        names_by_id = {id(parameter): name for name, parameter in model.named_parameters()}
+        return lambda parameters: _on_current_parameters(given, model, names_by_id)
+    return given or functools.partial(torch.optim.AdamW, lr=DEFAULT_LEARNING_RATE, fused=True)
+
+
+def _on_current_parameters(optimizer: Optimizer, model: nn.Module, names_by_id: dict[int, str]) -> Optimizer:
+    """Return the optimizer, or a new one with the same groups and settings if the model's parameters were replaced.
+
+    `names_by_id` has the names of the parameters that the model had when the optimizer was made.
+    """
+    current_by_name = dict(model.named_parameters())
+    any_replaced = False
+    for group in optimizer.param_groups:
+        parameters = []
+        for old in group["params"]:
+            name = names_by_id.get(id(old))
+            current = old if name is None else current_by_name[name]
+            if current is not old:
+                any_replaced = True
+            parameters.append(current)
+        group["params"] = parameters  # This also frees the whole weights from before sharding.
+    if not any_replaced:
+        return optimizer
+    return type(optimizer)(optimizer.param_groups, **arguments_of(optimizer))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 
+from scaling import torch_private
 from scaling.rank.patching import wrap
 
 
@@ -27,14 +28,14 @@ def keep_recurrent_weights_in_place(model: nn.Module) -> None:
 def normalise_in_float32(model: nn.Module) -> None:
     """Make batch and instance norms use float32 weights, to match their running statistics, which FSDP leaves so."""
     for layer in model.modules():
-        if isinstance(layer, nn.modules.batchnorm._NormBase):
+        if torch_private.is_batch_or_instance_norm(layer):
             vars(layer)["forward"] = functools.partial(_with_float32_weights, layer, layer.forward)
 
 
 @functools.cache
 def fuse_optimizers_on_shards() -> None:
     """Make the fused optimizers that have no rule for sharded tensors work on each rank's own shards."""
-    for kernel in ("_fused_sgd_", "_fused_adagrad_"):
+    for kernel in torch_private.FUSED_KERNELS_WITHOUT_SHARDING_RULE:
         wrap(torch, kernel, _on_local_shards)
 
 
@@ -43,7 +44,8 @@ def _do_nothing() -> None:
 
 
 def _with_float32_weights(layer: nn.Module, forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    weights: dict[str, Any] = layer._parameters
+    """Run a layer's `forward` with float32 copies in the place of its weights, and then put the weights back."""
+    weights = torch_private.parameter_table(layer)
     gathered = {name: weight for name, weight in weights.items() if weight is not None}
     weights.update({name: weight.float() for name, weight in gathered.items()})
     try:
@@ -53,6 +55,11 @@ def _with_float32_weights(layer: nn.Module, forward: Callable[[Tensor], Tensor],
 
 
 def _on_local_shards(kernel: Callable[..., None], *tensor_lists: list[Tensor], **options: Any) -> None:
-    """An update is element by element, so a shard's needs nothing from the other ranks."""
-    shards = [[tensor.to_local() if isinstance(tensor, DTensor) else tensor for tensor in own] for own in tensor_lists]
-    kernel(*shards, **options)
+    """Call a fused optimizer's kernel with each sharded tensor replaced by this rank's shard of it.
+
+    An update is element by element, so a shard's update needs nothing from the other ranks.
+    """
+    shard_lists = []
+    for tensors in tensor_lists:
+        shard_lists.append([tensor.to_local() if isinstance(tensor, DTensor) else tensor for tensor in tensors])
+    kernel(*shard_lists, **options)

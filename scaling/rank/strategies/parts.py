@@ -1,87 +1,142 @@
-"""A model's units, and its way onto the device one unit at a time."""
+"""Splitting a model into units, the blocks that are sharded or checkpointed as one, and moving them to the device."""
 
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from scaling import torch_private
 from scaling.errors import UsageError
 from scaling.workloads.contract import Workload
 
-LISTS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
-LEAST_SHARE, ALWAYS_LARGE = 0.005, 1_000_000  # of the parameters. Smaller members stay with the rest of the model
+CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
+# A block is large enough for a unit if it has this share of the model's parameters, or this many of them.
+MIN_UNIT_SHARE = 0.005
+ENOUGH_UNIT_PARAMETERS = 1_000_000
 
 
 class Parts:
+    """A model and its units, which can be moved to the device one at a time, also from the meta device."""
+
     def __init__(self, workload: Workload, model: nn.Module, device: torch.device, seed: int) -> None:
-        self.model, self.device, self._seed, self._workload = model, device, seed, workload
-        self._places = {module: place for place, module in enumerate(model.modules())}
-        self._made: dict[torch.Tensor, torch.Tensor] = {}  # by the tensor on "meta", so that tied weights stay tied
+        self.model = model
+        self.device = device
+        self._seed = seed
+        self._workload = workload
+        self._module_index = {module: index for index, module in enumerate(model.modules())}
+        # The real tensor that was made for each one on the meta device, so that tied weights stay tied.
+        self._materialized: dict[torch.Tensor, torch.Tensor] = {}
 
     @functools.cached_property
     def units(self) -> list[nn.Module]:
-        """A unit comes before any that holds it."""
-        units = list(_default_units(self.model) if self._workload.units is None else self._workload.units)
-        if not all(isinstance(unit, nn.Module) and unit in self._places for unit in units):
+        """The workload's units, or else the default ones. A unit comes before any unit that holds it."""
+        given_units = self._workload.units
+        units = _default_units(self.model) if given_units is None else list(given_units)
+        if not all(isinstance(unit, nn.Module) and unit in self._module_index for unit in units):
             raise UsageError("Workload.units must be a list of the model's own modules, such as list(model.blocks).")
-        return sorted(set(units) - {self.model}, key=self._places.__getitem__, reverse=True)
+        return sorted(set(units) - {self.model}, key=lambda unit: self._module_index[unit], reverse=True)
 
-    def checkpoint(self) -> None:
+    def checkpoint_units(self) -> None:
+        """Make each unit compute its activations again in the backward pass, instead of keeping them."""
         if not self.units:
             raise UsageError("activation_checkpointing=true, but the model has no list of blocks. Give Workload.units.")
         for unit in self.units:
             unit.forward = functools.partial(checkpoint, unit.forward, use_reentrant=False)
 
-    def placed(self, part: nn.Module) -> nn.Module:
-        """What is on "meta" gets the same values on every rank, and under every strategy."""
-        for module in sorted(part.modules(), key=lambda module: -self._places.get(module, 0)):  # the inner ones first
-            own = itertools.chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False))
-            if empty := {name: tensor for name, tensor in own if tensor.is_meta}:
-                self._fill(module, empty)
-        is_sharded = any(hasattr(parameter, "device_mesh") for parameter in part.parameters())
-        return part if is_sharded else part.to(self.device)  # fully_shard moves the rest of such a part itself
+    def move_to_device(self, part: nn.Module) -> nn.Module:
+        """Move a unit or the whole model to the device, and return it.
 
-    def _fill(self, module: nn.Module, empty: dict[str, torch.Tensor]) -> None:
-        own = getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None)
-        if not (initialize := functools.partial(given, module) if (given := self._workload.initialize) else own):
+        Tensors on the meta device get their first values here, the same on every rank and under every strategy.
+        """
+        inner_first = sorted(part.modules(), key=lambda module: self._module_index.get(module, 0), reverse=True)
+        for module in inner_first:
+            tensors = itertools.chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False))
+            meta_tensors = {name: tensor for name, tensor in tensors if tensor.is_meta}
+            if meta_tensors:
+                self._materialize(module, meta_tensors)
+        holds_sharded_unit = any(hasattr(parameter, "device_mesh") for parameter in part.parameters())
+        if holds_sharded_unit:
+            return part  # fully_shard moves the rest of such a part itself.
+        return part.to(self.device)
+
+    def release_whole_weights(self) -> None:
+        """Drop our references to the weights that were materialized so far. Call it once they are sharded."""
+        self._materialized.clear()
+
+    def _materialize(self, module: nn.Module, meta_tensors: dict[str, torch.Tensor]) -> None:
+        """Replace a module's meta tensors with real ones on the device, and initialize them from the module's seed.
+
+        A module is not initialized if all of these tensors are tied to ones that another module has initialized.
+        """
+        initialize = self._initializer(module)
+        if not initialize:
+            first_name = next(iter(meta_tensors))
             raise UsageError(
-                f"{type(module).__name__}.{next(iter(empty))} is on the meta device, and nothing gives it values. Give "
+                f"{type(module).__name__}.{first_name} is on the meta device, and nothing gives it values. Give "
                 "that class a reset_parameters(), or pass Workload(initialize=...)."
             )
-        is_new = any(tensor not in self._made for tensor in empty.values())
-        for name, tensor in empty.items():
-            if tensor not in self._made:
-                made = torch.zeros_like(tensor, device=self.device)
-                self._made[tensor] = nn.Parameter(made, tensor.requires_grad) if name in module._parameters else made
-            setattr(module, name, self._made[tensor])
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), torch.no_grad():
-            torch.manual_seed(self._seed + self._places[module])
-            if is_new:
+        has_new_tensor = any(tensor not in self._materialized for tensor in meta_tensors.values())
+        for name, meta_tensor in meta_tensors.items():
+            if meta_tensor not in self._materialized:
+                tensor = torch.zeros_like(meta_tensor, device=self.device)
+                if name in torch_private.parameter_table(module):
+                    tensor = nn.Parameter(tensor, meta_tensor.requires_grad)
+                self._materialized[meta_tensor] = tensor
+            setattr(module, name, self._materialized[meta_tensor])
+        gpus = [self.device] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(gpus), torch.no_grad():
+            torch.manual_seed(self._seed + self._module_index[module])
+            if has_new_tensor:
                 initialize()
 
-    def forget(self) -> None:
-        """The whole weights that were made so far, once they are sharded."""
-        self._made.clear()
+    def _initializer(self, module: nn.Module) -> Callable[[], object] | None:
+        """Return the function that gives a module its first values: the workload's, or the module's own, or None."""
+        if self._workload.initialize:
+            return functools.partial(self._workload.initialize, module)
+        return torch_private.initializer_of(module)
 
 
-def _default_units(model: nn.Module) -> Iterator[nn.Module]:
-    """Not one that shares a weight with the rest, nor one whose output the next member changes in place."""
-    uses = Counter(parameter for _, parameter in model.named_parameters(remove_duplicate=False))
-    total = sum(parameter.numel() for parameter in uses)
+def _default_units(model: nn.Module) -> list[nn.Module]:
+    """Return the model's outermost blocks that are members of a list, are large enough, and can be gathered alone.
 
-    def within(module: nn.Module) -> Iterator[nn.Module]:
-        for child, after in itertools.pairwise([*module.children(), None]):
-            assert child is not None
-            own = Counter(parameter for _, parameter in child.named_parameters(remove_duplicate=False))
-            size, inner = sum(parameter.numel() for parameter in own), list(within(child))
-            is_large = size >= min(LEAST_SHARE * total, ALWAYS_LARGE)
-            is_apart = all(uses[one] == count for one, count in own.items()) and not getattr(after, "inplace", False)
-            is_called = type(child).forward is not nn.Module.forward and not isinstance(child, torch.jit.ScriptModule)
-            is_unit = isinstance(module, LISTS) and is_large and is_apart and is_called
-            yield from [child] if is_unit and not (2 * size > total and inner) else inner
+    A block with over half of the parameters gives way to the units inside it, if it has any.
+    """
+    model_uses = _parameter_uses(model)
+    total_size = sum(parameter.numel() for parameter in model_uses)
+    min_size = min(MIN_UNIT_SHARE * total_size, ENOUGH_UNIT_PARAMETERS)
 
-    return within(model)
+    def units_within(module: nn.Module) -> Iterator[nn.Module]:
+        children = list(module.children())
+        for child, next_child in itertools.zip_longest(children, children[1:]):
+            size = sum(parameter.numel() for parameter in child.parameters())
+            is_large_member = isinstance(module, CONTAINERS) and size >= min_size
+            inner_units = list(units_within(child))
+            gives_way = bool(inner_units) and 2 * size > total_size
+            if is_large_member and not gives_way and _can_be_gathered_alone(child, next_child, model_uses):
+                yield child
+            else:
+                yield from inner_units
+
+    return list(units_within(model))
+
+
+def _can_be_gathered_alone(block: nn.Module, next_block: nn.Module | None, model_uses: Counter[nn.Parameter]) -> bool:
+    """Return whether FSDP can gather a block's weights around the block's own forward pass.
+
+    `model_uses` says how many times each parameter stands in the whole model.
+    """
+    shares_a_weight = any(model_uses[parameter] != uses for parameter, uses in _parameter_uses(block).items())
+    output_is_changed_in_place = getattr(next_block, "inplace", False)
+    if shares_a_weight or output_is_changed_in_place:
+        return False
+    has_forward = type(block).forward is not nn.Module.forward
+    return has_forward and not isinstance(block, torch.jit.ScriptModule)
+
+
+def _parameter_uses(module: nn.Module) -> Counter[nn.Parameter]:
+    """Return how many times each parameter stands in the module. A tied weight stands there more than once."""
+    return Counter(parameter for _, parameter in module.named_parameters(remove_duplicate=False))

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from scaling.torch_private import view_base
+
 
 def clear_cache_after(units: Iterable[nn.Module]) -> None:
     """Empty autocast's cache after each unit's forward. Within a unit, a weight is still cast only once."""
@@ -27,6 +29,7 @@ def recast_in_backward() -> torch.autograd.graph.saved_tensors_hooks:
 
 
 def _clear_cache(unit: nn.Module, inputs: Any, output: Any) -> None:
+    """Empty autocast's cache of 16-bit weights. This is a forward hook."""
     if not torch.compiler.is_compiling():  # A compiled graph does not use the cache.
         torch.clear_autocast_cache()
 
@@ -44,6 +47,8 @@ class _LazyCast:
 
 
 class _SavedView(NamedTuple):
+    """What autograd keeps in the place of a view of a weight's cast: enough to make that view again."""
+
     cast: _LazyCast
     shape: torch.Size
     strides: tuple[int, ...]
@@ -51,14 +56,21 @@ class _SavedView(NamedTuple):
 
 
 def _pack(saved: Tensor) -> Tensor | _SavedView:
-    whole = saved if saved._base is None else saved._base  # A linear layer saves its weight transposed.
+    """Return what autograd is to keep of a tensor that it saves for the backward pass.
+
+    For a weight's cast to another dtype, or a view of such a cast, that is a recipe to make it again. Any other
+    tensor is kept as it is.
+    """
+    whole = view_base(saved)  # A linear layer saves its weight transposed.
     node = whole.grad_fn
     if node is None or node.name() != "ToCopyBackward0":
         return saved.detach()
-    weight = getattr(node.next_functions[0][0], "variable", None)
+    source_node, _ = node.next_functions[0]
+    weight = getattr(source_node, "variable", None)
     if not isinstance(weight, nn.Parameter):
         return saved.detach()
-    if (whole.dtype, whole.device, whole.stride()) != (saved.dtype, weight.device, weight.stride()):
+    only_dtype_differs = whole.device == weight.device and whole.stride() == weight.stride()
+    if not only_dtype_differs or saved.dtype != whole.dtype:
         return saved.detach()
     # All the uses of one cast share its replacement, which is freed after the last of them.
     metadata: Any = node.metadata
@@ -68,6 +80,7 @@ def _pack(saved: Tensor) -> Tensor | _SavedView:
 
 
 def _unpack(packed: Tensor | _SavedView) -> Tensor:
+    """Return the tensor that autograd saved for the backward pass, casting the weight again if only that was kept."""
     if isinstance(packed, Tensor):
         return packed
     return packed.cast.tensor.as_strided(packed.shape, packed.strides, packed.offset)

@@ -7,48 +7,60 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-SHARDED = ("fsdp", "hsdp", "deepspeed")  # then each rank may rightly hold other weights
+from scaling.torch_private import WholeWeight, fsdp1_weights, is_managed_by_fsdp
+
+SHARDED = ("fsdp", "hsdp", "deepspeed")  # Under these strategies, each rank may rightly hold different weights.
 
 
 def strategy_of(modules: Sequence[Any], optimizers: Sequence[Optimizer], weights: Sequence[Any]) -> str | None:
+    """Return the name of the strategy that a script's modules, optimizers and weights show, or None if they show none.
+
+    Some classes are recognised by their names, because they are slow to import or may not be installed.
+    """
     if any(type(module).__module__.startswith("deepspeed.runtime") for module in modules):
         return "deepspeed"
     if any(isinstance(module, DistributedDataParallel) for module in modules):
-        return "zero1" if any(type(one).__name__ == "ZeroRedundancyOptimizer" for one in optimizers) else "ddp"
-    if not any(hasattr(module, "_is_fsdp_managed_module") for module in modules):
+        has_zero = any(type(optimizer).__name__ == "ZeroRedundancyOptimizer" for optimizer in optimizers)
+        return "zero1" if has_zero else "ddp"
+    if not any(is_managed_by_fsdp(module) for module in modules):
         return None
-    replicates = any(place.is_replicate() for weight in weights for place in getattr(weight, "placements", ())[:1])
-    is_first_hybrid = any("HYBRID" in str(vars(module).get("sharding_strategy")) for module in modules)
-    return "hsdp" if replicates or is_first_hybrid else "fsdp"
+    is_hybrid_fsdp1 = any("HYBRID" in str(vars(module).get("sharding_strategy")) for module in modules)
+    is_hybrid_fsdp2 = any(_is_replicated_across_groups(weight) for weight in weights)
+    return "hsdp" if is_hybrid_fsdp1 or is_hybrid_fsdp2 else "fsdp"
 
 
 def whole_parameters(model: nn.Module, strategy: str | None, trained: Sequence[Tensor]) -> int:
     """Return the number of parameters that are trained, on all ranks together."""
-    if sizes := _sizes_before_sharding(model, strategy):
-        return sum(size for size, weight in sizes if weight.requires_grad)
+    whole_weights = _weights_before_sharding(model, strategy)
+    if whole_weights:
+        return sum(whole.elements for whole in whole_weights if whole.weight.requires_grad)
     return sum(weight.numel() for weight in trained)
 
 
 def frozen_parameters(model: nn.Module, strategy: str | None, trained: Sequence[Tensor]) -> int:
     """Return the number of the model's parameters that are not trained, as are most under LoRA."""
-    if sizes := _sizes_before_sharding(model, strategy):
-        return sum(size for size, weight in sizes if not weight.requires_grad)
-    in_training = set(map(id, trained))
+    whole_weights = _weights_before_sharding(model, strategy)
+    if whole_weights:
+        return sum(whole.elements for whole in whole_weights if not whole.weight.requires_grad)
+    trained_ids = {id(weight) for weight in trained}
     frozen = [weight for weight in model.parameters() if not weight.requires_grad]
-    return sum(weight.numel() for weight in frozen if id(weight) not in in_training)
+    return sum(weight.numel() for weight in frozen if id(weight) not in trained_ids)
 
 
-def _sizes_before_sharding(model: nn.Module, strategy: str | None) -> list[tuple[int, Tensor]]:
-    """Return each weight with its whole size, under the two strategies whose weights don't tell that themselves.
+def _is_replicated_across_groups(weight: Any) -> bool:
+    """Return whether the weight is a DTensor that is copied, not split, along the first dimension of its mesh."""
+    placements = getattr(weight, "placements", ())
+    return bool(placements and placements[0].is_replicate())
 
-    FSDP1 flattens them, and DeepSpeed's optimizer has copies of parts.
+
+def _weights_before_sharding(model: nn.Module, strategy: str | None) -> list[WholeWeight]:
+    """Return each weight with its whole size under DeepSpeed and FSDP1, and an empty list under other strategies.
+
+    Only under those two do the trained weights not tell their own sizes: FSDP1 flattens them, and DeepSpeed's optimizer
+    has copies of parts.
     """
     if strategy == "deepspeed":
-        return [(getattr(weight, "ds_numel", weight.numel()), weight) for weight in model.parameters()]
-    if strategy not in SHARDED:
-        return []
-    flattened = {handle.flat_param: None for module in model.modules() if (handle := vars(module).get("_handle"))}
-    sizes: list[tuple[int, Tensor]] = []
-    for flat in flattened:
-        sizes += zip(flat._numels, flat._params or [flat] * len(flat._numels), strict=True)
-    return sizes
+        return [WholeWeight(getattr(weight, "ds_numel", weight.numel()), weight) for weight in model.parameters()]
+    if strategy in SHARDED:
+        return fsdp1_weights(model)
+    return []
