@@ -1,7 +1,7 @@
 """The marks in a timed step, which tell its input, its own work and its waiting apart. None of them waits for a GPU.
 
-A mark is named for the span that it ends. A source marks its input, and the loop the step's end. Backward and the
-collectives are marked here, for any model and any script.
+A mark is a moment on a Timeline, and is named for the span of time that it ends. A source marks its input, and the loop
+marks the step's end. The backward pass and the collectives are marked here, for any model and any script.
 """
 
 import contextlib
@@ -11,6 +11,7 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -19,23 +20,38 @@ import torch.distributed as dist
 from scaling.rank.clock import Span, Timeline
 from scaling.rank.patching import wrap
 from scaling.record.result import StepMarks
+from scaling.torch_private import BUFFER_BROADCAST, call_at_end_of_backward, in_backward
 
-INPUT, FORWARD, BACKWARD, OPTIMIZER = "input", "forward", "backward", "optimizer"
-STEP = "step"  # ends an optimizer's span too
-OWN = "own"  # before a collective: a part of the phase that goes on after it
-WAITS = EXCHANGE, BUFFERS, COLLECTIVES = "exchange", "buffers", "collectives"
+# The phases of a step.
+INPUT = "input"
+FORWARD = "forward"
+BACKWARD = "backward"
+OPTIMIZER = "optimizer"
+
+STEP = "step"  # Ends the step, and with it the optimizer's phase.
+OWN = "own"  # Ends the work before a wait. That work is part of the phase that goes on after the wait.
+
+# The waits for other ranks.
+EXCHANGE = "exchange"  # for the all-reduce of the gradients
+BUFFERS = "buffers"  # for DDP's broadcast of the model's buffers
+COLLECTIVES = "collectives"  # for any other collective
+WAITS = (EXCHANGE, BUFFERS, COLLECTIVES)
+
 COLLECTIVE_METHODS = re.compile(r"_?(all|reduce|broadcast|gather|scatter|(monitored_)?barrier|send|recv)")
+STORED_DECIMALS = 7
 
 _timeline: Timeline | None = None
 
 
 def mark(name: Any) -> None:
+    """End the present span of time under that name, if a timeline is being recorded."""
     if _timeline:
         _timeline.mark(name)
 
 
 @contextlib.contextmanager
 def recording(timeline: Timeline) -> Iterator[None]:
+    """Send all marks to the timeline inside the context, including those of backward passes and collectives."""
     _install()
     _record_on(timeline)
     try:
@@ -45,8 +61,14 @@ def recording(timeline: Timeline) -> Iterator[None]:
 
 
 def waiting(name: str, wait: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Calls a function that waits for other ranks. On a backend's own thread, it keeps no step waiting."""
-    if not _timeline or not (threading.current_thread() is threading.main_thread() or in_backward()):
+    """Call `wait`, a function that waits for other ranks, and mark the time that it takes under `name`.
+
+    A call on a communication backend's own thread is not marked, because it keeps no step waiting.
+    """
+    if not _timeline:
+        return wait(*args, **kwargs)
+    holds_up_the_step = threading.current_thread() is threading.main_thread() or in_backward()
+    if not holds_up_the_step:
         return wait(*args, **kwargs)
     mark(OWN)
     result = wait(*args, **kwargs)
@@ -54,59 +76,138 @@ def waiting(name: str, wait: Callable[..., Any], *args: Any, **kwargs: Any) -> A
     return result
 
 
+@dataclass
+class _TimeSplit:
+    """Seconds spent on input, on the rank's own work, and on waiting for other ranks."""
+
+    input_s: float = 0.0
+    own_s: float = 0.0
+    wait_s: float = 0.0
+
+    def add_span(self, phase: str, seconds: float) -> None:
+        if phase in WAITS:
+            self.wait_s += seconds
+        elif phase == INPUT:
+            self.input_s += seconds
+        else:
+            self.own_s += seconds
+
+    def add(self, other: "_TimeSplit") -> None:
+        self.input_s += other.input_s
+        self.own_s += other.own_s
+        self.wait_s += other.wait_s
+
+
 def step_marks(spans: Sequence[Span], unseen: list[str]) -> StepMarks:
-    """The ranks leave their last wait together, so what follows it goes with the next step: that is where it delays."""
-    totals_s, phase, named = defaultdict[str, float](float), OPTIMIZER, []
-    for name, seconds in reversed(spans):
-        phase = phase if name == OWN or name in WAITS else OPTIMIZER if name == STEP else name
-        kind = name if name in WAITS else phase
-        totals_s[kind] += seconds
-        named.append((name, 2 if name in WAITS else 0 if kind == INPUT else 1, seconds))
-    steps, since_wait, step = list[list[float]](), [0.0] * 3, None
-    for name, column, seconds in reversed(named):
-        since_wait[column] += seconds
-        if name in WAITS or (name == STEP and step is None):
-            step, since_wait = [a + b for a, b in zip(step or [0.0] * 3, since_wait, strict=True)], [0.0] * 3
-        if name == STEP and step:
+    """Return each step's seconds of input, own work and waiting, and the total seconds of each phase and wait.
+
+    `unseen` is passed on as it is. It names the parts of the lost time that this training loop does not show.
+    """
+    phases = _phases_of(spans)
+    totals_s: dict[str, float] = defaultdict(float)
+    for (_, seconds), phase in zip(reversed(spans), reversed(phases), strict=True):
+        totals_s[phase] += seconds
+    steps = _split_into_steps(spans, phases)
+    return StepMarks(
+        input_s=[round(step.input_s, STORED_DECIMALS) for step in steps],
+        own_s=[round(step.own_s, STORED_DECIMALS) for step in steps],
+        wait_s=[round(step.wait_s, STORED_DECIMALS) for step in steps],
+        totals_s=dict(totals_s),
+        unseen=unseen,
+    )
+
+
+def _phases_of(spans: Sequence[Span]) -> list[str]:
+    """Return the phase of the step, or the kind of wait, that each span belongs to.
+
+    A span named OWN belongs to the phase that ends next after it, so the spans are read from last to first.
+    """
+    phases = []
+    next_phase = OPTIMIZER
+    for name, _ in reversed(spans):
+        if name in WAITS:
+            phases.append(name)
+            continue
+        if name == STEP:
+            next_phase = OPTIMIZER
+        elif name != OWN:
+            next_phase = name
+        phases.append(next_phase)
+    phases.reverse()
+    return phases
+
+
+def _split_into_steps(spans: Sequence[Span], phases: Sequence[str]) -> list[_TimeSplit]:
+    """Add the spans up into steps, where a step runs from the end of one step's last wait to the end of the next's.
+
+    The ranks leave a wait together, so the work that follows a step's last wait delays the next step, and is counted
+    there. What follows the very last wait goes to the first step. A step with no wait ends at its STEP mark.
+    """
+    steps = []
+    step = _TimeSplit()
+    since_wait = _TimeSplit()
+    has_waited = False
+    for (name, seconds), phase in zip(spans, phases, strict=True):
+        since_wait.add_span(phase, seconds)
+        if name in WAITS:
+            has_waited = True
+        if name in WAITS or (name == STEP and not has_waited):
+            step.add(since_wait)
+            since_wait = _TimeSplit()
+        if name == STEP:
             steps.append(step)
-            step = None
-    steps[0] = [a + b for a, b in zip(steps[0], since_wait, strict=True)]
-    input_s, own_s, wait_s = ([round(seconds, 7) for seconds in column] for column in zip(*steps, strict=True))
-    return StepMarks(input_s, own_s, wait_s, dict(totals_s), unseen)
+            step = _TimeSplit()
+            has_waited = False
+    steps[0].add(since_wait)
+    return steps
 
 
 def _record_on(timeline: Timeline | None) -> None:
+    """Send all later marks to the timeline, or nowhere if it is None."""
     global _timeline
     _timeline = timeline
 
 
 @functools.cache
 def _install() -> None:
-    os.register_at_fork(after_in_child=lambda: _record_on(None))  # a loader's worker must not touch CUDA
-    wrap(torch.autograd, "backward", _backward)
-    wrap(dist, "_broadcast_coalesced", functools.partial(waiting, BUFFERS))
-    # Below torch.distributed's functions, which torch.compile knows by their identity. gloo blocks in `wait`, and
-    # NCCL may queue its kernel on the caller's stream in the call itself.
-    wrap(dist.Work, "wait", functools.partial(waiting, COLLECTIVES))
-    for name in filter(COLLECTIVE_METHODS.match, dir(dist.ProcessGroup)):
-        if not name.startswith("allocate"):
-            wrap(dist.ProcessGroup, name, functools.partial(waiting, COLLECTIVES))
+    """Wrap torch's backward pass and its collectives, once a process, so that they leave marks."""
+    os.register_at_fork(after_in_child=lambda: _record_on(None))  # A loader's worker must not touch CUDA.
+    wrap(torch.autograd, "backward", _marked_backward)
+    wrap(dist, BUFFER_BROADCAST, functools.partial(waiting, BUFFERS))
+    # The functions of torch.distributed must stay as they are, since torch.compile knows them by their identity. So
+    # the methods below them are wrapped: gloo blocks in `wait`, and NCCL may queue its kernel on the caller's stream
+    # in the call itself.
+    marked_collective = functools.partial(waiting, COLLECTIVES)
+    wrap(dist.Work, "wait", marked_collective)
+    for name in dir(dist.ProcessGroup):
+        if COLLECTIVE_METHODS.match(name) and not name.startswith("allocate"):
+            wrap(dist.ProcessGroup, name, marked_collective)
 
 
 @functools.cache
 def watch_streams(device: torch.device) -> None:
-    """A strategy that shards runs its collectives on streams of its own, and computing waits for their events."""
+    """From now on, mark a CUDA stream's wait for an event as a wait for a collective.
+
+    A strategy that shards runs its collectives on streams of its own, and computing waits for their events.
+    """
     if device.type == "cuda":
         wrap(torch.cuda.Stream, "wait_event", functools.partial(waiting, COLLECTIVES))
 
 
-def _backward(backward: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
-    """DDP waits for its all-reduces in a callback at the end of backward. One that is queued earlier runs before it."""
-    loss = tensors[0] if isinstance(tensors, list | tuple) and tensors else tensors
-    if not _timeline or not (node := getattr(loss, "grad_fn", None)):
+def _marked_backward(backward: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
+    """Run a backward pass, and mark its start, the end of its computing, and the end of its wait for the gradients.
+
+    DDP waits for its all-reduces in a callback at the end of backward. A hook on the loss queues our own callback
+    earlier, so that its mark falls between the computing and that wait.
+    """
+    loss = tensors
+    if isinstance(tensors, list | tuple) and tensors:
+        loss = tensors[0]
+    loss_node = getattr(loss, "grad_fn", None)
+    if not _timeline or not loss_node:
         return backward(tensors, *args, **kwargs)
-    mark(BACKWARD if in_backward() else FORWARD)  # checkpointing runs one backward inside another
-    hook = node.register_prehook(_queue_mark)
+    mark(BACKWARD if in_backward() else FORWARD)  # Activation checkpointing runs one backward pass inside another.
+    hook = loss_node.register_prehook(_queue_backward_mark)
     try:
         backward(tensors, *args, **kwargs)
     finally:
@@ -114,12 +215,9 @@ def _backward(backward: Callable[..., None], tensors: Any, *args: Any, **kwargs:
         mark(EXCHANGE)
 
 
-def _queue_mark(gradients: Any) -> None:
-    torch.autograd.Variable._execution_engine.queue_callback(_mark_backward)
-
-
 _mark_backward = functools.partial(mark, BACKWARD)
 
 
-def in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
+def _queue_backward_mark(gradients: Any) -> None:
+    """Have the running backward pass leave a BACKWARD mark when its computing ends. This is an autograd hook."""
+    call_at_end_of_backward(_mark_backward)

@@ -3,12 +3,22 @@
 from scaling.errors import UsageError
 from scaling.record.result import ALWAYS, AT_THIS_COUNT
 
-# The network, the devices and the backends raise RuntimeError and other kinds of OSError.
+# RuntimeError and the other kinds of OSError are left out: the network, the devices and the backends raise those.
 MISTAKES = (
-    *(ArithmeticError, AssertionError, AttributeError, LookupError, NameError, NotImplementedError, TypeError),
-    *(ValueError, FileNotFoundError, PermissionError, SystemExit, UsageError),
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    FileNotFoundError,
+    LookupError,
+    NameError,
+    NotImplementedError,
+    PermissionError,
+    SystemExit,
+    TypeError,
+    UsageError,
+    ValueError,
 )
-MAX_STEPS = 4  # up to which the tool's own checks of a script are made
+LAST_CHECKED_STEP = 4  # Our own checks of a script, which raise UsageError, are made up to this step.
 
 
 class ScriptError(UsageError):
@@ -20,10 +30,15 @@ class ScriptError(UsageError):
 
 
 def recurrence(error: BaseException, steps_done: int) -> str | None:
-    """Return where the error would recur, or None if another launch may be spared it."""
+    """Return whether an error would recur in every launch (ALWAYS) or in those on as many GPUs (AT_THIS_COUNT).
+
+    Return None if it may have been bad luck, as may any error that comes after the first steps have gone well.
+    """
     cause = error.error if isinstance(error, ScriptError) else error
     if isinstance(cause, ImportError | SyntaxError):
         return ALWAYS
-    if isinstance(cause, MISTAKES) and steps_done <= (MAX_STEPS if isinstance(cause, UsageError) else 0):
+    if isinstance(cause, UsageError) and steps_done <= LAST_CHECKED_STEP:
+        return AT_THIS_COUNT
+    if isinstance(cause, MISTAKES) and steps_done <= 0:
         return AT_THIS_COUNT
     return None

@@ -18,7 +18,7 @@ from tests.support import add_launch, summary_of
 @pytest.fixture
 def readers(monkeypatch):
     monkeypatch.setattr(nvml, "INTERVAL_S", 0.01)
-    monkeypatch.setattr(nvml, "SHORTEST_ENERGY_WINDOW_S", 0.3)
+    monkeypatch.setattr(nvml, "MIN_ENERGY_WINDOW_S", 0.3)
     with made_up_nvml() as threads:
         yield threads
         monkeypatch.undo()  # a test's own patches lie on top of those
@@ -55,12 +55,12 @@ def test_an_unsupported_reading_is_null_alone(readers, monkeypatch):
 
 
 def test_a_window_too_short_for_the_counter_has_no_energy(readers, monkeypatch):
-    monkeypatch.setattr(nvml, "SHORTEST_ENERGY_WINDOW_S", 60)
+    monkeypatch.setattr(nvml, "MIN_ENERGY_WINDOW_S", 60)
     assert watch("GPU-mine", 0.05).energy_j is None
 
 
 def test_a_long_window_keeps_a_bounded_number_of_samples(readers, monkeypatch):
-    monkeypatch.setattr(nvml, "MOST_SAMPLES", 8)
+    monkeypatch.setattr(nvml, "MAX_SAMPLES", 8)
     assert 4 <= len(watch("GPU-mine", 1.0).samples) < 8
 
 

@@ -1,1 +1,1 @@
-"""Readings of the hardware."""
+"""Readings of a rank's hardware and software, and of a model's work and memory."""

@@ -22,60 +22,96 @@ MAX_OTHER_FILES = 100
 
 
 class CodeWatch:
-    """It stands in for `open` until `finish`. An audit hook could not be taken out again, and would slow each step."""
+    """Notes which text files a model opens while it starts, and hashes them with its code.
+
+    It stands in for `open` until `finish`. An audit hook could not be taken out again, and would slow each step.
+    """
 
     def __init__(self, spec: Spec) -> None:
-        self._spec, self._open, self._opened = spec, io.open, set[Path]()
-        self.files: list[str] = []  # those behind `hash`
+        self._spec = spec
+        self._open = io.open
+        self._opened: set[Path] = set()
+        self.files: list[str] = []  # The code and the settings that `hash` covers.
         self.hash = ""
-        self.read_files: dict[str, str] = {}
+        self.read_files: dict[str, str] = {}  # The hash of each other text file that the model read, by its path.
         builtins.open = io.open = self
 
     def __call__(self, file: Any, *args: Any, **kwargs: Any) -> Any:
+        """Open a file as `open` does, and note its path if it may hold settings."""
         if isinstance(file, str | os.PathLike) and str(file).endswith(SETTINGS + OTHER_TEXTS):
             self._opened.add(Path(file).resolve())
         return self._open(file, *args, **kwargs)
 
     def finish(self, code: Iterable[str | Path], peers: Peers) -> None:
-        """Early, in case the user edits the files meanwhile. Only one rank may have read some of them."""
+        """Put the real `open` back, and hash the code and the files that were opened. Every rank must call it.
+
+        Call it early, in case the user edits the files meanwhile. The ranks pool their settings files, since only one
+        rank may have read some of them.
+        """
         builtins.open = io.open = self._open
-        names = {path: name for path in sorted(self._opened) if (name := self._users_name_of(path))}
-        own_settings = [str(path) for path, name in names.items() if _is_surely_settings(name)]
-        settings = peers.gather(own_settings)
-        self.files = sorted({*map(str, code), *(path for paths in settings for path in paths)})
+        users_files: dict[Path, str] = {}
+        for path in sorted(self._opened):
+            name = self._users_name_of(path)
+            if name:
+                users_files[path] = name
+        settings = [str(path) for path, name in users_files.items() if _is_surely_settings(name)]
+        files = {str(path) for path in code}
+        for settings_of_a_rank in peers.gather(settings):
+            files.update(settings_of_a_rank)
+        self.files = sorted(files)
         self.hash = code_hash(self._spec.model, self.files)
-        others = [path for path, name in names.items() if not _is_surely_settings(name) and self._is_input(path, name)]
-        others += sorted(path for path in self._opened - names.keys() if self._is_named_in_arguments(path))
-        self.read_files = file_hashes(map(str, others[:MAX_OTHER_FILES]))
+        other_inputs = self._other_inputs(users_files)
+        self.read_files = file_hashes(str(path) for path in other_inputs[:MAX_OTHER_FILES])
+
+    def _other_inputs(self, users_files: dict[Path, str]) -> list[Path]:
+        """Return the opened files that may be settings or data: first those in the user's folder, then those outside.
+
+        `users_files` gives each opened file in the user's folder its name there. A file outside counts only if the
+        model's arguments name it.
+        """
+        inside = [
+            path for path, name in users_files.items() if not _is_surely_settings(name) and self._is_input(path, name)
+        ]
+        outside = [path for path in self._opened - users_files.keys() if self._is_named_in_arguments(path)]
+        return inside + sorted(outside)
 
     def _users_name_of(self, path: Path) -> str | None:
-        """Return the path within the user's folder. Return None for a library's file, a large one or an output."""
-        target = Path(self._spec.model.factory.rpartition(":")[0])
-        roots = [Path.cwd(), *([target.parent] if target.is_absolute() else [])]
-        inside = next((path.relative_to(root) for root in roots if path.is_relative_to(root)), None)
-        if inside is None or any(part.startswith(".") or part.endswith("-packages") for part in inside.parts):
+        """Return a file's path within the working folder, or else within the folder of the model's factory.
+
+        Return None for a file outside both, and for a hidden file, a library's file, a large one or an output.
+        """
+        factory_file, _, _ = self._spec.model.factory.rpartition(":")
+        if path.is_relative_to(Path.cwd()):
+            relative = path.relative_to(Path.cwd())
+        elif Path(factory_file).is_absolute() and path.is_relative_to(Path(factory_file).parent):
+            relative = path.relative_to(Path(factory_file).parent)
+        else:
             return None
-        return str(inside) if self._is_small_and_old(path) else None
+        is_hidden_or_installed = any(part.startswith(".") or part.endswith("-packages") for part in relative.parts)
+        if is_hidden_or_installed or not self._is_small_and_old(path):
+            return None
+        return str(relative)
 
     def _is_named_in_arguments(self, path: Path) -> bool:
-        """Return whether it is a small file from before the launch that the arguments name, wherever it lies."""
+        """Return whether the path is a small file from before the launch that the model's arguments name."""
         is_named = f"/{path.name}" in str(self._spec.model.args)
         return is_named and self._is_small_and_old(path) and self._is_input(path, path.name)
 
     def _is_small_and_old(self, path: Path) -> bool:
+        """Return whether the file exists, is small enough to hash, and was last changed before the launch was made."""
         with contextlib.suppress(OSError):
             status = path.stat()
             return status.st_size <= MAX_BYTES and status.st_mtime < self._spec.origin.created_unix_s
         return False
 
     def _is_input(self, path: Path, name: str) -> bool:
-        """Return False for a file that launches, or the user's real job, may be changing."""
+        """Return whether the file is only read: it is no checkpoint, and in no folder that launches may write to."""
         is_writable = any(path.is_relative_to(folder) for folder in self._spec.training.guard.writable)
         return not is_writable and not CHECKPOINT.search(name)
 
 
 def _is_surely_settings(name: str) -> bool:
-    """JSON is data more often than not."""
+    """Return whether a file's name shows that it holds settings. JSON is often data, so it needs "conf" in its name."""
     if name.endswith(".json"):
         return "conf" in name.lower()
     return name.endswith(SETTINGS)

@@ -21,6 +21,7 @@ RECORDED_PREFIXES = ("NCCL_", "TORCH_NCCL_", "GLOO_", "CUDA_VISIBLE_DEVICES", "O
 
 
 def describe(device: torch.device) -> Environment:
+    """Return the hardware and software of this rank, which trains on that device."""
     gpu = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
     return Environment(
         host=socket.gethostname(),
@@ -30,23 +31,37 @@ def describe(device: torch.device) -> Environment:
         cores=usable_cores(),
         threads=torch.get_num_threads(),
         backend=str(dist.get_backend()) if dist.is_initialized() else "none",
-        versions={
-            "scaling": __version__,
-            "python": platform.python_version(),
-            "torch": str(torch.__version__),
-            "torchaudio": installed_version("torchaudio"),
-            "cuda": torch.version.cuda if gpu else None,
-            "cudnn": str(torch.backends.cudnn.version()) if gpu else None,
-            "nccl": ".".join(map(str, torch.cuda.nccl.version())) if gpu else None,
-            "os": platform.platform(),
-        },
+        versions=_software_versions(on_gpu=gpu is not None),
         variables={name: value for name, value in sorted(os.environ.items()) if name.startswith(RECORDED_PREFIXES)},
         infiniband_gbit=infiniband_gbit(),
         nvlinks=active_nvlinks(gpu_uuid(device)) if gpu else None,
         numa_node=numa.bound_node,
-        memory_bytes=gpu.total_memory if gpu else os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        memory_bytes=gpu.total_memory if gpu else _host_memory_bytes(),
         sandbox=in_gpu_sandbox(device),
     )
+
+
+def _software_versions(*, on_gpu: bool) -> dict[str, str | None]:
+    """Return the versions of the software that affects a measurement. Those of CUDA's libraries are None off a GPU."""
+    versions = {
+        "scaling": __version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "torchaudio": installed_version("torchaudio"),
+        "cuda": None,
+        "cudnn": None,
+        "nccl": None,
+        "os": platform.platform(),
+    }
+    if on_gpu:
+        versions["cuda"] = torch.version.cuda
+        versions["cudnn"] = str(torch.backends.cudnn.version())
+        versions["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
+    return versions
+
+
+def _host_memory_bytes() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def in_gpu_sandbox(device: torch.device) -> bool:
@@ -55,11 +70,15 @@ def in_gpu_sandbox(device: torch.device) -> bool:
 
 
 def gpu_uuid(device: torch.device) -> str:
+    """Return a GPU's UUID as NVML spells it."""
     return f"GPU-{torch.cuda.get_device_properties(device).uuid}"
 
 
 def infiniband_gbit(adapters: Path = Path("/sys/class/infiniband")) -> float | None:
-    """RoCE ports are listed there too. The kernel writes "4: ACTIVE" and "200 Gb/sec (4X HDR)"."""
+    """Return the rate of the fastest active InfiniBand or RoCE port in Gbit/s, or None if there is none.
+
+    The kernel writes a port's state as "4: ACTIVE", and its rate as "200 Gb/sec (4X HDR)".
+    """
     rates = []
     for port in adapters.glob("*/ports/*"):
         with contextlib.suppress(OSError, ValueError, IndexError):
@@ -69,17 +88,24 @@ def infiniband_gbit(adapters: Path = Path("/sys/class/infiniband")) -> float | N
 
 
 def usable_cores() -> int:
-    """os.cpu_count() would count the cores of other people's jobs."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return the number of cores that this process may run on. os.cpu_count() would count other jobs' cores too."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"^model name\s*:\s*(.+)$", info.read_text(), re.MULTILINE) if info.exists() else None
-    return found[1] if found else platform.processor() or platform.machine()
+    """Return the processor's model name, or else the name of its architecture."""
+    cpu_info = Path("/proc/cpuinfo")
+    if cpu_info.exists():
+        match = re.search(r"^model name\s*:\s*(.+)$", cpu_info.read_text(), re.MULTILINE)
+        if match:
+            return match[1]
+    return platform.processor() or platform.machine()
 
 
 def installed_version(package: str) -> str | None:
+    """Return the version of an installed package, or None if it is not installed."""
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:

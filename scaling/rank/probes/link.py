@@ -1,4 +1,4 @@
-"""The all-reduce on its own, from a few bytes up to the size of the gradients."""
+"""Timing the all-reduce on its own, at sizes from a few bytes up to the size of the gradients."""
 
 import time
 
@@ -8,48 +8,78 @@ import torch.distributed as dist
 from scaling.rank.clock import drain
 from scaling.record.result import AllReduceTime
 
-SMALLEST_BYTES, LARGEST_BYTES = 256, 1 << 30
-GROWTH = 8
-MOST_REPEATS = 20
-REPEATS_SHARE = 0.05  # of the budget, for each size
+MIN_BYTES = 256
+MAX_BYTES = 1 << 30
+FLOAT_BYTES = 4
+GROWTH = 8  # The factor from one size to the next.
+MAX_REPEATS = 20
+REPEATS_SHARE = 0.05  # The share of the budget that the repeats of one size may take.
 
 
 def sweep(gradient_bytes: int, budget_s: float, device: torch.device) -> list[AllReduceTime]:
-    """Every rank must give the same budget. It ends early where the next size would not fit in it."""
+    """Return the time of an all-reduce at growing sizes, up to that of the gradients.
+
+    Every rank must call it with the same budget. It ends early where the next size would not fit in the budget.
+    """
     if budget_s <= 0:
         return []
-    top = max(SMALLEST_BYTES, min(gradient_bytes, LARGEST_BYTES))
-    sizes = [size for power in reversed(range(9)) if (size := top // GROWTH**power // 4 * 4) > SMALLEST_BYTES]
-    start, times = time.perf_counter(), list[AllReduceTime]()
-
-    def timed(values: torch.Tensor, repeats: int) -> tuple[float, float]:
-        """The slowest rank's seconds for one, and the seconds left. Agreeing on them starts the ranks together."""
-        before = time.perf_counter()
-        for _ in range(repeats):
-            dist.all_reduce(values)
-        drain(device)
-        now = time.perf_counter()
-        both = torch.tensor([(now - before) / repeats, now - start], device=device)
-        dist.all_reduce(both, dist.ReduceOp.MAX)
-        seconds, spent_s = both.tolist()
-        return seconds, budget_s - spent_s
-
-    buffer = torch.zeros(top // 4, device=device)
-    drain(device)
-    _, left_s = timed(buffer[:1], 1)
-    for size in (SMALLEST_BYTES, *sizes):
-        if times and 2 * _expected_s(size, times) > left_s:
+    largest_bytes = max(MIN_BYTES, min(gradient_bytes, MAX_BYTES))
+    timer = _AllReduceTimer(largest_bytes, budget_s, device)
+    timer.time(FLOAT_BYTES)  # The first collective connects the ranks.
+    times: list[AllReduceTime] = []
+    for size in _sizes_up_to(largest_bytes):
+        if times and 2 * _expected_s(size, times) > timer.left_s:  # Each size is sent at least twice.
             break
-        timed(buffer[: size // 4], 1)  # never kept: NCCL connects when it first picks an algorithm for a size
-        seconds, left_s = timed(buffer[: size // 4], 1)
-        if repeats := min(MOST_REPEATS, int(REPEATS_SHARE * budget_s / seconds)):
-            again_s, left_s = timed(buffer[: size // 4], repeats)
-            seconds = min(seconds, again_s)
+        timer.time(size)  # This time is not kept: NCCL connects when it first picks an algorithm for a size.
+        seconds = timer.time(size)
+        repeats = min(MAX_REPEATS, int(REPEATS_SHARE * budget_s / seconds))
+        if repeats:
+            seconds = min(seconds, timer.time(size, repeats))
         times.append(AllReduceTime(size, seconds))
     return times
 
 
-def _expected_s(size: int, times: list[AllReduceTime]) -> float:
-    """The latency does not grow with the size."""
-    latency_s = min(time.seconds for time in times)
-    return latency_s + (times[-1].seconds - latency_s) * size / times[-1].bytes
+class _AllReduceTimer:
+    """Times all-reduces, and keeps `left_s`, the seconds that are left of a budget, equal on all ranks."""
+
+    def __init__(self, largest_bytes: int, budget_s: float, device: torch.device) -> None:
+        self._start = time.perf_counter()
+        self._budget_s = budget_s
+        self._device = device
+        self._buffer = torch.zeros(largest_bytes // FLOAT_BYTES, device=device)
+        self.left_s = budget_s
+        drain(device)
+
+    def time(self, size_bytes: int, repeats: int = 1) -> float:
+        """Return the slowest rank's mean seconds for an all-reduce of that size, and update the seconds left.
+
+        The collective in which the ranks agree on these two also starts them on the next timing together.
+        """
+        values = self._buffer[: size_bytes // FLOAT_BYTES]
+        before = time.perf_counter()
+        for _ in range(repeats):
+            dist.all_reduce(values)
+        drain(self._device)
+        now = time.perf_counter()
+        timings = torch.tensor([(now - before) / repeats, now - self._start], device=self._device)
+        dist.all_reduce(timings, dist.ReduceOp.MAX)
+        seconds, spent_s = timings.tolist()
+        self.left_s = self._budget_s - spent_s
+        return float(seconds)
+
+
+def _sizes_up_to(largest_bytes: int) -> list[int]:
+    """Return the sizes to time, in rising order: MIN_BYTES, and then sizes that grow by GROWTH up to the largest."""
+    sizes = []
+    elements = largest_bytes // FLOAT_BYTES
+    while elements * FLOAT_BYTES > MIN_BYTES:
+        sizes.append(elements * FLOAT_BYTES)
+        elements //= GROWTH
+    return [MIN_BYTES, *reversed(sizes)]
+
+
+def _expected_s(size_bytes: int, times: list[AllReduceTime]) -> float:
+    """Predict an all-reduce's seconds from those of smaller ones, as a fixed latency plus a time for each byte."""
+    latency_s = min(timing.seconds for timing in times)
+    largest = times[-1]
+    return latency_s + (largest.seconds - latency_s) * size_bytes / largest.bytes

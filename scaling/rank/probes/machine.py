@@ -1,6 +1,7 @@
 """Looks at the hardware and imports the models, for a parent that must not hold torch or a CUDA context.
 
-`python -m scaling.probe FOLDER` reads a ProbeRequest there, and writes a Machine beside it.
+`python -m scaling.probe FOLDER` reads a ProbeRequest there, and writes a Machine beside it. torch is imported
+inside the functions, because that process must install its guard first.
 """
 
 import importlib.util
@@ -11,6 +12,7 @@ import traceback
 import uuid
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 from scaling.errors import UsageError, one_line
 from scaling.rank.probes.cuda_build import driver_problem, kernel_problem
@@ -18,36 +20,39 @@ from scaling.record.machine import FOLDER_NOT_SEEN, Build, Gpu, Machine, ProbeRe
 from scaling.record.serial import load, save
 from scaling.record.spec import SPEECH_FACTORIES, ModelSpec
 
-Problem = tuple[str, str | None]  # the message, and the error of the import that failed
+FIRST_TORCH_WITH_ANY_TORCHAUDIO = (2, 11)  # Before it, each release of torch needs the torchaudio of the same number.
+
+
+class Problem(NamedTuple):
+    """Why a model or a library cannot be loaded."""
+
+    message: str
+    import_error: str | None = None  # The error of the import that failed, if one did.
 
 
 def look_at_machine(name: str, request: ProbeRequest) -> Machine:
+    """Return this machine's GPUs, cores and software, and what keeps the request's models and paths from loading."""
     import torch
 
-    from scaling.rank.probes.environment import cpu_name, in_gpu_sandbox, installed_version, usable_cores
+    from scaling.rank.probes.environment import cpu_name, installed_version, usable_cores
     from scaling.rank.probes.nvml import driver_version
+    from scaling.torch_private import onednn_supports
 
-    with warnings.catch_warnings(record=True) as caught:  # an old driver shows only as a warning
-        warnings.simplefilter("always")
-        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    sandbox = in_gpu_sandbox(torch.device("cuda"))
-    gpus = [Gpu(torch.cuda.get_device_name(i), torch.cuda.get_device_capability(i)[0], sandbox) for i in range(count)]
     build = Build(str(torch.__version__), torch.version.cuda, torch.version.hip)
+    gpus, cuda_warning = _visible_gpus()
     driver = driver_version()
     cuda_problem = None
-    if driver and not gpus:
-        cause = str(caught[0].message).rstrip(".") if caught else "torch sees no device: check CUDA_VISIBLE_DEVICES"
-        cuda_problem = driver_problem(build, driver) or f"NVIDIA driver {driver} is here, but {cause}."
     if gpus:
-        capability, architectures = torch.cuda.get_device_capability(0), torch.cuda.get_arch_list()
-        if cuda_problem := kernel_problem(build, gpus[0].name, capability, architectures):
-            gpus = []
+        capability = torch.cuda.get_device_capability(0)
+        cuda_problem = kernel_problem(build, gpus[0].name, capability, torch.cuda.get_arch_list())
+    elif driver:
+        cause = cuda_warning or "torch sees no device: check CUDA_VISIBLE_DEVICES"
+        cuda_problem = driver_problem(build, driver) or f"NVIDIA driver {driver} is here, but {cause}."
     versions = {package: installed_version(package) for package in ("torch", "torchaudio")}
-    audio = torchaudio_problem(versions["torch"] or str(torch.__version__), versions["torchaudio"])
-    problems = (audio if audio and m.factory in SPEECH_FACTORIES else model_problem(m) for m in request.models)
-    problem, import_error = next(filter(None, problems), (None, None))
+    audio_problem = torchaudio_problem(versions["torch"] or str(torch.__version__), versions["torchaudio"])
+    problem = _first_model_problem(request, audio_problem)
     return Machine(
-        gpus=gpus,
+        gpus=[] if cuda_problem else gpus,
         cores=usable_cores(),
         cpu_name=cpu_name(),
         name=name,
@@ -57,23 +62,49 @@ def look_at_machine(name: str, request: ProbeRequest) -> Machine:
         versions=versions,
         build=build,
         cuda_problem=cuda_problem,
-        torchaudio_problem=audio[0] if audio else None,
-        model_problem=problem,
-        import_error=import_error,
+        torchaudio_problem=audio_problem.message if audio_problem else None,
+        model_problem=problem.message if problem else None,
+        import_error=problem.import_error if problem else None,
         missing_paths=[path for path in request.paths if not os.access(path, os.R_OK)],
-        cpu_precisions=[name for name in ("fp16", "bf16") if _cpu_computes_in(name)],
+        # Without oneDNN's kernels, a 16-bit convolution on the CPU is many times slower than one in fp32.
+        cpu_precisions=[precision for precision in ("fp16", "bf16") if onednn_supports(precision)],
     )
 
 
-def _cpu_computes_in(precision: str) -> bool:
-    """Without oneDNN's kernels, a 16-bit convolution is many times slower than one in fp32."""
+def _visible_gpus() -> tuple[list[Gpu], str | None]:
+    """Return the GPUs that torch sees, and its first warning while it looked. An old driver shows only as a warning."""
     import torch
 
-    supported = getattr(torch.ops.mkldnn, f"_is_mkldnn_{precision}_supported", None)
-    return bool(supported and supported())
+    from scaling.rank.probes.environment import in_gpu_sandbox
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    is_sandbox = in_gpu_sandbox(torch.device("cuda"))
+    gpus = []
+    for index in range(count):
+        major_capability, _ = torch.cuda.get_device_capability(index)
+        gpus.append(Gpu(torch.cuda.get_device_name(index), major_capability, is_sandbox))
+    warning = str(caught[0].message).rstrip(".") if caught else None
+    return gpus, warning
+
+
+def _first_model_problem(request: ProbeRequest, audio_problem: Problem | None) -> Problem | None:
+    """Return why the first of the request's models that does not load fails, or None if they all load.
+
+    `audio_problem` says why torchaudio does not load, if it does not. The speech models need it.
+    """
+    for model in request.models:
+        if audio_problem and model.factory in SPEECH_FACTORIES:
+            return audio_problem
+        problem = model_problem(model)
+        if problem:
+            return problem
+    return None
 
 
 def allotted_gpus() -> int:
+    """Return the number of GPUs that SLURM has given to the job on this node, or 0 outside a job."""
     if "SLURM_GPUS_ON_NODE" in os.environ:
         return int(os.environ["SLURM_GPUS_ON_NODE"])
     indices = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS")  # before SLURM 21.08
@@ -81,57 +112,65 @@ def allotted_gpus() -> int:
 
 
 def torchaudio_problem(torch_version: str, torchaudio_version: str | None) -> Problem | None:
+    """Import torchaudio. Return why that fails and which release to install, or None if it works."""
     try:
         import torchaudio  # noqa: F401
     except Exception as error:
         release, _, build = torch_version.partition("+")
         major, minor = (int(part) for part in release.split(".")[:2])
-        wanted = f"torchaudio=={major}.{minor}.*" if (major, minor) < (2, 11) else "torchaudio>=2.11"
+        if (major, minor) < FIRST_TORCH_WITH_ANY_TORCHAUDIO:
+            wanted = f"torchaudio=={major}.{minor}.*"
+        else:
+            wanted = "torchaudio>=2.11"
         source = f", from PyTorch's index for {build} builds" if build else ""
         # The default wheels would find none of AMD's GPUs.
         fresh_start = "" if "rocm" in build else ", or make a new venv and run: pip install torch torchaudio"
-        return (
+        message = (
             f"torchaudio {torchaudio_version or '(not installed)'} does not load beside torch {torch_version} "
             f"({one_line(error)}). Install '{wanted}'{source}{fresh_start}"
-        ), one_line(error)
+        )
+        return Problem(message, one_line(error))
     return None
 
 
 def model_problem(model: ModelSpec) -> Problem | None:
+    """Import a model's factory, or check its script. Return why that fails, or None if it works."""
     from scaling.workloads.factory import load_factory
 
+    target, _, _ = model.factory.rpartition(":")
     if model.is_script:
-        return script_problem(model.factory.rpartition(":")[0])
+        return script_problem(target)
     try:
         load_factory(model)
     except UsageError as error:
-        return str(error), None
+        return Problem(str(error))
     except (Exception, SystemExit) as error:
-        file = model.factory.rpartition(":")[0]
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-        return (
-            f"model.factory={model.factory} cannot be imported{f', at line {lines[-1]}' if lines else ''}: "
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == target]
+        where = f", at line {lines[-1]}" if lines else ""
+        message = (
+            f"model.factory={model.factory} cannot be imported{where}: "
             f"{one_line(error)}. Mend that, and keep training code inside the function."
-        ), one_line(error)
+        )
+        return Problem(message, one_line(error))
     return None
 
 
 def script_problem(target: str) -> Problem | None:
-    """Without running it."""
+    """Return why a script's file does not compile, or why its module is not found, or else None. It is not run."""
     try:
         if target.endswith(".py"):
             compile(Path(target).read_bytes(), target, "exec")
         elif importlib.util.find_spec(target) is None:
             raise ModuleNotFoundError(f"No module named {target!r}")
     except (Exception, SystemExit) as error:
-        return f"model.command names {target}, which cannot be imported: {one_line(error)}.", one_line(error)
+        return Problem(f"model.command names {target}, which cannot be imported: {one_line(error)}.", one_line(error))
     return None
 
 
 def main(folder: Path) -> None:
+    """Look at this machine as the folder's request.json asks, and write the answer to a new file in that folder."""
     name = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
     if not (folder / "request.json").exists():
         sys.exit(f"{name} {FOLDER_NOT_SEEN}")
-    save(
-        folder / f"machine-{uuid.uuid4().hex}.json", look_at_machine(name, load(folder / "request.json", ProbeRequest))
-    )
+    request = load(folder / "request.json", ProbeRequest)
+    save(folder / f"machine-{uuid.uuid4().hex}.json", look_at_machine(name, request))

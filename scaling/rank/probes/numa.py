@@ -9,17 +9,21 @@ from scaling.rank.probes.nvml import pci_address
 
 SYSFS = Path("/sys")
 
-bound_node: int | None = None  # of this process
+bound_node: int | None = None  # The NUMA node that this process was bound to, if any.
 
 
 def bind(gpu_uuid: str) -> None:
+    """Keep every thread of this process on those of the job's cores that are on the GPU's NUMA node."""
     global bound_node
-    try:  # a machine with one node gives -1
-        node = max(0, int((SYSFS / f"bus/pci/devices/{pci_address(gpu_uuid)}/numa_node").read_text()))
+    try:
+        node = int((SYSFS / f"bus/pci/devices/{pci_address(gpu_uuid)}/numa_node").read_text())
     except OSError as error:
         raise UsageError("tune.bind_numa=true, but the GPU's NUMA node is unknown here. Leave the key out.") from error
-    near = {int(path.name[3:]) for path in SYSFS.glob(f"devices/system/node/node{node}/cpu[0-9]*")}
-    if not (cores := near & os.sched_getaffinity(0)):
+    node = max(0, node)  # A machine with one NUMA node gives -1.
+    core_folders = SYSFS.glob(f"devices/system/node/node{node}/cpu[0-9]*")
+    cores_of_node = {int(folder.name.removeprefix("cpu")) for folder in core_folders}
+    cores = cores_of_node & os.sched_getaffinity(0)
+    if not cores:
         raise UsageError(
             f"tune.bind_numa=true, but none of this job's cores is on the GPU's NUMA node {node}. Ask for whole nodes "
             "with cluster.exclusive=true, or leave the key out."

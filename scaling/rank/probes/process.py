@@ -11,7 +11,8 @@ START_TIME_FIELD = 19  # of /proc/self/stat, counted from the one after the prog
 def age_s() -> float | None:
     """Return the time since this process started."""
     with contextlib.suppress(OSError):
-        fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+        _, _, after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")
+        fields = after_name.split()
         started_s = int(fields[START_TIME_FIELD]) / os.sysconf("SC_CLK_TCK")
         return time.clock_gettime(time.CLOCK_BOOTTIME) - started_s
     return None
@@ -20,5 +21,6 @@ def age_s() -> float | None:
 def core_wait_s() -> float | None:
     """Return the time for which this thread has so far been ready to run, and had no core."""
     with contextlib.suppress(OSError):
-        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
+        _running_ns, waiting_ns, *_ = Path("/proc/thread-self/schedstat").read_bytes().split()
+        return int(waiting_ns) / 1e9
     return None
