@@ -1,0 +1,148 @@
+"""torch's private interfaces are where scaling/torch_private.py expects them, and no other source reaches for one."""
+
+import ast
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.utils.data import DataLoader
+
+from scaling import torch_private as private
+from tests.ranks import one_rank
+from tests.support import REPOSITORY
+
+NOT_TORCHS = {"_exit", "_fields", "_replace", "_asdict"}
+# torch_private has a function for each of these, which their users do not call yet. Add nothing here.
+STILL_REACHED_DIRECTLY = {
+    "_BaseDataLoaderIter",
+    "_ConvNd",
+    "_ctc_loss",
+    "_dataset",
+    "_enabled",
+    "_get_default_store",
+    "_get_sequence_number_for_group",
+    "_linear_pointwise",
+    "_num_workers",
+    "_num_yielded",
+    "_persistent_workers",
+    "_prefetch_factor",
+    "_reorder_linear_weight",
+    "_step_supports_amp_scaling",
+    "_world",
+}
+
+
+def test_autograd_tensors_and_layers():
+    seen = []
+    x = torch.ones(2, requires_grad=True)
+    x.register_hook(lambda _: private.call_at_end_of_backward(lambda: seen.append(private.in_backward())))
+    x.sum().backward()
+    assert seen == [True] and not private.in_backward()
+    assert private.is_enabled(torch.autocast("cpu")) and not private.is_enabled(torch.autocast("cpu", enabled=False))
+    assert private.view_base(x[:1]) is x and private.view_base(x) is x
+    assert private.sparse_values(torch.eye(3).to_sparse()).numel() == 3
+    assert private.tensors_in({"a": [x, 1]}) == [x] and private.map_tensors(len, {"a": [x, 1]}) == {"a": [2, 1]}
+    assert private.is_convolution(nn.Conv1d(1, 1, 1)) and private.is_batch_or_instance_norm(nn.InstanceNorm1d(1))
+    assert list(private.parameter_table(nn.Linear(1, 1))) == ["weight", "bias"]
+    assert private.initializer_of(nn.MultiheadAttention(2, 1))
+    assert all(owner.lstm for owner in private.recurrent_kernel_owners())
+    assert all(hasattr(torch, name) for name in private.FUSED_KERNELS_WITHOUT_SHARDING_RULE)
+    assert private.ctc_losses(torch.zeros(3, 1, 2), torch.ones(1, 1, dtype=torch.long), [3], [1], 0).shape == (1,)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
+def test_onednn():
+    packed = private.onednn_pack_weight(torch.ones(3, 2), 1)
+    assert private.onednn_linear(torch.ones(1, 2), packed, None).tolist() == [[2, 2, 2]]
+    assert hasattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported")
+
+
+def test_loaders():
+    batches = iter(DataLoader([1, 2]))
+    next(batches)
+    assert isinstance(batches, private.LoaderIterator) and not private.loader_keeps_workers(batches)
+    assert (private.loader_workers(batches), private.batches_yielded(batches)) == (0, 1)
+    assert private.loader_dataset(batches) == [1, 2]
+
+
+def test_process_groups():
+    with one_rank():
+        before = private.collectives_started()
+        dist.all_reduce(torch.ones(1))
+        assert private.collectives_started() == before + 1
+        assert isinstance(private.default_store(), dist.Store)
+    assert hasattr(dist, private.BUFFER_BROADCAST) and hasattr(dist.ProcessGroup, "_wait_for_pending_works")
+
+
+def test_fake_tensors_and_operators():
+    aten = torch.ops.aten
+    mode = private.new_fake_mode()
+    fake = private.fake_tensor_class()(mode, torch.empty(2, device="meta"), torch.device("cpu"))
+    with mode:
+        assert private.active_fake_mode() is mode
+    with private.fake_tensors_as_meta(mode):
+        assert fake.is_meta
+    assert all(issubclass(error, Exception) for error in private.data_dependence_errors())
+    assert private.mutates_an_argument(aten.add_.Tensor) and not private.mutates_an_argument(aten.add.Tensor)
+    assert private.shares_memory_with_an_argument(aten.t.default) and not private.reads_a_scalar(aten.t.default)
+    assert "ctc_loss" in private.operators_without_fake_kernel()
+
+
+@pytest.mark.parametrize(
+    ("file", "names"),
+    [
+        ("_dynamo/output_graph.py", ['counters["stats"]["unique_graphs"]']),
+        ("_dynamo/utils.py", ["\ncounters"]),
+        ("amp/grad_scaler.py", ["_step_supports_amp_scaling"]),
+        ("distributed/fsdp/_flat_param.py", ["._numels", "._params"]),
+        ("distributed/fsdp/_init_utils.py", ["._handle"]),
+        ("distributed/fsdp/_dynamo_utils.py", ["._is_fsdp_managed_module"]),
+        ("distributed/optim/zero_redundancy_optimizer.py", ["def _partition_parameters"]),
+        ("distributed/tensor/_api.py", ["._local_tensor"]),
+        ("nn/modules/rnn.py", ["_rnn_impls"]),
+        ("nn/parallel/distributed.py", ["._comm_hooks"]),
+        ("testing/_internal/distributed/fake_pg.py", ["FakeStore", "register_backend"]),
+        ("utils/data/dataloader.py", ["._prefetch_factor"]),
+    ],
+)
+def test_what_is_too_slow_to_try_is_still_in_torchs_source(file, names):
+    source = (Path(torch.__file__).parent / file).read_text()
+    assert [name for name in names if name not in source] == []
+
+
+def private_names_in(source):
+    """Return the names with one leading underscore that the source imports from torch, or reads off another object."""
+    used = set()
+    defined = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                path = f"{getattr(node, 'module', '')}.{alias.name}".strip(".").split(".")
+                if path[0] == "torch":
+                    used.update(path)
+        elif isinstance(node, ast.FunctionDef):
+            defined.add(node.name)
+        elif isinstance(node, ast.Attribute):
+            is_ours = getattr(node.value, "id", None) in ("self", "cls")
+            (defined if is_ours else used).add(node.attr)
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", None) in ("getattr", "hasattr", "setattr", "wrap"):
+            used.update(str(name.value) for name in node.args[1:2] if isinstance(name, ast.Constant))
+    return {name for name in used - defined if name.startswith("_") and not name.startswith("__")}
+
+
+def test_each_way_to_a_private_name_is_noticed():
+    source = "import torch._a\nfrom torch.x._b import _c\nx._d\ngetattr(x, '_e')\nself._ours\nx.__class__"
+    assert private_names_in(source) == {"_a", "_b", "_c", "_d", "_e"}
+
+
+def test_no_other_source_file_reaches_for_a_private_interface():
+    reached = {}
+    for path in (REPOSITORY / "scaling").rglob("*.py"):
+        source = path.read_text()
+        if path.name != "torch_private.py" and ("import torch" in source or "from torch" in source):
+            names = private_names_in(source) - NOT_TORCHS - STILL_REACHED_DIRECTLY
+            if names:
+                reached[str(path.relative_to(REPOSITORY))] = names
+    assert reached == {}, "Put these behind a function in scaling/torch_private.py."
