@@ -206,7 +206,7 @@ def init_fake_process_group(ranks: int) -> None:
     dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=ranks)
 
 
-def default_store() -> dist.Store:
+def default_store() -> Any:
     """Return the key-value store through which the ranks of the default process group met."""
     return dist.distributed_c10d._get_default_store()
 
