@@ -1,3 +1,5 @@
+"""The entry point of a rank: torchrun starts `python -m scaling.worker RUN_DIR` once for each."""
+
 import gc
 import sys
 from pathlib import Path
@@ -5,8 +7,8 @@ from pathlib import Path
 from scaling.guard import startup
 
 if __name__ == "__main__":
-    startup.install()  # `sitecustomize` has done so, unless this Python ignores PYTHONPATH
-    gc.disable()  # collections find no garbage in torch's import, and take a quarter of its time
+    startup.install()  # `sitecustomize` has done so already, unless this Python ignores PYTHONPATH.
+    gc.disable()  # Collections find no garbage while torch is imported, and take a quarter of that time.
     from scaling.rank.worker import main
 
     gc.freeze()

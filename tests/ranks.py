@@ -20,7 +20,7 @@ from scaling.rank.loop import Loop
 from scaling.rank.measurement import Measurement
 from scaling.rank.peers import Peers
 from scaling.rank.sources.factory.source import FactorySource
-from scaling.rank.worker import train
+from scaling.rank.worker import measure
 from scaling.record.store import RunFiles
 
 
@@ -44,7 +44,7 @@ def unsupported(*arguments):
 
 @contextlib.contextmanager
 def made_up_nvml():
-    """Two GPUs, at 100 and 300 W. Gives the threads that read them."""
+    """Make NVML show two GPUs, at 100 and 300 W, and yield the set of the threads that read them."""
     threads, watts = set(), {"GPU-other": 100, "GPU-mine": 300, "MIG-part": 50}
     readings = {
         "TotalEnergyConsumption": lambda gpu: round(time.perf_counter() * gpu * 1000),
@@ -67,12 +67,12 @@ def made_up_nvml():
 
 
 def timing_of(workload, spec, device):
-    """What a rank does with a workload, from wrapping it on."""
+    """Measure a workload as a rank does, and return the rank's result."""
     peers, files = Peers(0, 1), RunFiles(Path(tempfile.mkdtemp(dir="."), "runs", "launch").absolute())
     files.ranks.mkdir(parents=True)
     source, heartbeat = FactorySource(workload, spec, device, peers), Heartbeat(files.rank(0), 0, os.getppid())
     try:
-        return train(
+        return measure(
             source,
             Measurement(Loop(source, spec, peers, heartbeat), files, SimpleNamespace(hash="", files=[], read_files={})),
         )

@@ -1,1 +1,1 @@
-"""What a rank does."""
+"""All that runs inside a rank, which is one training process of a launch."""

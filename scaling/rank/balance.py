@@ -1,31 +1,49 @@
-"""Where a timed window starts and ends, so that its batches are as long as the data's, at every count.
+"""Choosing where a timed window starts and ends, so that its batches have the data's mean size at every GPU count.
 
-With `auto`, a slower count is timed on fewer steps, from another place in the order of batches. Over ten steps of
+With `steps=auto`, a slower count is timed on fewer steps, from another place in the order of batches. Over ten steps of
 unequal batches, that alone would move a rate by a tenth.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-# (first step, steps) -> by how much their batches are larger than the data's mean
+# Given a first step and a number of steps, it returns the share by which their batches exceed the data's mean size.
 Imbalance = Callable[[int, int], float]
 
-CLOSE_ENOUGH = 0.004
-MOST_MORE_STEPS = 4
+ACCEPTED_IMBALANCE = 0.004
+MAX_EXTRA_STEPS = 4
+MIN_SHORTENED_STEPS = 3
 MOST_DELAY = 8
 
 
+class WindowChoice(NamedTuple):
+    delay: int  # the steps to leave untimed first
+    steps: int  # the steps to time then
+
+
 def balanced(
-    imbalance: Imbalance | None, start: int, done: int, wanted: int, most_delay: int, free: bool
-) -> tuple[int, int]:
-    """Steps to leave untimed first, and steps to time after the `done` ones. If not `free`, those are `wanted`."""
+    imbalance: Imbalance | None, start: int, done: int, wanted: int, max_delay: int, free: bool
+) -> WindowChoice:
+    """Return the smallest change to a timed window that gives its batches the data's mean size.
+
+    The window begins at step `start`, has `done` steps, and is to get `wanted` more. It may begin up to `max_delay`
+    steps later and, if `free`, get a few steps more or fewer. If no choice is close enough, return the best.
+    """
     if imbalance is None or not wanted:
-        return 0, wanted
-    lengths = range(max(min(wanted, 3), wanted - wanted // 4), wanted + MOST_MORE_STEPS + 1) if free else [wanted]
-    choices = [(delay, steps) for delay in range(most_delay + 1) for steps in lengths]
-    choices.sort(key=lambda choice: choice[0] + abs(choice[1] - wanted))
-    errors = []
-    for delay, steps in choices:
-        errors.append(abs(imbalance(start + delay, done + steps)))
-        if errors[-1] <= CLOSE_ENOUGH:
+        return WindowChoice(0, wanted)
+    shortest = wanted
+    longest = wanted
+    if free:
+        shortest = max(min(wanted, MIN_SHORTENED_STEPS), wanted - wanted // 4)
+        longest = wanted + MAX_EXTRA_STEPS
+    choices = []
+    for delay in range(max_delay + 1):
+        choices += [WindowChoice(delay, steps) for steps in range(shortest, longest + 1)]
+    choices.sort(key=lambda choice: choice.delay + abs(choice.steps - wanted))  # The smallest change comes first.
+
+    errors = {}
+    for choice in choices:
+        errors[choice] = abs(imbalance(start + choice.delay, done + choice.steps))
+        if errors[choice] <= ACCEPTED_IMBALANCE:
             break
-    return choices[errors.index(min(errors))]
+    return min(errors, key=lambda choice: errors[choice])

@@ -12,29 +12,34 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
-from torch.utils.data import IterableDataset, get_worker_info
-from torch.utils.data.dataloader import DataLoader, _BaseDataLoaderIter
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from scaling.rank.patching import wrap
+from scaling.rank.loaders import wrap_data_loaders
 from scaling.record.batches import BatchSource, FirstBatches
 
-MAX_BATCHES, MAX_SOURCES, MAX_FIELDS = 16, 4, 32
+MAX_BATCHES = 16
+MAX_DATASETS = 4
+MAX_FIELDS = 32  # Of a batch.
 MAX_VALUES = 1 << 16  # Of a tensor. More would cost a timed step a noticeable time.
 
 
 @dataclasses.dataclass
-class _Source:
+class _DatasetLog:
+    """The checksums of the first batches of one data set."""
+
     kind: BatchSource
     workers: int | None
     asked_for_worker: torch.Tensor | None = None  # A flag that a stream's workers share with this process.
     checksums: list[list[int | None]] = dataclasses.field(default_factory=list)
 
     def note(self, batch: Any) -> None:
+        """Keep a checksum of each field of the batch, unless enough batches have been kept."""
         if len(self.checksums) < MAX_BATCHES:
             fields = list(_fields(batch))
             self.checksums.append([_checksum(field) for field in fields[:MAX_FIELDS]])
 
     def record(self) -> FirstBatches:
+        """Return the checksums to store. A stream counts as split among its workers if one asked which it is."""
         kind = self.kind
         if self.asked_for_worker is not None and self.asked_for_worker.item():
             kind = BatchSource.SPLIT_STREAM
@@ -46,13 +51,13 @@ class Recorder:
 
     def __init__(self) -> None:
         self._is_started = False
-        self._by_dataset: dict[int, _Source] = {}
-        self._fed = _Source(BatchSource.OTHER, workers=None)
+        self._by_dataset: dict[int, _DatasetLog] = {}
+        self._fed = _DatasetLog(BatchSource.OTHER, workers=None)
 
     def start(self) -> None:
+        """Begin to record, by hooking into every DataLoader of the process."""
         self._is_started = True
-        wrap(DataLoader, "__iter__", self._start_loader)
-        wrap(_BaseDataLoaderIter, "__next__", self._next_batch)
+        wrap_data_loaders(self._on_start, self._on_next)
 
     def note_fed(self, batch: Any) -> None:
         """Note a batch of a factory that has no DataLoader."""
@@ -60,53 +65,66 @@ class Recorder:
             self._fed.note(batch)
 
     def records(self) -> list[FirstBatches]:
-        """Return what was seen of each source, in the order in which they were first read."""
-        sources = list(self._by_dataset.values()) or [self._fed]
-        return [source.record() for source in sources if source.checksums]
+        """Return what was seen of each data set, in the order in which they were first read."""
+        logs = list(self._by_dataset.values()) or [self._fed]
+        return [log.record() for log in logs if log.checksums]
 
-    def _start_loader(self, start: Callable[..., Any], loader: DataLoader[Any]) -> Any:
+    def _on_start(self, make_iterator: Callable[..., Any], loader: DataLoader[Any]) -> Any:
+        """Stand in for `DataLoader.__iter__`, and open a log for a data set that is read for the first time.
+
+        The workers of a stream are made to report whether they ask which worker they are.
+        """
         is_known = id(loader.dataset) in self._by_dataset
-        if is_known or len(self._by_dataset) == MAX_SOURCES or not torch.is_grad_enabled():
-            return start(loader)
+        if is_known or len(self._by_dataset) == MAX_DATASETS or not torch.is_grad_enabled():
+            return make_iterator(loader)
         if not isinstance(loader.dataset, IterableDataset):
-            self._by_dataset[id(loader.dataset)] = _Source(BatchSource.INDEXED, loader.num_workers)
-            return start(loader)
+            self._by_dataset[id(loader.dataset)] = _DatasetLog(BatchSource.INDEXED, loader.num_workers)
+            return make_iterator(loader)
         asked = torch.zeros((), dtype=torch.bool, device="cpu").share_memory_()
-        self._by_dataset[id(loader.dataset)] = _Source(BatchSource.STREAM, loader.num_workers, asked)
-        own_init = loader.worker_init_fn
-        loader.worker_init_fn = functools.partial(_watch_worker, asked, own_init)
+        self._by_dataset[id(loader.dataset)] = _DatasetLog(BatchSource.STREAM, loader.num_workers, asked)
+        users_init = loader.worker_init_fn
+        loader.worker_init_fn = functools.partial(_watch_worker, asked, users_init)
         try:
-            return start(loader)
+            return make_iterator(loader)
         finally:
-            loader.worker_init_fn = own_init
+            loader.worker_init_fn = users_init
 
-    def _next_batch(self, next_batch: Callable[..., Any], batches: Any) -> Any:
-        batch = next_batch(batches)
-        source = self._by_dataset.get(id(batches._dataset))
-        if source:
-            source.note(batch)
+    def _on_next(self, next_batch: Callable[..., Any], iterator: Any) -> Any:
+        """Stand in for the `__next__` of a DataLoader's iterator, and note the batch in its data set's log."""
+        batch = next_batch(iterator)
+        log = self._by_dataset.get(id(_dataset_of(iterator)))
+        if log:
+            log.note(batch)
         return batch
 
 
 RECORDER = Recorder()
 
 
-def _watch_worker(asked: torch.Tensor, own_init: Callable[[int], None] | None, worker: int) -> None:
-    """In a loader's worker, set `asked` once any code reads the worker's number or the number of workers."""
+def _dataset_of(iterator: Any) -> Any:
+    """Return the data set of a DataLoader's iterator, which torch keeps private."""
+    return iterator._dataset
 
-    def read(info: Any, name: str) -> Any:
+
+def _watch_worker(asked: torch.Tensor, users_init: Callable[[int], None] | None, worker: int) -> None:
+    """In a loader's worker, set `asked` once any code reads the worker's number or the number of workers.
+
+    It is the loader's `worker_init_fn`, and calls the user's if there is one.
+    """
+
+    def get_attribute(info: Any, name: str) -> Any:
         if name in ("id", "num_workers"):
             asked.fill_(True)
         return object.__getattribute__(info, name)
 
     info_class: Any = type(get_worker_info())
-    info_class.__getattribute__ = read
-    if own_init:
-        own_init(worker)
+    info_class.__getattribute__ = get_attribute
+    if users_init:
+        users_init(worker)
 
 
 def _fields(batch: Any) -> Iterator[Any]:
-    """Yield the tensors and other values that a batch is made of."""
+    """Yield the tensors and other values that a batch is made of. A list of plain values is one field, as text."""
     if isinstance(batch, Mapping):
         batch = list(batch.values())
     elif dataclasses.is_dataclass(batch):

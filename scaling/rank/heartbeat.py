@@ -1,4 +1,4 @@
-"""A rank's own file: its progress, written off the training thread, and at last its outcome."""
+"""Writing a rank's own file: its progress while it trains, and in the end its result or its failure."""
 
 import contextlib
 import os
@@ -15,11 +15,15 @@ INTERVAL_S = 0.5
 
 
 class Heartbeat:
+    """Writes a rank's progress to its file from a thread of its own, so that training never waits for the disk."""
+
     def __init__(self, path: Path, rank: int, torchrun_pid: int) -> None:
-        self._path, self._rank, self._torchrun_pid = path, rank, torchrun_pid
+        self._path = path
+        self._rank = rank
+        self._torchrun_pid = torchrun_pid
         self.steps_done = 0
-        self.startup_s: float | None = None
-        self.value: float | None = None
+        self.startup_s: float | None = None  # from the start of the process to the end of its first step
+        self.value: float | None = None  # the latest value of the metric that is to reach a target
         self._plan: StepPlan | None = None
         self._training_thread = threading.get_ident()
         self._finished = threading.Event()
@@ -27,33 +31,39 @@ class Heartbeat:
         self._thread.start()
 
     def count_step(self) -> None:
+        """Count a training step that has ended. At the first, note how long the process took to get there."""
         if not self.steps_done:
             self.startup_s = process.age_s()
         self.steps_done += 1
 
     def expect(self, plan: StepPlan) -> None:
+        """Add the planned numbers of steps to the reports from now on."""
         self._plan = plan
 
     def finish(
         self, *, result: RankResult | None = None, failure: RankFailure | None = None, learning: Learning | None = None
     ) -> None:
+        """Stop reporting progress, and write the rank's final report."""
         self._finished.set()
         self._thread.join()
         save(self._path, RankReport(self._rank, self.steps_done, result, failure, time.time(), learning=learning))
 
     def _beat(self) -> None:
-        before = None
+        """Write the progress at intervals until `finish` is called. End the process if torchrun has died."""
+        previous_steps = None
         while not self._finished.wait(INTERVAL_S):
-            if os.getppid() != self._torchrun_pid:  # nobody will read the result, so give the GPU back
+            if os.getppid() != self._torchrun_pid:  # Nobody will read the result, so give the GPU back.
                 os._exit(1)
             steps = self.steps_done
-            stuck_at, before = self._whereabouts() if steps == before else None, steps
+            stuck_at = self._training_location() if steps == previous_steps else None
+            previous_steps = steps
             report = RankReport(
                 self._rank, steps, unix_s=time.time(), stuck_at=stuck_at, plan=self._plan, value=self.value
             )
-            with contextlib.suppress(OSError):  # one missed beat does no harm
+            with contextlib.suppress(OSError):  # One missed report does no harm.
                 save(self._path, report, durable=False)
 
-    def _whereabouts(self) -> str:
+    def _training_location(self) -> str:
+        """Return the function, file and line that the training thread is in."""
         frame = sys._current_frames()[self._training_thread]
         return f"{frame.f_code.co_name} ({Path(frame.f_code.co_filename).name}:{frame.f_lineno})"

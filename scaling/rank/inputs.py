@@ -1,4 +1,7 @@
-"""What a rank's model is given: the size of each step's input, and a digest of the first steps' batches."""
+"""What a rank's model is given: the size of each step's input, and a digest of the first steps' batches.
+
+Equal digests on two ranks show that they train on the same samples.
+"""
 
 import contextlib
 import hashlib
@@ -8,55 +11,76 @@ from typing import Any
 import torch
 
 DIGESTED_STEPS = 8
-DIGESTED_VALUES = 1024  # of a tensor, spread over all of it
+DIGESTED_VALUES = 1024  # of each tensor, spread over all of it
+DIGEST_LENGTH = 12  # in hexadecimal digits
 
 
 class Inputs:
-    """A digest makes the host wait for the GPU, so none is taken once a window has opened."""
+    """Records the number of input values in each step, and a digest of the first batch of the first few steps.
+
+    A digest makes the host wait for the GPU, so none is taken once the timed window has opened.
+    """
 
     def __init__(self, *, takes_digests: bool) -> None:
-        self.digests: list[str] = []  # of each step's first batch
+        self.digests: list[str] = []
         self.sizes: list[int] = []  # by step, since the window opened
         self._takes_digests = takes_digests
-        self._size = 0
+        self._step_size = 0
 
     def add(self, tensors: Sequence[torch.Tensor]) -> None:
-        """Take note of a batch."""
-        if self._takes_digests and not self._size and len(self.digests) < DIGESTED_STEPS:
-            with contextlib.suppress(RuntimeError, TypeError):  # A sparse or a nested tensor cannot be sliced.
-                self.digests += _digest(tensors)
+        """Add a batch's tensors to the size of the current step. Digest them if they are an early step's first."""
+        if self._takes_digests and not self._step_size and len(self.digests) < DIGESTED_STEPS:
+            digest = _digest(tensors)
+            if digest:
+                self.digests.append(digest)
         for tensor in tensors:
-            self._size += tensor.numel()
+            self._step_size += tensor.numel()
 
     def end_step(self) -> None:
-        self.sizes.append(self._size)
-        self._size = 0
+        """Record the size of the current step's input, and begin the next step."""
+        self.sizes.append(self._step_size)
+        self._step_size = 0
 
     def open_window(self) -> None:
+        """Stop taking digests, and forget the sizes of the steps so far."""
         self._takes_digests = False
         self.sizes = []
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    """Yield the tensors of a batch, or of a model's arguments."""
+    """Yield the tensors in a batch or in a model's arguments, however deeply they are nested.
+
+    Of a Hugging Face batch, yield only `input_ids`, wherever it stands among the keys.
+    """
     if isinstance(value, torch.Tensor):
         yield value
-    elif isinstance(value, Mapping) and value.get("input_ids") is not None:  # Hugging Face's input, wherever it stands
-        yield from tensors_in(value["input_ids"])
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
+    elif isinstance(value, list | tuple):
+        for item in value:
             yield from tensors_in(item)
+    elif isinstance(value, Mapping):
+        if value.get("input_ids") is not None:
+            yield from tensors_in(value["input_ids"])
+        else:
+            for item in value.values():
+                yield from tensors_in(item)
     elif hasattr(value, "__dataclass_fields__"):
-        yield from tensors_in([getattr(value, name, None) for name in value.__dataclass_fields__])
+        for name in value.__dataclass_fields__:
+            yield from tensors_in(getattr(value, name, None))
 
 
-def _digest(tensors: Sequence[torch.Tensor]) -> list[str]:
-    """Return one digest of the tensors' values, or none where those cannot be read."""
-    if not tensors or (tensors[0].is_cuda and torch.cuda.is_current_stream_capturing()):
-        return []
-    values = []
-    for tensor in tensors:
-        flat = tensor.detach().reshape(-1)
-        stride = len(flat) // DIGESTED_VALUES | 1  # odd, so that it seldom keeps to one column
-        values += [flat[::stride].tolist(), flat.sum().item()]
-    return [hashlib.sha256(repr(values).encode()).hexdigest()[:12]]
+def _digest(tensors: Sequence[torch.Tensor]) -> str | None:
+    """Return a short hash of each tensor's sum and of a sample of its values, or None if they cannot be read."""
+    if not tensors:
+        return None
+    with contextlib.suppress(RuntimeError, TypeError):  # A sparse or a nested tensor cannot be sliced.
+        if tensors[0].is_cuda and torch.cuda.is_current_stream_capturing():
+            return None
+        values = []
+        for tensor in tensors:
+            flat = tensor.detach().reshape(-1)
+            stride = len(flat) // DIGESTED_VALUES
+            if stride % 2 == 0:
+                stride += 1  # An odd stride seldom keeps to one column.
+            values += [flat[::stride].tolist(), flat.sum().item()]
+        return hashlib.sha256(repr(values).encode()).hexdigest()[:DIGEST_LENGTH]
+    return None

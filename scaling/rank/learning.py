@@ -1,161 +1,229 @@
-"""A launch with a goal: training from the start until a value is reached, once for each learning rate."""
+"""A launch of `scaling.converge`: training from scratch until a target is reached, once for each learning rate."""
 
 import contextlib
 import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 
 from scaling.errors import UsageError, suggest
 from scaling.rank.heartbeat import Heartbeat
 from scaling.rank.learning_curve import Evaluation, LearningCurve, is_finite
+from scaling.rank.loop import Loop, Steps
 from scaling.rank.peers import Peers
 from scaling.rank.probes import memory
 from scaling.rank.probes.environment import in_gpu_sandbox
-from scaling.rank.sources.factory.trainer import Trainer
+from scaling.rank.sources.factory.source import FactorySource
 from scaling.rank.strategies.protocol import local_optimizer
 from scaling.record.result import Attempt, Learning
 from scaling.record.spec import Goal, Spec
 from scaling.workloads.contract import Workload
 
-POWERS = {"linear": 1.0, "sqrt": 0.5, "none": 0.0}
-SMOOTHED = 0.1  # of the steps so far. A fixed window would lag by more samples the larger the batch
-SPACING = 0.05  # of the steps so far, between evaluations under auto
-OUTRUN = 1.5  # times the steps of the best factor so far
+LR_EXPONENTS = {"linear": 1.0, "sqrt": 0.5, "none": 0.0}  # by rule: the power of the batch that the rate grows with
+# The training loss is averaged over this share of the steps so far. A fixed number of steps would lag by more samples
+# the larger the batch.
+SMOOTHING_SHARE = 0.1
+EVALUATION_SPACING = 0.05  # of the steps so far, between two evaluations, unless `evaluate_every` is set
+OUTRUN_FACTOR = 1.5  # An attempt is given up after this many times the steps of the best one so far.
 
 
-def learn(spec: Spec, build: Callable[[], Workload], device: torch.device, peers: Peers, beat: Heartbeat) -> Learning:
-    goal, attempts, rule, synthetic = spec.timing.goal, list[Attempt](), "", False
+class _Limits(NamedTuple):
+    """When an attempt is given up."""
+
+    time_s: float
+    outrun_steps: float  # infinite until some attempt has reached the target
+
+
+def learn(
+    spec: Spec, build: Callable[[], Workload], device: torch.device, peers: Peers, heartbeat: Heartbeat
+) -> Learning:
+    """Train a newly built workload towards the spec's target at each learning rate, and return all the attempts."""
+    goal = spec.timing.goal
     assert goal
-    for place, factor in enumerate(goal.lr_search):
-        left_s = goal.time_s - sum(attempt.seconds for attempt in attempts)
-        reached = [OUTRUN * attempt.steps for attempt in attempts if attempt.ending == "reached"]
-        run = _Run(workload := build(), spec, goal, device, peers)
-        with contextlib.closing(run.trainer.feed):
-            time_s, most_steps = left_s / (len(goal.lr_search) - place), min(reached, default=math.inf)
-            attempts.append(run.train(factor, time_s, most_steps, beat))
-        rule, synthetic = run.rule, workload.synthetic
-        del run, workload
+    attempts: list[Attempt] = []
+    lr_rule = ""
+    is_synthetic = False
+    for lr_factor in goal.lr_search:
+        workload = build()
+        with contextlib.closing(FactorySource(workload, spec, device, peers)) as source:
+            training = _Training(workload, source, Loop(source, spec, peers, heartbeat), goal, lr_factor)
+            attempts.append(source.run(training.steps(_next_limits(goal, attempts))))
+        lr_rule = training.lr_rule
+        is_synthetic = workload.synthetic
+        del training, source, workload  # The next model needs their memory.
         memory.release(device)
-    synthetic = synthetic or bool(spec.training.data and spec.training.data.synthetic)
-    return Learning(attempts, rule, "", synthetic, in_gpu_sandbox(device))
+    if spec.training.data and spec.training.data.synthetic:
+        is_synthetic = True
+    return Learning(attempts, lr_rule, "", is_synthetic, in_gpu_sandbox(device))
 
 
-class _Run:
-    def __init__(self, workload: Workload, spec: Spec, goal: Goal, device: torch.device, peers: Peers) -> None:
-        self._evaluate, self._goal, self._peers = workload.evaluate, goal, peers
-        self.trainer = Trainer(workload, spec, device)
-        optimizer = local_optimizer(self.trainer.optimizer)
-        usual = "linear" if isinstance(optimizer, torch.optim.SGD) else "sqrt"
-        self.rule = usual if goal.lr_rule == "auto" else goal.lr_rule
-        self._scale: float = ((spec.training.global_batch_size or 1) / goal.base_batch) ** POWERS[self.rule]
-        self._losses, self._unread = list[float](), list[torch.Tensor]()
+def _next_limits(goal: Goal, attempts: Sequence[Attempt]) -> _Limits:
+    """Return the limits of the next attempt: an equal share of the time left, and a margin over the best attempt."""
+    left_s = goal.time_s - sum(attempt.seconds for attempt in attempts)
+    attempts_left = len(goal.lr_search) - len(attempts)
+    best_steps = min((attempt.steps for attempt in attempts if attempt.ending == "reached"), default=math.inf)
+    return _Limits(left_s / attempts_left, OUTRUN_FACTOR * best_steps)
 
-    def train(self, factor: float, time_s: float, most_steps: float, beat: Heartbeat) -> Attempt:
-        goal = self._goal
-        scale = self._scale * factor
-        rates = [float(group["lr"]) for group in self.trainer.optimizer.param_groups]
+
+class _Training:
+    """One attempt to train a workload from scratch to the target, at one learning rate."""
+
+    def __init__(self, workload: Workload, source: FactorySource, loop: Loop, goal: Goal, lr_factor: float) -> None:
+        self._evaluate = workload.evaluate
+        self._source = source
+        self._loop = loop
+        self._goal = goal
+        self._lr_factor = lr_factor
+        self._optimizer = source.trainer.optimizer
+        self._base_rates = [float(group["lr"]) for group in self._optimizer.param_groups]
+        self.lr_rule = _lr_rule(goal, self._optimizer)
+        batch_growth = (loop.spec.training.global_batch_size or 1) / goal.base_batch
+        self._lr_scale: float = batch_growth ** LR_EXPONENTS[self.lr_rule] * lr_factor
+        self._losses: list[float] = []  # by step
+
+    def steps(self, limits: _Limits) -> Steps[Attempt]:
+        """Train and evaluate in turn, until the target is reached, training diverges or a limit is met."""
         start = time.perf_counter()
         curve = LearningCurve()
-        step = 0
-        due = 0 if self._evaluate else 1  # There is no training loss before the first step.
+        steps_to_take = 0 if self._evaluate else 1  # There is no training loss before the first step.
         while True:
-            while step < due:
-                step += 1
-                self._set_rates(rates, scale, step)
-                self._unread.append(self.trainer.step())
-                beat.count_step()
-            evaluation, seconds = self._evaluate_on_all_ranks(start)
+            yield from self._train(steps_to_take)
+            step = self._loop.steps_done
+            evaluation, elapsed_s = self._evaluate_on_all_ranks(start)
             if curve.has_diverged(evaluation):
                 ending = "diverged"
                 break
-            if step <= 1 and not curve.at_steps and _reaches(evaluation, goal):
-                raise UsageError(
-                    f"converge.target={goal.target:g} is met from the start, with {evaluation.value:.4g}. Lower it."
-                )
-            curve.add(step, evaluation)
-            if is_finite(evaluation.value):
-                beat.value = evaluation.value
-            left_s = time_s - seconds
-            ending = _ending(evaluation, goal, step, most_steps, left_s)
+            self._record(curve, step, evaluation)
+            left_s = limits.time_s - elapsed_s
+            ending = _ending(evaluation, self._goal, step, limits.outrun_steps, left_s)
             if ending:
                 break
-            affordable = left_s * step / seconds if step else math.inf
-            due = step + max(1, int(min(goal.evaluate_every or SPACING * step, goal.max_steps - step, affordable)))
-        steps = curve.crossing(goal.target) if ending == "reached" else step
-        seconds = time.perf_counter() - start
-        return Attempt(factor, rates[0] * scale, ending, steps, seconds, curve.at_steps, curve.values)
+            steps_to_take = _steps_to_next_evaluation(self._goal, step, elapsed_s, left_s)
+        return Attempt(
+            lr_factor=self._lr_factor,
+            lr=self._base_rates[0] * self._lr_scale,
+            ending=ending,
+            steps=curve.crossing(self._goal.target) if ending == "reached" else step,
+            seconds=time.perf_counter() - start,
+            at_steps=curve.at_steps,
+            values=curve.values,
+        )
 
-    def _set_rates(self, rates: Sequence[float], scale: float, step: int) -> None:
-        """Raise each group's learning rate from its own to `scale` times that, over the warm-up."""
+    def _train(self, steps: int) -> Steps[None]:
+        """Take that many training steps, and set the learning rates before each."""
+        step = self._loop.steps_done
+        for _ in self._loop.take(steps):
+            step += 1
+            self._set_rates(step)
+            yield
+
+    def _set_rates(self, step: int) -> None:
+        """Set each parameter group's learning rate for this step, to its base rate times the attempt's scale.
+
+        A scale above 1 is approached linearly over the goal's warm-up steps. One below 1 applies at once.
+        """
         warmup_steps = self._goal.warmup_steps
-        rise = min(1.0, step / warmup_steps) if warmup_steps else 1.0
-        for group, rate in zip(self.trainer.optimizer.param_groups, rates, strict=True):
-            group["lr"] = rate * min(scale, 1 + (scale - 1) * rise)
+        progress = min(1.0, step / warmup_steps) if warmup_steps else 1.0
+        scale = min(self._lr_scale, 1 + (self._lr_scale - 1) * progress)
+        for group, base_rate in zip(self._optimizer.param_groups, self._base_rates, strict=True):
+            group["lr"] = base_rate * scale
+
+    def _record(self, curve: LearningCurve, step: int, evaluation: Evaluation) -> None:
+        """Add an evaluation to the curve and the heartbeat. Refuse a target that the untrained model meets."""
+        goal = self._goal
+        if step <= 1 and not curve.at_steps and _reaches_target(evaluation, goal):
+            raise UsageError(
+                f"converge.target={goal.target:g} is met from the start, with {evaluation.value:.4g}. Lower it."
+            )
+        curve.add(step, evaluation)
+        if is_finite(evaluation.value):
+            self._loop.heartbeat.value = evaluation.value
 
     def _evaluate_on_all_ranks(self, start: float) -> tuple[Evaluation, float]:
-        """Return the ranks' mean values, and the seconds since `start` on the slowest, so that all decide alike."""
-        own = [self._evaluated(), self._training_loss(), time.perf_counter() - start]
-        evaluated, losses, seconds = zip(*self._peers.gather(own), strict=True)
-        means = {}
-        for name in evaluated[0]:
-            means[name] = sum(values.get(name, math.nan) for values in evaluated) / len(evaluated)
-        loss = None if losses[0] is None else sum(losses) / len(losses)
-        return _named(means, loss, self._goal.metric), max(seconds)
+        """Evaluate the model, and return the mean over the ranks, with the seconds since `start` on the slowest rank.
+
+        All ranks get the same figures, and so decide alike.
+        """
+        from_this_rank = [self._evaluate_on_this_rank(), self._training_loss(), time.perf_counter() - start]
+        metrics_by_rank, loss_by_rank, seconds_by_rank = zip(*self._loop.peers.gather(from_this_rank), strict=True)
+        ranks = len(metrics_by_rank)
+        mean_metrics = {}
+        for name in metrics_by_rank[0]:
+            mean_metrics[name] = sum(metrics.get(name, math.nan) for metrics in metrics_by_rank) / ranks
+        mean_loss = None if loss_by_rank[0] is None else sum(loss_by_rank) / ranks
+        return _evaluation_of(mean_metrics, mean_loss, self._goal.metric), max(seconds_by_rank)
 
     def _training_loss(self) -> float | None:
-        """Return the mean loss of the recent steps, without any that overflowed, as a step in fp16 may."""
-        if self._unread:
-            self._losses += torch.stack(self._unread).tolist()
-            self._unread.clear()
+        """Return the mean loss of the recent steps, or None before the first step.
+
+        Steps that overflowed, as they may in fp16, are left out. If all of them did, the result is NaN.
+        """
+        self._losses += self._source.pop_losses()
         if not self._losses:
             return None
-        recent = self._losses[-math.ceil(SMOOTHED * len(self._losses)) :]
-        finite = [loss for loss in recent if is_finite(loss)]
+        recent_steps = math.ceil(SMOOTHING_SHARE * len(self._losses))
+        finite = [loss for loss in self._losses[-recent_steps:] if is_finite(loss)]
         return statistics.fmean(finite) if finite else math.nan
 
-    def _evaluated(self) -> dict[str, float]:
-        """Return what the workload's `evaluate` gives on this rank, by name."""
+    def _evaluate_on_this_rank(self) -> dict[str, float]:
+        """Call the workload's `evaluate`, if it has one, and return its metrics by name. Modules keep their modes."""
         if not self._evaluate:
             return {}
-        model = self.trainer.strategy.module
-        modes = {module: module.training for module in model.modules()}
+        model = self._source.trainer.strategy.module
+        was_training = {module: module.training for module in model.modules()}
         with torch.no_grad():
-            given = self._evaluate(model.eval())
-        for module, training in modes.items():
+            returned = self._evaluate(model.eval())
+        for module, training in was_training.items():
             module.training = training
         try:
-            named = given if isinstance(given, Mapping) else {"value": given}
-            return {str(name): float(value) for name, value in named.items()}
+            metrics = returned if isinstance(returned, Mapping) else {"value": returned}
+            return {str(name): float(value) for name, value in metrics.items()}
         except (TypeError, ValueError, RuntimeError) as error:
-            raise UsageError(f"Workload.evaluate returned {given!r:.40}. Return one number.") from error
+            raise UsageError(f"Workload.evaluate returned {returned!r:.40}. Return one number.") from error
 
 
-def _named(evaluated: Mapping[str, float], training_loss: float | None, metric: str | None) -> Evaluation:
-    """Put the metric first, and add the training loss under a name that `evaluate` does not use."""
+def _lr_rule(goal: Goal, optimizer: torch.optim.Optimizer) -> str:
+    """Return the rule by which the learning rate grows with the batch. "auto" is linear for SGD, and else "sqrt"."""
+    if goal.lr_rule != "auto":
+        return goal.lr_rule
+    return "linear" if isinstance(local_optimizer(optimizer), torch.optim.SGD) else "sqrt"
+
+
+def _evaluation_of(metrics: Mapping[str, float], training_loss: float | None, target_metric: str | None) -> Evaluation:
+    """Return an Evaluation with the target's metric first, and the training loss under a name that no metric has."""
     loss_name = "loss"
-    while loss_name in evaluated:
+    while loss_name in metrics:
         loss_name = f"train_{loss_name}"
-    values = {**evaluated, loss_name: math.nan if training_loss is None else training_loss}
-    if metric:
-        if metric not in values:
-            raise UsageError(f"converge.metric={metric}, but the model gives no such value. {suggest(metric, values)}")
-        values = {metric: values[metric]} | values
+    values = dict(metrics)
+    values[loss_name] = math.nan if training_loss is None else training_loss
+    if target_metric:
+        if target_metric not in values:
+            hint = suggest(target_metric, values)
+            raise UsageError(f"converge.metric={target_metric}, but the model gives no such value. {hint}")
+        values = {target_metric: values[target_metric]} | values
     return Evaluation(values, training_loss)
 
 
-def _reaches(evaluation: Evaluation, goal: Goal) -> bool:
+def _reaches_target(evaluation: Evaluation, goal: Goal) -> bool:
     return is_finite(evaluation.value) and evaluation.value <= goal.target
 
 
-def _ending(evaluation: Evaluation, goal: Goal, step: int, most_steps: float, left_s: float) -> str:
-    """Return why the run ends at this evaluation, or "" if it goes on."""
-    if _reaches(evaluation, goal):
+def _ending(evaluation: Evaluation, goal: Goal, step: int, outrun_steps: float, left_s: float) -> str:
+    """Return why an attempt ends at this evaluation, or "" if it goes on."""
+    if _reaches_target(evaluation, goal):
         return "reached"
-    if step >= most_steps:
+    if step >= outrun_steps:
         return "outrun"
     if left_s <= 0 or step >= goal.max_steps:
         return "unfinished"
     return ""
+
+
+def _steps_to_next_evaluation(goal: Goal, step: int, elapsed_s: float, left_s: float) -> int:
+    """Return how many steps to train before evaluating again: at least 1, and within the limits on steps and time."""
+    spacing = goal.evaluate_every or EVALUATION_SPACING * step
+    affordable = left_s * step / elapsed_s if step else math.inf
+    return max(1, int(min(spacing, goal.max_steps - step, affordable)))

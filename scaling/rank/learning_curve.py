@@ -4,11 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-MAX_VALUE = 1e30
+MAX_VALUE = 1e30  # Only an overflow gives more.
 MAX_LOSS_GROWTH = 1e6  # times the first training loss
 
 
 class Evaluation(NamedTuple):
+    """The metrics of a model at one step of training."""
+
     values: Mapping[str, float]  # by name, the target's first
     training_loss: float | None  # None before the first step
 
@@ -19,7 +21,10 @@ class Evaluation(NamedTuple):
 
 
 class LearningCurve:
-    """Each list in `values` ends at the last of `at_steps`, and may start later than the first."""
+    """The metrics of all evaluations of a training run, by name, with the steps at which they were made.
+
+    Each list in `values` ends at the last of `at_steps`, and may start later than the first.
+    """
 
     def __init__(self) -> None:
         self.at_steps: list[int] = []
@@ -27,7 +32,10 @@ class LearningCurve:
         self._max_loss: float | None = None
 
     def has_diverged(self, evaluation: Evaluation) -> bool:
-        """Judge by the training loss and the target's value alone. That value may be undefined at first."""
+        """Return whether the training loss has blown up, or the target's metric is no longer finite.
+
+        That metric may be undefined at first. Other metrics don't count.
+        """
         loss = evaluation.training_loss
         if loss is not None:
             if not is_finite(loss):
@@ -37,29 +45,36 @@ class LearningCurve:
         return bool(self.at_steps) and not is_finite(evaluation.value)
 
     def add(self, step: int, evaluation: Evaluation) -> None:
-        """Keep an evaluation that has the target's value. A side metric that is undefined starts its list again."""
+        """Add an evaluation to the curve, unless its target's metric is undefined.
+
+        Any other metric that is undefined loses its earlier values. The first training loss sets the limit above which
+        training has diverged.
+        """
         if self._max_loss is None and evaluation.training_loss is not None:
             self._max_loss = MAX_LOSS_GROWTH * max(1.0, abs(evaluation.training_loss))
         if not is_finite(evaluation.value):
             return
         self.at_steps.append(step)
-        earlier = self.values
+        earlier_values = self.values
         self.values = {}
         for name, value in evaluation.values.items():
             if is_finite(value):
-                self.values[name] = earlier.get(name, [])
+                self.values[name] = earlier_values.get(name, [])
                 self.values[name].append(value)
 
     def crossing(self, target: float) -> float:
         """Return the step at which the value fell to the target, between the last two evaluations.
 
-        The line goes through their logarithms, where they have any.
+        It interpolates between their logarithms if both are positive, and otherwise linearly.
         """
         if len(self.at_steps) < 2:
             return self.at_steps[-1]
-        above, below = next(iter(self.values.values()))[-2:]
+        target_metric = next(iter(self.values.values()))
+        above, below = target_metric[-2:]
         if below > 0:
-            above, below, target = map(math.log, (above, below, target))
+            above = math.log(above)
+            below = math.log(below)
+            target = math.log(target)
         share = (above - target) / (above - below)
         before, after = self.at_steps[-2:]
         return max(1.0, before + share * (after - before))

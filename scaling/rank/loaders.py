@@ -1,12 +1,12 @@
-"""The DataLoaders of this process, however deep in a user's code they are."""
+"""Watching the DataLoaders of this process, however deep in a user's code they are."""
 
 import collections
 import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data.dataloader import DataLoader, _BaseDataLoaderIter
@@ -15,90 +15,148 @@ from scaling.rank import marks
 from scaling.rank.patching import wrap
 from scaling.record.result import InputTotals
 
+# The attributes that we add to a DataLoader's iterator.
+HELD_BATCHES = "_held_ahead"
+EPOCH_SIZE = "_sizes"
+
+
+class EpochSize(NamedTuple):
+    samples: int  # in the data set
+    batches: int  # that this rank's loader gives in a pass over it
+
 
 class Loaders:
-    """There is one, from `watch_loaders`. A loader that is read without gradients is evaluation, and is left out."""
+    """Counts the batches that all DataLoaders give, and the time that training waits for them.
 
-    def forget(self, *, marking: bool) -> None:
-        self._marking = marking  # then the wait for a loader is the step's input
-        self.loaded, self.workers, self.prefetch_batches, self._to_hold = 0, 0, 0, 0
-        self.emptied = False  # of the batches that were loaded during a slow start
-        self.sizes: tuple[int, int] | None = None  # the samples and this rank's batches in a pass of the last one read
+    A process has one instance, from `watch_loaders`. A loader that is read without gradients serves evaluation, and is
+    left out.
+    """
+
+    def reset(self, *, marking: bool) -> None:
+        """Forget all that was seen. With `marking`, each wait for a loader is marked as the step's input time."""
+        self._marking = marking
+        self.batches_loaded = 0
+        self.emptied = False  # whether the batches that piled up during a slow start are out of the way
+        self._batches_to_hold = 0
+        # These describe the loader that was read last.
+        self.workers = 0
+        self.prefetch_batches = 0
+        self.epoch_size: EpochSize | None = None
         self.reset_totals()
 
     def reset_totals(self) -> None:
-        self._wait_s, self._restart_s, self._restarts = 0.0, 0.0, 0
+        self._wait_s = 0.0
+        self._restart_s = 0.0
+        self._restarts = 0
 
     def totals(self) -> InputTotals:
-        ready = 0 if self.emptied else self.prefetch_batches
-        return InputTotals(self._wait_s, self._restarts, ready, self._restart_s, self.workers)
+        """Return the waits and the restarts since `reset_totals`."""
+        ready_batches = 0 if self.emptied else self.prefetch_batches
+        return InputTotals(self._wait_s, self._restarts, ready_batches, self._restart_s, self.workers)
 
     def hold_ahead(self) -> None:
-        """Empties a loader, and costs its owner no batch. Those that are ready move to a queue of ours, which from then
-        on gives one only for each that it takes.
+        """Have the next read empty the loader's queue of prefetched batches, without losing any of them.
+
+        They move to a queue of ours, which from then on gives a batch only for each that it takes from the loader.
         """
-        self._to_hold, self.emptied = self.prefetch_batches, True
+        self._batches_to_hold = self.prefetch_batches
+        self.emptied = True
 
-    def start(self, start: Callable[..., Any], loader: Any) -> Any:
-        with self._waiting() as seconds:
-            batches = start(loader)
-        self._restart_s += sum(seconds) if loader.num_workers and not loader.persistent_workers else 0.0
-        vars(batches)["_held_ahead"] = collections.deque()  # anew, since persistent workers keep their iterator
-        with contextlib.suppress(Exception):  # a stream has no length, and says so in its own way
-            vars(batches)["_sizes"] = len(loader.dataset), len(loader)
-        return batches
-
-    def next(self, next_batch: Callable[..., Any], batches: Any) -> Any:
-        if not torch.is_grad_enabled():
-            return next_batch(batches)
-        self.workers, at_an_end = batches._num_workers, not batches._num_yielded
-        self.prefetch_batches = self.workers * (getattr(batches, "_prefetch_factor", 0) or 0)
+    def on_start(self, make_iterator: Callable[..., Any], loader: Any) -> Any:
+        """Stand in for `DataLoader.__iter__`: time the start of a pass, and prepare its iterator for `on_next`."""
+        wait_start = self._begin_wait()
         try:
-            with self._waiting() as seconds:
-                batch = self._in_turn(next_batch, batches)
+            iterator = make_iterator(loader)
+        finally:
+            wait_s = self._end_wait(wait_start)
+        if loader.num_workers and not loader.persistent_workers:
+            self._restart_s += wait_s
+        vars(iterator)[HELD_BATCHES] = collections.deque()  # Anew, since persistent workers keep their iterator.
+        with contextlib.suppress(Exception):  # A stream has no length, and each says so in its own way.
+            vars(iterator)[EPOCH_SIZE] = EpochSize(len(loader.dataset), len(loader))
+        return iterator
+
+    def on_next(self, next_batch: Callable[..., Any], iterator: Any) -> Any:
+        """Stand in for the `__next__` of a DataLoader's iterator: return the next batch, and time and count it."""
+        if not torch.is_grad_enabled():
+            return next_batch(iterator)
+        self.workers, self.prefetch_batches, is_persistent, is_first_batch = _iterator_state(iterator)
+        is_past_end = False
+        wait_start = self._begin_wait()
+        try:
+            batch = self._next_through_held_batches(next_batch, iterator)
         except StopIteration:
-            self._restarts, at_an_end = self._restarts + 1, True
+            self._restarts += 1
+            is_past_end = True
             raise
         finally:
-            self._restart_s += sum(seconds) if at_an_end and self.workers and not batches._persistent_workers else 0.0
-        self.loaded, self.sizes = self.loaded + 1, vars(batches).get("_sizes")
+            wait_s = self._end_wait(wait_start)
+            # Workers that are not persistent start before a pass's first batch, and stop after its last.
+            if (is_first_batch or is_past_end) and self.workers and not is_persistent:
+                self._restart_s += wait_s
+        self.batches_loaded += 1
+        self.epoch_size = vars(iterator).get(EPOCH_SIZE)
         return batch
 
-    def _in_turn(self, next_batch: Callable[..., Any], batches: Any) -> Any:
-        held = vars(batches).get("_held_ahead")
-        if held is None or not (held or self._to_hold):
-            return next_batch(batches)
+    def _next_through_held_batches(self, next_batch: Callable[..., Any], iterator: Any) -> Any:
+        """Return the iterator's next batch, by way of our own queue if `hold_ahead` has asked for one."""
+        held = vars(iterator).get(HELD_BATCHES)
+        if held is None or not (held or self._batches_to_hold):
+            return next_batch(iterator)
         with contextlib.suppress(StopIteration):
-            for _ in range(1 + self._to_hold):
-                held.append(next_batch(batches))
-        self._to_hold = 0
-        return held.popleft() if held else next_batch(batches)
+            for _ in range(1 + self._batches_to_hold):
+                held.append(next_batch(iterator))
+        self._batches_to_hold = 0
+        if held:
+            return held.popleft()
+        return next_batch(iterator)  # The pass is over, so this raises StopIteration.
 
-    @contextlib.contextmanager
-    def _waiting(self) -> Iterator[list[float]]:
-        """The list gains the seconds, if a step had to wait for them."""
-        seconds: list[float] = []
-        counts = threading.current_thread() is threading.main_thread() and torch.is_grad_enabled()
-        if counts and self._marking:
-            marks.mark(marks.OPTIMIZER)
-        start = time.perf_counter()
-        try:
-            yield seconds
-        finally:
-            seconds.append(counts * (time.perf_counter() - start))
-            self._wait_s += seconds[0]
-            if counts and self._marking:
-                marks.mark(marks.INPUT)
+    def _begin_wait(self) -> float | None:
+        """Return the time at which a wait for a loader begins, or None if this wait holds up no training step."""
+        if threading.current_thread() is not threading.main_thread() or not torch.is_grad_enabled():
+            return None
+        if self._marking:
+            marks.mark(marks.OPTIMIZER)  # This ends the span before the wait.
+        return time.perf_counter()
+
+    def _end_wait(self, start: float | None) -> float:
+        """Add the wait that began at `start` to the total, and return its seconds. Return 0 if `start` is None."""
+        if start is None:
+            return 0.0
+        seconds = time.perf_counter() - start
+        self._wait_s += seconds
+        if self._marking:
+            marks.mark(marks.INPUT)
+        return seconds
 
 
 def watch_loaders(*, marking: bool) -> Loaders:
-    _installed().forget(marking=marking)
-    return _installed()
+    """Return the process's one watcher of DataLoaders, after resetting it."""
+    loaders = _installed_loaders()
+    loaders.reset(marking=marking)
+    return loaders
 
 
 @functools.cache
-def _installed() -> Loaders:
+def _installed_loaders() -> Loaders:
+    """Return the watcher of DataLoaders. The first call makes it and hooks it into PyTorch."""
     loaders = Loaders()
-    wrap(DataLoader, "__iter__", loaders.start)
-    wrap(_BaseDataLoaderIter, "__next__", loaders.next)
+    wrap_data_loaders(loaders.on_start, loaders.on_next)
     return loaders
+
+
+def wrap_data_loaders(on_start: Callable[..., Any], on_next: Callable[..., Any]) -> None:
+    """Route each DataLoader's `__iter__` through `on_start`, and its iterator's `__next__` through `on_next`."""
+    wrap(DataLoader, "__iter__", on_start)
+    wrap(_BaseDataLoaderIter, "__next__", on_next)
+
+
+def _iterator_state(iterator: Any) -> tuple[int, int, bool, bool]:
+    """Read four private facts of a DataLoader's iterator.
+
+    They are its number of workers, the batches that they prefetch together, whether they are persistent, and whether
+    the next batch is the first of the pass. It runs for each batch, hence the plain tuple.
+    """
+    workers = iterator._num_workers
+    batches_per_worker = getattr(iterator, "_prefetch_factor", 0) or 0
+    return workers, workers * batches_per_worker, iterator._persistent_workers, iterator._num_yielded == 0

@@ -1,12 +1,12 @@
-"""A launch on one rank: warm-up, the window, and the passes after it."""
+"""Measuring a launch on one rank: the warm-up, the timed window, and the extra steps after it."""
 
 import dataclasses
 import gc
 
 from scaling.rank import marks, passes, stopping
-from scaling.rank.balance import MOST_DELAY, balanced
+from scaling.rank.balance import MOST_DELAY, WindowChoice, balanced
 from scaling.rank.first_batches import RECORDER
-from scaling.rank.loop import Course, Ended, Loop, Stretch
+from scaling.rank.loop import Loop, SourceEnded, Steps, StepTimes
 from scaling.rank.pause_search import look_for_pauses
 from scaling.rank.probes.code_watch import CodeWatch
 from scaling.rank.probes.environment import describe
@@ -19,98 +19,177 @@ from scaling.record.result import GpuReadings, RankResult, StepPlan, Window
 from scaling.record.serial import save
 from scaling.record.store import RunFiles
 
+STORED_DIGITS = 7  # after the point, of the seconds of a warm-up step
+
 
 class Measurement:
-    def __init__(self, loop: Loop, files: RunFiles, code: CodeWatch) -> None:
-        self.loop, self._files, self._code = loop, files, code
-        self._source, self._timing, self._rule = loop.source, loop.spec.timing, loop.spec.timing.stopping
-        self._environment, self._warm = describe(loop.source.device), WarmUp(loop)
-        self._neighbours = Neighbours(files, self._environment)
-        self.result: RankResult | None = None  # as it stands, for a script that ends before we do
+    """Decides which steps a rank takes and which of them are timed, and makes the rank's result from them."""
 
-    def course(self) -> Course[None]:
+    def __init__(self, loop: Loop, files: RunFiles, code: CodeWatch) -> None:
+        self.loop = loop
+        self._files = files
+        self._code = code
+        self._source = loop.source
+        self._timing = loop.spec.timing
+        self._rule = loop.spec.timing.stopping
+        self._environment = describe(loop.source.device)
+        self._warmup = WarmUp(loop)
+        self._neighbours = Neighbours(files, self._environment)
+        self.result: RankResult | None = None  # It is kept up to date, since a script may end at any step.
+
+    def steps(self) -> Steps[None]:
+        """Take all steps of the launch: the warm-up, the timed window, and those after it. They fill in `result`."""
         # A full collection over all that torch has imported takes as long as a step. Leave those objects out of it.
         gc.collect()  # Garbage that was frozen would keep its tensors, and count in the peak memory.
         gc.freeze()
-        yield from self._warm.course()
-        steps, peers = self._first_steps(), self.loop.peers
+        yield from self._warmup.steps()
+        window_steps = self._initial_window_steps()
         if self._rule.auto_warmup and not self._rule.epochs:
-            left_s = self._rule.time_cap_s / 2 - self._warm.charged_s
-            lead_in = peers.most(stopping.lead_in(self.loop.spec.origin.repeat, steps, self._warm.step_s(), left_s))
-            if lead_in:  # timed like a window, in case a script ends before the real one does
-                self._warm.add((yield from self._window(lead_in, may_grow=False)))
-        if self._rule.cycle:
-            step_s = self._warm.step_s() or self._rule.cycle.calm_s / self._rule.cycle.steps
-            steps = peers.most(stopping.in_whole_cycles(steps, step_s, self._rule.cycle))
-        most_delay, source = MOST_DELAY if self._rule.auto_warmup else 0, self._source
-        delay, steps = balanced(source.imbalance, source.position, 0, steps, most_delay, self._rule.auto_steps)
-        delay, steps = peers.most(delay), peers.most(steps)
-        self._warm.add((yield from self.loop.take(delay)))
-        yield from self._window(steps, may_grow=self._rule.auto_steps)
+            yield from self._take_lead_in(window_steps)
+        window = self._place_window(window_steps)
+        delay_times = yield from self.loop.take(window.delay)
+        self._warmup.add(delay_times)
+        yield from self._time_window(window.steps, may_grow=self._rule.auto_steps)
+        yield from self._after_window()
 
-        assert self.result
-        save(self._files.window(peers.rank), self.result, durable=False)
-        peers.gather()  # whatever happens to any rank from here on, the rate stands
-        if self._timing.diagnose:
-            self.result = dataclasses.replace(
-                self.result, diagnosis=(yield from passes.diagnose(self.loop, self.result))
-            )
-        if self._timing.diagnose and source.uncounted_step():
-            save(self._files.window(peers.rank), self.result, durable=False)
-            self.result = yield from passes.with_flops(self.loop, self.result)
-        if self._timing.profile:
-            yield from passes.trace(self.loop, self._files.trace(peers.rank))
-        if self._rule.looks_for_pauses:
-            save(self._files.window(peers.rank), self.result, durable=False)
-            yield from look_for_pauses(self.loop, self.result.window, self._keep_search)
+    def min_total_steps(self) -> int:
+        """Return the fewest steps, warm-up included, that a result needs, as far as is known by now."""
+        min_warmup = 1
+        if self._rule.auto_warmup:
+            step_s = self._warmup.typical_step_s() or 1.0
+            min_warmup = START_UP_STEPS + stopping.min_judged_steps(shapes=1, step_s=step_s)
+        return max(self._timing.warmup, min_warmup) + self._timing.steps
 
-    def fewest_steps(self) -> int:
-        """In all, as far as is known by now."""
-        warmup = stopping.fewest_judged(1, self._warm.step_s() or 1.0) if self._rule.auto_warmup else 0
-        return max(self._timing.warmup, START_UP_STEPS + warmup if warmup else 1) + self._timing.steps
+    def _initial_window_steps(self) -> int:
+        """Return how many steps all ranks time at first: whole epochs, as many as suit their speed, or the spec's."""
+        steps = self._timing.steps
+        if self._rule.epochs:
+            steps = self._source.steps_for(self._rule.epochs)
+        elif self._rule.auto_steps:
+            step_s = self._warmup.typical_step_s()
+            if step_s:
+                steps = stopping.first_steps(step_s, self._rule.time_cap_s - self._warmup.charged_s)
+        return self.loop.peers.maximum(steps)
 
-    def _first_steps(self) -> int:
-        rule, steps = self._rule, self._timing.steps
-        if rule.epochs:
-            steps = self._source.steps_for(rule.epochs)
-        elif rule.auto_steps and (step_s := self._warm.step_s()):
-            steps = stopping.first_steps(step_s, rule.time_cap_s - self._warm.charged_s)
-        return self.loop.peers.most(steps)
+    def _take_lead_in(self, window_steps: int) -> Steps[None]:
+        """Lengthen the warm-up by a number of steps that differs by repeat, so that each times different steps.
 
-    def _window(self, upcoming: int, *, may_grow: bool) -> Course[Stretch]:
-        """One stretch of steps or, if it may grow, a few, between which the ranks agree to go on."""
-        loop, source, warm, rule = self.loop, self._source, self._warm, self._rule
+        Those steps are timed like a window, in case a script ends before the real window does.
+        """
+        left_s = self._rule.time_cap_s / 2 - self._warmup.charged_s
+        wanted = stopping.lead_in(self.loop.spec.origin.repeat, window_steps, self._warmup.typical_step_s(), left_s)
+        steps = self.loop.peers.maximum(wanted)
+        if steps:
+            times = yield from self._time_window(steps, may_grow=False)
+            self._warmup.add(times)
+
+    def _place_window(self, steps: int) -> WindowChoice:
+        """Agree with the other ranks on the start and the length of a timed window of about `steps` steps.
+
+        It holds whole cycles of any known pauses, and batches of the data's mean size as far as the spec allows.
+        """
+        peers = self.loop.peers
+        cycle = self._rule.cycle
+        if cycle:
+            step_s = self._warmup.typical_step_s() or cycle.calm_s / cycle.steps
+            steps = peers.maximum(stopping.in_whole_cycles(steps, step_s, cycle))
+        choice = balanced(
+            self._source.imbalance,
+            self._source.position,
+            done=0,
+            wanted=steps,
+            max_delay=MOST_DELAY if self._rule.auto_warmup else 0,
+            free=self._rule.auto_steps,
+        )
+        return WindowChoice(peers.maximum(choice.delay), peers.maximum(choice.steps))
+
+    def _time_window(self, steps: int, *, may_grow: bool) -> Steps[StepTimes]:
+        """Time `steps` steps, make `result` from them, and return their times.
+
+        With `may_grow`, add further parts for as long as any rank wants more. If the source ends early, the steps so
+        far still become the result, provided that they are enough.
+        """
+        loop = self.loop
+        source = self._source
         source.open_window()
         source.inputs.open_window()
-        source.overflowed()
-        timed, stretches, start = Stretch(0.0, [], []), 0, source.position
+        source.overflowed()  # Asking forgets the overflows of the warm-up.
+        timed = StepTimes()
+        parts = 0
+        start = source.position
         sampler = GpuSampler(self._environment.device_uuid)
         loop.peers.gather()
         self._neighbours.start()
         sampler.start()
         try:
-            while upcoming:
-                loop.heartbeat.expect(StepPlan(loop.steps_done - len(timed.step_s), len(timed.step_s) + upcoming))
-                stretches += 1
-                timed, upcoming = timed + (yield from loop.take(upcoming, marked=self._timing.diagnose)), 0
-                if may_grow:
-                    left_s = rule.time_cap_s - warm.charged_s - timed.total_s
-                    wanted, is_exact = stopping.go_on(warm.steady_s, timed.step_s, rule, left_s)
-                    wanted = balanced(source.imbalance, start, len(timed.step_s), wanted, 0, not is_exact)[1]
-                    upcoming = loop.peers.most(wanted)
-        except Ended as ended:
-            timed += ended.taken
-            fewest = stopping.FEWEST_TIMED if rule.auto_steps else self._timing.steps
-            if len(timed.step_s) >= (len(self.result.window.step_s) if self.result else fewest):
-                self._keep(timed, stretches, start, sampler.stop())
+            while steps:
+                done = len(timed.step_s)
+                loop.heartbeat.expect(StepPlan(warmup=loop.steps_done - done, steps=done + steps))
+                parts += 1
+                timed += yield from loop.take(steps, marked=self._timing.diagnose)
+                steps = self._steps_to_add(timed, start) if may_grow else 0
+        except SourceEnded as ended:
+            timed += ended.completed
+            if len(timed.step_s) >= self._min_steps_to_keep():
+                self._set_result(timed, parts, start, sampler.stop())
             raise
-        self._keep(timed, stretches, start, sampler.stop())
+        self._set_result(timed, parts, start, sampler.stop())
         return timed
 
-    def _keep(self, timed: Stretch, stretches: int, start: int, gpu: GpuReadings | None) -> None:
-        source, warm, steps = self._source, self._warm, len(timed.step_s)
+    def _steps_to_add(self, timed: StepTimes, start: int) -> int:
+        """Agree with the other ranks on how many steps to add to the window that began at batch position `start`."""
+        left_s = self._rule.time_cap_s - self._warmup.charged_s - timed.total_s
+        extension = stopping.go_on(self._warmup.steady_s, timed.step_s, self._rule, left_s)
+        choice = balanced(
+            self._source.imbalance,
+            start,
+            done=len(timed.step_s),
+            wanted=extension.steps,
+            max_delay=0,
+            free=not extension.is_exact,
+        )
+        return self.loop.peers.maximum(choice.steps)
+
+    def _min_steps_to_keep(self) -> int:
+        """Return how many steps a window that was cut short needs in order to become the result."""
+        if self.result:  # It would replace the result of the lead-in.
+            return len(self.result.window.step_s)
+        if self._rule.auto_steps:
+            return stopping.MIN_TIMED_STEPS
+        return self._timing.steps
+
+    def _after_window(self) -> Steps[None]:
+        """Take the extra steps that the spec asks for: diagnosis, FLOP count, trace and search for pauses."""
+        assert self.result
+        loop = self.loop
+        self._save_interim_result()
+        loop.peers.gather()  # Whatever happens to any rank from here on, the rate is saved.
+        if self._timing.diagnose:
+            diagnosis = yield from passes.diagnose(loop, self.result)
+            self.result = dataclasses.replace(self.result, diagnosis=diagnosis)
+            if self._source.step_to_count():
+                self._save_interim_result()
+                self.result = yield from passes.with_flops(loop, self.result)
+        if self._timing.profile:
+            yield from passes.trace(loop, self._files.trace(loop.peers.rank))
+        if self._rule.looks_for_pauses:
+            self._save_interim_result()
+            yield from look_for_pauses(loop, self.result.window, self._set_pause_search)
+
+    def _save_interim_result(self) -> None:
+        """Write the result so far to the rank's window file, where it outlives a failure in later steps."""
+        save(self._files.window(self.loop.peers.rank), self.result, durable=False)
+
+    def _set_result(self, timed: StepTimes, parts: int, start: int, gpu: GpuReadings | None) -> None:
+        """Make `result` from the window that has just ended, timed in `parts` parts from batch position `start`."""
+        source = self._source
+        warmup = self._warmup
+        steps = len(timed.step_s)
         core_wait_s = self._neighbours.core_wait_s()
         totals = source.totals({name for name, _ in timed.spans})
+        uncertainty = None
+        if self._rule.auto_steps and steps > 1:
+            uncertainty = stopping.window_uncertainty(warmup.steady_s, timed.step_s)
         window = Window(
             started_unix_s=self._neighbours.started_unix_s,
             window_s=timed.total_s,
@@ -123,30 +202,30 @@ class Measurement:
             input=totals.input,
             loss_scale_fell=source.overflowed(),
             warmup_steps=self.loop.steps_done - steps,
-            warmup_s=warm.total_s,
-            settled=warm.settled,
-            windows=stretches,
-            uncertainty=stopping.doubt(warm.steady_s, timed.step_s) if self._rule.auto_steps and steps > 1 else None,
+            warmup_s=warmup.total_s,
+            settled=warmup.settled,
+            windows=parts,
+            uncertainty=uncertainty,
             imbalance=source.imbalance(start, steps) if source.imbalance else None,
             late_compilations=totals.late_compilations,
-            earlier_step_s=[round(seconds, 7) for seconds in warm.steady_s],
+            earlier_step_s=[round(seconds, STORED_DIGITS) for seconds in warmup.steady_s],
             marks=marks.step_marks(timed.spans, totals.unseen) if self._timing.diagnose else None,
             neighbours=self._neighbours.since_start(),
             core_wait_s=core_wait_s,
             input_sizes=source.inputs.sizes[:steps],
             batch_digests=source.inputs.digests,
         )
-        code = self._code
         facts = dataclasses.replace(
             totals.facts,
-            code_hash=code.hash,
-            code_files=code.files,
-            read_files=code.read_files,
+            code_hash=self._code.hash,
+            code_files=self._code.files,
+            read_files=self._code.read_files,
             first_batches=RECORDER.records(),
         )
         startup_s = self.loop.heartbeat.startup_s
         self.result = RankResult(self.loop.peers.rank, self._environment, facts, window, startup_s=startup_s)
 
-    def _keep_search(self, search: PauseSearch) -> None:
+    def _set_pause_search(self, search: PauseSearch) -> None:
+        """Put what the search for pauses has found so far into the result."""
         assert self.result
         self.result = dataclasses.replace(self.result, pause_search=search)

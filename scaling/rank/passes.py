@@ -1,4 +1,4 @@
-"""After the window: what a forecast needs, a script's FLOPs, and a trace."""
+"""The extra steps after the timed window, which give what a forecast needs, a script's FLOPs, and a profiler trace."""
 
 import contextlib
 import functools
@@ -9,95 +9,170 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch.profiler import ProfilerActivity
 
 from scaling.rank import marks
 from scaling.rank.clock import Span
-from scaling.rank.loop import Course, Loop
+from scaling.rank.loop import Loop, Steps
 from scaling.rank.probes import flops, link
+from scaling.rank.sources.source import StepWork
 from scaling.rank.strategies.ddp import bucket_limits, compression_of
-from scaling.record.result import Diagnosis, GradientBucket, RankResult, message_sizes
+from scaling.record.result import Diagnosis, GradientBucket, RankResult, Window, message_sizes
 
-FEWEST_STEPS = 5  # of a launch, to pay for one more
-LINK_SHARE = 0.3  # of the time that the launch has trained for
-TRACED_STEPS, COUNTED_STEPS = 3, 2
+MIN_STEPS_TO_DIAGNOSE = 5  # In a shorter launch, one more step would cost too large a share.
+LINK_SHARE = 0.3  # Timing the link may take this share of the time that the launch has trained for.
+TRACED_STEPS = 3
+FLOP_COUNTED_STEPS = 2  # One of them may hold an evaluation, so the smaller count is used.
 
 
-def diagnose(loop: Loop, result: RankResult) -> Course[Diagnosis | None]:
-    """One more step shows when each gradient is ready, and all-reduces on their own show the link."""
-    start, steps, ddp = time.perf_counter(), loop.steps_done, loop.source.ddp
-    script, traffic = result.workload.script, loop.source.traffic()
-    if steps < FEWEST_STEPS or not (ddp or traffic or (loop.spec.gpus == 1 and not (script and script.sharded))):
-        return None  # but many a script wraps its model in DDP only from two ranks on
-    exchanges = Counter[int]()
+def diagnose(loop: Loop, result: RankResult) -> Steps[Diagnosis | None]:
+    """Measure what a forecast needs: when each gradient is ready, and how long all-reduces of several sizes take.
 
-    def ready(place: int, parameter: torch.Tensor) -> None:
-        marks.mark(place)
-        exchanges[place] += bool(ddp and ddp.require_forward_param_sync)  # which its forward clears under no_sync
+    It takes at most one more step. Return None if the launch is too short, or its communication is not known.
+    """
+    start = time.perf_counter()
+    steps_trained = loop.steps_done
+    ddp = loop.source.ddp
+    traffic = loop.source.traffic()
+    script = result.workload.script
+    # Many a script wraps its model in DDP only from two ranks on, so one plain rank counts as DDP.
+    is_one_plain_rank = loop.spec.gpus == 1 and not (script and script.sharded)
+    if steps_trained < MIN_STEPS_TO_DIAGNOSE or not (ddp or traffic or is_one_plain_rank):
+        return None
 
-    parameters = [parameter for parameter in loop.source.parameters if parameter.requires_grad]
-    buckets, all_reduce = [], []
+    buckets: list[GradientBucket] = []
+    exchanges = 1
     if ddp or not traffic:
-        with contextlib.ExitStack() as hooks:
-            for place, parameter in enumerate(parameters):
-                hooks.enter_context(parameter.register_post_accumulate_grad_hook(functools.partial(ready, place)))
-            spans = (yield from loop.take(1, marked=True)).spans
-        buckets = _buckets(spans, parameters, bucket_limits(ddp))
+        buckets, exchanges = yield from _watch_gradients(loop)
+
+    all_reduce = []
     if loop.spec.gpus > 1:
-        budget_s = LINK_SHARE * steps * result.window.window_s / len(result.window.step_s)
-        size = sum(message_sizes(buckets, traffic))
-        size, budget_s = max(loop.peers.gather([size, budget_s]))
-        all_reduce = link.sweep(size, budget_s, loop.source.device)
-    compression, total_s = compression_of(ddp) if ddp else None, time.perf_counter() - start
-    return Diagnosis(buckets, all_reduce, total_s, max([1, *exchanges.values()]), compression, traffic)
+        budget_s = LINK_SHARE * steps_trained * result.window.window_s / len(result.window.step_s)
+        total_bytes = sum(message_sizes(buckets, traffic))
+        total_bytes, budget_s = max(loop.peers.gather([total_bytes, budget_s]))  # All ranks must use the same pair.
+        all_reduce = link.sweep(total_bytes, budget_s, loop.source.device)
+
+    compression = compression_of(ddp) if ddp else None
+    return Diagnosis(buckets, all_reduce, time.perf_counter() - start, exchanges, compression, traffic)
 
 
-def with_flops(loop: Loop, result: RankResult) -> Course[RankResult]:
-    """Counted in two more steps, of which one may hold an evaluation, and scaled to the window's tokens or samples."""
-    window, script, totals = result.window, result.workload.script, []
+def _watch_gradients(loop: Loop) -> Steps[tuple[list[GradientBucket], int]]:
+    """Take one step that marks when each gradient is ready.
+
+    Return the buckets that DDP makes of the gradients, and how many times the step exchanged them, at least 1.
+    """
+    ddp = loop.source.ddp
+    parameters = [parameter for parameter in loop.source.parameters if parameter.requires_grad]
+    exchanges_by_parameter = Counter[int]()
+
+    def on_gradient(index: int, parameter: torch.Tensor) -> None:
+        marks.mark(index)
+        if ddp and ddp.require_forward_param_sync:  # DDP's forward clears this flag under no_sync.
+            exchanges_by_parameter[index] += 1
+
+    with contextlib.ExitStack() as hooks:
+        for index, parameter in enumerate(parameters):
+            hooks.enter_context(parameter.register_post_accumulate_grad_hook(functools.partial(on_gradient, index)))
+        times = yield from loop.take(1, marked=True)
+    buckets = _fill_buckets(_gradient_leads_s(times.spans), parameters, bucket_limits(ddp))
+    return buckets, max(exchanges_by_parameter.values(), default=1)
+
+
+def _gradient_leads_s(spans: Sequence[Span]) -> dict[int, float]:
+    """Return how long before the last gradient each one was ready, in the step's last backward pass.
+
+    A span that is named by a number ends when the parameter of that index has its gradient. The result goes by that
+    index, with the earliest gradient first. Time spent waiting for other ranks is left out.
+    """
+    leads_s: dict[int, float] = {}
+    lead_s = 0.0
+    for name, seconds in reversed(spans):
+        if name == marks.FORWARD and leads_s:  # The last backward pass began here.
+            break
+        if isinstance(name, int):
+            leads_s[name] = lead_s
+        if leads_s and name not in marks.WAITS:
+            lead_s += seconds
+    return dict(reversed(leads_s.items()))
+
+
+def _fill_buckets(
+    leads_s: dict[int, float], parameters: Sequence[torch.Tensor], limits: Iterator[float]
+) -> list[GradientBucket]:
+    """Group the parameters into buckets as DDP does: in the order of `leads_s`, until each reaches its limit in bytes.
+
+    `leads_s` goes by a parameter's index. Parameters that it lacks got no gradient, and come last.
+    """
+    unused = [index for index in range(len(parameters)) if index not in leads_s]
+    order = [*leads_s, *unused]
+    buckets = []
+    members: list[torch.Tensor] = []
+    limit = next(limits)
+    for index in order:
+        members.append(parameters[index])
+        is_full = sum(member.nbytes for member in members) >= limit
+        if is_full or index == order[-1]:
+            buckets.append(_bucket_of(members, leads_s.get(index, 0.0)))
+            members = []
+            limit = next(limits)
+    return buckets
+
+
+def _bucket_of(parameters: Sequence[torch.Tensor], lead_s: float) -> GradientBucket:
+    """Describe a bucket of these parameters' gradients: its size, and what PowerSGD would send for its matrices."""
+    matrices = [parameter for parameter in parameters if parameter.ndim > 1]
+    side_bytes = 0
+    for matrix in matrices:
+        rows = len(matrix)
+        columns = matrix.numel() // max(1, rows)
+        side_bytes += (rows + columns) * matrix.element_size()
+    total_bytes = sum(parameter.nbytes for parameter in parameters)
+    matrix_bytes = sum(matrix.nbytes for matrix in matrices)
+    return GradientBucket(total_bytes, lead_s, matrix_bytes, side_bytes)
+
+
+def with_flops(loop: Loop, result: RankResult) -> Steps[RankResult]:
+    """Count the FLOPs of a few more steps, and return the result with the FLOPs of its whole window.
+
+    If the steps ran operators whose FLOPs are not known, the result names those and gets no count.
+    """
+    window = result.window
+    estimates = []
     with flops.counting() as counted:
-        for _ in range(COUNTED_STEPS):
-            before = counted.total
+        for _ in range(FLOP_COUNTED_STEPS):
+            flops_before = counted.total
             yield from loop.take(1)
-            samples, tokens = loop.source.uncounted_step() or (1, 0)
-            steps = window.work["tokens"] / tokens if tokens and "tokens" in window.work else window.samples / samples
-            totals.append((counted.total - before) * steps)
+            step = loop.source.step_to_count() or StepWork(samples=1, tokens=0)
+            estimates.append((counted.total - flops_before) * _window_in_steps(window, step))
     if counted.unknown:
-        facts = replace(result.workload, script=script and replace(script, uncounted=counted.unknown))
-        return replace(result, workload=facts)
-    return replace(result, window=replace(window, work=window.work | {"flops": min(totals)}))
+        script = result.workload.script
+        if script:
+            script = replace(script, uncounted=counted.unknown)
+        return replace(result, workload=replace(result.workload, script=script))
+    work = window.work | {"flops": min(estimates)}
+    return replace(result, window=replace(window, work=work))
 
 
-def trace(loop: Loop, path: Path) -> Course[None]:
-    """In Chrome's format, with the marks that HolisticTraceAnalysis wants."""
+def _window_in_steps(window: Window, step: StepWork) -> float:
+    """Return how many steps like this one the window holds: by tokens if both have them, and else by samples."""
+    if step.tokens and "tokens" in window.work:
+        return window.work["tokens"] / step.tokens
+    return window.samples / step.samples
+
+
+def trace(loop: Loop, path: Path) -> Steps[None]:
+    """Profile a few more steps, and write the trace to `path`.
+
+    It is in Chrome's format, with the step markers that HolisticTraceAnalysis wants.
+    """
     path.parent.mkdir(exist_ok=True)
-    kinds = torch.profiler.ProfilerActivity
+    activities = [ProfilerActivity.CPU]
+    if loop.source.device.type == "cuda":
+        activities.append(ProfilerActivity.CUDA)
     with torch.profiler.profile(
-        activities=[kinds.CPU, kinds.CUDA] if loop.source.device.type == "cuda" else [kinds.CPU],
+        activities=activities,
         schedule=torch.profiler.schedule(wait=0, warmup=1, active=TRACED_STEPS, repeat=1),
         on_trace_ready=lambda profiler: profiler.export_chrome_trace(str(path)),
     ) as profiler:
         yield from loop.take(1 + TRACED_STEPS, after_each=profiler.step)
-    loop.peers.patience_s = None  # a large trace takes one rank longer to write than another
-
-
-def _buckets(
-    spans: Sequence[Span], parameters: Sequence[torch.Tensor], limits: Iterator[float]
-) -> list[GradientBucket]:
-    """As DDP fills them: in the order in which the last backward pass finished the gradients."""
-    lead_s, ready = 0.0, dict[int, float]()
-    for name, seconds in reversed(spans):
-        if name == marks.FORWARD and ready:
-            break
-        if isinstance(name, int):
-            ready[name] = lead_s
-        lead_s += seconds if ready and name not in marks.WAITS else 0.0
-    unused = [(place, 0.0) for place in range(len(parameters)) if place not in ready]
-    buckets, members, limit, order = [], list[torch.Tensor](), next(limits), [*reversed(ready.items()), *unused]
-    for place, lead_s in order:
-        members.append(parameters[place])
-        if (size := sum(member.nbytes for member in members)) >= limit or place == order[-1][0]:
-            matrices = [member for member in members if member.ndim > 1]
-            sides = sum((len(m) + m.numel() // max(1, len(m))) * m.element_size() for m in matrices)
-            buckets.append(GradientBucket(size, lead_s, sum(matrix.nbytes for matrix in matrices), sides))
-            limit, members = next(limits), []
-    return buckets
+    loop.peers.timeout_s = None  # A large trace may take one rank much longer to write than another.

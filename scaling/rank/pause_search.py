@@ -4,58 +4,70 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 
-from scaling.rank.loop import Course, Loop
+from scaling.rank.loop import Loop, Steps
 from scaling.record.pauses import PauseCycle, PauseSearch, find_pauses
 from scaling.record.result import Window
 
-TIME_CAPS = 5  # that the launch's steps may take in all
+TIME_CAPS = 5  # All of the launch's steps may take this many times `time_cap_s`.
 MAX_STEPS = 20_000  # A later window may have to store that many.
-STRETCHES_IN_A_CAP = 10
-MIN_IRREGULAR_SHARE = 0.05  # of the time. Less may be the machine's own hiccups
+CHECKS_PER_TIME_CAP = 10
+MIN_IRREGULAR_SHARE = 0.05  # of the time. Irregular pauses that take less may be the machine's own hiccups.
 
 
-def look_for_pauses(loop: Loop, window: Window, report: Callable[[PauseSearch], None]) -> Course[None]:
-    """Go on training after the window. `report` gets the result so far, since the script may end at any step."""
+def look_for_pauses(loop: Loop, window: Window, report: Callable[[PauseSearch], None]) -> Steps[None]:
+    """Go on training after the timed window, until the period of rare pauses shows or the search's time is spent.
+
+    `report` is given the result so far after each check, since a script may end at any step.
+    """
     rule = loop.spec.timing.stopping
     step_s = [*window.earlier_step_s, *window.step_s]
-    usual_s = statistics.median(step_s)
-    window_end = (window.warmup_steps or 0) + len(window.step_s)
+    median_s = statistics.median(step_s)
+    window_steps = len(window.step_s)
+    window_end = (window.warmup_steps or 0) + window_steps
     first_step = window_end - len(step_s)
-    step_s += [usual_s] * (loop.steps_done - window_end)  # The passes after the window slowed these.
-    stretch = math.ceil(rule.time_cap_s / STRETCHES_IN_A_CAP / usual_s)
+    # Our own diagnosis slowed the steps since the window, so a typical time stands in for each.
+    step_s += [median_s] * (loop.steps_done - window_end)
+    steps_per_check = math.ceil(rule.time_cap_s / CHECKS_PER_TIME_CAP / median_s)
     while True:
-        cycle = find_cycle(step_s, first_step, len(window.step_s), rule.tolerance)
+        cycle = find_cycle(step_s, first_step, window_steps, rule.tolerance)
         report(PauseSearch(loop.steps_done, cycle))
         left_s = TIME_CAPS * rule.time_cap_s - sum(step_s)
-        wanted = max(0, min(stretch, int(left_s / usual_s), MAX_STEPS - loop.steps_done))
-        if cycle and cycle.steps > len(window.step_s) and find_pauses([], step_s).period:
-            wanted = 0
-        steps = loop.peers.most(wanted)
+        wanted = max(0, min(steps_per_check, int(left_s / median_s), MAX_STEPS - loop.steps_done))
+        if cycle and cycle.steps > window_steps and find_pauses([], step_s).period:
+            wanted = 0  # A pause that is rarer than the window has come again, so its period is known.
+        steps = loop.peers.maximum(wanted)
         if not steps:
             return
-        step_s += (yield from loop.take(steps)).step_s
+        times = yield from loop.take(steps)
+        step_s += times.step_s
 
 
 def find_cycle(step_s: Sequence[float], first_step: int, window_steps: int, tolerance: float) -> PauseCycle | None:
-    """Return the cycle of the pauses in these steps, or None if they have none that could move a rate.
+    """Return the cycle of the pauses in the step times `step_s`, or None if no pause could move a rate.
 
-    `first_step` is the number of steps that training took before them.
+    `first_step` is the number of steps that training took before these. Irregular pauses count only if they are too
+    rare for a window of `window_steps`, and all of the steps are then one cycle.
     """
     pauses = find_pauses([], step_s)
-    if not pauses.excess_s:
+    count = len(pauses.excess_s)
+    if not count:
         return None
     pause_s = statistics.fmean(pauses.excess_s.values())
-    calm_step_s = statistics.fmean(pauses.calm_s)
+
     period = pauses.period
-    if len(pauses.excess_s) == 1:
+    if count == 1:
         # A script counts its steps from its start. If the next pause was not yet due, this one tells the period.
         steps_before = first_step + min(pauses.excess_s)
-        period = steps_before if 2 * steps_before >= first_step + len(step_s) else None
+        next_was_due = 2 * steps_before < first_step + len(step_s)
+        period = None if next_was_due else steps_before
     if period:
-        matters = pause_s > tolerance * period * calm_step_s
-        return PauseCycle(period, period * calm_step_s, pause_s) if matters else None
-    count = len(pauses.excess_s)
+        calm_step_s = statistics.fmean(pauses.calm_s)
+        if pause_s > tolerance * period * calm_step_s:
+            return PauseCycle(period, period * calm_step_s, pause_s)
+        return None
+
     is_rare = len(step_s) / count > window_steps / 2
-    if count > 1 and is_rare and count * pause_s > MIN_IRREGULAR_SHARE * sum(step_s):
+    is_costly = count * pause_s > MIN_IRREGULAR_SHARE * sum(step_s)
+    if count > 1 and is_rare and is_costly:
         return PauseCycle(len(step_s), sum(pauses.calm_s), pause_s, count)
     return None

@@ -1,86 +1,127 @@
-"""The untimed steps: a set number, or until every shape has been seen and the step times have settled."""
+"""The untimed steps before the window: a set number, or until all batch shapes were seen and the times have settled."""
 
 import statistics
 from collections.abc import Hashable
 
 from scaling.rank import stopping
-from scaling.rank.loop import Course, Loop, Stretch
+from scaling.rank.loop import Loop, Steps, StepTimes
 from scaling.record.pauses import find_pauses
 
-SHARE_OF_CAP = 1 / 3
-START_UP_FACTOR, START_UP_STEPS = 6, 3  # DDP rebuilds its buckets in the second step, and some modes set in later
-MOST_SHAPES = 64  # with more, shapes are taken to be free, and the next new one is not waited for
+MAX_SHARE_OF_CAP = 1 / 3  # of time_cap_s, that warmup=auto waits for the step times to settle
+START_UP_FACTOR = 6  # A step that took this many times as long as the latest one was compiling or tuning kernels.
+START_UP_STEPS = 3  # DDP rebuilds its buckets in the second step, and some performance switches set in later.
+MAX_SHAPES = 64  # With more shapes than this, a new one is taken to cost nothing, and is not waited for.
 
 
 class WarmUp:
-    """The steps before the window, and which of them came after the last first-time cost."""
+    """Takes the steps before the timed window, and tells which of them were steady.
+
+    A step is steady if it came after the last one-time cost, such as compiling or the first batch of a new shape.
+    """
 
     def __init__(self, loop: Loop) -> None:
-        self._loop, self._rule = loop, loop.spec.timing.stopping
+        self._loop = loop
+        self._rule = loop.spec.timing.stopping
         self._step_s: list[float] = []
-        self._shapes: list[Hashable] = []  # by step
-        self._seen = set(loop.source.shapes())
-        self._start = 0
-        self.total_s = self._start_up_s = 0.0
-        self.settled: bool | None = None  # None where nobody looked
+        self._shape_of_step: list[Hashable] = []
+        self._seen_shapes = set(loop.source.new_shapes())
+        self._first_steady_step = 0
+        self._start_up_s = 0.0
+        self.total_s = 0.0
+        self.settled: bool | None = None  # It stays None unless warmup=auto.
 
-    def course(self) -> Course[None]:
-        """Under `warmup=auto`, the spec's steps are the least."""
-        loop, rule = self._loop, self._rule
+    def steps(self) -> Steps[None]:
+        """Take the warm-up steps. Under `warmup=auto`, go on past the spec's number until the step times settle."""
+        loop = self._loop
         yield from self._take(max(0, loop.spec.timing.warmup - loop.steps_done))
-        if not rule.auto_warmup:
-            self._start = max(self._start, START_UP_STEPS)
+        if not self._rule.auto_warmup:
+            self._first_steady_step = max(self._first_steady_step, START_UP_STEPS)
             return
-        # The loader filled its queue during the slow first step. It fills again only if it is faster than training.
-        yield from self._take(max(1, 0 if rule.epochs else loop.peers.most(loop.source.empty_loaders())))
-        self._start = len(self._step_s)
-        # A step that took far longer than the last was compiling or tuning.
-        self._start_up_s = sum(seconds for seconds in self._step_s if seconds > START_UP_FACTOR * self._step_s[-1])
-        while True:
-            left_s = SHARE_OF_CAP * rule.time_cap_s - self.total_s + self._start_up_s
-            wanted = stopping.more_warmup(self._judged(), self._shape_count(), self.step_s(), rule.tolerance, left_s)
-            if not (agreed := loop.peers.most(wanted)):
-                break
-            yield from self._take(agreed)
-        self.settled = stopping.has_settled(self._judged(), rule.tolerance)
 
-    def add(self, stretch: Stretch) -> None:
-        self._step_s += stretch.step_s
-        self.total_s += stretch.total_s
+        # The loader filled its queue during the slow first step, which would flatter the rate. Once emptied, the queue
+        # fills again only if the loader is faster than training. Timed epochs restart the loader anyway.
+        refill_steps = 0
+        if not self._rule.epochs:
+            refill_steps = loop.peers.maximum(loop.source.empty_loaders())
+        yield from self._take(max(1, refill_steps))
+
+        self._first_steady_step = len(self._step_s)
+        self._start_up_s = sum(seconds for seconds in self._step_s if self._is_start_up(seconds))
+        yield from self._take_until_settled()
+
+    def add(self, times: StepTimes) -> None:
+        """Count steps that have been taken as part of the warm-up."""
+        self._step_s += times.step_s
+        self.total_s += times.total_s
 
     @property
     def charged_s(self) -> float:
-        """To the time cap, which leaves start-up costs out, and at least half of itself to the window."""
-        return min(self.total_s - self._start_up_s, self._rule.time_cap_s / 2) if self._rule.auto_warmup else 0.0
+        """Return the warm-up time that counts against `time_cap_s`.
+
+        Start-up is free, and at most half of the cap is charged. A warm-up of a set length is not charged at all.
+        """
+        if not self._rule.auto_warmup:
+            return 0.0
+        return min(self.total_s - self._start_up_s, self._rule.time_cap_s / 2)
 
     @property
     def steady_s(self) -> list[float]:
-        return self._step_s[self._start :]
+        """Return the times of the warm-up steps that came after the last one-time cost."""
+        return self._step_s[self._first_steady_step :]
 
-    def step_s(self) -> float:
-        """Of late, and without pauses. 0 before any step."""
-        late = find_pauses(self.steady_s).calm_s
-        if len(late) < self._shape_count() or not late:  # too few to stand for all shapes
-            usual = [seconds for seconds in self._step_s if seconds <= START_UP_FACTOR * self._step_s[-1]]
-            return statistics.fmean(usual or [0.0])
-        return statistics.fmean(late[min(len(late) // 2, len(late) - self._shape_count()) :])
+    def typical_step_s(self) -> float:
+        """Return the mean time of the recent steps, leaving out pauses. Return 0 before the first step."""
+        steady_s = find_pauses(self.steady_s).calm_s
+        shapes = self._shape_count()
+        if steady_s and len(steady_s) >= shapes:
+            # Take the later half, or more if it needs more to stand for all shapes.
+            first = min(len(steady_s) // 2, len(steady_s) - shapes)
+            return statistics.fmean(steady_s[first:])
+        # There are too few steady steps, so use all steps but those of start-up.
+        ordinary_s = [seconds for seconds in self._step_s if not self._is_start_up(seconds)]
+        return statistics.fmean(ordinary_s) if ordinary_s else 0.0
 
-    def _take(self, steps: int) -> Course[None]:
-        self.add((yield from self._loop.take(steps, after_each=self._note_shapes)))
-        if self._loop.source.overflowed():  # fp16 is still finding its scale, and skips updates
-            self._start = len(self._step_s)
+    def _take_until_settled(self) -> Steps[None]:
+        """Take steps until no rank wants more, because its step times have settled or the time for this is spent."""
+        tolerance = self._rule.tolerance
+        while True:
+            left_s = MAX_SHARE_OF_CAP * self._rule.time_cap_s - self.total_s + self._start_up_s
+            times = self._comparable_times()
+            wanted = stopping.more_warmup(times, self._shape_count(), self.typical_step_s(), tolerance, left_s)
+            agreed = self._loop.peers.maximum(wanted)
+            if not agreed:
+                break
+            yield from self._take(agreed)
+        self.settled = stopping.has_settled(self._comparable_times(), tolerance)
+
+    def _take(self, steps: int) -> Steps[None]:
+        """Take that many warm-up steps, and note their times and their batches' shapes."""
+        times = yield from self._loop.take(steps, after_each=self._note_shapes)
+        self.add(times)
+        if self._loop.source.overflowed():  # fp16 is still finding its loss scale, and skips updates meanwhile.
+            self._first_steady_step = len(self._step_s)
 
     def _note_shapes(self) -> None:
-        self._shapes.append((shapes := self._loop.source.shapes())[-1])
-        if not self._seen.issuperset(shapes):
-            self._seen.update(shapes)
+        """Note the shape of the last step's batch. After a shape that is new, the steady steps start again."""
+        shapes = self._loop.source.new_shapes()
+        self._shape_of_step.append(shapes[-1])
+        if not self._seen_shapes.issuperset(shapes):
+            self._seen_shapes.update(shapes)
             if self._shape_count():
-                self._start = len(self._shapes)
+                self._first_steady_step = len(self._shape_of_step)
+
+    def _is_start_up(self, step_s: float) -> bool:
+        """Return whether a step took so much longer than the latest one that it must have held a one-time cost."""
+        return step_s > START_UP_FACTOR * self._step_s[-1]
 
     def _shape_count(self) -> int:
-        return len(self._seen) if len(self._seen) <= MOST_SHAPES else 0
+        """Return the number of batch shapes seen so far, or 0 if there are too many to wait for each."""
+        count = len(self._seen_shapes)
+        return count if count <= MAX_SHAPES else 0
 
-    def _judged(self) -> list[float]:
+    def _comparable_times(self) -> list[float]:
+        """Return the steady steps' times without the effects of batch shapes and of pauses, to look for a trend in."""
         times = self.steady_s
-        times = stopping.without_shapes(times, self._shapes[self._start :]) if self._shape_count() else times
+        if self._shape_count():
+            times = stopping.relative_to_shape(times, self._shape_of_step[self._first_steady_step :])
         return find_pauses(times).calm_s

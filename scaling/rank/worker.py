@@ -1,4 +1,4 @@
-"""What each rank runs, under torchrun: `-m scaling.worker RUN_DIR`. It reads the spec and writes its own file."""
+"""What each rank runs under torchrun, as `-m scaling.worker RUN_DIR`. It reads the spec and writes the rank's file."""
 
 import contextlib
 import dataclasses
@@ -43,50 +43,67 @@ from scaling.workloads.factory import build_workload, loaded_files
 
 
 def main(run_dir: Path) -> None:
-    files, rank = RunFiles(run_dir), int(os.environ["RANK"])
-    heartbeat = Heartbeat(files.rank(rank), rank, int(os.environ.get("SCALING_TORCHRUN_PID", os.getppid())))
-    # A forked loader worker would abort if its collector freed a CUDA event or a pinned tensor that it inherited.
+    """Run this rank's part of the launch in `run_dir`, and write its result or its failure there."""
+    files = RunFiles(run_dir)
+    rank = int(os.environ["RANK"])
+    torchrun_pid = int(os.environ.get("SCALING_TORCHRUN_PID", os.getppid()))
+    heartbeat = Heartbeat(files.rank(rank), rank, torchrun_pid)
+    # A forked loader worker would abort if its garbage collector freed an inherited CUDA event or pinned tensor.
     os.register_at_fork(after_in_child=gc.freeze)
     try:
         spec = load(files.spec, Spec)
         if spec.training.tune.bind_numa:
-            numa.bind(gpu_uuid(torch.device("cuda", int(os.environ["LOCAL_RANK"]))))
+            numa.bind(gpu_uuid(_local_gpu()))
         if spec.origin.trial and not spec.origin.trial.proves:
             RECORDER.start()
         code = CodeWatch(spec)
         if spec.model.is_script:
-            return run_script(spec, files, heartbeat, code, functools.partial(fail, heartbeat))
-        device, peers = join_group(spec), Peers(rank, spec.gpus)
-        (_learn if spec.timing.goal else _time)(spec, files, device, peers, heartbeat, code)
+            run_script(spec, files, heartbeat, code, functools.partial(fail, heartbeat))
+            return
+        device = join_group(spec)
+        peers = Peers(rank, spec.gpus)
+        if spec.timing.goal:
+            _train_to_goal(spec, files, device, peers, heartbeat, code)
+        else:
+            _time_factory(spec, files, device, peers, heartbeat, code)
     except (Exception, SystemExit) as error:
         fail(heartbeat, error)
-    # In this order. Otherwise gloo now and then aborts at exit, after a correct result.
-    dist.barrier(device_ids=[device.index] if device.type == "cuda" else None)
-    gc.unfreeze()
-    gc.collect()  # frees the DDP model
-    dist.destroy_process_group()
-    gc.freeze()  # or the interpreter would walk over all of torch again on its way out
+    _leave_group(device)
 
 
-def _time(spec: Spec, files: RunFiles, device: torch.device, peers: Peers, beat: Heartbeat, code: CodeWatch) -> None:
-    trained, made = spec, functools.partial(build, study_dir=files.study_dir, device=device)
+def _time_factory(
+    spec: Spec, files: RunFiles, device: torch.device, peers: Peers, heartbeat: Heartbeat, code: CodeWatch
+) -> None:
+    """Build a factory's workload, time its training, and write the rank's result.
+
+    Under `batch_size=max`, search for the largest batch first.
+    """
+    build_for = functools.partial(build, study_dir=files.study_dir, device=device)
+    trainer_spec = spec
+    loop_spec = spec
     if spec.timing.search_for_ranks:
-        trained = with_largest_batch(spec, made, device, beat.count_step)
-        spec = trained.on(1, 1)
-    source = FactorySource(made(trained), trained, device, peers)
+        trainer_spec = with_largest_batch(spec, build_for, device, heartbeat.count_step)
+        loop_spec = trainer_spec.on(1, 1)  # The trainer may have made-up peers, but only this rank really runs.
+    source = FactorySource(build_for(trainer_spec), trainer_spec, device, peers)
     code.finish(loaded_files(spec.model), peers)
-    beat.finish(result=train(source, Measurement(Loop(source, spec, peers, beat), files, code)))
+    measurement = Measurement(Loop(source, loop_spec, peers, heartbeat), files, code)
+    heartbeat.finish(result=measure(source, measurement))
     with contextlib.suppress(OSError):
-        files.window(peers.rank).unlink(missing_ok=True)
+        files.window(peers.rank).unlink(missing_ok=True)  # The whole result replaces this interim copy.
 
 
-def _learn(spec: Spec, files: RunFiles, device: torch.device, peers: Peers, beat: Heartbeat, code: CodeWatch) -> None:
-    learning = learn(spec, functools.partial(build, spec, files.study_dir, device), device, peers, beat)
+def _train_to_goal(
+    spec: Spec, files: RunFiles, device: torch.device, peers: Peers, heartbeat: Heartbeat, code: CodeWatch
+) -> None:
+    """Train a factory's workload until it reaches the spec's target, and write the rank's learning curves."""
+    build_anew = functools.partial(build, spec, files.study_dir, device)
+    learning = learn(spec, build_anew, device, peers, heartbeat)
     code.finish(loaded_files(spec.model), peers)
-    beat.finish(learning=dataclasses.replace(learning, code_hash=code.hash))
+    heartbeat.finish(learning=dataclasses.replace(learning, code_hash=code.hash))
 
 
 def fail(heartbeat: Heartbeat, error: BaseException) -> NoReturn:
+    """Write the error to the rank's file, print its traceback, and end the process at once with exit code 1."""
     try:
         failure = explain(error)
         recurs = recurrence(error, heartbeat.steps_done)
@@ -94,29 +111,49 @@ def fail(heartbeat: Heartbeat, error: BaseException) -> NoReturn:
         traceback.print_exception(error)
         sys.stdout.flush()
     finally:
-        os._exit(1)  # an orderly exit can wait for ever on peers that are inside a collective
+        os._exit(1)  # An orderly exit can wait for ever on ranks that are inside a collective.
 
 
 def join_group(spec: Spec) -> torch.device:
+    """Choose this rank's device, join the launch's process group, and return the device."""
     if int(os.environ["WORLD_SIZE"]) != spec.gpus:
         raise UsageError(f"torchrun started {os.environ['WORLD_SIZE']} ranks, and the spec asks for {spec.gpus}.")
     device = torch.device("cpu")
     if spec.device == "cuda":
         if not torch.cuda.is_available():
             raise UsageError("Found no CUDA device. Run where there is one, or measure processes with device=cpu.")
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        device = _local_gpu()
         torch.cuda.set_device(device)
     torch.set_num_threads(spec.training.threads)
-    # The launcher owns timeouts, so the backend's own must not come first.
-    patience = datetime.timedelta(seconds=spec.timing.startup_timeout_s + spec.timing.timeout_s)
-    dist.init_process_group("nccl" if spec.device == "cuda" else "gloo", timeout=patience)
+    # The launcher enforces the timeouts, so the backend's timeout must not come first.
+    timeout = datetime.timedelta(seconds=spec.timing.startup_timeout_s + spec.timing.timeout_s)
+    dist.init_process_group("nccl" if spec.device == "cuda" else "gloo", timeout=timeout)
     return device
 
 
+def _local_gpu() -> torch.device:
+    return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+
+
+def _leave_group(device: torch.device) -> None:
+    """Wait for all ranks, and destroy the process group.
+
+    In any other order of these calls, gloo now and then aborts at exit, after a correct result.
+    """
+    dist.barrier(device_ids=[device.index] if device.type == "cuda" else None)
+    gc.unfreeze()
+    gc.collect()  # This frees the DDP model.
+    dist.destroy_process_group()
+    gc.freeze()  # Otherwise the interpreter would walk over all of torch's objects again on its way out.
+
+
 def build(spec: Spec, study_dir: Path, device: torch.device) -> Workload:
+    """Seed the random generators, call the spec's factory for this rank, and return its workload."""
     random.seed(spec.training.seed)
     np.random.seed(spec.training.seed)
     torch.manual_seed(spec.training.seed)
+    data = spec.training.data
+    goal = spec.timing.goal
     ctx = Context(
         rank=dist.get_rank(),
         world_size=spec.gpus,
@@ -126,42 +163,46 @@ def build(spec: Spec, study_dir: Path, device: torch.device) -> Workload:
         accumulation=spec.training.accumulation,
         warmup=spec.timing.warmup,
         loader_workers=spec.training.loader_workers,
-        subset=load_subset(spec.training.data, study_dir) if spec.training.data else None,
-        decoded_file=spec.training.data.decoded_file if spec.training.data else None,
+        subset=load_subset(data, study_dir) if data else None,
+        decoded_file=data.decoded_file if data else None,
         epochs=spec.timing.stopping.epochs,
         cuda_graphs=spec.training.tune.cuda_graphs,
-        held_out=spec.timing.goal.held_out if spec.timing.goal else None,
+        held_out=goal.held_out if goal else None,
     )
     return build_workload(spec.model, ctx)
 
 
-def train(source: FactorySource, measurement: Measurement) -> RankResult:
-    for _ in measurement.course():
-        source.step()
-    source.trainer.feed.close()
-    result, spec = measurement.result, measurement.loop.spec
+def measure(source: FactorySource, measurement: Measurement) -> RankResult:
+    """Train a factory's workload for all the steps that the measurement asks for, and return the rank's result.
+
+    The result also gets the device's peak FLOP/s and the largest batch, where the spec asks for them.
+    """
+    source.run(measurement.steps())
+    source.close()
+    result = measurement.result
     assert result
+    spec = measurement.loop.spec
     if spec.timing.measure_peak:
         source.trainer.optimizer.zero_grad()
-        result = dataclasses.replace(
-            result, peak_flops_per_s=matmul_flops_per_s(source.device, source.trainer.precision)
-        )
-    if spec.timing.search_for_ranks:  # The process group is that of the count which the search settled on.
-        return dataclasses.replace(
-            result, largest_batch=spec.training.batch_size, largest_batch_gpus=dist.get_world_size()
-        )
+        peak = matmul_flops_per_s(source.device, source.trainer.precision)
+        result = dataclasses.replace(result, peak_flops_per_s=peak)
+    if spec.timing.search_for_ranks:
+        gpus = dist.get_world_size()  # The process group is that of the count which the search settled on.
+        result = dataclasses.replace(result, largest_batch=spec.training.batch_size, largest_batch_gpus=gpus)
     return result
 
 
 def explain(error: BaseException) -> RankFailure:
+    """Turn an exception into a rank's failure, with a reason that tells the user what to do if the cause is known."""
     text = str(error)
     if memory.is_out_of_memory(error):
         return RankFailure("oom", one_line(error), time.time())
     if isinstance(error, BadLoss):
         return RankFailure("failed", text, time.time(), error.rank)
     if isinstance(error, UsageError):
-        # From a loader's process it arrives with a traceback in front.
-        reason = text.rpartition(f"{UsageError.__name__}: ")[2].strip()
+        # From a loader's worker process, the message arrives with a traceback in front.
+        _, _, message = text.rpartition(f"{UsageError.__name__}: ")
+        reason = message.strip()
     elif "mixed torch.Tensor and DTensor" in text:
         reason = "A sharded weight was used outside its own module's forward. Leave that module out of Workload.units."
     elif "find_unused_parameters" in text:

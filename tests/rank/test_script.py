@@ -15,7 +15,7 @@ from scaling.errors import UsageError
 from scaling.rank.peers import Peers
 from scaling.rank.probes.code_watch import CodeWatch
 from scaling.rank.sources.script.checks import check_batches
-from scaling.rank.sources.script.observer import Step
+from scaling.rank.sources.script.step import Step
 from scaling.record.code import code_hash, source_files
 from scaling.record.rules import with_batches
 from scaling.record.script import arguments_of

@@ -73,7 +73,7 @@ def test_warmup_outlasts_a_start_that_fades(excess, fading_steps, seed):
 def test_longer_batches_are_not_taken_for_a_trend():
     shapes = [1, 2, 3] * 4 + [3] * 6
     assert not stopping.has_settled(shapes, 0.02)
-    assert stopping.has_settled(stopping.without_shapes(shapes, shapes), 0.02)
+    assert stopping.has_settled(stopping.relative_to_shape(shapes, shapes), 0.02)
 
 
 @given(st.integers(0, 70_000), st.integers(1, 65_536))

@@ -144,7 +144,7 @@ def auto_window(work, steps=None, repeat=1, **keys):
 
 
 def test_auto_warmup_waits_for_a_users_shapes(monkeypatch):
-    monkeypatch.setattr(stopping, "SHORTEST_JUDGED_S", 0)
+    monkeypatch.setattr(stopping, "MIN_JUDGED_S", 0)
     lengths = [length for length in range(1, 9) for _ in range(4)]
     assert auto_window(workload([torch.ones(10, length, 4) for length in lengths]), steps=1).warmup_steps > 32
 

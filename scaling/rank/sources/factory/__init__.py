@@ -1,1 +1,1 @@
-"""Our loop's steps, over a factory's model."""
+"""Taking training steps ourselves, over the workload that a factory builds."""

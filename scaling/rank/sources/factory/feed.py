@@ -1,11 +1,11 @@
-"""A workload's batches: restarted when they end, counted, and moved to the device."""
+"""Feeding a workload's batches to the trainer: restarted when they end, counted, and moved to the device."""
 
 import contextlib
 import copy
 import dataclasses
 import time
 from collections import defaultdict
-from collections.abc import Callable, Generator, Hashable, Mapping, MutableMapping, Sized
+from collections.abc import Callable, Generator, Hashable, Mapping, MutableMapping, Sequence, Sized
 from typing import Any
 
 import torch
@@ -16,70 +16,84 @@ from scaling.rank.loaders import watch_loaders
 from scaling.record.result import InputTotals
 from scaling.workloads.contract import Workload
 
-MOST_PIECES = 16
+MAX_PIECES_PER_BATCH = 16  # into which we expect a user's iterable to cut a DataLoader's batch
 
 
 class Feed:
+    """Gives a workload's batches without end, and counts their samples, their work and the time spent waiting."""
+
     def __init__(self, workload: Workload, batch_size: int, device: torch.device, *, exact: bool) -> None:
-        """`exact` refuses a loader that ignores `batch_size`, which would make strong scaling weak."""
-        self._workload, self._batch_size, self._device, self._exact = workload, batch_size, device, exact
-        self._batches = self._forever()
-        self._count: Callable[[Any], int] | None = None
+        """With `exact`, refuse a first batch that is not of `batch_size`, which would make strong scaling weak."""
+        self._workload = workload
+        self._batch_size = batch_size
+        self._device = device
+        self._exact = exact
+        self._batches = self._endless_batches()
+        self._count_samples: Callable[[Any], int] | None = None
         self.loaders = watch_loaders(marking=False)
-        self.shapes: list[Hashable] | None = None  # a list here gains those of each batch
-        self.drawn = 0  # batches, with those that were discarded
+        self.shapes: list[Hashable] | None = None  # If it is a list, the shapes of each batch are added to it.
+        self.batches_drawn = 0  # including those that were discarded
         self.reset_totals()
 
     def reset_totals(self) -> None:
-        self.samples, self.restarts, self.wait_s = 0, 0, 0.0
+        self.samples = 0
+        self.restarts = 0
+        self.wait_s = 0.0
         self.work: defaultdict[str, float] = defaultdict(float)
         self.loaders.reset_totals()
 
     def totals(self) -> InputTotals:
-        inner = self.loaders.totals()
-        return dataclasses.replace(inner, wait_s=self.wait_s, restarts=max(self.restarts, inner.restarts))
+        """Return the waits for batches and the restarts since `reset_totals`, with those of any DataLoader inside."""
+        of_loaders = self.loaders.totals()
+        return dataclasses.replace(of_loaders, wait_s=self.wait_s, restarts=max(self.restarts, of_loaders.restarts))
 
-    def discard_prefetched(self, in_a_step: int) -> None:
-        """In whole steps, so that the batches of a step stay together. A user's iterable may cut a loader's up."""
-        ready, before = self.loaders.prefetch_batches, self.loaders.loaded
-        for discarded in range(MOST_PIECES * ready * in_a_step):
-            if self.loaders.loaded - before >= ready and not discarded % in_a_step:
+    def discard_prefetched(self, batches_per_step: int) -> None:
+        """Throw away as many batches as the DataLoader may have ready.
+
+        They go in whole steps, so that the batches of a step stay together. A user's iterable may cut the loader's
+        batches up, so it can take several of ours to use up one of those.
+        """
+        prefetched = self.loaders.prefetch_batches
+        loaded_before = self.loaders.batches_loaded
+        for discarded in range(MAX_PIECES_PER_BATCH * prefetched * batches_per_step):
+            is_empty = self.loaders.batches_loaded - loaded_before >= prefetched
+            if is_empty and discarded % batches_per_step == 0:
                 break
             next(self._batches)
         self.loaders.emptied = True
 
     def restart(self) -> None:
-        """The next batch is the first of a pass, and pays for the loader's start as it does in training."""
+        """Start the data again, so that the next batch pays for the loader's start, as an epoch's first does."""
         self.close()
-        self._batches, self.loaders.emptied = self._forever(), True
+        self._batches = self._endless_batches()
+        self.loaders.emptied = True
 
     def batches_per_pass(self) -> int | None:
+        """Return the length of the workload's batches, or None if they have none."""
         batches = self._workload.batches
-        with contextlib.suppress(TypeError):  # a DataLoader has a length only if its sampler or data set has one
-            return len(batches) if isinstance(batches, Sized) else None
+        if isinstance(batches, Sized):
+            with contextlib.suppress(TypeError):  # A DataLoader has a length only if its sampler or data set has one.
+                return len(batches)
         return None
 
     def close(self) -> None:
-        """Ends a DataLoader's workers now. Left to the garbage collector, each would wait for a timeout."""
+        """End a DataLoader's workers now. Left to the garbage collector, each would wait for a timeout."""
         self._batches.close()
 
     def next(self) -> Any:
+        """Return the next batch, on the device."""
         return to_device(self.next_on_host(), self._device)
 
     def next_on_host(self) -> Any:
+        """Return the next batch as the workload gives it, and add its samples, work and waiting time to the totals."""
         start = time.perf_counter()
         batch = next(self._batches)
         self.wait_s += time.perf_counter() - start
-        if self._count is None:
-            self._count = self._workload.samples or _sample_counter(batch, self._batch_size)
-            if self._exact and (samples := self._count(batch)) != self._batch_size:
-                raise UsageError(
-                    f"The first batch holds {samples} samples, and global_batch_size needs {self._batch_size} from "
-                    "each rank. Build batches of ctx.batch_size samples."
-                )
+        if self._count_samples is None:
+            self._count_samples = self._checked_sample_counter(batch)
         if self.shapes is not None:
             self.shapes.append(tuple(shapes_in(batch)))
-        self.samples += int(self._count(batch))
+        self.samples += int(self._count_samples(batch))
         if self._workload.work is not None:
             work = self._workload.work(batch)
             if not isinstance(work, Mapping):
@@ -88,20 +102,35 @@ class Feed:
                 self.work[unit] += float(amount)
         return batch
 
-    def _forever(self) -> Generator[Any, None, None]:
-        batches, epoch = self._workload.batches, 0
+    def _checked_sample_counter(self, first_batch: Any) -> Callable[[Any], int]:
+        """Return the function that counts a batch's samples. Refuse a first batch of another size, if that matters."""
+        count_samples = self._workload.samples or _sample_counter(first_batch, self._batch_size)
+        if self._exact:
+            samples = count_samples(first_batch)
+            if samples != self._batch_size:
+                raise UsageError(
+                    f"The first batch holds {samples} samples, and global_batch_size needs {self._batch_size} from "
+                    "each rank. Build batches of ctx.batch_size samples."
+                )
+        return count_samples
+
+    def _endless_batches(self) -> Generator[Any, None, None]:
+        """Yield the workload's batches, epoch after epoch. Raise UsageError if an epoch has none."""
+        batches = self._workload.batches
+        epoch = 0
         while True:
-            if hasattr(sampler := getattr(batches, "sampler", None), "set_epoch"):
-                sampler.set_epoch(epoch)  # type: ignore[union-attr]
-            empty = True
+            sampler: Any = getattr(batches, "sampler", None)
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
+            is_empty = True
             for batch in batches:
-                empty = False
-                self.drawn += 1
+                is_empty = False
+                self.batches_drawn += 1
                 RECORDER.note_fed(batch)
                 yield batch
-            if empty and epoch == 0:
+            if is_empty and epoch == 0:
                 raise UsageError("Workload.batches is empty. With drop_last, a rank needs a whole batch.")
-            if empty:
+            if is_empty:
                 raise UsageError(
                     "Workload.batches ended and cannot be restarted. Give a list, a DataLoader or an endless generator."
                 )
@@ -110,44 +139,62 @@ class Feed:
 
 
 def _sample_counter(first_batch: Any, batch_size: int) -> Callable[[Any], int]:
-    """Counts what a batch really holds: a short one, or a loader with a size of its own, would falsify a rate."""
+    """Return a function that counts the samples in batches that are built like `first_batch`.
+
+    It counts what a batch really holds, since a short one, or a loader with a size of its own, would falsify a rate.
+    Only a batch without tensors is taken to hold `batch_size`.
+    """
     shapes = shapes_in(first_batch)
     if not shapes:
         return lambda batch: batch_size
-    leading = [shape[0] for shape in shapes]
-    if batch_size in leading:
-        place = leading.index(batch_size)
-    elif len(set(leading)) == 1 and not all(shape[1:2] == (batch_size,) for shape in shapes):
-        place = 0
-    else:
-        raise UsageError(
-            f"ctx.batch_size is {batch_size}, and the first batch has tensors of shape "
-            f"{', '.join(str(list(shape)) for shape in shapes)}, so its samples cannot be counted. Put the batch "
-            "dimension first, or give Workload(samples=lambda batch: ...)."
-        )
-    # The usual batches, without a walk over all their tensors in each step.
+    index = _index_of_batch_tensor(shapes, batch_size)
+    # The common kinds of batch are counted without a walk over all their tensors in each step.
     if isinstance(first_batch, torch.Tensor):
         return lambda batch: batch.shape[0]
-    if isinstance(first_batch, list | tuple) and all(
-        shapes_in(i) and torch.is_tensor(i) for i in first_batch[: place + 1]
-    ):
-        return lambda batch: batch[place].shape[0]
-    return lambda batch: shapes_in(batch)[place][0]
+    if isinstance(first_batch, list | tuple):
+        items_up_to_index = first_batch[: index + 1]
+        if all(torch.is_tensor(item) and item.ndim for item in items_up_to_index):
+            return lambda batch: batch[index].shape[0]
+    return lambda batch: shapes_in(batch)[index][0]
+
+
+def _index_of_batch_tensor(shapes: Sequence[torch.Size], batch_size: int) -> int:
+    """Return which of a batch's tensors has the samples as its first dimension. Raise UsageError if that is unclear."""
+    first_dimensions = [shape[0] for shape in shapes]
+    if batch_size in first_dimensions:
+        return first_dimensions.index(batch_size)
+    all_agree = len(set(first_dimensions)) == 1
+    batch_comes_second = all(len(shape) > 1 and shape[1] == batch_size for shape in shapes)
+    if all_agree and not batch_comes_second:  # The loader has a batch size of its own.
+        return 0
+    raise UsageError(
+        f"ctx.batch_size is {batch_size}, and the first batch has tensors of shape "
+        f"{', '.join(str(list(shape)) for shape in shapes)}, so its samples cannot be counted. Put the batch "
+        "dimension first, or give Workload(samples=lambda batch: ...)."
+    )
 
 
 def shapes_in(batch: Any) -> list[torch.Size]:
+    """Return the shapes of all tensors in a batch, however deeply they are nested, leaving out scalars."""
     if isinstance(batch, torch.Tensor):
         return [batch.shape] if batch.ndim else []
     if isinstance(batch, Mapping):
         batch = list(batch.values())
     elif dataclasses.is_dataclass(batch):
         batch = [getattr(batch, field.name) for field in dataclasses.fields(batch)]
-    return [shape for item in batch for shape in shapes_in(item)] if isinstance(batch, list | tuple) else []
+    shapes = []
+    if isinstance(batch, list | tuple):
+        for item in batch:
+            shapes += shapes_in(item)
+    return shapes
 
 
 def to_device(batch: Any, device: torch.device) -> Any:
-    """From pinned memory, the copies are queued and the host goes on."""
-    if type(batch) is tuple or type(batch) is list:  # the usual batch, first
+    """Return a batch of the same structure, with all of its tensors on the device.
+
+    From pinned memory, the copies are only queued, and the host goes on.
+    """
+    if type(batch) is tuple or type(batch) is list:  # This is the common batch, so it gets a fast path.
         moved = [
             item.to(device, non_blocking=True) if type(item) is torch.Tensor else to_device(item, device)
             for item in batch
@@ -156,7 +203,7 @@ def to_device(batch: Any, device: torch.device) -> Any:
     if callable(getattr(batch, "to", None)):
         try:
             return batch.to(device, non_blocking=True)
-        except TypeError:
+        except TypeError:  # A user's own class may take only the device.
             return batch.to(device)
     if isinstance(batch, MutableMapping):
         mapping = copy.copy(batch)
@@ -164,7 +211,8 @@ def to_device(batch: Any, device: torch.device) -> Any:
         return mapping
     if isinstance(batch, list | tuple):
         items = [to_device(item, device) for item in batch]
-        return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
+        is_named_tuple = hasattr(batch, "_fields")
+        return type(batch)(*items) if is_named_tuple else type(batch)(items)
     if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
         names = [field.name for field in dataclasses.fields(batch) if field.init]
         return dataclasses.replace(batch, **{name: to_device(getattr(batch, name), device) for name in names})

@@ -1,7 +1,8 @@
-"""One optimizer step, the same for every model, strategy and number of ranks."""
+"""Taking one optimizer step, in the same way for every model, strategy and number of ranks."""
 
 import contextlib
 import functools
+from typing import Any
 
 import torch
 
@@ -19,42 +20,50 @@ from scaling.workloads.contract import Workload
 
 
 class Trainer:
+    """Prepares a workload for the spec's precision and strategy, and trains it one step at a time."""
+
     def __init__(self, workload: Workload, spec: Spec, device: torch.device) -> None:
-        self._workload, self._spec, self._device = workload, spec, device
+        self._workload = workload
+        self._spec = spec
+        self._device = device
         self._accumulation = spec.training.accumulation
         self.precision = precision_for(workload.model, spec, device)
         allow_tf32(self.precision == "tf32")
-        self._dtype = AUTOCAST_DTYPES.get(self.precision)
-        self._scaled = self.precision == "fp16"
-        self.scaler = torch.GradScaler(device.type, enabled=self._scaled)
+        self._autocast_dtype = AUTOCAST_DTYPES.get(self.precision)
+        self._scales_loss = self.precision == "fp16"
+        self.scaler = torch.GradScaler(device.type, enabled=self._scales_loss)
         tuning.prepare(workload, spec.training.tune)
         self._original_weights = OriginalWeights(workload.model)
         self.strategy, self.optimizer = apply_strategy(workload, spec, device, self.precision)
-        if self._scaled:
+        if self._scales_loss:
             zero_fused_momentum(self.optimizer)
-        self.model, self.parameters = self.strategy.model, self.strategy.parameters
-        exact = spec.training.global_batch_size is not None and not spec.timing.search_for_ranks
-        self.feed = Feed(workload, spec.training.micro_batch, device, exact=exact)
+        self.model = self.strategy.model
+        self.parameters = self.strategy.parameters
+        needs_exact_batches = spec.training.global_batch_size is not None and not spec.timing.search_for_ranks
+        self.feed = Feed(workload, spec.training.micro_batch, device, exact=needs_exact_batches)
         self.dtypes: dict[str, str] = {}  # by kind of layer
         self.compiled_graphs: int | None = None
-        self.inputs: Inputs | None = None  # of a launch that is timed
-        self._watched = False
+        self.inputs: Inputs | None = None  # If it is set, each batch is added to it.
+        self._has_started = False
 
     def step(self) -> torch.Tensor:
-        """Returns the loss, still on the device: reading it would make the host wait for the GPU."""
-        if not self._watched:
-            return self._watch_first_step()
+        """Take one optimizer step over its accumulated batches, and return their mean loss.
+
+        The loss is still on the device, since reading it would make the host wait for the GPU.
+        """
+        if not self._has_started:
+            return self._checked_first_step()
         self.optimizer.zero_grad()
-        mark(OPTIMIZER)
-        earlier = None
+        mark(OPTIMIZER)  # Zeroing the gradients counts as the optimizer's time.
+        loss_so_far = None
         for _ in range(self._accumulation - 1):
             with self.strategy.accumulating():
-                earlier = self._forward_and_backward(earlier)
-        loss = self._forward_and_backward(earlier)
+                loss_so_far = self._forward_and_backward(loss_so_far)
+        loss = self._forward_and_backward(loss_so_far)
         if self._workload.clip_norm is not None:
             self.scaler.unscale_(self.optimizer)
             self.strategy.clip(self.parameters, self._workload.clip_norm)
-        if self._scaled:
+        if self._scales_loss:
             self.scaler.step(self.optimizer)
             self.scaler.update()
         else:
@@ -63,17 +72,25 @@ class Trainer:
 
     @property
     def state_bytes(self) -> int:
-        """Between two steps, when the gradients are still there."""
+        """Return the bytes of this rank's weights, gradients and optimizer state.
+
+        Read it between two steps, when the gradients are still there.
+        """
         return state_bytes([*self.model.parameters(), *self.strategy.own_state()], [self.optimizer])
 
     @property
     def optimizer_waits(self) -> bool:
-        """Only a fused optimizer can skip a step after an overflow without asking the GPU whether there was one."""
-        fused = getattr(self.optimizer, "_step_supports_amp_scaling", False)
-        return self._scaled and self._device.type == "cuda" and not fused
+        """Return whether each step makes the host wait for the GPU, to learn whether fp16 has overflowed.
+
+        Only a fused optimizer can skip an update without asking.
+        """
+        return self._scales_loss and self._device.type == "cuda" and not _handles_overflow(self.optimizer)
 
     def check_modes(self, timed: bool = False) -> None:
-        """After warm-up, and after the timed steps."""
+        """Raise UsageError if `tune.compile` took no effect, and update `compiled_graphs`.
+
+        Call it after the warm-up, and with `timed` after the timed steps, which also checks the strategy's settings.
+        """
         if timed:
             self.strategy.check()
         if self._spec.training.tune.compile:
@@ -81,38 +98,49 @@ class Trainer:
             if not self.compiled_graphs:
                 raise UsageError("tune.compile=true, but torch.compile made no graph of this model. Leave the key out.")
 
-    def _forward_and_backward(self, earlier: torch.Tensor | None) -> torch.Tensor:
-        """Returns the step's loss so far."""
+    def _forward_and_backward(self, loss_so_far: torch.Tensor | None) -> torch.Tensor:
+        """Run the forward and backward pass of the next batch, and return `loss_so_far` plus its share of the loss."""
         batch = self.feed.next()
         mark(INPUT)
         if self.inputs:
             self.inputs.add(list(tensors_in(batch)))
-        if self._dtype:
-            with torch.autocast(self._device.type, self._dtype), self.strategy.forward_pass():
+        if self._autocast_dtype:
+            with torch.autocast(self._device.type, self._autocast_dtype), self.strategy.forward_pass():
                 loss = self._workload.loss(self.model, batch)
         else:
             loss = self._workload.loss(self.model, batch)
         if type(loss) is not torch.Tensor or loss.ndim:
-            if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
-                raise UsageError("Workload.loss must return a tensor of one number: the mean loss over the batch.")
-            loss = loss.reshape(())
+            loss = _as_scalar(loss)
         if self._accumulation > 1:
             loss = loss / self._accumulation
-        (self.scaler.scale(loss) if self._scaled else loss).backward()
-        return loss.detach() if earlier is None else earlier + loss.detach()
+        if self._scales_loss:
+            self.scaler.scale(loss).backward()
+        else:
+            loss.backward()
+        if loss_so_far is None:
+            return loss.detach()
+        return loss_so_far + loss.detach()
 
-    def _watch_first_step(self) -> torch.Tensor:
-        self._watched = True
-        calls: list[None] = []
+    def _checked_first_step(self) -> torch.Tensor:
+        """Take the first step with hooks that note each layer's dtype, and return its loss.
+
+        Raise UsageError if the workload bypasses the wrapped model or uses stale weights. Then compile, if asked to.
+        """
+        self._has_started = True
+        model_was_called = False
+
+        def note_call(module: torch.nn.Module, inputs: Any) -> None:
+            nonlocal model_was_called
+            model_was_called = True
+
         gathered_weights = GatheredWeights(self.strategy.module)
-
         with contextlib.ExitStack() as hooks:
-            hooks.enter_context(self.model.register_forward_pre_hook(lambda module, inputs: calls.append(None)))
+            hooks.enter_context(self.model.register_forward_pre_hook(note_call))
             for module in self.strategy.module.modules():
-                if not isinstance(module, torch.jit.ScriptModule):  # which take no hooks
+                if not isinstance(module, torch.jit.ScriptModule):  # TorchScript modules take no hooks.
                     hooks.enter_context(module.register_forward_hook(functools.partial(note_dtype, self.dtypes)))
             loss = self.step()
-        if not calls:
+        if not model_was_called:
             raise UsageError(
                 "Workload.loss never called the model that it was given, so the ranks exchanged no gradients and "
                 "would seem to scale perfectly. Write loss=lambda model, batch: ..., and call that model(...)."
@@ -120,6 +148,18 @@ class Trainer:
         self.strategy.after_first_step()
         gathered_weights.check()
         self._original_weights.check(self.model, self.optimizer)
-        if self._spec.training.tune.compile:  # only now, or the hooks above would be compiled in
+        if self._spec.training.tune.compile:  # Any earlier, the hooks above would be compiled in.
             self.strategy.module.compile()
         return loss
+
+
+def _as_scalar(loss: Any) -> torch.Tensor:
+    """Return a loss of one element as a tensor without dimensions. Raise UsageError for anything else."""
+    if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+        raise UsageError("Workload.loss must return a tensor of one number: the mean loss over the batch.")
+    return loss.reshape(())
+
+
+def _handles_overflow(optimizer: torch.optim.Optimizer) -> bool:
+    """Return whether the optimizer itself skips an update after an fp16 overflow, by torch's private flag for that."""
+    return bool(getattr(optimizer, "_step_supports_amp_scaling", False))

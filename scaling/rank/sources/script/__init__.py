@@ -1,1 +1,1 @@
-"""A user's script, watched through hooks."""
+"""Running a user's training script unchanged, and watching its steps through hooks."""

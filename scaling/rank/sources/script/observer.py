@@ -1,10 +1,9 @@
-"""What a script's training loop does, as far as PyTorch's hooks show it. They only look, and change no result."""
+"""Watching a script's training loop through PyTorch's hooks. They only look, and change no result."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -20,153 +19,196 @@ from scaling.rank.loaders import watch_loaders
 from scaling.rank.patching import wrap
 from scaling.rank.precision import note_dtype
 from scaling.rank.sources.script import sharding
+from scaling.rank.sources.script.step import UNSIZED, Step
+from scaling.rank.sources.source import StepWork
 from scaling.workloads.eager import uncompiled
 
-UNSIZED = 0  # a batch in which no tensor was found
 TOKEN_DTYPES = (torch.int64, torch.int32)
 
-
-class Batch(NamedTuple):
-    samples: int
-    tokens: int
-
-
-@dataclass(frozen=True)
-class Step:
-    batches: list[int]  # the samples of each backward pass
-    skipped: bool  # by a GradScaler, after an overflow
-    tokens: int = 0  # in those batches, where the input is a matrix of integers
+Turn = list[StepWork]  # The batches between one step of any optimizer and the next step of any optimizer.
 
 
 class Observer:
-    """A step ends when the optimizer that stepped first does so again. A batch is what the model was last given
-    before a backward pass, and the model is the first module with weights to train that the script calls.
+    """Finds a script's model, optimizers and batches, and calls `on_step` at the end of each training step.
+
+    The model is the first module with weights to train that the script calls. A batch is what the model was last given
+    before a backward pass. The main optimizer is the first that stepped, and a training step ends each time it steps.
     """
 
     def __init__(self, batch_dim: int | None, on_step: Callable[[Step], None], *, has_peers: bool = False) -> None:
-        self._batch_dim, self._on_step = batch_dim, on_step
+        self._batch_dim = batch_dim
+        self._on_step = on_step
         self.inputs = Inputs(takes_digests=has_peers)
         self.model: nn.Module | None = None
-        self.optimizers: list[Optimizer] = []
+        self.optimizers: list[Optimizer] = []  # The main one comes first.
         self.autocast_dtypes: set[torch.dtype] = set()
-        self.dtypes: dict[str, str] = {}  # of its recurrent layers, which autocast treats apart
+        self.dtypes: dict[str, str] = {}  # of the recurrent layers, which autocast treats apart
         self.loaders = watch_loaders(marking=True)
-        self.shape: Hashable = None  # of what the model was last given
+        self.input_shape: Hashable = None  # of what the model was last given
         self.reset_totals()
-        self._trained: dict[int, torch.Tensor] = {}
-        self._hook: RemovableHandle | None = None
-        self._given: torch.Tensor | None = None  # of the batch that awaits its backward pass
-        self._counted: torch.Tensor | None = None  # and of the one before
-        self._calls, self._in_backward, self._zeroed, self._just_found = 0, False, False, False
-        self._turn_has_call = False
-        self._others_turn: int | None = None  # the batches that another optimizer last took on its own
-        self._tokens = 0  # in the input that `_given` is from
-        self._turns: list[list[Batch]] = [[]]  # this step's batches, cut wherever any optimizer stepped
+        self._trained_weights: dict[int, torch.Tensor] = {}  # by their id()
+        self._model_hook: RemovableHandle | None = None
+        self._model_is_new = False  # whether it was found in the current step
+        self._in_backward = False
+
+        # The batch that awaits its backward pass.
+        self._pending_input: torch.Tensor | None = None
+        self._pending_tokens = 0
+        self._pending_calls = 0
+        self._previous_input: torch.Tensor | None = None  # of the batch before it
+        self._gradients_were_zeroed = False  # since that batch
+
+        # The current step.
+        self._turns: list[Turn] = [[]]
+        self._turn_called_model = False
+        self._other_optimizers_batches: int | None = None  # in the last turn that another optimizer had
 
     def install(self) -> None:
-        register_optimizer_step_post_hook(uncompiled(lambda optimizer, args, kwargs: self._stepped(optimizer)))
+        """Hook into PyTorch, for the rest of the process's life."""
+        register_optimizer_step_post_hook(
+            uncompiled(lambda optimizer, args, kwargs: self._on_optimizer_step(optimizer))
+        )
         # PyTorch has no hook for these.
-        wrap(torch.autograd, "backward", self._backward)
-        wrap(torch.GradScaler, "step", self._scaled_step)
-        wrap(Optimizer, "zero_grad", self._zero_grad)
-        wrap(torch.autocast, "__enter__", self._autocast)
-        wrap(DistributedDataParallel, "__init__", self._wrapped_in_ddp)
+        wrap(torch.autograd, "backward", self._around_backward)
+        wrap(torch.GradScaler, "step", self._around_scaler_step)
+        wrap(Optimizer, "zero_grad", self._around_zero_grad)
+        wrap(torch.autocast, "__enter__", self._around_autocast)
+        wrap(DistributedDataParallel, "__init__", self._around_ddp_init)
         self._look_for_model()
 
     def reset_totals(self) -> None:
-        self.calls, self.evaluations, self.calls_per_batch = 0, 0, 1
-        self.shapes: set[torch.Size] = set()
+        self.calls = 0  # of the model, with gradients
+        self.evaluations = 0  # its calls in evaluation mode, without gradients
+        self.calls_per_batch = 1  # the most that any batch had
+        self.sample_shapes: set[torch.Size] = set()
         self.loaders.reset_totals()
 
     @property
     def parameters(self) -> list[torch.Tensor]:
-        """From the optimizers, since the model that is seen may be only a part on one rank and the whole on two."""
-        return list(self._trained.values())
+        """Return the weights that the script's optimizers train.
+
+        The model cannot tell, since the module that we see may be only a part on one rank, and the whole on two.
+        """
+        return list(self._trained_weights.values())
 
     @property
     def modules(self) -> list[nn.Module]:
+        """Return the model and all modules inside it, or an empty list before it has been found."""
         return [] if self.model is None else list(self.model.modules())
 
     @property
     def ddp(self) -> DistributedDataParallel | None:
-        return next((module for module in self.modules if isinstance(module, DistributedDataParallel)), None)
+        """Return the first DDP wrapper in the model, or None."""
+        for module in self.modules:
+            if isinstance(module, DistributedDataParallel):
+                return module
+        return None
 
     @property
     def is_sharded(self) -> bool:
+        """Return whether each rank holds only a part of the weights."""
         return self.strategy in sharding.SHARDED
 
     @property
     def strategy(self) -> str | None:
+        """Return the name of the script's data-parallel strategy, or None if it shows none."""
         return sharding.strategy_of(self.modules, self.optimizers, self.parameters)
 
     def _look_for_model(self) -> None:
-        found = uncompiled(self._found)
+        """Forget the model, and watch the calls of all modules to find it anew."""
+        consider = uncompiled(self._adopt_if_model)
 
         def on_any_call(module: nn.Module, args: Any) -> None:
-            if torch.is_grad_enabled():  # outside `found`, so that a compiled evaluation keeps its graph whole
-                found(module, args)
+            # This test stays outside the uncompiled function, so that a compiled evaluation keeps its graph whole.
+            if torch.is_grad_enabled():
+                consider(module, args)
 
-        if self._hook:
-            self._hook.remove()
-        self.model, self._given, self._calls = None, None, 0
-        self._hook = register_module_forward_pre_hook(on_any_call)
+        if self._model_hook:
+            self._model_hook.remove()
+        self.model = None
+        self._pending_input = None
+        self._pending_calls = 0
+        self._model_hook = register_module_forward_pre_hook(on_any_call)
 
-    def _found(self, module: nn.Module, args: Any) -> None:
+    def _adopt_if_model(self, module: nn.Module, args: Any) -> None:
+        """Take a module that is being called for the script's model, if it has weights to train, and hook into it."""
         if self.model is not None or not any(parameter.requires_grad for parameter in module.parameters()):
             return
-        # At once: a global hook slows every layer, and torch.compile would build it into its graphs.
-        assert self._hook
-        self._hook.remove()
-        self.model, self._just_found = module, True
-        # Not the module's own method, which TorchScript refuses.
-        self._hook = nn.Module.register_forward_pre_hook(module, _Uncopied(self._called), with_kwargs=True)
+        # Remove the global hook at once: it slows every layer, and torch.compile would build it into its graphs.
+        assert self._model_hook
+        self._model_hook.remove()
+        self.model = module
+        self._model_is_new = True
+        # TorchScript refuses the module's own method, so call that of nn.Module.
+        on_call = _UncopiedHook(self._on_model_call)
+        self._model_hook = nn.Module.register_forward_pre_hook(module, on_call, with_kwargs=True)
         if isinstance(module, DistributedDataParallel):  # A rank that evaluates alone has to go past the wrapper.
-            nn.Module.register_forward_pre_hook(module.module, _WithoutGradients(self._evaluated))
+            nn.Module.register_forward_pre_hook(module.module, _NoGradHook(self._on_unwrapped_call))
         for layer in module.modules():
             if isinstance(layer, nn.RNNBase):
-                layer.register_forward_hook(_Uncopied(functools.partial(note_dtype, self.dtypes)))
+                layer.register_forward_hook(_UncopiedHook(functools.partial(note_dtype, self.dtypes)))
         if self.is_sharded:
-            self._watch_weights(module)
-        self._called(module, args, {})  # a global hook is not shown the keywords
+            self._watch_layer_dtypes(module)
+        self._on_model_call(module, args, {})  # A global hook is not shown the keyword arguments.
 
-    def _watch_weights(self, model: nn.Module) -> None:
-        """A sharding strategy may cast the weights as it gathers them, so only a layer's own call shows their dtype."""
+    def _watch_layer_dtypes(self, model: nn.Module) -> None:
+        """Note the dtype of the first output of each linear, convolution and embedding layer.
 
-        def note(layer: nn.Module, inputs: Any, output: Any) -> None:
+        A sharding strategy may cast the weights as it gathers them, so only a layer's own call shows the precision.
+        """
+        hooks: dict[nn.Module, RemovableHandle] = {}
+
+        def note_once(layer: nn.Module, inputs: Any, output: Any) -> None:
             self.autocast_dtypes.update(tensor.dtype for tensor in tensors_in(output) if tensor.is_floating_point())
             hooks.pop(layer).remove()
 
-        kinds = (nn.Linear, nn.modules.conv._ConvNd, nn.Embedding)
-        layers = (layer for layer in model.modules() if isinstance(layer, kinds))
-        hooks: dict[nn.Module, RemovableHandle] = {one: one.register_forward_hook(_Uncopied(note)) for one in layers}
+        for layer in model.modules():
+            if isinstance(layer, nn.Linear | nn.Embedding) or _is_convolution(layer):
+                hooks[layer] = layer.register_forward_hook(_UncopiedHook(note_once))
 
-    def _called(self, module: nn.Module, args: Any, kwargs: Any) -> None:
-        if self._in_backward:  # checkpointing runs it again
+    def _on_model_call(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+        """Count a call of the model as training or as evaluation, and note the input of a training call."""
+        if self._in_backward:  # Activation checkpointing runs the model again.
             return
-        if torch.is_grad_enabled():
-            dim = self._batch_dim or 0
-            tensors = [tensor for tensor in tensors_in((args, kwargs)) if tensor.ndim > dim]
-            self._given = tensors[0] if tensors else None
-            # Labels may come before the tokens, but no image or other real input does.
-            first = next((tensor for tensor in tensors if tensor.ndim > 1), None)
-            self._tokens = first.numel() if first is not None and first.ndim == 2 and first.dtype in TOKEN_DTYPES else 0
-            self.shapes.update(() if first is None else [first.shape[:dim] + first.shape[dim + 1 :]])
-            if not self._calls and not self.loaders.loaded:  # with no loader to watch, a batch is in hand by now
-                marks.mark(marks.INPUT)
-            self.inputs.add(tensors)
-            self.shape = None if self._given is None else self._given.shape
-            self.calls, self._calls, self._turn_has_call = self.calls + 1, self._calls + 1, True
-        elif not module.training and not isinstance(module, DistributedDataParallel):
-            self.evaluations += 1
+        if not torch.is_grad_enabled():
+            # DDP's calls are counted at the module inside it.
+            if not module.training and not isinstance(module, DistributedDataParallel):
+                self.evaluations += 1
+            return
+        batch_dim = self._batch_dim or 0
+        tensors = [tensor for tensor in tensors_in((args, kwargs)) if tensor.ndim > batch_dim]
+        self._note_input(tensors, batch_dim)
+        if not self._pending_calls and not self.loaders.batches_loaded:
+            marks.mark(marks.INPUT)  # With no loader to watch, we only know that the batch is in hand by now.
+        self.inputs.add(tensors)
+        self.calls += 1
+        self._pending_calls += 1
+        self._turn_called_model = True
 
-    def _evaluated(self, module: nn.Module, args: Any) -> None:
+    def _note_input(self, tensors: Sequence[torch.Tensor], batch_dim: int) -> None:
+        """Keep the first of the tensors that the model was given, and note their tokens and the shape of a sample."""
+        self._pending_input = tensors[0] if tensors else None
+        self.input_shape = tensors[0].shape if tensors else None
+        self._pending_tokens = 0
+        # The first tensor of several dimensions is the real input. Labels, which have one, may come before it.
+        for tensor in tensors:
+            if tensor.ndim > 1:
+                if tensor.ndim == 2 and tensor.dtype in TOKEN_DTYPES:
+                    self._pending_tokens = tensor.numel()
+                self.sample_shapes.add(tensor.shape[:batch_dim] + tensor.shape[batch_dim + 1 :])
+                break
+
+    def _on_unwrapped_call(self, module: nn.Module, args: Any) -> None:
+        """Count a call without gradients of the module inside DDP, if it is an evaluation."""
         if not module.training and not self._in_backward:
             self.evaluations += 1
 
-    def _backward(self, backward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _around_backward(self, backward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Run a backward pass, and count a batch for it, unless it is nested or a further pass over the same call."""
         if self._in_backward:
             return backward(*args, **kwargs)
-        if self._calls or not self._turns[-1]:
+        current_turn = self._turns[-1]
+        if self._pending_calls or not current_turn:
             self._count_batch()
         self._in_backward = True
         try:
@@ -175,69 +217,116 @@ class Observer:
             self._in_backward = False
 
     def _count_batch(self) -> None:
-        given, dim = self._given, self._batch_dim
-        # SAM and a line search drop the gradients, and go over the same batch again.
-        if not (self._turns[-1] and self._zeroed and given is not None and given is self._counted):
-            samples = UNSIZED if given is None or dim is None else given.shape[dim]
-            self._turns[-1].append(Batch(samples, 0 if given is None else self._tokens))
-        self.calls_per_batch = max(self.calls_per_batch, self._calls)
-        self._given, self._counted, self._calls, self._zeroed = None, given, 0, False
+        """Add the model's latest input to the current turn as a batch, unless it only repeats the batch before."""
+        tensor = self._pending_input
+        current_turn = self._turns[-1]
+        # Sharpness-aware minimization and line searches drop the gradients, and go over the same batch again.
+        is_repeat = self._gradients_were_zeroed and tensor is not None and tensor is self._previous_input
+        if not (current_turn and is_repeat):
+            if tensor is None:
+                current_turn.append(StepWork(UNSIZED, 0))
+            elif self._batch_dim is None:
+                current_turn.append(StepWork(UNSIZED, self._pending_tokens))
+            else:
+                current_turn.append(StepWork(tensor.shape[self._batch_dim], self._pending_tokens))
+        self.calls_per_batch = max(self.calls_per_batch, self._pending_calls)
+        self._previous_input = tensor
+        self._pending_input = None
+        self._pending_calls = 0
+        self._gradients_were_zeroed = False
 
-    def _zero_grad(self, zero_grad: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        self._zeroed = True
+    def _around_zero_grad(self, zero_grad: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Run an optimizer's `zero_grad`, and note that it ran."""
+        self._gradients_were_zeroed = True
         return zero_grad(*args, **kwargs)
 
-    def _stepped(self, optimizer: Optimizer, skipped: bool = False) -> None:
-        if self._turn_has_call and not self._turns[-1]:  # its gradients came from torch.autograd.grad
+    def _on_optimizer_step(self, optimizer: Optimizer, skipped: bool = False) -> None:
+        """Handle a step of any optimizer. That of the main one ends the training step, and another's only a turn."""
+        if self._turn_called_model and not self._turns[-1]:  # The gradients came from torch.autograd.grad.
             self._count_batch()
         turns = [turn for turn in self._turns if turn]
         if optimizer not in self.optimizers and (turns or self.optimizers):
-            self._meet(optimizer)
-        if not turns:  # a second optimizer on the same gradients, or a wrapper's step around the real one
+            self._add_optimizer(optimizer)
+        if not turns:  # This is a second optimizer on the same gradients, or a wrapper's step around the real one.
             return
-        if optimizer is not self.optimizers[0]:
-            if not self._turn_has_call:  # a loss of its own, as for a temperature, which is no batch
-                self._turns[-1] = []
-            self._others_turn = len(self._turns[-1]) or self._others_turn
-            self._turns, self._turn_has_call = [*self._turns, []], False
-            return
-        # A GAN's optimizers take turns on one batch, and one of them may go over it twice.
-        most = 1 if isinstance(optimizer, torch.optim.LBFGS) else self._others_turn
-        taken = min([turn for turn in turns if all(batch.samples for batch in turn)] or turns, key=len)[:most]
-        batches, tokens = [batch.samples for batch in taken], sum(batch.tokens for batch in taken)
-        if UNSIZED in batches and self._batch_dim is not None and not self._just_found:
-            self._look_for_model()
-        self._turns, self._counted, self._just_found, self._turn_has_call = [[]], None, False, False
-        self.inputs.end_step()
-        self._on_step(Step(batches, skipped, tokens))
+        if optimizer is self.optimizers[0]:
+            self._end_step(self._batches_of_step(turns, optimizer), skipped)
+        else:
+            self._end_other_optimizers_turn()
 
-    def _meet(self, optimizer: Optimizer) -> None:
-        """One that trains all of the first one's weights on gradients of its own has replaced it."""
-        # Now, since a GAN may freeze each network during the other's turn.
-        self._trained |= {key: w for key, w in _weights(optimizer).items() if w.requires_grad or w.grad is not None}
-        if self._turns[-1] and self.optimizers and _weights(self.optimizers[0]).keys() <= _weights(optimizer).keys():
+    def _end_other_optimizers_turn(self) -> None:
+        """Close the turn of an optimizer that is not the main one, and note how many batches it had."""
+        if not self._turn_called_model:  # It had a loss of its own, as for a temperature, and that is no batch.
+            self._turns[-1] = []
+        if self._turns[-1]:
+            self._other_optimizers_batches = len(self._turns[-1])
+        self._turns.append([])
+        self._turn_called_model = False
+
+    def _batches_of_step(self, turns: list[Turn], optimizer: Optimizer) -> Turn:
+        """Return the distinct batches of a step, from its turns: those of the shortest turn whose sizes are known.
+
+        A GAN's optimizers take turns on the same batches, and one of them may go over them twice, so a step has no more
+        batches than the other optimizer last had. L-BFGS goes over one batch many times.
+        """
+        sized_turns = [turn for turn in turns if all(batch.samples for batch in turn)]
+        shortest = min(sized_turns or turns, key=len)
+        max_batches = 1 if isinstance(optimizer, torch.optim.LBFGS) else self._other_optimizers_batches
+        return shortest[:max_batches]
+
+    def _end_step(self, batches: Turn, skipped: bool) -> None:
+        """Report a training step with these batches to `on_step`, and begin the next."""
+        sizes = [batch.samples for batch in batches]
+        tokens = sum(batch.tokens for batch in batches)
+        if UNSIZED in sizes and self._batch_dim is not None and not self._model_is_new:
+            self._look_for_model()  # No batch went into the module that we took for the model.
+        self._turns = [[]]
+        self._previous_input = None
+        self._model_is_new = False
+        self._turn_called_model = False
+        self.inputs.end_step()
+        self._on_step(Step(sizes, skipped, tokens))
+
+    def _add_optimizer(self, optimizer: Optimizer) -> None:
+        """Note an optimizer that has stepped for the first time, and the weights that it trains.
+
+        If it had batches of its own and holds all of the main optimizer's weights, it replaces that one.
+        """
+        weights = _weights_by_id(optimizer)
+        # See now which are trained, since a GAN may freeze each network during the other's turn.
+        for key, weight in weights.items():
+            if weight.requires_grad or weight.grad is not None:
+                self._trained_weights[key] = weight
+        had_batches = bool(self._turns[-1])
+        if had_batches and self.optimizers and _weights_by_id(self.optimizers[0]).keys() <= weights.keys():
             self.optimizers[0] = optimizer
         else:
             self.optimizers.append(optimizer)
 
-    def _scaled_step(self, step: Callable[..., Any], scaler: Any, optimizer: Optimizer, *args: Any, **kw: Any) -> Any:
-        result = step(scaler, optimizer, *args, **kw)
-        self._stepped(optimizer, skipped=True)  # it has no batch left to count if the optimizer's hook has run
+    def _around_scaler_step(
+        self, step: Callable[..., Any], scaler: Any, optimizer: Optimizer, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Run `GradScaler.step`, and count a skipped step if an overflow kept it from calling the optimizer."""
+        result = step(scaler, optimizer, *args, **kwargs)
+        # If the optimizer did step, its hook has used up the batches, and this call counts nothing.
+        self._on_optimizer_step(optimizer, skipped=True)
         return result
 
-    def _autocast(self, enter: Callable[..., Any], autocast: Any) -> Any:
+    def _around_autocast(self, enter: Callable[..., Any], autocast: Any) -> Any:
+        """Enter an autocast context, and note its dtype if it is enabled for training."""
         result = enter(autocast)
-        if autocast._enabled and torch.is_grad_enabled():
+        if _is_enabled(autocast) and torch.is_grad_enabled():
             self.autocast_dtypes.add(autocast.fast_dtype)
         return result
 
-    def _wrapped_in_ddp(self, initialise: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    def _around_ddp_init(self, initialise: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        """Construct a DDP wrapper. Before the first step, look for the model again: earlier calls only tried it out."""
         initialise(*args, **kwargs)
-        if not self.optimizers:  # a call before now only tried the model out
+        if not self.optimizers:
             self._look_for_model()
 
 
-class _Uncopied:
+class _UncopiedHook:
     """A hook that does nothing once it has been pickled or copied with its model, and then needs nothing of ours."""
 
     def __init__(self, hook: Callable[..., None]) -> None:
@@ -247,10 +336,11 @@ class _Uncopied:
         self._hook(*args)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle as `nullcontext().__exit__`: a callable of the standard library that ignores all its arguments."""
         return getattr, (contextlib.nullcontext(), "__exit__")
 
 
-class _WithoutGradients(_Uncopied):
+class _NoGradHook(_UncopiedHook):
     """A hook that only sees calls without gradients, and leaves a compiled graph whole."""
 
     def __call__(self, *args: Any) -> None:
@@ -258,5 +348,20 @@ class _WithoutGradients(_Uncopied):
             self._hook(*args)
 
 
-def _weights(optimizer: Optimizer) -> dict[int, torch.Tensor]:
-    return {id(p): p for group in optimizer.param_groups for p in group["params"]}
+def _weights_by_id(optimizer: Optimizer) -> dict[int, torch.Tensor]:
+    """Return the weights of all of the optimizer's groups, keyed by their `id()`."""
+    weights = {}
+    for group in optimizer.param_groups:
+        for weight in group["params"]:
+            weights[id(weight)] = weight
+    return weights
+
+
+def _is_convolution(layer: nn.Module) -> bool:
+    """Return whether the layer is a convolution of any kind, whose base class torch keeps private."""
+    return isinstance(layer, nn.modules.conv._ConvNd)
+
+
+def _is_enabled(autocast: Any) -> Any:
+    """Return the `enabled` flag of a `torch.autocast`, which torch keeps private."""
+    return autocast._enabled

@@ -11,13 +11,13 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch.distributed as dist
 
 from scaling.errors import UsageError, one_line
 from scaling.rank.heartbeat import Heartbeat
-from scaling.rank.loop import Course, Ended, Loop
+from scaling.rank.loop import Loop, SourceEnded, Steps
 from scaling.rank.measurement import Measurement
 from scaling.rank.patching import wrap
 from scaling.rank.peers import Peers
@@ -26,85 +26,137 @@ from scaling.rank.probes.memory import is_out_of_memory
 from scaling.rank.probes.peak import matmul_flops_per_s
 from scaling.rank.recurrence import ScriptError
 from scaling.rank.sources.script import checks
-from scaling.rank.sources.script.observer import Observer, Step
+from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.source import ScriptSource
+from scaling.rank.sources.script.step import Step
 from scaling.record.code import source_files
 from scaling.record.script import arguments_of, ended_early
 from scaling.record.secrets import clean_text
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles, log_says
 
-LOG_DELAY_S = 0.3  # for its last words to pass srun and the launcher
+LOG_DELAY_S = 0.3  # for a script's last output to pass through srun and the launcher into the log
 CLEAN_UP_S = 20.0  # for the script's `finally` blocks and exit handlers
 
 Fail = Callable[[BaseException], NoReturn]
 
 
 def run_script(spec: Spec, files: RunFiles, heartbeat: Heartbeat, code: CodeWatch, fail: Fail) -> None:
-    """`fail` ends the process, since the script might catch an error of ours and train on."""
-    finished = threading.Event()
-    timing: tuple[ScriptSource, Measurement, Course[None]] | None = None
+    """Run the user's script in this process, time its steps, and write the rank's result.
 
-    def begin() -> tuple[ScriptSource, Measurement, Course[None]]:
-        checks.check_ranks(spec)
-        peers = Peers(int(os.environ["RANK"]), spec.gpus)
-        source = ScriptSource(observer, spec, peers)
-        code.finish(source_files(spec.model), peers)
-        measurement = Measurement(Loop(source, spec, peers, heartbeat, steps_done=1), files, code)
-        heartbeat.count_step()
-        return source, measurement, measurement.course()
-
-    def finish(measurement: Measurement) -> None:
-        result = measurement.result
-        if spec.timing.measure_peak and result and (script := result.workload.script):
-            peak = matmul_flops_per_s(measurement.loop.source.device, script.fastest_precision)
-            result = dataclasses.replace(result, peak_flops_per_s=peak)
-        heartbeat.finish(result=result)
-        finished.set()
-        watchdog = threading.Timer(CLEAN_UP_S, _leave)
-        watchdog.daemon = True
-        watchdog.start()
-        with contextlib.suppress(OSError, RuntimeError, UsageError):
-            files.window(measurement.loop.peers.rank).unlink(missing_ok=True)
-            measurement.loop.peers.gather()  # torchrun ends every rank when one trips on its way out
-
-    def on_step(step: Step) -> None:
-        nonlocal timing
-        if finished.is_set():  # it caught our exit
-            _leave()
-        try:
-            source, measurement, course = timing = timing or begin()
-            source.stepped(step)
-            with contextlib.suppress(StopIteration):
-                return next(course)
-            finish(measurement)
-        except Exception as error:
-            fail(error)
-        raise SystemExit(0)
-
-    def refuse_spawn(*args: Any, **kwargs: Any) -> None:
-        fail(UsageError("The script starts ranks of its own. Make it one rank that reads RANK, as torchrun expects."))
-
-    observer = Observer(spec.model.args["batch_dim"], on_step, has_peers=spec.gpus > 1)
-    observer.install()
-    wrap(sys.modules["torch.multiprocessing.spawn"], "start_processes", refuse_spawn)
-    problem = _run(spec, files)
-    if not finished.is_set():
-        if timing and not problem:
-            with contextlib.suppress(Ended):
-                timing[2].throw(Ended())
-        if problem or timing is None or timing[1].result is None:
-            needed = timing[1].fewest_steps() if timing else 0
-            fail(problem or UsageError(ended_early(spec, heartbeat.steps_done, needed)))
-        finish(timing[1])
-    gc.collect()  # frees the DDP model, or gloo now and then aborts at exit
+    Errors go to `fail`, which must end the process, since the script might catch an error of ours and train on.
+    """
+    _ScriptRun(spec, files, heartbeat, code, fail).run()
+    gc.collect()  # This frees the DDP model. Otherwise gloo now and then aborts at exit.
     if dist.is_initialized():
         dist.destroy_process_group()
 
 
-def _run(spec: Spec, files: RunFiles) -> BaseException | None:
-    """Returns what it died of."""
-    target = spec.model.factory.rpartition(":")[0]
+class _Progress(NamedTuple):
+    """A measurement that is under way."""
+
+    source: ScriptSource
+    measurement: Measurement
+    steps: Steps[None]
+
+
+class _ScriptRun:
+    """Advances a measurement at each step that a script takes, and stops the script when the measurement is done."""
+
+    def __init__(self, spec: Spec, files: RunFiles, heartbeat: Heartbeat, code: CodeWatch, fail: Fail) -> None:
+        self._spec = spec
+        self._files = files
+        self._heartbeat = heartbeat
+        self._code = code
+        self._fail = fail
+        self._observer = Observer(spec.model.args["batch_dim"], self._on_step, has_peers=spec.gpus > 1)
+        self._progress: _Progress | None = None  # It is None until the script's first step.
+        self._is_finished = False
+
+    def run(self) -> None:
+        """Run the script with our hooks in place, until we stop it or it ends by itself."""
+        self._observer.install()
+        wrap(sys.modules["torch.multiprocessing.spawn"], "start_processes", self._refuse_spawn)
+        error = _execute(self._spec, self._files)
+        if self._is_finished:
+            return
+        if error:
+            self._fail(error)
+        self._finish_early()
+
+    def _on_step(self, step: Step) -> None:
+        """Pass a step of the script on to the measurement. Once that needs no more, stop the script with SystemExit."""
+        if self._is_finished:  # The script caught our SystemExit, and trained on.
+            _exit_now()
+        try:
+            if self._progress is None:
+                self._progress = self._begin_measuring()
+            source, measurement, steps = self._progress
+            source.add_step(step)
+            try:
+                next(steps)
+                return  # The measurement asks for another step.
+            except StopIteration:
+                pass
+            self._finish(measurement)
+        except Exception as error:
+            self._fail(error)
+        raise SystemExit(0)
+
+    def _begin_measuring(self) -> _Progress:
+        """Check the script after its first step, and set up the measurement of the steps that follow."""
+        spec = self._spec
+        checks.check_ranks(spec)
+        peers = Peers(int(os.environ["RANK"]), spec.gpus)
+        source = ScriptSource(self._observer, spec, peers)
+        self._code.finish(source_files(spec.model), peers)
+        loop = Loop(source, spec, peers, self._heartbeat, steps_done=1)
+        measurement = Measurement(loop, self._files, self._code)
+        self._heartbeat.count_step()
+        return _Progress(source, measurement, measurement.steps())
+
+    def _finish_early(self) -> None:
+        """Make a result from the steps of a script that ended too early. Fail if they are too few."""
+        needed_steps = 0
+        if self._progress:
+            measurement = self._progress.measurement
+            with contextlib.suppress(SourceEnded):
+                self._progress.steps.throw(SourceEnded())
+            if measurement.result is not None:
+                self._finish(measurement)
+                return
+            needed_steps = measurement.min_total_steps()
+        self._fail(UsageError(ended_early(self._spec, self._heartbeat.steps_done, needed_steps)))
+
+    def _finish(self, measurement: Measurement) -> None:
+        """Write the rank's result, limit the time that the script has to clean up, and wait for the other ranks."""
+        result = measurement.result
+        if self._spec.timing.measure_peak and result and result.workload.script:
+            peak = matmul_flops_per_s(measurement.loop.source.device, result.workload.script.fastest_precision)
+            result = dataclasses.replace(result, peak_flops_per_s=peak)
+        self._heartbeat.finish(result=result)
+        self._is_finished = True
+
+        watchdog = threading.Timer(CLEAN_UP_S, _exit_now)
+        watchdog.daemon = True
+        watchdog.start()
+
+        peers = measurement.loop.peers
+        with contextlib.suppress(OSError, RuntimeError, UsageError):
+            self._files.window(peers.rank).unlink(missing_ok=True)
+            # All results must be written first, since torchrun ends every rank when one fails on its way out.
+            peers.gather()
+
+    def _refuse_spawn(self, *args: Any, **kwargs: Any) -> None:
+        """Stand in for torch.multiprocessing's `start_processes`, and fail the launch."""
+        self._fail(
+            UsageError("The script starts ranks of its own. Make it one rank that reads RANK, as torchrun expects.")
+        )
+
+
+def _execute(spec: Spec, files: RunFiles) -> BaseException | None:
+    """Run the spec's script or module as `__main__`. Return the error that it died of, or None if it ended well."""
+    target, _, _ = spec.model.factory.rpartition(":")
     sys.argv = [target, *arguments_of(spec, files.folder)]
     try:
         if target.endswith(".py"):
@@ -114,18 +166,31 @@ def _run(spec: Spec, files: RunFiles) -> BaseException | None:
             runpy.run_module(target, run_name="__main__", alter_sys=True)
     except SystemExit as stop:
         if stop.code:
-            time.sleep(LOG_DELAY_S)
-            said = log_says(files.log) if isinstance(stop.code, int) else ""
-            return ScriptError(f"The script exited with {clean_text(repr(stop.code)):.200}. {said}".strip(), stop)
+            return _exit_error(stop, files.log)
     except Exception as error:
         traceback.print_exc()
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == target]
-        where = f" at line {frames[-1].lineno}" if frames else ""
-        return error if is_out_of_memory(error) else ScriptError(f"The script failed{where}: {one_line(error)}", error)
+        if is_out_of_memory(error):
+            return error
+        return _crash_error(error, target)
     return None
 
 
-def _leave() -> NoReturn:
+def _exit_error(stop: SystemExit, log: Path) -> ScriptError:
+    """Describe a script's exit with an error. If its code is only a number, add what the log says of the cause."""
+    time.sleep(LOG_DELAY_S)
+    cause = log_says(log) if isinstance(stop.code, int) else ""
+    return ScriptError(f"The script exited with {clean_text(repr(stop.code)):.200}. {cause}".strip(), stop)
+
+
+def _crash_error(error: Exception, script_path: str) -> ScriptError:
+    """Describe an exception of a script, with the innermost line of the script's own file that it passed through."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == script_path]
+    where = f" at line {frames[-1].lineno}" if frames else ""
+    return ScriptError(f"The script failed{where}: {one_line(error)}", error)
+
+
+def _exit_now() -> NoReturn:
+    """End the process with exit code 0, without running any more of the script's code."""
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
     os._exit(0)

@@ -1,9 +1,8 @@
-"""A user's script as a source of steps: it takes them by itself, and the observer tells of each."""
+"""A user's script as a source of steps: it takes them by itself, and the observer reports each."""
 
-import itertools
 import statistics
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import torch
 from torch import nn
@@ -13,44 +12,52 @@ from scaling.rank import marks
 from scaling.rank.peers import Peers
 from scaling.rank.precision import cudnn_uses_tf32
 from scaling.rank.sources.script import checks, sharding
-from scaling.rank.sources.script.observer import UNSIZED, Observer, Step
-from scaling.rank.sources.source import Source, Totals
+from scaling.rank.sources.script.observer import Observer
+from scaling.rank.sources.script.step import UNSIZED, Step
+from scaling.rank.sources.source import StepSource, StepWork, WindowTotals
 from scaling.rank.stale_weights import GatheredWeights
 from scaling.rank.strategies.ddp import zero1_traffic
 from scaling.rank.strategies.protocol import state_bytes
 from scaling.record.result import ScriptFacts, Traffic, WorkloadFacts
 from scaling.record.spec import Spec
 
-LEAST_PATIENCE_S, PATIENT_STEPS = 15.0, 5  # ranks that train together end a step at about the same time
+# Ranks that train together end a step at about the same time. One waits for the others this long, plus a few steps.
+MIN_PEER_TIMEOUT_S = 15.0
+PEER_TIMEOUT_STEPS = 5
 
 
-class ScriptSource(Source):
+class ScriptSource(StepSource):
+    """Keeps and checks the steps that the observer reports. It is made once the script has taken its first step."""
+
     def __init__(self, observer: Observer, spec: Spec, peers: Peers) -> None:
-        """Once the script has taken its first step."""
-        self._observer, self._spec, self._peers = observer, spec, peers
+        self._observer = observer
+        self._spec = spec
+        self._peers = peers
         self.inputs = observer.inputs
-        self.device = checks.device_of(observer, peers, spec)
+        self.device = checks.checked_device(observer, peers, spec)
         checks.check_replicas(observer, spec)
         if observer.is_sharded:
             marks.watch_streams(self.device)
         self._gathered_weights = GatheredWeights(observer.model or nn.Module())
         self._steps: list[Step] = []
         self._state_bytes: int | None = None
-        self._opened = self._asked = 0  # places in those
-        self._last_end, self._longest_s = time.perf_counter(), 0.0
+        self._steps_before_window = 0
+        self._steps_checked_for_overflow = 0
+        self._last_step_end = time.perf_counter()
+        self._longest_step_s = 0.0
 
-    def stepped(self, step: Step) -> None:
+    def add_step(self, step: Step) -> None:
+        """Keep a step that has just ended, check the first few, and fit the wait for other ranks to the longest."""
         self._steps.append(step)
-        if len(self._steps) <= checks.CHECKED_STEPS and self._observer.strategy != "deepspeed":  # which hides its own
-            weights = itertools.chain(self.parameters, *(one.parameters() for one in self._observer.modules[:1]))
-            self._state_bytes = max(self._state_bytes or 0, state_bytes(weights, self._observer.optimizers))
+        if len(self._steps) <= checks.CHECKED_STEPS:
+            self._note_state_bytes()
         if len(self._steps) == checks.CHECKED_STEPS:
-            self._checked_precision()
+            self._check_first_steps()
             self._gathered_weights.check()
         if len(self._steps) > 1:
-            self._longest_s = max(self._longest_s, time.perf_counter() - self._last_end)
-            self._peers.patience_s = LEAST_PATIENCE_S + PATIENT_STEPS * self._longest_s
-        self._last_end = time.perf_counter()
+            self._longest_step_s = max(self._longest_step_s, time.perf_counter() - self._last_step_end)
+            self._peers.timeout_s = MIN_PEER_TIMEOUT_S + PEER_TIMEOUT_STEPS * self._longest_step_s
+        self._last_step_end = time.perf_counter()
 
     @property
     def parameters(self) -> list[torch.Tensor]:
@@ -61,31 +68,85 @@ class ScriptSource(Source):
         return self._observer.ddp
 
     def traffic(self) -> Traffic | None:
+        """Return what a step sends beside DDP's buckets under ZeRO-1. For a script's other strategies, return None."""
         return zero1_traffic(self.parameters) if self._observer.strategy == "zero1" else None
 
-    def shapes(self) -> list[Hashable]:
-        return [self._observer.shape]
+    def new_shapes(self) -> list[Hashable]:
+        """Return the shape of the model's latest input, as a list of one."""
+        return [self._observer.input_shape]
 
     def overflowed(self) -> bool:
-        steps, self._asked = self._steps[self._asked :], len(self._steps)
-        return any(step.skipped for step in steps)
+        """Return whether a GradScaler has skipped an update since the last call."""
+        new_steps = self._steps[self._steps_checked_for_overflow :]
+        self._steps_checked_for_overflow = len(self._steps)
+        return any(step.skipped for step in new_steps)
 
     def empty_loaders(self) -> int:
+        """Set the loader's prefetched batches aside, and return how many steps may then wait for it to refill."""
         self._observer.loaders.hold_ahead()
         return 1 + self._observer.loaders.workers
 
     def open_window(self) -> None:
-        self._opened = len(self._steps)
+        """Reset the totals, because the timed steps begin."""
+        self._steps_before_window = len(self._steps)
         self._observer.reset_totals()
 
-    def totals(self, marked: set[str]) -> Totals:
-        observer, spec, steps = self._observer, self._spec, self._steps[self._opened :]
-        checks.check_weights(observer, self._peers, spec)
-        if spec.training.global_batch_size and len(steps) >= checks.CHECKED_STEPS:  # it may have changed since
-            checks.check_batches(steps, spec)
-        script = ScriptFacts(
-            precision=self._checked_precision(),
-            micro_batch=max(max(step.batches) for step in steps) or spec.training.micro_batch,
+    def totals(self, mark_names: set[str]) -> WindowTotals:
+        """Return the totals of the window that has just ended. Raise UsageError if its figures would mislead."""
+        loaders = self._observer.loaders
+        steps = self._steps[self._steps_before_window :]
+        checks.check_weights(self._observer, self._peers, self._spec)
+        if self._spec.training.global_batch_size and len(steps) >= checks.CHECKED_STEPS:
+            checks.check_batches(steps, self._spec)  # The batch may have changed since the first steps.
+        work = {}
+        if all(step.tokens for step in steps):
+            work["tokens"] = float(sum(step.tokens for step in steps))
+        return WindowTotals(
+            facts=self._workload_facts(self._script_facts(steps)),
+            samples=sum(self._samples_in(step) for step in steps),
+            input=loaders.totals() if loaders.batches_loaded else None,
+            work=work,
+            unseen=self._unseen_shares(mark_names),
+        )
+
+    def step_to_count(self) -> StepWork | None:
+        """Return the last step's samples and tokens if its FLOPs must be counted.
+
+        Return None if the user has stated the FLOPs, or if there is no peak rate to compare them with.
+        """
+        timing = self._spec.timing
+        has_peak = self.device.type == "cuda" or timing.peak_flops_per_s or timing.measure_peak
+        if "flops" in self._spec.model.per_sample or not has_peak:
+            return None
+        last_step = self._steps[-1]
+        return StepWork(self._samples_in(last_step), last_step.tokens)
+
+    def _note_state_bytes(self) -> None:
+        """Keep the largest size so far of this rank's weights, gradients and optimizer state."""
+        observer = self._observer
+        if observer.strategy == "deepspeed":  # It hides its state.
+            return
+        weights = list(observer.parameters)
+        if observer.model is not None:
+            weights += observer.model.parameters()
+        self._state_bytes = max(self._state_bytes or 0, state_bytes(weights, observer.optimizers))
+
+    def _check_first_steps(self) -> str:
+        """Raise UsageError if the first steps' batches or the precision are not as stated. Return the precision."""
+        checks.check_batches(self._steps[: checks.CHECKED_STEPS], self._spec)
+        return checks.checked_precision(self._observer, self.device, self._spec)
+
+    def _script_facts(self, steps: Sequence[Step]) -> ScriptFacts:
+        """Describe how the script trained in these timed steps."""
+        observer = self._observer
+        largest_batch = max(max(step.batches) for step in steps)
+        sample_shape = None
+        if len(observer.sample_shapes) == 1:
+            (only_shape,) = observer.sample_shapes
+            sample_shape = list(only_shape)
+        return ScriptFacts(
+            precision=self._check_first_steps(),
+            micro_batch=largest_batch or self._spec.training.micro_batch,
             accumulation=statistics.median_high(len(step.batches) for step in steps),
             uses_ddp=self.ddp is not None,
             calls_per_batch=observer.calls_per_batch,
@@ -93,46 +154,54 @@ class ScriptSource(Source):
             sharded=observer.is_sharded,
             calls=observer.calls,
             strategy=observer.strategy,
-            sample_shape=list(next(iter(observer.shapes))) if len(observer.shapes) == 1 else None,
+            sample_shape=sample_shape,
             cudnn_tf32=cudnn_uses_tf32(observer.modules, observer.parameters, self.device),
         )
+
+    def _workload_facts(self, script: ScriptFacts) -> WorkloadFacts:
+        """Describe the script's model, optimizers and data. The caller fills in the code's hash."""
+        observer = self._observer
         model = observer.model or nn.Module()
-        facts = WorkloadFacts(
+        optimizer_names = {type(optimizer).__name__ for optimizer in observer.optimizers}
+        return WorkloadFacts(
             parameters=sharding.whole_parameters(model, script.strategy, observer.parameters),
             frozen_parameters=sharding.frozen_parameters(model, script.strategy, observer.parameters),
             code_hash="",
-            optimizer=" and ".join(sorted({type(optimizer).__name__ for optimizer in observer.optimizers})),
+            optimizer=" and ".join(sorted(optimizer_names)),
             dtypes=observer.dtypes,
             synthetic=False,
             samples_per_epoch=self._samples_per_epoch(script.micro_batch),
             script=script,
             state_bytes=self._state_bytes,
         )
-        unseen = [] if observer.loaders.loaded else ["input"]  # what comes before the model's call may be anything
-        if spec.gpus > 1 and marks.COLLECTIVES not in marked and not (self.ddp and marks.EXCHANGE in marked):
+
+    def _unseen_shares(self, mark_names: set[str]) -> list[str]:
+        """Return the names of the shares of lost time that a window with these marks cannot show."""
+        unseen = []
+        if not self._observer.loaders.batches_loaded:  # What comes before the model's call may then be anything.
+            unseen.append("input")
+        saw_communication = marks.COLLECTIVES in mark_names or (self.ddp and marks.EXCHANGE in mark_names)
+        if self._spec.gpus > 1 and not saw_communication:
             unseen += ["compute", "straggler", "communication"]
-        waits = observer.loaders.totals() if observer.loaders.loaded else None
-        work = {"tokens": float(sum(step.tokens for step in steps))} if all(step.tokens for step in steps) else {}
-        return Totals(facts=facts, samples=sum(map(self._samples, steps)), input=waits, work=work, unseen=unseen)
+        return unseen
 
-    def uncounted_step(self) -> tuple[int, int] | None:
-        timing, has_peak = self._spec.timing, self.device.type == "cuda"
-        if "flops" in self._spec.model.per_sample or not (has_peak or timing.peak_flops_per_s or timing.measure_peak):
+    def _samples_per_epoch(self, micro_batch: int) -> int | None:
+        """Return the size of the loader's data set if the ranks divide it among them, to within one batch each.
+
+        Otherwise return None, since a pass of the loader may then mean anything.
+        """
+        epoch = self._observer.loaders.epoch_size
+        if epoch is None or not epoch.samples:
             return None
-        return self._samples(self._steps[-1]), self._steps[-1].tokens
+        samples_per_batch = micro_batch * self._spec.gpus  # on all ranks together
+        is_divided = abs(epoch.batches * samples_per_batch - epoch.samples) < samples_per_batch
+        return epoch.samples if is_divided else None
 
-    def _samples_per_epoch(self, batch: int) -> int | None:
-        """Only where the ranks divide one data set among them. Otherwise a pass of the loader may mean anything."""
-        samples, batches = self._observer.loaders.sizes or (0, 0)
-        per_step = batch * self._spec.gpus
-        return samples if samples and abs(batches * per_step - samples) < per_step else None
-
-    def _checked_precision(self) -> str:
-        checks.check_batches(self._steps[: checks.CHECKED_STEPS], self._spec)
-        return checks.precision_of(self._observer, self.device, self._spec)
-
-    def _samples(self, step: Step) -> int:
+    def _samples_in(self, step: Step) -> int:
+        """Return this rank's samples in a step: as they were seen or, if a batch's size was not, as the spec states."""
         training = self._spec.training
         if UNSIZED not in step.batches:
             return sum(step.batches)
-        return training.micro_batch * (training.accumulation if training.global_batch_size else len(step.batches))
+        if training.global_batch_size:
+            return training.micro_batch * training.accumulation
+        return training.micro_batch * len(step.batches)
