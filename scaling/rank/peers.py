@@ -51,6 +51,6 @@ class Peers:
         return int(max(self.gather(number)))
 
 
-def _default_store() -> dist.Store:
+def _default_store() -> Any:
     """Return the key-value store of the default process group, which torch keeps private."""
     return dist.distributed_c10d._get_default_store()
