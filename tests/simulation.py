@@ -87,7 +87,7 @@ def window_in(step_s, repeat=1, rule=RULE):
     while more:
         end += more
         left_s = rule.time_cap_s - min(sum(step_s[:start]), rule.time_cap_s / 2) - sum(step_s[start:end])
-        more, _ = stopping.go_on(step_s[judged:start], step_s[start:end], rule, left_s)
+        more, _ = stopping.extend_window(step_s[judged:start], step_s[start:end], rule, left_s)
     return judged, start, end
 
 

@@ -13,7 +13,7 @@ Imbalance = Callable[[int, int], float]
 ACCEPTED_IMBALANCE = 0.004
 MAX_EXTRA_STEPS = 4
 MIN_SHORTENED_STEPS = 3
-MOST_DELAY = 8
+MAX_DELAY = 8
 
 
 class WindowChoice(NamedTuple):

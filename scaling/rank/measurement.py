@@ -4,12 +4,12 @@ import dataclasses
 import gc
 
 from scaling.rank import marks, passes, stopping
-from scaling.rank.balance import MOST_DELAY, WindowChoice, balanced
+from scaling.rank.balance import MAX_DELAY, WindowChoice, balanced
 from scaling.rank.first_batches import RECORDER
 from scaling.rank.loop import Loop, SourceEnded, Steps, StepTimes
 from scaling.rank.pause_search import look_for_pauses
 from scaling.rank.probes.code_watch import CodeWatch
-from scaling.rank.probes.environment import describe
+from scaling.rank.probes.environment import describe_environment
 from scaling.rank.probes.memory import peak_memory
 from scaling.rank.probes.neighbours import Neighbours
 from scaling.rank.probes.nvml import GpuSampler
@@ -32,7 +32,7 @@ class Measurement:
         self._source = loop.source
         self._timing = loop.spec.timing
         self._rule = loop.spec.timing.stopping
-        self._environment = describe(loop.source.device)
+        self._environment = describe_environment(loop.source.device)
         self._warmup = WarmUp(loop)
         self._neighbours = Neighbours(files, self._environment)
         self.result: RankResult | None = None  # It is kept up to date, since a script may end at any step.
@@ -98,7 +98,7 @@ class Measurement:
             self._source.position,
             done=0,
             wanted=steps,
-            max_delay=MOST_DELAY if self._rule.auto_warmup else 0,
+            max_delay=MAX_DELAY if self._rule.auto_warmup else 0,
             free=self._rule.auto_steps,
         )
         return WindowChoice(peers.maximum(choice.delay), peers.maximum(choice.steps))
@@ -139,7 +139,7 @@ class Measurement:
     def _steps_to_add(self, timed: StepTimes, start: int) -> int:
         """Agree with the other ranks on how many steps to add to the window that began at batch position `start`."""
         left_s = self._rule.time_cap_s - self._warmup.charged_s - timed.total_s
-        extension = stopping.go_on(self._warmup.steady_s, timed.step_s, self._rule, left_s)
+        extension = stopping.extend_window(self._warmup.steady_s, timed.step_s, self._rule, left_s)
         choice = balanced(
             self._source.imbalance,
             start,

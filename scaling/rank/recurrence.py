@@ -29,7 +29,7 @@ class ScriptError(UsageError):
         self.error = error
 
 
-def recurrence(error: BaseException, steps_done: int) -> str | None:
+def where_error_recurs(error: BaseException, steps_done: int) -> str | None:
     """Return whether an error would recur in every launch (ALWAYS) or in those on as many GPUs (AT_THIS_COUNT).
 
     Return None if it may have been bad luck, as may any error that comes after the first steps have gone well.

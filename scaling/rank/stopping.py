@@ -170,7 +170,7 @@ def lead_in(repeat: int, window_steps: int, step_s: float, left_s: float) -> int
     return max(0, round(share * longest))
 
 
-def go_on(warmup_s: Sequence[float], step_s: Sequence[float], rule: Stopping, left_s: float) -> Extension:
+def extend_window(warmup_s: Sequence[float], step_s: Sequence[float], rule: Stopping, left_s: float) -> Extension:
     """Return the steps to add to a timed window whose steps took `step_s`, allowing for pauses such as checkpoints.
 
     `left_s` is what remains of the time cap. Pauses that could move the rate may take a whole cap more.

@@ -29,7 +29,7 @@ from scaling.rank.probes import memory, numa
 from scaling.rank.probes.code_watch import CodeWatch
 from scaling.rank.probes.environment import gpu_uuid
 from scaling.rank.probes.peak import matmul_flops_per_s
-from scaling.rank.recurrence import recurrence
+from scaling.rank.recurrence import where_error_recurs
 from scaling.rank.sources.factory.search import with_largest_batch
 from scaling.rank.sources.factory.source import BadLoss, FactorySource
 from scaling.rank.sources.script.runner import run_script
@@ -106,7 +106,7 @@ def fail(heartbeat: Heartbeat, error: BaseException) -> NoReturn:
     """Write the error to the rank's file, print its traceback, and end the process at once with exit code 1."""
     try:
         failure = explain(error)
-        recurs = recurrence(error, heartbeat.steps_done)
+        recurs = where_error_recurs(error, heartbeat.steps_done)
         heartbeat.finish(failure=dataclasses.replace(failure, reason=clean_text(failure.reason), recurs=recurs))
         traceback.print_exception(error)
         sys.stdout.flush()

@@ -21,7 +21,7 @@ from scaling.rank.clock import drain
 from scaling.rank.heartbeat import Heartbeat
 from scaling.rank.loop import Loop
 from scaling.rank.peers import Peers
-from scaling.rank.probes.environment import describe
+from scaling.rank.probes.environment import describe_environment
 from scaling.rank.probes.nvml import GpuSampler
 from scaling.rank.sources.factory.source import FactorySource
 from scaling.record.machine import Machine
@@ -51,7 +51,7 @@ def run(bench: Bench) -> None:
 
 def _step(bench: Bench, width: int, device: torch.device) -> None:
     spec, folder = bench.spec(*custom("mlp", width=width), "precision=fp32")
-    workload, uuid = worker.build(spec, folder, device), describe(device).device_uuid or "GPU-mine"
+    workload, uuid = worker.build(spec, folder, device), describe_environment(device).device_uuid or "GPU-mine"
     source = FactorySource(workload, spec, device, peers := Peers(0, 1))
     trainer = source.trainer
     # One model for both loops: where its tensors happen to lie moves a step by more than our loop does.

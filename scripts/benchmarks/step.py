@@ -14,7 +14,7 @@ from scaling.analysis.curves.mfu import known_peak
 from scaling.errors import UsageError, suggest
 from scaling.rank import worker
 from scaling.rank.clock import drain
-from scaling.rank.probes.environment import describe
+from scaling.rank.probes.environment import describe_environment
 from scaling.rank.probes.memory import release
 from scaling.rank.probes.peak import matmul_flops_per_s
 from scaling.rank.sources.factory.trainer import Trainer
@@ -33,9 +33,9 @@ CUDA_STEPS = 5  # to a round
 def run(bench: Bench) -> None:
     torch.set_num_threads(1)
     with one_rank(bench.device) as device:
-        if describe(device).sandbox:
+        if describe_environment(device).sandbox:
             print("These times are those of sandbox GPUs, and not a measurement.")
-        print(f"{describe(device).device_name}, one thread, torch {torch.__version__}")
+        print(f"{describe_environment(device).device_name}, one thread, torch {torch.__version__}")
         for name in bench.model or MODELS:
             if name not in MODELS:
                 raise UsageError(f"There is no --model {name}. {suggest(name, MODELS)}")
@@ -92,7 +92,7 @@ def _model(bench: Bench, name: str, device: torch.device) -> None:
         bench.target(f"{title}, of the floor's speed", figure, "at least 65%", share >= 0.65)
     else:
         bench.figure(f"{title}, of the floor's speed", figure)
-    if known := known_peak(describe(device).device_name, spec.training.precision):
+    if known := known_peak(describe_environment(device).device_name, spec.training.precision):
         bench.figure(f"{title}, MFU by NVIDIA's peak", f"{flops / known / step_s:.1%}")
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from scaling.data.buckets import GRID_SAMPLES, bucket_lengths
 from scaling.data.sampler import BucketSampler, OnePass
-from scaling.rank.balance import MOST_DELAY, balanced
+from scaling.rank.balance import MAX_DELAY, balanced
 
 lengths = st.lists(st.integers(8000, 300_000), min_size=1, max_size=40)
 
@@ -95,7 +95,7 @@ def test_one_pass_has_every_clip_and_the_same_steps_on_every_rank(lengths, micro
 @given(st.integers(8, 60), st.integers(10, 80))
 def test_a_window_is_placed_where_its_batches_are_as_long_as_the_datas(start, wanted):
     sampler = BucketSampler(list(range(21, 101)), list(range(30, 101, 10)), micro_batch=1, warmup=8)
-    delay, steps = balanced(sampler.imbalance, start, 0, wanted, MOST_DELAY, free=True)
+    delay, steps = balanced(sampler.imbalance, start, 0, wanted, MAX_DELAY, free=True)
     timed = itertools.islice(sampler, start + delay, start + delay + steps)
     assert abs(sum(draw.padded_samples for draw in timed) / steps / 65 - 1) < 0.01
     assert 0.75 * wanted <= steps <= wanted + 4

@@ -4,7 +4,7 @@ import pytest
 
 from scaling.errors import UsageError
 from scaling.rank.probes import numa
-from scaling.rank.probes.environment import describe, gpu_uuid
+from scaling.rank.probes.environment import describe_environment, gpu_uuid
 
 
 def test_a_rank_is_bound_next_to_its_gpu(device, monkeypatch, record_property):
@@ -16,7 +16,7 @@ def test_a_rank_is_bound_next_to_its_gpu(device, monkeypatch, record_property):
         numa.bind(gpu_uuid(device))
     except UsageError as error:
         pytest.skip(str(error))
-    cores, environment = os.sched_getaffinity(0), describe(device)
+    cores, environment = os.sched_getaffinity(0), describe_environment(device)
     os.sched_setaffinity(0, before)
     record_property("binding", {"numa_node": environment.numa_node, "cores": len(cores), "of": len(before)})
     assert environment.numa_node is not None and environment.cores == len(cores)

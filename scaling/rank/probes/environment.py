@@ -20,7 +20,7 @@ from scaling.record.result import Environment
 RECORDED_PREFIXES = ("NCCL_", "TORCH_NCCL_", "GLOO_", "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS")
 
 
-def describe(device: torch.device) -> Environment:
+def describe_environment(device: torch.device) -> Environment:
     """Return the hardware and software of this rank, which trains on that device."""
     gpu = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
     return Environment(

@@ -10,7 +10,7 @@ from scaling.errors import UsageError
 from scaling.rank.inputs import Inputs, tensors_in
 from scaling.rank.marks import INPUT, OPTIMIZER, mark
 from scaling.rank.precision import AUTOCAST_DTYPES, allow_tf32, note_dtype, precision_for, zero_fused_momentum
-from scaling.rank.sources.factory import tuning
+from scaling.rank.sources.factory import switches as tuning
 from scaling.rank.sources.factory.feed import Feed
 from scaling.rank.stale_weights import GatheredWeights, OriginalWeights
 from scaling.rank.strategies.choice import apply_strategy
@@ -32,7 +32,7 @@ class Trainer:
         self._autocast_dtype = AUTOCAST_DTYPES.get(self.precision)
         self._scales_loss = self.precision == "fp16"
         self.scaler = torch.GradScaler(device.type, enabled=self._scales_loss)
-        tuning.prepare(workload, spec.training.tune)
+        tuning.apply_switches(workload, spec.training.tune)
         self._original_weights = OriginalWeights(workload.model)
         self.strategy, self.optimizer = apply_strategy(workload, spec, device, self.precision)
         if self._scales_loss:

@@ -29,7 +29,7 @@ def strategy_of(modules: Sequence[Any], optimizers: Sequence[Optimizer], weights
     return "hsdp" if is_hybrid_fsdp1 or is_hybrid_fsdp2 else "fsdp"
 
 
-def whole_parameters(model: nn.Module, strategy: str | None, trained: Sequence[Tensor]) -> int:
+def trained_parameters(model: nn.Module, strategy: str | None, trained: Sequence[Tensor]) -> int:
     """Return the number of parameters that are trained, on all ranks together."""
     whole_weights = _weights_before_sharding(model, strategy)
     if whole_weights:

@@ -164,7 +164,7 @@ class ScriptSource(StepSource):
         model = observer.model or nn.Module()
         optimizer_names = {type(optimizer).__name__ for optimizer in observer.optimizers}
         return WorkloadFacts(
-            parameters=sharding.whole_parameters(model, script.strategy, observer.parameters),
+            parameters=sharding.trained_parameters(model, script.strategy, observer.parameters),
             frozen_parameters=sharding.frozen_parameters(model, script.strategy, observer.parameters),
             code_hash="",
             optimizer=" and ".join(sorted(optimizer_names)),

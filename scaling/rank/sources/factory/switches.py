@@ -16,7 +16,7 @@ from scaling.workloads.contract import Workload
 CONV2D_KERNEL_DIMENSIONS = 4
 
 
-def prepare(workload: Workload, switches: Tuning) -> None:
+def apply_switches(workload: Workload, switches: Tuning) -> None:
     """Put the workload's model in training mode, and apply the switches that must be set before it is wrapped."""
     model = workload.model.train()
     if switches.cudnn_benchmark:
