@@ -9,7 +9,7 @@ from typing import Any
 from scaling.config.secrets import holds_a_secret, setup_line
 from scaling.config.yaml_file import read_mapping
 from scaling.errors import UsageError, suggest
-from scaling.execution.slurm.batch_script import Site, hours
+from scaling.execution.schedulers.slurm.batch_script import Site, hours
 from scaling.record.keys import Keys
 
 SITE_KEYS = [field.name for field in dataclasses.fields(Site)]

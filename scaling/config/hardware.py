@@ -7,7 +7,7 @@ from scaling.config.request import Request
 from scaling.errors import UsageError
 from scaling.execution.place import Place
 from scaling.execution.resolve_auto import need_cuda, too_many
-from scaling.execution.slurm.submit import Partition
+from scaling.execution.submit import Partition
 from scaling.record.rules import check_device
 
 MOST_CPU_RANKS_UNASKED = 16

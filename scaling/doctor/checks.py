@@ -12,13 +12,13 @@ from scaling.config.specs import draft_of
 from scaling.data.clips import MUST_BE_SHARED
 from scaling.errors import UsageError
 from scaling.execution.cleanup import clean_up_after_killed_commands
+from scaling.execution.here import find_place
 from scaling.execution.launch import launch
-from scaling.execution.local import find_place
 from scaling.execution.place import Place
 from scaling.execution.resolve_auto import settle
+from scaling.execution.schedulers.slurm import commands as slurm
+from scaling.execution.schedulers.slurm.allocation import current_allocation
 from scaling.execution.signals import stop_on_signals
-from scaling.execution.slurm import commands as slurm
-from scaling.execution.slurm.allocation import current_allocation
 from scaling.paths import shipped
 from scaling.rank.probes.cuda_build import login_node_warning
 from scaling.record.machine import Machine, ProbeRequest

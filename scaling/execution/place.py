@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from scaling.data.clips import MUST_BE_SHARED
 from scaling.errors import UsageError
-from scaling.execution.slurm.allocation import Allocation
+from scaling.execution.schedulers.slurm.allocation import Allocation
 from scaling.record import secrets
 from scaling.record.machine import Machine
 

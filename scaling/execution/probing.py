@@ -7,7 +7,7 @@ from pathlib import Path
 from scaling.errors import UsageError
 from scaling.execution.cleanup import helper_folder
 from scaling.execution.helper import run_helper
-from scaling.execution.slurm.allocation import Allocation
+from scaling.execution.schedulers.slurm.allocation import Allocation
 from scaling.record import secrets
 from scaling.record.machine import FOLDER_NOT_SEEN, Machine, ProbeRequest
 from scaling.record.serial import load, save

@@ -11,7 +11,7 @@ from scaling.config.specs import draft_of
 from scaling.data.subset import Subset, store_subset
 from scaling.errors import UsageError
 from scaling.execution.cleanup import helper_folder
-from scaling.execution.slurm.submit import USUAL_GPUS_PER_NODE
+from scaling.execution.submit import USUAL_GPUS_PER_NODE
 from scaling.fit.memory import read_memory
 from scaling.fit.rows import fit_of
 from scaling.fit.search import Keys

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scaling.execution.place import Place
-from scaling.execution.slurm.job import run_job
+from scaling.execution.schedulers.slurm.job import run_job
 from scaling.record.jobs import JobFiles
 from scaling.record.searches import load_searches
 from scaling.record.spec import Spec

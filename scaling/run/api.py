@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 
 from scaling.config.compose import MULTIRUN_FLAGS
 from scaling.config.flags import words_in
-from scaling.config.goal import with_goals
 from scaling.config.hardware import Shape, shape_in, shape_on
 from scaling.config.request import Request, command_line, read_requests
 from scaling.config.specs import StudyPlan, open_study, plan_studies
 from scaling.console import say, tell, warn
+from scaling.converge.goals import with_goals
 from scaling.errors import Interrupted
-from scaling.execution import local
+from scaling.execution import here as local
+from scaling.execution import submit
+from scaling.execution.follow import follow
 from scaling.execution.place import Place
-from scaling.execution.slurm import commands as slurm
-from scaling.execution.slurm import submit
-from scaling.execution.slurm.allocation import current_allocation, on_compute_node
-from scaling.execution.slurm.follow import follow
+from scaling.execution.schedulers.slurm import commands as slurm
+from scaling.execution.schedulers.slurm.allocation import current_allocation, on_compute_node
 from scaling.interface.calls import api_call
 from scaling.paths import summarize_command
 from scaling.rank.probes.cuda_build import login_node_warning

@@ -18,15 +18,15 @@ from scaling.config.secrets import shown_words
 from scaling.config.specs import StudyPlan, open_study, plan_studies
 from scaling.console import say, tell
 from scaling.errors import LaunchError, UsageError
-from scaling.execution import local
+from scaling.execution import here as local
+from scaling.execution import submit
+from scaling.execution.follow import follow
 from scaling.execution.guarding import say_what_was_discarded
 from scaling.execution.place import Place
+from scaling.execution.schedulers.slurm import commands as slurm
+from scaling.execution.schedulers.slurm.allocation import current_allocation
+from scaling.execution.schedulers.slurm.batch_script import hours
 from scaling.execution.signals import stop_on_signals
-from scaling.execution.slurm import commands as slurm
-from scaling.execution.slurm import submit
-from scaling.execution.slurm.allocation import current_allocation
-from scaling.execution.slurm.batch_script import hours
-from scaling.execution.slurm.follow import follow
 from scaling.interface.calls import api_call
 from scaling.interface.results import Result
 from scaling.interface.sources import Location, path_of

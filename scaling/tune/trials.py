@@ -17,7 +17,7 @@ from scaling.config.specs import draft_of
 from scaling.console import say
 from scaling.data.subset import store_subset
 from scaling.errors import Interrupted, UsageError
-from scaling.execution import local
+from scaling.execution import here as local
 from scaling.execution.launch import launch
 from scaling.execution.place import Place
 from scaling.execution.progress import SweepProgress

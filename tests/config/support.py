@@ -5,7 +5,7 @@ from functools import partial
 from scaling.config.hardware import shape_in
 from scaling.config.request import read_requests
 from scaling.config.specs import plan_studies
-from scaling.execution.local import settle_all
+from scaling.execution.here import settle_all
 from scaling.execution.place import Place
 from scaling.record.machine import Gpu, Machine
 from scaling.record.work import numbered

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from scaling.config.cluster import SITE_KEYS, read_cluster
 from scaling.config.request import read_requests
 from scaling.errors import UsageError
-from scaling.execution.slurm import commands as slurm
-from scaling.execution.slurm.allocation import current_allocation
-from scaling.execution.slurm.batch_script import JobSize, Site, hours, render
-from scaling.execution.slurm.commands import environment_outside_jobs, parse_nodes
+from scaling.execution.schedulers.slurm import commands as slurm
+from scaling.execution.schedulers.slurm.allocation import current_allocation
+from scaling.execution.schedulers.slurm.batch_script import JobSize, Site, hours, render
+from scaling.execution.schedulers.slurm.commands import environment_outside_jobs, parse_nodes
 from scaling.record.jobs import Job, JobFiles
 from scaling.record.keys import Keys
 from tests.support import cli, custom

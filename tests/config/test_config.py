@@ -13,7 +13,7 @@ from scaling.config.compose import compose
 from scaling.config.request import read_request, read_requests
 from scaling.errors import UsageError
 from scaling.execution.place import Place
-from scaling.execution.slurm.allocation import Allocation
+from scaling.execution.schedulers.slurm.allocation import Allocation
 from scaling.paths import shipped
 from scaling.record.keys import declared
 from scaling.record.machine import Machine

@@ -126,7 +126,7 @@ def test_inside_salloc_ds2_tiny_trains_across_nodes_that_hold_unequal_shares(slu
 @pytest.mark.parametrize("asked", ["--ntasks-per-node=8 --gpus-per-task=1", "--gpus=16", "--exclusive"])
 def test_a_launch_gets_all_of_a_nodes_gpus_however_the_job_asked_for_them(slurm, asked):
     script = (
-        "import subprocess; from scaling.execution.slurm.allocation import current_allocation\n"
+        "import subprocess; from scaling.execution.schedulers.slurm.allocation import current_allocation\n"
         "for nodes in (1, 2):\n"
         "    srun, environment = current_allocation().srun(nodes)\n"
         "    subprocess.run([*srun, 'printenv', 'SLURM_GPUS_ON_NODE'], env=environment)"

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from scaling.execution import largest_batch, local, sweep
+from scaling.execution import here as local
+from scaling.execution import largest_batch, sweep
 from scaling.execution.place import Place
 from scaling.record.code import code_hash, source_files
 from scaling.record.machine import Machine

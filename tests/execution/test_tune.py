@@ -65,7 +65,7 @@ class MadeUpLaunches:
 def launches(monkeypatch):
     made_up = MadeUpLaunches()
     monkeypatch.setattr("scaling.tune.trials.launch", made_up)
-    monkeypatch.setattr("scaling.execution.local.find_place", lambda *_: Place([Machine([], 64, "Made-up CPU")]))
+    monkeypatch.setattr("scaling.execution.here.find_place", lambda *_: Place([Machine([], 64, "Made-up CPU")]))
     return made_up
 
 

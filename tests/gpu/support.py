@@ -8,7 +8,7 @@ import torch
 from scaling.config.hardware import Shape, shape_in
 from scaling.config.request import read_requests
 from scaling.config.specs import open_study, plan_studies
-from scaling.execution import local
+from scaling.execution import here as local
 from scaling.rank import worker
 from scaling.rank.sources.factory.trainer import Trainer
 from scaling.record.machine import ProbeRequest

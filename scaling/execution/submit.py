@@ -12,9 +12,9 @@ from pathlib import Path
 from scaling.console import answers, say, tell, warn
 from scaling.errors import UsageError
 from scaling.execution.place import Place
-from scaling.execution.slurm import batch_script
-from scaling.execution.slurm import commands as slurm
-from scaling.execution.slurm.batch_script import JobSize, Site
+from scaling.execution.schedulers.slurm import batch_script
+from scaling.execution.schedulers.slurm import commands as slurm
+from scaling.execution.schedulers.slurm.batch_script import JobSize, Site
 from scaling.record import secrets
 from scaling.record.jobs import Job, JobFiles
 from scaling.record.serial import digest, save, write_atomically

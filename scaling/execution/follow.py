@@ -6,8 +6,8 @@ from pathlib import Path
 
 from scaling.console import say
 from scaling.errors import Interrupted
+from scaling.execution.schedulers.slurm import commands as slurm
 from scaling.execution.signals import stop_on_signals
-from scaling.execution.slurm import commands as slurm
 from scaling.execution.sweep import outcome_line
 from scaling.record.jobs import Job, JobState
 from scaling.record.store import load_runs

@@ -10,9 +10,9 @@ from scaling.execution.pausing import too_short
 from scaling.execution.place import Place
 from scaling.execution.probing import probe
 from scaling.execution.resolve_auto import settle
+from scaling.execution.schedulers.slurm.allocation import Allocation
+from scaling.execution.schedulers.slurm.commands import is_exclusive
 from scaling.execution.signals import stop_on_signals
-from scaling.execution.slurm.allocation import Allocation
-from scaling.execution.slurm.commands import is_exclusive
 from scaling.execution.step_down import SteppingSweep
 from scaling.execution.sweep import TO_GO_ON
 from scaling.record.machine import ProbeRequest

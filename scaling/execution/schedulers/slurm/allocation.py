@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import psutil
 
 from scaling.errors import UsageError
-from scaling.execution.slurm.commands import environment_outside_jobs, gpus_to_ask_per_node
+from scaling.execution.schedulers.slurm.commands import environment_outside_jobs, gpus_to_ask_per_node
 
 
 @dataclass(frozen=True)

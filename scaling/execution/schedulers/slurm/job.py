@@ -7,10 +7,10 @@ from pathlib import Path
 
 from scaling.data.subset import load_subset
 from scaling.errors import Interrupted, LaunchError, UsageError
-from scaling.execution.local import find_place, run_launches
+from scaling.execution.here import find_place, run_launches
 from scaling.execution.place import Place
 from scaling.execution.resolve_auto import settle
-from scaling.execution.slurm.allocation import current_allocation
+from scaling.execution.schedulers.slurm.allocation import current_allocation
 from scaling.execution.sweep import DiskFull
 from scaling.record.jobs import HAD_ITS_TURN, Job, JobEnd, JobFiles
 from scaling.record.machine import ProbeRequest
