@@ -13,7 +13,7 @@ from scaling.config.request import Request
 from scaling.console import say
 from scaling.data.subset import Subset, store_subset
 from scaling.execution.cleanup import clean_up_lost_launches
-from scaling.execution.schedulers.slurm.commands import job_states
+from scaling.execution.schedulers.registry import job_states
 from scaling.paths import remember_study
 from scaling.record.jobs import load_study
 from scaling.record.missed_pauses import missed_pauses

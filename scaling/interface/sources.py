@@ -13,7 +13,7 @@ from scaling.analysis.findings.codes import Note, Remark
 from scaling.console import say
 from scaling.errors import UsageError
 from scaling.execution.cleanup import clean_up_lost_launches
-from scaling.execution.schedulers.slurm.commands import job_states
+from scaling.execution.schedulers.registry import job_states
 from scaling.importers.tables.reader import TimingTable, read_table
 from scaling.importers.tables.roles import TableOptions, UnknownColumn
 from scaling.paths import DEFAULT_OUTPUT_DIR

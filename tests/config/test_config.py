@@ -13,7 +13,7 @@ from scaling.config.compose import compose
 from scaling.config.request import read_request, read_requests
 from scaling.errors import UsageError
 from scaling.execution.place import Place
-from scaling.execution.schedulers.slurm.allocation import Allocation
+from scaling.execution.schedulers.slurm.allocation import SlurmAllocation
 from scaling.paths import shipped
 from scaling.record.keys import declared
 from scaling.record.machine import Machine
@@ -23,7 +23,7 @@ from tests.config.support import LAPTOP, OLD_SERVER, SERVER, plan
 
 
 def allocation(*machines, cpus=32):
-    return Place(list(machines), Allocation("7", len(machines), cpus, needs_srun=True), exclusive=True)
+    return Place(list(machines), SlurmAllocation("7", len(machines), cpus, needs_srun=True), exclusive=True)
 
 
 @pytest.mark.parametrize(
