@@ -1,3 +1,5 @@
+"""Starts `python -m scaling.node`, which runs one node's ranks of a launch."""
+
 from scaling.console import run_command
 from scaling.execution.node import main
 

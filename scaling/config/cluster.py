@@ -9,14 +9,17 @@ from typing import Any
 from scaling.config.secrets import holds_a_secret, setup_line
 from scaling.config.yaml_file import read_mapping
 from scaling.errors import UsageError, suggest
-from scaling.execution.schedulers.slurm.batch_script import Site, hours
+from scaling.execution.schedulers.registry import SCHEDULERS
+from scaling.execution.schedulers.site import Site, hours
 from scaling.record.keys import Keys
 
 SITE_KEYS = [field.name for field in dataclasses.fields(Site)]
-YES, NO = ("true", "yes", "on"), ("false", "no", "off")
+YES = ("true", "yes", "on")
+NO = ("false", "no", "off")
 
-# These would change the shape that the launches were planned for, or lose the job's files.
-OWN_FLAGS = {
+# Options that cluster.extra_flags may not give, each with the cluster key to use instead, if there is one. They would
+# change the shape that the launches were planned for, or lose the job's files.
+RESERVED_FLAGS = {
     **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node", "array", "wrap", "wait", "chdir", "job-name", "output")),
     **dict.fromkeys(("gpus", "gpus-per-node", "gpus-per-task"), "gpus_per_node"),
     **dict.fromkeys(("cpus-per-task", "cpus-per-gpu"), "cpus_per_gpu"),
@@ -26,28 +29,32 @@ OWN_FLAGS = {
 
 @dataclass(frozen=True)
 class Cluster:
-    name: str  # "auto", "local", "slurm" or "manual"
+    """Where launches run, what a submitted job asks for, and whether the command waits for its jobs."""
+
+    name: str  # "auto", "manual", or the name of a scheduler
     site: Site
     wait: bool = False
 
 
 def read_cluster(keys: Keys) -> Cluster:
-    name = keys.choice("name", ("auto", "local", "slurm", "manual"))
+    """Return the `cluster` group, checked. A key that is set wins over the site file."""
+    name = keys.choice("name", ("auto", *SCHEDULERS, "manual"))
     if name == "local":
         cluster = Cluster(name, Site())
     elif name == "manual":
-        cluster = Cluster(
-            name, Site(gpus_per_node=keys.whole("gpus_per_node") if keys.is_set("gpus_per_node") else None)
-        )
+        gpus_per_node = keys.whole("gpus_per_node") if keys.is_set("gpus_per_node") else None
+        cluster = Cluster(name, Site(gpus_per_node=gpus_per_node))
     else:
         from_file = _read_site_file(keys.path("site")) if keys.raw("site") not in (None, "") else {}
         given = {key: keys.raw(key) for key in SITE_KEYS if keys.is_set(key)}
-        cluster = Cluster(name, Site(**from_file | _checked(given, "cluster.")), keys.flag("wait"))
+        settings = from_file | _checked(given, "cluster.")
+        cluster = Cluster(name, Site(**settings), keys.flag("wait"))
     keys.refuse_unread()
     return cluster
 
 
 def _read_site_file(path: Path) -> dict[str, Any]:
+    """Return the settings in a site file, checked, without those that it leaves empty or null."""
     try:
         values = read_mapping(path, "a site file", "cluster", "partition: gpu")
     except OSError as error:
@@ -68,6 +75,7 @@ def _read_site_file(path: Path) -> dict[str, Any]:
 
 
 def _checked(values: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """Return site settings with the types of Site's fields, or raise UsageError, with `prefix` before the key."""
     keys = Keys(values, prefix)
     checked: dict[str, Any] = {}
     for key, value in values.items():
@@ -77,8 +85,12 @@ def _checked(values: dict[str, Any], prefix: str) -> dict[str, Any]:
             checked[key] = keys.flag(key)
         elif key == "gpu_flag":
             checked[key] = keys.choice(key, ("gpus-per-node", "gres", "none"))
-        elif key in ("setup", "extra_flags"):
-            checked[key] = tuple(keys.each(key, _setup_line if key == "setup" else _flag)) if value != [] else ()
+        elif key in ("setup", "extra_flags") and value == []:
+            checked[key] = ()
+        elif key == "setup":
+            checked[key] = tuple(keys.each(key, _setup_line))
+        elif key == "extra_flags":
+            checked[key] = tuple(keys.each(key, _extra_flag))
         else:
             checked[key] = keys.text(key)
     if "time" in checked and not hours(checked["time"]):
@@ -89,20 +101,26 @@ def _checked(values: dict[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def _setup_line(keys: Keys, key: str) -> str:
-    if not isinstance(line := keys.raw(key), str) or "\0" in line:
+    """Return one item of `cluster.setup`, checked to be a line for the shell."""
+    line = keys.raw(key)
+    if not isinstance(line, str) or "\0" in line:
         keys.refuse(key, "each item must be a line for the shell. Quote one that holds a colon and a space.")
     return str(setup_line(line.rstrip("\n")))
 
 
-def _flag(keys: Keys, key: str) -> str:
+def _extra_flag(keys: Keys, key: str) -> str:
+    """Return one item of `cluster.extra_flags` as --NAME or --NAME=VALUE. Refuse a secret or a reserved option."""
     if holds_a_secret(str(keys.raw(key))):
         raise UsageError(
             f"cluster.{key} holds a key or a password, which the batch script would store. Export it with a line in "
             "cluster.setup."
         )
-    if not (found := re.fullmatch(r"--([a-z][a-z0-9-]*)(?:[= ](.+))?", keys.text(key))):
+    match = re.fullmatch(r"--([a-z][a-z0-9-]*)(?:[= ](.+))?", keys.text(key))
+    if not match:
         keys.refuse(key, "each item must be one long option of sbatch, such as --mail-type=END.")
-    if found[1] in OWN_FLAGS and not (found[1] == "exclusive" and found[2]):
-        instead = OWN_FLAGS[found[1]]
+    option, value = match.groups()
+    is_kind_of_exclusive = option == "exclusive" and value  # such as --exclusive=user, which no key can say
+    if option in RESERVED_FLAGS and not is_kind_of_exclusive:
+        instead = RESERVED_FLAGS[option]
         keys.refuse(key, f"cluster.{instead} sets that." if instead else "the study sets that itself. Leave it out.")
-    return f"--{found[1]}={found[2]}" if found[2] else f"--{found[1]}"
+    return f"--{option}={value}" if value else f"--{option}"

@@ -10,45 +10,59 @@ from scaling.execution.resolve_auto import need_cuda, too_many
 from scaling.execution.submit import Partition
 from scaling.record.rules import check_device
 
-MOST_CPU_RANKS_UNASKED = 16
+MAX_AUTO_CPU_RANKS = 16  # when `gpus` is not given
 
 
 @dataclass(frozen=True)
 class Shape:
+    """How a request's counts lie on the hardware."""
+
     device: str
     layouts: list[list[int]]  # for each count, the ranks on each node
     per_node: int | None = None  # the ranks that a node has room for
 
 
 def shape_in(place: Place, request: Request) -> Shape:
-    device = _device(request, place)
-    slots = place.slots(device, request.spec.training.threads)
-    if per_node := request.cluster.site.gpus_per_node:
-        if place.allocation or (request.cluster.name == "manual" and device == "cuda"):
-            slots = [min(per_node, ranks) for ranks in slots]
-        elif request.cluster.name == "manual":
-            slots = [per_node]
-    unasked = sum(slots) if device == "cuda" else min(sum(slots), MOST_CPU_RANKS_UNASKED)
-    counts = request.gpus or powers_of_two(unasked)
-    # On a lone machine, CPU ranks have no limit.
-    room = slots[0] if device == "cuda" or place.allocation or request.cluster.name == "manual" else None
-    if request.cluster.name == "manual":
-        slots *= max(counts)
+    """Return the device and the ranks per node that a request gets on the machines at hand."""
+    device = _choose_device(request, place)
+    is_manual = request.cluster.name == "manual"
+    slots = _slots(place, request, device)
+    max_auto_count = sum(slots) if device == "cuda" else min(sum(slots), MAX_AUTO_CPU_RANKS)
+    counts = request.gpus or powers_of_two(max_auto_count)
+    per_node: int | None = slots[0]
+    if is_manual:  # The user starts as many nodes like this one as the largest count needs.
+        slots = slots * max(counts)
     elif device == "cpu" and not place.allocation:
-        slots = [max(counts)]  # processes may outnumber cores, and a note then says so
+        # On a lone machine, CPU ranks have no limit. They may outnumber the cores, and a note then says so.
+        slots = [max(counts)]
+        per_node = None
     if max(counts) > sum(slots):
         raise UsageError(too_many(max(counts), slots, device, place))
-    return Shape(device, [fill(gpus, slots) for gpus in counts], room)
+    return Shape(device, [fill(gpus, slots) for gpus in counts], per_node)
+
+
+def _slots(place: Place, request: Request, device: str) -> list[int]:
+    """Return the ranks that each machine has room for, within `cluster.gpus_per_node` where that applies."""
+    slots = place.slots(device, request.spec.training.threads)
+    per_node = request.cluster.site.gpus_per_node
+    is_manual = request.cluster.name == "manual"
+    if not per_node:
+        return slots
+    if place.allocation or (is_manual and device == "cuda"):
+        return [min(per_node, ranks) for ranks in slots]
+    if is_manual:
+        return [per_node]
+    return slots
 
 
 def shape_on(partition: Partition, request: Request) -> Shape:
+    """Return the device and the ranks per node that a request gets in jobs on a partition."""
     device = "cpu" if request.spec.device == "cpu" else "cuda"
     check_device(request.spec.but(device=device))
     counts = request.gpus or powers_of_two(partition.gpus_per_node)
     layouts = [fill(gpus, [partition.gpus_per_node] * gpus) for gpus in counts]
-    if (
-        partition.nodes is not None and len(layouts[-1]) > partition.nodes
-    ):  # SLURM would take the job, and never start it
+    # A scheduler would take a job that is larger than the partition, and never start it.
+    if partition.nodes is not None and len(layouts[-1]) > partition.nodes:
         raise UsageError(
             f"gpus={counts[-1]} needs {len(layouts[-1])} nodes of {partition.gpus_per_node}, and the partition "
             f"has {partition.nodes}. Use a smaller count, or check cluster.partition and cluster.gpus_per_node."
@@ -56,24 +70,27 @@ def shape_on(partition: Partition, request: Request) -> Shape:
     return Shape(device, layouts, partition.gpus_per_node)
 
 
-def powers_of_two(most: int) -> list[int]:
-    return [2**power for power in range(most.bit_length())]
+def powers_of_two(limit: int) -> list[int]:
+    """Return 1, 2, 4 and so on, up to the limit."""
+    return [2**power for power in range(limit.bit_length())]
 
 
 def fill(gpus: int, slots: Sequence[int]) -> list[int]:
-    """A node is filled before the next is started."""
+    """Return the ranks on each node, for nodes with room for `slots`. A node is filled before the next is used."""
     layout: list[int] = []
     while sum(layout) < gpus:
         layout.append(min(slots[len(layout)], gpus - sum(layout)))
     return layout
 
 
-def _device(request: Request, place: Place) -> str:
+def _choose_device(request: Request, place: Place) -> str:
+    """Return "cpu" or "cuda" for a request. Raise UsageError if it needs GPUs that a machine does not have."""
+    if request.spec.device == "cpu":
+        return "cpu"
     in_gpu_job = place.allocation and any(machine.allotted_gpus for machine in place.machines)
-    no_gpus = not any(machine.gpus for machine in place.machines)
-    if request.spec.device == "cpu" or (
-        request.spec.device == "auto" and request.gpus is None and no_gpus and not in_gpu_job
-    ):
+    has_gpus = any(machine.gpus for machine in place.machines)
+    leaves_it_open = request.spec.device == "auto" and request.gpus is None
+    if leaves_it_open and not has_gpus and not in_gpu_job:
         return "cpu"
     need_cuda(f"gpus={max(request.gpus)}" if request.gpus else f"device={request.spec.device}", place)
     return "cuda"

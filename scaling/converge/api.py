@@ -1,24 +1,46 @@
-"""`converge`."""
+"""`converge`: training to a target at several batch sizes, to find the critical batch."""
 
 from collections.abc import Sequence
 
 from scaling.analysis.convergence.build import of_runs, of_study
 from scaling.config.flags import words_in
+from scaling.config.request import read_requests
+from scaling.converge.goals import with_goals
+from scaling.dispatch.studies import StudiesOutcome, carry_out
+from scaling.interface.calls import api_call
 from scaling.interface.results import Result
 from scaling.record.store import load_runs
 from scaling.report.convergence import convergence_section
 from scaling.report.exports import worded
-from scaling.run.api import carry_out
+
+SERIES_FIELDS = ("at_steps", "values")  # a run's whole learning curve, which a row of a table has no room for
 
 
 def converge(overrides: Sequence[str] | str = (), *, budget: str | None = None) -> Result:
-    """Trains to `converge.target` at each of `converge.batches`. For a job that is only submitted, it has no runs."""
-    outcome = carry_out([*words_in(overrides), *[f"converge.budget={budget}"] * bool(budget)], to_goal=True)
-    known = of_study(load_runs(outcome.studies[0])) if outcome.results else None
-    found = (known or of_runs([], "samples", ""))[0]
-    rows = [
-        {name: cell for name, cell in row.items() if name not in ("at_steps", "values")} for row in worded(found.runs)
-    ]
-    result = Result(found, [convergence_section(found)] if known else [], rows)
+    """Train to `converge.target` at each of `converge.batches`. A job that is only submitted gives no runs yet."""
+    argv = list(words_in(overrides))
+    if budget:
+        argv.append(f"converge.budget={budget}")
+    outcome = _train(argv)
+    analysis = of_study(load_runs(outcome.studies[0])) if outcome.results else None
+    if analysis:
+        convergence = analysis[0]
+        sections = [convergence_section(convergence)]
+    else:
+        convergence = of_runs([], "samples", "")[0]
+        sections = []
+    rows = []
+    for row in worded(convergence.runs):
+        rows.append({name: cell for name, cell in row.items() if name not in SERIES_FIELDS})
+    result = Result(convergence, sections, rows)
     result.failed = outcome.failed > 0
     return result
+
+
+@api_call()
+def _train(argv: Sequence[str]) -> StudiesOutcome:
+    """Run or submit the training runs that the overrides ask for."""
+    requests = read_requests(argv, "converge")
+    if not requests:  # --help, or --cfg
+        return StudiesOutcome()
+    return carry_out(with_goals(requests), argv)

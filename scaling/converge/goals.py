@@ -9,13 +9,26 @@ from scaling.errors import UsageError
 from scaling.record.keys import Keys
 from scaling.record.spec import Goal
 
-MOST_BATCHES, MOST_FACTORS = 32, 7
+MAX_BATCHES = 32
+MAX_LR_FACTORS = 7
+DEFAULT_BATCH_MULTIPLES = (1, 2, 4, 8, 16)  # of the request's own global batch
 
 
 def with_goals(requests: Sequence[Request]) -> list[Request]:
+    """Return a request for each of `converge.batches`, which trains to the target at that global batch size."""
     if len(requests) > 1:
         raise UsageError("scaling.converge takes no sweep. List the sizes, as in converge.batches=[32,128,512].")
-    request, spec = requests[0], requests[0].spec
+    (request,) = requests
+    _check_trainable(request)
+    goal, batches = _read_goal(request)
+    config = request.spec.origin.config | {"accumulation": 1}
+    specs = [request.spec.but(goal=goal, global_batch_size=batch, accumulation=1, config=config) for batch in batches]
+    return [dataclasses.replace(request, spec=spec) for spec in specs]
+
+
+def _check_trainable(request: Request) -> None:
+    """Raise UsageError if `converge` cannot train what the request describes."""
+    spec = request.spec
     if spec.model.is_script:
         raise UsageError(
             "A script has its own schedule and evaluation. Train it at each batch size yourself, and give "
@@ -23,22 +36,28 @@ def with_goals(requests: Sequence[Request]) -> list[Request]:
         )
     if len(request.gpus or ()) > 1 or spec.says("batch_size", "max") or spec.timing.stopping.epochs:
         raise UsageError("scaling.converge needs one count of GPUs, a number for batch_size, and no epochs.")
-    keys = Keys(spec.origin.config).section("converge")
+
+
+def _read_goal(request: Request) -> tuple[Goal, list[int]]:
+    """Return the goal of each training run, and the global batch sizes to train at, from the `converge` keys."""
+    training = request.spec.training
+    keys = Keys(request.spec.origin.config).section("converge")
     if not keys.is_set("target"):
         raise UsageError("Add the value to reach, as with converge.target=0.25.")
-    own = spec.training.global_batch_size or spec.training.batch_size * spec.training.accumulation
-    batches = sorted(set(keys.each("batches", Keys.whole))) if keys.is_set("batches") else [own << n for n in range(5)]
+    global_batch = training.global_batch_size or training.batch_size * training.accumulation
+    if keys.is_set("batches"):
+        batches = sorted(set(keys.each("batches", Keys.whole)))
+    else:
+        batches = [global_batch * multiple for multiple in DEFAULT_BATCH_MULTIPLES]
     factors = keys.each("lr_search", lambda keys, key: keys.number(key, 1e-6, 1e6))
-    if len(batches) > MOST_BATCHES or len(factors) > MOST_FACTORS:
-        raise UsageError(f"Give at most {MOST_BATCHES} converge.batches and {MOST_FACTORS} of converge.lr_search.")
+    if len(batches) > MAX_BATCHES or len(factors) > MAX_LR_FACTORS:
+        raise UsageError(f"Give at most {MAX_BATCHES} converge.batches and {MAX_LR_FACTORS} of converge.lr_search.")
     goal = Goal(
         lr_search=sorted(set(factors), key=lambda factor: max(factor, 1 / factor)),  # the likeliest first
-        base_batch=keys.whole("base_batch") if keys.is_set("base_batch") else own,
+        base_batch=keys.whole("base_batch") if keys.is_set("base_batch") else global_batch,
         metric=keys.text("metric") if keys.is_set("metric") else None,
         time_s=read_duration(keys.text("budget")) / (len(batches) * request.repeats),
         **keys.fields_of(Goal),
     )
     keys.refuse_unread()
-    config = spec.origin.config | {"accumulation": 1}
-    specs = [spec.but(goal=goal, global_batch_size=batch, accumulation=1, config=config) for batch in batches]
-    return [dataclasses.replace(request, spec=one) for one in specs]
+    return goal, batches

@@ -13,126 +13,174 @@ from scaling.data.clips import MUST_BE_SHARED
 from scaling.errors import UsageError
 from scaling.execution.cleanup import clean_up_after_killed_commands
 from scaling.execution.here import find_place
-from scaling.execution.launch import launch
+from scaling.execution.launcher import open_launcher
 from scaling.execution.place import Place
 from scaling.execution.resolve_auto import settle
-from scaling.execution.schedulers.slurm import commands as slurm
-from scaling.execution.schedulers.slurm.allocation import current_allocation
-from scaling.execution.signals import stop_on_signals
-from scaling.paths import shipped
+from scaling.execution.schedulers import registry
+from scaling.execution.schedulers.protocol import Allocation
 from scaling.rank.probes.cuda_build import login_node_warning
 from scaling.record.machine import Machine, ProbeRequest
 from scaling.record.spec import ModelSpec, count_of
-from scaling.record.store import create_run
 from scaling.suites.keys import suite_of
 
-PATIENCE_S = 300.0
+MAX_WAIT_S = 300.0  # for the probe, and for the all-reduce
+MIN_CORES_PER_GPU = 2
+NETWORK_ADVICE = (
+    "If nodes cannot connect, name the network that they share in NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME."
+)
 ALL_REDUCE = ModelSpec("all-reduce", "scaling.workloads.all_reduce:build", {})
 # Every other key keeps its default, so that none of the user's can be the cause of a failure that the network gets.
 ALL_REDUCE_KEYS = ("model=link", "batch_size=1", "warmup=0", "steps=2", "repeats=1", "diagnose=false")
 
 
-class Check(NamedTuple):
+class Checkup(NamedTuple):
+    """One line of the doctor's report."""
+
     verdict: Literal["ok", "note", "FAIL"]
     subject: str
     text: str
 
 
-def checks(argv: Sequence[str]) -> Iterator[Check]:
+def checks(argv: Sequence[str]) -> Iterator[Checkup]:
+    """Check the data, the output folder, each node and the network for these overrides. Yield each as it is done."""
     clean_up_after_killed_commands()
-    if not (requests := read_requests(argv)):
+    requests = read_requests(argv)
+    if not requests:
         return
-    is_suite = bool(suite_of(requests))
-    request, paths = max(requests, key=lambda request: max(request.gpus or [0])), []
-    output_dir, patience_s = request.study_dir.parent, min(PATIENCE_S, request.spec.timing.startup_timeout_s)
-    try:
-        if request.data:
+    requests_to_check = [] if suite_of(requests) else requests  # A suite leaves a cell empty if it cannot run.
+    request = max(requests, key=lambda request: max(request.gpus or [0]))
+    data_paths = []  # which every node must see
+    if request.data:
+        try:
             subset = load_subset(request.data)
-            paths = [subset.clips[0].path, subset.clips[-1].path]  # which every node must see
-            yield Check("ok", "data", describe(request.data, subset))
-    except UsageError as error:
-        yield Check("FAIL", "data", str(error))
+            data_paths = [subset.clips[0].path, subset.clips[-1].path]
+            yield Checkup("ok", "data", describe(request.data, subset))
+        except UsageError as error:
+            yield Checkup("FAIL", "data", str(error))
+
+    output_dir = request.study_dir.parent
     try:
         output_dir.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(prefix=".doctor-", dir=output_dir, ignore_cleanup_errors=True)
     except OSError as error:
-        yield Check("FAIL", "output folder", f"{output_dir}: {error.strerror}. Choose another output_dir.")
+        yield Checkup("FAIL", "output folder", f"{output_dir}: {error.strerror}. Choose another output_dir.")
         return
+    timeout_s = min(MAX_WAIT_S, request.spec.timing.startup_timeout_s)
     with scratch as folder:
         try:
-            allocation = current_allocation() if request.cluster.name in ("auto", "slurm") else None
-            asked = ProbeRequest([request.spec.model], paths, request.spec.training.guard)
-            place = find_place(asked, patience_s, allocation, output_dir)
+            probe_request = ProbeRequest([request.spec.model], data_paths, request.spec.training.guard)
+            place = find_place(probe_request, timeout_s, _allocation_to_check(request), output_dir)
         except UsageError as error:
-            yield Check("FAIL", "nodes", str(error))
+            yield Checkup("FAIL", "nodes", str(error))
             return
-        yield Check("ok", "output folder", f"{len(place.machines)} node(s) can write to {output_dir}")
+        yield Checkup("ok", "output folder", f"{len(place.machines)} node(s) can write to {output_dir}")
         for machine in place.machines:
-            yield from _of_machine(machine, place, request)
+            yield from _check_machine(machine, place, request)
         on_gpus = request.spec.device != "cpu" and all(machine.gpus for machine in place.machines)
-        try:
-            for one in () if is_suite else requests:
-                one.check()
-                if on_gpus and one.spec.device != "cpu":
-                    settle(one.spec.but(device="cuda"), place, [])
-        except UsageError as error:
-            yield Check("FAIL", "keys", str(error))
-        yield _all_reduce(Path(folder), place, patience_s, on_gpus=on_gpus)
-    if not allocation and slurm.is_installed():
-        if not machine.driver and machine.build and (warning := login_node_warning(machine.build, None)):
-            yield Check("note", "SLURM", warning)
-        yield Check("note", "SLURM", "this checked one machine. To check compute nodes, run it inside salloc.")
-        yield Check("note", "SLURM", f"a batch script to submit by hand is at {shipped('launch') / 'study.sbatch'}")
+        yield from _check_keys(requests_to_check, place, on_gpus=on_gpus)
+        yield _check_all_reduce(Path(folder), place, timeout_s, on_gpus=on_gpus)
+    if not place.allocation:
+        yield from _login_node_notes(place.machines[0])
 
 
-def _of_machine(machine: Machine, place: Place, request: Request) -> Iterator[Check]:
-    on, device = f" on {machine.name}" if place.allocation else "", request.spec.device
+def _allocation_to_check(request: Request) -> Allocation | None:
+    """Return the allocation that this process is in, unless the request's `cluster` has no use for a scheduler."""
+    if request.cluster.name == "auto" or registry.named_queue(request.cluster.name):
+        return registry.current_allocation()
+    return None
+
+
+def _check_keys(requests: Sequence[Request], place: Place, *, on_gpus: bool) -> Iterator[Checkup]:
+    """Yield a failure for the first request whose keys are wrong, or do not suit the GPUs."""
+    try:
+        for request in requests:
+            request.check()
+            if on_gpus and request.spec.device != "cpu":
+                settle(request.spec.but(device="cuda"), place, [])
+    except UsageError as error:
+        yield Checkup("FAIL", "keys", str(error))
+
+
+def _login_node_notes(machine: Machine) -> Iterator[Checkup]:
+    """Yield advice on submitting jobs from this machine, if it has a scheduler's commands."""
+    queue = registry.installed_queue()
+    if queue is None:
+        return
+    if machine.build and not machine.driver:
+        warning = login_node_warning(machine.build, None)
+        if warning:
+            yield Checkup("note", queue.title, warning)
+    for tip in queue.tips():
+        yield Checkup("note", queue.title, tip)
+
+
+def _check_machine(machine: Machine, place: Place, request: Request) -> Iterator[Checkup]:
+    """Yield the checks of one machine: its torch, the model, the data, its GPUs and its cores."""
+    on = f" on {machine.name}" if place.allocation else ""
     if machine.torchaudio_problem:
-        yield Check("FAIL", f"torch{on}", machine.torchaudio_problem)
+        yield Checkup("FAIL", f"torch{on}", machine.torchaudio_problem)
     else:
-        yield Check("ok", f"torch{on}", ", ".join(f"{name} {version}" for name, version in machine.versions.items()))
+        yield Checkup("ok", f"torch{on}", ", ".join(f"{name} {version}" for name, version in machine.versions.items()))
     if not machine.model_problem:
-        yield Check("ok", f"model{on}", f"{request.spec.model.name} can be imported")
+        yield Checkup("ok", f"model{on}", f"{request.spec.model.name} can be imported")
     elif machine.model_problem != machine.torchaudio_problem:
-        yield Check("FAIL", f"model{on}", machine.model_problem)
+        yield Checkup("FAIL", f"model{on}", machine.model_problem)
     if machine.missing_paths:
-        yield Check("FAIL", f"data{on}", f"{machine.missing_paths[0]} cannot be read. {MUST_BE_SHARED}")
+        yield Checkup("FAIL", f"data{on}", f"{machine.missing_paths[0]} cannot be read. {MUST_BE_SHARED}")
+    yield _check_gpus(machine, place, request.spec.device, f"GPUs{on}")
 
-    cause = machine.cuda_problem or "found no CUDA device and no NVIDIA driver."
+    cores = place.cores(machine)
+    gpus = machine.allotted_gpus or len(machine.gpus)
+    if cores < MIN_CORES_PER_GPU * gpus:
+        yield Checkup("note", f"cores{on}", f"{cores} for {gpus} GPUs will slow the larger counts. Ask for 4 per GPU.")
+    else:
+        yield Checkup("ok", f"cores{on}", f"{cores} of {machine.cpu_name}")
+
+
+def _check_gpus(machine: Machine, place: Place, device: str, subject: str) -> Checkup:
+    """Return the check of a machine's GPUs. To have none is a failure only where some were expected."""
     if machine.gpus:
-        models = ", ".join(f"{count} x {name}" for name, count in Counter(gpu.name for gpu in machine.gpus).items())
+        counts = Counter(gpu.name for gpu in machine.gpus)
+        models = ", ".join(f"{count} x {name}" for name, count in counts.items())
         if machine.gpus[0].sandbox:
             models += " (sandbox GPUs)"
-        yield Check("ok", f"GPUs{on}", f"{models}, driver {machine.driver or 'unknown'}")
-    elif device != "cpu" and (device == "cuda" or machine.cuda_problem or (place.allocation and machine.allotted_gpus)):
-        yield Check("FAIL", f"GPUs{on}", machine.cuda_problem or f"{cause} Use a node with GPUs, or device=cpu.")
-    else:
-        yield Check("note", f"GPUs{on}", f"Only CPU ranks can run here: {cause}")
-    cores, gpus = place.cores(machine), machine.allotted_gpus or len(machine.gpus)
-    if cores < 2 * gpus:
-        yield Check("note", f"cores{on}", f"{cores} for {gpus} GPUs will slow the larger counts. Ask for 4 per GPU.")
-    else:
-        yield Check("ok", f"cores{on}", f"{cores} of {machine.cpu_name}")
+        return Checkup("ok", subject, f"{models}, driver {machine.driver or 'unknown'}")
+    cause = machine.cuda_problem or "found no CUDA device and no NVIDIA driver."
+    job_has_gpus = place.allocation and machine.allotted_gpus
+    expects_gpus = device == "cuda" or machine.cuda_problem or job_has_gpus
+    if device != "cpu" and expects_gpus:
+        return Checkup("FAIL", subject, machine.cuda_problem or f"{cause} Use a node with GPUs, or device=cpu.")
+    return Checkup("note", subject, f"Only CPU ranks can run here: {cause}")
 
 
-def _all_reduce(folder: Path, place: Place, patience_s: float, *, on_gpus: bool) -> Check:
-    """A real launch: every GPU, or with none, two processes or one on each node."""
-    device, nodes = "cuda" if on_gpus else "cpu", len(place.machines)
-    layout = place.slots(device, 1) if on_gpus else [1] * nodes if nodes > 1 else [min(2, place.slots(device, 1)[0])]
-    draft = draft_of(read_requests([*ALL_REDUCE_KEYS, "cluster=local"])[0], device, None)
-    draft = draft.but(model=ALL_REDUCE, timeout_s=patience_s, startup_timeout_s=patience_s)
+def _check_all_reduce(folder: Path, place: Place, timeout_s: float, *, on_gpus: bool) -> Checkup:
+    """Launch a real all-reduce over all nodes, with its files in `folder`, and return whether it worked."""
+    device = "cuda" if on_gpus else "cpu"
+    nodes = len(place.machines)
+    layout = _all_reduce_layout(place, device)
+    (request,) = read_requests([*ALL_REDUCE_KEYS, "cluster=local"])
+    draft = draft_of(request, device, None).but(model=ALL_REDUCE, timeout_s=timeout_s, startup_timeout_s=timeout_s)
     try:
-        files, spec = create_run(
-            folder, settle(draft.but(gpus=sum(layout), nodes=nodes, ranks_per_node=layout), place, [])
-        )
+        spec = settle(draft.but(gpus=sum(layout), nodes=nodes, ranks_per_node=layout), place, [])
+        with open_launcher(folder, place, to_resume="Then check again.") as launcher:
+            result = launcher.try_out(spec)
     except UsageError as error:
-        return Check("FAIL", "all-reduce", str(error))
-    with stop_on_signals() as stop:
-        result = launch(files, spec, place, stop.requested, lambda steps: None)
-    where = f"{count_of(spec.gpus, device)} on {nodes} node(s)"
+        return Checkup("FAIL", "all-reduce", str(error))
+    ranks = f"{count_of(spec.gpus, device)} on {nodes} node(s)"
     if result.status == "ok":
-        return Check(
-            "ok", "all-reduce", f"{where} met, and summed correctly over {result.ranks[0].environment.backend}"
-        )
-    fix = " If nodes cannot connect, name the network that they share in NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME."
-    return Check("FAIL", "all-reduce", f"{where}: {result.reason}{fix * (nodes > 1)}")
+        backend = result.ranks[0].environment.backend
+        return Checkup("ok", "all-reduce", f"{ranks} met, and summed correctly over {backend}")
+    text = f"{ranks}: {result.reason}"
+    if nodes > 1:
+        text += f" {NETWORK_ADVICE}"
+    return Checkup("FAIL", "all-reduce", text)
+
+
+def _all_reduce_layout(place: Place, device: str) -> list[int]:
+    """Return the ranks on each node: one for every GPU, or on CPUs, one on each node or two on a lone machine."""
+    slots = place.slots(device, threads=1)
+    if device == "cuda":
+        return slots
+    if len(slots) > 1:
+        return [1] * len(slots)
+    return [min(2, slots[0])]

@@ -24,12 +24,15 @@ from scaling.record.store import FELL_SILENT, FOLDERS_OF_RUNS, Run, RunFiles, St
 
 OWNER = "owner.json"
 STALE_S = 86_400
+START_TOLERANCE_S = 2  # between two readings of one process's start time
 HELPER_PREFIX = ".helper-"
 LOST_FOR_A_KEY = "removed, as it may hold a key:"
 
 
 @dataclass(frozen=True)
 class Process:
+    """What tells one process from all others, on any machine."""
+
     host: str
     pid_namespace: int  # In another container, an id means another process.
     pid: int
@@ -38,7 +41,7 @@ class Process:
 
 @dataclass(frozen=True)
 class Owner:
-    """`owner.json`, in a scratch folder."""
+    """The process that made a scratch folder, as `owner.json` in that folder stores it."""
 
     process: Process
     scratch: str  # where it was made. A copy of the study has it elsewhere
@@ -149,11 +152,13 @@ def _register() -> Path:
 
 
 def _process(pid: int) -> Process:
+    """Return the identity of the process with this id on this machine."""
     started_s = psutil.Process(pid).create_time() - psutil.boot_time()
     return Process(socket.gethostname(), Path("/proc/self/ns/pid").stat().st_ino, pid, started_s)
 
 
 def _owner_of(scratch: Path) -> Owner | None:
+    """Return the owner that a scratch folder names, or None if that cannot be read."""
     try:
         return load(scratch / OWNER, Owner)
     except RecordError:
@@ -161,14 +166,15 @@ def _owner_of(scratch: Path) -> Owner | None:
 
 
 def _is_original(scratch: Path) -> bool:
-    """Return False for a copy, whose launch may still be running on the original."""
+    """Return whether a scratch folder is where its owner made it. A copy's launch may still run on the original."""
     owner = _owner_of(scratch)
     return owner is not None and owner.scratch == str(scratch.resolve())
 
 
 def _is_here(process: Process) -> bool:
-    own = _process(os.getpid())
-    return (process.host, process.pid_namespace) == (own.host, own.pid_namespace)
+    """Return whether a process belongs to this machine and this container."""
+    current = _process(os.getpid())
+    return (process.host, process.pid_namespace) == (current.host, current.pid_namespace)
 
 
 def _has_died(process: Process) -> bool:
@@ -177,24 +183,29 @@ def _has_died(process: Process) -> bool:
         return False
     try:
         is_zombie = psutil.Process(process.pid).status() == psutil.STATUS_ZOMBIE
-        return is_zombie or abs(_process(process.pid).started_s - process.started_s) > 2
+        id_was_reused = abs(_process(process.pid).started_s - process.started_s) > START_TOLERANCE_S
+        return is_zombie or id_was_reused
     except psutil.NoSuchProcess:
         return True
 
 
 def _is_surely_lost(run: Run) -> bool:
-    """A launch that has only been silent for a while may be suspended, or its clock may differ from ours."""
+    """Return whether a launch is known to be lost, or has been silent for a day.
+
+    One that has only been silent for a while may be suspended, or its clock may differ from ours.
+    """
     if run.result.status != "lost":
         return False
     return run.result.reason != FELL_SILENT or run.result.finished_unix_s < time.time() - STALE_S
 
 
 def _left_by_script(run: RunFiles) -> list[Path]:
+    """Return the files and folders that the user's code has left in a run's folder."""
     return [path for path in run.folder.iterdir() if path not in run.own_files and not path.name.startswith(PREFIX)]
 
 
 def _scrub_run(run: RunFiles, known_secrets: Sequence[str]) -> list[Path]:
-    """Return what had to be deleted."""
+    """Take the secrets out of what a script left in its run's folder, and return the paths that had to be deleted."""
     deleted = []
     for path in _left_by_script(run):
         try:
@@ -221,6 +232,7 @@ def _json_lines(folder: Path) -> Iterator[object]:
 
 
 def _delete_helper_folder(folder: Path) -> None:
+    """Delete a helper process's folder, with its scratch folders on every file system."""
     if scratch := scratch_in(folder):
         delete_other_scratch(scratch)
         _delete_scratch(scratch)
@@ -228,6 +240,7 @@ def _delete_helper_folder(folder: Path) -> None:
 
 
 def _delete_scratch(scratch: Path) -> None:
+    """Delete a scratch folder, and unless it is a copy, its link in the register of those in use."""
     link = _register() / scratch.name
     is_original = _is_original(scratch)
     _delete(scratch)

@@ -6,36 +6,50 @@ from pathlib import Path
 
 from scaling.console import say
 from scaling.errors import Interrupted
-from scaling.execution.schedulers.slurm import commands as slurm
-from scaling.execution.signals import stop_on_signals
-from scaling.execution.sweep import outcome_line
+from scaling.execution.progress import outcome_line
+from scaling.execution.schedulers.protocol import Queue
+from scaling.execution.signals import Stop, stop_on_signals
 from scaling.record.jobs import Job, JobState
 from scaling.record.store import load_runs
 
-SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 2.0, 30.0  # squeue is asked less often as the wait grows
+# The scheduler is asked less often as the wait grows.
+PAUSE_SHARE = 1 / 30  # of the wait so far
+MIN_PAUSE_S = 2.0
+MAX_PAUSE_S = 30.0
+SIGNAL_POLL_S = 0.2
 
 
-def follow(study_dir: Path, jobs: Sequence[Job]) -> None:
-    """Prints each change of state and each launch as it ends."""
+def follow(queue: Queue, study_dir: Path, jobs: Sequence[Job]) -> None:
+    """Wait until the jobs have ended, and print each change of state and each launch as it ends.
+
+    After a signal, raise Interrupted and leave the jobs running.
+    """
     slots = {spec.origin.slot for job in jobs for spec in job.launches}
-    shown: set[str] = set()
-    states: dict[str, JobState] = {}
+    shown_runs: set[str] = set()
+    shown_states: dict[str, JobState] = {}
     start = time.monotonic()
     with stop_on_signals() as stop:
         while jobs and not stop.requested():
-            answer = slurm.job_states(jobs)  # empty while the controller is away
+            states = queue.job_states(jobs)  # empty while the controller is away
             for run in load_runs(study_dir).launches:
-                if run.spec.origin.slot in slots and run.result.status != "running" and run.name not in shown:
-                    shown.add(run.name)
-                    say(f"[{len(shown)}/{len(slots)}] {run.spec.title}: {outcome_line(run)}")
+                if run.spec.origin.slot in slots and run.result.status != "running" and run.name not in shown_runs:
+                    shown_runs.add(run.name)
+                    say(f"[{len(shown_runs)}/{len(slots)}] {run.spec.title}: {outcome_line(run)}")
             for job in jobs:
-                if job.name in answer and answer[job.name] != states.get(job.name):
-                    states[job.name] = answer[job.name]
-                    say(f"Job {job.slurm_id}: {states[job.name].text}")
-            if answer and not any(state.alive for state in answer.values()):
+                state = states.get(job.name)
+                if state and state != shown_states.get(job.name):
+                    shown_states[job.name] = state
+                    say(f"Job {job.slurm_id}: {state.text}")
+            if states and not any(state.alive for state in states.values()):
                 break
-            wake = time.monotonic() + min(LONGEST_PAUSE_S, max(SHORTEST_PAUSE_S, (time.monotonic() - start) / 30))
-            while time.monotonic() < wake and not stop.requested():
-                time.sleep(0.2)
+            _pause(time.monotonic() - start, stop)
     if stop.signal_number:
         raise Interrupted(stop.signal_number)
+
+
+def _pause(waited_s: float, stop: Stop) -> None:
+    """Sleep until it is time to ask the scheduler again, or until a signal comes."""
+    pause_s = min(MAX_PAUSE_S, max(MIN_PAUSE_S, PAUSE_SHARE * waited_s))
+    wake_time = time.monotonic() + pause_s
+    while time.monotonic() < wake_time and not stop.requested():
+        time.sleep(SIGNAL_POLL_S)

@@ -40,7 +40,10 @@ def _named_paths(model: ModelSpec) -> Iterator[str]:
     target = model.factory.rpartition(":")[0]
     if target.endswith(".py"):
         yield str(Path(target).parent)
-    arguments = split_command(model.args["command"])[2] if model.is_script else map(str, model.args.values())
+    if model.is_script:
+        arguments = list(split_command(model.args["command"])[2])
+    else:
+        arguments = [str(value) for value in model.args.values()]
     for argument in arguments:
         path = argument.rpartition("=")[2]
         if path.startswith(("/", "~/", "../")):

@@ -1,17 +1,16 @@
 """`batch_size=max`: searched for once, in a launch of its own, and kept in the study's folder."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from scaling.console import say
 from scaling.errors import LaunchError
-from scaling.execution.launch import launch
+from scaling.execution.launcher import Launcher
 from scaling.execution.place import Place
 from scaling.record.result import Result
-from scaling.record.serial import save
 from scaling.record.spec import FIXED_STEPS, LARGEST_BATCH, POWERSGD_PLAIN_STEPS, Spec
-from scaling.record.store import Run, create_run, load_runs
+from scaling.record.store import Run, RunFiles, load_runs
 from scaling.record.work import Work, asked, is_up_to_date, setting_of
 
 FOLDER = "searches"
@@ -26,33 +25,39 @@ class LargestBatch:
     min_gpus: int  # Under a strategy that shards, fewer ranks are known to run out of memory at any size.
 
 
-def largest_batches(
-    specs: Sequence[Spec], place: Place, study_dir: Path, stopped: Callable[[], bool]
-) -> dict[str, LargestBatch]:
+def largest_batches(launcher: Launcher, specs: Sequence[Spec]) -> dict[str, LargestBatch]:
     """Return the largest batch of each setting that asks for it. It searches where the study has no answer yet."""
-    found = {}
-    for setting, spec in {setting_of(spec): spec for spec in specs if spec.says("batch_size", "max")}.items():
+    place = launcher.place
+    study_dir = launcher.study_dir
+    asking = {setting_of(spec): spec for spec in specs if spec.says("batch_size", "max")}
+    largest = {}
+    for setting, spec in asking.items():
         search = _search_spec(spec, specs, place)
-        kept = _kept(search, place, study_dir)
-        if not kept:
-            result = _search(search, place, study_dir, stopped)
-            if stopped():
+        answer = _stored_answer(search, place, study_dir)
+        if not answer:
+            result = _search(launcher, search)
+            if launcher.stop_requested():
                 break
-            kept = _kept(search, place, study_dir) or _answer_of(result)
-        stepped_down = [
+            answer = _stored_answer(search, place, study_dir) or _answer_of(result)
+        stepped_down_sizes = [
             run.spec.training.batch_size
             for run in load_runs(study_dir).runs
             if run.spec.origin.stepped_down and setting_of(run.spec) == setting and _still_holds(run, spec, place)
         ]
-        found[setting] = LargestBatch(min([kept.size, *stepped_down]), kept.min_gpus)
-        say(f"batch_size=max is {found[setting].size} for {spec.model.name}.")
-    return found
+        size = min([answer.size, *stepped_down_sizes])
+        largest[setting] = LargestBatch(size, answer.min_gpus)
+        say(f"batch_size=max is {size} for {spec.model.name}.")
+    return largest
 
 
-def _kept(search: Spec, place: Place, study_dir: Path) -> LargestBatch | None:
-    """Of two jobs that search at once, the first to end decides for both, so that they draw one curve."""
+def _stored_answer(search: Spec, place: Place, study_dir: Path) -> LargestBatch | None:
+    """Return the answer of the study's first search that matches this one and still holds, if there is any.
+
+    Of two jobs that search at once, the first to end decides for both, so that they draw one curve.
+    """
 
     def decides_memory(spec: Spec) -> tuple[Work, int]:
+        """Return the parts of a launch's work that decide how much memory it needs."""
         work = {key: value for key, value in asked(spec).items() if not key.startswith(TAKE_LITTLE_MEMORY)}
         return work, spec.training.accumulation
 
@@ -64,6 +69,7 @@ def _kept(search: Spec, place: Place, study_dir: Path) -> LargestBatch | None:
 
 
 def _answer_of(search: Result) -> LargestBatch:
+    """Return the largest batch that a finished search has found."""
     (rank,) = search.ranks
     assert rank.largest_batch
     return LargestBatch(rank.largest_batch, rank.largest_batch_gpus or 1)
@@ -79,10 +85,10 @@ def _still_holds(run: Run, spec: Spec, place: Place) -> bool:
 
 
 def _search_spec(spec: Spec, specs: Sequence[Spec], place: Place) -> Spec:
-    most = min(spec.training.global_batch_size or LARGEST_BATCH, LARGEST_BATCH)
-    accumulates = (
-        spec.training.global_batch_size or spec.training.accumulation > 1
-    ) and not spec.training.ddp.static_graph
+    """Return the launch of one rank that searches for a spec's largest batch, at all counts among `specs`."""
+    max_batch = min(spec.training.global_batch_size or LARGEST_BATCH, LARGEST_BATCH)
+    asks_to_accumulate = bool(spec.training.global_batch_size) or spec.training.accumulation > 1
+    accumulates = asks_to_accumulate and not spec.training.ddp.static_graph
     # All that a node has room for, so that a later, larger count fits too.
     ranks = max(*place.slots(spec.device, spec.training.threads), *(other.layout[0] for other in specs))
     counts = sorted({gpus for other in specs for gpus in _counts(other)})
@@ -94,8 +100,8 @@ def _search_spec(spec: Spec, specs: Sequence[Spec], place: Place) -> Spec:
         gpus=1,
         nodes=1,
         ranks_per_node=[1],
-        batch_size=most,
-        micro_batch=most,
+        batch_size=max_batch,
+        micro_batch=max_batch,
         accumulation=2 if accumulates else 1,  # a second pass runs beside the first one's gradients
         warmup=max(3, steps_before_all_state + buckets),  # The longest shape comes again after those.
         steps=1,
@@ -110,16 +116,20 @@ def _search_spec(spec: Spec, specs: Sequence[Spec], place: Place) -> Spec:
 
 
 def _counts(spec: Spec) -> list[int]:
-    """With those of the command's other jobs, where its config lists them."""
+    """Return a spec's count of GPUs, and those of the command's other jobs where its config lists them."""
     listed = spec.origin.config.get("gpus")
-    return [spec.gpus, *(listed if isinstance(listed, list) else [])]
+    if isinstance(listed, list):
+        return [spec.gpus, *listed]
+    return [spec.gpus]
 
 
-def _search(spec: Spec, place: Place, study_dir: Path, stopped: Callable[[], bool]) -> Result:
-    files, spec = create_run(study_dir, spec, among=FOLDER)
-    say(f"Searching for the largest batch of {spec.model.name} that fits. Log: {files.log}")
-    result = launch(files, spec, place, stopped, lambda steps: None)
-    save(files.result, result)
-    if result.status != "ok" and not stopped():
+def _search(launcher: Launcher, spec: Spec) -> Result:
+    """Launch a search for the largest batch, and return its result. Raise LaunchError if it fails."""
+
+    def announce(files: RunFiles) -> None:
+        say(f"Searching for the largest batch of {spec.model.name} that fits. Log: {files.log}")
+
+    result = launcher.try_out(spec, among=FOLDER, on_start=announce)
+    if result.status != "ok" and not launcher.stop_requested():
         raise LaunchError(f"The search for batch_size=max failed: {result.reason} Give batch_size a number.")
     return result

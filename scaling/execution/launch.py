@@ -4,7 +4,6 @@ import contextlib
 import os
 import shlex
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from typing import IO
 from scaling.console import say
 from scaling.execution.cleanup import clean_up, create_scratch
 from scaling.execution.guarding import refusal_in
+from scaling.execution.node_command import python_command
 from scaling.execution.outcome import describe_stall, judge, read_nodes, read_reports
 from scaling.execution.place import Place
 from scaling.execution.process_tree import ProcessTree
@@ -23,6 +23,7 @@ from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
 
 POLL_S = 0.25
+MAX_LINE_BYTES = 1 << 20  # of the ranks' output, that are searched for secrets at once
 LAST_WORDS_S = 3.0  # after one rank's failure, for the others to report theirs
 STOP_S = 5.0  # for the nodes to end their ranks, before we do
 
@@ -61,18 +62,18 @@ def _launch(
     on_progress: Callable[[int], None],
     on_report: Callable[[RankReport], None],
 ) -> Result:
-    command = [sys.executable, "-m", "scaling.node", str(files.folder)]
-    prefix, environment = place.starter(spec.place.nodes)
-    if not prefix:
-        for node in range(1, spec.place.nodes):
-            say(f"Start node {node} with: cd {shlex.quote(str(Path.cwd()))} && {shlex.join(command)} --node {node}")
-            if needed := secrets.REFERENCE.findall(str(spec.model.args)):
-                say(f"  First export there: {', '.join(needed)}")
+    """Start the launch's nodes, watch them until they end or must be ended, and return the result."""
+    command = python_command("scaling.node", [str(files.folder)])
+    starter = place.starter(spec.place.nodes)
+    flags = ["--tethered"]
+    if not starter.prefix:  # No scheduler numbers the nodes: this one is the first, and the user starts any others.
+        flags.append("--node=0")
+        _say_how_to_start_other_nodes(command, spec)
     with _log(files) as log:
         process = subprocess.Popen(
-            [*prefix, *command, "--tethered", *([] if prefix else ["--node=0"])],
+            [*starter.prefix, *command, *flags],
             bufsize=0,
-            env=environment,
+            env=starter.environment,
             stdin=subprocess.PIPE,  # the tether
             stdout=log,
             stderr=subprocess.STDOUT,
@@ -85,28 +86,39 @@ def _launch(
             _end(process, tree)
     result = judge(files, spec, process.returncode, cut_short)
     if result.status == "failed" and place.allocation:
-        time.sleep(1)  # scancel and the time limit reach the ranks a moment before they reach us
+        time.sleep(1)  # A cancellation or the time limit reaches the ranks a moment before it reaches us.
     if result.status == "failed" and stopped():
         return Result("interrupted", "stopped by a signal", time.time())
     return result
+
+
+def _say_how_to_start_other_nodes(command: list[str], spec: Spec) -> None:
+    """Print the command that the user must run on each node but the first, under cluster=manual."""
+    secret_variables = secrets.REFERENCE.findall(str(spec.model.args))
+    for node in range(1, spec.place.nodes):
+        say(f"Start node {node} with: cd {shlex.quote(str(Path.cwd()))} && {shlex.join(command)} --node {node}")
+        if secret_variables:
+            say(f"  First export there: {', '.join(secret_variables)}")
 
 
 @contextlib.contextmanager
 def _log(files: RunFiles) -> Iterator[IO[bytes]]:
     """Yield the file for the launch's output. Any secrets are taken out on the way, so the log never holds one."""
     with files.log.open("ab", buffering=0) as log:
-        if not (known := secrets.known()):
+        known_secrets = secrets.known()
+        if not known_secrets:
             yield log
             return
         reading, writing = os.pipe()
 
         def copy() -> None:
             with os.fdopen(reading, "rb") as pipe:
-                for line in iter(lambda: pipe.readline(1 << 20), b""):
+                for line in iter(lambda: pipe.readline(MAX_LINE_BYTES), b""):
                     with contextlib.suppress(OSError, ValueError):  # on a full disk, the ranks must not block
-                        log.write(secrets.cleaned(line, known))
+                        log.write(secrets.cleaned(line, known_secrets))
 
-        (copier := threading.Thread(target=copy, daemon=True)).start()
+        copier = threading.Thread(target=copy, daemon=True)
+        copier.start()
         try:
             with os.fdopen(writing, "wb") as pipe:
                 yield pipe
@@ -115,6 +127,7 @@ def _log(files: RunFiles) -> Iterator[IO[bytes]]:
 
 
 def _end(process: subprocess.Popen[bytes], tree: ProcessTree) -> None:
+    """Ask the nodes to end their ranks, wait a little, and then end whatever is left."""
     assert process.stdin is not None
     tree.refresh()
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
@@ -134,8 +147,10 @@ def _watch(
     on_progress: Callable[[int], None],
     on_report: Callable[[RankReport], None],
 ) -> Result | None:
-    """Waits for the nodes to exit or a rank to fail, or returns the reason to end them."""
-    steps_done, last_progress, failed_at = 0, time.monotonic(), None
+    """Wait until the nodes exit or a rank fails, and return None. After a signal or a stall, return that result."""
+    steps_done = 0
+    last_progress = time.monotonic()
+    failed_at = None
     while process.poll() is None:
         time.sleep(POLL_S)
         now = time.monotonic()
@@ -145,8 +160,11 @@ def _watch(
             os.utime(files.log)  # a sign of life, for a summary made meanwhile
         if steps_done == 0:  # by then the ranks and their loaders exist; later, the scan would disturb the timing
             tree.refresh()
-        reports, nodes = read_reports(files), read_nodes(files)
-        if any(report.failure for report in reports.values()) or any(n.error or n.exit_codes for n in nodes.values()):
+        reports = read_reports(files)
+        nodes = read_nodes(files)
+        rank_failed = any(report.failure for report in reports.values())
+        node_failed = any(node.error or node.exit_codes for node in nodes.values())
+        if rank_failed or node_failed:
             failed_at = failed_at or now
             if now - failed_at > LAST_WORDS_S:  # ranks on other nodes may wait for ever
                 return None
@@ -154,19 +172,21 @@ def _watch(
         # A step takes all ranks, so one heartbeat speaks for them. A frozen rank's own may still say 0.
         latest = max((report.steps_done for report in reports.values()), default=0)
         if latest > steps_done:
-            steps_done, last_progress = latest, now
+            steps_done = latest
+            last_progress = now
         if reports:
             on_report(max(reports.values(), key=lambda report: report.plan.steps if report.plan else 0))
         on_progress(steps_done)
-        key, limit_s = (
-            ("timeout_s", spec.timing.timeout_s) if steps_done else ("startup_timeout_s", spec.timing.startup_timeout_s)
-        )
+        limit_s = spec.timing.timeout_s if steps_done else spec.timing.startup_timeout_s
         if now - last_progress > limit_s:
-            stall = describe_stall(spec, reports, nodes)
-            reason = (
-                f"step {steps_done + 1} did not finish within {limit_s:g} s: {stall}. If it is only slow, raise {key}."
-            )
-            if spec.model.is_script and not steps_done:
-                reason += " A script's step is a call of step() on a torch.optim optimizer."
-            return Result("timeout", reason, time.time())
+            return _timeout_result(spec, steps_done, limit_s, describe_stall(spec, reports, nodes))
     return None
+
+
+def _timeout_result(spec: Spec, steps_done: int, limit_s: float, stall: str) -> Result:
+    """Return the result of a launch whose next step took too long. `stall` says where its ranks are."""
+    key = "timeout_s" if steps_done else "startup_timeout_s"
+    reason = f"step {steps_done + 1} did not finish within {limit_s:g} s: {stall}. If it is only slow, raise {key}."
+    if spec.model.is_script and not steps_done:
+        reason += " A script's step is a call of step() on a torch.optim optimizer."
+    return Result("timeout", reason, time.time())

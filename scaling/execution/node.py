@@ -19,6 +19,7 @@ from scaling.errors import UsageError, one_line
 from scaling.execution import rendezvous
 from scaling.execution.cleanup import clean_up, delete_other_scratch, scratch_in
 from scaling.execution.guarding import guard_settings
+from scaling.execution.schedulers.registry import compute_node
 from scaling.record import secrets
 from scaling.record.result import NodeReport, Result
 from scaling.record.serial import RecordError, load, save
@@ -29,9 +30,10 @@ _ENDING = threading.Lock()  # so that this process does not exit while its other
 
 
 def main(argv: list[str]) -> int:
+    """Run this node's ranks of a launch to their end, and return the exit code."""
     parser = argparse.ArgumentParser(prog="python -m scaling.node", description="Starts one node's ranks of a launch.")
     parser.add_argument("run_dir", type=Path)
-    parser.add_argument("--node", type=int, help="this node's number, from 0 (default: SLURM's)")
+    parser.add_argument("--node", type=int, help="this node's number, from 0 (default: the scheduler's)")
     parser.add_argument("--tethered", action="store_true", help="end when standard input does")
     arguments = parser.parse_args(argv)
     files = RunFiles(arguments.run_dir.absolute())
@@ -39,27 +41,13 @@ def main(argv: list[str]) -> int:
         spec = load(files.spec, Spec)
     except RecordError as error:
         raise UsageError(f"{files.folder}: {error}. Every node must see output_dir at the same path.") from error
-    node = int(os.environ.get("SLURM_PROCID", -1)) if arguments.node is None else arguments.node
+    node = _index_from_scheduler() if arguments.node is None else arguments.node
     if not 0 <= node < spec.place.nodes or files.result.exists():
         raise UsageError(
             f"This launch has ended, or has no node {node}. Use the command that scaling.run printed last."
         )
 
-    # torchrun limits threads only for two ranks or more, which would give the baseline more than the rest.
-    os.environ.update(
-        dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(spec.training.threads))
-    )
-    if spec.device == "cpu" and (spec.training.ddp.compression == "powersgd" or spec.model.is_script):
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a script would take a GPU that it saw, and so would PyTorch's hook
-    elif spec.model.is_script:  # Lightning and others take every GPU that they see
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(spec.layout[node])))
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[: spec.layout[node]])
-    os.environ["SCALING_TORCHRUN_PID"] = str(os.getpid())
-    if not spec.model.is_built_in:
-        scratch = scratch_in(files.folder)
-        if scratch is None:
-            raise UsageError("This launch has ended. Use the command that scaling.run printed last.")
-        os.environ.update(guard_settings(scratch, [spec.model], spec.training.guard, files).added_to(os.environ))
+    _set_environment(files, spec, node)
     with tempfile.TemporaryDirectory() as log_folder:
         tether = os.dup(0) if arguments.tethered else None
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # the ranks get none of it
@@ -74,7 +62,34 @@ def main(argv: list[str]) -> int:
     return 0
 
 
+def _index_from_scheduler() -> int:
+    """Return this node's number in the launch, or -1 if no scheduler has given it one."""
+    node = compute_node()
+    if node is None or node.index is None:
+        return -1
+    return node.index
+
+
+def _set_environment(files: RunFiles, spec: Spec, node: int) -> None:
+    """Set the variables that this node's ranks inherit: their threads, their GPUs and the guard's settings."""
+    # torchrun limits threads only for two ranks or more, which would give the baseline more than the rest.
+    for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ[variable] = str(spec.training.threads)
+    if spec.device == "cpu" and (spec.training.ddp.compression == "powersgd" or spec.model.is_script):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a script would take a GPU that it saw, and so would PyTorch's hook
+    elif spec.model.is_script:  # Lightning and others take every GPU that they see
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(spec.layout[node])))
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[: spec.layout[node]])
+    os.environ["SCALING_TORCHRUN_PID"] = str(os.getpid())
+    if not spec.model.is_built_in:
+        scratch = scratch_in(files.folder)
+        if scratch is None:
+            raise UsageError("This launch has ended. Use the command that scaling.run printed last.")
+        os.environ.update(guard_settings(scratch, [spec.model], spec.training.guard, files).added_to(os.environ))
+
+
 def _torchrun(files: RunFiles, spec: Spec, node: int, log_folder: str) -> NodeReport:
+    """Run torchrun for this node's ranks, and return a report with any error or exit codes."""
     # In this process, and imported before a port is chosen, so that the port is still free when torchrun takes it.
     gc.disable()  # Collections find no garbage in torch's import, and take a quarter of its time.
     from torch.distributed import run as torchrun
@@ -110,14 +125,16 @@ def _end_ranks(files: RunFiles) -> None:
 
 
 def _end_with_launcher(files: RunFiles, spec: Spec, tether: int | None, log_folder: str) -> None:
-    """The launcher holds the other end of standard input, through srun too. It writes to it to end the launch, and the
+    """Wait until the launch is over or its launcher has gone, and then end the ranks and this process.
+
+    The launcher holds the other end of `tether`, a copy of standard input. It writes to it to end the launch, and the
     system closes it when the launcher dies, even of SIGKILL. A node that was started by hand waits for the result.
     """
     while not files.result.exists():
-        if select.select([] if tether is None else [tether], [], [], 1.0)[0]:
+        if _wait_for_input(tether, timeout_s=1.0):
             break
     _ENDING.acquire()
-    is_orphan = tether is not None and bool(select.select([tether], [], [], 0)[0]) and os.read(tether, 1) == b""
+    is_orphan = tether is not None and _wait_for_input(tether, timeout_s=0) and os.read(tether, 1) == b""
     if is_orphan and not files.result.exists():
         with contextlib.suppress(OSError):
             save(files.result, Result("lost", "its launcher was killed", time.time()))
@@ -128,3 +145,10 @@ def _end_with_launcher(files: RunFiles, spec: Spec, tether: int | None, log_fold
     with contextlib.suppress(RecordError):
         os._exit(load(files.result, Result).status != "ok")  # node 0 may end a sound launch before torchrun has here
     os._exit(1)
+
+
+def _wait_for_input(descriptor: int | None, timeout_s: float) -> bool:
+    """Return whether a file descriptor can be read, or was closed, within the time. With None, only sleep."""
+    watched = [] if descriptor is None else [descriptor]
+    readable, _, _ = select.select(watched, [], [], timeout_s)
+    return bool(readable)

@@ -17,35 +17,45 @@ from scaling.record.store import RunFiles, log_says
 
 T = TypeVar("T")
 
+MAX_GROUPS_SHOWN = 3  # of ranks, in the message about a stall
 SILENT_S = 3.0  # behind the newest heartbeat
 LOST_A_PEER = re.compile(r"(closed|reset) by peer|Read error|Broken pipe|remote process exited", re.IGNORECASE)
 
 
 def read_reports(files: RunFiles) -> dict[int, RankReport]:
+    """Return the latest report of each rank that has written one, by rank."""
     return _read_numbered(files.ranks, RankReport)
 
 
 def read_nodes(files: RunFiles) -> dict[int, NodeReport]:
+    """Return the report of each node that has written one, by the node's number."""
     return _read_numbered(files.nodes, NodeReport)
 
 
 def _read_numbered(folder: Path, kind: type[T]) -> dict[int, T]:
-    found = {}
+    """Return the readable records in a folder's files 0.json, 1.json and so on, in order and by number."""
+    records = {}
     for path in folder.glob("[0-9]*.json"):  # listing a folder makes NFS look again for files that were not there
         with contextlib.suppress(RecordError):
-            found[int(path.stem)] = load(path, kind)
-    return dict(sorted(found.items()))
+            records[int(path.stem)] = load(path, kind)
+    return dict(sorted(records.items()))
 
 
 def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None) -> Result:
-    reports, nodes = read_reports(files), read_nodes(files)
+    """Return the result of a launch that has ended, from its files. `cut_short` is why we ended it, if we did.
+
+    It is "ok" if every rank finished its timed window, even where something failed after that.
+    """
+    reports = read_reports(files)
+    nodes = read_nodes(files)
     results = [report.result for report in reports.values() if report.result]
     if len(results) == spec.gpus:  # every window is whole, whatever happened on the way out
         return Result("ok", None, time.time(), results)
-    if len(learned := [report.learning for report in reports.values() if report.learning]) == spec.gpus:
+    learned = [report.learning for report in reports.values() if report.learning]
+    if len(learned) == spec.gpus:
         return Result("ok", None, time.time(), learning=learned[0])
     failure = cut_short or _failure(files, spec, exit_code, reports, nodes)
-    with contextlib.suppress(RecordError):  # so are they if only the passes after them failed
+    with contextlib.suppress(RecordError):  # The windows are also stored if only the passes after them failed.
         finished = {result.rank: result for result in results}
         windows = [finished.get(rank) or load(files.window(rank), RankResult) for rank in range(spec.gpus)]
         return Result("ok", failure.reason, time.time(), windows)
@@ -55,22 +65,19 @@ def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None)
 def _failure(
     files: RunFiles, spec: Spec, exit_code: int, reports: Mapping[int, RankReport], nodes: Mapping[int, NodeReport]
 ) -> Result:
-    # The causes, likeliest first. A killed rank leaves no word, its peers blame the connection or, under NCCL,
-    # abort, and torchrun then ends the rest with SIGTERM.
+    """Return the result of a failed launch, which names its likeliest cause.
+
+    A killed rank leaves no word, its peers blame the connection or, under NCCL, abort, and torchrun then ends the rest
+    with SIGTERM. So the causes are tried from the one that is least likely to follow from another.
+    """
     failures = [(report.failure, rank) for rank, report in reports.items() if report.failure]
-    failures.sort(key=lambda pair: pair[0].unix_s)
-    reported = {rank for _, rank in failures}
-    silent = [
-        (int(rank), code)
-        for node in nodes.values()
-        for rank, code in node.exit_codes.items()
-        if int(rank) not in reported
-    ]
-    own = [(failure, rank) for failure, rank in failures if not LOST_A_PEER.search(failure.reason)]
+    failures.sort(key=lambda failure_and_rank: failure_and_rank[0].unix_s)
+    silent = _silent_exits(nodes, reported_ranks={rank for _, rank in failures})
+    first_hand = [(failure, rank) for failure, rank in failures if not LOST_A_PEER.search(failure.reason)]
     for rank, code in silent:
         if code not in (-signal.SIGTERM, -signal.SIGABRT):
             return _failed(f"{_name(rank, spec, nodes)} {_describe_exit(code, spec)}", code)
-    for failure, rank in own:
+    for failure, rank in first_hand:
         who = _name(rank if failure.culprit is None else failure.culprit, spec, nodes)
         advice = f" {_memory_advice(spec)}" if failure.status == "oom" else ""
         return Result(
@@ -84,20 +91,38 @@ def _failure(
             return _failed(f"{_name(rank, spec, nodes)} {_describe_exit(code, spec)}")
     for failure, rank in failures:
         # NCCL has the same words for a peer that died and for a network that does not work.
-        check = " Check NCCL_SOCKET_IFNAME, and try NCCL_DEBUG=INFO." * (spec.place.nodes > 1 and spec.device == "cuda")
+        uses_network = spec.place.nodes > 1 and spec.device == "cuda"
+        check = " Check NCCL_SOCKET_IFNAME, and try NCCL_DEBUG=INFO." if uses_network else ""
         return _failed(f"{_name(rank, spec, nodes)} lost a peer, which left no word: {failure.reason:.600}{check}")
     if spec.model.is_script and exit_code == 0:  # it left by os._exit, past our own report
         return _failed(ended_early(spec, max((report.steps_done for report in reports.values()), default=0)))
     return _failed(f"The launch {_describe_exit(exit_code, spec)} {log_says(files.log)}".strip(), exit_code)
 
 
+def _silent_exits(nodes: Mapping[int, NodeReport], reported_ranks: set[int]) -> list[tuple[int, int]]:
+    """Return the rank and the exit code of each rank that failed without reporting why."""
+    exits = []
+    for node in nodes.values():
+        for rank, code in node.exit_codes.items():
+            if int(rank) not in reported_ranks:
+                exits.append((int(rank), code))
+    return exits
+
+
+def _describe_no_start(spec: Spec, nodes: Mapping[int, NodeReport]) -> str:
+    """Return what is known of a launch in which no rank has started."""
+    if spec.place.nodes == 1:
+        return "no rank started"
+    absent = [str(node) for node in range(spec.place.nodes) if node not in nodes]
+    if absent:
+        return f"node {', '.join(absent)} never started"
+    return "no rank started. A firewall may keep the nodes from connecting"
+
+
 def describe_stall(spec: Spec, reports: Mapping[int, RankReport], nodes: Mapping[int, NodeReport]) -> str:
-    """Where the ranks are, the smallest group first: the others are usually waiting for it."""
+    """Return where a stalled launch's ranks are, the smallest group first: the others usually wait for it."""
     if not reports:
-        absent = [str(node) for node in range(spec.place.nodes) if node not in nodes] if spec.place.nodes > 1 else []
-        if absent:
-            return f"node {', '.join(absent)} never started"
-        return "no rank started" + (". A firewall may keep the nodes from connecting" if spec.place.nodes > 1 else "")
+        return _describe_no_start(spec, nodes)
     newest = max(report.unix_s for report in reports.values())
     groups = defaultdict(list)
     for rank in range(spec.gpus):
@@ -105,25 +130,33 @@ def describe_stall(spec: Spec, reports: Mapping[int, RankReport], nodes: Mapping
             groups["not started"].append(rank)
         elif newest - reports[rank].unix_s > SILENT_S:
             groups["silent"].append(rank)
+        elif reports[rank].stuck_at:
+            groups[f"in {reports[rank].stuck_at}"].append(rank)
         else:
-            groups[f"in {reports[rank].stuck_at}" if reports[rank].stuck_at else "running"].append(rank)
+            groups["running"].append(rank)
+    # Of two groups of one size, that in the backward pass is likelier to be only waiting for the other.
+    places = sorted(groups, key=lambda where: (len(groups[where]), "backward" in where))
     parts = []
-    for where, ranks in sorted(groups.items(), key=lambda group: (len(group[1]), "backward" in group[0]))[:3]:
+    for where in places[:MAX_GROUPS_SHOWN]:
+        ranks = groups[where]
         parts.append(f"rank {ranks[0]} is {where}" if len(ranks) == 1 else f"{len(ranks)} ranks are {where}")
     return "; ".join(parts)
 
 
 def _failed(reason: str, exit_code: int = 1) -> Result:
+    """Return a failed result, which counts as killed if the exit code is that of SIGKILL."""
     return Result("failed", reason, time.time(), killed=exit_code == -signal.SIGKILL)
 
 
 def _name(rank: int, spec: Spec, nodes: Mapping[int, NodeReport]) -> str:
+    """Return how a message names a rank: with its node, where the launch has several."""
     node = next(node for node in range(spec.place.nodes) if rank < sum(spec.layout[: node + 1]))
     report = nodes.get(node) if spec.place.nodes > 1 else None
     return f"rank {rank} on {report.names[0]}" if report else f"rank {rank}"
 
 
 def _describe_exit(code: int, spec: Spec) -> str:
+    """Return the words that follow a process's name to say how it ended. A negative code is a signal."""
     if code == -signal.SIGKILL:
         return f"was killed (SIGKILL), as happens when the host runs out of memory. {_memory_advice(spec)}"
     if code < 0:
@@ -132,8 +165,11 @@ def _describe_exit(code: int, spec: Spec) -> str:
 
 
 def _memory_advice(spec: Spec) -> str:
+    """Return what to try after a launch has run out of memory."""
     if spec.timing.search_for_ranks:  # Its own size is only the most that it may try.
         return "Another process may be using the same memory."
     batch = spec.training.micro_batch
     smaller = f"Try batch_size={batch // 2}." if batch > 1 else "Try a smaller model."
-    return smaller + " python -m scaling.fit tells which counts and strategies fit." * (not spec.model.is_script)
+    if spec.model.is_script:
+        return smaller
+    return f"{smaller} python -m scaling.fit tells which counts and strategies fit."

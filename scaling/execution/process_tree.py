@@ -14,11 +14,12 @@ class ProcessTree:
         self._members = {self._root}
 
     def refresh(self) -> None:
-        """Notes new members while the line of descent still leads to them."""
+        """Add the root's present descendants to the tree, while the line of descent still leads to them."""
         with contextlib.suppress(psutil.Error):
             self._members.update(self._root.children(recursive=True))
 
     def end(self) -> None:
+        """End every process of the tree: with SIGTERM, and with SIGKILL for any that outlives the grace period."""
         self.refresh()
         for send in (psutil.Process.terminate, psutil.Process.kill):
             for member in self._alive():
@@ -29,6 +30,7 @@ class ProcessTree:
                 time.sleep(0.05)
 
     def _alive(self) -> list[psutil.Process]:
+        """Return the processes of the tree that are still running, without zombies."""
         alive = []
         for member in self._members:
             with contextlib.suppress(psutil.Error):

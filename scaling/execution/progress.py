@@ -1,50 +1,73 @@
-"""The sweep's progress bar, with the time left."""
+"""A sweep's progress: the bar, the time left, and the line that each launch ends with."""
 
 import datetime
 import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from scaling.analysis.curves.figures import samples_per_s, work_per_sample
 from scaling.console import stderr
+from scaling.record.missed_pauses import missed_pauses
 from scaling.record.result import RankReport
 from scaling.record.spec import FIXED_STEPS, Spec
+from scaling.record.store import Run
 
 LOG_EVERY_S = 60.0
 
 
+class FirstSteps(NamedTuple):
+    """When a launch was first seen to have finished steps, and how many."""
+
+    time_s: float
+    steps: int
+
+
 @dataclass
 class TimeLeft:
-    """A launch costs its start-up and its steps. Both are taken from the launches most like it, this one included."""
+    """Estimates the time left in a sweep, from the current launch and the finished ones most like each other one."""
 
     specs: Sequence[Spec]
 
     def __post_init__(self) -> None:
-        self._index, self._started = 0, 0.0
-        self._first: tuple[float, int] | None = None  # when steps were first seen, and how many
+        self._index = 0
+        self._started = 0.0
+        self._first: FirstSteps | None = None
         self._steps_done = 0
         self._estimate: float | None = None  # of the current launch's duration
         self._durations: list[tuple[Spec, float]] = []
 
     def start(self, index: int, now: float) -> None:
-        self._index, self._started, self._first, self._steps_done, self._estimate = index, now, None, 0, None
+        """Begin to time the sweep's launch with this index."""
+        self._index = index
+        self._started = now
+        self._first = None
+        self._steps_done = 0
+        self._estimate = None
 
     def observe(self, steps_done: int, now: float) -> None:
-        if steps_done > self._steps_done:
-            self._steps_done = steps_done
-            self._first = self._first or (now, steps_done)
-            timing = self.specs[self._index].timing
-            if steps_done > self._first[1] and not (timing.stopping.auto_warmup or timing.goal):
-                step_s = (now - self._first[0]) / (steps_done - self._first[1])
-                self._estimate = now - self._started + step_s * max(0, timing.warmup + timing.steps - steps_done)
+        """Estimate the current launch's duration from its pace so far, if its number of steps is known."""
+        if steps_done <= self._steps_done:
+            return
+        self._steps_done = steps_done
+        if self._first is None:
+            self._first = FirstSteps(now, steps_done)
+        timing = self.specs[self._index].timing
+        if steps_done > self._first.steps and not (timing.stopping.auto_warmup or timing.goal):
+            step_s = (now - self._first.time_s) / (steps_done - self._first.steps)
+            steps_left = max(0, timing.warmup + timing.steps - steps_done)
+            self._estimate = now - self._started + step_s * steps_left
 
     def finish(self, now: float, ok: bool) -> None:
+        """Keep the current launch's duration for later estimates, if it ended well."""
         if ok:
             self._durations.append((self.specs[self._index], now - self._started))
 
     def seconds(self, now: float) -> float | None:
+        """Return the estimated seconds until the sweep ends, or None while there is nothing to go by."""
         if self._estimate is None and not self._durations:
             return None
         current = self._estimate or self._expected(self.specs[self._index])
@@ -52,18 +75,21 @@ class TimeLeft:
         return max(0.0, current - (now - self._started)) + later
 
     def _expected(self, spec: Spec) -> float:
-        known = self._durations or [(self.specs[self._index], self._estimate or 0.0)]
-        alike = [seconds for other, seconds in known if (other.gpus, other.model) == (spec.gpus, spec.model)]
-        return statistics.fmean(alike or [seconds for _, seconds in known])
+        """Return a launch's expected seconds: the mean of those with its count and model, or else of all so far."""
+        durations = self._durations or [(self.specs[self._index], self._estimate or 0.0)]
+        alike = [seconds for other, seconds in durations if (other.gpus, other.model) == (spec.gpus, spec.model)]
+        return statistics.fmean(alike or [seconds for _, seconds in durations])
 
 
 class SweepProgress:
-    """A live bar on a terminal. In a log file, only the line that each launch ends with."""
+    """Shows a sweep's progress: a live bar on a terminal, and in a log only the line that each launch ends with."""
 
     def __init__(self, specs: Sequence[Spec], title: str = "") -> None:
-        self._specs, self._index, self._own_title = list(specs), 0, title
+        self._specs = list(specs)
+        self._index = 0
+        self._fixed_title = title
         self._value: float | None = None  # of a run with a goal
-        self._said = 0.0
+        self._logged_at = 0.0
         self._time_left = TimeLeft(self._specs)
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
@@ -85,47 +111,85 @@ class SweepProgress:
         self._bar.stop()
 
     def start(self, index: int) -> None:
-        self._index, self._value, self._said = index, None, time.monotonic()
+        """Begin to show the sweep's launch with this index."""
+        self._index = index
+        self._value = None
+        self._logged_at = time.monotonic()
         self._time_left.start(index, time.monotonic())
         self.update(0)
 
     def hear(self, report: RankReport) -> None:
-        self._value = self._value if report.value is None else report.value
+        """Take from a rank's heartbeat the latest value of its goal's metric, and the steps that it has settled on."""
+        if report.value is not None:
+            self._value = report.value
         if report.plan:
             self._specs[self._index] = self._specs[self._index].but(**vars(report.plan), stopping=FIXED_STEPS)
 
     def update(self, steps_done: int) -> None:
+        """Move the bar to the current launch's finished steps. A long training run also logs a line now and then."""
         timing = self._specs[self._index].timing
-        self._time_left.observe(steps_done, time.monotonic())
+        now = time.monotonic()
+        self._time_left.observe(steps_done, now)
+        description = f"{self._title()}: {self._phase(steps_done)}"
+        if steps_done and timing.goal and not stderr.is_terminal and now > self._logged_at + LOG_EVERY_S:
+            self._logged_at = now
+            stderr.print(description)
+        share_done = 0.0
+        if not (timing.stopping.auto_warmup or timing.goal):
+            share_done = min(1, steps_done / (timing.warmup + timing.steps))
+        self._bar.update(self._task, description=description, completed=self._index + share_done, left=self._left())
+
+    def _phase(self, steps_done: int) -> str:
+        """Return what the current launch is doing after so many steps, such as "warm-up 3/10"."""
+        timing = self._specs[self._index].timing
         if steps_done == 0:
-            phase = "starting"
-        elif timing.goal:
-            phase = f"step {steps_done}" + (f", at {self._value:.4g} of {timing.goal.target:g}" if self._value else "")
-            if not stderr.is_terminal and time.monotonic() > self._said + LOG_EVERY_S:
-                self._said = time.monotonic()
-                stderr.print(f"{self._title()}: {phase}")
-        elif timing.stopping.auto_warmup:
-            phase = f"warm-up {steps_done}"
-        elif steps_done < timing.warmup:
-            phase = f"warm-up {steps_done}/{timing.warmup}"
-        elif steps_done > timing.warmup + timing.steps:
-            phase = "extra passes"
-        else:
-            phase = f"step {steps_done - timing.warmup}/{timing.steps}"
-        done = 0 if timing.stopping.auto_warmup or timing.goal else min(1, steps_done / (timing.warmup + timing.steps))
-        description = f"{self._title()}: {phase}"
-        self._bar.update(self._task, description=description, completed=self._index + done, left=self._left())
+            return "starting"
+        if timing.goal and self._value:
+            return f"step {steps_done}, at {self._value:.4g} of {timing.goal.target:g}"
+        if timing.goal:
+            return f"step {steps_done}"
+        if timing.stopping.auto_warmup:
+            return f"warm-up {steps_done}"
+        if steps_done < timing.warmup:
+            return f"warm-up {steps_done}/{timing.warmup}"
+        if steps_done > timing.warmup + timing.steps:
+            return "extra passes"
+        return f"step {steps_done - timing.warmup}/{timing.steps}"
 
     def finish(self, outcome: str, ok: bool, *, is_typical: bool = True) -> None:
         """Print a launch's last line. Only a typical launch tells how long the others will take."""
         self._time_left.finish(time.monotonic(), ok and is_typical)
         left = self._left() if ok and self._index + 1 < len(self._specs) else ""
-        stderr.print(f"{self._title()}: {outcome}{f' ({left})' if left else ''}", style=None if ok else "red")
+        line = f"{self._title()}: {outcome}"
+        if left:
+            line += f" ({left})"
+        stderr.print(line, style=None if ok else "red")
 
     def _title(self) -> str:
         spec = self._specs[self._index]
-        return self._own_title or f"[{self._index + 1}/{len(self._specs)}] {spec.title}"
+        return self._fixed_title or f"[{self._index + 1}/{len(self._specs)}] {spec.title}"
 
     def _left(self) -> str:
+        """Return the time left as text, such as "0:02:10 left", or no text while it is unknown."""
         seconds = self._time_left.seconds(time.monotonic())
         return "" if seconds is None else f"{datetime.timedelta(seconds=round(seconds))} left"
+
+
+def outcome_line(run: Run) -> str:
+    """Return the text that tells how a launch ended: its rate, its training attempts, or why it failed."""
+    result = run.result
+    if result.learning:
+        return "; ".join(
+            f"{attempt.ending} after {attempt.steps:,.0f} steps at lr {attempt.lr:.3g}"
+            for attempt in result.learning.attempts
+        )
+    if result.status != "ok":
+        return f"{result.status}: {result.reason}\n  Log: {run.files.log}"
+    pause_search = result.ranks[0].pause_search
+    if pause_search and pause_search.cycle and missed_pauses([run]):
+        return f"found {pause_search.cycle}"
+    rate = samples_per_s(result)
+    tokens_per_sample = work_per_sample([run], run.spec.model.per_sample).get("tokens")
+    if tokens_per_sample:
+        return f"{rate * tokens_per_sample:,.0f} tokens/s"
+    return f"{rate:,.2f} samples/s"

@@ -1,4 +1,4 @@
-"""How the nodes of a launch find each other: through the run's folder, with no fixed port and no scontrol."""
+"""How the nodes of a launch find each other: through the run's folder, with no fixed port and no scheduler."""
 
 import contextlib
 import dataclasses
@@ -11,25 +11,34 @@ import psutil
 
 from scaling.errors import UsageError
 from scaling.execution.outcome import read_nodes
+from scaling.execution.schedulers.registry import compute_node
 from scaling.record.result import NodeReport
 from scaling.record.serial import save
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
 
+POLL_S = 0.1
+
 
 def own_names() -> list[str]:
-    return list(dict.fromkeys(filter(None, (os.environ.get("SLURMD_NODENAME"), socket.gethostname()))))
+    """Return the names that other nodes may know this one by: the scheduler's first, and then the host's."""
+    node = compute_node()
+    names = [node.name if node else "", socket.gethostname()]
+    return [name for name in dict.fromkeys(names) if name]
 
 
 def meet(files: RunFiles, spec: Spec, me: NodeReport) -> list[str]:
-    """Returns torchrun's flags, and points gloo at an interface that will work. The launcher limits the wait."""
+    """Wait for the launch's other nodes, and return the flags with which torchrun reaches the first.
+
+    It also points gloo at an interface that will work. The launcher limits the wait.
+    """
     if spec.place.nodes == 1:  # loopback works whatever the host's name resolves to, and port 0 is any free one
         _choose_interface("127.0.0.1")
         return ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
     save(files.node(me.node), me)
     while len(nodes := read_nodes(files)) < spec.place.nodes:
-        time.sleep(0.1)
+        time.sleep(POLL_S)
     peer_address = _address_of(nodes[1 if me.node == 0 else 0])
     with socket.socket(type=socket.SOCK_DGRAM) as route:
         route.connect((peer_address, 1))  # sends nothing: it only picks the route
@@ -41,14 +50,23 @@ def meet(files: RunFiles, spec: Spec, me: NodeReport) -> list[str]:
         with socket.create_server(("", 0)) as server:
             me = dataclasses.replace(me, port=server.getsockname()[1])
         save(files.node(0), me)
-    while not (first := read_nodes(files).get(0)) or first.port is None:
-        time.sleep(0.1)
+    first = _wait_for_port(files)
     master = next((name for name in first.names if _resolve(name)), own_address)
     timeout = f"--rdzv-conf=timeout={round(spec.timing.startup_timeout_s) + 60}"
     return [f"--node-rank={me.node}", f"--master-addr={master}", f"--master-port={first.port}", timeout]
 
 
+def _wait_for_port(files: RunFiles) -> NodeReport:
+    """Wait until the first node has chosen the port that the others connect to, and return its report."""
+    while True:
+        first = read_nodes(files).get(0)
+        if first and first.port is not None:
+            return first
+        time.sleep(POLL_S)
+
+
 def _address_of(node: NodeReport) -> str:
+    """Return the IPv4 address of another node. Raise UsageError if none of its names leads there."""
     for name in node.names:
         if address := _resolve(name):
             return address
@@ -59,7 +77,7 @@ def _address_of(node: NodeReport) -> str:
 
 
 def _resolve(name: str) -> str | None:
-    """The name's IPv4 address, unless that is loopback."""
+    """Return a host's IPv4 address, or None if it has none or only a loopback address."""
     with contextlib.suppress(OSError):
         address = socket.gethostbyname(name)
         return None if ipaddress.ip_address(address).is_loopback else address
@@ -67,6 +85,7 @@ def _resolve(name: str) -> str | None:
 
 
 def _choose_interface(address: str) -> None:
+    """Tell gloo to use the network interface that has this address, unless the user has chosen one."""
     for interface, entries in psutil.net_if_addrs().items():
         if any(entry.address == address for entry in entries):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)

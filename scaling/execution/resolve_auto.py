@@ -7,11 +7,17 @@ from scaling.execution.place import Place
 from scaling.record.rules import check_device
 from scaling.record.spec import SPEECH_FACTORIES, WITH_FSDP, Spec, auto_precision, count_of
 
-MOST_THREADS_UNASKED = 4  # per GPU, of compute threads and of loader workers each
+MAX_AUTO_THREADS = 4  # per GPU, of compute threads and of loader workers each
 
 
 def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
-    spare_cores, capability, name = 1, 0, ""
+    """Return a draft with its precision, threads and loader workers chosen for this place, where they say `auto`.
+
+    Raise UsageError if the place cannot run it. `earlier` are the specs that the study already holds.
+    """
+    spare_cores = 1
+    capability = 0  # of the oldest GPU
+    gpu_name = ""
     if draft.device == "cuda":
         need_cuda(f"gpus={draft.gpus}", place)
         slots = place.slots("cuda", 1)
@@ -19,41 +25,46 @@ def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
             raise UsageError(too_many(draft.gpus, slots, "cuda", place))
         # From the node and never from the count, so that each rank has the same at every size.
         spare_cores = min(map(place.cores, place.machines)) // max(slots)
-        capability, name = min((gpu.capability, gpu.name) for machine in place.machines for gpu in machine.gpus)
+        gpus = [gpu for machine in place.machines for gpu in machine.gpus]
+        capability, gpu_name = min((gpu.capability, gpu.name) for gpu in gpus)
     if draft.training.precision == "auto":
         has_rnn = draft.model.factory == SPEECH_FACTORIES[0]  # of any other model only its ranks can tell, and do
         compression = draft.training.ddp.compression
         draft = draft.but(precision=auto_precision(capability, has_rnn=has_rnn, compression=compression))
-    check_device(draft, capability, name)
+    check_device(draft, capability, gpu_name)
     torch = (draft.origin.software or {}).get("torch", "")
     if draft.training.strategy in WITH_FSDP and draft.device == "cpu" and torch.startswith("2.6."):
         raise UsageError(f"strategy={draft.training.strategy} on CPU ranks needs a torch later than {torch}.")
-    loader_workers = _pinned(draft, "loader_workers", spare_cores - 1, earlier)
+    loader_workers = _resolve_count(draft, "loader_workers", spare_cores - 1, earlier)
     return draft.but(
         loader_workers=loader_workers,
-        threads=_pinned(draft, "threads", spare_cores - loader_workers, earlier),
+        threads=_resolve_count(draft, "threads", spare_cores - loader_workers, earlier),
         slurm_job_id=place.allocation.job_id if place.allocation else None,
         exclusive=place.exclusive,
     )
 
 
-def _pinned(draft: Spec, key: str, spare_cores: int, earlier: Sequence[Spec]) -> int:
-    """`auto` keeps the value that it first took in the study, so that a later count joins the same curve."""
+def _resolve_count(draft: Spec, key: str, spare_cores: int, earlier: Sequence[Spec]) -> int:
+    """Return the number of threads or loader workers, as `key` says, for a draft.
+
+    `auto` keeps the value that it first took in the study, so that a later count joins the same curve.
+    """
     if not draft.says(key, "auto"):
         return int(getattr(draft.training, key))
     for spec in earlier:
         if spec.device == draft.device and spec.says(key, "auto"):
             return int(getattr(spec.training, key))
-    return max(1, min(spare_cores, MOST_THREADS_UNASKED))
+    return max(1, min(spare_cores, MAX_AUTO_THREADS))
 
 
 def need_cuda(asked: str, place: Place) -> None:
+    """Raise UsageError if any machine has no CUDA device. `asked` is the override that needs one."""
     for machine in place.machines:
         if machine.gpus:
             continue
         if place.allocation:
             cause = f"{asked}, but job {place.allocation.job_id} found no CUDA device on {machine.name}."
-            way_out = "Ask SLURM for GPUs"
+            way_out = f"Ask {place.allocation.scheduler_title} for GPUs"
         else:
             cause = f"{asked}, but this machine has no CUDA device."
             way_out = "Run it on a node with GPUs, submit it with cluster=slurm"
@@ -62,6 +73,7 @@ def need_cuda(asked: str, place: Place) -> None:
 
 
 def too_many(gpus: int, slots: list[int], device: str, place: Place) -> str:
+    """Return the message for a count of ranks that the nodes have no room for."""
     room = count_of(sum(slots), device)
     if place.allocation:
         return (

@@ -49,6 +49,7 @@ def scrub(path: Path, secrets: Sequence[str]) -> list[Path]:
 
 
 def _masks(secrets: Sequence[str]) -> Masks:
+    """Return, for each spelling and encoding of each secret, as many bytes of asterisks in that encoding."""
     masks = {}
     for spelling in (spelling for secret in secrets for spelling in spellings(secret)):
         for encoding in ENCODINGS:
@@ -59,11 +60,11 @@ def _masks(secrets: Sequence[str]) -> Masks:
 
 
 def _scrub_file(path: Path, masks: Masks) -> bool:
-    """Return whether the file is clean now. A secret in compressed data cannot be overwritten."""
+    """Overwrite the secrets in a file, and return whether it is clean now. Compressed data cannot be overwritten."""
     if any(_holds_any(stream, masks) for stream in _compressed_parts(path)):
         return False
-    found = _find_all(path, masks)
-    if not found:
+    matches = _find_all(path, masks)
+    if not matches:
         return True
     status = path.stat()
     if status.st_nlink > 1:  # Its other name may be one of the user's own files.
@@ -71,26 +72,26 @@ def _scrub_file(path: Path, masks: Masks) -> bool:
         Path(copy).replace(path)
     path.chmod(status.st_mode | stat.S_IWUSR)
     with path.open("r+b") as file:
-        for offset, form in found:
+        for offset, form in matches:
             file.seek(offset)
             file.write(masks[form])
     with contextlib.suppress(*DAMAGED):  # It is no zip file, or only part of one.
-        _mend_checksums(path, [offset for offset, _ in found])
+        _mend_checksums(path, [offset for offset, _ in matches])
     return True
 
 
 def _find_all(path: Path, masks: Masks) -> list[tuple[int, bytes]]:
     """Return the offset and the form of each secret in a file."""
-    found: list[tuple[int, bytes]] = []
+    matches: list[tuple[int, bytes]] = []
     if path.stat().st_size == 0:
-        return found
+        return matches
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         for form in masks:
             offset = content.find(form, 0)
             while offset >= 0:
-                found.append((offset, form))
+                matches.append((offset, form))
                 offset = content.find(form, offset + 1)
-    return found
+    return matches
 
 
 def _compressed_parts(path: Path) -> Iterator[Any]:
@@ -109,6 +110,7 @@ def _compressed_parts(path: Path) -> Iterator[Any]:
 
 
 def _holds_any(stream: Any, masks: Masks) -> bool:
+    """Return whether a stream holds any form of a secret, as far as it can be read."""
     overlap = max(map(len, masks))
     tail = b""
     with contextlib.suppress(*DAMAGED):  # A launch may have ended in the middle of it.

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 @dataclass
 class Stop:
+    """Holds the signal that asked this process to stop, once one has come."""
+
     signal_number: int | None = None
 
     def requested(self) -> bool:
@@ -17,6 +19,7 @@ class Stop:
 
 @contextlib.contextmanager
 def stop_on_signals() -> Iterator[Stop]:
+    """Yield a Stop that notes Ctrl-C, SIGTERM and SIGHUP in place of their usual handlers, until the block ends."""
     stop = Stop()
 
     def handle(number: int, frame: object) -> None:

@@ -1,4 +1,4 @@
-"""From a login node: a job for each number of nodes, checked with SLURM before any is submitted."""
+"""From a login node: a job for each number of nodes, checked with the scheduler before any is submitted."""
 
 import dataclasses
 import itertools
@@ -11,10 +11,10 @@ from pathlib import Path
 
 from scaling.console import answers, say, tell, warn
 from scaling.errors import UsageError
+from scaling.execution import batch_script
 from scaling.execution.place import Place
-from scaling.execution.schedulers.slurm import batch_script
-from scaling.execution.schedulers.slurm import commands as slurm
-from scaling.execution.schedulers.slurm.batch_script import JobSize, Site
+from scaling.execution.schedulers.protocol import JobSize, Queue, SchedulerError
+from scaling.execution.schedulers.site import Site
 from scaling.record import secrets
 from scaling.record.jobs import Job, JobFiles
 from scaling.record.serial import digest, save, write_atomically
@@ -22,23 +22,29 @@ from scaling.record.spec import Spec
 from scaling.record.work import numbered
 
 USUAL_GPUS_PER_NODE = 8  # only for a dry run away from the cluster
-USUAL_CPUS_PER_GPU = 4
-MOST_CPUS_PER_GPU_UNASKED = 8
+DEFAULT_CPUS_PER_GPU = 4
+MAX_AUTO_CPUS_PER_GPU = 8  # unless cluster.cpus_per_gpu asks for more
 RUN_HERE = "To run on this machine, use cluster=local, with device=cpu if it has no GPU."
 WAY_OUT = f"Check the cluster keys, such as cluster.cpus_per_gpu; dry_run=true shows the script. {RUN_HERE}"
 
 
 @dataclass(frozen=True)
 class Partition:
+    """The nodes that jobs are submitted to, and the size that a job takes each of them to have."""
+
+    queue: Queue
     site: Site
     gpus_per_node: int
     cpus_per_gpu: int
-    nodes: int | None  # that are large enough, where SLURM says
-    most_gpus: int = 0  # on a node. An exclusive job is given them all, whatever it asks for
+    nodes: int | None  # that are large enough, where the scheduler says
+    max_gpus: int = 0  # on a node. An exclusive job is given them all, whatever it asks for
 
 
 def check_model(login_node: Place, site: Site) -> None:
-    """An import that fails here may work in the job, which has GPUs and the site's set-up lines, and checks again."""
+    """Raise UsageError if the login node finds a fault in the model or the data that a job would meet too.
+
+    An import that fails here may work in the job, which has GPUs and the site's set-up lines. That is only a warning.
+    """
     machine = login_node.machines[0]
     if machine.import_error and (site.setup or re.search("CUDA|NVIDIA", machine.import_error)):
         warn(f"On this login node, the model cannot be imported ({machine.import_error}). The job will try again.")
@@ -46,114 +52,163 @@ def check_model(login_node: Place, site: Site) -> None:
         login_node.check()
 
 
-def look_at_partition(site: Site, *, dry_run: bool) -> Partition:
+def look_at_partition(queue: Queue, site: Site, *, dry_run: bool) -> Partition:
+    """Return the size of the partition's nodes: what the site's settings say, or else what the scheduler lists."""
     try:
-        nodes = slurm.nodes_of(site.partition, site.gpu_type, site.clusters)
-    except slurm.SlurmError as error:
+        nodes = queue.list_nodes(site)
+    except SchedulerError as error:
         if not site.gpus_per_node and not dry_run:
             raise UsageError(f"{error}. Submit from a cluster's login node. {RUN_HERE}") from error
         if not site.gpus_per_node:
             warn(f"{error}, so this takes a node to have {USUAL_GPUS_PER_NODE} GPUs. Set cluster.gpus_per_node.")
-        return Partition(site, site.gpus_per_node or USUAL_GPUS_PER_NODE, site.cpus_per_gpu or USUAL_CPUS_PER_GPU, None)
-    sizes = sorted({node.gpus for node in nodes} - {0})
-    if not site.gpus_per_node and len(sizes) != 1:
-        has = f"nodes of {' and '.join(map(str, sizes))} GPUs" if sizes else f"no {site.gpu_type or 'GPU'} nodes"
-        where = f"partition {site.partition}" if site.partition else "the default partition"
-        raise UsageError(f"sinfo shows {has} in {where}. Set cluster.partition or cluster.gpus_per_node.")
-    gpus_per_node = site.gpus_per_node or sizes[0]
-    # Some sites route a job to a partition themselves, or don't list their GPUs: then SLURM alone can judge.
-    fit = [node for node in nodes if node.gpus >= gpus_per_node or site.gpu_flag == "none"]
-    if sizes and not fit:
-        raise UsageError(f"cluster.gpus_per_node={gpus_per_node}, but the largest node has {sizes[-1]}. Use that.")
-    cpus = min((node.cpus // max(node.gpus, gpus_per_node) for node in fit), default=USUAL_CPUS_PER_GPU)
-    cpus_per_gpu = site.cpus_per_gpu or max(1, min(cpus, MOST_CPUS_PER_GPU_UNASKED))
-    return Partition(site, gpus_per_node, cpus_per_gpu, len(fit) or None, max(sizes, default=0))
+        gpus_per_node = site.gpus_per_node or USUAL_GPUS_PER_NODE
+        return Partition(queue, site, gpus_per_node, site.cpus_per_gpu or DEFAULT_CPUS_PER_GPU, nodes=None)
+
+    gpu_counts = sorted({node.gpus for node in nodes if node.gpus})
+    gpus_per_node = site.gpus_per_node or _only_gpu_count(gpu_counts, queue, site)
+    # Some sites route a job to a partition themselves, or don't list their GPUs: then the scheduler alone can judge.
+    large_enough = [node for node in nodes if node.gpus >= gpus_per_node or site.gpu_flag == "none"]
+    if gpu_counts and not large_enough:
+        raise UsageError(f"cluster.gpus_per_node={gpus_per_node}, but the largest node has {gpu_counts[-1]}. Use that.")
+    cpu_shares = [node.cpus // max(node.gpus, gpus_per_node) for node in large_enough]
+    cpu_share = min(cpu_shares, default=DEFAULT_CPUS_PER_GPU)
+    cpus_per_gpu = site.cpus_per_gpu or max(1, min(cpu_share, MAX_AUTO_CPUS_PER_GPU))
+    return Partition(
+        queue, site, gpus_per_node, cpus_per_gpu, nodes=len(large_enough) or None, max_gpus=max(gpu_counts, default=0)
+    )
+
+
+def _only_gpu_count(gpu_counts: Sequence[int], queue: Queue, site: Site) -> int:
+    """Return the number of GPUs that the partition's nodes have. Raise UsageError if they differ, or have none."""
+    if len(gpu_counts) == 1:
+        return gpu_counts[0]
+    if gpu_counts:
+        nodes = f"nodes of {' and '.join(map(str, gpu_counts))} GPUs"
+    else:
+        nodes = f"no {site.gpu_type or 'GPU'} nodes"
+    where = f"partition {site.partition}" if site.partition else "the default partition"
+    raise UsageError(
+        f"{queue.listing_program} shows {nodes} in {where}. Set cluster.partition or cluster.gpus_per_node."
+    )
 
 
 def group_into_jobs(drafts: Sequence[Spec], earlier: Sequence[Spec], *, resume: bool) -> list[list[Spec]]:
-    """Each job measures the baseline again, in turns with its own counts, since it has other nodes at another time."""
-    baselines: dict[str, Spec] = {}
+    """Return the launches of each job, with one job for each number of nodes. Their repeats are numbered.
+
+    A job measures the baseline again, in turns with its own counts, since it has other nodes at another time.
+    """
+    baselines: dict[str, Spec] = {}  # the smallest count, by setting
     for draft in sorted(drafts, key=lambda draft: draft.gpus):
         baselines.setdefault(draft.origin.setting, draft)
     groups = []
     for nodes in sorted({draft.place.nodes for draft in drafts}):
-        own = [draft for draft in drafts if draft.place.nodes == nodes]
-        group = []
-        for draft in own:
-            baseline = baselines[draft.origin.setting]
-            opens_a_turn = draft.gpus == min(
-                other.gpus for other in own if other.origin.setting == draft.origin.setting
-            )
-            group += [baseline, draft] if opens_a_turn and baseline.place.nodes < nodes and not resume else [draft]
-        groups.append(group)
-    launches = iter(numbered([draft for group in groups for draft in group], earlier))
+        group = [draft for draft in drafts if draft.place.nodes == nodes]
+        groups.append(group if resume else _with_baselines(group, baselines))
+    launches = iter(numbered(list(itertools.chain.from_iterable(groups)), earlier))
     return [list(itertools.islice(launches, len(group))) for group in groups]
 
 
+def _with_baselines(group: Sequence[Spec], baselines: dict[str, Spec]) -> list[Spec]:
+    """Return a job's launches, with a setting's baseline before each turn of its counts if another job holds it."""
+    launches = []
+    for draft in group:
+        baseline = baselines[draft.origin.setting]
+        smallest_count = min(other.gpus for other in group if other.origin.setting == draft.origin.setting)
+        if draft.gpus == smallest_count and baseline.place.nodes < draft.place.nodes:
+            launches.append(baseline)
+        launches.append(draft)
+    return launches
+
+
 def show_jobs(study_dir: Path, groups: Sequence[Sequence[Spec]], partition: Partition, *, dry_run: bool) -> None:
-    """Prints the jobs and the most that they can cost. A dry run prints their scripts, and any other tests them."""
-    site, total = partition.site, 0.0
+    """Print the jobs and the most that they can cost. A dry run prints their scripts, and any other tests them."""
+    if not groups:
+        return
+    total_gpu_hours = 0.0
     for files, group in zip(_free_folders(study_dir), groups, strict=False):
-        size = _size(group, partition)
-        held = 0 if site.gpu_flag == "none" else size.gpus_per_node
-        held = max(held, partition.most_gpus) if site.exclusive else held
-        total += (gpu_hours := size.nodes * held * (batch_script.hours(site.time) or 0))
+        size = _job_size(group, partition)
+        held_gpus = _held_gpus_per_node(size, partition)
+        gpu_hours = size.nodes * held_gpus * partition.site.time_limit_h
+        total_gpu_hours += gpu_hours
         counts = ",".join(map(str, sorted({spec.gpus for spec in group})))
+        launches = "launches" if len(group) > 1 else "launch"
         say(
-            f"Job of {size.nodes} x {held} GPUs, for at most {site.time} ({gpu_hours:,.1f} GPU-hours): "
-            f"{len(group)} launch{'es' * (len(group) > 1)} of gpus={counts}"
+            f"Job of {size.nodes} x {held_gpus} GPUs, for at most {partition.site.time} ({gpu_hours:,.1f} GPU-hours): "
+            f"{len(group)} {launches} of gpus={counts}"
         )
         script = _script(files, group, partition)
         if dry_run:
             answers.get().file.write(script + "\n")
             continue
         try:
-            slurm.check_script(script, batch_script.overruling_variables(script))
-        except slurm.SlurmError as error:
+            partition.queue.check_script(script)
+        except SchedulerError as error:
             raise UsageError(f"Nothing was submitted. {error}. {WAY_OUT}") from error
-    if groups:
-        on_cpu = " These are CPU ranks: cluster.gpu_flag=none asks for no GPUs." * (groups[0][0].device == "cpu")
-        say(f"At most {total:,.1f} GPU-hours in all.{on_cpu if total else ''}")
+    total = f"At most {total_gpu_hours:,.1f} GPU-hours in all."
+    if total_gpu_hours and groups[0][0].device == "cpu":
+        total += " These are CPU ranks: cluster.gpu_flag=none asks for no GPUs."
+    say(total)
+
+
+def _held_gpus_per_node(size: JobSize, partition: Partition) -> int:
+    """Return the GPUs on each node that a job keeps from other users, and so is charged for."""
+    asked = 0 if partition.site.gpu_flag == "none" else size.gpus_per_node
+    if partition.site.exclusive:
+        return max(asked, partition.max_gpus)
+    return asked
 
 
 def submit_job(study_dir: Path, group: Sequence[Spec], partition: Partition) -> Job:
+    """Store a job for these launches in a new folder of the study, submit it, and return it with its id."""
     files = _claim_folder(study_dir)
     launches = [spec.but(slot=uuid.uuid4().hex) for spec in group]
-    job, script = Job(_name(files), launches, clusters=partition.site.clusters), _script(files, group, partition)
+    job = Job(_job_name(files), launches, clusters=partition.queue.remote_cluster(partition.site))
+    script = _script(files, group, partition)
     save(files.job, job)
     write_atomically(files.script, script)
     # Under these names, the script takes them out of its set-up lines' output.
     secrets.hand_on({f"{secrets.PREFIX}KNOWN_{number}": secret for number, secret in enumerate(secrets.known())})
     try:
-        job = dataclasses.replace(job, slurm_id=slurm.submit(files.script, batch_script.overruling_variables(script)))
-    except slurm.SlurmError as error:
+        job_id = partition.queue.submit(files.script)
+    except SchedulerError as error:
         shutil.rmtree(files.folder)
         raise UsageError(f"{error}. To submit only the jobs that are missing, add resume=true.") from error
+    job = dataclasses.replace(job, slurm_id=job_id)
     save(files.job, job)
-    tell(f"Submitted job {job.slurm_id}. Log: {files.log}")
+    tell(f"Submitted job {job_id}. Log: {files.log}")
     return job
 
 
-def _size(group: Sequence[Spec], partition: Partition) -> JobSize:
-    # An exclusive job holds the whole node anyway, and each job then settles `auto` from the same cores per GPU.
-    ranks = partition.gpus_per_node if partition.site.exclusive else max(spec.layout[0] for spec in group)
-    return JobSize(max(spec.place.nodes for spec in group), ranks, ranks * partition.cpus_per_gpu)
+def _job_size(group: Sequence[Spec], partition: Partition) -> JobSize:
+    """Return the hardware that a job needs for the largest of its launches."""
+    ranks_per_node = max(spec.layout[0] for spec in group)
+    if partition.site.exclusive:
+        # It holds the whole node anyway, and each job then settles `auto` from the same cores per GPU.
+        ranks_per_node = partition.gpus_per_node
+    nodes = max(spec.place.nodes for spec in group)
+    return JobSize(nodes, ranks_per_node, ranks_per_node * partition.cpus_per_gpu)
 
 
 def _script(files: JobFiles, group: Sequence[Spec], partition: Partition) -> str:
-    return batch_script.render(partition.site, _size(group, partition), _name(files), files, Path.cwd())
+    """Return the text of the batch script for a job of these launches."""
+    header = partition.queue.script_header(partition.site, _job_size(group, partition), _job_name(files), files)
+    return batch_script.render(header, partition.site, files, Path.cwd())
 
 
-def _name(files: JobFiles) -> str:
+def _job_name(files: JobFiles) -> str:
+    """Return the name that the scheduler shows for a job, which is made from the path of its folder."""
     return f"scaling-{digest(str(files.folder))[:8]}"
 
 
 def _free_folders(study_dir: Path) -> Iterator[JobFiles]:
+    """Yield the folders for a study's next jobs, numbered on from its last, without creating them."""
     taken = [int(path.name) for path in study_dir.glob("jobs/*") if path.name.isdecimal()]
-    return (JobFiles(study_dir / "jobs" / f"{number:03d}") for number in itertools.count(max(taken, default=0) + 1))
+    for number in itertools.count(max(taken, default=0) + 1):
+        yield JobFiles(study_dir / "jobs" / f"{number:03d}")
 
 
 def _claim_folder(study_dir: Path) -> JobFiles:
+    """Create the folder of a study's next job, and return its files."""
     while True:
         files = next(_free_folders(study_dir))
         try:

@@ -8,8 +8,8 @@ from scaling.interface.printing import print_text
 
 def main(argv: list[str]) -> int:
     """Run the command, and return its exit code."""
-    from scaling.job.api import job
+    from scaling.job.api import run_job
 
     if len(argv) != 1:
         raise UsageError("scaling.job takes a job's folder, and is started by its script. Use python -m scaling.run.")
-    return 1 if job(Path(argv[0]), print_text) else 0
+    return 1 if run_job(Path(argv[0]), print_text) else 0

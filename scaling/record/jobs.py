@@ -15,52 +15,64 @@ HAD_ITS_TURN = ("ok", "spoilt", "failed", "oom", "timeout")
 
 @dataclass(frozen=True)
 class Job:
-    """`job.json`."""
+    """A submitted job, as its `job.json` stores it."""
 
-    name: str  # SLURM's. With the id, it tells this job from any other cluster's
+    name: str  # as the scheduler shows it. With the id, it tells this job from any other cluster's
     launches: list[Spec]  # drafts, each with its slot
-    slurm_id: str | None = None
-    clusters: str | None = None  # as sbatch was told, where that is not the usual one
+    slurm_id: str | None = None  # the id that its scheduler gave it, whichever that is
+    clusters: str | None = None  # the cluster that it was sent to, where that is not the usual one
 
 
 @dataclass(frozen=True)
 class JobEnd:
-    """`end.json`: the job's own last word."""
+    """How a job ended, as the job itself wrote to its `end.json`."""
 
     status: str  # "finished", "failed" or "interrupted"
     reason: str | None = None
 
 
 class JobFiles:
+    """The paths of one job's files."""
+
     def __init__(self, folder: Path) -> None:
-        self.folder, self.study_dir = folder, folder.parent.parent
-        self.job, self.end = folder / "job.json", folder / "end.json"
-        self.script, self.log = folder / "job.sbatch", folder / "slurm.log"
+        self.folder = folder
+        self.study_dir = folder.parent.parent
+        self.job = folder / "job.json"
+        self.end = folder / "end.json"
+        self.script = folder / "job.sbatch"
+        self.log = folder / "slurm.log"
 
 
 @dataclass(frozen=True)
 class JobState:
+    """What a scheduler says of a job."""
+
     alive: bool
     text: str  # such as "pending (Resources)"
 
 
-# The state of each job, by its name. A job is left out where SLURM cannot be asked.
-AskSlurm = Callable[[Sequence[Job]], Mapping[str, JobState]]
+# The state of each job, by its name. A job is left out where no scheduler can be asked.
+AskScheduler = Callable[[Sequence[Job]], Mapping[str, JobState]]
 
 
-def load_study(folder: Path, ask_slurm: AskSlurm = lambda jobs: {}) -> Study:
-    jobs, unreadable = [], {}
+def load_study(folder: Path, ask_scheduler: AskScheduler = lambda jobs: {}) -> Study:
+    """Return a study's runs, and the launches of its jobs that have no run: queued, failed or lost."""
+    jobs = []
+    unreadable = {}
     for files in map(JobFiles, sorted(folder.glob("jobs/[!.]*/"))):
         try:
-            jobs.append((files, load(files.job, Job), load(files.end, JobEnd) if files.end.exists() else None))
+            job = load(files.job, Job)
+            end = load(files.end, JobEnd) if files.end.exists() else None
+            jobs.append((files, job, end))
         except RecordError as error:
             unreadable[f"jobs/{files.folder.name}"] = str(error)
-    # SLURM first: the runs of a job that it calls ended can no longer change.
+    # The scheduler first: the runs of a job that it calls ended can no longer change.
     open_jobs = [job for _, job, end in jobs if end is None or end.status == "interrupted"]
-    states = ask_slurm(open_jobs) if open_jobs else {}
+    states = ask_scheduler(open_jobs) if open_jobs else {}
     study = load_runs(folder)
 
-    runs, unstarted = study.launches, []
+    runs = study.launches
+    unstarted = []
     for files, job, end in jobs:
         if end and end.status == "finished":  # any launch that it lacks was deleted on purpose
             continue
@@ -80,7 +92,7 @@ def load_study(folder: Path, ask_slurm: AskSlurm = lambda jobs: {}) -> Study:
 
 
 def _fate(files: JobFiles, job: Job, end: JobEnd | None, state: JobState | None) -> tuple[str, str]:
-    """The status of the job's launches that have no run, and why."""
+    """Return the status of a job's launches that have no run, and the reason for it."""
     name = f"job {job.slurm_id or job.name}"
     if state and state.alive:
         return "queued", f"{name} is {state.text}"
@@ -95,6 +107,7 @@ def _fate(files: JobFiles, job: Job, end: JobEnd | None, state: JobState | None)
 
 
 def _lost(run: Run, reason: str) -> Run:
+    """Return a run of an ended job as lost if it still seems to be running or fell silent, and else unchanged."""
     if run.result.status != "running" and run.result.reason != FELL_SILENT:
         return run
     return dataclasses.replace(run, result=dataclasses.replace(run.result, status="lost", reason=reason))

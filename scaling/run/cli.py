@@ -5,6 +5,6 @@ from scaling.interface.printing import print_text
 
 def main(argv: list[str]) -> int:
     """Run the command, and return its exit code."""
-    from scaling.run.api import carry_out
+    from scaling.run.api import run_studies
 
-    return 1 if carry_out(argv, print_text).failed else 0
+    return 1 if run_studies(argv, print_text).failed else 0

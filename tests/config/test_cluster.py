@@ -13,10 +13,13 @@ from hypothesis import strategies as st
 from scaling.config.cluster import SITE_KEYS, read_cluster
 from scaling.config.request import read_requests
 from scaling.errors import UsageError
+from scaling.execution.batch_script import render
+from scaling.execution.schedulers.protocol import JobSize
+from scaling.execution.schedulers.site import Site, hours
 from scaling.execution.schedulers.slurm import commands as slurm
 from scaling.execution.schedulers.slurm.allocation import current_allocation
-from scaling.execution.schedulers.slurm.batch_script import JobSize, Site, hours, render
 from scaling.execution.schedulers.slurm.commands import environment_outside_jobs, parse_nodes
+from scaling.execution.schedulers.slurm.scheduler import SlurmQueue
 from scaling.record.jobs import Job, JobFiles
 from scaling.record.keys import Keys
 from tests.support import cli, custom
@@ -80,7 +83,9 @@ def test_any_line_of_text_stays_one_argument(text):
     assume(text not in ("null", "~"))  # these mean unset
     Path("site.yaml").write_text(f"constraint: {json.dumps(text)}")
     cluster = read_cluster(Keys({**dict.fromkeys(SITE_KEYS), "name": "slurm", "site": "site.yaml", "wait": False}))
-    script = render(cluster.site, JobSize(1, 1, 1), "name", JobFiles(Path(text)), Path(text))
+    files = JobFiles(Path(text))
+    header = SlurmQueue().script_header(cluster.site, JobSize(1, 1, 1), "name", files)
+    script = render(header, cluster.site, files, Path(text))
     arguments = [shlex.split(line.removeprefix("#SBATCH "), comments=True) for line in script.splitlines()[1:]]
     assert [f"--constraint={text}"] in arguments
     assert ["cd", str(Path(text)), "||", "exit"] in arguments and arguments[-1][-1] == str(Path(text))
@@ -114,7 +119,7 @@ def test_an_allocation_is_read_from_its_variables_and_not_handed_on(monkeypatch)
     assert (allocation.nodes, allocation.cpus_per_node) == (3, 16)
     assert [name for name in environment_outside_jobs() if name.startswith("SLURM")] == ["SLURM_CONF"]
     with pytest.raises(UsageError, match="no srun here"):  # one node's ranks would wait for ever for the others
-        allocation.srun(3)
+        allocation.starter(3)
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "8")
     with pytest.raises(UsageError, match="Leave srun out"):
         current_allocation()
@@ -178,7 +183,7 @@ def test_a_path_needs_no_second_quotes():
 def test_a_job_on_another_cluster_is_looked_for_there(monkeypatch):
     site = site_of("extra_flags: --clusters=gpu2\n")
     monkeypatch.setattr(slurm, "_call", lambda command: "7|j|PENDING|None" * ("--clusters=gpu2" in command))
-    assert slurm.job_states([Job("j", [], "7", site.clusters)])["j"].alive
+    assert slurm.job_states([Job("j", [], "7", SlurmQueue().remote_cluster(site))])["j"].alive
 
 
 @pytest.mark.parametrize(("shown", "expected"), [("Exclusive=NO", False), ("Exclusive=NODE", True), ("", True)])
@@ -200,5 +205,5 @@ def test_a_job_on_another_cluster_is_found_by_its_steps_and_by_scontrol(monkeypa
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     monkeypatch.setattr(shutil, "which", lambda name: name)
     monkeypatch.setattr(slurm, "_call", lambda command: asked.append(command) or "")
-    assert current_allocation().srun(1)[1]["SLURM_WORKING_CLUSTER"] == working
+    assert current_allocation().starter(1).environment["SLURM_WORKING_CLUSTER"] == working
     assert asked[0][:2] == ["scontrol", "--clusters=other"]

@@ -128,8 +128,8 @@ def test_a_launch_gets_all_of_a_nodes_gpus_however_the_job_asked_for_them(slurm,
     script = (
         "import subprocess; from scaling.execution.schedulers.slurm.allocation import current_allocation\n"
         "for nodes in (1, 2):\n"
-        "    srun, environment = current_allocation().srun(nodes)\n"
-        "    subprocess.run([*srun, 'printenv', 'SLURM_GPUS_ON_NODE'], env=environment)"
+        "    srun = current_allocation().starter(nodes)\n"
+        "    subprocess.run([*srun.prefix, 'printenv', 'SLURM_GPUS_ON_NODE'], env=srun.environment)"
     )
     salloc = ["salloc", "-N2", *asked.split(), sys.executable, "-c", script]
     assert subprocess.check_output(salloc, text=True, timeout=120).split() == ["8"] * 3

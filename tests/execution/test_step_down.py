@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from scaling.execution import here as local
-from scaling.execution import largest_batch, sweep
+from scaling.execution import here, launcher
 from scaling.execution.place import Place
 from scaling.record.code import code_hash, source_files
 from scaling.record.machine import Machine
@@ -35,9 +34,8 @@ def memory(monkeypatch):
         return Result("ok", None, time.time(), ranks)
 
     shutil.copy(FACTORIES, "mine.py")
-    monkeypatch.setattr(local, "find_place", lambda *_: Place([Machine([], 4, ENVIRONMENT.device_name)]))
-    monkeypatch.setattr(sweep, "launch", launch)
-    monkeypatch.setattr(largest_batch, "launch", launch)
+    monkeypatch.setattr(here, "find_place", lambda *_: Place([Machine([], 4, ENVIRONMENT.device_name)]))
+    monkeypatch.setattr(launcher, "launch", launch)
     return state
 
 

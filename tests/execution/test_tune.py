@@ -1,6 +1,7 @@
 """`tune` from its command line, with made-up launches and with real ones."""
 
 import dataclasses
+import errno
 import json
 import signal
 import time
@@ -12,7 +13,7 @@ from scaling.config.request import read_requests
 from scaling.execution.launch import launch
 from scaling.execution.place import Place
 from scaling.record.batches import FirstBatches
-from scaling.record.machine import Machine
+from scaling.record.machine import Build, Machine
 from scaling.record.result import Result, StepMarks
 from scaling.record.serial import load
 from tests.support import add_launch, cli, custom, script
@@ -64,7 +65,7 @@ class MadeUpLaunches:
 @pytest.fixture
 def launches(monkeypatch):
     made_up = MadeUpLaunches()
-    monkeypatch.setattr("scaling.tune.trials.launch", made_up)
+    monkeypatch.setattr("scaling.execution.launcher.launch", made_up)
     monkeypatch.setattr("scaling.execution.here.find_place", lambda *_: Place([Machine([], 64, "Made-up CPU")]))
     return made_up
 
@@ -96,7 +97,7 @@ def test_a_slow_loader_is_mended_and_an_interrupt_loses_no_trial(call, tune, mon
             results[setting] = launch(files, spec, *others)
         return dataclasses.replace(results[setting], finished_unix_s=time.time() + 10)
 
-    monkeypatch.setattr("scaling.tune.trials.launch", launch_once)
+    monkeypatch.setattr("scaling.execution.launcher.launch", launch_once)
     keys = [*FED, "+model.sleep_s=0.04", "+model.load_s=0.16", "mlflow.enabled=true", *ONLY_WORKERS]
     assert call("tune", *keys).returncode == 128 + signal.SIGINT
     kept = min(Path().glob("outputs/default/trials/*"))
@@ -203,6 +204,26 @@ def test_a_finding_is_printed_as_a_sentence(launches, call):
     launches.mishap = with_a_pause
     done = call("tune", *FED, "--budget=11s")
     assert "Finding: On 1 CPU rank" in done.stdout and "{" not in done.stdout
+
+
+def test_a_full_disk_ends_the_search_and_says_how_to_go_on(launches, call):
+    def fill_the_disk(spec):
+        if spec.origin.trial.changes:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    launches.mishap = fill_the_disk
+    done = call("tune", *FED, *ONLY_WORKERS)
+    assert done.returncode == 1
+    assert "Make room. The trials are kept" in done.stderr
+
+
+def test_a_submitted_search_is_warned_of_a_torch_that_will_find_no_gpu(call, monkeypatch):
+    login_node = Machine([], 4, "Made-up CPU", build=Build("2.10.0", cuda=None))
+    monkeypatch.setattr("scaling.execution.here.find_place", lambda *_: Place([login_node]))
+    monkeypatch.setenv("PATH", "")  # so that no real scheduler is asked
+    done = call("tune", *custom("fed"), *KEYS, "device=cuda", "cluster=slurm", "dry_run=true")
+    assert done.returncode == 0, done.stderr
+    assert "so the jobs will find no GPU" in done.stderr
 
 
 def test_a_list_is_tried_as_one_value(launches, tune):

@@ -1,1 +1,1 @@
-"""Launches by way of SLURM."""
+"""The scheduler SLURM. `scheduler` puts its parts together."""

@@ -9,19 +9,29 @@ from dataclasses import dataclass
 import psutil
 
 from scaling.errors import UsageError
-from scaling.execution.schedulers.slurm.commands import environment_outside_jobs, gpus_to_ask_per_node
+from scaling.execution.schedulers.local import local_starter
+from scaling.execution.schedulers.protocol import Starter
+from scaling.execution.schedulers.slurm import commands
 
 
 @dataclass(frozen=True)
-class Allocation:
+class SlurmAllocation:
+    """The nodes of a running SLURM job."""
+
     job_id: str
     nodes: int
     cpus_per_node: int  # the least that any of its nodes has
     needs_srun: bool  # false on the only node, so that it works inside a container too
     step_flags: tuple[str, ...] = ()  # that give a task its node's cores and GPUs
+    scheduler_title: str = "SLURM"
 
-    def srun(self, nodes: int, names: Sequence[str] = ()) -> tuple[list[str], dict[str, str]]:
-        """The command's start, and its environment. One task on each node takes all that the job has there."""
+    def is_exclusive(self) -> bool | None:
+        return commands.is_exclusive(self.job_id)
+
+    def starter(self, nodes: int, names: Sequence[str] = ()) -> Starter:
+        """Return the srun command that starts one task on each node, with all the cores and GPUs of the job there."""
+        if not self.needs_srun:
+            return local_starter()
         if not shutil.which("srun"):
             raise UsageError(
                 f"SLURM job {self.job_id} has {self.nodes} node(s), and there is no srun here to reach them, as inside "
@@ -29,35 +39,53 @@ class Allocation:
             )
         flags = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--export=ALL", "--input=all"]
         flags += [*self.step_flags, "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0"]
-        flags += [f"--nodelist={','.join(names)}"] if names else []
+        if names:
+            flags.append(f"--nodelist={','.join(names)}")
         # srun would read the job's own variables, such as --gpus-per-task, as requests. It may overlap the step that
         # holds an interactive shell.
-        environment = environment_outside_jobs() | {"SLURM_JOB_ID": self.job_id, "SLURM_OVERLAP": "1"}
-        return ["srun", *flags], environment
+        environment = commands.environment_outside_jobs() | {"SLURM_JOB_ID": self.job_id, "SLURM_OVERLAP": "1"}
+        return Starter(["srun", *flags], environment, error_prefixes=("srun:", "slurmstepd:"))
 
 
-def current_allocation() -> Allocation | None:
-    if not (job_id := os.environ.get("SLURM_JOB_ID")):
+def current_allocation() -> SlurmAllocation | None:
+    """Return the SLURM job that this process is in, as its environment describes it, or None outside any job."""
+    job_id = os.environ.get("SLURM_JOB_ID")
+    if not job_id:
         return None
-    # Under srun --pty bash, only the first task keeps its shell.
-    typed_once = "SLURM_PTY_PORT" in os.environ and "slurmstepd" not in psutil.Process(os.getppid()).name()
-    if (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > 1 and not typed_once:
+    _refuse_several_copies()
+    nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
+    cpus = _min_cpus_per_node()
+    if nodes == 1 and commands.on_compute_node():
+        return SlurmAllocation(job_id, nodes, cpus, needs_srun=False)
+    return SlurmAllocation(job_id, nodes, cpus, needs_srun=True, step_flags=_step_flags(job_id, cpus))
+
+
+def _refuse_several_copies() -> None:
+    """Raise UsageError if srun has started this command more than once."""
+    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+    # Under srun --pty bash, only the first task keeps its shell, so what is typed there runs once.
+    is_typed_in_shell = "SLURM_PTY_PORT" in os.environ and "slurmstepd" not in psutil.Process(os.getppid()).name()
+    if tasks > 1 and not is_typed_in_shell:
         raise UsageError(
             f"srun started {tasks} copies of this command, and each would run the whole study. Leave srun out: it "
             "starts its own ranks on every node."
         )
-    nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
-    cpus = re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))  # as in 32(x2),16
-    least_cpus = min(map(int, cpus), default=int(os.environ.get("SLURM_CPUS_ON_NODE", 1)))
-    if nodes == 1 and on_compute_node():
-        return Allocation(job_id, nodes, least_cpus, needs_srun=False)
+
+
+def _min_cpus_per_node() -> int:
+    """Return the smallest number of CPUs that the current job has on any of its nodes."""
+    listing = os.environ.get("SLURM_JOB_CPUS_PER_NODE", "")  # as in 32(x2),16
+    counts = [int(count) for count in re.findall(r"(?:^|,)(\d+)", listing)]
+    return min(counts, default=int(os.environ.get("SLURM_CPUS_ON_NODE", 1)))
+
+
+def _step_flags(job_id: str, cpus: int) -> tuple[str, ...]:
+    """Return the flags of srun that give a node's single task all of the job's cores and GPUs there."""
+    flags = []
     # A job that takes one thread of each core is still counted both. Given no number, a step takes all that it may.
-    one_thread = "SLURM_THREADS_PER_CORE" in os.environ or os.environ.get("SLURM_HINT") == "nomultithread"
-    flags = [] if one_thread else [f"--cpus-per-task={least_cpus}"]
-    if gpus := gpus_to_ask_per_node(job_id):
+    one_thread_per_core = "SLURM_THREADS_PER_CORE" in os.environ or os.environ.get("SLURM_HINT") == "nomultithread"
+    if not one_thread_per_core:
+        flags.append(f"--cpus-per-task={cpus}")
+    if gpus := commands.gpus_to_ask_per_node(job_id):
         flags.append(f"--gres=gpu:{gpus}")
-    return Allocation(job_id, nodes, least_cpus, needs_srun=True, step_flags=tuple(flags))
-
-
-def on_compute_node() -> bool:
-    return "SLURMD_NODENAME" in os.environ
+    return tuple(flags)

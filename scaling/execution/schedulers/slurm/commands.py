@@ -3,13 +3,11 @@
 import contextlib
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from scaling.errors import UsageError
+from scaling.execution.schedulers.protocol import ListedNode, SchedulerError
 from scaling.record import secrets
 from scaling.record.jobs import Job, JobState
 
@@ -22,23 +20,12 @@ ENDED_STATES = (
 )
 
 
-class SlurmError(UsageError):
-    """A command is missing, or SLURM refused."""
-
-
-@dataclass(frozen=True)
-class Node:
-    name: str
-    gpus: int
-    cpus: int
-
-
-def is_installed() -> bool:
-    return shutil.which("sbatch") is not None
+def on_compute_node() -> bool:
+    return "SLURMD_NODENAME" in os.environ
 
 
 def environment_outside_jobs() -> dict[str, str]:
-    """A job that is submitted from inside another would inherit its shape."""
+    """Return this process's environment without SLURM's job variables, whose shape a new job or step would inherit."""
     return {
         name: value
         for name, value in secrets.environment().items()
@@ -46,94 +33,133 @@ def environment_outside_jobs() -> dict[str, str]:
     }
 
 
-def nodes_of(partition: str | None, gpu_type: str | None, clusters: str | None = None) -> list[Node]:
-    """Of the named partitions, or else the default one."""
+def list_nodes(partition: str | None, gpu_type: str | None, clusters: str | None = None) -> list[ListedNode]:
+    """Return the nodes of the named partitions, or else of the default one, as sinfo lists them."""
     wanted = partition or os.environ.get("SBATCH_PARTITION")
     listing = _call(["sinfo", "--noheader", "--all", "--Node", "--format=%N|%P|%c|%G", *clusters_flag(clusters)])
     return parse_nodes(listing, wanted, gpu_type)
 
 
 def clusters_flag(clusters: str | None) -> list[str]:
-    """sbatch's own choice of a cluster does not reach the other commands."""
+    """Return the flag that sends a command to another cluster, if any. Only sbatch knows of it otherwise."""
     return [f"--clusters={clusters}"] if clusters else []
 
 
-def _own_cluster() -> list[str]:
-    """After salloc --clusters, only srun finds the job by itself. On a compute node, every command does."""
-    name = os.environ.get("SLURM_WORKING_CLUSTER", "").partition(":")[0]
-    return [] if "SLURMD_NODENAME" in os.environ else clusters_flag(name)
+def _own_cluster_flag() -> list[str]:
+    """Return the flag that sends a command to the current job's cluster, where it needs one.
+
+    After salloc --clusters, only srun finds the job by itself. On a compute node, every command does.
+    """
+    if on_compute_node():
+        return []
+    cluster, _, _ = os.environ.get("SLURM_WORKING_CLUSTER", "").partition(":")
+    return clusters_flag(cluster)
 
 
-def parse_nodes(listing: str, partition: str | None, gpu_type: str | None) -> list[Node]:
+def parse_nodes(listing: str, partition: str | None, gpu_type: str | None) -> list[ListedNode]:
+    """Return the nodes of a partition from sinfo's lines of NAME|PARTITION|CPUS|RESOURCES.
+
+    `partition` may name several, with commas. With None, it is the default one, which sinfo marks with a star.
+    """
     nodes = {}
-    for row in (line.strip().split("|") for line in listing.splitlines()):
-        if len(row) == 4 and (row[1].rstrip("*") in partition.split(",") if partition else row[1].endswith("*")):
-            cpus = re.match(r"\d+", row[2])
-            nodes[row[0]] = Node(row[0], _count_gpus(row[3], gpu_type), int(cpus[0]) if cpus else 1)
+    for line in listing.splitlines():
+        fields = line.strip().split("|")
+        if len(fields) != 4:
+            continue
+        name, listed_partition, cpus, resources = fields
+        if partition:
+            is_wanted = listed_partition.rstrip("*") in partition.split(",")
+        else:
+            is_wanted = listed_partition.endswith("*")
+        if is_wanted:
+            digits = re.match(r"\d+", cpus)
+            nodes[name] = ListedNode(name, _count_gpus(resources, gpu_type), int(digits[0]) if digits else 1)
     return list(nodes.values())
 
 
 def gpus_to_ask_per_node(job_id: str) -> int:
-    """A step inherits its job's request, which suits one task per node only if it was made per node. After --gpus,
-    --gpus-per-task or --exclusive alone, the step has to ask: for the least that any node has. Otherwise 0.
+    """Return the GPUs that a step of this job must ask for on each node, or 0 if it need not ask.
+
+    A step inherits its job's request, which suits one task per node only if it was made per node. After --gpus,
+    --gpus-per-task or --exclusive alone, the step has to ask, for the least that any node has.
     """
     try:
-        details = _call(["scontrol", *_own_cluster(), "show", "job", "--details", job_id])
-    except SlurmError:
+        details = _call(["scontrol", *_own_cluster_flag(), "show", "job", "--details", job_id])
+    except SchedulerError:
         return 0
     if re.search(r"^\s*TresPerNode=\S*gpu", details, re.MULTILINE):
         return 0
-    return min(map(_count_gpus, re.findall(r"^\s*Nodes=.* GRES=(\S*)", details, re.MULTILINE)), default=0)
+    resources_by_node = re.findall(r"^\s*Nodes=.* GRES=(\S*)", details, re.MULTILINE)
+    return min(map(_count_gpus, resources_by_node), default=0)
 
 
 def _count_gpus(resources: str, gpu_type: str | None = None) -> int:
-    """As in gpu:a100:4(S:0-1),gpu:2,shard:16."""
-    kinds = re.findall(r"(?:^|,)gpu:(?:([^:,]+):)?(\d+)(?=,|$)", re.sub(r"\(.*?\)", "", resources))
+    """Return the GPUs of a type, or of all, in a list of resources such as gpu:a100:4(S:0-1),gpu:2,shard:16."""
+    without_sockets = re.sub(r"\(.*?\)", "", resources)
+    kinds = re.findall(r"(?:^|,)gpu:(?:([^:,]+):)?(\d+)(?=,|$)", without_sockets)
     return sum(int(count) for kind, count in kinds if gpu_type in (None, kind))
 
 
 def check_script(script: str, unset: Sequence[str]) -> None:
+    """Raise SchedulerError if sbatch would refuse the script. It runs without the variables in `unset`."""
     _call(["sbatch", "--test-only"], script=script, unset=unset)
 
 
 def submit(script: Path, unset: Sequence[str]) -> str:
-    """Returns the job's id."""
+    """Submit a batch script without the variables in `unset`, and return the job's id."""
     answer = _call(["sbatch", "--parsable", str(script)], unset=unset)
-    if not (found := re.search(r"^(\d+)(;.*)?$", answer, re.MULTILINE)):
-        raise SlurmError(f"sbatch answered {answer.strip()!r:.200}, and gave no job id. Look for the job with squeue.")
-    return found[1]
+    match = re.search(r"^(?P<job_id>\d+)(;.*)?$", answer, re.MULTILINE)
+    if not match:
+        raise SchedulerError(
+            f"sbatch answered {answer.strip()!r:.200}, and gave no job id. Look for the job with squeue."
+        )
+    return match["job_id"]
 
 
 def job_states(jobs: Sequence[Job]) -> Mapping[str, JobState]:
-    """Empty where SLURM cannot be asked, as on a laptop."""
+    """Return each job's state by its name. Return no states where SLURM cannot be asked, as on a laptop."""
     names = ",".join(job.name for job in jobs)
     command = ["squeue", "--noheader", "--all", "--states=all", f"--name={names}", "--format=%i|%j|%T|%r"]
     try:
         listing = "".join(_call([*command, *clusters_flag(clusters)]) for clusters in {job.clusters for job in jobs})
-    except SlurmError:
+    except SchedulerError:
         return {}
-    rows = [row for row in (line.strip().split("|", 3) for line in listing.splitlines()) if len(row) == 4]
-    states = {job.name: JobState(False, "no longer known to SLURM") for job in jobs}
-    for job in jobs:
-        for slurm_id, name, state, reason in rows:
-            if name == job.name and job.slurm_id in (None, slurm_id):
-                why = f" ({reason})" if state == "PENDING" and reason != "None" else ""
-                states[job.name] = JobState(state not in ENDED_STATES, state.lower().replace("_", " ") + why)
-    return states
+    return {job.name: _state_in(listing, job) for job in jobs}
+
+
+def _state_in(listing: str, job: Job) -> JobState:
+    """Return a job's state from the last of squeue's lines of ID|NAME|STATE|REASON that is about it."""
+    for line in reversed(listing.splitlines()):
+        fields = line.strip().split("|", 3)
+        if len(fields) != 4:
+            continue
+        slurm_id, name, state, reason = fields
+        if name == job.name and job.slurm_id in (None, slurm_id):
+            text = state.lower().replace("_", " ")
+            if state == "PENDING" and reason != "None":
+                text += f" ({reason})"
+            return JobState(alive=state not in ENDED_STATES, text=text)
+    return JobState(alive=False, text="no longer known to SLURM")
 
 
 def is_exclusive(job_id: str) -> bool | None:
-    with contextlib.suppress(SlurmError):  # from 26.05 on, squeue's %h is NO for a job on shared nodes too
-        if found := re.search(r"\bExclusive=(\w+)", _call(["scontrol", *_own_cluster(), "show", "job", job_id])):
-            return found[1] in ("NODE", "TOPO")
+    """Return whether a job has its nodes to itself, or None if SLURM does not say."""
+    # scontrol comes first: from 26.05 on, squeue's %h is NO for a job on shared nodes too.
+    with contextlib.suppress(SchedulerError):
+        details = _call(["scontrol", *_own_cluster_flag(), "show", "job", job_id])
+        if match := re.search(r"\bExclusive=(\w+)", details):
+            return match[1] in ("NODE", "TOPO")
     try:
-        sharing = _call(["squeue", *_own_cluster(), "--noheader", f"--jobs={job_id}", "--format=%h"]).strip()
-    except SlurmError:
+        sharing = _call(["squeue", *_own_cluster_flag(), "--noheader", f"--jobs={job_id}", "--format=%h"]).strip()
+    except SchedulerError:
         return None
-    return sharing in ("NO", "EXCLUSIVE") if sharing else None
+    if not sharing:
+        return None
+    return sharing in ("NO", "EXCLUSIVE")
 
 
 def _call(command: list[str], *, script: str = "", unset: Sequence[str] = ()) -> str:
+    """Run one of SLURM's commands with `script` as its input, and return its output, or raise SchedulerError."""
     # A user's SQUEUE_* and SINFO_* variables would filter what we are shown.
     environment = {
         name: value
@@ -145,10 +171,10 @@ def _call(command: list[str], *, script: str = "", unset: Sequence[str] = ()) ->
             command, input=script, env=environment, capture_output=True, errors="replace", timeout=TIMEOUT_S
         )
     except FileNotFoundError as error:
-        raise SlurmError(f"There is no {command[0]} here") from error
+        raise SchedulerError(f"There is no {command[0]} here") from error
     except subprocess.TimeoutExpired as error:
-        raise SlurmError(f"{command[0]} did not answer within {TIMEOUT_S} s") from error
+        raise SchedulerError(f"{command[0]} did not answer within {TIMEOUT_S} s") from error
     if done.returncode != 0:
         lines = [re.sub(r"^\w+: (error|fatal): ", "", line).rstrip(".") for line in done.stderr.strip().splitlines()]
-        raise SlurmError(f"{command[0]} says: {'; '.join(dict.fromkeys(lines)):.400}")
+        raise SchedulerError(f"{command[0]} says: {'; '.join(dict.fromkeys(lines)):.400}")
     return done.stdout

@@ -1,15 +1,11 @@
-"""A site's settings, and the batch script that they make."""
+"""The #SBATCH lines of a batch script."""
 
-import os
 import re
-import shlex
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from scaling.errors import UsageError
-from scaling.record import secrets
+from scaling.execution.schedulers.protocol import JobSize
+from scaling.execution.schedulers.site import Site
 from scaling.record.jobs import JobFiles
 
 # SBATCH_* variables beat a script's lines, so they are unset for each option that the script gives.
@@ -24,87 +20,23 @@ VARIABLES = {
     "constraint": ("SBATCH_CONSTRAINT",),
     "mem": ("SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"),
 }
-# A set-up line may print a secret, as it does under `set -x`. The pause lets the last lines through after a failure.
-WITHOUT_SECRETS = f"""\
-without_secrets() {{
-    while IFS= read -r line || [ -n "$line" ]; do
-        for name in "${{!{secrets.PREFIX}@}}"; do line=${{line//"${{!name}}"/***}}; done
-        printf '%s\\n' "$line"
-    done
-}}
-trap 'sleep 1' EXIT
-exec 3>&1 > >(without_secrets) 2>&1"""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Site:
-    gpus_per_node: int | None = None
-    cpus_per_gpu: int | None = None
-    gpu_flag: str = "gpus-per-node"  # or "gres", or "none"
-    gpu_type: str | None = None
-    partition: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    constraint: str | None = None
-    time: str = "01:00:00"
-    memory: str | None = None
-    exclusive: bool = False
-    setup: tuple[str, ...] = ()
-    extra_flags: tuple[str, ...] = ()
-
-    @property
-    def clusters(self) -> str | None:
-        flags = (flag.partition("=")[2] for flag in self.extra_flags if re.match("--clusters?=", flag))
-        return os.environ.get("SBATCH_CLUSTERS") or next(flags, None)
-
-
-@dataclass(frozen=True)
-class JobSize:
-    nodes: int
-    gpus_per_node: int
-    cpus_per_node: int
-
-
-def hours(time: str) -> float | None:
-    """Of a time limit in one of SLURM's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
-    if not (found := re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,7}(?::[0-9]{1,2}){0,2})", time)):
-        return None
-    parts = [int(part) for part in found[2].split(":")]
-    if found[1] is None and len(parts) < 3:
-        parts.insert(0, 0)
-    return 24 * int(found[1] or 0) + sum(part / 60**place for place, part in enumerate(parts))
-
-
-def render(site: Site, size: JobSize, name: str, files: JobFiles, cwd: Path) -> str:
+def sbatch_lines(site: Site, size: JobSize, name: str, files: JobFiles) -> list[str]:
+    """Return the #SBATCH lines of a job: the options that we choose, and then the site's extra flags."""
     options = _options(site, size, name, files)
     flags = [f"--{option}={value}" if value else f"--{option}" for option, value in options.items()]
-    lines = [
-        "#!/bin/bash",
-        *(f"#SBATCH {_quoted(flag)}" for flag in (*flags, *site.extra_flags)),
-        "",
-        f"cd {shlex.quote(str(cwd))} || exit",
-        *_setup(site.setup),
-        # With exec, scancel and the time limit reach the sweep, which ends its ranks and keeps what is finished.
-        f"exec {shlex.join([sys.executable, '-m', 'scaling.job', str(files.folder)])}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def _setup(lines: Sequence[str]) -> list[str]:
-    """Under -e, a line that fails ends the job before it measures in the wrong environment."""
-    if not lines:
-        return []
-    if not secrets.known():
-        return ["set -e", *lines]
-    return [WITHOUT_SECRETS, "set -e", *lines, "exec >&3 2>&3 3>&-"]
+    return [f"#SBATCH {_quoted(flag)}" for flag in (*flags, *site.extra_flags)]
 
 
 def overruling_variables(script: str) -> list[str]:
+    """Return the environment variables that would overrule an #SBATCH line of this script."""
     given = re.findall(r"^#SBATCH --([a-z-]+)", script, re.MULTILINE)
     return [variable for option in given for variable in VARIABLES.get(option, ())]
 
 
 def _options(site: Site, size: JobSize, name: str, files: JobFiles) -> dict[str, str]:
+    """Return sbatch's options for a job, by their long names. A switch has an empty value."""
     gpus = f"{site.gpu_type}:{size.gpus_per_node}" if site.gpu_type else str(size.gpus_per_node)
     options = {
         "job-name": name,
@@ -127,14 +59,20 @@ def _options(site: Site, size: JobSize, name: str, files: JobFiles) -> dict[str,
 
 
 def _file_pattern(path: Path) -> str:
-    """SLURM expands %j and the like in a log's path, unless it holds a backslash, which is then an escape."""
-    if not str(path).isprintable():
-        raise UsageError(f"SLURM cannot take the path {str(path)!r}. Choose an output_dir with a plainer name.")
-    return str(path).replace("\\", "\\\\") if "\\" in str(path) else str(path).replace("%", "%%")
+    """Return a log's path, escaped so that SLURM takes it literally.
+
+    SLURM expands %j and the like in the path, unless it holds a backslash, which is then an escape.
+    """
+    text = str(path)
+    if not text.isprintable():
+        raise UsageError(f"SLURM cannot take the path {text!r}. Choose an output_dir with a plainer name.")
+    if "\\" in text:
+        return text.replace("\\", "\\\\")
+    return text.replace("%", "%%")
 
 
 def _quoted(flag: str) -> str:
-    """One argument, as sbatch reads its lines. No shell sees them."""
+    """Return a flag, quoted so that sbatch reads it as one argument. No shell sees an #SBATCH line."""
     name, equals, value = flag.partition("=")
     if not re.search(r"""[\s"'\\#]""", value):
         return flag

@@ -1,0 +1,56 @@
+"""Where a command's launches go: to the machines at hand, or into a scheduler's queue."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scaling.config.request import Request
+from scaling.console import say
+from scaling.execution import here
+from scaling.execution.place import Place
+from scaling.execution.schedulers import registry
+from scaling.execution.schedulers.protocol import Queue
+from scaling.record.machine import Machine, ProbeRequest
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The machines at hand, and the queue to submit to if the launches do not run on them."""
+
+    place: Place
+    queue: Queue | None
+
+
+def choose_destination(requests: Sequence[Request], subject: str) -> Destination:
+    """Probe the machines at hand, and decide whether the requests run on them or are submitted.
+
+    Under cluster=auto, they are submitted if they ask for GPUs on a login node that has none. `subject` is what the
+    message then calls the work, such as "study".
+    """
+    first = requests[0]
+    is_auto = first.cluster.name == "auto"
+    allocation = registry.current_allocation() if is_auto else None
+    probe_request = ProbeRequest([request.spec.model for request in requests], [], first.spec.training.guard)
+    place = here.find_place(probe_request, first.spec.timing.startup_timeout_s, allocation, first.study_dir.parent)
+
+    machine = place.machines[0]
+    if is_auto and not allocation and not machine.gpus and asks_for_gpus(requests):
+        queue = registry.installed_queue()
+        if queue:
+            reason = f"{no_gpu_found(machine)}This machine has {queue.submit_program}"
+            say(f"{reason}, so the {subject} goes to {queue.title}.")
+        return Destination(place, queue)
+    return Destination(place, registry.named_queue(first.cluster.name))
+
+
+def asks_for_gpus(requests: Sequence[Request]) -> bool:
+    """Return whether any request says device=cuda, or gives a count of GPUs under device=auto."""
+    return any(
+        request.spec.device == "cuda" or (request.spec.device == "auto" and request.gpus) for request in requests
+    )
+
+
+def no_gpu_found(machine: Machine) -> str:
+    """Return the start of a message that there is no GPU, with the reason where a driver is there."""
+    if machine.cuda_problem:
+        return f"Found no GPU. {machine.cuda_problem}\n"
+    return "Found no GPU. "

@@ -1,0 +1,150 @@
+"""Carrying out requests: planning their studies, and running or submitting the launches that each still needs."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from scaling.config.hardware import Shape, shape_in
+from scaling.config.request import Request, read_requests
+from scaling.config.specs import StudyPlan, open_study, plan_studies
+from scaling.console import say, tell
+from scaling.dispatch.destination import asks_for_gpus, choose_destination, no_gpu_found
+from scaling.dispatch.reporting import report_on
+from scaling.dispatch.submission import Submission
+from scaling.execution import here
+from scaling.execution.place import Place
+from scaling.execution.submit import group_into_jobs
+from scaling.paths import summarize_command
+from scaling.record.jobs import Job
+from scaling.record.store import Run, load_runs
+from scaling.record.work import numbered
+from scaling.suites.cells import Room, expand, room_in
+from scaling.suites.keys import suite_of
+from scaling.suites.stored import Suite, save_suite
+
+if TYPE_CHECKING:
+    from scaling.interface.results import Result, Show
+
+# These say where results go, and nothing of what to measure.
+OUTPUT_KEYS = ("study", "output_dir", "mlflow.enabled")
+
+# Is given a study's summary, the launches that just ran, and the overrides that asked for them.
+AfterSweep = Callable[["Result", Sequence[Run], Sequence[str]], None]
+
+
+@dataclass
+class StudiesOutcome:
+    """What became of a command's studies."""
+
+    studies: list[Path] = field(default_factory=list)
+    results: list["Result"] = field(default_factory=list)  # the summaries of those that were waited for
+    failed: int = 0  # launches
+
+
+def carry_out(
+    requests: Sequence[Request], argv: Sequence[str], show: "Show | None" = None, after_sweep: AfterSweep | None = None
+) -> StudiesOutcome:
+    """Run or submit the launches of these requests, which were read from the overrides `argv`.
+
+    `show` is given each study's summary. `after_sweep` is called for each study that ran here and is not a suite.
+    """
+    if not suite_of(requests):  # A suite's cell that cannot run is left empty.
+        for request in requests:
+            request.check()
+    destination = choose_destination(requests, "study")
+    place = destination.place
+    if destination.queue:
+        return _submit(requests, Submission(destination.queue, place, requests[0]), argv, show)
+
+    machine = place.machines[0]
+    expects_gpus = machine.gpus or (place.allocation and machine.allotted_gpus)
+    if not expects_gpus:
+        if all(argument.partition("=")[0] in OUTPUT_KEYS for argument in argv):
+            quickstart = "Running experiment=quickstart: a small model on CPU ranks, with synthetic data."
+            say(f"{no_gpu_found(machine)}{quickstart}")
+            argv = ["experiment=quickstart", *argv]
+            requests = read_requests(argv)
+        elif not asks_for_gpus(requests) and any(request.spec.device == "auto" for request in requests):
+            say(f"{no_gpu_found(machine)}Measuring CPU ranks.")
+    return _run_here(requests, place, argv, show, after_sweep)
+
+
+def _run_here(
+    requests: Sequence[Request], place: Place, argv: Sequence[str], show: "Show | None", after_sweep: AfterSweep | None
+) -> StudiesOutcome:
+    """Run each study's launches on the machines at hand, and summarize it. A dry run only lists the launches."""
+    dry_run = requests[0].dry_run
+    place.check()
+    plans, suite = _plan(requests, functools.partial(shape_in, place), room_in(place), argv)
+    specs_by_study = [here.settle_all(numbered(plan.drafts, plan.earlier), place, plan.folder) for plan in plans]
+    if place.allocation:
+        names = ", ".join(machine.name for machine in place.machines)
+        say(f"Using {place.allocation.scheduler_title} job {place.allocation.job_id}: {names}")
+    outcome = StudiesOutcome()
+    for plan, specs in zip(plans, specs_by_study, strict=True):
+        _open(plan, suite, dry_run=dry_run)
+        if dry_run:
+            for spec in specs:
+                tell(f"{spec.title}, {spec.training.precision} #{spec.origin.repeat}")
+            continue
+        runs = here.run_launches(plan.folder, specs, place)
+        summary = report_on(plan.folder, show, mlflow=plan.mlflow)
+        outcome.studies.append(plan.folder)
+        outcome.results.append(summary)
+        outcome.failed += sum(run.result.status != "ok" for run in runs)
+        if after_sweep and not suite:
+            after_sweep(summary, runs, argv)
+    return outcome
+
+
+def _submit(
+    requests: Sequence[Request], submission: Submission, argv: Sequence[str], show: "Show | None"
+) -> StudiesOutcome:
+    """Submit each study's launches as jobs. Under cluster.wait, also follow them and summarize the study."""
+    dry_run = requests[0].dry_run
+    room = Room(submission.partition.gpus_per_node, submission.partition.cpus_per_gpu)
+    plans, suite = _plan(requests, submission.shape_of, room, argv)
+    groups = {plan.folder: group_into_jobs(plan.drafts, plan.earlier, resume=plan.resume) for plan in plans}
+    for plan in plans:
+        submission.preview(plan.folder, groups[plan.folder])
+        _open(plan, suite, dry_run=dry_run)
+    if dry_run:
+        say("This was a dry run: nothing was submitted.")
+        return StudiesOutcome()
+
+    submission.submit(groups)
+    outcome = StudiesOutcome(studies=list(groups))
+    for plan in plans:
+        if requests[0].cluster.wait:
+            submission.follow(plan.folder)
+            outcome.results.append(report_on(plan.folder, show, mlflow=plan.mlflow))
+            outcome.failed += _count_failed(plan.folder, submission.jobs[plan.folder])
+        else:
+            tell(f"For the table, the plot and MLflow: {summarize_command(plan.folder)}")
+    return outcome
+
+
+def _count_failed(study_dir: Path, jobs: Sequence[Job]) -> int:
+    """Return how many launches of these jobs have no run that ended well."""
+    ok_slots = {run.spec.origin.slot for run in load_runs(study_dir).launches if run.result.status == "ok"}
+    launches = [spec for job in jobs for spec in job.launches]
+    return sum(spec.origin.slot not in ok_slots for spec in launches)
+
+
+def _plan(
+    requests: Sequence[Request], shape_of: Callable[[Request], Shape], room: Room, argv: Sequence[str]
+) -> tuple[list[StudyPlan], Suite | None]:
+    """Return the plan of each study, and the suite if one is asked for. A suite becomes a request for each cell."""
+    suite = None
+    if suite_request := suite_of(requests):
+        requests, suite = expand(suite_request, requests[0], room, argv)
+    return plan_studies(requests, shape_of), suite
+
+
+def _open(plan: StudyPlan, suite: Suite | None, *, dry_run: bool) -> None:
+    """Announce a study, and unless this is a dry run, create its folder with its data and its suite."""
+    open_study(plan, dry_run=dry_run)
+    if suite and not dry_run:
+        save_suite(suite, plan.folder)

@@ -1,0 +1,77 @@
+"""A scheduler other than SLURM, which needs only the protocol and a line in the registry."""
+
+from pathlib import Path
+
+import pytest
+
+from scaling.execution import here
+from scaling.execution.place import Place
+from scaling.execution.schedulers import registry
+from scaling.execution.schedulers.local import Local
+from scaling.execution.schedulers.protocol import ListedNode
+from scaling.record.jobs import JobState
+from scaling.record.machine import Machine
+from tests.support import custom
+
+
+class MadeUpQueue:
+    """Keeps the scripts that it is given, and starts none."""
+
+    title = "MadeUp"
+    submit_program = "enqueue"
+    listing_program = "nodes"
+
+    def __init__(self):
+        self.scripts = []
+
+    def is_installed(self):
+        return True
+
+    def list_nodes(self, site):
+        return [ListedNode(name, gpus=2, cpus=8) for name in ("a", "b")]
+
+    def remote_cluster(self, site):
+        return None
+
+    def script_header(self, site, size, name, files):
+        return [f"#MADEUP {size.nodes}x{size.gpus_per_node}"]
+
+    def check_script(self, script):
+        pass
+
+    def submit(self, script_path):
+        self.scripts.append(script_path.read_text())
+        return f"job{len(self.scripts)}"
+
+    def job_states(self, jobs):
+        return {job.name: JobState(alive=True, text="waiting") for job in jobs}
+
+    def watch_command(self, jobs):
+        return "peek"
+
+    def cancel_command(self, jobs):
+        return "dequeue " + " ".join(job.slurm_id for job in jobs)
+
+
+@pytest.fixture
+def queue(monkeypatch):
+    scheduler = Local()
+    scheduler.queue = MadeUpQueue()
+    monkeypatch.setitem(registry.SCHEDULERS, "madeup", scheduler)
+    monkeypatch.setattr(here, "find_place", lambda *_: Place([Machine([], 4, "Made-up CPU")]))
+    monkeypatch.setenv("PATH", "")  # so that no real scheduler is asked
+    return scheduler.queue
+
+
+def test_a_study_goes_to_the_installed_scheduler_and_its_waiting_jobs_are_not_submitted_again(queue, call):
+    keys = [*custom("sleeper"), "device=cuda", "gpus=[1,4]"]
+    done = call("run", *keys, "cluster=auto")
+    assert done.returncode == 0, done.stderr
+    assert "This machine has enqueue, so the study goes to MadeUp." in done.stderr
+    assert "To cancel: dequeue job1 job2" in done.stdout
+    assert [script.splitlines()[1] for script in queue.scripts] == ["#MADEUP 1x1", "#MADEUP 2x2"]
+    assert f"scaling.job {Path.cwd()}/outputs/default/jobs/001" in queue.scripts[0]
+
+    done = call("run", *keys, "cluster.name=madeup", "resume=true")
+    assert "Nothing is missing" in done.stderr
+    assert len(queue.scripts) == 2
