@@ -14,7 +14,7 @@ from scaling.config.resume import launches_by_count, seeds_to_train
 from scaling.console import say
 from scaling.data.subset import Subset, store_subset
 from scaling.execution.cleanup import clean_up_lost_launches
-from scaling.execution.slurm.commands import job_states
+from scaling.execution.schedulers.registry import job_states
 from scaling.paths import remember_study
 from scaling.record.jobs import load_study
 from scaling.record.rules import with_batches

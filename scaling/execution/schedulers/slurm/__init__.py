@@ -1,0 +1,1 @@
+"""The scheduler SLURM. `scheduler` puts its parts together."""

@@ -1,1 +1,0 @@
-"""Launches by way of SLURM."""
