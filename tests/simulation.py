@@ -11,7 +11,6 @@ import numpy as np
 from scipy.signal import lfilter
 
 from scaling.analysis.curves.build import summarize_study
-from scaling.analysis.findings.codes import Finding
 from scaling.rank import pause_search, stopping
 from scaling.record.pauses import find_pauses
 from scaling.record.result import RankResult, Result, StepMarks, Window
@@ -129,6 +128,6 @@ def simulate(scene, studies, seed=0):
             {"speedup": curve.points[1].speedup_ci, **curve.points[1].lost_ci},
         )
         held = [name for name, value in truth.items() if intervals[name][0] <= value <= intervals[name][1]]
-        counts.update([*(truth if Finding.SHORT_WINDOW in codes else held), *{code.kind for code in codes}])
+        counts.update([*(truth if "short_window" in codes else held), *codes])
         counts.update(["any finding"] * bool(codes))
     return {name: counts[name] / studies for name in (*truth, "any finding", *counts)}

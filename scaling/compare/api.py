@@ -11,9 +11,11 @@ from scaling.analysis.compare import comparison
 from scaling.analysis.compare.comparison import Entry, priced
 from scaling.analysis.compare.entries import side_by_side, study_entries, table_entries
 from scaling.analysis.curves.imported import table_doubts
-from scaling.analysis.findings.codes import MAIN_CAVEATS, Note, Remark, having
-from scaling.analysis.findings.doubts import doubts_of
+from scaling.analysis.curves.notes import ImportedTable, LaunchesLeftOut
+from scaling.analysis.findings.caveats import MAIN_CAVEATS, caveats_of
+from scaling.analysis.remarks import OfSource, Remark, having
 from scaling.compare.before_after import check_floor
+from scaling.compare.notes import NoPrices, SpoiltPairs
 from scaling.config.amounts import checked_prices, read_prices, read_share
 from scaling.config.flags import Amount, read_flag, read_pairs, table_options
 from scaling.console import tell
@@ -62,10 +64,10 @@ def compare(
     if not any(entry.price_per_hour for entry in entries):
         first, several = entries[0], len({entry.source for entry in entries}) > 1
         name = first.source if several and first.work else [*first.aliases, first.hardware][0]
-        notes.append(Note.NO_PRICES(example=shlex.quote(f"{name}=PRICE")))
+        notes.append(NoPrices(example=shlex.quote(f"{name}=PRICE")))
     check = check_floor(entries, made.reference, floor, was_named=bool(reference)) if floor else None
     if check and (check.undecided or check.unpaired):
-        check.withheld.extend(Note.SPOILT_PAIRS(source=source) for source in _with_spoilt_launches(notes))
+        check.withheld.extend(SpoiltPairs(source=source) for source in _with_spoilt_launches(notes))
     made = dataclasses.replace(made, notes=[*notes, *made.notes], check=check)
     result = Result(made, comparison_sections(made), map(vars, made.rows))
     if show:
@@ -77,7 +79,8 @@ def compare(
 
 
 def _read(named: Mapping[str, Path], options: TableOptions, *, every_curve: bool) -> tuple[list[Entry], list[Remark]]:
-    entries, notes = [], []
+    entries: list[Entry] = []
+    notes: list[Remark] = []
     own_options = options_by_table(list(named.values()), options)
     for name, path in named.items():
         if path.is_dir():
@@ -89,15 +92,15 @@ def _read(named: Mapping[str, Path], options: TableOptions, *, every_curve: bool
             else:
                 entries += study_entries(study, summary.curves, name)
             own = [note for curve in summary.curves for note in having(curve.notes, *MAIN_CAVEATS)]
-            own = list({note.code: note for note in own}.values())
-            own += [doubt for curve in summary.curves for doubt in doubts_of(curve)]
+            own = list({type(note): note for note in own}.values())
+            own += [caveat for curve in summary.curves for caveat in caveats_of(curve)]
             own += left_out_notes(summary)
         else:
             table = open_table(path, own_options[path])
-            doubts = table_doubts(table)
-            entries += table_entries(table, name, doubts)
-            own = [Note.IMPORTED(), *doubts]
-        notes += [Note.OF_SOURCE(source=name, note=note) for note in own]
+            caveats = table_doubts(table)
+            entries += table_entries(table, name, caveats)
+            own = [ImportedTable(), *caveats]
+        notes += [OfSource(source=name, note=note) for note in own]
     if len(entries) > MOST_ENTRIES:
         raise UsageError(f"That is {len(entries):,} rows to compare, and the limit is {MOST_ENTRIES:,}. Split them up.")
     entries, more_notes = side_by_side(entries)
@@ -111,8 +114,11 @@ def _read(named: Mapping[str, Path], options: TableOptions, *, every_curve: bool
 
 def _with_spoilt_launches(notes: Sequence[Remark]) -> list[str]:
     """Return the sources whose notes say that launches were spoilt."""
-    of_sources = [note.evidence for note in having(notes, Note.OF_SOURCE)]
-    return [evidence["source"] for evidence in of_sources if evidence["note"].evidence.get("spoilt")]
+    sources = []
+    for remark in notes:
+        if isinstance(remark, OfSource) and isinstance(remark.note, LaunchesLeftOut) and remark.note.spoilt:
+            sources.append(remark.source)
+    return sources
 
 
 def _priced(entries: Sequence[Entry], file: Path | None, given: Mapping[str, Any]) -> list[Entry]:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from scaling.analysis.compare.comparison import Check, Entry
 from scaling.analysis.curves.intervals import ratio_interval, typical
 from scaling.analysis.curves.labels import differing_fields
-from scaling.analysis.findings.codes import Note
-from scaling.analysis.findings.doubts import swing
+from scaling.analysis.findings.caveats import swing
+from scaling.compare.notes import PairRatio, Unpaired, WithheldPair
 from scaling.errors import UsageError
 
 SAME_IN_A_PAIR = ("device", "batch_size", "global_batch_size", "accumulation", "precision")
@@ -31,15 +31,15 @@ def check_floor(entries: Sequence[Entry], reference: str, floor: float, *, was_n
         interval = ratio_interval(after.rates, before.rates)
         low, high = interval or (0.0, math.inf)
         ratio = typical(after.rates) / typical(before.rates)
-        names = {"after": after.hardware, "before": before.hardware, "workload": after.workload}
-        pair = Note.PAIR((), ratio=ratio, low=low, high=high, alone=not interval, **names)
+        pair = PairRatio(after.hardware, before.hardware, after.workload, ratio, interval)
         leeway = (1 + after.swing) * (1 + before.swing)
         if high * leeway < floor:
             check.dropped.append(pair)
         elif low / leeway >= floor:
             check.held.append(pair)
         elif leeway == math.inf or high < floor or low >= floor:
-            check.withheld.append(Note.DOUBTED_PAIR((), doubt=max([*after.doubts, *before.doubts], key=swing), **names))
+            worst = max([*after.caveats, *before.caveats], key=swing)
+            check.withheld.append(WithheldPair(after.hardware, before.hardware, after.workload, worst))
         else:
             check.undecided.append(pair)
     if not paired:
@@ -47,9 +47,7 @@ def check_floor(entries: Sequence[Entry], reference: str, floor: float, *, was_n
             "--fail-below needs a before and an after with the same model, data, device, count, batch and precision, "
             "and these have no such pair. Run it without the flag to see how they differ."
         )
-    check.unpaired.extend(
-        Note.UNPAIRED(workload=e.workload, hardware=e.hardware) for e in entries if id(e) not in paired
-    )
+    check.unpaired.extend(Unpaired(workload=e.workload, hardware=e.hardware) for e in entries if id(e) not in paired)
     return check
 
 

@@ -4,10 +4,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.curves.labels import what_sets_apart
-from scaling.analysis.findings.codes import Remark, on_device
-from scaling.analysis.fit_notes import FitNote
-from scaling.fit.search import CONTEXT_BYTES, FRAGMENTATION, NCCL_BYTES, Resize, needed_bytes, way_to_fit
-from scaling.record.keys import show
+from scaling.analysis.remarks import Remark
+from scaling.fit.notes import (
+    Allowance,
+    NodesAssumed,
+    NoMemoryGiven,
+    NothingFits,
+    ReadsValues,
+    ShapesVary,
+    SizedOnCpu,
+    SmallestFit,
+)
+from scaling.fit.search import Resize, needed_bytes, way_to_fit
 from scaling.record.sizes import Size
 from scaling.record.spec import Spec
 from scaling.record.work import specified
@@ -52,16 +60,15 @@ def fit_of(sized: Sequence[tuple[Spec, Size]], memory: int | None, resize: Resiz
     least_spec, least_size = sized[rows.index(least)]
     rows.sort(key=lambda row: row.gpus)
     smallest = next((row for row in rows if row.fits), None)
+    message: Remark
     if not memory:
-        message = FitNote.NO_MEMORY()
+        message = NoMemoryGiven()
     elif smallest:
         labels = [row.label for row in rows if row.fits and row.gpus == smallest.gpus]
-        message = FitNote.SMALLEST_FIT(gpus=smallest.gpus, labels=labels, memory=_amount(memory))
+        message = SmallestFit(memory, smallest.gpus, first.device, labels)
     else:
         way = way_to_fit(least_spec, least_size, memory, resize)
-        overrides = " ".join(f"{key}={show(value)}" for key, value in way.keys.items()) if way else None
-        message = FitNote.NO_FIT(least=least, memory=_amount(memory), way=way, overrides=overrides)
-    message, *notes = on_device([message, *_notes(sized)], first.device)
+        message = NothingFits(memory, least.needed_bytes, least.gpus, first.device, least.label, way)
     return Fit(
         model=first.model.name,
         parameters=first_size.parameters,
@@ -71,27 +78,23 @@ def fit_of(sized: Sequence[tuple[Spec, Size]], memory: int | None, resize: Resiz
         rows=rows,
         smallest=smallest,
         message=message,
-        notes=notes,
+        notes=list(_notes(sized)),
     )
 
 
-def _amount(memory: int) -> Remark:
-    return FitNote.MEMORY(bytes=memory, gib=memory / 2**30)
-
-
 def _notes(sized: Sequence[tuple[Spec, Size]]) -> Iterator[Remark]:
-    if sized[0][0].device == "cuda":
-        yield FitNote.ALLOWANCE(context=CONTEXT_BYTES, nccl=NCCL_BYTES, share=FRAGMENTATION)
-        yield FitNote.SIZED_ON_CPU(recurrent=any(size.recurrent for _, size in sized))
-    else:
-        yield FitNote.ALLOWANCE(share=FRAGMENTATION)
+    """Yield the notes on what the sizes allow for, and on what they leave out."""
+    first, _ = sized[0]
+    yield Allowance(first.device)
+    if first.device == "cuda":
+        yield SizedOnCpu(recurrent=any(size.recurrent for _, size in sized))
     if any(size.shapes_vary for _, size in sized):
-        yield FitNote.SHAPES_VARY()
+        yield ShapesVary()
     if any(size.reads_values for _, size in sized):
-        yield FitNote.READS_VALUES()
+        yield ReadsValues()
     for spec, _ in sized:
         if spec.training.strategy == "hsdp" and spec.place.nodes > 1:
-            yield FitNote.NODES_ASSUMED(per_node=spec.layout[0])
+            yield NodesAssumed(per_node=spec.layout[0])
             break
 
 

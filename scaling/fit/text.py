@@ -1,10 +1,10 @@
 """A fit as text."""
 
+from scaling.analysis.remarks import texts_of
+from scaling.analysis.units import size
 from scaling.fit.rows import Fit, FitRow
 from scaling.report.sections import Section
 from scaling.report.tables import UNKNOWN, known_columns, ranks_name
-from scaling.report.templates import text_of, texts_of
-from scaling.report.units import size
 
 
 def fit_sections(fit: Fit) -> list[Section]:
@@ -23,7 +23,7 @@ def fit_sections(fit: Fit) -> list[Section]:
     if is_one_model:
         about = f"{_parameters(fit.rows[0], ' parameters')}, {about}"
     table = known_columns(columns, 1)
-    return [Section(fit.model, about, [table], notes=texts_of(fit.notes)), Section(text_of(fit.message))]
+    return [Section(fit.model, about, [table], notes=texts_of(fit.notes)), Section(fit.message.text())]
 
 
 def _parameters(row: FitRow, noun: str = "") -> str:

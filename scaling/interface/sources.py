@@ -8,8 +8,9 @@ from pathlib import Path
 
 from scaling.analysis.curves.build import summarize_study
 from scaling.analysis.curves.imported import summarize_table
+from scaling.analysis.curves.notes import LaunchesLeftOut
 from scaling.analysis.curves.summary import Excluded, Summary
-from scaling.analysis.findings.codes import Note, Remark
+from scaling.analysis.remarks import Remark
 from scaling.console import say
 from scaling.errors import UsageError
 from scaling.execution.cleanup import clean_up_lost_launches
@@ -62,7 +63,7 @@ def left_out_notes(summary: Summary) -> list[Remark]:
     """Return a note on the launches that are on no curve, unless others have taken their place."""
     missing = [run for run in summary.excluded if run.status != "superseded"]
     spoilt = sum(run.status == "spoilt" for run in missing)
-    return [Note.LEFT_OUT(launches=len(missing), spoilt=spoilt)] if missing else []
+    return [LaunchesLeftOut(launches=len(missing), spoilt=spoilt)] if missing else []
 
 
 def open_table(path: Path, options: TableOptions | None) -> TimingTable:

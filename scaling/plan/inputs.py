@@ -10,7 +10,6 @@ from scaling.analysis.convergence.build import of_runs, of_study
 from scaling.analysis.curves.labels import differing_fields
 from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.curves.variants import variants
-from scaling.analysis.findings.codes import Note, Remark
 from scaling.analysis.forecast.batches import siblings_of
 from scaling.analysis.forecast.links import (
     Link,
@@ -21,11 +20,12 @@ from scaling.analysis.forecast.links import (
     shows_bandwidth,
     stated_link,
 )
+from scaling.analysis.forecast.options import Needs
 from scaling.analysis.forecast.planning import Ask, Plan, make_plan
 from scaling.analysis.forecast.predictions import usual_counts
-from scaling.analysis.forecast.recommend import Needs
 from scaling.analysis.forecast.step_model import WhatIf
 from scaling.analysis.forecast.target import Target
+from scaling.analysis.remarks import Remark
 from scaling.config import amounts
 from scaling.config.flags import at_most_one, one_of, read_flag
 from scaling.console import say
@@ -33,6 +33,7 @@ from scaling.errors import UsageError
 from scaling.importers.convergence import read_runs
 from scaling.importers.nccl_tests import read_sweeps
 from scaling.interface.sources import left_out_notes, path_of, read_source
+from scaling.plan.notes import LoggedLink
 from scaling.plan.overheads import read_pauses, read_startup
 from scaling.record.spec import COMPRESSIONS
 from scaling.record.store import load_runs
@@ -134,7 +135,7 @@ def _links_in(path: Path, planned: Curve, notes: list[Remark]) -> list[Link]:
                 f"{path} ends at {largest.bytes:,} bytes, which take little more than the latency, and this model "
                 f"sends {size:,}. Run all_reduce_perf with larger sizes, as with -b 8 -e 1G -f 2."
             )
-        notes.append(Note.LOGGED_LINK(name=path.name, ranks=ranks, nodes=nodes, sent=sent, largest=largest))
+        notes.append(LoggedLink(name=path.name, ranks=ranks, nodes=nodes, sent=sent, largest=largest))
     return links
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from scaling.analysis.forecast.recommend import Pause
+from scaling.analysis.forecast.options import Pause
 from scaling.config.amounts import read_amount, read_duration
 from scaling.errors import UsageError
 

@@ -4,21 +4,21 @@ import contextlib
 from dataclasses import replace
 
 from scaling.analysis.curves.summary import Curve, Point, Summary
-from scaling.analysis.findings.codes import MAIN_CAVEATS, having
-from scaling.analysis.findings.doubts import doubts_of, is_void
+from scaling.analysis.findings.caveats import MAIN_CAVEATS, caveats_of, is_void
+from scaling.analysis.forecast.options import Needs, Option
 from scaling.analysis.forecast.planning import Plan
 from scaling.analysis.forecast.predictions import as_known, global_batch
-from scaling.analysis.forecast.recommend import Needs, Option, options
+from scaling.analysis.forecast.recommend import options
 from scaling.analysis.forecast.solution import to_solution
 from scaling.analysis.forecast.step_model import AS_MEASURED
+from scaling.analysis.remarks import having, texts_of
+from scaling.analysis.units import size
 from scaling.errors import UsageError
 from scaling.record.spec import count_of
 from scaling.report import prose, tables
 from scaling.report.plan_text import wall_time
 from scaling.report.sections import Section
 from scaling.report.tables import UNKNOWN
-from scaling.report.templates import text_of, texts_of
-from scaling.report.units import size
 
 FIGURES = {
     "throughput.pdf": "Throughput by count.",
@@ -64,7 +64,7 @@ def _of_curve(curve: Curve, asked: Needs | None) -> Section:
     heading = curve.label + (
         f" ({curve.scaling} scaling)" if curve.scaling and curve.scaling not in curve.label else ""
     )
-    caveats = texts_of([*having(curve.notes, *MAIN_CAVEATS), *doubts_of(curve)])
+    caveats = texts_of([*having(curve.notes, *MAIN_CAVEATS), *caveats_of(curve)])
     return Section(heading, prose.methods(curve), [tables.known_columns(columns)], lines, notes=caveats)
 
 
@@ -106,5 +106,5 @@ def _request(plan: Plan) -> Section:
             f"{count_of(best.gpus, plan.device)} in {nodes}, at a parallel efficiency of {best.efficiency:.0%}."
         )
     else:
-        words = text_of(best.message)
+        words = best.message.text()
     return Section("The request", words, lines=texts_of(filter(None, [best.request, best.left_out, *best.doubts])))

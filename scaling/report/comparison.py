@@ -9,12 +9,11 @@ from matplotlib.figure import Figure
 from scaling.analysis.compare.comparison import Check, Comparison, Ranking, Row
 from scaling.analysis.curves.intervals import scaled
 from scaling.analysis.curves.summary import Interval
-from scaling.analysis.findings.codes import MAIN_CAVEATS
-from scaling.analysis.findings.doubts import SWINGS, VOIDING
+from scaling.analysis.findings.caveats import MAIN_CAVEATS, SIZED, VOIDING
+from scaling.analysis.remarks import OfSource, texts_of
 from scaling.record.serial import write_atomically
 from scaling.report import exports, plots, tables
 from scaling.report.sections import Section, Table, as_markdown
-from scaling.report.templates import texts_of
 
 MOST_PANELS, MOST_BARS = 12, 40
 MEASURES = {
@@ -60,8 +59,8 @@ def verdict(ranking: Ranking) -> str:
         ("Fastest", ranking.fastest, ranking.fastest_is_clear),
         ("Cheapest", ranking.cheapest, ranking.cheapest_is_clear),
     ]
-    doubt = ", within the noise of the next"
-    return " ".join(f"{what}: {name}{doubt * (clear is False)}." for what, name, clear in named if name)
+    within_noise = ", within the noise of the next"
+    return " ".join(f"{what}: {name}{within_noise * (clear is False)}." for what, name, clear in named if name)
 
 
 def save_chart(comparison: Comparison, path: Path) -> Path:
@@ -171,6 +170,10 @@ def _chart(comparison: Comparison) -> Figure:
 
 
 def _main_caveats(comparison: Comparison) -> list[str]:
-    travelling = (*MAIN_CAVEATS, *VOIDING, *SWINGS)
-    notes = [note for note in comparison.notes if note.evidence.get("note", note).code in travelling]
+    """Return the texts of the notes that a chart must carry: what its figures are, and what may have moved them."""
+    notes = []
+    for note in comparison.notes:
+        remark = note.note if isinstance(note, OfSource) else note
+        if isinstance(remark, (*MAIN_CAVEATS, *VOIDING, *SIZED)):
+            notes.append(note)
     return [text.rstrip(".") for text in texts_of(notes)]

@@ -7,12 +7,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from scaling.analysis.convergence.summary import BatchWork, Convergence
+from scaling.analysis.forecast.options import MEASURED
 from scaling.analysis.forecast.planning import Plan, by_count
-from scaling.analysis.forecast.recommend import MEASURED
+from scaling.analysis.remarks import texts_of
 from scaling.report import plots
 from scaling.report.sections import Section
 from scaling.report.tables import UNKNOWN, figure, known_columns, ranks_name
-from scaling.report.templates import text_of, texts_of
 
 
 def convergence_section(found: Convergence) -> Section:
@@ -37,7 +37,7 @@ def convergence_section(found: Convergence) -> Section:
         if found.model
         else found.source
     )
-    lines = [text_of(found.message), *failed]
+    lines = [found.message.text(), *failed]
     return Section(
         "Work to the target", about, [known_columns(columns)] * bool(rows), lines, notes=texts_of(found.notes)
     )

@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from scaling.analysis.curves.summary import Summary
-from scaling.analysis.findings.codes import Finding, Remark
+from scaling.analysis.remarks import Finding, Remark, texts_of
 from scaling.record.keys import show
-from scaling.report.templates import text_of, texts_of
 
 Record = Mapping[str, Any]
 
@@ -24,11 +23,11 @@ FIRST_COLUMNS = (
 
 
 def worded(value: Any, record: Callable[..., Any] = dict) -> Any:
-    """As its JSON has it: a note is its text, and a finding has a code, a message and remedies."""
+    """Return the value as its JSON has it: a note is its text, and a finding has a code, a message and remedies."""
+    if isinstance(value, Finding):
+        return record(code=value.code, message=value.text(), remedies=worded(value.remedies, record))
     if isinstance(value, Remark):
-        if not isinstance(value.code, Finding):
-            return text_of(value)
-        return record(code=value.code.kind, message=text_of(value), remedies=worded(value.remedies, record))
+        return value.text()
     if dataclasses.is_dataclass(value):
         return record(**{name: worded(field, record) for name, field in vars(value).items()})
     if isinstance(value, dict):

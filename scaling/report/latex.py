@@ -4,11 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from scaling.analysis.curves.summary import Summary
-from scaling.analysis.findings.codes import MAIN_CAVEATS, having
-from scaling.analysis.findings.doubts import doubts_of, is_void
+from scaling.analysis.findings.caveats import MAIN_CAVEATS, caveats_of, is_void
+from scaling.analysis.remarks import having, texts_of
 from scaling.report import tables
 from scaling.report.sections import Section, Table
-from scaling.report.templates import texts_of
 
 NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
 SIGNS = {sign: rf"\text{name}{{}}" for sign, name in NAMED.items()} | {"\u00d7": r"$\times$", "“": "``", "”": "''"}
@@ -27,7 +26,7 @@ def as_latex(summary: Summary) -> str:
     """A float for each curve, which needs no package."""
     floats = []
     for curve in summary.curves:
-        remarks = [*having(curve.notes, *MAIN_CAVEATS), *doubts_of(curve)]
+        remarks = [*having(curve.notes, *MAIN_CAVEATS), *caveats_of(curve)]
         caveats = [text.rstrip(".") for text in texts_of(remarks)]
         table = tables.table(curve, with_speedup=not is_void(curve))
         caption = ". ".join(filter(None, [curve.label, tables.description(curve), *caveats]))

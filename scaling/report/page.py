@@ -8,16 +8,16 @@ import jinja2
 
 from scaling import __version__
 from scaling.analysis.curves.summary import Curve, Summary
-from scaling.analysis.findings.codes import MAIN_CAVEATS, having
+from scaling.analysis.findings.caveats import MAIN_CAVEATS
 from scaling.analysis.forecast.planning import Plan
 from scaling.analysis.forecast.predictions import Prediction, next_counts, predict, self_test
+from scaling.analysis.remarks import having, texts_of
 from scaling.record.serial import write_atomically
 from scaling.record.spec import count_of
 from scaling.report import charts, plots, prose, sections, tables
 from scaling.report.application import FIGURES
 from scaling.report.convergence import convergence_section
 from scaling.report.plan_text import plan_sections, self_test_sentence
-from scaling.report.templates import text_of, texts_of
 
 TEMPLATE = Path(__file__).with_name("page.html")
 MOST_CURVES_PREDICTED = 3  # with more, the dashes would hide the measurements
@@ -59,7 +59,7 @@ def write_report(summary: Summary, folder: Path, application: Sequence[sections.
         forecasts=[line for pair in zip(summary.curves, predicted, strict=False) for line in _forecast_lines(*pair)],
         learned=learned and convergence_section(learned),
         planned=plan_sections(plan, narrow=True) if plan and plan.convergence else None,
-        stops_paying=plan and plan.stops_paying and text_of(plan.stops_paying),
+        stops_paying=plan and plan.stops_paying and plan.stops_paying.text(),
         tables=tables,
         sections=sections,
         texts_of=texts_of,
@@ -83,7 +83,7 @@ def _forecast_lines(curve: Curve, predictions: Sequence[Prediction]) -> list[str
         ranks = count_of(one.gpus, curve.device)
         if one.reason:
             lines.append(
-                f"“{curve.label}” has no prediction for {ranks}. With python -m scaling.plan: {text_of(one.reason)}"
+                f"“{curve.label}” has no prediction for {ranks}. With python -m scaling.plan: {one.reason.text()}"
             )
         else:
             test = self_test(curve)

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
+from scaling.analysis.forecast.options import Option
 from scaling.analysis.forecast.planning import Plan, by_count
 from scaling.analysis.forecast.predictions import Prediction, SelfTest
-from scaling.analysis.forecast.recommend import Option
+from scaling.analysis.remarks import texts_of
+from scaling.analysis.units import duration
 from scaling.record.spec import count_of
 from scaling.report import tables
 from scaling.report.sections import Section, Table
 from scaling.report.tables import UNKNOWN, figure
-from scaling.report.templates import text_of, texts_of
-from scaling.report.units import duration
 
 Columns = dict[str, Callable[[Prediction, Option], str]]
 
@@ -54,22 +54,23 @@ def plan_sections(plan: Plan, *, narrow: bool = False) -> list[Section]:
     }
     rows = counts_of(plan)
     lines = [
-        f"No prediction for {count_of(one.gpus, plan.device)}. {text_of(one.reason)}"
+        f"No prediction for {count_of(one.gpus, plan.device)}. {one.reason.text()}"
         for label, one, _ in rows
         if one.reason and label == plan.label
     ]
     if plan.stops_paying:
         lines += [
             "Work is over the baseline's. Efficiency, time and cost are to the target.",
-            text_of(plan.stops_paying),
+            plan.stops_paying.text(),
         ]
     if plan.serial_fraction is not None:
         lines.append(f"Amdahl's serial fraction: {plan.serial_fraction:.2%}")
     if plan.self_test:
         lines.append(self_test_sentence(plan.self_test, plan.device))
     advice = plan.recommendation
-    doubts = [doubt.evidence["doubt"] for doubt in advice.doubts]  # they are printed once, beside the recommendation
-    findings, notes = (texts_of(one for one in kind if one not in doubts) for kind in (plan.findings, plan.notes))
+    caveats = [stated.caveat for stated in advice.doubts]  # They are printed once, beside the recommendation.
+    findings = texts_of(finding for finding in plan.findings if finding not in caveats)
+    notes = texts_of(note for note in plan.notes if note not in caveats)
     beside = texts_of(
         filter(
             None,
@@ -80,7 +81,7 @@ def plan_sections(plan: Plan, *, narrow: bool = False) -> list[Section]:
     shown = [_table(plan, rows, columns) for columns in ([speeds, costs] if narrow else [speeds | costs])]
     return [
         Section(plan.label, about * bool(plan.variants), shown, lines, findings, notes),
-        Section(text_of(advice.message), lines=beside),
+        Section(advice.message.text(), lines=beside),
     ]
 
 

@@ -16,13 +16,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator, PercentFormatter
 
 from scaling.analysis.curves.intervals import scaled
+from scaling.analysis.curves.notes import SandboxGpus
 from scaling.analysis.curves.summary import Curve, Interval, Point, Summary
-from scaling.analysis.findings.codes import Note, having
+from scaling.analysis.findings.timing_notes import Crowded
 from scaling.analysis.forecast.predictions import Prediction
+from scaling.analysis.remarks import having
 from scaling.record.serial import write_atomically
 from scaling.report import tables
 from scaling.report.fonts import cover_letters
-from scaling.report.templates import text_of
 
 NAMES = ("throughput", "speedup", "efficiency", "epoch_time")
 FORMATS = ("png", "svg")
@@ -235,10 +236,10 @@ def _legend(curve: Curve) -> str:
     """A plot travels without its table, so it carries the curve's main caveats."""
     caveats = [
         "CPU ranks" if curve.device == "cpu" else curve.device_name,
-        *(text_of(note) for note in having(curve.notes, Note.SANDBOX)),
+        *(note.text() for note in having(curve.notes, SandboxGpus)),
         "synthetic data" if curve.synthetic else None,
         {"imported": "imported table", "published": "published figures"}.get(curve.kind),
-        *(text_of(Note.CROWDED(what=note.evidence["what"])) for note in having(curve.notes, Note.CROWDED)),
+        *(note.in_short() for note in curve.notes if isinstance(note, Crowded)),
     ]
     # The space keeps matplotlib from hiding a label that starts with an underscore.
     return " " + textwrap.fill(f"{curve.label} ({', '.join(filter(None, caveats))})", 80)

@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 
 from scaling.analysis.curves.labels import is_script
+from scaling.analysis.curves.notes import SandboxGpus
+from scaling.analysis.curves.speedup import Superlinear
 from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.curves.variants import variants
 from scaling.analysis.findings.causes import WORTH_NAMING
-from scaling.analysis.findings.codes import Code, Finding, Note, having
-from scaling.analysis.findings.doubts import VOIDING, doubts_of, is_void
+from scaling.analysis.findings.caveats import VOIDING, caveats_of, is_void
+from scaling.analysis.findings.pooling import Overlapped
+from scaling.analysis.findings.stability import Noisy
+from scaling.analysis.findings.windows import ShortWindow
 from scaling.analysis.forecast.recommend import USUAL_FLOOR
+from scaling.analysis.remarks import Finding, having
 from scaling.record.spec import count_of
 from scaling.report import tables
-from scaling.report.templates import text_of
 
 PARTS = {
     "input": "waiting for input",
@@ -26,20 +30,21 @@ STRATEGIES = {
     "hsdp": "PyTorch FSDP, sharded within each node and replicated across nodes",
     "deepspeed": "DeepSpeed",
 }
-DOUBTS: dict[Code, str] = {
-    Finding.SUPERLINEAR: "It scales better than is possible, so check the baseline before you rely on it.",
-    Finding.OVERLAPPED: "Another launch may have taken its cores, so measure it again before you rely on it.",
-    Finding.SHORT_WINDOW: "Its windows were too short to weigh the pauses in training.",
-    Finding.NOISY: "The launches were too noisy to plan by.",
+WARNINGS: dict[type[Finding], str] = {
+    Superlinear: "It scales better than is possible, so check the baseline before you rely on it.",
+    Overlapped: "Another launch may have taken its cores, so measure it again before you rely on it.",
+    ShortWindow: "Its windows were too short to weigh the pauses in training.",
+    Noisy: "The launches were too noisy to plan by.",
 }
 
 
 def verdict(summary: Summary) -> str:
     if not summary.curves:
         return "No launch has finished, so there is nothing to judge yet."
-    if void := next(filter(is_void, summary.curves), None):
-        doubt = next(doubt for doubt in doubts_of(void) if doubt.code in VOIDING)
-        return f"There is no verdict on “{void.label}” until this is settled: {text_of(doubt).rstrip('.')}."
+    void = next(filter(is_void, summary.curves), None)
+    if void:
+        caveat = having(caveats_of(void), *VOIDING)[0]
+        return f"There is no verdict on “{void.label}” until this is settled: {caveat.text().rstrip('.')}."
     if len(summary.curves) == 1:
         return _of_one(summary.curves[0])
     if summary.fastest and len(variants(summary.curves)) == 1:
@@ -68,8 +73,9 @@ def _of_one(curve: Curve) -> str:
         shown = tables.shown_rate(curve, last)
         rate = f"trains {tables.figure(shown)} {curve.unit} a second" if shown else "was timed"
         return f"“{curve.label}” {rate} on {count_of(last.gpus, curve.device)}. A speedup needs a second count."
-    if doubt := next((DOUBTS[finding.code] for finding in curve.findings if finding.code in DOUBTS), None):
-        return f"{_speedup(curve)} {doubt}"
+    for finding in curve.findings:
+        if type(finding) in WARNINGS:
+            return f"{_speedup(curve)} {WARNINGS[type(finding)]}"
     efficient = max(point.gpus for point in curve.points if point.efficiency >= USUAL_FLOOR)
     if efficient == last.gpus:
         return (
@@ -128,7 +134,7 @@ def methods(curve: Curve) -> str:
         f"{_range(warmup)} warm-up steps and {_range(steps)} timed steps, which include data loading.",
         f"Throughput is the {curve.unit} of all ranks over the slowest rank's time.",
     ]
-    if having(curve.notes, Note.SANDBOX):
+    if having(curve.notes, SandboxGpus):
         sentences.insert(0, "These figures are from sandbox GPUs, which compute nothing, and are not a measurement.")
     if len(points) > 1:
         sentences.append(

@@ -7,10 +7,10 @@ from typing import Any
 
 from scaling.analysis.curves.labels import basics
 from scaling.analysis.curves.summary import LOST_PHASES, METRICS, Curve, Fastest, Interval, Point, Summary
+from scaling.analysis.remarks import texts_of
+from scaling.analysis.units import bit_rate, duration, rounded, size
 from scaling.record.spec import count_of
 from scaling.report.sections import Section, Table
-from scaling.report.templates import texts_of
-from scaling.report.units import bit_rate, duration, rounded, size
 
 UNKNOWN = "-"
 SHARES_LEGEND = "Shares come with their 95% intervals. One in brackets cannot be told from zero."

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from scaling.analysis.compare.comparison import Row
-from scaling.analysis.findings.codes import Note, having
+from scaling.analysis.curves.notes import SandboxGpus
+from scaling.analysis.remarks import having
+from scaling.analysis.units import size
 from scaling.record.spec import count_of
 from scaling.report import tables
 from scaling.report.comparison import ratio
 from scaling.report.sections import Table
-from scaling.report.units import size
 from scaling.suites.outcomes import Outcome, SuiteSummary
 
 Figures = dict[str, Any]
@@ -57,7 +58,7 @@ def _measured(outcome: Outcome, row: Row, samples: float | None) -> Figures:
         "samples": samples,
         **{name: getattr(row, name) for name in ("seconds", "price_per_hour", "cost", "reference")},
         **{name: getattr(row, name) for name in ("time_ratio", "time_ratio_ci", "cost_ratio")},
-        "sandbox": bool(having(curve.notes, Note.SANDBOX)),
+        "sandbox": bool(having(curve.notes, SandboxGpus)),
     }
 
 

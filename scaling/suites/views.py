@@ -5,14 +5,23 @@ import functools
 from collections import defaultdict
 from pathlib import Path
 
-from scaling.analysis.findings.codes import Note, Remark, having
+from scaling.analysis.curves.notes import (
+    CpuRanks,
+    LargeBaseline,
+    OneCount,
+    OneLaunch,
+    SandboxGpus,
+    SeparateCurve,
+    SyntheticData,
+)
+from scaling.analysis.findings.timing_notes import SamplesRepeat, UnlikeTheData, WarmupCapped, WindowCapped
+from scaling.analysis.remarks import Remark, having
 from scaling.record.serial import write_atomically
 from scaling.record.store import Study
 from scaling.report import exports
 from scaling.report.comparison import save_chart, verdict
 from scaling.report.mlflow.runs import WantedRun, summary_run
 from scaling.report.sections import Section, as_markdown
-from scaling.report.templates import text_of
 from scaling.suites.layouts import WITHOUT_FIGURES, figures_of, hardware_name, suite_table
 from scaling.suites.outcomes import SuiteSummary
 
@@ -22,12 +31,12 @@ METHODS = {
 }
 # Of a curve's notes, these are about a speedup, which no cell has, or are said in other words.
 NOT_FOR_A_CELL = (
-    Note.ONE_COUNT,
-    Note.SEPARATE,
-    Note.CPU_RANKS,
-    Note.SAMPLES_REPEAT,
-    Note.ONE_LAUNCH,
-    Note.LARGE_BASELINE,
+    OneCount,
+    SeparateCurve,
+    CpuRanks,
+    SamplesRepeat,
+    OneLaunch,
+    LargeBaseline,
 )
 METRICS = (
     *("forward_ms", "backward_ms", "total_ms", "iteration_ms", "samples_per_s", "batches_per_s", "peak_memory_bytes"),
@@ -42,7 +51,7 @@ def write_suite(summary: SuiteSummary, folder: Path) -> Path | None:
     if summary.comparison is None:
         return None
     curves = [outcome.curve for outcome in summary.outcomes if outcome.curve]
-    notes = [note for curve in curves for note in having(curve.notes, Note.SANDBOX, Note.SYNTHETIC)]
+    notes = [note for curve in curves for note in having(curve.notes, SandboxGpus, SyntheticData)]
     return save_chart(dataclasses.replace(summary.comparison, notes=notes), folder / "suite.png")
 
 
@@ -75,7 +84,8 @@ def suite_section(summary: SuiteSummary) -> Section:
         if outcome.curve:
             lines.append(f"{name}: {outcome.curve.device_name}")
             remarks = (*outcome.curve.findings, *outcome.curve.notes)
-            for text in dict.fromkeys(_in_short(remark) for remark in remarks if remark.code not in NOT_FOR_A_CELL):
+            texts = [_in_short(remark) for remark in remarks if not isinstance(remark, NOT_FOR_A_CELL)]
+            for text in dict.fromkeys(texts):
                 cells_of[text].append(f"{cell.model} ({outcome.column})")
         else:
             where = cell.mode or name if cell.absent else f"{cell.model} ({outcome.column})"
@@ -100,9 +110,13 @@ def suite_section(summary: SuiteSummary) -> Section:
 
 
 def _in_short(remark: Remark) -> str:
-    """Each cell that reached its time cap would say so with figures of its own."""
-    capped = remark.code in (Note.CAPPED, Note.UNSETTLED, Note.UNLIKE_THE_DATA)
-    return "time_cap_s came before the step times were steady" if capped else text_of(remark)
+    """Return the remark's text, or one text for all that say that the time cap was reached.
+
+    Each cell that reached its cap would otherwise say so with figures of its own.
+    """
+    if isinstance(remark, WindowCapped | WarmupCapped | UnlikeTheData):
+        return "time_cap_s came before the step times were steady"
+    return remark.text()
 
 
 def _some(names: list[str]) -> str:

@@ -6,10 +6,11 @@ from typing import Any
 
 from scaling.analysis.curves.build import summarize_study
 from scaling.analysis.curves.figures import samples_per_s
+from scaling.analysis.curves.notes import NotExclusive
 from scaling.analysis.curves.shares import mean_of_each
-from scaling.analysis.findings.codes import MAIN_CAVEATS, Finding, Note, Remark, having, on_device
-from scaling.analysis.findings.doubts import DOUBTS
-from scaling.analysis.tuning.notes import TuneNote
+from scaling.analysis.findings.caveats import MAIN_CAVEATS, RATE_CAVEATS
+from scaling.analysis.findings.timing_notes import NoPauseSeen
+from scaling.analysis.remarks import Finding, Remark, having
 from scaling.config.request import command_line
 from scaling.record.searches import Search
 from scaling.record.serial import write_atomically
@@ -19,6 +20,20 @@ from scaling.tune import changes
 from scaling.tune import search as searching
 from scaling.tune.candidates import step_shares
 from scaling.tune.early_stop import seconds
+from scaling.tune.notes import (
+    GainNotProved,
+    GainProved,
+    KindsNotAllowed,
+    LargerGlobalBatch,
+    NothingHelped,
+    NothingMeasured,
+    NothingTried,
+    OtherNumerics,
+    OutOfBudget,
+    ProofUnfinished,
+    SpoiltTrials,
+    WinnerFails,
+)
 from scaling.tune.summary import ChangeRow, TrialRow, Tuned
 from scaling.tune.trials import Trials, seen_batch
 
@@ -46,25 +61,25 @@ def outcome_of(found: searching.Found, trials: Trials, search: Search, original:
     message = _message(found, trials, search, cut_short=cut_short)
 
     caveats = _caveats(folder, before, after)
-    notes = [remark for remark in caveats if not isinstance(remark.code, Finding)]
+    notes = [remark for remark in caveats if not isinstance(remark, Finding)]
     notes += _refusals(trials)
     if trials.gave_up:
-        notes.append(TuneNote.SPOILT())
+        notes.append(SpoiltTrials())
     if cut_short:
-        notes.append(TuneNote.OUT_OF_BUDGET())
+        notes.append(OutOfBudget())
     if seen_batch(after[0]) > SAME_BATCH * seen_batch(before[0]) and not search.convergence:
-        notes.append(TuneNote.LARGER_BATCH())
+        notes.append(LargerGlobalBatch())
     if _numerics(after[0]) != _numerics(before[0]) or any(row.kind == "numerics" for row in rows):
-        notes.append(TuneNote.OTHER_NUMERICS())
+        notes.append(OtherNumerics())
     not_allowed = [kind for kind in changes.KINDS if kind not in search.allowed]
     if not_allowed:
-        notes.append(TuneNote.NOT_ALLOWED(kinds=not_allowed))
+        notes.append(KindsNotAllowed(kinds=not_allowed))
     saves = 1 - 1 / gain if gain else None
     return Tuned(
         overrides=overrides,
         gain=found.gain,
         gain_ci=found.gain_ci,
-        message=on_device([message], original.device)[0],
+        message=message,
         gpus=original.gpus,
         device=original.device,
         command=command_line([*kept, *overrides]),
@@ -76,7 +91,7 @@ def outcome_of(found: searching.Found, trials: Trials, search: Search, original:
         search_gpu_hours=gpu_hours,
         saved_gpu_hours_per_1000=saves and 1000 * saves,
         break_even_gpu_hours=saves and gpu_hours / saves,
-        findings=[remark for remark in caveats if isinstance(remark.code, Finding)],
+        findings=[remark for remark in caveats if isinstance(remark, Finding)],
         notes=notes,
         trials=[_trial(run, trials) for run in trials.runs],
     )
@@ -87,19 +102,21 @@ def _message(found: searching.Found, trials: Trials, search: Search, *, cut_shor
     if not found.changes:
         measured = [verdict for verdict in trials.verdicts.values() if not verdict.refusal]
         if measured:
-            return TuneNote.NOTHING_HELPED(changes=len(measured))
+            return NothingHelped(changes=len(measured))
         if any(run.spec.origin.trial and run.spec.origin.trial.changes for run in trials.runs):
-            return TuneNote.NOTHING_MEASURED()
-        return TuneNote.NOTHING_TRIED(cut_short=cut_short, had_time=not cut_short)
+            return NothingMeasured()
+        return NothingTried(cut_short=cut_short)
     best = trials.overrides(found.values)
     if trials.is_unreliable(found.values):
-        return TuneNote.WINNER_FAILS(best=best, reason=trials.failures_in_proof(found.values)[-1].result.reason)
+        failure = trials.failures_in_proof(found.values)[-1].result
+        return WinnerFails(best, reason=failure.reason or failure.status)
     if found.gain_ci is None:
-        return TuneNote.PROOF_UNFINISHED(best=best, cut_short=cut_short)
+        return ProofUnfinished(best=best, cut_short=cut_short)
     low, high = found.gain_ci
     if found.is_proved:
-        return TuneNote.PROVED(gain=found.gain, low=low, high=high, pairs=found.pairs, target=search.convergence)
-    return TuneNote.NOT_PROVED(best=best, low=low, high=high)
+        assert found.gain
+        return GainProved(found.gain, low, high, found.pairs, to_target=bool(search.convergence))
+    return GainNotProved(best=best, low=low, high=high)
 
 
 def _refusals(trials: Trials) -> list[Remark]:
@@ -112,16 +129,21 @@ def _refusals(trials: Trials) -> list[Remark]:
 
 
 def _caveats(folder: Path, *sides: list[Run]) -> list[Remark]:
-    """What a study of the same launches would say against its own figures."""
+    """Return the caveats that a study of each side's launches would have, one of each class."""
     curves = [curve for runs in sides for curve in summarize_study(Study(folder, runs, {})).curves]
     remarks = [remark for curve in curves for remark in (*curve.notes, *curve.findings)]
-    caveats = having(remarks, *MAIN_CAVEATS, *DOUBTS, Note.NO_PAUSE_SEEN, Note.NOT_EXCLUSIVE)
-    return list({remark.code: _without_repeats(remark) for remark in caveats}.values())
+    caveats = having(remarks, *MAIN_CAVEATS, *RATE_CAVEATS, NoPauseSeen, NotExclusive)
+    return list({type(remark): _without_repeats(remark) for remark in caveats}.values())
 
 
 def _without_repeats(remark: Remark) -> Remark:
     """Return the remark without its advice to set `repeats`, which a search does not heed."""
-    remedies = [one for one in remark.remedies if not any(word.startswith("repeats=") for word in one.overrides)]
+    if not isinstance(remark, Finding):
+        return remark
+    remedies = []
+    for remedy in remark.remedies:
+        if not any(override.startswith("repeats=") for override in remedy.overrides):
+            remedies.append(remedy)
     return dataclasses.replace(remark, remedies=remedies)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from scaling.analysis.curves.summary import Interval
-from scaling.analysis.findings.codes import Remark
+from scaling.analysis.remarks import Finding, Remark
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +43,6 @@ class Tuned:
     search_gpu_hours: float | None = None
     saved_gpu_hours_per_1000: float | None = None
     break_even_gpu_hours: float | None = None  # of the original training
-    findings: list[Remark] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     notes: list[Remark] = field(default_factory=list)
     trials: list[TrialRow] = field(default_factory=list)

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from scaling.analysis.findings.codes import Remark
-from scaling.analysis.tuning.notes import TuneNote
+from scaling.analysis.remarks import Remark
 from scaling.record.store import Run
 from scaling.tune.effects import Samples, effect_on_samples, same_loss, workers_differ
+from scaling.tune.notes import LossDiffers, WorkersRepeat, WorkersUnchecked
 from scaling.tune.search import Candidate
 
 
@@ -23,17 +23,17 @@ def judge(change: Candidate, run: Run, base: Run, allowed: Collection[str]) -> V
     if workers_differ(run, base) and (change.key == "loader_workers" or change.kind == "yours"):
         samples = effect_on_samples(run, base)
     if samples is Samples.REPEATED:
-        return Verdict(change.kind, refusal=TuneNote.WORKERS_REPEAT())
+        return Verdict(change.kind, refusal=WorkersRepeat())
     if change.kind != "same":
         return Verdict(change.kind)
 
     loss = same_loss(run, base)
     if samples is Samples.UNKNOWN:
-        return Verdict("order", loss, TuneNote.WORKERS_UNCHECKED())
+        return Verdict("order", loss, WorkersUnchecked())
     if samples is Samples.REDRAWN:
         return Verdict("order", loss)
     if loss is not False:
         return Verdict("same", loss)
     if "numerics" in allowed:
         return Verdict("numerics", loss)
-    return Verdict("numerics", loss, TuneNote.LOSS_DIFFERS(key=change.key))
+    return Verdict("numerics", loss, LossDiffers(key=change.key))

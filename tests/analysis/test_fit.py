@@ -8,7 +8,6 @@ from scaling.fit.rows import fit_of
 from scaling.fit.text import fit_sections
 from scaling.record.rules import overridden
 from scaling.record.sizes import Size
-from scaling.report.templates import text_of
 from tests.support import SPEC
 
 GB = 10**9
@@ -67,7 +66,7 @@ def fit(keys, *, state_gb, sample_gb=0.0, copies_gb=0.0, unit_gb=0.0, has_units=
     ],
 )
 def test_the_advice_is_what_makes_it_fit(keys, model, advice):
-    message = text_of(fit(keys, **model).message)
+    message = fit(keys, **model).message.text()
     assert message.startswith("Nothing fits")
     if advice:
         assert f"With {advice} it fits" in message

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from scaling.analysis.curves.intervals import rate_interval, ratio_interval, typical
 from scaling.analysis.curves.speedup import speedup_points, superlinear
-from scaling.analysis.findings.codes import Finding
 
 rates = st.lists(st.floats(0.01, 1e6), min_size=2, max_size=6)
 
@@ -67,5 +66,5 @@ def test_the_baseline_is_the_smallest_count():
 
 def test_superlinear_is_a_finding_unless_noise_explains_it():
     (finding,) = superlinear(speedup_points({1: [99, 101, 100], 2: [239, 240, 241]}))
-    assert (finding.code, finding.evidence["gpus"]) == (Finding.SUPERLINEAR, 2)
+    assert (finding.code, finding.gpus) == ("superlinear", 2)
     assert superlinear(speedup_points({1: [80, 100, 120], 2: [200, 220, 240]})) == []

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from scaling.analysis.curves.imported import summarize_table
-from scaling.analysis.curves.table_notes import TableNote
+from scaling.analysis.curves.table_notes import FlatRate, SuspectFigures
+from scaling.analysis.remarks import texts_of
 from scaling.config.flags import table_options
 from scaling.errors import UsageError
 from scaling.importers.tables.reader import read_table
-from scaling.report.templates import texts_of
 
 FLAG = r"""--[a-z-]+[ =](?:'[^']*'|"[^"]*"|[^\s'"])+"""
 ANSWER = re.compile(rf"(?:{FLAG} )*{FLAG}(?= if )")
@@ -35,7 +35,7 @@ def attempt(flags, comparing=False):
         curves = summarize_table(read_table(Path("t.txt"), options)).curves
     except UsageError as error:
         return None, str(error)
-    doubts = [note for curve in curves for note in curve.notes if note.code in (TableNote.DOUBT, TableNote.FLAT_RATE)]
+    doubts = [note for curve in curves for note in curve.notes if isinstance(note, SuspectFigures | FlatRate)]
     return curves, " ".join(texts_of(doubts))
 
 

@@ -45,7 +45,7 @@ def test_a_plan_by_time_to_the_target_shows_its_costs_and_its_doubts(call, page)
     done = call("plan", "study", "--convergence=runs.csv", "--samples=1e6", "--price=2", "--runs=2", "--gpus=2,4")
     page.goto(Path("study/report.html").absolute().as_uri())
     assert "speed to the target" in page.inner_text(".verdict")
-    doubt = next(line for line in done.stdout.splitlines() if line.startswith("Doubt"))
+    doubt = next(line for line in done.stdout.splitlines() if line.startswith("Caveat"))
     assert doubt in page.inner_text("body").partition("Work to the target")[0]
     assert page.eval_on_selector_all(".wide", "all => all.every(one => one.scrollWidth <= one.clientWidth)")
     assert fits_on_paper(page)

@@ -1,23 +1,80 @@
 """The words of findings and notes, on which nothing else depends."""
 
+import dataclasses
+import importlib
+import inspect
 import json
+import types
+import typing
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pytest
 
-from scaling.analysis.findings.codes import Code, Note
-from scaling.report.templates import text_of
-from scaling.report.wording import WORDS
+from scaling.analysis.findings.timing_notes import Crowded
+from scaling.analysis.remarks import Finding, Remark
 from tests.support import REPOSITORY, add_curve, add_launch
 
+for command in ("summarize", "plan", "compare", "fit", "tune"):
+    importlib.import_module(f"scaling.{command}.api")
 
-def test_every_code_has_words():
-    assert set(WORDS) == {code for kind in Code.__subclasses__() for code in kind}
+
+def concrete_subclasses(base):
+    for subclass in base.__subclasses__():
+        if not inspect.isabstract(subclass):
+            yield subclass
+        yield from concrete_subclasses(subclass)
 
 
-def test_a_part_in_brackets_needs_all_of_its_fields_and_a_users_brackets_stay():
-    assert text_of(Note.CROWDED(what="ranks")) == "more ranks than cores"
-    assert text_of(Note.CROWDED(what="[{x}]", gpus=1)) == "more [{x}] than cores from 1 GPU on: they took turns"
+REMARKS = list(concrete_subclasses(Remark))
+EXAMPLES = {
+    bool: True,
+    int: 2,
+    float: 1.5,
+    str: "start-up",  # LowerBounds takes only some strings, and this is one.
+    object: 1,
+    typing.Any: 1,
+    Remark: Crowded("ranks", 2, "cpu"),
+}
+
+
+def example(kind):
+    """Return a value of that type, with every optional part present."""
+    if kind in EXAMPLES:
+        return EXAMPLES[kind]
+    origin = typing.get_origin(kind)
+    arguments = [argument for argument in typing.get_args(kind) if argument is not ...]
+    if origin in (types.UnionType, typing.Union):
+        return example(arguments[0])
+    if origin in (tuple, list, Sequence):
+        return tuple(example(argument) for argument in arguments)
+    if origin in (dict, Mapping):
+        return {example(arguments[0]): example(arguments[1])}
+    remark = kind(**{field.name: example(field.type) for field in dataclasses.fields(kind)})
+    if hasattr(remark, "overhead_s"):  # It is a part of wall_s.
+        return dataclasses.replace(remark, overhead_s=0.5)
+    return remark
+
+
+def test_every_remark_gives_a_sentence_of_its_own():
+    texts = {kind.__name__: example(kind).text() for kind in REMARKS}
+    assert len(texts) == len(REMARKS) > 150
+    for name, text in texts.items():
+        assert text and text == text.strip(), name
+        assert not any(slip in text for slip in ("{", "None", "  ", "Remedy(")), name
+    stored_words = {"SuspectFigures", "DataNote"}  # These repeat what they are given.
+    worded = [text for name, text in texts.items() if name not in stored_words]
+    assert len(set(worded)) == len(worded)
+
+
+def test_every_finding_has_a_code_and_ends_its_sentence():
+    for kind in concrete_subclasses(Finding):
+        assert kind.code.isidentifier() and example(kind).text().endswith("."), kind
+
+
+def test_a_count_is_of_gpus_or_of_cpu_ranks():
+    assert Crowded("ranks", 1, "cuda").text() == "more ranks than cores from 1 GPU on: they took turns"
+    assert Crowded("ranks", 2, "cpu").text() == "more ranks than cores from 2 CPU ranks on: they took turns"
 
 
 @pytest.mark.slow
@@ -45,8 +102,8 @@ def test_rewording_every_finding_and_note_changes_no_result(call, monkeypatch):
             assert now == then or now == "Other words."
 
     before = results()
-    for code in WORDS:
-        monkeypatch.setitem(WORDS, code, "Other words.")
+    for kind in REMARKS:
+        monkeypatch.setattr(kind, "text", lambda self: "Other words.")
     after = results()
     assert after != before
     assert_alike(after, before)

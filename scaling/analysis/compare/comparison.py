@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from scaling.analysis.compare.notes import NoReference, OneSided, SourcesDiffer, Unpriced
 from scaling.analysis.curves.intervals import rate_interval, ratio_interval, scaled, typical
 from scaling.analysis.curves.labels import differences, differing_fields
 from scaling.analysis.curves.summary import Interval
-from scaling.analysis.findings.codes import Note, Remark
-from scaling.analysis.findings.doubts import swing
+from scaling.analysis.findings.caveats import swing
+from scaling.analysis.remarks import Remark
 from scaling.errors import UsageError, suggest
 from scaling.record.work import Work
 
@@ -37,12 +38,12 @@ class Entry:
     sample_shape: list[int] | None = None
     unit: str = "samples"  # of a table's rates
     tokens_per_s: float | None = None
-    doubts: Sequence[Remark] = ()  # about its rates
+    caveats: Sequence[Remark] = ()  # about its rates
 
     @property
     def swing(self) -> float:
-        """Return the share by which its doubts may have moved its rate."""
-        return max(map(swing, self.doubts), default=0.0)
+        """Return the share by which its caveats may have moved its rate."""
+        return max(map(swing, self.caveats), default=0.0)
 
     @property
     def names(self) -> list[str]:
@@ -76,7 +77,7 @@ class Row:
 class Ranking:
     workload: str
     samples: float | None  # that the seconds, joules and cost are for. None: a table's own work
-    fastest: str | None  # None where a doubt could change it, as for the cheapest
+    fastest: str | None  # None where a caveat could change it, as for the cheapest
     fastest_is_clear: bool | None  # of the runner-up, by the interval
     cheapest: str | None
     cheapest_is_clear: bool | None
@@ -90,7 +91,7 @@ class Check:
     undecided: list[Remark]
     held: list[Remark]
     unpaired: list[Remark]  # what has no before, or no after
-    withheld: list[Remark]  # the pairs whose verdict a doubt could change
+    withheld: list[Remark]  # the pairs whose verdict a caveat could change
 
 
 @dataclass(frozen=True)
@@ -113,28 +114,31 @@ def compare(entries: Sequence[Entry], reference: str | None = None) -> Compariso
     by_workload = defaultdict(list)
     for entry in entries:
         by_workload[entry.workload].append(entry)
-    rows, rankings, notes = [], [], []
+    rows = []
+    rankings = []
+    notes: list[Remark] = []
     for workload, own in by_workload.items():
         sizes = {round(entry.epoch_samples) for entry in own if entry.epoch_samples}
         samples = (sizes.pop() if len(sizes) == 1 else USUAL_SAMPLES) if own[0].measure == "samples_per_s" else None
         candidates = [entry for entry in own if reference in entry.names]
         if not candidates:
-            notes.append(Note.NO_REFERENCE(reference=reference, workload=workload))
+            notes.append(NoReference(reference=reference, workload=workload))
         for entry in own:
             base = min(candidates, key=lambda other: _distance(entry, other), default=None)
             rows.append(_row(entry, base, samples))
             elsewhere = base and base.source != entry.source and entry.work and base.work
             if base and elsewhere and (fields := differences(entry.work, base.work)):
-                differs = Note.DIFFERS(source=entry.source, other=base.source, fields=fields)
-                notes += [differs] if differs not in notes else []
+                differs = SourcesDiffer(entry.source, base.source, fields)
+                if differs not in notes:
+                    notes.append(differs)
         paid = [entry for entry in own if entry.price_per_hour]
         cheapest = _best(paid, lambda entry: entry.price_per_hour or 1.0) if len(paid) > 1 else (None, None)
         rankings.append(Ranking(workload, samples, *_best(own, lambda entry: 1.0), *cheapest, unit=own[0].unit))
     unpriced = dict.fromkeys(entry.hardware for entry in entries if not entry.price_per_hour)
     if unpriced and any(entry.price_per_hour for entry in entries):
-        notes.append(Note.UNPRICED(names=list(unpriced)))
+        notes.append(Unpriced(names=list(unpriced)))
     if any(len(entry.rates) < 2 for entry in entries):
-        notes.append(Note.ONE_SIDED())
+        notes.append(OneSided())
     return Comparison(reference, rows, rankings, notes)
 
 
@@ -204,7 +208,7 @@ def _inverse(interval: Interval | None) -> Interval | None:
 def _best(entries: Sequence[Entry], price: Callable[[Entry], float]) -> tuple[str | None, bool | None]:
     """Return the one that does most for its price, and whether its lead is beyond the noise.
 
-    None is named if a doubt about any of the rates could make another the best.
+    None is named if a caveat about any of the rates could make another the best.
     """
     best, *others = sorted(entries, key=lambda entry: price(entry) / typical(entry.rates))
     for other in others:

@@ -5,14 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from scaling.analysis.compare.comparison import Entry
+from scaling.analysis.compare.notes import UnnamedWork
 from scaling.analysis.curves.figures import samples_per_s
 from scaling.analysis.curves.gpu import mean_of_known
 from scaling.analysis.curves.intervals import typical
 from scaling.analysis.curves.labels import shortly_apart, what_sets_apart
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.curves.variants import tasks
-from scaling.analysis.findings.codes import Note, Remark
-from scaling.analysis.findings.doubts import doubts_of
+from scaling.analysis.findings.caveats import caveats_of
+from scaling.analysis.remarks import Remark
 from scaling.errors import UsageError
 from scaling.importers.tables.reader import Row, TimingTable
 from scaling.record.spec import count_of
@@ -40,7 +41,7 @@ def point_entry(study: Study, curve: Curve, point: Point, source: str) -> Entry:
         named=curve.named,
         sample_shape=curve.sample_shape,
         tokens_per_s=point.tokens_per_s,
-        doubts=doubts_of(curve),
+        caveats=caveats_of(curve),
     )
 
 
@@ -58,7 +59,7 @@ def study_entries(study: Study, curves: Sequence[Curve], source: str) -> list[En
     return entries
 
 
-def table_entries(table: TimingTable, source: str, doubts: Sequence[Remark]) -> list[Entry]:
+def table_entries(table: TimingTable, source: str, caveats: Sequence[Remark]) -> list[Entry]:
     grouped: dict[tuple[str, str, int], list[Row]] = defaultdict(list)
     for row in table.rows:
         grouped[row.workload, row.hardware, row.gpus].append(row)
@@ -83,7 +84,7 @@ def table_entries(table: TimingTable, source: str, doubts: Sequence[Remark]) -> 
             tokens_per_s=typical([row.value for row in rows]) if table.unit == "tokens" else None,
             price_per_hour=prices.pop() if prices else None,
             joules=mean_of_known([row.joules for row in rows]),
-            doubts=doubts,
+            caveats=caveats,
         )
         entries.append(entry)
     return entries
@@ -91,7 +92,9 @@ def table_entries(table: TimingTable, source: str, doubts: Sequence[Remark]) -> 
 
 def side_by_side(entries: Sequence[Entry]) -> tuple[list[Entry], list[Remark]]:
     """Gives one workload's name only to the same work, and each of its entries a name of its own. With notes."""
-    every, named, notes = tasks(entries), [], []
+    every = tasks(entries)
+    named = []
+    notes: list[Remark] = []
     for entry, task in zip(entries, every, strict=True):
         name = task["model"] if task and entry.workload == entry.work["model"] else entry.workload
         apart = what_sets_apart(task, [other for other in every if other and other["model"] == name]) if task else ""
@@ -100,7 +103,7 @@ def side_by_side(entries: Sequence[Entry]) -> tuple[list[Entry], list[Remark]]:
     if any(not entry.workload for entry in named):
         only = names.pop() if len(names) == 1 else UNNAMED
         if len({entry.source for entry in named}) > 1:
-            notes.append(Note.UNNAMED_WORK(workload=only != UNNAMED and only, unknown=only == UNNAMED))
+            notes.append(UnnamedWork(None if only == UNNAMED else only))
         named = [dataclasses.replace(entry, workload=entry.workload or only) for entry in named]
     _check_units(named)
     taken = Counter((entry.workload, entry.hardware) for entry in named)

@@ -5,9 +5,22 @@ from collections.abc import Iterator, Sequence
 
 from scaling.analysis.convergence.law import WorkLaw
 from scaling.analysis.convergence.levels import Level, levels_of
-from scaling.analysis.convergence.notes import ConvergenceNote
+from scaling.analysis.convergence.notes import (
+    CriticalBatch,
+    CriticalBatchOpen,
+    EvaluatedOnTrainingData,
+    LawMisfits,
+    LearningRateRule,
+    NeverReached,
+    OtherProblem,
+    OutlierRuns,
+    RunsDiverged,
+    SmallBatchesOmitted,
+    TooFewSizes,
+)
 from scaling.analysis.convergence.summary import BatchWork, Convergence, LearningRun
-from scaling.analysis.findings.codes import Note, Remark
+from scaling.analysis.curves.notes import CpuRanks, SandboxGpus, SyntheticData
+from scaling.analysis.remarks import Remark
 from scaling.importers.convergence import TrainingRun
 from scaling.record.spec import SPEECH_FACTORIES
 from scaling.record.store import Run, Study
@@ -25,7 +38,7 @@ def of_runs(runs: Sequence[TrainingRun], unit: str, source: str) -> Known:
         unit=unit,
         critical_batch=None,
         critical_batch_interval=None,
-        message=ConvergenceNote.TOO_FEW_SIZES(),
+        message=TooFewSizes(),
         batches=[],
         notes=[],
     )
@@ -49,7 +62,7 @@ def of_study(study: Study) -> Known | None:
 
     notes = list(_study_notes(newest, comparable, runs))
     if len(comparable) < len(launches):
-        notes.append(ConvergenceNote.OTHER_PROBLEM(runs=len(launches) - len(comparable)))
+        notes.append(OtherProblem(runs=len(launches) - len(comparable)))
     goal = newest.spec.timing.goal
     assert goal
     found = dataclasses.replace(
@@ -70,9 +83,9 @@ def _with_critical_batch(found: Convergence, law: WorkLaw) -> Convergence:
     best = law.critical_batch
     low, high = law.critical_batch_limits
     if best and low and high:
-        message = ConvergenceNote.CRITICAL_BATCH(batch=best, low=low, high=high)
+        message: Remark = CriticalBatch(batch=best, low=low, high=high)
         return dataclasses.replace(found, critical_batch=best, critical_batch_interval=(low, high), message=message)
-    message = ConvergenceNote.CRITICAL_OPEN(low=low, high=high, neither=not (low or high))
+    message = CriticalBatchOpen(low=low, high=high)
     return dataclasses.replace(found, critical_batch=best, message=message)
 
 
@@ -153,14 +166,14 @@ def _notes(runs: Sequence[TrainingRun], levels: Sequence[Level], law: WorkLaw | 
     best_rates = {(level.batch, level.lr) for level in levels}
     unreached = [run.batch for run in runs if not run.reached and (run.batch, run.lr) in best_rates]
     if unreached:
-        yield ConvergenceNote.NEVER_REACHED(runs=len(unreached), batches=sorted(set(unreached)))
+        yield NeverReached(runs=len(unreached), batches=sorted(set(unreached)))
     with_outliers = [level.batch for level in levels if level.outliers or (law and level in law.outliers)]
     if with_outliers:
-        yield ConvergenceNote.WILD_RUNS(batches=with_outliers)
+        yield OutlierRuns(batches=with_outliers)
     if law and law.omits_small_batches:
-        yield ConvergenceNote.SMALL_BATCHES(batch=law.fitted[0].batch)
+        yield SmallBatchesOmitted(batch=law.fitted[0].batch)
     if law and law.misfit > MAX_MISFIT:
-        yield ConvergenceNote.LAW_MISFITS(misfit=law.misfit)
+        yield LawMisfits(misfit=law.misfit)
 
 
 def _study_notes(newest: Run, launches: Sequence[Run], runs: Sequence[LearningRun]) -> Iterator[Remark]:
@@ -170,15 +183,15 @@ def _study_notes(newest: Run, launches: Sequence[Run], runs: Sequence[LearningRu
     learning = newest.result.learning
     assert goal
     if any(launch.result.sandbox for launch in launches):
-        yield Note.SANDBOX()
+        yield SandboxGpus()
     if spec.device == "cpu":
-        yield Note.CPU_RANKS()
+        yield CpuRanks()
     if learning and learning.synthetic:
-        yield Note.SYNTHETIC()
+        yield SyntheticData()
     if learning:
-        yield ConvergenceNote.LR_RULE(rule=learning.lr_rule, goal=goal, untuned=len(goal.lr_search) == 1)
+        yield LearningRateRule(learning.lr_rule, goal.base_batch, goal.warmup_steps, untuned=len(goal.lr_search) == 1)
     if spec.model.factory in SPEECH_FACTORIES and not goal.held_out:
-        yield ConvergenceNote.TRAINED_ON()
+        yield EvaluatedOnTrainingData()
     diverged = sum(run.ending == "diverged" for run in runs)
     if diverged:
-        yield ConvergenceNote.DIVERGED(runs=diverged)
+        yield RunsDiverged(runs=diverged)

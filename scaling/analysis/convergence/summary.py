@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from scaling.analysis.findings.codes import Remark
+from scaling.analysis.remarks import Remark
 
 
 @dataclass(frozen=True, kw_only=True)

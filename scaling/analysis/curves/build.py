@@ -12,18 +12,19 @@ from scaling.analysis.curves.imported import published_curve
 from scaling.analysis.curves.intervals import rate_interval, typical
 from scaling.analysis.curves.labels import differences, differing_fields, is_script, labels, short_labels
 from scaling.analysis.curves.mfu import with_mfu
+from scaling.analysis.curves.notes import DidNotFit, SeparateCurve, TokensCounted, TokensStated, UncountedOperator
 from scaling.analysis.curves.replicas import repeats_samples
 from scaling.analysis.curves.speedup import speedup_points, superlinear
 from scaling.analysis.curves.summary import Curve, DataFacts, Excluded, Point, Summary
 from scaling.analysis.curves.variants import fastest
 from scaling.analysis.findings.batches import identical_batches
 from scaling.analysis.findings.causes import cause_findings
-from scaling.analysis.findings.codes import Note, Remark, on_device
-from scaling.analysis.findings.doubts import is_void
+from scaling.analysis.findings.caveats import is_void
 from scaling.analysis.findings.notes import curve_notes
 from scaling.analysis.findings.pooling import pooling_findings
 from scaling.analysis.findings.symptoms import symptom_findings
 from scaling.analysis.findings.windows import pausing, short_window
+from scaling.analysis.remarks import Remark
 from scaling.record.missed_pauses import missed_pauses
 from scaling.record.serial import digest
 from scaling.record.store import Run, Study
@@ -90,13 +91,13 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
     failed = [run for run in study.runs if run.result.out_of_memory]
     alike = [run.spec.gpus for run in failed if setting_of(run.spec) == setting_of(spec)]
     if too_few := sorted({gpus for gpus in alike if gpus < points[0].gpus}):
-        notes.append(Note.DID_NOT_FIT(counts=too_few, gpus=points[0].gpus))
+        notes.append(DidNotFit(too_few, baseline_gpus=points[0].gpus, device=spec.device))
     notes += peak_notes
     script = by_count[points[-1].gpus][-1].result.ranks[0].workload.script
     if script and points[-1].tokens_per_s:
-        notes.append(Note.TOKENS(stated=stated.get("tokens"), counted="tokens" not in stated))
+        notes.append(TokensStated(stated["tokens"]) if "tokens" in stated else TokensCounted())
     if script and script.uncounted and not points[-1].mfu:
-        notes.append(Note.UNCOUNTED(operator=script.uncounted))
+        notes.append(UncountedOperator(operator=script.uncounted))
     seen = next((one for run in reversed(by_count[points[-1].gpus]) if (one := run.result.ranks[0].diagnosis)), None)
     frozen = runs[-1].result.ranks[0].workload.frozen_parameters
     strong = spec.training.global_batch_size
@@ -119,7 +120,7 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         work=work,
         points=points,
         findings=[],
-        notes=on_device(notes, spec.device),
+        notes=notes,
         gpus_per_node=_gpus_per_node(runs),
         scaling="strong" if strong else "weak",
         batch_size=None if strong else spec.training.batch_size,
@@ -131,15 +132,15 @@ def _curve(study: Study, label: str, work: Work, runs: list[Run]) -> Curve:
         commands=list(dict.fromkeys(run.spec.origin.command for run in runs if run.spec.origin.command)),
     )
     causes = cause_findings(curve, by_count)
-    found = [
+    findings = [
         *identical_batches(by_count),
         *causes,
         *pooling_findings(by_count),
         *short_window(points, by_count),
-        *superlinear(points),
+        *superlinear(points, spec.device),
         *symptom_findings(curve, by_count, causes),
     ]
-    return dataclasses.replace(curve, findings=on_device(found, spec.device))
+    return dataclasses.replace(curve, findings=findings)
 
 
 def _with_shares(points: Sequence[Point], by_count: Mapping[int, Sequence[Run]]) -> list[Point]:
@@ -245,11 +246,13 @@ def _seconds_per_pass(run: Run) -> float:
 
 
 def _why_separate(curve: Curve, curves: Sequence[Curve]) -> Remark:
+    """Return the note that says how the curve differs from the one among `curves` that is most like it."""
     others = [other for other in curves if other is not curve]
     nearest = min(others, key=lambda other: len(differing_fields(curve.work, other.work)))
-    first, other = curve.points[0], nearest.points[0]
+    first = curve.points[0]
+    other = nearest.points[0]
     divides = is_script(curve.work) and first.gpus != other.gpus and first.samples_per_step == other.samples_per_step
     if is_void(curve) or is_void(nearest):  # Equal batches on every rank look like one divided batch.
         divides = False
-    fields = differences(curve.work, nearest.work)
-    return Note.SEPARATE(label=nearest.label, fields=fields, global_batch=divides and first.samples_per_step)
+    global_batch = first.samples_per_step if divides else None
+    return SeparateCurve(nearest.label, differences(curve.work, nearest.work), global_batch)

@@ -6,22 +6,34 @@ import statistics
 from collections import defaultdict
 
 from scaling.analysis.curves.intervals import rate_interval, typical
+from scaling.analysis.curves.notes import CpuRanks, ImportedTable, PublishedFigures
 from scaling.analysis.curves.speedup import baseline_notes, speedup_points, superlinear
 from scaling.analysis.curves.summary import Curve, Point, Summary
-from scaling.analysis.curves.table_notes import TableNote
+from scaling.analysis.curves.table_notes import (
+    ColumnChanges,
+    FlatRate,
+    OneRow,
+    ReadAsRates,
+    ReadAsSeconds,
+    ReadAsSpeedups,
+    ReadAsSteps,
+    ReadAsWeakScaling,
+    RunsWithoutFigure,
+    SuspectFigures,
+)
 from scaling.analysis.curves.variants import fastest
-from scaling.analysis.findings.codes import Note, Remark, on_device
+from scaling.analysis.remarks import Remark
 from scaling.importers.tables.advice import choices, column_flags
 from scaling.importers.tables.reader import Row, TimingTable
 from scaling.record.spec import PublishedCurve
 
 MOST_NAMED = 6
 FLAT_GAIN = 1.05  # for each doubling of the count. A GPU's own rate may gain that much, as sharding frees its memory
-READ_AS = {
-    "seconds": TableNote.READ_SECONDS,
-    "step_seconds": TableNote.READ_STEPS,
-    "samples_per_s": TableNote.READ_RATES,
-    "speedup": TableNote.READ_SPEEDUPS,
+READ_AS: dict[str, Remark] = {
+    "seconds": ReadAsSeconds(),
+    "step_seconds": ReadAsSteps(),
+    "samples_per_s": ReadAsRates(),
+    "speedup": ReadAsSpeedups(),
 }
 
 
@@ -36,13 +48,13 @@ def summarize_table(table: TimingTable) -> Summary:
         points = [_in_tokens(point) for point in points] if table.unit == "tokens" else points
         rows = [row for its in by_count.values() for row in its]
         scaling, each = _scaling(rows) or table.scaling, rows[0].layout.batch_size or 0
-        notes = [Note.CPU_RANKS()] if device == "cpu" else []
-        notes += [Note.IMPORTED(), TableNote.READ_WEAK() if table.weak else READ_AS[table.measure]()]
-        notes += [*_notes_on_all_curves(table), *baseline_notes(points)]
+        notes: list[Remark] = [CpuRanks()] if device == "cpu" else []
+        notes += [ImportedTable(), ReadAsWeakScaling() if table.weak else READ_AS[table.measure]]
+        notes += [*_notes_on_all_curves(table), *baseline_notes(points, device)]
         if _may_be_per_gpu(table, rows):
-            notes.append(TableNote.FLAT_RATE(advice=table.per_gpu_advice))
+            notes.append(FlatRate(advice=table.per_gpu_advice))
         if any(point.speedup_ci is None for point in points[1:]):
-            notes.append(TableNote.ONE_ROW())
+            notes.append(OneRow())
         shared_label = sum(other == label for other, _ in grouped) > 1
         curves.append(
             Curve(
@@ -52,8 +64,8 @@ def summarize_table(table: TimingTable) -> Summary:
                 device=device,
                 baseline_gpus=points[0].gpus,
                 points=points,
-                findings=on_device(superlinear(points), device),
-                notes=on_device(notes, device),
+                findings=superlinear(points, device),
+                notes=notes,
                 gpus_per_node=_node_size(rows),
                 scaling=scaling,
                 batch_size=round(each) or None if scaling == "weak" else None,
@@ -73,7 +85,7 @@ def table_doubts(table: TimingTable) -> list[Remark]:
         curves[row.label, row.device].append(row)
     notes = _notes_on_all_curves(table)
     if any(_may_be_per_gpu(table, rows) for rows in curves.values()):
-        notes.append(TableNote.FLAT_RATE(advice=table.per_gpu_advice))
+        notes.append(FlatRate(advice=table.per_gpu_advice))
     return notes
 
 
@@ -91,14 +103,14 @@ def _may_be_per_gpu(table: TimingTable, rows: list[Row]) -> bool:
 
 
 def _notes_on_all_curves(table: TimingTable) -> list[Remark]:
-    notes = [TableNote.DOUBT(text=text) for text in table.doubts[:MOST_NAMED]]
+    notes: list[Remark] = [SuspectFigures(reason) for reason in table.doubts[:MOST_NAMED]]
     if table.changing:
         names = table.changing[:MOST_NAMED]
         answers = {column_flags(names, "workload"): "it means other work", column_flags(names, "ignore"): "not"}
-        notes.append(TableNote.COLUMN_CHANGES(names=names, advice=f"say {choices(answers)}"))
+        notes.append(ColumnChanges(names=names, advice=f"say {choices(answers)}"))
     if table.failed:
         cells = [f"{name!r} in line {line} ({text or 'empty':.20})" for name, line, text in table.failed[:MOST_NAMED]]
-        notes.append(TableNote.NO_FIGURE(cells=cells, more=len(table.failed) - len(cells)))
+        notes.append(RunsWithoutFigure(cells=cells, more=len(table.failed) - len(cells)))
     return notes
 
 
@@ -112,7 +124,7 @@ def published_curve(published: PublishedCurve) -> Curve:
         baseline_gpus=min(values),
         points=_points("seconds", values),
         findings=[],
-        notes=[Note.PUBLISHED(source=published.source)],
+        notes=[PublishedFigures(source=published.source)],
     )
 
 

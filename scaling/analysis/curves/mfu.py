@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from scaling.analysis.curves.notes import AbovePeak, MfuPeak
 from scaling.analysis.curves.summary import Point
-from scaling.analysis.findings.codes import Note, Remark
+from scaling.analysis.remarks import Remark
 from scaling.record.store import Run
 
 # NVIDIA's dense peaks in TFLOP/s, by the name that CUDA gives: fp32, tf32, and fp16 or bf16. A MIG slice matches none.
@@ -60,6 +61,6 @@ def with_mfu(points: Sequence[Point], runs: Sequence[Run]) -> tuple[list[Point],
     peak_flops_per_s, source = peak
     shares = [point.work_per_s.get("flops", 0.0) / point.gpus / peak_flops_per_s for point in points]
     if max(shares) > 1:
-        return list(points), [Note.ABOVE_PEAK(tflops=peak_flops_per_s / 1e12, source=source)]
-    notes = [Note.PEAK(tflops=peak_flops_per_s / 1e12, source=source)] if any(shares) else []
+        return list(points), [AbovePeak(tflops=peak_flops_per_s / 1e12, source=source)]
+    notes: list[Remark] = [MfuPeak(tflops=peak_flops_per_s / 1e12, source=source)] if any(shares) else []
     return [replace(point, mfu=share or None) for point, share in zip(points, shares, strict=True)], notes

@@ -1,12 +1,31 @@
 """Speedup and efficiency from rates, in any unit, and what is suspect about them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from scaling.analysis.curves.intervals import ratio_interval, scaled, typical
+from scaling.analysis.curves.notes import LargeBaseline, OneCount
 from scaling.analysis.curves.summary import Point
-from scaling.analysis.findings.codes import Finding, Note, Remark
+from scaling.analysis.remarks import Finding, Remark
+from scaling.record.spec import count_of
 
 SUPERLINEAR_EFFICIENCY = 1.05
+
+
+@dataclass(frozen=True)
+class Superlinear(Finding):
+    code = "superlinear"
+
+    gpus: int
+    device: str | None
+    speedup: float
+    ideal: float
+
+    def text(self) -> str:
+        return (
+            f"The speedup on {count_of(self.gpus, self.device)} is {self.speedup:.2f}, above the ideal {self.ideal:g}. "
+            "Often the baseline was slowed or did other work: measure it again."
+        )
 
 
 def speedup_points(rates: Mapping[int, Sequence[float]]) -> list[Point]:
@@ -32,18 +51,24 @@ def speedup_points(rates: Mapping[int, Sequence[float]]) -> list[Point]:
     return points
 
 
-def superlinear(points: Sequence[Point]) -> list[Remark]:
+def superlinear(points: Sequence[Point], device: str | None) -> list[Finding]:
+    """Return the finding for the point whose efficiency is furthest above the ideal, if one clearly is."""
     too_good = [
         point
         for point in points
         if point.efficiency > SUPERLINEAR_EFFICIENCY and (point.efficiency_ci is None or point.efficiency_ci[0] > 1)
     ]
-    if not (point := max(too_good, key=lambda point: point.efficiency, default=None)):
+    if not too_good:
         return []
-    return [Finding.SUPERLINEAR(gpus=point.gpus, speedup=point.speedup, ideal=point.gpus / points[0].gpus)]
+    best = max(too_good, key=lambda point: point.efficiency)
+    return [Superlinear(best.gpus, device, best.speedup, ideal=best.gpus / points[0].gpus)]
 
 
-def baseline_notes(points: Sequence[Point]) -> list[Remark]:
+def baseline_notes(points: Sequence[Point], device: str | None) -> list[Remark]:
+    """Return a note if the baseline is the only count, or else if it has more than one rank."""
+    baseline_gpus = points[0].gpus
     if len(points) == 1:
-        return [Note.ONE_COUNT(gpus=points[0].gpus)]
-    return [Note.LARGE_BASELINE(gpus=points[0].gpus)] if points[0].gpus > 1 else []
+        return [OneCount(baseline_gpus, device)]
+    if baseline_gpus > 1:
+        return [LargeBaseline(baseline_gpus, device)]
+    return []

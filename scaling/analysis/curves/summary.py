@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from scaling.analysis.convergence.summary import Convergence
-from scaling.analysis.findings.codes import Remark
+from scaling.analysis.remarks import Finding, Remark
 from scaling.record.result import GradientBucket, Traffic
 
 Interval = tuple[float, float]
@@ -145,7 +145,7 @@ class Curve:
     synthetic: bool | None = None
     work: dict[str, Any] = field(default_factory=dict)  # what all its launches have in common
     points: list[Point]  # by count, the baseline first
-    findings: list[Remark]
+    findings: list[Finding]
     notes: list[Remark]
     gpus_per_node: int | None = None
     scaling: str | None = None  # "weak" or "strong". A table may not say

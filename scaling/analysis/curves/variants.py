@@ -8,7 +8,7 @@ from typing import Protocol
 from scaling.analysis.curves.intervals import ratio_interval, typical
 from scaling.analysis.curves.labels import is_script
 from scaling.analysis.curves.summary import Curve, Fastest
-from scaling.analysis.findings.doubts import is_void
+from scaling.analysis.findings.caveats import is_void
 from scaling.record.serial import digest
 from scaling.record.work import Work
 

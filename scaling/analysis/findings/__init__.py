@@ -1,1 +1,1 @@
-"""What is wrong with a curve, and what to bear in mind."""
+"""The findings on a curve, which say what is wrong with it, and the notes, which say what to bear in mind."""

@@ -1,17 +1,65 @@
-"""The finding for replicas that train on the same samples."""
+"""The findings for replicas that train on the same samples."""
+
+from dataclasses import dataclass
 
 from scaling.analysis.curves.replicas import distinct_ranks, repeats_samples
-from scaling.analysis.findings.codes import Finding, Remark
 from scaling.analysis.findings.remedies import ByCount
+from scaling.analysis.remarks import Finding
+from scaling.record.spec import count_of
 
 
-def identical_batches(by_count: ByCount) -> list[Remark]:
+@dataclass(frozen=True)
+class IdenticalLoaders(Finding):
+    """The ranks' loaders give the same samples."""
+
+    code = "identical_batches"
+
+    gpus: int
+    device: str | None
+    distinct: int  # The number of ranks with batches of their own.
+
+    def text(self) -> str:
+        return (
+            f"{_who_repeats(self.gpus, self.device, self.distinct)} The rates count each sample once. Divide the data "
+            "among the ranks, with a DistributedSampler or, in a stream, by rank."
+        )
+
+
+@dataclass(frozen=True)
+class IdenticalInputs(Finding):
+    """The ranks' models get the same inputs, though no loader shows that the samples repeat."""
+
+    code = "identical_batches"
+
+    gpus: int
+    device: str | None
+    distinct: int  # The number of ranks with batches of their own.
+
+    def text(self) -> str:
+        return (
+            f"{_who_repeats(self.gpus, self.device, self.distinct)} Divide the data among the ranks or, if they draw "
+            "it at random, add the rank to the seed."
+        )
+
+
+def _who_repeats(gpus: int, device: str | None, distinct: int) -> str:
+    """Return the sentence that says how many ranks train on the same batches, of which `distinct` differ."""
+    ranks = count_of(gpus, device)
+    if distinct == 1:
+        return f"On {ranks}, every rank trains on the same batches, so an epoch is no shorter than on one."
+    return (
+        f"On {ranks}, {gpus - distinct} ranks train on the same batches as another, and do nothing to shorten an epoch."
+    )
+
+
+def identical_batches(by_count: ByCount) -> list[Finding]:
     """Return the finding for the largest count at which ranks had the same batches, if there is one."""
     for gpus, runs in sorted(by_count.items(), reverse=True):
         for run in runs:
             distinct = len(distinct_ranks(run.result))
             if distinct == gpus:
                 continue
-            code = Finding.IDENTICAL_LOADERS if repeats_samples(run.result) else Finding.IDENTICAL_INPUTS
-            return [code(gpus=gpus, all=distinct == 1, copies=distinct > 1 and gpus - distinct)]
+            if repeats_samples(run.result):
+                return [IdenticalLoaders(gpus, run.spec.device, distinct)]
+            return [IdenticalInputs(gpus, run.spec.device, distinct)]
     return []

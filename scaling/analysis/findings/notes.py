@@ -1,113 +1,188 @@
-"""Caveats: whatever makes a measured curve less than a plain measurement of GPUs on real data."""
+"""Finding the notes on a measured curve: whatever makes it less than a plain measurement of GPUs on real data."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from scaling.analysis.curves.notes import (
+    CpuRanks,
+    NotExclusive,
+    OneLaunch,
+    OneNode,
+    SameNodes,
+    SandboxGpus,
+    SyntheticData,
+)
 from scaling.analysis.curves.replicas import repeats_samples
 from scaling.analysis.curves.speedup import baseline_notes
 from scaling.analysis.curves.summary import Point
-from scaling.analysis.findings.codes import Note, Remark
-from scaling.analysis.findings.remedies import ByCount, more_launches, remedies
+from scaling.analysis.findings.remedies import ByCount, doubled_repeats, ranks_of, remedies
+from scaling.analysis.findings.timing_notes import (
+    Crowded,
+    FilledUp,
+    HeadStart,
+    LoaderRestarts,
+    NoPauseSeen,
+    Overflowed,
+    PassesFailed,
+    Recompiled,
+    SamplesRepeat,
+    ShortWarmup,
+    TooFewSteps,
+    UnlikeTheData,
+    WarmupCapped,
+    WindowCapped,
+)
+from scaling.analysis.findings.training_notes import (
+    BatchOnTrust,
+    CudnnTf32,
+    DataNote,
+    DecodedBeforehand,
+    GradientsCompressed,
+    GraphBreaks,
+    HostBound,
+    InPageCache,
+    OptimizerWaits,
+    OtherBatch,
+    OtherDtype,
+    ScriptAccumulates,
+    ScriptEvaluates,
+    SeveralCalls,
+    WithoutDdp,
+)
 from scaling.analysis.findings.windows import pausing
+from scaling.analysis.remarks import Remark
 from scaling.record.missed_pauses import last_search
 from scaling.record.result import Window
-from scaling.record.spec import SAMPLE_RATE, SPEECH_FACTORIES
+from scaling.record.spec import SAMPLE_RATE, SPEECH_FACTORIES, Spec
 from scaling.record.store import Run
 
-WAITING_SHARE = 0.05  # of the window
-UNLIKE_THE_DATA = 0.02
-CACHED_BYTES = 8e9  # of 16-bit audio, or 70 hours
+WAITING_SHARE = 0.05  # Of the window, from which training is said to wait for its loader.
+# The shares up to which these get no note.
+MAX_HEAD_START = 0.02
+MAX_IMBALANCE = 0.02
+MAX_BATCH_ERROR = 0.001
+MAX_FILLED_UP = 0.02
+PAGE_CACHE_BYTES = 8e9  # That is 70 hours of 16-bit audio.
+MIN_WARMUP_STEPS = 2  # DDP rebuilds its buckets in the second step.
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 
 
 def curve_notes(runs: Sequence[Run], by_count: ByCount, points: Sequence[Point]) -> Iterator[Remark]:
+    """Yield the notes on the curve of those launches, in the order in which they are shown."""
     spec = runs[0].spec
     if runs[0].result.sandbox:
-        yield Note.SANDBOX()
+        yield SandboxGpus()
     if spec.device == "cpu":
-        yield Note.CPU_RANKS()
+        yield CpuRanks()
     if runs[0].result.ranks[0].workload.synthetic:
-        yield Note.SYNTHETIC()
-    if crowded := [run.spec.gpus for run in runs if _short_of_cores(run)]:
-        yield Note.CROWDED(what="ranks" if spec.training.threads == 1 else "threads", gpus=min(crowded))
-    yield from baseline_notes(points)
-    yield from _of_intervals(runs, by_count, points)
+        yield SyntheticData()
+    crowded_counts = [run.spec.gpus for run in runs if _is_short_of_cores(run)]
+    if crowded_counts:
+        what = "ranks" if spec.training.threads == 1 else "threads"
+        yield Crowded(what, min(crowded_counts), spec.device)
+    yield from baseline_notes(points, spec.device)
+    yield from _interval_notes(runs, by_count, points)
     if not any(repeats_samples(run.result) for run in runs):
-        yield from _of_batches(runs, points)
-    yield from _of_a_script(runs)
-    yield from _of_input(runs)
-    yield from _of_stopping(runs)
-    yield from _of_the_passes(runs, points)
-    if data := runs[-1].spec.training.data:
-        yield from (Note.OF_THE_DATA(text=text) for text in data.notes)
-        if 2 * SAMPLE_RATE * data.audio_s < CACHED_BYTES:
-            yield Note.PAGE_CACHE()
-        if data.decoded_file:
-            yield Note.DECODED()
-    yield from _of_the_step(runs, by_count)
-    yield from _of_repeated_samples(runs[0], points[-1])
+        yield from _batch_notes(runs[0].spec, points)
+    yield from _script_notes(runs)
+    yield from _loader_notes(runs)
+    yield from _time_cap_notes(runs)
+    yield from _window_notes(runs)
+    yield from _diagnosis_notes(runs, points)
+    yield from _data_notes(runs[-1].spec)
+    yield from _step_notes(runs, by_count)
+    yield from _repeated_sample_notes(runs[0], points[-1])
 
 
-def _short_of_cores(run: Run) -> bool:
+def _is_short_of_cores(run: Run) -> bool:
+    """Return whether the ranks that share some host and NUMA node have more threads than it gives them cores."""
     environments = [rank.environment for rank in run.result.ranks]
-    ranks_on = Counter((one.host, one.numa_node) for one in environments)
-    return any(ranks_on[one.host, one.numa_node] * run.spec.training.threads > one.cores for one in environments)
+    ranks_by_node = Counter((environment.host, environment.numa_node) for environment in environments)
+    for environment in environments:
+        threads = ranks_by_node[environment.host, environment.numa_node] * run.spec.training.threads
+        if threads > environment.cores:
+            return True
+    return False
 
 
-def _of_intervals(runs: Sequence[Run], by_count: ByCount, points: Sequence[Point]) -> Iterator[Remark]:
-    if alone := [point.gpus for point in points if point.launches == 1]:
-        yield Note.ONE_LAUNCH(remedies(by_count, {"repeats": more_launches(by_count)["repeats"]}), counts=alone)
-    if len(alone) < len(points):
-        if len({rank.environment.host for run in runs for rank in run.result.ranks}) == 1:
-            yield Note.ONE_NODE()
+def _interval_notes(runs: Sequence[Run], by_count: ByCount, points: Sequence[Point]) -> Iterator[Remark]:
+    """Yield the notes on intervals that are missing, and on what the others leave out."""
+    launched_once = [point.gpus for point in points if point.launches == 1]
+    if launched_once:
+        yield OneLaunch(launched_once, remedies(by_count, {"repeats": doubled_repeats(by_count)}))
+    if len(launched_once) < len(points):
+        hosts = {rank.environment.host for rank in ranks_of(runs)}
+        if len(hosts) == 1:
+            yield OneNode()
         elif any(run.spec.place.slurm_job_id for run in runs):
-            yield Note.SAME_NODES()
+            yield SameNodes()
     if any(run.spec.place.exclusive is False for run in runs):
-        yield Note.NOT_EXCLUSIVE()
+        yield NotExclusive()
 
 
-def _of_batches(runs: Sequence[Run], points: Sequence[Point]) -> Iterator[Remark]:
-    """Rates count the samples that were seen. Say so where a loader gave others than were asked for."""
-    training = runs[0].spec.training
+def _batch_notes(spec: Spec, points: Sequence[Point]) -> Iterator[Remark]:
+    """Yield a note on the first point whose steps held another number of samples than was asked for."""
+    training = spec.training
     for point in points:
         asked = training.global_batch_size or training.batch_size * training.accumulation * point.gpus
-        if point.samples_per_step and abs(point.samples_per_step / asked - 1) > 0.001:
-            yield Note.OTHER_BATCH(gpus=point.gpus, held=point.samples_per_step, asked=asked)
+        if point.samples_per_step and abs(point.samples_per_step / asked - 1) > MAX_BATCH_ERROR:
+            yield OtherBatch(point.gpus, spec.device, held=point.samples_per_step, asked=asked)
             return
 
 
-def _of_a_script(runs: Sequence[Run]) -> Iterator[Remark]:
+def _script_notes(runs: Sequence[Run]) -> Iterator[Remark]:
+    """Yield the notes on what a user's script was seen to do. Yield none for launches that ran no script."""
+    scripts = []  # What each rank of each launch saw.
+    counts_without_ddp = set()
+    for run in runs:
+        for rank in run.result.ranks:
+            script = rank.workload.script
+            if not script:
+                continue
+            scripts.append(script)
+            if not (script.uses_ddp or script.strategy):
+                counts_without_ddp.add(run.spec.gpus)
+    if not scripts:
+        return
     training = runs[0].spec.training
-    seen = [(run.spec.gpus, facts) for run in runs for rank in run.result.ranks if (facts := rank.workload.script)]
-    if seen and training.model.args["batch_dim"] is None:
-        yield Note.BATCH_ON_TRUST()
-    if plain := sorted({gpus for gpus, facts in seen if not (facts.uses_ddp or facts.strategy)}):
-        yield Note.WITHOUT_DDP(counts=plain)
-    if seen and not training.global_batch_size and training.accumulation > 1:
-        yield Note.ACCUMULATES(passes=training.accumulation)
-    if (calls := max((facts.calls_per_batch for _, facts in seen), default=1)) > 1:
-        yield Note.SEVERAL_CALLS(calls=calls)
-    if any(facts.evaluations for _, facts in seen):
-        yield Note.EVALUATES()
-    if any(facts.fastest_precision != facts.precision for _, facts in seen):
-        yield Note.CUDNN_TF32()
+    if training.model.args["batch_dim"] is None:
+        yield BatchOnTrust()
+    if counts_without_ddp:
+        yield WithoutDdp(sorted(counts_without_ddp))
+    if not training.global_batch_size and training.accumulation > 1:
+        yield ScriptAccumulates(training.accumulation)
+    calls = max(script.calls_per_batch for script in scripts)
+    if calls > 1:
+        yield SeveralCalls(calls)
+    if any(script.evaluations for script in scripts):
+        yield ScriptEvaluates()
+    if any(script.fastest_precision != script.precision for script in scripts):
+        yield CudnnTf32()
 
 
-def _of_input(runs: Sequence[Run]) -> Iterator[Remark]:
-    """Where training waits for its loader, two things make the timed steps unlike those of a long run."""
-    restarts, head_start = 0, 0.0
+def _loader_notes(runs: Sequence[Run]) -> Iterator[Remark]:
+    """Yield the notes on a loader that restarted in the timed steps, or that had loaded batches before them.
+
+    Both make the timed steps unlike those of a long run, but only where training waits for the loader.
+    """
+    restarts = 0
+    head_start = 0.0
     workers_restart = False
     for run in runs:
-        for window in (rank.window for rank in run.result.ranks):
-            if window.input and _input_wait_s(window, run.spec.device) > WAITING_SHARE * window.window_s:
-                restarts = max(restarts, 0 if run.spec.timing.stopping.epochs else window.input.restarts)
-                workers_restart |= window.input.restart_s > 0
-                batches = run.spec.timing.steps * run.spec.training.accumulation
-                head_start = max(head_start, min(1.0, window.input.prefetch_batches / batches))
+        timed_batches = run.spec.timing.steps * run.spec.training.accumulation
+        for rank in run.result.ranks:
+            window = rank.window
+            if not window.input or _input_wait_s(window, run.spec.device) <= WAITING_SHARE * window.window_s:
+                continue
+            if not run.spec.timing.stopping.epochs:  # Restarts belong in a window of whole passes.
+                restarts = max(restarts, window.input.restarts)
+            if window.input.restart_s > 0:
+                workers_restart = True
+            head_start = max(head_start, min(1.0, window.input.prefetch_batches / timed_batches))
     if restarts:
-        yield Note.RESTARTS(restarts=restarts, workers_restart=workers_restart)
-    if head_start > 0.02:
-        yield Note.HEAD_START(share=head_start)
+        yield LoaderRestarts(restarts, workers_restart)
+    if head_start > MAX_HEAD_START:
+        yield HeadStart(head_start)
 
 
 def _input_wait_s(window: Window, device: str) -> float:
@@ -123,60 +198,94 @@ def _input_wait_s(window: Window, device: str) -> float:
     return min(host_wait_s, sum(window.marks.input_s))  # The marks also hold the copy to the GPU.
 
 
-def _of_stopping(runs: Sequence[Run]) -> Iterator[Remark]:
-    windows = [[rank.window for rank in run.result.ranks] for run in runs]
-    if unsettled := sum(all(window.settled is False for window in its) for its in windows):
-        yield Note.UNSETTLED(some=unsettled, launches=len(runs))
-    reached = [max(window.uncertainty or 0.0 for window in its) for its in windows]
-    if loose := [share for share, run in zip(reached, runs, strict=True) if share > run.spec.timing.stopping.tolerance]:
-        yield Note.CAPPED(some=len(loose), launches=len(runs), share=max(loose))
-    is_users_code = not runs[0].spec.model.factory.startswith("scaling.workloads.")
-    if is_users_code and not runs[0].spec.timing.stopping.epochs and not pausing(runs):
+def _time_cap_notes(runs: Sequence[Run]) -> Iterator[Remark]:
+    """Yield the notes on launches whose warm-up or window was ended by `time_cap_s`."""
+    unsettled = [run for run in runs if all(rank.window.settled is False for rank in run.result.ranks)]
+    if unsettled:
+        yield WarmupCapped(len(unsettled), launches=len(runs))
+    above_tolerance = []
+    for run in runs:
+        uncertainty = max(rank.window.uncertainty or 0.0 for rank in run.result.ranks)
+        if uncertainty > run.spec.timing.stopping.tolerance:
+            above_tolerance.append(uncertainty)
+    if above_tolerance:
+        yield WindowCapped(len(above_tolerance), launches=len(runs), uncertainty=max(above_tolerance))
+
+
+def _window_notes(runs: Sequence[Run]) -> Iterator[Remark]:
+    """Yield the notes on timed steps that held no pause, batches of an unusual length, or a compilation."""
+    spec = runs[0].spec
+    is_users_code = not spec.model.factory.startswith("scaling.workloads.")
+    if is_users_code and not spec.timing.stopping.epochs and not pausing(runs):
         search = last_search(runs)
         longest = max(run.spec.timing.warmup + run.spec.timing.steps for run in runs)
-        yield Note.NO_PAUSE_SEEN(steps=max(longest, search.steps if search else 0))
-    if abs(imbalance := max((its[0].imbalance or 0.0 for its in windows), key=abs)) > UNLIKE_THE_DATA:
-        yield Note.UNLIKE_THE_DATA(longer=max(0, imbalance), shorter=max(0, -imbalance))
-    if any(window.late_compilations for its in windows for window in its):
-        yield Note.RECOMPILED()
+        yield NoPauseSeen(steps=max(longest, search.steps if search else 0))
+    imbalances = [run.result.ranks[0].window.imbalance or 0.0 for run in runs]
+    imbalance = max(imbalances, key=abs)
+    if abs(imbalance) > MAX_IMBALANCE:
+        yield UnlikeTheData(imbalance)
+    if any(rank.window.late_compilations for rank in ranks_of(runs)):
+        yield Recompiled()
 
 
-def _of_the_passes(runs: Sequence[Run], points: Sequence[Point]) -> Iterator[Remark]:
-    asked = {run.spec.gpus for run in runs if run.spec.timing.diagnose}
-    if failed := [run for run in runs if run.result.reason]:
-        yield Note.PASSES_FAILED(some=len(failed), launches=len(runs), reason=failed[-1].result.reason)
-    elif short := [point.gpus for point in points if point.gpus in asked and not point.parts_s]:
-        yield Note.TOO_FEW_STEPS(counts=short)
+def _diagnosis_notes(runs: Sequence[Run], points: Sequence[Point]) -> Iterator[Remark]:
+    """Yield a note if the passes that take a step apart failed, or else if too few steps were timed for that."""
+    reasons = [run.result.reason for run in runs if run.result.reason]
+    if reasons:
+        yield PassesFailed(len(reasons), launches=len(runs), reason=reasons[-1])
+        return
+    diagnosed_counts = {run.spec.gpus for run in runs if run.spec.timing.diagnose}
+    unexplained_counts = [point.gpus for point in points if point.gpus in diagnosed_counts and not point.parts_s]
+    if unexplained_counts:
+        yield TooFewSteps(unexplained_counts)
 
 
-def _of_the_step(runs: Sequence[Run], by_count: ByCount) -> Iterator[Remark]:
-    training, facts = runs[0].spec.training, runs[0].result.ranks[0].workload
+def _data_notes(spec: Spec) -> Iterator[Remark]:
+    """Yield the notes on the speech data of a launch, if it has any."""
+    data = spec.training.data
+    if not data:
+        return
+    for note in data.notes:
+        yield DataNote(note)
+    audio_bytes = 2 * SAMPLE_RATE * data.audio_s
+    if audio_bytes < PAGE_CACHE_BYTES:
+        yield InPageCache()
+    if data.decoded_file:
+        yield DecodedBeforehand()
+
+
+def _step_notes(runs: Sequence[Run], by_count: ByCount) -> Iterator[Remark]:
+    """Yield the notes on how a step ran: its compression, compilation, precision, warm-up and optimizer."""
+    training = runs[0].spec.training
+    workload = runs[0].result.ranks[0].workload
     if training.ddp.compression != "none":
-        yield Note.COMPRESSED(compression=training.ddp.compression)
-    if facts.compiled_graphs and facts.compiled_graphs > 1:
-        yield Note.GRAPH_BREAKS(graphs=facts.compiled_graphs)
-    if any(rank.window.loss_scale_fell for run in runs for rank in run.result.ranks):
-        yield Note.OVERFLOWED()
-    least = max(2, len(training.data.bucket_samples) if training.data else 1)  # DDP rebuilds its buckets in step 2
-    if any(run.spec.timing.warmup < least for run in runs):
-        yield Note.SHORT_WARMUP(remedies(by_count, {"warmup": least}))
-    for layer, dtype in facts.dtypes.items():
-        if dtype in DTYPES.values() and dtype != DTYPES.get(training.precision, dtype):
-            safer = remedies(by_count, {"precision": "fp16"})
-            yield Note.OTHER_DTYPE(
-                safer, layer=layer, dtype=dtype, precision=training.precision, unscaled=dtype == "float16"
-            )
-    if facts.optimizer_waits:
-        yield Note.OPTIMIZER_WAITS(optimizer=facts.optimizer)
-    if training.model.factory == SPEECH_FACTORIES[1] and (graphs := remedies(by_count, {"tune.cuda_graphs": True})):
-        yield Note.HOST_BOUND(graphs)
+        yield GradientsCompressed(training.ddp.compression)
+    if workload.compiled_graphs and workload.compiled_graphs > 1:
+        yield GraphBreaks(workload.compiled_graphs)
+    if any(rank.window.loss_scale_fell for rank in ranks_of(runs)):
+        yield Overflowed()
+    batch_shapes = len(training.data.bucket_samples) if training.data else 1
+    min_warmup = max(MIN_WARMUP_STEPS, batch_shapes)
+    if any(run.spec.timing.warmup < min_warmup for run in runs):
+        yield ShortWarmup(remedies(by_count, {"warmup": min_warmup}))
+    asked_dtype = DTYPES.get(training.precision)
+    for layer, dtype in workload.dtypes.items():
+        if asked_dtype and dtype in DTYPES.values() and dtype != asked_dtype:
+            yield OtherDtype(layer, dtype, training.precision, remedies(by_count, {"precision": "fp16"}))
+    if workload.optimizer_waits:
+        yield OptimizerWaits(workload.optimizer)
+    if training.model.factory == SPEECH_FACTORIES[1]:  # The model that loops over frames.
+        cuda_graphs = remedies(by_count, {"tune.cuda_graphs": True})
+        if cuda_graphs:
+            yield HostBound(cuda_graphs)
 
 
-def _of_repeated_samples(run: Run, largest: Point) -> Iterator[Remark]:
-    passes, epochs = largest.passes_over_data or 0.0, run.spec.timing.stopping.epochs
-    if epochs and passes > 1.02 * epochs:
-        yield Note.FILLED_UP(gpus=largest.gpus, share=passes / epochs - 1)
+def _repeated_sample_notes(run: Run, largest: Point) -> Iterator[Remark]:
+    """Yield a note if the timed steps at the largest count saw samples more often than was asked for."""
+    passes = largest.passes_over_data or 0.0
+    epochs = run.spec.timing.stopping.epochs
+    if epochs and passes > (1 + MAX_FILLED_UP) * epochs:
+        yield FilledUp(largest.gpus, run.spec.device, share=passes / epochs - 1)
     elif not epochs and passes > 1:
-        yield Note.SAMPLES_REPEAT(
-            gpus=largest.gpus, passes=passes, samples=run.result.ranks[0].workload.samples_per_epoch
-        )
+        samples = run.result.ranks[0].workload.samples_per_epoch or 0
+        yield SamplesRepeat(largest.gpus, run.spec.device, passes, samples)

@@ -1,57 +1,138 @@
 """Findings for a point whose launches were not as alike as averaging them assumes."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from scaling.analysis.curves.figures import samples_per_s
 from scaling.analysis.curves.intervals import ratio_interval, typical
-from scaling.analysis.findings.codes import Finding, Remark
 from scaling.analysis.findings.remedies import EXCLUSIVE, ByCount, remedies
+from scaling.analysis.phrases import either_of, joined
+from scaling.analysis.remarks import Finding
+from scaling.record.store import Run
 from scaling.record.work import drivers_by_host
 
-DIFFERENT = 1.02  # and beyond the interval
-DIFFERENT_WITHOUT_INTERVAL = 1.1
+# The ratio of two jobs' rates from which they are said to differ.
+MIN_RATIO = 1.02  # It must also be beyond the noise.
+MIN_RATIO_WITHOUT_INTERVAL = 1.1
 
 
-def pooling_findings(by_count: ByCount) -> list[Remark]:
-    return [*_overlapped(by_count), *_mixed_layouts(by_count), *_mixed_drivers(by_count), *_baselines_differ(by_count)]
+@dataclass(frozen=True)
+class Overlapped(Finding):
+    code = "overlapped"
+
+    overlapped: int
+    launches: int
+    neighbour: str
+
+    def text(self) -> str:
+        return (
+            f"{self.overlapped} of {self.launches} launches ran beside another launch, such as {self.neighbour}, and "
+            "it is not on record whether there were cores for both. Measure again in a new study."
+        )
 
 
-def _overlapped(by_count: ByCount) -> Iterator[Remark]:
-    """Any launch that is known to have been slowed is left out. These are CPU ranks whose cores went unrecorded."""
-    runs = [run for runs in by_count.values() for run in runs]
-    met = {}
+@dataclass(frozen=True)
+class MixedLayouts(Finding):
+    code = "mixed_layouts"
+
+    gpus: int
+    layouts: Sequence[str]
+
+    def text(self) -> str:
+        return (
+            f"The launches of gpus={self.gpus} were spread over nodes in different ways "
+            f"({joined(self.layouts, ' and ')}), and the point averages them. Keep each layout in a study of its own."
+        )
+
+
+@dataclass(frozen=True)
+class MixedDrivers(Finding):
+    code = "mixed_drivers"
+
+    hosts_by_driver: Mapping[str, Sequence[str]]
+
+    def text(self) -> str:
+        drivers = "; ".join(f"{driver} on {joined(hosts)}" for driver, hosts in self.hosts_by_driver.items())
+        return (
+            f"The nodes have different drivers ({drivers}), so a part of the speedup may be the driver's. Tell the "
+            "admin, or keep to one kind of node."
+        )
+
+
+@dataclass(frozen=True)
+class BaselinesDiffer(Finding):
+    code = "baselines_differ"
+
+    faster_by: float
+    fast_job: str
+    slow_job: str
+
+    def text(self) -> str:
+        text = (
+            f"The baseline was {self.faster_by:.0%} faster in job {self.fast_job} than in job {self.slow_job}, and "
+            "every speedup rests on their mean. The nodes differ, or one was busy:"
+        )
+        if self.remedies:
+            text += f" try {either_of(self.remedies)}, or"
+        return f"{text} measure all counts in one allocation."
+
+
+def pooling_findings(by_count: ByCount) -> list[Finding]:
+    """Return a finding for each way in which the launches of a curve were unlike each other."""
+    runs = list(itertools.chain.from_iterable(by_count.values()))
+    return [*_overlapped(runs), *_mixed_layouts(by_count), *_mixed_drivers(runs), *_baselines_differ(by_count)]
+
+
+def _overlapped(runs: Sequence[Run]) -> Iterator[Finding]:
+    """Yield a finding if launches ran beside another, and it was not recorded whether they waited for cores.
+
+    A launch that is known to have been slowed does not get here, since it is left out of the curve.
+    """
+    neighbour_by_launch = {}
     for run in runs:
-        for window in (rank.window for rank in run.result.ranks):
-            if window.neighbours and window.core_wait_s is None:
-                met[run.name] = window.neighbours[0]
-    if met:
-        yield Finding.OVERLAPPED(count=len(met), launches=len(runs), other=min(met.values()))
+        for rank in run.result.ranks:
+            if rank.window.neighbours and rank.window.core_wait_s is None:
+                neighbour_by_launch[run.name] = rank.window.neighbours[0]
+    if neighbour_by_launch:
+        yield Overlapped(len(neighbour_by_launch), launches=len(runs), neighbour=min(neighbour_by_launch.values()))
 
 
-def _mixed_layouts(by_count: ByCount) -> Iterator[Remark]:
+def _mixed_layouts(by_count: ByCount) -> Iterator[Finding]:
+    """Yield a finding for each count whose launches were spread over nodes in different ways."""
     for gpus, runs in sorted(by_count.items()):
-        if len(layouts := sorted({"+".join(map(str, run.spec.layout)) for run in runs})) > 1:
-            yield Finding.MIXED_LAYOUTS(gpus=gpus, layouts=layouts)
+        layouts = sorted({joined(run.spec.layout, "+") for run in runs})
+        if len(layouts) > 1:
+            yield MixedLayouts(gpus, layouts)
 
 
-def _mixed_drivers(by_count: ByCount) -> Iterator[Remark]:
-    hosts = defaultdict(list)
-    for host, drivers in sorted(drivers_by_host([run for runs in by_count.values() for run in runs]).items()):
-        for driver in filter(None, drivers):
-            hosts[driver].append(host)
-    if len(hosts) > 1:
-        yield Finding.MIXED_DRIVERS(hosts=dict(sorted(hosts.items())))
+def _mixed_drivers(runs: Sequence[Run]) -> Iterator[Finding]:
+    """Yield a finding if the launches ran under more than one GPU driver."""
+    hosts_by_driver = defaultdict(list)
+    for host, drivers in sorted(drivers_by_host(runs).items()):
+        for driver in drivers:
+            if driver:
+                hosts_by_driver[driver].append(host)
+    if len(hosts_by_driver) > 1:
+        yield MixedDrivers(dict(sorted(hosts_by_driver.items())))
 
 
-def _baselines_differ(by_count: ByCount) -> Iterator[Remark]:
-    rates = defaultdict(list)
+def _baselines_differ(by_count: ByCount) -> Iterator[Finding]:
+    """Yield a finding if the baseline was clearly faster in one SLURM job than in another."""
+    rates_by_job = defaultdict(list)
     for run in by_count[min(by_count)]:
         if run.spec.place.slurm_job_id:
-            rates[run.spec.place.slurm_job_id].append(samples_per_s(run.result))
-    if len(rates) < 2:
+            rates_by_job[run.spec.place.slurm_job_id].append(samples_per_s(run.result))
+    if len(rates_by_job) < 2:
         return
-    slow, *_, fast = sorted(rates, key=lambda job: typical(rates[job]))
-    ratio, interval = typical(rates[fast]) / typical(rates[slow]), ratio_interval(rates[fast], rates[slow])
-    if (ratio >= DIFFERENT and interval[0] > 1) if interval else ratio >= DIFFERENT_WITHOUT_INTERVAL:
-        yield Finding.BASELINES_DIFFER(remedies(by_count, EXCLUSIVE), gain=ratio - 1, fast=fast, slow=slow)
+    slow_job, *_, fast_job = sorted(rates_by_job, key=lambda job: typical(rates_by_job[job]))
+    ratio = typical(rates_by_job[fast_job]) / typical(rates_by_job[slow_job])
+    interval = ratio_interval(rates_by_job[fast_job], rates_by_job[slow_job])
+    if interval:
+        low, _high = interval
+        differ = ratio >= MIN_RATIO and low > 1
+    else:
+        differ = ratio >= MIN_RATIO_WITHOUT_INTERVAL
+    if differ:
+        yield BaselinesDiffer(ratio - 1, fast_job, slow_job, remedies=remedies(by_count, EXCLUSIVE))

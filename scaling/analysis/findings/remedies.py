@@ -5,95 +5,126 @@ from typing import Any
 
 from scaling.analysis.curves.shares import ring_factor
 from scaling.analysis.curves.summary import Curve, Point
-from scaling.analysis.findings.codes import Remedy
+from scaling.analysis.remarks import Remedy
 from scaling.errors import UsageError
 from scaling.record.keys import show
+from scaling.record.result import RankResult
 from scaling.record.rules import overridden, values_of
 from scaling.record.script import PLACEHOLDERS
 from scaling.record.spec import Spec
 from scaling.record.store import Run
 
-ByCount = Mapping[int, Sequence[Run]]
-Overrides = Mapping[str, Any]
+ByCount = Mapping[int, Sequence[Run]]  # The launches of a curve, by their number of ranks.
+Overrides = Mapping[str, Any]  # Values of the config, by their dotted keys.
 
-TRACE, EXCLUSIVE = {"profile": True}, {"cluster.exclusive": True}
-LEAST_GAIN = 1.02
-SLOWEST_LINK_BYTES_PER_S = 12.5e6  # where none was measured
-MORE_PASSES = 4
-
-
-def remedies(by_count: ByCount, *candidates: Overrides | tuple[Overrides, float]) -> list[Remedy]:
-    """A candidate comes with its gain, unless it only serves to measure."""
-    specs = [runs[-1].spec for runs in by_count.values()]
-    listed = specs[-1].origin.config.get("gpus")  # with the counts that have no whole launch yet
-    specs += [specs[-1].but(gpus=gpus) for gpus in (listed if isinstance(listed, list) else ()) if gpus not in by_count]
-    return [
-        Remedy(tuple(f"{key}={show(value)}" for key, value in overrides.items()), gain)
-        for overrides, gain in (one if isinstance(one, tuple) else (one, None) for one in candidates)
-        if (gain is None or gain >= LEAST_GAIN)
-        and all(_accepts(spec, overrides) for spec in specs)
-        and any(_changes(spec, overrides) for spec in specs)
-    ]
+TRACE = {"profile": True}
+EXCLUSIVE = {"cluster.exclusive": True}
+MIN_GAIN = 1.02
+SLOWEST_LINK_BYTES_PER_S = 12.5e6  # Assumed where no link was measured.
+ACCUMULATION_FACTOR = 4  # By which we advise to raise the batches in a step.
+MAX_SAVED_SHARE = 0.99  # Of a step, which keeps a gain finite.
+MAX_REPEATS = 1000
 
 
-def saving(point: Point, seconds: float) -> float:
-    """The gain from a step that is shorter by that much."""
-    return 1 / (1 - min(0.99, max(0.0, seconds) / point.step_s)) if point.step_s else 1.0
+def remedies(by_count: ByCount, *candidates: Overrides, gain: float | None = None) -> list[Remedy]:
+    """Return a remedy for each candidate that is valid at every count of the curve, and changes something at one.
+
+    `gain` is the most that a candidate can multiply the rate by, or None if they only serve to measure. Nothing is
+    returned if it is too small to be worth trying.
+    """
+    if gain is not None and gain < MIN_GAIN:
+        return []
+    specs = _spec_of_each_count(by_count)
+    offered = []
+    for overrides in candidates:
+        if all(_accepts(spec, overrides) for spec in specs) and any(_changes(spec, overrides) for spec in specs):
+            words = tuple(f"{key}={show(value)}" for key, value in overrides.items())
+            offered.append(Remedy(words, gain))
+    return offered
 
 
-def more_launches(by_count: ByCount) -> dict[str, Any]:
-    """Under resume, `repeats` is the launches that each count should have in all."""
-    had = (max(len(runs), runs[-1].spec.origin.config.get("repeats", 1)) for runs in by_count.values())
-    return {"repeats": min(1000, max(3, 2 * max(had))), "resume": True}
+def ranks_of(runs: Sequence[Run]) -> list[RankResult]:
+    """Return the results of all ranks of all those launches."""
+    return [rank for run in runs for rank in run.result.ranks]
 
 
-def feeding(by_count: ByCount, point: Point, stalled_s: float) -> dict[str, Any]:
-    """A finding's evidence and remedies for a wait for input, of which `stalled_s` a step came in pauses."""
-    runs, wait_s = by_count[point.gpus], (point.parts_s or {})["input"]
-    training, totals = (
-        runs[-1].spec.training,
-        [one for run in runs for r in run.result.ranks if (one := r.window.input)],
-    )
-    restarting = sum(one.restart_s for one in totals) / (sum(one.wait_s for one in totals) or 1)
-    if restarting > 0.5:
-        return {"restart_gain": saving(point, restarting * wait_s)}
-    cache = [({"data.cache": True}, saving(point, wait_s))] if training.data and not training.data.decoded_file else []
-    if stalled_s > wait_s / 2:
-        return {"remedies": remedies(by_count, *cache), "stall_gain": saving(point, min(wait_s, stalled_s))}
-    # Twice the workers halve the time between two batches, which is the step's while it waits for them.
-    workers = totals[0].workers if totals else None
-    gain = saving(point, wait_s if workers == 0 else min(wait_s, (point.step_s or 0.0) / 2))
-    heeded = workers in (None, training.loader_workers)
-    found = remedies(by_count, *[({"loader_workers": max(2, 2 * training.loader_workers)}, gain)] * heeded, *cache)
-    return {"remedies": found, "workers_gain": not found and gain}
+def gain_from_saving(point: Point, seconds: float) -> float:
+    """Return the factor by which the point's rate would rise if each step were that many seconds shorter."""
+    if not point.step_s:
+        return 1.0
+    saved_share = min(MAX_SAVED_SHARE, max(0.0, seconds) / point.step_s)
+    return 1 / (1 - saved_share)
+
+
+def doubled_repeats(by_count: ByCount) -> int:
+    """Return the `repeats` that would double a curve's launches, and give each count at least three.
+
+    Under resume, `repeats` is the number of launches that each count should have in all.
+    """
+    so_far: int = max(max(len(runs), runs[-1].spec.origin.config.get("repeats", 1)) for runs in by_count.values())
+    return min(MAX_REPEATS, max(3, 2 * so_far))
 
 
 def sending_less(by_count: ByCount, curve: Curve, point: Point, exposed_s: float) -> list[Remedy]:
+    """Return the remedies that send DDP's gradients in fewer bytes or less often, for a wait of `exposed_s` a step."""
     if (curve.exchanges or 1) > 1:  # Exchanging once is free, and comes before anything that changes the mathematics.
         return []
-    training, link = by_count[point.gpus][-1].spec.training, point.all_reduce
-    size = sum(bucket.bytes for bucket in curve.gradient_buckets) or 4 * (curve.parameters or 0)
-    # Compression shortens the sending, and not the latency.
-    sending_s = ring_factor(point.gpus) * size / SLOWEST_LINK_BYTES_PER_S
-    sending_s = (link.seconds - link.latency_s) * size / link.bytes if link else sending_s
-    compression = {"ddp.compression": "fp16" if training.ddp.compression == "none" else "powersgd"}
-    more = {"accumulation": MORE_PASSES * training.accumulation}
-    more = {"global_batch_size": MORE_PASSES * training.global_batch_size} if training.global_batch_size else more
-    halved, rarer = saving(point, min(exposed_s, sending_s / 2)), saving(point, exposed_s * (1 - 1 / MORE_PASSES))
-    found = remedies(by_count, (compression, halved), (more, rarer))
-    return found or remedies(by_count, ({"batch_size": 2 * training.batch_size}, saving(point, exposed_s / 2)))
+    training = by_count[point.gpus][-1].spec.training
+    compression = "fp16" if training.ddp.compression == "none" else "powersgd"
+    saved_s = min(exposed_s, _sending_s(curve, point) / 2)  # Compression shortens the sending, and not the latency.
+    offered = remedies(by_count, {"ddp.compression": compression}, gain=gain_from_saving(point, saved_s))
+
+    if training.global_batch_size:
+        less_often = {"global_batch_size": ACCUMULATION_FACTOR * training.global_batch_size}
+    else:
+        less_often = {"accumulation": ACCUMULATION_FACTOR * training.accumulation}
+    offered += remedies(by_count, less_often, gain=gain_from_saving(point, exposed_s * (1 - 1 / ACCUMULATION_FACTOR)))
+    if offered:
+        return offered
+    return remedies(by_count, {"batch_size": 2 * training.batch_size}, gain=gain_from_saving(point, exposed_s / 2))
 
 
 def gathering_less(by_count: ByCount, point: Point, exposed_s: float) -> list[Remedy]:
-    """Each takes more memory. FSDP sends as much for every batch, so accumulating would not help it."""
+    """Return the remedies that trade memory for less traffic under sharding, for a wait of `exposed_s` a step.
+
+    FSDP sends as much for every batch, so accumulating would not help it.
+    """
+
+    def offer(overrides: Overrides, saved_share: float) -> list[Remedy]:
+        return remedies(by_count, overrides, gain=gain_from_saving(point, saved_share * exposed_s))
+
     training = by_count[point.gpus][-1].spec.training
-    candidates: list[tuple[Overrides, float]] = [({"fsdp.reshard_after_forward": False}, 1 / 3)]
-    candidates += [({"strategy": "hsdp"}, 1 / 3)] * (training.strategy == "fsdp" and (point.nodes or 1) > 1)
-    candidates += [({"strategy": "ddp"}, 1.0), ({"batch_size": 2 * training.batch_size}, 1 / 2)]
-    return remedies(by_count, *((overrides, saving(point, share * exposed_s)) for overrides, share in candidates))
+    offered = offer({"fsdp.reshard_after_forward": False}, saved_share=1 / 3)
+    if training.strategy == "fsdp" and (point.nodes or 1) > 1:
+        offered += offer({"strategy": "hsdp"}, saved_share=1 / 3)
+    offered += offer({"strategy": "ddp"}, saved_share=1.0)
+    offered += offer({"batch_size": 2 * training.batch_size}, saved_share=1 / 2)
+    return offered
 
 
-def _accepts(spec: Spec, overrides: Mapping[str, Any]) -> bool:
+def _sending_s(curve: Curve, point: Point) -> float:
+    """Return the time that an all-reduce of all gradients takes at the point, without its latency."""
+    gradient_bytes = sum(bucket.bytes for bucket in curve.gradient_buckets)
+    if not gradient_bytes:
+        gradient_bytes = 4 * (curve.parameters or 0)  # In fp32.
+    link = point.all_reduce
+    if link:
+        return (link.seconds - link.latency_s) * gradient_bytes / link.bytes
+    return ring_factor(point.gpus) * gradient_bytes / SLOWEST_LINK_BYTES_PER_S
+
+
+def _spec_of_each_count(by_count: ByCount) -> list[Spec]:
+    """Return the newest spec of each count, and one for each count that was asked for but has no whole launch yet."""
+    specs = [runs[-1].spec for runs in by_count.values()]
+    last = specs[-1]
+    asked_counts = last.origin.config.get("gpus")
+    if isinstance(asked_counts, list):
+        specs += [last.but(gpus=gpus) for gpus in asked_counts if gpus not in by_count]
+    return specs
+
+
+def _accepts(spec: Spec, overrides: Overrides) -> bool:
+    """Return whether the spec would still be valid with the overrides."""
     try:
         overridden(spec, overrides)
     except UsageError:
@@ -101,18 +132,20 @@ def _accepts(spec: Spec, overrides: Mapping[str, Any]) -> bool:
     return True
 
 
-def _changes(spec: Spec, overrides: Mapping[str, Any]) -> bool:
-    settled = values_of(spec)
+def _changes(spec: Spec, overrides: Overrides) -> bool:
+    """Return whether any of the overrides would make a launch of that spec run differently."""
+    current = values_of(spec)
     return any(
-        _takes_effect(spec, key) and value != settled.get(key) and not spec.says(key, value)
+        _takes_effect(spec, key) and value != current.get(key) and not spec.says(key, value)
         for key, value in overrides.items()
     )
 
 
 def _takes_effect(spec: Spec, key: str) -> bool:
-    if key.startswith("cluster."):  # these shape the jobs that we submit, and no allocation of the user's own
+    """Return whether a launch of that spec heeds the key."""
+    if key.startswith("cluster."):  # These shape the jobs that we submit, and not an allocation of the user's own.
         return bool(spec.origin.slot)
-    if spec.model.is_script and key in PLACEHOLDERS:  # it learns of these only through its command
+    if spec.model.is_script and key in PLACEHOLDERS:  # A script learns of these only through its command.
         names = [key, "batch_size", "accumulation"] if key == "global_batch_size" else [key]
         return any(f"{{{name}}}" in spec.model.args["command"] for name in names)
     return True

@@ -10,78 +10,93 @@ from scaling.analysis.curves.breakdown import Breakdown, ByRankAndStep
 from scaling.analysis.curves.lost import cost_of
 from scaling.analysis.curves.shares import breakdowns
 from scaling.analysis.curves.summary import Curve, Point
-from scaling.analysis.findings.codes import Finding, Remark
-from scaling.analysis.findings.remedies import EXCLUSIVE, ByCount, remedies, saving
-from scaling.analysis.findings.windows import pausing
+from scaling.analysis.findings.losses import Loss, lost_seconds
+from scaling.analysis.findings.remedies import EXCLUSIVE, ByCount, gain_from_saving, remedies
+from scaling.analysis.findings.straggler_findings import (
+    ExtraCalls,
+    LargerInputs,
+    MovedWork,
+    PausesOutOfPhase,
+    SlowRank,
+    UnevenInputs,
+    UnevenSteps,
+    ValidatesAlone,
+)
+from scaling.analysis.findings.windows import LongPauses, pausing
+from scaling.analysis.remarks import Finding
 from scaling.record.pauses import find_pauses
 from scaling.record.result import RankResult
 from scaling.record.store import Run
 
-NOTICEABLY_MORE = 1.05  # calls or input elements
-OUT_OF_PHASE = 1.5  # steps that hold a pause, over the pauses of one rank
-MOVED_SHARE = 1 / 4  # of the slow rank's lead, by which the fastest rank has less to do than the baseline
+NOTICEABLY_MORE = 1.05  # A ratio of calls, of input sizes or of times.
+OUT_OF_PHASE = 1.5  # The steps in which any rank pauses, over the pauses of one rank.
+MOVED_SHARE = 1 / 4  # Of the slow rank's lag, by which the fastest rank has less to do than the baseline.
 
 
 @dataclass(frozen=True)
 class Straggling:
-    """The launch of a point whose ranks were most unlike."""
+    """The launch of a point whose ranks were most unlike, with its slowest and its fastest rank."""
 
+    loss: Loss
     point: Point
     run: Run
     step: Breakdown
     slow: RankResult
     fast: RankResult
-    behind_s: float  # by which the slow rank's mean work exceeds the fast one's
-    lost_s: float  # in a step
+    behind_s: float  # By which the slow rank's mean work exceeds the fast one's
+    lost_s: float  # What the point loses to stragglers in a step.
     is_always_slow: bool
 
 
-def explain_straggler(point: Point, curve: Curve, by_count: ByCount) -> Remark:
+def explain_straggler(loss: Loss, point: Point, curve: Curve, by_count: ByCount) -> Finding:
     """Return the finding for a point's `straggler` share. Causes in the work come before those in the hardware."""
-    seen = _straggling(point, by_count[point.gpus])
+    straggling = _straggling(loss, point, by_count[point.gpus])
     finding = (
-        _validation(seen)
-        or _pauses_out_of_phase(seen)
-        or _pauses(seen, by_count[point.gpus])
-        or _extra_calls(seen)
-        or _larger_inputs(seen)
-        or _moved_work(seen, by_count[curve.baseline_gpus])
+        _validation(straggling)
+        or _pauses_out_of_phase(straggling)
+        or _pauses(straggling, by_count[point.gpus])
+        or _extra_calls(straggling)
+        or _larger_inputs(straggling)
+        or _moved_work(straggling, by_count[curve.baseline_gpus])
     )
     if finding:
         return finding
-    alone = remedies(by_count, (EXCLUSIVE, saving(point, seen.lost_s)))
-    same_inputs = bool(seen.slow.window.input_sizes)
-    if not seen.is_always_slow:
-        return Finding.UNEVEN_STEPS(alone, added_s=seen.lost_s, same_inputs=same_inputs)
-    mean_s = seen.step.work_s.mean(axis=1)
-    return Finding.SLOW_RANK(
-        alone,
-        rank=seen.slow.rank,
-        host=seen.slow.environment.host,
-        gpu=seen.slow.environment.device_uuid,
+    exclusive = remedies(by_count, EXCLUSIVE, gain=gain_from_saving(point, straggling.lost_s))
+    same_inputs = bool(straggling.slow.window.input_sizes)
+    if not straggling.is_always_slow:
+        return UnevenSteps(loss, straggling.lost_s, same_inputs, remedies=exclusive)
+    mean_s = straggling.step.work_s.mean(axis=1)
+    return SlowRank(
+        loss,
+        rank=straggling.slow.rank,
+        host=straggling.slow.environment.host,
+        gpu=straggling.slow.environment.device_uuid,
         slow_s=float(mean_s.max()),
         fastest_s=float(mean_s.min()),
-        alike=int((mean_s - mean_s.min() > seen.behind_s / 2).sum()) - 1,
+        nearly_as_slow=int((mean_s - mean_s.min() > straggling.behind_s / 2).sum()) - 1,
         same_inputs=same_inputs,
+        remedies=exclusive,
     )
 
 
-def _straggling(point: Point, runs: Sequence[Run]) -> Straggling:
+def _straggling(loss: Loss, point: Point, runs: Sequence[Run]) -> Straggling:
+    """Return the launch whose ranks differ most in their mean work, and whether its slow rank is always slow."""
     launches = breakdowns(runs)
-    run, step = max(launches, key=lambda launch: np.ptp(launch[1].work_s.mean(axis=1)))
+    spreads_s = [np.ptp(step.work_s.mean(axis=1)) for _, step in launches]
+    run, step = launches[int(np.argmax(spreads_s))]
     mean_s = step.work_s.mean(axis=1)
     slow = run.result.ranks[int(mean_s.argmax())]
     fast = run.result.ranks[int(mean_s.argmin())]
     behind_s = float(np.ptp(mean_s))
-    lost_s = (point.lost["straggler"] or 0.0) * (point.step_s or 0.0)
-    # In every third of every launch that had its host. Another launch may have had other nodes.
-    least_behind_s = min(
+    lost_s = lost_seconds("straggler", point)
+    # It must lag in every third of every launch that had its host. Another launch may have had other nodes.
+    min_behind_s = min(
         _behind_by_third_s(other_step)[slow.rank].min()
         for other, other_step in launches
         if other.result.ranks[slow.rank].environment.host == slow.environment.host
     )
-    is_always_slow = behind_s >= lost_s / 2 and least_behind_s >= behind_s / 4
-    return Straggling(point, run, step, slow, fast, behind_s, lost_s, bool(is_always_slow))
+    is_always_slow = behind_s >= lost_s / 2 and min_behind_s >= behind_s / 4
+    return Straggling(loss, point, run, step, slow, fast, behind_s, lost_s, bool(is_always_slow))
 
 
 def _behind_by_third_s(step: Breakdown) -> ByRankAndStep:
@@ -91,88 +106,109 @@ def _behind_by_third_s(step: Breakdown) -> ByRankAndStep:
     return np.asarray(thirds - thirds[thirds.mean(axis=1).argmin()])
 
 
-def _validation(seen: Straggling) -> Remark | None:
-    slow, fast = seen.slow.workload.script, seen.fast.workload.script
-    if not (slow and fast) or slow.evaluations <= 2 * fast.evaluations or seen.behind_s < seen.lost_s / 2:
+def _validation(straggling: Straggling) -> Finding | None:
+    """Return a finding if the slow rank evaluates the model far more often than the fast one, and that explains it."""
+    slow = straggling.slow.workload.script
+    fast = straggling.fast.workload.script
+    if not (slow and fast) or slow.evaluations <= 2 * fast.evaluations or straggling.behind_s < straggling.lost_s / 2:
         return None
-    saved_s = min(seen.lost_s, seen.behind_s * (1 - 1 / seen.point.gpus))
-    return Finding.VALIDATES_ALONE(rank=seen.slow.rank, extra_s=seen.behind_s, gain=saving(seen.point, saved_s))
+    saved_s = min(straggling.lost_s, straggling.behind_s * (1 - 1 / straggling.point.gpus))
+    return ValidatesAlone(
+        straggling.loss,
+        rank=straggling.slow.rank,
+        extra_s=straggling.behind_s,
+        gain=gain_from_saving(straggling.point, saved_s),
+    )
 
 
-def _pauses_out_of_phase(seen: Straggling) -> Remark | None:
-    """Each rank's pause stops all of them. Pauses that fall in the same step cost only one."""
-    by_rank = [find_pauses([], work_s.tolist()) for work_s in seen.step.work_s]
+def _pauses_out_of_phase(straggling: Straggling) -> Finding | None:
+    """Return a finding if most of the loss comes from ranks that pause in different steps.
+
+    Each rank's pause stops all of them, whereas pauses that fall in the same step cost only one.
+    """
+    by_rank = [find_pauses([], work_s.tolist()) for work_s in straggling.step.work_s]
     longest_s = max(pauses.longest_s for pauses in by_rank)
     by_rank = [pauses for pauses in by_rank if pauses.longest_s > longest_s / 3]
     excess_s = [seconds for pauses in by_rank for seconds in pauses.excess_s.values()]
     paused_steps = {step for pauses in by_rank for step in pauses.excess_s}
-    most_of_one = max((len(pauses.excess_s) for pauses in by_rank), default=0)
-    if most_of_one < 2 or len(paused_steps) < OUT_OF_PHASE * most_of_one:
+    max_pauses_of_a_rank = max((len(pauses.excess_s) for pauses in by_rank), default=0)
+    if max_pauses_of_a_rank < 2 or len(paused_steps) < OUT_OF_PHASE * max_pauses_of_a_rank:
         return None
     pause_s = statistics.fmean(excess_s)
-    avoidable_s = pause_s * (len(paused_steps) - most_of_one) / seen.step.work_s.shape[1]
-    if avoidable_s < seen.lost_s / 2:
+    avoidable_s = pause_s * (len(paused_steps) - max_pauses_of_a_rank) / straggling.step.work_s.shape[1]
+    if avoidable_s < straggling.lost_s / 2:
         return None
     periods = [pauses.period for pauses in by_rank if pauses.period]
-    return Finding.OUT_OF_PHASE(
+    return PausesOutOfPhase(
+        straggling.loss,
         pause_s=pause_s,
         period=statistics.median_low(periods) if len(periods) == len(by_rank) else None,
-        gain=saving(seen.point, min(avoidable_s, seen.lost_s)),
+        gain=gain_from_saving(straggling.point, min(avoidable_s, straggling.lost_s)),
     )
 
 
-def _pauses(seen: Straggling, runs: Sequence[Run]) -> Remark | None:
+def _pauses(straggling: Straggling, runs: Sequence[Run]) -> Finding | None:
+    """Return a finding if pauses make up most of the loss."""
     pauses = pausing(runs)
-    if not pauses or pauses.per_step_s <= seen.lost_s / 2:
+    if not pauses or pauses.per_step_s <= straggling.lost_s / 2:
         return None
-    who = f"rank {seen.slow.rank}" if seen.behind_s > seen.lost_s / 2 else None
-    return Finding.PAUSES(pauses=pauses, who=who, gain=saving(seen.point, pauses.per_step_s / 2))
+    rank = straggling.slow.rank if straggling.behind_s > straggling.lost_s / 2 else None
+    return LongPauses(straggling.loss, pauses, rank, gain=gain_from_saving(straggling.point, pauses.per_step_s / 2))
 
 
-def _extra_calls(seen: Straggling) -> Remark | None:
-    slow, fast = seen.slow.workload.script, seen.fast.workload.script
+def _extra_calls(straggling: Straggling) -> Finding | None:
+    """Return a finding if the slow rank calls its model noticeably more often than the fast one."""
+    slow = straggling.slow.workload.script
+    fast = straggling.fast.workload.script
     if not (slow and fast and slow.calls and fast.calls) or slow.calls <= NOTICEABLY_MORE * fast.calls:
         return None
-    steps = len(seen.slow.window.step_s)
-    return Finding.EXTRA_CALLS(rank=seen.slow.rank, calls=slow.calls, usual=fast.calls, steps=steps)
+    steps = len(straggling.slow.window.step_s)
+    return ExtraCalls(
+        straggling.loss, rank=straggling.slow.rank, calls=slow.calls, fastest_calls=fast.calls, steps=steps
+    )
 
 
-def _larger_inputs(seen: Straggling) -> Remark | None:
-    """Compare the inputs of each step's slowest and fastest rank."""
-    all_sizes = [rank.window.input_sizes for rank in seen.run.result.ranks]
-    work_s = seen.step.work_s
+def _larger_inputs(straggling: Straggling) -> Finding | None:
+    """Return a finding if each step's slowest rank has larger inputs than its fastest, by enough to explain the lag."""
+    all_sizes = [rank.window.input_sizes for rank in straggling.run.result.ranks]
+    work_s = straggling.step.work_s
     if any(len(sizes) != work_s.shape[1] for sizes in all_sizes):
         return None
     sizes = np.array(all_sizes)
     steps = np.arange(work_s.shape[1])
-    of_slowest = int(sizes[work_s.argmax(axis=0), steps].sum())
-    of_fastest = int(sizes[work_s.argmin(axis=0), steps].sum())
-    if not of_fastest or of_slowest <= NOTICEABLY_MORE * of_fastest:
+    slowest_size = int(sizes[work_s.argmax(axis=0), steps].sum())
+    fastest_size = int(sizes[work_s.argmin(axis=0), steps].sum())
+    if not fastest_size or slowest_size <= NOTICEABLY_MORE * fastest_size:
         return None
     # Inputs that are a little larger don't explain a rank that is much slower.
-    slower = work_s.max(axis=0).sum() / work_s.min(axis=0).sum()
-    if (of_slowest / of_fastest) ** 2 - 1 < (slower - 1) / 2:
+    size_ratio = slowest_size / fastest_size
+    time_ratio = work_s.max(axis=0).sum() / work_s.min(axis=0).sum()
+    if size_ratio**2 - 1 < (time_ratio - 1) / 2:
         return None
-    larger = of_slowest / of_fastest
-    gain = saving(seen.point, seen.lost_s)
-    if seen.is_always_slow:
-        return Finding.LARGER_INPUTS(rank=seen.slow.rank, larger=larger, gain=gain)
-    return Finding.UNEVEN_INPUTS(larger=larger, gain=gain)
+    gain = gain_from_saving(straggling.point, straggling.lost_s)
+    if straggling.is_always_slow:
+        return LargerInputs(straggling.loss, rank=straggling.slow.rank, size_ratio=size_ratio, gain=gain)
+    return UnevenInputs(straggling.loss, size_ratio=size_ratio, gain=gain)
 
 
-def _moved_work(seen: Straggling, baseline: Sequence[Run]) -> Remark | None:
-    """A slow device makes no other one faster. So if a rank has less to do than the baseline, its work has moved."""
+def _moved_work(straggling: Straggling, baseline: Sequence[Run]) -> Finding | None:
+    """Return a finding if work has moved to the slow rank from the others, as among the experts of a model.
+
+    A slow device makes no other one faster. So if a rank has less to do than the baseline, its work has moved.
+    """
     ideal = statistics.fmean(cost.total * cost.mean_work for cost in map(cost_of, baseline) if cost.parts)
-    ideal_s = ideal * seen.step.step_s / cost_of(seen.run).total
-    mean_s = seen.step.work_s.mean(axis=1)
-    if not seen.is_always_slow or ideal_s - mean_s.min() < MOVED_SHARE * seen.behind_s / (seen.point.gpus - 1):
+    ideal_s = ideal * straggling.step.step_s / cost_of(straggling.run).total
+    mean_s = straggling.step.work_s.mean(axis=1)
+    min_relief_s = MOVED_SHARE * straggling.behind_s / (straggling.point.gpus - 1)
+    if not straggling.is_always_slow or ideal_s - mean_s.min() < min_relief_s:
         return None
     if ideal_s < NOTICEABLY_MORE * mean_s.min():
         return None
-    return Finding.MOVED_WORK(
-        rank=seen.slow.rank,
+    return MovedWork(
+        straggling.loss,
+        rank=straggling.slow.rank,
         slow_s=float(mean_s.max()),
         fastest_s=float(mean_s.min()),
         ideal_s=ideal_s,
-        gain=saving(seen.point, seen.lost_s),
+        gain=gain_from_saving(straggling.point, straggling.lost_s),
     )

@@ -2,64 +2,157 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.curves.summary import Point
-from scaling.analysis.findings.codes import Finding, Remark
+from scaling.analysis.findings.losses import Loss
 from scaling.analysis.findings.remedies import ByCount, remedies
-from scaling.record.pauses import IRREGULARITY, find_pauses
+from scaling.analysis.phrases import counted, up_to, with_remedies
+from scaling.analysis.remarks import Finding
+from scaling.analysis.units import duration
+from scaling.record.pauses import IRREGULARITY, Pauses, find_pauses
+from scaling.record.spec import count_of
 from scaling.record.store import Run
 
-LEAST_DOUBT, MOST_DOUBT = 0.02, 0.06  # of a rate. Between the two, it matters only beyond the rate's interval
-ENOUGH_PAUSES, ENOUGH_PERIODS = 20, 2  # in a window
+# The share by which pauses may have moved a rate. Between the two, it matters only beyond the rate's interval.
+MIN_UNCERTAINTY = 0.02
+MAX_UNCERTAINTY = 0.06
+# What the longer window that we advise should hold.
+ENOUGH_PAUSES = 20
+ENOUGH_PERIODS = 2
+MAX_ADVISED_STEPS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Pausing:
+    """The pauses in the launches of one count, such as those for a checkpoint or an evaluation."""
+
     count: int
-    steps: int  # that were seen, warm-up's included
-    pause_s: float
-    period: int | None  # on which the launches agree
-    per_step_s: float  # what the pauses added to a timed step
-    doubt: float  # by how much the rate may be off for their sake
+    steps: int  # All that were seen, with those of the warm-up.
+    pause_s: float  # The mean length of one.
+    period: int | None  # In steps, if the launches agree on one.
+    per_step_s: float  # What the pauses added to a timed step.
+    uncertainty: float  # The share by which the rate may be off, for a window that held too many or too few.
+
+
+@dataclass(frozen=True)
+class LongPauses(Finding):
+    code = "pauses"
+
+    loss: Loss
+    pauses: Pausing
+    rank: int | None  # The rank that pauses, if it is always the same.
+    gain: float
+
+    def text(self) -> str:
+        text = f"{self.loss.amount()} go to pauses of {duration(self.pauses.pause_s)}"
+        if self.rank is not None:
+            text += f" on rank {self.rank}"
+        if self.pauses.period:
+            text += f", every {self.pauses.period} steps"
+        return (
+            f"{text}, as for a checkpoint or an evaluation. Do that in the background, or half as often "
+            f"({up_to(self.gain)})."
+        )
+
+
+@dataclass(frozen=True)
+class ShortWindow(Finding):
+    code = "short_window"
+
+    gpus: int
+    device: str | None
+    pauses: Pausing
+
+    def text(self) -> str:
+        pauses = self.pauses
+        text = (
+            f"On {count_of(self.gpus, self.device)}, the window is too short to tell the rate: "
+            f"{counted(pauses.count, 'pause')} of {duration(pauses.pause_s)} came in {pauses.steps:,} steps"
+        )
+        if pauses.period:
+            text += f", one every {pauses.period}"
+        text += f", so the rate may be off by {pauses.uncertainty:.0%}, whatever its interval says."
+        return with_remedies(text, self.remedies)
 
 
 def pausing(runs: Sequence[Run]) -> Pausing | None:
-    windows = [run.result.ranks[0].window for run in runs]  # ranks wait for one another, so each sees all pauses
-    found = [find_pauses(window.earlier_step_s, window.step_s) for window in windows]
-    longest_s = max(one.longest_s for one in found)
-    found = [one if one.longest_s > longest_s / 3 else find_pauses([]) for one in found]
-    if not (excess_s := [seconds for one in found for seconds in one.excess_s.values()]):
+    """Return the figures of the pauses in those launches, or None if they had none."""
+    windows = [run.result.ranks[0].window for run in runs]  # Ranks wait for one another, so each sees all pauses.
+    by_launch = [find_pauses(window.earlier_step_s, window.step_s) for window in windows]
+    longest_s = max(pauses.longest_s for pauses in by_launch)
+    # Beside another launch's pauses, those that are much shorter are noise.
+    by_launch = [pauses if pauses.longest_s > longest_s / 3 else find_pauses([]) for pauses in by_launch]
+    lengths_s = [seconds for pauses in by_launch for seconds in pauses.excess_s.values()]
+    if not lengths_s:
         return None
-    timed_s = [[seconds for step, seconds in one.excess_s.items() if step >= 0] for one in found]
-    seen_s = [seconds for window in windows for seconds in (*window.earlier_step_s, *window.step_s)]
-    # Two pauses make a period of any chance. It takes a third, or another launch, to bear one out.
-    periods = [one.period for one in found if one.period for _ in range(len(one.excess_s) - 1)]
-    agreed = len(periods) > 1 and max(periods) <= (1 + IRREGULARITY) * min(periods)
-    period, pause_s = statistics.median_low(periods) if agreed else None, statistics.fmean(excess_s)
-    cycle = runs[-1].spec.timing.stopping.cycle
-    if not period and cycle and cycle.pauses == 1:  # Each window may hold only one.
-        period = cycle.steps
-    doubt = 2 * math.hypot(*excess_s) / sum(seen_s)  # were they to come at random
-    if period:
-        pairs = zip(windows, timed_s, strict=True)
-        doubt = max(abs(len(one.step_s) / period - len(met)) * pause_s / one.window_s for one, met in pairs)
-    per_step_s = statistics.fmean(sum(met) / len(one.step_s) for one, met in zip(windows, timed_s, strict=True))
-    return Pausing(len(excess_s), len(seen_s), pause_s, period, per_step_s, doubt)
+    pause_s = statistics.fmean(lengths_s)
+    period = _period(by_launch, runs[-1])
+
+    added_per_step_s = []
+    errors = []  # By launch, the share by which the window held more or less pause than the period calls for.
+    for window, pauses in zip(windows, by_launch, strict=True):
+        timed_pauses_s = [seconds for step, seconds in pauses.excess_s.items() if step >= 0]
+        added_per_step_s.append(sum(timed_pauses_s) / len(window.step_s))
+        if period:
+            expected_pauses = len(window.step_s) / period
+            errors.append(abs(expected_pauses - len(timed_pauses_s)) * pause_s / window.window_s)
+    steps_s = [seconds for window in windows for seconds in (*window.earlier_step_s, *window.step_s)]
+    error_if_random = 2 * math.hypot(*lengths_s) / sum(steps_s)
+    return Pausing(
+        count=len(lengths_s),
+        steps=len(steps_s),
+        pause_s=pause_s,
+        period=period,
+        per_step_s=statistics.fmean(added_per_step_s),
+        uncertainty=max(errors) if period else error_if_random,
+    )
 
 
-def short_window(points: Sequence[Point], by_count: ByCount) -> Iterator[Remark]:
+def _period(by_launch: Sequence[Pauses], newest: Run) -> int | None:
+    """Return the steps from one pause to the next, if the launches agree on that or the newest was told it."""
+    periods = []  # One for each gap between two pauses.
+    for pauses in by_launch:
+        if pauses.period:
+            periods += [pauses.period] * (len(pauses.excess_s) - 1)
+    # Any two pauses make a period. It takes a third, or another launch, to bear one out.
+    if len(periods) > 1 and max(periods) <= (1 + IRREGULARITY) * min(periods):
+        return statistics.median_low(periods)
+    cycle = newest.spec.timing.stopping.cycle
+    if cycle and cycle.pauses == 1:  # Each window may hold only one pause.
+        return cycle.steps
+    return None
+
+
+def short_window(points: Sequence[Point], by_count: ByCount) -> list[Finding]:
+    """Return the finding for the largest count whose windows were too short for their pauses, if there is one."""
     for point in reversed(points):
-        runs, interval = by_count[point.gpus], point.samples_per_s_ci
-        if runs[0].spec.timing.stopping.epochs or not (pauses := pausing(runs)):  # a pass holds its own pauses
+        runs = by_count[point.gpus]
+        if runs[0].spec.timing.stopping.epochs:  # A whole pass over the data holds just the pauses that it should.
             continue
-        reach = math.sqrt(interval[1] / interval[0]) - 1 if interval else math.inf
-        if pauses.doubt > min(MOST_DOUBT, max(LEAST_DOUBT, reach)):
-            steps = round(ENOUGH_PAUSES * pauses.steps / pauses.count, -1)
-            if pauses.period:
-                steps = pauses.period * max(ENOUGH_PERIODS, math.ceil(max(point.timed_steps) / pauses.period))
+        pauses = pausing(runs)
+        if pauses and pauses.uncertainty > _tolerated_uncertainty(point):
             # In a study of its own, or the short launches would still count.
-            longer = {"steps": int(min(steps, 1_000_000)), "study": f"{runs[0].files.study_dir.name}-long"}
-            yield Finding.SHORT_WINDOW(remedies(by_count, longer), gpus=point.gpus, pauses=pauses)
-            return
+            longer = {"steps": _enough_steps(pauses, point), "study": f"{runs[0].files.study_dir.name}-long"}
+            return [ShortWindow(point.gpus, runs[0].spec.device, pauses, remedies=remedies(by_count, longer))]
+    return []
+
+
+def _tolerated_uncertainty(point: Point) -> float:
+    """Return the share by which pauses may move the point's rate without a finding: its interval's, within limits."""
+    if not point.samples_per_s_ci:
+        return MAX_UNCERTAINTY
+    low, high = point.samples_per_s_ci
+    half_width = math.sqrt(high / low) - 1
+    return min(MAX_UNCERTAINTY, max(MIN_UNCERTAINTY, half_width))
+
+
+def _enough_steps(pauses: Pausing, point: Point) -> int:
+    """Return the steps of a window that holds whole periods of the pauses or, if they have no period, many of them."""
+    if pauses.period:
+        periods = max(ENOUGH_PERIODS, math.ceil(max(point.timed_steps) / pauses.period))
+        steps = periods * pauses.period
+    else:
+        steps = int(round(ENOUGH_PAUSES * pauses.steps / pauses.count, -1))
+    return min(steps, MAX_ADVISED_STEPS)

@@ -5,10 +5,26 @@ from dataclasses import dataclass, replace
 
 from scaling.analysis.convergence.summary import Convergence
 from scaling.analysis.curves.summary import Curve
-from scaling.analysis.findings.codes import Note, Remark
 from scaling.analysis.forecast import law, margins, step_model
-from scaling.analysis.forecast.doubts import undecided, with_doubts
+from scaling.analysis.forecast.advice import NotAhead
+from scaling.analysis.forecast.caveats import undecided, with_caveats
 from scaling.analysis.forecast.next_launch import NextLaunch, lacking, next_launch
+from scaling.analysis.forecast.notes import (
+    AllBatchSizesUsed,
+    BatchAssumed,
+    BatchGrows,
+    BestBaseline,
+    CompressionAssumed,
+    EpochIsCorpus,
+    FarBeyond,
+    NoNodeSize,
+    NoSelfTest,
+    NoStragglersSeen,
+    OtherRanksPerNode,
+    ScalingGuessed,
+    SeveralExchanges,
+)
+from scaling.analysis.forecast.options import MEASURED, Needs, Option
 from scaling.analysis.forecast.predictions import (
     Prediction,
     SelfTest,
@@ -18,16 +34,7 @@ from scaling.analysis.forecast.predictions import (
     self_test,
     series_of,
 )
-from scaling.analysis.forecast.recommend import (
-    MEASURED,
-    Needs,
-    Option,
-    Recommendation,
-    best_of,
-    not_past_the_floor,
-    options,
-    recommend,
-)
+from scaling.analysis.forecast.recommend import Recommendation, best_of, not_past_the_floor, options, recommend
 from scaling.analysis.forecast.solution import left_out, to_solution
 from scaling.analysis.forecast.step_model import WhatIf
 from scaling.analysis.forecast.target import (
@@ -41,6 +48,7 @@ from scaling.analysis.forecast.target import (
     with_what_to_train,
     with_work,
 )
+from scaling.analysis.remarks import Finding, Remark
 from scaling.errors import UsageError
 
 FAR = 4  # times the largest count that was measured
@@ -75,7 +83,7 @@ class Plan(Forecast):
     options: list[Option]
     recommendation: Recommendation
     next_launch: NextLaunch | None
-    findings: list[Remark]
+    findings: list[Finding]
     notes: list[Remark]
     convergence: Convergence | None = None
     stops_paying: Remark | None = None
@@ -116,9 +124,12 @@ def make_plan(asks: Sequence[Ask], needs: Needs, target: Target | None = None) -
     open_ask = able[open_one.label or ""] if isinstance(open_one, Option) else ask
     notes = [*curve.notes, *_of_predictions(curve, every, ask.what_if, ask.siblings, forecast.self_test)]
     notes += target_notes(curve, every, target, needs) if target else ()
-    notes += [*_of_the_work(curve, every, needs, bool(target)), *[Note.BEST_BASELINE()] * (len(able) > 1)]
-    if (on_paper := best_of(choices, needs)) is not best:
-        notes.append(Note.NOT_AHEAD(option=on_paper, device=curve.device))
+    notes += _of_the_work(curve, every, needs, bool(target))
+    if len(able) > 1:
+        notes.append(BestBaseline())
+    on_paper = best_of(choices, needs)
+    if on_paper and on_paper is not best:
+        notes.append(NotAhead(option=on_paper, device=curve.device))
     return Plan(
         **vars(forecast),
         device=curve.device,
@@ -126,7 +137,7 @@ def make_plan(asks: Sequence[Ask], needs: Needs, target: Target | None = None) -
         variants=[one for one in forecasts.values() if one is not forecast],
         needs=needs,
         options=choices if len(choices) > 1 else [replace(option, efficiency=None) for option in choices],
-        recommendation=with_doubts(advice, [one.curve for one in able.values()], contenders, needs),
+        recommendation=with_caveats(advice, [one.curve for one in able.values()], contenders, needs),
         next_launch=next_launch(open_ask.curve, open_one, open_ask.what_if) if open_one else None,
         findings=curve.findings,
         notes=notes,
@@ -208,46 +219,41 @@ def _of_predictions(
         return
     largest, per_node = predicted[-1], what_if.gpus_per_node or curve.gpus_per_node
     if largest.gpus > FAR * curve.points[-1].gpus:
-        yield Note.FAR(times=FAR)
+        yield FarBeyond(times=FAR)
     if per_node is None:
         series = series_of(curve, what_if, siblings)
         assumed = law.node_size_at_jump(series) if largest.basis == "law" else None
         one_node = not assumed and (largest.basis != "law" or series.may_fit_one_node(series.last.gpus))
         wider = not what_if.within_node and margins.may_reach_a_second_node(series, largest.gpus)
-        yield Note.NO_NODE_SIZE(assumed=assumed, one_node=one_node, wider=wider)
+        yield NoNodeSize(assumed=assumed, one_node=one_node, allows_second_node=wider)
     if largest.basis == "law" and (largest.nodes or 1) > 1 and not curve.scaling:
-        yield Note.WEAK_ASSUMED()
+        yield ScalingGuessed()
     if len(siblings) > 1:
-        yield Note.OTHER_BATCHES(sizes=len(siblings))
+        yield AllBatchSizesUsed(sizes=len(siblings))
     if not test:
-        yield Note.NO_SELF_TEST()
+        yield NoSelfTest()
     if len(curve.points) == 1:
-        yield Note.NO_STRAGGLERS()
+        yield NoStragglersSeen()
     if what_if.batch_size and not siblings:
-        yield Note.BATCH_ASSUMED()
+        yield BatchAssumed()
     if what_if.compression:
-        yield Note.COMPRESSION_ASSUMED()
+        yield CompressionAssumed()
     if largest.basis == "step model":
         yield from _of_the_link(curve, largest, what_if, per_node)
 
 
 def _of_the_link(curve: Curve, largest: Prediction, what_if: WhatIf, per_node: int | None) -> Iterator[Remark]:
-    if (curve.exchanges or 1) > 1:
-        yield Note.EXCHANGES(exchanges=curve.exchanges)
+    if curve.exchanges and curve.exchanges > 1:
+        yield SeveralExchanges(curve.exchanges)
     links = links_for(curve, largest.gpus, what_if)
     for link in links[:1]:
         if (link.nodes or 1) > 1 and link.per_node != per_node:
-            yield Note.OTHER_NODES(measured=link.per_node, planned=per_node)
+            yield OtherRanksPerNode(measured=link.per_node, planned=per_node)
 
 
 def _of_the_work(curve: Curve, counts: Sequence[Prediction], needs: Needs, to_target: bool) -> Iterator[Remark]:
     if curve.scaling != "strong" and len(counts) > 1 and not to_target:
-        yield Note.BATCH_GROWS(study=bool(curve.scaling), table=not curve.scaling)
+        yield BatchGrows(is_known=bool(curve.scaling))
     data = curve.data
     if needs.epochs and data.corpus_audio_s and data.audio_s:
-        yield Note.EPOCH_IS_CORPUS(
-            data=data,
-            lengths=f"{data.min_duration_s:g} to {data.max_duration_s:g} s",
-            corpus_hours=data.corpus_audio_s / 3600,
-            timed_hours=not data.is_whole_corpus and data.audio_s / 3600,
-        )
+        yield EpochIsCorpus(data)

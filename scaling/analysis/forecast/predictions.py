@@ -6,12 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.curves.summary import Curve, Interval, Point
-from scaling.analysis.findings.codes import Finding, Note, Remark, having
+from scaling.analysis.findings.batches import IdenticalInputs, IdenticalLoaders
 from scaling.analysis.forecast import batches, margins, step_model
 from scaling.analysis.forecast.law import Series
 from scaling.analysis.forecast.links import Link, link_at, measured_links, nearest, of_kind
 from scaling.analysis.forecast.margins import CALIBRATED, Calibration, Range
+from scaling.analysis.forecast.notes import (
+    BelowBaseline,
+    IndivisibleBatch,
+    NeedsNodes,
+    NoBandwidth,
+    NoInnerLink,
+    NoLaw,
+    SameBatches,
+)
 from scaling.analysis.forecast.step_model import AS_MEASURED, WhatIf
+from scaling.analysis.remarks import Remark, having
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,16 +137,16 @@ def _changes_the_step(curve: Curve, gpus: int, what_if: WhatIf) -> bool:
 def _why_no_figure(curve: Curve, gpus: int, what_if: WhatIf, links: Sequence[Link]) -> Remark | None:
     """Return the reason why neither method can predict this count, if there is one."""
     if gpus < curve.baseline_gpus:
-        return Note.BELOW_BASELINE(gpus=curve.baseline_gpus, device=curve.device)
-    if having(curve.findings, Finding.IDENTICAL_LOADERS, Finding.IDENTICAL_INPUTS):
-        return Note.SAME_BATCHES()
+        return BelowBaseline(curve.baseline_gpus, curve.device)
+    if having(curve.findings, IdenticalLoaders, IdenticalInputs):
+        return SameBatches()
     total = curve.work.get("global_batch_size")
     if total and total % gpus:
-        return Note.INDIVISIBLE(total=total, gpus=gpus)
+        return IndivisibleBatch(global_batch=total, gpus=gpus)
     gathers_in_a_node = curve.traffic and any(transfer.among == "node" for transfer in curve.traffic.transfers)
     shares_nodes = 1 < (_nodes(curve, gpus, what_if) or 1) < gpus
     if step_model.can_model(curve) and gathers_in_a_node and shares_nodes and len(links) == 1:
-        return Note.NO_INNER_LINK()
+        return NoInnerLink()
     return None
 
 
@@ -146,11 +156,11 @@ def _why_not_by_law(curve: Curve, gpus: int, what_if: WhatIf, series: Series) ->
     across = _spans_nodes(curve, gpus, what_if)
     if across and not series.spans_nodes(series.last.gpus):
         nodes = _nodes(curve, gpus, what_if)
-        return Note.NEEDS_NODES(nodes=nodes, per_node=series.gpus_per_node, modelled=modelled, by_law=not modelled)
+        return NeedsNodes(nodes=nodes, per_node=series.gpus_per_node, has_step_model=modelled)
     has_one_count = len(series.observations) == 1
     if modelled and (has_one_count or _changes_the_step(curve, gpus, what_if)):
-        return Note.NO_BANDWIDTH(across=across, within=not across)
-    return Note.NO_LAW() if has_one_count else None
+        return NoBandwidth(across_nodes=across)
+    return NoLaw() if has_one_count else None
 
 
 def _within_reason(cost: Range, curve: Curve, gpus: int, what_if: WhatIf) -> Range:

@@ -3,80 +3,34 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from scaling.analysis.curves.summary import Curve, Interval
-from scaling.analysis.findings.codes import Note, Remark
+from scaling.analysis.curves.summary import Curve
+from scaling.analysis.forecast.advice import AskFor, NodeHoursRequest, NoneEfficient, NoneFits, NoNodeHours, OnlyCount
+from scaling.analysis.forecast.options import MEASURED, Needs, Option
 from scaling.analysis.forecast.predictions import Prediction
+from scaling.analysis.remarks import Remark
 from scaling.errors import UsageError
 
-MEASURED = ("measured", "table")  # of the bases
 USUAL_FLOOR = 0.75  # where no limit is given
 LIMITS = ("efficiency floor", "deadline", "budget")
 EARLIER_FLOOR = "efficiency floor at a smaller count"
 
 
 @dataclass(frozen=True)
-class Pause:
-    """One that the user states, with its period in steps or in seconds of training."""
+class StatedCaveat(Remark):
+    """A caveat on a plan's input, as it is printed beside the recommendation."""
 
-    pause_s: float
-    every_steps: int | None = None
-    every_s: float | None = None
+    caveat: Remark
+    label: str | None  # Its curve's, where there are several.
+    overturns: bool
 
-
-@dataclass(frozen=True, kw_only=True)
-class Needs:
-    """At most one measure of the work."""
-
-    samples: float | None = None
-    audio_hours: float | None = None
-    epochs: float | None = None
-    tokens: float | None = None
-    startup_s: float | None = None  # of one run
-    pauses: list[Pause] | None = None  # beyond those that were measured. Empty says that there are none
-    runs: int | None = None  # of that work
-    margin: float | None = None  # on top of them all
-    min_efficiency: float | None = None
-    deadline_s: float | None = None
-    budget: float | None = None
-    max_gpu_hours: float | None = None
-    price: float | None = None  # of a GPU-hour
-    at_batch: int | None = None  # under --convergence: the global batch at which the work is that much
-    from_runs: bool = False  # the work is what those runs took, and not the user's figure
-
-    @property
-    def has_work(self) -> bool:
-        return bool(self.samples or self.audio_hours or self.epochs or self.tokens)
-
-    @property
-    def is_request(self) -> bool:
-        """To a computing centre, which bills whole nodes."""
-        return any(amount is not None for amount in (self.tokens, self.runs, self.margin))
-
-    @property
-    def times(self) -> float:
-        return (self.runs or 1) * (1 + (self.margin or 0.0))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Option:
-    gpus: int | None
-    label: str | None = None
-    nodes: int | None = None
-    basis: str | None = None
-    efficiency: float | None = None
-    efficiency_interval: Interval | None = None
-    wall_s: float | None = None
-    wall_interval_s: Interval | None = None
-    overhead_s: float | None = None  # of wall_s: the start-up and the stated pauses
-    leaves_out: tuple[str, ...] = ()  # what is unknown, and makes the time and the cost lower bounds
-    gpu_hours: float | None = None  # of one run, as are the cost and the energy
-    node_hours: float | None = None  # of all runs, with the margin
-    cost: float | None = None
-    energy_kwh: float | None = None  # of the GPUs alone, and only at a count that measured it
-    misses: tuple[str, ...] = ()  # the limits that it breaks
-    at_risk: tuple[str, ...] = ()  # those that it breaks at the slow end of its interval
+    def text(self) -> str:
+        text = "Caveat"
+        if self.label:
+            text += f" about “{self.label}”"
+        if self.overturns:
+            text += ", which could change the answer"
+        return f"{text}: {self.caveat.text()}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +40,7 @@ class Recommendation(Option):
     message: Remark
     request: Remark | None = None  # its node-hours, with the arithmetic
     left_out: Remark | None = None  # what its time lacks
-    doubts: Sequence[Remark] = ()  # about the input
+    doubts: Sequence[StatedCaveat] = ()  # The caveats on the input.
     withheld: bool = False  # since one of them could overturn it
 
 
@@ -176,48 +130,41 @@ def moved(option: Option, needs: Needs, efficiency: float | None, wall_s: float 
 
 
 def recommend(curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommendation:
-    if not (best := best_of(choices, needs)):
+    """Return the best of the choices with the sentences that give it, or the reason why there is none."""
+    best = best_of(choices, needs)
+    if not best:
         return Recommendation(gpus=None, message=_nothing_fits(curve, choices))
     request = _request(curve, best, needs)
     if len({option.gpus for option in choices}) == 1:
-        only = Note.ONLY_COUNT(best=best, device=curve.device, variant=len(choices) > 1)
+        only = OnlyCount(best, curve.device, has_variants=len(choices) > 1)
         unchosen = dataclasses.replace(best, gpus=None, efficiency=None)
         return Recommendation(**vars(unchosen), message=only, request=request)
-    why: dict[str, Any] = {"deadline": needs.deadline_s}
-    if not needs.deadline_s:
-        floor, budget = _floor(needs), needs.budget or needs.max_gpu_hours
-        why = {"fastest": True, "floor": floor, "budget": budget, "both": floor and budget}
-        why["largest"] = best.gpus == choices[-1].gpus
-    why["target"] = needs.at_batch
-    why["variant"] = len({option.label for option in choices}) > 1
-    message = Note.ASK_FOR(best=best, device=curve.device, predicted=best.basis not in MEASURED, **why)
+    message = AskFor(
+        best,
+        needs,
+        curve.device,
+        floor=_floor(needs),
+        has_variants=len({option.label for option in choices}) > 1,
+        is_largest=best.gpus == choices[-1].gpus,
+    )
     return Recommendation(**vars(best), message=message, request=request)
 
 
 def _request(curve: Curve, best: Option, needs: Needs) -> Remark | None:
+    """Return the remark that works out the node-hours to ask for, if the user is making such a request."""
     if not (needs.is_request and best.wall_s):
         return None
     if not best.node_hours:
-        return Note.NO_NODE_HOURS()
-    amount, unit = (
-        (needs.tokens, "tokens") if needs.tokens else (needs.samples, curve.unit.replace("tokens", "samples"))
-    )
-    steps_s = best.wall_s - (best.overhead_s or 0.0)
-    return Note.REQUEST(
-        best=best,
-        needs=needs,
-        device=curve.device,
-        amount=not needs.at_batch and amount,
-        unit=unit,
-        rate=amount and amount / steps_s,
-        steps_hours=steps_s / 3600,
-        hours=best.wall_s / 3600,
-        runs=needs.runs or 1,
-        factor=needs.margin and 1 + needs.margin,
-        cost=best.cost and best.cost * needs.times,
-        slow_end=best.wall_interval_s and best.node_hours * best.wall_interval_s[1] / best.wall_s,
-        predicted=best.basis not in MEASURED,
-    )
+        return NoNodeHours()
+    if needs.tokens:
+        amount: float | None = needs.tokens
+        unit = "tokens"
+    else:
+        amount = needs.samples
+        unit = curve.unit.replace("tokens", "samples")
+    if needs.at_batch:  # The work to a target differs from count to count.
+        amount = None
+    return NodeHoursRequest(best, needs, amount, unit)
 
 
 def _floor(needs: Needs) -> float | None:
@@ -270,16 +217,14 @@ def _work(curve: Curve, needs: Needs) -> tuple[float | None, float | None]:
 
 
 def _nothing_fits(curve: Curve, choices: Sequence[Option]) -> Remark:
+    """Return the remark that no choice keeps the limits, with the fastest and the cheapest if they have times."""
     timed = [option for option in choices if option.wall_s and option.gpu_hours and option.gpus]
     if not timed:
-        return Note.NONE_EFFICIENT()
-    fastest, cheapest = (
-        Note.MISFIT(
-            option=option,
-            variant=len({one.label for one in timed}) > 1,
-            gpu_hours=not option.cost and option.gpu_hours,
-            device=curve.device,
-        )
-        for option in (min(timed, key=lambda option: getattr(option, key)) for key in ("wall_s", "gpu_hours"))
+        return NoneEfficient()
+    return NoneFits(
+        largest_gpus=choices[-1].gpus,
+        fastest=min(timed, key=lambda option: option.wall_s or 0.0),
+        cheapest=min(timed, key=lambda option: option.gpu_hours or 0.0),
+        device=curve.device,
+        has_variants=len({option.label for option in timed}) > 1,
     )
-    return Note.NONE_FITS(gpus=choices[-1].gpus, fastest=fastest, cheapest=cheapest != fastest and cheapest)

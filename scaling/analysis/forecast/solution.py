@@ -2,17 +2,32 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from scaling.analysis.curves.summary import Curve
-from scaling.analysis.findings.codes import Note, Remark
+from scaling.analysis.forecast.options import Needs, Option
 from scaling.analysis.forecast.predictions import Prediction
-from scaling.analysis.forecast.recommend import Needs, Option, missed_limits, moved
+from scaling.analysis.forecast.recommend import missed_limits, moved
+from scaling.analysis.phrases import joined
+from scaling.analysis.remarks import Remark
 from scaling.errors import UsageError
 
 STARTUP = "start-up"
 PAUSES = "checkpoints and evaluation"
 LARGER_BATCH = "any further epochs that a larger global batch needs"
 FLAGS = {STARTUP: "--startup 4min", PAUSES: "--pause 90s/2000", LARGER_BATCH: "--convergence"}
+
+
+@dataclass(frozen=True)
+class LowerBounds(Remark):
+    parts: Sequence[str]  # What is not included, by the keys of FLAGS.
+
+    def text(self) -> str:
+        flags = [FLAGS[part] for part in self.parts]
+        return (
+            f"Times and costs are lower bounds. Not included: {joined(self.parts, '; ')}. To add that: {joined(flags)}."
+        )
 
 
 def to_solution(option: Option, count: Prediction, baseline: Prediction, curve: Curve, needs: Needs) -> Option:
@@ -54,7 +69,7 @@ def left_out(option: Option) -> Remark | None:
     """Return the note that says what the option's time lacks, and how to add that."""
     if not option.leaves_out:
         return None
-    return Note.AT_LEAST(parts=option.leaves_out, flags=[FLAGS[part] for part in option.leaves_out])
+    return LowerBounds(option.leaves_out)
 
 
 def _startup_s(curve: Curve, gpus: int, needs: Needs) -> float | None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from scaling.analysis.curves.summary import Curve, Point
-from scaling.analysis.findings.codes import Note, having
+from scaling.analysis.findings.training_notes import WithoutDdp
 from scaling.analysis.forecast import law, margins, sharded
 from scaling.analysis.forecast.links import Link, all_reduce_s, link_at, sent_in
 from scaling.analysis.forecast.margins import Range
@@ -60,7 +60,7 @@ def can_model(curve: Curve) -> bool:
 
     A script may leave DDP out on one rank. If it does so on more, its communication is unknown.
     """
-    exchanges_by_hand = any(max(note.evidence["counts"]) > 1 for note in having(curve.notes, Note.WITHOUT_DDP))
+    exchanges_by_hand = any(isinstance(note, WithoutDdp) and max(note.counts) > 1 for note in curve.notes)
     baseline = curve.points[0]
     return bool(sent_in(curve) and baseline.phases_s and baseline.samples_per_step and not exchanges_by_hand)
 

@@ -6,13 +6,28 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.convergence.law import WorkLaw
-from scaling.analysis.convergence.notes import ConvergenceNote
 from scaling.analysis.convergence.summary import Convergence
 from scaling.analysis.curves.intervals import scaled
 from scaling.analysis.curves.summary import Curve, Interval
-from scaling.analysis.findings.codes import Note, Remark
+from scaling.analysis.forecast.options import Needs, Option
 from scaling.analysis.forecast.predictions import Prediction
-from scaling.analysis.forecast.recommend import Needs, Option, Recommendation, best_of, missed_limits
+from scaling.analysis.forecast.recommend import Recommendation, best_of, missed_limits
+from scaling.analysis.forecast.target_notes import (
+    BaselineUntrained,
+    BeyondTheRuns,
+    MayDoBetter,
+    NoTimeToTarget,
+    OtherModel,
+    PayingUnknown,
+    StillPays,
+    StopsPaying,
+    TrainFirst,
+    TrainForTable,
+    TrainInStudy,
+    UntrainedBatch,
+    WorkAtBatch,
+)
+from scaling.analysis.remarks import OfSource, Remark
 from scaling.errors import UsageError
 
 # Among an option's misses:
@@ -95,24 +110,16 @@ def where_it_stops(counts: Sequence[Prediction], device: str | None) -> Remark:
     """
     speedups = {count.gpus: count.speedup_to_target for count in counts if count.speedup_to_target}
     if len(speedups) < 2:
-        return ConvergenceNote.PAYING_UNKNOWN()
+        return PayingUnknown()
     # Time goes with 1 / speedup, and cost with gpus / speedup.
     best_gpus = min(speedups, key=lambda gpus: gpus / speedups[gpus] ** 2)
     best = next(count for count in counts if count.gpus == best_gpus)
     larger = [gpus for gpus in speedups if gpus > best_gpus]
     if not larger:
-        return ConvergenceNote.STILL_PAYS(count=best, device=device)
+        return StillPays(count=best, device=device)
     fastest_gpus = max(larger, key=lambda gpus: speedups[gpus])
     sooner = speedups[fastest_gpus] / speedups[best_gpus]
-    return ConvergenceNote.STOPS_PAYING(
-        count=best,
-        gpus=fastest_gpus,
-        sooner=sooner if sooner > 1 else None,
-        never=sooner <= 1,
-        largest=max(larger),
-        dearer=fastest_gpus / best_gpus / sooner,
-        device=device,
-    )
+    return StopsPaying(best, device, largest_gpus=max(larger), fastest_gpus=fastest_gpus, sooner=sooner)
 
 
 def with_what_to_train(
@@ -136,37 +143,34 @@ def with_what_to_train(
     if batch is None or target.law.covers(batch):
         return advice
     smallest, largest = target.law.reached_range
-    untrained = ConvergenceNote.UNTRAINED(
-        smallest=smallest, largest=largest, how=_how_to_train(batch, target.convergence)
-    )
+    untrained = UntrainedBatch(smallest=smallest, largest=largest, how=_how_to_train(batch, target.convergence))
+    gpus = by_law.gpus or 0
     if advice.gpus is None:
-        message = ConvergenceNote.TRAIN_FIRST(gpus=by_law.gpus, device=device, untrained=untrained)
-        return dataclasses.replace(advice, message=message, withheld=True)
-    message = ConvergenceNote.MAY_DO_BETTER(advice=advice.message, gpus=by_law.gpus, device=device, untrained=untrained)
-    return dataclasses.replace(advice, message=message)
+        return dataclasses.replace(advice, message=TrainFirst(gpus, device, untrained), withheld=True)
+    return dataclasses.replace(advice, message=MayDoBetter(advice.message, gpus, device, untrained))
 
 
 def target_notes(curve: Curve, counts: Sequence[Prediction], target: Target, needs: Needs) -> Iterator[Remark]:
     """Yield the notes on the training runs, and on how the plan uses them."""
     found = target.convergence
-    yield Note.OF_SOURCE(source=found.source, note=found.message)
-    yield from (Note.OF_SOURCE(source=found.source, note=note) for note in found.notes)
+    yield OfSource(source=found.source, note=found.message)
+    yield from (OfSource(source=found.source, note=note) for note in found.notes)
     if found.model and curve.work and curve.work["model"] != found.model:
-        yield ConvergenceNote.OTHER_MODEL(theirs=found.model, ours=curve.work["model"])
+        yield OtherModel(trained=found.model, timed=curve.work["model"])
     outside = [
         count for count in counts if count.speedup and UNTRAINED in _missed_runs(count.global_batch_size, target.law)
     ]
     if outside:
         smallest, largest = target.law.reached_range
-        yield ConvergenceNote.BEYOND_THE_RUNS(smallest=smallest, largest=largest)
+        yield BeyondTheRuns(smallest=smallest, largest=largest)
     baseline = next(count for count in counts if count.gpus == curve.baseline_gpus)
     if baseline in outside and baseline.global_batch_size:
         how = _how_to_train(baseline.global_batch_size, found)
-        yield ConvergenceNote.BASELINE_UNTRAINED(batch=baseline.global_batch_size, how=how)
+        yield BaselineUntrained(how)
     if needs.has_work and not needs.from_runs and needs.at_batch:
-        yield ConvergenceNote.WORK_AT_BATCH(batch=needs.at_batch)
+        yield WorkAtBatch(batch=needs.at_batch)
     elif not needs.has_work:
-        yield ConvergenceNote.NO_TIME_TO_TARGET(batch=needs.at_batch)
+        yield NoTimeToTarget(batch=needs.at_batch)
 
 
 def _work_ratio(law: WorkLaw, batch: int | None, baseline: int | None) -> tuple[float, Interval]:
@@ -227,10 +231,11 @@ def _as_if_trained(option: Option) -> Option:
     return dataclasses.replace(option, misses=tuple(miss for miss in option.misses if miss != UNTRAINED))
 
 
-def _how_to_train(batch: int, found: Convergence) -> Remark:
+def _how_to_train(batch: int, found: Convergence) -> TrainInStudy | TrainForTable:
+    """Return the advice on how to add a training run at that global batch to those that there are."""
     if found.runs:  # Only a study has them.
-        return ConvergenceNote.TRAIN_IN_STUDY(batch=batch, source=found.source)
-    return ConvergenceNote.TRAIN_FOR_TABLE(batch=batch, source=found.source)
+        return TrainInStudy(batch=batch, source=found.source)
+    return TrainForTable(batch=batch, source=found.source)
 
 
 def _half_widths(value: float, interval: Interval | None) -> tuple[float, float]:

@@ -4,12 +4,12 @@ import dataclasses
 from pathlib import Path
 
 from scaling.analysis.convergence.summary import Convergence
+from scaling.analysis.remarks import texts_of
 from scaling.record.store import Run, Study
 from scaling.report import plots
 from scaling.report.convergence import learning_chart
 from scaling.report.exports import as_json
 from scaling.report.mlflow.runs import WantedRun, launch_run, summary_run
-from scaling.report.templates import texts_of
 
 
 def learning_run(run: Run) -> WantedRun:

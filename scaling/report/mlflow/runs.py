@@ -13,15 +13,16 @@ from scaling.analysis.curves.build import with_measurements
 from scaling.analysis.curves.figures import launch_figures
 from scaling.analysis.curves.gpu import all_reasons, gpu_figures
 from scaling.analysis.curves.mfu import with_mfu
+from scaling.analysis.curves.notes import SandboxGpus
 from scaling.analysis.curves.speedup import speedup_points
 from scaling.analysis.curves.summary import Curve, Summary
-from scaling.analysis.findings.codes import MAIN_CAVEATS, Note, having
+from scaling.analysis.findings.caveats import MAIN_CAVEATS
+from scaling.analysis.remarks import having, texts_of
 from scaling.record.rules import values_of
 from scaling.record.serial import digest
 from scaling.record.store import Run, Study
 from scaling.report.files import write_summary
 from scaling.report.tables import ranks_name
-from scaling.report.templates import text_of, texts_of
 
 STATUSES = {"ok": "FINISHED", "interrupted": "KILLED"}  # any other is FAILED
 MOST_SERIES_POINTS = 2000  # of step times and losses; result.json has them all
@@ -150,7 +151,7 @@ def summary_run(
 
 def with_sandbox_label(name: str, runs: Sequence[Run]) -> str:
     """Return a run's name, with a label if any of its launches is from the GPU sandbox."""
-    label = text_of(Note.SANDBOX())
+    label = SandboxGpus().text()
     if label not in name and any(run.result.sandbox for run in runs):
         return f"{name} ({label})"
     return name

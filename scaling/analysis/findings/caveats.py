@@ -1,0 +1,82 @@
+"""Which findings and notes are caveats on a curve's rates, and how far each may have moved them.
+
+Every verdict goes by the lists here.
+"""
+
+import math
+
+from scaling.analysis.curves.notes import CpuRanks, ImportedTable, SandboxGpus, SyntheticData
+from scaling.analysis.curves.speedup import Superlinear
+from scaling.analysis.curves.summary import Curve
+from scaling.analysis.curves.table_notes import ColumnChanges, FlatRate, RunsWithoutFigure, SuspectFigures
+from scaling.analysis.findings.batches import IdenticalInputs, IdenticalLoaders
+from scaling.analysis.findings.hardware import Throttling
+from scaling.analysis.findings.pooling import BaselinesDiffer, MixedDrivers, MixedLayouts, Overlapped
+from scaling.analysis.findings.stability import LaunchesDrift, Noisy, StepsDrift
+from scaling.analysis.findings.timing_notes import (
+    Crowded,
+    HeadStart,
+    Overflowed,
+    Recompiled,
+    ShortWarmup,
+    UnlikeTheData,
+)
+from scaling.analysis.findings.training_notes import BatchOnTrust, OtherBatch
+from scaling.analysis.findings.windows import ShortWindow
+from scaling.analysis.remarks import Remark, having
+
+# These say what kind of figures a curve has, and go wherever one of its figures goes. They move no rate.
+MAIN_CAVEATS = (SandboxGpus, CpuRanks, SyntheticData, ImportedTable)
+
+# With one of these, a rate may be anything.
+VOIDING = (SuspectFigures, FlatRate, IdenticalLoaders, IdenticalInputs)
+# For each of these, `swing` says how far it may have moved a rate.
+SIZED = (ShortWindow, BaselinesDiffer, StepsDrift, HeadStart, UnlikeTheData)
+# These are not known to move one count more than another, or else the intervals hold them already.
+UNSIZED = (
+    Noisy,
+    Superlinear,
+    Overlapped,
+    LaunchesDrift,
+    MixedLayouts,
+    MixedDrivers,
+    Throttling,
+    ColumnChanges,
+    RunsWithoutFigure,
+    Crowded,
+    OtherBatch,
+    BatchOnTrust,
+    Recompiled,
+    Overflowed,
+    ShortWarmup,
+)
+RATE_CAVEATS = (*VOIDING, *SIZED, *UNSIZED)
+
+
+def caveats_of(curve: Curve) -> list[Remark]:
+    """Return the curve's findings and notes that are caveats on its rates."""
+    return having([*curve.findings, *curve.notes], *RATE_CAVEATS)
+
+
+def swing(caveat: Remark) -> float:
+    """Return the share by which a caveat may have moved a rate. It is infinite for one that voids the rate."""
+    if isinstance(caveat, VOIDING):
+        return math.inf
+    if not isinstance(caveat, SIZED):
+        return 0.0
+    match caveat:  # mypy reports a class of SIZED that has no case here.
+        case ShortWindow():
+            return caveat.pauses.uncertainty
+        case BaselinesDiffer():
+            return caveat.faster_by / 2
+        case StepsDrift():
+            return abs(caveat.change) / 2
+        case HeadStart():
+            return caveat.share
+        case UnlikeTheData():
+            return abs(caveat.imbalance)
+
+
+def is_void(curve: Curve) -> bool:
+    """Return whether a caveat voids the curve's rates, so that no verdict may rest on them."""
+    return any(isinstance(caveat, VOIDING) for caveat in caveats_of(curve))

@@ -1,0 +1,186 @@
+"""The findings on the hardware: a loss at the node boundary, a slow link and a throttled GPU."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scaling.analysis.curves.gpu import gpu_figures, mean_of_known
+from scaling.analysis.curves.summary import AllReduce, Curve, Point
+from scaling.analysis.findings.causes import WORTH_NAMING, really_loses
+from scaling.analysis.findings.remedies import ByCount, ranks_of, sending_less
+from scaling.analysis.phrases import either_of, joined
+from scaling.analysis.remarks import Finding
+from scaling.analysis.units import bit_rate, size
+from scaling.record.result import RankResult
+from scaling.record.spec import count_of
+
+CLIFF = 0.85  # The share of one node's efficiency below which a second node is a cliff.
+MIN_NETWORK_SHARE = 0.25  # Of the network's rate, which an all-reduce should reach.
+MIN_NVLINK_BYTES_PER_S = 20e9  # About what PCIe gives.
+# A smaller all-reduce shows the latency, and not the bandwidth.
+MIN_BYTES_FOR_A_RATE = 4e6
+MIN_BYTES_FOR_NVLINK = 32e6
+HARMFUL_THROTTLES = frozenset({"hardware_slowdown", "software_thermal", "hardware_thermal", "power_brake"})
+THROTTLED_SHARE = 0.1  # Of a GPU's readings.
+CLOCK_DROP = 0.9  # The share of the baseline's clock below which a GPU is slower.
+
+
+@dataclass(frozen=True)
+class NodeCliff(Finding):
+    code = "node_cliff"
+
+    inside: Point  # The last point on one node.
+    across: Point  # The next one.
+    device: str | None
+
+    def text(self) -> str:
+        inside = self.inside
+        across = self.across
+        text = (
+            f"At the node boundary, efficiency falls from {inside.efficiency:.0%} on "
+            f"{count_of(inside.gpus, self.device)} to {across.efficiency:.0%} on {across.gpus}"
+        )
+        before = inside.all_reduce.bus_bytes_per_s if inside.all_reduce else None
+        after = across.all_reduce.bus_bytes_per_s if across.all_reduce else None
+        if before and after:
+            text += f", and the bus bandwidth from {bit_rate(before)} to {bit_rate(after)}"
+        text += ". Stay on one node, or send less"
+        if self.remedies:
+            text += f" with {either_of(self.remedies)}"
+        return f"{text}."
+
+
+@dataclass(frozen=True)
+class SlowNetwork(Finding):
+    code = "slow_link"
+
+    link: AllReduce
+    network_gbit: float
+    device: str | None
+
+    def text(self) -> str:
+        text = (
+            f"Between nodes, an all-reduce of {size(self.link.bytes)} reaches {bit_rate(self.link.bus_bytes_per_s)}, "
+            f"on a network of {self.network_gbit:g} Gbit/s."
+        )
+        if self.device == "cpu":
+            return f"{text} Check GLOO_SOCKET_IFNAME."
+        return (
+            f"{text} NCCL may have fallen back to TCP: run with NCCL_DEBUG=INFO, and check NCCL_IB_HCA and "
+            "NCCL_SOCKET_IFNAME."
+        )
+
+
+@dataclass(frozen=True)
+class SlowNvlink(Finding):
+    code = "slow_link"
+
+    link: AllReduce
+    gpus: int
+    device: str | None
+
+    def text(self) -> str:
+        return (
+            f"On {count_of(self.gpus, self.device)} with NVLink, an all-reduce of {size(self.link.bytes)} reaches "
+            f"{bit_rate(self.link.bus_bytes_per_s)}, which is PCIe's speed. See whether nvidia-smi topo -m links them "
+            "all, and that NCCL_P2P_DISABLE is unset."
+        )
+
+
+@dataclass(frozen=True)
+class Throttling(Finding):
+    code = "throttling"
+
+    gpus: int
+    device: str | None
+    rank: int
+    host: str
+    gpu: str | None
+    share: float
+    reasons: Sequence[str]
+    slower_mhz: float | None  # Its clock, if that is well below the baseline's.
+    baseline_mhz: float | None
+
+    def text(self) -> str:
+        text = (
+            f"On {count_of(self.gpus, self.device)}, rank {self.rank} ({self.host}, {self.gpu}) was throttled in "
+            f"{self.share:.0%} of its readings ({joined(self.reasons)})"
+        )
+        if self.slower_mhz and self.baseline_mhz:
+            text += f", at {self.slower_mhz:,.0f} MHz against the baseline's {self.baseline_mhz:,.0f}"
+        return f"{text}. Tell the admin, or try another node."
+
+
+def find_node_cliff(curve: Curve, by_count: ByCount) -> Finding | None:
+    """Return a finding if efficiency falls steeply from several ranks on one node to the next count, on more nodes."""
+    for inside, across in itertools.pairwise(curve.points):
+        crosses_boundary = inside.gpus > 1 and inside.nodes == 1 and (across.nodes or 1) > 1
+        falls = across.efficiency < CLIFF * inside.efficiency and really_loses(across)
+        if crosses_boundary and falls and _may_be_the_network(inside, across):
+            added_s = (1 - across.efficiency / inside.efficiency) * (across.step_s or 0)
+            return NodeCliff(inside, across, curve.device, remedies=sending_less(by_count, curve, across, added_s))
+    return None
+
+
+def _may_be_the_network(inside: Point, across: Point) -> bool:
+    """Return whether the share lost to communication grew from the first point to the second, or is not known."""
+    share = across.lost["communication"]
+    return share is None or share - (inside.lost["communication"] or 0.0) >= WORTH_NAMING
+
+
+def find_slow_link(curve: Curve, by_count: ByCount) -> Finding | None:
+    """Return the finding for the largest count whose all-reduce is far slower than its network or NVLink allows."""
+    for point in reversed(curve.points):
+        link = point.all_reduce
+        if link is None or link.bytes < MIN_BYTES_FOR_A_RATE:
+            continue
+        run = by_count[point.gpus][-1]
+        environments = [rank.environment for rank in run.result.ranks]
+        gbit = run.spec.place.network_gbit or min(environment.infiniband_gbit or 0.0 for environment in environments)
+        if run.spec.place.nodes > 1 and link.bus_bytes_per_s < MIN_NETWORK_SHARE * gbit * 1e9 / 8:
+            return SlowNetwork(link, gbit, curve.device)
+        on_nvlink = run.spec.place.nodes == 1 and all(environment.nvlinks for environment in environments)
+        if on_nvlink and link.bytes >= MIN_BYTES_FOR_NVLINK and link.bus_bytes_per_s < MIN_NVLINK_BYTES_PER_S:
+            return SlowNvlink(link, point.gpus, curve.device)
+    return None
+
+
+def find_throttling(curve: Curve, by_count: ByCount) -> Finding | None:
+    """Return the finding for the first GPU that was often throttled, looking at the largest count first."""
+    baseline_ranks = ranks_of(by_count[curve.baseline_gpus])
+    baseline_mhz = mean_of_known([gpu_figures(rank.window.gpu).sm_clock_mhz for rank in baseline_ranks])
+    for gpus in sorted(by_count, reverse=True):
+        for rank in ranks_of(by_count[gpus]):
+            finding = _throttling_of(rank, gpus, curve.device, baseline_mhz)
+            if finding:
+                return finding
+    return None
+
+
+def _throttling_of(rank: RankResult, gpus: int, device: str | None, baseline_mhz: float | None) -> Finding | None:
+    """Return a finding if that rank's GPU was harmfully throttled in enough of its readings.
+
+    A busy GPU is often at its power cap. That is a problem only where it runs slower than the baseline's did.
+    """
+    if not (rank.window.gpu and rank.window.gpu.samples):
+        return None
+    mhz = gpu_figures(rank.window.gpu).sm_clock_mhz
+    is_slower = mhz and baseline_mhz and mhz < CLOCK_DROP * baseline_mhz
+    harmful = set(HARMFUL_THROTTLES)
+    if is_slower:
+        harmful.add("power_cap")
+    reasons_by_reading = [harmful.intersection(sample.throttle_reasons or ()) for sample in rank.window.gpu.samples]
+    share = sum(bool(reasons) for reasons in reasons_by_reading) / len(reasons_by_reading)
+    if share < THROTTLED_SHARE:
+        return None
+    return Throttling(
+        gpus=gpus,
+        device=device,
+        rank=rank.rank,
+        host=rank.environment.host,
+        gpu=rank.environment.device_uuid,
+        share=share,
+        reasons=sorted(set().union(*reasons_by_reading)),
+        slower_mhz=mhz if is_slower else None,
+        baseline_mhz=baseline_mhz,
+    )

@@ -1,0 +1,135 @@
+"""The findings for training that waits for its input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scaling.analysis.curves.summary import Curve, Point
+from scaling.analysis.findings.losses import TUNE_TRIES_THAT, Loss, Slowdown, lost_seconds, slowdown_of
+from scaling.analysis.findings.remedies import ByCount, gain_from_saving, ranks_of, remedies
+from scaling.analysis.findings.windows import pausing
+from scaling.analysis.phrases import either_of, joined, up_to
+from scaling.analysis.remarks import Finding, Remedy
+from scaling.analysis.units import duration
+from scaling.record.spec import count_of
+
+
+@dataclass(frozen=True)
+class LoaderAdvice:
+    """What the user could do by hand about a wait for input. At most one of the gains is given."""
+
+    restart_gain: float | None = None  # From workers that persist between epochs.
+    stall_gain: float | None = None  # From storage that does not stall.
+    workers_gain: float | None = None  # From more workers, where no override can set them.
+
+    def added_to(self, text: str, remedies: Sequence[Remedy]) -> str:
+        """Return the text, followed by this advice and by the remedies."""
+        if self.restart_gain:
+            text += (
+                " Most of that is the loader's workers starting anew in each epoch. Give the DataLoader "
+                f"persistent_workers=True ({up_to(self.restart_gain)})."
+            )
+        if self.stall_gain:
+            text += (
+                " It comes in rare, long stalls, which more workers would not hide. Look at the storage, or copy the "
+                f"data to a local disk ({up_to(self.stall_gain)})."
+            )
+        if self.workers_gain:
+            text += (
+                f" Load the batches in a DataLoader with more workers, and cores for them ({up_to(self.workers_gain)})."
+            )
+        if remedies:
+            text += f" Try {either_of(remedies)}. {TUNE_TRIES_THAT}"
+        return text
+
+
+@dataclass(frozen=True)
+class InputBound(Finding):
+    code = "input_bound"
+
+    loss: Loss
+    slowdown: Slowdown
+    advice: LoaderAdvice
+
+    def text(self) -> str:
+        text = f"{self.loss.amount()} go to waiting for input: {self.slowdown.text()}."
+        return self.advice.added_to(text, self.remedies)
+
+
+@dataclass(frozen=True)
+class StarvedBaseline(Finding):
+    code = "input_bound"
+
+    gpus: int
+    device: str | None
+    wait_s: float
+    step_s: float
+    advice: LoaderAdvice
+
+    def text(self) -> str:
+        text = (
+            f"Even on {count_of(self.gpus, self.device)}, training waits for input for {duration(self.wait_s)} of a "
+            f"step of {duration(self.step_s)}."
+        )
+        return self.advice.added_to(text, self.remedies)
+
+
+@dataclass(frozen=True)
+class LoadsForAll(Finding):
+    code = "input_bound"
+
+    loss: Loss
+    slowdown: Slowdown
+    loading_ranks: Sequence[int]
+    gain: float
+
+    def text(self) -> str:
+        return (
+            f"{self.loss.amount()} go to waiting for input on rank {joined(self.loading_ranks)}, which loads for the "
+            f"others too: {self.slowdown.text()}. Give each rank a DataLoader for its own part of the data "
+            f"({up_to(self.gain)})."
+        )
+
+
+def explain_input(loss: Loss, point: Point, curve: Curve, by_count: ByCount) -> Finding:
+    """Return the finding for the efficiency that a point loses to waiting for input."""
+    slowdown = slowdown_of("input", point, curve)
+    ranks = by_count[point.gpus][-1].result.ranks
+    loading_ranks = [rank.rank for rank in ranks if rank.window.input]
+    if ranks[0].workload.script and 0 < len(loading_ranks) < len(ranks):
+        return LoadsForAll(loss, slowdown, loading_ranks, gain=gain_from_saving(point, lost_seconds("input", point)))
+    advice, to_try = advise_on_input(by_count, point)
+    return InputBound(loss, slowdown, advice, remedies=to_try)
+
+
+def advise_on_input(by_count: ByCount, point: Point) -> tuple[LoaderAdvice, list[Remedy]]:
+    """Return what would shorten the point's wait for input: the advice to follow by hand, and the overrides to try."""
+    assert point.parts_s
+    wait_s = point.parts_s["input"]
+    runs = by_count[point.gpus]
+    training = runs[-1].spec.training
+    loaders = [rank.window.input for rank in ranks_of(runs) if rank.window.input]
+
+    restart_share = sum(loader.restart_s for loader in loaders) / (sum(loader.wait_s for loader in loaders) or 1)
+    if restart_share > 0.5:
+        return LoaderAdvice(restart_gain=gain_from_saving(point, restart_share * wait_s)), []
+
+    cache = []
+    if training.data and not training.data.decoded_file:
+        cache = remedies(by_count, {"data.cache": True}, gain=gain_from_saving(point, wait_s))
+    pauses = pausing(runs)
+    stalled_s = pauses.per_step_s if pauses else 0.0
+    if stalled_s > wait_s / 2:
+        return LoaderAdvice(stall_gain=gain_from_saving(point, min(wait_s, stalled_s))), cache
+
+    workers = loaders[0].workers if loaders else None
+    saved_s = wait_s
+    if workers != 0:
+        # Twice the workers halve the time between two batches, which is the step's while it waits for them.
+        saved_s = min(wait_s, (point.step_s or 0.0) / 2)
+    gain = gain_from_saving(point, saved_s)
+    more_workers = []
+    if workers in (None, training.loader_workers):  # Otherwise the loader does not heed that key.
+        more_workers = remedies(by_count, {"loader_workers": max(2, 2 * training.loader_workers)}, gain=gain)
+    if more_workers or cache:
+        return LoaderAdvice(), [*more_workers, *cache]
+    return LoaderAdvice(workers_gain=gain), []

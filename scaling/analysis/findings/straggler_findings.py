@@ -1,0 +1,162 @@
+"""The findings for ranks that wait for one another. `stragglers.py` decides which of them applies."""
+
+from dataclasses import dataclass
+
+from scaling.analysis.findings.losses import Loss
+from scaling.analysis.phrases import either_of, up_to, with_remedies
+from scaling.analysis.remarks import Finding
+from scaling.analysis.units import duration
+
+
+@dataclass(frozen=True)
+class SlowRank(Finding):
+    code = "slow_rank"
+
+    loss: Loss
+    rank: int
+    host: str
+    gpu: str | None
+    slow_s: float
+    fastest_s: float
+    nearly_as_slow: int  # The number of other ranks that are.
+    same_inputs: bool  # Their sizes were recorded, and do not explain it.
+
+    def text(self) -> str:
+        place = f"{self.host}, {self.gpu}" if self.gpu else self.host
+        text = (
+            f"{self.loss.amount()} go to a slow rank: rank {self.rank} ({place}) computes for {duration(self.slow_s)} "
+            f"a step, and the fastest for {duration(self.fastest_s)}"
+        )
+        if self.same_inputs:
+            text += ", on inputs of the same size"
+        text += "."
+        if self.nearly_as_slow:
+            verb = "is" if self.nearly_as_slow == 1 else "are"
+            text += f" {self.nearly_as_slow} more {verb} nearly as slow."
+        text += " Check what else runs there, and try"
+        if self.remedies:
+            text += f" {either_of(self.remedies)} or"
+        return f"{text} another node."
+
+
+@dataclass(frozen=True)
+class ExtraCalls(Finding):
+    code = "slow_rank"
+
+    loss: Loss
+    rank: int
+    calls: int
+    steps: int
+    fastest_calls: int
+
+    def text(self) -> str:
+        return (
+            f"{self.loss.amount()} go to a rank with more work: rank {self.rank} calls its model more often than it "
+            f"steps, {self.calls} times in {self.steps} steps against {self.fastest_calls} on the fastest rank. It may "
+            "be skipping batches after their forward pass."
+        )
+
+
+@dataclass(frozen=True)
+class ValidatesAlone(Finding):
+    code = "slow_rank"
+
+    loss: Loss
+    rank: int
+    extra_s: float
+    gain: float
+
+    def text(self) -> str:
+        return (
+            f"{self.loss.amount()} go to a rank with more work: rank {self.rank} validates while the others wait, for "
+            f"{duration(self.extra_s)} a step on average. Divide the validation among the ranks ({up_to(self.gain)})."
+        )
+
+
+@dataclass(frozen=True)
+class LargerInputs(Finding):
+    code = "slow_rank"
+
+    loss: Loss
+    rank: int
+    size_ratio: float
+    gain: float
+
+    def text(self) -> str:
+        return (
+            f"{self.loss.amount()} go to a rank with more work: rank {self.rank} has inputs {self.size_ratio:.2f} "
+            f"times the size of the fastest rank's. Give every rank batches of the same size ({up_to(self.gain)})."
+        )
+
+
+@dataclass(frozen=True)
+class MovedWork(Finding):
+    code = "slow_rank"
+
+    loss: Loss
+    rank: int
+    slow_s: float
+    fastest_s: float
+    ideal_s: float
+    gain: float
+
+    def text(self) -> str:
+        return (
+            f"{self.loss.amount()} go to a rank with more work: rank {self.rank} computes for {duration(self.slow_s)} "
+            f"a step and the fastest for {duration(self.fastest_s)}, where an even share would be "
+            f"{duration(self.ideal_s)}. Divide that work evenly, as by balancing the load of experts "
+            f"({up_to(self.gain)})."
+        )
+
+
+@dataclass(frozen=True)
+class PausesOutOfPhase(Finding):
+    code = "pauses"
+
+    loss: Loss
+    pause_s: float
+    period: int | None
+    gain: float
+
+    def text(self) -> str:
+        text = f"{self.loss.amount()} go to pauses that are out of phase: each rank stops for {duration(self.pause_s)}"
+        if self.period:
+            text += f" every {self.period} steps"
+        return (
+            f"{text}, and the others wait. Make all ranks pause in the same step ({up_to(self.gain)}). For Python's "
+            "garbage collector, call gc.disable(), and then gc.collect() on every rank together."
+        )
+
+
+@dataclass(frozen=True)
+class UnevenInputs(Finding):
+    code = "uneven_steps"
+
+    loss: Loss
+    size_ratio: float
+    gain: float
+
+    def text(self) -> str:
+        return (
+            f"{self.loss.amount()} go to batches of uneven size: in each step, the slowest rank's input is on average "
+            f"{self.size_ratio:.2f} times the size of the fastest's. Give all ranks batches of similar length in the "
+            f"same step ({up_to(self.gain)})."
+        )
+
+
+@dataclass(frozen=True)
+class UnevenSteps(Finding):
+    code = "uneven_steps"
+
+    loss: Loss
+    added_s: float
+    same_inputs: bool  # Their sizes were recorded, and do not explain it.
+
+    def text(self) -> str:
+        text = (
+            f"{self.loss.amount()} go to waiting for whichever rank is slowest in each step, {duration(self.added_s)} "
+            "on average. No rank is always the slow one"
+        )
+        if self.same_inputs:
+            text += ", and the size of their inputs does not explain it"
+        return with_remedies(f"{text}. Look for other work on the machine.", self.remedies)

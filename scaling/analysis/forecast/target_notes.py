@@ -1,0 +1,158 @@
+"""The notes of a plan that goes by the time to reach a target."""
+
+from dataclasses import dataclass
+
+from scaling.analysis.forecast.predictions import Prediction
+from scaling.analysis.remarks import Remark
+from scaling.record.spec import count_of
+
+
+@dataclass(frozen=True)
+class OtherModel(Remark):
+    trained: str
+    timed: str
+
+    def text(self) -> str:
+        return f"the training runs are of {self.trained}, and the timings of {self.timed}"
+
+
+@dataclass(frozen=True)
+class BeyondTheRuns(Remark):
+    smallest: int
+    largest: int
+
+    def text(self) -> str:
+        return (
+            f"the trained range is global batches of {self.smallest:,} to {self.largest:,}. Outside it the work is the "
+            "law's estimate, and no count is recommended"
+        )
+
+
+@dataclass(frozen=True)
+class WorkAtBatch(Remark):
+    batch: int
+
+    def text(self) -> str:
+        return f"the work that you gave was taken to be what a global batch of {self.batch:,} needs"
+
+
+@dataclass(frozen=True)
+class NoTimeToTarget(Remark):
+    batch: int | None
+
+    def text(self) -> str:
+        text = "for times and costs, give --samples with the work"
+        if self.batch:
+            text += f" at a global batch of {self.batch:,}"
+        return text
+
+
+@dataclass(frozen=True)
+class StopsPaying(Remark):
+    count: Prediction
+    device: str | None
+    largest_gpus: int
+    fastest_gpus: int  # Of the larger counts, the one that reaches the target soonest.
+    sooner: float  # Its speed to the target over that of `count`.
+
+    def text(self) -> str:
+        count = self.count
+        text = (
+            f"More GPUs stop paying at {count_of(count.gpus, self.device)}, with {count.speedup:.1f} times the "
+            f"baseline's throughput and {count.speedup_to_target:.1f} times its speed to the target."
+        )
+        if self.sooner <= 1:
+            return f"{text} No larger count, up to {self.largest_gpus}, gets there sooner."
+        dearer = self.fastest_gpus / count.gpus / self.sooner
+        return (
+            f"{text} {self.fastest_gpus} get there {self.sooner:.2f} times sooner than that, at {dearer:.1f} times the "
+            "cost."
+        )
+
+
+@dataclass(frozen=True)
+class StillPays(Remark):
+    count: Prediction
+    device: str | None
+
+    def text(self) -> str:
+        return (
+            f"More GPUs still pay at {count_of(self.count.gpus, self.device)}, the largest count with a figure in the "
+            f"trained range: it has {self.count.speedup:.1f} times the baseline's throughput, and "
+            f"{self.count.speedup_to_target:.1f} times its speed to the target."
+        )
+
+
+@dataclass(frozen=True)
+class PayingUnknown(Remark):
+    def text(self) -> str:
+        return "Fewer than two counts lie in the trained range, so it is not known where more GPUs stop paying."
+
+
+@dataclass(frozen=True)
+class TrainInStudy(Remark):
+    batch: int
+    source: str
+
+    def text(self) -> str:
+        return f"repeat the scaling.converge command of the study {self.source} with converge.batches={self.batch}"
+
+
+@dataclass(frozen=True)
+class TrainForTable(Remark):
+    batch: int
+    source: str
+
+    def text(self) -> str:
+        return f"train to the target at a global batch of {self.batch:,}, and add that run to {self.source}"
+
+
+@dataclass(frozen=True)
+class BaselineUntrained(Remark):
+    how: TrainInStudy | TrainForTable
+
+    def text(self) -> str:
+        return (
+            "the baseline lies outside the trained range, so each efficiency and its interval rest on the law's "
+            f"estimate of the baseline's work. To measure that, {self.how.text()}"
+        )
+
+
+@dataclass(frozen=True)
+class UntrainedBatch(Remark):
+    smallest: int
+    largest: int
+    how: TrainInStudy | TrainForTable
+
+    def text(self) -> str:
+        return (
+            f"that global batch lies outside the trained range of {self.smallest:,} to {self.largest:,}. To settle it, "
+            f"{self.how.text()}."
+        )
+
+
+@dataclass(frozen=True)
+class TrainFirst(Remark):
+    gpus: int
+    device: str | None
+    untrained: UntrainedBatch
+
+    def text(self) -> str:
+        return (
+            f"No count is recommended yet. The answer hangs on {count_of(self.gpus, self.device)}, but "
+            f"{self.untrained.text()}"
+        )
+
+
+@dataclass(frozen=True)
+class MayDoBetter(Remark):
+    advice: Remark
+    gpus: int
+    device: str | None
+    untrained: UntrainedBatch
+
+    def text(self) -> str:
+        return (
+            f"{self.advice.text()} By the law alone {count_of(self.gpus, self.device)} would do better, but "
+            f"{self.untrained.text()}"
+        )

@@ -1,0 +1,46 @@
+"""Parts of sentences that several notes and findings share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from scaling.analysis.remarks import Remedy
+from scaling.record.keys import show
+
+
+def counted(count: int, noun: str) -> str:
+    """Return the count with its noun, as in "1 node" or "2 nodes"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def joined(items: Iterable[object], separator: str = ", ") -> str:
+    """Return the items as one text, with the separator between them."""
+    return separator.join(str(item) for item in items)
+
+
+def up_to(gain: float) -> str:
+    """Return the most that a change can gain, as in "up to 30% faster". `gain` is a ratio of rates."""
+    if gain < 2:
+        return f"up to {gain - 1:.0%} faster"
+    return f"up to {gain:.1f} times as fast"
+
+
+def either_of(remedies: Sequence[Remedy]) -> str:
+    """Return the remedies as alternatives, as in "threads=1 (up to 30% faster) or profile=true"."""
+    alternatives = []
+    for remedy in remedies:
+        alternative = " ".join(remedy.overrides)
+        if remedy.gain:
+            alternative += f" ({up_to(remedy.gain)})"
+        alternatives.append(alternative)
+    return " or ".join(alternatives)
+
+
+def with_remedies(text: str, remedies: Sequence[Remedy]) -> str:
+    """Return the text, followed by a sentence that says to try the remedies if there are any."""
+    if not remedies:
+        return text
+    return f"{text} Try {either_of(remedies)}."
+
+
+def against(differences: Mapping[str, tuple[object, object]]) -> str:
+    """Return the settings that differ with both of their values, as in "threads (1 against 2)"."""
+    return ", ".join(f"{name} ({show(ours)} against {show(theirs)})" for name, (ours, theirs) in differences.items())

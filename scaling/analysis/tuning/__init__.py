@@ -1,1 +1,0 @@
-"""Choosing what to try, and proving what was found. Nothing here starts a launch."""
