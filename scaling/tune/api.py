@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from scaling.analysis.forecast.target import with_the_works_doubt
-from scaling.analysis.tuning.notes import TuneNote
 from scaling.config.amounts import read_duration
 from scaling.config.flags import read_flag, words_in
 from scaling.config.hardware import shape_in, shape_on
@@ -42,6 +41,7 @@ from scaling.run.api import no_gpu_found, report_on
 from scaling.tune import changes
 from scaling.tune import search as searching
 from scaling.tune.answer import outcome_of
+from scaling.tune.notes import NotStarted
 from scaling.tune.summary import Tuned
 from scaling.tune.text import tune_sections
 from scaling.tune.trials import Trials, seen_batch
@@ -89,7 +89,7 @@ def tune(
     (plan,) = plan_studies([request], functools.partial(shape_in, place))
     original, search = _opened(plan, asked, dry_run=request.dry_run)
     if request.dry_run:
-        return _result(Tuned(message=TuneNote.NOT_STARTED()))
+        return _result(Tuned(message=NotStarted()))
     return search_in(place, search, original, plan.folder, start)
 
 
@@ -160,11 +160,11 @@ def _submit(request: Request, asked: Search, login_node: Place) -> Result:
     submit.show_jobs(plan.folder, [plan.drafts[-1:]], partition, dry_run=request.dry_run)
     original, search = _opened(plan, asked, dry_run=request.dry_run)
     if request.dry_run:
-        return _result(Tuned(message=TuneNote.NOT_STARTED()))
+        return _result(Tuned(message=NotStarted()))
     job = submit.submit_job(plan.folder, [original], partition)
     if not request.cluster.wait:
         tell(f"The result will be at the end of that log, and in {plan.folder / 'tuning' / search.id}.md")
-        return _result(Tuned(message=TuneNote.NOT_STARTED(job=job.slurm_id)))
+        return _result(Tuned(message=NotStarted(job=job.slurm_id)))
     follow(plan.folder, [job])
     ended = next(one for one in load_searches(plan.folder) if one.id == search.id)
     if "message" not in ended.outcome:
