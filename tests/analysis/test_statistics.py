@@ -65,6 +65,6 @@ def test_the_baseline_is_the_smallest_count():
 
 
 def test_superlinear_is_a_finding_unless_noise_explains_it():
-    (finding,) = superlinear(speedup_points({1: [99, 101, 100], 2: [239, 240, 241]}))
+    (finding,) = superlinear(speedup_points({1: [99, 101, 100], 2: [239, 240, 241]}), "cuda")
     assert (finding.code, finding.gpus) == ("superlinear", 2)
-    assert superlinear(speedup_points({1: [80, 100, 120], 2: [200, 220, 240]})) == []
+    assert superlinear(speedup_points({1: [80, 100, 120], 2: [200, 220, 240]}), "cuda") == []

@@ -43,7 +43,7 @@ class Straggling:
     step: Breakdown
     slow: RankResult
     fast: RankResult
-    behind_s: float  # By which the slow rank's mean work exceeds the fast one's
+    behind_s: float  # By which the slow rank's mean work exceeds the fast one's.
     lost_s: float  # What the point loses to stragglers in a step.
     is_always_slow: bool
 
