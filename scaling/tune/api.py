@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from scaling.analysis.forecast.target import with_the_works_doubt
-from scaling.analysis.tuning.notes import TuneNote
 from scaling.config.amounts import read_duration
 from scaling.config.flags import read_flag, words_in
 from scaling.config.hardware import Shape, shape_in
@@ -38,6 +37,7 @@ from scaling.report.sections import as_markdown
 from scaling.tune import changes
 from scaling.tune import search as searching
 from scaling.tune.answer import outcome_of
+from scaling.tune.notes import NotStarted
 from scaling.tune.summary import Tuned
 from scaling.tune.text import tune_sections
 from scaling.tune.trials import Trials, seen_batch
@@ -81,7 +81,7 @@ def tune(
     plan = _plan(request, functools.partial(shape_in, place))
     original, search = _open_search(plan, asked, request)
     if request.dry_run:
-        return _result(Tuned(message=TuneNote.NOT_STARTED()))
+        return _result(Tuned(message=NotStarted()))
     return search_in(place, search, original, plan.folder, start)
 
 
@@ -166,12 +166,12 @@ def _submit(request: Request, asked: Search, queue: Queue, login_node: Place) ->
     submission.preview(plan.folder, [plan.drafts[-1:]])
     original, search = _open_search(plan, asked, request)
     if request.dry_run:
-        return _result(Tuned(message=TuneNote.NOT_STARTED()))
+        return _result(Tuned(message=NotStarted()))
     submission.submit({plan.folder: [[original]]})
     (job,) = submission.jobs[plan.folder]
     if not request.cluster.wait:
         tell(f"The result will be at the end of that log, and in {plan.folder / 'tuning' / search.id}.md")
-        return _result(Tuned(message=TuneNote.NOT_STARTED(job=job.slurm_id)))
+        return _result(Tuned(message=NotStarted(job=job.slurm_id)))
     submission.follow(plan.folder)
     ended = next(stored for stored in load_searches(plan.folder) if stored.id == search.id)
     if "message" not in ended.outcome:
