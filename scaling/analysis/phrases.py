@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from scaling.analysis.remarks import Remedy
-from scaling.record.keys import show
+from scaling.record.keys import as_typed_value
 
 
 def counted(count: int, noun: str) -> str:
@@ -43,4 +43,7 @@ def with_remedies(text: str, remedies: Sequence[Remedy]) -> str:
 
 def against(differences: Mapping[str, tuple[object, object]]) -> str:
     """Return the settings that differ with both of their values, as in "threads (1 against 2)"."""
-    return ", ".join(f"{name} ({show(ours)} against {show(theirs)})" for name, (ours, theirs) in differences.items())
+    return ", ".join(
+        f"{name} ({as_typed_value(ours)} against {as_typed_value(theirs)})"
+        for name, (ours, theirs) in differences.items()
+    )

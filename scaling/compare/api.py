@@ -10,7 +10,7 @@ from typing import Any
 from scaling.analysis.compare import comparison
 from scaling.analysis.compare.comparison import Entry, priced
 from scaling.analysis.compare.entries import side_by_side, study_entries, table_entries
-from scaling.analysis.curves.imported import table_doubts
+from scaling.analysis.curves.imported import table_caveats
 from scaling.analysis.curves.notes import ImportedTable, LaunchesLeftOut
 from scaling.analysis.findings.caveats import MAIN_CAVEATS, caveats_of
 from scaling.analysis.remarks import OfSource, Remark, having
@@ -97,7 +97,7 @@ def _read(named: Mapping[str, Path], options: TableOptions, *, every_curve: bool
             own += left_out_notes(summary)
         else:
             table = open_table(path, own_options[path])
-            caveats = table_doubts(table)
+            caveats = table_caveats(table)
             entries += table_entries(table, name, caveats)
             own = [ImportedTable(), *caveats]
         notes += [OfSource(source=name, note=note) for note in own]

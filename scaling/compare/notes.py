@@ -39,7 +39,7 @@ class WithheldPair(Remark):
 
     def text(self) -> str:
         return (
-            f"{self.after} against {self.before} on {self.workload}, since a doubt could change it: "
+            f"{self.after} against {self.before} on {self.workload}, since a caveat could change it: "
             f"{self.caveat.text()}"
         )
 

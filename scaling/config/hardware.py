@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from scaling.config.request import Request
 from scaling.errors import UsageError
 from scaling.execution.place import Place
-from scaling.execution.resolve_auto import need_cuda, too_many
+from scaling.execution.resolve_auto import require_cuda, too_many_message
 from scaling.execution.submit import Partition
 from scaling.record.rules import check_device
 
@@ -37,7 +37,7 @@ def shape_in(place: Place, request: Request) -> Shape:
         slots = [max(counts)]
         per_node = None
     if max(counts) > sum(slots):
-        raise UsageError(too_many(max(counts), slots, device, place))
+        raise UsageError(too_many_message(max(counts), slots, device, place))
     return Shape(device, [fill(gpus, slots) for gpus in counts], per_node)
 
 
@@ -92,5 +92,5 @@ def _choose_device(request: Request, place: Place) -> str:
     leaves_it_open = request.spec.device == "auto" and request.gpus is None
     if leaves_it_open and not has_gpus and not in_gpu_job:
         return "cpu"
-    need_cuda(f"gpus={max(request.gpus)}" if request.gpus else f"device={request.spec.device}", place)
+    require_cuda(f"gpus={max(request.gpus)}" if request.gpus else f"device={request.spec.device}", place)
     return "cuda"

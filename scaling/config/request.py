@@ -11,7 +11,7 @@ from scaling.config.data import DataRequest, read_data
 from scaling.config.model import read_model
 from scaling.config.secrets import shown_words
 from scaling.errors import UsageError
-from scaling.record.keys import Keys, key, show
+from scaling.record.keys import Keys, as_typed_value, key
 from scaling.record.quoting import shell_line
 from scaling.record.rules import check_device, check_keys, with_batches
 from scaling.record.spec import (
@@ -149,7 +149,7 @@ def _read_label(keys: Keys) -> str | None:
         return None
     value = keys.raw("label")
     if isinstance(value, bool | float):
-        return show(value)
+        return as_typed_value(value)
     return keys.text("label").strip()
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from scaling.errors import UsageError
 from scaling.record import secrets
 from scaling.record.keys import with_each_text
-from scaling.record.secret_patterns import hidden, hidden_words, is_secret
+from scaling.record.secret_patterns import hide_secrets, hide_secrets_in_words, is_secret
 from scaling.record.serial import digest
 
 MIN_UNNAMED_LENGTH = 8  # of a variable's value that is hidden although its name says nothing
@@ -39,7 +39,7 @@ def remove_secrets(configs: Sequence[dict[str, Any]], unresolved_texts: Sequence
             if to_hand_on.get(name, secret) != secret:
                 raise UsageError("The sweep varies a key or a password, which makes no curve. Give it one value.")
             to_hand_on[name] = secret
-    secrets.hand_on(to_hand_on)
+    secrets.pass_to_children(to_hand_on)
 
 
 def _hide_setup_lines(cluster: Any) -> None:
@@ -59,7 +59,7 @@ def without_tried_secrets(values_to_try: dict[str, list[Any]]) -> dict[str, list
     cleaned = {}
     for key, values in values_to_try.items():
         cleaned[key] = [_hidden_everywhere(value, to_hand_on, prefix, key) for value in values]
-    secrets.hand_on(to_hand_on)
+    secrets.pass_to_children(to_hand_on)
     return cleaned
 
 
@@ -69,9 +69,9 @@ def _hidden_everywhere(value: Any, to_hand_on: dict[str, str], prefix: str, key:
     Each secret is added to `to_hand_on`, under a variable's name that starts with `prefix`. Secrets are found first by
     their patterns, and then by being known from elsewhere, as after `--login $HF_TOKEN`.
     """
-    reference_to = secrets.numbering(to_hand_on, prefix)
-    value = hidden(value, reference_to, "command" if key == "model.command" else key)
-    exported = [secret for secret in secrets.known() if any(secret in text for text in os.environ.values())]
+    reference_to = secrets.numbered_references(to_hand_on, prefix)
+    value = hide_secrets(value, reference_to, "command" if key == "model.command" else key)
+    exported = [secret for secret in secrets.known_values() if any(secret in text for text in os.environ.values())]
     for secret in (*to_hand_on.values(), *exported):
         if len(secret) >= MIN_UNNAMED_LENGTH:
             as_whole_word = re.compile(rf"(?<![\w/]){re.escape(secret)}(?![\w/.])")
@@ -90,14 +90,14 @@ def _without_variable(value: Any, variable: str, key: str = "") -> Any:
     if isinstance(value, list):
         return [_without_variable(item, variable, key) for item in value]
     text = os.environ.get(variable, "")
-    if not isinstance(value, str) or len(text) < secrets.SHORTEST:
+    if not isinstance(value, str) or len(text) < secrets.MIN_SECRET_LENGTH:
         return value
     if is_secret(variable, text):
         return value.replace(text, f"{{secret:{variable}}}")
     names_the_script = key == "command" and re.match(rf"(python\S* )?(-u )?(-m )?\S*{re.escape(text)}", value)
     if names_the_script or _is_setting(text):
         return value
-    left_by_patterns = hidden(value, lambda _: "", key)
+    left_by_patterns = hide_secrets(value, lambda _: "", key)
     if text not in left_by_patterns:  # It follows --token or the like, and will be hidden as any other key is.
         return value
     # It may be a setting after all, so a short hash keeps launches with different values on different curves.
@@ -116,13 +116,13 @@ def shown_words(words: Sequence[str]) -> list[str]:
     shown = []
     for word in words:
         parts = secrets.clean_text(word).split(" ")
-        shown.append(" ".join(hidden_words(parts, lambda _: "***")))
+        shown.append(" ".join(hide_secrets_in_words(parts, lambda _: "***")))
     return shown
 
 
 def holds_a_secret(text: str) -> bool:
     """Return whether a line of a shell or a command holds what looks like a key or a password."""
-    return bool(hidden(text, lambda _: "***", "command") != text)
+    return bool(hide_secrets(text, lambda _: "***", "command") != text)
 
 
 def setup_line(line: Any) -> Any:
@@ -141,7 +141,7 @@ def setup_line(line: Any) -> Any:
         line_secrets.extend([secret, up_to_operator])
         return "***"
 
-    starred = str(hidden(line, star_out, "command"))
+    starred = str(hide_secrets(line, star_out, "command"))
     if not line_secrets or not isinstance(line, str):
         return line
     comment = " ".join(starred.split())
@@ -149,5 +149,5 @@ def setup_line(line: Any) -> Any:
     to_hand_on = {variable: line}
     for index, secret in enumerate(line_secrets):  # so that logs are cleaned of each
         to_hand_on[f"{variable}_{index}"] = secret
-    secrets.hand_on(to_hand_on)
+    secrets.pass_to_children(to_hand_on)
     return f'eval "${{{variable}:?is not set: the job needs the environment of scaling.run}}" # {comment}'

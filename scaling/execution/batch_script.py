@@ -43,6 +43,6 @@ def _setup_lines(setup: Sequence[str]) -> list[str]:
     """
     if not setup:
         return []
-    if not secrets.known():
+    if not secrets.known_values():
         return ["set -e", *setup]
     return [WITHOUT_SECRETS, "set -e", *setup, "exec >&3 2>&3 3>&-"]

@@ -101,7 +101,9 @@ def clean_up(run: RunFiles, known_secrets: Sequence[str] | None) -> None:
             _delete(path)
     with contextlib.suppress(OSError):
         if lines:
-            write_atomically(run.discarded, secrets.cleaned(os.fsencode("\n".join([*lines, ""])), known_secrets or []))
+            write_atomically(
+                run.discarded, secrets.clean_bytes(os.fsencode("\n".join([*lines, ""])), known_secrets or [])
+            )
     if owner and owner.folder_mode is not None:
         run.folder.chmod(owner.folder_mode)
     if scratch:

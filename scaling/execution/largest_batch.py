@@ -9,7 +9,7 @@ from scaling.errors import LaunchError
 from scaling.execution.launcher import Launcher
 from scaling.execution.place import Place
 from scaling.record.result import Result
-from scaling.record.spec import FIXED_STEPS, LARGEST_BATCH, POWERSGD_PLAIN_STEPS, Spec
+from scaling.record.spec import FIXED_STEPS, MAX_SEARCHED_BATCH, POWERSGD_PLAIN_STEPS, Spec
 from scaling.record.store import Run, RunFiles, load_runs
 from scaling.record.work import Work, asked, is_up_to_date, setting_of
 
@@ -86,7 +86,7 @@ def _still_holds(run: Run, spec: Spec, place: Place) -> bool:
 
 def _search_spec(spec: Spec, specs: Sequence[Spec], place: Place) -> Spec:
     """Return the launch of one rank that searches for a spec's largest batch, at all counts among `specs`."""
-    max_batch = min(spec.training.global_batch_size or LARGEST_BATCH, LARGEST_BATCH)
+    max_batch = min(spec.training.global_batch_size or MAX_SEARCHED_BATCH, MAX_SEARCHED_BATCH)
     asks_to_accumulate = bool(spec.training.global_batch_size) or spec.training.accumulation > 1
     accumulates = asks_to_accumulate and not spec.training.ddp.static_graph
     # All that a node has room for, so that a later, larger count fits too.

@@ -42,7 +42,7 @@ def launch(
     """
     if spec.model.is_built_in:
         return _launch(files, spec, place, stopped, on_progress, on_report)
-    known_secrets = secrets.known()
+    known_secrets = secrets.known_values()
     try:
         scratch = create_scratch(files.folder, private=bool(known_secrets))
         result = _launch(files, spec, place, lambda: stopped() or bool(refusal_in(scratch)), on_progress, on_report)
@@ -105,7 +105,7 @@ def _say_how_to_start_other_nodes(command: list[str], spec: Spec) -> None:
 def _log(files: RunFiles) -> Iterator[IO[bytes]]:
     """Yield the file for the launch's output. Any secrets are taken out on the way, so the log never holds one."""
     with files.log.open("ab", buffering=0) as log:
-        known_secrets = secrets.known()
+        known_secrets = secrets.known_values()
         if not known_secrets:
             yield log
             return
@@ -115,7 +115,7 @@ def _log(files: RunFiles) -> Iterator[IO[bytes]]:
             with os.fdopen(reading, "rb") as pipe:
                 for line in iter(lambda: pipe.readline(MAX_LINE_BYTES), b""):
                     with contextlib.suppress(OSError, ValueError):  # on a full disk, the ranks must not block
-                        log.write(secrets.cleaned(line, known_secrets))
+                        log.write(secrets.clean_bytes(line, known_secrets))
 
         copier = threading.Thread(target=copy, daemon=True)
         copier.start()

@@ -141,7 +141,7 @@ def _end_with_launcher(files: RunFiles, spec: Spec, tether: int | None, log_fold
     _end_ranks(files)
     shutil.rmtree(log_folder, ignore_errors=True)
     if is_orphan and not spec.model.is_built_in:
-        clean_up(files, secrets.known())
+        clean_up(files, secrets.known_values())
     with contextlib.suppress(RecordError):
         os._exit(load(files.result, Result).status != "ok")  # node 0 may end a sound launch before torchrun has here
     os._exit(1)

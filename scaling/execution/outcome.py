@@ -13,7 +13,7 @@ from scaling.record.result import NodeReport, RankReport, RankResult, Result
 from scaling.record.script import ended_early
 from scaling.record.serial import RecordError, load
 from scaling.record.spec import Spec
-from scaling.record.store import RunFiles, log_says
+from scaling.record.store import RunFiles, quote_log
 
 T = TypeVar("T")
 
@@ -96,7 +96,7 @@ def _failure(
         return _failed(f"{_name(rank, spec, nodes)} lost a peer, which left no word: {failure.reason:.600}{check}")
     if spec.model.is_script and exit_code == 0:  # it left by os._exit, past our own report
         return _failed(ended_early(spec, max((report.steps_done for report in reports.values()), default=0)))
-    return _failed(f"The launch {_describe_exit(exit_code, spec)} {log_says(files.log)}".strip(), exit_code)
+    return _failed(f"The launch {_describe_exit(exit_code, spec)} {quote_log(files.log)}".strip(), exit_code)
 
 
 def _silent_exits(nodes: Mapping[int, NodeReport], reported_ranks: set[int]) -> list[tuple[int, int]]:

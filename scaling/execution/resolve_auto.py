@@ -19,10 +19,10 @@ def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
     capability = 0  # of the oldest GPU
     gpu_name = ""
     if draft.device == "cuda":
-        need_cuda(f"gpus={draft.gpus}", place)
+        require_cuda(f"gpus={draft.gpus}", place)
         slots = place.slots("cuda", 1)
         if any(ranks > room for ranks, room in zip(draft.layout, slots, strict=False)):
-            raise UsageError(too_many(draft.gpus, slots, "cuda", place))
+            raise UsageError(too_many_message(draft.gpus, slots, "cuda", place))
         # From the node and never from the count, so that each rank has the same at every size.
         spare_cores = min(map(place.cores, place.machines)) // max(slots)
         gpus = [gpu for machine in place.machines for gpu in machine.gpus]
@@ -57,7 +57,7 @@ def _resolve_count(draft: Spec, key: str, spare_cores: int, earlier: Sequence[Sp
     return max(1, min(spare_cores, MAX_AUTO_THREADS))
 
 
-def need_cuda(asked: str, place: Place) -> None:
+def require_cuda(asked: str, place: Place) -> None:
     """Raise UsageError if any machine has no CUDA device. `asked` is the override that needs one."""
     for machine in place.machines:
         if machine.gpus:
@@ -72,7 +72,7 @@ def need_cuda(asked: str, place: Place) -> None:
         raise UsageError(f"{cause} {advice}")
 
 
-def too_many(gpus: int, slots: list[int], device: str, place: Place) -> str:
+def too_many_message(gpus: int, slots: list[int], device: str, place: Place) -> str:
     """Return the message for a count of ranks that the nodes have no room for."""
     room = count_of(sum(slots), device)
     if place.allocation:

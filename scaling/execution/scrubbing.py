@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from scaling.record.secrets import cleaned, spellings
+from scaling.record.secrets import clean_bytes, spellings
 
 CHUNK_BYTES = 1 << 24
 ENCODINGS = ("utf-8", "utf-32-le")  # NumPy stores text in the second
@@ -40,7 +40,7 @@ def scrub(path: Path, secrets: Sequence[str]) -> list[Path]:
             deleted += scrub(inner, secrets)
     elif path.is_file() and not _scrub_file(path, _masks(secrets)):
         deleted.append(path)
-    clean_name = os.fsdecode(cleaned(os.fsencode(path.name), secrets))
+    clean_name = os.fsdecode(clean_bytes(os.fsencode(path.name), secrets))
     if path in deleted:
         path.unlink()
     elif clean_name != path.name:

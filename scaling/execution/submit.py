@@ -21,7 +21,7 @@ from scaling.record.serial import digest, save, write_atomically
 from scaling.record.spec import Spec
 from scaling.record.work import numbered
 
-USUAL_GPUS_PER_NODE = 8  # only for a dry run away from the cluster
+DEFAULT_GPUS_PER_NODE = 8  # only for a dry run away from the cluster
 DEFAULT_CPUS_PER_GPU = 4
 MAX_AUTO_CPUS_PER_GPU = 8  # unless cluster.cpus_per_gpu asks for more
 RUN_HERE = "To run on this machine, use cluster=local, with device=cpu if it has no GPU."
@@ -60,8 +60,8 @@ def look_at_partition(queue: Queue, site: Site, *, dry_run: bool) -> Partition:
         if not site.gpus_per_node and not dry_run:
             raise UsageError(f"{error}. Submit from a cluster's login node. {RUN_HERE}") from error
         if not site.gpus_per_node:
-            warn(f"{error}, so this takes a node to have {USUAL_GPUS_PER_NODE} GPUs. Set cluster.gpus_per_node.")
-        gpus_per_node = site.gpus_per_node or USUAL_GPUS_PER_NODE
+            warn(f"{error}, so this takes a node to have {DEFAULT_GPUS_PER_NODE} GPUs. Set cluster.gpus_per_node.")
+        gpus_per_node = site.gpus_per_node or DEFAULT_GPUS_PER_NODE
         return Partition(queue, site, gpus_per_node, site.cpus_per_gpu or DEFAULT_CPUS_PER_GPU, nodes=None)
 
     gpu_counts = sorted({node.gpus for node in nodes if node.gpus})
@@ -167,7 +167,9 @@ def submit_job(study_dir: Path, group: Sequence[Spec], partition: Partition) -> 
     save(files.job, job)
     write_atomically(files.script, script)
     # Under these names, the script takes them out of its set-up lines' output.
-    secrets.hand_on({f"{secrets.PREFIX}KNOWN_{number}": secret for number, secret in enumerate(secrets.known())})
+    secrets.pass_to_children(
+        {f"{secrets.PREFIX}KNOWN_{number}": secret for number, secret in enumerate(secrets.known_values())}
+    )
     try:
         job_id = partition.queue.submit(files.script)
     except SchedulerError as error:

@@ -11,7 +11,7 @@ from scaling.config.specs import draft_of
 from scaling.data.subset import Subset, store_subset
 from scaling.errors import UsageError
 from scaling.execution.cleanup import helper_folder
-from scaling.execution.submit import USUAL_GPUS_PER_NODE
+from scaling.execution.submit import DEFAULT_GPUS_PER_NODE
 from scaling.fit.memory import read_memory
 from scaling.fit.rows import fit_of
 from scaling.fit.search import Keys
@@ -71,7 +71,7 @@ def _specs(request: Request, draft: Spec) -> list[Spec]:
 
 
 def _gpus_per_node(request: Request) -> int:
-    return request.cluster.site.gpus_per_node or USUAL_GPUS_PER_NODE
+    return request.cluster.site.gpus_per_node or DEFAULT_GPUS_PER_NODE
 
 
 def _sized_as(spec: Spec) -> Spec:

@@ -7,7 +7,7 @@ from scaling.analysis.phrases import joined
 from scaling.analysis.remarks import Remark
 from scaling.analysis.units import size
 from scaling.fit.search import CONTEXT_BYTES, FRAGMENTATION, NCCL_BYTES, WayToFit
-from scaling.record.keys import show
+from scaling.record.keys import as_typed_value
 from scaling.record.spec import count_of
 
 
@@ -42,7 +42,7 @@ class NothingFits(Remark):
             f"{count_of(self.gpus, self.device)} with {self.label}."
         )
         if self.way and self.way.keys:
-            overrides = " ".join(f"{key}={show(value)}" for key, value in self.way.keys.items())
+            overrides = " ".join(f"{key}={as_typed_value(value)}" for key, value in self.way.keys.items())
             text += f" With {overrides} it fits, in {size(self.way.needed_bytes)}."
         return text
 

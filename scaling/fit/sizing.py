@@ -10,7 +10,7 @@ from scaling.record.secrets import clean_text, environment
 from scaling.record.serial import load, save
 from scaling.record.sizes import Size, Sizes, SizingRequest
 from scaling.record.spec import Spec
-from scaling.record.store import log_says
+from scaling.record.store import quote_log
 
 
 def sizes_of(specs: Sequence[Spec], folder: Path) -> list[Size]:
@@ -27,7 +27,7 @@ def sizes_of(specs: Sequence[Spec], folder: Path) -> list[Size]:
             "combinations, or raise startup_timeout_s."
         ) from error
     if not (folder / "answer.json").exists():
-        raise UsageError(clean_text(f"Sizing needs torch 2.6 or later, and it crashed. {log_says(folder / 'log')}"))
+        raise UsageError(clean_text(f"Sizing needs torch 2.6 or later, and it crashed. {quote_log(folder / 'log')}"))
     if (answer := load(folder / "answer.json", Sizes)).problem:
         raise UsageError(clean_text(answer.problem))
     return answer.sizes

@@ -24,7 +24,7 @@ from scaling.rank.strategies.protocol import arguments_of, local_optimizer, stat
 from scaling.rank.worker import build
 from scaling.record.serial import load, save
 from scaling.record.sizes import Size, Sizes, SizingRequest
-from scaling.record.spec import WITH_FSDP, Spec, Tuning, auto_precision
+from scaling.record.spec import WITH_FSDP, PerformanceSwitches, Spec, auto_precision
 
 CPU = torch.device("cpu")
 MIN_BATCHES_SEEN = 8  # The largest of a workload's first batches is the one that is sized.
@@ -113,7 +113,7 @@ def _spec_for_sizing(spec: Spec, is_recurrent: bool) -> Spec:
             spec = spec.but(precision=auto_precision(AMPERE, has_rnn=is_recurrent, compression="none"))
         else:
             spec = spec.but(precision="fp32")
-    spec = spec.but(accumulation=min(MAX_ACCUMULATION, spec.training.accumulation), tune=Tuning())
+    spec = spec.but(accumulation=min(MAX_ACCUMULATION, spec.training.accumulation), tune=PerformanceSwitches())
     return spec.but(ddp=dataclasses.replace(spec.training.ddp, sync_batch_norm=False))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from scaling.record.serial import RecordError, load
 from scaling.record.spec import Spec
-from scaling.record.store import FELL_SILENT, SHELVES, Run, Study, Unstarted, load_runs, log_says
+from scaling.record.store import FELL_SILENT, RUN_SUBFOLDERS, Run, Study, Unstarted, load_runs, quote_log
 
 # A launch that ended so has had its turn. Any other is run again when its job is requeued.
 HAD_ITS_TURN = ("ok", "spoilt", "failed", "oom", "timeout")
@@ -87,7 +87,7 @@ def load_study(folder: Path, ask_scheduler: AskScheduler = lambda jobs: {}) -> S
             if status != "queued" or run.result.status in (*HAD_ITS_TURN, "running")
         }
         unstarted += [Unstarted(spec, status, reason) for spec in job.launches if spec.origin.slot not in taken]
-    shelves = {shelf: [run for run in runs if run.spec.shelf == shelf] for shelf in SHELVES}
+    shelves = {shelf: [run for run in runs if run.spec.subfolder == shelf] for shelf in RUN_SUBFOLDERS}
     return Study(study.folder, unreadable=study.unreadable | unreadable, unstarted=unstarted, **shelves)
 
 
@@ -99,7 +99,7 @@ def _fate(files: JobFiles, job: Job, end: JobEnd | None, state: JobState | None)
     if end and end.status == "failed":
         return "failed", f"{name}: {end.reason}"
     if state and state.text == "failed" and not end:  # as when a set-up line fails
-        return "failed", f"{name} failed. {log_says(files.log) or 'It left no log: do its nodes see output_dir?'}"
+        return "failed", f"{name} failed. {quote_log(files.log) or 'It left no log: do its nodes see output_dir?'}"
     if state or end:
         how = f" ({state.text})" if state else ""
         return "lost", f"{name} ended first{how}: see jobs/{files.folder.name}/{files.log.name}, and add resume=true"

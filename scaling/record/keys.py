@@ -43,7 +43,7 @@ class DeclaredKey(NamedTuple):
     @property
     def override(self) -> str:
         """Return the key and its value as they would be typed, such as `tune.compile=true`."""
-        return f"{self.name}={show(self.value)}"
+        return f"{self.name}={as_typed_value(self.value)}"
 
 
 def key(default: Any = dataclasses.MISSING, **rules: Any) -> Any:
@@ -224,7 +224,7 @@ def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def show(value: Any) -> str:
+def as_typed_value(value: Any) -> str:
     """Return a value as it would be typed in an override, such as `true`, `null`, or `25` for 25.0."""
     if value is None or isinstance(value, bool):
         return json.dumps(value)

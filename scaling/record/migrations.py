@@ -8,15 +8,15 @@ from typing import Any
 
 from scaling.record.code import source_files
 from scaling.record.result import RankResult, ScriptFacts, WorkloadFacts
-from scaling.record.secret_patterns import hidden
-from scaling.record.secrets import numbering
+from scaling.record.secret_patterns import hide_secrets
+from scaling.record.secrets import numbered_references
 from scaling.record.spec import ModelSpec, Spec
 from scaling.record.strategies import DDP
 
 
 def model_args(model: ModelSpec) -> dict[str, Any]:
     """Return the model's arguments without secrets. The first release stored those as they were typed."""
-    args: dict[str, Any] = hidden(model.args, numbering({}))
+    args: dict[str, Any] = hide_secrets(model.args, numbered_references({}))
     return args
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from scaling.record.secrets import revealed
+from scaling.record.secrets import reveal_secrets
 from scaling.record.spec import Spec
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -56,7 +56,7 @@ def arguments_of(spec: Spec, run_dir: Path) -> list[str]:
             return match[0]
         return str(PLACEHOLDERS[name](spec, run_dir))
 
-    return [revealed(PLACEHOLDER.sub(fill, word)) for word in split_command(spec.model.command).arguments]
+    return [reveal_secrets(PLACEHOLDER.sub(fill, word)) for word in split_command(spec.model.command).arguments]
 
 
 def ended_early(spec: Spec, steps: int, needed: int = 0) -> str:

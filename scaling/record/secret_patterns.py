@@ -11,7 +11,7 @@ from typing import Any
 
 from scaling.record.quoting import script_command
 
-Keep = Callable[[str], str]  # from a secret to what stands in its place
+SecretReplacer = Callable[[str], str]  # from a secret to what stands in its place
 
 # The three patterns for names are matched against a name in snake case.
 # Names that secrets have: `db_password`, `hf_token`, `aws_access_key_id`.
@@ -95,18 +95,18 @@ def is_secret(name: str, value: str) -> bool:
     return not _SETTING_NAME.fullmatch(snake_name)
 
 
-def hidden(value: Any, keep: Keep, name: str = "") -> Any:
+def hide_secrets(value: Any, keep: SecretReplacer, name: str = "") -> Any:
     """Return a config's value with each secret in it, at any depth, replaced by what `keep` returns for that secret.
 
     `name` is the key under which the value stands, which may mark all of the value as secret.
     """
     if isinstance(value, dict):
-        return {key: hidden(item, keep, str(key)) for key, item in value.items()}
+        return {key: hide_secrets(item, keep, str(key)) for key, item in value.items()}
     if isinstance(value, list):
         has_secret_name = is_secret(name, "value")  # Any plain word serves to ask about the name alone.
         if all(isinstance(item, str) for item in value) and not has_secret_name:  # It may be a command line.
-            return hidden_words(value, keep)
-        return [hidden(item, keep, name) for item in value]
+            return hide_secrets_in_words(value, keep)
+        return [hide_secrets(item, keep, name) for item in value]
     if not isinstance(value, str):
         return value
     if name == "command":
@@ -116,7 +116,7 @@ def hidden(value: Any, keep: Keep, name: str = "") -> Any:
     return _replace_in_text(value, keep)
 
 
-def _replace_in_text(text: str, keep: Keep) -> str:
+def _replace_in_text(text: str, keep: SecretReplacer) -> str:
     """Return the text with each secret inside it, such as a URL's password, replaced by what `keep` gives for it."""
     pieces = []
     position = 0
@@ -128,22 +128,22 @@ def _replace_in_text(text: str, keep: Keep) -> str:
     return "".join(pieces)
 
 
-def hidden_words(words: Sequence[str], keep: Keep) -> list[str]:
+def hide_secrets_in_words(words: Sequence[str], keep: SecretReplacer) -> list[str]:
     """Return the words of a command line, with each secret replaced by what `keep` returns for that secret."""
     result = []
     for index, word in enumerate(words):
         assignment = _ASSIGNMENT.fullmatch(word)
         if _follows_secret_name(words, index) or _is_given_to_login(words, index):
-            result.append(hidden(word, keep, name="password"))
+            result.append(hide_secrets(word, keep, name="password"))
         elif _is_user_and_password(words, index):
             user, _, password = word.partition(":")
-            result.append(user + ":" + hidden(password, keep, name="password"))
+            result.append(user + ":" + hide_secrets(password, keep, name="password"))
         elif assignment:
             name, value = assignment.groups()
             # With the hyphen the name counts as a flag, so `command=...` is not taken for the config's own command.
-            result.append(name + "=" + hidden(value, keep, name="-" + name))
+            result.append(name + "=" + hide_secrets(value, keep, name="-" + name))
         else:
-            result.append(hidden(word, keep))
+            result.append(hide_secrets(word, keep))
     return result
 
 
@@ -198,13 +198,13 @@ def _spans_after_flags(text: str) -> Iterator[tuple[int, int]]:
             yield span
 
 
-def _replace_in_command(command: str, keep: Keep) -> str:
+def _replace_in_command(command: str, keep: SecretReplacer) -> str:
     """Return a command line with each secret replaced by what `keep` gives for it. One without any stays as typed."""
     try:
         words = shlex.split(command)
     except ValueError:  # an open quote
-        return " ".join(hidden_words(command.split(" "), keep))
-    masked = hidden_words(words, keep)
+        return " ".join(hide_secrets_in_words(command.split(" "), keep))
+    masked = hide_secrets_in_words(words, keep)
     if masked == words:
         return command
     return script_command(masked)

@@ -15,19 +15,19 @@ from typing import Any
 
 from scaling.errors import UsageError
 from scaling.record.keys import with_each_text
-from scaling.record.secret_patterns import Keep, is_secret, spans_of_secrets
+from scaling.record.secret_patterns import SecretReplacer, is_secret, spans_of_secrets
 
 PREFIX = "SCALING_SECRET_"
 # A reference to a secret: `{secret:HF_TOKEN}`, or `{secret:HF_TOKEN:1a2b}`. The group is the variable's name.
 # The last part, a hash, keeps two values apart where the variable may hold a setting.
 REFERENCE = re.compile(r"\{secret:(\w+)(?::\w+)?\}")
-SHORTEST = 4  # The length below which a secret is not looked for in other text.
+MIN_SECRET_LENGTH = 4  # The length below which a secret is not looked for in other text.
 MIN_LENGTH_BY_NAME = 8  # The same, for a value that only the name of its environment variable marks as secret.
 
 _for_children: contextvars.ContextVar[Mapping[str, str]] = contextvars.ContextVar("secrets")
 
 
-def hand_on(variables: Mapping[str, str]) -> None:
+def pass_to_children(variables: Mapping[str, str]) -> None:
     """Add variables to the environment of the processes that are started from now on."""
     _for_children.set({**_for_children.get({}), **variables})
 
@@ -47,7 +47,7 @@ def environment() -> dict[str, str]:
     return {**os.environ, **_for_children.get({})}
 
 
-def numbering(values: dict[str, str], prefix: str = PREFIX) -> Keep:
+def numbered_references(values: dict[str, str], prefix: str = PREFIX) -> SecretReplacer:
     """Return a function that stores a secret in `values` under a numbered variable, and returns a reference to it.
 
     The references go by order, as in `{secret:SCALING_SECRET_1}`, so a command with another key gives the same text.
@@ -62,7 +62,7 @@ def numbering(values: dict[str, str], prefix: str = PREFIX) -> Keep:
     return keep
 
 
-def revealed(value: Any) -> Any:
+def reveal_secrets(value: Any) -> Any:
     """Return a config's value with each `{secret:NAME}` replaced by the secret, for the user's own code."""
     return with_each_text(value, _reveal_in_text)
 
@@ -84,7 +84,7 @@ def value_of(variable: str) -> str:
     return value
 
 
-def known() -> list[str]:
+def known_values() -> list[str]:
     """Return the secrets in the environment of a launch, the longest first."""
     values = set()
     for name, value in environment().items():
@@ -94,7 +94,7 @@ def known() -> list[str]:
             values.add(value)
         if not name.startswith("BASH_FUNC_"):  # An exported shell function is code.
             values.update(value[start:end] for start, end in spans_of_secrets(value))
-    long_enough = [value for value in values if len(value) >= SHORTEST]
+    long_enough = [value for value in values if len(value) >= MIN_SECRET_LENGTH]
     return sorted(long_enough, key=len, reverse=True)
 
 
@@ -108,7 +108,7 @@ def spellings(secret: str) -> list[str]:
     return list(dict.fromkeys([secret, in_python, in_ascii_json, in_unicode_json, in_url]))
 
 
-def cleaned(text: bytes, secrets: Sequence[str]) -> bytes:
+def clean_bytes(text: bytes, secrets: Sequence[str]) -> bytes:
     """Return the text with *** in the place of each secret."""
     for secret in secrets:
         for spelling in spellings(secret):
@@ -118,4 +118,4 @@ def cleaned(text: bytes, secrets: Sequence[str]) -> bytes:
 
 def clean_text(text: str) -> str:
     """Return the text with *** in the place of each secret that is in the environment of a launch."""
-    return cleaned(text.encode(errors="replace"), known()).decode(errors="replace")
+    return clean_bytes(text.encode(errors="replace"), known_values()).decode(errors="replace")

@@ -21,7 +21,7 @@ from scaling.record.strategies import (
 )
 
 SAMPLE_RATE = 16_000
-LARGEST_BATCH = 65_536  # that batch_size=max tries
+MAX_SEARCHED_BATCH = 65_536  # that batch_size=max tries
 MIN_AUTO_STEPS = 10  # and all that are timed first when no warm-up step shows how long one takes
 POWERSGD_PLAIN_STEPS = 2  # its error feedback cannot start before DDP has rebuilt its buckets
 DS2_FACTORY = "scaling.workloads.ds2:build"
@@ -116,7 +116,7 @@ class FsdpSpec:
 
 
 @dataclass(frozen=True)
-class Tuning:
+class PerformanceSwitches:
     """The `tune.*` keys: switches that may make a step faster."""
 
     compile: bool = key(False, for_scripts=False)
@@ -187,7 +187,9 @@ class Training:
 
     model: ModelSpec
     data: DataSpec | None = None  # None where the model brings its own
-    batch_size: int = key(words={"max": LARGEST_BATCH})  # under strong scaling, the most that a forward pass may take
+    batch_size: int = key(
+        words={"max": MAX_SEARCHED_BATCH}
+    )  # under strong scaling, the most that a forward pass may take
     global_batch_size: int | None = key()  # set under strong scaling
     accumulation: int = key(most=100_000)  # forward passes per optimizer step
     micro_batch: int  # samples per rank in one forward pass
@@ -196,7 +198,7 @@ class Training:
     loader_workers: int = key(least=0, most=256, words={"auto": 1})
     seed: int = key(least=0, most=2**32 - 1, splits_curves=False)
     ddp: DdpSpec = key()
-    tune: Tuning = key(Tuning())
+    tune: PerformanceSwitches = key(PerformanceSwitches())
     strategy: str = key(DEFAULT_STRATEGY.name, choices=STRATEGY_CHOICES, for_scripts=False)
     fsdp: FsdpSpec = key(FsdpSpec())
     activation_checkpointing: bool = key(False, for_scripts=False)
@@ -323,7 +325,7 @@ class Spec:
         return title
 
     @property
-    def shelf(self) -> str:
+    def subfolder(self) -> str:
         """Return the name of the study's subfolder that this launch is stored in. Only those in `runs` make curves."""
         if self.timing.goal:
             return "learning"

@@ -18,8 +18,8 @@ from scaling.record.spoilt import unless_spoilt
 SILENCE_S = 120.0
 FELL_SILENT = "it ended without a result"
 LOG_TAIL_BYTES = 1 << 12
-SHELVES = ("runs", "learning", "trials")
-FOLDERS_OF_RUNS = (*SHELVES, "searches")
+RUN_SUBFOLDERS = ("runs", "learning", "trials")
+FOLDERS_OF_RUNS = (*RUN_SUBFOLDERS, "searches")
 
 
 class RunFiles:
@@ -106,7 +106,7 @@ def create_run(study_dir: Path, spec: Spec, among: str | None = None) -> tuple[R
     run_id = uuid.uuid4().hex
     stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
     name = f"{stamp}-n{spec.gpus}-r{spec.origin.repeat}-{run_id[:6]}"  # The random part keeps two writers apart.
-    files = RunFiles(study_dir / (among or spec.shelf) / name)
+    files = RunFiles(study_dir / (among or spec.subfolder) / name)
     files.ranks.mkdir(parents=True)
     files.nodes.mkdir()
     spec = spec.but(run_id=run_id, created_unix_s=now)
@@ -150,7 +150,7 @@ def stored_specs(study_dir: Path) -> list[Spec]:
     return sorted(specs, key=lambda spec: spec.origin.created_unix_s)
 
 
-def load_runs(folder: Path, among: Sequence[str] = SHELVES) -> Study:
+def load_runs(folder: Path, among: Sequence[str] = RUN_SUBFOLDERS) -> Study:
     """Return a study with the runs in the subfolders `among`. Raise UsageError if the folder is no study.
 
     The launches that submitted jobs have not started are left out. `jobs.load_study` adds those.
@@ -176,10 +176,10 @@ def load_runs(folder: Path, among: Sequence[str] = SHELVES) -> Study:
     in_order = sorted(runs.values(), key=lambda run: run.spec.origin.created_unix_s)
     return Study(
         folder=folder.resolve(),
-        runs=[run for run in in_order if run.spec.shelf == "runs"],
+        runs=[run for run in in_order if run.spec.subfolder == "runs"],
         unreadable=unreadable,
-        learning=[run for run in in_order if run.spec.shelf == "learning"],
-        trials=[run for run in in_order if run.spec.shelf == "trials"],
+        learning=[run for run in in_order if run.spec.subfolder == "learning"],
+        trials=[run for run in in_order if run.spec.subfolder == "trials"],
     )
 
 
@@ -191,7 +191,7 @@ def _run_folders(study_dir: Path, subfolders: Sequence[str]) -> list[Path]:
     return sorted(path for path in paths if path.is_dir() and not path.name.startswith("."))
 
 
-def log_says(log: Path) -> str:
+def quote_log(log: Path) -> str:
     """Return a sentence that quotes a log's last error, or else its last line. Return "" for an empty log."""
     lines = []
     with contextlib.suppress(OSError), log.open("rb") as file:

@@ -52,7 +52,7 @@ def _of_curve(curve: Curve, asked: Needs | None) -> Section:
     withheld = ["Speedup", "Efficiency"] if len(curve.points) == 1 else []
     if is_void(curve):
         withheld = ["Time to solution", "Speedup", "95% interval", "Efficiency"]
-        lines.append("Times and speedups are withheld until the doubt below is settled.")
+        lines.append("Times and speedups are withheld until the caveat below is settled.")
     elif work:
         missing = "; ".join(dict.fromkeys(part for option in solutions for part in option.leaves_out))
         lines.append(f"Time to solution is for {work}." + (f" Not included: {missing}." if missing else ""))

@@ -54,7 +54,7 @@ def write_comparison(comparison: Comparison, folder: Path) -> Path:
 
 def verdict(ranking: Ranking) -> str:
     if ranking.fastest is None:
-        return "No hardware is named fastest, since a doubt in the notes could change which it is."
+        return "No hardware is named fastest, since a caveat in the notes could change which it is."
     named = [
         ("Fastest", ranking.fastest, ranking.fastest_is_clear),
         ("Cheapest", ranking.cheapest, ranking.cheapest_is_clear),

@@ -10,7 +10,7 @@ from typing import Any
 
 from scaling.analysis.curves.summary import Summary
 from scaling.analysis.remarks import Finding, Remark, texts_of
-from scaling.record.keys import show
+from scaling.record.keys import as_typed_value
 
 Record = Mapping[str, Any]
 
@@ -43,7 +43,9 @@ def point_rows(summary: Summary) -> list[Record]:
     rows: list[Record] = []
     works = [curve.work for curve in summary.curves if curve.work]
     differing = [
-        key for key in dict.fromkeys(itertools.chain(*works)) if len({show(one.get(key)) for one in works}) > 1
+        key
+        for key in dict.fromkeys(itertools.chain(*works))
+        if len({as_typed_value(one.get(key)) for one in works}) > 1
     ]
     for curve in summary.curves:
         about = {"label": curve.label, "device": curve.device, "notes": ". ".join(texts_of(curve.notes))}
@@ -57,7 +59,7 @@ def point_rows(summary: Summary) -> list[Record]:
 
 
 def _plain(value: Any) -> Any:
-    return show(value) if isinstance(value, list | dict) else value
+    return as_typed_value(value) if isinstance(value, list | dict) else value
 
 
 def flat_row(record: Record) -> Record:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from scaling.analysis.forecast.target import with_the_works_doubt
+from scaling.analysis.forecast.target import with_work_uncertainty
 from scaling.config.amounts import read_duration
 from scaling.config.flags import read_flag, words_in
 from scaling.config.hardware import Shape, shape_in
@@ -103,7 +103,7 @@ def search_in(place: Place, search: Search, original: Spec, folder: Path, start_
     if law and found.gain and found.changes:
         winner_batch = seen_batch(trials.of(found.values)[0])
         work_ratio = law.ratio(winner_batch, seen_batch(trials.first))
-        found.gain_ci = with_the_works_doubt(found.gain, found.gain_ci, work_ratio)
+        found.gain_ci = with_work_uncertainty(found.gain, found.gain_ci, work_ratio)
     tuned = outcome_of(found, trials, search, original, folder)
     save_search(folder, dataclasses.replace(search, outcome=worded(tuned)))
     write_atomically(folder / "tuning" / f"{search.id}.md", as_markdown(tune_sections(worded(tuned))))

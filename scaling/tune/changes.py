@@ -13,7 +13,7 @@ from omegaconf._utils import get_omega_conf_dumper
 
 from scaling.config.compose import Config, compose
 from scaling.errors import UsageError, suggest
-from scaling.record.keys import show, with_each_text
+from scaling.record.keys import as_typed_value, with_each_text
 from scaling.record.quoting import hydra_string, script_command
 
 KINDS = ("batch", "numerics")
@@ -57,7 +57,7 @@ def as_value(value: Any) -> str:
         items = ",".join(f"{name}:{as_value(item)}" for name, item in value.items())
         return f"{{{items}}}"
     if value is None or isinstance(value, bool):
-        return show(value)
+        return as_typed_value(value)
     text = str(value)
     if isinstance(value, numbers.Real) or _is_plain_text(text):
         return text

@@ -24,7 +24,6 @@ from scaling.record.rules import with_batches
 from scaling.record.searches import Search
 from scaling.record.spec import Spec, Trial
 from scaling.record.store import Run, create_run, finish_run, load_runs
-from scaling.report.templates import text_of
 from scaling.tune.candidates import candidates, uncovers
 from scaling.tune.changes import as_overrides, changed
 from scaling.tune.early_stop import LOSER, Pace, seconds
@@ -202,7 +201,7 @@ class Trials:
             verdict = dataclasses.replace(verdict, kind=replaced.kind, same_loss=replaced.same_loss)
         self.verdicts[change.name] = verdict
         if verdict.refusal:
-            say(f"  Dropped: {text_of(verdict.refusal)}.")
+            say(f"  Dropped: {verdict.refusal.text()}.")
         return verdict.refusal is None
 
     def _left_s(self) -> float:

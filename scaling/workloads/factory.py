@@ -12,7 +12,7 @@ from typing import Any
 from torch import nn
 
 from scaling.errors import UsageError, suggest
-from scaling.record.secrets import revealed
+from scaling.record.secrets import reveal_secrets
 from scaling.record.spec import ModelSpec
 from scaling.workloads.contract import Context, Workload
 
@@ -39,7 +39,7 @@ def load_factory(model: ModelSpec) -> Callable[..., Any]:
 
 def build_workload(model: ModelSpec, ctx: Context) -> Workload:
     """Call the model's factory, and return its workload, after checking that it has a model to train."""
-    workload = load_factory(model)(ctx, **revealed(model.args))
+    workload = load_factory(model)(ctx, **reveal_secrets(model.args))
     if not isinstance(workload, Workload):
         raise UsageError(
             f"{model.factory} returned {type(workload).__name__}. Return "

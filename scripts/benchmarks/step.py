@@ -18,7 +18,7 @@ from scaling.rank.probes.environment import describe_environment
 from scaling.rank.probes.memory import release
 from scaling.rank.probes.peak import matmul_flops_per_s
 from scaling.rank.sources.factory.trainer import Trainer
-from scaling.record.spec import Spec, Tuning
+from scaling.record.spec import PerformanceSwitches, Spec
 from scaling.workloads import Workload
 from scaling.workloads.speech.batches import SpeechBatch
 from tests import reference
@@ -96,11 +96,11 @@ def _model(bench: Bench, name: str, device: torch.device) -> None:
         bench.figure(f"{title}, MFU by NVIDIA's peak", f"{flops / known / step_s:.1%}")
 
 
-def _tunings(name: str) -> dict[str, Tuning]:
+def _tunings(name: str) -> dict[str, PerformanceSwitches]:
     """Each step sets cuDNN's flag for itself: see `_in_turns`."""
-    found = {"cudnn_benchmark and channels_last": Tuning(cudnn_benchmark=True, channels_last=True)}
+    found = {"cudnn_benchmark and channels_last": PerformanceSwitches(cudnn_benchmark=True, channels_last=True)}
     key = "cuda_graphs" if name == "ds2_paddle" else "padded_rnn"
-    return {key: Tuning(**{key: True}), **found}
+    return {key: PerformanceSwitches(**{key: True}), **found}
 
 
 def _compare(bench: Bench, title: str, ours: Workload, baseline: nn.Module, batch: SpeechBatch) -> None:

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from scaling.config.request import read_requests
 from scaling.errors import UsageError
 from scaling.execution.scrubbing import scrub
-from scaling.record.secret_patterns import hidden
-from scaling.record.secrets import forgotten_afterwards, revealed
+from scaling.record.secret_patterns import hide_secrets
+from scaling.record.secrets import forgotten_afterwards, reveal_secrets
 from scaling.record.work import setting_of
 from scaling.tune import changes
 from scaling.tune.tried import read_also
@@ -127,7 +127,7 @@ def spec_of(arguments):
 def test_another_key_is_the_same_work(arguments):
     first, second = (spec_of(arguments.format(key)) for key in ("a1b2c3d4e5f6g7h8i9", "z9y8x7w6v5u4t3s2r1"))
     assert setting_of(first) == setting_of(second) and "z9y8" not in repr(second)
-    assert "z9y8x7w6v5u4t3s2r1" in revealed(second.model.args["command"])
+    assert "z9y8x7w6v5u4t3s2r1" in reveal_secrets(second.model.args["command"])
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ def test_nor_is_what_only_looks_like_one(arguments):
 )
 def test_what_is_hidden_can_be_put_back(text):
     found = []
-    masked = hidden(text, lambda secret: found.append(secret) or "\0")
+    masked = hide_secrets(text, lambda secret: found.append(secret) or "\0")
     assert masked.replace("%", "%%").replace("\0", "%s") % tuple(found) == text
 
 
@@ -198,7 +198,7 @@ def test_the_values_to_try_keep_no_key_and_still_reach_the_script():
     also = read_also(["api-key=planted-1,planted-2", "db=postgres://me:planted-3@host"], config)
     changed = changes.changed(config, {key: values[-1] for key, values in also.items()})
     assert "planted" not in repr([also, changed])
-    assert revealed(changed["model"]["command"]).endswith("--db postgres://me:planted-3@host --api-key planted-2")
+    assert reveal_secrets(changed["model"]["command"]).endswith("--db postgres://me:planted-3@host --api-key planted-2")
 
 
 def test_a_checkpoint_loses_its_key_and_still_loads():
@@ -232,13 +232,13 @@ def test_a_variable_that_may_be_a_setting_is_hidden_and_still_makes_a_curve():
 @pytest.mark.parametrize("row", ["--db-pass planted7731", "--opts WANDB.API_KEY planted7731", '--token "planted 7731"'])
 def test_a_row_of_arguments_in_one_value_keeps_no_key(row):
     spec = read_requests(["model=custom", f"model.factory='{FACTORIES}:sleeper'", f"+model.extra='{row}'"])[0].spec
-    assert "planted" not in repr(spec) and revealed(spec.model.args) == {"extra": row}
+    assert "planted" not in repr(spec) and reveal_secrets(spec.model.args) == {"extra": row}
 
 
 def test_a_factorys_arguments_are_hidden_too_and_any_variable_can_be_named():
     keys = ["model=custom", f"model.factory='{FACTORIES}:sleeper'", "+model.hub={token:abcdefg}"]
     spec = read_requests([*keys, "+model.other='{secret:THING}'"])[0].spec
     assert "abcdefg" not in repr(spec)
-    assert revealed(spec.model.args) == {"hub": {"token": "abcdefg"}, "other": PLANTED["unnamed"]}
+    assert reveal_secrets(spec.model.args) == {"hub": {"token": "abcdefg"}, "other": PLANTED["unnamed"]}
     with pytest.raises(UsageError, match="UNSET is not in the environment"):
         read_requests([*keys, "+model.other='{secret:UNSET}'"])

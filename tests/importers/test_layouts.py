@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scaling import api
-from scaling.analysis.curves.imported import table_doubts
-from scaling.analysis.curves.table_notes import TableNote
+from scaling.analysis.curves.imported import table_caveats
+from scaling.analysis.curves.table_notes import FlatRate
+from scaling.analysis.remarks import texts_of
 from scaling.errors import UsageError
 from scaling.importers.tables.reader import read_table
 from scaling.importers.tables.roles import TableOptions
-from scaling.report.templates import texts_of
 from scaling.sheets.text import CHUNK_BYTES, read_text
 from tests.importers.test_table import summarize
 
@@ -186,8 +186,8 @@ def test_a_row_of_units_belongs_to_the_header():
 
 def test_a_comparison_too_doubts_a_rate_that_hardly_rises():
     Path("t.csv").write_text("hardware,gpus,img/s\nA,1,100\nA,8,109\nB,1,50\n")
-    notes = table_doubts(read_table(Path("t.csv"), TableOptions(comparing=True)))
-    assert [note.code for note in notes] == [TableNote.FLAT_RATE]
+    notes = table_caveats(read_table(Path("t.csv"), TableOptions(comparing=True)))
+    assert [type(note) for note in notes] == [FlatRate]
 
 
 def test_rows_of_a_turned_table_are_other_work_if_they_are_models():

@@ -34,7 +34,7 @@ def test_the_paddle_table_gives_its_published_speedups(call, shared):
 
 def test_the_superlinear_table_draws_a_finding(shared):
     (curve,) = summarize_table(read_table(shared / "tables" / "lambda_h100_bert_base_superlinear.csv")).curves
-    assert [finding.code.kind for finding in curve.findings] == ["superlinear"]
+    assert [finding.code for finding in curve.findings] == ["superlinear"]
 
 
 @given(st.dictionaries(st.integers(1, 1024), st.floats(0.001, 1e6), min_size=1, max_size=8))

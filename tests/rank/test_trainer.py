@@ -22,7 +22,7 @@ from scaling.rank.sources.factory.feed import Feed, to_device
 from scaling.rank.sources.factory.search import with_largest_batch
 from scaling.rank.sources.factory.trainer import Trainer
 from scaling.record.code import code_hash
-from scaling.record.spec import ModelSpec, Stopping, Tuning
+from scaling.record.spec import ModelSpec, PerformanceSwitches, Stopping
 from scaling.workloads import Workload
 from scaling.workloads.classic import inputs
 from scaling.workloads.factory import load_factory, loaded_files
@@ -209,7 +209,7 @@ def test_a_timed_pass_has_each_batch_once_and_starts_with_the_first():
 def test_a_mode_that_took_no_effect_is_refused(key):
     counters.clear()
     with torch.compiler.set_stance("force_eager"), pytest.raises(UsageError, match=f"tune.{key}=true, but"):
-        timing_of(workload(), SPEC.but(tune=Tuning(**{key: True})), CPU)
+        timing_of(workload(), SPEC.but(tune=PerformanceSwitches(**{key: True})), CPU)
 
 
 def test_powersgd_that_compressed_nothing_is_refused():

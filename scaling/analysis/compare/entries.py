@@ -15,7 +15,7 @@ from scaling.analysis.curves.variants import tasks
 from scaling.analysis.findings.caveats import caveats_of
 from scaling.analysis.remarks import Remark
 from scaling.errors import UsageError
-from scaling.importers.tables.reader import Row, TimingTable
+from scaling.importers.tables.reader import TimingRow, TimingTable
 from scaling.record.spec import count_of
 from scaling.record.store import Study
 
@@ -60,7 +60,7 @@ def study_entries(study: Study, curves: Sequence[Curve], source: str) -> list[En
 
 
 def table_entries(table: TimingTable, source: str, caveats: Sequence[Remark]) -> list[Entry]:
-    grouped: dict[tuple[str, str, int], list[Row]] = defaultdict(list)
+    grouped: dict[tuple[str, str, int], list[TimingRow]] = defaultdict(list)
     for row in table.rows:
         grouped[row.workload, row.hardware, row.gpus].append(row)
     counts, entries = Counter(key[:2] for key in grouped), []

@@ -24,7 +24,7 @@ from scaling.analysis.curves.table_notes import (
 from scaling.analysis.curves.variants import fastest
 from scaling.analysis.remarks import Remark
 from scaling.importers.tables.advice import choices, column_flags
-from scaling.importers.tables.reader import Row, TimingTable
+from scaling.importers.tables.reader import TimingRow, TimingTable
 from scaling.record.spec import PublishedCurve
 
 MOST_NAMED = 6
@@ -38,7 +38,7 @@ READ_AS: dict[str, Remark] = {
 
 
 def summarize_table(table: TimingTable) -> Summary:
-    grouped: dict[tuple[str, str | None], dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    grouped: dict[tuple[str, str | None], dict[int, list[TimingRow]]] = defaultdict(lambda: defaultdict(list))
     for row in table.rows:
         grouped[row.label, row.device][row.gpus].append(row)
     curves = []
@@ -78,9 +78,9 @@ def summarize_table(table: TimingTable) -> Summary:
     return Summary(curves, fastest=fastest(curves))
 
 
-def table_doubts(table: TimingTable) -> list[Remark]:
+def table_caveats(table: TimingTable) -> list[Remark]:
     """Return the notes on what was doubtful or missing anywhere in the table."""
-    curves = defaultdict[tuple[str, str | None], list[Row]](list)
+    curves = defaultdict[tuple[str, str | None], list[TimingRow]](list)
     for row in table.rows:
         curves[row.label, row.device].append(row)
     notes = _notes_on_all_curves(table)
@@ -89,7 +89,7 @@ def table_doubts(table: TimingTable) -> list[Remark]:
     return notes
 
 
-def _may_be_per_gpu(table: TimingTable, rows: list[Row]) -> bool:
+def _may_be_per_gpu(table: TimingTable, rows: list[TimingRow]) -> bool:
     """Return whether a curve's rate hardly rises with the count, and nothing shows it to be a total."""
     if rows[0].column not in table.may_be_per_gpu:
         return False
@@ -128,14 +128,14 @@ def published_curve(published: PublishedCurve) -> Curve:
     )
 
 
-def _node_size(rows: list[Row]) -> int | None:
+def _node_size(rows: list[TimingRow]) -> int | None:
     """Rows on one node don't show how many GPUs it has, unless all state the same."""
     if spread := [math.ceil(row.gpus / nodes) for row in rows if (nodes := row.layout.nodes or 1) > 1]:
         return max(*spread, *(row.gpus for row in rows if row.layout.nodes == 1), 1)
     return stated.pop() if len(stated := {row.layout.gpus_per_node for row in rows}) == 1 else None
 
 
-def _scaling(rows: list[Row]) -> str | None:
+def _scaling(rows: list[TimingRow]) -> str | None:
     if not all(row.layout.batch_size for row in rows):
         return None
     if len({row.layout.batch_size for row in rows}) == 1:
@@ -151,7 +151,7 @@ def _in_tokens(point: Point) -> Point:
     )
 
 
-def _laid_out(point: Point, rows: list[Row]) -> Point:
+def _laid_out(point: Point, rows: list[TimingRow]) -> Point:
     steps_s = [row.layout.step_s for row in rows if row.layout.step_s]
     syncs_s = [row.layout.sync_s for row in rows if row.layout.sync_s is not None]
     return dataclasses.replace(

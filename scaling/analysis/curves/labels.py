@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from scaling.analysis.curves.summary import Curve
-from scaling.record.keys import show
+from scaling.record.keys import as_typed_value
 from scaling.record.work import Work
 
 # A field follows from the fields beside it. When one of those differs too, that one is the thing to name.
@@ -48,7 +48,7 @@ def differences(work: Work, other: Work) -> dict[str, tuple[Any, Any]]:
 def what_sets_apart(work: Work, others: Sequence[Work]) -> str:
     """As in "batch_size=20, threads=2". Empty where nothing does."""
     fields = sorted({field for other in others for field in differing_fields(work, other)})
-    return ", ".join(f"{field}={show(work.get(field))}" for field in fields)
+    return ", ".join(f"{field}={as_typed_value(work.get(field))}" for field in fields)
 
 
 def basics(work: Work) -> tuple[str, str, str]:

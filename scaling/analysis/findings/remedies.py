@@ -7,7 +7,7 @@ from scaling.analysis.curves.shares import ring_factor
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.remarks import Remedy
 from scaling.errors import UsageError
-from scaling.record.keys import show
+from scaling.record.keys import as_typed_value
 from scaling.record.result import RankResult
 from scaling.record.rules import overridden, values_of
 from scaling.record.script import PLACEHOLDERS
@@ -38,7 +38,7 @@ def remedies(by_count: ByCount, *candidates: Overrides, gain: float | None = Non
     offered = []
     for overrides in candidates:
         if all(_accepts(spec, overrides) for spec in specs) and any(_changes(spec, overrides) for spec in specs):
-            words = tuple(f"{key}={show(value)}" for key, value in overrides.items())
+            words = tuple(f"{key}={as_typed_value(value)}" for key, value in overrides.items())
             offered.append(Remedy(words, gain))
     return offered
 

@@ -19,7 +19,7 @@ from scaling.analysis.remarks import Remark
 @dataclass(frozen=True)
 class Withheld(Remark):
     def text(self) -> str:
-        return "No count is recommended until the doubt below is settled."
+        return "No count is recommended until the caveat below is settled."
 
 
 def with_caveats(

@@ -11,7 +11,7 @@ from scaling.analysis.forecast.options import MEASURED, Needs, Option
 from scaling.analysis.forecast.predictions import Prediction
 from scaling.analysis.forecast.step_model import WhatIf, can_model
 from scaling.analysis.remarks import Remark
-from scaling.record.keys import show
+from scaling.record.keys import as_typed_value
 from scaling.record.quoting import hydra_string, shell_line
 from scaling.record.spec import count_of
 
@@ -119,11 +119,11 @@ def _words_of(curve: Curve) -> list[str]:
     words = shlex.split(curve.commands[-1])[len(RUN) :]
     sweeps = not {"-m", "--multirun"}.isdisjoint(words)
     return [
-        f"{word.partition('=')[0]}={_quoted(show(value))}"
+        f"{word.partition('=')[0]}={_quoted(as_typed_value(value))}"
         if sweeps
         and "," in word
         and isinstance(value := curve.work.get(_key(word)), int | float | str)
-        and re.search(rf"[=,]['\"]?{re.escape(show(value))}['\"]?(,|$)", word)
+        and re.search(rf"[=,]['\"]?{re.escape(as_typed_value(value))}['\"]?(,|$)", word)
         else word
         for word in words
     ]

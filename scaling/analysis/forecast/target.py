@@ -48,11 +48,13 @@ def with_work(count: Prediction, baseline: Prediction, law: WorkLaw) -> Predicti
     if not count.speedup:
         return count
     speedup = count.speedup / ratio
-    interval = with_the_works_doubt(speedup, scaled(count.speedup_interval, 1 / ratio), (ratio, ratio_interval))
+    interval = with_work_uncertainty(speedup, scaled(count.speedup_interval, 1 / ratio), (ratio, ratio_interval))
     return dataclasses.replace(count, speedup_to_target=speedup, speedup_to_target_interval=interval)
 
 
-def with_the_works_doubt(gain: float, interval: Interval | None, work_ratio: tuple[float, Interval]) -> Interval | None:
+def with_work_uncertainty(
+    gain: float, interval: Interval | None, work_ratio: tuple[float, Interval]
+) -> Interval | None:
     """Widen the interval of a gain that has been divided by that work ratio, by the ratio's own interval."""
     work_down, work_up = _half_widths(*work_ratio)
     return _combined(gain, _half_widths(gain, interval), (work_up, work_down))  # More work is less gain.

@@ -23,7 +23,7 @@ TELLING_ROLES = ("unknown", "setting", "nodes", "gpus_per_node", *BATCHES)
 
 
 @dataclass(frozen=True)
-class Row:
+class TimingRow:
     """One figure of a timing table, with all that the table says about its run."""
 
     label: str  # rows with the same label make a curve
@@ -59,13 +59,13 @@ class TimingTable:
     may_be_per_gpu: set[str] = field(default_factory=set)  # the columns of rates that nothing shows to be totals
     per_gpu_advice: str = ""  # the flags that say whether they are
     unit: str = "samples"  # of its rates
-    rows: list[Row] = field(default_factory=list)
+    rows: list[TimingRow] = field(default_factory=list)
     understood: list[str] = field(default_factory=list)  # a phrase for each role
     doubts: list[str] = field(default_factory=list)  # signs that the figures are not what they were taken for
     changing: list[str] = field(default_factory=list)  # unknown columns that change along a curve
     failed: list[FailedCell] = field(default_factory=list)
 
-    def rate(self, row: Row) -> float:
+    def rate(self, row: TimingRow) -> float:
         """Return how fast the row's GPUs work together, in the table's own unit. A time is turned into a rate."""
         if self.measure not in TIMES:
             return row.value
@@ -252,7 +252,7 @@ def _unit_of_rates(figures: Sequence[Column], unit_column: Column | None) -> str
     return units.pop() if len(units) == 1 else "samples"
 
 
-def _add_rows(table: TimingTable, figure: Column, variant: str, facts: _RowFacts) -> dict[int, Row]:
+def _add_rows(table: TimingTable, figure: Column, variant: str, facts: _RowFacts) -> dict[int, TimingRow]:
     """Add a row to the table for each figure in the column, note each cell with none, and return the rows by index."""
     cells = figure.cells
     if facts.unit_column:
@@ -267,7 +267,9 @@ def _add_rows(table: TimingTable, figure: Column, variant: str, facts: _RowFacts
     return rows
 
 
-def _make_row(table: TimingTable, figure: Column, variant: str, facts: _RowFacts, index: int, value: float) -> Row:
+def _make_row(
+    table: TimingTable, figure: Column, variant: str, facts: _RowFacts, index: int, value: float
+) -> TimingRow:
     """Return the row for the figure at `index` of a column, with its value converted to the table's measure."""
     gpus = facts.counts[index]
     setup = facts.setups[index]
@@ -283,7 +285,7 @@ def _make_row(table: TimingTable, figure: Column, variant: str, facts: _RowFacts
     series = _join_names([facts.labels[index], variant]) or table.path.stem
     names = [(column.role, column.cells[index]) for column in facts.naming]
     names.append((figure.sheet.variant_role, variant))
-    return Row(
+    return TimingRow(
         label=_join_names([series, setup.name]),
         device=device if device in ("cpu", "cuda") else None,
         gpus=gpus,
@@ -299,7 +301,7 @@ def _make_row(table: TimingTable, figure: Column, variant: str, facts: _RowFacts
     )
 
 
-def _check_unread_column(table: TimingTable, rows: dict[int, Row], column: Column) -> None:
+def _check_unread_column(table: TimingTable, rows: dict[int, TimingRow], column: Column) -> None:
     """Ask about an unread column that differs between two rows which would otherwise be pooled as repeats.
 
     If its meaning is unknown and it only changes along a curve, note it in `table.changing`.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from scaling.errors import UsageError
-from scaling.record.secret_patterns import hidden
+from scaling.record.secret_patterns import hide_secrets
 
 SQLITE = "sqlite:///"
 SETTINGS = {
@@ -57,7 +57,7 @@ def artifact_root(uri: str, output_dir: Path) -> Path | None:
 
 
 def without_password(text: str) -> str:
-    return str(hidden(text, lambda _: "***"))
+    return str(hide_secrets(text, lambda _: "***"))
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ from scaling.analysis.curves.summary import Curve, Summary
 from scaling.console import warn
 from scaling.errors import one_line
 from scaling.paths import summarize_command
-from scaling.record.keys import show
+from scaling.record.keys import as_typed_value
 from scaling.record.secrets import clean_text
 from scaling.record.store import Study
 from scaling.report.mlflow import location
@@ -166,7 +166,8 @@ def _write(client: "MlflowClient", experiment: str, run: WantedRun) -> str:
         run_id,
         metrics=[Metric(_legal(name), value, end_ms, step) for name, value, step in run.metrics],
         params=[
-            Param(*pair) for pair in {_legal(name): show(value)[:500] for name, value in run.params.items()}.items()
+            Param(*pair)
+            for pair in {_legal(name): as_typed_value(value)[:500] for name, value in run.params.items()}.items()
         ],
         synchronous=True,
     )

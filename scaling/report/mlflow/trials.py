@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from scaling.record.keys import show
+from scaling.record.keys import as_typed_value
 from scaling.record.searches import Search, load_searches
 from scaling.record.store import Study
 from scaling.report.mlflow.runs import WantedRun, launch_run, summary_run, with_sandbox_label
@@ -38,7 +38,7 @@ def tuning_runs(study: Study) -> Iterator[WantedRun]:
         )
         yield parent
         for run, trial in trials:
-            changes = " ".join(f"{key}={show(value)}" for key, value in trial.changes.items()) or "as it is"
+            changes = " ".join(f"{key}={as_typed_value(value)}" for key, value in trial.changes.items()) or "as it is"
             wanted, name = launch_run(run, None), f"{'Proof' if trial.proves else 'Trial'}: {changes}"
             # A parent that is written again has another id, so its trials are too.
             tags, version = wanted.tags | {"scaling.kind": "trial"}, f"{wanted.version} {parent.version}"

@@ -9,14 +9,14 @@ import torch
 from torch import nn
 
 from scaling.errors import UsageError
-from scaling.record.spec import Tuning
+from scaling.record.spec import PerformanceSwitches
 from scaling.torch_private import graphs_compiled as graphs_compiled
 from scaling.workloads.contract import Workload
 
 CONV2D_KERNEL_DIMENSIONS = 4
 
 
-def apply_switches(workload: Workload, switches: Tuning) -> None:
+def apply_switches(workload: Workload, switches: PerformanceSwitches) -> None:
     """Put the workload's model in training mode, and apply the switches that must be set before it is wrapped."""
     model = workload.model.train()
     if switches.cudnn_benchmark:

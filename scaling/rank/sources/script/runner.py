@@ -33,7 +33,7 @@ from scaling.record.code import source_files
 from scaling.record.script import arguments_of, ended_early
 from scaling.record.secrets import clean_text
 from scaling.record.spec import Spec
-from scaling.record.store import RunFiles, log_says
+from scaling.record.store import RunFiles, quote_log
 
 LOG_DELAY_S = 0.3  # for a script's last output to pass through srun and the launcher into the log
 CLEAN_UP_S = 20.0  # for the script's `finally` blocks and exit handlers
@@ -178,7 +178,7 @@ def _execute(spec: Spec, files: RunFiles) -> BaseException | None:
 def _exit_error(stop: SystemExit, log: Path) -> ScriptError:
     """Describe a script's exit with an error. If its code is only a number, add what the log says of the cause."""
     time.sleep(LOG_DELAY_S)
-    cause = log_says(log) if isinstance(stop.code, int) else ""
+    cause = quote_log(log) if isinstance(stop.code, int) else ""
     return ScriptError(f"The script exited with {clean_text(repr(stop.code)):.200}. {cause}".strip(), stop)
 
 
