@@ -27,13 +27,16 @@ WAY_OUT = "Do that in Python, point it at {run_dir}, or let launches change it w
 
 
 def install(view: View) -> None:
-    """Add an audit hook that checks each program that is started, and each file change that the guard did not make."""
+    """Add an audit hook that checks each program that is started, and each file change that the guard did not make.
+
+    This is the last line of defence: it stops the launch before a write that was not diverted to a scratch folder.
+    """
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
         """Check one audit event, and stop the launch if it would change the user's files."""
         if event not in EVENTS:
             return
-        if event == "open" and not args[OPEN_FLAGS_POSITION] & WRITE_FLAGS:
+        if event == "open" and not args[OPEN_FLAGS_POSITION] & WRITE_FLAGS:  # It only reads.
             return
         if event in PROGRAM_EVENTS:
             _check_program(view, event, args)
@@ -46,12 +49,13 @@ def install(view: View) -> None:
 
 
 def _check_file_call(view: View, event: str, args: tuple[Any, ...]) -> None:
-    """Stop the launch if the file call that an audit event reports would change a guarded path."""
+    """Stop the launch if the file call that an audit event reports would change one of the user's files."""
     for position in FILE_EVENTS[event]:
         if isinstance(args[position], int):  # an open file
             continue
         path = os.fsdecode(args[position])
-        if path not in ("", ":memory:") and _is_guarded(view, path):
+        is_file = path not in ("", ":memory:")  # SQLite has these names for a database without a file.
+        if is_file and _would_reach_users_files(view, path):
             view.scratch.stop_launch(
                 f"The launch was stopped before it could change {os.path.abspath(path)}, in a way that cannot be "
                 f"diverted ({event}). Point it at {{run_dir}}, or let launches change it with guard.writable."
@@ -71,13 +75,13 @@ def _check_program(view: View, event: str, args: tuple[Any, ...]) -> None:
             f"The launch was stopped before `{command:.200}`, whose writes could not be diverted. Start that Python "
             "without -I, -E and -S, and keep $PYTHONPATH in any value that you give it."
         )
-    if folder:
+    if folder:  # It may be inside a scratch folder. Take the path by which the script knows it.
         folder = view.scratch.visible_path(folder)
     for path in shell.changed_paths(words, os.path.abspath(folder)):
         if shell.REMOTE_PATH.match(path):
             if not view.policy.allows_uploads:
                 stop_before_upload(view.scratch, f"{path} (with `{command:.200}`)")
-        elif _is_guarded(view, path):
+        elif _would_reach_users_files(view, path):
             view.scratch.stop_launch(
                 f"The launch was stopped before `{command:.200}` could change {os.path.normpath(path)}. Only Python's "
                 f"writes can be diverted. {WAY_OUT}"
@@ -90,19 +94,24 @@ def _command_and_folder(event: str, args: tuple[Any, ...]) -> tuple[list[str], s
         line = args[0]
         return ["sh", "-c", os.fsdecode(line)], ""
     _executable, command = args[:2]
-    if event == "subprocess.Popen":
+    if event == "subprocess.Popen":  # Its arguments are the executable, the command, the folder and the environment.
         folder = args[2] or ""
         return shell.words_of(command), os.fsdecode(folder)
     return shell.words_of(command), ""
 
 
-def _is_guarded(view: View, path: str) -> bool:
-    """Return whether a write to the path, or into it, would reach the user's files."""
+def _would_reach_users_files(view: View, path: str) -> bool:
+    """Return whether a write to the path, or into it, would reach the user's files.
+
+    That is so for every path that is not shared. A shared path, such as a cache, is one that the launch may really
+    change.
+    """
     try:
         entry = view.find(path, follow=True)
-    except OSError:
+    except OSError:  # A folder on the way is missing, so only the path's name can decide.
         return not view.policy.is_shared(os.path.abspath(path))
     if entry.is_folder and entry.origin is PathOrigin.REAL:
-        run_folder = os.path.dirname(view.scratch.folder)  # It is not shared itself, but what goes into it is.
+        # The one exception among real folders is the run's own, into which the launch may write.
+        run_folder = os.path.dirname(view.scratch.folder)
         return entry.path != run_folder
     return entry.origin is not PathOrigin.SHARED

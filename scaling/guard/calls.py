@@ -32,10 +32,11 @@ class Calls:
         self._view = overlay.view
 
     def open(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
-        """Do `os.open` on the launch's view of the files. A write to a guarded file goes to a copy."""
+        """Do `os.open` on the files as the launch sees them. A write to a file of the user's goes to a private copy."""
         # The fast path, for a read in an unchanged folder: a data loader may come here for each sample.
-        # A path of any type but str takes the long way.
-        if type(path) is str and not flags & WRITE_FLAGS and dir_fd is None and self._view.is_untouched(path):
+        is_plain_path = type(path) is str and dir_fd is None
+        is_read = not flags & WRITE_FLAGS
+        if is_plain_path and is_read and self._view.is_untouched(path):
             try:
                 return posix.open(path, flags | os.O_NOFOLLOW)
             except OSError:
@@ -46,10 +47,11 @@ class Calls:
 
     def stat(self, path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
         """Do `os.stat` on the launch's view of the files, with a fast path for a folder that it has not changed."""
-        if isinstance(path, int):
+        if isinstance(path, int):  # an open file's descriptor
             return posix.stat(path)
         if dir_fd is None and self._view.is_untouched(os.fsdecode(path)):
             status = posix.lstat(path)
+            # A link that is to be followed may lead into a changed folder, so it needs the full lookup below.
             if not follow_symlinks or not stat.S_ISLNK(status.st_mode):
                 return status
         with _ErrorsReportedAs(path):
@@ -94,13 +96,17 @@ class Calls:
         return Listing([DirEntry(path, name) for name in self.listdir(path)])
 
     def getcwd(self) -> str:
+        """Return the working folder as the script knows it, even if it is really inside the scratch folder."""
         return self._view.working_folder()
 
     def getcwdb(self) -> bytes:
         return os.fsencode(self._view.working_folder())
 
     def chdir(self, path: Any) -> None:
-        """Do `os.chdir`, into a layer if the folder exists only there, and drop the cache of resolved paths."""
+        """Do `os.chdir`, and drop the cache of resolved paths.
+
+        A folder that the launch has made exists only in its scratch folder, so the process then changes to there.
+        """
         with _ErrorsReportedAs(path):
             posix.chdir(self._location(path, None, follow=True))
         self._view.forget_routes()
@@ -111,27 +117,32 @@ class Calls:
         self._view.forget_routes()
 
     def unlink(self, path: Any, *, dir_fd: int | None = None) -> None:
+        """Do `os.unlink` on the launch's view of the files, and leave the user's real files as they are."""
         with _ErrorsReportedAs(path):
             self._overlay.remove_file(self._path_text(path, dir_fd))
 
     remove = unlink
 
     def rmdir(self, path: Any, *, dir_fd: int | None = None) -> None:
+        """Do `os.rmdir` on the launch's view of the files, and leave the user's real files as they are."""
         with _ErrorsReportedAs(path):
             self._overlay.remove_folder(self._path_text(path, dir_fd))
 
     def rename(self, src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> None:
+        """Do `os.rename` on the launch's view of the files, and leave the user's real files as they are."""
         with _ErrorsReportedAs(src, dst):
             self._overlay.rename(self._path_text(src, src_dir_fd), self._path_text(dst, dst_dir_fd))
 
     replace = rename
 
     def link(self, src: Any, dst: Any, **options: Any) -> None:
+        """Do `os.link` on the launch's view of the files, and leave the user's real files as they are."""
         existing = self._path_text(src, options.get("src_dir_fd"))
         with _ErrorsReportedAs(src, dst):
             self._overlay.link(existing, self._path_text(dst, options.get("dst_dir_fd")))
 
     def symlink(self, src: Any, dst: Any, target_is_directory: bool = False, *, dir_fd: int | None = None) -> None:
+        """Do `os.symlink` on the launch's view of the files, and leave the user's real files as they are."""
         with _ErrorsReportedAs(src, dst):
             location = self._overlay.location_to_create(self._path_text(dst, dir_fd))
             posix.symlink(src, location)
@@ -143,7 +154,10 @@ class Calls:
         self.alter("chown", fd, uid, gid)
 
     def create(self, name: str, /, path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> None:
-        """Call the function `name` of `os`, such as `mkdir`, to create a path. A guarded one is made in a layer."""
+        """Call the function `name` of `os`, such as `mkdir`, to create a path.
+
+        Among the user's files, the path is created in the launch's scratch folder instead.
+        """
         with _ErrorsReportedAs(path):
             location = self._overlay.location_to_create(self._path_text(path, dir_fd))
             getattr(posix, name)(location, *args, **kwargs)
@@ -151,11 +165,12 @@ class Calls:
     def alter(self, name: str, /, path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> None:
         """Call the function `name` of `os`, such as `chmod`, on a path or a descriptor.
 
-        A guarded file is copied to a layer first, and only the copy is changed.
+        A file of the user's is first copied to the launch's scratch folder, and only the copy is changed.
         """
         follow = kwargs.get("follow_symlinks", name not in ALTERING_A_LINK)
         with _ErrorsReportedAs(path):
-            if not isinstance(path, int) or self._is_users_file(path):
+            is_descriptor = isinstance(path, int)
+            if not is_descriptor or self._is_users_file(path):
                 path = self._overlay.location_to_alter(self._path_text(path, dir_fd), follow=follow)
             getattr(posix, name)(path, *args, **kwargs)
 
@@ -167,7 +182,10 @@ class Calls:
             return getattr(posix, name)(path, *args, **kwargs)
 
     def _is_users_file(self, descriptor: int) -> bool:
-        """Return whether a descriptor is open on a guarded real file, and not on a pipe, a deleted or a shared file."""
+        """Return whether a descriptor is open on a file of the user's, which the launch must not change.
+
+        It is not if it is open on a pipe, a deleted file, or a shared file such as one in a cache.
+        """
         location = posix.readlink(f"/proc/self/fd/{descriptor}")
         has_name = location.startswith("/") and posix.stat(descriptor).st_nlink > 0
         return has_name and not self._view.policy.is_shared(location)
@@ -191,9 +209,11 @@ class Replacement(functools.partial[Any]):
     __name__: str
 
     def __get__(self, instance: object, owner: type | None = None) -> "Replacement":
+        """Return the function itself, so that it is not bound as a method when it is a class's attribute."""
         return self
 
     def __reduce__(self) -> str:
+        """Return the function's name, so that pickle stores it as a reference to a global."""
         return self.__name__
 
 
@@ -218,7 +238,10 @@ def install(overlay: Overlay) -> None:
 
 
 def _guarded_functions(calls: Calls) -> dict[str, Callable[..., Any]]:
-    """Return the guarded version of each file function of `os`, by that function's name."""
+    """Return the replacement for each file function of `os`, by that function's name.
+
+    Most are the method of `calls` that has the same name. The others share the methods `create`, `alter` and `inspect`.
+    """
     functions = {}
     for name in vars(Calls):
         if hasattr(posix, name) and not name.startswith("_"):
@@ -265,6 +288,7 @@ def _open_with(default_opener: Callable[[Any, int], int]) -> Callable[..., Any]:
         closefd: bool = True,
         opener: Any = None,
     ) -> Any:
+        """Do the built-in `open`, through the guard's opener unless the caller gives one."""
         return _io.open(file, mode, buffering, encoding, errors, newline, closefd, opener or default_opener)
 
     return guarded_open
@@ -278,6 +302,7 @@ def _file_io_with(default_opener: Callable[[Any, int], int]) -> type:
 
     class SameInstances(type):
         def __instancecheck__(cls, instance: Any) -> bool:
+            """Count each instance of the original `FileIO` as an instance of its stand-in too."""
             if cls is FileIO:
                 return type.__instancecheck__(_io.FileIO, instance)
             return type.__instancecheck__(cls, instance)  # for a subclass
@@ -300,6 +325,7 @@ class _ErrorsReportedAs:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Put the script's own paths into an OSError that is passing through. The error is not suppressed."""
         if isinstance(error, OSError):
             error.filename = _as_filename(self._path)
             if self._other_path is not None:

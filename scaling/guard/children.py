@@ -25,7 +25,10 @@ def install(view: View, settings: Settings) -> None:
 
 
 def _system(settings: Settings, system: Callable[..., int], /, command: Any) -> int:
-    """Call `os.system` with the guard in its environment. A plain `mkdir -p` is done in Python, to be diverted."""
+    """Call `os.system` with the guard's variables set, so that any Python that it starts is guarded too.
+
+    A plain `mkdir -p` is done in Python instead, where the guard can divert it to the launch's scratch folder.
+    """
     if _run_if_mkdir(os.fsdecode(command), folder=""):
         return 0
     os.environ.update(settings.added_to(os.environ))  # The script may have replaced PYTHONPATH.
@@ -58,7 +61,11 @@ def _start_process(view: View, settings: Settings, start: Callable[..., None], /
 
 
 def _run_if_mkdir(command: str | list[str], folder: str) -> bool:
-    """If the command is a plain `mkdir -p`, make its folders in Python, where that is diverted, and return True."""
+    """If the command is a plain `mkdir -p`, make its folders in Python and return True. Otherwise return False.
+
+    The guard can divert Python's writes to a scratch folder, but not another program's. Relative paths start at
+    `folder`.
+    """
     folders = shell.folders_to_make(command)
     for path in folders:
         os.makedirs(os.path.join(folder, path), exist_ok=True)
@@ -76,6 +83,9 @@ def _with_script_location(view: View, words: list[str], folder: str) -> list[str
     if not shell.is_python(program) or not script.endswith(".py"):
         return words
     path = os.path.join(folder, script)
-    if not os.path.exists(path) or view.find(path, follow=True).origin in (PathOrigin.REAL, PathOrigin.SHARED):
+    if not os.path.exists(path):
+        return words
+    is_at_its_own_path = view.find(path, follow=True).origin in (PathOrigin.REAL, PathOrigin.SHARED)
+    if is_at_its_own_path:
         return words
     return [program, view.location_to_read(path), *arguments]

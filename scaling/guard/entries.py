@@ -29,7 +29,7 @@ class Folder:
     layer: Layer  # which takes the changes to its entries
     device: int  # the id of its file system
     is_real: bool  # whether a real folder has this path, even if the launch has deleted it
-    marks: str  # a folder in the layer, which exists once the launch has changed something in or under this one
+    change_marker: str  # a folder in the layer, which exists once the launch has changed something in or under this one
 
 
 @dataclass(slots=True)
@@ -53,14 +53,17 @@ class PathEntry:
 
     @property
     def belongs_to_launch(self) -> bool:
-        """Return whether the entry can simply be deleted from the disk, since no guarded real file has its path."""
+        """Return whether the entry can simply be deleted from the disk, without harm to the user's files.
+
+        That holds for a shared path, such as a cache, and for what the launch created where the user has no file.
+        """
         if self.origin is PathOrigin.SHARED:
             return True
         return self.origin is PathOrigin.LAYER and self.real_status is None
 
     @property
     def layer_location(self) -> str:
-        """Return where the launch's version of this entry is in the layer, or would be."""
+        """Return where the launch's private version of this entry is in the scratch folder, or would be."""
         return self.folder.layer.files + self.path
 
     @property

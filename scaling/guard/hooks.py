@@ -84,6 +84,7 @@ def rebind(replacements: dict[int, Any], spared: Sequence[ModuleType]) -> None:
     for module in modules:
         classes += [value for value in vars(module).values() if isinstance(value, type)]
     for owner in (*modules, *classes):
+        # Each attribute may be an original, a static method around one, or a function that has one as a default.
         for name, value in list(vars(owner).items()):
             if id(value) in replacements:
                 setattr(owner, name, replacements[id(value)])
@@ -121,7 +122,10 @@ class _PatchingFinder:
         self._finding: set[str] = set()  # the modules being looked for, so that no finder asks us again in a loop
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        """Return the module's spec with a loader that applies its patches, or None if there are no patches for it."""
+        """Return the module's spec with a loader that applies its patches, or None if there are no patches for it.
+
+        This asks all import finders for the spec, itself included. `_finding` makes that inner call return None.
+        """
         if name not in self.patches or name in self._finding:
             return None
         self._finding.add(name)

@@ -17,7 +17,7 @@ from scaling.guard.view import View
 
 
 def install(view: View) -> None:
-    """Make imports read the launch's view of the files, and keep their bytecode out of guarded folders."""
+    """Make imports find the code that the launch has written, and keep their bytecode out of the user's folders."""
     loader = importlib.machinery.SourceFileLoader
     hooks.wrap(loader, "set_data", functools.partial(_write_bytecode, view))
     for name in ("get_data", "path_stats"):
@@ -47,8 +47,12 @@ def _location(view: View, path: Any) -> Any:
 def _write_bytecode(
     view: View, write: Callable[..., None], /, loader: Any, path: str, *args: Any, **kwargs: Any
 ) -> None:
-    """Let an import write its .pyc file only for an installed package, the standard library or a shared path."""
-    is_installed = "-packages/" in path or path.startswith(os.path.dirname(os.__file__))
+    """Let an import write its .pyc file, unless that would go into one of the user's own folders.
+
+    It is written for an installed package, for the standard library, and under a shared path such as a cache.
+    """
+    standard_library = os.path.dirname(os.__file__)
+    is_installed = "-packages/" in path or path.startswith(standard_library)  # site-packages or dist-packages
     if is_installed or view.policy.is_shared(os.path.realpath(path)):
         write(loader, path, *args, **kwargs)
 
@@ -60,7 +64,10 @@ class _LayerModuleFinder:
         self._view = view
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        """Return the spec of a module or a package that exists in a layer, or None if there is none of this name."""
+        """Return the spec of a module or a package that the launch has written, or None if it wrote none of this name.
+
+        Such a file is only in the layer, the launch's scratch folder, where Python's usual finders do not look.
+        """
         last_name = name.rpartition(".")[2]
         search_path = sys.path if path is None else path
         for folder in search_path:

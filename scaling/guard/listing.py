@@ -12,6 +12,7 @@ class DirEntry:
     def __init__(self, folder: Any, name: Any) -> None:
         self.name = name
         self._descriptor: int | None = None
+        # For a folder given as a descriptor, `os.scandir` gives paths that are relative to it.
         if isinstance(folder, int):
             self._descriptor = folder
             self.path = name

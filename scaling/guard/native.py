@@ -96,7 +96,10 @@ def install(overlay: Overlay) -> None:
 def _call_on_disk(
     overlay: Overlay, native: NativeCall, function: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
-    """Call a native function with its path argument replaced by where on the disk the launch should read or write."""
+    """Call a native function with its path argument replaced by where on the disk the launch should read or write.
+
+    Native code opens files without Python's `open`, so the guard could not otherwise divert its writes to a copy.
+    """
     argument = native.path.value(args, kwargs)
     if not isinstance(argument, str | os.PathLike):  # such as an open file
         return function(*args, **kwargs)
@@ -115,7 +118,8 @@ def _access_of_call(native: NativeCall, args: tuple[Any, ...], kwargs: dict[str,
     if not mode:
         return native.access
     if not isinstance(mode, str):
-        # A flag that is set reverses the default: `shared` makes a reader write, and `readonly` makes a writer read.
+        # It is a flag that is set, which reverses the function's usual access: torch's `shared=True` makes a reader
+        # write, and lmdb's `readonly=True` makes a writer read.
         return UPDATE if native.access == READ else READ
     if mode in ("r", "rb"):
         return READ
@@ -127,9 +131,11 @@ def _access_of_call(native: NativeCall, args: tuple[Any, ...], kwargs: dict[str,
 def _location(overlay: Overlay, path: str, access: int) -> str:
     """Return where on the disk a native library should open a path, for the given kind of access.
 
-    A remote URL is returned as it is, but a write to one stops the launch unless uploads are allowed.
+    A write goes to a copy in the launch's scratch folder, and a read finds that copy if there is one. A remote URL is
+    returned as it is, but a write to one stops the launch unless uploads are allowed.
     """
-    if "://" in path and not path.startswith("file://"):
+    is_remote = "://" in path and not path.startswith("file://")
+    if is_remote:
         if access != READ and not overlay.view.policy.allows_uploads:
             stop_before_upload(overlay.scratch, path)
         return path
@@ -138,16 +144,17 @@ def _location(overlay: Overlay, path: str, access: int) -> str:
         return overlay.location_of_whole_copy(path)
     if access != READ:
         return overlay.location_to_open(path, access)
+    # A read in an unchanged folder needs no lookup, unless it is of a link, which may lead to a changed one.
     if overlay.view.is_untouched(path) and not os.path.islink(path):
         return path
     return overlay.view.location_to_read(path)
 
 
 def _connect_sqlite(overlay: Overlay, connect: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call `sqlite3.connect` on the launch's version of the database, which is copied to a layer if it may change.
+    """Call `sqlite3.connect` on the launch's version of the database, so that the user's file never changes.
 
-    SQLite opens a database for writing even to read it. So one that is too large to copy, or that the user may not
-    write to, is opened read-only.
+    A database that may be written is copied to the launch's scratch folder first. SQLite opens a database for writing
+    even to read it. So one that is too large to copy, or that the user may not write to, is opened read-only.
     """
     name = os.fsdecode(DATABASE.value(args, kwargs, ""))
     if not name.startswith("file:"):
@@ -155,17 +162,21 @@ def _connect_sqlite(overlay: Overlay, connect: Callable[..., Any], /, *args: Any
     uri = urllib.parse.urlsplit(name)
     path = urllib.parse.unquote(uri.path)
     query = uri.query
-    if path in ("", ":memory:") or "mode=memory" in query:
+    has_no_file = path in ("", ":memory:") or "mode=memory" in query
+    if has_no_file:
         return connect(*args, **kwargs)
     try:
         entry = overlay.view.find(path, follow=True)
-    except FileNotFoundError:
+    except FileNotFoundError:  # Its folder is missing, and SQLite will say so.
         return connect(*args, **kwargs)
 
-    is_large = entry.origin is PathOrigin.REAL and entry.status and entry.status.st_size > MAX_COPY_BYTES
-    if "mode=ro" in query or "immutable=1" in query:
+    size_bytes = entry.status.st_size if entry.status else 0
+    is_too_large_to_copy = entry.origin is PathOrigin.REAL and size_bytes > MAX_COPY_BYTES
+    is_write_protected = entry.status is not None and not os.access(entry.path, os.W_OK)
+    asks_for_read_only = "mode=ro" in query or "immutable=1" in query
+    if asks_for_read_only:
         location = entry.location
-    elif is_large or (entry.status and not os.access(entry.path, os.W_OK)):
+    elif is_too_large_to_copy or is_write_protected:
         location = entry.location
         query = "mode=ro"
     else:
@@ -178,7 +189,10 @@ def _connect_sqlite(overlay: Overlay, connect: Callable[..., Any], /, *args: Any
 
 
 def _build_extension(overlay: Overlay, build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a torch function that compiles an extension, after making its `build_directory` a shared cache."""
+    """Call a torch function that compiles an extension, after letting the launch really write to its folder.
+
+    The compiler is another program, whose writes the guard cannot divert.
+    """
     folder = BUILD_FOLDER.value(args, kwargs)
     if folder:
         _make_shared_folder(overlay, folder)
@@ -186,7 +200,7 @@ def _build_extension(overlay: Overlay, build: Callable[..., Any], /, *args: Any,
 
 
 def _default_build_folder(overlay: Overlay, choose: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
-    """Return the folder that torch chooses for compiling an extension, after making it a shared cache."""
+    """Return the folder that torch chooses for compiling an extension, and let the launch really write to it."""
     folder = choose(*args, **kwargs)
     _make_shared_folder(overlay, folder)
     return folder

@@ -29,10 +29,11 @@ class Overlay:
     def location_to_open(self, path: str, flags: int) -> str:
         """Return where on the disk `os.open` should open a path with these flags.
 
-        A guarded file that is opened for writing is first copied to the layer, and the copy's location is returned.
+        A file of the user's that is opened for writing is first copied to the layer, which is the launch's scratch
+        folder, and the copy's location is returned. Raise OSError where opening the real file would have failed.
         """
-        exclusive = flags & os.O_CREAT and flags & os.O_EXCL
-        follow = not exclusive and not flags & os.O_NOFOLLOW
+        must_be_new = flags & os.O_CREAT and flags & os.O_EXCL
+        follow = not (must_be_new or flags & os.O_NOFOLLOW)  # In either case the system follows no link at the end.
         entry = self.view.find(path, follow=follow)
         if not flags & WRITE_FLAGS:
             return entry.location
@@ -40,9 +41,11 @@ class Overlay:
             if flags & os.O_CREAT:
                 return self._prepare_new_entry(entry)
             return entry.location  # Nothing is there, so the system raises the error.
-        if exclusive:
+        if must_be_new:
             raise disk.error(errno.EEXIST, path)
-        if entry.origin is PathOrigin.SHARED or not stat.S_ISREG(entry.status.st_mode):
+        if entry.origin is PathOrigin.SHARED:
+            return entry.location  # The launch may really change it, as it may a cache.
+        if not stat.S_ISREG(entry.status.st_mode):
             return entry.location  # A pipe or a device keeps nothing, and the system refuses a folder.
         if not posix.access(entry.location, os.W_OK):
             raise disk.error(errno.EACCES, path)
@@ -50,7 +53,11 @@ class Overlay:
         return self._copy_to_layer(entry, keep_content=not flags & os.O_TRUNC)
 
     def location_to_alter(self, path: str, *, follow: bool) -> str:
-        """Return where on the disk to change a path's size, times, owner or mode. A guarded file is copied first."""
+        """Return where on the disk to change a path's size, times, owner or mode.
+
+        A file of the user's is copied to the launch's scratch folder first, so that only the copy changes. A shared
+        path, such as a cache, is one that the launch may really change.
+        """
         entry = self.view.find(path, follow=follow)
         if entry.origin is PathOrigin.SHARED or entry.status is None:
             return entry.location
@@ -64,9 +71,10 @@ class Overlay:
         return self._prepare_new_entry(entry)
 
     def location_of_whole_copy(self, path: str) -> str:
-        """Copy a file or a whole folder to the layer, and return the copy's location. A shared path is not copied.
+        """Copy a file or a whole folder to the layer (the launch's scratch folder), and return the copy's location.
 
-        This is for native code that may change anything under the path.
+        This is for native code that may change anything under the path. A shared path, such as a cache, is one that the
+        launch may really change. It is not copied. For a missing path, return where to create it.
         """
         entry = self.view.find(path, follow=True)
         if entry.origin is PathOrigin.SHARED:
@@ -77,7 +85,7 @@ class Overlay:
         return entry.layer_location
 
     def remove_file(self, path: str) -> None:
-        """Delete a file as the launch sees it. A guarded real file stays on the disk, hidden by a whiteout."""
+        """Delete a file as the launch sees it. The user's file stays on the disk, and is only marked as deleted."""
         entry = self._find_existing(path)
         if entry.is_folder:
             raise disk.error(errno.EISDIR, path)
@@ -85,12 +93,12 @@ class Overlay:
             posix.unlink(entry.location)
             return
         self._prepare_change(entry, "deleted")
-        self._white_out(entry)
-        if entry.origin is not PathOrigin.REAL:
+        self._hide_real_entry(entry)
+        if entry.origin is not PathOrigin.REAL:  # The launch has a version of its own, which must go too.
             posix.unlink(entry.layer_location)
 
     def remove_folder(self, path: str) -> None:
-        """Delete an empty folder as the launch sees it. A guarded real one stays on the disk, hidden by a whiteout."""
+        """Delete an empty folder as the launch sees it. The user's stays on the disk, and is only marked as deleted."""
         entry = self._find_existing(path)
         if entry.belongs_to_launch:
             posix.rmdir(entry.location)
@@ -98,12 +106,16 @@ class Overlay:
         if self.view.names_in(entry):
             raise disk.error(errno.ENOTEMPTY, path)
         self._prepare_change(entry, "deleted")
-        self._white_out(entry)
-        with contextlib.suppress(FileNotFoundError):
+        self._hide_real_entry(entry)
+        with contextlib.suppress(FileNotFoundError):  # The scratch folder may have no counterpart of it.
             posix.rmdir(entry.layer_location)
 
     def rename(self, old: str, new: str) -> None:
-        """Rename a file or a folder as the launch sees it. Guarded real files stay where they are on the disk."""
+        """Rename a file or a folder as the launch sees it. The user's files stay where they are on the disk.
+
+        They are first given a counterpart in the layer (the launch's scratch folder), and that is renamed. A shared
+        path, such as a cache, is one that the launch may really change.
+        """
         source = self._find_existing(old)
         target = self.view.find(new.rstrip("/") or new, follow=False)
         if source.path == target.path:
@@ -117,20 +129,23 @@ class Overlay:
             # A shared target is really written to, so it must get copies, and no links to the user's files.
             self._bring_into_layer(source, copy=target.origin is PathOrigin.SHARED)
             posix.rename(source.layer_location, location)
-        self._white_out(target)
+        self._hide_real_entry(target)
 
     def link(self, existing: str, new: str) -> None:
         """Make `new` a hard link to `existing`, as the launch sees it.
 
-        No true hard link is ever made to a guarded real file, since a write through it would change that file.
+        No true hard link is ever made to a file of the user's, since a write through it would change that file. The
+        link is made to a copy in the layer (the launch's scratch folder), or is replaced by a reference to the file.
         """
         source = self._find_existing(existing)
         if source.is_folder:
             raise disk.error(errno.EPERM, existing)
         location = self.location_to_create(new)
-        if source.origin in (PathOrigin.SHARED, PathOrigin.LAYER):
+        may_change_source = source.origin in (PathOrigin.SHARED, PathOrigin.LAYER)
+        if may_change_source:
             posix.link(source.location, location, follow_symlinks=False)
             return
+        # Only in a layer does the guard understand a reference, and only one to a file that is no link itself.
         is_outside_layers = self.scratch.visible_path(location) == location
         if source.is_link or is_outside_layers:
             copy = self._copy_to_layer(source, keep_content=True)
@@ -147,7 +162,7 @@ class Overlay:
 
     def _check_replacement(self, source: PathEntry, target: PathEntry) -> None:
         """Raise the error that the system would give for renaming `source` to `target`, if there is one."""
-        if target.path.startswith(source.path + "/"):
+        if target.path.startswith(source.path + "/"):  # A folder cannot be moved into itself.
             raise disk.error(errno.EINVAL, source.path)
         if target.status is None:
             return
@@ -159,7 +174,11 @@ class Overlay:
             raise disk.error(errno.ENOTEMPTY, source.path)
 
     def _prepare_new_entry(self, entry: PathEntry) -> str:
-        """Return where on the disk to create the entry, after making the folder that it goes into."""
+        """Return where on the disk to create the entry, after making the folder that it goes into.
+
+        A shared path, such as a cache, is one that the launch may really change. It is created at its own path, and any
+        other in the layer, which is the launch's scratch folder.
+        """
         if entry.origin is not PathOrigin.SHARED:
             self._prepare_change(entry, "wrote")
             return entry.layer_location
@@ -168,9 +187,10 @@ class Overlay:
         return entry.location
 
     def _prepare_change(self, entry: PathEntry, action: str) -> None:
-        """Get ready to add or remove an entry: check that its folder is writable, and mirror that in the layer.
+        """Get ready to add or remove an entry in the layer, which is the launch's scratch folder.
 
-        `action` is the word under which the change goes into the journal.
+        Raise PermissionError if its real folder is not writable. Otherwise make that folder in the layer too, and note
+        the change in the journal under the word `action`, such as "deleted".
         """
         folder = entry.folder
         if folder.is_real and not posix.access(folder.path or "/", os.W_OK):
@@ -179,23 +199,31 @@ class Overlay:
         self._mirror_folder_of(entry)
 
     def _mirror_folder_of(self, entry: PathEntry) -> None:
-        """Make the folder that holds the entry in the layer too, and mark it as changed."""
+        """Make the entry's parent folder in the layer (the launch's scratch folder) too, and mark it as changed."""
         folder = entry.folder
         if folder.is_real:  # Any other is in the layer already.
             self._mark_as_changed(folder)
             disk.make_folders(folder.layer.files + folder.path)
 
     def _mark_as_changed(self, folder: Folder) -> None:
-        """Make the folder's marker in its layer, which tells every process to look there before the real files."""
-        if not disk.exists(folder.marks):
-            self.scratch.create_folder(folder.layer.root)
-            disk.make_folders(folder.marks)
+        """Create the marker which tells every process that the launch has changed something in this folder.
 
-    def _white_out(self, entry: PathEntry) -> None:
-        """Hide the guarded real file or folder at the entry's path, if there is one, by creating its whiteout."""
+        They then look in the layer, the scratch folder that holds those changes, before they look at the real files.
+        """
+        if not disk.exists(folder.change_marker):
+            self.scratch.create_folder(folder.layer.root)
+            disk.make_folders(folder.change_marker)
+
+    def _hide_real_entry(self, entry: PathEntry) -> None:
+        """Hide the user's file or folder at the entry's path from the launch, if there is one.
+
+        This creates its whiteout, a marker file which says that it counts as deleted. A shared path, such as a cache,
+        is one that the launch may really change. It needs no marker.
+        """
         if entry.origin is PathOrigin.SHARED or entry.real_status is None:
             return
         if entry.origin is PathOrigin.REAL and entry.is_folder:
+            # Otherwise a read of a file inside it would still take the fast path to the real file.
             self._mark_as_changed(self.view.folder_of(entry))
         disk.make_folders(os.path.dirname(entry.whiteout))
         disk.create(entry.whiteout)
@@ -203,22 +231,23 @@ class Overlay:
     def _bring_into_layer(self, entry: PathEntry, *, copy: bool) -> None:
         """Put an entry and all that is under it into the layer, and hide the real ones.
 
-        With `copy`, real files are copied. Without it, the layer only gets links that refer to them.
+        The layer is the scratch folder that holds the launch's changes in place of the user's files. With `copy`, real
+        files are copied there. Without it, the layer only gets links that refer to them.
         """
         self._mirror_folder_of(entry)
         if entry.is_folder:
             disk.make_folders(entry.layer_location)
             for child in self.view.entries_in(entry):
                 self._bring_into_layer(child, copy=copy)
-        elif copy or entry.is_link:
+        elif copy or entry.is_link:  # A link is as cheap to copy as to refer to.
             self._copy_to_layer(entry, keep_content=True)
-        elif entry.origin in (PathOrigin.REAL, PathOrigin.SHARED):
+        elif entry.origin in (PathOrigin.REAL, PathOrigin.SHARED):  # Any other is in the layer already.
             with contextlib.suppress(FileExistsError):  # Another rank is moving it too.
                 posix.symlink(MOVED_PREFIX + entry.location, entry.layer_location)
-        self._white_out(entry)
+        self._hide_real_entry(entry)
 
     def _copy_to_layer(self, entry: PathEntry, *, keep_content: bool) -> str:
-        """Copy an entry to the layer, unless it is there already, and return the location of the copy.
+        """Copy an entry to the layer (the launch's scratch folder), unless it is there, and return the copy's location.
 
         A folder is made without its entries. Without `keep_content`, a file is made empty, with the same permissions.
         """
@@ -238,11 +267,11 @@ class Overlay:
             disk.copy_file(entry.location, draft)
         else:
             disk.create(draft, stat.S_IMODE(entry.status.st_mode))
-        _publish(draft, entry)
+        _move_copy_into_place(draft, entry)
         return entry.layer_location
 
     def _refuse_if_large(self, path: str, size_bytes: int) -> None:
-        """Stop the launch if a file is too large to copy to the layer."""
+        """Stop the launch if a file that it wants to change is too large to copy to its scratch folder."""
         if size_bytes > MAX_COPY_BYTES:
             self.scratch.stop_launch(
                 f"The launch was stopped before it could change {path}, which is too large to copy "
@@ -251,11 +280,12 @@ class Overlay:
             )
 
 
-def _publish(draft: str, entry: PathEntry) -> None:
-    """Move a finished copy from its private name, `draft`, to the entry's location in the layer.
+def _move_copy_into_place(draft: str, entry: PathEntry) -> None:
+    """Move a finished copy from its temporary name, `draft`, to the entry's location in the scratch folder.
 
-    Where several ranks copy one file, all go on with the first one's copy: unlike a rename, a hard link does not
-    replace what is there. A moved entry does need the rename, to replace the link that has stood for it.
+    Several ranks may copy one file at once, and all must go on with the first one's copy. So the copy is put in place
+    with a hard link, which, unlike a rename, does not replace what is there. A rename is used only where hard links
+    fail, and for a file that the launch has moved, whose placeholder link must be replaced.
     """
     if entry.origin is not PathOrigin.MOVED:
         with contextlib.suppress(OSError):  # There is one already, or the file system has no hard links.

@@ -63,30 +63,39 @@ class Policy:
         self._is_stale = True
 
     def is_shared(self, path: str) -> bool:
-        """Return whether a write to an absolute path, without links or `..`, goes to the real file."""
+        """Return whether the launch may really write to a path, which is absolute and has no links or `..`.
+
+        Such a path is called shared: a cache, the run's folder, or what the user made writable. All others are guarded,
+        and writes to them are diverted. Where shared and guarded folders both hold the path, the innermost decides.
+        """
         if self._is_stale:
             self._read_environment()
         as_folder = path + "/"
-        if self._scratch_component in as_folder:
+        if self._scratch_component in as_folder:  # It is inside one of the launch's scratch folders.
             return True
         if path == self._run_folder:  # What is in it is shared, but the folder itself must stay where it is.
             return False
-        cache_entry = self._cache_entries.match(as_folder)
-        if not cache_entry and not as_folder.startswith(self._shared):
-            return False
 
+        cache_entry = self._cache_entries.match(as_folder)  # a tool's own subfolder in a folder that is not shared
+        is_in_shared_folder = cache_entry or as_folder.startswith(self._shared)
+        if not is_in_shared_folder:
+            return False
         shared_folders = [folder for folder in self._shared if as_folder.startswith(folder)]
         if cache_entry:
             shared_folders += [cache_entry[0]]
         innermost = max(shared_folders, key=len)
-        if any(as_folder.startswith(folder) and len(folder) >= len(innermost) for folder in self._guarded):
+
+        is_in_guarded_subfolder = any(
+            as_folder.startswith(folder) and len(folder) >= len(innermost) for folder in self._guarded
+        )
+        if is_in_guarded_subfolder:
             return False
         if innermost in self._general_caches:  # Some projects keep their checkpoints under ~/.cache.
             return not NAME_OF_A_CHECKPOINT.search(path, len(innermost))
         return True
 
     def share(self, cache: str) -> None:
-        """Treat one more folder as a shared cache, in this process."""
+        """Let this process really write to one more folder, as it may to a cache."""
         self._added_caches.append(cache)
         self._is_stale = True
 
@@ -95,7 +104,10 @@ class Policy:
         self._is_stale = True
 
     def _read_environment(self) -> None:
-        """Work out the shared and the guarded folders, from the settings and the environment variables."""
+        """Work out the shared folders, which the launch may really change, and the guarded ones, which it may not.
+
+        They come from the settings and the environment variables.
+        """
         self._is_stale = False  # This comes first, since resolving a path asks the policy too.
         settings = self._settings
         general_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
@@ -105,15 +117,18 @@ class Policy:
         writable = _resolved([*settings.writable, *self._tracker_folders()])
         always_shared = _resolved([self._run_folder, f"{self._run_folder}/ranks", *SYSTEM_FOLDERS])
 
+        # These hold the user's own files, even if a variable names one of them as a cache.
         never_caches = _resolved([self._start_folder, "~", "/", *temporary_folders()])
         caches = _resolved([*_caches(), *self._added_caches])
         caches = [cache for cache in caches if cache not in never_caches]
 
+        # These stay guarded even inside a shared folder, unless they are themselves a cache or were made writable.
         guarded = _resolved([*settings.guarded, *settings.hidden, *hub_logins])
         guarded = [folder for folder in guarded if folder not in caches and folder not in always_shared]
         guarded = [folder for folder in guarded if not folder.startswith(tuple(writable))]
 
         self._guarded = (*guarded, "/dev/shm/")  # Unlike the rest of /dev, it holds ordinary files.
+        # In the caches that any program uses, `is_shared` still guards what is named like a checkpoint.
         self._general_caches = tuple(set(_resolved([general_cache, "~/.cache"])).difference(writable))
         self._shared = (*caches, *writable, *always_shared)
         self._cache_entries = re.compile("|".join(_cache_entry_patterns()) or MATCHES_NOTHING)
@@ -135,13 +150,17 @@ def temporary_folders() -> list[str]:
 def is_named_as_a_cache(folder: str) -> bool:
     """Return whether a folder's name says that it is a cache, as do `hf_home` and `huggingface/datasets`."""
     parent, name = os.path.split(folder.rstrip("/"))
-    if name in ("datasets", "models", "modules"):
+    if name in ("datasets", "models", "modules"):  # A project may have these too, so the parent's name decides.
         name = os.path.basename(parent)
     return bool(NAME_OF_A_CACHE.fullmatch(name))
 
 
 def _cache_entry_patterns() -> Iterator[str]:
-    """Yield a pattern for the paths of each tool's own entries in the folder that its variable names."""
+    """Yield a regular expression for each cache variable that is set, such as HF_HOME.
+
+    It matches the paths that the variable's tool makes in that folder, such as `$HF_HOME/hub/`, and not any other files
+    that the user keeps there.
+    """
     for variable, names in CACHE_VARIABLES.items():
         if names and os.environ.get(variable):
             (folder,) = _resolved([os.environ[variable]])
@@ -149,7 +168,10 @@ def _cache_entry_patterns() -> Iterator[str]:
 
 
 def _caches() -> Iterator[str]:
-    """Yield the folders that hold models, data sets and compiled kernels, and our own list of running ranks."""
+    """Yield the cache folders, to which a launch may really write.
+
+    They hold models, data sets and compiled kernels, and our own list of running ranks.
+    """
     for variable in CACHE_VARIABLES:
         folder = os.environ.get(variable)
         if folder and is_named_as_a_cache(folder):
@@ -167,6 +189,7 @@ def _caches() -> Iterator[str]:
 
 
 def _user_name() -> str:
+    """Return the user's name as torch puts it into the name of its Inductor cache."""
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # in a container that has no entry for the user

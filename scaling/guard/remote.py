@@ -38,7 +38,8 @@ def stop_before_upload(scratch: Scratch, destination: str) -> NoReturn:
 def _call_aws(scratch: Scratch, call: Callable[..., Any], /, client: Any, operation: str, params: Any) -> Any:
     """Make a botocore client's call to AWS, or stop the launch if the call would change something in S3."""
     is_s3 = client.meta.service_model.service_name == "s3"
-    if is_s3 and operation.startswith(S3_CHANGES) and operation not in S3_HARMLESS:
+    is_change = operation.startswith(S3_CHANGES) and operation not in S3_HARMLESS
+    if is_s3 and is_change:
         stop_before_upload(scratch, f"s3://{params.get('Bucket')}/{params.get('Key', '')}")
     return call(client, operation, params)
 
@@ -50,7 +51,9 @@ def _new_file_system(scratch: Scratch, make: Callable[..., Any], /, *args: Any, 
     """
     file_system = make(*args, **kwargs)
     protocols = [file_system.protocol] if isinstance(file_system.protocol, str) else list(file_system.protocol)
-    if LOCAL_PROTOCOLS.intersection(protocols) or vars(file_system).get("_is_guarded"):
+    is_local = not LOCAL_PROTOCOLS.isdisjoint(protocols)
+    is_wrapped_already = vars(file_system).get("_is_guarded")  # fsspec hands out cached instances again.
+    if is_local or is_wrapped_already:
         return file_system
     file_system._is_guarded = True
     for name, position in FSSPEC_CHANGES.items():

@@ -39,7 +39,7 @@ class Layer:
         self.marks = f"{root}/marks"
 
     def whiteouts(self, folder: str) -> str:
-        """Return the folder with the whiteouts of a real folder's entries."""
+        """Return the folder that holds a marker file (a whiteout) for each entry that was deleted from `folder`."""
         return f"{self.marks}{folder}/{PREFIX}whiteouts"
 
 
@@ -56,7 +56,8 @@ class Scratch:
     def visible_path(self, location: str) -> str:
         """Return the path by which the script knows a location on the disk.
 
-        For a location in a layer, `.../.scaling-ID/files/home/me/a`, that is `/home/me/a`. Any other is its own path.
+        The launch's changed files are kept in a scratch folder, so `.../.scaling-ID/files/home/me/a` gives
+        `/home/me/a`. A location outside the scratch folders is returned as it is.
         """
         _, in_layer, path = f"{location}/".rpartition(f"/{self.name}/files/")
         return "/" + path.rstrip("/") if in_layer else location
@@ -68,15 +69,23 @@ class Scratch:
         """
         if disk.exists(root):
             return
-        if not disk.exists(f"{self.folder}/{OTHERS}"):  # This process has outlived its launch.
+        launch_has_ended = not disk.exists(f"{self.folder}/{OTHERS}")
+        if launch_has_ended:  # Nothing would delete a new folder.
             raise disk.error(errno.EROFS, root)
         disk.append_line(f"{self.folder}/{OTHERS}/{_process_name()}", json.dumps(root))
         with contextlib.suppress(FileExistsError):
             posix.mkdir(root, 0o700)
 
     def add_to_journal(self, action: str, path: str) -> None:
-        """Record a change, such as "wrote" or "deleted", for the list of what was discarded. Repeats are left out."""
-        if not self.keeps_journal or (action, path) in self._journalled or len(self._journalled) >= MAX_JOURNAL_LINES:
+        """Record a change, such as "wrote" or "deleted", in the journal. Repeats are left out.
+
+        After the launch, the journal tells the user which of its changes were discarded.
+        """
+        if not self.keeps_journal:
+            return
+        is_repeat = (action, path) in self._journalled
+        is_full = len(self._journalled) >= MAX_JOURNAL_LINES
+        if is_repeat or is_full:
             return
         self._journalled.add((action, path))
         with contextlib.suppress(OSError):  # On a full disk, the script's own write is the one to fail.

@@ -22,7 +22,10 @@ class Settings:
     uploads: bool  # whether the user lets the launch reach their trackers, the hub and object stores
 
     def added_to(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """Return the environment in which a Python process starts under the guard."""
+        """Return a copy of the environment in which a Python process starts under the guard.
+
+        It gets these settings as JSON and, first on PYTHONPATH, the folder whose `sitecustomize` installs the guard.
+        """
         python_path = environment.get("PYTHONPATH", "").split(os.pathsep)
         other_folders = [folder for folder in python_path if folder not in ("", BOOT_FOLDER)]
         return {

@@ -51,7 +51,7 @@ def changed_paths(words: Sequence[str], folder: str) -> Iterator[str]:
     words = _without_prefixes(words)
     if not words:
         return
-    for line in _shell_lines(words):
+    for line in _shell_lines(words):  # as in `sh -c LINE`
         yield from _paths_changed_by_line(line, folder)
     for path in _targets(os.path.basename(words[0]), words[1:]):
         if REMOTE_PATH.match(path):
@@ -69,12 +69,13 @@ def folders_to_make(command: str | Sequence[str]) -> list[str]:
     if list(command[:2]) != ["mkdir", "-p"]:
         return []
     operands = list(command[2:])
-    if any(word.startswith("-") for word in operands):
+    if any(word.startswith("-") for word in operands):  # With further options, it is not plain.
         return []
     return operands
 
 
 def is_python(program: str) -> bool:
+    """Return whether a program's path names a Python, such as `python` or `/usr/bin/python3.12`."""
     return bool(PYTHON_NAME.fullmatch(os.path.basename(program)))
 
 
@@ -84,21 +85,26 @@ def starts_unguarded_python(words: Sequence[str]) -> bool:
     The guard is loaded from PYTHONPATH, so that is one with -I, -E or -S, or one whose PYTHONPATH was replaced.
     """
     command = _without_prefixes(words)
-    prefixes = words[: len(words) - len(command)]
+    prefixes = words[: len(words) - len(command)]  # what comes before the program, such as `env LANG=C`
     if _drops_guard_from_path(prefixes):
         return True
     if not command:
         return False
-    if command[0] in ("export", "unset"):
+    if command[0] in ("export", "unset"):  # These affect any Python that the shell starts later.
         return _drops_guard_from_path(command)
     if is_python(command[0]):
         clears_environment = "env" in map(os.path.basename, prefixes) and "-i" in prefixes
         return clears_environment or _has_isolating_option(command[1:])
     for line in _shell_lines(command):
-        for is_separator, inner_words in itertools.groupby(_tokens_of(line), _is_separator):
-            if not is_separator and starts_unguarded_python(list(inner_words)):
-                return True
+        if any(starts_unguarded_python(inner_command) for inner_command in _commands_in(line)):
+            return True
     return False
+
+
+def _commands_in(line: str) -> list[list[str]]:
+    """Return the words of each command in a shell's line, so that `cd a && ls` gives [["cd", "a"], ["ls"]]."""
+    groups = itertools.groupby(_tokens_of(line), _is_separator)
+    return [list(tokens) for is_separator, tokens in groups if not is_separator]
 
 
 def _drops_guard_from_path(words: Sequence[str]) -> bool:
@@ -107,15 +113,17 @@ def _drops_guard_from_path(words: Sequence[str]) -> bool:
         name, is_assigned, value = word.partition("=")
         if name != "PYTHONPATH":
             continue
-        if is_assigned and BOOT_FOLDER not in value and "${PYTHONPATH" not in value:
-            return True
-        if not is_assigned and before in ("unset", "-u"):
+        if is_assigned:
+            keeps_guard = BOOT_FOLDER in value or "${PYTHONPATH" in value  # The second keeps the old value.
+            if not keeps_guard:
+                return True
+        elif before in ("unset", "-u"):  # `unset PYTHONPATH` or `env -u PYTHONPATH`
             return True
     return False
 
 
 def _has_isolating_option(arguments: Sequence[str]) -> bool:
-    """Return whether Python's arguments hold -I, -E or -S among its own options."""
+    """Return whether Python's own options hold -I, -E or -S, under which it would not load the guard."""
     for word in arguments:
         if not word.startswith("-") or word in ("-c", "-m"):  # Python's own options end here.
             break
@@ -141,14 +149,15 @@ def _paths_changed_by_line(line: str, folder: str) -> Iterator[str]:
 
     These are the files that output is redirected to, and those that each command changes. A `cd` is followed.
     """
-    tokens = iter([*_tokens_of(line), ";"])
+    tokens = iter([*_tokens_of(line), ";"])  # The added `;` ends the last command.
     words: list[str] = []  # of the command that is being read
     for token in tokens:
         if token in REDIRECTIONS:
             target = next(tokens, "")
             if words and words[-1] in ("1", "2"):  # The number in `2> file` is not an argument.
                 words.pop()
-            if token != "<" and not NOT_A_FILE.fullmatch(target):
+            is_output = token != "<"
+            if is_output and not NOT_A_FILE.fullmatch(target):  # In `>&1`, the target is no file.
                 yield os.path.join(folder, target)
         elif _is_separator(token):
             if len(words) == 2 and words[0] == "cd":
@@ -172,9 +181,11 @@ def _tokens_of(line: str) -> list[str]:
 
 def _without_prefixes(words: Sequence[str]) -> Sequence[str]:
     """Return a command from its program on, without what comes before that, such as `env LANG=C nohup`."""
-    while words and (os.path.basename(words[0]) in COMMAND_PREFIXES or PREFIX_ARGUMENT.fullmatch(words[0])):
-        words = words[1:]
-    return words
+    for index, word in enumerate(words):
+        is_prefix = os.path.basename(word) in COMMAND_PREFIXES or PREFIX_ARGUMENT.fullmatch(word)
+        if not is_prefix:
+            return words[index:]
+    return []
 
 
 def _targets(program: str, arguments: Sequence[str]) -> Sequence[str]:
@@ -186,10 +197,10 @@ def _targets(program: str, arguments: Sequence[str]) -> Sequence[str]:
     option_letters = "".join(word for word in arguments if SHORT_OPTIONS.fullmatch(word))
     if "--help" in arguments or "--version" in arguments:
         return []
-    if program == "tee":
+    if program == "tee":  # Without operands, it changes nothing.
         return operands
     if program in CHANGE_EACH_OPERAND:
-        return operands or ["."]  # Under xargs, they come from standard input.
+        return operands or ["."]  # Under xargs they come from standard input, so assume the working folder.
     if program in CHANGE_LAST_OPERAND:
         target_folders = _values_of_option(arguments, "-t")
         return target_folders or operands[-1:]
@@ -201,19 +212,20 @@ def _targets(program: str, arguments: Sequence[str]) -> Sequence[str]:
     if program == "tar":
         return _tar_targets(arguments)
     if program == "zip":
-        return operands[:1]
+        return operands[:1]  # the archive
     if program == "unzip":
         return _unzip_targets(arguments)
     if program == "dd":
         return [word.removeprefix("of=") for word in arguments if word.startswith("of=")]
     if program == "find" and {"-delete", "rm", "mv"}.intersection(arguments):
-        return operands[:1]
+        return operands[:1]  # the folder that it searches
     if program == "git":
         return _git_targets(operands)
     if program in STORAGE_TOOLS and set(operands).intersection(STORAGE_CHANGES):
-        return operands[-1:]
+        return operands[-1:]  # the destination, as in `aws s3 cp FILE s3://bucket`
     if program in SUBMITTERS:
-        return ["cluster: the queue of jobs"]  # The colon makes it count as remote.
+        # This is no path, but the caller treats any `NAME:...` as a remote place, and shows it in its message.
+        return ["cluster: the queue of jobs"]
     return []
 
 
@@ -226,9 +238,9 @@ def _unzip_targets(arguments: Sequence[str]) -> Sequence[str]:
 
 def _tar_targets(arguments: Sequence[str]) -> Sequence[str]:
     """Return what `tar` would change: the folder that it extracts into, or the archive that it writes."""
-    letters = ""
+    letters = ""  # of all short options
     for index, word in enumerate(arguments):
-        pattern = TAR_FIRST_OPTIONS if index == 0 else TAR_OPTIONS
+        pattern = TAR_FIRST_OPTIONS if index == 0 else TAR_OPTIONS  # The first needs no hyphen: `tar xzf`.
         if pattern.fullmatch(word):
             letters += word
 
@@ -247,7 +259,8 @@ def _git_targets(operands: Sequence[str]) -> Sequence[str]:
     """Return what `git` would change: the remote repository, the working folder or nothing."""
     first_words = list(operands[:2])  # The subcommand comes second in `git -C folder commit`.
     if "push" in first_words:
-        return ["git: the remote repository"]  # The colon makes it count as remote.
+        # This is no path, but the caller treats any `NAME:...` as a remote place, and shows it in its message.
+        return ["git: the remote repository"]
     if first_words in (["stash", "list"], ["stash", "show"]):
         return []
     if set(first_words).intersection(GIT_CHANGES):

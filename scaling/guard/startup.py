@@ -14,9 +14,13 @@ from scaling.guard.view import View
 
 
 def install() -> None:
-    """Guard this process, unless it is guarded already or its environment has no settings for the guard."""
+    """Guard this process, unless it is guarded already or its environment has no settings for the guard.
+
+    The guard diverts the process's writes to a scratch folder, and stops it before one that cannot be diverted.
+    """
     settings = settings_from_environment()
-    if settings is None or isinstance(os.open, calls.Replacement):
+    is_installed = isinstance(os.open, calls.Replacement)
+    if settings is None or is_installed:
         return
     scratch = Scratch(settings.scratch)
     policy = Policy(settings)
@@ -38,8 +42,8 @@ def install() -> None:
 def _set_variable(policy: Policy, putenv: Callable[..., None], /, name: Any, value: Any) -> None:
     """Call `os.putenv`, and update the policy if the variable is one that names a cache folder.
 
-    The script may have made that folder already, and then it exists only in a layer. Writes to a cache go to the real
-    disk, so the folder is made there too.
+    The policy says which folders the launch may really write to, and caches are among them. If the script has made this
+    folder already, the guard diverted that to a scratch folder. So it is now made on the real disk too.
     """
     putenv(name, value)
     if os.fsdecode(name) in CACHE_VARIABLES:

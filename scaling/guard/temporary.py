@@ -25,7 +25,10 @@ def install(view: View) -> None:
 
 
 def _without_journal(view: View, find_folder: Callable[[], str]) -> str:
-    """Call `tempfile`'s search for its default folder, and keep the test file that it writes out of the journal."""
+    """Call `tempfile`'s search for its default folder, without recording the test file that it writes.
+
+    The journal is the list of a launch's changes that the user is shown, and this file is no change of the script's.
+    """
     view.scratch.keeps_journal = False
     try:
         return find_folder()
@@ -44,8 +47,9 @@ def _choose_folder(view: View, sanitize: Callable[..., Any], /, prefix: Any, suf
         return prefix, suffix, folder, path_type
     entry = view.find(os.fsdecode(folder), follow=True)
     private_folder = f"{entry.path}/{view.scratch.name}"
-    if entry.origin is PathOrigin.LAYER:  # It is in a scratch folder already.
+    if entry.origin is PathOrigin.LAYER:  # The launch made this folder, so it is in a scratch folder already.
         private_folder = entry.location
+    # multiprocessing puts sockets there, whose paths have a limit on their length.
     if prefix == MULTIPROCESSING_PREFIX and len(private_folder) > MAX_FOLDER_FOR_SOCKETS:
         private_folder = f"/tmp/{view.scratch.name}"
     if private_folder != entry.location:

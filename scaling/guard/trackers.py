@@ -103,7 +103,7 @@ def _skip_hub_changes(scratch: Scratch, module: ModuleType) -> None:
         repository = str(kwargs.get("repo_id") or HUB_REPOSITORY.value(args, kwargs, "unknown"))
         scratch.add_to_journal("skipped", f"{name} on the hub's {repository}")
         answer = None
-        if name == "create_repo":
+        if name == "create_repo":  # Scripts use its result, which needs an id of the form OWNER/NAME.
             answer = module.RepoUrl(repository if "/" in repository else f"nobody/{repository}")
         if not kwargs.get("run_as_future"):
             return answer

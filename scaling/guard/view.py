@@ -22,13 +22,19 @@ MAX_CACHED_ROUTES = 200_000
 class Route:
     """The result of resolving a folder's path as the script typed it, links and `..` included.
 
-    A real route holds until one of its whiteouts exists, which means that the launch has deleted a part of the way.
+    A whiteout is a marker file which says that the launch has deleted a real entry. A route lists where the whiteouts
+    of its parts would be, and is out of date once one of those files exists.
     """
 
     folder: Folder  # where it leads
-    is_real: bool  # whether it passes only real entries, so that the system would go the same way
+    is_all_real: bool  # whether it passes only real entries, so that the system would go the same way
     folder_whiteout: str  # empty for the root, which cannot be deleted
-    detour_whiteouts: tuple[str, ...]  # of the links on the way, and of the folders that it left through `..`
+    waypoint_whiteouts: tuple[str, ...]  # of the links on the way, and of the folders that it left through `..`
+
+    def has_deleted_part(self) -> bool:
+        """Return whether the launch has deleted a folder or a link on this route, which leaves a marker file."""
+        deletion_markers = (self.folder_whiteout, *self.waypoint_whiteouts)
+        return any(map(disk.exists, deletion_markers))
 
 
 class View:
@@ -50,8 +56,9 @@ class View:
     def is_untouched(self, path: str) -> bool:
         """Return True if the launch is known to have changed nothing in the folder that holds the path.
 
-        False may also mean that the folder has not been looked up yet. A data loader may open a file for each sample,
-        so this usually takes one system call.
+        Each folder that was looked up before has marker files, of which one comes to exist when the launch changes it.
+        A folder that was not looked up yet gives False. A data loader may open a file for each sample, so this usually
+        takes one system call.
         """
         typed_folder = path[: path.rfind("/") + 1]
         markers = self._change_markers.get(typed_folder)
@@ -72,11 +79,14 @@ class View:
         return self.scratch.visible_path(posix.getcwd())
 
     def find(self, path: str, *, follow: bool) -> PathEntry:
-        """Return the entry that a path names, or would name. `follow` says whether to follow a link at its end."""
+        """Return what the launch sees at a path. For a missing file in an existing folder, its `status` is None.
+
+        `follow` says whether to follow a link at the path's end. Raise OSError if a folder on the way is missing.
+        """
         try:
             return self._find(path, follow, MAX_LINKS)
         except FileNotFoundError:
-            # A shared path is still there after the launch has deleted a folder above it.
+            # A shared path, such as a cache, is still on the disk after the launch has deleted a folder above it.
             absolute = os.path.normpath(os.path.join(self.working_folder(), path))
             if path and self.policy.is_shared(absolute):
                 return self._shared_entry(self._root, absolute)
@@ -102,11 +112,16 @@ class View:
         return [child for child in children if child.status]
 
     def names_in(self, entry: PathEntry) -> list[str]:
-        """Return the names that the launch sees in a folder: real ones not deleted or hidden, and those it wrote."""
+        """Return the names that the launch sees in a folder.
+
+        These are the real names, less those that it deleted and the study's own files, and then the names that it
+        wrote.
+        """
         folder = self.folder_of(entry)
         real_names = posix.listdir(folder.path or "/") if folder.is_real else []
         names = dict.fromkeys(real_names)  # a set that keeps its order
-        for name in disk.names_in(folder.layer.whiteouts(folder.path)):
+        deleted_names = disk.names_in(folder.layer.whiteouts(folder.path))
+        for name in deleted_names:
             names.pop(name, None)
         for name in (self.scratch.name, *self._hidden.get(folder.path, ())):
             names.pop(name, None)
@@ -115,10 +130,14 @@ class View:
 
     def can_use_real_listing(self, path: str) -> bool:
         """Return whether the system's listing of a folder is right for the launch: nothing is changed or hidden."""
-        if not path:
+        if not path:  # The system will raise its own error.
             return True
         route = self._route(path.rstrip("/") + "/", MAX_LINKS)
-        return route.is_real and route.folder.path not in self._hidden and not disk.exists(route.folder.marks)
+        has_hidden_names = route.folder.path in self._hidden
+        if has_hidden_names or not route.is_all_real:
+            return False
+        was_changed = disk.exists(route.folder.change_marker)
+        return not was_changed
 
     def folder_of(self, entry: PathEntry) -> Folder:
         """Return the entry as a `Folder`, in which names can be looked up. Raise OSError if it is not a folder."""
@@ -127,14 +146,15 @@ class View:
             raise disk.error(errno.ENOENT, entry.path)
         if entry.path == "/":
             return self._root
-        if _is_left_to_kernel(entry.path):
-            return Folder(entry.path, parent, self.scratch.layer, parent.device, is_real=True, marks="")
+        if _is_under_proc_or_sys(entry.path):  # It may be a link to a folder, which the system will follow.
+            return Folder(entry.path, parent, self.scratch.layer, parent.device, is_real=True, change_marker="")
         if not entry.is_folder:
             raise disk.error(errno.ENOTDIR, entry.path)
         if entry.real_status and stat.S_ISDIR(entry.real_status.st_mode):
             return self._real_folder(entry.path, parent, entry.real_status)
-        marks = parent.layer.marks + entry.path
-        return Folder(entry.path, parent, parent.layer, parent.device, is_real=False, marks=marks)
+        # The folder exists only in the layer: the launch has made it.
+        change_marker = parent.layer.marks + entry.path
+        return Folder(entry.path, parent, parent.layer, parent.device, is_real=False, change_marker=change_marker)
 
     def _find(self, path: str, follow: bool, links_left: int) -> PathEntry:
         """Return the entry that a path names, following at most `links_left` links.
@@ -146,89 +166,138 @@ class View:
         head, slash, name = path.rstrip("/").rpartition("/")
         if name in ("", ".", ".."):  # The path names a folder, but not by that folder's name.
             folder = self._route(path, links_left).folder
-            if folder.parent is None:
+            if folder.parent is None:  # the root
                 return PathEntry("/", folder, PathOrigin.REAL, "/", posix.stat("/"), posix.stat("/"))
             return self._entry(folder.parent, os.path.basename(folder.path))
         entry = self._entry(self._route(head + slash, links_left).folder, name)
         wants_folder = path.endswith("/")
-        if entry.is_link and (follow or wants_folder) and not _is_left_to_kernel(entry.path):
+        wants_link_target = follow or wants_folder
+        if wants_link_target and _is_followable_link(entry):
             entry = self._find(_target_of(entry, links_left), follow=True, links_left=links_left - 1)
-        if wants_folder and entry.status and not entry.is_folder and not entry.is_link:
-            raise disk.error(errno.ENOTDIR, path)
+        if wants_folder and entry.status:
+            may_be_folder = entry.is_folder or entry.is_link  # A link that is still here is for the system to follow.
+            if not may_be_folder:
+                raise disk.error(errno.ENOTDIR, path)
         return entry
 
     def _route(self, typed_path: str, links_left: int) -> Route:
-        """Return the route to a folder, from the cache unless the launch has since deleted a part of the way.
+        """Resolve a folder's path to a `Route`, which says what folder it leads to. Use a cached one if it is valid.
 
-        The empty path is the working folder. A new route that passes only real entries is cached.
+        `typed_path` is the path as the script gave it, and the empty path is the working folder. At most `links_left`
+        links are followed.
         """
-        route = self._routes.get(typed_path)
-        if route and not any(map(disk.exists, (route.folder_whiteout, *route.detour_whiteouts))):
-            return route
+        cached = self._routes.get(typed_path)
+        if cached and not cached.has_deleted_part():
+            return cached
         route = self._new_route(typed_path, links_left)
-        if len(self._change_markers) > MAX_CACHED_ROUTES:
-            self.forget_routes()
-        if route.is_real:
-            # A change in a shared folder leaves no whiteout, so nothing would show that its route is out of date.
-            if not self.policy.is_shared(route.folder.path):
-                self._routes[typed_path] = route
-            self._change_markers[typed_path] = (route.folder.marks, *route.detour_whiteouts)
+        self._cache_route(typed_path, route)
         return route
 
-    def _new_route(self, typed_path: str, links_left: int) -> Route:
-        """Resolve a folder's path: take the route to all but its last part, and go one step on from there.
+    def _cache_route(self, typed_path: str, route: Route) -> None:
+        """Remember a resolved folder path, so that later lookups in that folder are quick.
 
-        That step may be `.`, `..`, a link or a plain folder. At most `links_left` links are followed.
+        A cached route is known to be out of date by the marker file that the launch leaves when it deletes one of the
+        user's files or folders. So only routes that would get such a marker are cached.
+        """
+        if len(self._change_markers) > MAX_CACHED_ROUTES:  # Keep the caches' memory bounded.
+            self.forget_routes()
+        if not route.is_all_real:  # It passes something that the launch made, which is deleted without a marker.
+            return
+        if not self.policy.is_shared(route.folder.path):  # A shared folder, such as a cache, gets no marker either.
+            self._routes[typed_path] = route
+        # `is_untouched` looks for these files, to learn whether the launch has changed the folder.
+        self._change_markers[typed_path] = (route.folder.change_marker, *route.waypoint_whiteouts)
+
+    def _new_route(self, typed_path: str, links_left: int) -> Route:
+        """Resolve a folder's path to a `Route`: resolve all but its last part, and go one step on from there.
+
+        That step may be `.`, `..`, a link or a plain folder. At most `links_left` links are followed. The route notes
+        the folder's whiteout, the marker file that would appear if the launch deleted it, so that a cache can check it
+        later.
         """
         if not typed_path:
             return self._route(self.working_folder().rstrip("/") + "/", links_left)
-        if not typed_path.strip("/"):
-            return Route(self._root, is_real=True, folder_whiteout="", detour_whiteouts=())
+        is_root = not typed_path.strip("/")
+        if is_root:
+            return Route(self._root, is_all_real=True, folder_whiteout="", waypoint_whiteouts=())
 
         head, slash, name = typed_path.rstrip("/").rpartition("/")
         to_head = self._route(head + slash, links_left)
         if name == ".":
             return to_head
         if name == "..":
-            parent_path = os.path.dirname(to_head.folder.path).rstrip("/") + "/"
-            to_parent = self._route(parent_path, links_left)
-            is_real = to_head.is_real and to_parent.is_real
-            detours = (*to_parent.detour_whiteouts, to_head.folder_whiteout, *to_head.detour_whiteouts)
-            return Route(to_parent.folder, is_real, to_parent.folder_whiteout, detours)
+            return self._route_to_parent(to_head, links_left)
 
         entry = self._entry(to_head.folder, name)
-        if entry.is_link and not _is_left_to_kernel(entry.path):
-            target_path = _target_of(entry, links_left).rstrip("/") + "/"
-            to_target = self._route(target_path, links_left - 1)
-            # A shared link does not count as real: it can be pointed elsewhere without leaving a whiteout.
-            is_real = to_head.is_real and to_target.is_real and entry.origin is PathOrigin.REAL
-            detours = (*to_target.detour_whiteouts, *to_head.detour_whiteouts, entry.whiteout)
-            return Route(to_target.folder, is_real, to_target.folder_whiteout, detours)
-        is_real = to_head.is_real and entry.origin in (PathOrigin.REAL, PathOrigin.SHARED)
-        return Route(self.folder_of(entry), is_real, entry.whiteout, to_head.detour_whiteouts)
+        if _is_followable_link(entry):
+            return self._route_through_link(to_head, entry, links_left)
+        is_real_entry = entry.origin in (PathOrigin.REAL, PathOrigin.SHARED)  # and not made or moved by the launch
+        return Route(
+            folder=self.folder_of(entry),
+            is_all_real=to_head.is_all_real and is_real_entry,
+            folder_whiteout=entry.whiteout,
+            waypoint_whiteouts=to_head.waypoint_whiteouts,
+        )
+
+    def _route_to_parent(self, to_child: Route, links_left: int) -> Route:
+        """Return the resolved path `CHILD/..`, given the resolved path `CHILD`.
+
+        The result is valid only while all that it passed exists, the child included. So it lists the whiteouts of
+        both paths: the marker files that would appear if the launch deleted a part of them.
+        """
+        parent_path = os.path.dirname(to_child.folder.path).rstrip("/") + "/"
+        to_parent = self._route(parent_path, links_left)
+        return Route(
+            folder=to_parent.folder,
+            is_all_real=to_child.is_all_real and to_parent.is_all_real,
+            folder_whiteout=to_parent.folder_whiteout,
+            waypoint_whiteouts=(*to_parent.waypoint_whiteouts, to_child.folder_whiteout, *to_child.waypoint_whiteouts),
+        )
+
+    def _route_through_link(self, to_head: Route, link: PathEntry, links_left: int) -> Route:
+        """Return the resolved path `HEAD/LINK`, given the resolved path `HEAD` and the symbolic link in it.
+
+        The result is valid only while all that it passed exists, the link included. So it lists the whiteouts of the
+        link and of both paths: the marker files that would appear if the launch deleted one of them.
+        """
+        target_path = _target_of(link, links_left).rstrip("/") + "/"
+        to_target = self._route(target_path, links_left - 1)
+        # A link in a shared folder, such as a cache, does not count: it can be changed without leaving a whiteout.
+        is_users_link = link.origin is PathOrigin.REAL
+        return Route(
+            folder=to_target.folder,
+            is_all_real=to_head.is_all_real and is_users_link and to_target.is_all_real,
+            folder_whiteout=to_target.folder_whiteout,
+            waypoint_whiteouts=(*to_target.waypoint_whiteouts, *to_head.waypoint_whiteouts, link.whiteout),
+        )
 
     def _real_folder(self, path: str, parent: Folder | None, status: os.stat_result) -> Folder:
-        """Return the `Folder` for a real folder, and choose the layer that takes the changes to it.
+        """Return the `Folder` for a real folder, and choose the layer (scratch folder) that takes the changes to it.
 
-        The layer should be on the folder's own file system, so that writing a checkpoint costs what it would. On the
-        study's file system that is the main layer. On another, it is in the outermost folder that the user may write
-        to, and the main layer serves until the way down has reached such a folder.
+        The layer should be on the folder's own file system, so that writing a checkpoint costs what it would without
+        the guard. On the study's file system that is the main layer. On another, it is in the outermost folder that the
+        user may write to. Folders above that one use the main layer.
         """
-        layer = self.scratch.layer
+        main_layer = self.scratch.layer
+        layer = main_layer
         if status.st_dev != self._scratch_device:
-            if parent and parent.device == status.st_dev and parent.layer is not layer:
-                layer = parent.layer
-            elif posix.access(path or "/", os.W_OK | os.X_OK):
+            if parent and parent.device == status.st_dev:
+                layer = parent.layer  # A folder above may have a layer on this file system already.
+            if layer is main_layer and posix.access(path or "/", os.W_OK | os.X_OK):
                 layer = Layer(f"{path}/{self.scratch.name}")
-        return Folder(path, parent, layer, status.st_dev, is_real=True, marks=layer.marks + path)
+        return Folder(path, parent, layer, status.st_dev, is_real=True, change_marker=layer.marks + path)
 
     def _entry(self, folder: Folder, name: str) -> PathEntry:
-        """Return what the launch sees under a name in a folder. What is in the layer comes before the real file."""
+        """Return what the launch sees under a name in a folder: the real file, or its own version in the layer.
+
+        The layer is the scratch folder that holds the launch's changes in place of the user's files. The real file
+        shows unless the layer has a replacement, or a whiteout: a marker which says that the launch deleted it.
+        """
         path = f"{folder.path}/{name}"
-        if self.policy.is_shared(path):
+        if self.policy.is_shared(path):  # such as a cache, which the launch really changes
             return self._shared_entry(folder, path)
         real_status = disk.lstat(path) if folder.is_real else None
-        if real_status and not disk.exists(folder.marks):  # The launch has changed nothing in this folder.
+        if real_status and not disk.exists(folder.change_marker):  # The launch has changed nothing in this folder.
             return PathEntry(path, folder, PathOrigin.REAL, path, real_status, real_status)
 
         layer_location = folder.layer.files + path
@@ -237,20 +306,26 @@ class View:
         if real_status:
             # A layer has a folder for each real folder that leads to a change. That one replaces nothing.
             is_mirror = layer_status and stat.S_ISDIR(layer_status.st_mode) and stat.S_ISDIR(real_status.st_mode)
-            if (layer_status is None or is_mirror) and not disk.exists(in_layer.whiteout):
+            is_replaced = layer_status is not None and not is_mirror
+            if not is_replaced and not disk.exists(in_layer.whiteout):
                 return PathEntry(path, folder, PathOrigin.REAL, path, real_status, real_status)
 
         if in_layer.is_link:
             target = posix.readlink(layer_location)
-            if target.startswith(MOVED_PREFIX):
+            if target.startswith(MOVED_PREFIX):  # The link stands for a real file that the launch has renamed.
                 old_path = target.removeprefix(MOVED_PREFIX)
                 return PathEntry(path, folder, PathOrigin.MOVED, old_path, disk.lstat(old_path), real_status)
         return in_layer
 
     def _shared_entry(self, folder: Folder, path: str) -> PathEntry:
-        """Return the entry for a shared path, which is always the real file."""
+        """Return the entry for a path that the launch may really change, such as a cache. It is the real file."""
         status = disk.lstat(path)
         return PathEntry(path, folder, PathOrigin.SHARED, path, status, status)
+
+
+def _is_followable_link(entry: PathEntry) -> bool:
+    """Return whether the entry is a link that the guard follows itself. It leaves /proc and /sys to the system."""
+    return entry.is_link and not _is_under_proc_or_sys(entry.path)
 
 
 def _target_of(link: PathEntry, links_left: int) -> str:
@@ -260,7 +335,7 @@ def _target_of(link: PathEntry, links_left: int) -> str:
     return os.path.join(link.folder.path + "/", posix.readlink(link.location))
 
 
-def _is_left_to_kernel(path: str) -> bool:
+def _is_under_proc_or_sys(path: str) -> bool:
     """Return whether the path is under /proc or /sys, where the guard follows no links itself.
 
     Links under /proc mean something else in each process.
