@@ -50,14 +50,14 @@ def run_command(command: Callable[[list[str]], int], argv: Sequence[str] | None 
             return command(list(sys.argv[1:] if argv is None else argv))
     except UsageError as error:
         stderr.print(f"Error: {error}", style="red")
-        return 1 if isinstance(error, LaunchError) else 2
+        return 1 if isinstance(error, LaunchError) else 2  # 2 is the usual code for wrong usage.
     except BrokenPipeError:  # As under `| head`. Python's last flush of the output must not fail as well.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except Interrupted as stop:
-        return 128 + stop.signal_number
+        return 128 + stop.signal_number  # as a shell reports a process that a signal ended
     except KeyboardInterrupt:
         say("Interrupted.")
-        return 130
+        return 130  # 128 + SIGINT
     finally:
         answers.reset(answers_token)

@@ -22,7 +22,8 @@ def command(name: str) -> Command:
 
 def start(main: Command) -> NoReturn:
     """Run a command on this process's arguments, and exit with its code. Ctrl-C ends it without a traceback."""
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # and not ignored, as in the background
+    # A process that was started in the background ignores Ctrl-C, and should go on doing so.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _on_interrupt)
     try:
         from scaling.console import run_command

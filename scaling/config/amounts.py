@@ -39,7 +39,10 @@ def read_amount(text: str) -> float:
 
 
 def read_margin(text: str) -> float:
-    """Return a safety margin as a share: 0.1 for "10%" or "0.1". It may be zero, or with a percent sign above one."""
+    """Return a safety margin as a share: 0.1 for "10%" or "0.1".
+
+    Zero is allowed. A margin of 100% or more needs the percent sign, since "2" could mean 2% or a factor of 2.
+    """
     text = text.replace(" ", "")
     is_zero = re.fullmatch(r"0*\.?0+%?", text)
     if is_zero:
@@ -76,7 +79,7 @@ def read_bandwidth(text: str) -> float:
     """Return the bytes a second in a text such as "100Gbit" or "12.5GB/s". "Gb" is bits, and "GB" is bytes."""
     match = re.fullmatch(rf"{NUMBER} *(?P<prefix>[kKmMgGtT]?)(?P<unit>(?i:bit|byte)s?|b|B)(/s|ps)?", text.strip())
     number = _number_in(match)
-    is_ambiguous = match and match["unit"] == "b" and match["prefix"].islower()  # "gb" could be either.
+    is_ambiguous = match and match["unit"] == "b" and match["prefix"].islower()  # "gb" could be bits or bytes.
     if not match or not number or is_ambiguous:
         raise UsageError(f"{text!r:.40} is not a bandwidth. Give its unit, as in 200Mbit, 100Gbit or 12.5GB/s.")
     per_second = number * PREFIXES[match["prefix"].lower()]
@@ -88,7 +91,8 @@ def read_size(text: str) -> int:
     """Return the bytes in a text such as "80GB" or "79GiB". A bare number must be large enough to be bytes."""
     match = re.fullmatch(rf"{NUMBER} *(?:(?P<prefix>[kmgt])(?P<binary>i?)b?|b)?", text.strip(), re.IGNORECASE)
     number = _number_in(match)
-    if not match or not number or (not match["prefix"] and number < MIN_BARE_BYTES):
+    lacks_its_unit = match and number and not match["prefix"] and number < MIN_BARE_BYTES  # "80" is meant as GB.
+    if not match or not number or lacks_its_unit:
         raise UsageError(f"{text!r:.40} is not an amount of memory. Give its unit, as in 80GB or 79GiB.")
     if not match["prefix"]:
         return int(number)
@@ -120,7 +124,7 @@ def checked_prices(prices: Mapping[Any, Any], where: str) -> dict[str, float]:
 
 
 def _number_in(match: re.Match[str] | None) -> float | None:
-    """Return the number that `NUMBER` matched. Return None without a match, or if no real amount comes near it."""
+    """Return a match's group `number` as a float. Return None without a match, or if it is absurdly small or large."""
     if not match:
         return None
     number = float(match["number"])

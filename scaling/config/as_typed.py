@@ -36,6 +36,7 @@ def yaml_loader() -> Iterator[None]:
     original = omegaconf._utils.get_yaml_loader
 
     def patched() -> Any:
+        """Return OmegaConf's own YAML loader, changed to keep a cluster's values as they were typed."""
         loader = original()
         loader.construct_document = _construct_document
         return loader
@@ -62,7 +63,8 @@ def quoted(argv: Sequence[str]) -> list[str]:
 def resolve(config: DictConfig) -> dict[str, Any]:
     """Return a config as a dict with its interpolations resolved, except in the shell lines of `cluster.setup`.
 
-    Those lines may have come from a file, in which `${` was masked, or from the command line.
+    In those lines `${NAME}` is meant for the shell. So they are taken out of `config` before it is resolved, and put
+    into the result afterwards. Where they came from a file, `${` was masked on reading, and is restored here.
     """
     unresolved: Any = OmegaConf.to_container(config)
     cluster = unresolved.get("cluster")
@@ -78,12 +80,18 @@ def resolve(config: DictConfig) -> dict[str, Any]:
 
 
 def _unmasked(line: Any) -> Any:
-    """Return a set-up line with its `${` put back. A value that is not text is returned as it is."""
+    """Return a line of `cluster.setup` with each `${` restored, which was masked to hide it from OmegaConf.
+
+    A value that is not text is returned as it is.
+    """
     return line.replace(MASKED_INTERPOLATION, "${") if isinstance(line, str) else line
 
 
 def _construct_document(loader: yaml.SafeLoader, document: yaml.Node) -> Any:
-    """Build the values of a parsed YAML file, keeping a cluster's values and the study's name as they were typed."""
+    """Build the values of a parsed YAML file, keeping a cluster's values and the study's name as they were typed.
+
+    Otherwise YAML would read `time: 12:00:00` as 43200, and `account: 0123` as 83.
+    """
     check_size(document)
     # An experiment's file has the cluster's keys under `cluster`. A file of the cluster group has them at its top.
     section = _child(document, "cluster")
@@ -93,7 +101,7 @@ def _construct_document(loader: yaml.SafeLoader, document: yaml.Node) -> Any:
         if not isinstance(node, yaml.ScalarNode):
             continue
         # At the top of a file the key may be another group's, so there only what YAML would misread is kept as text.
-        would_be_misread = re.search(r":|^0\d|\d_\d", node.value)
+        would_be_misread = re.search(r":|^0\d|\d_\d", node.value)  # 12:00:00, 0123 or 2022_011
         if section or would_be_misread:
             _keep_as_text(node)
     study = _child(document, "study")

@@ -41,13 +41,14 @@ def compose(name: str, argv: Sequence[str]) -> list[Config]:
     errors: list[OmegaConfBaseException] = []
 
     def collect(config: DictConfig) -> None:
+        """Keep one composed config, or the error in resolving it. Hydra calls this as its task."""
         try:
             unresolved_texts.append(str(OmegaConf.to_container(config)))
             configs.append(as_typed.resolve(config))
         except OmegaConfBaseException as error:  # raised here, Hydra would print words of its own
             errors.append(error)
 
-    originals: dict[str, str] = {}
+    originals: dict[str, str] = {}  # the paths of the user's config files, by those of their temporary copies
     try:
         with helper_folder() as scratch, as_typed.yaml_loader():
             staged = own_yaml.stage(as_typed.quoted(argv), scratch)
@@ -133,8 +134,9 @@ def _explain(error: Exception, name: str, argv: Sequence[str]) -> str:
     if isinstance(error, InterpolationResolutionError):
         cause = text.splitlines()[0]
         return f"{error.full_key} cannot be resolved: {cause}. To keep ${{...}} as text, write \\${{...}}."
+    # For any other error, quote the start of Hydra's own message, without its list of search paths.
     lines = [line for line in text.partition("\nConfig search path")[0].splitlines() if line.strip()]
-    if error.__cause__ and len(lines) == 1:
+    if error.__cause__ and len(lines) == 1:  # A single line seldom says why.
         lines += str(error.__cause__).splitlines()[:1]
     return f"The config cannot be composed: {' '.join(line.strip() for line in lines[:4])}"
 
@@ -147,13 +149,14 @@ def _unknown_key(key: str, name: str, argv: Sequence[str]) -> str:
         choices = " or ".join(f"{group}={owner}" for owner in owners)
         return f"{key} belongs to another {group}. Add {choices}."
     other_arguments = [argument for argument in argv if argument.partition("=")[0] != key]
-    if len(other_arguments) == len(argv):  # The override is in a file, so we cannot compose the config without it.
+    # To suggest a key, compose the config again without the wrong one. That cannot be done if it stands in a file.
+    if len(other_arguments) == len(argv):
         return f"There is no key {key}. See --help."
     config = compose(name, _without_printing_flags(other_arguments))[0]
-    if group == "model" and config.get("model", {}).get("uses_data") is False:
+    if group == "model" and config.get("model", {}).get("uses_data") is False:  # as with the user's own factory
         return f"There is no key {key}. To pass it to your factory, write +{key}=VALUE."
     valid_keys = [*config, *flattened(config)]
-    if name == "config":
+    if name == "config":  # The main config also takes `experiment=`, which leaves no key in it.
         valid_keys.append("experiment")
     nearest = nearest_choice(key, valid_keys)
     way_out = f"Did you mean {nearest}?" if nearest else "See --help for the keys."

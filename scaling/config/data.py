@@ -96,14 +96,18 @@ def _optional_path(keys: Keys, key: str) -> Path | None:
 
 
 def load_subset(request: DataRequest) -> Subset:
-    """Return the clips that a request names. A real corpus is read only if the cache has no valid snapshot of them."""
+    """Return the speech clips that a request names: those of a manifest, of LibriSpeech, or synthetic ones.
+
+    The choice from a real corpus is cached as a snapshot. The scans are lazy, so the corpus is read only if there is no
+    valid snapshot.
+    """
     from scaling.data import librispeech, manifest, synthetic
     from scaling.data.snapshot import Snapshot
 
     def is_wanted(duration_s: float) -> bool:
         return request.min_duration_s <= duration_s <= request.max_duration_s
 
-    review = Review()
+    review = Review()  # It collects what is wrong with the clips, and which files were read.
     if request.manifest:
         locations = [request.manifest.resolve()]
         corpus = manifest.scan_manifest(request.manifest, request.root, cache_dir(), _track, is_wanted, review)
@@ -122,7 +126,7 @@ def load_subset(request: DataRequest) -> Subset:
 
 
 def _select(corpus: Iterable[Clip], request: DataRequest, review: Review) -> Subset:
-    """Return the corpus's clips of the requested lengths, with their buckets."""
+    """Return the corpus's clips of the requested lengths, with the buckets that group them by length."""
     subset = select(
         corpus,
         request.min_duration_s,
@@ -133,7 +137,7 @@ def _select(corpus: Iterable[Clip], request: DataRequest, review: Review) -> Sub
         skip_bad=request.skip_bad,
     )
     if request.manifest:
-        # Sort by name and then by path, so that another order of the manifest's lines makes no other curve.
+        # Sort by name, and by path within a name, so that reordering the manifest's lines gives the same data set.
         subset.clips.sort(key=operator.attrgetter("path"))
         subset.clips.sort(key=operator.attrgetter("name"))
         pairs = itertools.pairwise(subset.clips)

@@ -106,10 +106,13 @@ def _read_lines(text: str) -> LineRanges:
 def _read_line_range(text: str) -> range:
     """Return the lines in a text such as "3", "7-9" or "20-", which goes on to the end of the file."""
     match = re.fullmatch(r"(?P<first>[0-9]{1,9})(?P<dash>-(?P<last>[0-9]{1,9})?)?", text.strip())
-    if not match or (match["last"] and int(match["last"]) < int(match["first"])):
+    runs_backwards = match and match["last"] and int(match["last"]) < int(match["first"])
+    if not match or runs_backwards:
         raise UsageError(f"{text!r:.40} is no line or range of lines. Write 3, 7-9, or 20- for all from line 20.")
     first = int(match["first"])
-    last = int(match["last"] or sys.maxsize) if match["dash"] else first
+    if not match["dash"]:
+        return range(first, first + 1)
+    last = int(match["last"]) if match["last"] else sys.maxsize
     return range(first, last + 1)
 
 

@@ -22,7 +22,7 @@ BUILT_IN_SIZES = {  # the minimum and the maximum of each
 
 def read_model(keys: Keys) -> tuple[ModelSpec, bool]:
     """Return the model that the `model` group names, and whether it trains on the clips of the `data` group."""
-    if "command" in keys and "factory" not in keys:
+    if "command" in keys and "factory" not in keys:  # model=script
         return read_script(keys), False
     if not keys.is_set("factory"):
         raise UsageError("model=custom needs your function. Add model.factory=my_model.py:build.")
@@ -51,13 +51,16 @@ def _read_factory(keys: Keys) -> str:
 
 
 def _check_built_in_arguments(keys: Keys, model: ModelSpec) -> None:
-    """Raise UsageError if an argument of a built-in model is missing or out of its range."""
+    """Raise UsageError if an argument of a built-in model is missing or out of its range.
+
+    The readers of `keys` raise that error, so they are called here only to check, and their results are dropped.
+    """
     for key in sorted(BUILT_IN_SIZES.keys() & model.args.keys()):
         keys.whole(key, *BUILT_IN_SIZES[key])
     if "megabytes" in model.args:
         keys.number("megabytes", 0.001, 1000)
     if model.factory in SPEECH_FACTORIES:
-        keys.raw("time_stride")  # It must be there, since the transcripts are checked with it.
+        keys.raw("time_stride")  # This raises if the key is missing. The transcripts are checked with it.
         keys.number("lr", 0, 10)
         if "cell" in model.args:
             keys.choice("cell", ("lstm", "gru", "rnn"))

@@ -25,13 +25,19 @@ class Staged:
 
 
 def stage(argv: Sequence[str], scratch: Path) -> Staged:
-    """Merge the user's config files that the arguments name with ours, in one folder under `scratch`.
+    """Return the one config folder that Hydra is to read, and the arguments to give it.
 
-    Left to Hydra, an option of ours would hide the user's of that name, and --config-path would hide all of ours.
+    If the arguments name config files of the user's, that is a new folder under `scratch` which merges theirs with the
+    ones that we ship. Left to Hydra, an option of ours would hide the user's of that name, and --config-path would hide
+    all of ours.
     """
     argv, config_dir = _take_folder(argv, ("--config-dir", "-cd"))
     argv, config_path = _take_folder(argv, ("--config-path", "-cp"))
-    experiments = {index: file for index, word in enumerate(argv) if (file := _experiment_file(word))}
+    experiments = {}  # the file of each `experiment=FILE.yaml`, by its index among the arguments
+    for index, argument in enumerate(argv):
+        file = _experiment_file(argument)
+        if file:
+            experiments[index] = file
     ours = shipped("conf")
     if not (config_dir or config_path or experiments):
         return Staged(ours, argv)
@@ -53,7 +59,8 @@ def stage(argv: Sequence[str], scratch: Path) -> Staged:
         _add_other_entries(staged, config_dir)
 
     for file in experiments.values():
-        if not file.is_file() and not (staged.folder / "experiment" / file).is_file():
+        is_found = file.is_file() or (staged.folder / "experiment" / file).is_file()
+        if not is_found:
             raise UsageError(f"experiment={file}, but there is no file {file.absolute()}.")
     return staged
 
@@ -64,14 +71,14 @@ def _is_group(entry: Path) -> bool:
 
 
 def _add_groups(staged: Staged, folder: Path) -> None:
-    """Add to the staged folder every file in the config groups of `folder`."""
+    """Add every file in the config groups of `folder`, such as `model/`, to the merged folder that Hydra will read."""
     for group in filter(_is_group, folder.iterdir()):
         for file in filter(Path.is_file, group.rglob("*")):
             _add_file(staged, file, file.relative_to(folder))
 
 
 def _add_other_entries(staged: Staged, folder: Path) -> None:
-    """Add to the staged folder each entry of `folder` that is not one of our config groups."""
+    """Add each entry of `folder` that is no config group, such as config.yaml, to the merged folder for Hydra."""
     for entry in folder.iterdir():
         if not _is_group(entry):
             _add_file(staged, entry, Path(entry.name))
@@ -107,10 +114,10 @@ def _expanded(text: str) -> Path:
 
 
 def _add_file(staged: Staged, original: Path, relative: Path, *, must_read: bool = False) -> None:
-    """Put a file at `relative` in the staged folder, unless one is there already.
+    """Put a file at the path `relative` in the merged folder that Hydra will read, unless one is there already.
 
-    A YAML file is copied in the form that Hydra needs, and anything else is linked. So is a YAML file that cannot be
-    read, since it may be no config of ours; with `must_read`, that is an error.
+    A YAML file is copied in the form that Hydra needs, and any other file is linked. A YAML file that cannot be read is
+    linked too, since it may belong to another program. With `must_read`, its error is raised instead.
     """
     is_yaml = original.suffix in (".yaml", ".yml") and original.is_file()
     copy = staged.folder / (relative.with_suffix(".yaml") if is_yaml else relative)
@@ -121,11 +128,10 @@ def _add_file(staged: Staged, original: Path, relative: Path, *, must_read: bool
     if is_yaml:
         try:
             _copy_yaml(original, copy, is_experiment=relative.parts[0] == "experiment")
+            return
         except (UsageError, OSError):
             if must_read:
                 raise
-        else:
-            return
     copy.symlink_to(original)
 
 

@@ -49,10 +49,10 @@ class Request:
     dry_run: bool = key()
 
     def check(self) -> None:
-        """Raise UsageError for what is wrong on any machine. This is quick, since it does not look at this one."""
+        """Raise UsageError for what would be wrong on any machine. This is quick, since it probes no hardware."""
         check_device(self.spec)
         for gpus in self.gpus or ():
-            with_batches(self.spec.but(gpus=gpus))
+            with_batches(self.spec.but(gpus=gpus))  # It raises if the batch cannot be split at this count.
 
 
 def read_requests(argv: Sequence[str], command: str = "run") -> list[Request]:
@@ -79,6 +79,7 @@ def read_request(config: Config, command: str = "") -> Request:
     data = _read_data(keys.section("data"), model, uses_data)
     mlflow_keys = keys.section("mlflow")
     timing = _read_timing(keys)
+    # `micro_batch` and `gpus` are 1 for now. They are set for each launch, once its count is known.
     training = Training(model=model, micro_batch=1, guard=_read_guard(keys), **keys.fields_of(Training))
     origin = Origin(
         config=storable(config if uses_data else {**config, "data": None}),
@@ -119,7 +120,10 @@ def _read_timing(keys: Keys) -> Timing:
 
 
 def _read_data(keys: Keys, model: ModelSpec, uses_data: bool) -> DataRequest | None:
-    """Return the `data` group, or None if the model brings its own batches. Then a corpus is refused."""
+    """Return the checked `data` group, or None if the model brings its own batches.
+
+    In that case, raise UsageError if the user has named a corpus, since it would go unused.
+    """
     if uses_data:
         time_stride = model.args["time_stride"] if model.factory in SPEECH_FACTORIES else None
         return read_data(keys, time_stride)

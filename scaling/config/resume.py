@@ -14,11 +14,13 @@ MIN_WIDENING = 1.1  # of the limits that cut a training short, for it to be trie
 
 
 def launches_by_count(study: Study, draft: Spec) -> Counter[int]:
-    """Return how many launches, at each count of GPUs, are on the curve that the draft would join.
+    """Return how many launches of the draft's work the study already has at each count of GPUs, for `resume`.
 
-    Those that a submitted job is running or will run are counted too.
+    A draft is the spec of a launch that has not started. Counted are the finished launches with the same keys, code and
+    software, and those that a submitted job is running or will run.
     """
-    setting = draft.origin.setting
+    setting = draft.origin.setting  # a hash of the work that the user asked for
+    # These do not count: a smaller batch has replaced them, or their timed steps missed the script's pauses.
     replaced = {*superseded(study.runs), *missed_pauses(study.runs)}
     runs = [run for run in study.runs if setting_of(run.spec) == setting and run.name not in replaced]
     specs = [run.spec for run in _curve_to_join(runs, draft)]
@@ -30,21 +32,25 @@ def launches_by_count(study: Study, draft: Spec) -> Counter[int]:
 def seeds_to_train(study: Study, draft: Spec, repeats: int, *, resume: bool) -> list[int]:
     """Return the seeds with which `scaling.converge` is to train at the draft's batch size.
 
-    With `resume`, return those of the first `repeats` seeds that the study lacks. Otherwise return `repeats` new
-    ones.
+    A draft is the spec of a launch that has not started. With `resume`, return those of the first `repeats` seeds that
+    the study lacks. Otherwise return `repeats` new ones.
     """
     assert draft.timing.goal
     specs = [run.spec for run in study.learning if _needs_no_repeat(run, draft.timing.goal)]
     specs += _queued_specs(study)
     taken = {spec.training.seed for spec in specs if setting_of(spec) == draft.origin.setting}
     first = draft.training.seed
-    candidates = repeats if resume else repeats + len(taken)
-    free = [seed % SEED_RANGE for seed in range(first, first + candidates) if seed not in taken]
+    # For new seeds, look far enough that `repeats` remain once the taken ones are left out.
+    seeds_to_try = repeats if resume else repeats + len(taken)
+    free = [seed % SEED_RANGE for seed in range(first, first + seeds_to_try) if seed not in taken]
     return free[:repeats]
 
 
 def _curve_to_join(runs: list[Run], draft: Spec) -> list[Run]:
-    """Return the finished runs that had the code and the software that the draft would have. Say so if none had."""
+    """Return the finished runs that had the same code and software as the planned launch, `draft`, will have.
+
+    If there are finished runs and none matches, tell the user that a new curve starts, and return an empty list.
+    """
     curves = [group.runs for group in by_work(run for run in runs if run.result.status == "ok")]
     up_to_date = [curve for curve in curves if is_up_to_date(curve[-1], draft)]
     if up_to_date:
@@ -58,10 +64,11 @@ def _curve_to_join(runs: list[Run], draft: Spec) -> list[Run]:
 def _needs_no_repeat(run: Run, goal: Goal) -> bool:
     """Return whether a run of `scaling.converge` has its result, or will have, under the limits of the present goal.
 
-    A run that its own limits cut short is repeated once they are a tenth wider.
+    Only a run that was cut short by its limits on time and steps needs repeating, and only if the present goal allows
+    at least a tenth more of either.
     """
     learning = run.result.learning
-    if not learning:
+    if not learning:  # It has failed, or has not ended yet.
         return _is_running_in_job(run)
     earlier = run.spec.timing.goal
     assert earlier

@@ -46,10 +46,12 @@ def _read_command(keys: Keys) -> str:
         keys.refuse("command", f"the study starts the ranks itself. Leave {target} and its flags out: {EXAMPLE}.")
     _check_arguments(keys, arguments)
     is_file = target.endswith(".py")
-    if is_module and not is_file and re.fullmatch(r"\w+(\.\w+)*", target):
-        return target
-    if is_module or not is_file:
+    is_module_name = not is_file and re.fullmatch(r"\w+(\.\w+)*", target)
+    is_valid = is_module_name if is_module else is_file
+    if not is_valid:
         keys.refuse("command", "it must start with FILE.py or -m package.module. Export variables beforehand.")
+    if is_module:
+        return target
     file = Keys({"command": target}, "model.").path("command")
     if not file.is_file():
         keys.refuse("command", f"there is no file {file}.")

@@ -62,13 +62,16 @@ def open_study(plan: StudyPlan, *, dry_run: bool = False) -> None:
 
 
 def _plan_study(folder: Path, shaped: Sequence[tuple[Request, Shape]]) -> StudyPlan:
-    """Return the plan for the study in `folder`, from its requests, each with its shape on the hardware."""
+    """Return the plan of the launches to add to the study in `folder`.
+
+    `shaped` has each request with its shape, which is its device and its ranks on each node at each count.
+    """
     study = load_study(folder, job_states) if (folder / "runs").is_dir() else Study(folder, [], {})
     clean_up_lost_launches(study)
     earlier = [run.spec for run in study.launches] + [launch.spec for launch in study.unstarted]
     study_id = earlier[0].origin.study_id if earlier else uuid.uuid4().hex
     subsets: dict[DataRequest, Subset] = {}
-    drafts_by_point: list[list[Spec]] = []
+    drafts_by_point: list[list[Spec]] = []  # the specs to launch, for each request at each count
     for request, shape in shaped:
         if request.data and request.data not in subsets:
             subsets[request.data] = load_subset(request.data)
@@ -86,7 +89,10 @@ def _plan_study(folder: Path, shaped: Sequence[tuple[Request, Shape]]) -> StudyP
 
 
 def _drafts_by_count(study: Study, request: Request, base: Spec, layouts: Sequence[list[int]]) -> list[list[Spec]]:
-    """Return the launches to make of the draft `base`: one list for each layout of ranks on nodes."""
+    """Return the specs to launch for one request: a list of repeats for each layout of ranks on nodes.
+
+    `base` is the request's spec before it has a count. With `resume`, repeats that the study has are left out.
+    """
     existing = launches_by_count(study, base) if request.resume else Counter()
     if base.timing.goal:  # Training to a target takes one count, and another seed for each repeat.
         draft = _on_layout(base, layouts[0])
@@ -101,14 +107,15 @@ def _drafts_by_count(study: Study, request: Request, base: Spec, layouts: Sequen
 
 
 def _on_layout(draft: Spec, layout: list[int]) -> Spec:
-    """Return the draft with these numbers of ranks on its nodes, and with its batches cut for their total."""
+    """Return a launch's spec with these numbers of ranks on its nodes, and with its batch split among those ranks."""
     return with_batches(draft.but(gpus=sum(layout), nodes=len(layout), ranks_per_node=layout))
 
 
 def _interleaved(drafts_by_point: Sequence[list[Spec]]) -> list[Spec]:
-    """Return the first draft of each point, then the second of each, and so on.
+    """Return the first spec of each list, then the second of each, and so on.
 
-    In the order 1, 2, 4, 1, 2, 4, a machine that drifts slows every count alike.
+    Each list has the repeats at one count. In the order 1, 2, 4, 1, 2, 4, a machine that drifts slows every count
+    alike.
     """
     drafts = []
     for turn in itertools.zip_longest(*drafts_by_point):
@@ -120,11 +127,11 @@ def draft_of(request: Request, device: str, subset: Subset | None) -> Spec:
     """Return a request's spec with its device, its data and its minimum of warm-up. Its count is still open."""
     data = data_spec(request.data, subset) if request.data and subset else None
     draft = request.spec.but(device=device, data=data, software=present_software())
-    if draft.timing.goal:
-        draft = draft.but(warmup=0)  # the batches come in the order of real training
+    if draft.timing.goal:  # Training to a target has no warm-up, so that its batches come as in real training.
+        draft = draft.but(warmup=0)
     elif draft.timing.stopping.auto_warmup:
         draft = draft.but(warmup=_min_warmup_steps(draft.training))
-    return draft.but(setting=setting_of(draft))
+    return draft.but(setting=setting_of(draft))  # a hash of the work that was asked for
 
 
 def _min_warmup_steps(training: Training) -> int:
@@ -132,5 +139,6 @@ def _min_warmup_steps(training: Training) -> int:
     # Each length of batch comes once, and DDP rebuilds its gradient buckets in the second step.
     batch_lengths = len(training.data.bucket_samples) if training.data else 1
     steps = max(2, batch_lengths)
-    sets_in_late = training.tune.compile or training.ddp.static_graph or training.ddp.compression == "powersgd"
-    return steps + 1 if sets_in_late else steps
+    # These do their one-time work only after the first step.
+    has_late_setup = training.tune.compile or training.ddp.static_graph or training.ddp.compression == "powersgd"
+    return steps + 1 if has_late_setup else steps

@@ -35,7 +35,7 @@ def check_size(document: yaml.Node) -> None:
 
     Aliases of aliases make a few lines stand for billions of values.
     """
-    waiting = [document]
+    waiting = [document]  # Each turn of the loop counts one value, and queues the values inside it.
     for _ in range(MAX_VALUES):
         if not waiting:
             return

@@ -48,7 +48,7 @@ def code_hash(model: ModelSpec, files: Iterable[str | Path]) -> str:
     hashes = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path.is_file())
     if model.kind.runs_as_command:
         return digest(hashes)
-    return digest([model.function, hashes])
+    return digest([model.function, hashes])  # One file may hold several factories.
 
 
 def file_hashes(paths: Iterable[str]) -> dict[str, str]:
@@ -81,14 +81,17 @@ def source_files(model: ModelSpec) -> list[Path]:
 
 
 def _entry_files(model: ModelSpec) -> tuple[Path, list[Path]]:
-    """Return the folder that the model's imports start from, and the files that loading the model may run first."""
+    """Return the folder that the model's imports start from, and the files that loading the model may run first.
+
+    The files are candidates, and some may not exist.
+    """
     if model.location.endswith(".py"):
         file = Path(model.location)
         return file.parent, [file]
     names = model.location.split(".")
     if model.kind.runs_as_command:  # as under `python -m`
         return Path(), list(_files_of(Path(), [*names, "__main__"]))
-    for folder in map(Path, [".", *sys.path]):
+    for folder in map(Path, [".", *sys.path]):  # A factory's module is looked for as `import` would.
         candidates = list(_files_of(folder, names))
         if any(path.is_file() for path in candidates):
             return folder, candidates
@@ -108,7 +111,8 @@ def _imported_files(path: Path, root: Path) -> Iterator[Path]:
             for alias in node.names:
                 yield from _files_of(root, alias.name.split("."))
         elif isinstance(node, ast.ImportFrom) and node.level <= len(path.parents):
-            start = path.parents[node.level - 1] if node.level else root  # `level` counts the leading dots.
+            # `level` counts the leading dots of a relative import. With more dots than parents, it would fail.
+            start = path.parents[node.level - 1] if node.level else root
             packages = node.module.split(".") if node.module else []
             for alias in node.names:
                 yield from _files_of(start, [*packages, alias.name])

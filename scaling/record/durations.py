@@ -32,7 +32,8 @@ def parse_duration(text: str) -> float | None:
     if not match or match["unit"] not in SECONDS_PER_UNIT:
         return None
     number = float(match["number"])
-    if number != 0 and not _MIN_NUMBER <= number <= _MAX_NUMBER:
+    is_plausible = number == 0 or _MIN_NUMBER <= number <= _MAX_NUMBER
+    if not is_plausible:
         return None
     return number * SECONDS_PER_UNIT[match["unit"]]
 

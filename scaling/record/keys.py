@@ -100,8 +100,9 @@ class Keys:
             return annotation(**values)
         if value is None and type(None) in types:
             return None
-        if isinstance(value, str) and value in rules.words:
+        if isinstance(value, str) and value in rules.words:  # A word such as `auto` gives a number that stands in.
             return rules.words[value]
+        # This ends the message for a wrong number.
         also = "".join(f", or {word}" for word in rules.words) + rules.hint
         if int in types:
             return self.whole(key, int(rules.least), int(rules.most), also)
@@ -165,11 +166,13 @@ class Keys:
     def text(self, key: str) -> str:
         """Return a key's value, which must be one printable line. An integer is taken as its digits."""
         value = self.raw(key)
-        if type(value) not in (str, int) or not str(value).strip() or not str(value).isprintable():
+        text = str(value)
+        is_printable_line = bool(text.strip()) and text.isprintable()
+        if type(value) not in (str, int) or not is_printable_line:
             self.refuse(
                 key, "it must be a line of text. To make it so, quote it: on the command line, twice, as \"'...'\"."
             )
-        return str(value)
+        return text
 
     def path(self, key: str) -> Path:
         """Return a key's value as an absolute path, with `~` expanded."""

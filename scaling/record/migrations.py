@@ -21,7 +21,7 @@ def model_args(model: ModelSpec) -> dict[str, Any]:
 
 
 def stored_config(spec: Spec) -> dict[str, Any]:
-    """Return the config that a spec stores, with `accumulation=1` if it is from before that key."""
+    """Return the config that a spec stores, with `accumulation=1` if an older release stored it without that key."""
     return {"accumulation": 1} | spec.origin.config
 
 
@@ -34,8 +34,11 @@ def script_strategy(script: ScriptFacts) -> str | None:
 
 def whole_parameters(facts: WorkloadFacts) -> int | None:
     """Return the number of trainable parameters, or None if the stored number may be only one rank's share."""
-    # The first release, which named no strategy, counted only what a rank held of a sharded script's model.
-    if facts.script and facts.script.sharded and facts.script.strategy is None:
+    script = facts.script
+    if script is None:
+        return facts.parameters
+    is_from_first_release = script.strategy is None  # That release counted only one rank's part of a sharded model.
+    if script.sharded and is_from_first_release:
         return None
     return facts.parameters
 
@@ -52,5 +55,8 @@ def stored_software(spec: Spec, rank: RankResult) -> dict[str, str]:
 
 
 def code_files(facts: WorkloadFacts, model: ModelSpec) -> list[str]:
-    """Return the files behind a launch's `code_hash`. If it stored none, those that the source imports stand in."""
+    """Return the files from which a launch's `code_hash` was computed.
+
+    Older studies did not store them. For those, return the files that the model's source imports.
+    """
     return facts.code_files or [str(path) for path in source_files(model)]

@@ -65,5 +65,8 @@ def kind_of_factory(factory: str) -> ModelKind:
 
 
 def kind_of_work(work: Mapping[str, Any]) -> ModelKind:
-    """Return the kind of the model behind a curve's `work`, which holds the model's arguments and not its factory."""
+    """Return whether a curve's model is a script or a factory, from the dict that describes the curve's work.
+
+    That dict holds the model's arguments and not its factory, so a script is known by two arguments that it always has.
+    """
     return SCRIPT if "model.command" in work and "model.check_batch" in work else FACTORY

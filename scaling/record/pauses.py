@@ -10,6 +10,8 @@ JITTER_QUANTILE = 0.85  # Steps up to this quantile are too frequent to be pause
 JITTER_SPREADS = 8  # A pause is this many times as far above the median, which jitter hardly ever reaches.
 MAX_PAUSE_RATIO = 3  # What is this many times shorter than the longest pause is only a machine's hiccup.
 IRREGULARITY = 0.06  # of a period: a checkpoint by the clock comes a step earlier or later
+UNRECORDED_FIRST_STEPS = 3  # Training takes about this many steps before the first whose time is kept.
+MIN_QUIET_PERIODS = 5  # A pause that has not come again within this many of its likely periods was a start-up cost.
 
 
 @dataclass(frozen=True)
@@ -50,16 +52,23 @@ class PauseSearch:
 
 
 def find_pauses(earlier_s: Sequence[float], timed_s: Sequence[float] = ()) -> Pauses:
-    """Return the pauses in the times of the last warm-up steps (`earlier_s`) and of the timed steps after them."""
+    """Return the pauses in the times of the last warm-up steps (`earlier_s`) and of the timed steps after them.
+
+    A pause is a step, or a row of steps, far longer than ordinary jitter explains, such as a checkpoint. In the result,
+    steps are numbered from the first timed one, so those of warm-up are negative.
+    """
     step_s = [*earlier_s, *timed_s]
     if len(step_s) < MIN_STEPS:
         return Pauses({}, step_s, None)
     median_s = statistics.median(step_s)
-    jitter_s = sorted(step_s)[int(JITTER_QUANTILE * (len(step_s) - 1))]
-    threshold_s = max(2 * jitter_s, median_s + JITTER_SPREADS * (jitter_s - median_s))
+    slow_step_s = sorted(step_s)[int(JITTER_QUANTILE * (len(step_s) - 1))]  # slow, but still ordinary
+    jitter_s = slow_step_s - median_s
+    # A pause is over twice as long as such a step, and many times the jitter above the median.
+    threshold_s = max(2 * slow_step_s, median_s + JITTER_SPREADS * jitter_s)
 
     excess_s = _excess_by_first_step(step_s, threshold_s, median_s)
     longest_s = max(excess_s.values(), default=0.0)
+    # What is much shorter than the longest pause is only a hiccup of the machine.
     starts = [start for start, seconds in excess_s.items() if seconds > longest_s / MAX_PAUSE_RATIO]
     if _is_start_up_cost(starts, len(earlier_s), len(step_s)):
         starts = []
@@ -83,11 +92,16 @@ def _excess_by_first_step(step_s: Sequence[float], threshold_s: float, median_s:
 
 
 def _is_start_up_cost(starts: Sequence[int], warmup_steps: int, steps: int) -> bool:
-    """Return whether the only pause came during warm-up, and so long ago that a periodic one would have come again."""
-    if len(starts) != 1 or starts[0] >= warmup_steps:
+    """Return whether the only pause came during warm-up, and so long ago that a periodic one would have come again.
+
+    `starts` has the index of the step at which each pause began, among `steps` steps that include warm-up.
+    """
+    is_lone_pause_in_warmup = len(starts) == 1 and starts[0] < warmup_steps
+    if not is_lone_pause_in_warmup:
         return False
-    likely_period = starts[0] + 3  # Training took a few steps before the first of these.
-    return steps > 5 * likely_period
+    # If it were periodic, its period would be the number of steps from the start of training to it.
+    likely_period = starts[0] + UNRECORDED_FIRST_STEPS
+    return steps > MIN_QUIET_PERIODS * likely_period
 
 
 def _period(starts: Sequence[int], steps: int) -> int | None:
@@ -100,6 +114,7 @@ def _period(starts: Sequence[int], steps: int) -> int | None:
         return None
     steps_before = starts[0]
     steps_after = steps - 1 - starts[-1]
-    if max(steps_before, steps_after) > (1 + IRREGULARITY) * period:
+    lacks_a_pause_at_an_end = max(steps_before, steps_after) > (1 + IRREGULARITY) * period
+    if lacks_a_pause_at_an_end:
         return None
     return period

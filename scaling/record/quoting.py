@@ -6,8 +6,12 @@ from collections.abc import Iterable
 
 
 def script_command(words: Iterable[str]) -> str:
-    """Join words into a value for `model.command`. No shell reads that, so a placeholder gets no quotes."""
-    return " ".join(word if re.fullmatch(r"[\w@%+=:,./{}-]+", word) else shlex.quote(word) for word in words)
+    """Join words into a value for `model.command`, with quotes where they are needed.
+
+    A placeholder such as `{gpus}` gets none, since no shell reads that value.
+    """
+    plain_word = re.compile(r"[\w@%+=:,./{}-]+")  # what `shlex.quote` leaves bare, and braces too
+    return " ".join(word if plain_word.fullmatch(word) else shlex.quote(word) for word in words)
 
 
 def hydra_string(value: object) -> str:

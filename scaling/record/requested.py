@@ -20,11 +20,11 @@ class Requested:
     _config: Mapping[str, Any]
 
     def is_auto(self, key: AutoKey) -> bool:
-        """Return whether the user left that key to us."""
+        """Return whether the user's config has `auto` for that key."""
         return self.has_value(key, "auto")
 
     def has_value(self, key: str, value: object) -> bool:
-        """Return whether the user gave that value to a key that is in no group."""
+        """Return whether the user's config has that value for a top-level key."""
         return bool(self._config.get(key) == value)
 
     @property
@@ -45,7 +45,7 @@ class Requested:
 
     @property
     def accumulation(self) -> int:
-        """Return the key `accumulation`. A global batch or a script may have given the launch another."""
+        """Return the key `accumulation` as the user gave it. The launch's may differ, as under `global_batch_size`."""
         return int(self._config.get("accumulation", 1))
 
     @property
@@ -75,7 +75,7 @@ class Requested:
         return bool(self._config.get("suite"))
 
     def as_config(self) -> dict[str, Any]:
-        """Return the whole config, to be written out or to have another composed from it. It must not be changed."""
+        """Return a shallow copy of the whole config. Its nested groups are shared, so they must not be changed."""
         return dict(self._config)
 
     def keys(self) -> Keys:

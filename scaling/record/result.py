@@ -60,7 +60,7 @@ class ScriptFacts:
 
     @property
     def fastest_precision(self) -> str:
-        """Return the precision of its fastest arithmetic, whose peak its MFU is a share of."""
+        """Return the precision of the script's fastest arithmetic. Its MFU is measured against the peak for that."""
         if self.precision == "fp32" and self.cudnn_tf32:
             return "tf32"
         return self.precision
@@ -164,9 +164,11 @@ class Window:
         """Raise ValueError for a window from which no rate could be worked out, as in a damaged file."""
         steps = len(self.step_s)
         has_time = 1e-9 < self.window_s < 1e9
-        if not has_time or self.samples <= 0 or not steps or len(self.loss) not in (0, steps):
+        has_work = self.samples > 0 and steps > 0
+        losses_match_steps = len(self.loss) in (0, steps)  # A script stores no losses.
+        if not (has_time and has_work and losses_match_steps):
             raise ValueError("a timed window needs a positive time, samples, and a time and a loss for each step")
-        marks = self.marks
+        marks = self.marks  # each step's time, split into input, own work and waiting
         if marks and any(len(times) != steps for times in (marks.input_s, marks.own_s, marks.wait_s)):
             raise ValueError("a timed window needs marks for each step")
 
@@ -181,7 +183,9 @@ class PhaseTimes:
     optimizer_s: list[float]  # with clipping and zero_grad
 
     def __post_init__(self) -> None:
-        if not self.input_s or any(len(times) != len(self.input_s) for times in vars(self).values()):
+        """Raise ValueError unless there is at least one step, and every phase has a time for each."""
+        steps = len(self.input_s)
+        if steps == 0 or any(len(times) != steps for times in vars(self).values()):
             raise ValueError("a pass needs a time for each phase of each step")
 
 
@@ -356,7 +360,7 @@ class Result:
 
     @property
     def sandbox(self) -> bool:
-        """Return whether its figures are from the GPU sandbox."""
+        """Return whether the launch ran on the sandbox's simulated GPUs, so that its figures are no measurements."""
         if self.learning:
             return self.learning.sandbox
         return any(rank.environment.sandbox for rank in self.ranks)

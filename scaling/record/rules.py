@@ -28,8 +28,9 @@ def check_keys(spec: Spec) -> None:
 def _check_strategy_keys(training: Training) -> None:
     """Raise UsageError if a key was changed that the chosen strategy would not heed."""
     for key in declared(training):
-        strategies = key.rules.strategies
-        if key.is_changed and strategies and training.strategy not in strategies:
+        strategies = key.rules.strategies  # those that heed the key. If none is listed, all do
+        is_heeded = not strategies or training.strategy in strategies
+        if key.is_changed and not is_heeded:
             raise UsageError(
                 f"{key.override} is for strategy={' or '.join(strategies)}, and {training.strategy} would "
                 "not heed it. Leave it out, or run that strategy in a command of its own."
@@ -46,9 +47,9 @@ def _check_warmup(spec: Spec) -> None:
 
 
 def _check_model_kind(spec: Spec) -> None:
-    """Raise UsageError for a key that this kind of model would not heed.
+    """Raise UsageError for a key that this kind of model, a script or a factory, would not heed.
 
-    Otherwise a curve would carry the name of a setting that its script never saw.
+    Otherwise the results would be labelled with a setting that the script never saw.
     """
     kind = spec.model.kind
     keys = spec.requested.keys()
@@ -100,6 +101,7 @@ def with_batches(spec: Spec) -> Spec:
     micro_batch = training.batch_size
     accumulation = training.accumulation
     if training.global_batch_size:
+        # A script that is not told how often to accumulate must take its whole share in one batch.
         cannot_accumulate = spec.model.kind.runs_as_command and "{accumulation}" not in spec.model.command
         max_batch = training.global_batch_size if cannot_accumulate else training.batch_size
         micro_batch, accumulation = split_batch(max_batch, training.global_batch_size, spec.gpus)
@@ -108,7 +110,8 @@ def with_batches(spec: Spec) -> Spec:
             f"ddp.static_graph=true, but at gpus={spec.gpus} a step accumulates {accumulation} batches, and PyTorch "
             "fails on the two together. Leave ddp.static_graph out."
         )
-    if training.traits.shards_within_nodes and len(set(spec.layout)) > 1:
+    has_uneven_nodes = len(set(spec.layout)) > 1
+    if training.traits.shards_within_nodes and has_uneven_nodes:
         raise UsageError(
             f"strategy={training.strategy} needs as many ranks on each node, and gpus={spec.gpus} gives {spec.layout}. "
             f"Use a multiple of {spec.layout[0]}."
@@ -131,7 +134,8 @@ def split_batch(batch_size: int, global_batch_size: int, gpus: int) -> tuple[int
     min_passes = math.ceil(share / batch_size)
     for accumulation in range(min_passes, min(2 * min_passes, share) + 1):
         micro_batch, remainder = divmod(share, accumulation)
-        if remainder == 0 and (accumulation == 1 or 2 * micro_batch >= batch_size):
+        is_large_enough = accumulation == 1 or 2 * micro_batch >= batch_size
+        if remainder == 0 and is_large_enough:
             return micro_batch, accumulation
     raise UsageError(
         f"global_batch_size={global_batch_size} gives each of {gpus} ranks {share} samples, which make no equal "
@@ -141,6 +145,7 @@ def split_batch(batch_size: int, global_batch_size: int, gpus: int) -> tuple[int
 
 def overridden(spec: Spec, overrides: Mapping[str, Any]) -> Spec:
     """Return the spec with those keys changed, by dotted name. Raise UsageError where the config would refuse them."""
+    # Nest the dotted names. A group, such as `ddp`, is given whole, with its other keys at their present values.
     changes: dict[str, Any] = {}
     for name, value in overrides.items():
         group, _, inner_name = name.rpartition(".")
@@ -150,6 +155,7 @@ def overridden(spec: Spec, overrides: Mapping[str, Any]) -> Spec:
             changes[group] = {**changes[group], inner_name: value}
         else:
             changes[name] = value
+    # Check each value and set it in the part of the spec that declares it, and then in the stored config.
     for record in (Training, Timing, Placement):
         spec = spec.but(**Keys(changes).fields_of(record, only_given=True))
     spec = spec.but(config=spec.origin.config | changes)
@@ -166,7 +172,7 @@ def _values_of_group(spec: Spec, group: str) -> dict[str, Any]:
 
 
 def values_of(spec: Spec) -> dict[str, Any]:
-    """Return the value of every key by dotted name, with what was settled in the place of `auto` and the like."""
+    """Return the value of every key by its dotted name. Where the user gave `auto` or `max`, return what was used."""
     values = spec.requested.by_dotted_name()
     for record in vars(spec).values():
         values |= {key.name: key.value for key in declared(record)}

@@ -51,6 +51,7 @@ def arguments_of(spec: Spec, run_dir: Path) -> list[str]:
     """Return the arguments that a launch gives its script, with the placeholders and the secrets filled in."""
 
     def fill(match: re.Match[str]) -> str:
+        """Return this launch's value for a matched placeholder, such as `{gpus}`."""
         name = match[1]
         if name not in PLACEHOLDERS:  # Other braces, as in JSON, stay as they are.
             return match[0]
@@ -70,11 +71,12 @@ def ended_early(spec: Spec, steps: int, needed: int = 0) -> str:
             "optimizer. Check its arguments in model.command."
         )
     timing = spec.timing
-    needed = max(needed, steps + 1, max(1, timing.warmup) + timing.steps)
+    planned = max(1, timing.warmup) + timing.steps  # A script's first step is never timed.
+    needed = max(needed, planned, steps + 1)
     is_lower_bound = timing.stopping.auto_warmup or timing.stopping.auto_steps
     amount = f"at least {needed}" if is_lower_bound else str(needed)
     way_out = "Make it train longer"
-    if steps > 1:
+    if steps > 1:  # Suggest what would fit into the steps that it has, with a quarter of them for warm-up.
         warmup = max(1, steps // 4)
         way_out += f", or use warmup={warmup} steps={steps - warmup}"
     return f"The script ended after {steps} step(s), and {amount} are needed. {way_out}."

@@ -85,65 +85,71 @@ _SHELL_OPERATORS = (";", "&&", "||", "|", "&", ">", ">>")
 
 def is_secret(name: str, value: str) -> bool:
     """Return whether the name of a flag, a key or a variable says that its value is secret."""
-    if _NEVER_SECRET.fullmatch(value):
+    if _NEVER_SECRET.fullmatch(value):  # `true`, `8080`, `$TOKEN`
         return False
     snake_name = _WORD_BREAK.sub("_", name).lower()
     if not _SECRET_NAME.fullmatch(snake_name):
+        # Any other `..._key` may be a setting, such as `sort_key`, so its value decides.
         return snake_name.endswith("key") and bool(_RANDOM_LOOKING.fullmatch(value))
-    if _AMBIGUOUS_NAME.fullmatch(snake_name) and _PLAIN_VALUE.fullmatch(value):
+    if _AMBIGUOUS_NAME.fullmatch(snake_name) and _PLAIN_VALUE.fullmatch(value):  # `render_pass=fast`
         return False
-    return not _SETTING_NAME.fullmatch(snake_name)
+    is_known_setting = _SETTING_NAME.fullmatch(snake_name)  # `pad_token`, `forward_pass`
+    return not is_known_setting
 
 
-def hidden(value: Any, keep: Keep, name: str = "") -> Any:
-    """Return a config's value with each secret in it, at any depth, replaced by what `keep` returns for that secret.
+def hidden(value: Any, replace: Keep, name: str = "") -> Any:
+    """Return a config's value with each key or password in it, at any depth, replaced by `replace(secret)`.
 
     `name` is the key under which the value stands, which may mark all of the value as secret.
     """
     if isinstance(value, dict):
-        return {key: hidden(item, keep, str(key)) for key, item in value.items()}
+        return {key: hidden(item, replace, str(key)) for key, item in value.items()}
     if isinstance(value, list):
         has_secret_name = is_secret(name, "value")  # Any plain word serves to ask about the name alone.
         if all(isinstance(item, str) for item in value) and not has_secret_name:  # It may be a command line.
-            return hidden_words(value, keep)
-        return [hidden(item, keep, name) for item in value]
+            return hidden_words(value, replace)
+        return [hidden(item, replace, name) for item in value]
     if not isinstance(value, str):
         return value
     if name == "command":
-        return _replace_in_command(value, keep)
-    if is_secret(name, value) and "{secret:" not in value:
-        return keep(value)
-    return _replace_in_text(value, keep)
+        return _replace_in_command(value, replace)
+    is_replaced_already = "{secret:" in value
+    if is_secret(name, value) and not is_replaced_already:
+        return replace(value)
+    return _replace_in_text(value, replace)
 
 
-def _replace_in_text(text: str, keep: Keep) -> str:
-    """Return the text with each secret inside it, such as a URL's password, replaced by what `keep` gives for it."""
+def _replace_in_text(text: str, replace: Keep) -> str:
+    """Return the text with each secret inside it, such as a URL's password, replaced by `replace(secret)`."""
     pieces = []
     position = 0
     for start, end in spans_of_secrets(text):
         pieces.append(text[position:start])
-        pieces.append(keep(text[start:end]))
+        pieces.append(replace(text[start:end]))
         position = end
     pieces.append(text[position:])
     return "".join(pieces)
 
 
-def hidden_words(words: Sequence[str], keep: Keep) -> list[str]:
-    """Return the words of a command line, with each secret replaced by what `keep` returns for that secret."""
+def hidden_words(words: Sequence[str], replace: Keep) -> list[str]:
+    """Return the words of a command line, with each key or password replaced by `replace(secret)`.
+
+    `hidden` does the replacing. Given `name="password"`, it treats the whole word as a secret.
+    """
     result = []
     for index, word in enumerate(words):
         assignment = _ASSIGNMENT.fullmatch(word)
         if _follows_secret_name(words, index) or _is_given_to_login(words, index):
-            result.append(hidden(word, keep, name="password"))
+            result.append(hidden(word, replace, name="password"))
         elif _is_user_and_password(words, index):
             user, _, password = word.partition(":")
-            result.append(user + ":" + hidden(password, keep, name="password"))
+            result.append(user + ":" + hidden(password, replace, name="password"))
         elif assignment:
             name, value = assignment.groups()
             # With the hyphen the name counts as a flag, so `command=...` is not taken for the config's own command.
-            result.append(name + "=" + hidden(value, keep, name="-" + name))
+            result.append(name + "=" + hidden(value, replace, name="-" + name))
         else:
-            result.append(hidden(word, keep))
+            result.append(hidden(word, replace))
     return result
 
 
@@ -173,9 +179,11 @@ def _candidate_spans(text: str) -> Iterator[tuple[int, int]]:
 def _spans_of_named_values(text: str) -> Iterator[tuple[int, int]]:
     """Yield the start and end of each secret that a text gives as `NAME=VALUE` or `NAME: VALUE`."""
     for match in _NAMED_VALUE.finditer(text):
+        # The value is in one of three groups, by whether it has double quotes, single quotes or none.
         value_group = next(group for group in ("double", "single", "bare") if match[group])
         value = match[value_group]
-        if not is_secret(match["name"], value) or value.lower() in _AUTHORIZATION_SCHEMES:
+        is_scheme = value.lower() in _AUTHORIZATION_SCHEMES  # In `Authorization: Bearer X`, "Bearer" is no secret.
+        if is_scheme or not is_secret(match["name"], value):
             continue
         if match["sign"] == ":":
             is_reference = match["name"] == "secret" and text[: match.start()].endswith("{")  # `{secret:NAME}`
@@ -191,20 +199,20 @@ def _spans_after_flags(text: str) -> Iterator[tuple[int, int]]:
     # Of a quoted word, the span is that of the group inside the quotes. Group 0 is the whole of any other word.
     spans = [match.span(match.lastindex or 0) for match in _WORD.finditer(text)]
     words = [text[start:end] for start, end in spans]
-    if not any(word.startswith("--") for word in words):
+    if not any(word.startswith("--") for word in words):  # Without any flag, the text is more likely prose.
         return
     for index, span in enumerate(spans):
         if _follows_secret_name(words, index):
             yield span
 
 
-def _replace_in_command(command: str, keep: Keep) -> str:
-    """Return a command line with each secret replaced by what `keep` gives for it. One without any stays as typed."""
+def _replace_in_command(command: str, replace: Keep) -> str:
+    """Return a command line with each secret replaced by `replace(secret)`. One without any stays as typed."""
     try:
         words = shlex.split(command)
     except ValueError:  # an open quote
-        return " ".join(hidden_words(command.split(" "), keep))
-    masked = hidden_words(words, keep)
+        return " ".join(hidden_words(command.split(" "), replace))
+    masked = hidden_words(words, replace)
     if masked == words:
         return command
     return script_command(masked)
@@ -220,7 +228,8 @@ def _follows_secret_name(words: Sequence[str], index: int) -> bool:
         return "login" in words[:index] or words[index - 2] == "sshpass"
     is_flag = _FLAG.fullmatch(name)
     is_key = _CONFIG_KEY.fullmatch(name)
-    if is_key and name.lower().endswith("token") and _PLAIN_VALUE.fullmatch(words[index]):
+    is_token_key = is_key and name.lower().endswith("token")
+    if is_token_key and _PLAIN_VALUE.fullmatch(words[index]):  # `MODEL.CLS_TOKEN first` is a setting.
         return False
     return bool(is_flag or is_key) and is_secret(name, words[index])
 
@@ -228,14 +237,15 @@ def _follows_secret_name(words: Sequence[str], index: int) -> bool:
 def _is_user_and_password(words: Sequence[str], index: int) -> bool:
     """Return whether `words[index]` holds a user and a password, as in `-u me:X` and `--user=me:X`."""
     follows_flag = index > 0 and words[index - 1] in ("-u", "--user")
-    if not follows_flag and not words[index].startswith("--user="):
+    is_user_argument = follows_flag or words[index].startswith("--user=")
+    if not is_user_argument:
         return False
     return bool(_USER_AND_PASSWORD.fullmatch(words[index].removeprefix("--user=")))
 
 
 def _is_given_to_login(words: Sequence[str], index: int) -> bool:
     """Return whether `words[index]` is a login's key, as in `wandb login --relogin X` and `echo X | wandb login`."""
-    if not _LOGIN_KEY.fullmatch(words[index]):
+    if not _LOGIN_KEY.fullmatch(words[index]):  # It is too short to be a key, or is a flag.
         return False
     follows_echo = index > 0 and words[index - 1] == "echo"
     is_piped = words[index + 1 : index + 2] == ["|"]

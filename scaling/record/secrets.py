@@ -50,7 +50,8 @@ def environment() -> dict[str, str]:
 def numbering(values: dict[str, str], prefix: str = PREFIX) -> Keep:
     """Return a function that stores a secret in `values` under a numbered variable, and returns a reference to it.
 
-    The references go by order, as in `{secret:SCALING_SECRET_1}`, so a command with another key gives the same text.
+    The first secret gives `{secret:SCALING_SECRET_1}`, and so on. A reference thus says nothing of its secret, and a
+    command that differs only in its password is stored as the same text.
     """
 
     def keep(secret: str) -> str:
@@ -75,6 +76,7 @@ def _reveal_in_text(text: str) -> str:
 def value_of(variable: str) -> str:
     """Return the secret that `{secret:VARIABLE}` stands for. Raise UsageError if it is not in the environment."""
     variables = environment()
+    # A launch may have the user's variable only as the copy that we pass on, under our prefix.
     value = variables.get(variable, variables.get(PREFIX + variable))
     if value is None:
         raise UsageError(
@@ -85,7 +87,11 @@ def value_of(variable: str) -> str:
 
 
 def known() -> list[str]:
-    """Return the secrets in the environment of a launch, the longest first."""
+    """Return the keys and passwords in the environment that a launch would get, the longest first.
+
+    A secret is the whole value of a variable that we set or whose name marks it, or a part of any value, such as the
+    password in a URL.
+    """
     values = set()
     for name, value in environment().items():
         # PWD is the working folder, though its name looks like that of a password.

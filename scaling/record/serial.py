@@ -55,7 +55,10 @@ def digest(value: Any) -> str:
 
 
 def digest_each(items: Iterable[Any]) -> str:
-    """Return the same hash as `digest(list(items))`, without holding the whole list in memory."""
+    """Return the same hash as `digest(list(items))`, without holding the whole list in memory.
+
+    It hashes the list's JSON text piece by piece: the brackets, and the items in chunks with commas between them.
+    """
     checksum = hashlib.sha256(b"[")
     remaining = iter(items)
     separator = ""
@@ -114,7 +117,7 @@ def load(path: Path, kind: type[T]) -> T:
 
 
 def from_json(kind: type[T], fields: Any) -> T:
-    """Build a dataclass from JSON-like data, checking each field's type. Keys that it lacks are passed over."""
+    """Build a dataclass from JSON-like data, checking each field's type. Keys that are no field of it are ignored."""
     return typing.cast(T, _convert(kind, fields, "the file"))
 
 
@@ -125,11 +128,12 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
     """Return a JSON value as the type `kind`. Raise ValueError, which names the field, if it is not of that type."""
     if kind is Any:
         return value
+    # Each branch returns if the value suits the type. Any other value reaches the error at the end.
     if kind is float:
-        if type(value) in (int, float) and (value == 0 or MIN_FLOAT < abs(value) < MAX_FLOAT):
+        if _is_storable_number(value):
             return float(value)
     elif kind is int:
-        if type(value) is int and abs(value) < 2**63:
+        if type(value) is int and abs(value) < 2**63:  # It fits into 64 bits.
             return value
     elif kind in (str, bool):
         if type(value) is kind:
@@ -142,15 +146,24 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
             return _convert_list(item_kind, value, name)
         if kind.__origin__ is dict and isinstance(value, dict):
             return {key: _convert(item_kind, item, name) for key, item in value.items()}
-    elif isinstance(value, dict):
+    elif isinstance(value, dict):  # Any other type is a dataclass.
         return _convert_dataclass(kind, value, name)
     raise ValueError(f"{name} holds {value!r:.40}")
 
 
+def _is_storable_number(value: Any) -> bool:
+    """Return whether a JSON value is a number of a size that keeps what is worked out from it finite."""
+    if type(value) not in (int, float):
+        return False
+    return bool(value == 0 or MIN_FLOAT < abs(value) < MAX_FLOAT)
+
+
 def _convert_list(item_kind: Any, items: list[Any], name: str) -> list[Any]:
     """Return a JSON list with each item as the type `item_kind`."""
-    # Most of a study is its step times and losses, so a list of floats is checked at once: none exceeds their norm.
-    if item_kind is float and set(map(type, items)) == {float} and math.hypot(*items) < MAX_FLOAT:
+    # Most of a study is its step times and losses, so a list of floats has a fast path. No item exceeds the list's
+    # Euclidean norm, so one comparison shows that all are finite and in range.
+    is_list_of_floats = item_kind is float and set(map(type, items)) == {float}
+    if is_list_of_floats and math.hypot(*items) < MAX_FLOAT:
         return items
     return [_convert(item_kind, item, name) for item in items]
 
@@ -158,7 +171,8 @@ def _convert_list(item_kind: Any, items: list[Any], name: str) -> list[Any]:
 def _convert_dataclass(kind: Any, fields: dict[str, Any], name: str) -> Any:
     """Return a JSON object as the dataclass `kind`. Raise ValueError if it lacks a field that has no default."""
     hints = _type_hints(kind)
-    if hasattr(kind, "stored_flat"):  # Each of its parts takes its fields from this one object.
+    if hasattr(kind, "stored_flat"):
+        # It is made of other dataclasses, whose fields are stored side by side. So each is read from the whole object.
         fields = dict.fromkeys(hints, fields)
     arguments = {key: _convert(hint, fields[key], key) for key, hint in hints.items() if key in fields}
     try:

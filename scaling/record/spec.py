@@ -286,7 +286,10 @@ class Spec:
             raise ValueError("gpus, steps, batch_size, micro_batch and accumulation must be at least 1")
 
     def but(self, **changes: Any) -> "Spec":
-        """Return a copy with these fields changed, each in whichever of the four records has it."""
+        """Return a copy with these fields changed.
+
+        A spec has four parts: `training`, `timing`, `place` and `origin`. Each field is set in the part that has it.
+        """
         records = []
         for record in vars(self).values():
             record_changes = {name: changes.pop(name) for name in vars(record) if name in changes}
@@ -324,7 +327,10 @@ class Spec:
 
     @property
     def shelf(self) -> str:
-        """Return the name of the study's subfolder that this launch is stored in. Only those in `runs` make curves."""
+        """Return the name of the study's subfolder that this launch is stored in.
+
+        That is `learning` for `scaling.converge`, `trials` for `scaling.tune`, and `runs` for an ordinary timed launch.
+        """
         if self.timing.goal:
             return "learning"
         if self.origin.trial:

@@ -9,9 +9,9 @@ MAX_CORE_WAIT = 0.05  # of the window
 def unless_spoilt(spec: Spec, result: Result) -> Result:
     """Return the result as it is or, if another launch slowed this one, a result "spoilt" with no figures.
 
-    What is stored stays as it was measured.
+    The result on the disk is not changed.
     """
-    if spec.timing.search_for_ranks:  # Only its batch size is used.
+    if spec.timing.search_for_ranks:  # It searched for the largest batch, so its speed does not matter.
         return result
     for rank in result.ranks:
         if reason := _interference(spec, rank):
@@ -22,7 +22,8 @@ def unless_spoilt(spec: Spec, result: Result) -> Result:
 def _interference(spec: Spec, rank: RankResult) -> str | None:
     """Return in words how another launch slowed this rank, or None if none did.
 
-    A CPU rank is slowed only if there were not cores for both.
+    `neighbours` are the other launches that used its devices meanwhile. On a GPU, any of them counts. On a CPU, they
+    count only if the rank often had to wait for a core.
     """
     window = rank.window
     if not window.neighbours:

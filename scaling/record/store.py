@@ -46,7 +46,7 @@ class RunFiles:
         return self.folder / "traces" / f"rank-{rank}.json"
 
     def window(self, rank: int) -> Path:
-        """Return the path at which a rank saves its result after the timed steps, in case what follows fails."""
+        """Return the path at which a rank saves its timed steps at once, in case the measurements after them fail."""
         return self.ranks / f"window-{rank}.json"
 
     def rank(self, rank: int) -> Path:
@@ -170,9 +170,11 @@ def load_runs(folder: Path, among: Sequence[str] = SHELVES) -> Study:
         except PermissionError:
             unreadable[path.name] = "only its owner may read it, as is so while a launch with a key runs"
             continue
-        first = runs.setdefault(run.spec.origin.run_id, run)
-        if first is not run:  # counted twice, one launch would narrow the interval
-            unreadable[path.name] = f"it is a copy of {first.name}"
+        run_id = run.spec.origin.run_id
+        if run_id in runs:  # Counting one launch twice would make the confidence interval too narrow.
+            unreadable[path.name] = f"it is a copy of {runs[run_id].name}"
+        else:
+            runs[run_id] = run
     in_order = sorted(runs.values(), key=lambda run: run.spec.origin.created_unix_s)
     return Study(
         folder=folder.resolve(),
@@ -207,7 +209,8 @@ def log_says(log: Path) -> str:
 
 def _load_run(files: RunFiles) -> Run:
     """Return the run in a folder. Raise RecordError if one of its files is damaged."""
-    # This is asked first, since the spec gets its counts of steps just before the result is written.
+    # A launch that ends rewrites its spec and then writes its result. Looking for the result first ensures that a
+    # result is never paired with the older spec.
     has_ended = files.result.exists()
     spec = load(files.spec, Spec)
     if not has_ended:
@@ -237,4 +240,4 @@ def _is_complete(result: Result, spec: Spec) -> bool:
     if any(len(rank.window.step_s) != spec.timing.steps for rank in result.ranks):
         return False
     loss_counts = {len(rank.window.loss) for rank in result.ranks}
-    return len(loss_counts) == 1
+    return len(loss_counts) == 1  # Either every rank stored its losses, or none did.

@@ -7,7 +7,11 @@ from scaling.record.work import Work, setting_of, work_of
 
 
 def superseded(runs: Sequence[Run]) -> dict[str, int]:
-    """Return the launches that a smaller batch has replaced: the batch size that replaced each, by its name."""
+    """Return the launches that a smaller batch has replaced: the batch size that replaced each, by its name.
+
+    Under `batch_size=max`, a batch that runs out of memory at some count is stepped down, and the smaller size then
+    replaces the larger one at every count.
+    """
     stepped_down = [run for run in runs if run.spec.origin.stepped_down and run.result.status == "ok"]
     sizes = {}
     for run in runs:
@@ -18,9 +22,10 @@ def superseded(runs: Sequence[Run]) -> dict[str, int]:
 
 
 def _replaces(smaller: Run, run: Run) -> bool:
-    """Return whether the launch `smaller` takes the place of `run`, which did the same work at a larger batch.
+    """Return whether the launch `smaller` takes the place of `run`, which was asked to do the same at a larger batch.
 
-    It also takes the place of one that ran out of memory at its count.
+    It does if `run` ended well with the same code and hardware, or if `run` ran out of memory at the same count of
+    GPUs.
     """
     if run.spec.training.batch_size <= smaller.spec.training.batch_size:
         return False
@@ -32,5 +37,5 @@ def _replaces(smaller: Run, run: Run) -> bool:
 
 
 def _work_at_any_size(run: Run) -> Work:
-    """Return a launch's work without its batch size and its driver."""
+    """Return the settings, code and hardware of a launch, for a comparison that ignores batch size and driver."""
     return work_of(run) | {"batch_size": None, "driver": None}  # A cluster's nodes may have different drivers.

@@ -30,7 +30,11 @@ class WorkGroup(NamedTuple):
 
 
 def specified(spec: Spec) -> Work:
-    """Return the part of the work that a spec holds. The count, steps, warm-up, seed and hosts are no part of it."""
+    """Return the part of a launch's work that its spec holds: the model, the data and the training keys.
+
+    The work is a dict of all that must be equal for two launches to be on one scaling curve. The count of GPUs, the
+    steps, warm-up, seed and hosts are no part of it.
+    """
     training = spec.training
     data = training.data
     args = migrations.model_args(spec.model)
@@ -44,9 +48,9 @@ def specified(spec: Spec) -> Work:
     }
     if training.guard.uploads:  # A tracker takes time in each step.
         work["guard.uploads"] = True
-    if training.global_batch_size:  # Then it differs by count.
+    if training.global_batch_size:  # Accumulation then differs by count, within one curve.
         work["accumulation"] = None
-    if training.ddp.compression != "powersgd":
+    if training.ddp.compression != "powersgd":  # PowerSGD's rank then has no effect.
         work["ddp.powersgd_rank"] = None
     if data:
         work["data.cache"] = bool(data.decoded_file)
@@ -57,7 +61,11 @@ def specified(spec: Spec) -> Work:
 
 
 def work_of(run: Run) -> Work:
-    """Return the work of a launch that ended well: what its spec holds, and the code and hardware that it saw."""
+    """Return the work of a launch that ended well: what its spec holds, and the code and hardware that it saw.
+
+    The work is a dict of all that must be equal for two launches to be on one scaling curve. Where the ranks differ in
+    something, their values are joined into one text.
+    """
     ranks = run.result.ranks
     environments = [rank.environment for rank in ranks]
     work = specified(run.spec)
@@ -65,7 +73,7 @@ def work_of(run: Run) -> Work:
     work["parameters"] = migrations.whole_parameters(ranks[0].workload)
     work["optimizer"] = ranks[0].workload.optimizer
     work["device_name"] = _joined(environment.device_name for environment in environments)
-    if run.result.sandbox:  # whatever name its GPUs were given
+    if run.result.sandbox:  # Simulated GPUs never share a curve with real ones, whatever their name.
         work["sandbox"] = True
     work["driver"] = _joined(environment.driver for environment in environments)
     work["torch"] = _joined(environment.versions.get("torch") for environment in environments)
@@ -76,7 +84,11 @@ def work_of(run: Run) -> Work:
 
 
 def asked(spec: Spec) -> Work:
-    """Return the work as the user asked for it, with `auto` and `max`. It is the same for a draft and its launch."""
+    """Return a launch's work as the user asked for it, with `auto` and `max` in place of what those became.
+
+    The work is a dict of all that must be equal for two launches to be on one scaling curve. In this form it is the
+    same before and after the launch.
+    """
     work = specified(spec)
     if spec.origin.label:
         work["label"] = spec.origin.label
@@ -85,7 +97,7 @@ def asked(spec: Spec) -> Work:
         work["lr_search"] = spec.timing.goal.lr_search
     config = migrations.stored_config(spec)
     for key in SETTLED_LATER:
-        if key in config and work[key] is not None:
+        if key in config and work[key] is not None:  # None marks a key that is no part of this work.
             work[key] = config[key]
     return work
 
@@ -99,12 +111,15 @@ def problem_of(spec: Spec) -> str:
 
 
 def setting_of(spec: Spec) -> str:
-    """Return a hash of the work that the user asked for. Launches of one setting differ in their count or repeat."""
+    """Return a hash of what the user asked a launch to do, apart from its count of GPUs and its repeat."""
     return digest([asked(spec), spec.model.function])
 
 
 def numbered(drafts: Sequence[Spec], earlier: Sequence[Spec]) -> list[Spec]:
-    """Return the drafts with their `repeat`, counted on from the earlier launches of the same setting and count."""
+    """Return the specs of new launches, `drafts`, each with the number of its repeat.
+
+    Repeats count from 1 for each setting (a hash of the work) and count of GPUs, and go on from the `earlier` launches.
+    """
     last_repeat: Counter[tuple[str, int]] = Counter()
     for spec in earlier:
         point = (setting_of(spec), spec.gpus)
@@ -123,11 +138,12 @@ def present_software() -> dict[str, str]:
 
 
 def is_up_to_date(run: Run, draft: Spec) -> bool:
-    """Return whether the draft would run on the software, the code and the settings files that a finished run had."""
+    """Return whether a planned launch, `draft`, would have the software, code and settings files that `run` had."""
     rank = run.result.ranks[0]
     if migrations.stored_software(run.spec, rank) != draft.origin.software:
         return False
-    if run.spec.model == draft.model:  # The files that its ranks loaded are exact.
+    # For the very same model, hash the files that the run's ranks loaded. Otherwise go by the imports in the source.
+    if run.spec.model == draft.model:
         present_hash = code_hash(draft.model, migrations.code_files(rank.workload, draft.model))
     else:
         present_hash = code_hash(draft.model, source_files(draft.model))
@@ -136,7 +152,12 @@ def is_up_to_date(run: Run, draft: Spec) -> bool:
 
 
 def by_work(runs: Iterable[Run]) -> list[WorkGroup]:
-    """Sort launches that ended well into curves, and return those in the order of their first launches."""
+    """Sort launches that ended well into curves, and return those in the order of their first launches.
+
+    A curve is a set of launches of the same work, at any counts of GPUs. Launches that differ only in their nodes'
+    drivers stay together. Those that read different contents from a file, or that the user labelled differently, are
+    kept apart.
+    """
     groups = []
     for group in _join_mixed_nodes(_by_equal_work(runs)):
         for version in _by_read_files(group):
@@ -164,14 +185,15 @@ def _join_mixed_nodes(groups: list[WorkGroup]) -> list[WorkGroup]:
             runs = sorted(first.runs + second.runs, key=lambda run: run.spec.origin.created_unix_s)
             joined = WorkGroup(first.work | {"driver": _joined(_drivers(runs))}, runs)
             remaining = [joined if group is first else group for group in groups if group is not second]
-            return _join_mixed_nodes(remaining)
+            return _join_mixed_nodes(remaining)  # The joined group may now match another.
     return groups
 
 
 def _by_read_files(group: WorkGroup) -> list[WorkGroup]:
-    """Split a group wherever a file that its launches read had two contents, which counts as an edit of the code.
+    """Split a group of launches wherever they read different contents from one file, such as a config.
 
-    A file that only some of them read, such as one rank's list of shards, splits nothing.
+    That counts as an edit of the code, so each later version gets a new `code_hash`. A file that only some of the
+    launches read, such as one rank's list of shards, splits nothing.
     """
     versions: list[_CodeVersion] = []
     for run in group.runs:
@@ -210,9 +232,9 @@ def _hashes_agree(hashes: Mapping[str, str], others: Mapping[str, str]) -> bool:
 
 
 def _by_label(group: WorkGroup) -> list[WorkGroup]:
-    """Split a group by the user's labels, if it has two or more.
+    """Split a group of launches by the labels that the user gave them, if there are two or more different labels.
 
-    One label names all the launches of its work. Two say that they differ in something that we cannot see.
+    A single label is taken to name the whole group. Two say that the launches differ in something that we cannot see.
     """
     runs_by_label = defaultdict(list)
     for run in group.runs:
@@ -237,20 +259,23 @@ def _drivers(runs: Sequence[Run]) -> set[str | None]:
 
 
 def _only_nodes_differ(first: WorkGroup, second: WorkGroup) -> bool:
-    """Return whether two groups did the same work, on nodes that had different drivers at one time.
+    """Return whether two groups of launches differ only because the cluster's nodes have different GPU drivers.
 
-    An upgrade of the driver is not that: it makes a before and an after. It shows as a host that is seen with another
-    driver, or as the same counts measured again with none of the earlier drivers.
+    Such groups belong on one curve. Return False if the driver seems to have been upgraded between them, since that
+    makes a before and an after.
     """
-    if first.work | {"driver": None} != second.work | {"driver": None}:
+    differ_beyond_driver = (first.work | {"driver": None}) != (second.work | {"driver": None})
+    if differ_beyond_driver:
         return False
     first_drivers = drivers_by_host(first.runs)
     second_drivers = drivers_by_host(second.runs)
     common_hosts = first_drivers.keys() & second_drivers.keys()
-    if any(first_drivers[host].isdisjoint(second_drivers[host]) for host in common_hosts):
+    a_host_was_upgraded = any(first_drivers[host].isdisjoint(second_drivers[host]) for host in common_hosts)
+    if a_host_was_upgraded:
         return False
-    if _drivers(first.runs) & _drivers(second.runs):
+    if _drivers(first.runs) & _drivers(second.runs):  # One driver was in use for both groups.
         return True
+    # With no driver in common, measuring the same counts again suggests a test of an upgrade.
     first_counts = {run.spec.gpus for run in first.runs}
     second_counts = {run.spec.gpus for run in second.runs}
     is_measured_again = first_counts <= second_counts or second_counts <= first_counts

@@ -17,26 +17,37 @@ _STARTS_WITH_NUMBER = re.compile(r"~?\d")  # "60.0 s", "~12"
 
 
 def read_aligned_grid(file: InputFile, is_header: IsHeader, skipped: Container[int] = ()) -> Grid | None:
-    """Return the grid under the first line that `is_header` accepts and that a row of figures follows, or None."""
+    """Return the table in a file whose columns are lined up with spaces, or None if it has no such table.
+
+    The header is the first line that `is_header` accepts and that is followed by a row with a number in it. The lines
+    whose numbers are in `skipped` are left out.
+    """
     first_lines = list(itertools.islice(_filled_lines(file, skipped), MAX_TITLE_LINES))
     for (number, line), (_, next_line) in itertools.pairwise(first_lines):
-        if _SEPARATOR.search(_IN_BRACKETS.sub("", line + next_line)):
+        has_delimiter = _SEPARATOR.search(_IN_BRACKETS.sub("", line + next_line))
+        if has_delimiter:  # These lines are in another format, such as CSV.
             continue
+        # Cut at runs of two or more spaces first, and at single spaces only if that gives no columns.
         for pattern in _CELL_PATTERNS:
             names = list(pattern.finditer(line))
             header = [name[0] for name in names]
             first_row = _cut_line(next_line, names, pattern)
-            if len(names) < 2 or len(first_row) < len(names):
+            has_matching_columns = len(names) >= 2 and len(first_row) >= len(names)
+            if not has_matching_columns:
                 continue
-            if any(_STARTS_WITH_NUMBER.match(cell) for cell in first_row) and is_header(header):
+            row_has_number = any(_STARTS_WITH_NUMBER.match(cell) for cell in first_row)
+            if row_has_number and is_header(header):
                 rows = _rows_below(file, skipped, number, names, pattern)
                 return Grid(" ", (number, header), rows, recognised=True)
-            break  # the line is cut rightly, and a finer cut would only find words in its names
+            break  # The line has columns, but is no header. A finer cut would only split its cells into words.
     return None
 
 
 def _filled_lines(file: InputFile, skipped: Container[int]) -> Iterator[tuple[int, str]]:
-    """Yield each line with its number and without a drawn frame. Leave out rules, empty lines and skipped lines."""
+    """Yield each line with its number, with spaces in place of any box-drawing characters.
+
+    Leave out empty lines, dividing lines such as `+---+`, and those whose numbers are in `skipped`.
+    """
     for number, line in enumerate(file.lines(), start=1):
         unframed = _FRAME.sub(" ", line)
         if number not in skipped and not _RULE.fullmatch(unframed):
@@ -55,8 +66,8 @@ def _rows_below(
 def _cut_line(line: str, names: list[re.Match[str]], pattern: re.Pattern[str]) -> list[str]:
     """Return the line's cell for each of the header's `names`, or the whole line as one cell if they do not match up.
 
-    `pattern` matches one cell. An empty cell leaves no separator, so in a line with too few cells, each must stand
-    under exactly one name.
+    `names` are the header's cells with their positions, and `pattern` matches one cell. A line with too few cells has
+    empty ones. Then each cell goes to the column that it stands under, which must be exactly one.
     """
     matches = list(pattern.finditer(line))
     if _starts_with_row_index(matches, names):
@@ -67,10 +78,13 @@ def _cut_line(line: str, names: list[re.Match[str]], pattern: re.Pattern[str]) -
         return [line.strip()]
     cells = [""] * len(names)
     for match in matches:
-        above = [index for index, name in enumerate(names) if _overlap(match, name)]
-        if len(above) != 1 or cells[above[0]]:
+        columns = [index for index, name in enumerate(names) if _overlap(match, name)]
+        if len(columns) != 1:
             return [line.strip()]
-        cells[above[0]] = match.group()
+        (column,) = columns
+        if cells[column]:  # Two cells stand under one name.
+            return [line.strip()]
+        cells[column] = match.group()
     return cells
 
 
@@ -79,9 +93,11 @@ def _starts_with_row_index(cells: list[re.Match[str]], names: list[re.Match[str]
     if len(cells) < 2:
         return False
     first, second = cells[:2]
-    if first.start() != 0 or not first.group().isdecimal() or first.end() >= names[0].start():
-        return False
-    return len(cells) > len(names) or _overlap(second, names[0])
+    is_number_at_margin = first.start() == 0 and first.group().isdecimal()
+    is_left_of_header = first.end() < names[0].start()
+    # It could still be the first column's value, unless the row has a cell too many or the next one is in that column.
+    is_extra_cell = len(cells) > len(names) or _overlap(second, names[0])
+    return is_number_at_margin and is_left_of_header and is_extra_cell
 
 
 def _overlap(cell: re.Match[str], name: re.Match[str]) -> bool:

@@ -65,7 +65,7 @@ class _Candidate:
     fits_next_line: bool = False
 
 
-class _Rank(NamedTuple):
+class _HeaderSortKey(NamedTuple):
     """Orders the candidates for the header. The lowest is the likeliest, and an earlier field weighs more."""
 
     is_unrecognised: bool
@@ -77,9 +77,10 @@ class _Rank(NamedTuple):
 
 
 def read_grid(file: InputFile, is_header: IsHeader, sheet: str | None = None, skipped: Container[int] = ()) -> Grid:
-    """Return the file's grid, under the first line that `is_header` accepts. What stands above that is a title.
+    """Return a file's table: the first line that `is_header` accepts, and the rows of cells below it.
 
-    The lines whose numbers are in `skipped` are taken to be empty.
+    Each usual delimiter is tried. If no line is accepted, the likeliest one is taken, and the grid's `recognised` is
+    False. `sheet` chooses a workbook's sheet. The lines whose numbers are in `skipped` are taken to be empty.
     """
     if file.is_workbook:
         return _workbook_grid(file, is_header, sheet, skipped)
@@ -89,14 +90,17 @@ def read_grid(file: InputFile, is_header: IsHeader, sheet: str | None = None, sk
         candidates += _header_candidates(file, first_lines, delimiter, is_header)
     if not candidates:
         raise UsageError(f"{file.path} is empty.")
-    header = min(candidates, key=_rank)
+    header = min(candidates, key=_header_sort_key)
     below = itertools.islice(_text_lines(file, skipped), header.number, None)
     rows = _split_lines(file, below, header.delimiter, lines_above=header.number, strict=True)
     return Grid(header.delimiter, (header.number, header.cells), _without_empty_lines(rows), header.recognised)
 
 
 def is_remark(first_cell: str) -> bool:
-    """Return whether a row that starts so is a comment, a total or a credit. An error such as #DIV/0! is none."""
+    """Return whether a row with this first cell is a comment, a total or a note on the source, and so holds no data.
+
+    A spreadsheet's error, such as #DIV/0!, does not count as a comment.
+    """
     return bool(_REMARK.fullmatch(first_cell))
 
 
@@ -111,7 +115,10 @@ def filled_width(cells: Sequence[str]) -> int:
 
 
 def _header_candidates(file: InputFile, lines: list[str], delimiter: str, is_header: IsHeader) -> list[_Candidate]:
-    """Cut the lines at the delimiter, and return each as a candidate, up to the first that `is_header` accepts."""
+    """Cut the lines at the delimiter, and return each as a possible header, up to the first that `is_header` accepts.
+
+    Each candidate also notes whether the line after it has as many cells.
+    """
     candidates: list[_Candidate] = []
     with contextlib.suppress(UsageError):  # The delimiter split a line wrongly, or the file is damaged further down.
         for number, cells in _without_empty_lines(_split_lines(file, lines, delimiter, lines_above=0, strict=False)):
@@ -125,12 +132,17 @@ def _header_candidates(file: InputFile, lines: list[str], delimiter: str, is_hea
     return candidates
 
 
-def _rank(candidate: _Candidate) -> _Rank:
-    """Return a key that is lowest for the likeliest header. Only an unrecognised line is judged by its looks."""
+def _header_sort_key(candidate: _Candidate) -> _HeaderSortKey:
+    """Return a sort key that is lowest for the line that is most likely the table's header.
+
+    A line is recognised if its cells are column names that the caller knows. Such lines come first. Among the others, a
+    line is less likely if it holds numbers, or if the next line has another number of cells.
+    """
     filled = [cell for cell in candidate.cells if cell]
     is_unrecognised = not candidate.recognised
-    has_numbers = all(cell[0].isdigit() for cell in filled) or any(map(readings, filled))
-    return _Rank(
+    all_start_with_digits = all(cell[0].isdigit() for cell in filled)
+    has_numbers = all_start_with_digits or any(_is_number(cell) for cell in filled)
+    return _HeaderSortKey(
         is_unrecognised=is_unrecognised,
         has_one_cell=len(filled) < 2,
         has_numbers=is_unrecognised and has_numbers,
@@ -138,6 +150,11 @@ def _rank(candidate: _Candidate) -> _Rank:
         line_number=candidate.number,
         minus_filled_cells=-len(filled),
     )
+
+
+def _is_number(cell: str) -> bool:
+    """Return whether a cell can be read as a number, with either a point or a comma for its decimals."""
+    return bool(readings(cell))
 
 
 def _text_lines(file: InputFile, skipped: Container[int]) -> Iterator[str]:
@@ -148,7 +165,11 @@ def _text_lines(file: InputFile, skipped: Container[int]) -> Iterator[str]:
 
 
 def _workbook_grid(file: InputFile, is_header: IsHeader, sheet: str | None, skipped: Container[int]) -> Grid:
-    """Return the grid of the named sheet, or else of the one sheet with a recognised header, or else of the first."""
+    """Return the table in a workbook's sheet named `sheet`.
+
+    If none is named, take the sheet with a header that `is_header` accepts, and raise UsageError if several have one.
+    If none has, take the first sheet that is not empty.
+    """
     from scaling.sheets.workbook import read_sheets  # openpyxl takes a moment to import
 
     sheets = read_sheets(file, MAX_COLUMNS)

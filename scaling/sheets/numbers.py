@@ -28,7 +28,11 @@ class Exact(str):
 
 
 def readings(text: str) -> Readings:
-    """Return the number's value with each decimal mark that suits it, or an empty dict if the text is no number."""
+    """Return the values that a number's text may have, by decimal mark, or an empty dict if it is no number.
+
+    "1,544" gives {".": 1544.0, ",": 1.544}, and "1.5" gives only {".": 1.5}. An `Exact` text comes from a workbook's
+    number, so its point is a decimal point.
+    """
     marks = (".",) if isinstance(text, Exact) else MARKS
     values = {}
     for mark in marks:
@@ -46,8 +50,12 @@ def has_two_readings(values: Readings) -> bool:
     return len(set(values.values())) > 1
 
 
-def _shown_mark(numbers: Sequence[Readings]) -> str | None:
-    """Return the decimal mark of the numbers that only one mark suits, or None if there are none or they disagree."""
+def _unambiguous_mark(numbers: Sequence[Readings]) -> str | None:
+    """Return the decimal mark that is proved by the numbers which can be read in only one way, such as "1.5".
+
+    Each number is given as its possible values by decimal mark. Return None if no number proves a mark, or if they
+    disagree.
+    """
     marks: set[str] = set()
     for values in numbers:
         if len(values) == 1:
@@ -56,41 +64,49 @@ def _shown_mark(numbers: Sequence[Readings]) -> str | None:
 
 
 def decimal_mark(column: Sequence[Readings], others: Sequence[Readings], delimiter: str | None) -> str | None:
-    """Return the decimal mark of a column of positive numbers, or None if the signs are few or disagree.
+    """Return the decimal mark, "." or ",", of a column of positive numbers, or None if it cannot be told.
 
-    A number in the column that only one mark suits decides. Otherwise the signs are the table's `others` numbers, its
-    delimiter, and which reading keeps the column's values closer together.
+    Each number is given as its possible values by decimal mark, of which "1,544" has two. A number in the column that
+    has only one decides. Otherwise the evidence is the table's other numbers (`others`), its delimiter, and which mark
+    keeps the column's values closer together.
     """
-    shown = _shown_mark(column)
-    if shown:
-        return shown
+    proven = _unambiguous_mark(column)
+    if proven:
+        return proven
     # The mark that is written in "1,544" is the one that gives its smaller reading.
-    written_marks = {_key_of_least(values) for values in column if has_two_readings(values)}
-    if len(written_marks) > 1:
+    written_marks = {_mark_of_smallest(values) for values in column if has_two_readings(values)}
+    if len(written_marks) > 1:  # The column has both "1,544" and "1.544".
         return None
-    likely = _shown_mark(others) or _customary_mark(written_marks, delimiter)
+    likely = _unambiguous_mark(others) or _customary_mark(written_marks, delimiter)
 
-    spreads = {mark: _spread(column, mark) for mark in MARKS}  # Beside 934, 1,770 is not 1.77.
-    closer = _key_of_least(spreads)
-    if CLEARLY_CLOSER * spreads[closer] > max(spreads.values()):
+    # Next to 934, "1,770" is more likely 1770 than 1.77.
+    spreads = {mark: _spread(column, mark) for mark in MARKS}
+    closer = _mark_of_smallest(spreads)
+    spreads_are_alike = CLEARLY_CLOSER * spreads[closer] > max(spreads.values())
+    if spreads_are_alike:
         return likely
-    return closer if likely in (None, closer) else None
+    evidence_disagrees = likely is not None and likely != closer
+    return None if evidence_disagrees else closer
 
 
 def _customary_mark(written_marks: set[str], delimiter: str | None) -> str | None:
     """Return the decimal mark that is usual in a file with this delimiter and these marks in its numbers, or None."""
-    if delimiter == ";":
+    if delimiter == ";":  # Spreadsheets write semicolons where the decimal mark is a comma.
         return "," if written_marks == {","} else None
     if delimiter == "," or written_marks == {"."}:
         return "."
     return None
 
 
-def _key_of_least(by_mark: dict[str, float]) -> str:
+def _mark_of_smallest(by_mark: dict[str, float]) -> str:
+    """Return the decimal mark that has the smallest value in this dict."""
     return min(by_mark, key=lambda mark: by_mark[mark])
 
 
 def _spread(column: Sequence[Readings], mark: str) -> float:
-    """Return the ratio of the column's largest number to its smallest, when read with this decimal mark."""
+    """Return the ratio of the column's largest number to its smallest, when read with this decimal mark.
+
+    Each number is given as its possible values by decimal mark. One that this mark does not suit keeps its other value.
+    """
     values = [number.get(mark) or max(number.values()) for number in column]
     return max(values) / min(values)

@@ -39,7 +39,7 @@ class InputFile:
         self._max_bytes = max_bytes
         self._kind = kind
         self._piped: bytes | None = None
-        if not path.is_file():
+        if not path.is_file():  # A pipe can be read only once, so keep its content.
             self._max_bytes = min(max_bytes, MAX_PIPED_BYTES)
             with path.open("rb") as pipe:
                 self._piped = pipe.read(self._max_bytes + 1)

@@ -24,7 +24,7 @@ def read_sheets(file: InputFile, max_columns: int) -> dict[str, list[tuple[int, 
         with file.open_bytes() as packed:
             content = io.BytesIO(packed.read(MAX_UNPACKED_BYTES))
         size = sum(member.file_size for member in zipfile.ZipFile(content).infolist())
-        file.check_size(size // XML_BYTES_PER_CSV_BYTE)
+        file.check_size(size // XML_BYTES_PER_CSV_BYTE)  # The file's limit is meant for the same cells as CSV.
         if size > MAX_UNPACKED_BYTES:
             raise UsageError(f"{file.path} unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB. Save it as CSV.")
         with warnings.catch_warnings():
@@ -49,7 +49,11 @@ def _sheet_lines(sheet: Any, max_columns: int) -> list[tuple[int, list[str]]]:
 
 
 def _cell_text(value: Any) -> str:
-    """Return a cell's value as text: a duration as h:mm:ss, a number as `Exact`, and no value as an empty string."""
+    """Return a cell's value as text: a duration as h:mm:ss, and no value as an empty string.
+
+    A number becomes an `Exact`, which is a string that is known to have a point as its decimal mark.
+    """
+    # Excel stores a duration as a time of day, or as a date just after its epoch. Turn both into a timedelta.
     if isinstance(value, datetime.time):
         value = datetime.datetime.combine(EXCEL_EPOCH, value)
     if isinstance(value, datetime.datetime) and value < FIRST_REAL_DATE:
