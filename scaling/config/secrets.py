@@ -44,7 +44,7 @@ def remove_secrets(configs: Sequence[dict[str, Any]], unresolved_texts: Sequence
             if differs_from_earlier_config:
                 raise UsageError("The sweep varies a key or a password, which makes no curve. Give it one value.")
             launch_variables[name] = secret
-    secrets.hand_on(launch_variables)
+    secrets.pass_to_children(launch_variables)
 
 
 def _hide_setup_lines(cluster: Any) -> None:
@@ -67,7 +67,7 @@ def without_tried_secrets(values_to_try: dict[str, list[Any]]) -> dict[str, list
     cleaned = {}
     for key, values in values_to_try.items():
         cleaned[key] = [_hidden_everywhere(value, launch_variables, prefix, key) for value in values]
-    secrets.hand_on(launch_variables)
+    secrets.pass_to_children(launch_variables)
     return cleaned
 
 
@@ -77,12 +77,12 @@ def _hidden_everywhere(value: Any, launch_variables: dict[str, str], prefix: str
     Each secret is added to `launch_variables`, under a name that starts with `prefix`. `key` is the name that the value
     has in the config.
     """
-    reference_to = secrets.numbering(launch_variables, prefix)
+    reference_to = secrets.numbered_references(launch_variables, prefix)
     # First replace what the names and the syntax around it mark as secret, as in `--token X`.
-    value = hidden(value, reference_to, "command" if key == "model.command" else key)
+    value = hide_secrets(value, reference_to, "command" if key == "model.command" else key)
     # Then replace any other copy of those, or of a secret in the environment, as the shell leaves after `--login
     # $HF_TOKEN`. A short one is left alone, since it may be an ordinary word.
-    exported = [secret for secret in secrets.known() if any(secret in text for text in os.environ.values())]
+    exported = [secret for secret in secrets.known_values() if any(secret in text for text in os.environ.values())]
     for secret in (*launch_variables.values(), *exported):
         if len(secret) >= MIN_UNNAMED_LENGTH:
             as_whole_word = re.compile(rf"(?<![\w/]){re.escape(secret)}(?![\w/.])")
@@ -101,7 +101,7 @@ def _without_variable(value: Any, variable: str, key: str = "") -> Any:
     if isinstance(value, list):
         return [_without_variable(item, variable, key) for item in value]
     text = os.environ.get(variable, "")
-    if not isinstance(value, str) or len(text) < secrets.SHORTEST:  # So short a text would match by chance.
+    if not isinstance(value, str) or len(text) < secrets.MIN_SECRET_LENGTH:  # So short a text would match by chance.
         return value
     if is_secret(variable, text):  # The variable's name says so.
         return value.replace(text, f"{{secret:{variable}}}")
@@ -110,7 +110,7 @@ def _without_variable(value: Any, variable: str, key: str = "") -> Any:
     names_the_script = key == "command" and re.match(rf"(python\S* )?(-u )?(-m )?\S*{re.escape(text)}", value)
     if names_the_script or _is_plainly_no_secret(text):
         return value
-    without_recognised_secrets = hidden(value, lambda _: "", key)
+    without_recognised_secrets = hide_secrets(value, lambda _: "", key)
     if text not in without_recognised_secrets:  # It follows --token or the like, so a later step will hide it.
         return value
     # It is unclear what it is, so hide it. In case it is a setting, a short hash tells different values apart.
@@ -164,5 +164,5 @@ def setup_line(line: Any) -> Any:
     launch_variables = {variable: line}
     for index, secret in enumerate(line_secrets):  # so that logs are cleaned of each
         launch_variables[f"{variable}_{index}"] = secret
-    secrets.hand_on(launch_variables)
+    secrets.pass_to_children(launch_variables)
     return f'eval "${{{variable}:?is not set: the job needs the environment of scaling.run}}" # {comment}'

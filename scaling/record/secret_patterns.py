@@ -97,18 +97,18 @@ def is_secret(name: str, value: str) -> bool:
     return not is_known_setting
 
 
-def hidden(value: Any, replace: Keep, name: str = "") -> Any:
+def hide_secrets(value: Any, replace: SecretReplacer, name: str = "") -> Any:
     """Return a config's value with each key or password in it, at any depth, replaced by `replace(secret)`.
 
     `name` is the key under which the value stands, which may mark all of the value as secret.
     """
     if isinstance(value, dict):
-        return {key: hidden(item, replace, str(key)) for key, item in value.items()}
+        return {key: hide_secrets(item, replace, str(key)) for key, item in value.items()}
     if isinstance(value, list):
         has_secret_name = is_secret(name, "value")  # Any plain word serves to ask about the name alone.
         if all(isinstance(item, str) for item in value) and not has_secret_name:  # It may be a command line.
-            return hidden_words(value, replace)
-        return [hidden(item, replace, name) for item in value]
+            return hide_secrets_in_words(value, replace)
+        return [hide_secrets(item, replace, name) for item in value]
     if not isinstance(value, str):
         return value
     if name == "command":
@@ -119,7 +119,7 @@ def hidden(value: Any, replace: Keep, name: str = "") -> Any:
     return _replace_in_text(value, replace)
 
 
-def _replace_in_text(text: str, replace: Keep) -> str:
+def _replace_in_text(text: str, replace: SecretReplacer) -> str:
     """Return the text with each secret inside it, such as a URL's password, replaced by `replace(secret)`."""
     pieces = []
     position = 0
@@ -131,25 +131,25 @@ def _replace_in_text(text: str, replace: Keep) -> str:
     return "".join(pieces)
 
 
-def hidden_words(words: Sequence[str], replace: Keep) -> list[str]:
+def hide_secrets_in_words(words: Sequence[str], replace: SecretReplacer) -> list[str]:
     """Return the words of a command line, with each key or password replaced by `replace(secret)`.
 
-    `hidden` does the replacing. Given `name="password"`, it treats the whole word as a secret.
+    `hide_secrets` does the replacing. Given `name="password"`, it treats the whole word as a secret.
     """
     result = []
     for index, word in enumerate(words):
         assignment = _ASSIGNMENT.fullmatch(word)
         if _follows_secret_name(words, index) or _is_given_to_login(words, index):
-            result.append(hidden(word, replace, name="password"))
+            result.append(hide_secrets(word, replace, name="password"))
         elif _is_user_and_password(words, index):
             user, _, password = word.partition(":")
-            result.append(user + ":" + hidden(password, replace, name="password"))
+            result.append(user + ":" + hide_secrets(password, replace, name="password"))
         elif assignment:
             name, value = assignment.groups()
             # With the hyphen the name counts as a flag, so `command=...` is not taken for the config's own command.
-            result.append(name + "=" + hidden(value, replace, name="-" + name))
+            result.append(name + "=" + hide_secrets(value, replace, name="-" + name))
         else:
-            result.append(hidden(word, replace))
+            result.append(hide_secrets(word, replace))
     return result
 
 
@@ -206,13 +206,13 @@ def _spans_after_flags(text: str) -> Iterator[tuple[int, int]]:
             yield span
 
 
-def _replace_in_command(command: str, replace: Keep) -> str:
+def _replace_in_command(command: str, replace: SecretReplacer) -> str:
     """Return a command line with each secret replaced by `replace(secret)`. One without any stays as typed."""
     try:
         words = shlex.split(command)
     except ValueError:  # an open quote
-        return " ".join(hidden_words(command.split(" "), replace))
-    masked = hidden_words(words, replace)
+        return " ".join(hide_secrets_in_words(command.split(" "), replace))
+    masked = hide_secrets_in_words(words, replace)
     if masked == words:
         return command
     return script_command(masked)

@@ -86,7 +86,7 @@ def value_of(variable: str) -> str:
     return value
 
 
-def known() -> list[str]:
+def known_values() -> list[str]:
     """Return the keys and passwords in the environment that a launch would get, the longest first.
 
     A secret is the whole value of a variable that we set or whose name marks it, or a part of any value, such as the

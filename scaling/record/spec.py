@@ -328,7 +328,7 @@ class Spec:
         return title
 
     @property
-    def shelf(self) -> str:
+    def subfolder(self) -> str:
         """Return the name of the study's subfolder that this launch is stored in.
 
         That is `learning` for `scaling.converge`, `trials` for `scaling.tune`, and `runs` for an ordinary timed launch.
