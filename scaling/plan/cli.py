@@ -1,8 +1,11 @@
 """The command line of `plan`: arguments in, text out."""
 
+import itertools
+from typing import Any
+
 from scaling.interface.arguments import SOURCE, Parser, new_parser, with_table_flags
 from scaling.interface.printing import print_json, print_text
-from scaling.record.spec import COMPRESSIONS
+from scaling.plan.flags import FLAGS, Flag
 
 
 def main(argv: list[str]) -> int:
@@ -16,37 +19,18 @@ def main(argv: list[str]) -> int:
 
 
 def _parser() -> Parser:
+    """Return a parser for the flags that `PlanFlags` declares, and for those that say how to read a table."""
     parser = new_parser("plan", "Predicts throughput at counts that were not measured, and recommends one.")
-    add = parser.add_argument
-    add("source", nargs="?", metavar=SOURCE, help="default: the study last run")
-    add("--gpus", metavar="16,32", help="default: doublings, up to four times the largest measured")
-    add("--curve", metavar="TEXT", help="a label, part of one, or a number (default: the best of the variants)")
-    about = "plan by time to the target, from a study of scaling.converge or a table of training runs"
-    add("--convergence", metavar=SOURCE, help=about)
-    add = parser.add_argument_group("the work (one of them)").add_argument
-    add("--tokens", metavar="300B")
-    add("--samples", metavar="N")
-    add("--audio-hours", metavar="N")
-    add("--epochs", metavar="N", help="of the whole corpus or data set; for a table, times its seconds")
-    add = parser.add_argument_group("time outside the steps").add_argument
-    add("--startup", metavar="4min", help="of one run (default: as measured)")
-    about = "a checkpoint or an evaluation that was not measured, every so many steps; may be repeated, or none"
-    add("--pause", action="append", metavar="90s/2000", help=about)
-    add = parser.add_argument_group("the request, in node-hours").add_argument
-    add("--runs", metavar="N", help="of that work (default: 1)")
-    add("--margin", metavar="10%", help="on top of all runs (default: none)")
-    add("--out", metavar="DIR", help="for the report (default: the study's folder, or outputs/NAME-summary)")
-    add = parser.add_argument_group("limits").add_argument
-    add("--min-efficiency", metavar="0.8", help="default: 0.75, unless another limit is given")
-    add("--deadline", metavar="12h")
-    add("--budget", metavar="MONEY")
-    add("--gpu-hours", metavar="N", help="a budget in GPU-hours")
-    add("--price", metavar="MONEY", help="of one GPU-hour")
-    add = parser.add_argument_group("what if (for a study)").add_argument
-    add("--bandwidth", metavar="100Gbit", help="between nodes; if no count spans two, within")
-    about = "take the links from an nccl-tests log, or from a study such as model=link; may be repeated"
-    add("--link", action="append", metavar="FILE or STUDY_DIR", help=about)
-    add("--local-bandwidth", metavar="200GB/s", help="within a node")
-    add("--batch-size", metavar="N", help="also for a table with several batch sizes")
-    add("--compression", choices=COMPRESSIONS)
+    parser.add_argument("source", nargs="?", metavar=SOURCE, help="default: the study last run")
+    plan_flags = [flag for flag in FLAGS.values() if not flag.is_table_flag]
+    for heading, flags in itertools.groupby(plan_flags, key=lambda flag: flag.group):
+        group = parser.add_argument_group(heading) if heading else parser
+        for flag in flags:
+            group.add_argument("--" + flag.name.replace("_", "-"), **_argparse_options(flag))
     return with_table_flags(parser)
+
+
+def _argparse_options(flag: Flag[Any, Any]) -> dict[str, Any]:
+    """Return the keywords for argparse's `add_argument` that declare the flag. Its value stays text."""
+    action = "append" if flag.repeated else "store"
+    return {"action": action, "metavar": flag.metavar, "help": flag.help, "choices": flag.choices}

@@ -1,10 +1,12 @@
-"""From `plan`'s flags and a summary to a plan. `summarize` makes a stored request's plan again in the same way."""
+"""From `plan`'s flags and a summary to a plan: choose the curves, and read the files that the flags name.
+
+`summarize` makes a stored request's plan again in the same way.
+"""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from scaling.analysis.convergence.build import of_runs, of_study
 from scaling.analysis.curves.labels import differing_fields
@@ -20,149 +22,193 @@ from scaling.analysis.forecast.links import (
     shows_bandwidth,
     stated_link,
 )
-from scaling.analysis.forecast.options import Needs
-from scaling.analysis.forecast.planning import Ask, Plan, make_plan
 from scaling.analysis.forecast.predictions import usual_counts
 from scaling.analysis.forecast.step_model import WhatIf
 from scaling.analysis.forecast.target import Target
 from scaling.analysis.remarks import Remark
-from scaling.config import amounts
-from scaling.config.flags import at_most_one, one_of, read_flag
 from scaling.console import say
 from scaling.errors import UsageError
 from scaling.importers.convergence import read_runs
 from scaling.importers.nccl_tests import read_sweeps
-from scaling.interface.sources import left_out_notes, path_of, read_source
+from scaling.interface.sources import left_out_notes, read_source
+from scaling.plan.flags import PlanFlags
+from scaling.plan.forecasts import Variant
 from scaling.plan.notes import LoggedLink
-from scaling.plan.overheads import read_pauses, read_startup
-from scaling.record.spec import COMPRESSIONS
+from scaling.plan.planning import Plan, make_plan
 from scaling.record.store import load_runs
 
-MOST_LISTED = 12
-AN_UPDATE_CHANGES = {"code_hash", "driver", "torch"}
-READERS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("samples", "tokens"), amounts.read_amount),
-    **dict.fromkeys(("audio_hours", "epochs", "budget", "gpu_hours", "price"), amounts.read_positive),
-    **dict.fromkeys(("runs", "gpus_per_node", "batch_size"), amounts.read_whole),
-    **dict.fromkeys(("bandwidth", "local_bandwidth"), amounts.read_bandwidth),
-    "margin": amounts.read_margin,
-    "min_efficiency": amounts.read_share,
-    "startup": read_startup,
-    "deadline": amounts.read_duration,
-    "gpus": amounts.read_counts,
-    "compression": one_of(COMPRESSIONS),
-    "curve": str,
-    "convergence": path_of,
-}
-
-Flags = Mapping[str, Any]
+MAX_LISTED = 12  # The curves that a message names.
+SOFTWARE_FIELDS = {"code_hash", "driver", "torch"}  # The fields of a curve's work that a software update changes.
 
 
-def read_flags(given: Flags) -> dict[str, Any]:
-    flags: dict[str, Any] = {name: read_flag(name, given.get(name), read) for name, read in READERS.items()}
-    at_most_one(**{name: flags[name] for name in ("tokens", "samples", "audio_hours", "epochs")})
-    at_most_one(bandwidth=flags["bandwidth"], link=given.get("link") or None)
-    flags["pause"] = read_pauses(given.get("pause") or ())
-    return flags | {"link": [Path(path) for path in given.get("link") or ()]}
-
-
-def plan_for(summary: Summary, flags: Flags) -> Plan:
-    same = ("samples", "audio_hours", "epochs", "tokens", "runs", "margin", "min_efficiency", "budget", "price")
-    needs = Needs(
-        **{name: flags[name] for name in same},
-        deadline_s=flags["deadline"],
-        max_gpu_hours=flags["gpu_hours"],
-        startup_s=flags["startup"],
-        pauses=flags["pause"],
-    )
-    asks, notes = dict[str, Ask](), dict[str, list[Remark]]()
-    target = read_target(flags["convergence"]) if flags["convergence"] else None
-    for curve in _choose(summary.curves, flags["curve"]):
-        siblings, batch = siblings_of(curve, summary.curves), flags["batch_size"]
-        if target and batch and not (curve.work or curve.batch_size or curve.scaling == "strong"):
-            curve, batch = replace(curve, batch_size=batch, scaling="weak"), None  # it says what the table does not
-        if batch and siblings:  # one of them stands for all
-            curve = min(siblings, key=lambda one: abs((one.batch_size or 0) - flags["batch_size"]))
-            batch = None if curve.batch_size == batch else batch
-        if curve.label not in asks:
-            counts, notes[curve.label] = flags["gpus"] or usual_counts(curve), []
-            asks[curve.label] = Ask(curve, counts, _what_if(curve, counts, batch, flags, notes[curve.label]), siblings)
-    plan = make_plan(list(asks.values()), needs, target)
-    plan.notes.extend([*notes[plan.label], *left_out_notes(summary)])
+def plan_for(summary: Summary, flags: PlanFlags) -> Plan:
+    """Return the plan that the flags ask for, on the summary's curves."""
+    target = read_target(flags.convergence) if flags.convergence else None
+    planned: dict[str, Variant] = {}
+    link_notes: dict[str, list[Remark]] = {}
+    for chosen in _choose_curves(summary.curves, flags.curve):
+        siblings = siblings_of(chosen, summary.curves)
+        curve, other_batch = _at_batch_size(chosen, siblings, flags.batch_size, to_target=target is not None)
+        if curve.label in planned:  # Several batch sizes of a table have led to the same curve.
+            continue
+        counts = flags.gpus or usual_counts(curve)
+        links, link_notes[curve.label] = _read_links(flags.link or [], curve)
+        what_if = replace(_what_if(curve, counts, links, flags), batch_size=other_batch)
+        planned[curve.label] = Variant(curve, counts, what_if, siblings)
+    plan = make_plan(list(planned.values()), flags.needs(), target)
+    plan.notes.extend([*link_notes[plan.label], *left_out_notes(summary)])
     return plan
 
 
 def read_target(path: Path) -> Target:
+    """Return the training runs in a study of `converge` or in a table, with their law of work by batch size."""
     if not path.exists():
         raise UsageError(f"{path} does not exist. Give --convergence a study of scaling.converge, or a table.")
-    known = of_study(load_runs(path)) if path.is_dir() else of_runs(*read_runs(path), path.name)
-    if not known:
+    runs_and_law = of_study(load_runs(path)) if path.is_dir() else of_runs(*read_runs(path), path.name)
+    if not runs_and_law:
         raise UsageError(f"{path} has no training runs. Make them with python -m scaling.converge.")
-    if not known[1]:
+    convergence, law = runs_and_law
+    if not law:
         raise UsageError(f"In {path}, fewer than two batch sizes reached the target. Run more, or for longer.")
-    return Target(known[1], known[0])
+    return Target(law, convergence)
 
 
-def _what_if(curve: Curve, counts: Sequence[int], batch: int | None, flags: Flags, notes: list[Remark]) -> WhatIf:
-    links = [link for path in flags["link"] for link in _links_in(path, curve, notes)]
-    between, within, per_node = of_kind(links, True), of_kind(links, False), flags["gpus_per_node"]
-    if between and not per_node and not curve.gpus_per_node:
-        per_node = max(one.per_node or 1 for one in links)
-    if rate := flags["bandwidth"]:
-        between = (stated_link(curve, rate, across=True),)
-        if max(*counts, curve.points[-1].gpus) <= (per_node or curve.gpus_per_node or math.inf):
-            within = (stated_link(curve, rate, across=False),)
-    if rate := flags["local_bandwidth"]:
-        within = (stated_link(curve, rate, across=False),)
-    return WhatIf(between, within, per_node, batch, flags["compression"])
+def _at_batch_size(
+    curve: Curve, siblings: Sequence[Curve], batch_size: int | None, *, to_target: bool
+) -> tuple[Curve, int | None]:
+    """Return the curve to plan with for --batch-size, and the batch size if that curve was measured at another.
+
+    `siblings` are the curves of the same table at each of its batch sizes.
+    """
+    if not batch_size:
+        return curve, None
+    tells_its_batch = curve.work or curve.batch_size or curve.scaling == "strong"
+    if to_target and not tells_its_batch:  # The flag then supplies what the table does not say.
+        return replace(curve, batch_size=batch_size, scaling="weak"), None
+    if not siblings:
+        return curve, batch_size
+    nearest = min(siblings, key=lambda sibling: abs((sibling.batch_size or 0) - batch_size))
+    if nearest.batch_size == batch_size:
+        return nearest, None
+    return nearest, batch_size
 
 
-def _links_in(path: Path, planned: Curve, notes: list[Remark]) -> list[Link]:
-    """Of a study or a log. A log also gets a note that says how it was read."""
-    if not path.exists():
-        raise UsageError(f"{path} does not exist. Give --link a study's folder, or an nccl-tests log.")
-    if path.is_dir():
-        if links := [link for curve in read_source(path).summary.curves for link in measured_links(curve, planned)]:
-            return links
-        raise UsageError(f"{path} has no all-reduce that shows a bandwidth. Try: python -m scaling.run model=link")
-    sweeps = {(sweep.ranks, sweep.nodes): sweep for sweep in read_sweeps(path)}  # of repeats, the last
-    links = list(map(logged_link, sweeps.values()))
-    size = max(sent_in(planned), default=1)
-    for (ranks, nodes), link in zip(sweeps, links, strict=True):
-        sent, largest = link.at(size, ranks), link.at(link.sizes[-1], ranks)
-        if size > largest.bytes and not shows_bandwidth(largest):
-            raise UsageError(
-                f"{path} ends at {largest.bytes:,} bytes, which take little more than the latency, and this model "
-                f"sends {size:,}. Run all_reduce_perf with larger sizes, as with -b 8 -e 1G -f 2."
-            )
-        notes.append(LoggedLink(name=path.name, ranks=ranks, nodes=nodes, sent=sent, largest=largest))
+def _what_if(curve: Curve, counts: Sequence[int], links: Sequence[Link], flags: PlanFlags) -> WhatIf:
+    """Return the links, node size and compression to predict for. `links` are those that were read from --link."""
+    between_nodes = of_kind(links, across=True)
+    within_node = of_kind(links, across=False)
+    per_node = flags.gpus_per_node
+    if between_nodes and not per_node and not curve.gpus_per_node:  # Only the links tell the size of a node.
+        per_node = max(link.per_node or 1 for link in links)
+    if flags.bandwidth:
+        between_nodes = (stated_link(curve, flags.bandwidth, across=True),)
+        largest_count = max(*counts, curve.points[-1].gpus)
+        all_fit_one_node = largest_count <= (per_node or curve.gpus_per_node or math.inf)
+        if all_fit_one_node:  # The flag would have no effect, unless it is meant for the link within the node.
+            within_node = (stated_link(curve, flags.bandwidth, across=False),)
+    if flags.local_bandwidth:
+        within_node = (stated_link(curve, flags.local_bandwidth, across=False),)
+    return WhatIf(between_nodes, within_node, per_node, compression=flags.compression)
+
+
+def _read_links(paths: Sequence[Path], planned: Curve) -> tuple[list[Link], list[Remark]]:
+    """Return the network links in those studies and nccl-tests logs, and notes that say how the logs were read."""
+    links: list[Link] = []
+    notes: list[Remark] = []
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"{path} does not exist. Give --link a study's folder, or an nccl-tests log.")
+        if path.is_dir():
+            links += _links_in_study(path, planned)
+            continue
+        # Of several sweeps on the same layout, the last one counts.
+        sweeps = {(sweep.ranks, sweep.nodes): sweep for sweep in read_sweeps(path)}
+        for (ranks, nodes), sweep in sweeps.items():
+            link = logged_link(sweep)
+            notes.append(_checked_reading(path, link, ranks, nodes, planned))
+            links.append(link)
+    return links, notes
+
+
+def _links_in_study(folder: Path, planned: Curve) -> list[Link]:
+    """Return the network links that a study measured well enough for the planned curve. Refuse a study with none."""
+    links = []
+    for curve in read_source(folder).summary.curves:
+        links += measured_links(curve, planned)
+    if not links:
+        raise UsageError(f"{folder} has no all-reduce that shows a bandwidth. Try: python -m scaling.run model=link")
     return links
 
 
-def _choose(curves: Sequence[Curve], wanted: str | None) -> list[Curve]:
-    """The one that is named, or else the one with the most points and its variants."""
-    listed = "; ".join(f"{number}: {curve.label}" for number, curve in enumerate(curves[:MOST_LISTED], start=1))
-    listed += f"; and {len(curves) - MOST_LISTED} more" * (len(curves) > MOST_LISTED)
+def _checked_reading(log: Path, link: Link, ranks: int, nodes: int, planned: Curve) -> LoggedLink:
+    """Return the note on a link from an nccl-tests log. Refuse a log whose messages are too small for the model."""
+    message_bytes = max(sent_in(planned), default=1)
+    largest = link.at(link.sizes[-1], ranks)
+    if message_bytes > largest.bytes and not shows_bandwidth(largest):
+        raise UsageError(
+            f"{log} ends at {largest.bytes:,} bytes, which take little more than the latency, and this model "
+            f"sends {message_bytes:,}. Run all_reduce_perf with larger sizes, as with -b 8 -e 1G -f 2."
+        )
+    return LoggedLink(name=log.name, ranks=ranks, nodes=nodes, sent=link.at(message_bytes, ranks), largest=largest)
+
+
+def _choose_curves(curves: Sequence[Curve], wanted: str | None) -> list[Curve]:
+    """Return the curve that --curve names. It may name all the batch sizes of one workload in a table.
+
+    Without the flag, return the default curves.
+    """
     if wanted is None:
-        longest = max(reversed(curves), key=lambda curve: len(curve.points))
-        group = next(group for group in variants(curves) if any(curve is longest for curve in group))
-        group = [curve for place, curve in enumerate(group) if not _is_outdated(curve, group[place + 1 :])]
-        if len(group) < len(curves):
-            chosen = ", ".join(f'"{curve.label}"' for curve in group[:MOST_LISTED])
-            say(f"Planning for {chosen}. Choose another curve with --curve ({listed}).")
-        return group
-    names = [(curve, (curve.label, curve.full_label or "", str(place))) for place, curve in enumerate(curves, start=1)]
-    matches = [curve for curve, its in names if wanted in its]
-    for place in (0, 1):
-        matches = matches or [curve for curve, its in names if wanted in its[place]]
-    if len(matches) != 1 and not (matches and len(siblings_of(matches[0], matches)) == len(matches)):  # or batch sizes
-        raise UsageError(f"--curve {wanted} fits {len(matches)} curves. Choose from {listed}.")
-    return matches
+        return _default_curves(curves)
+    matches = _matching_curves(curves, wanted)
+    differ_only_in_batch = bool(matches) and len(siblings_of(matches[0], matches)) == len(matches)
+    if len(matches) == 1 or differ_only_in_batch:
+        return matches
+    raise UsageError(f"--curve {wanted} fits {len(matches)} curves. Choose from {_numbered_labels(curves)}.")
 
 
-def _is_outdated(curve: Curve, later: Sequence[Curve]) -> bool:
-    """Nobody can ask for last month's code or driver."""
-    updates = [one for one in later if set(differing_fields(curve.work, one.work)) <= AN_UPDATE_CHANGES]
-    return bool(curve.work) and any(
-        one.named == curve.named and len(one.points) >= len(curve.points) for one in updates
-    )
+def _default_curves(curves: Sequence[Curve]) -> list[Curve]:
+    """Return the last of the curves with the most points, and its variants. Tell the user if that leaves any out."""
+    longest = max(reversed(curves), key=lambda curve: len(curve.points))
+    group = next(group for group in variants(curves) if any(curve is longest for curve in group))
+    current = [curve for index, curve in enumerate(group) if not _is_outdated(curve, group[index + 1 :])]
+    if len(current) < len(curves):
+        labels = ", ".join(f'"{curve.label}"' for curve in current[:MAX_LISTED])
+        say(f"Planning for {labels}. Choose another curve with --curve ({_numbered_labels(curves)}).")
+    return current
+
+
+def _matching_curves(curves: Sequence[Curve], wanted: str) -> list[Curve]:
+    """Return the curves whose label, full label or number is `wanted`. Failing that, those whose label holds it."""
+    exact = [
+        curve
+        for number, curve in enumerate(curves, start=1)
+        if wanted in (curve.label, curve.full_label or "", str(number))
+    ]
+    if exact:
+        return exact
+    in_label = [curve for curve in curves if wanted in curve.label]
+    if in_label:
+        return in_label
+    return [curve for curve in curves if wanted in (curve.full_label or "")]
+
+
+def _numbered_labels(curves: Sequence[Curve]) -> str:
+    """Return the first curves as a list to choose from, such as "1: ddp; 2: fsdp"."""
+    entries = [f"{number}: {curve.label}" for number, curve in enumerate(curves[:MAX_LISTED], start=1)]
+    if len(curves) > MAX_LISTED:
+        entries.append(f"and {len(curves) - MAX_LISTED} more")
+    return "; ".join(entries)
+
+
+def _is_outdated(curve: Curve, later_curves: Sequence[Curve]) -> bool:
+    """Return whether the curve was measured again, on at least as many counts, with only newer software.
+
+    Such a curve is no variant to choose, since nobody can ask for last month's code or driver.
+    """
+    if not curve.work:  # An imported table says nothing of its software.
+        return False
+    for later in later_curves:
+        is_update = set(differing_fields(curve.work, later.work)) <= SOFTWARE_FIELDS
+        if is_update and later.named == curve.named and len(later.points) >= len(curve.points):
+            return True
+    return False

@@ -1,8 +1,8 @@
-"""The note on how `plan` read its inputs."""
+"""The notes on how `plan` read its inputs, and on what its predictions assume."""
 
 from dataclasses import dataclass
 
-from scaling.analysis.curves.summary import AllReduce
+from scaling.analysis.curves.summary import AllReduce, DataFacts
 from scaling.analysis.phrases import counted
 from scaling.analysis.remarks import Remark
 from scaling.analysis.units import size
@@ -23,4 +23,130 @@ class LoggedLink(Remark):
             f"{self.name} has an all-reduce on {self.ranks} GPUs in {counted(self.nodes, 'node')}, with a bus "
             f"bandwidth of {size(self.largest.bus_bytes_per_s)}/s at {size(self.largest.bytes)}, and "
             f"{size(self.sent.bus_bytes_per_s)}/s at the {size(self.sent.bytes)} of this model's largest message"
+        )
+
+
+@dataclass(frozen=True)
+class FarBeyond(Remark):
+    times: int
+
+    def text(self) -> str:
+        return f"counts past {self.times} times the largest one measured are little more than a guess"
+
+
+@dataclass(frozen=True)
+class NoNodeSize(Remark):
+    assumed: int | None
+    one_node: bool
+    allows_second_node: bool
+
+    def text(self) -> str:
+        text = "the size of a node is not known"
+        if self.assumed:
+            text += f", so nodes of {self.assumed} were assumed"
+        if self.one_node:
+            text += ", so all ranks were taken to share one node"
+        if self.allows_second_node:
+            text += ", and the intervals allow for a second"
+        return f"{text}: give it with --gpus-per-node"
+
+
+@dataclass(frozen=True)
+class ScalingGuessed(Remark):
+    def text(self) -> str:
+        return (
+            "the table does not say whether each GPU keeps its batch or they divide one, so that was judged from its "
+            "curve: give --scaling weak or --scaling strong"
+        )
+
+
+@dataclass(frozen=True)
+class AllBatchSizesUsed(Remark):
+    sizes: int
+
+    def text(self) -> str:
+        return f"the predictions draw on all {self.sizes} batch sizes of the table"
+
+
+@dataclass(frozen=True)
+class NoSelfTest(Remark):
+    def text(self) -> str:
+        return "there is no self-test, since none of the counts can be predicted from the smaller ones"
+
+
+@dataclass(frozen=True)
+class SeveralExchanges(Remark):
+    exchanges: int
+
+    def text(self) -> str:
+        return f"the script exchanges its gradients {self.exchanges} times a step: under no_sync, once would do"
+
+
+@dataclass(frozen=True)
+class OtherRanksPerNode(Remark):
+    measured: int | None
+    planned: int | None
+
+    def text(self) -> str:
+        noun = "rank" if self.measured == 1 else "ranks"
+        return (
+            f"the link was measured with {self.measured} {noun} on each node, and the plan has {self.planned}. Each "
+            "may have its own network card, so the intervals are wide: measure it on full nodes"
+        )
+
+
+@dataclass(frozen=True)
+class NoStragglersSeen(Remark):
+    def text(self) -> str:
+        return "one count shows no stragglers, and nothing of ranks that compete for a node or for input"
+
+
+@dataclass(frozen=True)
+class BatchAssumed(Remark):
+    def text(self) -> str:
+        return "computing is taken to grow in proportion to the batch, and the batch to fit in memory"
+
+
+@dataclass(frozen=True)
+class CompressionAssumed(Remark):
+    def text(self) -> str:
+        return "the time spent on compressing is left as it was measured; compression changes the numerics"
+
+
+@dataclass(frozen=True)
+class BatchGrows(Remark):
+    is_known: bool  # False for a table that does not say how it scales.
+
+    def text(self) -> str:
+        premise = "where the global batch grows with the count,"
+        if self.is_known:
+            premise = "the global batch grows with the count, and"
+        return (
+            f"{premise} this assumes that it needs no more epochs to reach the same accuracy: measure that with python "
+            "-m scaling.converge, and give --convergence"
+        )
+
+
+@dataclass(frozen=True)
+class EpochIsCorpus(Remark):
+    data: DataFacts
+
+    def text(self) -> str:
+        data = self.data
+        corpus_hours = (data.corpus_audio_s or 0.0) / 3600
+        text = f"an epoch is the corpus's {data.corpus_clips:,} clips ({corpus_hours:,.2f} hours)"
+        if data.utterances and data.audio_s and not data.is_whole_corpus:
+            text += (
+                f", at the hours of audio a second that were measured on {data.utterances:,} clips of "
+                f"{data.min_duration_s:g} to {data.max_duration_s:g} s ({data.audio_s / 3600:,.2f} hours)"
+            )
+        return text
+
+
+@dataclass(frozen=True)
+class BestBaseline(Remark):
+    def text(self) -> str:
+        return (
+            "speedup is over each variant's own baseline, but efficiency is against the fastest variant's, so that a "
+            "slow baseline earns nothing"
         )

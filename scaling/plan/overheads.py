@@ -6,24 +6,37 @@ from collections.abc import Sequence
 from scaling.analysis.forecast.options import Pause
 from scaling.config.amounts import read_amount, read_duration
 from scaling.errors import UsageError
+from scaling.record.durations import parse_duration
 
-NOTHING = re.compile(r"(?i)none|0+(\.0*)? *(s|min|h)?")
+NONE_OR_ZERO = re.compile(r"none|0+(\.0*)?")
 STEPS = re.compile(r"([\d._]+(?:e\d+)?k?) *(?:steps?)?", re.IGNORECASE)
 
 
 def read_startup(text: str) -> float:
     """Return the seconds of a start-up, which may be none."""
-    return 0.0 if NOTHING.fullmatch(text.strip()) else read_duration(text)
+    return 0.0 if _is_no_time(text) else read_duration(text)
 
 
 def read_pauses(texts: Sequence[str]) -> list[Pause] | None:
     """Return the pauses that were stated, or None if the user has said nothing of them."""
     if not texts:
         return None
-    return [_read_pause(text) for text in texts if not NOTHING.fullmatch(text.partition("/")[0].strip())]
+    pauses = []
+    for text in texts:
+        length, _, _ = text.partition("/")
+        if not _is_no_time(length):
+            pauses.append(_read_pause(text))
+    return pauses
+
+
+def _is_no_time(text: str) -> bool:
+    """Return whether the text is "none", or a zero with or without a unit of time."""
+    text = text.strip().lower()
+    return bool(NONE_OR_ZERO.fullmatch(text)) or parse_duration(text) == 0
 
 
 def _read_pause(text: str) -> Pause:
+    """Return the pause in a text such as "90s/2000", whose period is in steps, or "90s/30min"."""
     length, _, period = text.partition("/")
     steps = STEPS.fullmatch(period.strip())
     try:

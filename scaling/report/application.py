@@ -1,12 +1,11 @@
 """The scaling section of an application for compute time."""
 
-import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 from scaling.analysis.curves.summary import Curve, Point, Summary
 from scaling.analysis.findings.caveats import MAIN_CAVEATS, caveats_of, is_void
 from scaling.analysis.forecast.options import Needs, Option
-from scaling.analysis.forecast.planning import Plan
 from scaling.analysis.forecast.predictions import as_known, global_batch
 from scaling.analysis.forecast.recommend import options
 from scaling.analysis.forecast.solution import to_solution
@@ -14,9 +13,9 @@ from scaling.analysis.forecast.step_model import AS_MEASURED
 from scaling.analysis.remarks import having, texts_of
 from scaling.analysis.units import size
 from scaling.errors import UsageError
-from scaling.record.spec import count_of
 from scaling.report import prose, tables
-from scaling.report.plan_text import wall_time
+from scaling.report.forecast_text import wall_time
+from scaling.report.plan_parts import PlanParts
 from scaling.report.sections import Section
 from scaling.report.tables import UNKNOWN
 
@@ -25,86 +24,116 @@ FIGURES = {
     "speedup.pdf": "Speedup over each curve's own baseline, against the ideal.",
     "efficiency.pdf": "Parallel efficiency.",
 }
-USUAL_WORK = (Needs(epochs=1), Needs(tokens=1e9), Needs(samples=1e6))  # the first that a curve can tell
+# Without a request, the times to solution are for the first of these that the curve has a rate for.
+DEFAULT_WORK = (Needs(epochs=1), Needs(tokens=1e9), Needs(samples=1e6))
 
 
-def application_sections(summary: Summary, plan: Plan | None) -> list[Section]:
-    sections = [_of_curve(curve, plan.needs if plan else None) for curve in summary.curves]
+def application_sections(summary: Summary, plan: PlanParts | None) -> list[Section]:
+    """Return a section for each curve, then one on the fastest variant, and then the plan's request."""
+    needs = plan.needs if plan else None
+    sections = [_curve_section(curve, needs) for curve in summary.curves]
     if summary.fastest:
-        sections.append(Section("The fastest variant", lines=list(map(tables.fastest_sentence, summary.fastest))))
-    return [*sections, _request(plan)] if plan else sections
+        sentences = [tables.fastest_sentence(fastest) for fastest in summary.fastest]
+        sections.append(Section("The fastest variant", lines=sentences))
+    if plan:
+        sections.append(plan.request)
+    return sections
 
 
-def _of_curve(curve: Curve, asked: Needs | None) -> Section:
-    work, solutions = _times_to_solution(curve, asked)
-    columns = {
-        "Nodes": [str(point.nodes or UNKNOWN) for point in curve.points],
-        tables.ranks_name(curve.device): [str(point.gpus) for point in curve.points],
-        "Time to solution": list(map(wall_time, solutions)),
-        tables.rate_title(curve.unit): [tables.figure(tables.shown_rate(curve, point)) for point in curve.points],
-        "Speedup": [f"{point.speedup:.2f}" for point in curve.points],
-        "95% interval": [UNKNOWN, *(tables.span(point.speedup_ci) for point in curve.points[1:])],
-        "Efficiency": [f"{point.efficiency:.1%}" for point in curve.points],
-        "MFU": [f"{point.mfu:.1%}" if point.mfu else UNKNOWN for point in curve.points],
-        "Peak memory": list(map(_memory, curve.points)),
-    }
+def _curve_section(curve: Curve, needs: Needs | None) -> Section:
+    """Return a curve's method, its table by count, and its caveats. The times are for the work in `needs`, if any."""
+    work, solutions = _times_to_solution(curve, needs)
     lines = []
-    withheld = ["Speedup", "Efficiency"] if len(curve.points) == 1 else []
-    if is_void(curve):
+    withheld = []
+    if is_void(curve):  # A caveat says that the rates may be anything.
         withheld = ["Time to solution", "Speedup", "95% interval", "Efficiency"]
         lines.append("Times and speedups are withheld until the caveat below is settled.")
     elif work:
-        missing = "; ".join(dict.fromkeys(part for option in solutions for part in option.leaves_out))
-        lines.append(f"Time to solution is for {work}." + (f" Not included: {missing}." if missing else ""))
-    columns = {title: cells for title, cells in columns.items() if title not in withheld}
+        lines.append(_work_sentence(work, solutions))
+    if len(curve.points) == 1:
+        withheld += ["Speedup", "Efficiency"]
     if curve.kind != "measured":
         lines.append("The table does not give the peak memory.")
     elif curve.device == "cpu":
         lines.append("Peak memory is a rank's resident size, against its host's memory.")
-    heading = curve.label + (
-        f" ({curve.scaling} scaling)" if curve.scaling and curve.scaling not in curve.label else ""
-    )
+
+    heading = curve.label
+    if curve.scaling and curve.scaling not in curve.label:
+        heading += f" ({curve.scaling} scaling)"
+    columns = {title: cells for title, cells in _columns(curve, solutions).items() if title not in withheld}
     caveats = texts_of([*having(curve.notes, *MAIN_CAVEATS), *caveats_of(curve)])
     return Section(heading, prose.methods(curve), [tables.known_columns(columns)], lines, notes=caveats)
 
 
-def _times_to_solution(curve: Curve, asked: Needs | None) -> tuple[str, list[Option]]:
-    """Return the work in words, and what it takes at each of the curve's counts."""
+def _columns(curve: Curve, solutions: Sequence[Option]) -> dict[str, list[str]]:
+    """Return the cells of the curve's table, by the title of their column. `solutions` has one entry for each point."""
+    points = curve.points
+    return {
+        "Nodes": [str(point.nodes or UNKNOWN) for point in points],
+        tables.ranks_name(curve.device): [str(point.gpus) for point in points],
+        "Time to solution": [wall_time(solution) for solution in solutions],
+        tables.rate_title(curve.unit): [tables.figure(tables.shown_rate(curve, point)) for point in points],
+        "Speedup": [f"{point.speedup:.2f}" for point in points],
+        "95% interval": [UNKNOWN, *(tables.span(point.speedup_ci) for point in points[1:])],
+        "Efficiency": [f"{point.efficiency:.1%}" for point in points],
+        "MFU": [f"{point.mfu:.1%}" if point.mfu else UNKNOWN for point in points],
+        "Peak memory": [_peak_memory(point) for point in points],
+    }
+
+
+def _work_sentence(work: str, solutions: Sequence[Option]) -> str:
+    """Return the sentence that says which work the times to solution are for, and what they leave out."""
+    sentence = f"Time to solution is for {work}."
+    left_out = dict.fromkeys(part for solution in solutions for part in solution.leaves_out)
+    if left_out:
+        sentence += f" Not included: {'; '.join(left_out)}."
+    return sentence
+
+
+def _times_to_solution(curve: Curve, stated: Needs | None) -> tuple[str, list[Option]]:
+    """Return an amount of work in words, and what it takes at each of the curve's counts.
+
+    It is the stated work or else a default one, whichever comes first that the curve has a rate for. If there is none,
+    the words are empty and the options have no times.
+    """
     counts = [
         replace(as_known(curve, point), global_batch_size=global_batch(curve, point.gpus, AS_MEASURED))
         for point in curve.points
     ]
-    stated = [replace(asked, at_batch=None)] if asked and asked.has_work else []  # These times are not to a target.
-    for needs in (*stated, *USUAL_WORK):
-        with contextlib.suppress(UsageError):
+    candidates = list(DEFAULT_WORK)
+    if stated and stated.has_work:
+        candidates.insert(0, replace(stated, at_batch=None))  # These times are not to a target.
+    for needs in candidates:
+        try:
             pairs = zip(options(curve, counts, needs), counts, strict=True)
             solutions = [to_solution(option, count, counts[0], curve, needs) for option, count in pairs]
-            return _amount(needs, curve), solutions
+        except UsageError:
+            continue
+        return _work_in_words(needs, curve), solutions
     return "", [Option(gpus=count.gpus) for count in counts]
 
 
-def _amount(needs: Needs, curve: Curve) -> str:
-    if needs.epochs and curve.kind != "measured":
-        return f"{needs.epochs:,.10g} times " * (needs.epochs != 1) + "the work that was timed"
-    amounts = {"tokens": needs.tokens, "samples": needs.samples, "hours of audio": needs.audio_hours}
-    amounts["epoch" + "s" * (needs.epochs != 1)] = needs.epochs
+def _work_in_words(needs: Needs, curve: Curve) -> str:
+    """Return the amount of work with its unit, such as "50 epochs"."""
+    if needs.epochs and curve.kind != "measured":  # An imported table's times need not be those of an epoch.
+        if needs.epochs == 1:
+            return "the work that was timed"
+        return f"{needs.epochs:,.10g} times the work that was timed"
+    amounts = {
+        "tokens": needs.tokens,
+        "samples": needs.samples,
+        "hours of audio": needs.audio_hours,
+        "epoch" if needs.epochs == 1 else "epochs": needs.epochs,
+    }
     return next(f"{amount:,.15g} {unit}" for unit, amount in amounts.items() if amount)
 
 
-def _memory(point: Point) -> str:
-    peak, device = point.peak_memory_bytes, point.device_memory_bytes
-    return UNKNOWN if not peak else size(peak) + (f" of {size(device)} ({peak / device:.0%})" if device else "")
-
-
-def _request(plan: Plan) -> Section:
-    best = plan.recommendation
-    if best.gpus and best.node_hours and best.request:
-        nodes = f"{best.nodes} node{'s' * (best.nodes != 1)}"
-        bound = "at least " if best.leaves_out else ""
-        words = (
-            f"We request {bound}{tables.figure(best.node_hours)} node-hours, to run “{best.label}” on "
-            f"{count_of(best.gpus, plan.device)} in {nodes}, at a parallel efficiency of {best.efficiency:.0%}."
-        )
-    else:
-        words = best.message.text()
-    return Section("The request", words, lines=texts_of(filter(None, [best.request, best.left_out, *best.doubts])))
+def _peak_memory(point: Point) -> str:
+    """Return the point's peak memory as text, with its share of the device's if that is known."""
+    peak = point.peak_memory_bytes
+    capacity = point.device_memory_bytes
+    if not peak:
+        return UNKNOWN
+    if not capacity:
+        return size(peak)
+    return f"{size(peak)} of {size(capacity)} ({peak / capacity:.0%})"

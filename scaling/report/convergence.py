@@ -1,104 +1,120 @@
-"""Training runs as text, and the plots of learning and of speedup to the target."""
+"""Training runs as a table, and the plot of their learning curves."""
 
 import itertools
-import textwrap
+from collections.abc import Sequence
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from scaling.analysis.convergence.summary import BatchWork, Convergence
-from scaling.analysis.forecast.options import MEASURED
-from scaling.analysis.forecast.planning import Plan, by_count
+from scaling.analysis.convergence.summary import BatchWork, Convergence, LearningRun
 from scaling.analysis.remarks import texts_of
 from scaling.report import plots
 from scaling.report.sections import Section
-from scaling.report.tables import UNKNOWN, figure, known_columns, ranks_name
+from scaling.report.tables import UNKNOWN, figure, known_columns
+
+LOG_SCALE_FROM = 20  # A metric that starts at more than that many times its target is drawn on a logarithmic axis.
 
 
-def convergence_section(found: Convergence) -> Section:
-    def work(row: BatchWork, per: float) -> str:
-        return "over " * (not row.reached) + figure(row.work / per, 3) if row.reached or row.work > 1 else UNKNOWN
+def convergence_section(convergence: Convergence) -> Section:
+    """Return the table of the work to the target by batch size, with the critical batch and the runs that failed."""
+    description = convergence.source
+    if convergence.model:
+        metric = convergence.metric or "its value"
+        description = f"{convergence.model}, until {metric} is {convergence.target:g} or less"
+    tables = [known_columns(_columns(convergence))] if convergence.batches else []
+    failures = [f"{run.run} ({run.ending}): {run.reason}" for run in convergence.runs if run.reason]
+    lines = [convergence.message.text(), *failures]
+    return Section("Work to the target", description, tables, lines, notes=texts_of(convergence.notes))
 
-    rows, in_samples = found.batches, found.unit == "samples"
-    endings = [[one.ending for one in found.runs if one.global_batch_size == row.global_batch_size] for row in rows]
-    columns = {
+
+def _columns(convergence: Convergence) -> dict[str, list[str]]:
+    """Return the cells of the table, by the title of their column. Each row is one global batch size."""
+    rows = convergence.batches
+    endings_by_row = [
+        [run.ending for run in convergence.runs if run.global_batch_size == row.global_batch_size] for row in rows
+    ]
+    steps_are_known = convergence.unit == "samples"
+    return {
         "Global batch": [f"{row.global_batch_size:,}" for row in rows],
         "Runs": [str(row.runs) for row in rows],
-        "Reached": [str(own.count("reached")) if own else UNKNOWN for own in endings],
-        "Diverged": [str(own.count("diverged") or UNKNOWN) for own in endings],
+        "Reached": [str(endings.count("reached")) if endings else UNKNOWN for endings in endings_by_row],
+        "Diverged": [str(endings.count("diverged") or UNKNOWN) for endings in endings_by_row],
         "Learning rate": [row.lr or UNKNOWN for row in rows],
-        "Steps": [work(row, row.global_batch_size) if in_samples else UNKNOWN for row in rows],
-        found.unit.capitalize(): [work(row, 1) for row in rows],
-        "Interval": [" to ".join(figure(end, 3) for end in row.work_interval or ()) or UNKNOWN for row in rows],
+        "Steps": [_work_cell(row, row.global_batch_size) if steps_are_known else UNKNOWN for row in rows],
+        convergence.unit.capitalize(): [_work_cell(row, 1) for row in rows],
+        "Interval": [_interval_cell(row) for row in rows],
     }
-    failed = [f"{one.run} ({one.ending}): {one.reason}" for one in found.runs if one.reason]
-    about = (
-        f"{found.model}, until {found.metric or 'its value'} is {found.target:g} or less"
-        if found.model
-        else found.source
-    )
-    lines = [found.message.text(), *failed]
-    return Section(
-        "Work to the target", about, [known_columns(columns)] * bool(rows), lines, notes=texts_of(found.notes)
-    )
 
 
-def learning_chart(found: Convergence) -> Figure | None:
-    """Against samples, where small batches lead, and against steps, where large ones do."""
-    if not (runs := [run for run in found.runs if len(run.at_steps) > 1]):
+def _work_cell(row: BatchWork, divisor: float) -> str:
+    """Return the row's work over `divisor`, as text. It is a lower bound if the runs did not reach the target."""
+    amount = figure(row.work / divisor, 3)
+    if row.reached:
+        return amount
+    is_known = row.work > 1  # A work of 1 stands in for runs that left no figure.
+    return f"over {amount}" if is_known else UNKNOWN
+
+
+def _interval_cell(row: BatchWork) -> str:
+    if not row.work_interval:
+        return UNKNOWN
+    low, high = row.work_interval
+    return f"{figure(low, 3)} to {figure(high, 3)}"
+
+
+def learning_chart(convergence: Convergence) -> Figure | None:
+    """Plot each run's metric against samples, where small batches lead, and against steps, where large ones do.
+
+    Return None if no run was evaluated more than once.
+    """
+    runs = [run for run in convergence.runs if len(run.at_steps) > 1]
+    if not runs:
         return None
+    target = convergence.target or 0
     chart = Figure(figsize=(7.0, 3.6), layout="constrained")
-    sizes = sorted({run.global_batch_size for run in runs})
-    colours = dict(zip(sizes, itertools.cycle(plots.COLOURS), strict=False))
-    for axes, name in zip(chart.subplots(1, 2, sharey=True), ("Samples", "Optimizer steps"), strict=True):
-        for run in runs:
-            size, values = run.global_batch_size, next(iter(run.values.values()))
-            pairs = zip(run.at_steps[::-1], values[::-1], strict=False)
-            marks = [(step * (size if name == "Samples" else 1), value) for step, value in pairs if step]
-            is_first = name == "Samples" and run is next(one for one in runs if one.global_batch_size == size)
-            axes.plot(
-                *zip(*marks, strict=True), color=colours[size], linewidth=1, label=f"{size:,}" if is_first else None
-            )
-        axes.axhline(found.target or 0, color="black", linewidth=0.7, label="Target" if name == "Samples" else None)
-        axes.set(xscale="log", xlabel=name, ylabel=found.metric if name == "Samples" else None)
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
-        axes.tick_params(which="minor", labelbottom=False)
-        axes.grid()
-    first, low = max(next(iter(run.values.values()))[0] for run in runs), found.target or 0
-    if 0 < 20 * low < first:
-        axes.set(yscale="log", ylim=(low / 2, 2 * first))
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    else:
-        axes.set_ylim(low - 0.1 * (first - low), first + 0.2 * (first - low))  # a run that diverges leaves the plot
+    by_samples, by_steps = chart.subplots(1, 2, sharey=True)
+    _draw_runs(by_samples, runs, target, against_samples=True)
+    _draw_runs(by_steps, runs, target, against_samples=False)
+    by_samples.set(xlabel="Samples", ylabel=convergence.metric)
+    by_steps.set(xlabel="Optimizer steps")
+    _limit_metric_axis(by_steps, max(_metric_values(run)[0] for run in runs), target)
     chart.legend(loc="outside lower center", ncols=7, title="Global batch")
     return chart
 
 
-def target_chart(plan: Plan) -> Figure:
-    counts = [one for one in by_count(plan.known, plan.predictions) if one.speedup]
-    axes = (chart := Figure(figsize=(6.0, 3.9))).subplots()
-    first, last = plan.baseline_gpus, counts[-1].gpus
-    axes.plot([first, last], [1, last / first], color="black", linewidth=0.7, label="Ideal")
-    names = {"speedup": "Speedup of throughput", "speedup_to_target": "Speedup to the target, with its interval"}
-    for (name, label), colour, marker in zip(names.items(), plots.COLOURS, plots.MARKERS, strict=False):
-        axes.plot(
-            [one.gpus for one in counts],
-            [getattr(one, name) for one in counts],
-            color=colour,
-            marker=marker,
-            label=label,
-        )
-        for one in counts:
-            if one.basis not in MEASURED:
-                axes.plot(one.gpus, getattr(one, name), marker, color=colour, markerfacecolor="white")
-            if name == "speedup_to_target" and (interval := one.speedup_to_target_interval):
-                axes.plot([one.gpus] * 2, interval, color=colour, linewidth=5, alpha=0.25, solid_capstyle="butt")
-    if any(one.basis not in MEASURED for one in counts):
-        axes.plot([], [], "o", color=plots.GREY, markerfacecolor="white", label="With a predicted throughput")
-    axes.set_yscale("log", base=2)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    plots.count_axis(axes, [one.gpus for one in counts], logarithmic=True)
-    axes.set(xlabel=ranks_name(plan.device), ylabel="Speedup")
-    axes.set_title(textwrap.shorten(plan.label, 70), fontsize=10, loc="left")
-    axes.legend(loc="upper left")
-    return chart
+def _metric_values(run: LearningRun) -> list[float]:
+    """Return the values over time of the run's first metric, which is the one that has the target."""
+    return next(iter(run.values.values()))
+
+
+def _draw_runs(axes: Axes, runs: Sequence[LearningRun], target: float, *, against_samples: bool) -> None:
+    """Draw each run's metric against samples or steps, in a colour for each batch size, and a line at the target.
+
+    Two such panels share a legend, so only the one against samples labels its lines, once for each batch size.
+    """
+    sizes = sorted({run.global_batch_size for run in runs})
+    colours = dict(zip(sizes, itertools.cycle(plots.COLOURS), strict=False))
+    labels = {size: f"{size:,}" for size in sizes} if against_samples else {}
+    for run in runs:
+        size = run.global_batch_size
+        x_per_step = size if against_samples else 1
+        # The lists are paired from their ends, in case the metric has fewer values. Step 0 has no logarithm.
+        evaluations = zip(reversed(run.at_steps), reversed(_metric_values(run)), strict=False)
+        points = [(step * x_per_step, value) for step, value in evaluations if step]
+        axes.plot(*zip(*points, strict=True), color=colours[size], linewidth=1, label=labels.pop(size, None))
+    axes.axhline(target, color="black", linewidth=0.7, label="Target" if against_samples else None)
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axes.tick_params(which="minor", labelbottom=False)
+    axes.grid()
+
+
+def _limit_metric_axis(axes: Axes, start: float, target: float) -> None:
+    """Make the y axis span from the metric's value at the start to its target. A run that diverges leaves the plot."""
+    if target > 0 and start > LOG_SCALE_FROM * target:
+        axes.set(yscale="log", ylim=(target / 2, 2 * start))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    else:
+        fall = start - target
+        axes.set_ylim(target - 0.1 * fall, start + 0.2 * fall)

@@ -1,66 +1,95 @@
-"""The summary's files."""
+"""Write the summary's files: its tables, its plots, the application and the report."""
 
-import itertools
+from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from scaling.analysis.curves.summary import Summary
-from scaling.analysis.forecast.planning import Plan
 from scaling.errors import UsageError
 from scaling.record.serial import write_atomically
 from scaling.report import exports, latex, plots, prose, tables
 from scaling.report.application import FIGURES, application_sections
-from scaling.report.convergence import convergence_section, learning_chart, target_chart
+from scaling.report.convergence import convergence_section, learning_chart
 from scaling.report.page import write_report
+from scaling.report.plan_parts import PlanParts
 from scaling.report.sections import Section, as_markdown, plain
 
 
 def all_sections(summary: Summary) -> list[Section]:
-    return [
-        *tables.summary_sections(summary),
-        *([convergence_section(summary.convergence)] if summary.convergence else []),
-    ]
+    """Return the sections of the summary's curves, followed by that of its training runs if it has any."""
+    sections = list(tables.summary_sections(summary))
+    if summary.convergence:
+        sections.append(convergence_section(summary.convergence))
+    return sections
 
 
-def _save_learning(summary: Summary, plan: Plan | None, folder: Path) -> None:
-    learned = plan.convergence if plan and plan.convergence else summary.convergence
-    with plots.style():
-        charts = {
-            "target": plan and plan.convergence and target_chart(plan),
-            "learning": learned and learning_chart(learned),
-        }
-        for (name, chart), suffix in itertools.product(charts.items(), plots.FORMATS):
-            if isinstance(chart, Figure):
-                write_atomically(folder / f"{name}.{suffix}", plots.render(chart, suffix))
-            else:
-                (folder / f"{name}.{suffix}").unlink(missing_ok=True)
+def write_summary(summary: Summary, folder: Path, plan: PlanParts | None = None) -> Path | None:
+    """Write all of the summary's files into the folder, and return the path of its main plot.
 
-
-def write_summary(summary: Summary, folder: Path, plan: Plan | None = None) -> Path | None:
-    """Returns the speedup plot, where there is a curve to draw."""
+    That is the speedup or, without a curve, the learning curves. Return None if there is neither.
+    """
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / "summary.json", exports.as_json(summary))
-        write_atomically(folder / "summary.csv", exports.as_csv(exports.point_rows(summary), exports.FIRST_COLUMNS))
-        write_atomically(folder / "summary.md", as_markdown(all_sections(summary)))
-        write_atomically(folder / "summary.tex", latex.as_latex(summary))
-        application, figures = application_sections(summary, plan), FIGURES if summary.curves else {}
-        write_atomically(folder / "application.md", as_markdown(application))
-        write_atomically(folder / "application.tex", latex.as_document(application, figures))
-        write_atomically(folder / "methods.md", "".join(f"{plain(prose.methods(one))}\n\n" for one in summary.curves))
-        if summary.curves:
-            plots.save_plots(summary, folder)
-        _save_learning(summary, plan, folder)
-        write_report(summary, folder, application, plan)
+        _write_files(summary, folder, plan)
         if summary.curves:
             return folder / "speedup.png"
-        for name in plots.NAMES:  # they would show launches that are gone
-            for suffix in (*plots.FORMATS, "pdf"):
-                (folder / f"{name}.{suffix}").unlink(missing_ok=True)
-        return folder / "learning.png" if (folder / "learning.png").exists() else None
+        learning = folder / "learning.png"
+        return learning if learning.exists() else None
     except OSError as error:
         raise UsageError(
             f"The summary cannot be written to {folder}: {error.strerror}. Choose another folder with --out DIR, as "
             "in: python -m scaling.summarize STUDY_DIR --out DIR"
         ) from error
+
+
+def _write_files(summary: Summary, folder: Path, plan: PlanParts | None) -> None:
+    """Write the tables, the application and the plots, and last the report, which embeds some of them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    _write_tables(summary, folder)
+    application = application_sections(summary, plan)
+    _write_application(summary, application, folder)
+    if summary.curves:
+        plots.save_plots(summary, folder)
+    else:
+        _delete_curve_plots(folder)
+
+    target = plan.target if plan else None
+    convergence = target.convergence if target else summary.convergence
+    with plots.style():
+        _save_or_delete(target.draw_chart() if target else None, folder, "target")
+        _save_or_delete(learning_chart(convergence) if convergence else None, folder, "learning")
+    write_report(summary, folder, application, convergence, target)
+
+
+def _write_tables(summary: Summary, folder: Path) -> None:
+    """Write the summary as JSON, CSV, Markdown and LaTeX."""
+    write_atomically(folder / "summary.json", exports.as_json(summary))
+    write_atomically(folder / "summary.csv", exports.as_csv(exports.point_rows(summary), exports.FIRST_COLUMNS))
+    write_atomically(folder / "summary.md", as_markdown(all_sections(summary)))
+    write_atomically(folder / "summary.tex", latex.as_latex(summary))
+
+
+def _write_application(summary: Summary, application: Sequence[Section], folder: Path) -> None:
+    """Write the sections of an application for compute time as Markdown and LaTeX, and each curve's method."""
+    figures = FIGURES if summary.curves else {}
+    write_atomically(folder / "application.md", as_markdown(application))
+    write_atomically(folder / "application.tex", latex.as_document(application, figures))
+    paragraphs = [f"{plain(prose.methods(curve))}\n\n" for curve in summary.curves]
+    write_atomically(folder / "methods.md", "".join(paragraphs))
+
+
+def _delete_curve_plots(folder: Path) -> None:
+    """Delete the plots that an earlier summary drew of its curves. They would show launches that are gone."""
+    for name in plots.NAMES:
+        for suffix in (*plots.FORMATS, "pdf"):
+            (folder / f"{name}.{suffix}").unlink(missing_ok=True)
+
+
+def _save_or_delete(chart: Figure | None, folder: Path, name: str) -> None:
+    """Save the chart under that name in each format. Without a chart, delete the files of an earlier one."""
+    for suffix in plots.FORMATS:
+        path = folder / f"{name}.{suffix}"
+        if chart:
+            write_atomically(path, plots.render(chart, suffix))
+        else:
+            path.unlink(missing_ok=True)

@@ -3,15 +3,25 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from scaling.analysis.curves.summary import Summary
+from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.findings.caveats import MAIN_CAVEATS, caveats_of, is_void
 from scaling.analysis.remarks import having, texts_of
 from scaling.report import tables
 from scaling.report.sections import Section, Table
 
-NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
-SIGNS = {sign: rf"\text{name}{{}}" for sign, name in NAMED.items()} | {"\u00d7": r"$\times$", "“": "``", "”": "''"}
-SIGNS |= {sign: f"\\{sign}" for sign in "&%$#_{}"} | {"-": "-{}", "[": "{[}"}  # a flag's two hyphens are not a dash
+ESCAPES = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "\N{MULTIPLICATION SIGN}": r"$\times$",
+    "“": "``",
+    "”": "''",
+    "[": "{[}",  # At the start of a table's row, it would be taken for an argument of the line break before it.
+}
 PREAMBLE = r"""\documentclass[a4paper]{article}
 \usepackage[margin=2cm]{geometry}
 \usepackage{graphicx}
@@ -23,38 +33,74 @@ PREAMBLE = r"""\documentclass[a4paper]{article}
 
 
 def as_latex(summary: Summary) -> str:
-    """A float for each curve, which needs no package."""
-    floats = []
-    for curve in summary.curves:
-        remarks = [*having(curve.notes, *MAIN_CAVEATS), *caveats_of(curve)]
-        caveats = [text.rstrip(".") for text in texts_of(remarks)]
-        table = tables.table(curve, with_speedup=not is_void(curve))
-        caption = ". ".join(filter(None, [curve.label, tables.description(curve), *caveats]))
-        lines = [r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{_tex(caption)}.}}"]
-        floats.append("\n".join([*lines, _tabular(table), r"\end{table}", ""]))
-    return "\n".join(floats)
+    """Return a LaTeX table for each of the summary's curves. They need no package."""
+    return "\n".join(_curve_table(curve) for curve in summary.curves)
+
+
+def _curve_table(curve: Curve) -> str:
+    """Return the curve's figures as a floating table, with its description and its caveats in the caption."""
+    remarks = [*having(curve.notes, *MAIN_CAVEATS), *caveats_of(curve)]
+    caveats = [text.rstrip(".") for text in texts_of(remarks)]
+    caption = ". ".join(part for part in [curve.label, tables.description(curve), *caveats] if part)
+    table = tables.table(curve, with_speedup=not is_void(curve))
+    lines = [
+        r"\begin{table}[ht]",
+        r"\centering\small",
+        rf"\caption{{{_escaped(caption)}.}}",
+        _tabular(table),
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def as_document(sections: Sequence[Section], figures: Mapping[str, str]) -> str:
-    """`figures` are captions, by file."""
+    """Return a whole LaTeX document with the sections and then the figures. `figures` has captions by file name."""
     blocks = []
     for section in sections:
-        blocks += [section.heading and rf"\subsection*{{{_tex(section.heading)}}}", _tex(section.description)]
-        blocks += [f"\\begin{{center}}\\footnotesize\n{_tabular(table)}\n\\end{{center}}" for table in section.tables]
-        blocks += map(_tex, section.remarks())
-    for name, caption in figures.items():
-        lines = [r"\begin{figure}[ht]", r"\centering", rf"\includegraphics[width=0.7\linewidth]{{{name}}}"]
-        blocks.append("\n".join([*lines, rf"\caption{{{_tex(caption)}}}", r"\end{figure}"]))
-    return PREAMBLE + "\n\n".join(filter(None, blocks)) + "\n\\end{document}\n"
+        if section.heading:
+            blocks.append(rf"\subsection*{{{_escaped(section.heading)}}}")
+        blocks.append(_escaped(section.description))
+        for table in section.tables:
+            blocks.append("\n".join([r"\begin{center}\footnotesize", _tabular(table), r"\end{center}"]))
+        blocks += [_escaped(remark) for remark in section.remarks()]
+    blocks += [_figure(name, caption) for name, caption in figures.items()]
+    body = "\n\n".join(block for block in blocks if block)
+    return PREAMBLE + body + "\n\\end{document}\n"
+
+
+def _figure(file_name: str, caption: str) -> str:
+    """Return a floating LaTeX figure that shows that file."""
+    lines = [
+        r"\begin{figure}[ht]",
+        r"\centering",
+        rf"\includegraphics[width=0.7\linewidth]{{{file_name}}}",
+        rf"\caption{{{_escaped(caption)}}}",
+        r"\end{figure}",
+    ]
+    return "\n".join(lines)
 
 
 def _tabular(table: Table) -> str:
-    top, *body = (" & ".join(map(_tex, row)) + r" \\" for row in (table.header, *table.rows))
-    columns = "r" * len(table.header)
-    return "\n".join(
-        [rf"\begin{{tabular}}{{{columns}}}", r"\hline", top, r"\hline", *body, r"\hline", r"\end{tabular}"]
-    )
+    """Return the table as LaTeX's tabular environment, with all columns aligned to the right."""
+    alignments = "r" * len(table.header)
+    lines = [
+        rf"\begin{{tabular}}{{{alignments}}}",
+        r"\hline",
+        _tabular_row(table.header),
+        r"\hline",
+        *(_tabular_row(row) for row in table.rows),
+        r"\hline",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines)
 
 
-def _tex(text: str) -> str:
-    return re.sub(r"-(?=-)|[^-]", lambda sign: SIGNS.get(sign[0], sign[0]), " ".join(text.split()))
+def _tabular_row(cells: Sequence[str]) -> str:
+    return " & ".join(_escaped(cell) for cell in cells) + r" \\"
+
+
+def _escaped(text: str) -> str:
+    """Return the text on one line, with LaTeX's special characters escaped."""
+    one_line = " ".join(text.split())
+    escaped = "".join(ESCAPES.get(character, character) for character in one_line)
+    return re.sub(r"-(?=-)", "-{}", escaped)  # LaTeX would join the two hyphens of a flag into a dash.

@@ -7,9 +7,9 @@ from pathlib import Path
 import jinja2
 
 from scaling import __version__
+from scaling.analysis.convergence.summary import Convergence
 from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.findings.caveats import MAIN_CAVEATS
-from scaling.analysis.forecast.planning import Plan
 from scaling.analysis.forecast.predictions import Prediction, next_counts, predict, self_test
 from scaling.analysis.remarks import having, texts_of
 from scaling.record.serial import write_atomically
@@ -17,37 +17,28 @@ from scaling.record.spec import count_of
 from scaling.report import charts, plots, prose, sections, tables
 from scaling.report.application import FIGURES
 from scaling.report.convergence import convergence_section
-from scaling.report.plan_text import plan_sections, self_test_sentence
+from scaling.report.forecast_text import self_test_sentence
+from scaling.report.plan_parts import TargetParts
 
 TEMPLATE = Path(__file__).with_name("page.html")
-MOST_CURVES_PREDICTED = 3  # with more, the dashes would hide the measurements
+MAX_CURVES_PREDICTED = 3  # With more, the dashed lines of the predictions would hide the measurements.
 
 
-def write_report(summary: Summary, folder: Path, application: Sequence[sections.Section], plan: Plan | None) -> None:
-    """After the plots and the application's files."""
-    predicted = (
-        [_predictions(curve) for curve in summary.curves] if len(summary.curves) <= MOST_CURVES_PREDICTED else []
-    )
-    images, files = {}, {}
-    if summary.curves:
-        with plots.style():
-            figures = {
-                "speedup": plots.draw(summary, "speedup", predicted),
-                "lost": charts.lost_chart(summary.curves),
-                "ranks": charts.ranks_chart(summary.curves),
-                "steps": charts.steps_chart(summary.curves),
-            }
-            drawings = {name: plots.render(figure, "svg") for name, figure in figures.items() if figure}
-        drawings |= {name: (folder / f"{name}.svg").read_bytes() for name in ("throughput", "efficiency")}
-        images = {name: data_uri(drawing, "image/svg+xml") for name, drawing in drawings.items()}
-        for name in FIGURES:
-            files[name] = data_uri((folder / name).read_bytes(), "application/pdf")
-            png = name.replace(".pdf", ".png")
-            files[png] = data_uri((folder / png).read_bytes(), "image/png")
-    for name in ("target", "learning"):
-        if (path := folder / f"{name}.svg").exists():
-            images[name] = data_uri(path.read_bytes(), "image/svg+xml")
-    learned = plan.convergence if plan and plan.convergence else summary.convergence
+def write_report(
+    summary: Summary,
+    folder: Path,
+    application: Sequence[sections.Section],
+    convergence: Convergence | None,
+    target: TargetParts | None,
+) -> None:
+    """Write report.html into the folder. It embeds the plots and application.tex, so those must be there already."""
+    predictions = []
+    forecasts = []
+    if len(summary.curves) <= MAX_CURVES_PREDICTED:
+        for curve in summary.curves:
+            predicted = _next_doubling(curve)
+            predictions.append(predicted)
+            forecasts += [_forecast_sentence(curve, prediction) for prediction in predicted]
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -55,44 +46,75 @@ def write_report(summary: Summary, folder: Path, application: Sequence[sections.
         summary=summary,
         name=", ".join(dict.fromkeys(curve.source for curve in summary.curves)) or folder.name,
         caveats=texts_of(note for curve in summary.curves for note in having(curve.notes, *MAIN_CAVEATS)),
-        images=images,
-        forecasts=[line for pair in zip(summary.curves, predicted, strict=False) for line in _forecast_lines(*pair)],
-        learned=learned and convergence_section(learned),
-        planned=plan_sections(plan, narrow=True) if plan and plan.convergence else None,
-        stops_paying=plan and plan.stops_paying and plan.stops_paying.text(),
+        images=_images(summary, folder, predictions),
+        forecasts=forecasts,
+        learned=convergence_section(convergence) if convergence else None,
+        target=target,
+        files=_downloads(folder) if summary.curves else {},
+        application=application,
+        latex=(folder / "application.tex").read_text(encoding="utf-8"),
+        version=__version__,
         tables=tables,
         sections=sections,
         texts_of=texts_of,
-        files=files,
-        application=application,
-        latex=(folder / "application.tex").read_text(encoding="utf-8"),
         prose=prose,
-        version=__version__,
     )
     write_atomically(folder / "report.html", page.encode(errors="replace"))
 
 
-def _predictions(curve: Curve) -> list[Prediction]:
-    """One doubling, which is as far as the method has been tested."""
-    return [predict(curve, next_counts(curve)[0])] if len(curve.points) > 1 else []
+def _images(summary: Summary, folder: Path, predictions: Sequence[list[Prediction]]) -> dict[str, str]:
+    """Return the page's plots as data URIs, by name. Some are drawn here, and the others are read from the folder."""
+    drawings = {}
+    if summary.curves:
+        with plots.style():
+            figures = {
+                "speedup": plots.draw(summary, "speedup", predictions),
+                "lost": charts.lost_chart(summary.curves),
+                "ranks": charts.ranks_chart(summary.curves),
+                "steps": charts.steps_chart(summary.curves),
+            }
+            drawings = {name: plots.render(figure, "svg") for name, figure in figures.items() if figure}
+        for name in ("throughput", "efficiency"):
+            drawings[name] = (folder / f"{name}.svg").read_bytes()
+    for name in ("target", "learning"):
+        path = folder / f"{name}.svg"
+        if path.exists():
+            drawings[name] = path.read_bytes()
+    return {name: data_uri(drawing, "image/svg+xml") for name, drawing in drawings.items()}
 
 
-def _forecast_lines(curve: Curve, predictions: Sequence[Prediction]) -> list[str]:
-    lines = []
-    for one in predictions:
-        ranks = count_of(one.gpus, curve.device)
-        if one.reason:
-            lines.append(
-                f"“{curve.label}” has no prediction for {ranks}. With python -m scaling.plan: {one.reason.text()}"
-            )
-        else:
-            test = self_test(curve)
-            lines.append(
-                f"Predicted for “{curve.label}” on {ranks}: {one.speedup:.2f} ({tables.span(one.speedup_interval)}). "
-                + (self_test_sentence(test, curve.device) if test else "")
-            )
-    return lines
+def _downloads(folder: Path) -> dict[str, str]:
+    """Return the application's plots in the folder as data URIs, by file name. Each comes as PDF and as PNG."""
+    downloads = {}
+    for pdf in FIGURES:
+        png = pdf.replace(".pdf", ".png")
+        downloads[pdf] = data_uri((folder / pdf).read_bytes(), "application/pdf")
+        downloads[png] = data_uri((folder / png).read_bytes(), "image/png")
+    return downloads
 
 
-def data_uri(content: bytes, kind: str) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+def _next_doubling(curve: Curve) -> list[Prediction]:
+    """Return a list with the prediction for twice the curve's largest count, or an empty one for a single count.
+
+    One doubling is as far as the method has been tested.
+    """
+    if len(curve.points) == 1:
+        return []
+    return [predict(curve, next_counts(curve)[0])]
+
+
+def _forecast_sentence(curve: Curve, prediction: Prediction) -> str:
+    """Return the predicted speedup in words, with the method's self-test, or the reason why there is no prediction."""
+    ranks = count_of(prediction.gpus, curve.device)
+    if prediction.reason:
+        return f"“{curve.label}” has no prediction for {ranks}. With python -m scaling.plan: {prediction.reason.text()}"
+    interval = tables.span(prediction.speedup_interval)
+    sentence = f"Predicted for “{curve.label}” on {ranks}: {prediction.speedup:.2f} ({interval}). "
+    test = self_test(curve)
+    if test:
+        sentence += self_test_sentence(test, curve.device)
+    return sentence
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

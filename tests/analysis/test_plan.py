@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from scaling.config.amounts import read_bandwidth, read_duration
 from scaling.errors import UsageError
+from scaling.record.model_kinds import SCRIPT_FUNCTION
 from scaling.record.result import GpuReadings, Traffic, Transfer
-from scaling.record.spec import SCRIPT, ModelSpec
+from scaling.record.spec import ModelSpec
 from tests.support import REPOSITORY, add_curve, add_launch, summarized
 
 
@@ -240,7 +241,7 @@ def test_noise_that_could_overturn_it_asks_for_more_launches_of_this_very_curve(
 
 def test_the_next_launch_quotes_a_swept_value_that_hydra_would_refuse_bare(plan):
     typed = """python -m scaling.run -m gpus=1,2 model.command="'été.py',b.py" """
-    model = ModelSpec("script", f"a:{SCRIPT}", {"command": "été.py"})
+    model = ModelSpec("script", f"a:{SCRIPT_FUNCTION}", {"command": "été.py"})
     for rate in (140, 160, 185):
         add_launch("study", 1, 100, command=typed, model=model)
         add_launch("study", 2, rate, command=typed, model=model)

@@ -27,13 +27,13 @@ from scaling.record.store import Run, Study
 from scaling.record.work import problem_of
 
 MAX_MISFIT = 0.15  # Runs that lie further from the law than that get a note.
-Known = tuple[Convergence, WorkLaw | None]
+RunsAndLaw = tuple[Convergence, WorkLaw | None]
 
 
-def of_runs(runs: Sequence[TrainingRun], unit: str, source: str) -> Known:
+def of_runs(runs: Sequence[TrainingRun], unit: str, source: str) -> RunsAndLaw:
     """Return the summary of the runs and their law, which is None unless two batch sizes reached the target."""
     levels = levels_of(runs)
-    found = Convergence(
+    convergence = Convergence(
         source=source,
         unit=unit,
         critical_batch=None,
@@ -45,12 +45,12 @@ def of_runs(runs: Sequence[TrainingRun], unit: str, source: str) -> Known:
     law = None
     if sum(level.reached for level in levels) > 1:
         law = WorkLaw(levels)
-        found = _with_critical_batch(found, law)
+        convergence = _with_critical_batch(convergence, law)
     rows = [_row(level, law) for level in levels]
-    return dataclasses.replace(found, batches=rows, notes=list(_notes(runs, levels, law))), law
+    return dataclasses.replace(convergence, batches=rows, notes=list(_notes(runs, levels, law))), law
 
 
-def of_study(study: Study) -> Known | None:
+def of_study(study: Study) -> RunsAndLaw | None:
     """Return the summary and the law of the study's runs that are comparable with its newest. None if it has none."""
     launches = [launch for launch in study.learning if launch.result.status != "running"]
     if not launches:
@@ -58,35 +58,37 @@ def of_study(study: Study) -> Known | None:
     newest = next((launch for launch in reversed(launches) if launch.result.learning), launches[-1])
     comparable = [launch for launch in launches if _are_comparable(launch, newest)]
     runs = _distinct_runs(comparable)
-    found, law = of_runs([_as_training(run) for run in runs if run.steps], "samples", study.name)
+    convergence, law = of_runs([_as_training(run) for run in runs if run.steps], "samples", study.name)
 
     notes = list(_study_notes(newest, comparable, runs))
     if len(comparable) < len(launches):
         notes.append(OtherProblem(runs=len(launches) - len(comparable)))
     goal = newest.spec.timing.goal
     assert goal
-    found = dataclasses.replace(
-        found,
+    convergence = dataclasses.replace(
+        convergence,
         model=newest.spec.model.name,
         device=newest.spec.device,
         metric=next((name for run in runs for name in run.values), None),
         target=goal.target,
-        runs=[run for run in runs if not _lost_to_another_rate(run, found)],
-        other_runs=[run for run in runs if _lost_to_another_rate(run, found)],
-        notes=[*notes, *found.notes],
+        runs=[run for run in runs if not _lost_to_another_rate(run, convergence)],
+        other_runs=[run for run in runs if _lost_to_another_rate(run, convergence)],
+        notes=[*notes, *convergence.notes],
     )
-    return found, law
+    return convergence, law
 
 
-def _with_critical_batch(found: Convergence, law: WorkLaw) -> Convergence:
+def _with_critical_batch(convergence: Convergence, law: WorkLaw) -> Convergence:
     """Add the critical batch, its interval if both ends are known, and the sentence that gives them."""
     best = law.critical_batch
     low, high = law.critical_batch_limits
     if best and low and high:
         message: Remark = CriticalBatch(batch=best, low=low, high=high)
-        return dataclasses.replace(found, critical_batch=best, critical_batch_interval=(low, high), message=message)
+        return dataclasses.replace(
+            convergence, critical_batch=best, critical_batch_interval=(low, high), message=message
+        )
     message = CriticalBatchOpen(low=low, high=high)
-    return dataclasses.replace(found, critical_batch=best, message=message)
+    return dataclasses.replace(convergence, critical_batch=best, message=message)
 
 
 def _are_comparable(launch: Run, other: Run) -> bool:
@@ -96,9 +98,10 @@ def _are_comparable(launch: Run, other: Run) -> bool:
 
 
 def _distinct_runs(launches: Sequence[Run]) -> list[LearningRun]:
-    """Return the newest run for each batch size, seed and learning rate, in that order.
+    """Return the newest run of each combination of batch size, seed and learning rate, sorted by those.
 
-    A launch that failed before it trained counts only if no other launch has trained its batch size and seed.
+    A launch that failed before it trained has no learning rate. It counts only if no other launch has trained its
+    batch size and seed.
     """
     newest = {}
     for launch in launches:
@@ -141,16 +144,20 @@ def _as_training(run: LearningRun) -> TrainingRun:
     return TrainingRun(run.global_batch_size, work, run.ending == "reached", f"{run.lr:.4g}")
 
 
-def _lost_to_another_rate(run: LearningRun, found: Convergence) -> bool:
+def _lost_to_another_rate(run: LearningRun, convergence: Convergence) -> bool:
+    """Return whether another learning rate did better than this run's at the same batch size."""
     if not run.lr:
         return False
-    return any(row.global_batch_size == run.global_batch_size and row.lr != f"{run.lr:.4g}" for row in found.batches)
+    return any(
+        row.global_batch_size == run.global_batch_size and row.lr != f"{run.lr:.4g}" for row in convergence.batches
+    )
 
 
 def _row(level: Level, law: WorkLaw | None) -> BatchWork:
+    """Return the summary's row for one batch size. Its work has an interval only if the law was fitted to it."""
     interval = None
     if law and level.reached and level not in law.outliers:
-        interval = law.work(level.batch)[1]
+        _, interval = law.work(level.batch)
     return BatchWork(
         global_batch_size=level.batch,
         runs=level.runs + level.outliers,

@@ -25,7 +25,10 @@ PRIOR_COUNT = 2
 
 
 class WorkLaw:
-    """The work by global batch size, from levels of which at least two reached the target."""
+    """The work to the target by global batch size.
+
+    It is made from levels, each of which is the runs at one batch size. At least two must have reached the target.
+    """
 
     def __init__(self, levels: Sequence[Level], prior_error: float = PRIOR_ERROR) -> None:
         self._prior_error = prior_error
@@ -90,7 +93,8 @@ class WorkLaw:
         low, high = self._interval(work, self._weights(batch), _drift_variance(self._reached, batch))
         largest = self._points[-1].batch
         if batch > largest and self._ends_rising():
-            low = max(low, self.work(largest)[1][0])
+            _, (low_at_largest, _) = self.work(largest)
+            low = max(low, low_at_largest)
         return work, (low, high)
 
     def ratio(self, batch: float, baseline: float) -> tuple[float, Interval]:
@@ -104,7 +108,8 @@ class WorkLaw:
         low, high = self._interval(ratio, self._weights(batch) - self._weights(baseline), variance)
         start = max(baseline, self._points[-1].batch)
         if batch > start and self._ends_rising():
-            low = max(low, self.ratio(start, baseline)[1][0])
+            _, (low_at_start, _) = self.ratio(start, baseline)
+            low = max(low, low_at_start)
         return ratio, (low, high)
 
     def _ends_rising(self) -> bool:
@@ -112,12 +117,16 @@ class WorkLaw:
         return self._points[-1].work > self._points[-2].work
 
     def _weights(self, batch: float) -> NDArray[np.float64]:
-        """Return the share that each level that reached the target has in the work at that batch size."""
+        """Return the weight of each batch size that reached the target, when the work at `batch` is interpolated."""
         batches = [level.batch for level in self._reached]
         return np.array([np.interp(batch, batches, row) for row in np.eye(len(batches))])
 
     def _interval(self, value: float, weights: NDArray[np.float64], drift_variance: float) -> Interval:
-        """Return the interval of a value that takes those shares of the levels' noise, and that much drift."""
+        """Return the interval about a predicted value, from the noise between seeds and the drift from the law.
+
+        `weights` says how much the value depends on each measured batch size. `drift_variance` is in units of the
+        variance of one doubling.
+        """
         noise_variance = sum(weight**2 / level.runs for weight, level in zip(weights, self._reached, strict=True))
         half_width = math.sqrt(self._seed_noise**2 * noise_variance + self._drift**2 * drift_variance)
         return value / math.exp(half_width), value * math.exp(half_width)
@@ -130,6 +139,7 @@ class WorkLaw:
         return quantile * math.sqrt(sum_of_squares / degrees_of_freedom)
 
     def _squared_errors(self) -> float:
+        """Return the sum of the squared relative errors of the fitted law, at the batch sizes that it was fitted to."""
         return fit.squared_errors(self.fitted, fit.fit_critical_batch(self.fitted))
 
 
@@ -143,7 +153,11 @@ def _predict(levels: Sequence[Level], batch: float) -> float:
 
 
 def _drift_variance(levels: Sequence[Level], batch: float) -> float:
-    """Return the variance at that batch size of a random walk through the levels, whose variance is 1 a doubling."""
+    """Return how uncertain the work at `batch` is from its distance to the measured batch sizes, as a variance.
+
+    The true work is taken to be a random walk over the doublings of the batch, pinned at each measured size. The unit
+    is the variance of one doubling.
+    """
     positions = [math.log2(level.batch) for level in levels]
     position = math.log2(batch)
     distance = max(positions[0] - position, position - positions[-1])
@@ -156,7 +170,10 @@ def _drift_variance(levels: Sequence[Level], batch: float) -> float:
 
 
 def _backtest_errors(levels: Sequence[Level]) -> list[float]:
-    """Predict each level from those below it. Return the logarithmic errors, scaled to one doubling."""
+    """Predict the work at each batch size from the smaller ones, and return the errors.
+
+    They are logarithms, scaled to the error of a prediction over one doubling.
+    """
     errors = []
     for index in range(2, len(levels)):
         known = levels[:index]

@@ -10,6 +10,7 @@ from scaling.importers.convergence import TrainingRun
 
 OUTLIER_FACTOR = 2  # An outlier's work is at least that many times above or below the others'.
 OUTLIER_DEVIATIONS = 6  # Among repeats, it also lies that many median absolute deviations from their median.
+MIN_RUNS_TO_VOUCH = 3  # With that many runs, a batch size is believed however far it lies from its neighbours.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,28 +33,31 @@ def levels_of(runs: Sequence[TrainingRun]) -> list[Level]:
     for run in runs:
         repeats[run.batch, run.lr].append(run)
     levels = [_level(group, longest) for group in repeats.values()]
-    best = {level.batch: level for level in sorted(levels, key=_merit)}
+    best = {level.batch: level for level in sorted(levels, key=_preference)}  # The last of each size stays.
     return [best[batch] for batch in sorted(best)]
 
 
 def outlying_levels(levels: Sequence[Level]) -> list[Level]:
-    """Return the levels that lie far above or far below both neighbours, with too few runs to vouch for them."""
+    """Return the batch sizes whose work lies far above or far below both neighbours', and rests on few runs."""
     reached = [level for level in levels if level.reached]
-    if len(reached) < 4:
+    if len(reached) < 4:  # Three sizes must be left to show the trend.
         return []
     outliers = []
     for before, level, after in zip(reached, reached[1:], reached[2:], strict=False):
         is_far_above = level.work > max(before.work, after.work) * OUTLIER_FACTOR
         is_far_below = level.work < min(before.work, after.work) / OUTLIER_FACTOR
-        if level.runs < 3 and (is_far_above or is_far_below):
+        if level.runs < MIN_RUNS_TO_VOUCH and (is_far_above or is_far_below):
             outliers.append(level)
     if len(reached) - len(outliers) < 3:  # In a zigzag, nothing tells which side is right.
         return []
     return outliers
 
 
-def _merit(level: Level) -> tuple[bool, float]:
-    """Rank the learning rates of one batch size: the least work to the target, or else the longest attempt, is last."""
+def _preference(level: Level) -> tuple[bool, float]:
+    """Return a sort key that puts the best learning rate of a batch size last.
+
+    That is the one that reached the target with the least work or, if none did, the one that was tried for longest.
+    """
     if level.reached:
         return True, -level.work
     return False, level.work
@@ -68,7 +72,7 @@ def _level(runs: Sequence[TrainingRun], longest: float) -> Level:
     lr = runs[0].lr
     logs = [math.log(run.work) for run in runs if run.reached and run.work]
     bounds = [math.log(run.work or longest or 1.0) for run in runs if not run.reached]
-    if len(logs) <= len(bounds):
+    if len(logs) <= len(bounds):  # No majority reached the target, so the work is only a lower bound.
         raised_bounds = [max([bound, *logs]) for bound in bounds]
         lower_bound = math.exp(statistics.median(logs + raised_bounds))
         return Level(batch=batch, lr=lr, work=lower_bound, reached=False, runs=len(runs))

@@ -7,6 +7,8 @@ from scaling.analysis.remarks import Remark
 
 @dataclass(frozen=True, kw_only=True)
 class LearningRun:
+    """One training run, at one global batch size, seed and learning rate."""
+
     global_batch_size: int
     steps_to_target: float | None
     samples_to_target: float | None
@@ -23,6 +25,8 @@ class LearningRun:
 
 @dataclass(frozen=True, kw_only=True)
 class BatchWork:
+    """The work that one global batch size needs to reach the target."""
+
     global_batch_size: int
     runs: int
     reached: bool  # by most of them. If not, `work` is a lower bound
@@ -33,6 +37,8 @@ class BatchWork:
 
 @dataclass(frozen=True, kw_only=True)
 class Convergence:
+    """The training runs of a study or a table, their work by batch size, and the critical batch size."""
+
     source: str
     model: str | None = None
     device: str | None = None

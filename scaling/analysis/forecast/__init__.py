@@ -1,1 +1,1 @@
-"""Counts that were not measured, and which to ask for."""
+"""Throughput at counts that were not measured, and the time and cost of a work on them."""

@@ -9,6 +9,7 @@ from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.forecast.law import Observation, observe
 
 BORROWED_NOISE = 0.1  # for each doubling of the batch, since a longer backward pass hides more of the all-reduce
+MIN_POOLED_COST = 0.5  # A time that a long step saved must not take a short step to nothing.
 
 
 def siblings_of(curve: Curve, curves: Sequence[Curve]) -> list[Curve]:
@@ -20,13 +21,17 @@ def siblings_of(curve: Curve, curves: Sequence[Curve]) -> list[Curve]:
 
 
 def baseline_step_s(siblings: Sequence[Curve], batch_size: int) -> float:
-    """Return the baseline's step at a batch size, interpolated between the nearest two."""
+    """Return the baseline's step time at a batch size, interpolated between a table's curves at other sizes."""
     steps_s = [_step_s(curve, curve.points[0]) for curve in siblings]
     return float(np.interp(batch_size, [_batch_size(curve) for curve in siblings], steps_s))
 
 
 def observations_of(curve: Curve, siblings: Sequence[Curve], batch_size: int | None = None) -> list[Observation]:
-    """Return the cost at each count that any batch size has. Neighbouring sizes even out a single run's noise."""
+    """Return the cost (1 / efficiency) at each count, for that batch size or else the curve's own.
+
+    `siblings` are the table's curves at all its batch sizes. If there are several, their figures are pooled, which
+    evens out a single run's noise and adds the counts that only other sizes have.
+    """
     batch_size = batch_size or curve.batch_size
     if len(siblings) < 2 or not batch_size:
         return [observe(point) for point in curve.points]
@@ -35,12 +40,15 @@ def observations_of(curve: Curve, siblings: Sequence[Curve], batch_size: int | N
 
 
 def _pooled(siblings: Sequence[Curve], batch_size: int, gpus: int) -> Observation:
-    """Return the cost at one count, from the time that this count adds to the step of each batch size."""
+    """Return the cost at one count and batch size, from a table's curves at several batch sizes.
+
+    On each curve, the count adds some time to the baseline's step. Those times are smoothed over the batch sizes.
+    """
     runs = [(curve, point) for curve in siblings for point in curve.points if point.gpus == gpus]
     doublings = np.log2([_batch_size(curve) / batch_size for curve, _ in runs])
     added_s = [_step_s(curve, point) - _step_s(curve, curve.points[0]) for curve, point in runs]
     baseline_s = baseline_step_s(siblings, batch_size)
-    step_s = max(0.5 * baseline_s, baseline_s + _smoothed_at_zero(doublings, added_s))
+    step_s = max(MIN_POOLED_COST * baseline_s, baseline_s + _smoothed_at_zero(doublings, added_s))
     _, nearest = runs[int(abs(doublings).argmin())]
     noise = math.hypot(observe(nearest).noise, BORROWED_NOISE * abs(doublings).min())
     return Observation(gpus, step_s / baseline_s, nearest.nodes, noise)
@@ -51,16 +59,18 @@ def _smoothed_at_zero(positions: np.ndarray, values: Sequence[float]) -> float:
     positions = positions - np.clip(0, positions.min(), positions.max())
     if len(positions) < 3:
         return float(np.interp(0, positions, values))
-    weights = np.exp(-(positions**2) / 2) + 1e-9
+    weights = np.exp(-(positions**2) / 2) + 1e-9  # A Gaussian kernel, kept above 0 so that the fit has a solution.
     _, level = np.polyfit(positions, values, 1, w=np.sqrt(weights))
     return float(np.clip(level, min(values), max(values)))
 
 
 def _has_step_times(curve: Curve) -> bool:
+    """Return whether the curve is from a table that gives a batch size and a rate, from which step times follow."""
     return bool(curve.series and curve.batch_size and curve.points[0].samples_per_s)
 
 
 def _workload(curve: Curve) -> tuple[object, ...]:
+    """Return what a table's curves have in common if they differ in their batch size alone."""
     return curve.series, curve.device, curve.baseline_gpus
 
 
@@ -69,4 +79,5 @@ def _batch_size(curve: Curve) -> int:
 
 
 def _step_s(curve: Curve, point: Point) -> float:
+    """Return the time of a step at that point, from its rate and the curve's batch size for each GPU."""
     return _batch_size(curve) * point.gpus / (point.samples_per_s or math.nan)

@@ -58,6 +58,7 @@ class Series:
         return self.gpus_per_node is not None and gpus > self.gpus_per_node
 
     def may_fit_one_node(self, gpus: int) -> bool:
+        """Return whether that count may fit into one node. A node of unknown size may have the largest common one."""
         return not self.spans_nodes(gpus) and gpus <= (self.gpus_per_node or max(COMMON_NODE_SIZES))
 
 
@@ -78,11 +79,15 @@ def extrapolate(series: Series, gpus: int) -> float:
 
 
 def node_size_at_jump(series: Series) -> int | None:
-    """Return the size of a node if the cost jumps right after it. An unknown size may be any of the common ones."""
+    """Return the number of GPUs in a node if the cost jumps at the first count past it, and otherwise None.
+
+    If the series does not give the size of a node, each of the common sizes is tried.
+    """
     observations = series.observations
     for size in [series.gpus_per_node] if series.gpus_per_node else COMMON_NODE_SIZES:
         inside = [observation.cost for observation in observations if observation.gpus <= size]
-        if not 0 < len(inside) < len(observations):
+        has_counts_on_both_sides = 0 < len(inside) < len(observations)
+        if not has_counts_on_both_sides:
             continue
         rise = observations[len(inside)].cost / inside[-1]
         rise_before = inside[-1] / inside[-2] if len(inside) > 1 else 1.0
@@ -128,6 +133,7 @@ def _slope(series: Series, power: float) -> float:
 
 
 def _ends_in_a_jump(series: Series) -> bool:
+    """Return whether the series' largest count is its first on several nodes, and the cost jumps there."""
     size = node_size_at_jump(series)
     return size is not None and series.observations[-2].gpus <= size
 
@@ -144,7 +150,11 @@ def _power(series: Series) -> float:
 
 
 def _power_of_unstated_scaling(series: Series) -> float:
-    """Return UNSTATED_POWER within a node. Past it, return the power that the last counts have kept up."""
+    """Return the power of the count by which the cost grows, for a series that may scale weakly or strongly.
+
+    Within one node it is UNSTATED_POWER. Past that, it is fitted to the last three counts on several nodes. If there
+    are more, the three before the last must show it too, so the smaller of the two fits is taken.
+    """
     across = [observation for observation in series.observations if not series.may_fit_one_node(observation.gpus)]
     if not across:
         return UNSTATED_POWER
@@ -154,7 +164,10 @@ def _power_of_unstated_scaling(series: Series) -> float:
 
 
 def _fitted_power(observations: Sequence[Observation]) -> float:
-    """Return the power from 0 to MAX_POWER that comes nearest to the last three costs. 0 unless they rise."""
+    """Return the power p, from 0 to MAX_POWER, for which a + b * gpus^p best fits the last three costs.
+
+    Return 0, which stands for the logarithm, if there are fewer than three or they do not rise.
+    """
     if len(observations) < 3:
         return 0.0
     first, second, third = observations[-3:]
@@ -173,12 +186,18 @@ def _fitted_power(observations: Sequence[Observation]) -> float:
 
 
 def _cost_after_a_single_gain(series: Series) -> float:
-    """Return the least cost to expect: the baseline's, unless the last two counts were both superlinear."""
+    """Return a lower limit for a predicted cost, so that one superlinear count is not extrapolated.
+
+    It is the baseline's cost of 1, unless the count before the last was superlinear too. Then it is 0, for no limit.
+    """
     return 0.0 if series.observations[-2].cost < 1 else 1.0
 
 
 def _cost_after_a_downturn(series: Series, gpus: int) -> float:
-    """Return the least cost to expect: if the last count lowered the throughput, more GPUs will not raise it."""
+    """Return a lower limit for the cost on `gpus`: if the last count lowered the throughput, more will not raise it.
+
+    Return 0, for no limit, if the throughput rose, or if it fell only with the step to a second node.
+    """
     previous, last = series.observations[-2:]
     has_turned_down = last.gpus / last.cost < previous.gpus / previous.cost
     has_left_the_node = series.spans_nodes(last.gpus) and not series.spans_nodes(previous.gpus)

@@ -15,6 +15,9 @@ from scaling.record.result import message_sizes
 # The factors by which a link may be slower or faster in training than it was measured or stated to be.
 MEASURED_UNCERTAINTY = 1.15
 STATED_UNCERTAINTY = 1.3
+MIN_LATENCIES = 3  # An all-reduce shows a bandwidth if it takes at least that many times its latency.
+MIN_SHARE_SWEPT = 0.9  # A sweep that got to this share of a model's bytes tells their time, whatever the bandwidth.
+MIN_SHARE_SENDING = 0.1  # of a measured all-reduce's time. Noise can make the latency seem to take all of it.
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Link:
 
     @property
     def per_node(self) -> int | None:
+        """The ranks on each node when the link was measured, or None if it was only stated."""
         return math.ceil(self.ranks / self.nodes) if self.ranks and self.nodes else None
 
     @property
@@ -72,8 +76,8 @@ def sent_in(curve: Curve) -> list[int]:
 
 
 def shows_bandwidth(all_reduce: AllReduce) -> bool:
-    """Return whether it is large enough that most of its time is not latency."""
-    return all_reduce.seconds >= 3 * all_reduce.latency_s
+    """Return whether the all-reduce is large enough that most of its time goes on its bytes, and not on latency."""
+    return all_reduce.seconds >= MIN_LATENCIES * all_reduce.latency_s
 
 
 def link_at(point: Point, planned: Curve) -> Link | None:
@@ -84,9 +88,9 @@ def link_at(point: Point, planned: Curve) -> Link | None:
     sweep = point.all_reduce
     if sweep is None:
         return None
-    if not shows_bandwidth(sweep) and sweep.bytes < 0.9 * sum(sent_in(planned)):
+    if not shows_bandwidth(sweep) and sweep.bytes < MIN_SHARE_SWEPT * sum(sent_in(planned)):
         return None
-    sending_s = max(sweep.seconds - sweep.latency_s, 0.1 * sweep.seconds) / ring_factor(point.gpus)
+    sending_s = max(sweep.seconds - sweep.latency_s, MIN_SHARE_SENDING * sweep.seconds) / ring_factor(point.gpus)
     hop_s = sweep.latency_s / (point.gpus - 1)
     return Link((sweep.bytes,), (sending_s,), hop_s, MEASURED_UNCERTAINTY, point.gpus, point.nodes or 1)
 
@@ -98,7 +102,10 @@ def measured_links(curve: Curve, planned: Curve | None = None) -> list[Link]:
 
 
 def logged_link(sweep: Sweep) -> Link:
-    """Return the link of an nccl-tests log. Its latency is where the line through its two smallest sizes meets zero."""
+    """Return the link that an nccl-tests log measured, with the time of an all-reduce at each of its sizes.
+
+    The latency is the time at 0 bytes on the line through the two smallest sizes.
+    """
     sizes, times_s = zip(*sorted(sweep.seconds.items()), strict=True)
     latency_s = 0.0
     if len(sizes) > 1:
@@ -113,7 +120,7 @@ def stated_link(curve: Curve, bytes_per_s: float, *, across: bool) -> Link:
     """Return a link of that bus bandwidth, with the latency that the curve measured on its kind of link, if any."""
     measured = of_kind(measured_links(curve), across)
     hop_s = measured[-1].hop_s if measured else 0.0
-    return Link((bytes_per_s,), (1.0,), hop_s)
+    return Link(sizes=(bytes_per_s,), sending_s=(1.0,), hop_s=hop_s)
 
 
 def of_kind(links: Sequence[Link], across: bool) -> tuple[Link, ...]:

@@ -74,12 +74,18 @@ def may_reach_a_second_node(series: Series, gpus: int) -> bool:
 
 
 def _error_growth(start: int, end: int) -> float:
-    """Return an error over that of one doubling. Half of its variance is a run's own noise, however near it is."""
+    """Return the factor by which the error of a prediction from `start` to `end` GPUs exceeds that of one doubling.
+
+    Half of one doubling's variance is a run's own noise, which stays. The other half grows with the doublings.
+    """
     return math.sqrt((1 + math.log2(end / start)) / 2)
 
 
 def _interpolate(series: Series, gpus: int, calibration: Calibration) -> Range:
-    """Return the cost between two measured counts. The whole change between them may come at either end."""
+    """Return the cost at a count between two measured ones, with its interval.
+
+    The interval spans both neighbours' costs, since the whole change between them may come at either end.
+    """
     smaller = series.up_to(gpus)
     below = smaller.last
     above = next(observation for observation in series.observations if observation.gpus >= gpus)
@@ -87,10 +93,12 @@ def _interpolate(series: Series, gpus: int, calibration: Calibration) -> Range:
     margin = math.exp(math.hypot(MARGIN_BETWEEN * doublings, max(below.noise, above.noise)))
     cheaper, dearer = sorted([below.cost, above.cost])
     likely = _between(below, above, gpus)
-    if series.spans_nodes(above.gpus) and not series.spans_nodes(below.gpus):
+    second_node_comes_between = series.spans_nodes(above.gpus) and not series.spans_nodes(below.gpus)
+    if second_node_comes_between:
         if series.spans_nodes(gpus) and series.scaling != "strong":
             likely = above.cost  # The second node's jump comes all at once.
         elif not series.spans_nodes(gpus) and len(smaller.observations) > 1:
+            # The count is still on one node, so it follows the trend of the smaller counts.
             inside = cost_range(smaller, gpus, calibration)
             likely = float(np.clip(inside.likely, cheaper, dearer))
             dearer = min(dearer, max(likely, inside.high))

@@ -9,7 +9,7 @@ MEASURED = ("measured", "table")  # The bases that are not predictions.
 
 @dataclass(frozen=True)
 class Pause:
-    """One that the user states, with its period in steps or in seconds of training."""
+    """A pause that the user states, such as a checkpoint, with its period in steps or in seconds of training."""
 
     pause_s: float
     every_steps: int | None = None
@@ -18,7 +18,7 @@ class Pause:
 
 @dataclass(frozen=True, kw_only=True)
 class Needs:
-    """At most one measure of the work."""
+    """The work that the user wants done, in at most one unit, and the limits that it must keep."""
 
     samples: float | None = None
     audio_hours: float | None = None
@@ -31,7 +31,7 @@ class Needs:
     min_efficiency: float | None = None
     deadline_s: float | None = None
     budget: float | None = None
-    max_gpu_hours: float | None = None
+    max_gpu_hours: float | None = None  # of all runs with their margin, as is the budget
     price: float | None = None  # of a GPU-hour
     at_batch: int | None = None  # under --convergence: the global batch at which the work is that much
     from_runs: bool = False  # the work is what those runs took, and not the user's figure
@@ -42,16 +42,19 @@ class Needs:
 
     @property
     def is_request(self) -> bool:
-        """To a computing centre, which bills whole nodes."""
+        """Whether the plan is a request to a computing centre, which bills whole nodes."""
         return any(amount is not None for amount in (self.tokens, self.runs, self.margin))
 
     @property
     def times(self) -> float:
+        """The factor from one run to all that is asked for: the number of runs, with the margin on top."""
         return (self.runs or 1) * (1 + (self.margin or 0.0))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Option:
+    """What the work takes on one variant at one count."""
+
     gpus: int | None
     label: str | None = None
     nodes: int | None = None

@@ -11,7 +11,7 @@ from scaling.analysis.forecast import batches, margins, step_model
 from scaling.analysis.forecast.law import Series
 from scaling.analysis.forecast.links import Link, link_at, measured_links, nearest, of_kind
 from scaling.analysis.forecast.margins import CALIBRATED, Calibration, Range
-from scaling.analysis.forecast.notes import (
+from scaling.analysis.forecast.reasons import (
     BelowBaseline,
     IndivisibleBatch,
     NeedsNodes,
@@ -26,6 +26,8 @@ from scaling.analysis.remarks import Remark, having
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
+    """The figures at one count, whether measured or predicted, or the reason why it has none."""
+
     gpus: int
     nodes: int | None = None
     basis: str | None = None  # "measured", "table", "step model" or "law"; None where there is no figure
@@ -45,18 +47,19 @@ class Prediction:
 
 @dataclass(frozen=True)
 class SelfTest:
-    """The largest count that follows from the smaller ones, as they predict it."""
+    """A check of the method: a measured count's speedup, beside its prediction from the smaller counts alone."""
 
     gpus: int
     predicted_speedup: float
     speedup_interval: Interval
     measured_speedup: float
     error: float
-    held: bool  # by the interval
+    held: bool  # Whether the measured speedup lies in the interval.
     used_its_link: bool  # the hidden count's all-reduce, since no smaller count had one of its kind
 
 
 def as_known(curve: Curve, point: Point) -> Prediction:
+    """Return a point of the curve as a `Prediction`, with its figures as they were measured or imported."""
     return Prediction(
         gpus=point.gpus,
         nodes=point.nodes,
@@ -71,25 +74,38 @@ def as_known(curve: Curve, point: Point) -> Prediction:
 
 
 def global_batch(curve: Curve, gpus: int, what_if: WhatIf) -> int | None:
-    if curve.work:
-        each = what_if.batch_size or curve.work["batch_size"]
-        return int(curve.work["global_batch_size"] or each * curve.work["accumulation"] * gpus)
-    return curve.global_batch_size or (gpus * (what_if.batch_size or curve.batch_size or 0) or None)
+    """Return the samples of one optimizer step on that many GPUs, or None if an imported table does not tell."""
+    if curve.work:  # A study's curve has its config.
+        batch_size = what_if.batch_size or curve.work["batch_size"]
+        return int(curve.work["global_batch_size"] or batch_size * curve.work["accumulation"] * gpus)
+    if curve.global_batch_size:
+        return curve.global_batch_size
+    batch_size = what_if.batch_size or curve.batch_size
+    return gpus * batch_size if batch_size else None
 
 
 def next_counts(curve: Curve) -> list[int]:
+    """Return twice and four times the curve's largest count."""
     return [factor * curve.points[-1].gpus for factor in (2, 4)]
 
 
 def usual_counts(curve: Curve) -> list[int]:
-    """The next two, and the baseline's doublings that the curve passed over."""
-    first, last = curve.baseline_gpus, curve.points[-1].gpus
-    doublings = {first << power for power in range((last // first).bit_length())}
-    return sorted(doublings - {point.gpus for point in curve.points}) + next_counts(curve)
+    """Return the default counts to predict: the baseline's doublings that the curve skipped, and its next two."""
+    measured = [point.gpus for point in curve.points]
+    skipped = []
+    gpus = curve.baseline_gpus
+    while gpus <= measured[-1]:
+        if gpus not in measured:
+            skipped.append(gpus)
+        gpus *= 2
+    return skipped + next_counts(curve)
 
 
 def series_of(curve: Curve, what_if: WhatIf = AS_MEASURED, siblings: Sequence[Curve] = ()) -> Series:
-    """Return what the law knows of a curve. `siblings` are a table's curves at all its batch sizes."""
+    """Return the curve's cost at each count, as the scaling law takes it.
+
+    `siblings` are a table's curves at all its batch sizes, whose figures are then pooled.
+    """
     observations = batches.observations_of(curve, siblings, what_if.batch_size)
     return Series(observations, what_if.gpus_per_node or curve.gpus_per_node, curve.scaling)
 
@@ -103,14 +119,16 @@ def predict(
 ) -> Prediction:
     """Return the figures at a count: as measured, by the step model or by the law, or else the reason for none."""
     nodes = _nodes(curve, gpus, what_if)
-    known = next((point for point in curve.points if point.gpus == gpus), None)
-    same_layout = known is not None and (what_if.gpus_per_node is None or known.nodes in (None, nodes))
-    if known and same_layout and not _changes_the_step(curve, gpus, what_if):
-        return dataclasses.replace(as_known(curve, known), nodes=known.nodes or nodes)
+    measured = next((point for point in curve.points if point.gpus == gpus), None)
+    if measured:
+        same_layout = what_if.gpus_per_node is None or measured.nodes in (None, nodes)
+        if same_layout and not _changes_the_step(curve, gpus, what_if):
+            return dataclasses.replace(as_known(curve, measured), nodes=measured.nodes or nodes)
     links = links_for(curve, gpus, what_if)
     series = series_of(curve, what_if, siblings)
     reason = _why_no_figure(curve, gpus, what_if, links)
-    if not reason and step_model.can_model(curve) and (links or gpus == 1):
+    links_are_known = bool(links) or gpus == 1
+    if not reason and step_model.can_model(curve) and links_are_known:
         return _by_step_model(curve, gpus, links, what_if)
     reason = reason or _why_not_by_law(curve, gpus, what_if, series)
     if reason:
@@ -120,6 +138,7 @@ def predict(
 
 
 def _nodes(curve: Curve, gpus: int, what_if: WhatIf) -> int | None:
+    """Return the number of nodes that so many GPUs take, or None if the size of a node is not known."""
     per_node = what_if.gpus_per_node or curve.gpus_per_node
     return math.ceil(gpus / per_node) if per_node else None
 
@@ -129,13 +148,14 @@ def _spans_nodes(curve: Curve, gpus: int, what_if: WhatIf) -> bool:
 
 
 def _changes_the_step(curve: Curve, gpus: int, what_if: WhatIf) -> bool:
-    """Return whether the what-if bears on a step at this count."""
+    """Return whether the what-if changes a step at this count: its batch, its compression, or a link that it uses."""
     stated_links = what_if.between_nodes if _spans_nodes(curve, gpus, what_if) else what_if.within_node
-    return bool(what_if.batch_size or what_if.compression or (stated_links and gpus > 1))
+    changes_link = bool(stated_links) and gpus > 1
+    return bool(what_if.batch_size or what_if.compression or changes_link)
 
 
 def _why_no_figure(curve: Curve, gpus: int, what_if: WhatIf, links: Sequence[Link]) -> Remark | None:
-    """Return the reason why neither method can predict this count, if there is one."""
+    """Return the reason why neither the step model nor the law can predict this count, if there is one."""
     if gpus < curve.baseline_gpus:
         return BelowBaseline(curve.baseline_gpus, curve.device)
     if having(curve.findings, IdenticalLoaders, IdenticalInputs):
@@ -144,8 +164,9 @@ def _why_no_figure(curve: Curve, gpus: int, what_if: WhatIf, links: Sequence[Lin
     if total and total % gpus:
         return IndivisibleBatch(global_batch=total, gpus=gpus)
     gathers_in_a_node = curve.traffic and any(transfer.among == "node" for transfer in curve.traffic.transfers)
-    shares_nodes = 1 < (_nodes(curve, gpus, what_if) or 1) < gpus
-    if step_model.can_model(curve) and gathers_in_a_node and shares_nodes and len(links) == 1:
+    shares_nodes = 1 < (_nodes(curve, gpus, what_if) or 1) < gpus  # Several nodes, with several ranks on some.
+    needs_inner_link = step_model.can_model(curve) and gathers_in_a_node and shares_nodes  # As HSDP does.
+    if needs_inner_link and len(links) == 1:  # Only the link between the nodes is known.
         return NoInnerLink()
     return None
 
@@ -164,18 +185,24 @@ def _why_not_by_law(curve: Curve, gpus: int, what_if: WhatIf, series: Series) ->
 
 
 def _within_reason(cost: Range, curve: Curve, gpus: int, what_if: WhatIf) -> Range:
-    """Return the cost, raised so that efficiency does not recover on a falling curve, or pass an ideal never passed."""
+    """Return a predicted cost (1 / efficiency) with its interval, raised where the measured curve makes it implausible.
+
+    The efficiency stays below 100% unless a measured count passed that. And if it fell at the last measured count, it
+    does not rise again at a larger one.
+    """
     efficiencies = [point.efficiency for point in curve.points]
-    least = 1.0 if max(efficiencies) <= 1 + 1e-9 else 0.0
-    likely = max(cost.likely, least)
+    was_superlinear = max(efficiencies) > 1 + 1e-9
+    min_cost = 0.0 if was_superlinear else 1.0
+    likely = max(cost.likely, min_cost)
     is_falling = len(efficiencies) > 1 and efficiencies[-1] < efficiencies[-2]
     as_measured = not _changes_the_step(curve, gpus, what_if)
     if is_falling and as_measured and gpus > curve.points[-1].gpus:
         likely = max(likely, 1 / efficiencies[-1])
-    return Range(max(cost.low, least), likely, cost.high * likely / cost.likely)
+    return Range(max(cost.low, min_cost), likely, cost.high * likely / cost.likely)
 
 
 def _by_law(curve: Curve, gpus: int, cost: Range, what_if: WhatIf, siblings: Sequence[Curve]) -> Prediction:
+    """Return the figures at a count from its cost (1 / efficiency), as the scaling law has predicted that."""
     baseline = curve.points[0]
     ideal = gpus / baseline.gpus
     baseline_rate = baseline.samples_per_s
@@ -202,6 +229,7 @@ def _by_law(curve: Curve, gpus: int, cost: Range, what_if: WhatIf, siblings: Seq
 
 
 def _in_tokens(curve: Curve, samples_per_s: float | None) -> float | None:
+    """Return that rate in tokens a second, by the tokens in a sample at the largest count. None if unknown."""
     last = curve.points[-1]
     if not (samples_per_s and last.tokens_per_s and last.samples_per_s):
         return None
@@ -209,16 +237,29 @@ def _in_tokens(curve: Curve, samples_per_s: float | None) -> float | None:
 
 
 def links_for(curve: Curve, gpus: int, what_if: WhatIf) -> list[Link]:
-    """The link that joins that many ranks and, where that is between nodes, the one within them."""
-    per_node, own = what_if.gpus_per_node or curve.gpus_per_node, measured_links(curve)
-    inside = nearest(what_if.within_node or of_kind(own, False), min(gpus, per_node or gpus), per_node)
-    if gpus <= (per_node or gpus):
-        return [inside] if inside and gpus > 1 else []
-    between = nearest(what_if.between_nodes or of_kind(own, True), gpus, per_node)
-    return [between, *([inside] if inside and per_node != 1 else [])] if between else []
+    """Return the link that joins that many ranks and, if that one is between nodes, then the link within a node.
+
+    Links that the what-if states come before those that the curve measured. The list is empty for one rank, and if the
+    joining link is unknown.
+    """
+    if gpus == 1:
+        return []
+    per_node = what_if.gpus_per_node or curve.gpus_per_node
+    ranks_in_node = min(gpus, per_node or gpus)
+    measured = measured_links(curve)
+    inside = nearest(what_if.within_node or of_kind(measured, across=False), ranks_in_node, per_node)
+    if ranks_in_node == gpus:
+        return [inside] if inside else []
+    between = nearest(what_if.between_nodes or of_kind(measured, across=True), gpus, per_node)
+    if not between:
+        return []
+    if inside and ranks_in_node > 1:
+        return [between, inside]
+    return [between]
 
 
 def _by_step_model(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> Prediction:
+    """Return the figures at a count from the model of a step's computing and communication over those links."""
     baseline = curve.points[0]
     step_s = step_model.step_s(curve, gpus, links, what_if)
     # The speedup is over the baseline as it would be under the same what-if.
@@ -249,14 +290,17 @@ def up_to(curve: Curve, gpus: int) -> Curve:
 
 def self_test(curve: Curve, per_node: int | None = None, siblings: Sequence[Curve] = ()) -> SelfTest | None:
     """Hide the largest count that the smaller ones can predict, and compare the prediction with it."""
+    # The counts were measured on the curve's own nodes, so `per_node` applies only if their size is not known.
     what_if = WhatIf(gpus_per_node=None if curve.gpus_per_node else per_node)
     for hidden in reversed(curve.points[1:]):
         smaller = up_to(curve, hidden.gpus - 1)
         prediction = predict(smaller, hidden.gpus, what_if, [up_to(other, hidden.gpus - 1) for other in siblings])
         link = link_at(hidden, curve) if prediction.speedup is None else None
-        if link:
-            lent = dataclasses.replace(what_if, between_nodes=of_kind([link], True), within_node=of_kind([link], False))
-            prediction = predict(smaller, hidden.gpus, lent)
+        if link:  # No smaller count has a link of this kind, so the hidden count's own all-reduce is used.
+            with_link = dataclasses.replace(
+                what_if, between_nodes=of_kind([link], across=True), within_node=of_kind([link], across=False)
+            )
+            prediction = predict(smaller, hidden.gpus, with_link)
         if prediction.speedup and prediction.speedup_interval:
             slowest, fastest = prediction.speedup_interval
             return SelfTest(

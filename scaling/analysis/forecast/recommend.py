@@ -1,230 +1,182 @@
-"""Which count to ask for, and what the work would take on each. These classes are part of `plan --json`."""
+"""What the work would take on each count: its time, its cost, and the user's limits that it would miss."""
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
-from scaling.analysis.curves.summary import Curve
-from scaling.analysis.forecast.advice import AskFor, NodeHoursRequest, NoneEfficient, NoneFits, NoNodeHours, OnlyCount
-from scaling.analysis.forecast.options import MEASURED, Needs, Option
+from scaling.analysis.curves.summary import Curve, Point
+from scaling.analysis.forecast.options import Needs, Option
 from scaling.analysis.forecast.predictions import Prediction
-from scaling.analysis.remarks import Remark
 from scaling.errors import UsageError
+from scaling.record.durations import HOUR_S
 
-USUAL_FLOOR = 0.75  # where no limit is given
-LIMITS = ("efficiency floor", "deadline", "budget")
-EARLIER_FLOOR = "efficiency floor at a smaller count"
-
-
-@dataclass(frozen=True)
-class StatedCaveat(Remark):
-    """A caveat on a plan's input, as it is printed beside the recommendation."""
-
-    caveat: Remark
-    label: str | None  # Its curve's, where there are several.
-    overturns: bool
-
-    def text(self) -> str:
-        text = "Caveat"
-        if self.label:
-            text += f" about “{self.label}”"
-        if self.overturns:
-            text += ", which could change the answer"
-        return f"{text}: {self.caveat.text()}"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Recommendation(Option):
-    """`gpus` is None when nothing fits, when there is only one count, or when it is withheld."""
-
-    message: Remark
-    request: Remark | None = None  # its node-hours, with the arithmetic
-    left_out: Remark | None = None  # what its time lacks
-    doubts: Sequence[StatedCaveat] = ()  # The caveats on the input.
-    withheld: bool = False  # since one of them could overturn it
+USUAL_FLOOR = 0.75  # The least efficiency to accept, where the user gives no limit at all.
+JOULES_PER_KWH = 3.6e6
+# The limits, by their names among an option's misses.
+FLOOR = "efficiency floor"
+DEADLINE = "deadline"
+BUDGET = "budget"
+LIMITS = (FLOOR, DEADLINE, BUDGET)
 
 
 def options(curve: Curve, counts: Sequence[Prediction], needs: Needs, handicap: float = 1.0) -> list[Option]:
-    """`handicap` is its baseline's rate on each GPU over the best variant's, against which efficiency is then taken."""
-    samples, baseline_s = _work(curve, needs)
-    if baseline_s is None and (needs.deadline_s or needs.budget or needs.max_gpu_hours or needs.is_request):
+    """Return the efficiency, time and cost at each count that has a speedup. The times are those of the steps alone.
+
+    Each efficiency is multiplied by `handicap`, which is the speed of this curve's baseline over that of the fastest
+    variant's, for each GPU. Raise UsageError if the needs cannot be worked out for this curve.
+    """
+    baseline_s = _baseline_s(curve, needs)
+    needs_a_time = needs.deadline_s or needs.budget or needs.max_gpu_hours or needs.is_request
+    if needs_a_time and baseline_s is None:
         raise UsageError(
             "A deadline, a budget or a request needs the work. Add --tokens, --samples, --audio-hours or --epochs."
         )
     if needs.budget and not needs.price:
         raise UsageError("--budget is money, and needs --price. For a budget in GPU-hours, use --gpu-hours.")
-    points, found = {point.gpus: point for point in curve.points}, []
-    for count in counts:
-        if count.speedup is None or count.efficiency is None:
-            continue
-        point = points[count.gpus] if count.basis == "measured" else None
-        if point and point.epoch_timed and point.epoch_s and needs.epochs and curve.data.is_whole_corpus:
-            wall_s: float | None = needs.epochs * point.epoch_s
-        elif needs.tokens and count.tokens_per_s:
-            wall_s = needs.tokens / count.tokens_per_s
-        elif samples and count.samples_per_s:  # under a what-if, the speedup is over another baseline
-            wall_s = samples / count.samples_per_s
-        else:
-            wall_s = baseline_s and baseline_s / count.speedup
-        low, high = (bound / count.speedup for bound in count.speedup_interval or (count.speedup, count.speedup))
-        slow, fast = low, high
-        if point and point.samples_per_s and point.samples_per_s_ci:  # a time does not carry the baseline's noise
-            slow, fast = (bound / point.samples_per_s for bound in point.samples_per_s_ci)
-        gpu_hours = wall_s and wall_s * count.gpus / 3600
-        joules = point.joules_per_sample if point else None
-        efficiency = handicap * count.efficiency
-        misses = missed_limits(needs, count.gpus, efficiency, wall_s)
-        at_worst = missed_limits(needs, count.gpus, efficiency * low, wall_s and wall_s / slow)
-        found.append(
-            Option(
-                gpus=count.gpus,
-                basis=count.basis,
-                label=curve.label,
-                nodes=count.nodes,
-                efficiency=efficiency,
-                efficiency_interval=(efficiency * low, efficiency * high) if low < high else None,
-                wall_s=wall_s,
-                wall_interval_s=(wall_s / fast, wall_s / slow) if wall_s and slow < fast else None,
-                gpu_hours=gpu_hours,
-                node_hours=count.nodes * wall_s / 3600 * needs.times if count.nodes and wall_s else None,
-                cost=gpu_hours * needs.price if gpu_hours and needs.price else None,
-                energy_kwh=joules * samples / 3.6e6 if joules and samples else None,
-                misses=misses,
-                at_risk=tuple(limit for limit in at_worst if limit not in misses),
-            )
-        )
-    return found
+    with_figure = [count for count in counts if count.speedup is not None and count.efficiency is not None]
+    return [_option(curve, count, needs, baseline_s, handicap) for count in with_figure]
 
 
-def not_past_the_floor(choices: Sequence[Option]) -> list[Option]:
-    """Return the options, with each prediction ruled out that lies past a measured count which misses the floor."""
-    missed = [option for option in choices if option.basis in MEASURED and "efficiency floor" in option.misses]
+def _option(curve: Curve, count: Prediction, needs: Needs, baseline_s: float | None, handicap: float) -> Option:
+    """Return the option for one count. `baseline_s` is the time of the work on the baseline, if a work was given."""
+    assert count.speedup is not None and count.efficiency is not None
+    point = _measured_point(curve, count)
+    wall_s = _steps_s(curve, count, needs, baseline_s)
+    efficiency = handicap * count.efficiency
 
-    def checked(option: Option) -> Option:
-        if option.basis in MEASURED or "efficiency floor" in option.misses:
-            return option
-        if any(miss.label == option.label and (miss.gpus or 0) < (option.gpus or 0) for miss in missed):
-            return dataclasses.replace(option, misses=(*option.misses, EARLIER_FLOOR))
-        return option
+    # The ends of the intervals, as factors on the speedup (low, high) and on the rate (slow, fast).
+    lowest_speedup, highest_speedup = count.speedup_interval or (count.speedup, count.speedup)
+    slow = low = lowest_speedup / count.speedup
+    fast = high = highest_speedup / count.speedup
+    if point and point.samples_per_s and point.samples_per_s_ci:  # A measured time has none of the baseline's noise.
+        slow, fast = (rate / point.samples_per_s for rate in point.samples_per_s_ci)
 
-    return [checked(option) for option in choices]
-
-
-def best_of(choices: Sequence[Option], needs: Needs) -> Option | None:
-    """With a deadline, the cheapest count that keeps every limit. Without one, the fastest."""
-    fitting = [option for option in choices if not option.misses]
-    if needs.deadline_s:
-        by_nodes = needs.is_request and all(option.nodes for option in fitting)
-        return min(
-            fitting, key=lambda one: ((one.nodes if by_nodes else one.gpus) or 0) * (one.wall_s or 0), default=None
-        )
-    return max(fitting, key=lambda option: (option.efficiency or 0.0) * (option.gpus or 0), default=None)
-
-
-def moved(option: Option, needs: Needs, efficiency: float | None, wall_s: float | None) -> Option:
-    """As it would be with those figures."""
-    gpus = option.gpus or 0
-    misses = missed_limits(needs, gpus, efficiency or 0.0, wall_s)
-    misses += tuple(miss for miss in option.misses if miss not in LIMITS)
-    return dataclasses.replace(option, efficiency=efficiency, wall_s=wall_s, misses=misses)
-
-
-def recommend(curve: Curve, choices: Sequence[Option], needs: Needs) -> Recommendation:
-    """Return the best of the choices with the sentences that give it, or the reason why there is none."""
-    best = best_of(choices, needs)
-    if not best:
-        return Recommendation(gpus=None, message=_nothing_fits(curve, choices))
-    request = _request(curve, best, needs)
-    if len({option.gpus for option in choices}) == 1:
-        only = OnlyCount(best, curve.device, has_variants=len(choices) > 1)
-        unchosen = dataclasses.replace(best, gpus=None, efficiency=None)
-        return Recommendation(**vars(unchosen), message=only, request=request)
-    message = AskFor(
-        best,
-        needs,
-        curve.device,
-        floor=_floor(needs),
-        has_variants=len({option.label for option in choices}) > 1,
-        is_largest=best.gpus == choices[-1].gpus,
+    misses = missed_limits(needs, count.gpus, efficiency, wall_s)
+    at_worst = missed_limits(needs, count.gpus, efficiency * low, wall_s / slow if wall_s else None)
+    gpu_hours = wall_s * count.gpus / HOUR_S if wall_s else None
+    samples = _samples_of_work(curve, baseline_s)
+    joules_per_sample = point.joules_per_sample if point else None
+    return Option(
+        gpus=count.gpus,
+        basis=count.basis,
+        label=curve.label,
+        nodes=count.nodes,
+        efficiency=efficiency,
+        efficiency_interval=(efficiency * low, efficiency * high) if low < high else None,
+        wall_s=wall_s,
+        wall_interval_s=(wall_s / fast, wall_s / slow) if wall_s and slow < fast else None,
+        gpu_hours=gpu_hours,
+        node_hours=count.nodes * wall_s / HOUR_S * needs.times if count.nodes and wall_s else None,
+        cost=gpu_hours * needs.price if gpu_hours and needs.price else None,
+        energy_kwh=joules_per_sample * samples / JOULES_PER_KWH if joules_per_sample and samples else None,
+        misses=misses,
+        at_risk=tuple(limit for limit in at_worst if limit not in misses),
     )
-    return Recommendation(**vars(best), message=message, request=request)
 
 
-def _request(curve: Curve, best: Option, needs: Needs) -> Remark | None:
-    """Return the remark that works out the node-hours to ask for, if the user is making such a request."""
-    if not (needs.is_request and best.wall_s):
+def _measured_point(curve: Curve, count: Prediction) -> Point | None:
+    """Return the curve's point for that count, or None if the count's figures are predicted or from a table."""
+    if count.basis != "measured":
         return None
-    if not best.node_hours:
-        return NoNodeHours()
+    return next(point for point in curve.points if point.gpus == count.gpus)
+
+
+def _steps_s(curve: Curve, count: Prediction, needs: Needs, baseline_s: float | None) -> float | None:
+    """Return the time of the work's steps at that count, by the most direct figure. Return None without a work."""
+    point = _measured_point(curve, count)
+    timed_epoch_s = point.epoch_s if point and point.epoch_timed else None
+    if needs.epochs and timed_epoch_s and curve.data.is_whole_corpus:
+        return needs.epochs * timed_epoch_s
+    if needs.tokens and count.tokens_per_s:
+        return needs.tokens / count.tokens_per_s
+    # A rate comes before the speedup, since under a what-if the speedup is over another baseline.
+    samples = _samples_of_work(curve, baseline_s)
+    if samples and count.samples_per_s:
+        return samples / count.samples_per_s
+    if baseline_s and count.speedup:
+        return baseline_s / count.speedup
+    return None
+
+
+def _samples_of_work(curve: Curve, baseline_s: float | None) -> float | None:
+    """Return the samples that the curve's baseline trains on in that time, or None if either is unknown."""
+    rate = curve.points[0].samples_per_s
+    return baseline_s * rate if baseline_s and rate else None
+
+
+def _baseline_s(curve: Curve, needs: Needs) -> float | None:
+    """Return the time of the stated work on the curve's baseline, or None if no work was stated.
+
+    Raise UsageError if the curve has no rate in the work's unit.
+    """
+    baseline = curve.points[0]
+    if needs.epochs:
+        return _baseline_epochs_s(curve, needs.epochs)
     if needs.tokens:
-        amount: float | None = needs.tokens
-        unit = "tokens"
-    else:
-        amount = needs.samples
-        unit = curve.unit.replace("tokens", "samples")
-    if needs.at_batch:  # The work to a target differs from count to count.
-        amount = None
-    return NodeHoursRequest(best, needs, amount, unit)
+        if not baseline.tokens_per_s:
+            raise UsageError(
+                f'--tokens needs a rate in tokens, which "{curve.label}" lacks. Give a script model.tokens_per_sample, '
+                "or a table a column tokens/s. Or use --samples."
+            )
+        return needs.tokens / baseline.tokens_per_s
+    if needs.audio_hours:
+        if not baseline.audio_s_per_s:
+            raise UsageError("--audio-hours needs a study of speech. Use --samples or --epochs.")
+        return HOUR_S * needs.audio_hours / baseline.audio_s_per_s
+    if needs.samples:
+        if not baseline.samples_per_s:
+            raise UsageError("--samples needs a rate, and this table has none. For a table of seconds, use --epochs.")
+        return needs.samples / baseline.samples_per_s
+    return None
 
 
-def _floor(needs: Needs) -> float | None:
-    return needs.min_efficiency or (None if needs.deadline_s or needs.budget or needs.max_gpu_hours else USUAL_FLOOR)
-
-
-def missed_limits(needs: Needs, gpus: int, efficiency: float, wall_s: float | None) -> tuple[str, ...]:
-    gpu_hours = (wall_s or 0.0) * gpus / 3600 * needs.times
-    broken = {
-        "efficiency floor": efficiency < (_floor(needs) or 0.0),
-        "deadline": needs.deadline_s and (wall_s or 0.0) > needs.deadline_s,
-        "budget": (needs.budget and gpu_hours * (needs.price or 0.0) > needs.budget)
-        or (needs.max_gpu_hours and gpu_hours > needs.max_gpu_hours),
-    }
-    return tuple(limit for limit, is_broken in broken.items() if is_broken)
-
-
-def _work(curve: Curve, needs: Needs) -> tuple[float | None, float | None]:
-    """In samples, and in the baseline's seconds."""
-    first = curve.points[0]
-    if needs.epochs and not curve.data.is_whole_corpus and first.audio_s_per_s:
+def _baseline_epochs_s(curve: Curve, epochs: float) -> float:
+    """Return the time of that many epochs on the curve's baseline. For speech, an epoch is the whole corpus."""
+    baseline = curve.points[0]
+    if baseline.audio_s_per_s and not curve.data.is_whole_corpus:  # Only a subset of the corpus was timed.
         if not curve.data.corpus_audio_s:
             raise UsageError(
                 "--epochs needs the size of the corpus, and this study knows only the clips that it timed. Give the "
                 "hours of all epochs with --audio-hours. python -m scaling.prepare prints those of one."
             )
-        seconds = needs.epochs * curve.data.corpus_audio_s / first.audio_s_per_s
-    elif needs.epochs:
-        if not first.epoch_s:
-            raise UsageError("--epochs needs the size of the data set, which is not known here. Use --samples.")
-        seconds = needs.epochs * first.epoch_s
-    elif needs.tokens:
-        if not first.tokens_per_s:
-            raise UsageError(
-                f'--tokens needs a rate in tokens, which "{curve.label}" lacks. Give a script model.tokens_per_sample, '
-                "or a table a column tokens/s. Or use --samples."
-            )
-        seconds = needs.tokens / first.tokens_per_s
-    elif needs.audio_hours:
-        if not first.audio_s_per_s:
-            raise UsageError("--audio-hours needs a study of speech. Use --samples or --epochs.")
-        seconds = 3600 * needs.audio_hours / first.audio_s_per_s
-    elif needs.samples:
-        if not first.samples_per_s:
-            raise UsageError("--samples needs a rate, and this table has none. For a table of seconds, use --epochs.")
-        seconds = needs.samples / first.samples_per_s
-    else:
-        return None, None
-    return first.samples_per_s and seconds * first.samples_per_s, seconds
+        return epochs * curve.data.corpus_audio_s / baseline.audio_s_per_s
+    if not baseline.epoch_s:
+        raise UsageError("--epochs needs the size of the data set, which is not known here. Use --samples.")
+    return epochs * baseline.epoch_s
 
 
-def _nothing_fits(curve: Curve, choices: Sequence[Option]) -> Remark:
-    """Return the remark that no choice keeps the limits, with the fastest and the cheapest if they have times."""
-    timed = [option for option in choices if option.wall_s and option.gpu_hours and option.gpus]
-    if not timed:
-        return NoneEfficient()
-    return NoneFits(
-        largest_gpus=choices[-1].gpus,
-        fastest=min(timed, key=lambda option: option.wall_s or 0.0),
-        cheapest=min(timed, key=lambda option: option.gpu_hours or 0.0),
-        device=curve.device,
-        has_variants=len({option.label for option in timed}) > 1,
-    )
+def efficiency_floor(needs: Needs) -> float | None:
+    """Return the least efficiency to accept. The default applies only if there is no deadline and no budget."""
+    if needs.min_efficiency:
+        return needs.min_efficiency
+    if needs.deadline_s or needs.budget or needs.max_gpu_hours:
+        return None
+    return USUAL_FLOOR
+
+
+def missed_limits(needs: Needs, gpus: int, efficiency: float, wall_s: float | None) -> tuple[str, ...]:
+    """Return the names of the limits that a run with those figures would miss.
+
+    The deadline is for one run, and a budget is for all runs with their margin.
+    """
+    wall_s = wall_s or 0.0
+    gpu_hours = wall_s * gpus / HOUR_S * needs.times
+    missed = []
+    if efficiency < (efficiency_floor(needs) or 0.0):
+        missed.append(FLOOR)
+    if needs.deadline_s and wall_s > needs.deadline_s:
+        missed.append(DEADLINE)
+    costs_too_much = needs.budget and gpu_hours * (needs.price or 0.0) > needs.budget
+    takes_too_many_hours = needs.max_gpu_hours and gpu_hours > needs.max_gpu_hours
+    if costs_too_much or takes_too_many_hours:
+        missed.append(BUDGET)
+    return tuple(missed)
+
+
+def with_figures(option: Option, needs: Needs, efficiency: float | None, wall_s: float | None) -> Option:
+    """Return the option with that efficiency and time, and with the limits that it would then miss.
+
+    Its misses for other reasons than the user's limits stay, and so do its costs.
+    """
+    misses = missed_limits(needs, option.gpus or 0, efficiency or 0.0, wall_s)
+    misses += tuple(miss for miss in option.misses if miss not in LIMITS)
+    return replace(option, efficiency=efficiency, wall_s=wall_s, misses=misses)

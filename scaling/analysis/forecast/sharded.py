@@ -132,7 +132,10 @@ def _collective_s(transfer: Transfer, size: int, ranks: Ranks) -> float:
 
 
 def _share_of_all_reduce(collective: str, members: int, uses_gloo: bool) -> float:
-    """Return a collective's time over that of an all-reduce, which is a reduce-scatter and then an all-gather."""
+    """Return a collective's time over that of an all-reduce of the same tensor among as many ranks.
+
+    An all-reduce is a reduce-scatter and then an all-gather, so each of those takes half as a rule.
+    """
     if collective == "all_reduce":
         return 1.0
     if collective == "broadcast":  # The tensor passes once, or under gloo once for each level of a tree.

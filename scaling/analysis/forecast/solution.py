@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from scaling.analysis.curves.summary import Curve
 from scaling.analysis.forecast.options import Needs, Option
 from scaling.analysis.forecast.predictions import Prediction
-from scaling.analysis.forecast.recommend import missed_limits, moved
+from scaling.analysis.forecast.recommend import missed_limits, with_figures
 from scaling.analysis.phrases import joined
 from scaling.analysis.remarks import Remark
 from scaling.errors import UsageError
@@ -21,6 +21,8 @@ FLAGS = {STARTUP: "--startup 4min", PAUSES: "--pause 90s/2000", LARGER_BATCH: "-
 
 @dataclass(frozen=True)
 class LowerBounds(Remark):
+    """A time to solution leaves something out. It says what, and which flag adds that."""
+
     parts: Sequence[str]  # What is not included, by the keys of FLAGS.
 
     def text(self) -> str:
@@ -38,16 +40,20 @@ def to_solution(option: Option, count: Prediction, baseline: Prediction, curve: 
     leaves_out = []
     if startup_s is None:
         leaves_out.append(STARTUP)
-    if needs.pauses is None and not all(point.pause_s for point in curve.points):
+    pauses_were_measured = all(point.pause_s for point in curve.points)
+    if needs.pauses is None and not pauses_were_measured:
         leaves_out.append(PAUSES)
     if _batch_grows(curve, count, baseline) and not needs.at_batch:
         leaves_out.append(LARGER_BATCH)
 
     added_s = (startup_s or 0.0) + _pauses_s(option.wall_s, count, needs)
     wall_s = option.wall_s + added_s
-    interval = option.wall_interval_s and (option.wall_interval_s[0] + added_s, option.wall_interval_s[1] + added_s)
+    interval = None
+    if option.wall_interval_s:
+        shortest_s, longest_s = option.wall_interval_s
+        interval = (shortest_s + added_s, longest_s + added_s)
     efficiency = option.efficiency or 0.0
-    misses = moved(option, needs, efficiency, wall_s).misses
+    misses = with_figures(option, needs, efficiency, wall_s).misses
     least_efficiency = min(option.efficiency_interval or [efficiency])
     at_worst = missed_limits(needs, count.gpus, least_efficiency, max(interval or [wall_s]))
     longer = wall_s / option.wall_s
@@ -56,9 +62,9 @@ def to_solution(option: Option, count: Prediction, baseline: Prediction, curve: 
         wall_s=wall_s,
         wall_interval_s=interval,
         overhead_s=added_s or None,
-        gpu_hours=option.gpu_hours and option.gpu_hours * longer,
-        node_hours=option.node_hours and option.node_hours * longer,
-        cost=option.cost and option.cost * longer,
+        gpu_hours=option.gpu_hours * longer if option.gpu_hours else None,
+        node_hours=option.node_hours * longer if option.node_hours else None,
+        cost=option.cost * longer if option.cost else None,
         misses=misses,
         at_risk=tuple(limit for limit in at_worst if limit not in misses),
         leaves_out=tuple(leaves_out),
@@ -91,9 +97,11 @@ def _pauses_s(steps_s: float, count: Prediction, needs: Needs) -> float:
 
 
 def _step_s(count: Prediction) -> float:
+    """Return the time of one step at that count. Raise UsageError if it is not known."""
     if count.step_s:
         return count.step_s
-    if count.global_batch_size and count.samples_per_s and count.samples_per_s != count.tokens_per_s:
+    rate_is_in_tokens = count.samples_per_s == count.tokens_per_s  # As in a table of tokens, whose batch is in samples.
+    if count.global_batch_size and count.samples_per_s and not rate_is_in_tokens:
         return count.global_batch_size / count.samples_per_s
     raise UsageError(
         "--pause counts steps, and the time of a step is not known here. Give its period as a time, as in "
@@ -102,7 +110,7 @@ def _step_s(count: Prediction) -> float:
 
 
 def _batch_grows(curve: Curve, count: Prediction, baseline: Prediction) -> bool:
-    """A table that does not say how it scales may grow its batch too."""
+    """Return whether the count's global batch is larger than the baseline's, or may be if the curve does not say."""
     if count.global_batch_size and baseline.global_batch_size:
         return count.global_batch_size > baseline.global_batch_size
     return curve.scaling != "strong" and count.gpus > baseline.gpus

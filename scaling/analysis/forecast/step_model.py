@@ -24,6 +24,8 @@ MAX_CORRECTION = 1.5  # of the modelled communication, to match the measured one
 UNCERTAINTY_PER_DOUBLING = 0.03  # from the nearest measured count
 BATCH_UNCERTAINTY = 0.25  # times the logarithm of the change in a batch: time is not quite in proportion to its size
 ONE_LAUNCH_NOISE = 0.03
+MIN_SHARE_COMPUTING = 0.1  # of the baseline's step, however much of it the link seems to explain
+MIN_RESIDUAL = 0.5  # A measured count is never taken to compute more than twice as fast as the baseline.
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ def can_model(curve: Curve) -> bool:
     """
     exchanges_by_hand = any(isinstance(note, WithoutDdp) and max(note.counts) > 1 for note in curve.notes)
     baseline = curve.points[0]
-    return bool(sent_in(curve) and baseline.phases_s and baseline.samples_per_step and not exchanges_by_hand)
+    is_diagnosed = bool(sent_in(curve) and baseline.phases_s and baseline.samples_per_step)
+    return is_diagnosed and not exchanges_by_hand
 
 
 def samples_per_step(curve: Curve, gpus: int, what_if: WhatIf) -> float:
@@ -83,8 +86,8 @@ def step_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> R
     """
     residuals = _residuals(curve, gpus, what_if)
     computing_s = _computing_s(curve, gpus, what_if)
-    own_s = computing_s * _residual_at(residuals, gpus)
-    best_s, likely_s, worst_s = (own_s + seconds for seconds in _communication_s(curve, gpus, links, what_if))
+    local_s = computing_s * _residual_at(residuals, gpus)
+    best_s, likely_s, worst_s = (local_s + seconds for seconds in _communication_s(curve, gpus, links, what_if))
 
     nearest = min(curve.points, key=lambda point: abs(math.log(gpus / point.gpus)))
     doublings = math.log2(gpus / nearest.gpus)
@@ -107,6 +110,7 @@ def _communication_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: Wh
     if not links:
         return _Cases(0.0, 0.0, 0.0)
     joining, *inner = links
+    # If one of the curve's counts measured this link, the model is corrected as it must be to match that count.
     corrections = (_fit_link(curve, point).correction for point in curve.points if link_at(point, curve) == joining)
     correction = next(corrections, 1.0)
     exposed_s = [
@@ -136,7 +140,7 @@ def _computing_s(curve: Curve, gpus: int, what_if: WhatIf) -> float:
     """
     baseline = curve.points[0]
     assert baseline.phases_s and baseline.step_s and baseline.samples_per_step
-    total_s = max(0.1 * baseline.step_s, baseline.step_s - _fit_link(curve, baseline).explained_s)
+    total_s = max(MIN_SHARE_COMPUTING * baseline.step_s, baseline.step_s - _fit_link(curve, baseline).explained_s)
     passes_s = min(total_s, sum(baseline.phases_s[phase] for phase in ("input", "forward", "backward")))
     optimizer_s = min(total_s - passes_s, baseline.phases_s["optimizer"])
     fixed_s = total_s - passes_s - optimizer_s
@@ -178,7 +182,7 @@ def _messages(bucket: GradientBucket, compression: str, powersgd_rank: int) -> l
     if compression == "powersgd":  # The vectors go as they are, and then each of the matrices' two factors.
         factor_bytes = min(bucket.matrix_bytes, powersgd_rank * bucket.matrix_side_bytes) / 2
         return [bucket.bytes - bucket.matrix_bytes, factor_bytes, factor_bytes]
-    return [bucket.bytes / 2]
+    return [bucket.bytes / 2]  # fp16 or bf16
 
 
 def _sharding_exposed_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> float:
@@ -196,9 +200,11 @@ def _sharding_exposed_s(curve: Curve, gpus: int, links: Sequence[Link], what_if:
 
 
 def _link_slowdown(link: Link, gpus: int, per_node: int | None) -> _Cases:
-    """Return how many times as long a collective may take on this layout as on the one where the link was measured.
+    """Return how many times as long a collective may take on this layout as where the link was measured.
 
-    Each rank on a node may have a network card of its own, or all may share one.
+    The ranks on a node may all share one network card, and then their number changes nothing. Or each may have its own,
+    and then fewer ranks are slower. The best and the worst case span both, with the link's own uncertainty on top. The
+    likely case counts half of a possible slowdown, on a logarithmic scale, and no gain.
     """
     with_own_cards = 1.0
     if link.joins_nodes and link.per_node and per_node:
@@ -228,23 +234,27 @@ def _fit_link(curve: Curve, point: Point) -> _LinkFit:
 
 
 def _residuals(curve: Curve, gpus: int, what_if: WhatIf) -> law.Series:
-    """Return, for each measured count, its step without the link's part over its computing.
+    """Return, for each measured count, the factor by which its step took longer than the model's computing.
 
-    That is a cost like the law's. It is a factor since most of a residual is computing that has slowed, and so goes by
-    the batch. A link that is stated within a node says that all `gpus` share one.
+    The time that the link explains is taken off the step first. What remains is from stragglers, input and competition
+    for a node, and the scaling law can extrapolate it as a cost. It is a factor since most of it is computing that has
+    slowed, and so goes by the batch. A link that is stated within a node says that all `gpus` share one.
     """
     observations = []
     for point in curve.points:
         if point.gpus == curve.baseline_gpus or point.parts_s:
-            own_s = (point.step_s or 0.0) - _fit_link(curve, point).explained_s
-            factor = max(0.5, own_s / _computing_s(curve, point.gpus, AS_MEASURED))
+            local_s = (point.step_s or 0.0) - _fit_link(curve, point).explained_s
+            factor = max(MIN_RESIDUAL, local_s / _computing_s(curve, point.gpus, AS_MEASURED))
             observations.append(law.Observation(point.gpus, factor, point.nodes))
     per_node = _per_node(curve, what_if) or (gpus if what_if.within_node else None)
     return law.Series(observations, per_node, "weak")
 
 
 def _residual_at(residuals: law.Series, gpus: int) -> float:
-    """Return the residual's factor by the law. Ranks compete for a node only until it is full."""
+    """Return the factor by which computing is slowed on that many GPUs, from the factors at the measured counts.
+
+    If those were all on one node, it stops growing when the node is full, since ranks compete only within a node.
+    """
     largest = residuals.last.gpus
     if residuals.spans_nodes(gpus) and not residuals.spans_nodes(largest):
         gpus = max(largest, residuals.gpus_per_node or largest)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.convergence.law import WorkLaw
@@ -11,23 +11,7 @@ from scaling.analysis.curves.intervals import scaled
 from scaling.analysis.curves.summary import Curve, Interval
 from scaling.analysis.forecast.options import Needs, Option
 from scaling.analysis.forecast.predictions import Prediction
-from scaling.analysis.forecast.recommend import Recommendation, best_of, missed_limits
-from scaling.analysis.forecast.target_notes import (
-    BaselineUntrained,
-    BeyondTheRuns,
-    MayDoBetter,
-    NoTimeToTarget,
-    OtherModel,
-    PayingUnknown,
-    StillPays,
-    StopsPaying,
-    TrainFirst,
-    TrainForTable,
-    TrainInStudy,
-    UntrainedBatch,
-    WorkAtBatch,
-)
-from scaling.analysis.remarks import OfSource, Remark
+from scaling.analysis.forecast.recommend import missed_limits
 from scaling.errors import UsageError
 
 # Among an option's misses:
@@ -37,12 +21,14 @@ UNTRAINED = "trained range"  # its global batch lies outside those of the runs t
 
 @dataclass(frozen=True)
 class Target:
+    """Training runs to a target, with their law of the work that each global batch size needs."""
+
     law: WorkLaw
     convergence: Convergence
 
 
 def with_work(count: Prediction, baseline: Prediction, law: WorkLaw) -> Prediction:
-    """Add the count's work over the baseline's, and its speedup to the target."""
+    """Return the count with the work that it needs to reach the target, over the baseline's, and its speedup to it."""
     ratio, ratio_interval = _work_ratio(law, count.global_batch_size, baseline.global_batch_size)
     count = dataclasses.replace(count, work_ratio=ratio, work_ratio_interval=ratio_interval)
     if not count.speedup:
@@ -70,16 +56,16 @@ def check_batch(curve: Curve, baseline: Prediction) -> None:
 
 
 def with_its_work(needs: Needs, target: Target, curve: Curve, batch: int | None) -> Needs:
-    """Return the needs with the law's work at that batch size.
+    """Return the needs with that global batch, and with the work that the training runs predict for it.
 
-    The law's work is not used if the user has stated one, or if the curve has no rate in the law's unit.
+    That work is not used if the user has stated one, or if the curve has no rate in its unit.
     """
     needs = dataclasses.replace(needs, at_batch=batch)
     if needs.has_work or not batch:
         return needs
     first = curve.points[0]
     unit = target.convergence.unit
-    work = target.law.work(batch)[0]
+    work, _ = target.law.work(batch)
     if unit == "samples" and first.samples_per_s:
         return dataclasses.replace(needs, from_runs=True, samples=work)
     if unit == "epochs" and first.epoch_s:
@@ -93,7 +79,7 @@ def to_target(option: Option, count: Prediction, law: WorkLaw, needs: Needs) -> 
     option = _with_time_to_target(option, count.global_batch_size, law, needs)
     gpus = option.gpus or 0
     efficiency = option.efficiency or 0.0
-    misses = missed_limits(needs, gpus, efficiency, option.wall_s) + _missed_runs(count.global_batch_size, law)
+    misses = missed_limits(needs, gpus, efficiency, option.wall_s) + missed_runs(count.global_batch_size, law)
     worst_efficiency = option.efficiency_interval[0] if option.efficiency_interval else efficiency
     worst_wall_s = option.wall_interval_s[1] if option.wall_interval_s else option.wall_s
     at_worst = missed_limits(needs, gpus, worst_efficiency, worst_wall_s)
@@ -102,81 +88,14 @@ def to_target(option: Option, count: Prediction, law: WorkLaw, needs: Needs) -> 
 
 def backed_by_runs(counts: Sequence[Prediction], law: WorkLaw) -> list[Prediction]:
     """Return the counts at whose global batch the runs show that training reaches the target."""
-    return [count for count in counts if not _missed_runs(count.global_batch_size, law)]
-
-
-def where_it_stops(counts: Sequence[Prediction], device: str | None) -> Remark:
-    """Name the count with the least product of time and cost. Past it, the cost rises faster than the time falls.
-
-    The counts are those that `backed_by_runs` returns.
-    """
-    speedups = {count.gpus: count.speedup_to_target for count in counts if count.speedup_to_target}
-    if len(speedups) < 2:
-        return PayingUnknown()
-    # Time goes with 1 / speedup, and cost with gpus / speedup.
-    best_gpus = min(speedups, key=lambda gpus: gpus / speedups[gpus] ** 2)
-    best = next(count for count in counts if count.gpus == best_gpus)
-    larger = [gpus for gpus in speedups if gpus > best_gpus]
-    if not larger:
-        return StillPays(count=best, device=device)
-    fastest_gpus = max(larger, key=lambda gpus: speedups[gpus])
-    sooner = speedups[fastest_gpus] / speedups[best_gpus]
-    return StopsPaying(best, device, largest_gpus=max(larger), fastest_gpus=fastest_gpus, sooner=sooner)
-
-
-def with_what_to_train(
-    advice: Recommendation,
-    choices: Sequence[Option],
-    counts: Mapping[str, Sequence[Prediction]],
-    target: Target,
-    needs: Needs,
-    device: str | None,
-) -> Recommendation:
-    """Name the global batch to train at, if the law alone favours a count that lies outside the runs.
-
-    `counts` are by the label of their variant. Where no other count fits, the recommendation is withheld.
-    """
-    by_law = best_of([_as_if_trained(option) for option in choices], needs)
-    if by_law is None and all(UNTRAINED in option.misses for option in choices):
-        by_law = choices[0]  # That nothing fits rests on the law alone, too.
-    if by_law is None:
-        return advice
-    batch = next(count.global_batch_size for count in counts[by_law.label or ""] if count.gpus == by_law.gpus)
-    if batch is None or target.law.covers(batch):
-        return advice
-    smallest, largest = target.law.reached_range
-    untrained = UntrainedBatch(smallest=smallest, largest=largest, how=_how_to_train(batch, target.convergence))
-    gpus = by_law.gpus or 0
-    if advice.gpus is None:
-        return dataclasses.replace(advice, message=TrainFirst(gpus, device, untrained), withheld=True)
-    return dataclasses.replace(advice, message=MayDoBetter(advice.message, gpus, device, untrained))
-
-
-def target_notes(curve: Curve, counts: Sequence[Prediction], target: Target, needs: Needs) -> Iterator[Remark]:
-    """Yield the notes on the training runs, and on how the plan uses them."""
-    found = target.convergence
-    yield OfSource(source=found.source, note=found.message)
-    yield from (OfSource(source=found.source, note=note) for note in found.notes)
-    if found.model and curve.work and curve.work["model"] != found.model:
-        yield OtherModel(trained=found.model, timed=curve.work["model"])
-    outside = [
-        count for count in counts if count.speedup and UNTRAINED in _missed_runs(count.global_batch_size, target.law)
-    ]
-    if outside:
-        smallest, largest = target.law.reached_range
-        yield BeyondTheRuns(smallest=smallest, largest=largest)
-    baseline = next(count for count in counts if count.gpus == curve.baseline_gpus)
-    if baseline in outside and baseline.global_batch_size:
-        how = _how_to_train(baseline.global_batch_size, found)
-        yield BaselineUntrained(how)
-    if needs.has_work and not needs.from_runs and needs.at_batch:
-        yield WorkAtBatch(batch=needs.at_batch)
-    elif not needs.has_work:
-        yield NoTimeToTarget(batch=needs.at_batch)
+    return [count for count in counts if not missed_runs(count.global_batch_size, law)]
 
 
 def _work_ratio(law: WorkLaw, batch: int | None, baseline: int | None) -> tuple[float, Interval]:
-    """Return the law's ratio and its interval. An unknown batch is that of strong scaling, which keeps the work."""
+    """Return the work to the target at `batch` over that at `baseline`, and its interval.
+
+    The batch is unknown only under strong scaling, which keeps it the same. The ratio is then 1.
+    """
     if batch and baseline:
         return law.ratio(batch, baseline)
     return 1.0, (1.0, 1.0)
@@ -213,11 +132,16 @@ def _with_time_to_target(option: Option, batch: int | None, law: WorkLaw, needs:
 
 
 def _times(amount: float | None, factor: float) -> float | None:
+    """Return the amount times the factor, or None for an unknown amount."""
     return None if amount is None else amount * factor
 
 
-def _missed_runs(batch: int | None, law: WorkLaw) -> tuple[str, ...]:
-    """Return what the training runs hold against that global batch, as an option's misses."""
+def missed_runs(batch: int | None, law: WorkLaw) -> tuple[str, ...]:
+    """Return the reason why the training runs rule out that global batch, as an option's misses. Empty if none.
+
+    It is UNREACHED if runs at that batch, or at a smaller one past all that arrived, failed to reach the target. It is
+    UNTRAINED if the batch lies outside the range of those that reached it.
+    """
     if batch is None:
         return ()
     if batch >= law.unreached_from:
@@ -227,17 +151,6 @@ def _missed_runs(batch: int | None, law: WorkLaw) -> tuple[str, ...]:
     if any(level.batch == batch and not level.reached for level in law.levels):
         return (UNREACHED,)
     return ()
-
-
-def _as_if_trained(option: Option) -> Option:
-    return dataclasses.replace(option, misses=tuple(miss for miss in option.misses if miss != UNTRAINED))
-
-
-def _how_to_train(batch: int, found: Convergence) -> TrainInStudy | TrainForTable:
-    """Return the advice on how to add a training run at that global batch to those that there are."""
-    if found.runs:  # Only a study has them.
-        return TrainInStudy(batch=batch, source=found.source)
-    return TrainForTable(batch=batch, source=found.source)
 
 
 def _half_widths(value: float, interval: Interval | None) -> tuple[float, float]:

@@ -62,6 +62,8 @@ class AskFor(Remark):
 
 @dataclass(frozen=True)
 class OnlyCount(Remark):
+    """Only one count has a figure, so its time is given and nothing is recommended."""
+
     best: Option
     device: str | None
     has_variants: bool
@@ -137,6 +139,8 @@ class NoNodeHours(Remark):
 
 @dataclass(frozen=True)
 class NotAhead(Remark):
+    """A variant is predicted to lead, but not clearly enough to outweigh that it was measured to be slower."""
+
     option: Option
     device: str | None
 
@@ -155,6 +159,8 @@ class NoneEfficient(Remark):
 
 @dataclass(frozen=True)
 class NoneFits(Remark):
+    """No count keeps the limits. It names the fastest and the cheapest, with what they miss."""
+
     largest_gpus: int | None
     fastest: Option
     cheapest: Option
@@ -189,3 +195,26 @@ def _device_hours(hours: float, device: str | None) -> str:
     """Return the amount as GPU-hours or, for CPU ranks, as rank-hours."""
     unit = "rank-hours" if device == "cpu" else "GPU-hours"
     return f"{rounded(hours)} {unit}"
+
+
+@dataclass(frozen=True)
+class StatedCaveat(Remark):
+    """A caveat on a plan's input, as it is printed beside the recommendation."""
+
+    caveat: Remark
+    label: str | None  # Its curve's, where there are several.
+    overturns: bool
+
+    def text(self) -> str:
+        text = "Caveat"
+        if self.label:
+            text += f" about “{self.label}”"
+        if self.overturns:
+            text += ", which could change the answer"
+        return f"{text}: {self.caveat.text()}"
+
+
+@dataclass(frozen=True)
+class Withheld(Remark):
+    def text(self) -> str:
+        return "No count is recommended until the caveat below is settled."

@@ -1,0 +1,77 @@
+"""A plan's parts of the report and the application: its sections, and the plot of its speedup to the target."""
+
+import functools
+import textwrap
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from scaling.analysis.forecast.options import MEASURED
+from scaling.analysis.forecast.predictions import Prediction
+from scaling.plan.planning import Plan
+from scaling.plan.text import advice_section, counts_section, request_section
+from scaling.report import plots
+from scaling.report.plan_parts import PlanParts, TargetParts
+from scaling.report.tables import ranks_name
+
+MAX_TITLE_LENGTH = 70
+
+
+def for_report(plan: Plan) -> PlanParts:
+    """Return the finished parts that the plan adds to the report and the application."""
+    target = None
+    if plan.convergence and plan.stops_paying:
+        verdict = plan.stops_paying.text()
+        if plan.variants:
+            verdict = f"With “{plan.label}”: {verdict}"
+        target = TargetParts(
+            convergence=plan.convergence,
+            verdict=verdict,
+            counts=counts_section(plan, narrow=True),
+            advice=advice_section(plan),
+            draw_chart=functools.partial(_target_chart, plan),
+        )
+    return PlanParts(needs=plan.needs, request=request_section(plan), target=target)
+
+
+def _target_chart(plan: Plan) -> Figure:
+    """Plot the speedup of throughput and the speedup to the target against the count, beside the ideal."""
+    counts = [count for count in plan.by_count() if count.speedup]
+    chart = Figure(figsize=(6.0, 3.9))
+    axes = chart.subplots()
+    largest = counts[-1].gpus
+    axes.plot(
+        [plan.baseline_gpus, largest], [1, largest / plan.baseline_gpus], color="black", linewidth=0.7, label="Ideal"
+    )
+    _draw_speedups(axes, counts, [count.speedup or 0.0 for count in counts], 0, "Speedup of throughput")
+    to_target = [count.speedup_to_target or 0.0 for count in counts]
+    _draw_speedups(axes, counts, to_target, 1, "Speedup to the target, with its interval")
+    for count in counts:
+        interval = count.speedup_to_target_interval
+        if interval:
+            ends = [count.gpus, count.gpus]
+            axes.plot(ends, interval, color=plots.COLOURS[1], linewidth=5, alpha=0.25, solid_capstyle="butt")
+    if any(count.basis not in MEASURED for count in counts):  # An empty line, for its entry in the legend.
+        axes.plot([], [], "o", color=plots.GREY, markerfacecolor="white", label="With a predicted throughput")
+
+    axes.set_yscale("log", base=2)
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    plots.count_axis(axes, [count.gpus for count in counts], logarithmic=True)
+    axes.set(xlabel=ranks_name(plan.device), ylabel="Speedup")
+    axes.set_title(textwrap.shorten(plan.label, MAX_TITLE_LENGTH), fontsize=10, loc="left")
+    axes.legend(loc="upper left")
+    return chart
+
+
+def _draw_speedups(
+    axes: Axes, counts: Sequence[Prediction], speedups: Sequence[float], style_index: int, label: str
+) -> None:
+    """Draw a line through the speedup at each count, with hollow markers at the counts that are predictions."""
+    colour = plots.COLOURS[style_index]
+    marker = plots.MARKERS[style_index]
+    axes.plot([count.gpus for count in counts], speedups, color=colour, marker=marker, label=label)
+    for count, speedup in zip(counts, speedups, strict=True):
+        if count.basis not in MEASURED:
+            axes.plot(count.gpus, speedup, marker, color=colour, markerfacecolor="white")

@@ -1,0 +1,111 @@
+"""The advice of a plan that goes by the time to a target: where more GPUs stop paying, and what to train next."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+
+from scaling.analysis.convergence.summary import Convergence
+from scaling.analysis.curves.summary import Curve
+from scaling.analysis.forecast.options import Needs, Option
+from scaling.analysis.forecast.predictions import Prediction
+from scaling.analysis.forecast.target import UNTRAINED, Target, missed_runs
+from scaling.analysis.remarks import OfSource, Remark
+from scaling.plan.choice import Recommendation, best_of
+from scaling.plan.target_notes import (
+    BaselineUntrained,
+    BeyondTheRuns,
+    MayDoBetter,
+    NoTimeToTarget,
+    OtherModel,
+    PayingUnknown,
+    StillPays,
+    StopsPaying,
+    TrainFirst,
+    TrainForTable,
+    TrainInStudy,
+    UntrainedBatch,
+    WorkAtBatch,
+)
+
+
+def where_it_stops(counts: Sequence[Prediction], device: str | None) -> Remark:
+    """Return the remark that names the count at which more GPUs stop paying.
+
+    That is the count with the least product of time and cost to the target. Past it, the cost rises faster than the
+    time falls. `counts` must hold only those whose global batch the training runs cover.
+    """
+    speedups = {count.gpus: count.speedup_to_target for count in counts if count.speedup_to_target}
+    if len(speedups) < 2:
+        return PayingUnknown()
+    # Time goes with 1 / speedup, and cost with gpus / speedup.
+    best_gpus = min(speedups, key=lambda gpus: gpus / speedups[gpus] ** 2)
+    best = next(count for count in counts if count.gpus == best_gpus)
+    larger = [gpus for gpus in speedups if gpus > best_gpus]
+    if not larger:
+        return StillPays(count=best, device=device)
+    fastest_gpus = max(larger, key=lambda gpus: speedups[gpus])
+    sooner = speedups[fastest_gpus] / speedups[best_gpus]
+    return StopsPaying(best, device, largest_gpus=max(larger), fastest_gpus=fastest_gpus, sooner=sooner)
+
+
+def with_what_to_train(
+    advice: Recommendation,
+    options: Sequence[Option],
+    counts: Mapping[str, Sequence[Prediction]],
+    target: Target,
+    needs: Needs,
+    device: str | None,
+) -> Recommendation:
+    """Return the advice with a global batch to train at, if the best count's batch lies outside the training runs.
+
+    Such a count is never recommended, since its work is only the fitted law's estimate. Where no other count fits, the
+    recommendation is withheld. `counts` are by the label of their variant.
+    """
+    by_law = best_of([_as_if_trained(option) for option in options], needs)
+    if by_law is None and all(UNTRAINED in option.misses for option in options):
+        by_law = options[0]  # That nothing fits rests on the law alone, too.
+    if by_law is None:
+        return advice
+    batch = next(count.global_batch_size for count in counts[by_law.label or ""] if count.gpus == by_law.gpus)
+    if batch is None or target.law.covers(batch):
+        return advice
+    smallest, largest = target.law.reached_range
+    untrained = UntrainedBatch(smallest=smallest, largest=largest, how=_how_to_train(batch, target.convergence))
+    gpus = by_law.gpus or 0
+    if advice.gpus is None:
+        return dataclasses.replace(advice, message=TrainFirst(gpus, device, untrained), withheld=True)
+    return dataclasses.replace(advice, message=MayDoBetter(advice.message, gpus, device, untrained))
+
+
+def target_notes(curve: Curve, counts: Sequence[Prediction], target: Target, needs: Needs) -> Iterator[Remark]:
+    """Yield the notes on the training runs, and on how the plan uses them."""
+    convergence = target.convergence
+    yield OfSource(source=convergence.source, note=convergence.message)
+    yield from (OfSource(source=convergence.source, note=note) for note in convergence.notes)
+    if convergence.model and curve.work and curve.work["model"] != convergence.model:
+        yield OtherModel(trained=convergence.model, timed=curve.work["model"])
+    outside = [
+        count for count in counts if count.speedup and UNTRAINED in missed_runs(count.global_batch_size, target.law)
+    ]
+    if outside:
+        smallest, largest = target.law.reached_range
+        yield BeyondTheRuns(smallest=smallest, largest=largest)
+    baseline = next(count for count in counts if count.gpus == curve.baseline_gpus)
+    if baseline in outside and baseline.global_batch_size:
+        how = _how_to_train(baseline.global_batch_size, convergence)
+        yield BaselineUntrained(how)
+    if needs.has_work and not needs.from_runs and needs.at_batch:
+        yield WorkAtBatch(batch=needs.at_batch)
+    elif not needs.has_work:
+        yield NoTimeToTarget(batch=needs.at_batch)
+
+
+def _as_if_trained(option: Option) -> Option:
+    """Return the option without the miss that its global batch lies outside those of the training runs."""
+    return dataclasses.replace(option, misses=tuple(miss for miss in option.misses if miss != UNTRAINED))
+
+
+def _how_to_train(batch: int, convergence: Convergence) -> TrainInStudy | TrainForTable:
+    """Return the advice on how to add a training run at that global batch to those that there are."""
+    if convergence.runs:  # Only a study has them.
+        return TrainInStudy(batch=batch, source=convergence.source)
+    return TrainForTable(batch=batch, source=convergence.source)

@@ -1,0 +1,28 @@
+"""The words for times and predictions that the report and `plan` share."""
+
+from scaling.analysis.forecast.options import Option
+from scaling.analysis.forecast.predictions import SelfTest
+from scaling.analysis.units import duration
+from scaling.record.spec import count_of
+from scaling.report.tables import UNKNOWN, span
+
+
+def wall_time(option: Option) -> str:
+    """Return the option's time to solution, which is a lower bound if it leaves anything out."""
+    if not option.wall_s:
+        return UNKNOWN
+    return f"at least {duration(option.wall_s)}" if option.leaves_out else duration(option.wall_s)
+
+
+def self_test_sentence(test: SelfTest, device: str | None) -> str:
+    """Return the sentence that compares a measured count's speedup with its prediction from the smaller counts."""
+    hidden = f"{count_of(test.gpus, device)} hidden"
+    if test.used_its_link:
+        hidden += ", but for their all-reduce"
+    sentence = (
+        f"Self-test: with {hidden}, the prediction is {test.predicted_speedup:.2f} ({span(test.speedup_interval)}) "
+        f"against {test.measured_speedup:.2f}, an error of {test.error:+.1%}."
+    )
+    if not test.held:
+        sentence += " The interval missed it, so trust the predictions less than it says."
+    return sentence
