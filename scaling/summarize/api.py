@@ -8,7 +8,6 @@ from typing import Any
 
 from scaling.analysis.curves.build import combine
 from scaling.analysis.curves.summary import Summary
-from scaling.analysis.forecast.planning import Plan
 from scaling.config.flags import table_options
 from scaling.console import tell, warn
 from scaling.errors import UsageError
@@ -24,7 +23,9 @@ from scaling.interface.sources import (
     read_source,
 )
 from scaling.paths import last_study
-from scaling.plan.inputs import plan_for, read_flags
+from scaling.plan.flags import read_flags
+from scaling.plan.inputs import plan_for
+from scaling.plan.reporting import for_report
 from scaling.record.store import Study
 from scaling.report.exports import point_rows
 from scaling.report.files import all_sections, write_summary
@@ -32,6 +33,7 @@ from scaling.report.mlflow.learning import convergence_run, learning_run
 from scaling.report.mlflow.runs import WantedRun, curve_run
 from scaling.report.mlflow.tracking import update_mlflow
 from scaling.report.mlflow.trials import tuning_runs
+from scaling.report.plan_parts import PlanParts
 from scaling.suites.views import suite_run, suite_section, write_suite
 
 
@@ -79,12 +81,12 @@ def as_it_stands(studies: Sequence[Path]) -> Result:
     return _result(combine([read_source(folder).summary for folder in studies]))
 
 
-def _requested(summary: Summary, folder: Path) -> Plan | None:
+def _requested(summary: Summary, folder: Path) -> PlanParts | None:
     """The last request, on today's figures."""
     if not summary.curves or not (path := folder / REQUEST_FILE).exists():
         return None
     try:
-        return plan_for(summary, read_flags(dict(json.loads(path.read_bytes()))))
+        return for_report(plan_for(summary, read_flags(dict(json.loads(path.read_bytes())))))
     except (UsageError, ValueError, TypeError) as error:
         warn(f"The report leaves out the request in {path}. Run scaling.plan again, or delete that file. {error}")
         return None
