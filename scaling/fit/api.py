@@ -14,9 +14,9 @@ from scaling.execution.cleanup import helper_folder
 from scaling.execution.submit import DEFAULT_GPUS_PER_NODE
 from scaling.fit.memory import read_memory
 from scaling.fit.rows import fit_of
-from scaling.fit.search import Keys
 from scaling.fit.sizing import sizes_of
 from scaling.fit.text import fit_sections
+from scaling.fit.way_to_fit import Keys
 from scaling.interface.calls import api_call
 from scaling.interface.results import Result
 from scaling.record.rules import check_device, overridden, with_batches

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from scaling.analysis.phrases import joined
 from scaling.analysis.remarks import Remark
 from scaling.analysis.units import size
-from scaling.fit.search import CONTEXT_BYTES, FRAGMENTATION, NCCL_BYTES, WayToFit
+from scaling.fit.way_to_fit import CONTEXT_BYTES, FRAGMENTATION, NCCL_BYTES, WayToFit
 from scaling.record.keys import as_typed_value
 from scaling.record.spec import count_of
 

@@ -15,7 +15,7 @@ from scaling.fit.notes import (
     SizedOnCpu,
     SmallestFit,
 )
-from scaling.fit.search import Resize, needed_bytes, way_to_fit
+from scaling.fit.way_to_fit import Resize, needed_bytes, way_to_fit
 from scaling.record.sizes import Size
 from scaling.record.spec import Spec
 from scaling.record.work import specified

@@ -36,12 +36,12 @@ from scaling.report.exports import worded
 from scaling.report.sections import as_markdown
 from scaling.tune import changes
 from scaling.tune import search as searching
-from scaling.tune.answer import outcome_of
 from scaling.tune.notes import NotStarted
+from scaling.tune.outcome import outcome_of
 from scaling.tune.summary import Tuned
 from scaling.tune.text import tune_sections
 from scaling.tune.trials import Trials, seen_batch
-from scaling.tune.tried import read_also
+from scaling.tune.try_flag import read_also
 
 DEFAULT_BUDGET_S = 1200.0
 JOB_SLACK = 1.25  # of the budget, which a job's time limit must cover

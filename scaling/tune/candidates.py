@@ -9,7 +9,7 @@ from scaling.analysis.findings.remedies import remedies
 from scaling.record.result import message_sizes
 from scaling.record.spec import SPEECH_FACTORIES, WITH_FSDP, Spec
 from scaling.record.store import Run
-from scaling.tune.growth import Growth, Work
+from scaling.tune.larger_batches import Growth, Work
 from scaling.tune.search import Candidate
 
 WORTH_TRYING = 0.04  # of the step

@@ -8,7 +8,7 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from scipy.special import stdtrit
 
@@ -16,6 +16,7 @@ from scaling.analysis.curves.intervals import LEVEL, typical
 from scaling.analysis.curves.summary import Interval
 
 Changes = Mapping[str, Any]
+Kind = Literal["same", "order", "batch", "numerics", "yours"]
 
 WORTH = 1.03  # the least gain for which a change is kept
 CLEAR = 1.15  # a smaller one is measured again, until it stands out from the noise
@@ -28,7 +29,7 @@ SMALL_GAIN = 1.25  # which takes the most pairs to prove
 class Candidate(NamedTuple):
     key: str
     value: Any
-    kind: str  # "same", "order", "batch", "numerics" or "yours"
+    kind: Kind  # "same", "order", "batch", "numerics" or "yours"
     wait: float = 0.0  # the share of the step in the wait that it may mend
 
     @property

@@ -9,7 +9,7 @@ from scaling.record.spec import SCRIPT, ModelSpec
 from scaling.record.store import load_runs
 from scaling.tune.candidates import candidates
 from scaling.tune.early_stop import Pace
-from scaling.tune.growth import Growth
+from scaling.tune.larger_batches import Growth
 from scaling.tune.search import Candidate, tune
 from tests.support import SPEC, add_launch
 

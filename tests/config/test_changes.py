@@ -14,7 +14,7 @@ from scaling.config.request import command_line, read_requests
 from scaling.errors import UsageError
 from scaling.record.quoting import hydra_string
 from scaling.tune.changes import ARGUMENT, as_experiment, as_overrides, changed
-from scaling.tune.tried import read_also
+from scaling.tune.try_flag import read_also
 
 
 def config(*words):

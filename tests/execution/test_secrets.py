@@ -21,7 +21,7 @@ from scaling.record.secret_patterns import hide_secrets
 from scaling.record.secrets import forgotten_afterwards, reveal_secrets
 from scaling.record.work import setting_of
 from scaling.tune import changes
-from scaling.tune.tried import read_also
+from scaling.tune.try_flag import read_also
 from tests.support import FACTORIES, REPOSITORY, cli, statuses
 
 PLANTED = {name: f"planted-{name}-7731" for name in ("flag", "word", "url", "variable", "unnamed", "setup", "store")}

@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_in
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from scaling.rank.first_batches import Recorder
-from scaling.tune.effects import Samples, compare_batches
+from scaling.tune.verdicts import Samples, compare_batches
 
 SAMPLES = 24
 
