@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from scaling.analysis.phrases import joined
 from scaling.analysis.remarks import Remark
 from scaling.analysis.units import size
-from scaling.fit.way_to_fit import CONTEXT_BYTES, FRAGMENTATION, NCCL_BYTES, WayToFit
+from scaling.fit.memory import CONTEXT_BYTES, FRAGMENTATION, GIB, NCCL_BYTES
+from scaling.fit.way_to_fit import WayToFit
 from scaling.record.keys import as_typed_value
 from scaling.record.spec import count_of
 
 
 @dataclass(frozen=True)
 class SmallestFit(Remark):
+    """The fewest GPUs on which a row fits, with the labels of the rows that fit there."""
+
     memory_bytes: int
     gpus: int
     device: str | None
@@ -20,8 +23,8 @@ class SmallestFit(Remark):
 
     def text(self) -> str:
         return (
-            f"The smallest count that fits in {_memory(self.memory_bytes)} is {count_of(self.gpus, self.device)}, with "
-            f"{joined(self.labels, ' or ')}."
+            f"The smallest count that fits in {_both_units(self.memory_bytes)} is "
+            f"{count_of(self.gpus, self.device)}, with {joined(self.labels, ' or ')}."
         )
 
 
@@ -38,7 +41,7 @@ class NothingFits(Remark):
 
     def text(self) -> str:
         text = (
-            f"Nothing fits in {_memory(self.memory_bytes)}. The least is {size(self.needed_bytes)}, on "
+            f"Nothing fits in {_both_units(self.memory_bytes)}. The least is {size(self.needed_bytes)}, on "
             f"{count_of(self.gpus, self.device)} with {self.label}."
         )
         if self.way and self.way.keys:
@@ -49,12 +52,16 @@ class NothingFits(Remark):
 
 @dataclass(frozen=True)
 class NoMemoryGiven(Remark):
+    """There is no verdict, since --memory was not given."""
+
     def text(self) -> str:
         return "Give one device's memory, as with --memory 80GB, to see what fits."
 
 
 @dataclass(frozen=True)
 class Allowance(Remark):
+    """What is added to the tensors' peak to give the memory that is needed."""
+
     device: str
 
     def text(self) -> str:
@@ -68,6 +75,8 @@ class Allowance(Remark):
 
 @dataclass(frozen=True)
 class SizedOnCpu(Remark):
+    """The sizes are for a GPU, and were computed without one."""
+
     recurrent: bool
 
     def text(self) -> str:
@@ -79,24 +88,31 @@ class SizedOnCpu(Remark):
 
 @dataclass(frozen=True)
 class ShapesVary(Remark):
+    """The model's first batches had different shapes."""
+
     def text(self) -> str:
         return "the shapes depend on the data: the largest of the first batches was sized, and a larger one needs more"
 
 
 @dataclass(frozen=True)
 class ReadsValues(Remark):
+    """The model read values from its fake tensors, and was given made-up ones."""
+
     def text(self) -> str:
         return "the model reads values from its tensors, and may take another path on real ones"
 
 
 @dataclass(frozen=True)
 class NodesAssumed(Remark):
+    """The size under a strategy that shards within nodes depends on the GPUs in a node."""
+
+    strategy: str
     per_node: int
 
     def text(self) -> str:
-        return f"hsdp was sized for nodes of {self.per_node}: give another size with cluster.gpus_per_node"
+        return f"{self.strategy} was sized for nodes of {self.per_node}: give another size with cluster.gpus_per_node"
 
 
-def _memory(memory_bytes: int) -> str:
+def _both_units(memory_bytes: int) -> str:
     """Return a device's memory in binary and in decimal units, as in "80 GiB (85.9 GB)"."""
-    return f"{memory_bytes / 2**30:.4g} GiB ({size(memory_bytes)})"
+    return f"{memory_bytes / GIB:.4g} GiB ({size(memory_bytes)})"

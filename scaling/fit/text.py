@@ -1,4 +1,4 @@
-"""A fit as text."""
+"""The result of `fit` as text: a table of the rows, the notes, and the verdict."""
 
 from scaling.analysis.remarks import texts_of
 from scaling.analysis.units import size
@@ -6,28 +6,39 @@ from scaling.fit.rows import Fit, FitRow
 from scaling.report.sections import Section
 from scaling.report.tables import UNKNOWN, known_columns, ranks_name
 
+FITS_WORDS = {True: "yes", False: "no", None: UNKNOWN}
+
 
 def fit_sections(fit: Fit) -> list[Section]:
-    sizes = {"State": "state_bytes", "Activations": "activation_bytes", "Peak": "peak_bytes", "Needed": "needed_bytes"}
-    parameters = [_parameters(row) for row in fit.rows]
-    is_one_model = len(set(parameters)) == 1
+    """Return the table of each row's memory with its notes, and then the verdict.
+
+    The number of parameters stands above the table if all rows have the same, and otherwise in a column.
+    """
+    rows = fit.rows
+    precisions = dict.fromkeys(row.precision for row in rows)  # Each once, in order.
+    description = f"in {' or '.join(precisions)}"
+    parameters = [_parameter_count(row) for row in rows]
+    if len(set(parameters)) == 1:
+        description = f"{_parameter_count(rows[0], suffix=' parameters')}, {description}"
+        parameters = [UNKNOWN] * len(rows)  # The table leaves out a column in which nothing is known.
     columns = {
-        "Strategy": [row.label for row in fit.rows],
-        "Parameters": [UNKNOWN] * len(fit.rows) if is_one_model else parameters,
-        ranks_name(fit.device): [str(row.gpus) for row in fit.rows],
-        "Batch": [str(row.batch_size) for row in fit.rows],
-        **{title: [size(getattr(row, name)) for row in fit.rows] for title, name in sizes.items()},
-        "Fits": [{True: "yes", False: "no", None: UNKNOWN}[row.fits] for row in fit.rows],
+        "Strategy": [row.label for row in rows],
+        "Parameters": parameters,
+        ranks_name(fit.device): [str(row.gpus) for row in rows],
+        "Batch": [str(row.batch_size) for row in rows],
+        "State": [size(row.state_bytes) for row in rows],
+        "Activations": [size(row.activation_bytes) for row in rows],
+        "Peak": [size(row.peak_bytes) for row in rows],
+        "Needed": [size(row.needed_bytes) for row in rows],
+        "Fits": [FITS_WORDS[row.fits] for row in rows],
     }
-    about = f"in {' or '.join(dict.fromkeys(row.precision for row in fit.rows))}"
-    if is_one_model:
-        about = f"{_parameters(fit.rows[0], ' parameters')}, {about}"
     table = known_columns(columns, 1)
-    return [Section(fit.model, about, [table], notes=texts_of(fit.notes)), Section(fit.message.text())]
+    return [Section(fit.model, description, [table], notes=texts_of(fit.notes)), Section(fit.message.text())]
 
 
-def _parameters(row: FitRow, noun: str = "") -> str:
-    text = f"{row.total_parameters:,}{noun}"
+def _parameter_count(row: FitRow, suffix: str = "") -> str:
+    """Return the number of all parameters and then `suffix`, with the trainable ones in brackets if some are frozen."""
+    text = f"{row.total_parameters:,}{suffix}"
     if row.parameters < row.total_parameters:
         text += f" ({row.parameters:,} trainable)"
     return text

@@ -1,47 +1,52 @@
-"""The memory that a rank needs beyond its tensors, and the search for a change that makes it fit."""
+"""The search for keys with which a model fits, when it does not fit as it is.
+
+Each `_propose_*` function takes a spec, its size and the device's memory in bytes. It returns keys that may save
+memory, or None. Its arithmetic is only a guess: no keys are named to the user unless they were sized and fit.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from scaling.errors import UsageError
+from scaling.fit.memory import needed_bytes
 from scaling.record.sizes import Size
-from scaling.record.spec import WITH_FSDP, Spec
+from scaling.record.spec import Spec
+from scaling.record.strategies import FULLY_SHARDED, KeyFamily, Sharding
 
-CONTEXT_BYTES = 1_000_000_000
-NCCL_BYTES = 1_500_000_000
-FRAGMENTATION = 0.1
 MIN_SAVING = 0.03  # of the peak, for a change to be worth making
 MAX_GPUS = 4096
+BYTES_IN_16_BITS = 2
 
 Keys = dict[str, Any]  # values by dotted name
-Resize = Callable[[Spec, Keys], tuple[Spec, Size]]  # raises UsageError for keys that the spec or its model refuses
+# Returns the spec with the keys changed, and its size. It raises UsageError if the spec or its model refuses them.
+Resize = Callable[[Spec, Keys], tuple[Spec, Size]]
 
 
 @dataclass(frozen=True)
 class WayToFit:
+    """Keys with which the model fits, and the memory that a rank then needs."""
+
     keys: Keys  # to be given together
     needed_bytes: int
 
 
-def needed_bytes(peak_bytes: float, device: str, gpus: int) -> int:
-    """Return the peak with the allowances for fragmentation, the CUDA context and NCCL."""
-    needed = round(peak_bytes * (1 + FRAGMENTATION))
-    if device == "cuda":
-        needed += CONTEXT_BYTES
-        if gpus > 1:
-            needed += NCCL_BYTES
-    return needed
-
-
 def way_to_fit(spec: Spec, size: Size, memory: int, resize: Resize) -> WayToFit | None:
-    """Return keys with which the model was sized and fits, or None if no such keys were found.
+    """Return keys with which the model was sized and fits in `memory` bytes, or None if no such keys were found.
 
     Each change is sized on top of those before it, and kept only if it saves memory. More GPUs come last, unless the
-    state alone is too large.
+    state (the weights, the gradients and the optimizer's state) alone is too large.
     """
     keys: Keys = {}
-    for propose in (_shard_large_state, _reshard, _checkpoint, _smaller_batch, _cast_weights, _shard):
+    proposers = (
+        _propose_sharding_large_state,
+        _propose_resharding,
+        _propose_checkpointing,
+        _propose_smaller_batch,
+        _propose_casting_weights,
+        _propose_sharding,
+    )
+    for propose in proposers:
         while change := propose(spec, size, memory):
             try:
                 new_spec, new_size = resize(spec, change)
@@ -59,46 +64,61 @@ def way_to_fit(spec: Spec, size: Size, memory: int, resize: Resize) -> WayToFit 
 
 
 def _on_fewer_gpus(way: WayToFit, spec: Spec, size: Size, memory: int, resize: Resize) -> WayToFit:
-    """Return the way on half of its GPUs if it still fits there, since they were chosen before the other changes."""
+    """Return `way` with half of its GPUs if the model still fits on those, and otherwise `way` as it is.
+
+    The GPUs may have been chosen before other changes saved memory. `spec` and `size` are those under the way's keys.
+    """
+    if "gpus" not in way.keys:  # The count is the user's own.
+        return way
     gpus = spec.gpus // 2
-    if "gpus" not in way.keys or needed_bytes(size.peak_bytes + size.state_bytes, spec.device, gpus) > memory:
+    estimated_peak_bytes = size.peak_bytes + size.state_bytes  # Each rank's share of the state would double.
+    if needed_bytes(estimated_peak_bytes, spec.device, gpus) > memory:
         return way
     try:
-        _, smaller = resize(spec, {"gpus": gpus})
+        _, size_on_fewer = resize(spec, {"gpus": gpus})
     except UsageError:
         return way
-    needed = needed_bytes(smaller.peak_bytes, spec.device, gpus)
+    needed = needed_bytes(size_on_fewer.peak_bytes, spec.device, gpus)
     if needed > memory:
         return way
     return WayToFit(way.keys | {"gpus": gpus}, needed)
 
 
-def _shard_large_state(spec: Spec, size: Size, memory: int) -> Keys | None:
-    """Shard a state that does not fit even alone, far enough to leave half of the memory to the rest."""
+def _propose_sharding_large_state(spec: Spec, size: Size, memory: int) -> Keys | None:
+    """Return keys that shard the weights, gradients and optimizer state, if those alone do not fit in `memory` bytes.
+
+    They leave room for the rest of the peak, but for no more than half of the memory: later changes shrink that rest.
+    """
     if needed_bytes(size.state_bytes, spec.device, spec.gpus) <= memory:
         return None
-    return _sharding(spec, size, memory, beside_bytes=min(size.peak_bytes - size.state_bytes, memory / 2))
+    other_bytes = min(size.peak_bytes - size.state_bytes, memory / 2)
+    return _keys_to_shard(spec, size, memory, other_bytes)
 
 
-def _shard(spec: Spec, size: Size, memory: int) -> Keys | None:
-    beside_bytes = size.peak_bytes - size.state_bytes
-    if spec.training.strategy not in WITH_FSDP:  # Under FSDP, autocast keeps no 16-bit copy of the whole model.
-        beside_bytes = max(0, beside_bytes - 2 * size.total_parameters)
-    return _sharding(spec, size, memory, beside_bytes)
+def _propose_sharding(spec: Spec, size: Size, memory: int) -> Keys | None:
+    """Return keys that shard the model over enough GPUs for all of its peak to fit in `memory` bytes, or None."""
+    other_bytes = size.peak_bytes - size.state_bytes
+    if not spec.training.traits.shards_weights:  # Sharding also does away with autocast's 16-bit copy of the model.
+        other_bytes = max(0, other_bytes - BYTES_IN_16_BITS * size.total_parameters)
+    return _keys_to_shard(spec, size, memory, other_bytes)
 
 
-def _sharding(spec: Spec, size: Size, memory: int, beside_bytes: float) -> Keys | None:
-    """Return the keys for FSDP on the fewest GPUs whose share of the state should fit beside those bytes."""
-    strategy = spec.training.strategy
+def _keys_to_shard(spec: Spec, size: Size, memory: int, other_bytes: float) -> Keys | None:
+    """Return the keys for full sharding, doubling the GPUs until a rank's share of the state should fit in `memory`.
+
+    `other_bytes` is what a rank holds beside that share. Return None if MAX_GPUS are not enough.
+    """
+    traits = spec.training.traits
     keys: Keys = {}
-    if strategy == "fsdp":
-        whole_bytes = size.state_bytes * spec.gpus
+    if traits.weights is Sharding.ALL:
+        shards = spec.gpus
         gpus = 2 * spec.gpus
     else:
-        keys["strategy"] = "fsdp"
-        whole_bytes = size.state_bytes * (spec.layout[0] if strategy == "hsdp" else 1)
+        keys["strategy"] = FULLY_SHARDED.name
+        shards = spec.layout[0] if traits.shards_within_nodes else 1
         gpus = max(2, spec.gpus)
-    while needed_bytes(whole_bytes / gpus + beside_bytes, spec.device, gpus) > memory and gpus <= MAX_GPUS:
+    whole_state_bytes = size.state_bytes * shards
+    while gpus <= MAX_GPUS and needed_bytes(whole_state_bytes / gpus + other_bytes, spec.device, gpus) > memory:
         gpus *= 2
     if gpus > MAX_GPUS:
         return None
@@ -107,22 +127,27 @@ def _sharding(spec: Spec, size: Size, memory: int, beside_bytes: float) -> Keys 
     return keys
 
 
-def _reshard(spec: Spec, size: Size, memory: int) -> Keys | None:
+def _propose_resharding(spec: Spec, size: Size, memory: int) -> Keys | None:
+    """Return the key that makes FSDP free its gathered weights after the forward pass, unless it does so already."""
     if spec.training.fsdp.reshard_after_forward:
         return None
     return {"fsdp.reshard_after_forward": True}
 
 
-def _checkpoint(spec: Spec, size: Size, memory: int) -> Keys | None:
-    if spec.training.activation_checkpointing or not _has_activations(size):
+def _propose_checkpointing(spec: Spec, size: Size, memory: int) -> Keys | None:
+    """Return the key for activation checkpointing, unless it is on already or has too little to save."""
+    if spec.training.activation_checkpointing or not _activations_matter(size):
         return None
     return {"activation_checkpointing": True}
 
 
-def _smaller_batch(spec: Spec, size: Size, memory: int) -> Keys | None:
-    """Halve the batch until it should fit, if all but the state shrinks with it."""
+def _propose_smaller_batch(spec: Spec, size: Size, memory: int) -> Keys | None:
+    """Return a `batch_size` that is halved until it should fit in `memory` bytes, or None if that would not help.
+
+    It assumes that all of the peak but the weights, gradients and optimizer state shrinks with the batch.
+    """
     batch = spec.training.micro_batch
-    if batch == 1 or not _has_activations(size):
+    if batch == 1 or not _activations_matter(size):
         return None
     bytes_per_sample = (size.peak_bytes - size.state_bytes) / batch
     batch //= 2
@@ -131,15 +156,17 @@ def _smaller_batch(spec: Spec, size: Size, memory: int) -> Keys | None:
     return {"batch_size": batch}
 
 
-def _cast_weights(spec: Spec, size: Size, memory: int) -> Keys | None:
-    """Spare each rank autocast's copy of the frozen weights."""
+def _propose_casting_weights(spec: Spec, size: Size, memory: int) -> Keys | None:
+    """Return the key that makes FSDP gather weights in 16 bits, if that spares autocast's copy of frozen weights."""
     training = spec.training
-    if training.strategy not in WITH_FSDP or training.fsdp.cast_weights or size.precision not in ("bf16", "fp16"):
-        return None
-    if size.parameters == size.total_parameters:
-        return None
-    return {"fsdp.cast_weights": True}
+    can_switch_on = training.traits.heeds(KeyFamily.FSDP) and not training.fsdp.cast_weights
+    has_frozen_weights = size.parameters != size.total_parameters
+    copies_frozen_weights = has_frozen_weights and size.precision in ("bf16", "fp16")
+    if can_switch_on and copies_frozen_weights:
+        return {"fsdp.cast_weights": True}
+    return None
 
 
-def _has_activations(size: Size) -> bool:
+def _activations_matter(size: Size) -> bool:
+    """Return whether the activations are a large enough share of the peak to be worth reducing."""
     return size.activation_bytes > MIN_SAVING * size.peak_bytes

@@ -1,4 +1,4 @@
-"""`tune`: a search here, or in one submitted job."""
+"""The function behind `tune`: it runs a search on the machines at hand, or submits the whole of it as one job."""
 
 import dataclasses
 import functools
@@ -19,7 +19,7 @@ from scaling.console import say, tell
 from scaling.dispatch.destination import choose_destination
 from scaling.dispatch.reporting import report_on
 from scaling.dispatch.submission import Submission
-from scaling.errors import LaunchError, UsageError
+from scaling.errors import LaunchError, UsageError, suggest
 from scaling.execution.guarding import say_what_was_discarded
 from scaling.execution.launcher import open_launcher
 from scaling.execution.place import Place
@@ -29,22 +29,23 @@ from scaling.interface.results import Result
 from scaling.interface.sources import Location, path_of
 from scaling.plan.inputs import read_target
 from scaling.record.code import code_hash, source_files
+from scaling.record.durations import HOUR_S, MINUTE_S
 from scaling.record.searches import Search, load_searches, save_search
 from scaling.record.serial import digest, write_atomically
 from scaling.record.spec import Spec, Trial
 from scaling.report.exports import worded
 from scaling.report.sections import as_markdown
-from scaling.tune import changes
-from scaling.tune import search as searching
+from scaling.tune.changes import without_count
 from scaling.tune.notes import NotStarted
-from scaling.tune.outcome import outcome_of
-from scaling.tune.summary import Tuned
+from scaling.tune.outcome import SearchOutcome, conclude
+from scaling.tune.run_facts import seen_batch
+from scaling.tune.search import OPTIONAL_KINDS, find_winner
 from scaling.tune.text import tune_sections
-from scaling.tune.trials import Trials, seen_batch
+from scaling.tune.trials import Trials
 from scaling.tune.try_flag import read_also
 
 DEFAULT_BUDGET_S = 1200.0
-JOB_SLACK = 1.25  # of the budget, which a job's time limit must cover
+JOB_SLACK = 1.25  # A job's time limit must be this many times the budget, which one launch may overrun.
 TO_RESUME = "The trials are kept: run the same command to go on."
 
 
@@ -57,22 +58,27 @@ def tune(
     also: Iterable[str] | Mapping[str, Any] | None = None,
     convergence: Location | None = None,
 ) -> Result:
-    """Try remedies at the largest count, and prove the gain. `also` is the flag --try."""
+    """Search for faster settings at the largest count of GPUs, and prove the gain on fresh launches.
+
+    `budget` is the wall time for all of it, as in "20min". `allow` names the kinds of change that may alter the
+    mathematics: "batch" and "numerics". `also` is the flag --try, and gives values of your own. With `convergence`, a
+    study or a table, settings are judged by their time to its target.
+    """
     start = time.time()
     words = words_in(overrides)
     request = _read_single_request(words)
     asked = Search(
         id=uuid.uuid4().hex[:8],
-        key="",
+        key="",  # It is set once the launch has been planned.
         started_unix_s=start,
         words=shown_words(words),
         budget_s=read_flag("budget", budget, read_duration) or DEFAULT_BUDGET_S,
-        allowed=read_flag("allow", allow, changes.read_kinds) or [],
-        also=read_also(also, request.spec.origin.config),
+        allowed=read_flag("allow", allow, _read_kinds) or [],
+        also=read_also(also, request.spec.requested.as_config()),
         convergence=str(path_of(convergence).absolute()) if convergence else None,
     )
     if asked.convergence:
-        read_target(Path(asked.convergence))
+        read_target(Path(asked.convergence))  # This refuses a bad one before anything is launched or submitted.
     destination = choose_destination([request], "search")
     place = destination.place
     if destination.queue:
@@ -81,45 +87,53 @@ def tune(
     plan = _plan(request, functools.partial(shape_in, place))
     original, search = _open_search(plan, asked, request)
     if request.dry_run:
-        return _result(Tuned(message=NotStarted()))
+        return _result(SearchOutcome(message=NotStarted()))
     return search_in(place, search, original, plan.folder, start)
 
 
 def search_in(place: Place, search: Search, original: Spec, folder: Path, start_unix_s: float) -> Result:
     """Run a search on the machines at hand, store its outcome in the study `folder`, and return it."""
     law = read_target(Path(search.convergence)).law if search.convergence else None
-    say(f"Tuning {original.title}, for at most {search.budget_s / 60:.3g} min.")
+    say(f"Tuning {original.title}, for at most {search.budget_s / MINUTE_S:.3g} min.")
     with open_launcher(folder, place, TO_RESUME) as launcher:
-        trials = Trials(search, original, launcher, law)
-        trials.other_s = time.time() - start_unix_s
-        found = searching.tune(trials)
+        trials = Trials(search, original, launcher, law, start_unix_s)
+        winner = find_winner(trials)
     say_what_was_discarded(trials.runs)
-    if found is None:
+    if winner is None:
         failed = trials.runs[-1]
         save_search(folder, dataclasses.replace(search, outcome={"failed": failed.result.reason}))
         raise LaunchError(
             f"The original must run before it can be tuned: {failed.result.reason} Log: {failed.files.log}"
         )
-    if law and found.gain and found.changes:
-        winner_batch = seen_batch(trials.of(found.values)[0])
-        work_ratio = law.ratio(winner_batch, seen_batch(trials.first))
-        found.gain_ci = with_work_uncertainty(found.gain, found.gain_ci, work_ratio)
-    tuned = outcome_of(found, trials, search, original, folder)
-    save_search(folder, dataclasses.replace(search, outcome=worded(tuned)))
-    write_atomically(folder / "tuning" / f"{search.id}.md", as_markdown(tune_sections(worded(tuned))))
-    if original.origin.config["mlflow"]["enabled"]:
+    if law and winner.gain and winner.kept:  # The law's own uncertainty widens the gain's interval.
+        winner_batch = seen_batch(trials.runs_of(winner.changes)[0])
+        work_ratio = law.ratio(winner_batch, seen_batch(trials.baseline))
+        winner.gain_ci = with_work_uncertainty(winner.gain, winner.gain_ci, work_ratio)
+    outcome = conclude(winner, trials, search, original, folder)
+    save_search(folder, dataclasses.replace(search, outcome=worded(outcome)))
+    write_atomically(folder / "tuning" / f"{search.id}.md", as_markdown(tune_sections(worded(outcome))))
+    if original.requested.mlflow:
         report_on(folder, None, mlflow=True)
-    return _result(tuned)
+    return _result(outcome)
+
+
+def _read_kinds(text: str) -> list[str]:
+    """Return the kinds of change that a text such as "batch,numerics" names. Raise UsageError for an unknown one."""
+    kinds = sorted({word.strip() for word in text.split(",") if word.strip()})
+    for kind in kinds:
+        if kind not in OPTIONAL_KINDS:
+            raise UsageError(f"{kind!r:.40} is no kind of change. {suggest(kind, OPTIONAL_KINDS)}")
+    return kinds
 
 
 def _read_single_request(words: Sequence[str]) -> Request:
     """Return the request to tune, at its largest count. Raise UsageError unless the overrides give one setting."""
     requests = read_requests(words, "tune")
-    settings = {digest(request.spec.origin.config | {"gpus": 0}) for request in requests}  # whatever their counts
+    settings = {digest(without_count(request.spec.requested.as_config())) for request in requests}
     if len(settings) != 1:
         raise UsageError("scaling.tune starts from one setting. For values of your own, use --try NAME=A,B.")
     request = max(requests, key=lambda request: request.gpus or [])
-    if request.spec.says("batch_size", "max") or request.spec.origin.config.get("suite"):
+    if request.spec.requested.largest_batch or request.spec.requested.is_suite:
         raise UsageError("scaling.tune needs one model, and a number for batch_size. --allow batch tries larger ones.")
     request.check()
     return request
@@ -134,9 +148,9 @@ def _plan(request: Request, shape_of: Callable[[Request], Shape]) -> StudyPlan:
 def _open_search(plan: StudyPlan, asked: Search, request: Request) -> tuple[Spec, Search]:
     """Store the search in its study, and return the launch that it starts from and the search as stored.
 
-    It takes the id of the same command's last search, and so its trials, if that one is to be resumed.
+    If the last search of the same command and code is to be resumed, this one takes its id, and so its trials.
     """
-    original = plan.drafts[-1]
+    original = plan.drafts[-1]  # It has the largest count.
     code = code_hash(original.model, source_files(original.model))
     key = digest([original.origin.setting, original.layout, asked.allowed, asked.also, asked.convergence, code])
     search = dataclasses.replace(asked, key=key)
@@ -159,19 +173,19 @@ def _is_resumable(search: Search, *, resume: bool) -> bool:
 def _submit(request: Request, asked: Search, queue: Queue, login_node: Place) -> Result:
     """Submit the search as one job. Under cluster.wait, follow the job and return the search's result."""
     site = request.cluster.site
-    if site.time_limit_h * 3600 < JOB_SLACK * asked.budget_s:
+    if site.time_limit_h * HOUR_S < JOB_SLACK * asked.budget_s:
         raise UsageError(f"cluster.time={site.time} leaves no room for the budget. Make it a quarter longer than that.")
     submission = Submission(queue, login_node, request)
     plan = _plan(request, submission.shape_of)
     submission.preview(plan.folder, [plan.drafts[-1:]])
     original, search = _open_search(plan, asked, request)
     if request.dry_run:
-        return _result(Tuned(message=NotStarted()))
+        return _result(SearchOutcome(message=NotStarted()))
     submission.submit({plan.folder: [[original]]})
     (job,) = submission.jobs[plan.folder]
     if not request.cluster.wait:
         tell(f"The result will be at the end of that log, and in {plan.folder / 'tuning' / search.id}.md")
-        return _result(Tuned(message=NotStarted(job=job.slurm_id)))
+        return _result(SearchOutcome(message=NotStarted(job=job.slurm_id)))
     submission.follow(plan.folder)
     ended = next(stored for stored in load_searches(plan.folder) if stored.id == search.id)
     if "message" not in ended.outcome:
@@ -181,5 +195,6 @@ def _submit(request: Request, asked: Search, queue: Queue, login_node: Place) ->
     return Result(ended.outcome, tune_sections(ended.outcome), ended.outcome["trials"])
 
 
-def _result(tuned: Tuned) -> Result:
-    return Result(tuned, tune_sections(worded(tuned)), worded(tuned.trials))
+def _result(outcome: SearchOutcome) -> Result:
+    """Return the outcome as the API's result, which has its fields, its text, and a row for each trial."""
+    return Result(outcome, tune_sections(worded(outcome)), worded(outcome.trials))

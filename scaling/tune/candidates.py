@@ -1,4 +1,8 @@
-"""What a launch's diagnosis suggests trying: the remedies for its largest share first."""
+"""The changes that a launch's diagnosis suggests trying. There is a function for each part of a step.
+
+A function may yield a candidate that does not apply: `candidates` drops those that the config would refuse, and those
+that change nothing. Within a function, the order is the order of the trials.
+"""
 
 import math
 from collections.abc import Iterator
@@ -7,136 +11,251 @@ from scaling.analysis.curves.breakdown import Breakdown, breakdown
 from scaling.analysis.curves.figures import launch_figures, samples_per_s
 from scaling.analysis.findings.remedies import remedies
 from scaling.record.result import message_sizes
-from scaling.record.spec import SPEECH_FACTORIES, WITH_FSDP, Spec
+from scaling.record.spec import DS2_FACTORY, SPEECH_FACTORIES, Spec
 from scaling.record.store import Run
-from scaling.tune.larger_batches import Growth, Work
+from scaling.record.strategies import DEFAULT_STRATEGY, SHARDED_OPTIMIZER, KeyFamily
+from scaling.tune.larger_batches import LargerBatches, WorkToTarget
+from scaling.tune.run_facts import step_shares
 from scaling.tune.search import Candidate
 
-WORTH_TRYING = 0.04  # of the step
-UNCOVERED = 0.1  # of the step, which one wait lost and the other gained
-MOST_WORKERS = 32  # on each rank
-MUCH_PADDING = 0.08
+# The share of the step from which a cost is worth a trial.
+MIN_WAIT_SHARE = 0.04
+MIN_SHARE_FOR_POWERSGD = 2 * MIN_WAIT_SHARE  # of communication. PowerSGD adds compute of its own
+MIN_OPTIMIZER_SHARE = 4 * MIN_WAIT_SHARE
+MIN_COMPUTE_SHARE = 1 / 3
+
+# One wait has uncovered another if this share of the step went from the one to the other.
+MIN_TRADED_SHARE = 0.1
+MIN_RATE_AFTER_TRADE = 0.9  # relative to the rate before
+
+MAX_WORKERS = 32  # on each rank
+WORKER_HEADROOM = 1.1  # over the number of workers that would just keep up
+BUCKET_FACTOR = 4  # by which a trial changes the size of DDP's buckets, or the number of duration buckets
+MIN_BUCKET_MB = 0.01
+MAX_DURATION_BUCKETS = 64
+MIN_PADDING_SHARE = 0.08  # of the audio, from which more duration buckets are worth a trial
 
 
-def step_shares(run: Run) -> dict[str, float]:
-    return found.shares() if (found := breakdown(run)) else {}
+def candidates(run: Run, original: Spec, work_to_target: WorkToTarget | None = None) -> list[Candidate]:
+    """Return the changes that are worth trying on top of the setting of `run`, the most promising first.
 
-
-def candidates(run: Run, original: Spec, work: Work | None = None) -> list[Candidate]:
-    """Those that the config takes and that change something. Waiting is the surer loss, so it comes first."""
-    if not (step := breakdown(run)):
+    The remedies for waits come first, since waiting is the surer loss, and those for the largest wait before the
+    others. `original` is the setting from which the search started.
+    """
+    step = breakdown(run)
+    if not step:
         return []
-    shares, found, growth = step.shares(), list[Candidate](), Growth(run.spec, original, work)
-    waits = {
-        "input": _feeding(run, step, original),
-        "communication": _sending(run, step, growth),
-        "straggler": _crowding(run, step, original),
+    shares = step.shares()
+    larger_batches = LargerBatches(run.spec, original, work_to_target)
+    by_wait = {  # Generators, so that each runs only if its wait is large enough.
+        "input": _for_input(run, step, original),
+        "communication": _for_communication(run, step, larger_batches),
+        "straggler": _for_contended_cores(run, step, original),
     }
-    for part in sorted(waits, key=lambda part: -shares.get(part, 0.0)):
-        if shares.get(part, 0.0) >= WORTH_TRYING:
-            found += (one._replace(wait=shares[part]) for one in waits[part])
-    found += _computing(run, step, original, growth) if shares.get("compute", 1.0) > 1 / 3 else ()
-    return [one for one in found if _works(run, one)]
-
-
-def _works(run: Run, one: Candidate) -> bool:
-    return bool(remedies({run.spec.gpus: [run]}, {one.key: one.value}))
+    suggested: list[Candidate] = []
+    for wait in sorted(by_wait, key=lambda wait: shares.get(wait, 0.0), reverse=True):
+        share = shares.get(wait, 0.0)
+        if share >= MIN_WAIT_SHARE:
+            suggested += [candidate._replace(wait_share=share) for candidate in by_wait[wait]]
+    if shares.get("compute", 1.0) > MIN_COMPUTE_SHARE:
+        suggested += _for_compute(run, step, original, larger_batches)
+    return [candidate for candidate in suggested if _applies(candidate, run)]
 
 
 def uncovers(run: Run, base: Run) -> bool:
-    """Loaders go on loading while the ranks communicate, so either wait can hide the other."""
-    after, before = step_shares(run), step_shares(base)
-    fell, rose = sorted(after.get(part, 0.0) - before.get(part, 0.0) for part in ("input", "communication"))
-    return min(-fell, rose) > UNCOVERED and samples_per_s(run.result) > (1 - UNCOVERED) * samples_per_s(base.result)
+    """Return whether `run` traded the wait for input in `base` for a wait for communication, or the other way round.
+
+    Loaders go on loading while the ranks communicate, so either wait can hide the other. It is no trade if `run` is
+    much slower.
+    """
+    after = step_shares(run)
+    before = step_shares(base)
+    differences = [after.get(wait, 0.0) - before.get(wait, 0.0) for wait in ("input", "communication")]
+    one_fell = min(differences) < -MIN_TRADED_SHARE
+    other_rose = max(differences) > MIN_TRADED_SHARE
+    if not (one_fell and other_rose):
+        return False
+    return samples_per_s(run.result) > MIN_RATE_AFTER_TRADE * samples_per_s(base.result)
 
 
-def _feeding(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
-    """While training waits for them, the workers take the whole step for a batch each."""
-    training, wait_s = run.spec.training, step.parts_s["input"]
-    workers, loading_s = training.loader_workers, training.loader_workers * step.step_s or wait_s
-    enough = math.ceil(1.1 * loading_s / max(step.step_s - wait_s, 1e-6))
+def _applies(candidate: Candidate, run: Run) -> bool:
+    """Return whether the launch's config would accept the candidate, and the launch would then run differently."""
+    return bool(remedies({run.spec.gpus: [run]}, {candidate.key: candidate.value}))
+
+
+def _for_input(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
+    """Yield the changes that may shorten the wait for the data loader."""
+    training = run.spec.training
     if training.data and not training.data.decoded_file:
         yield Candidate("data.cache", True, "same")
-    for count in (max(enough, workers + 1), 2 * workers or 1):
-        yield Candidate("loader_workers", min(count, max(MOST_WORKERS, workers)), "same")
-    yield from _crowding(run, step, original)
+    workers = training.loader_workers
+    enough = max(_workers_to_keep_up(workers, step), workers + 1)
+    doubled = max(1, 2 * workers)
+    limit = max(MAX_WORKERS, workers)
+    yield Candidate("loader_workers", min(enough, limit), "same")
+    yield Candidate("loader_workers", min(doubled, limit), "same")
+    yield from _for_contended_cores(run, step, original)
 
 
-def _sending(run: Run, step: Breakdown, growth: Growth) -> Iterator[Candidate]:
-    training, share, diagnosis = run.spec.training, step.shares()["communication"], run.result.ranks[0].diagnosis
-    if step.waits_s.get("buffers", 0.0) > WORTH_TRYING * step.step_s:
+def _workers_to_keep_up(workers: int, step: Breakdown) -> int:
+    """Estimate how many loader workers would end the wait for input, from a step that waited for `workers` of them."""
+    wait_s = step.parts_s["input"]
+    # Workers that training waits for are busy for the whole step. With none, the rank itself loads during the wait.
+    loading_s = workers * step.step_s if workers else wait_s
+    step_without_wait_s = max(step.step_s - wait_s, 1e-6)
+    return math.ceil(WORKER_HEADROOM * loading_s / step_without_wait_s)
+
+
+def _for_communication(run: Run, step: Breakdown, larger_batches: LargerBatches) -> Iterator[Candidate]:
+    """Yield the changes that may shorten the wait for communication between the ranks."""
+    traits = run.spec.training.traits
+    if step.waits_s.get("buffers", 0.0) > MIN_WAIT_SHARE * step.step_s:
         yield Candidate("ddp.broadcast_buffers", False, "same")
-    yield Candidate("strategy", "ddp", "same")
-    if training.strategy in WITH_FSDP:
-        yield from [Candidate("strategy", "hsdp", "same")] * (run.spec.place.nodes > 1)
-        yield from (
-            Candidate("fsdp.reshard_after_forward", False, "same"),
-            Candidate("fsdp.cast_weights", True, "numerics"),
-        )
-    yield from (
-        Candidate("ddp.find_unused_parameters", False, "same"),
-        Candidate("ddp.sync_batch_norm", False, "numerics"),
-    )
-    larger = [one for one in growth.to_hide(share, "accumulation") if training.strategy != "fsdp" and _works(run, one)]
-    larger = larger or list(growth.to_hide(share, "batch_size"))
-    yield from () if growth.costs_work else larger
-    if training.ddp.compression == "none":
+    yield Candidate("strategy", DEFAULT_STRATEGY.name, "same")  # It sends the least.
+    if traits.across_nodes and run.spec.place.nodes > 1:
+        yield Candidate("strategy", traits.across_nodes, "same")
+    if traits.heeds(KeyFamily.FSDP):
+        yield Candidate("fsdp.reshard_after_forward", False, "same")
+        yield Candidate("fsdp.cast_weights", True, "numerics")
+    yield Candidate("ddp.find_unused_parameters", False, "same")
+    yield Candidate("ddp.sync_batch_norm", False, "numerics")
+
+    share = step.shares()["communication"]
+    if larger_batches.work_is_known:  # A larger batch is then charged for its extra work, and compression is not.
+        yield from _sending_fewer_bytes(run, share)
+        yield from _sending_less_often(run, share, larger_batches)
+    else:
+        yield from _sending_less_often(run, share, larger_batches)
+        yield from _sending_fewer_bytes(run, share)
+    yield from _resizing_gradient_buckets(run, step)
+
+
+def _sending_fewer_bytes(run: Run, communication_share: float) -> Iterator[Candidate]:
+    """Yield the changes that compress the gradients."""
+    if run.spec.training.ddp.compression == "none":
         yield Candidate("ddp.compression", "fp16", "numerics")
-    if share > 2 * WORTH_TRYING:
+    if communication_share > MIN_SHARE_FOR_POWERSGD:
         yield Candidate("ddp.compression", "powersgd", "numerics")
-    yield from larger if growth.costs_work else ()
-    # Smaller buckets start sooner, and larger ones pay the latency less often.
-    sizes = message_sizes(diagnosis.buckets, None) if diagnosis else []
-    backward_s = (step.phases_s or {}).get("backward", 0.0) / training.accumulation
-    latency_s = min((time.seconds for time in diagnosis.all_reduce), default=0.0) if diagnosis else 0.0
-    if len(sizes) > 1 and latency_s * len(sizes) > WORTH_TRYING * step.step_s:
-        yield Candidate("ddp.bucket_mb", 4 * training.ddp.bucket_mb, "same")
-    elif sizes and backward_s * max(sizes) / sum(sizes) > WORTH_TRYING * step.step_s:
-        yield Candidate("ddp.bucket_mb", float(f"{max(0.01, max(sizes) / 2**20 / 4):.1g}"), "same")
 
 
-def _crowding(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
-    training, waits = run.spec.training, step.shares().get("input", 0.0) >= WORTH_TRYING
-    if _spare_cores(run) < 0:
+def _sending_less_often(run: Run, communication_share: float, larger_batches: LargerBatches) -> list[Candidate]:
+    """Return changes that put more samples in a step: more accumulation where that can help, or else a larger batch."""
+    if not run.spec.training.traits.sends_each_batch:
+        accumulating = larger_batches.to_hide(communication_share, "accumulation")
+        applicable = [candidate for candidate in accumulating if _applies(candidate, run)]
+        if applicable:
+            return applicable
+    return list(larger_batches.to_hide(communication_share, "batch_size"))
+
+
+def _resizing_gradient_buckets(run: Run, step: Breakdown) -> Iterator[Candidate]:
+    """Yield another size for DDP's gradient buckets, if the present size costs a noticeable share of the step.
+
+    Larger buckets pay the link's latency less often. Smaller ones start to be sent sooner in the backward pass.
+    """
+    diagnosis = run.result.ranks[0].diagnosis
+    if not diagnosis:
+        return
+    bucket_bytes = message_sizes(diagnosis.buckets, None)
+    if not bucket_bytes:
+        return
+    training = run.spec.training
+    noticeable_s = MIN_WAIT_SHARE * step.step_s
+    latency_s = min((timing.seconds for timing in diagnosis.all_reduce), default=0.0)
+    if len(bucket_bytes) > 1 and latency_s * len(bucket_bytes) > noticeable_s:
+        yield Candidate("ddp.bucket_mb", BUCKET_FACTOR * training.ddp.bucket_mb, "same")
+        return
+    backward_s = _phase_s(step, "backward") / training.accumulation
+    filling_largest_s = backward_s * max(bucket_bytes) / sum(bucket_bytes)
+    if filling_largest_s > noticeable_s:
+        smaller_mb = max(MIN_BUCKET_MB, max(bucket_bytes) / 2**20 / BUCKET_FACTOR)
+        yield Candidate("ddp.bucket_mb", float(f"{smaller_mb:.1g}"), "same")  # Rounded to one significant digit.
+
+
+def _for_contended_cores(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
+    """Yield the changes that make the ranks' threads and loader workers compete less for the host's cores."""
+    training = run.spec.training
+    spare_cores = _spare_cores(run)
+    if spare_cores < 0:
         if training.threads > 1:
-            yield Candidate("threads", max(1, training.threads + math.floor(_spare_cores(run))), "same")
-        if original.training.loader_workers == training.loader_workers > 1 and not waits:
-            yield Candidate("loader_workers", training.loader_workers // 2, "same")
+            yield Candidate("threads", max(1, training.threads + math.floor(spare_cores)), "same")
+        workers = training.loader_workers
+        waits_for_input = step.shares().get("input", 0.0) >= MIN_WAIT_SHARE
+        search_chose_workers = workers != original.training.loader_workers
+        workers_may_be_idle = not waits_for_input and not search_chose_workers
+        if workers > 1 and workers_may_be_idle:
+            yield Candidate("loader_workers", workers // 2, "same")
     yield Candidate("tune.bind_numa", True, "same")
 
 
-def _computing(run: Run, step: Breakdown, original: Spec, growth: Growth) -> Iterator[Candidate]:
-    spec, training, facts = run.spec, run.spec.training, run.result.ranks[0].workload
-    yield from _crowding(run, step, original)
-    if spec.device == "cpu" and (spare := int(_spare_cores(run))) >= 1:
-        yield Candidate("threads", training.threads + spare, "same")
-    yield from (
-        Candidate("activation_checkpointing", False, "same"),
-        Candidate("ddp.gradient_as_bucket_view", True, "same"),
-    )
+def _for_compute(run: Run, step: Breakdown, original: Spec, larger_batches: LargerBatches) -> Iterator[Candidate]:
+    """Yield the changes that may shorten a rank's own work. Compiling comes last, since its trial takes longest."""
+    spec = run.spec
+    training = spec.training
+    on_gpu = spec.device == "cuda"
+    yield from _for_contended_cores(run, step, original)
+    spare_cores = int(_spare_cores(run))
+    if spec.device == "cpu" and spare_cores >= 1:
+        yield Candidate("threads", training.threads + spare_cores, "same")
+    yield Candidate("activation_checkpointing", False, "same")
+    yield Candidate("ddp.gradient_as_bucket_view", True, "same")
     yield Candidate("ddp.find_unused_parameters", False, "same")
-    buckets = len(training.data.bucket_samples) if training.data else 0
-    is_capped = buckets and buckets == spec.origin.config["data"]["max_buckets"]
-    if is_capped and (launch_figures(run.result).padding_share or 0) > MUCH_PADDING:
-        yield Candidate("data.max_buckets", min(64, 4 * buckets), "order")
-    if (step.phases_s or {}).get("optimizer", 0.0) > 4 * WORTH_TRYING * step.step_s:
-        yield from [Candidate("strategy", "zero1", "same")] * (spec.gpus > 1 and training.strategy == "ddp")
-        yield from growth.by(4, "accumulation")
-    if "Conv2d" in facts.dtypes and (spec.device == "cuda" or spec.model.factory not in SPEECH_FACTORIES):
-        yield from (Candidate("tune.cudnn_benchmark", True, "same"), Candidate("tune.channels_last", True, "same"))
-    if spec.model.factory in SPEECH_FACTORIES:
-        yield Candidate(
-            "tune.padded_rnn" if spec.model.factory == SPEECH_FACTORIES[0] else "tune.cuda_graphs", True, "same"
-        )
+    yield from _padding_less(run)
+    if _phase_s(step, "optimizer") > MIN_OPTIMIZER_SHARE * step.step_s:
+        if spec.gpus > 1 and not training.traits.shards_anything:
+            yield Candidate("strategy", SHARDED_OPTIMIZER.name, "same")
+        yield from larger_batches.multiplied("accumulation", 4)
+    yield from _faster_kernels(run)
     if training.precision in ("fp32", "tf32"):
-        yield from (Candidate("precision", one, "numerics") for one in ("bf16", "fp16")[: 1 + (spec.device == "cuda")])
-    yield from growth.by(2, "batch_size")
-    yield from [Candidate("ddp.static_graph", True, "same")] * (spec.device == "cuda")
+        yield Candidate("precision", "bf16", "numerics")
+        if on_gpu:
+            yield Candidate("precision", "fp16", "numerics")
+    yield from larger_batches.multiplied("batch_size", 2)
+    if on_gpu:
+        yield Candidate("ddp.static_graph", True, "same")
     yield Candidate("tune.compile", True, "same")
 
 
+def _padding_less(run: Run) -> Iterator[Candidate]:
+    """Yield more duration buckets for speech clips, if much of a batch is padding and the key limits their number."""
+    data = run.spec.training.data
+    if not data or not data.bucket_samples:
+        return
+    buckets = len(data.bucket_samples)
+    if buckets != run.spec.requested.max_buckets:  # It has fewer than it may, so a higher limit would add none.
+        return
+    padding_share = launch_figures(run.result).padding_share or 0
+    if padding_share > MIN_PADDING_SHARE:
+        yield Candidate("data.max_buckets", min(MAX_DURATION_BUCKETS, BUCKET_FACTOR * buckets), "order")
+
+
+def _faster_kernels(run: Run) -> Iterator[Candidate]:
+    """Yield the switches that choose other kernels for the model's convolutions or recurrent layers."""
+    factory = run.spec.model.factory
+    is_speech_model = factory in SPEECH_FACTORIES
+    has_convolutions = "Conv2d" in run.result.ranks[0].workload.dtypes
+    has_own_convolution = is_speech_model and run.spec.device != "cuda"  # See workloads/speech/tall_conv.py.
+    if has_convolutions and not has_own_convolution:
+        yield Candidate("tune.cudnn_benchmark", True, "same")
+        yield Candidate("tune.channels_last", True, "same")
+    if factory == DS2_FACTORY:
+        yield Candidate("tune.padded_rnn", True, "same")
+    elif is_speech_model:
+        yield Candidate("tune.cuda_graphs", True, "same")
+
+
+def _phase_s(step: Breakdown, phase: str) -> float:
+    """Return the seconds of a step that go to a phase such as "backward", or 0 if it was not timed."""
+    if not step.phases_s:
+        return 0.0
+    return step.phases_s.get(phase, 0.0)
+
+
 def _spare_cores(run: Run) -> float:
-    """For each rank. On a GPU's host the loaders are as busy as its threads, and beside CPU ranks they are not."""
+    """Return the cores that each rank of the first node leaves idle, or a negative number if it has too few."""
     training = run.spec.training
-    busy = training.threads + training.loader_workers * (run.spec.device == "cuda")
-    return run.result.ranks[0].environment.cores / run.spec.layout[0] - busy
+    busy_cores = training.threads
+    if run.spec.device == "cuda":  # Loader workers are as busy as the threads there. Beside CPU ranks they mostly idle.
+        busy_cores += training.loader_workers
+    cores_per_rank = run.result.ranks[0].environment.cores / run.spec.layout[0]
+    return cores_per_rank - busy_cores

@@ -1,4 +1,7 @@
-"""A search's changes: their kinds, and how they stand in a config, on a command line and in a file."""
+"""Applying a search's changes to a stored config, and writing them as overrides or as a config file.
+
+This is the only file of the search that edits a config by key.
+"""
 
 import copy
 import numbers
@@ -12,99 +15,137 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf._utils import get_omega_conf_dumper
 
 from scaling.config.compose import Config, compose
-from scaling.errors import UsageError, suggest
 from scaling.record.keys import as_typed_value, with_each_text
 from scaling.record.quoting import hydra_string, script_command
 
-KINDS = ("batch", "numerics")
-ARGUMENT = "model.command:"  # before the name of a script's argument, in the place of a key
-NOT_KEPT = ("resume", "dry_run", "suite")
-
-
-def read_kinds(text: str) -> list[str]:
-    for kind in (kinds := sorted({kind.strip() for kind in text.split(",")} - {""})):
-        if kind not in KINDS:
-            raise UsageError(f"{kind!r:.40} is no kind of change. {suggest(kind, KINDS)}")
-    return kinds
+# A change to an argument of the user's script has this prefix and the argument's name as its key.
+ARGUMENT = "model.command:"
+ONE_OFF_KEYS = ("resume", "dry_run", "suite")  # They steer one command, and so are left out of the winner's file.
 
 
 def changed(config: Config, changes: Mapping[str, Any]) -> Config:
+    """Return a copy of the config in which each dotted key of `changes` has its new value."""
     config = copy.deepcopy(config)
-    for key, value in _as_keys(config, changes).items():
-        *groups, last = key.split(".")
-        holder = config
+    for key, value in _as_config_keys(config, changes).items():
+        *groups, name = key.split(".")
+        section = config
         for group in groups:
-            holder = holder.setdefault(group, {})
-        holder[last] = value
+            section = section.setdefault(group, {})
+        section[name] = value
     return config
 
 
+def trial_config(config: Config, changes: Mapping[str, Any], time_cap_s: float) -> Config:
+    """Return the config of a trial: `config` with the changes and that time cap, and with the diagnosis switched on."""
+    config = changed(config, changes)
+    data = config["data"] or {"name": "synthetic"}  # It is stored as None for a model that brings its own data.
+    return config | {"data": data, "time_cap_s": time_cap_s, "diagnose": True}
+
+
+def without_count(config: Config) -> Config:
+    """Return a copy of the config that is the same whatever its `gpus` were."""
+    return config | {"gpus": 0}
+
+
 def as_overrides(config: Config, changes: Mapping[str, Any]) -> list[str]:
-    """For Hydra. A factory's own argument may have been added on the command line, and ++ suits it either way."""
-    words = []
-    for key, value in _as_keys(config, changes).items():
-        is_factorys = key.startswith("model.") and key != "model.command"
-        prefix = "++" if is_factorys else ""
-        words.append(f"{prefix}{key}={as_value(_literal(value))}")
-    return words
+    """Return the command-line overrides that make these changes to the config."""
+    overrides = []
+    for key, value in _as_config_keys(config, changes).items():
+        # The model's YAML file may or may not have a factory's argument, and Hydra's ++ sets it either way.
+        is_factory_argument = key.startswith("model.") and key != "model.command"
+        prefix = "++" if is_factory_argument else ""
+        overrides.append(f"{prefix}{key}={as_value(_escape_interpolations(value))}")
+    return overrides
 
 
 def as_value(value: Any) -> str:
     """Return the text that Hydra's parser reads as this value, with its type."""
     if isinstance(value, list | tuple):
-        return f"[{','.join(map(as_value, value))}]"
+        items = ",".join(as_value(item) for item in value)
+        return f"[{items}]"
     if isinstance(value, dict):
         items = ",".join(f"{name}:{as_value(item)}" for name, item in value.items())
-        return f"{{{items}}}"
+        return "{" + items + "}"
     if value is None or isinstance(value, bool):
         return as_typed_value(value)
     text = str(value)
-    if isinstance(value, numbers.Real) or _is_plain_text(text):
+    if isinstance(value, numbers.Real) or _needs_no_quotes(text):
         return text
     return hydra_string(text)
 
 
-def _is_plain_text(text: str) -> bool:
-    """Return whether Hydra reads it as text without quotes, as it does not 1e3 or true."""
+def _needs_no_quotes(text: str) -> bool:
+    """Return whether Hydra reads the unquoted text as a string. It reads 1e3 as a number, and true as a bool."""
     if not re.fullmatch(r"[\w.+-]+", text, re.ASCII):
         return False
     return isinstance(OverridesParser.create().parse_override(f"value={text}").value(), str)
 
 
 def as_experiment(config: Config) -> str:
-    """A file for `experiment=`, with the keys that differ from the defaults."""
-    groups = {"model": "script" if "command" in config["model"] else "custom", "cluster": config["cluster"]["name"]}
-    groups |= {"data": config["data"]["name"]} if config.get("data") else {}
-    (usual,) = compose("config", [f"{group}={option}" for group, option in groups.items()])
-    own = {key: value for key, value in config.items() if key not in NOT_KEPT and value not in (None, usual.get(key))}
-    document = {"defaults": [{f"override /{group}": option} for group, option in groups.items()], **_literal(own)}
-    if "cluster" in own:  # its set-up lines are read as typed, and its name would overrule a later cluster=
-        document["cluster"] = {
-            key: value for key, value in own["cluster"].items() if value != usual["cluster"].get(key)
-        }
-    dumper = get_omega_conf_dumper()  # which quotes the text 1e3
+    """Return the YAML of a file for `experiment=` that gives this config. It has what differs from the defaults."""
+    groups = _group_options(config)
+    (defaults,) = compose("config", [f"{group}={option}" for group, option in groups.items()])
+    differing = {}
+    for key, value in config.items():
+        if key not in ONE_OFF_KEYS and value not in (None, defaults.get(key)):
+            differing[key] = value
+    document: dict[str, Any] = {"defaults": [{f"override /{group}": option} for group, option in groups.items()]}
+    document |= _escape_interpolations(differing)
+    if "cluster" in differing:
+        # It is not escaped, since its set-up lines are read as they were typed. Its default values are left out, since
+        # its name would overrule a `cluster=` on a later command line.
+        cluster = differing["cluster"]
+        document["cluster"] = {key: cluster[key] for key in cluster if cluster[key] != defaults["cluster"].get(key)}
+    dumper = get_omega_conf_dumper()  # Unlike PyYAML's own, it quotes a string such as 1e3.
     return "# @package _global_\n" + yaml.dump(document, Dumper=dumper, sort_keys=False, allow_unicode=True)
 
 
-def _literal(value: Any) -> Any:
-    """The config is resolved already, so any ${...} that is left in it is text."""
-    return with_each_text(value, lambda text: re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
+def _group_options(config: Config) -> dict[str, str]:
+    """Return the option of each of Hydra's config groups from which this config can be composed again."""
+    options = {
+        "model": "script" if "command" in config["model"] else "custom",
+        "cluster": config["cluster"]["name"],
+    }
+    if config.get("data"):
+        options["data"] = config["data"]["name"]
+    return options
 
 
-def _as_keys(config: Config, changes: Mapping[str, Any]) -> dict[str, Any]:
-    keys = {key: value for key, value in changes.items() if not key.startswith(ARGUMENT)}
-    for key in (key for key in changes if key.startswith(ARGUMENT)):
-        words = shlex.split(keys.get("model.command", config["model"]["command"]))
-        keys["model.command"] = script_command(_with_argument(words, key.removeprefix(ARGUMENT), changes[key]))
-    return keys
+def _escape_interpolations(value: Any) -> Any:
+    """Return the value with each ${ in its strings escaped, so that OmegaConf keeps it as text.
+
+    A stored config is already resolved, so any ${...} that is left in it is meant literally.
+    """
+
+    def escape(text: str) -> str:
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)  # Backslashes just before it are doubled.
+
+    return with_each_text(value, escape)
+
+
+def _as_config_keys(config: Config, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the changes with those to a script's arguments folded into one new value of `model.command`."""
+    values = {key: value for key, value in changes.items() if not key.startswith(ARGUMENT)}
+    for key, value in changes.items():
+        if key.startswith(ARGUMENT):
+            command = values.get("model.command", config["model"]["command"])
+            words = _with_argument(shlex.split(command), key.removeprefix(ARGUMENT), value)
+            values["model.command"] = script_command(words)
+    return values
 
 
 def _with_argument(words: list[str], name: str, value: str) -> list[str]:
-    """In the way that the command has it already, or else as `--name value`."""
-    for place, word in enumerate(words):
-        if (head := word.partition("=")[0]).lstrip("-+") == name.lstrip("-") and place:
-            if "=" in word:
-                return [*words[:place], f"{head}={value}", *words[place + 1 :]]
-            if word.startswith("-"):
-                return [*words[: place + 1], value, *words[place + 2 :]]
-    return [*words, name if name.startswith("-") else f"--{name}", value]
+    """Return the words of a script's command with the argument `name` set to `value`.
+
+    An argument that the command has keeps its form, `name=value` or `--name value`. A new one is added at the end.
+    """
+    for index, word in enumerate(words[1:], start=1):  # The first word is the script.
+        written_name = word.partition("=")[0]
+        if written_name.lstrip("-+") != name.lstrip("-"):
+            continue
+        if "=" in word:
+            return [*words[:index], f"{written_name}={value}", *words[index + 1 :]]
+        if word.startswith("-"):
+            return [*words[: index + 1], value, *words[index + 2 :]]
+    flag = name if name.startswith("-") else f"--{name}"
+    return [*words, flag, value]

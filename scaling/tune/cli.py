@@ -16,10 +16,16 @@ def _parser() -> Parser:
     parser = parser_with_keys(
         "tune", "Tries the remedies that the diagnosis suggests, and proves the gain on fresh launches."
     )
-    add = parser.add_argument
-    add("--budget", metavar="20min", help="of wall time, for the search and the proof (default: 20min)")
-    add("--allow", metavar="batch,numerics", help="kinds of change that alter the training's mathematics")
-    about = "a key, or an argument of your script, and its values; may be repeated"
-    add("--try", dest="also", action="append", metavar="NAME=A,B", help=about)
-    add("--convergence", metavar=SOURCE, help="judge a larger batch by time to the target")
+    parser.add_argument("--budget", metavar="20min", help="of wall time, for the search and the proof (default: 20min)")
+    parser.add_argument(
+        "--allow", metavar="batch,numerics", help="kinds of change that alter the training's mathematics"
+    )
+    parser.add_argument(
+        "--try",
+        dest="also",
+        action="append",
+        metavar="NAME=A,B",
+        help="a key, or an argument of your script, and its values; may be repeated",
+    )
+    parser.add_argument("--convergence", metavar=SOURCE, help="judge a larger batch by time to the target")
     return parser

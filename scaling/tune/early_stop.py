@@ -1,47 +1,96 @@
-"""Telling from its progress that a trial has clearly lost."""
+"""Ending a trial early, once its progress shows that it is much slower than the setting that it has to beat."""
+
+import time
 
 from scaling.analysis.curves.figures import launch_figures
+from scaling.record.result import Result
 from scaling.record.spec import Spec
 from scaling.record.store import Run
+from scaling.tune.run_facts import wall_time_s
 
-LOSER = 3.0  # times as long, for a sample
-FEWEST_STEPS, MOST_STEPS = 3, 12  # past the warm-up, on which it is judged
-BEAT_S, START_S = 1.0, 10.0  # by which news of a step, and a launch's start, may be late
+MAX_SLOWDOWN = 3.0  # A trial is dropped if it takes over this many times as long for a sample.
+# Its steps are judged while it has done this many past the warm-up.
+MIN_JUDGED_STEPS = 3
+MAX_JUDGED_STEPS = 12
+HEARTBEAT_SLACK_S = 1.0  # by which the news of a step may come late
+START_SLACK_S = 10.0  # by which a launch's start may be late
 
 
 class Pace:
-    """A trial's, against that of a launch that has ended. Times count from the trial's start."""
+    """The progress of a running trial, against that of `rival`, a finished launch of the setting that it has to beat.
+
+    Times count from the trial's start. With `may_compile`, the trial may take any time over its warm-up.
+    """
 
     def __init__(self, spec: Spec, rival: Run, *, may_compile: bool) -> None:
-        figures, timing = launch_figures(rival.result), rival.spec.timing
-        self._warmup, self._may_compile = spec.timing.warmup, may_compile
-        # An argument of the user's own may change the samples in a step, which progress does not tell.
-        self._can_tell = spec.model.args == rival.spec.model.args
-        self._step_s = figures.step_s * _batch_ratio(spec, rival.spec)
-        self._pause_s = max(figures.step_times_s) - figures.step_s
-        self._start_s = max(0.0, seconds(rival) - (timing.warmup + timing.steps) * figures.step_s)
-        self._ends_s = {0: 0.0}
+        figures = launch_figures(rival.result)
+        rival_steps = rival.spec.timing.warmup + rival.spec.timing.steps
+        self._warmup = spec.timing.warmup
+        self._may_compile = may_compile
+        # Another argument to the user's script or factory may put more samples in a step, which progress does not show.
+        self._is_comparable = spec.model.args == rival.spec.model.args
+        self._expected_step_s = figures.step_s * _batch_ratio(spec, rival.spec)
+        self._longest_pause_s = max(figures.step_times_s) - figures.step_s
+        self._startup_s = max(0.0, wall_time_s(rival) - rival_steps * figures.step_s)
+        self._reached_at_s = {0: 0.0}  # by the number of steps done
 
-    def note(self, steps: int, now_s: float) -> None:
-        self._ends_s.setdefault(steps, now_s)
+    def record(self, steps_done: int, now_s: float) -> None:
+        """Note the time at which the trial was first seen to have done that many steps."""
+        self._reached_at_s.setdefault(steps_done, now_s)
 
     def has_lost(self, now_s: float) -> bool:
-        if not self._can_tell:
+        """Return whether the trial is clearly over MAX_SLOWDOWN times as slow as its rival."""
+        if not self._is_comparable:
             return False
-        done = max(self._ends_s)
-        first = min((steps for steps in self._ends_s if steps > self._warmup), default=done)
-        late_s = self._ends_s[done] - self._ends_s[first] - self._pause_s - BEAT_S
-        if FEWEST_STEPS <= done - first <= MOST_STEPS and late_s > LOSER * self._step_s * (done - first):
+        if self._has_slow_steps():
             return True
-        # Slow steps can take minutes to get past the warm-up.
-        due_s = self._start_s + self._pause_s + (done + 1) * self._step_s
-        return not self._may_compile and now_s > LOSER * due_s + START_S
+        # Very slow steps can take minutes to get past the warm-up, so the time since the start is judged too.
+        return not self._may_compile and self._is_overdue(now_s)
+
+    def _has_slow_steps(self) -> bool:
+        """Return whether the first few steps past the warm-up took over MAX_SLOWDOWN times the expected time."""
+        last = max(self._reached_at_s)
+        first = min((steps for steps in self._reached_at_s if steps > self._warmup), default=last)
+        judged_steps = last - first
+        if not MIN_JUDGED_STEPS <= judged_steps <= MAX_JUDGED_STEPS:
+            return False
+        elapsed_s = self._reached_at_s[last] - self._reached_at_s[first]
+        stepping_s = elapsed_s - self._longest_pause_s - HEARTBEAT_SLACK_S
+        return stepping_s > MAX_SLOWDOWN * self._expected_step_s * judged_steps
+
+    def _is_overdue(self, now_s: float) -> bool:
+        """Return whether the trial has taken over MAX_SLOWDOWN times as long as its rival would to get this far."""
+        next_step = max(self._reached_at_s) + 1
+        due_s = self._startup_s + self._longest_pause_s + next_step * self._expected_step_s
+        return now_s > MAX_SLOWDOWN * due_s + START_SLACK_S
+
+
+class DropRule:
+    """Ends a trial that is clearly slower than its rival, or that runs past `max_s` into the time for the proof."""
+
+    def __init__(self, pace: Pace, max_s: float) -> None:
+        self._pace = pace
+        self._max_s = max_s
+        self._start = time.monotonic()
+
+    def observe(self, steps_done: int) -> None:
+        """Note that the trial has done that many steps by now."""
+        self._pace.record(steps_done, time.monotonic() - self._start)
+
+    def verdict(self) -> Result | None:
+        """Return the result to end the trial with now, or None to let it go on."""
+        elapsed_s = time.monotonic() - self._start
+        if self._pace.has_lost(elapsed_s):
+            return Result("timeout", f"dropped, since its steps took over {MAX_SLOWDOWN:g} times as long", time.time())
+        if elapsed_s > self._max_s:  # It counts as interrupted, so that a search with more time runs it again.
+            return Result("interrupted", "dropped, since it was taking the time that the proof needs", time.time())
+        return None
 
 
 def _batch_ratio(spec: Spec, rival: Spec) -> float:
-    """Return how many times the rival's samples a step of the trial may hold."""
+    """Return the most samples that a step under `spec` may hold, as a multiple of those under `rival`."""
     ratio = _asked_batch(spec) / _asked_batch(rival)
-    if spec.model.is_script:  # Given smaller batches, it may accumulate more of them.
+    if spec.model.kind.has_own_loop:  # Given smaller batches, a script may accumulate more of them.
         return max(1.0, ratio)
     return ratio
 
@@ -49,12 +98,9 @@ def _batch_ratio(spec: Spec, rival: Spec) -> float:
 def _asked_batch(spec: Spec) -> int:
     """Return the global batch that a launch was asked for.
 
-    Once a script has ended, its spec holds the accumulation that was seen, which a running trial's does not yet.
+    It uses the requested accumulation. The spec of a finished script holds the accumulation that was seen, and that of
+    a running one does not yet, so those two cannot be compared.
     """
-    training = spec.training
-    accumulation = spec.origin.config.get("accumulation", training.accumulation)
-    return training.global_batch_size or training.batch_size * int(accumulation) * spec.gpus
-
-
-def seconds(run: Run) -> float:
-    return run.result.finished_unix_s - run.spec.origin.created_unix_s
+    if spec.training.global_batch_size:
+        return spec.training.global_batch_size
+    return spec.training.batch_size * spec.requested.accumulation * spec.gpus

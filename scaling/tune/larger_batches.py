@@ -3,40 +3,83 @@
 from collections.abc import Callable, Iterator
 
 from scaling.record.spec import Spec
-from scaling.tune.search import WORTH, Candidate
+from scaling.tune.search import MIN_GAIN, Candidate
 
-Work = Callable[[float], float]  # that the target takes at a global batch: infinite if it is never reached
+# Gives the work that training to the target takes at a global batch. It is infinite if the target is never reached.
+WorkToTarget = Callable[[float], float]
 
-FACTORS = (2, 4, 8, 16)  # the last is the most, against the original
-LEFT_OVER = 0.05  # the share of communication that a larger batch aims for
+FACTORS = (2, 4, 8, 16)  # by which one trial may raise the global batch
+MAX_GROWTH = 16  # of the global batch, over the original's
+AIMED_SHARE = 0.05  # of the step, to which a larger batch should bring communication down
 
 
-class Growth:
-    def __init__(self, spec: Spec, original: Spec, work: Work | None) -> None:
-        self._training, self.costs_work, batch = spec.training, work is not None, global_batch(spec)
-        factors = [factor for factor in FACTORS if factor * batch <= FACTORS[-1] * global_batch(original)]
-        self._more_work = {factor: work(factor * batch) / work(batch) if work else 1.0 for factor in factors}
+class LargerBatches:
+    """Makes the candidates that raise the global batch of `spec`, to at most MAX_GROWTH times that of `original`.
 
-    def by(self, factor: int, key: str) -> Iterator[Candidate]:
-        """Or by as much as is left. Not if the target would take no fewer steps."""
-        factor = min(factor, max(self._more_work, default=1))
-        if factor >= WORTH * self._more_work.get(factor, 1.0):
-            key = "global_batch_size" if self._training.global_batch_size and key == "accumulation" else key
-            yield Candidate(key, factor * getattr(self._training, key), "batch")
+    Without `work_to_target`, which comes from --convergence, every batch is taken to need the same work.
+    """
+
+    def __init__(self, spec: Spec, original: Spec, work_to_target: WorkToTarget | None) -> None:
+        self._training = spec.training
+        self.work_is_known = work_to_target is not None
+        # For each factor that stays within the limit: how many times the present work its batch needs.
+        self._work_ratios: dict[int, float] = {}
+        batch = _global_batch(spec)
+        for factor in FACTORS:
+            if factor * batch > MAX_GROWTH * _global_batch(original):
+                break
+            if work_to_target:
+                self._work_ratios[factor] = work_to_target(factor * batch) / work_to_target(batch)
+            else:
+                self._work_ratios[factor] = 1.0
+
+    def multiplied(self, key: str, factor: int) -> Iterator[Candidate]:
+        """Yield a candidate that multiplies `key` by `factor`, or by the largest factor that is still allowed.
+
+        `key` is "batch_size" or "accumulation". Yield nothing if the larger batch needs so much more work that the
+        target would take about as many steps.
+        """
+        factor = min(factor, max(self._work_ratios, default=1))
+        saves_steps = factor >= MIN_GAIN * self._work_ratios.get(factor, 1.0)
+        if not saves_steps:
+            return
+        if key == "accumulation" and self._training.global_batch_size:  # The accumulation then follows from that key.
+            key = "global_batch_size"
+        yield Candidate(key, factor * getattr(self._training, key), "batch")
 
     def to_hide(self, share: float, key: str) -> Iterator[Candidate]:
-        """A share of the step that comes once a step. Where the work is known, so is the best factor."""
-        steps = {factor: 1 - share + share / factor for factor in self._more_work}
-        if self.costs_work:
-            times = {factor: step * self._more_work[factor] for factor, step in steps.items()}
-            factors = [factor for factor in sorted(times, key=times.__getitem__) if times[factor] * WORTH <= 1][:1]
-        else:
-            hiding = (factor for factor, step in steps.items() if share / factor <= LEFT_OVER * step)
-            enough = next(hiding, max(steps, default=2))
-            factors = [enough, max(2, enough // 4)]  # in case the larger does not fit
+        """Yield candidates that raise `key`, to spread a cost that comes once a step over more samples.
+
+        `share` is the share of the step that the cost takes now, and `key` is "batch_size" or "accumulation".
+        """
+        # The time for a sample under each factor, relative to now.
+        sample_times = {factor: 1 - share + share / factor for factor in self._work_ratios}
+        factors = self._fastest_to_target(sample_times) if self.work_is_known else _enough_to_hide(share, sample_times)
         for factor in factors:
-            yield from self.by(factor, key)
+            yield from self.multiplied(key, factor)
+
+    def _fastest_to_target(self, sample_times: dict[int, float]) -> list[int]:
+        """Return, in a list, the factor of the batch that reaches the target soonest. It is empty if none gains.
+
+        `sample_times` holds the time for a sample under each factor, relative to now.
+        """
+        times_to_target = {factor: time * self._work_ratios[factor] for factor, time in sample_times.items()}
+        gaining = [factor for factor, time in times_to_target.items() if time * MIN_GAIN <= 1]
+        if not gaining:
+            return []
+        return [min(gaining, key=lambda factor: times_to_target[factor])]
 
 
-def global_batch(spec: Spec) -> int:
+def _enough_to_hide(share: float, sample_times: dict[int, float]) -> list[int]:
+    """Return two factors of the batch to try against a cost that comes once a step, and takes `share` of it.
+
+    The first is the smallest that brings the share down to AIMED_SHARE, or else the largest. The second is a quarter
+    of that, in case the first does not fit in memory. `sample_times` holds the relative time for a sample by factor.
+    """
+    sufficient = [factor for factor, time in sample_times.items() if share / factor <= AIMED_SHARE * time]
+    factor = min(sufficient) if sufficient else max(sample_times, default=2)
+    return [factor, max(2, factor // 4)]
+
+
+def _global_batch(spec: Spec) -> int:
     return spec.training.micro_batch * spec.training.accumulation * spec.gpus

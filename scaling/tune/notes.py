@@ -9,6 +9,8 @@ from scaling.analysis.remarks import Remark
 
 @dataclass(frozen=True)
 class GainProved(Remark):
+    """The proof showed a gain, whose interval from `low` to `high` lies above 1."""
+
     gain: float
     low: float
     high: float
@@ -25,6 +27,8 @@ class GainProved(Remark):
 
 @dataclass(frozen=True)
 class GainNotProved(Remark):
+    """The proof was finished, and the gain's interval from `low` to `high` does not lie above 1."""
+
     best: Sequence[str]
     low: float
     high: float
@@ -38,6 +42,8 @@ class GainNotProved(Remark):
 
 @dataclass(frozen=True)
 class ProofUnfinished(Remark):
+    """The search has a winner, with the overrides `best`, but too few pairs of launches to prove it."""
+
     best: Sequence[str]
     cut_short: bool
 
@@ -53,6 +59,8 @@ class ProofUnfinished(Remark):
 
 @dataclass(frozen=True)
 class WinnerFails(Remark):
+    """The winner, with the overrides `best`, ran out of memory or failed twice in its proof."""
+
     best: Sequence[str]
     reason: str
 
@@ -65,6 +73,8 @@ class WinnerFails(Remark):
 
 @dataclass(frozen=True)
 class NothingHelped(Remark):
+    """That many changes were measured, and none was kept."""
+
     changes: int
 
     def text(self) -> str:
@@ -73,6 +83,8 @@ class NothingHelped(Remark):
 
 @dataclass(frozen=True)
 class NothingTried(Remark):
+    """Only the original was launched."""
+
     cut_short: bool
 
     def text(self) -> str:
@@ -85,12 +97,16 @@ class NothingTried(Remark):
 
 @dataclass(frozen=True)
 class NothingMeasured(Remark):
+    """Changes were launched, but none gave a score."""
+
     def text(self) -> str:
         return "No change can be offered: every trial failed, was cut short or altered the training."
 
 
 @dataclass(frozen=True)
 class NotStarted(Remark):
+    """The search was a dry run, or waits in the queue as that job."""
+
     job: str | None = None
 
     def text(self) -> str:
@@ -101,6 +117,8 @@ class NotStarted(Remark):
 
 @dataclass(frozen=True)
 class WorkersRepeat(Remark):
+    """A trial's loader workers each gave the same samples."""
+
     def text(self) -> str:
         return (
             "other numbers of loader workers are not offered, since each worker gives the same samples: divide the "
@@ -110,6 +128,8 @@ class WorkersRepeat(Remark):
 
 @dataclass(frozen=True)
 class WorkersUnchecked(Remark):
+    """A trial's batches differed, and its loader workers may be repeating samples."""
+
     def text(self) -> str:
         return (
             "other numbers of loader workers are not offered, since nothing shows that the workers divide the data "
@@ -120,6 +140,8 @@ class WorkersUnchecked(Remark):
 
 @dataclass(frozen=True)
 class LossDiffers(Remark):
+    """A change of that key was expected to keep the first losses, and did not."""
+
     key: str
 
     def text(self) -> str:
@@ -128,6 +150,8 @@ class LossDiffers(Remark):
 
 @dataclass(frozen=True)
 class SpoiltTrials(Remark):
+    """A setting has no score because each attempt at it was disturbed from outside."""
+
     def text(self) -> str:
         return (
             "some settings went unmeasured, since their launches were killed or shared their devices: to do those "
@@ -137,12 +161,16 @@ class SpoiltTrials(Remark):
 
 @dataclass(frozen=True)
 class OutOfBudget(Remark):
+    """The budget left a trial or a part of the proof undone."""
+
     def text(self) -> str:
         return "the budget ended the search: to go on, raise --budget and add resume=true"
 
 
 @dataclass(frozen=True)
 class LargerGlobalBatch(Remark):
+    """The winner has a larger global batch, and no --convergence says what that costs."""
+
     def text(self) -> str:
         return (
             "a larger global batch may need more epochs, which this gain leaves out: measure that with python -m "
@@ -152,12 +180,16 @@ class LargerGlobalBatch(Remark):
 
 @dataclass(frozen=True)
 class OtherNumerics(Remark):
+    """The winner has another precision or compression, or other first losses."""
+
     def text(self) -> str:
         return "the numerics have changed, so check that the model still converges"
 
 
 @dataclass(frozen=True)
 class KindsNotAllowed(Remark):
+    """These kinds of change were not tried, since --allow does not name them."""
+
     kinds: Sequence[str]
 
     def text(self) -> str:

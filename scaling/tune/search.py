@@ -1,4 +1,4 @@
-"""The search and its proof, over any way of measuring.
+"""The search for faster settings and the proof of its winner, over any way of measuring.
 
 The best of many noisy trials looks better than it is. So the search only chooses, and fresh launches give the gain.
 """
@@ -15,26 +15,42 @@ from scipy.special import stdtrit
 from scaling.analysis.curves.intervals import LEVEL, typical
 from scaling.analysis.curves.summary import Interval
 
-Changes = Mapping[str, Any]
-Kind = Literal["same", "order", "batch", "numerics", "yours"]
+Changes = Mapping[str, Any]  # New values by dotted key. They name a setting: the original with these changes.
 
-WORTH = 1.03  # the least gain for which a change is kept
-CLEAR = 1.15  # a smaller one is measured again, until it stands out from the noise
-STANDS_OUT, MOST_REPEATS = 0.95, 4  # the one-sided level for that, and the launches on each side that it may take
-LARGE_WAIT = 0.2  # of the step: its remedy is worth more than the proof's third pair
-FEWEST_PAIRS, USUAL_PAIRS, MOST_PAIRS = 2, 3, 5  # of launches in the proof
-SMALL_GAIN = 1.25  # which takes the most pairs to prove
+Kind = Literal[
+    "same",  # It keeps the mathematics of the training.
+    "order",  # It makes other batches from the same data.
+    "batch",  # It raises the global batch, and needs `--allow batch`.
+    "numerics",  # It changes the numerics, and needs `--allow numerics`.
+    "yours",  # The user named it with `--try`.
+]
+OPTIONAL_KINDS = ("batch", "numerics")  # that `--allow` takes
+
+# A gain is a ratio of two scores.
+MIN_GAIN = 1.03  # for a change to be kept
+CLEAR_GAIN = 1.15  # is believed from one launch. A smaller one is measured again, until it stands out from the noise
+STAND_OUT_LEVEL = 0.95  # the one-sided confidence level for standing out
+MAX_REPEATS = 4  # the launches of each of the two settings that this may take
+
+# The proof takes pairs of launches: one of the original, and one of the winner.
+MIN_PAIRS = 2
+DEFAULT_PAIRS = 3  # for which the search leaves room in the budget
+MAX_PAIRS = 5
+SMALL_GAIN = 1.25  # A gain below this gets MAX_PAIRS, since it needs a narrower interval.
+LARGE_WAIT_SHARE = 0.2  # A remedy for a wait of this share of the step is worth more than the proof's third pair.
 
 
 class Candidate(NamedTuple):
+    """A change of one key that is worth a trial."""
+
     key: str
     value: Any
-    kind: Kind  # "same", "order", "batch", "numerics" or "yours"
-    wait: float = 0.0  # the share of the step in the wait that it may mend
+    kind: Kind
+    wait_share: float = 0.0  # the share of the step that goes to the wait which it may remove
 
     @property
     def name(self) -> str:
-        """Return a text that tells it from any other change. Its value may be a list, which has no hash."""
+        """Return a text that identifies the change, for use as a dict's key. Its value may be an unhashable list."""
         return name_of({self.key: self.value})
 
 
@@ -43,147 +59,244 @@ def name_of(changes: Changes) -> str:
     return json.dumps(changes, sort_keys=True)
 
 
+def launches_needed(proof_pairs: int) -> int:
+    """Return the launches that the budget must have room for, to run one more trial and then that many pairs."""
+    return 1 + 2 * proof_pairs
+
+
 class Bench(Protocol):
+    """What the search measures with: real launches, or made-up ones in a test."""
+
     def measure(self, changes: Changes, proves: Changes | None = None) -> float | None:
-        """One more launch's score, higher being better. None for one that failed, or must not be used."""
+        """Launch the setting once and return its score, where higher is better.
+
+        Return None if it failed or must not be used. `proves` is the winner, if the launch is part of the proof.
+        """
 
     def candidates(self, changes: Changes) -> Iterable[Candidate]:
-        """What the diagnosis of that setting suggests, the most promising first."""
+        """Return the changes that the diagnosis of that setting suggests, the most promising first."""
 
     def uncovers(self, changes: Changes, over: Changes) -> bool:
-        """Whether they mended one wait, and another took its place."""
+        """Return whether the setting `changes` removed a wait of the setting `over`, and another took its place."""
 
     def is_unreliable(self, winner: Changes) -> bool:
         """Return whether the winner has failed in its proof in a way that real training would meet too."""
 
-    def launches_left(self) -> float: ...
+    def launches_left(self) -> float:
+        """Return how many more launches the budget has time for."""
 
 
 @dataclass
-class Found:
-    changes: dict[str, Candidate] = field(default_factory=dict)  # the winner's, by key
+class Winner:
+    """The best setting that a search found, and what the proof showed of it. With no changes, it is the original."""
+
+    kept: dict[str, Candidate] = field(default_factory=dict)  # by key
     gains: dict[str, float | None] = field(default_factory=dict)  # of each in the search, over the winner without it
-    pairs: int = 0
-    gain: float | None = 1.0  # with nothing to prove, the original is its own winner
+    pairs: int = 0  # of the proof that were measured
+    gain: float | None = 1.0  # over the original. None if the proof could not be finished
     gain_ci: Interval | None = (1.0, 1.0)
-    cut_short: bool = False  # by the budget
+    cut_short: bool = False  # The budget ended the search or the proof early.
 
     @property
-    def values(self) -> dict[str, Any]:
-        return {key: one.value for key, one in self.changes.items()}
+    def changes(self) -> dict[str, Any]:
+        """Return the winner's new values, by key."""
+        return {key: candidate.value for key, candidate in self.kept.items()}
 
     @property
     def is_proved(self) -> bool:
-        return self.gain_ci is not None and self.gain_ci[0] > 1
+        """Return whether the whole interval of the gain lies above 1."""
+        if self.gain_ci is None:
+            return False
+        low, _ = self.gain_ci
+        return low > 1
 
 
 class _Scores:
-    """The search's launches of each setting."""
+    """The scores of the search's launches, by setting. It launches more where a comparison needs them."""
 
     def __init__(self, bench: Bench) -> None:
-        self._bench, self._all = bench, dict[str, list[float | None]]()
-        self.ran_out = False
+        self._bench = bench
+        self._by_setting: dict[str, list[float | None]] = {}  # with None for a launch that failed
+        self.ran_out = False  # A launch was left out, to keep enough of the budget for the proof.
 
-    def of(self, changes: Changes, launches: int = 1, pairs_kept: int = USUAL_PAIRS) -> list[float]:
-        """Those that it has had, and as many more as the proof can spare. Empty if one of them failed."""
-        own = self._all.setdefault(name_of(changes), [])
-        while len(own) < launches and None not in own:
-            if (changes or own) and self._bench.launches_left() < 1 + 2 * pairs_kept:
+    def of(self, changes: Changes) -> list[float]:
+        """Return a setting's scores so far, or an empty list if any of its launches failed."""
+        scores = self._by_setting.get(name_of(changes), [])
+        if None in scores:
+            return []
+        return [score for score in scores if score]
+
+    def measure_up_to(self, changes: Changes, launches: int, proof_pairs: int = DEFAULT_PAIRS) -> None:
+        """Launch a setting until it has had that many launches in all.
+
+        Stop early if one fails, or if the budget would no longer hold `proof_pairs` pairs of launches for the proof.
+        """
+        scores = self._by_setting.setdefault(name_of(changes), [])
+        while len(scores) < launches and None not in scores:
+            is_first_of_search = not changes and not scores  # It runs whatever the budget.
+            if not is_first_of_search and self._bench.launches_left() < launches_needed(proof_pairs):
                 self.ran_out = True
-                break
-            own.append(self._bench.measure(changes))
-        return [] if None in own else list(filter(None, own))
+                return
+            scores.append(self._bench.measure(changes))
 
-    def ratio(self, changes: Changes, over: Changes, launches: int = 0) -> float | None:
-        ours, theirs = self.of(changes, launches), self.of(over, launches)
-        return typical(ours) / typical(theirs) if ours and theirs else None
+    def gain(self, changes: Changes, over: Changes) -> float | None:
+        """Return the typical score of the setting `changes` divided by that of `over`, or None if either has none."""
+        scores = self.of(changes)
+        base_scores = self.of(over)
+        if not scores or not base_scores:
+            return None
+        return typical(scores) / typical(base_scores)
 
     def helps(self, changes: Changes, over: Changes) -> bool | None:
-        """None if either could not be measured."""
-        for launches in range(1, MOST_REPEATS + 1):
-            if (ratio := self.ratio(changes, over, launches)) is None:
+        """Return whether the setting `changes` is faster than `over`, or None if either cannot be measured.
+
+        Both are launched again, up to MAX_REPEATS times in all, while the gain is worth keeping but may be noise.
+        """
+        for launches in range(1, MAX_REPEATS + 1):
+            self.measure_up_to(changes, launches)
+            self.measure_up_to(over, launches)
+            gain = self.gain(changes, over)
+            if gain is None:
                 return None
-            if not WORTH <= ratio < (CLEAR if launches == 1 else math.inf):
-                return ratio >= WORTH
-            if (noise := self._noise(changes, over)) is not None and math.log(ratio) > noise:
+            if gain < MIN_GAIN:
+                return False
+            if launches == 1 and gain >= CLEAR_GAIN:
                 return True
-        return self.ran_out  # the proof will tell
+            if self._stands_out(gain, changes, over):
+                return True
+        # If the budget cut the repeats short, the change is kept and the proof decides.
+        return self.ran_out
 
-    def _noise(self, changes: Changes, over: Changes) -> float | None:
-        """What the logarithm of their ratio reaches by chance, from the repeats of all settings."""
-        counts = len(self.of(changes, 0)), len(self.of(over, 0))
-        sides = [list(filter(None, own)) for own in self._all.values()]
-        return _reach(sides, counts, STANDS_OUT) if min(counts) > 1 else None
+    def _stands_out(self, gain: float, changes: Changes, over: Changes) -> bool:
+        """Return whether the gain of one setting over another is more than noise, by a one-sided t-test.
+
+        Both must have been repeated. The noise is estimated from the repeats of all settings.
+        """
+        counts = (len(self.of(changes)), len(self.of(over)))
+        if min(counts) < 2:
+            return False
+        samples = []
+        for scores in self._by_setting.values():
+            samples.append([score for score in scores if score])
+        return math.log(gain) > _log_ratio_margin(samples, counts, STAND_OUT_LEVEL)
 
 
-def tune(bench: Bench) -> Found | None:
-    """None if the original itself fails."""
-    found, scores, tried = Found(), _Scores(bench), dict[str, float]()
+def find_winner(bench: Bench) -> Winner | None:
+    """Search for the fastest setting, prove its gain on fresh launches, and return it.
 
-    def is_new(one: Candidate) -> bool:
-        """A remedy that failed gets another trial once its wait has doubled."""
-        return one.name not in tried or one.wait > 2 * tried[one.name]
-
+    Return None if the original setting itself fails.
+    """
+    scores = _Scores(bench)
+    scores.measure_up_to({}, launches=1)
     if not scores.of({}):
         return None
-    while one := next(filter(is_new, bench.candidates(base := found.values)), None):
-        tried[one.name] = one.wait
-        changes = base | {one.key: one.value}
-        if bench.launches_left() < 1 + 2 * (pairs_kept := FEWEST_PAIRS if one.wait >= LARGE_WAIT else USUAL_PAIRS):
-            scores.ran_out = True
-            break
-        if scores.of(changes, 1, pairs_kept) and (bench.uncovers(changes, base) or scores.helps(changes, base)):
-            found.changes[one.key] = one
-    for key in list(found.changes):  # a later change may have made an earlier one needless
-        others = {name: value for name, value in found.values.items() if name != key}
-        if scores.helps(found.values, others) is False:
-            del found.changes[key]
-        else:
-            found.gains[key] = scores.ratio(found.values, others)
-    found.cut_short = scores.ran_out
-    if found.changes:
-        _prove(bench, found, scores.ratio(found.values, {}) or 1.0)
-    return found
+    winner = Winner()
+    _add_helpful_changes(winner, bench, scores)
+    _remove_needless_changes(winner, scores)
+    winner.cut_short = scores.ran_out
+    if winner.kept:
+        _prove(winner, bench, apparent_gain=scores.gain(winner.changes, {}) or 1.0)
+    return winner
 
 
-def _prove(bench: Bench, found: Found, seemed: float) -> None:
-    """Set the gain from fresh launches of the original and the winner. A launch without a score is left out.
+def _add_helpful_changes(winner: Winner, bench: Bench, scores: _Scores) -> None:
+    """Try each candidate on top of the winner so far, and add those that help, until none or no budget is left.
 
-    The number of pairs is fixed beforehand: stopping once it looks good would bring the bias back.
+    A change that only trades one wait for another is added too, since the next candidate may remove the second wait.
     """
-    winner = found.values
-    wanted = MOST_PAIRS if seemed < SMALL_GAIN else USUAL_PAIRS
-    pairs = max(FEWEST_PAIRS, int(min(wanted, bench.launches_left() / 2)))
+    tried_at_share: dict[str, float] = {}
+    while True:
+        base = winner.changes
+        candidate = _next_to_try(bench.candidates(base), tried_at_share)
+        if candidate is None:
+            return
+        tried_at_share[candidate.name] = candidate.wait_share
+        proof_pairs = MIN_PAIRS if candidate.wait_share >= LARGE_WAIT_SHARE else DEFAULT_PAIRS
+        if bench.launches_left() < launches_needed(proof_pairs):
+            scores.ran_out = True
+            return
+        changes = base | {candidate.key: candidate.value}
+        scores.measure_up_to(changes, launches=1, proof_pairs=proof_pairs)
+        if not scores.of(changes):  # It failed.
+            continue
+        if bench.uncovers(changes, base) or scores.helps(changes, base):
+            winner.kept[candidate.key] = candidate
+
+
+def _next_to_try(candidates: Iterable[Candidate], tried_at_share: Mapping[str, float]) -> Candidate | None:
+    """Return the first candidate that has not been tried, or whose wait has more than doubled since its trial.
+
+    `tried_at_share` holds, by a candidate's name, the share of the step that its wait took when it was tried. Another
+    wait may have hidden its effect then.
+    """
+    for candidate in candidates:
+        earlier_share = tried_at_share.get(candidate.name)
+        if earlier_share is None or candidate.wait_share > 2 * earlier_share:
+            return candidate
+    return None
+
+
+def _remove_needless_changes(winner: Winner, scores: _Scores) -> None:
+    """Take out each of the winner's changes without which it does as well, and record the gain of each that stays."""
+    for key in list(winner.kept):
+        others = {other_key: value for other_key, value in winner.changes.items() if other_key != key}
+        if scores.helps(winner.changes, others) is False:  # With None, it could not be measured, and so it stays.
+            del winner.kept[key]
+        else:
+            winner.gains[key] = scores.gain(winner.changes, others)
+
+
+def _prove(winner: Winner, bench: Bench, apparent_gain: float) -> None:
+    """Set the winner's gain and its interval from fresh pairs of launches of the original and the winner.
+
+    Both are set to None if the winner is unreliable, or if too few launches give a score. The number of pairs is fixed
+    beforehand from the search's `apparent_gain`: stopping once the result looks good would bias it.
+    """
+    changes = winner.changes
+    wanted_pairs = MAX_PAIRS if apparent_gain < SMALL_GAIN else DEFAULT_PAIRS
+    affordable_pairs = int(min(wanted_pairs, bench.launches_left() / 2))
     before: list[float] = []
     after: list[float] = []
-    found.gain = found.gain_ci = None
-    for pair in range(pairs):
+    winner.gain = None
+    winner.gain_ci = None
+    for pair in range(max(MIN_PAIRS, affordable_pairs)):
         if bench.launches_left() < 1:
-            found.cut_short = True
+            winner.cut_short = True
             break
-        launches = [({}, before), (winner, after)]
+        launches = [({}, before), (changes, after)]
         if pair % 2:  # Alternate the order, so that a drift affects both alike.
             launches.reverse()
-        for changes, scores in launches:
-            score = bench.measure(changes, winner)
+        for setting, scores in launches:
+            score = bench.measure(setting, proves=changes)
             if score:
                 scores.append(score)
-        if bench.is_unreliable(winner):
+        if bench.is_unreliable(changes):
             return
-    found.pairs = min(len(before), len(after))
-    if found.pairs >= FEWEST_PAIRS:
-        found.gain, found.gain_ci = proved(after, before)
+    winner.pairs = min(len(before), len(after))
+    if winner.pairs >= MIN_PAIRS:
+        winner.gain, winner.gain_ci = _gain_with_interval(after, before)
 
 
-def proved(after: Sequence[float], before: Sequence[float]) -> tuple[float, Interval]:
-    """With so few launches on each side, Welch's interval would be too wide."""
-    gain, reach = typical(after) / typical(before), _reach([after, before], (len(after), len(before)), (1 + LEVEL) / 2)
-    return gain, (gain / math.exp(reach), gain * math.exp(reach))
+def _gain_with_interval(after: Sequence[float], before: Sequence[float]) -> tuple[float, Interval]:
+    """Return the ratio of the typical scores `after` and `before`, and its two-sided confidence interval.
+
+    The interval is Student's, with pooled variance. With so few launches on each side, Welch's would be too wide.
+    """
+    gain = typical(after) / typical(before)
+    margin = _log_ratio_margin([after, before], (len(after), len(before)), level=(1 + LEVEL) / 2)
+    return gain, (gain / math.exp(margin), gain * math.exp(margin))
 
 
-def _reach(samples: Sequence[Sequence[float]], counts: tuple[int, int], level: float) -> float:
-    """Student's t for the logarithm of a ratio of two means, of that many launches, with the samples' pooled spread."""
-    logs = [list(map(math.log, sample)) for sample in samples if len(sample) > 1]
-    freedom = sum(len(one) - 1 for one in logs)
-    variance = sum(statistics.variance(one) * (len(one) - 1) for one in logs) / freedom
-    return float(stdtrit(freedom, level)) * math.sqrt(variance * (1 / counts[0] + 1 / counts[1]))
+def _log_ratio_margin(samples: Sequence[Sequence[float]], counts: tuple[int, int], level: float) -> float:
+    """Return the margin of error of the logarithm of a ratio of two mean scores, from Student's t.
+
+    `counts` are the numbers of launches in the two means, and `level` is the one-sided confidence level. The variance
+    is pooled over `samples`, each of which holds the scores of one setting.
+    """
+    log_samples = [list(map(math.log, sample)) for sample in samples if len(sample) > 1]
+    degrees_of_freedom = sum(len(sample) - 1 for sample in log_samples)
+    sum_of_squares = sum(statistics.variance(sample) * (len(sample) - 1) for sample in log_samples)
+    variance = sum_of_squares / degrees_of_freedom
+    first_count, second_count = counts
+    standard_error = math.sqrt(variance * (1 / first_count + 1 / second_count))
+    return float(stdtrit(degrees_of_freedom, level)) * standard_error

@@ -1,4 +1,4 @@
-"""The launches of a search: each started within the budget, or taken from those that an interrupted one left."""
+"""The launches of a search: each is started within the budget, or taken from those that an earlier command left."""
 
 import dataclasses
 import functools
@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 
 from scaling.analysis.convergence.law import WorkLaw
-from scaling.analysis.curves.figures import launch_figures, samples_per_s
+from scaling.analysis.curves.figures import samples_per_s
 from scaling.config.data import cache_audio, load_subset
 from scaling.config.request import read_request
 from scaling.config.specs import draft_of
@@ -25,108 +25,93 @@ from scaling.record.searches import Search
 from scaling.record.spec import Spec, Trial
 from scaling.record.store import Run, create_run, finish_run, load_runs
 from scaling.tune.candidates import candidates, uncovers
-from scaling.tune.changes import as_overrides, changed
-from scaling.tune.early_stop import LOSER, Pace, seconds
-from scaling.tune.search import FEWEST_PAIRS, Candidate, Changes, name_of
+from scaling.tune.changes import as_overrides, changed, trial_config
+from scaling.tune.early_stop import DropRule, Pace
+from scaling.tune.run_facts import seen_batch, trial_of, wall_time_s
+from scaling.tune.search import MIN_PAIRS, Candidate, Changes, launches_needed, name_of
 from scaling.tune.verdicts import Verdict, judge
 
-CLOSING_S = 10.0  # for the report and MLflow
-TRIAL_SHARE = 1 / 100  # of the budget, for a launch's steps under auto
-MIN_CAP_S = 5.0
-MIN_STEPS = 4  # to which accumulation may shorten a stated window, so that it holds as many batches
+CLOSING_S = 10.0  # of the budget, kept for the report and MLflow
+TRIAL_SHARE = 1 / 100  # of the budget, for a launch's steps under steps=auto. The user's time_cap_s still limits them
+MIN_TIME_CAP_S = 5.0  # for those steps, however small the budget
+MIN_STEPS = 4  # to which more accumulation may shorten a stated number of steps
 FAILURES = ("failed", "oom", "timeout")
-MAX_ATTEMPTS = 3  # at one launch, while it has to be done again
-MAX_WINNER_FAILURES = 1  # in the proof. One may be an accident
-
-
-class DropRule:
-    """Ends a trial that is clearly slower than its rival, or that is taking the time which the proof needs."""
-
-    def __init__(self, pace: Pace, max_s: float) -> None:
-        self._pace = pace
-        self._max_s = max_s
-        self._start = time.monotonic()
-
-    def observe(self, steps_done: int) -> None:
-        self._pace.note(steps_done, time.monotonic() - self._start)
-
-    def verdict(self) -> Result | None:
-        """Return the result to end the trial with now, or None to let it go on."""
-        elapsed_s = time.monotonic() - self._start
-        if self._pace.has_lost(elapsed_s):
-            return Result("timeout", f"dropped, since its steps took over {LOSER:g} times as long", time.time())
-        if elapsed_s > self._max_s:  # A search that is resumed with more time runs it again.
-            return Result("interrupted", "dropped, since it was taking the time that the proof needs", time.time())
-        return None
+MAX_ATTEMPTS = 3  # at a launch that was disturbed, or that failed in the proof
+MAX_WINNER_FAILURES = 1  # that the proof forgives, since one may be an accident
+ALWAYS_ALLOWED_KINDS = ("same", "order")
 
 
 class Trials:
-    """Measures the settings that a search asks for, and keeps their runs and the verdicts on them."""
+    """The search's `Bench` of real launches. It keeps their runs, and the verdicts on the changes that they tried.
 
-    def __init__(self, search: Search, original: Spec, launcher: Launcher, law: WorkLaw | None) -> None:
+    `law` gives the work to the target at each global batch, under --convergence. The budget counts from
+    `start_unix_s`.
+    """
+
+    def __init__(
+        self, search: Search, original: Spec, launcher: Launcher, law: WorkLaw | None, start_unix_s: float
+    ) -> None:
         self._search = search
         self._original = original
+        self._config = original.requested.as_config()
         self._launcher = launcher
         self._law = law
         self._load_subset = functools.cache(load_subset)
-        # The launches of this search's earlier commands that it has not taken up again.
-        self.stored = [run for run in load_runs(launcher.study_dir).trials if _trial_of(run).tuning == search.id]
-        self.runs: list[Run] = []  # so far
+        self._candidates: dict[str, Candidate] = {}  # that were offered to the search, by name
+        self._best: Changes = {}  # the best setting so far, for which the search last asked for candidates
+        self.runs: list[Run] = []  # that this command has launched or taken up again
+        # The launches of this search's earlier commands that have not been taken up again.
+        self.unused_runs = [run for run in load_runs(launcher.study_dir).trials if trial_of(run).tuning == search.id]
         self.verdicts: dict[str, Verdict] = {}  # by the name of a candidate, from its last trial
-        self.same_losses: dict[str, bool | None] = {}  # by run
-        self.gave_up = False  # on a launch that was killed or spoilt
-        self._candidates: dict[str, Candidate] = {}  # by name
-        self._base: Changes = {}  # from which the candidates were last derived
-        self.other_s = 0.0  # of the budget, outside the launches
+        self.same_losses: dict[str, bool | None] = {}  # by the name of a run
+        self.gave_up = False  # on a launch that was killed or shared its devices
+        self._overhead_s = time.time() - start_unix_s  # of the budget, spent outside the launches
 
     @property
-    def first(self) -> Run:
+    def baseline(self) -> Run:
         """Return the first launch of the original that ended well."""
-        return self.of({})[0]
+        return self.runs_of({})[0]
 
     def candidates(self, changes: Changes) -> Iterator[Candidate]:
-        """Yield the candidates to try on top of these changes: the user's own first, and then those allowed."""
-        self._base = changes
-        allowed_kinds = ("same", "order", *self._search.allowed)
-        to_try: list[Candidate] = []
-        for key, values in self._search.also.items():
-            to_try += [Candidate(key, value, "yours") for value in values]
-        for candidate in candidates(self.of(changes)[-1], self.first.spec, self._work if self._law else None):
-            if candidate.kind in allowed_kinds and candidate.key not in self._search.also:
-                to_try.append(candidate)
-        for candidate in to_try:
+        """Yield the candidates that would alter the setting `changes`, and note it as the best setting so far."""
+        self._best = changes
+        for candidate in self._tried_by_user() + self._suggested(changes):
             self._candidates[candidate.name] = candidate
-            if self._config({**changes, candidate.key: candidate.value}) != self._config(changes):
+            with_candidate = {**changes, candidate.key: candidate.value}
+            if changed(self._config, with_candidate) != changed(self._config, changes):
                 yield candidate
 
     def uncovers(self, changes: Changes, over: Changes) -> bool:
         """Return whether `changes`, set against `over`, only traded a wait for input and one for communication."""
-        return uncovers(self.of(changes)[-1], self.of(over)[-1])
+        return uncovers(self.runs_of(changes)[-1], self.runs_of(over)[-1])
 
     def launches_left(self) -> float:
         """Return how many more launches the budget has time for, going by the first launch and the last three."""
         runs = [run for run in self.runs if run.result.status == "ok"] or self.runs
-        typical_s = statistics.fmean(seconds(run) for run in [runs[0], *runs[-3:]])
-        return self._left_s() / typical_s
+        typical_s = statistics.fmean(wall_time_s(run) for run in [runs[0], *runs[-3:]])
+        return self._budget_left_s() / typical_s
 
     def measure(self, changes: Changes, proves: Changes | None = None) -> float | None:
         """Launch the original with these changes, and return its score: the rate over the work that its batch needs.
 
-        Return None if it fails or may not be offered. `proves` is the winner whose proof the launch is part of.
+        Return None if it fails or may not be offered. `proves` is the winner, if the launch is part of the proof.
         """
         trial = Trial(self._search.id, dict(changes), None if proves is None else dict(proves))
-        run = self._run(trial)
+        run = self._take_or_launch(trial)
         for _ in range(MAX_ATTEMPTS - 1):
             if not (_must_be_redone(run) and self._may_redo(trial)):
                 break
-            run = self._run(trial)
+            run = self._take_or_launch(trial)
         if run.result.status != "ok":
-            self.gave_up = self.gave_up or _was_disturbed(run)
+            if _was_disturbed(run):
+                self.gave_up = True
             return None
-        if not proves and not self._may_be_offered(run, changes):
+        if not proves and not self._judge(run, changes):
             return None
-        score = samples_per_s(run.result) / self._work(seen_batch(run))
-        return score if score else None
+        score = samples_per_s(run.result) / self._work_to_target(seen_batch(run))
+        if score == 0:  # The target is never reached at this batch.
+            return None
+        return score
 
     def is_unreliable(self, winner: Changes) -> bool:
         """Return whether the winner ran out of memory in its proof, or failed there too often."""
@@ -135,78 +120,108 @@ class Trials:
 
     def failures_in_proof(self, winner: Changes) -> list[Run]:
         """Return the winner's launches in its proof that crashed, hung or were killed."""
-        proof = Trial(self._search.id, dict(winner), dict(winner))
-        return [run for run in self.runs if _trial_of(run) == proof and run.result.status in FAILURES]
+        proof = Trial(self._search.id, changes=dict(winner), proves=dict(winner))
+        return [run for run in self.runs if trial_of(run) == proof and run.result.status in FAILURES]
 
-    def of(self, changes: Changes, *, proof: bool = False) -> list[Run]:
+    def runs_of(self, changes: Changes, *, proof: bool = False) -> list[Run]:
         """Return the launches with exactly these changes that ended well: those of the search, or of the proof."""
         runs = []
         for run in self.runs:
-            trial = _trial_of(run)
-            if run.result.status == "ok" and trial.changes == changes and bool(trial.proves) == proof:
+            trial = trial_of(run)
+            is_wanted = trial.changes == changes and bool(trial.proves) == proof
+            if is_wanted and run.result.status == "ok":
                 runs.append(run)
         return runs
 
     def overrides(self, changes: Changes) -> list[str]:
         """Return the command-line overrides that make these changes to the original."""
-        return as_overrides(self._original.origin.config, changes)
+        return as_overrides(self._config, changes)
 
-    def _work(self, batch: float) -> float:
-        """Return the work to the target at a global batch: 1 with no law, and infinite where it is not reached."""
-        if self._law and batch > seen_batch(self.first) and batch >= self._law.unreached_from:
+    def _tried_by_user(self) -> list[Candidate]:
+        """Return a candidate for each value that the user gave to --try."""
+        tried = []
+        for key, values in self._search.also.items():
+            tried += [Candidate(key, value, "yours") for value in values]
+        return tried
+
+    def _suggested(self, changes: Changes) -> list[Candidate]:
+        """Return the candidates of an allowed kind that the diagnosis of a setting suggests.
+
+        Keys that the user gave to --try are left out, since the user's values replace the search's own.
+        """
+        allowed_kinds = (*ALWAYS_ALLOWED_KINDS, *self._search.allowed)
+        work_to_target = self._work_to_target if self._law else None
+        return [
+            candidate
+            for candidate in candidates(self.runs_of(changes)[-1], self.baseline.spec, work_to_target)
+            if candidate.kind in allowed_kinds and candidate.key not in self._search.also
+        ]
+
+    def _work_to_target(self, batch: float) -> float:
+        """Return the work that training to the target takes at a global batch, or 1 without --convergence.
+
+        It is infinite at a batch that is above the original's and at which the target is not reached.
+        """
+        if not self._law:
+            return 1.0
+        if batch > seen_batch(self.baseline) and batch >= self._law.unreached_from:
             return math.inf
-        return self._law.work(batch)[0] if self._law else 1.0
+        return self._law.work(batch)[0]
 
-    def _config(self, changes: Changes) -> dict[str, object]:
-        """Return the original's config with these changes."""
-        return changed(self._original.origin.config, changes)
-
-    def _run(self, trial: Trial) -> Run:
-        """Return a stored launch of the trial that still counts, or else a new one."""
-        for run in self.stored:
-            if _trial_of(run) == trial and run.result.status in ("ok", *FAILURES) and not _must_be_redone(run):
-                self.stored.remove(run)
-                break
-        else:
+    def _take_or_launch(self, trial: Trial) -> Run:
+        """Add a run of the trial to `runs` and return it: one that an earlier command left, or else a new launch."""
+        run = self._take_unused(trial)
+        if run is None:
             phase = "Proof" if trial.proves else "Trial"
             setting = " ".join(self.overrides(trial.changes)) or "as it is"
             run = self._launch(trial, f"{phase} {len(self.runs) + 1}, {setting}")
         self.runs.append(run)
         return run
 
+    def _take_unused(self, trial: Trial) -> Run | None:
+        """Remove and return a run of the trial that an earlier command left, if there is one whose result counts."""
+        for run in self.unused_runs:
+            ran_to_an_end = run.result.status in ("ok", *FAILURES)
+            if trial_of(run) == trial and ran_to_an_end and not _must_be_redone(run):
+                self.unused_runs.remove(run)
+                return run
+        return None
+
     def _may_redo(self, trial: Trial) -> bool:
         """Return whether the budget allows another attempt at a trial, and it is worth one."""
         if trial.proves:
             return self.launches_left() >= 1 and not self.is_unreliable(trial.proves)
-        if not self.of({}):  # Without the original there is no result at all.
-            return self._left_s() > 0
-        return self.launches_left() >= 1 + 2 * FEWEST_PAIRS
+        if not self.runs_of({}):  # Without a launch of the original, the search has no result at all.
+            return self._budget_left_s() > 0
+        return self.launches_left() >= launches_needed(MIN_PAIRS)
 
-    def _added(self, changes: Changes) -> Candidate | None:
-        """Return the candidate that these changes add to the best setting so far. A repeat of that adds none."""
+    def _added_candidate(self, changes: Changes) -> Candidate | None:
+        """Return the candidate that these changes add to the best setting so far, or None if they add nothing."""
         for key, value in changes.items():
-            if key not in self._base or self._base[key] != value:
+            if key not in self._best or self._best[key] != value:
                 return self._candidates[name_of({key: value})]
         return None
 
-    def _may_be_offered(self, run: Run, changes: Changes) -> bool:
-        """Judge the change that a trial adds, keep the verdict, and return whether it allows the change."""
-        change = self._added(changes)
+    def _judge(self, run: Run, changes: Changes) -> bool:
+        """Judge the change that a trial adds to the best setting, keep the verdict, and return whether it passed."""
+        change = self._added_candidate(changes)
         if change is None:
             return True
-        verdict = judge(change, run, self.of(self._base)[-1], self._search.allowed)
+        verdict = judge(change, run, self.runs_of(self._best)[-1], self._search.allowed)
         self.same_losses[run.name] = verdict.same_loss
-        if verdict.kind == "same" and change.key in self._base:  # It is only the same as the value that it replaces.
-            replaced = self.verdicts[name_of({change.key: self._base[change.key]})]
+        if verdict.kind == "same" and change.key in self._best:
+            # It was compared with an earlier change of this key, and so differs from the original as much as that did.
+            replaced = self.verdicts[name_of({change.key: self._best[change.key]})]
             verdict = dataclasses.replace(verdict, kind=replaced.kind, same_loss=replaced.same_loss)
         self.verdicts[change.name] = verdict
         if verdict.refusal:
             say(f"  Dropped: {verdict.refusal.text()}.")
         return verdict.refusal is None
 
-    def _left_s(self) -> float:
+    def _budget_left_s(self) -> float:
         """Return the seconds of the budget that are left for launches."""
-        return self._search.budget_s - CLOSING_S - self.other_s - sum(map(seconds, self.runs))
+        launches_s = sum(wall_time_s(run) for run in self.runs)
+        return self._search.budget_s - CLOSING_S - self._overhead_s - launches_s
 
     def _launch(self, trial: Trial, title: str) -> Run:
         """Launch a trial and return its run. One whose keys are refused is stored as failed, without a launch."""
@@ -218,7 +233,7 @@ class Trials:
             files, spec = create_run(self._launcher.study_dir, self._original.but(trial=trial))
             return finish_run(files, spec, Result("failed", str(error), time.time()))
         finally:
-            self.other_s += time.time() - start
+            self._overhead_s += time.time() - start
         with SweepProgress([spec], title) as progress:
             progress.start(0)
             run = self._launcher.measure(spec, progress, self._drop_rule(spec, trial))
@@ -226,26 +241,18 @@ class Trials:
         return run
 
     def _spec(self, trial: Trial) -> Spec:
-        """Return the spec of a trial's launch.
-
-        What `auto` chose for the original's threads and workers is kept, so that the change is the only difference.
-        """
+        """Return the spec of a trial's launch, with each `auto` resolved for the machines at hand."""
         (spec,) = here.settle_all([self._draft(trial)], self._launcher.place, self._launcher.study_dir)
-        first = self.first.spec.training if self.of({}) else spec.training
-        kept = {key: getattr(first, key) for key in ("threads", "loader_workers") if spec.says(key, "auto")}
-        if not (spec.model.is_script or spec.says("steps", "auto")):  # a script's pauses come every so many steps
-            steps = math.ceil(spec.timing.steps * first.accumulation / spec.training.accumulation)
-            kept["steps"] = min(spec.timing.steps, max(steps, MIN_STEPS))
-        return spec.but(**kept)
+        if not self.runs_of({}):  # This is the original's first launch.
+            return spec
+        return _comparable_with(self.baseline.spec, spec)
 
     def _draft(self, trial: Trial) -> Spec:
         """Return the original with a trial's changes and its share of the budget, and store the data that it needs."""
         original = self._original
-        config = changed(original.origin.config, trial.changes)
-        budget_share_s = max(MIN_CAP_S, TRIAL_SHARE * self._search.budget_s)
-        cap_s = min(original.timing.stopping.time_cap_s, budget_share_s)
-        data = config["data"] or {"name": "synthetic"}
-        request = read_request(config | {"data": data, "time_cap_s": cap_s, "diagnose": True}, original.origin.command)
+        budget_share_s = max(MIN_TIME_CAP_S, TRIAL_SHARE * self._search.budget_s)
+        time_cap_s = min(original.timing.stopping.time_cap_s, budget_share_s)
+        request = read_request(trial_config(self._config, trial.changes, time_cap_s), original.origin.command)
         subset = None
         if request.data:
             subset = self._load_subset(request.data)
@@ -255,33 +262,46 @@ class Trials:
         return with_batches(draft.but(**vars(original.place), study_id=original.origin.study_id, trial=trial))
 
     def _drop_rule(self, spec: Spec, trial: Trial) -> DropRule | None:
-        """Return the rule that may end a trial early. The original and the launches of the proof have none."""
+        """Return the rule that may end a trial early. The original and the launches of the proof have none.
+
+        A trial that adds a change has to keep pace with the best setting so far, and any other with the original.
+        """
         if not trial.changes or trial.proves:
             return None
-        base = self.of(self._base)[0]
-        rival = base if self._added(trial.changes) else self.first
+        best_run = self.runs_of(self._best)[0]
+        rival = best_run if self._added_candidate(trial.changes) else self.baseline
+        # A `tune.*` switch, or a key of the user's choice, may compile or choose kernels before the first steps.
         may_compile = any(key.startswith("tune.") or key in self._search.also for key in trial.changes)
-        proof_s = FEWEST_PAIRS * (seconds(self.first) + seconds(base))
-        return DropRule(Pace(spec, rival, may_compile=may_compile), max_s=self._left_s() - proof_s)
+        proof_s = MIN_PAIRS * (wall_time_s(self.baseline) + wall_time_s(best_run))
+        return DropRule(Pace(spec, rival, may_compile=may_compile), max_s=self._budget_left_s() - proof_s)
 
 
-def _trial_of(run: Run) -> Trial:
-    assert run.spec.origin.trial
-    return run.spec.origin.trial
+def _comparable_with(baseline: Spec, spec: Spec) -> Spec:
+    """Return a trial's spec, adjusted so that its changes are all that sets it apart from the original's `baseline`.
+
+    It keeps what `auto` chose for the baseline's threads and loader workers. Where the user stated `steps`, more
+    accumulation gets fewer steps, and so as many batches.
+    """
+    if spec.requested.is_auto("threads"):
+        spec = spec.but(threads=baseline.training.threads)
+    if spec.requested.is_auto("loader_workers"):
+        spec = spec.but(loader_workers=baseline.training.loader_workers)
+    # A script keeps its steps, since its pauses come every so many of them.
+    if spec.requested.is_auto("steps") or spec.model.kind.may_pause:
+        return spec
+    steps = math.ceil(spec.timing.steps * baseline.training.accumulation / spec.training.accumulation)
+    return spec.but(steps=min(spec.timing.steps, max(steps, MIN_STEPS)))
 
 
 def _was_disturbed(run: Run) -> bool:
     """Return whether a launch shared its devices or was ended from outside, which says nothing of its setting."""
     if run.result.status == "failed":
-        return run.result.killed or f"was ended by signal {signal.SIGTERM:d} " in (run.result.reason or "")
+        was_terminated = f"was ended by signal {signal.SIGTERM:d} " in (run.result.reason or "")
+        return run.result.killed or was_terminated
     return run.result.status == "spoilt"
 
 
 def _must_be_redone(run: Run) -> bool:
     """Return whether a launch was disturbed, or failed in the proof, where its setting is known to have run before."""
-    return _was_disturbed(run) or (_trial_of(run).proves is not None and run.result.status in FAILURES)
-
-
-def seen_batch(run: Run) -> float:
-    """Return the global batch that a launch was seen to take, which a script's own argument may have changed."""
-    return launch_figures(run.result).samples_per_step
+    failed_in_proof = trial_of(run).proves is not None and run.result.status in FAILURES
+    return _was_disturbed(run) or failed_in_proof

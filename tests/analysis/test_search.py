@@ -5,12 +5,13 @@ import random
 
 import pytest
 
-from scaling.record.spec import SCRIPT, ModelSpec
+from scaling.record.model_kinds import SCRIPT_FUNCTION
+from scaling.record.spec import ModelSpec
 from scaling.record.store import load_runs
 from scaling.tune.candidates import candidates
 from scaling.tune.early_stop import Pace
-from scaling.tune.larger_batches import Growth
-from scaling.tune.search import Candidate, tune
+from scaling.tune.larger_batches import LargerBatches
+from scaling.tune.search import Candidate, find_winner
 from tests.support import SPEC, add_launch
 
 
@@ -18,13 +19,11 @@ class MadeUp:
     """Each key multiplies the rate by its factor. One with None crashes."""
 
     def __init__(self, factors, seed=0, noise=0.05, launches=60, most=math.inf):
-        self.factors, self.random, self.noise, self.left, self.most = (
-            factors,
-            random.Random(seed),
-            noise,
-            launches,
-            most,
-        )
+        self.factors = factors
+        self.random = random.Random(seed)
+        self.noise = noise
+        self.left = launches
+        self.most = most
 
     def truth(self, changes):
         return min(self.most, math.prod(self.factors[key] for key in changes))
@@ -48,35 +47,39 @@ class MadeUp:
 
 
 def test_with_nothing_to_gain_it_claims_one_at_most_once_in_twenty():
-    claims = [tune(MadeUp(dict.fromkeys("abcdefgh", 1.0), seed)).is_proved for seed in range(2000)]
+    claims = [find_winner(MadeUp(dict.fromkeys("abcdefgh", 1.0), seed)).is_proved for seed in range(2000)]
     assert sum(claims) <= len(claims) / 20
 
 
 @pytest.mark.parametrize("gain", [1.1, 1.3, 2.0])
 def test_the_interval_covers_the_winners_true_gain(gain):
     benches = [MadeUp({"a": 1.0, "b": gain, "c": 0.9, "d": 1.0}, seed) for seed in range(2000)]
-    found = [(tune(bench), bench) for bench in benches]
-    held = [one.gain_ci[0] <= bench.truth(one.values) <= one.gain_ci[1] for one, bench in found if one.changes]
+    held = []
+    for bench in benches:
+        winner = find_winner(bench)
+        if winner.kept:
+            low, high = winner.gain_ci
+            held.append(low <= bench.truth(winner.changes) <= high)
     assert 0.93 <= sum(held) / len(held) <= 0.97
 
 
 def test_a_crash_is_passed_over_and_a_change_that_another_made_needless_is_taken_out():
-    found = tune(MadeUp({"crashes": None, "small": 1.5, "large": 3.0}, noise=0.001, most=3.0))
-    assert list(found.changes) == ["large"]
-    assert found.gain == pytest.approx(3, rel=0.01)
+    winner = find_winner(MadeUp({"crashes": None, "small": 1.5, "large": 3.0}, noise=0.001, most=3.0))
+    assert list(winner.kept) == ["large"]
+    assert winner.gain == pytest.approx(3, rel=0.01)
 
 
 @pytest.mark.parametrize("launches", range(1, 16))
 def test_it_ends_within_its_budget_and_one_launch(launches):
     bench = MadeUp(dict.fromkeys("abcdefghijkl", 1.3), launches=launches)
-    found = tune(bench)
-    assert bench.left >= -1 and found.cut_short
-    assert found.is_proved == (launches > 7)
+    winner = find_winner(bench)
+    assert bench.left >= -1 and winner.cut_short
+    assert winner.is_proved == (launches > 7)
 
 
 def test_changes_that_add_nothing_seldom_ride_along_with_one_that_helps():
     factors = {"helps": 2.0, **dict.fromkeys("abcd", 1.0)}
-    winners = [tune(MadeUp(factors, seed)).changes for seed in range(1000)]
+    winners = [find_winner(MadeUp(factors, seed)).kept for seed in range(1000)]
     assert all("helps" in winner for winner in winners)
     assert sum(len(winner) - 1 for winner in winners) / (4 * len(winners)) < 0.1
 
@@ -86,7 +89,8 @@ class TwoWaits(MadeUp):
 
     def __init__(self, loading, sending, **options):
         super().__init__({"workers": 1, "compression": 1}, noise=0.001, **options)
-        self.loading, self.sending = loading, sending
+        self.loading = loading
+        self.sending = sending
 
     def waits(self, changes):
         sending = self.sending * ("compression" not in changes)
@@ -104,9 +108,9 @@ class TwoWaits(MadeUp):
 
 
 def test_a_remedy_that_only_uncovers_the_next_wait_is_kept_for_that():
-    found = tune(TwoWaits(loading=4, sending=3))  # neither remedy gains anything alone
-    assert set(found.changes) == {"workers", "compression"}
-    assert found.gain == pytest.approx(4, rel=0.01)
+    winner = find_winner(TwoWaits(loading=4, sending=3))  # neither remedy gains anything alone
+    assert set(winner.kept) == {"workers", "compression"}
+    assert winner.gain == pytest.approx(4, rel=0.01)
 
 
 def test_a_remedy_is_tried_again_once_its_wait_has_doubled():
@@ -117,12 +121,12 @@ def test_a_remedy_is_tried_again_once_its_wait_has_doubled():
         def candidates(self, changes):
             return [Candidate("workers", True, "same", 0.5 if changes else 0.05), Candidate("link", True, "same", 0.7)]
 
-    assert set(tune(Masked({"workers": 2.0, "link": 1.5}, noise=0.001)).changes) == {"workers", "link"}
+    assert set(find_winner(Masked({"workers": 2.0, "link": 1.5}, noise=0.001)).kept) == {"workers", "link"}
 
 
 def test_a_large_wait_is_worth_a_trial_that_leaves_two_pairs_for_the_proof():
-    found = tune(TwoWaits(loading=4, sending=0, launches=6))
-    assert found.is_proved and found.pairs == 2
+    winner = find_winner(TwoWaits(loading=4, sending=0, launches=6))
+    assert winner.is_proved and winner.pairs == 2
 
 
 @pytest.mark.parametrize(
@@ -136,7 +140,7 @@ def test_a_large_wait_is_worth_a_trial_that_leaves_two_pairs_for_the_proof():
     ],
 )
 def test_the_accumulation_to_try_follows_the_share_and_the_work(share, work, tried):
-    assert [one.value for one in Growth(SPEC, SPEC, work).to_hide(share, "accumulation")] == tried
+    assert [candidate.value for candidate in LargerBatches(SPEC, SPEC, work).to_hide(share, "accumulation")] == tried
 
 
 @pytest.mark.parametrize(
@@ -144,9 +148,15 @@ def test_the_accumulation_to_try_follows_the_share_and_the_work(share, work, tri
     [("a.py {batch_size} {accumulation}", {"accumulation"}), ("a.py {batch_size}", {"batch_size"}), ("a.py", set())],
 )
 def test_a_script_on_a_slow_link_gets_the_larger_batch_that_its_command_can_take(tmp_path, command, keys):
-    add_launch(tmp_path, 2, samples_per_s=20, own_s=0.1, model=ModelSpec("script", f"a:{SCRIPT}", {"command": command}))
+    add_launch(
+        tmp_path,
+        2,
+        samples_per_s=20,
+        own_s=0.1,
+        model=ModelSpec("script", f"a:{SCRIPT_FUNCTION}", {"command": command}),
+    )
     (run,) = load_runs(tmp_path).runs
-    assert {one.key for one in candidates(run, run.spec) if one.kind == "batch"} == keys
+    assert {candidate.key for candidate in candidates(run, run.spec) if candidate.kind == "batch"} == keys
 
 
 @pytest.mark.parametrize(
@@ -161,11 +171,16 @@ def test_a_script_on_a_slow_link_gets_the_larger_batch_that_its_command_can_take
 )
 def test_a_clear_loser_is_dropped_early(tmp_path, first_s, step_s, changes, may_compile, dropped_by_s):
     add_launch(tmp_path, 1, samples_per_s=1)  # a step takes 10 s
-    pace, lost_s = Pace(SPEC.but(**changes), load_runs(tmp_path).runs[0], may_compile=may_compile), []
+    pace = Pace(SPEC.but(**changes), load_runs(tmp_path).runs[0], may_compile=may_compile)
+    lost_s = []
     for now_s in range(first_s + 20 * step_s):
-        pace.note(max(0, 1 + (now_s - first_s) // step_s), now_s)
-        lost_s += [now_s] * pace.has_lost(now_s)
-    assert lost_s[0] <= dropped_by_s if dropped_by_s else not lost_s
+        pace.record(max(0, 1 + (now_s - first_s) // step_s), now_s)
+        if pace.has_lost(now_s):
+            lost_s.append(now_s)
+    if dropped_by_s:
+        assert lost_s[0] <= dropped_by_s
+    else:
+        assert not lost_s
 
 
 @pytest.mark.parametrize(
@@ -174,15 +189,15 @@ def test_a_clear_loser_is_dropped_early(tmp_path, first_s, step_s, changes, may_
         ({"batch_size": 20}, 14, False),
         ({"batch_size": 20}, 100, True),
         ({"batch_size": 2}, 9, False),  # The script makes up the same step from more batches.
-        ({"model": ModelSpec("script", f"a:{SCRIPT}", {"command": "a.py --accumulate 64"})}, 60, False),
+        ({"model": ModelSpec("script", f"a:{SCRIPT_FUNCTION}", {"command": "a.py --accumulate 64"})}, 60, False),
     ],
 )
 def test_a_script_that_accumulates_is_judged_by_its_whole_step(tmp_path, changes, step_s, is_dropped):
-    asked = SPEC.but(model=ModelSpec("script", f"a:{SCRIPT}", {"command": "a.py"}), config={"accumulation": 1})
+    asked = SPEC.but(model=ModelSpec("script", f"a:{SCRIPT_FUNCTION}", {"command": "a.py"}), config={"accumulation": 1})
     add_launch(tmp_path, 1, samples_per_s=8, spec=asked, accumulation=8)  # as it was seen to, in a step of 10 s
     pace = Pace(asked.but(**changes), load_runs(tmp_path).runs[0], may_compile=False)
     lost = []
     for now_s in range(20 * step_s):
-        pace.note(now_s // step_s, now_s)
+        pace.record(now_s // step_s, now_s)
         lost.append(pace.has_lost(now_s))
     assert any(lost) == is_dropped
