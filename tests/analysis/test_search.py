@@ -163,7 +163,7 @@ def test_a_script_on_a_slow_link_gets_the_larger_batch_that_its_command_can_take
     ("first_s", "step_s", "changes", "may_compile", "dropped_by_s"),
     [
         (10, 10, {}, False, None),
-        (10, 150, {"accumulation": 16}, False, None),
+        (10, 150, {"accumulation": 16, "config": {"accumulation": 16}}, False, None),
         (200, 5, {}, True, None),  # it compiled
         (200, 200, {}, False, 45),
         (200, 40, {}, True, 400),
