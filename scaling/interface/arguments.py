@@ -11,25 +11,29 @@ SOURCE = "STUDY_DIR or TABLE"
 
 
 class Parser(argparse.ArgumentParser):
-    """One line for a wrong flag, without the usage."""
+    """An argument parser that raises a UsageError of one line for a wrong flag, and does not print the usage."""
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message.removeprefix('argument ').rstrip('.')}. See --help.")
 
 
 def new_parser(command: str, description: str) -> Parser:
+    """Return a parser, with no flags yet, for `python -m scaling.COMMAND`."""
     return Parser(prog=f"python -m scaling.{command}", description=description)
 
 
 def parser_with_keys(command: str, description: str) -> Parser:
+    """Return a parser for a command that takes Hydra's KEY=VALUE overrides and --json."""
     parser = new_parser(command, f"{description} It takes the keys that python -m scaling.run --help lists.")
-    parser.usage, parser.allow_abbrev = "%(prog)s [-m] KEY=VALUE... [FLAGS]", False
-    parser.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")
+    parser.usage = "%(prog)s [-m] KEY=VALUE... [FLAGS]"
+    parser.allow_abbrev = False  # A flag that is meant for Hydra must not be taken for a short form of one of ours.
+    _add_json_flag(parser)
     return parser
 
 
 def with_table_flags(parser: Parser) -> Parser:
-    parser.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")
+    """Add --json and the flags that say how to read a user's table to a parser, and return the parser."""
+    _add_json_flag(parser)
     add = parser.add_argument_group("to overrule how a table is understood").add_argument
     add(
         "--column",
@@ -47,3 +51,7 @@ def with_table_flags(parser: Parser) -> Parser:
     add("--skip-lines", action="append", metavar="LINES", help="lines of the file to leave out, such as 3,7-9,20-")
     add("--counts", metavar="N,N,...", help="each row's count of GPUs, for a table that has none that can be read")
     return parser
+
+
+def _add_json_flag(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")

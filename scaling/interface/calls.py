@@ -1,4 +1,4 @@
-"""What happens around each of the API's functions."""
+"""What happens before and after each command's function, whether the command line or `scaling.api` calls it."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,7 +10,11 @@ from scaling.record import secrets
 
 @contextlib.contextmanager
 def api_call() -> Iterator[None]:
-    """Clean up after any killed command first, word the system's errors, and keep no secret afterwards."""
+    """Wrap a command's function in the steps that all of them share.
+
+    First clean up what any killed command left behind. Turn an OSError into a UsageError. At the end, forget the
+    secrets, such as tokens, that were found in the arguments.
+    """
     with explaining_os_errors(), secrets.forgotten_afterwards():
         clean_up_after_killed_commands()
         yield

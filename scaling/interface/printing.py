@@ -15,7 +15,7 @@ def with_overrides(function: Callable[..., "Result"], overrides: list[str], flag
     """Call a function that takes Hydra's overrides, print its result, and return the exit code."""
     show = print_text
     if flags.pop("json"):
-        answers.set(stderr)
+        answers.set(stderr)  # Standard output is for the JSON alone.
         show = print_json
     result = function(overrides, **flags)
     show(result)
@@ -23,19 +23,24 @@ def with_overrides(function: Callable[..., "Result"], overrides: list[str], flag
 
 
 def answer(function: Callable[..., "Result"], flags: dict[str, Any]) -> "Result":
-    """Call a function that writes files. Its text is printed before those, and its JSON alone and last."""
+    """Call a function that takes sources and writes files, print its result, and return the result.
+
+    Text is printed before the files are written, so it is seen even if writing fails. JSON is printed at the end.
+    """
     sources = flags.pop("sources")
     if not flags.pop("json"):
         return function(*sources, show=print_text, **flags)
-    answers.set(stderr)
+    answers.set(stderr)  # Standard output is for the JSON alone.
     result = function(*sources, **flags)
     print_json(result)
     return result
 
 
 def print_text(result: "Result") -> None:
+    """Print a result's tables, findings and notes on standard output."""
     print_sections(result.sections, stdout)
 
 
 def print_json(result: "Result") -> None:
+    """Print a result as JSON on standard output."""
     print(json.dumps(result.as_json(), indent=1, allow_nan=False))

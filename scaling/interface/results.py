@@ -1,4 +1,4 @@
-"""What the functions return."""
+"""A command's result, with its forms: JSON, text, HTML and a data frame."""
 
 import io
 from base64 import b64encode
@@ -13,40 +13,59 @@ from scaling.report.sections import Section, as_html, print_sections
 if TYPE_CHECKING:
     import pandas
 
+PLOT_WIDTH_PX = 560
+
 
 class Result(SimpleNamespace):
-    """Its attributes are the fields of the command's JSON. It prints as the command does."""
+    """What a command's function returns. Its attributes are the fields of the command's JSON.
+
+    `value` is the dataclass or dict that the JSON is made from, `sections` are what the command prints, and `rows` are
+    those of the data frame. `scaling.api` gives its callers a typed view of this.
+    """
 
     def __init__(self, value: Any, sections: Sequence[Section], rows: Iterable[Record]) -> None:
-        super().__init__(**(value if isinstance(value, dict) else vars(worded(value, SimpleNamespace))))
-        self._value, self._rows, self.sections = value, list(rows), sections
-        self.failed = False  # a launch did
+        fields = value if isinstance(value, dict) else vars(worded(value, SimpleNamespace))
+        super().__init__(**fields)
+        self._value = value
+        self._rows = list(rows)
+        self.sections = sections
+        self.failed = False  # whether a launch failed
         self.plot: bytes | None = None  # as PNG
 
     def as_json(self) -> dict[str, Any]:
-        """What the command prints under --json, as `json.loads` would give it."""
+        """Return what the command prints under --json, as `json.loads` would give it."""
         return dict(worded(self._value))
 
     def to_frame(self) -> "pandas.DataFrame":
-        """A row for each point, count or hardware. What is unknown is NaN."""
+        """Return the rows as a data frame, with two columns for an interval and NaN for an unknown value."""
         import pandas
 
-        rows = [{name: value for name, value in flat_row(row).items() if value is not None} for row in self._rows]
-        return pandas.DataFrame(rows, columns=list(flat_row(self._rows[0])) if rows else None)
+        if not self._rows:
+            return pandas.DataFrame([])
+        rows = [flat_row(row) for row in self._rows]
+        # pandas fills in NaN for a missing value. A None would give its column the type `object`.
+        known_values = [{name: value for name, value in row.items() if value is not None} for row in rows]
+        return pandas.DataFrame(known_values, columns=list(rows[0]))
 
-    def __repr__(self) -> str:
-        print_sections(self.sections, new_console(file=(text := io.StringIO())))
+    def as_text(self) -> str:
+        """Return the tables, findings and notes as the command prints them."""
+        text = io.StringIO()
+        print_sections(self.sections, new_console(file=text))
         return text.getvalue().strip("\n")
 
-    def _repr_html_(self) -> str:
-        image = (
-            self.plot and f'<img width="560" alt="Plot" src="data:image/png;base64,{b64encode(self.plot).decode()}">'
-        )
-        return f'<div class="tex2jax_ignore mathjax_ignore">{as_html(self.sections)}{image or ""}</div>'  # $ stays text
+    def as_html(self) -> str:
+        """Return the tables, findings and notes as HTML for a notebook, with the plot if there is one."""
+        html = as_html(self.sections)
+        if self.plot:
+            png = b64encode(self.plot).decode()
+            html += f'<img width="{PLOT_WIDTH_PX}" alt="Plot" src="data:image/png;base64,{png}">'
+        # These classes keep a notebook from setting the text between two $ signs as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Tell pickle the constructor's arguments. SimpleNamespace would have it call the constructor with none."""
         return type(self), (self._value, self.sections, self._rows), vars(self)
 
 
-# Is given a result before any file is written, so that it is seen even where none can be.
+# A function that shows a result. It is called before any file is written, so the result is seen even if writing fails.
 Show = Callable[[Result], object]

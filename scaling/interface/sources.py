@@ -1,4 +1,4 @@
-"""What a command is pointed at: a study's folder, or a table."""
+"""Reading what a command is pointed at, a study's folder or a table, and choosing the folder for its output."""
 
 import dataclasses
 import os
@@ -27,16 +27,20 @@ from scaling.suites.stored import load_suite
 Location = str | os.PathLike[str]
 
 REQUEST_FILE = "request.json"  # the flags of the last plan that was written into the report
+MAX_FOLDER_NAME_LENGTH = 60  # of the part of an output folder's name that lists the sources
 
 
 @dataclass(frozen=True)
 class Source:
+    """A study or a table that has been read. A table has only a summary."""
+
     summary: Summary
     study: Study | None = None
     suite: SuiteSummary | None = None
 
 
 def read_source(path: Path, options: TableOptions | None = None) -> Source:
+    """Read and summarize a study's folder, or a table. A suite's file that cannot be read is listed as excluded."""
     if not path.is_dir():
         return Source(summarize_table(open_table(path, options)))
     study = load_study(path, job_states)
@@ -47,26 +51,34 @@ def read_source(path: Path, options: TableOptions | None = None) -> Source:
     except RecordError as error:
         summary.excluded.insert(0, Excluded("suite", "unreadable", str(error)))
         suite = None
-    return Source(summary, study, summarize_suite(suite, study, summary) if suite else None)
+    if not suite:
+        return Source(summary, study)
+    return Source(summary, study, summarize_suite(suite, study, summary))
 
 
 def read_finished(path: Path, options: TableOptions | None = None) -> Source:
-    if not (source := read_source(path, options)).summary.curves:
-        spoilt = [run for run in source.summary.excluded if run.status == "spoilt"]
-        if spoilt:
-            raise UsageError(f"No launch of {path} counts. The last was left out, since {spoilt[-1].reason}.")
-        raise UsageError(f"No launch of {path} has finished. See python -m scaling.summarize for why.")
-    return source
+    """Read and summarize a study or a table. Raise UsageError if it has no curve, since no launch can be used."""
+    source = read_source(path, options)
+    if source.summary.curves:
+        return source
+    # A spoilt launch ran to its end, but something disturbed its timing.
+    spoilt = [run for run in source.summary.excluded if run.status == "spoilt"]
+    if spoilt:
+        raise UsageError(f"No launch of {path} counts. The last was left out, since {spoilt[-1].reason}.")
+    raise UsageError(f"No launch of {path} has finished. See python -m scaling.summarize for why.")
 
 
 def left_out_notes(summary: Summary) -> list[Remark]:
     """Return a note on the launches that are on no curve, unless others have taken their place."""
     missing = [run for run in summary.excluded if run.status != "superseded"]
+    if not missing:
+        return []
     spoilt = sum(run.status == "spoilt" for run in missing)
-    return [LaunchesLeftOut(launches=len(missing), spoilt=spoilt)] if missing else []
+    return [LaunchesLeftOut(launches=len(missing), spoilt=spoilt)]
 
 
 def open_table(path: Path, options: TableOptions | None) -> TimingTable:
+    """Read a table of timings, and print how its columns were understood."""
     if not path.exists():
         raise UsageError(f"{path} does not exist. Name a study's folder, such as outputs/default, or a table.")
     table = read_table(path, options)
@@ -75,55 +87,78 @@ def open_table(path: Path, options: TableOptions | None) -> TimingTable:
 
 
 def options_by_table(paths: Sequence[Path], options: TableOptions) -> dict[Path, TableOptions]:
-    """Return the options for each source. Of several tables, each gets the `--column` flags that name its columns."""
+    """Return the options with which to read each source.
+
+    If there are several tables, each gets only the `--column` flags that name a column of its own. Raise UsageError
+    for a column that none of them has.
+    """
     tables = [path for path in paths if path.is_file()]
     by_path = dict.fromkeys(paths, options)
     if len(tables) < 2:
         return by_path
     if options.skipped_lines or options.counts:
         raise UsageError("--skip-lines and --counts are for one table. With several, make that change in the file.")
-    lacking: dict[str, list[UnknownColumn]] = {name: [] for name in options.columns}
+    errors_by_column: dict[str, list[UnknownColumn]] = {name: [] for name in options.columns}
     for path in tables:
         while unknown := _unknown_column(path, by_path[path]):
-            lacking[unknown.name].append(unknown)
+            errors_by_column[unknown.name].append(unknown)
             columns = {name: role for name, role in by_path[path].columns.items() if name != unknown.name}
             by_path[path] = dataclasses.replace(options, columns=columns)
-    for errors in lacking.values():
+    for errors in errors_by_column.values():
         if len(errors) == len(tables):
             raise errors[0]
     return by_path
 
 
 def _unknown_column(path: Path, options: TableOptions) -> UnknownColumn | None:
-    """Return the error for a `--column` that the table lacks. Any other is raised when the table is really read."""
+    """Try to read a table, and return the error if a `--column` flag names a column that it lacks, or else None.
+
+    Any other UsageError is passed over here. It is raised later, when the table is read for its figures.
+    """
     if not options.columns:
         return None
     try:
         read_table(path, options)
-    except UsageError as error:
-        return error if isinstance(error, UnknownColumn) else None
+    except UnknownColumn as error:
+        return error
+    except UsageError:
+        return None
     return None
 
 
 def path_of(location: object) -> Path:
+    """Return a caller's path with `~` expanded. Raise UsageError if the value is no path."""
     if not isinstance(location, str | os.PathLike):
         raise UsageError(f"Give a path, such as outputs/default, in place of this {type(location).__name__}.")
     return Path(os.path.expanduser(location))  # noqa: PTH111, since pathlib's raises for an unknown user
 
 
 def distinct(sources: Iterable[Location | Sequence[Location]]) -> list[Path]:
-    paths = [path_of(one) for given in sources for one in (given if isinstance(given, list | tuple) else [given])]
-    return list({path.resolve(): path for path in paths}.values())
+    """Return the sources as one flat list of paths, with each file or folder once. A source may be a list of paths."""
+    path_by_target: dict[Path, Path] = {}
+    for source in sources:
+        locations = source if isinstance(source, list | tuple) else [source]
+        for location in locations:
+            path = path_of(location)
+            path_by_target[path.resolve()] = path
+    return list(path_by_target.values())
 
 
 def name_of(path: Path) -> str:
+    """Return a source's name: that of a study's folder, or that of a table's file without its suffix."""
     return path.resolve().name if path.is_dir() else path.stem
 
 
 def output_folder(asked: Location | None, sources: Sequence[Path], kind: str) -> Path:
-    """For the files KIND.csv and so on."""
-    folder = path_of(asked or DEFAULT_OUTPUT_DIR / f"{'+'.join(map(name_of, sources))[:60]}-{kind}").absolute()
+    """Return the folder for a command's files: the one that was asked for, or else one named after the sources.
+
+    `kind` is the stem of the files, such as "summary". Raise UsageError if one of them would overwrite a source.
+    """
+    names = "+".join(name_of(source) for source in sources)
+    default = DEFAULT_OUTPUT_DIR / f"{names[:MAX_FOLDER_NAME_LENGTH]}-{kind}"
+    folder = path_of(asked or default).absolute()
+    written_tables = [(folder / f"{kind}.{suffix}").resolve() for suffix in ("csv", "md")]
     for path in sources:
-        if path.resolve() in ((folder / f"{kind}.{suffix}").resolve() for suffix in ("csv", "md")):
+        if path.resolve() in written_tables:
             raise UsageError(f"The {kind} would overwrite {path}. Choose another folder with --out DIR.")
     return folder

@@ -1,0 +1,51 @@
+"""Calling a command's function for a program: quietly, with Python's warnings, and with errors that name keywords."""
+
+import contextlib
+import inspect
+import io
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from scaling import console
+from scaling.api.wording import with_keywords
+from scaling.errors import LaunchError, UsageError, suggest
+
+PACKAGE_DIR = Path(__file__).parents[1]
+
+
+class ScalingWarning(UserWarning):
+    """Something went wrong, or may, and the function went on."""
+
+
+@contextlib.contextmanager
+def called_from_python(
+    keywords: Collection[str], arguments: Mapping[str, object], *, progress: bool
+) -> Iterator[io.StringIO]:
+    """Adapt a command's messages to a Python caller, and yield the log that takes its progress unless `progress`.
+
+    Warnings become ScalingWarning, and they and UsageError name keywords in the place of flags. `keywords` are all
+    that the function takes, and `arguments` are those of this call.
+    """
+    for name in arguments:
+        if name not in keywords:
+            raise UsageError(f"There is no keyword {name}. {suggest(name, keywords)}")
+
+    def warn(message: str) -> None:
+        warnings.warn(with_keywords(message, keywords, arguments), ScalingWarning, stacklevel=_callers_stack_level())
+
+    log = io.StringIO()
+    try:
+        with console.diverted(None if progress else log, warn):
+            yield log
+    except LaunchError:  # Its message holds the output of the user's program, with that program's flags.
+        raise
+    except UsageError as error:
+        error.args = (with_keywords(str(error), keywords, arguments),)
+        raise
+
+
+def _callers_stack_level() -> int:
+    """Return the `stacklevel` at which a warning points at the line that called into this package."""
+    frames = inspect.stack(context=0)
+    return 1 + max(level for level, frame in enumerate(frames) if Path(frame.filename).is_relative_to(PACKAGE_DIR))

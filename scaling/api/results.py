@@ -1,0 +1,283 @@
+"""The types that the functions of `scaling.api` return. Each field is a field of the command's JSON.
+
+They are the analyses' own dataclasses. Where the JSON has a field in another form, a subclass declares that field
+again: a note is its text, a finding has a message, and a tuple is a list.
+"""
+
+# Each subclass changes the types of its fields on purpose.
+# mypy: disable-error-code="assignment"
+
+import dataclasses
+import functools
+import types
+import typing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from scaling.analysis.compare.comparison import Check as _Check
+from scaling.analysis.compare.comparison import Comparison as _Comparison
+from scaling.analysis.compare.comparison import Row as _Row
+from scaling.analysis.convergence.summary import BatchWork as _BatchWork
+from scaling.analysis.convergence.summary import Convergence as _Convergence
+from scaling.analysis.curves.summary import Curve as _Curve
+from scaling.analysis.curves.summary import Fastest as _Fastest
+from scaling.analysis.curves.summary import Point as _Point
+from scaling.analysis.curves.summary import Summary as _Summary
+from scaling.analysis.forecast.next_launch import NextLaunch as _NextLaunch
+from scaling.analysis.forecast.options import Option as _Option
+from scaling.analysis.forecast.planning import Forecast as _Forecast
+from scaling.analysis.forecast.planning import Plan as _Plan
+from scaling.analysis.forecast.predictions import Prediction as _Prediction
+from scaling.analysis.forecast.predictions import SelfTest as _SelfTest
+from scaling.analysis.forecast.recommend import Recommendation as _Recommendation
+from scaling.analysis.remarks import Remedy as _Remedy
+from scaling.fit.rows import Fit as _Fit
+from scaling.interface.results import Result
+from scaling.tune.summary import Tuned as _Tuned
+
+if TYPE_CHECKING:
+    import pandas
+
+Interval = list[float]  # the low end and the high end
+
+
+class BaseResult:
+    """What every result has beside its fields. It prints as the command does, and shows as HTML in a notebook."""
+
+    _command_result: Result
+    _log: str
+
+    @property
+    def log(self) -> str:
+        """The text that `progress=True` would have printed, such as the paths of the files that were written."""
+        return self._log
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what the command prints under --json, as `json.loads` would give it."""
+        return self._command_result.as_json()
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """Return a table with a row for each point, count, trial or run. An unknown value is NaN."""
+        return self._command_result.to_frame()
+
+    def __repr__(self) -> str:
+        return self._command_result.as_text()
+
+    def _repr_html_(self) -> str:
+        return self._command_result.as_html()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remedy(_Remedy):
+    """A change of the config that is worth trying."""
+
+    overrides: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """A problem with a curve, and what to try against it."""
+
+    code: str
+    message: str
+    remedies: list[Remedy]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchWork(_BatchWork):
+    """The work that one global batch size needs to reach the target."""
+
+    work_interval: Interval | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convergence(_Convergence):
+    """The work to a target at each batch size, and the critical batch."""
+
+    critical_batch_interval: Interval | None
+    message: str
+    batches: list[BatchWork]
+    notes: list[str]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ConvergeResult(BaseResult, Convergence):
+    """What `api.converge` returns."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point(_Point):
+    """The figures of one count of GPUs."""
+
+    samples_per_s_ci: Interval | None
+    speedup_ci: Interval | None
+    efficiency_ci: Interval | None
+    lost_ci: dict[str, Interval | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Curve(_Curve):
+    """One setting, measured at one or more counts of GPUs."""
+
+    points: list[Point]
+    findings: list[Finding]
+    notes: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fastest(_Fastest):
+    """The fastest curve at one count, and its lead over the next."""
+
+    ratio_ci: Interval | None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SummaryResult(BaseResult, _Summary):
+    """What `api.run` and `api.summarize` return."""
+
+    curves: list[Curve]
+    published: list[Curve]
+    fastest: list[Fastest]
+    convergence: Convergence | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction(_Prediction):
+    """The throughput at one count, measured or predicted."""
+
+    speedup_interval: Interval | None
+    reason: str | None
+    work_ratio_interval: Interval | None
+    speedup_to_target_interval: Interval | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelfTest(_SelfTest):
+    """How well a measured count is predicted without its own measurement."""
+
+    speedup_interval: Interval
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forecast(_Forecast):
+    """The predictions for one curve."""
+
+    known: list[Prediction]
+    predictions: list[Prediction]
+    self_test: SelfTest | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Option(_Option):
+    """The time and the cost of the work on one count."""
+
+    efficiency_interval: Interval | None
+    wall_interval_s: Interval | None
+    leaves_out: list[str]
+    misses: list[str]
+    at_risk: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recommendation(Option, _Recommendation):
+    """The count to ask for, and the reasons."""
+
+    message: str
+    request: str | None
+    left_out: str | None
+    doubts: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NextLaunch(_NextLaunch):
+    """The launch to measure next."""
+
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class PlanResult(BaseResult, Forecast, _Plan):
+    """What `api.plan` returns."""
+
+    variants: list[Forecast]
+    options: list[Option]
+    recommendation: Recommendation
+    next_launch: NextLaunch | None
+    findings: list[Finding]
+    notes: list[str]
+    convergence: Convergence | None
+    stops_paying: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardwareRow(_Row):
+    """One workload on one kind of hardware, relative to the reference."""
+
+    seconds_ci: Interval | None
+    throughput_ratio_ci: Interval | None
+    time_ratio_ci: Interval | None
+    cost_ratio_ci: Interval | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FailBelowCheck(_Check):
+    """The pairs of a before and an after, by their verdict under `fail_below`."""
+
+    dropped: list[str]
+    undecided: list[str]
+    held: list[str]
+    unpaired: list[str]
+    withheld: list[str]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class CompareResult(BaseResult, _Comparison):
+    """What `api.compare` returns."""
+
+    rows: list[HardwareRow]
+    notes: list[str]
+    check: FailBelowCheck | None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class FitResult(BaseResult, _Fit):
+    """What `api.fit` returns."""
+
+    message: str
+    notes: list[str]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class TuneResult(BaseResult, _Tuned):
+    """What `api.tune` returns."""
+
+    gain_ci: Interval | None
+    message: str
+    findings: list[Finding]
+    notes: list[str]
+
+
+ResultType = TypeVar("ResultType", bound=BaseResult)
+_field_types = functools.cache(typing.get_type_hints)
+
+
+def typed_result(result_type: type[ResultType], command_result: Result, log: str) -> ResultType:
+    """Return a command's result as an instance of `result_type`, which is filled in from the result's JSON."""
+    result: ResultType = _build(result_type, command_result.as_json())
+    vars(result).update(_command_result=command_result, _log=log)  # A frozen dataclass refuses plain assignment.
+    return result
+
+
+def _build(annotation: Any, value: Any) -> Any:
+    """Return a JSON value with its dicts turned into dataclasses, wherever the type annotation names one."""
+    if value is None:
+        return None
+    if isinstance(annotation, types.UnionType):  # always `X | None`
+        return _build(typing.get_args(annotation)[0], value)
+    if typing.get_origin(annotation) is list:
+        (item_type,) = typing.get_args(annotation)
+        return [_build(item_type, item) for item in value]
+    if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+        field_types = _field_types(annotation)
+        return annotation(**{name: _build(field_types[name], field) for name, field in value.items()})
+    return value

@@ -1,0 +1,104 @@
+"""Rewording a command's message for a caller of `scaling.api`: `--gpus-per-node 8` becomes `gpus_per_node=8`."""
+
+import json
+import re
+import shlex
+from collections.abc import Collection, Mapping
+
+KEYWORD_BY_FLAG = {"--try": "also"}  # `try` is reserved in Python. Any other keyword has its flag's name.
+
+# A message may quote the user, or give a command for the shell. The flags in such text are left as they are.
+_VERBATIM = r"""
+    (?<!\w)'[^'\n]*'(?!\w) | (?<!\w)"[^"\n]*"(?!\w)  # in quotes, which an apostrophe does not open
+    | python\ -m\ scaling\..*?(?=\.\s|$)             # a command, to the end of its sentence
+    | (?:Choose\ from|Did\ you\ mean).*              # names from the user's study or table
+"""
+_FLAG_OR_VERBATIM = re.compile(rf"(?<![^\s(])(?P<flag>--[a-z]+(?:-[a-z]+)*)(?![\w-]) | {_VERBATIM}", re.X | re.M)
+
+# What tells a flag's value from the next word of the sentence. A sentence's punctuation is no part of a value.
+_END = r"(?=[.,:;)]?(?:\s|$))"
+_SHELL_WORD = r"""(?:'[^']*'|"[^"]*"|[^\s'"])+?"""
+_NUMBER_OR_PLACEHOLDER = r"N,N,\.\.\.|\d\S*?|DIR|N(?:,N)*"
+_VALUE_PATTERNS = {
+    "scaling": "weak|strong",
+    "time_unit": "ms|s|min|h",
+    "decimal": "point|comma",
+    "allow": "(?:batch|numerics|,)+",
+    "sheet": rf"{_SHELL_WORD}(?=\.?$)",
+    "column": rf"(?=\S*=|'[^']*=){_SHELL_WORD}",
+    "also": rf"(?=\S*=){_SHELL_WORD}",
+}
+
+
+def with_keywords(message: str, keywords: Collection[str], arguments: Mapping[str, object]) -> str:
+    """Return a message with a function's keywords in the place of its command's flags.
+
+    `keywords` are all that the function takes, and `arguments` are those of this call. Any other flag belongs to
+    another program, such as the user's script, and stays. So does a flag that the caller wrote in an argument.
+    """
+    callers_flags = set(re.findall(r"--[\w-]+", repr(list(arguments.values()))))
+    reworded = ""
+    position = 0
+    while match := _FLAG_OR_VERBATIM.search(message, position):
+        text_before = message[position : match.start()]
+        position = match.end()
+        flag = match["flag"] or ""
+        keyword = KEYWORD_BY_FLAG.get(flag, flag.removeprefix("--").replace("-", "_"))
+        if flag == "--help" and text_before.endswith("See "):
+            reworded += f"{text_before}python -m scaling.run --help"  # which lists the keys of the overrides
+        elif keyword in keywords and flag not in callers_flags:
+            argument, length = _as_argument(keyword, message[position:], arguments.get(keyword))
+            follows_argument = text_before == " " and reworded != ""
+            reworded += (", " if follows_argument else text_before) + argument
+            position += length
+        else:
+            reworded += text_before + match[0]
+    return reworded + message[position:]
+
+
+def _as_argument(keyword: str, after_flag: str, given: object) -> tuple[str, int]:
+    """Return a flag and its value as a Python argument, and how many characters of `after_flag` the value took.
+
+    `after_flag` is the rest of the message, and `given` is the caller's value for the keyword, which it may repeat.
+    """
+    if keyword == "column":
+        return _as_column_argument(after_flag)
+    if isinstance(given, str) and re.match(f" {re.escape(given)}{_END}", after_flag):
+        return f"{keyword}={_quoted(given)}", len(f" {given}")
+    pattern = _VALUE_PATTERNS.get(keyword, _NUMBER_OR_PLACEHOLDER)
+    if match := re.match(f" ({pattern}){_END}", after_flag):
+        return f"{keyword}={_as_literal(keyword, match[1])}", match.end()
+    if after_flag.startswith(":"):
+        return keyword, 0
+    return f"`{keyword}`", 0  # Marked, since a keyword such as `out` would read as a word of the sentence.
+
+
+def _as_column_argument(after_flag: str) -> tuple[str, int]:
+    """Return a row of --column flags as one dict argument, and how many characters after the first flag they took."""
+    value = rf"[ =]({_VALUE_PATTERNS['column']}){_END}"
+    roles = {}
+    length = 0
+    match = re.match(value, after_flag)
+    while match:
+        name, _, role = shlex.split(match[1])[0].rpartition("=")
+        roles[name] = role
+        length += match.end()
+        match = re.match(f" --column{value}", after_flag[length:])
+    if not roles:
+        return "`column`", 0
+    return f"column={_quoted(roles)}", length
+
+
+def _as_literal(keyword: str, shell_word: str) -> str:
+    """Return a flag's value as it is written in Python. A number, or a placeholder for one, gets no quotes."""
+    if keyword == "counts":
+        return f"[{shell_word.replace(',', ', ')}]"
+    if re.fullmatch(r"\d+(\.\d+)?|N", shell_word) and keyword != "sheet":
+        return shell_word
+    text = shlex.split(shell_word)[0]
+    return _quoted([text] if keyword == "also" else text)
+
+
+def _quoted(value: object) -> str:
+    """Return text, or a list or dict of it, as a Python literal with double quotes."""
+    return json.dumps(value, ensure_ascii=False)
