@@ -1,24 +1,52 @@
 """Where messages go, and how a command's errors become an exit code."""
 
 import atexit
+import contextlib
 import contextvars
 import functools
 import gc
 import io
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any
 
 from rich.console import Console
 
 from scaling.errors import Interrupted, LaunchError, UsageError, explaining_os_errors
 
+# These two are set by `diverted`, while a function of `scaling.api` runs.
+_log = contextvars.ContextVar[IO[str] | None]("log", default=None)
+_warning_handler = contextvars.ContextVar[Callable[[str], None] | None]("warning_handler", default=None)
+
+
+class DivertibleConsole(Console):
+    """A console that writes to the log of `diverted` while there is one, and then draws no progress bars."""
+
+    @property
+    def file(self) -> IO[str]:
+        return _log.get() or super().file
+
+    @file.setter
+    def file(self, new_file: IO[str]) -> None:
+        self._file = new_file
+
+    @property
+    def is_terminal(self) -> bool:
+        return _log.get() is None and super().is_terminal
+
+
 # Markup is off, so that a user's text stays text. Soft wrapping keeps paths and commands on one line, to be copied.
-new_console = functools.partial(
-    Console, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False
-)
+_OPTIONS: dict[str, Any] = {
+    "markup": False,
+    "emoji": False,
+    "highlight": False,
+    "soft_wrap": True,
+    "force_jupyter": False,
+}
+new_console = functools.partial(Console, **_OPTIONS)
 stdout = new_console()
-stderr = new_console(stderr=True)
+stderr: Console = DivertibleConsole(stderr=True, **_OPTIONS)
 # Where `tell` prints. That is standard output only while a command runs, and not under --json.
 answers = contextvars.ContextVar("answers", default=stderr)
 
@@ -34,8 +62,34 @@ def say(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    """Print a warning on standard error."""
-    stderr.print(f"Warning: {message}", style="yellow")
+    """Print a warning on standard error, or give it to the handler of `diverted`."""
+    handler = _warning_handler.get()
+    if handler:
+        handler(message)
+    else:
+        stderr.print(f"Warning: {message}", style="yellow")
+
+
+@contextlib.contextmanager
+def diverted(log: IO[str] | None, warning_handler: Callable[[str], None]) -> Iterator[None]:
+    """Inside this context, give warnings to the handler, and write all other text to `log` if there is one."""
+    log_token = _log.set(log)
+    handler_token = _warning_handler.set(warning_handler)
+    try:
+        yield
+    finally:
+        _warning_handler.reset(handler_token)
+        _log.reset(log_token)
+
+
+@contextlib.contextmanager
+def always_shown() -> Iterator[None]:
+    """Inside this context, print even for a caller who asked for no progress. It is for text that they must act on."""
+    log_token = _log.set(None)
+    try:
+        yield
+    finally:
+        _log.reset(log_token)
 
 
 def run_command(command: Callable[[list[str]], int], argv: Sequence[str] | None = None) -> int:

@@ -1,31 +1,119 @@
 """The commands as functions: `api.run`, `api.summarize`, `api.plan` and the others. See docs/api.md.
 
-A wrong request raises `UsageError`. Progress goes to standard error, and nothing to standard output.
+Each returns a type from `scaling.api.results`, and prints its progress only under `progress=True`. A wrong request
+raises `UsageError`, and a warning is a `ScalingWarning`.
+
+Each function imports its command when it is called, so that importing this package is quick.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from scaling.api.boundary import ScalingWarning, called_from_python
+from scaling.api.keywords import (
+    CompareKeywords,
+    ConvergeKeywords,
+    FitKeywords,
+    Location,
+    PlanKeywords,
+    SummarizeKeywords,
+    TuneKeywords,
+)
 from scaling.errors import UsageError
 
 if TYPE_CHECKING:
-    from scaling.compare.api import compare
-    from scaling.converge.api import converge
-    from scaling.fit.api import fit
-    from scaling.plan.api import plan
-    from scaling.run.api import run
-    from scaling.summarize.api import summarize
-    from scaling.tune.api import tune
+    from typing_extensions import Unpack
 
-__all__ = ["UsageError", "compare", "converge", "fit", "plan", "run", "summarize", "tune"]
+    from scaling.api.results import CompareResult, ConvergeResult, FitResult, PlanResult, SummaryResult, TuneResult
+
+__all__ = ["ScalingWarning", "UsageError", "compare", "converge", "fit", "plan", "run", "summarize", "tune"]
 
 
-def __getattr__(name: str) -> Any:
-    """Import a command's function on first use, so that a caller waits only for the libraries that it needs."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"scaling.{name}.api"), name)
+def run(overrides: Sequence[str] | str = (), *, progress: bool = False) -> SummaryResult:
+    """Measure a study, and return its summary. A launch that fails raises nothing, and is among its `excluded`.
+
+    `overrides` is a list of KEY=VALUE, or one string that is split as a shell would. A process may call this often.
+    """
+    from scaling.api.results import SummaryResult, typed_result
+    from scaling.run import api as command
+
+    with called_from_python((), {}, overrides, progress=progress) as log:
+        result = command.run(overrides)
+    return typed_result(SummaryResult, result, log.getvalue())
 
 
-def __dir__() -> list[str]:
-    return __all__
+def fit(overrides: Sequence[str] | str = (), *, progress: bool = False, **keywords: Unpack[FitKeywords]) -> FitResult:
+    """Return each rank's memory by count and strategy, without a GPU. `memory` is one device's, as in "80GB"."""
+    from scaling.api.results import FitResult, typed_result
+    from scaling.fit import api as command
+
+    with called_from_python(FitKeywords.__annotations__, keywords, overrides, progress=progress) as log:
+        result = command.fit(overrides, **keywords)
+    return typed_result(FitResult, result, log.getvalue())
+
+
+def tune(
+    overrides: Sequence[str] | str = (), *, progress: bool = False, **keywords: Unpack[TuneKeywords]
+) -> TuneResult:
+    """Search for faster settings at the largest count, and return them with their proved gain. `also` is --try."""
+    from scaling.api.results import TuneResult, typed_result
+    from scaling.tune import api as command
+
+    with called_from_python(TuneKeywords.__annotations__, keywords, overrides, progress=progress) as log:
+        result = command.tune(overrides, **keywords)
+    return typed_result(TuneResult, result, log.getvalue())
+
+
+def converge(
+    overrides: Sequence[str] | str = (), *, progress: bool = False, **keywords: Unpack[ConvergeKeywords]
+) -> ConvergeResult:
+    """Train to `converge.target` at each of `converge.batches`, and return the runs and the critical batch."""
+    from scaling.api.results import ConvergeResult, typed_result
+    from scaling.converge import api as command
+
+    with called_from_python(ConvergeKeywords.__annotations__, keywords, overrides, progress=progress) as log:
+        result = command.converge(overrides, **keywords)
+    return typed_result(ConvergeResult, result, log.getvalue())
+
+
+def summarize(
+    *sources: Location | Sequence[Location], progress: bool = False, **keywords: Unpack[SummarizeKeywords]
+) -> SummaryResult:
+    """Return the summary of studies or tables, write its tables, plots and report, and update MLflow.
+
+    With no source, take the study that was run last.
+    """
+    from scaling.api.results import SummaryResult, typed_result
+    from scaling.summarize import api as command
+
+    with called_from_python(SummarizeKeywords.__annotations__, keywords, progress=progress) as log:
+        result = command.summarize(*sources, **keywords)
+    return typed_result(SummaryResult, result, log.getvalue())
+
+
+def plan(source: Location | None = None, *, progress: bool = False, **keywords: Unpack[PlanKeywords]) -> PlanResult:
+    """Predict the throughput at counts that were not measured, and recommend a count.
+
+    With no source, take the study that was run last. Write files only for a request of node-hours, or if given `out`
+    or `convergence`. `python -m scaling.plan --help` explains the keywords.
+    """
+    from scaling.api.results import PlanResult, typed_result
+    from scaling.plan import api as command
+
+    with called_from_python(PlanKeywords.__annotations__, keywords, progress=progress) as log:
+        result = command.plan(source, **keywords)
+    return typed_result(PlanResult, result, log.getvalue())
+
+
+def compare(
+    *sources: Location | Sequence[Location], progress: bool = False, **keywords: Unpack[CompareKeywords]
+) -> CompareResult:
+    """Set studies or tables side by side, write the comparison's tables and chart, and return it."""
+    from scaling.api.results import CompareResult, typed_result
+    from scaling.compare import api as command
+
+    with called_from_python(CompareKeywords.__annotations__, keywords, progress=progress) as log:
+        result = command.compare(*sources, **keywords)
+    return typed_result(CompareResult, result, log.getvalue())

@@ -3,8 +3,9 @@
 import contextlib
 import inspect
 import io
+import re
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from scaling import console
@@ -12,6 +13,7 @@ from scaling.api.wording import with_keywords
 from scaling.errors import LaunchError, UsageError, suggest
 
 PACKAGE_DIR = Path(__file__).parents[1]
+DRY_RUN = re.compile(r"\bdry_run=true\b", re.IGNORECASE)
 
 
 class ScalingWarning(UserWarning):
@@ -20,28 +22,33 @@ class ScalingWarning(UserWarning):
 
 @contextlib.contextmanager
 def called_from_python(
-    keywords: Collection[str], arguments: Mapping[str, object], *, progress: bool
+    keywords: Collection[str], arguments: Mapping[str, object], overrides: Sequence[str] | str = (), *, progress: bool
 ) -> Iterator[io.StringIO]:
     """Adapt a command's messages to a Python caller, and yield the log that takes its progress unless `progress`.
 
     Warnings become ScalingWarning, and they and UsageError name keywords in the place of flags. `keywords` are all
-    that the function takes, and `arguments` are those of this call.
+    that the function takes, and `arguments` and `overrides` are those of this call.
     """
     for name in arguments:
         if name not in keywords:
             raise UsageError(f"There is no keyword {name}. {suggest(name, keywords)}")
 
-    def warn(message: str) -> None:
-        warnings.warn(with_keywords(message, keywords, arguments), ScalingWarning, stacklevel=_callers_stack_level())
+    def reword(message: str) -> str:
+        return with_keywords(message, keywords, {**arguments, "overrides": overrides})
 
+    def warn(message: str) -> None:
+        warnings.warn(reword(message), ScalingWarning, stacklevel=_callers_stack_level())
+
+    # A dry run does nothing but print, so asking for one is asking for its text.
+    is_printed = progress or DRY_RUN.search(str(overrides)) is not None
     log = io.StringIO()
     try:
-        with console.diverted(None if progress else log, warn):
+        with console.diverted(None if is_printed else log, warn):
             yield log
     except LaunchError:  # Its message holds the output of the user's program, with that program's flags.
         raise
     except UsageError as error:
-        error.args = (with_keywords(str(error), keywords, arguments),)
+        error.args = (reword(str(error)),)
         raise
 
 

@@ -9,6 +9,7 @@ again: a note is its text, a finding has a message, and a tuple is a list.
 
 import dataclasses
 import functools
+import re
 import types
 import typing
 from dataclasses import dataclass
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     import pandas
 
 Interval = list[float]  # the low end and the high end
+COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")  # of a terminal, which the log has no use for
 
 
 class BaseResult:
@@ -50,7 +52,7 @@ class BaseResult:
     @property
     def log(self) -> str:
         """The text that `progress=True` would have printed, such as the paths of the files that were written."""
-        return self._log
+        return COLOUR_CODE.sub("", self._log)
 
     def as_json(self) -> dict[str, Any]:
         """Return what the command prints under --json, as `json.loads` would give it."""

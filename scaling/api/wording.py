@@ -17,7 +17,7 @@ _FLAG_OR_VERBATIM = re.compile(rf"(?<![^\s(])(?P<flag>--[a-z]+(?:-[a-z]+)*)(?![\
 
 # What tells a flag's value from the next word of the sentence. A sentence's punctuation is no part of a value.
 _END = r"(?=[.,:;)]?(?:\s|$))"
-_SHELL_WORD = r"""(?:'[^']*'|"[^"]*"|[^\s'"])+?"""
+_SHELL_WORD = r"""(?:'[^']*'|"[^"\\]*"|[^\s'"\\])+?"""
 _NUMBER_OR_PLACEHOLDER = r"N,N,\.\.\.|\d\S*?|DIR|N(?:,N)*"
 _VALUE_PATTERNS = {
     "scaling": "weak|strong",
