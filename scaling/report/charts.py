@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,39 +11,79 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from scaling.analysis.curves.summary import LOST_PHASES, Curve
+from scaling.analysis.curves.summary import LOST_PHASES, Curve, Point, Summary
+from scaling.analysis.forecast.predictions import Prediction
 from scaling.record.spec import count_of
+from scaling.report import plots
 
 PART_COLOURS = dict(zip(LOST_PHASES, ("#E69F00", "#0072B2", "#CC79A7", "#D55E00", "#999999"), strict=True))
-MOST_PANELS = 6
+MAX_PANELS = 6
+MAX_PANELS_ACROSS = 3
+
+
+def report_charts(summary: Summary, predicted: Sequence[Sequence[Prediction]], folder: Path) -> dict[str, bytes]:
+    """Return the SVG images that only the HTML report shows, by name. Leave out a chart that has nothing to show.
+
+    `predicted` has a list of predictions for each curve. The images are cached in `folder`.
+    """
+    shown = Summary(summary.curves, published=summary.published)
+    images = {
+        "speedup": plots.images_of(folder, "predicted_speedup", ["svg"], plots.draw, shown, "speedup", predicted),
+        "lost": plots.images_of(folder, "lost", ["svg"], lost_chart, summary.curves),
+        "ranks": plots.images_of(folder, "ranks", ["svg"], ranks_chart, summary.curves),
+        "steps": plots.images_of(folder, "steps", ["svg"], steps_chart, summary.curves),
+    }
+    return {name: by_suffix["svg"] for name, by_suffix in images.items() if by_suffix}
 
 
 def lost_chart(curves: Sequence[Curve]) -> Figure | None:
-    """A bar for each count. A share below zero lies to the left, and one that may be zero is pale."""
-    groups = [(curve, [point for point in curve.points[1:] if point.lost["other"] is not None]) for curve in curves]
-    if not (groups := [(curve, points) for curve, points in groups if points]):
+    """Return a chart of the efficiency lost at each count, split by cause, or None if no such split is known."""
+    groups = []
+    for curve in curves:
+        points = [point for point in curve.points[1:] if point.lost["other"] is not None]
+        if points:
+            groups.append((curve, points))
+    if not groups:
         return None
-    headed = len(curves) > 1
-    rows = sum(len(points) + headed for _, points in groups)
-    figure = Figure(figsize=(6.0, 0.5 + 0.32 * rows))
-    axes, row, ticks = figure.subplots(), 0, dict[int, str]()
+    has_headings = len(curves) > 1
+    row_count = sum(len(points) for _, points in groups)
+    if has_headings:
+        row_count += len(groups)
+    figure = Figure(figsize=(6.0, 0.5 + 0.32 * row_count))
+    axes = figure.subplots()
+    row = 0
+    row_labels = {}
     for curve, points in groups:
-        if headed:
+        if has_headings:
             axes.text(0, row + 0.1, f" {textwrap.shorten(curve.label, 80)}", va="center", fontsize=9)
             row += 1
         for point in points:
-            ends = [0.0, 0.0]  # to the left and to the right
-            for part, colour in PART_COLOURS.items():
-                points_lost = 100 * (point.lost[part] or 0.0)
-                side = int(points_lost >= 0)
-                axes.barh(row, points_lost, 0.68, ends[side], color=colour, alpha=1 if point.is_clear(part) else 0.3)
-                ends[side] += points_lost
-            text = f"{100 * (1 - point.efficiency):.1f}"
-            axes.annotate(text, (ends[1], row), (4, 0), textcoords="offset points", va="center", fontsize=9)
-            ticks[row] = count_of(point.gpus, curve.device)
+            _draw_lost_bar(axes, row, point)
+            row_labels[row] = count_of(point.gpus, curve.device)
             row += 1
-    axes.set_yticks(list(ticks), list(ticks.values()))
-    axes.set_ylim(row - 0.4, -0.6)
+    axes.set_yticks(list(row_labels), list(row_labels.values()))
+    axes.set_ylim(row_count - 0.4, -0.6)
+    _finish_lost_axes(axes)
+    return figure
+
+
+def _draw_lost_bar(axes: Axes, row: int, point: Point) -> None:
+    """Draw a stacked bar of a point's lost efficiency, in percentage points, with a segment for each cause.
+
+    A negative share is stacked to the left of zero. A share that cannot be told from zero is pale.
+    """
+    ends = {"left": 0.0, "right": 0.0}
+    for part, colour in PART_COLOURS.items():
+        width = 100 * (point.lost[part] or 0.0)
+        side = "right" if width >= 0 else "left"
+        axes.barh(row, width, 0.68, ends[side], color=colour, alpha=1 if point.is_clear(part) else 0.3)
+        ends[side] += width
+    total = f"{100 * (1 - point.efficiency):.1f}"
+    axes.annotate(total, (ends["right"], row), (4, 0), textcoords="offset points", va="center", fontsize=9)
+
+
+def _finish_lost_axes(axes: Axes) -> None:
+    """Give the chart of lost efficiency its x axis, which shows at least 0 to 10 points, and its legend of causes."""
     left, right = axes.get_xlim()
     axes.set_xlim(1.05 * min(left, 0), max(10, 1.1 * right))
     axes.axvline(0, color="black", linewidth=0.8)
@@ -50,64 +91,95 @@ def lost_chart(curves: Sequence[Curve]) -> Figure | None:
     axes.grid(axis="x")
     keys = [Patch(color=colour, label=part) for part, colour in PART_COLOURS.items()]
     axes.legend(handles=keys, ncols=5, loc="lower center", bbox_to_anchor=(0.5, 1), columnspacing=1, handlelength=1)
-    return figure
 
 
 def ranks_chart(curves: Sequence[Curve]) -> Figure | None:
-    """One curve: its largest counts. Several: the largest of each."""
-    pairs = [(curve, point) for curve in curves for point in curve.points[-MOST_PANELS if len(curves) == 1 else -1 :]]
-    if not (pairs := [(curve, point) for curve, point in pairs if point.ranks][:MOST_PANELS]):
+    """Return a chart of each rank's time in a step, with a panel for a count, or None if no rank's times are known."""
+    panels = _rank_panels(curves)
+    if not panels:
         return None
-    across = min(3, len(pairs))
-    down = math.ceil(len(pairs) / across)
-    figure = Figure(figsize=(1.0 + 2.3 * across, 0.4 + 2.1 * down), layout="constrained")
-    first: Axes | None = None
-    for place, (curve, point) in enumerate(pairs, start=1):
-        axes = figure.add_subplot(down, across, place, sharey=first if len(curves) == 1 else None)
-        first = first or axes
-        ranks = [rank.rank for rank in point.ranks]
-        if point.ranks[0].compute_s is not None:
-            computing = [1000 * (rank.compute_s or 0.0) for rank in point.ranks]
-            waiting = [1000 * (rank.input_s or 0.0) for rank in point.ranks]
-            axes.bar(ranks, computing, color=PART_COLOURS["compute"], label="own computing")
-            axes.bar(ranks, waiting, bottom=computing, color=PART_COLOURS["input"], label="waiting for input")
-        for name, marker, label in (("step_p50_s", "o", "median step"), ("step_p99_s", "_", "99th percentile")):
-            times = [1000 * getattr(rank, name) for rank in point.ranks]
-            axes.plot(ranks, times, marker, color="black", markersize=4 if marker == "o" else 8, label=label)
-        title = f"{textwrap.fill(textwrap.shorten(curve.label, 90), 34)}\n" if len(curves) > 1 else ""
-        axes.set_title(title + count_of(point.gpus, curve.device), fontsize=9)
-        axes.set(xlabel="Rank", ylabel="ms" if (place - 1) % across == 0 else "", xlim=(-0.9, len(ranks) - 0.1))
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        axes.grid(axis="y")
-    for axes, top in [(axes, axes.get_ylim()[1]) for axes in figure.axes]:
+    columns = min(MAX_PANELS_ACROSS, len(panels))
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(1.0 + 2.3 * columns, 0.4 + 2.1 * rows), layout="constrained")
+    for index, (curve, point) in enumerate(panels):
+        shares_y_axis = len(curves) == 1 and index > 0
+        axes = figure.add_subplot(rows, columns, index + 1, sharey=figure.axes[0] if shares_y_axis else None)
+        _draw_rank_times(axes, point)
+        title = count_of(point.gpus, curve.device)
+        if len(curves) > 1:
+            title = f"{textwrap.fill(textwrap.shorten(curve.label, 90), 34)}\n{title}"
+        axes.set_title(title, fontsize=9)
+        axes.set_ylabel("ms" if index % columns == 0 else "")
+    tops = [axes.get_ylim()[1] for axes in figure.axes]  # All are read first, since panels may share their axis.
+    legend = {}
+    for axes, top in zip(figure.axes, tops, strict=True):
         axes.set_ylim(0, 1.08 * top)
-    handles = {
-        label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=2 if across == 1 else 4)
+        handles, labels = axes.get_legend_handles_labels()
+        legend.update(dict(zip(labels, handles, strict=True)))
+    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=2 if columns == 1 else 4)
     return figure
+
+
+def _rank_panels(curves: Sequence[Curve]) -> list[tuple[Curve, Point]]:
+    """Return the points to show rank by rank: the largest counts of a single curve, or the largest of each curve."""
+    if len(curves) == 1:
+        panels = [(curves[0], point) for point in curves[0].points[-MAX_PANELS:]]
+    else:
+        panels = [(curve, curve.points[-1]) for curve in curves]
+    return [(curve, point) for curve, point in panels if point.ranks][:MAX_PANELS]
+
+
+def _draw_rank_times(axes: Axes, point: Point) -> None:
+    """Draw each rank's computing and waiting for input as a bar, and its median and slow steps as markers, in ms."""
+    ranks = [rank.rank for rank in point.ranks]
+    if point.ranks[0].compute_s is not None:
+        computing = [1000 * (rank.compute_s or 0.0) for rank in point.ranks]
+        waiting = [1000 * (rank.input_s or 0.0) for rank in point.ranks]
+        axes.bar(ranks, computing, color=PART_COLOURS["compute"], label="own computing")
+        axes.bar(ranks, waiting, bottom=computing, color=PART_COLOURS["input"], label="waiting for input")
+    medians = [1000 * rank.step_p50_s for rank in point.ranks]
+    slow_steps = [1000 * rank.step_p99_s for rank in point.ranks]
+    axes.plot(ranks, medians, "o", color="black", markersize=4, label="median step")
+    axes.plot(ranks, slow_steps, "_", color="black", markersize=8, label="99th percentile")
+    axes.set(xlabel="Rank", xlim=(-0.9, len(ranks) - 0.1))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    axes.grid(axis="y")
 
 
 def steps_chart(curves: Sequence[Curve]) -> Figure | None:
-    """Ranks against steps, at each curve's largest count. A straggler is a dark row, and a stall a dark column."""
-    if not (pairs := [(one, point) for one in curves if (point := one.points[-1]).ranks and point.ranks[0].busy_s]):
+    """Return a heat map of each rank's busy time in each step, at each curve's largest count, or None if unknown.
+
+    A rank that is always slow shows as a dark row, and a stall of all ranks as a dark column.
+    """
+    largest = [(curve, curve.points[-1]) for curve in curves]
+    panels = [(curve, point) for curve, point in largest if point.ranks and point.ranks[0].busy_s][:MAX_PANELS]
+    if not panels:
         return None
-    heights = [1.0 + 0.12 * min(16, point.gpus) for _, point in pairs[:MOST_PANELS]]
+    heights = [1.0 + 0.12 * min(16, point.gpus) for _, point in panels]
     figure = Figure(figsize=(7.0, sum(heights) + 0.4 * len(heights)), layout="constrained")
     grid = figure.subplots(len(heights), squeeze=False, height_ratios=heights)
-    for (axes,), (curve, point) in zip(grid, pairs, strict=False):
-        busy_ms = 1000 * np.array([rank.busy_s for rank in point.ranks])
-        # Around the usual step, so that noise stays pale and one long pause doesn't wash all else out.
-        usual_ms, most_ms = np.median(busy_ms.min(axis=0)), busy_ms.max()
-        limits = {"vmin": 0.8 * usual_ms, "vmax": np.clip(most_ms, 1.6 * usual_ms, 3 * usual_ms)}
-        extent = (0.5, point.ranks[0].steps + 0.5, point.gpus - 0.5, -0.5)
-        image = axes.imshow(busy_ms, "Oranges", aspect="auto", interpolation="nearest", extent=extent, **limits)
-        figure.colorbar(
-            image, ax=axes, label="ms busy", extend="max" if most_ms > 3 * usual_ms else "neither", aspect=8
-        )
-        title = f"{textwrap.shorten(curve.label, 70)}, on " * (len(curves) > 1) + count_of(point.gpus, curve.device)
+    for (axes,), (curve, point) in zip(grid, panels, strict=True):
+        _draw_busy_times(figure, axes, point)
+        title = count_of(point.gpus, curve.device)
+        if len(curves) > 1:
+            title = f"{textwrap.shorten(curve.label, 70)}, on {title}"
         axes.set_title(title, fontsize=9, loc="left")
-        axes.set(xlabel="Timed step", ylabel="Rank")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     return figure
+
+
+def _draw_busy_times(figure: Figure, axes: Axes, point: Point) -> None:
+    """Draw a heat map of a point's busy times in ms, with a row for each rank and a column for each step.
+
+    The colours are scaled to the typical step, so that noise stays pale and one long pause doesn't wash all else out.
+    """
+    busy_ms = 1000 * np.array([rank.busy_s for rank in point.ranks])  # [ranks, steps]
+    typical_ms = np.median(busy_ms.min(axis=0))
+    longest_ms = busy_ms.max()
+    darkest_ms = np.clip(longest_ms, 1.6 * typical_ms, 3 * typical_ms)
+    limits = {"vmin": 0.8 * typical_ms, "vmax": darkest_ms}
+    extent = (0.5, point.ranks[0].steps + 0.5, point.gpus - 0.5, -0.5)
+    image = axes.imshow(busy_ms, "Oranges", aspect="auto", interpolation="nearest", extent=extent, **limits)
+    figure.colorbar(image, ax=axes, label="ms busy", extend="max" if longest_ms > darkest_ms else "neither", aspect=8)
+    axes.set(xlabel="Timed step", ylabel="Rank")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))

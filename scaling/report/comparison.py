@@ -3,7 +3,9 @@
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from scaling.analysis.compare.comparison import Check, Comparison, Ranking, Row
@@ -15,35 +17,52 @@ from scaling.record.serial import write_atomically
 from scaling.report import exports, plots, tables
 from scaling.report.sections import Section, Table, as_markdown
 
-MOST_PANELS, MOST_BARS = 12, 40
-MEASURES = {
-    "seconds": ("Time (s)", "time_ratio"),
-    "cost": ("Cost", "cost_ratio"),
-    "joules": ("Energy (J)", "energy_ratio"),
-}
+MAX_WORKLOADS_IN_CHART = 12
+MAX_BARS = 40
+BAR_COLOUR = plots.COLOURS[0]
+BEST_BAR_COLOUR = plots.COLOURS[2]  # green
+
+
+class Measure(NamedTuple):
+    """A quantity that has a column of panels in the chart."""
+
+    title: str
+    field: str  # of a row
+    ratio_field: str
+    follows_time: bool  # It is proportional to the time, so the time's interval applies to it.
+
+
+TIME = Measure("Time (s)", "seconds", "time_ratio", follows_time=True)
+COST = Measure("Cost", "cost", "cost_ratio", follows_time=True)
+ENERGY = Measure("Energy (J)", "joules", "energy_ratio", follows_time=False)
 
 
 def comparison_sections(comparison: Comparison) -> list[Section]:
-    sections = [
-        Section(
-            _heading(ranking), tables=[_table(_rows_of(comparison, ranking), ranking.unit)], lines=[verdict(ranking)]
-        )
-        for ranking in comparison.workloads
-    ]
+    """Return a comparison as text: a table and a verdict for each workload, the notes, and the check of a floor."""
+    sections = []
+    for ranking in comparison.workloads:
+        table = _table(_rows_of(comparison, ranking), ranking.unit)
+        sections.append(Section(_heading(ranking), tables=[table], lines=[verdict(ranking)]))
     relative = f"Ratios are to {_reference(comparison)}: below 1 is faster or cheaper."
     sections.append(Section(lines=[relative], notes=texts_of(comparison.notes)))
-    return [*sections, Section(lines=check_lines(comparison.check))] if comparison.check else sections
+    if comparison.check:
+        sections.append(Section(lines=check_lines(comparison.check)))
+    return sections
 
 
 def check_lines(check: Check) -> list[str]:
-    kinds = {"Below": check.dropped, "Neither shown above nor below": check.undecided, "Not below": check.held}
-    lines = [f"{kind} {check.floor:g}: {text}." for kind, pairs in kinds.items() for text in texts_of(pairs)]
+    """Return the outcome of `--fail-below`: a line for each pair that was compared, withheld or could not be made."""
+    outcomes = {"Below": check.dropped, "Neither shown above nor below": check.undecided, "Not below": check.held}
+    lines = []
+    for outcome, pairs in outcomes.items():
+        lines += [f"{outcome} {check.floor:g}: {text}." for text in texts_of(pairs)]
     lines += [f"Withheld: {text.rstrip('.')}." for text in texts_of(check.withheld)]
-    return [*lines, *(f"Not checked: {text}." for text in texts_of(check.unpaired))]
+    lines += [f"Not checked: {text}." for text in texts_of(check.unpaired)]
+    return lines
 
 
 def write_comparison(comparison: Comparison, folder: Path) -> Path:
-    """Returns the chart."""
+    """Write a comparison into `folder` as JSON, CSV, Markdown and a chart, and return the chart's path."""
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / "comparison.json", exports.as_json(comparison))
     notes = ". ".join(_main_caveats(comparison))
@@ -53,39 +72,46 @@ def write_comparison(comparison: Comparison, folder: Path) -> Path:
 
 
 def verdict(ranking: Ranking) -> str:
+    """Return the sentences that name a workload's fastest and cheapest hardware."""
     if ranking.fastest is None:
         return "No hardware is named fastest, since a caveat in the notes could change which it is."
-    named = [
+    winners = [
         ("Fastest", ranking.fastest, ranking.fastest_is_clear),
         ("Cheapest", ranking.cheapest, ranking.cheapest_is_clear),
     ]
-    within_noise = ", within the noise of the next"
-    return " ".join(f"{what}: {name}{within_noise * (clear is False)}." for what, name, clear in named if name)
+    sentences = []
+    for title, hardware, is_clear in winners:
+        if hardware:
+            # None means that there is no interval to judge by.
+            caveat = ", within the noise of the next" if is_clear is False else ""
+            sentences.append(f"{title}: {hardware}{caveat}.")
+    return " ".join(sentences)
 
 
 def save_chart(comparison: Comparison, path: Path) -> Path:
-    """As PNG and SVG."""
-    with plots.style():
-        figure = _chart(comparison)
-        for suffix in plots.FORMATS:
-            write_atomically(path.with_suffix(f".{suffix}"), plots.render(figure, suffix))
+    """Write a comparison's bar chart as PNG to `path` and as SVG beside it, and return `path`."""
+    plots.save(path.parent, path.stem, plots.FORMATS, _chart, comparison)
     return path
 
 
 def ratio(value: float | None) -> str:
-    return tables.UNKNOWN if value is None else f"{value:.2f}" if value >= 0.05 else tables.figure(value, digits=2)
+    """Return a ratio as text with two decimals, or with two significant digits if it is very small."""
+    if value is None:
+        return tables.UNKNOWN
+    if value >= 0.05:
+        return f"{value:.2f}"
+    return tables.figure(value, digits=2)
 
 
-def _span(interval: Interval | None) -> str:
+def _ratio_span(interval: Interval | None) -> str:
     return " to ".join(map(ratio, interval)) if interval else tables.UNKNOWN
 
 
-def _with_count(row: Row) -> str:
-    return (
-        f"{row.hardware} ({row.gpus} ranks)"
-        if row.gpus > 1 and str(row.gpus) not in row.hardware.split()
-        else row.hardware
-    )
+def _hardware_with_count(row: Row) -> str:
+    """Return the name of a row's hardware, and its count of ranks if that is above 1 and not in the name already."""
+    if row.gpus > 1 and str(row.gpus) not in row.hardware.split():
+        return f"{row.hardware} ({row.gpus} ranks)"
+    return row.hardware
 
 
 def _heading(ranking: Ranking) -> str:
@@ -93,8 +119,11 @@ def _heading(ranking: Ranking) -> str:
 
 
 def _reference(comparison: Comparison) -> str:
-    several = len({row.reference for row in comparison.rows} - {None}) > 1
-    return f"the nearest row of {comparison.reference}" if several else comparison.reference
+    """Return the words for what a comparison's ratios are relative to."""
+    references = {row.reference for row in comparison.rows if row.reference is not None}
+    if len(references) > 1:
+        return f"the nearest row of {comparison.reference}"
+    return comparison.reference
 
 
 def _rows_of(comparison: Comparison, ranking: Ranking) -> list[Row]:
@@ -102,71 +131,97 @@ def _rows_of(comparison: Comparison, ranking: Ranking) -> list[Row]:
 
 
 def _table(rows: Sequence[Row], unit: str) -> Table:
+    """Return the table of one workload's rows. A column that would say nothing is left out."""
     in_tokens = all(row.tokens_per_s for row in rows)
-    several = len({row.reference for row in rows}) > 1
+    rates = [row.tokens_per_s if in_tokens else row.samples_per_s for row in rows]
+    shows_ranks = any(row.gpus > 1 for row in rows)
+    shows_references = len({row.reference for row in rows}) > 1
     return tables.known_columns(
         {
             "Hardware": [row.hardware for row in rows],
-            "Ranks": [str(row.gpus) if any(row.gpus > 1 for row in rows) else tables.UNKNOWN for row in rows],
-            tables.rate_title("tokens" if in_tokens else unit): [
-                tables.figure(row.tokens_per_s if in_tokens else row.samples_per_s) for row in rows
-            ],
+            "Ranks": [str(row.gpus) if shows_ranks else tables.UNKNOWN for row in rows],
+            tables.rate_title("tokens" if in_tokens else unit): [tables.figure(rate) for rate in rates],
             "Time (s)": [tables.figure(row.seconds) for row in rows],
             "Time ratio": [ratio(row.time_ratio) for row in rows],
-            "95% interval": [_span(row.time_ratio_ci) for row in rows],
+            "95% interval": [_ratio_span(row.time_ratio_ci) for row in rows],
             "Energy (J)": [tables.figure(row.joules, digits=3) for row in rows],
             "Energy ratio": [ratio(row.energy_ratio) for row in rows],
             "Price/h": [tables.figure(row.price_per_hour, digits=3) for row in rows],
             "Cost": [tables.figure(row.cost, digits=3) for row in rows],
             "Cost ratio": [ratio(row.cost_ratio) for row in rows],
-            "Its interval": [_span(row.cost_ratio_ci) for row in rows],
-            "Against": [row.reference if several and row.reference else tables.UNKNOWN for row in rows],
+            "Its interval": [_ratio_span(row.cost_ratio_ci) for row in rows],
+            "Against": [row.reference if shows_references and row.reference else tables.UNKNOWN for row in rows],
         },
         text_columns=1,
     )
 
 
 def _chart(comparison: Comparison) -> Figure:
-    """A row of panels for each workload, and a column for each measure that is known."""
-    groups = [(ranking, _rows_of(comparison, ranking)[:MOST_BARS]) for ranking in comparison.workloads[:MOST_PANELS]]
-    measures = [name for name in MEASURES if any(getattr(row, name) for _, rows in groups for row in rows)]
-    heights = [len(rows) + 0.4 for _, rows in groups]
-    size = (1.6 + 3.8 * len(measures), 0.9 + 0.24 * sum(heights) + 0.55 * len(groups))
-    figure = Figure(figsize=size, layout="constrained")
-    grid = figure.subplots(len(groups), len(measures), squeeze=False, sharey="row", height_ratios=heights)
-    for panels, (ranking, rows) in zip(grid, groups, strict=True):
-        panels[0].set_title(textwrap.shorten(_heading(ranking), 90), loc="left", fontsize=10, fontweight="bold")
-        panels[0].set_yticks(
-            range(len(rows)), [textwrap.fill(_with_count(row), 40, max_lines=2) for row in rows], fontsize=9
-        )
-        panels[0].set_ylim(len(rows) - 0.4, -0.6)
-        for axes, name in zip(panels, measures, strict=True):
-            best = {"seconds": ranking.fastest, "cost": ranking.cheapest}.get(name)
-            longest = max(getattr(row, name) or 0.0 for row in rows) or 1.0
-            for place, row in enumerate(rows):
-                end = value = getattr(row, name) or 0.0
-                axes.barh(place, value, 0.7, color=plots.COLOURS[2 if row.hardware == best else 0])
-                if value and name != "joules" and (interval := scaled(row.seconds_ci, value / row.seconds)):
-                    end = min(interval[1], 1.3 * longest)  # a wide one is cut off
-                    axes.plot([interval[0], end], [place] * 2, color="black", linewidth=1.1)
-                relative = getattr(row, MEASURES[name][1])
-                text = (
-                    tables.figure(value, digits=3) + (f" ({ratio(relative)})" if relative else "")
-                    if value
-                    else "unknown"
-                )
-                axes.annotate(text, (end, place), (4, 0), textcoords="offset points", va="center", fontsize=8)
-            axes.set_xlim(0, max(1.4 * longest, axes.dataLim.x1 + 0.4 * longest))
-            axes.locator_params(axis="x", nbins=4)
-            axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
-            axes.tick_params(axis="x", labelsize=8)
-            axes.set_xlabel(MEASURES[name][0] if ranking is groups[-1][0] else "")
-    caveats = _main_caveats(comparison)
-    lines = "Lines are 95% intervals. " * any(row.seconds_ci for row in comparison.rows)
-    cut = "The tables have more. " * (sum(len(rows) for _, rows in groups) < len(comparison.rows))
-    caption = f"Green is the fastest or cheapest. In brackets, the ratio to {_reference(comparison)}. {lines}{cut}"
-    figure.supxlabel(textwrap.fill(caption + "".join(f"{note}. " for note in caveats), int(15 * size[0])), fontsize=8)
+    """Return a bar chart with a row of panels for each workload, and a column for each measure that is known."""
+    rankings = comparison.workloads[:MAX_WORKLOADS_IN_CHART]
+    rows_by_workload = [_rows_of(comparison, ranking)[:MAX_BARS] for ranking in rankings]
+    shown_rows = [row for rows in rows_by_workload for row in rows]
+    measures = [measure for measure in (TIME, COST, ENERGY) if any(getattr(row, measure.field) for row in shown_rows)]
+
+    heights = [len(rows) + 0.4 for rows in rows_by_workload]
+    width = 1.6 + 3.8 * len(measures)
+    figure = Figure(figsize=(width, 0.9 + 0.24 * sum(heights) + 0.55 * len(rankings)), layout="constrained")
+    grid = figure.subplots(len(rankings), len(measures), squeeze=False, sharey="row", height_ratios=heights)
+    for panels, ranking, rows in zip(grid, rankings, rows_by_workload, strict=True):
+        _label_workload(panels[0], ranking, rows)
+        best_hardware = {TIME: ranking.fastest, COST: ranking.cheapest}
+        for axes, measure in zip(panels, measures, strict=True):
+            _draw_bars(axes, rows, measure, best_hardware.get(measure))
+            axes.set_xlabel(measure.title if ranking is rankings[-1] else "")
+    caption = _caption(comparison, omits_rows=len(shown_rows) < len(comparison.rows))
+    figure.supxlabel(textwrap.fill(caption, int(15 * width)), fontsize=8)
     return figure
+
+
+def _label_workload(axes: Axes, ranking: Ranking, rows: Sequence[Row]) -> None:
+    """Give a panel the workload as its title, and the rows' hardware down its y axis."""
+    axes.set_title(textwrap.shorten(_heading(ranking), 90), loc="left", fontsize=10, fontweight="bold")
+    labels = [textwrap.fill(_hardware_with_count(row), 40, max_lines=2) for row in rows]
+    axes.set_yticks(range(len(rows)), labels, fontsize=9)
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+
+
+def _draw_bars(axes: Axes, rows: Sequence[Row], measure: Measure, best_hardware: str | None) -> None:
+    """Draw a horizontal bar of one measure for each row, with its interval and its value. The best one is green."""
+    values = [getattr(row, measure.field) or 0.0 for row in rows]
+    longest = max(values) or 1.0
+    for index, (row, value) in enumerate(zip(rows, values, strict=True)):
+        axes.barh(index, value, 0.7, color=BEST_BAR_COLOUR if row.hardware == best_hardware else BAR_COLOUR)
+        right_end = value
+        interval = scaled(row.seconds_ci, value / row.seconds) if value and measure.follows_time else None
+        if interval:
+            low, high = interval
+            right_end = min(high, 1.3 * longest)  # a wide interval is cut off
+            axes.plot([low, right_end], [index, index], color="black", linewidth=1.1)
+        text = _bar_text(value, getattr(row, measure.ratio_field))
+        axes.annotate(text, (right_end, index), (4, 0), textcoords="offset points", va="center", fontsize=8)
+    axes.set_xlim(0, max(1.4 * longest, axes.dataLim.x1 + 0.4 * longest))  # with room for the texts
+    axes.locator_params(axis="x", nbins=4)
+    axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+    axes.tick_params(axis="x", labelsize=8)
+
+
+def _bar_text(value: float, ratio_to_reference: float | None) -> str:
+    """Return the text beside a bar, such as "12.5 (0.80)". A value of 0 stands for one that is unknown."""
+    if not value:
+        return "unknown"
+    text = tables.figure(value, digits=3)
+    return f"{text} ({ratio(ratio_to_reference)})" if ratio_to_reference else text
+
+
+def _caption(comparison: Comparison, omits_rows: bool) -> str:
+    """Return the caption of a comparison's chart: how to read it, and its main caveats."""
+    caption = f"Green is the fastest or cheapest. In brackets, the ratio to {_reference(comparison)}. "
+    if any(row.seconds_ci for row in comparison.rows):
+        caption += "Lines are 95% intervals. "
+    if omits_rows:
+        caption += "The tables have more. "
+    return caption + "".join(f"{caveat}. " for caveat in _main_caveats(comparison))
 
 
 def _main_caveats(comparison: Comparison) -> list[str]:

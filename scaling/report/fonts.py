@@ -9,39 +9,55 @@ from matplotlib.text import Text
 
 from scaling.console import warn
 
-DEFAULT = "DejaVu Sans"
+DEFAULT_FAMILY = "DejaVu Sans"
+REGULAR_WEIGHT = 400
 
 
 def cover_letters(figure: Figure) -> None:
+    """Give a figure's texts fallback fonts for the letters that the default font lacks. Warn if no font has one."""
     texts = figure.findobj(Text)
-    letters = {letter for text in texts for letter in text.get_text() if not letter.isascii() and letter.isprintable()}
-    families = dict.fromkeys(filter(None, map(_family_with, sorted(letters))))
-    if None in map(_family_with, letters):
+    families = families_for("".join(text.get_text() for text in texts))
+    if None in families:
         _warn_once()
-    for text in texts if families.keys() - {DEFAULT} else ():
-        text.set_fontfamily([DEFAULT, *families])
+    installed = [family for family in families if family]
+    needs_fallback = any(family != DEFAULT_FAMILY for family in installed)
+    if needs_fallback:
+        for text in texts:
+            text.set_fontfamily([DEFAULT_FAMILY, *installed])
+
+
+def families_for(text: str) -> list[str | None]:
+    """Return the font families that the text's non-ASCII letters need, each once. None means that no font has one."""
+    letters = [letter for letter in sorted(set(text)) if not letter.isascii() and letter.isprintable()]
+    return list(dict.fromkeys(_family_with(letter) for letter in letters))
 
 
 @functools.cache
 def _family_with(letter: str) -> str | None:
-    if font_manager.get_font(font_manager.findfont(DEFAULT)).get_char_index(ord(letter)):
-        return DEFAULT
-    for entry in _upright_fonts():
-        with contextlib.suppress(OSError, RuntimeError):
-            if font_manager.get_font(entry.fname).get_char_index(ord(letter)):
-                return entry.name
+    """Return the name of a font family that has the letter, the default one if it does, or None if none does."""
+    if font_manager.get_font(font_manager.findfont(DEFAULT_FAMILY)).get_char_index(ord(letter)):
+        return DEFAULT_FAMILY
+    for font in _upright_fonts():
+        with contextlib.suppress(OSError, RuntimeError):  # a font file that cannot be read
+            if font_manager.get_font(font.fname).get_char_index(ord(letter)):
+                return font.name
     return None
 
 
 @functools.cache
 def _upright_fonts() -> list[font_manager.FontEntry]:
-    """Also those that were installed after matplotlib made its list. Its Last Resort font has only boxes."""
+    """Return the installed fonts that are not italic, with sans-serif families and regular weights first.
+
+    This includes fonts that were installed after matplotlib made its list. It leaves out matplotlib's Last Resort font,
+    which has only boxes.
+    """
     manager = font_manager.fontManager
-    for path in set(font_manager.findSystemFonts()) - {entry.fname for entry in manager.ttflist}:
+    unlisted_paths = set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}
+    for path in unlisted_paths:
         with contextlib.suppress(OSError, RuntimeError, NotImplementedError):
             manager.addfont(path)
-    fonts = [one for one in manager.ttflist if one.style == "normal" and "last resort" not in one.name.lower()]
-    return sorted(fonts, key=lambda one: ("Sans" not in one.name, one.name, one.weight != 400))
+    fonts = [font for font in manager.ttflist if font.style == "normal" and "last resort" not in font.name.lower()]
+    return sorted(fonts, key=lambda font: ("Sans" not in font.name, font.name, font.weight != REGULAR_WEIGHT))
 
 
 @functools.cache

@@ -1,9 +1,9 @@
-"""A suite, as a request for each cell of its table that the hardware allows."""
+"""Turns a suite into a request for each cell of its table that the hardware allows."""
 
-import contextlib
 import dataclasses
+import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,12 +21,13 @@ from scaling.record.spec import Spec
 from scaling.suites.keys import MODES, SuiteRequest
 from scaling.suites.stored import Cell, Suite, load_suite
 
+# What `suite.quick=true` sets: one short launch, and small batches for the large models.
 QUICK = ("repeats=1", "time_cap_s=2")
 QUICK_BATCHES = {
     **dict.fromkeys(("alexnet", "alexnet_owt", "overfeat", "inception_resnet_v1", "googlenet", "lstm"), 4),
     **dict.fromkeys(("vgg16", "vgg_a"), 2),
 }
-MOST_CPU_COLUMNS = 4
+MAX_CPU_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -34,92 +35,168 @@ class Room:
     """What is known of the hardware. From a login node, that is only its size."""
 
     gpus: int
-    cores: int
-    no_gpu: str = "there is no GPU"
-    capability: int | None = None
+    cores: int  # In a job that is yet to be submitted, those that come with one GPU.
+    no_gpu: str = "there is no GPU"  # the reason to give if `gpus` is 0
+    capability: int | None = None  # the CUDA compute capability of the oldest GPU
     cpu_precisions: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Column:
+    """One kind of hardware in a suite's table."""
+
+    name: str  # "cpu8" for 8 threads, "gpu" or "all_gpus"
+    config: dict[str, Any]  # the keys that choose this hardware
+    absent: str | None  # why it cannot run here
+
+
 def room_in(place: Place) -> Room:
+    """Return the hardware that a suite has on the machines where it is going to run."""
     first = place.machines[0]
+    capabilities = [gpu.capability for machine in place.machines for gpu in machine.gpus]
     return Room(
         gpus=sum(place.slots("cuda", 1)) or first.allotted_gpus,  # a job that asked for GPUs must find them
         cores=place.cores(first),
         no_gpu=(first.cuda_problem or "this machine has no GPU").rstrip("."),
-        capability=min((gpu.capability for machine in place.machines for gpu in machine.gpus), default=None),
+        capability=min(capabilities, default=None),
         cpu_precisions=first.cpu_precisions,
     )
 
 
 def expand(suite: SuiteRequest, request: Request, room: Room, argv: Sequence[str]) -> tuple[list[Request], Suite]:
-    """Keys on the command line win over the quick setting's, and `model=` over the suite's list."""
-    chosen = [argument.removeprefix("model=") for argument in argv if argument.startswith("model=")]
+    """Return a request for each cell of a suite that can run on this hardware, and the suite with all its cells.
+
+    Keys on the command line win over those of the quick setting, and `model=` wins over the suite's list of models.
+    """
+    typed_models = [argument.removeprefix("model=") for argument in argv if argument.startswith("model=")]
     overrides = [argument for argument in argv if not argument.startswith("model=") and argument not in MULTIRUN_FLAGS]
-    requests, cells = [], []
-    for model in chosen[-1:] or suite.models:
-        quick = [*QUICK, *([f"batch_size={QUICK_BATCHES[model]}"] if model in QUICK_BATCHES else [])] * suite.quick
-        (config,) = compose("config", [f"model={model}", *quick, *overrides])
-        own = read_request(config)
-        subset = load_subset(own.data) if own.data else None
-        for hardware, place, no_hardware in _columns(suite, request, room):
-            for mode in suite.modes or [""]:
-                changes: dict[str, Any] = {**MODES.get(mode, {}), **place}
-                changes["tune"] = config["tune"] | changes.get("tune", {})
-                wanted = None if no_hardware else read_request(config | changes, request.spec.origin.command)
-                absent = _unsupported(wanted.spec, bool(mode), room) if wanted else no_hardware
-                cell = Cell(own.spec.model.name, hardware, mode or None, place["gpus"], absent=absent)
-                if wanted and not absent:
-                    requests.append(wanted)
-                    cell = dataclasses.replace(cell, setting=draft_of(wanted, place["device"], subset).origin.setting)
-                cells.append(cell)
+    models = [typed_models[-1]] if typed_models else suite.models
+    columns = _columns(suite, request, room)
+    requests = []
+    cells = []
+    for model in models:
+        quick_overrides = _quick_overrides(model) if suite.quick else []
+        (config,) = compose("config", [f"model={model}", *quick_overrides, *overrides])
+        for cell, cell_request in _cells_of_model(config, columns, suite.modes, room, request.spec.origin.command):
+            cells.append(cell)
+            if cell_request:
+                requests.append(cell_request)
     if not requests:
         reasons = "; ".join(dict.fromkeys(cell.absent or "" for cell in cells))
         raise UsageError(f"No part of the suite can run ({reasons}). Check device, threads and the suite keys.")
-    return requests, Suite(
-        suite.name, suite.quick, _with_earlier(cells, suite, request.study_dir), suite.prices, time.time()
-    )
+    cells = _with_earlier_cells(cells, suite, request.study_dir)
+    return requests, Suite(suite.name, suite.quick, cells, suite.prices, time.time())
 
 
-def _columns(suite: SuiteRequest, request: Request, room: Room) -> Iterator[tuple[str, dict[str, Any], str | None]]:
-    """Each one's name, the keys that it sets, and why it cannot run."""
-    device, stated = (
-        request.spec.device,
-        [] if request.spec.says("threads", "auto") else [request.spec.training.threads],
-    )
-    no_gpu = "device=cpu" if device == "cpu" else None if room.gpus else room.no_gpu
-    one_device = suite.name == "convnet"
-    if not one_device or (no_gpu and device != "cuda"):
-        usual = sorted({*powers_of_two(room.cores), room.cores})[-MOST_CPU_COLUMNS:]
-        usual = stated or (usual if suite.name == "cloud_cost" else usual[-1:])
-        for threads in suite.threads or usual:
-            too_many = f"there are only {room.cores} core(s)" if threads > room.cores else None
-            absent = "device=cuda" if device == "cuda" else too_many
-            yield f"cpu{threads}", {"device": "cpu", "gpus": 1, "threads": threads}, absent
-        if one_device:
-            return
-    yield "gpu", {"device": "cuda", "gpus": 1}, no_gpu
-    if suite.name == "dl4j":
-        gpus = max(request.gpus or [room.gpus])
-        yield "all_gpus", {"device": "cuda", "gpus": gpus}, no_gpu or (None if gpus > 1 else "there is only one GPU")
+def _quick_overrides(model: str) -> list[str]:
+    if model in QUICK_BATCHES:
+        return [*QUICK, f"batch_size={QUICK_BATCHES[model]}"]
+    return list(QUICK)
 
 
-def _unsupported(spec: Spec, is_mode: bool, room: Room) -> str | None:
+def _cells_of_model(
+    config: dict[str, Any], columns: list[Column], modes: list[str] | None, room: Room, command: str
+) -> list[tuple[Cell, Request | None]]:
+    """Return a model's cell for each column and mode, with the request that measures it, or None if it cannot run."""
+    model_request = read_request(config)
+    subset = load_subset(model_request.data) if model_request.data else None
+    cells: list[tuple[Cell, Request | None]] = []
+    for column, mode in itertools.product(columns, modes or [""]):
+        cell = Cell(model_request.spec.model.name, column.name, mode or None, column.config["gpus"])
+        if column.absent:
+            cells.append((dataclasses.replace(cell, absent=column.absent), None))
+            continue
+        changes = MODES.get(mode, {}) | column.config
+        changes["tune"] = config["tune"] | changes.get("tune", {})  # A mode changes one switch and keeps the others.
+        request = read_request(config | changes, command)
+        obstacle = _why_unsupported(request.spec, bool(mode), room)
+        if obstacle:
+            cells.append((dataclasses.replace(cell, absent=obstacle), None))
+        else:
+            setting = draft_of(request, column.config["device"], subset).origin.setting
+            cells.append((dataclasses.replace(cell, setting=setting), request))
+    return cells
+
+
+def _columns(suite: SuiteRequest, request: Request, room: Room) -> list[Column]:
+    """Return the kinds of hardware in a suite's table, including those that cannot run here."""
+    device = request.spec.device
+    why_no_gpu = None
+    if device == "cpu":
+        why_no_gpu = "device=cpu"
+    elif not room.gpus:
+        why_no_gpu = room.no_gpu
+    cpu_columns = [_cpu_column(threads, device, room) for threads in _thread_counts(suite, request.spec, room)]
+    gpu_column = Column("gpu", {"device": "cuda", "gpus": 1}, why_no_gpu)
+
+    if suite.name == "convnet":  # It runs on one device: a GPU, or the CPU if there is none.
+        falls_back_to_cpu = why_no_gpu and device != "cuda"
+        return cpu_columns if falls_back_to_cpu else [gpu_column]
+    if suite.name != "dl4j":
+        return [*cpu_columns, gpu_column]
+    gpus = max(request.gpus or [room.gpus])  # The key `gpus` limits what counts as all.
+    why_not_several = None if gpus > 1 else "there is only one GPU"
+    all_gpus_column = Column("all_gpus", {"device": "cuda", "gpus": gpus}, why_no_gpu or why_not_several)
+    return [*cpu_columns, gpu_column, all_gpus_column]
+
+
+def _thread_counts(suite: SuiteRequest, spec: Spec, room: Room) -> list[int]:
+    """Return the thread counts of a suite's CPU columns.
+
+    Unless `suite.threads` or `threads` is given, that is all cores, and for cloud_cost a few doublings up to all cores.
+    """
+    if suite.threads:
+        return suite.threads
+    if not spec.requested.is_auto("threads"):
+        return [spec.training.threads]
+    counts = sorted({*powers_of_two(room.cores), room.cores})
+    return counts[-MAX_CPU_COLUMNS:] if suite.name == "cloud_cost" else counts[-1:]
+
+
+def _cpu_column(threads: int, requested_device: str, room: Room) -> Column:
+    """Return the column for one CPU rank with this many threads, with the reason if it cannot run."""
+    absent = None
+    if requested_device == "cuda":
+        absent = "device=cuda"
+    elif threads > room.cores:
+        absent = f"there are only {room.cores} core(s)"
+    return Column(f"cpu{threads}", {"device": "cpu", "gpus": 1, "threads": threads}, absent)
+
+
+def _why_unsupported(spec: Spec, is_mode: bool, room: Room) -> str | None:
+    """Return why the hardware cannot run a cell's spec, or None if it can.
+
+    `is_mode` says that the cell is one of convnet's modes, such as "fp16". Such a cell is left out on a CPU that has no
+    instructions for its precision, because it would only time an emulation.
+    """
     try:
         check_device(spec, room.capability)
     except Refusal as refusal:
         return refusal.cause
     precision = spec.training.precision
-    if spec.device == "cpu" and is_mode and precision in ("fp16", "bf16") and precision not in room.cpu_precisions:
+    is_emulated = spec.device == "cpu" and precision in ("fp16", "bf16") and precision not in room.cpu_precisions
+    if is_mode and is_emulated:
         return f"this CPU is not known to compute in {precision}"
     return None
 
 
-def _with_earlier(cells: list[Cell], now: SuiteRequest, study_dir: Path) -> list[Cell]:
-    """Running some models again leaves the others in the table, if it has the same columns."""
-    with contextlib.suppress(RecordError):
+def _with_earlier_cells(cells: list[Cell], suite: SuiteRequest, study_dir: Path) -> list[Cell]:
+    """Return the cells together with those of the study's earlier suite, if that is the same table.
+
+    So running some models again leaves the other models in the table.
+    """
+    try:
         earlier = load_suite(study_dir)
-        if earlier and (earlier.name, earlier.quick) == (now.name, now.quick):
-            by_place = {(cell.model, cell.hardware, cell.mode): cell for cell in (*earlier.cells, *cells)}
-            if len({frozenset((c.hardware, c.mode, c.gpus) for c in own) for own in (earlier.cells, cells)}) == 1:
-                return list(by_place.values())
-    return cells
+    except RecordError:
+        return cells
+    if earlier is None:
+        return cells
+    is_same_suite = earlier.name == suite.name and earlier.quick == suite.quick
+    if not is_same_suite or _column_keys(earlier.cells) != _column_keys(cells):
+        return cells
+    newest = {(cell.model, cell.hardware, cell.mode): cell for cell in (*earlier.cells, *cells)}
+    return list(newest.values())
+
+
+def _column_keys(cells: list[Cell]) -> set[tuple[str, str | None, int]]:
+    return {(cell.hardware, cell.mode, cell.gpus) for cell in cells}

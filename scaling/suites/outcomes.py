@@ -1,6 +1,7 @@
 """What each cell of a suite came to."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.compare.comparison import Comparison, Entry, compare, priced
@@ -11,9 +12,13 @@ from scaling.record.store import Run, Study
 from scaling.record.work import setting_of
 from scaling.suites.stored import Cell, Suite
 
+PointsByLaunch = dict[str, tuple[Curve, Point]]  # the point that a launch is part of, by the launch's name
+
 
 @dataclass(frozen=True)
-class Outcome:
+class CellOutcome:
+    """The figures of one cell of a suite's table, or the reason why it has none."""
+
     cell: Cell
     status: str  # "ok", "absent", "not run", or that of its last launch
     reason: str | None = None
@@ -23,34 +28,55 @@ class Outcome:
 
     @property
     def column(self) -> str:
-        """Its name among its model's cells."""
+        """Return the name that tells the cell from its model's other cells, such as "cpu8" or "fp16, gpu"."""
         return ", ".join(filter(None, [self.cell.mode, self.cell.hardware]))
 
 
 @dataclass(frozen=True)
 class SuiteSummary:
+    """A suite with the outcome of each of its cells."""
+
     suite: Suite
-    outcomes: list[Outcome]
+    outcomes: list[CellOutcome]
     comparison: Comparison | None  # relative to the GPU or, with none, the first column that ran
     is_latest: bool  # nothing else has been run in the study since
 
 
 def summarize_suite(suite: Suite, study: Study, summary: Summary) -> SuiteSummary:
-    points = {name: (curve, point) for curve in summary.curves for point in curve.points for name in point.runs}
-    # A cell that an earlier release made has the setting that its launches stored.
+    """Match each cell of a suite with the study's launches and points, and compare the cells that have figures."""
+    points: PointsByLaunch = {}
+    for curve in summary.curves:
+        for point in curve.points:
+            points.update(dict.fromkeys(point.runs, (curve, point)))
+    # A launch's setting is a hash of its settings. A cell that an earlier release made has the one that its launches
+    # stored, which may differ from today's.
     settings = {run.name: {run.spec.origin.setting, setting_of(run.spec)} for run in study.runs}
-    outcomes = [
-        _outcome(cell, suite, study, [run for run in study.runs if cell.setting in settings[run.name]], points)
-        for cell in suite.cells
-    ]
-    entries, own = suite_entries(suite, outcomes, study, ""), {cell.setting for cell in suite.cells}
-    since = [run for run in study.runs if run.spec.origin.created_unix_s >= suite.created_unix_s]
-    reference = "gpu" if any(entry.hardware == "gpu" for entry in entries) else entries and entries[0].hardware
-    comparison = compare(entries, reference) if reference else None
-    return SuiteSummary(suite, outcomes, comparison, all(settings[run.name] & own for run in since))
+    outcomes = []
+    for cell in suite.cells:
+        runs = [run for run in study.runs if cell.setting in settings[run.name] and run.spec.gpus == cell.gpus]
+        outcomes.append(_outcome_of(cell, runs, suite, study, points))
+
+    suite_settings = {cell.setting for cell in suite.cells}
+    is_latest = all(settings[run.name] & suite_settings for run in _launched_since(suite, study.runs))
+    return SuiteSummary(suite, outcomes, _compare_cells(suite, outcomes, study), is_latest)
 
 
-def suite_entries(suite: Suite, outcomes: list[Outcome], study: Study, source: str) -> list[Entry]:
+def _launched_since(suite: Suite, runs: Sequence[Run]) -> list[Run]:
+    """Return the launches that were made since the suite was last asked for."""
+    return [run for run in runs if run.spec.origin.created_unix_s >= suite.created_unix_s]
+
+
+def _compare_cells(suite: Suite, outcomes: list[CellOutcome], study: Study) -> Comparison | None:
+    """Compare the measured cells with the GPU's, or with the first column's if no GPU ran. Return None if none ran."""
+    entries = suite_entries(suite, outcomes, study, "")
+    if not entries:
+        return None
+    has_gpu = any(entry.hardware == "gpu" for entry in entries)
+    return compare(entries, "gpu" if has_gpu else entries[0].hardware)
+
+
+def suite_entries(suite: Suite, outcomes: list[CellOutcome], study: Study, source: str) -> list[Entry]:
+    """Return a suite's measured cells as entries for a comparison, named for their columns and with their prices."""
     entries = [
         dataclasses.replace(
             point_entry(study, outcome.curve, outcome.point, source),
@@ -61,23 +87,36 @@ def suite_entries(suite: Suite, outcomes: list[Outcome], study: Study, source: s
         for outcome in outcomes
         if outcome.curve and outcome.point
     ]
-    return priced(entries, ({"all_gpus": suite.prices["gpu"]} if "gpu" in suite.prices else {}) | suite.prices)
+    prices = suite.prices
+    if "gpu" in prices:  # A price is for one GPU, so it also serves the column of all GPUs.
+        prices = {"all_gpus": prices["gpu"]} | prices
+    return priced(entries, prices)
 
 
-def _outcome(
-    cell: Cell, suite: Suite, study: Study, alike: list[Run], points: dict[str, tuple[Curve, Point]]
-) -> Outcome:
-    """Earlier launches speak only for a cell that was not launched again, since they may be another machine's."""
+def _outcome_of(cell: Cell, runs: list[Run], suite: Suite, study: Study, points: PointsByLaunch) -> CellOutcome:
+    """Return a cell's figures, or why it has none. `runs` are the launches with the cell's settings, oldest first.
+
+    Launches from before the suite was last asked for count only if the cell was not launched or queued again, since
+    they may be another machine's.
+    """
     if cell.absent:
-        return Outcome(cell, "absent", cell.absent)
-    runs = [run for run in alike if run.spec.gpus == cell.gpus]
-    waiting = [one for one in study.unstarted if (one.spec.origin.setting, one.spec.gpus) == (cell.setting, cell.gpus)]
-    recent = [run for run in runs if run.spec.origin.created_unix_s >= suite.created_unix_s]
-    if recent or any(launch.status == "queued" for launch in waiting):
+        return CellOutcome(cell, "absent", cell.absent)
+    unstarted = [
+        launch
+        for launch in study.unstarted
+        if launch.spec.origin.setting == cell.setting and launch.spec.gpus == cell.gpus
+    ]
+    recent = _launched_since(suite, runs)
+    if recent or any(launch.status == "queued" for launch in unstarted):
         runs = recent
     for run in reversed(runs):
         if run.name in points:
-            return Outcome(cell, "ok", None, *points[run.name], run.spec)
+            curve, point = points[run.name]
+            return CellOutcome(cell, "ok", curve=curve, point=point, spec=run.spec)
     if runs:
-        return Outcome(cell, "oom" if runs[-1].result.killed else runs[-1].result.status, runs[-1].result.reason)
-    return Outcome(cell, *((waiting[-1].status, waiting[-1].reason) if waiting else ("not run", "add resume=true")))
+        result = runs[-1].result
+        status = "oom" if result.killed else result.status  # The system kills a rank that takes too much memory.
+        return CellOutcome(cell, status, result.reason)
+    if unstarted:
+        return CellOutcome(cell, unstarted[-1].status, unstarted[-1].reason)
+    return CellOutcome(cell, "not run", "add resume=true")

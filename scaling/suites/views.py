@@ -20,10 +20,10 @@ from scaling.record.serial import write_atomically
 from scaling.record.store import Study
 from scaling.report import exports
 from scaling.report.comparison import save_chart, verdict
-from scaling.report.mlflow.runs import WantedRun, summary_run
+from scaling.report.mlflow.runs import Metric, SummaryRun
 from scaling.report.sections import Section, as_markdown
 from scaling.suites.layouts import WITHOUT_FIGURES, figures_of, hardware_name, suite_table
-from scaling.suites.outcomes import SuiteSummary
+from scaling.suites.outcomes import CellOutcome, SuiteSummary
 
 METHODS = {
     "dl4j": "forward and backward are without the all-reduce; an iteration has that, the input and the optimizer too",
@@ -38,6 +38,7 @@ NOT_FOR_A_CELL = (
     OneLaunch,
     LargeBaseline,
 )
+MAX_CELLS_NAMED = 4
 METRICS = (
     *("forward_ms", "backward_ms", "total_ms", "iteration_ms", "samples_per_s", "batches_per_s", "peak_memory_bytes"),
     *("seconds", "cost", "time_ratio", "cost_ratio"),
@@ -45,7 +46,7 @@ METRICS = (
 
 
 def write_suite(summary: SuiteSummary, folder: Path) -> Path | None:
-    """Returns the chart, where a cell has figures."""
+    """Write a suite's table and chart into `folder`. Return the chart's path, or None if no cell has figures."""
     write_atomically(folder / "suite.md", as_markdown([suite_section(summary)]))
     write_atomically(folder / "suite.csv", exports.as_csv(figures_of(summary)))
     if summary.comparison is None:
@@ -55,58 +56,93 @@ def write_suite(summary: SuiteSummary, folder: Path) -> Path | None:
     return save_chart(dataclasses.replace(summary.comparison, notes=notes), folder / "suite.png")
 
 
-def suite_run(summary: SuiteSummary, study: Study) -> WantedRun:
+def suite_run(summary: SuiteSummary, study: Study) -> SummaryRun:
+    """Describe a suite's MLflow run. It has metrics such as `lenet/cpu8/forward_ms`, and the table and the chart."""
     section = suite_section(summary)
-    metrics = [
-        ("/".join(filter(None, [record["model"], record["mode"], record["hardware"], name])), float(value), 0)
-        for record in figures_of(summary)
-        for name in METRICS
-        if (value := record.get(name)) is not None
-    ]
-    return summary_run(
-        study,
-        study.runs,
-        "suite",
+    metrics = []
+    for record in figures_of(summary):
+        cell_name = "/".join(filter(None, [record["model"], record["mode"], record["hardware"]]))
+        known_names = [name for name in METRICS if record.get(name) is not None]
+        metrics += [Metric(f"{cell_name}/{name}", float(record[name])) for name in known_names]
+    return SummaryRun(
         kind="suite",
+        identity="suite",
         name=f"Suite: {section.heading}",
+        launches=study.runs,
         remarks=section.remarks(),
         params={"suite.name": summary.suite.name, "suite.quick": summary.suite.quick},
         metrics=metrics,
-        write_artifacts=functools.partial(write_suite, summary),
+        write_files=functools.partial(write_suite, summary),
     )
 
 
 def suite_section(summary: SuiteSummary) -> Section:
-    lines, cells_of = [], defaultdict(list)
-    for outcome in summary.outcomes:
-        cell, status = outcome.cell, WITHOUT_FIGURES.get(outcome.status, outcome.status)
-        name = hardware_name(cell.hardware, cell.gpus)
+    """Return a suite's table, with lines on its hardware and its empty cells, and its notes."""
+    suite = summary.suite
+    lines = [_cell_line(outcome) for outcome in summary.outcomes]
+    if summary.comparison and suite.name == "cloud_cost":
+        lines += [f"{ranking.workload}: {verdict(ranking)}" for ranking in summary.comparison.workloads]
+    notes = [*_cell_notes(summary.outcomes), *_method_notes(summary), *_ratio_notes(summary)]
+    heading = f"{suite.name}, quick setting" if suite.quick else suite.name
+    return Section(heading, tables=[suite_table(summary)], lines=list(dict.fromkeys(lines)), notes=notes)
+
+
+def _cell_line(outcome: CellOutcome) -> str:
+    """Return a line that names the device of a measured cell, or says why a cell has no figures."""
+    cell = outcome.cell
+    hardware = hardware_name(cell.hardware, cell.gpus)
+    if outcome.curve:
+        return f"{hardware}: {outcome.curve.device_name}"
+    subject = f"{cell.model} ({outcome.column})"
+    if cell.absent:  # The hardware or the mode is missing for every model alike.
+        subject = cell.mode or hardware
+    status = WITHOUT_FIGURES.get(outcome.status, outcome.status)
+    return f"{subject}: {status}: {outcome.reason}"
+
+
+def _cell_notes(outcomes: list[CellOutcome]) -> list[str]:
+    """Return the measured cells' findings and notes, each once. One that only some cells have names those cells."""
+    cells_by_text = defaultdict(list)
+    for outcome in outcomes:
         if outcome.curve:
-            lines.append(f"{name}: {outcome.curve.device_name}")
             remarks = (*outcome.curve.findings, *outcome.curve.notes)
             texts = [_in_short(remark) for remark in remarks if not isinstance(remark, NOT_FOR_A_CELL)]
             for text in dict.fromkeys(texts):
-                cells_of[text].append(f"{cell.model} ({outcome.column})")
-        else:
-            where = cell.mode or name if cell.absent else f"{cell.model} ({outcome.column})"
-            lines.append(f"{where}: {status}: {outcome.reason}")
-    whole = sum(outcome.status == "ok" for outcome in summary.outcomes)
-    notes = [note if len(its) == whole else f"{note}: {_some(its)}" for note, its in cells_of.items()]
-    notes += [METHODS[summary.suite.name]] if summary.suite.name in METHODS else []
+                cells_by_text[text].append(f"{outcome.cell.model} ({outcome.column})")
+    measured_count = sum(outcome.status == "ok" for outcome in outcomes)
+    notes = []
+    for text, cells in cells_by_text.items():
+        notes.append(text if len(cells) == measured_count else f"{text}: {_first_few(cells)}")
+    return notes
+
+
+def _method_notes(summary: SuiteSummary) -> list[str]:
+    """Return the notes that say what a suite's times include, and whether it had too few launches to be trusted."""
+    notes = []
+    if summary.suite.name in METHODS:
+        notes.append(METHODS[summary.suite.name])
     if summary.suite.quick:
         notes.append("the quick setting takes one short launch, and small batches of the large models: don't quote it")
     elif any(outcome.point and outcome.point.launches == 1 for outcome in summary.outcomes):
         notes.append("one launch gives no interval: run it again, or use repeats=3")
-    if summary.comparison and summary.suite.name in ("cloud_cost", "convnet"):
-        no_gpu = summary.suite.name == "cloud_cost" and summary.comparison.reference != "gpu"
-        notes.append(f"ratios are to {summary.comparison.reference}{', since no GPU has run' * no_gpu}")
-    if summary.comparison and summary.suite.name == "cloud_cost":
-        lines += [f"{ranking.workload}: {verdict(ranking)}" for ranking in summary.comparison.workloads]
-        if unpriced := dict.fromkeys(row.hardware for row in summary.comparison.rows if not row.price_per_hour):
-            listed = ",".join(f"{name}:PRICE" for name in unpriced)
-            notes.append(f"a cost needs your price for an hour: add resume=true 'suite.prices={{{listed}}}'")
-    heading = summary.suite.name + ", quick setting" * summary.suite.quick
-    return Section(heading, tables=[suite_table(summary)], lines=list(dict.fromkeys(lines)), notes=notes)
+    return notes
+
+
+def _ratio_notes(summary: SuiteSummary) -> list[str]:
+    """Return the notes that say what a suite's ratios are relative to, and which prices it still needs."""
+    comparison = summary.comparison
+    if not comparison or summary.suite.name not in ("cloud_cost", "convnet"):
+        return []
+    reference_note = f"ratios are to {comparison.reference}"
+    if summary.suite.name == "convnet":
+        return [reference_note]
+    if comparison.reference != "gpu":
+        reference_note += ", since no GPU has run"
+    unpriced = dict.fromkeys(row.hardware for row in comparison.rows if not row.price_per_hour)
+    if not unpriced:
+        return [reference_note]
+    listed = ",".join(f"{hardware}:PRICE" for hardware in unpriced)
+    return [reference_note, f"a cost needs your price for an hour: add resume=true 'suite.prices={{{listed}}}'"]
 
 
 def _in_short(remark: Remark) -> str:
@@ -119,5 +155,9 @@ def _in_short(remark: Remark) -> str:
     return remark.text()
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+def _first_few(names: list[str]) -> str:
+    """Return the first few names as one text, with the number of those that are left out."""
+    text = ", ".join(names[:MAX_CELLS_NAMED])
+    if len(names) > MAX_CELLS_NAMED:
+        text += f" and {len(names) - MAX_CELLS_NAMED} more"
+    return text

@@ -1,4 +1,4 @@
-"""`summarize`, with which `run` ends too."""
+"""`summarize`: writes the tables, plots and report of studies or tables. `run` ends with it too."""
 
 import json
 import shlex
@@ -28,10 +28,9 @@ from scaling.plan.inputs import plan_for, read_flags
 from scaling.record.store import Study
 from scaling.report.exports import point_rows
 from scaling.report.files import all_sections, write_summary
-from scaling.report.mlflow.learning import convergence_run, learning_run
-from scaling.report.mlflow.runs import WantedRun, curve_run
-from scaling.report.mlflow.tracking import update_mlflow
-from scaling.report.mlflow.trials import tuning_runs
+from scaling.report.mlflow import descriptions
+from scaling.report.mlflow.runs import RunDescription
+from scaling.report.mlflow.writer import update_mlflow
 from scaling.suites.views import suite_run, suite_section, write_suite
 
 
@@ -43,28 +42,32 @@ def summarize(
     show: Show | None = None,
     **table: Any,
 ) -> Result:
-    """The curves of studies or tables. It writes the tables, plots and report, and brings MLflow up to date."""
-    options, paths = table_options(table), distinct(sources) or [last_study()]
-    read = [read_source(path, own) for path, own in options_by_table(paths, options).items()]
-    folder = output_folder(out or (paths[0] if len(read) == 1 and read[0].study else None), paths, "summary")
-    summary, suite = combine([source.summary for source in read]), read[0].suite if len(read) == 1 else None
+    """Return the curves of studies or tables. Write their tables, plots and report, and bring MLflow up to date."""
+    options = table_options(table)
+    paths = distinct(sources) or [last_study()]
+    read = [read_source(path, path_options) for path, path_options in options_by_table(paths, options).items()]
+    is_one_study = len(read) == 1 and read[0].study
+    if is_one_study and not out:
+        out = paths[0]
+    folder = output_folder(out or None, paths, "summary")
+    summary = combine([source.summary for source in read])
+    suite = read[0].suite if len(read) == 1 else None
+    # If a suite was the last thing to run in the study, its table and chart stand in for the curves'.
+    shown_suite = suite if suite and suite.is_latest else None
+
     result = _result(summary)
-    if as_suite := suite if suite and suite.is_latest else None:
-        result.sections = [suite_section(as_suite)]
+    if shown_suite:
+        result.sections = [suite_section(shown_suite)]
     if show:
         show(result)
     plot, chart = (
         write_summary(summary, folder, _requested(summary, folder)),
         write_suite(suite, folder) if suite else None,
     )
-    for source in () if no_mlflow else read:
-        if (
-            (study := source.study)
-            and study.launches
-            and update_mlflow(study, _summary_runs(source, study), source.summary)
-        ):
-            tell(f"MLflow: python -m scaling.ui {shlex.quote(str(study.folder.parent))}")
-    if as_suite:
+    if not no_mlflow:
+        for source in read:
+            _import_into_mlflow(source, folder)
+    if shown_suite:
         tell(f"Tables: {folder / 'suite.md'} and .csv")
         plot = chart
     else:
@@ -75,7 +78,7 @@ def summarize(
 
 
 def as_it_stands(studies: Sequence[Path]) -> Result:
-    """Writes nothing."""
+    """Return the curves of the studies as they are now, without writing any file."""
     return _result(combine([read_source(folder).summary for folder in studies]))
 
 
@@ -94,13 +97,27 @@ def _result(summary: Summary) -> Result:
     return Result(summary, all_sections(summary), point_rows(summary))
 
 
-def _summary_runs(source: Source, study: Study) -> Iterator[WantedRun]:
-    for curve in source.summary.curves:
-        if len(curve.points) > 1 or not source.suite:
-            yield curve_run(curve, study, source.summary)
-    yield from (learning_run(run) for run in study.learning if run.result.status != "running")
-    if source.summary.convergence:
-        yield convergence_run(study, source.summary.convergence)
-    yield from tuning_runs(study)
+def _import_into_mlflow(source: Source, report_folder: Path) -> None:
+    """Bring MLflow up to date with a source, and say how to open its UI. A table or an empty study is left out."""
+    study = source.study
+    if not study or not study.launches:
+        return
+    was_updated = update_mlflow(study, _mlflow_runs(source, study), report_folder)
+    if was_updated:
+        tell(f"MLflow: python -m scaling.ui {shlex.quote(str(study.folder.parent))}")
+
+
+def _mlflow_runs(source: Source, study: Study) -> Iterator[RunDescription]:
+    """Describe every run that MLflow should hold for a study."""
+    summary = source.summary
+    yield from descriptions.launch_runs(study, summary.curves)
+    for curve in summary.curves:
+        is_suite_cell = source.suite and len(curve.points) == 1  # The suite's own run has its figures.
+        if not is_suite_cell:
+            yield descriptions.curve_run(curve, study, summary)
+    yield from descriptions.training_runs(study)
+    if summary.convergence:
+        yield descriptions.convergence_run(study, summary.convergence)
+    yield from descriptions.search_runs(study)
     if source.suite:
         yield suite_run(source.suite, study)

@@ -15,9 +15,12 @@ def main(argv: list[str]) -> int:
 
 def _parser() -> Parser:
     parser = new_parser("summarize", "Makes the table, plots and report of studies or tables, and updates MLflow.")
-    add = parser.add_argument
-    about = "a table has a count of GPUs, and a rate, a time or a speedup (default: the study last run)"
-    add("sources", nargs="*", metavar=SOURCE, help=about)
-    add("--out", metavar="DIR", help="default: the study's folder, or outputs/NAME-summary")
-    add("--no-mlflow", action="store_true", help="leave MLflow as it is")
+    parser.add_argument(
+        "sources",
+        nargs="*",
+        metavar=SOURCE,
+        help="a table has a count of GPUs, and a rate, a time or a speedup (default: the study last run)",
+    )
+    parser.add_argument("--out", metavar="DIR", help="default: the study's folder, or outputs/NAME-summary")
+    parser.add_argument("--no-mlflow", action="store_true", help="leave MLflow as it is")
     return with_table_flags(parser)

@@ -9,13 +9,15 @@ def main(argv: list[str]) -> int:
     """Run the command, and return its exit code."""
     from scaling.ui.server import ui
 
-    ui(**vars(_parser().parse_args(argv)))
+    flags = _parser().parse_args(argv)
+    ui(flags.output_dir, flags.port)
     return 0
 
 
 def _parser() -> Parser:
     parser = new_parser("ui", "Serves the MLflow UI on the runs.")
-    add = parser.add_argument
-    add("output_dir", nargs="?", type=Path, help="the folder with mlflow.db (default: that of the study last run)")
-    add("--port", type=int, help="default: the first free one from 5000")
+    parser.add_argument(
+        "output_dir", nargs="?", type=Path, help="the folder with mlflow.db (default: that of the study last run)"
+    )
+    parser.add_argument("--port", type=int, help="default: the first free one from 5000")
     return parser

@@ -1,7 +1,7 @@
 """The MLflow experiment that a study goes into."""
 
 import hashlib
-import itertools
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scaling.record.store import Study
@@ -9,30 +9,51 @@ from scaling.report.mlflow import location
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Experiment
 
-ARTIFACTS_TAG = "scaling.artifacts"
+ARTIFACTS_TAG = "scaling.artifacts"  # where we put the experiment's artifacts when we made it
 
 
 def experiment_of(client: "MlflowClient", study: Study, uri: str) -> str:
-    """Return the id of the study's experiment, which is made if need be.
+    """Return the id of the study's MLflow experiment, and create the experiment if there is none.
 
-    A deleted experiment keeps its name, and may be anybody's. It stays deleted, and the study goes to `NAME (2)`.
+    MLflow keeps absolute paths to artifacts. So if the store has been moved, the old experiment is renamed and keeps
+    its runs, and the study goes into a new one.
     """
-    names = itertools.chain([study.name], (f"{study.name} ({number})" for number in itertools.count(2)))
-    for name in names:
+    name, experiment = _first_usable_name(client, study.name)
+    artifacts_uri = _artifacts_uri(name, uri, study.folder.parent)
+    if experiment:
+        experiment_id = str(experiment.experiment_id)
+        is_ours_in_sqlite = ARTIFACTS_TAG in experiment.tags and location.sqlite_file(uri)
+        was_moved = is_ours_in_sqlite and experiment.tags[ARTIFACTS_TAG] != artifacts_uri
+        if not was_moved:
+            return experiment_id
+        client.rename_experiment(experiment_id, f"{name} (before move {experiment_id})")
+    tags = {"mlflow.experimentKind": "custom_model_development"}  # or the UI asks what kind it is
+    if artifacts_uri:
+        tags[ARTIFACTS_TAG] = artifacts_uri
+    return str(client.create_experiment(name, artifacts_uri, tags))
+
+
+def _first_usable_name(client: "MlflowClient", study_name: str) -> tuple[str, "Experiment | None"]:
+    """Return the first of `NAME`, `NAME (2)`, ... that no deleted experiment has, and its experiment if it has one.
+
+    A deleted experiment keeps its name, and may be anybody's, so it is never restored.
+    """
+    name = study_name
+    number = 1
+    while True:
         experiment = client.get_experiment_by_name(name)
         if experiment is None or experiment.lifecycle_stage == "active":
-            break
-    root = location.artifact_root(uri, study.folder.parent)
-    artifacts = (root / hashlib.sha256(name.encode()).hexdigest()[:12]).as_uri() if root else None
-    if experiment:
-        identifier = str(experiment.experiment_id)
-        ours = ARTIFACTS_TAG in experiment.tags and location.sqlite_file(uri)
-        if not ours or experiment.tags[ARTIFACTS_TAG] == artifacts:
-            return identifier
-        # The store was moved, and MLflow keeps absolute paths to plots. The old runs stay, under another name.
-        client.rename_experiment(identifier, f"{name} (before move {identifier})")
-    tags = {"mlflow.experimentKind": "custom_model_development"}  # or the UI asks what kind it is
-    if artifacts:
-        tags[ARTIFACTS_TAG] = artifacts
-    return str(client.create_experiment(name, artifacts, tags))
+            return name, experiment
+        number += 1
+        name = f"{study_name} ({number})"
+
+
+def _artifacts_uri(experiment_name: str, tracking_uri: str, output_dir: Path) -> str | None:
+    """Return the URI of the folder for an experiment's artifacts, or None if a server chooses it."""
+    root = location.artifact_root(tracking_uri, output_dir)
+    if root is None:
+        return None
+    folder_name = hashlib.sha256(experiment_name.encode()).hexdigest()[:12]
+    return (root / folder_name).as_uri()

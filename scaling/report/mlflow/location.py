@@ -9,6 +9,7 @@ from scaling.errors import UsageError
 from scaling.record.secret_patterns import hide_secrets
 
 SQLITE = "sqlite:///"
+# Environment variables for MLflow. The user may override the defaults, but not these first ones.
 SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_CONFIGURE_LOGGING": "false",  # That would close the log files of a program that calls us.
@@ -23,25 +24,31 @@ DEFAULT_SETTINGS = {
 
 
 def tracking_uri(output_dir: Path) -> str:
-    if named := os.environ.get("MLFLOW_TRACKING_URI"):
-        return named
+    """Return the URI of MLflow's store: MLFLOW_TRACKING_URI if it is set, or else `mlflow.db` in `output_dir`."""
+    users_uri = os.environ.get("MLFLOW_TRACKING_URI")
+    if users_uri:
+        return users_uri
     from sqlalchemy.engine import URL  # its releases differ in how they escape a path
 
     database = output_dir.resolve() / "mlflow.db"
     uri = URL.create("sqlite", database=str(database)).render_as_string()
-    if sqlite_file(uri) != database.resolve():
+    if sqlite_file(uri) != database.resolve():  # SQLAlchemy 2.0 has no way to write a "?" in a path.
         raise UsageError(f"This SQLAlchemy cannot open {database}. Rename the folder, or set MLFLOW_TRACKING_URI")
     return uri
 
 
 def is_sqlite() -> bool:
+    """Return whether MLflow's store is a SQLite file, as it is by default."""
     return (os.environ.get("MLFLOW_TRACKING_URI") or SQLITE).startswith(SQLITE)
 
 
 def sqlite_file(uri: str) -> Path | None:
+    """Return the file that a SQLite URI names, or None for any other URI."""
     from sqlalchemy.engine import make_url
 
-    return Path(make_url(uri).database or "").resolve() if uri.startswith(SQLITE) else None
+    if not uri.startswith(SQLITE):
+        return None
+    return Path(make_url(uri).database or "").resolve()
 
 
 def is_server(uri: str) -> bool:
@@ -49,11 +56,15 @@ def is_server(uri: str) -> bool:
 
 
 def artifact_root(uri: str, output_dir: Path) -> Path | None:
-    """A server chooses for itself. For a database, MLflow's own choice would depend on the working folder."""
+    """Return the folder for MLflow's artifacts, or None for a server, which chooses for itself.
+
+    We name the folder because MLflow's own choice would depend on the working folder.
+    """
     if is_server(uri):
         return None
     database = sqlite_file(uri)
-    return (database.parent if database else output_dir.resolve()) / "mlartifacts"
+    parent = database.parent if database else output_dir.resolve()
+    return parent / "mlartifacts"
 
 
 def without_password(text: str) -> str:
@@ -62,9 +73,11 @@ def without_password(text: str) -> str:
 
 @contextlib.contextmanager
 def our_settings() -> Iterator[None]:
-    """Set MLflow's variables for as long as it is imported and used. A program that calls us gets its own back."""
+    """Set MLflow's environment variables for the length of the block, and then restore the caller's."""
     before = {name: os.environ.get(name) for name in (*SETTINGS, *DEFAULT_SETTINGS)}
-    os.environ.update({name: before[name] or value for name, value in DEFAULT_SETTINGS.items()} | SETTINGS)
+    for name, default in DEFAULT_SETTINGS.items():
+        os.environ[name] = before[name] or default
+    os.environ.update(SETTINGS)
     try:
         yield
     finally:
