@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from scaling.analysis.curves.summary import Summary
+from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.remarks import Finding, Remark, texts_of
 from scaling.record.keys import as_typed_value
 
@@ -23,7 +23,11 @@ FIRST_COLUMNS = (
 
 
 def worded(value: Any, record: Callable[..., Any] = dict) -> Any:
-    """Return the value as its JSON has it: a note is its text, and a finding has a code, a message and remedies."""
+    """Return a result as plain data for JSON, with its remarks put into words.
+
+    A note becomes its text. A finding becomes its code, message and remedies. A dataclass is rebuilt by calling
+    `record` with its fields as keywords.
+    """
     if isinstance(value, Finding):
         return record(code=value.code, message=value.text(), remedies=worded(value.remedies, record))
     if isinstance(value, Remark):
@@ -32,38 +36,51 @@ def worded(value: Any, record: Callable[..., Any] = dict) -> Any:
         return record(**{name: worded(field, record) for name, field in vars(value).items()})
     if isinstance(value, dict):
         return {name: worded(item, record) for name, item in value.items()}
-    return [worded(item, record) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [worded(item, record) for item in value]
+    return value
 
 
 def as_json(result: Any) -> str:
+    """Return a result as JSON text, with its notes and findings put into words."""
     return json.dumps(worded(result), indent=1, allow_nan=False) + "\n"
 
 
 def point_rows(summary: Summary) -> list[Record]:
+    """Return a row for each point of each curve: its figures, and the settings in which the curves differ."""
+    differing_keys = _differing_settings(summary.curves)
     rows: list[Record] = []
-    works = [curve.work for curve in summary.curves if curve.work]
-    differing = [
-        key
-        for key in dict.fromkeys(itertools.chain(*works))
-        if len({as_typed_value(one.get(key)) for one in works}) > 1
-    ]
     for curve in summary.curves:
         about = {"label": curve.label, "device": curve.device, "notes": ". ".join(texts_of(curve.notes))}
-        settings = {key: _plain(curve.work.get(key)) for key in differing if key not in about}
+        settings = {key: _as_scalar(curve.work.get(key)) for key in differing_keys if key not in about}
         for point in curve.points:
-            counts = {"gpus": point.gpus, "nodes": point.nodes, "launches": point.launches}
-            rows.append(
-                dict.fromkeys(FIRST_COLUMNS) | about | counts | point.figures() | {"rate_unit": curve.unit} | settings
-            )
+            row: dict[str, Any] = dict.fromkeys(FIRST_COLUMNS)
+            row |= about
+            row |= {"gpus": point.gpus, "nodes": point.nodes, "launches": point.launches}
+            row |= point.figures()
+            row["rate_unit"] = curve.unit
+            rows.append(row | settings)
     return rows
 
 
-def _plain(value: Any) -> Any:
+def _differing_settings(curves: Iterable[Curve]) -> list[str]:
+    """Return the keys of the settings that are not the same in all curves. An imported table has no settings."""
+    settings_by_curve = [curve.work for curve in curves if curve.work]
+    differing_keys = []
+    for key in dict.fromkeys(itertools.chain.from_iterable(settings_by_curve)):
+        values = {as_typed_value(settings.get(key)) for settings in settings_by_curve}
+        if len(values) > 1:
+            differing_keys.append(key)
+    return differing_keys
+
+
+def _as_scalar(value: Any) -> Any:
+    """Return a list or a dict as the text that would be typed for it, and any other value as it is."""
     return as_typed_value(value) if isinstance(value, list | dict) else value
 
 
 def flat_row(record: Record) -> Record:
-    """An interval takes two columns."""
+    """Return the record with each interval split into two columns, `NAME_low` and `NAME_high`."""
     row = {}
     for name, value in record.items():
         if name.endswith(("_ci", "_interval", "_interval_s")):
@@ -74,13 +91,19 @@ def flat_row(record: Record) -> Record:
 
 
 def as_csv(records: Iterable[Record], first: Iterable[str] = ()) -> str:
-    rows, text = list(map(flat_row, records)), io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys([*first, *(name for row in rows for name in row)])))
+    """Return the records as CSV text. The columns named in `first` lead, and the others follow as they appear."""
+    rows = [flat_row(record) for record in records]
+    columns = list(dict.fromkeys(itertools.chain(first, *rows)))
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns)
     writer.writeheader()
-    writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
+    for row in rows:
+        writer.writerow({name: _escape_formula(value) for name, value in row.items()})
     return text.getvalue()
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+def _escape_formula(value: Any) -> Any:
+    """Put an apostrophe before a text that starts like a formula, so that a spreadsheet does not run it."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value

@@ -26,7 +26,7 @@ FINGERPRINT_LENGTH = 16
 
 
 def fingerprint_of(inputs: Any) -> str:
-    """Return a hash of all that a plot's image depends on: its inputs, our code, and matplotlib's settings and fonts."""
+    """Return a hash of all that a plot's image depends on: its inputs, our code, matplotlib and the fonts."""
     inputs_text = repr(_as_builtins(inputs))
     # Reading "backend" would load one, and it has no effect on a saved file.
     settings = {name: mpl.rcParams[name] for name in mpl.rcParams if name != "backend"}

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from scaling.analysis.curves.labels import is_script
 from scaling.analysis.curves.notes import SandboxGpus
 from scaling.analysis.curves.speedup import Superlinear
-from scaling.analysis.curves.summary import Curve, Summary
+from scaling.analysis.curves.summary import Curve, Point, Summary
 from scaling.analysis.curves.variants import variants
 from scaling.analysis.findings.causes import WORTH_NAMING
 from scaling.analysis.findings.caveats import VOIDING, caveats_of, is_void
@@ -14,7 +13,10 @@ from scaling.analysis.findings.stability import Noisy
 from scaling.analysis.findings.windows import ShortWindow
 from scaling.analysis.forecast.recommend import USUAL_FLOOR
 from scaling.analysis.remarks import Finding, having
+from scaling.record.durations import HOUR_S
+from scaling.record.model_kinds import kind_of_work
 from scaling.record.spec import count_of
+from scaling.record.strategies import traits_of
 from scaling.report import tables
 
 PARTS = {
@@ -23,13 +25,7 @@ PARTS = {
     "straggler": "waiting for the slowest rank",
     "communication": "communication",
 }
-STRATEGIES = {
-    "ddp": "PyTorch DistributedDataParallel",
-    "zero1": "PyTorch DistributedDataParallel with ZeroRedundancyOptimizer",
-    "fsdp": "PyTorch FSDP",
-    "hsdp": "PyTorch FSDP, sharded within each node and replicated across nodes",
-    "deepspeed": "DeepSpeed",
-}
+SOFTWARE_NAMES = {"torch": "PyTorch", "cuda": "CUDA", "nccl": "NCCL", "scaling": "scaling"}
 WARNINGS: dict[type[Finding], str] = {
     Superlinear: "It scales better than is possible, so check the baseline before you rely on it.",
     Overlapped: "Another launch may have taken its cores, so measure it again before you rely on it.",
@@ -39,56 +35,86 @@ WARNINGS: dict[type[Finding], str] = {
 
 
 def verdict(summary: Summary) -> str:
+    """Return the sentence or two that head a report: how the study scales, or why that cannot be said yet."""
     if not summary.curves:
         return "No launch has finished, so there is nothing to judge yet."
-    void = next(filter(is_void, summary.curves), None)
-    if void:
-        caveat = having(caveats_of(void), *VOIDING)[0]
-        return f"There is no verdict on “{void.label}” until this is settled: {caveat.text().rstrip('.')}."
+    for curve in summary.curves:
+        if is_void(curve):  # A caveat makes its figures meaningless.
+            caveat = having(caveats_of(curve), *VOIDING)[0]
+            return f"There is no verdict on “{curve.label}” until this is settled: {caveat.text().rstrip('.')}."
     if len(summary.curves) == 1:
-        return _of_one(summary.curves[0])
-    if summary.fastest and len(variants(summary.curves)) == 1:
-        last = summary.fastest[-1]
-        best = next(curve for curve in summary.curves if curve.label == last.label)
-        return " ".join([tables.fastest_sentence(last), *([_speedup(best)] if len(best.points) > 1 else [])])
-    scaled = [curve for curve in summary.curves if len(curve.points) > 1]
-    if not scaled:
-        return f"Each of the {len(summary.curves)} curves has one count, so there is no speedup yet."
-    # At one count, since efficiency falls with it.
-    shared = set.intersection(*({point.gpus for point in curve.points[1:]} for curve in scaled))
-    if len(scaled) == 1 or not shared or len({(curve.device, curve.baseline_gpus) for curve in scaled}) > 1:
-        longest = max(scaled, key=lambda curve: curve.points[-1].gpus)
-        return f"Of {len(summary.curves)} curves, this one goes furthest. {_speedup(longest)}"
-    at = [(point, curve) for curve in scaled for point in curve.points if point.gpus == max(shared)]
-    (low, worst), *_, (high, best) = sorted(at, key=lambda pair: pair[0].efficiency)
+        return _verdict_on_curve(summary.curves[0])
+    are_variants_of_one_job = len(variants(summary.curves)) == 1
+    if summary.fastest and are_variants_of_one_job:
+        return _verdict_on_variants(summary)
+    return _verdict_on_unlike_curves(summary.curves)
+
+
+def _verdict_on_curve(curve: Curve) -> str:
+    """Return a curve's speedup at its largest count, and then a warning about it or the largest count worth using."""
+    last = curve.points[-1]
+    if len(curve.points) == 1:
+        rate = tables.shown_rate(curve, last)
+        result = f"trains {tables.figure(rate)} {curve.unit} a second" if rate else "was timed"
+        return f"“{curve.label}” {result} on {count_of(last.gpus, curve.device)}. A speedup needs a second count."
+    speedup = _speedup_sentence(curve)
+    for finding in curve.findings:
+        if type(finding) in WARNINGS:
+            return f"{speedup} {WARNINGS[type(finding)]}"
+    largest_efficient = max(point.gpus for point in curve.points if point.efficiency >= USUAL_FLOOR)
+    if largest_efficient == last.gpus:
+        return f"{speedup} That is above the usual floor of {USUAL_FLOOR:.0%}, and no larger count was measured."
+    return f"{speedup} The largest count above {USUAL_FLOOR:.0%} is {largest_efficient}{_largest_loss_clause(last)}."
+
+
+def _largest_loss_clause(point: Point) -> str:
+    """Return a clause that names the largest cause of a point's lost efficiency, or "" if it is small or uncertain."""
+    shares = {part: share or 0.0 for part, share in point.lost.items()}
+    largest = max(shares, key=lambda part: shares[part])
+    has_name = largest in PARTS  # The remainder, "other", has none.
+    if has_name and point.is_clear(largest) and shares[largest] >= WORTH_NAMING:
+        return f"; the largest loss at {point.gpus} is {PARTS[largest]}, with {100 * shares[largest]:.0f} points"
+    return ""
+
+
+def _verdict_on_variants(summary: Summary) -> str:
+    """Return which variant is fastest at the largest count that several share, and that variant's speedup."""
+    fastest = summary.fastest[-1]
+    curve = next(curve for curve in summary.curves if curve.label == fastest.label)
+    if len(curve.points) == 1:
+        return tables.fastest_sentence(fastest)
+    return f"{tables.fastest_sentence(fastest)} {_speedup_sentence(curve)}"
+
+
+def _verdict_on_unlike_curves(curves: Sequence[Curve]) -> str:
+    """Return the range of the curves' efficiencies, or if they cannot be compared, the speedup of the longest curve.
+
+    Efficiency falls with the count, so curves are compared only at a count that all have, from one baseline.
+    """
+    with_speedup = [curve for curve in curves if len(curve.points) > 1]
+    if not with_speedup:
+        return f"Each of the {len(curves)} curves has one count, so there is no speedup yet."
+    counts_by_curve = [{point.gpus for point in curve.points[1:]} for curve in with_speedup]
+    shared_counts = set.intersection(*counts_by_curve)
+    baselines = {(curve.device, curve.baseline_gpus) for curve in with_speedup}
+    are_comparable = len(with_speedup) > 1 and shared_counts and len(baselines) == 1
+    if not are_comparable:
+        longest = max(with_speedup, key=lambda curve: curve.points[-1].gpus)
+        return f"Of {len(curves)} curves, this one goes furthest. {_speedup_sentence(longest)}"
+    gpus = max(shared_counts)
+
+    def efficiency(curve: Curve) -> float:
+        return next(point.efficiency for point in curve.points if point.gpus == gpus)
+
+    worst, *_, best = sorted(with_speedup, key=efficiency)
     return (
-        f"On {count_of(high.gpus, best.device)}, efficiency runs from {low.efficiency:.0%} for “{worst.label}” to "
-        f"{high.efficiency:.0%} for “{best.label}”. A slower step scales more easily, so compare their rates too."
+        f"On {count_of(gpus, best.device)}, efficiency runs from {efficiency(worst):.0%} for “{worst.label}” to "
+        f"{efficiency(best):.0%} for “{best.label}”. A slower step scales more easily, so compare their rates too."
     )
 
 
-def _of_one(curve: Curve) -> str:
-    last = curve.points[-1]
-    if len(curve.points) == 1:
-        shown = tables.shown_rate(curve, last)
-        rate = f"trains {tables.figure(shown)} {curve.unit} a second" if shown else "was timed"
-        return f"“{curve.label}” {rate} on {count_of(last.gpus, curve.device)}. A speedup needs a second count."
-    for finding in curve.findings:
-        if type(finding) in WARNINGS:
-            return f"{_speedup(curve)} {WARNINGS[type(finding)]}"
-    efficient = max(point.gpus for point in curve.points if point.efficiency >= USUAL_FLOOR)
-    if efficient == last.gpus:
-        return (
-            f"{_speedup(curve)} That is above the usual floor of {USUAL_FLOOR:.0%}, and no larger count was measured."
-        )
-    second = f"The largest count above {USUAL_FLOOR:.0%} is {efficient}"
-    part = max(last.lost, key=lambda part: last.lost[part] or 0.0)
-    if part in PARTS and last.is_clear(part) and (share := last.lost[part] or 0.0) >= WORTH_NAMING:
-        second += f"; the largest loss at {last.gpus} is {PARTS[part]}, with {100 * share:.0f} points"
-    return f"{_speedup(curve)} {second}."
-
-
-def _speedup(curve: Curve) -> str:
+def _speedup_sentence(curve: Curve) -> str:
+    """Return a sentence with a curve's speedup and efficiency at its largest count."""
     last = curve.points[-1]
     interval = f" (95% interval {tables.span(last.speedup_ci)})" if last.speedup_ci else ""
     return (
@@ -98,60 +124,107 @@ def _speedup(curve: Curve) -> str:
 
 
 def methods(curve: Curve) -> str:
+    """Return the paragraph that tells a reviewer how a curve was measured, or where its figures were read from."""
+    baseline = count_of(curve.baseline_gpus, curve.device)
     if curve.kind != "measured":
         return (
             f"The figures of “{curve.label}” were read from {curve.source}, and not measured with this tool. "
-            f"Speedup is relative to {count_of(curve.baseline_gpus, curve.device)}."
+            f"Speedup is relative to {baseline}."
         )
-    work, points = curve.work, curve.points
-    counts = _listed([str(point.gpus) for point in points])
-    nodes = max(point.nodes or 1 for point in points)
-    data = "synthetic data" if curve.synthetic else "its own data"
-    if curve.data.utterances and curve.data.audio_s:
-        data = f"{curve.data.utterances:,} {work['data']} clips ({curve.data.audio_s / 3600:,.2f} hours)"
-    if work["global_batch_size"]:
-        batch = f"strong scaling, with a global batch of {work['global_batch_size']}"
-    else:
-        passes = f" and {work['accumulation']} batches to a step" if work["accumulation"] > 1 else ""
-        batch = f"weak scaling, with {work['batch_size']} samples per rank{passes}"
-    software = ", ".join(f"{name} {curve.versions[key]}" for key, name in NAMES.items() if curve.versions.get(key))
-    compression = "" if curve.compression in (None, "none") else f", gradients compressed with {curve.compression}"
-    warmup, steps = ([n for point in points for n in getattr(point, name)] for name in ("warmup_steps", "timed_steps"))
-    launches = [point.launches for point in points]
-    ranks = tables.ranks_name(curve.device).removesuffix("s" if points[-1].gpus == 1 else "")
-    size = f" ({tables.parameters(curve)})" if curve.parameters else ""
-    backend = "gloo" if curve.device == "cpu" else "NCCL"
-    how = f"under {STRATEGIES[curve.strategy]} over {backend}" if curve.strategy else "with its own collectives"
-    if is_script(work):
-        how = "as an unchanged script" + ("" if points[-1].gpus == 1 and not curve.strategy else f", {how}")
-    if curve.unit == "tokens":
-        batch += f", of {(points[-1].tokens_per_s or 0) / (points[-1].samples_per_s or 1):,.0f} tokens each"
-    sentences = [
-        f"We trained the model “{work['model']}”{size} on {data}, on {counts} {ranks} "
-        f"({curve.device_name}) in {'one node' if nodes == 1 else f'up to {nodes} nodes'}.",
-        f"Every count ran {how} ({software}), in {work['precision']}, with {work['optimizer']}{compression}: {batch}.",
-        f"Each count was launched {'once' if max(launches) == 1 else f'{_range(launches)} times'}, with "
-        f"{_range(warmup)} warm-up steps and {_range(steps)} timed steps, which include data loading.",
+    sentences = []
+    if having(curve.notes, SandboxGpus):
+        sentences.append("These figures are from sandbox GPUs, which compute nothing, and are not a measurement.")
+    sentences += [
+        _model_sentence(curve),
+        _settings_sentence(curve),
+        _launches_sentence(curve.points),
         f"Throughput is the {curve.unit} of all ranks over the slowest rank's time.",
     ]
-    if having(curve.notes, SandboxGpus):
-        sentences.insert(0, "These figures are from sandbox GPUs, which compute nothing, and are not a measurement.")
-    if len(points) > 1:
+    if len(curve.points) > 1:
         sentences.append(
-            f"Speedup is the geometric mean of a count's throughputs over that on "
-            f"{count_of(curve.baseline_gpus, curve.device)}, and efficiency is the speedup over the ideal one."
+            f"Speedup is the geometric mean of a count's throughputs over that on {baseline}, "
+            "and efficiency is the speedup over the ideal one."
         )
-    if any(point.speedup_ci for point in points[1:]):
+    if any(point.speedup_ci for point in curve.points[1:]):
         sentences.append("The 95% intervals are Welch's, on the logarithms of the launches' throughputs.")
     return " ".join(sentences)
 
 
-NAMES = {"torch": "PyTorch", "cuda": "CUDA", "nccl": "NCCL", "scaling": "scaling"}
+def _model_sentence(curve: Curve) -> str:
+    """Return a sentence that says which model was trained, on what data and on what hardware."""
+    size = f" ({tables.parameters(curve)})" if curve.parameters else ""
+    data = "synthetic data" if curve.synthetic else "its own data"
+    if curve.data.utterances and curve.data.audio_s:
+        data = f"{curve.data.utterances:,} {curve.work['data']} clips ({curve.data.audio_s / HOUR_S:,.2f} hours)"
+    counts = _listed([str(point.gpus) for point in curve.points])
+    ranks = tables.ranks_name(curve.device)
+    if curve.points[-1].gpus == 1:
+        ranks = ranks.removesuffix("s")
+    max_nodes = max(point.nodes or 1 for point in curve.points)
+    nodes = "one node" if max_nodes == 1 else f"up to {max_nodes} nodes"
+    return (
+        f"We trained the model “{curve.work['model']}”{size} on {data}, on {counts} {ranks} "
+        f"({curve.device_name}) in {nodes}."
+    )
+
+
+def _settings_sentence(curve: Curve) -> str:
+    """Return a sentence with a curve's strategy, software, precision, optimizer and batch size."""
+    versions = [f"{name} {curve.versions[key]}" for key, name in SOFTWARE_NAMES.items() if curve.versions.get(key)]
+    compression = "" if curve.compression in (None, "none") else f", gradients compressed with {curve.compression}"
+    return (
+        f"Every count ran {_strategy_words(curve)} ({', '.join(versions)}), in {curve.work['precision']}, "
+        f"with {curve.work['optimizer']}{compression}: {_batch_words(curve)}."
+    )
+
+
+def _strategy_words(curve: Curve) -> str:
+    """Return the words for how a curve's ranks worked together, such as "under PyTorch FSDP over NCCL"."""
+    backend = "gloo" if curve.device == "cpu" else "NCCL"
+    words = f"under {traits_of(curve.strategy).words} over {backend}" if curve.strategy else "with its own collectives"
+    if not kind_of_work(curve.work).has_own_loop:
+        return words
+    never_communicated = curve.points[-1].gpus == 1 and not curve.strategy
+    return "as an unchanged script" if never_communicated else f"as an unchanged script, {words}"
+
+
+def _batch_words(curve: Curve) -> str:
+    """Return the words for a curve's kind of scaling and its batch size, with a language model's tokens per sample."""
+    work = curve.work
+    if work["global_batch_size"]:
+        words = f"strong scaling, with a global batch of {work['global_batch_size']}"
+    else:
+        words = f"weak scaling, with {work['batch_size']} samples per rank"
+        if work["accumulation"] > 1:
+            words += f" and {work['accumulation']} batches to a step"
+    if curve.unit == "tokens":
+        last = curve.points[-1]
+        tokens_per_sample = (last.tokens_per_s or 0) / (last.samples_per_s or 1)
+        words += f", of {tokens_per_sample:,.0f} tokens each"
+    return words
+
+
+def _launches_sentence(points: Sequence[Point]) -> str:
+    """Return a sentence that says how often each count was launched, and for how many steps."""
+    launches = [point.launches for point in points]
+    how_often = "once" if max(launches) == 1 else f"{_range(launches)} times"
+    warmup_steps = [steps for point in points for steps in point.warmup_steps]
+    timed_steps = [steps for point in points for steps in point.timed_steps]
+    return (
+        f"Each count was launched {how_often}, with {_range(warmup_steps)} warm-up steps and "
+        f"{_range(timed_steps)} timed steps, which include data loading."
+    )
 
 
 def _listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+    """Return the items as a list in a sentence, such as "1, 2 and 4"."""
+    if len(items) == 1:
+        return items[0]
+    return f"{', '.join(items[:-1])} and {items[-1]}"
 
 
 def _range(numbers: Sequence[int]) -> str:
-    return f"{min(numbers):,}" if min(numbers) == max(numbers) else f"{min(numbers):,} to {max(numbers):,}"
+    """Return the range of the numbers as text, such as "20 to 35", or the one number if all are equal."""
+    if min(numbers) == max(numbers):
+        return f"{min(numbers):,}"
+    return f"{min(numbers):,} to {max(numbers):,}"

@@ -2,16 +2,27 @@
 
 import html
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+MARKDOWN_SIGNS = re.compile(
+    r"""
+    [\\`*\[\]<>|&$~#]
+    | (?<![^\W_])_    # an underscore with no letter or digit before it
+    | _(?![^\W_])     # or with none after it. Inside a word, an underscore means nothing to Markdown
+    """,
+    re.VERBOSE,
+)
+
 
 @dataclass(frozen=True)
 class Table:
+    """A table whose cells are already text."""
+
     header: list[str]
     rows: list[list[str]]
     text_columns: int = 0  # from the left. The others hold numbers
@@ -19,6 +30,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Section:
+    """A part of a result: a heading and a description, then tables, then remarks."""
+
     heading: str = ""
     description: str = ""
     tables: Sequence[Table] = ()
@@ -27,59 +40,92 @@ class Section:
     notes: Sequence[str] = ()
 
     def remarks(self) -> list[str]:
-        return [*self.lines, *(f"Finding: {text}" for text in self.findings), *(f"Note: {text}" for text in self.notes)]
+        """Return all that stands below the tables: the lines, the findings and the notes."""
+        return [*self.lines, *self.finding_lines(), *self.note_lines()]
+
+    def finding_lines(self) -> list[str]:
+        return [f"Finding: {text}" for text in self.findings]
+
+    def note_lines(self) -> list[str]:
+        return [f"Note: {text}" for text in self.notes]
+
+    def tables_with_rows(self) -> list[Table]:
+        return [table for table in self.tables if table.rows]
 
 
 def print_sections(sections: Sequence[Section], console: Console) -> None:
+    """Print the sections on a terminal, with headings in bold and findings in yellow."""
     for section in sections:
         console.print(f"\n{section.heading}".rstrip(), style="bold")
         if section.description:
             console.print(section.description)
-        for place, table in enumerate(table for table in section.tables if table.rows):
-            grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-            for column, name in enumerate(table.header):
-                grid.add_column(name, justify="left" if column < table.text_columns else "right", no_wrap=True)
-            for row in table.rows:
-                grid.add_row(*row)
-            # At its full width: on a narrow terminal, rich would cut digits off.
-            grid.width = console.measure(grid, options=console.options.update_width(1000)).maximum
-            console.line(bool(place))
-            console.print(grid, crop=False)
-        for place, remark in enumerate(section.remarks(), start=-len(section.lines)):
-            console.print(remark, style="yellow" if 0 <= place < len(section.findings) else None)
+        for index, table in enumerate(section.tables_with_rows()):
+            if index > 0:
+                console.line()
+            _print_table(table, console)
+        for line in section.lines:
+            console.print(line)
+        for line in section.finding_lines():
+            console.print(line, style="yellow")
+        for line in section.note_lines():
+            console.print(line)
     console.line()
 
 
+def _print_table(table: Table, console: Console) -> None:
+    """Print a table at its full width, even on a narrower terminal, where rich would otherwise cut digits off."""
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column, name in enumerate(table.header):
+        grid.add_column(name, justify="left" if column < table.text_columns else "right", no_wrap=True)
+    for row in table.rows:
+        grid.add_row(*row)
+    grid.width = console.measure(grid, options=console.options.update_width(1000)).maximum
+    console.print(grid, crop=False)
+
+
 def as_markdown(sections: Sequence[Section]) -> str:
+    """Return the sections as Markdown, with each section's remarks as a bulleted list."""
     blocks = []
     for section in sections:
-        blocks += [section.heading and f"## {plain(section.heading)}", plain(section.description)]
-        for table in (table for table in section.tables if table.rows):
-            rule = ["---" if column < table.text_columns else "---:" for column in range(len(table.header))]
-            lines = [table.header, rule, *(map(plain, row) for row in table.rows)]
-            blocks.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
+        if section.heading:
+            blocks.append(f"## {plain(section.heading)}")
+        blocks.append(plain(section.description))
+        blocks += [_markdown_table(table) for table in section.tables_with_rows()]
         blocks.append("\n".join(f"- {plain(remark)}" for remark in section.remarks()))
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+def _markdown_table(table: Table) -> str:
+    """Return a table as Markdown, with its columns of numbers aligned to the right."""
+    alignments = ["---" if column < table.text_columns else "---:" for column in range(len(table.header))]
+    rows = [[plain(cell) for cell in row] for row in table.rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [table.header, alignments, *rows])
 
 
 def plain(text: str) -> str:
-    """Text that Markdown shows as it is. An underscore inside a word needs no escape."""
-    return re.sub(r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+    """Return the text on one line, with a backslash before each character that Markdown would take for markup."""
+    on_one_line = " ".join(text.split())
+    return MARKDOWN_SIGNS.sub(r"\\\g<0>", on_one_line)
 
 
 def as_html(sections: Sequence[Section]) -> str:
-    def parts(section: Section) -> Iterator[str]:
-        yield _each("h4", filter(None, [section.heading])) + _each("p", filter(None, [section.description]))
-        yield from (html_table(table) for table in section.tables if table.rows)
-        yield f"<ul>{_each('li', section.remarks())}</ul>"
-
-    return "\n".join(part for section in sections for part in parts(section))
+    """Return the sections as a fragment of HTML, for a notebook."""
+    lines = []
+    for section in sections:
+        heading = _elements("h4", [section.heading]) if section.heading else ""
+        description = _elements("p", [section.description]) if section.description else ""
+        lines.append(heading + description)
+        lines += [html_table(table) for table in section.tables_with_rows()]
+        lines.append(f"<ul>{_elements('li', section.remarks())}</ul>")
+    return "\n".join(lines)
 
 
 def html_table(table: Table) -> str:
-    rows = "".join(f"<tr>{_each('td', row)}</tr>\n" for row in table.rows)
-    return f"<table>\n<thead><tr>{_each('th', table.header)}</tr></thead>\n<tbody>\n{rows}</tbody>\n</table>"
+    """Return a table as HTML, with its texts escaped."""
+    rows = "".join(f"<tr>{_elements('td', row)}</tr>\n" for row in table.rows)
+    return f"<table>\n<thead><tr>{_elements('th', table.header)}</tr></thead>\n<tbody>\n{rows}</tbody>\n</table>"
 
 
-def _each(tag: str, texts: Iterable[str]) -> str:
+def _elements(tag: str, texts: Iterable[str]) -> str:
+    """Return HTML in which each text is escaped and wrapped in an element with this tag."""
     return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)

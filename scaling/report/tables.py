@@ -16,46 +16,65 @@ UNKNOWN = "-"
 SHARES_LEGEND = "Shares come with their 95% intervals. One in brackets cannot be told from zero."
 FORMS: dict[str, Callable[[Any], str]] = {"figure": partial(rounded, digits=4), "short": rounded, "size": size}
 
-Columns = dict[str, Callable[[Point], str]]
+Columns = dict[str, Callable[[Point], str]]  # by title, the function that gives a point's cell
 
 
 def summary_sections(summary: Summary) -> list[Section]:
-    sections = []
-    for curve in (*summary.curves, *summary.published):
-        legend = [SHARES_LEGEND] * any(any(point.lost_ci.values()) for point in curve.points[1:])
-        remarks = legend, texts_of(curve.findings), texts_of(curve.notes)
-        own = [table(curve), link_table(curve), lost_table(curve)]
-        sections.append(Section(heading(curve), description(curve), own, *remarks))
+    """Return a section for each curve, then one on the fastest variant and one on the launches left out, if any."""
+    sections = [_curve_section(curve) for curve in (*summary.curves, *summary.published)]
     if summary.fastest:
-        lines = list(map(fastest_sentence, summary.fastest))
+        lines = [fastest_sentence(fastest) for fastest in summary.fastest]
         sections.append(Section("The fastest variant", tables=[strategies_table(summary.curves)], lines=lines))
-    return [*sections, Section("Left out", lines=left_out(summary))] if summary.excluded else sections
+    if summary.excluded:
+        sections.append(Section("Left out", lines=left_out(summary)))
+    return sections
+
+
+def _curve_section(curve: Curve) -> Section:
+    shares_have_intervals = any(any(point.lost_ci.values()) for point in curve.points[1:])
+    return Section(
+        heading(curve),
+        description(curve),
+        tables=[table(curve), link_table(curve), lost_table(curve)],
+        lines=[SHARES_LEGEND] if shares_have_intervals else [],
+        findings=texts_of(curve.findings),
+        notes=texts_of(curve.notes),
+    )
 
 
 def strategies_table(curves: Sequence[Curve]) -> Table:
-    """Throughput beside memory. It has rows only where the curves differ in how they hold their state."""
-    ways = {(curve.strategy, curve.work.get("activation_checkpointing")) for curve in curves if curve.work}
-    pairs = [(curve, point) for curve in curves for point in curve.points if curve.work and len(ways) > 1]
-    pairs.sort(key=lambda pair: pair[1].gpus)
-    memories = [METRICS[name].title for name in ("state_bytes", "peak_memory_bytes")]
-    memory = {title: cell for title, cell in _metrics("resources").items() if title in memories}
+    """Return a table of each measured curve's throughput beside its memory, by count.
+
+    It has no rows unless the curves differ in their strategy or in activation checkpointing, which trade the two.
+    """
+    measured = [curve for curve in curves if curve.work]
+    memory_settings = {(curve.strategy, curve.work.get("activation_checkpointing")) for curve in measured}
+    rows = []
+    if len(memory_settings) > 1:
+        rows = [(curve, point) for curve in measured for point in curve.points]
+        rows.sort(key=lambda curve_and_point: curve_and_point[1].gpus)
+    rate_titles = " or ".join(dict.fromkeys(rate_title(curve.unit) for curve in curves))
     columns = {
-        "Variant": [curve.label for curve, _ in pairs],
-        ranks_name(curves[0].device): [str(point.gpus) for _, point in pairs],
-        " or ".join(dict.fromkeys(rate_title(one.unit) for one in curves)): [
-            figure(shown_rate(*pair)) for pair in pairs
-        ],
-        **{title: [cell(point) for _, point in pairs] for title, cell in memory.items()},
+        "Variant": [curve.label for curve, _ in rows],
+        ranks_name(curves[0].device): [str(point.gpus) for _, point in rows],
+        rate_titles: [figure(shown_rate(curve, point)) for curve, point in rows],
     }
-    return known_columns(columns, 1)
+    memory_titles = [METRICS[name].title for name in ("state_bytes", "peak_memory_bytes")]
+    for title, cell_of in _metric_columns("resources").items():
+        if title in memory_titles:
+            columns[title] = [cell_of(point) for _, point in rows]
+    return known_columns(columns, text_columns=1)
 
 
-def fastest_sentence(found: Fastest) -> str:
-    where, interval = f"On {count_of(found.gpus, found.device)}", f" ({span(found.ratio_ci)})" * bool(found.ratio_ci)
-    if found.is_clear is False:
-        return f"{where}, “{found.label}” and “{found.runner_up}” cannot be told apart: {found.ratio:.2f}{interval}."
-    ratio = f"{found.ratio:.2f} times the rate of “{found.runner_up}”"
-    return f"{where}, “{found.label}” is fastest, at {ratio}{interval or ', with no interval'}."
+def fastest_sentence(fastest: Fastest) -> str:
+    """Return a sentence that names the fastest variant at one count, or says that the best two cannot be told apart."""
+    where = f"On {count_of(fastest.gpus, fastest.device)}"
+    interval = f" ({span(fastest.ratio_ci)})" if fastest.ratio_ci else ""
+    if fastest.is_clear is False:  # None means that there is no interval to judge by.
+        pair = f"“{fastest.label}” and “{fastest.runner_up}”"
+        return f"{where}, {pair} cannot be told apart: {fastest.ratio:.2f}{interval}."
+    ratio = f"{fastest.ratio:.2f} times the rate of “{fastest.runner_up}”"
+    return f"{where}, “{fastest.label}” is fastest, at {ratio}{interval or ', with no interval'}."
 
 
 def rate_title(unit: str) -> str:
@@ -63,10 +82,12 @@ def rate_title(unit: str) -> str:
 
 
 def shown_rate(curve: Curve, point: Point) -> float | None:
+    """Return a point's throughput in the curve's unit: tokens per second for a language model, or else samples."""
     return point.tokens_per_s if curve.unit == "tokens" else point.samples_per_s
 
 
 def ranks_name(device: str | None) -> str:
+    """Return the plural noun for the ranks on a device, so that processes on a CPU are never called GPUs."""
     return "CPU ranks" if device == "cpu" else "GPUs"
 
 
@@ -75,20 +96,33 @@ def heading(curve: Curve) -> str:
 
 
 def description(curve: Curve) -> str:
-    """What ran, and on what. Empty for a table."""
-    parts = [name] if curve.work and (name := ", ".join(basics(curve.work))) not in curve.label else []
+    """Return a line that says what a curve trained, and on what hardware. An imported table may have none."""
+    parts = []
+    if curve.work:
+        main_settings = ", ".join(basics(curve.work))
+        if main_settings not in curve.label:
+            parts.append(main_settings)
     if curve.device_name:
         parts.append(f"{ranks_name(curve.device)}: {curve.device_name}")
     if curve.parameters:
         parts.append(parameters(curve))
     if curve.work:
-        total = curve.work["global_batch_size"]
-        parts.append(f"global batch {total}" if total else f"batch {curve.work['batch_size']} per rank")
-        if (passes := curve.work.get("accumulation") or 1) > 1:
-            parts[-1] += f", {passes} to a step"
+        parts.append(_batch_words(curve.work))
     if curve.data.utterances and curve.data.audio_s:
         parts.append(f"{curve.data.utterances:,} {curve.work['data']} clips ({curve.data.audio_s:,.1f} s)")
     return "; ".join(parts)
+
+
+def _batch_words(work: dict[str, Any]) -> str:
+    """Return the batch size in a curve's settings as words, with the number of batches to a step if it is above 1."""
+    if work["global_batch_size"]:
+        words = f"global batch {work['global_batch_size']}"
+    else:
+        words = f"batch {work['batch_size']} per rank"
+    accumulation = work.get("accumulation") or 1
+    if accumulation > 1:
+        words += f", {accumulation} to a step"
+    return words
 
 
 def parameters(curve: Curve) -> str:
@@ -99,14 +133,17 @@ def parameters(curve: Curve) -> str:
 
 
 def table(curve: Curve, *, with_speedup: bool = True) -> Table:
+    """Return a curve's main table: a row for each count, with its throughput, speedup and efficiency."""
     measured = curve.kind == "measured"
     several_nodes = any((point.nodes or 1) > 1 for point in curve.points)
+    other_metrics = _metric_columns("main")
+    other_metrics.pop(rate_title("samples"), None)  # The rate has its column already, in the curve's own unit.
     columns: Columns = {
         ranks_name(curve.device): lambda point: str(point.gpus),
         "Nodes": lambda point: str(point.nodes) if several_nodes else UNKNOWN,
         "Launches" if measured else "Rows": lambda point: str(point.launches),
         rate_title(curve.unit): lambda point: figure(shown_rate(curve, point)),
-        **{title: cell for title, cell in _metrics("main").items() if title != rate_title("samples")},
+        **other_metrics,
         "Epoch (s)": lambda point: figure(point.epoch_s) if point.epoch_timed else UNKNOWN,
         "Seconds": lambda point: UNKNOWN if measured else figure(point.epoch_s),
     }
@@ -120,16 +157,17 @@ def table(curve: Curve, *, with_speedup: bool = True) -> Table:
 
 
 def lost_table(curve: Curve) -> Table:
-    """In points of efficiency. It has no row for a count whose losses are not known."""
+    """Return a table of the efficiency lost at each count, by cause. A count whose causes are unknown has no row."""
     columns: Columns = {
         ranks_name(curve.device): lambda point: str(point.gpus),
-        "Points lost": lambda point: _points(1 - point.efficiency),
-        **{part.capitalize(): partial(_share, part) for part in LOST_PHASES},
+        "Points lost": lambda point: _percentage_points(1 - point.efficiency),
+        **{part.capitalize(): partial(_share_text, part) for part in LOST_PHASES},
     }
     return _by_point(columns, [point for point in curve.points[1:] if point.lost["other"] is not None])
 
 
 def link_table(curve: Curve) -> Table:
+    """Return a table of the all-reduce's latency and bandwidth, at each count where they were measured."""
     columns: Columns = {
         ranks_name(curve.device): lambda point: str(point.gpus),
         "All-reduce latency": lambda point: duration(point.all_reduce.latency_s) if point.all_reduce else UNKNOWN,
@@ -139,49 +177,75 @@ def link_table(curve: Curve) -> Table:
 
 
 def resources_table(curve: Curve) -> Table:
-    return _by_point({ranks_name(curve.device): lambda point: str(point.gpus), **_metrics("resources")}, curve.points)
+    """Return a table of what each count used, such as memory and energy."""
+    columns: Columns = {ranks_name(curve.device): lambda point: str(point.gpus), **_metric_columns("resources")}
+    return _by_point(columns, curve.points)
 
 
 def known_columns(columns: dict[str, list[str]], text_columns: int = 0) -> Table:
-    """A column that is unknown throughout is left out."""
-    known = {name: column for name, column in columns.items() if set(column) != {UNKNOWN}}
-    return Table(list(known), [list(row) for row in zip(*known.values(), strict=True)], text_columns)
+    """Return a table of the columns, which are given by title. A column in which every cell is unknown is left out."""
+    kept = {title: cells for title, cells in columns.items() if set(cells) != {UNKNOWN}}
+    rows = [list(row) for row in zip(*kept.values(), strict=True)]
+    return Table(list(kept), rows, text_columns)
 
 
 def left_out(summary: Summary) -> list[str]:
+    """Return lines that say why launches are in no curve. Consecutive launches with one reason share a line."""
     lines = []
-    for (status, reason), runs in itertools.groupby(summary.excluded, lambda run: (run.status, run.reason)):
-        names = [run.run for run in runs]
-        lines.append(f"{names[0] if len(names) == 1 else f'{len(names)} launches'} ({status}): {reason}")
+    for (status, reason), launches in itertools.groupby(summary.excluded, lambda run: (run.status, run.reason)):
+        names = [launch.run for launch in launches]
+        subject = names[0] if len(names) == 1 else f"{len(names)} launches"
+        lines.append(f"{subject} ({status}): {reason}")
     return lines
 
 
 def split_notes(curves: Sequence[Curve]) -> tuple[list[str], list[tuple[Curve, list[str]]]]:
-    """Those that all curves have, and each curve's others."""
-    notes = [(curve, texts_of(curve.notes)) for curve in curves]
-    shared = [note for note in notes[0][1] if all(note in its for _, its in notes)]
-    return shared, [(curve, own) for curve, its in notes if (own := [note for note in its if note not in shared])]
+    """Return the texts of the notes that all curves share, and each curve that has further notes, with their texts."""
+    notes_by_curve = [texts_of(curve.notes) for curve in curves]
+    shared = [note for note in notes_by_curve[0] if all(note in notes for notes in notes_by_curve)]
+    further = []
+    for curve, notes in zip(curves, notes_by_curve, strict=True):
+        unshared = [note for note in notes if note not in shared]
+        if unshared:
+            further.append((curve, unshared))
+    return shared, further
 
 
 def figure(value: float | None, digits: int = 4) -> str:
-    """At least `digits` significant digits, and no exponent."""
+    """Return a number as text, with at least `digits` significant digits and no exponent. None gives a dash."""
     return UNKNOWN if value is None else rounded(value, digits)
 
 
 def span(interval: Interval | None) -> str:
-    return f"{interval[0]:.2f} to {interval[1]:.2f}" if interval else UNKNOWN
+    """Return an interval as text, such as "1.85 to 1.95"."""
+    if not interval:
+        return UNKNOWN
+    low, high = interval
+    return f"{low:.2f} to {high:.2f}"
 
 
-def _metrics(table: str) -> Columns:
-    def cell(name: str, form: str, point: Point) -> str:
-        value = getattr(point, name)
-        return UNKNOWN if value is None else FORMS[form](value) if form in FORMS else format(value, form)
+def _metric_columns(table_name: str) -> Columns:
+    """Return a column for each metric that is declared to belong in the table "main" or "resources"."""
+    return {
+        str(metric.title): partial(_metric_text, name, metric.form)
+        for name, metric in METRICS.items()
+        if table_name in metric.tables
+    }
 
-    return {str(one.title): partial(cell, name, one.form) for name, one in METRICS.items() if table in one.tables}
+
+def _metric_text(name: str, form: str, point: Point) -> str:
+    """Return a point's metric as text. `form` is the name of one of FORMS, or else a format such as ".1%"."""
+    value = getattr(point, name)
+    if value is None:
+        return UNKNOWN
+    if form in FORMS:
+        return FORMS[form](value)
+    return format(value, form)
 
 
 def _by_point(columns: Columns, points: Sequence[Point]) -> Table:
-    return known_columns({name: [cell(point) for point in points] for name, cell in columns.items()})
+    """Return a table with a row for each point, without the columns that are unknown for all of them."""
+    return known_columns({title: [cell_of(point) for point in points] for title, cell_of in columns.items()})
 
 
 def _bus_bandwidth(point: Point) -> str:
@@ -189,12 +253,19 @@ def _bus_bandwidth(point: Point) -> str:
     return f"{bit_rate(link.bus_bytes_per_s)} at {size(link.bytes)}" if link else UNKNOWN
 
 
-def _share(part: str, point: Point) -> str:
-    if (share := point.lost[part]) is None:
+def _share_text(part: str, point: Point) -> str:
+    """Return the efficiency that a point lost to one cause, such as "4.2 ±0.5". It is in brackets if it may be zero."""
+    share = point.lost[part]
+    if share is None:
         return UNKNOWN
-    text = _points(share) + (f" ±{_points(interval[1] - share)}" if (interval := point.lost_ci[part]) else "")
+    text = _percentage_points(share)
+    interval = point.lost_ci[part]
+    if interval:
+        _, high = interval
+        text += f" ±{_percentage_points(high - share)}"
     return text if point.is_clear(part) else f"({text})"
 
 
-def _points(share: float) -> str:
-    return f"{round(100 * share, 1) + 0.0:.1f}"  # never -0.0
+def _percentage_points(share: float) -> str:
+    """Return a fraction as percentage points with one decimal."""
+    return f"{round(100 * share, 1) + 0.0:.1f}"  # Adding 0.0 turns -0.0 into 0.0.

@@ -118,7 +118,7 @@ def _attempt_metrics(attempt: Attempt, suffix: str) -> list[Metric]:
     if attempt.ending == "reached":
         metrics.append(Metric(f"steps_to_target{suffix}", attempt.steps))
     for name, values in attempt.values.items():
-        # Paired from the end, because a series may lack a value for the first steps.
+        # Paired from the end, because the training loss has no value at step 0.
         for step, value in zip(reversed(attempt.at_steps), reversed(values), strict=False):
             metrics.append(Metric(name + suffix, value, step))
     return metrics
