@@ -12,6 +12,7 @@ import hashlib
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import matplotlib as mpl
@@ -35,9 +36,17 @@ def fingerprint_of(inputs: Any) -> str:
 
 
 def _as_builtins(value: Any) -> Any:
-    """Return the value with its dataclasses and arrays turned into lists, so that its `repr` leaves nothing out."""
+    """Return the value as built-in types, so that its `repr` leaves out no data and holds no memory address.
+
+    A function stands for its name, together with the data that is bound to it.
+    """
     if dataclasses.is_dataclass(value):
         return [type(value).__name__, _as_builtins(vars(value))]
+    if isinstance(value, functools.partial):
+        return _as_builtins([value.func, value.args, value.keywords])
+    if isinstance(value, FunctionType):
+        enclosed_values = [cell.cell_contents for cell in value.__closure__ or ()]
+        return _as_builtins([value.__module__, value.__qualname__, enclosed_values])
     if isinstance(value, Mapping):
         return [(key, _as_builtins(item)) for key, item in value.items()]
     if isinstance(value, list | tuple):

@@ -52,12 +52,16 @@ def save(
     If `make_figure` returns None, there is nothing to show, and those files are deleted.
     """
     images = images_of(folder, name, suffixes, make_figure, *inputs)
+    if not images:
+        delete(folder, name, suffixes)
+    for suffix, image in images.items():
+        write_atomically(folder / f"{name}.{suffix}", image)  # two jobs may end at once
+
+
+def delete(folder: Path, name: str, suffixes: Sequence[str]) -> None:
+    """Delete the files `folder/name.suffix` of a plot that no longer has anything to show."""
     for suffix in suffixes:
-        path = folder / f"{name}.{suffix}"
-        if images:
-            write_atomically(path, images[suffix])  # two jobs may end at once
-        else:
-            path.unlink(missing_ok=True)
+        (folder / f"{name}.{suffix}").unlink(missing_ok=True)
 
 
 def images_of(
@@ -66,9 +70,9 @@ def images_of(
     """Return the images of the plot `make_figure(*inputs)` by suffix, or {} if `make_figure` returns None.
 
     The images are cached in `folder` under `name`, and drawn again only when the inputs or the code have changed. So
-    `make_figure` must get all its data from `inputs`.
+    `make_figure` must get all its data from its arguments, whether they are in `inputs` or bound to it already.
     """
-    fingerprint = plot_cache.fingerprint_of(inputs)
+    fingerprint = plot_cache.fingerprint_of([make_figure, inputs])
     cached = {suffix: plot_cache.load(folder, name, fingerprint, suffix) for suffix in suffixes}
     images = {suffix: image for suffix, image in cached.items() if image}
     missing = [suffix for suffix in suffixes if suffix not in images]

@@ -1,5 +1,6 @@
 """A plot is drawn only when what it shows has changed, and is never left stale."""
 
+import functools
 import hashlib
 from pathlib import Path
 
@@ -61,6 +62,15 @@ def test_other_code_or_another_style_changes_the_fingerprint(monkeypatch):
     monkeypatch.setattr("scaling.__version__", "99")
     monkeypatch.setattr(plot_cache, "_source_hash", plot_cache._source_hash.__wrapped__)
     assert plot_cache.fingerprint_of([1.5]) != before
+
+
+def test_the_data_that_is_bound_to_a_function_is_in_the_fingerprint():
+    def enclosing(rate):
+        return lambda: rate
+
+    for bind in (enclosing, lambda rate: functools.partial(enclosing, rate)):
+        first, same, other = (plot_cache.fingerprint_of(bind(rate)) for rate in (1.5, 1.5, 2.5))
+        assert first == same != other
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(drawn):
