@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
 from scaling.analysis.curves.summary import Summary
 from scaling.errors import UsageError
 from scaling.record.serial import write_atomically
@@ -55,9 +53,14 @@ def _write_files(summary: Summary, folder: Path, plan: PlanParts | None) -> None
 
     target = plan.target if plan else None
     convergence = target.convergence if target else summary.convergence
-    with plots.style():
-        _save_or_delete(target.draw_chart() if target else None, folder, "target")
-        _save_or_delete(learning_chart(convergence) if convergence else None, folder, "learning")
+    if target:
+        plots.save(folder, "target", plots.FORMATS, target.draw_chart)
+    else:
+        plots.delete(folder, "target", plots.FORMATS)
+    if convergence:
+        plots.save(folder, "learning", plots.FORMATS, learning_chart, convergence)
+    else:
+        plots.delete(folder, "learning", plots.FORMATS)
     write_report(summary, folder, application, convergence, target)
 
 
@@ -81,15 +84,4 @@ def _write_application(summary: Summary, application: Sequence[Section], folder:
 def _delete_curve_plots(folder: Path) -> None:
     """Delete the plots that an earlier summary drew of its curves. They would show launches that are gone."""
     for name in plots.NAMES:
-        for suffix in (*plots.FORMATS, "pdf"):
-            (folder / f"{name}.{suffix}").unlink(missing_ok=True)
-
-
-def _save_or_delete(chart: Figure | None, folder: Path, name: str) -> None:
-    """Save the chart under that name in each format. Without a chart, delete the files of an earlier one."""
-    for suffix in plots.FORMATS:
-        path = folder / f"{name}.{suffix}"
-        if chart:
-            write_atomically(path, plots.render(chart, suffix))
-        else:
-            path.unlink(missing_ok=True)
+        plots.delete(folder, name, (*plots.FORMATS, "pdf"))

@@ -14,7 +14,7 @@ from scaling.analysis.forecast.predictions import Prediction, next_counts, predi
 from scaling.analysis.remarks import having, texts_of
 from scaling.record.serial import write_atomically
 from scaling.record.spec import count_of
-from scaling.report import charts, plots, prose, sections, tables
+from scaling.report import charts, prose, sections, tables
 from scaling.report.application import FIGURES
 from scaling.report.convergence import convergence_section
 from scaling.report.forecast_text import self_test_sentence
@@ -66,14 +66,7 @@ def _images(summary: Summary, folder: Path, predictions: Sequence[list[Predictio
     """Return the page's plots as data URIs, by name. Some are drawn here, and the others are read from the folder."""
     drawings = {}
     if summary.curves:
-        with plots.style():
-            figures = {
-                "speedup": plots.draw(summary, "speedup", predictions),
-                "lost": charts.lost_chart(summary.curves),
-                "ranks": charts.ranks_chart(summary.curves),
-                "steps": charts.steps_chart(summary.curves),
-            }
-            drawings = {name: plots.render(figure, "svg") for name, figure in figures.items() if figure}
+        drawings = charts.report_charts(summary, predictions, folder)
         for name in ("throughput", "efficiency"):
             drawings[name] = (folder / f"{name}.svg").read_bytes()
     for name in ("target", "learning"):

@@ -76,3 +76,15 @@ def test_the_data_that_is_bound_to_a_function_is_in_the_fingerprint():
 def test_a_cache_that_cannot_be_written_costs_only_time(drawn):
     Path("study", plot_cache.CACHE_FOLDER).write_text("not a folder")
     assert save_plots() in drawn
+
+
+def test_summarize_draws_nothing_twice_and_a_new_request_draws_only_its_chart(call, drawn):
+    call("summarize", "study", "--no-mlflow", "--json")
+    Path("runs.csv").write_text("global_batch_size,samples_to_target\n10,1e6\n20,1.1e6\n40,1.3e6\n80,1.7e6\n")
+    drawn.clear()
+    call("plan", "study", "--convergence=runs.csv", "--samples=1e6", "--gpus=2")
+    first = Path("study/target.png").read_bytes()
+    call("summarize", "study", "--no-mlflow", "--json")
+    assert len(drawn) == len(plots.FORMATS)
+    call("plan", "study", "--convergence=runs.csv", "--samples=1e6", "--gpus=4")
+    assert Path("study/target.png").read_bytes() != first
