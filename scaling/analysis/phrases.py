@@ -17,7 +17,7 @@ def joined(items: Iterable[object], separator: str = ", ") -> str:
 
 
 def up_to(gain: float) -> str:
-    """Return the most that a change can gain, as in "up to 30% faster". `gain` is a ratio of rates."""
+    """Return the most that a change can gain, as in "up to 30% faster". `gain` is the new rate over the old."""
     if gain < 2:
         return f"up to {gain - 1:.0%} faster"
     return f"up to {gain:.1f} times as fast"

@@ -40,7 +40,7 @@ def texts_of(remarks: Iterable[Remark]) -> list[str]:
 
 
 def having(remarks: Iterable[Remark], *classes: type[Remark]) -> list[Remark]:
-    """Return the remarks that are of one of those classes."""
+    """Return the notes and findings that are instances of one of those classes."""
     return [remark for remark in remarks if isinstance(remark, classes)]
 
 

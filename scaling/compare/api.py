@@ -1,4 +1,4 @@
-"""`compare`."""
+"""The `compare` command: it reads studies and tables, prices them, compares them, and writes the result."""
 
 import dataclasses
 import functools
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from scaling.analysis.compare import comparison
-from scaling.analysis.compare.comparison import Entry, priced
+from scaling.analysis.compare.comparison import Comparison, Entry, priced
 from scaling.analysis.compare.entries import side_by_side, study_entries, table_entries
 from scaling.analysis.curves.imported import table_caveats
 from scaling.analysis.curves.notes import ImportedTable, LaunchesLeftOut
@@ -37,7 +37,8 @@ from scaling.interface.sources import (
 from scaling.report.comparison import comparison_sections, write_comparison
 from scaling.suites.outcomes import suite_entries
 
-MOST_ENTRIES = 2000
+MAX_ENTRIES = 2000
+MAX_FLOOR = 2  # The highest ratio that `--fail-below` may ask for.
 
 
 @api_call()
@@ -51,82 +52,150 @@ def compare(
     show: Show | None = None,
     **table: Any,
 ) -> Result:
-    """Sets studies or tables side by side, and writes the tables and chart. The keywords are the command's flags."""
-    floor = read_flag("fail_below", fail_below, functools.partial(read_share, most=2))
-    if not (paths := distinct(sources)):
+    """Set studies or tables side by side, and write the tables and the chart. The keywords are the command's flags."""
+    floor = read_flag("fail_below", fail_below, functools.partial(read_share, most=MAX_FLOOR))
+    paths = distinct(sources)
+    if not paths:
         raise UsageError("Name the studies or tables to compare.")
-    folder, names = output_folder(out, paths, "comparison"), [name_of(path) for path in paths]
-    named = {name if names.count(name) == 1 else str(path): path for name, path in zip(names, paths, strict=True)}
-    entries, notes = _read(named, table_options(table, comparing=True), every_curve=bool(floor))
+    folder = output_folder(out, paths, "comparison")
+    paths_by_name = _by_unique_name(paths)
+    entries, notes = _read(paths_by_name, table_options(table, comparing=True), every_curve=bool(floor))
     entries = _priced(entries, path_of(prices) if prices else None, read_pairs(price))
-    base = str(reference or "")
-    made = comparison.compare(entries, next((name for name, path in named.items() if str(path) == base), base))
-    if not any(entry.price_per_hour for entry in entries):
-        first, several = entries[0], len({entry.source for entry in entries}) > 1
-        name = first.source if several and first.work else [*first.aliases, first.hardware][0]
-        notes.append(NoPrices(example=shlex.quote(f"{name}=PRICE")))
-    check = check_floor(entries, made.reference, floor, was_named=bool(reference)) if floor else None
-    if check and (check.undecided or check.unpaired):
-        check.withheld.extend(SpoiltPairs(source=source) for source in _with_spoilt_launches(notes))
-    made = dataclasses.replace(made, notes=[*notes, *made.notes], check=check)
-    result = Result(made, comparison_sections(made), map(vars, made.rows))
+    compared = _compared(entries, notes, _reference_name(reference, paths_by_name), floor)
+
+    result = Result(compared, comparison_sections(compared), [vars(row) for row in compared.rows])
     if show:
         show(result)
-    chart = write_comparison(made, folder)
+    chart = write_comparison(compared, folder)
     tell(f"Tables: {folder / 'comparison.md'}, .csv and .json\nPlot: {chart}")
     result.plot = chart.read_bytes()
     return result
 
 
-def _read(named: Mapping[str, Path], options: TableOptions, *, every_curve: bool) -> tuple[list[Entry], list[Remark]]:
+def _by_unique_name(paths: Sequence[Path]) -> dict[str, Path]:
+    """Return the paths by their short names. Those that share a short name go by their whole path."""
+    names = [name_of(path) for path in paths]
+    by_name = {}
+    for name, path in zip(names, paths, strict=True):
+        is_unique = names.count(name) == 1
+        by_name[name if is_unique else str(path)] = path
+    return by_name
+
+
+def _reference_name(reference: Location | None, paths_by_name: Mapping[str, Path]) -> str:
+    """Return the reference as the user gave it, but a source's name in place of its path. It is "" if none is given."""
+    typed = str(reference or "")
+    for name, path in paths_by_name.items():
+        if str(path) == typed:
+            return name
+    return typed
+
+
+def _compared(
+    entries: Sequence[Entry], source_notes: Sequence[Remark], reference: str, floor: float | None
+) -> Comparison:
+    """Return the comparison of the entries with all its notes and, if there is a floor, the verdict of --fail-below."""
+    compared = comparison.compare(entries, reference)
+    notes = list(source_notes)
+    if not any(entry.price_per_hour for entry in entries):
+        notes.append(NoPrices(example=shlex.quote(f"{_name_to_price(entries)}=PRICE")))
+    check = None
+    if floor:
+        check = check_floor(entries, compared.reference, floor, was_named=bool(reference))
+        if check.undecided or check.unpaired:  # The launches that were left out might have settled those.
+            check.withheld.extend(SpoiltPairs(source=source) for source in _with_spoilt_launches(notes))
+    return dataclasses.replace(compared, notes=[*notes, *compared.notes], check=check)
+
+
+def _name_to_price(entries: Sequence[Entry]) -> str:
+    """Return a name of the first entry, for an example of --price: its study's among several sources, else its own."""
+    first = entries[0]
+    has_several_sources = len({entry.source for entry in entries}) > 1
+    is_a_study = bool(first.work)
+    if has_several_sources and is_a_study:
+        return first.source
+    return first.aliases[0] if first.aliases else first.hardware
+
+
+def _read(
+    paths_by_name: Mapping[str, Path], options: TableOptions, *, every_curve: bool
+) -> tuple[list[Entry], list[Remark]]:
+    """Read each study and table, and return the entries to compare with the notes on them.
+
+    A suite gives only its newest results, unless `every_curve`. Raise UsageError if there are too many entries, or if
+    no two of them did the same work.
+    """
     entries: list[Entry] = []
     notes: list[Remark] = []
-    own_options = options_by_table(list(named.values()), options)
-    for name, path in named.items():
+    options_by_path = options_by_table(list(paths_by_name.values()), options)
+    for name, path in paths_by_name.items():
         if path.is_dir():
-            source = read_finished(path)
-            summary, study, suite = source.summary, source.study, source.suite
-            assert study
-            if suite and suite.is_latest and not every_curve:  # a suite shows only the newest
-                entries += suite_entries(suite.suite, suite.outcomes, study, name)
-            else:
-                entries += study_entries(study, summary.curves, name)
-            own = [note for curve in summary.curves for note in having(curve.notes, *MAIN_CAVEATS)]
-            own = list({type(note): note for note in own}.values())
-            own += [caveat for curve in summary.curves for caveat in caveats_of(curve)]
-            own += left_out_notes(summary)
+            source_entries, source_notes = _read_study(path, name, every_curve=every_curve)
         else:
-            table = open_table(path, own_options[path])
-            caveats = table_caveats(table)
-            entries += table_entries(table, name, caveats)
-            own = [ImportedTable(), *caveats]
-        notes += [OfSource(source=name, note=note) for note in own]
-    if len(entries) > MOST_ENTRIES:
-        raise UsageError(f"That is {len(entries):,} rows to compare, and the limit is {MOST_ENTRIES:,}. Split them up.")
-    entries, more_notes = side_by_side(entries)
-    if len(workloads := dict.fromkeys(entry.workload for entry in entries)) == len(entries):
+            source_entries, source_notes = _read_table(path, name, options_by_path[path])
+        entries += source_entries
+        notes += [OfSource(source=name, note=note) for note in source_notes]
+    if len(entries) > MAX_ENTRIES:
+        raise UsageError(f"That is {len(entries):,} rows to compare, and the limit is {MAX_ENTRIES:,}. Split them up.")
+    entries, naming_notes = side_by_side(entries)
+    workloads = dict.fromkeys(entry.workload for entry in entries)
+    if len(workloads) == len(entries):
         raise UsageError(
             f"No work was timed twice, so there is nothing to compare ({'; '.join(workloads):.300}). Add a study "
             "of the same model and data."
         )
-    return entries, notes + more_notes
+    return entries, notes + naming_notes
+
+
+def _read_study(path: Path, name: str, *, every_curve: bool) -> tuple[list[Entry], list[Remark]]:
+    """Return the entries of the study in that folder, and the notes on its caveats and on launches left out.
+
+    A suite gives only its newest results, as its own tables do, unless `every_curve`.
+    """
+    source = read_finished(path)
+    assert source.study
+    curves = source.summary.curves
+    suite = source.suite
+    # `is_latest` says that nothing else has been run in the study since the suite.
+    if suite and suite.is_latest and not every_curve:
+        entries = suite_entries(suite.suite, suite.outcomes, source.study, name)
+    else:
+        entries = study_entries(source.study, curves, name)
+    # Notes such as "CPU ranks" are the same on every curve that has them, so each is given once.
+    main_caveats = {type(note): note for curve in curves for note in having(curve.notes, *MAIN_CAVEATS)}
+    rate_caveats = [caveat for curve in curves for caveat in caveats_of(curve)]
+    return entries, [*main_caveats.values(), *rate_caveats, *left_out_notes(source.summary)]
+
+
+def _read_table(path: Path, name: str, options: TableOptions) -> tuple[list[Entry], list[Remark]]:
+    """Return the entries of the table of timings in that file, and the notes on it."""
+    table = open_table(path, options)
+    caveats = table_caveats(table)
+    return table_entries(table, name, caveats), [ImportedTable(), *caveats]
 
 
 def _with_spoilt_launches(notes: Sequence[Remark]) -> list[str]:
-    """Return the sources whose notes say that launches were spoilt."""
+    """Return the sources whose notes say that launches were left out for sharing their devices with another launch."""
     sources = []
     for remark in notes:
-        if isinstance(remark, OfSource) and isinstance(remark.note, LaunchesLeftOut) and remark.note.spoilt:
+        if not isinstance(remark, OfSource):
+            continue
+        if isinstance(remark.note, LaunchesLeftOut) and remark.note.spoilt:
             sources.append(remark.source)
     return sources
 
 
 def _priced(entries: Sequence[Entry], file: Path | None, given: Mapping[str, Any]) -> list[Entry]:
-    """By the file, which may list hardware that is not here, and then by the prices that overrule it."""
+    """Return the entries with the prices of a file, and then with those `given` by --price, which overrule them.
+
+    The file may also list other hardware. Raise UsageError if it names none of this, or if --price names any other.
+    """
     names = {name for entry in entries for name in entry.names}
     from_file = read_prices(file) if file else {}
     if file and not names.intersection(from_file):
         raise UsageError(f"{file} names none of this hardware: {'; '.join(sorted(names)):.300}.")
-    for name in given.keys() - names:
-        raise UsageError(f"--price takes NAME=MONEY, and {name!r} is none of the hardware. {suggest(name, names)}")
-    return priced(priced(entries, from_file), checked_prices(given, "--price "))
+    for name in given:
+        if name not in names:
+            raise UsageError(f"--price takes NAME=MONEY, and {name!r} is none of the hardware. {suggest(name, names)}")
+    entries = priced(entries, from_file)
+    return priced(entries, checked_prices(given, "--price "))

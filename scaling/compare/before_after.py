@@ -11,70 +11,105 @@ from scaling.compare.notes import PairRatio, Unpaired, WithheldPair
 from scaling.errors import UsageError
 
 SAME_IN_A_PAIR = ("device", "batch_size", "global_batch_size", "accumulation", "precision")
-AN_UPGRADE_CHANGES = ("driver", "torch", "device_name", "code_hash", "NCCL_")
+AN_UPGRADE_CHANGES = ("driver", "torch", "device_name", "code_hash", "NCCL_")  # The starts of those settings' names.
 
 
 def check_floor(entries: Sequence[Entry], reference: str, floor: float, *, was_named: bool) -> Check:
+    """Pair each entry with its "before", and return which pairs kept at least `floor` times their throughput.
+
+    The befores are the entries of `reference`. Within a single study they are its earlier curves, unless the user
+    chose the reference (`was_named`). Raise UsageError if there is no pair at all.
+    """
     check = Check(floor, dropped=[], undecided=[], held=[], unpaired=[], withheld=[])
-    paired = set()
-    one_study = len({entry.source for entry in entries}) == 1 and bool(entries[0].work)
+    paired_ids = set()
+    has_one_source = len({entry.source for entry in entries}) == 1
+    is_one_study = has_one_source and bool(entries[0].work)  # A table's entries have no `work`.
     for after in entries:
         alike = [entry for entry in entries if _could_pair(after, entry)]
-        before = (
-            _earlier_curve(after, alike, reference if was_named else None)
-            if one_study
-            else _counterpart(after, alike, reference)
-        )
-        if before is None or before is after:
-            continue
-        paired |= {id(before), id(after)}
-        interval = ratio_interval(after.rates, before.rates)
-        low, high = interval or (0.0, math.inf)
-        ratio = typical(after.rates) / typical(before.rates)
-        pair = PairRatio(after.hardware, before.hardware, after.workload, ratio, interval)
-        leeway = (1 + after.swing) * (1 + before.swing)
-        if high * leeway < floor:
-            check.dropped.append(pair)
-        elif low / leeway >= floor:
-            check.held.append(pair)
-        elif leeway == math.inf or high < floor or low >= floor:
-            worst = max([*after.caveats, *before.caveats], key=swing)
-            check.withheld.append(WithheldPair(after.hardware, before.hardware, after.workload, worst))
+        if is_one_study:
+            before = _before_in_same_study(after, alike, reference if was_named else None)
         else:
-            check.undecided.append(pair)
-    if not paired:
+            before = _before_in_reference(after, alike, reference)
+        if before is not None and before is not after:
+            paired_ids |= {id(before), id(after)}
+            _add_verdict(check, before, after)
+    if not paired_ids:
         raise UsageError(
             "--fail-below needs a before and an after with the same model, data, device, count, batch and precision, "
             "and these have no such pair. Run it without the flag to see how they differ."
         )
-    check.unpaired.extend(Unpaired(workload=e.workload, hardware=e.hardware) for e in entries if id(e) not in paired)
+    for entry in entries:
+        if id(entry) not in paired_ids:
+            check.unpaired.append(Unpaired(workload=entry.workload, hardware=entry.hardware))
     return check
 
 
-def _could_pair(one: Entry, other: Entry) -> bool:
-    unlike = one.work and other.work and any(one.work[name] != other.work[name] for name in SAME_IN_A_PAIR)
-    return (one.workload, one.gpus) == (other.workload, other.gpus) and not unlike
+def _add_verdict(check: Check, before: Entry, after: Entry) -> None:
+    """Add the pair to one of the check's lists, by where the interval of after/before lies against the floor.
+
+    A drop or a hold must stand even if both rates are as wrong as their caveats allow. If only the caveats stand in the
+    way of a verdict, it is withheld.
+    """
+    interval = ratio_interval(after.rates, before.rates)
+    low, high = interval or (0.0, math.inf)
+    ratio = typical(after.rates) / typical(before.rates)
+    pair = PairRatio(after.hardware, before.hardware, after.workload, ratio, interval)
+    leeway = (1 + after.possible_error) * (1 + before.possible_error)
+    is_decided_without_caveats = high < check.floor or low >= check.floor
+    if high * leeway < check.floor:
+        check.dropped.append(pair)
+    elif low / leeway >= check.floor:
+        check.held.append(pair)
+    elif is_decided_without_caveats or leeway == math.inf:
+        worst = max([*after.caveats, *before.caveats], key=swing)
+        check.withheld.append(WithheldPair(after.hardware, before.hardware, after.workload, worst))
+    else:
+        check.undecided.append(pair)
 
 
-def _choices_apart(one: Entry, other: Entry) -> int:
-    """The settings in which they differ, but for those that an upgrade changes."""
-    if not (one.work and other.work):
-        return int(one.variant != other.variant)
-    return sum(not name.startswith(AN_UPGRADE_CHANGES) for name in differing_fields(one.work, other.work))
+def _could_pair(entry: Entry, other: Entry) -> bool:
+    """Return whether two entries have the same workload and count, and the same device, batch and precision."""
+    if entry.workload != other.workload or entry.gpus != other.gpus:
+        return False
+    if not entry.work or not other.work:  # A table does not give those settings.
+        return True
+    return all(entry.work[name] == other.work[name] for name in SAME_IN_A_PAIR)
 
 
-def _earlier_curve(after: Entry, alike: Sequence[Entry], reference: str | None) -> Entry | None:
-    """Unless one is named, only the newest curve is checked, against the one before it."""
-    same = [entry for entry in alike if not _choices_apart(after, entry)]
-    previous = same[-2] if len(same) > 1 and after is same[-1] else None
-    return next((entry for entry in same if reference in entry.names), previous)
+def _count_differences(entry: Entry, other: Entry) -> int:
+    """Return the number of settings in which two entries differ, without those that an upgrade changes.
+
+    A table has no settings, so there it is 1 for different variants, and 0 for the same.
+    """
+    if not entry.work or not other.work:
+        return int(entry.variant != other.variant)
+    return sum(not name.startswith(AN_UPGRADE_CHANGES) for name in differing_fields(entry.work, other.work))
 
 
-def _counterpart(after: Entry, alike: Sequence[Entry], reference: str) -> Entry | None:
-    """The reference's nearest entry, unless another of this one's source is nearer to it."""
+def _before_in_same_study(after: Entry, alike: Sequence[Entry], reference: str | None) -> Entry | None:
+    """Return the entry to check `after` against, among those of its study that differ from it only by an upgrade.
+
+    It is the one that `reference` names. Failing that, only the newest is checked, against the one before it. `alike`
+    has the oldest first, and includes `after`.
+    """
+    versions = [entry for entry in alike if _count_differences(after, entry) == 0]
+    for entry in versions:
+        if reference in entry.names:
+            return entry
+    if len(versions) > 1 and after is versions[-1]:
+        return versions[-2]
+    return None
+
+
+def _before_in_reference(after: Entry, alike: Sequence[Entry], reference: str) -> Entry | None:
+    """Return the reference's entry among `alike` that differs from `after` in the fewest settings.
+
+    Return None if `after` is itself the reference's, or if another entry of its source is a closer match for that one.
+    """
     befores = [entry for entry in alike if reference in entry.names]
     if not befores or reference in after.names:
         return None
-    before = min(befores, key=lambda entry: _choices_apart(after, entry))
-    rivals = [entry for entry in alike if entry.source == after.source and reference not in entry.names]
-    return before if _choices_apart(after, before) == min(_choices_apart(one, before) for one in rivals) else None
+    before = min(befores, key=lambda entry: _count_differences(after, entry))
+    afters = [entry for entry in alike if entry.source == after.source and reference not in entry.names]
+    fewest_differences = min(_count_differences(entry, before) for entry in afters)
+    return before if _count_differences(after, before) == fewest_differences else None

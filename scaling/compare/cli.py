@@ -5,17 +5,20 @@ from scaling.interface.printing import answer
 
 
 def main(argv: list[str]) -> int:
-    """Run the command, and return its exit code."""
+    """Run `compare`, and return its exit code: 1 if --fail-below saw a drop, 2 if it withheld a verdict, else 0."""
     flags = vars(_parser().parse_intermixed_args(argv))
     from scaling.compare.api import compare  # Imported late, so that --help does not wait for it.
 
     result = answer(compare, flags)
     if result.check and result.check.dropped:
         return 1
-    return 2 if result.check and result.check.withheld else 0
+    if result.check and result.check.withheld:
+        return 2
+    return 0
 
 
 def _parser() -> Parser:
+    """Return the parser of the arguments of `compare`."""
     parser = new_parser("compare", "Sets studies or tables side by side: throughput, time, energy and cost.")
     add = parser.add_argument
     add("sources", nargs="+", metavar=SOURCE)

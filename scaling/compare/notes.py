@@ -16,6 +16,8 @@ class NoPrices(Remark):
 
 @dataclass(frozen=True)
 class PairRatio(Remark):
+    """The throughput of an after, relative to that of its before."""
+
     after: str
     before: str
     workload: str
@@ -32,6 +34,8 @@ class PairRatio(Remark):
 
 @dataclass(frozen=True)
 class WithheldPair(Remark):
+    """A pair gets no verdict, since a caveat could change it."""
+
     after: str
     before: str
     workload: str
@@ -46,6 +50,8 @@ class WithheldPair(Remark):
 
 @dataclass(frozen=True)
 class SpoiltPairs(Remark):
+    """Pairs may be open only because launches that shared their devices were left out."""
+
     source: str
 
     def text(self) -> str:
@@ -57,6 +63,8 @@ class SpoiltPairs(Remark):
 
 @dataclass(frozen=True)
 class Unpaired(Remark):
+    """An entry has no before, or no after."""
+
     workload: str
     hardware: str
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from scaling.analysis.curves.breakdown import breakdown
 from scaling.analysis.curves.lost import cost_of, shares_of
 from scaling.record.result import InputTotals, RankResult, Result, ScriptFacts, StepMarks, Window
 from scaling.record.store import Run, RunFiles
@@ -45,8 +46,10 @@ def test_the_shares_add_up_and_none_exceeds_the_loss_unless_the_mean_work_fell()
         has_loader = random.random() < 0.7
         baseline, ideal_s = random_launch(random, int(random.choice([1, 1, 2])), has_loader)
         launch, mean_s = random_launch(random, int(random.choice([3, 4, 8])), has_loader)
-        shares = [share for share in shares_of([cost_of(launch)], [cost_of(baseline)]).values() if share is not None]
-        loss = 1 - cost_of(baseline).total / cost_of(launch).total
+        cost = cost_of(launch, breakdown(launch))
+        ideal = cost_of(baseline, breakdown(baseline))
+        shares = [share for share in shares_of([cost], [ideal]).values() if share is not None]
+        loss = 1 - ideal.total / cost.total
         assert sum(shares) == pytest.approx(loss)
         if mean_s >= ideal_s:
             judged += 1

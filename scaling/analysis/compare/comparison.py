@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from scaling.analysis.compare.notes import NoReference, OneSided, SourcesDiffer, Unpriced
 from scaling.analysis.curves.intervals import rate_interval, ratio_interval, scaled, typical
@@ -13,52 +14,56 @@ from scaling.analysis.curves.summary import Interval
 from scaling.analysis.findings.caveats import swing
 from scaling.analysis.remarks import Remark
 from scaling.errors import UsageError, suggest
+from scaling.record.durations import HOUR_S
 from scaling.record.work import Work
 
-USUAL_SAMPLES = 1_000_000  # where no data set gives a size
+DEFAULT_SAMPLES = 1_000_000  # Times and costs are for this many samples if the size of an epoch is unknown.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
-    """One workload on one hardware."""
+    """The measurements of one workload on one hardware, from a study or a table."""
 
-    workload: str
-    hardware: str  # unique within the workload
-    source: str
-    variant: str = ""  # what tells it from others of its source, but for the count
-    aliases: Sequence[str] = ()  # names that it shares with others, the narrowest first
+    workload: str  # The name of what was trained. Entries with the same name are compared.
+    hardware: str  # The entry's own name, which is unique within its workload.
+    source: str  # The name of its study or table.
+    variant: str = ""  # What tells it from other entries of its source, apart from the count.
+    aliases: Sequence[str] = ()  # Names that it shares with other entries, the most specific first.
     gpus: int = 1
-    rates: Sequence[float]  # by launch: samples a second or, for a table of times, the whole work a second
-    measure: str = "samples_per_s"  # or that of a table of times
-    epoch_samples: float | None = None
-    price_per_hour: float | None = None
-    joules: float | None = None  # for one unit of the rate
-    work: Work = field(default_factory=dict)
-    named: str | None = None
-    sample_shape: list[int] | None = None
-    unit: str = "samples"  # of a table's rates
+    rates: Sequence[float]  # By launch: samples a second or, for a table of times, 1 over the time.
+    measure: str = "samples_per_s"  # What the source gave: this, "seconds" or "step_seconds".
+    epoch_samples: float | None = None  # The size of its data set.
+    price_per_hour: float | None = None  # For all of its GPUs together.
+    joules: float | None = None  # For one sample or, for a table of times, for the work that was timed.
+    work: Work = field(default_factory=dict)  # The settings of its curve. Empty for a table.
+    named: str | None = None  # The label that the user gave its curve.
+    sample_shape: list[int] | None = None  # The shape of one sample in a script's input.
+    unit: str = "samples"  # What a table's rates count.
     tokens_per_s: float | None = None
-    caveats: Sequence[Remark] = ()  # about its rates
+    caveats: Sequence[Remark] = ()  # The reasons to distrust its rates.
 
     @property
-    def swing(self) -> float:
-        """Return the share by which its caveats may have moved its rate."""
-        return max(map(swing, self.caveats), default=0.0)
+    def possible_error(self) -> float:
+        """Return the largest fraction by which one of its caveats may have made its rate wrong. It may be infinite."""
+        return max((swing(caveat) for caveat in self.caveats), default=0.0)
 
     @property
     def names(self) -> list[str]:
+        """Return the names by which a price or the reference may refer to this entry, the most specific first."""
         return [self.hardware, *self.aliases, self.source]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
+    """The figures of one entry. Each ratio is the entry's figure over its reference's, and `_ci` is a 95% interval."""
+
     workload: str
     hardware: str
-    reference: str | None
+    reference: str | None  # The hardware that the ratios are to.
     gpus: int
     launches: int
     samples_per_s: float | None
-    seconds: float
+    seconds: float  # For the samples that the workload's `Ranking` gives, as are the joules and the cost.
     seconds_ci: Interval | None
     joules: float | None
     price_per_hour: float | None
@@ -75,10 +80,12 @@ class Row:
 
 @dataclass(frozen=True)
 class Ranking:
+    """The fastest and the cheapest hardware for one workload. Either is None if a caveat could change it."""
+
     workload: str
-    samples: float | None  # that the seconds, joules and cost are for. None: a table's own work
-    fastest: str | None  # None where a caveat could change it, as for the cheapest
-    fastest_is_clear: bool | None  # of the runner-up, by the interval
+    samples: float | None  # What the rows' seconds, joules and cost are for. None for the work that a table timed.
+    fastest: str | None
+    fastest_is_clear: bool | None  # Whether its lead over the runner-up is beyond the noise. None without an interval.
     cheapest: str | None
     cheapest_is_clear: bool | None
     unit: str = field(default="samples", kw_only=True)
@@ -86,16 +93,20 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Check:
-    floor: float
-    dropped: list[Remark]  # one for each pair
-    undecided: list[Remark]
-    held: list[Remark]
-    unpaired: list[Remark]  # what has no before, or no after
-    withheld: list[Remark]  # the pairs whose verdict a caveat could change
+    """The verdict of `--fail-below`. Each pair of a before and an after has a remark in one of the lists."""
+
+    floor: float  # The lowest acceptable ratio of the throughput after to the throughput before.
+    dropped: list[Remark]  # The ratio's whole interval is below the floor.
+    undecided: list[Remark]  # The interval includes the floor, or there is none.
+    held: list[Remark]  # The whole interval is at the floor or above.
+    unpaired: list[Remark]  # The entries that have no before, or no after.
+    withheld: list[Remark]  # A caveat could change the verdict.
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """A row for each entry, and the winners of each workload."""
+
     reference: str
     rows: list[Row]
     workloads: list[Ranking]
@@ -103,37 +114,50 @@ class Comparison:
     check: Check | None = None
 
 
+class Winner(NamedTuple):
+    """The best hardware by some measure."""
+
+    hardware: str | None = None
+    is_clear: bool | None = None  # Whether its lead is beyond the noise.
+
+
 def priced(entries: Sequence[Entry], prices: Mapping[str, float]) -> list[Entry]:
-    """A price is for one GPU or CPU rank, and comes before a table's own."""
-    found = [next((prices[name] * entry.gpus for name in entry.names if name in prices), None) for entry in entries]
-    return [dataclasses.replace(e, price_per_hour=p or e.price_per_hour) for e, p in zip(entries, found, strict=True)]
+    """Return the entries with the price of an hour set from `prices`, which has that of one GPU or CPU rank by name.
+
+    An entry takes the price of its most specific name. One that is not named there keeps the price that it has.
+    """
+    result = []
+    for entry in entries:
+        price = next((prices[name] * entry.gpus for name in entry.names if name in prices), None)
+        result.append(dataclasses.replace(entry, price_per_hour=price or entry.price_per_hour))
+    return result
 
 
 def compare(entries: Sequence[Entry], reference: str | None = None) -> Comparison:
-    reference = _known_name(reference, entries) if reference else _first_name(entries)
+    """Return each entry's time, energy and cost relative to the reference, and each workload's winners.
+
+    `reference` names a source, a row or a device. By default it is the first.
+    """
+    reference = _matching_name(reference, entries) if reference else _default_reference(entries)
     by_workload = defaultdict(list)
     for entry in entries:
         by_workload[entry.workload].append(entry)
     rows = []
     rankings = []
     notes: list[Remark] = []
-    for workload, own in by_workload.items():
-        sizes = {round(entry.epoch_samples) for entry in own if entry.epoch_samples}
-        samples = (sizes.pop() if len(sizes) == 1 else USUAL_SAMPLES) if own[0].measure == "samples_per_s" else None
-        candidates = [entry for entry in own if reference in entry.names]
-        if not candidates:
+    for workload, rivals in by_workload.items():
+        samples = _samples_to_price(rivals)
+        references = [entry for entry in rivals if reference in entry.names]
+        if not references:
             notes.append(NoReference(reference=reference, workload=workload))
-        for entry in own:
-            base = min(candidates, key=lambda other: _distance(entry, other), default=None)
+        for entry in rivals:
+            base = _most_alike(entry, references)
             rows.append(_row(entry, base, samples))
-            elsewhere = base and base.source != entry.source and entry.work and base.work
-            if base and elsewhere and (fields := differences(entry.work, base.work)):
-                differs = SourcesDiffer(entry.source, base.source, fields)
-                if differs not in notes:
-                    notes.append(differs)
-        paid = [entry for entry in own if entry.price_per_hour]
-        cheapest = _best(paid, lambda entry: entry.price_per_hour or 1.0) if len(paid) > 1 else (None, None)
-        rankings.append(Ranking(workload, samples, *_best(own, lambda entry: 1.0), *cheapest, unit=own[0].unit))
+            note = _difference_note(entry, base) if base else None
+            if note and note not in notes:
+                notes.append(note)
+        rankings.append(_ranking(workload, rivals, samples))
+
     unpriced = dict.fromkeys(entry.hardware for entry in entries if not entry.price_per_hour)
     if unpriced and any(entry.price_per_hour for entry in entries):
         notes.append(Unpriced(names=list(unpriced)))
@@ -142,34 +166,75 @@ def compare(entries: Sequence[Entry], reference: str | None = None) -> Compariso
     return Comparison(reference, rows, rankings, notes)
 
 
-def _first_name(entries: Sequence[Entry]) -> str:
+def _default_reference(entries: Sequence[Entry]) -> str:
+    """Return the name of the first source if there are several, or else of the first variant, or of the first row."""
     first = entries[0]
     if len({entry.source for entry in entries}) > 1:
         return first.source
-    varies = any(entry.workload == first.workload and entry.variant != first.variant for entry in entries)
-    return first.aliases[0] if varies and first.aliases else first.hardware
+    has_variants = any(entry.workload == first.workload and entry.variant != first.variant for entry in entries)
+    if has_variants and first.aliases:
+        return first.aliases[0]  # It names that variant at all of its counts.
+    return first.hardware
 
 
-def _known_name(name: str, entries: Sequence[Entry]) -> str:
-    names = dict.fromkeys(known for entry in entries for known in entry.names)
-    for known in (name, *(known for known in names if known.casefold() == name.casefold())):
-        if known in names:
-            return known
-    raise UsageError(f"--reference {name} is none of the hardware. {suggest(name, names)}")
+def _matching_name(typed: str, entries: Sequence[Entry]) -> str:
+    """Return the name of an entry that the user typed, perhaps in another case. Raise UsageError if there is none."""
+    names = dict.fromkeys(name for entry in entries for name in entry.names)
+    if typed in names:
+        return typed
+    for name in names:
+        if name.casefold() == typed.casefold():
+            return name
+    raise UsageError(f"--reference {typed} is none of the hardware. {suggest(typed, names)}")
 
 
-def _distance(entry: Entry, other: Entry) -> tuple[bool, bool, int, bool]:
-    """Of a reference's several rows, the one most like this."""
-    return (
-        other is not entry,
-        other.gpus != entry.gpus,
-        len(differing_fields(entry.work, other.work)),
-        other.variant != entry.variant,
-    )
+def _samples_to_price(entries: Sequence[Entry]) -> float | None:
+    """Return the number of samples that the times and costs of one workload's entries are given for.
+
+    It is an epoch if they agree on its size, and else a million. It is None for a table of times, which has no samples.
+    """
+    if entries[0].measure != "samples_per_s":
+        return None
+    epoch_sizes = {round(entry.epoch_samples) for entry in entries if entry.epoch_samples}
+    return epoch_sizes.pop() if len(epoch_sizes) == 1 else DEFAULT_SAMPLES
+
+
+def _most_alike(entry: Entry, candidates: Sequence[Entry]) -> Entry | None:
+    """Return the candidate that is most like the entry, or None if there are no candidates.
+
+    That is the entry itself, or else one with as many GPUs, then with the fewest different settings, then of the same
+    variant. The first wins a tie.
+    """
+
+    def unlikeness(other: Entry) -> tuple[bool, bool, int, bool]:
+        return (
+            other is not entry,
+            other.gpus != entry.gpus,
+            len(differing_fields(entry.work, other.work)),
+            other.variant != entry.variant,
+        )
+
+    return min(candidates, key=unlikeness, default=None)
+
+
+def _difference_note(entry: Entry, base: Entry) -> Remark | None:
+    """Return a note on the settings in which two entries differ, if they do and are from two different studies."""
+    both_are_studies = bool(entry.work and base.work)  # A table has no settings.
+    if not both_are_studies or base.source == entry.source:
+        return None
+    settings = differences(entry.work, base.work)
+    return SourcesDiffer(entry.source, base.source, settings) if settings else None
 
 
 def _row(entry: Entry, base: Entry | None, samples: float | None) -> Row:
-    rate, amount, price = typical(entry.rates), samples or 1, entry.price_per_hour
+    """Return the entry's time, energy and cost for that many samples, with its ratios to the reference `base`.
+
+    With `samples` None, they are for the work that a table timed. There are no ratios without a reference, or if either
+    entry has a caveat with which its rate could be anything.
+    """
+    rate = typical(entry.rates)
+    amount = samples or 1
+    price = entry.price_per_hour
     row = Row(
         workload=entry.workload,
         hardware=entry.hardware,
@@ -180,15 +245,15 @@ def _row(entry: Entry, base: Entry | None, samples: float | None) -> Row:
         tokens_per_s=entry.tokens_per_s,
         seconds=amount / rate,
         seconds_ci=scaled(_inverse(rate_interval(entry.rates)), amount),
-        joules=entry.joules and entry.joules * amount,
+        joules=None if entry.joules is None else entry.joules * amount,
         price_per_hour=price,
-        cost=price and price * amount / rate / 3600,
+        cost=None if price is None else price * amount / rate / HOUR_S,
     )
-    if base is None or math.inf in (entry.swing, base.swing):
+    if base is None or math.inf in (entry.possible_error, base.possible_error):
         return row
     ratio = rate / typical(base.rates)
     interval = None if base is entry else ratio_interval(entry.rates, base.rates)
-    dearer = price / base.price_per_hour if price and base.price_per_hour else None
+    price_ratio = price / base.price_per_hour if price and base.price_per_hour else None
     return dataclasses.replace(
         row,
         throughput_ratio=ratio,
@@ -196,24 +261,53 @@ def _row(entry: Entry, base: Entry | None, samples: float | None) -> Row:
         time_ratio=1 / ratio,
         time_ratio_ci=_inverse(interval),
         energy_ratio=entry.joules / base.joules if entry.joules and base.joules else None,
-        cost_ratio=dearer and dearer / ratio,
-        cost_ratio_ci=scaled(_inverse(interval), dearer) if dearer else None,
+        cost_ratio=None if price_ratio is None else price_ratio / ratio,
+        cost_ratio_ci=scaled(_inverse(interval), price_ratio) if price_ratio else None,
     )
 
 
 def _inverse(interval: Interval | None) -> Interval | None:
-    return interval and (1 / interval[1], 1 / interval[0])
+    """Return the interval of 1/x from that of a positive x, or None if there is no interval."""
+    if interval is None:
+        return None
+    low, high = interval
+    return 1 / high, 1 / low
 
 
-def _best(entries: Sequence[Entry], price: Callable[[Entry], float]) -> tuple[str | None, bool | None]:
-    """Return the one that does most for its price, and whether its lead is beyond the noise.
+def _ranking(workload: str, entries: Sequence[Entry], samples: float | None) -> Ranking:
+    """Return the fastest of one workload's entries and, if two or more have a price, the cheapest of those."""
+    fastest = _best_for_its_price(entries, price=lambda entry: 1.0)
+    cheapest = Winner()
+    with_price = [entry for entry in entries if entry.price_per_hour]
+    if len(with_price) > 1:
+        cheapest = _best_for_its_price(with_price, price=lambda entry: entry.price_per_hour or 1.0)
+    return Ranking(
+        workload=workload,
+        samples=samples,
+        fastest=fastest.hardware,
+        fastest_is_clear=fastest.is_clear,
+        cheapest=cheapest.hardware,
+        cheapest_is_clear=cheapest.is_clear,
+        unit=entries[0].unit,
+    )
 
-    None is named if a caveat about any of the rates could make another the best.
+
+def _best_for_its_price(entries: Sequence[Entry], price: Callable[[Entry], float]) -> Winner:
+    """Return the entry with the highest rate for its price, and whether its lead is beyond the noise.
+
+    No entry is named if the error that caveats allow in the rates could make another one the best.
     """
     best, *others = sorted(entries, key=lambda entry: price(entry) / typical(entry.rates))
     for other in others:
         lead = typical(best.rates) / price(best) / (typical(other.rates) / price(other))
-        if (best.swing or other.swing) and lead < (1 + best.swing) * (1 + other.swing):
-            return None, None
-    interval = ratio_interval(best.rates, others[0].rates) if others else None
-    return best.hardware, interval[0] * price(others[0]) / price(best) > 1 if interval else None
+        either_may_be_off = best.possible_error or other.possible_error
+        if either_may_be_off and lead < (1 + best.possible_error) * (1 + other.possible_error):
+            return Winner()
+    if not others:
+        return Winner(best.hardware)
+    runner_up = others[0]
+    interval = ratio_interval(best.rates, runner_up.rates)
+    if interval is None:
+        return Winner(best.hardware)
+    lowest_rate_ratio, _highest = interval
+    return Winner(best.hardware, is_clear=lowest_rate_ratio * price(runner_up) / price(best) > 1)

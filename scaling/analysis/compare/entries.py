@@ -9,7 +9,7 @@ from scaling.analysis.compare.notes import UnnamedWork
 from scaling.analysis.curves.figures import samples_per_s
 from scaling.analysis.curves.gpu import mean_of_known
 from scaling.analysis.curves.intervals import typical
-from scaling.analysis.curves.labels import shortly_apart, what_sets_apart
+from scaling.analysis.curves.labels import comma_joined, short_difference, what_sets_apart
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.curves.variants import tasks
 from scaling.analysis.findings.caveats import caveats_of
@@ -19,7 +19,7 @@ from scaling.importers.tables.reader import TimingRow, TimingTable
 from scaling.record.spec import count_of
 from scaling.record.store import Study
 
-UNNAMED = "the work"
+UNNAMED = "the work"  # The workload's name where no source gives one.
 MEASURES = {
     "samples_per_s": "samples a second",
     "seconds": "seconds for an unknown number of samples",
@@ -28,6 +28,7 @@ MEASURES = {
 
 
 def point_entry(study: Study, curve: Curve, point: Point, source: str) -> Entry:
+    """Return the comparison's entry for one point of a study's curve. Its hardware is named after the source."""
     runs = [run for run in study.runs if run.name in point.runs]
     return Entry(
         workload=curve.work["model"],
@@ -46,28 +47,37 @@ def point_entry(study: Study, curve: Curve, point: Point, source: str) -> Entry:
 
 
 def study_entries(study: Study, curves: Sequence[Curve], source: str) -> list[Entry]:
-    entries, pairs = [], list(zip(curves, tasks(curves), strict=True))
-    for curve, task in pairs:
-        alike = [other.work for other, its in pairs if its == task]
-        variant = curve.label if curve.named else shortly_apart(curve.work, alike)
-        name = ", ".join(filter(None, [source, variant]))
+    """Return a comparison's entry for each point of each of the study's curves.
+
+    An entry is named by the source, then by what tells its curve from others that train the same thing, and then by its
+    count if the curve has several.
+    """
+    entries = []
+    curves_and_tasks = list(zip(curves, tasks(curves), strict=True))
+    for curve, task in curves_and_tasks:
+        same_task = [other.work for other, other_task in curves_and_tasks if other_task == task]
+        variant = curve.label if curve.named else short_difference(curve.work, same_task)
+        name = comma_joined([source, variant])
+        aliases = [name] + [alias for alias in (variant, curve.device_name) if alias]
         for point in curve.points:
             hardware = f"{name}, {count_of(point.gpus, curve.device)}" if len(curve.points) > 1 else name
-            aliases = [name, *filter(None, [variant, curve.device_name])]
             entry = point_entry(study, curve, point, source)
             entries.append(dataclasses.replace(entry, hardware=hardware, variant=variant, aliases=aliases))
     return entries
 
 
 def table_entries(table: TimingTable, source: str, caveats: Sequence[Remark]) -> list[Entry]:
+    """Return a comparison's entry for each workload, hardware and count in a table. Its rows count as launches."""
     grouped: dict[tuple[str, str, int], list[TimingRow]] = defaultdict(list)
     for row in table.rows:
         grouped[row.workload, row.hardware, row.gpus].append(row)
-    counts, entries = Counter(key[:2] for key in grouped), []
+    number_of_counts = Counter((workload, variant) for workload, variant, _gpus in grouped)
+    entries = []
     for (workload, variant, gpus), rows in grouped.items():
         name = variant or source
-        hardware = f"{name}, {count_of(gpus, rows[0].device)}" if counts[workload, variant] > 1 else name
-        if len(prices := {row.price_per_hour for row in rows} - {None}) > 1:
+        hardware = f"{name}, {count_of(gpus, rows[0].device)}" if number_of_counts[workload, variant] > 1 else name
+        prices = {row.price_per_hour for row in rows} - {None}
+        if len(prices) > 1:
             raise UsageError(
                 f"{table.path} has several prices for {hardware}. Keep one, or tell the rows apart by name."
             )
@@ -91,37 +101,65 @@ def table_entries(table: TimingTable, source: str, caveats: Sequence[Remark]) ->
 
 
 def side_by_side(entries: Sequence[Entry]) -> tuple[list[Entry], list[Remark]]:
-    """Gives one workload's name only to the same work, and each of its entries a name of its own. With notes."""
-    every = tasks(entries)
-    named = []
+    """Return the entries of several sources with names that fit together, and the notes on what was assumed.
+
+    Entries get the same workload only if they trained the same thing, and each gets a hardware name that is unique
+    within its workload. Raise UsageError if the entries of one workload are in units that cannot be compared.
+    """
+    entries = _with_workloads_by_task(entries)
     notes: list[Remark] = []
-    for entry, task in zip(entries, every, strict=True):
-        name = task["model"] if task and entry.workload == entry.work["model"] else entry.workload
-        apart = what_sets_apart(task, [other for other in every if other and other["model"] == name]) if task else ""
-        named.append(dataclasses.replace(entry, workload=", ".join(filter(None, [name, apart]))))
-    names = {entry.workload for entry in named} - {""}
-    if any(not entry.workload for entry in named):
-        only = names.pop() if len(names) == 1 else UNNAMED
-        if len({entry.source for entry in named}) > 1:
-            notes.append(UnnamedWork(None if only == UNNAMED else only))
-        named = [dataclasses.replace(entry, workload=entry.workload or only) for entry in named]
-    _check_units(named)
-    taken = Counter((entry.workload, entry.hardware) for entry in named)
-    twice = {hardware for (_, hardware), count in taken.items() if count > 1}
-    return [
-        dataclasses.replace(e, hardware=f"{e.source}, {e.hardware}") if e.hardware in twice else e for e in named
-    ], notes
+    if any(not entry.workload for entry in entries):
+        # A table that names no workload is taken to time that of the others, if they have only one.
+        names = {entry.workload for entry in entries if entry.workload}
+        assumed = names.pop() if len(names) == 1 else UNNAMED
+        if len({entry.source for entry in entries}) > 1:
+            notes.append(UnnamedWork(None if assumed == UNNAMED else assumed))
+        entries = [dataclasses.replace(entry, workload=entry.workload or assumed) for entry in entries]
+    _check_units(entries)
+    return _with_unique_hardware(entries), notes
+
+
+def _with_workloads_by_task(entries: Sequence[Entry]) -> list[Entry]:
+    """Return the entries with a workload's name that is the same only for those that trained the same thing.
+
+    It is the model's name, and then what sets the entry apart from others with a model of that name, such as its data.
+    """
+    all_tasks = tasks(entries)
+    renamed = []
+    for entry, task in zip(entries, all_tasks, strict=True):
+        if not task:  # A table's entry has only the name that the table gave it.
+            renamed.append(entry)
+            continue
+        is_named_after_model = entry.workload == entry.work["model"]  # A suite gives names of its own.
+        name = task["model"] if is_named_after_model else entry.workload
+        namesakes = [other for other in all_tasks if other and other["model"] == name]
+        renamed.append(dataclasses.replace(entry, workload=comma_joined([name, what_sets_apart(task, namesakes)])))
+    return renamed
+
+
+def _with_unique_hardware(entries: Sequence[Entry]) -> list[Entry]:
+    """Return the entries, with the source's name put before each hardware name that some workload has twice."""
+    uses = Counter((entry.workload, entry.hardware) for entry in entries)
+    ambiguous = {hardware for (_workload, hardware), count in uses.items() if count > 1}
+    renamed = []
+    for entry in entries:
+        hardware = f"{entry.source}, {entry.hardware}" if entry.hardware in ambiguous else entry.hardware
+        renamed.append(dataclasses.replace(entry, hardware=hardware))
+    return renamed
 
 
 def _check_units(entries: Sequence[Entry]) -> None:
-    first: dict[str, Entry] = {}
+    """Raise UsageError if two entries of one workload give their speed in units that cannot be compared."""
+    first_by_workload: dict[str, Entry] = {}
     for entry in entries:
-        if (other := first.setdefault(entry.workload, entry)).measure != entry.measure:
+        other = first_by_workload.setdefault(entry.workload, entry)
+        if other.measure != entry.measure:
             raise UsageError(
                 f"{other.source} has {MEASURES[other.measure]}, and {entry.source} has {MEASURES[entry.measure]}, so "
                 "they cannot be compared. Give each table a column samples_per_s."
             )
-        if (entry.work and other.unit == "tokens") or (other.work and entry.unit == "tokens"):
+        one_is_a_study = bool(entry.work or other.work)  # Its rates are in samples. Only a table's may be in tokens.
+        if one_is_a_study and "tokens" in (entry.unit, other.unit):
             raise UsageError(
                 f"Of {other.source} and {entry.source}, the table counts tokens and the study samples. Divide the "
                 "table's rates by the tokens in a sample, and name that column samples_per_s."

@@ -44,5 +44,7 @@ class Unpriced(Remark):
 
 @dataclass(frozen=True)
 class OneSided(Remark):
+    """Some entry has only one launch or row, so its ratios have no interval."""
+
     def text(self) -> str:
         return "an interval needs two launches or rows on each side"

@@ -1,4 +1,9 @@
-"""One launch's mean step, cut into the parts that `lost` compares between counts."""
+"""One launch's mean step, split into the parts that `lost.py` compares between counts.
+
+In each timed step, every rank records "marks": how long it waited for input, did its own work, and waited for its
+peers. Work that follows the gradient exchange, such as the optimizer or a checkpoint, is marked in the next step,
+because that is where it delays the other ranks.
+"""
 
 import statistics
 from collections.abc import Sequence
@@ -7,29 +12,35 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from scaling.record.result import PhaseTimes, StepMarks
+from scaling.analysis.curves.unmarked import parts_without_marks
+from scaling.record.result import StepMarks
 from scaling.record.store import Run
 
 PHASES = ("input", "forward", "backward", "optimizer")
 WAITS = ("exchange", "buffers", "collectives")
 
-ByRankAndStep = NDArray[np.float64]
+ByRankAndStep = NDArray[np.float64]  # A row for each rank, and a column for each step.
 
 
 @dataclass(frozen=True)
 class Breakdown:
+    """The mean step of one launch, split into parts."""
+
     step_s: float
-    # Without `other`, which is the rest of the step, and without what cannot be seen. `compute` is the fastest rank's.
+    # The seconds of "input", "compute", "straggler" and "communication", without those that could not be seen.
+    # "compute" is the own work of the fastest rank. What they leave of the step is called "other".
     parts_s: dict[str, float]
-    phases_s: dict[str, float] | None  # the mean over ranks
-    input_s: ByRankAndStep
-    own_s: ByRankAndStep
-    waits_s: dict[str, float] = field(default_factory=dict)  # by kind, of the rank that waited least for each
+    phases_s: dict[str, float] | None  # The seconds of each of PHASES, as the mean over the ranks.
+    input_s: ByRankAndStep  # The wait for input.
+    own_s: ByRankAndStep  # A rank's own work: the step without its waits for input and for peers.
+    waits_s: dict[str, float] = field(default_factory=dict)  # Each of WAITS, on the rank that waited least for it.
 
     @property
     def work_s(self) -> ByRankAndStep:
-        """Return each rank's own work. Where input cannot be told from other work, it is a part of that."""
-        return self.own_s if "input" in self.parts_s else self.own_s + self.input_s
+        """Return each rank's own work in each step. It includes the input where that could not be timed apart."""
+        if "input" in self.parts_s:
+            return self.own_s
+        return self.own_s + self.input_s
 
     @property
     def fastest_work_s(self) -> float:
@@ -39,80 +50,63 @@ class Breakdown:
         return float(self.work_s.min(axis=0).mean())
 
     def shares(self) -> dict[str, float]:
+        """Return each part as a fraction of the step, with the rest of the step as "other"."""
         shares = {part: seconds / self.step_s for part, seconds in self.parts_s.items()}
         return shares | {"other": 1 - sum(shares.values())}
 
 
 def breakdown(run: Run) -> Breakdown | None:
+    """Return the launch's mean step split into parts, or None if the launch did not record enough for that."""
     windows = [rank.window for rank in run.result.ranks]
     step_s = max(window.window_s / len(window.step_s) for window in windows)
     marks = [window.marks for window in windows if window.marks]
-    return _from_marks(marks, step_s) if len(marks) == len(windows) else _from_passes(run, step_s)
+    if len(marks) == len(windows):
+        return _from_marks(marks, step_s)
+    parts = parts_without_marks(run)  # Only launches of the first release have these.
+    if parts is None:
+        return None
+    return Breakdown(step_s, parts.parts_s, parts.phases_s, parts.input_s, parts.own_s)
 
 
-def _from_marks(marks: Sequence[StepMarks], step_s: float) -> Breakdown:
-    """In each step, the rank that waited least is the one that the others waited for. No clock is shared."""
-    input_s, own_s, wait_s = (
-        np.array([getattr(one, name) for one in marks]) for name in ("input_s", "own_s", "wait_s")
-    )
-    steps = np.arange(own_s.shape[1])
-    unseen = {part for rank in marks for part in rank.unseen}
-    has_no_loader = np.array(["input" in rank.unseen for rank in marks])
-    if not has_no_loader.all():  # One rank with a DataLoader is enough. The others have no input to wait for.
+def _from_marks(marks_by_rank: Sequence[StepMarks], step_s: float) -> Breakdown:
+    """Return the breakdown of a step from each rank's recorded times for input, own work and waiting for peers.
+
+    In each step, the rank that waited least for its peers is the one that they waited for: the critical rank. Finding
+    it this way needs no clock that the nodes share.
+    """
+    input_s = np.array([marks.input_s for marks in marks_by_rank])
+    own_s = np.array([marks.own_s for marks in marks_by_rank])
+    wait_s = np.array([marks.wait_s for marks in marks_by_rank])
+    steps = own_s.shape[1]
+
+    # A script may hide a part of its step from us. For input, one rank with a DataLoader is enough to see it.
+    unseen = {part for marks in marks_by_rank for part in marks.unseen}
+    has_no_loader = np.array(["input" in marks.unseen for marks in marks_by_rank])
+    if not has_no_loader.all():
         unseen.discard("input")
+        # The ranks without a loader have no input to wait for, so that time is their own work.
         own_s[has_no_loader] += input_s[has_no_loader]
         input_s[has_no_loader] = 0.0
-    critical = wait_s.argmin(axis=0), steps
+
+    critical = (wait_s.argmin(axis=0), np.arange(steps))  # An index that picks the critical rank of each step.
     # Where input cannot be told from other work, a rank that is late for either is a straggler.
     work_s = own_s + input_s if "input" in unseen else own_s
-    parts_s = {
+    parts_by_step_s = {
         "input": input_s[critical],
         "compute": own_s.min(axis=0),
         "straggler": work_s[critical] - work_s.min(axis=0),
-        # Its wait, and however much later than the first the next step's critical rank comes out of that.
+        # The rest of the step: the critical rank's wait, and any delay with which the next one leaves the collective.
         "communication": (input_s + own_s + wait_s).mean(axis=0) - input_s[critical] - own_s[critical],
     }
-    totals_s = {name: [one.totals_s.get(name, 0.0) / len(steps) for one in marks] for name in (*PHASES, *WAITS)}
-    return Breakdown(
-        step_s,
-        {part: float(seconds.mean()) for part, seconds in parts_s.items() if part not in unseen},
-        None if "compute" in unseen else {phase: statistics.fmean(totals_s[phase]) for phase in PHASES},
-        input_s,
-        own_s,
-        {kind: min(totals_s[kind]) for kind in WAITS},
-    )
+    parts_s = {part: float(seconds.mean()) for part, seconds in parts_by_step_s.items() if part not in unseen}
+
+    phases_s = None
+    if "compute" not in unseen:
+        phases_s = {phase: statistics.fmean(_per_step_s(marks_by_rank, phase, steps)) for phase in PHASES}
+    waits_s = {kind: min(_per_step_s(marks_by_rank, kind, steps)) for kind in WAITS}
+    return Breakdown(step_s, parts_s, phases_s, input_s, own_s, waits_s)
 
 
-def _from_passes(run: Run, step_s: float) -> Breakdown | None:
-    """For a launch without marks, from the steps that it took after its window."""
-    found = [one for rank in run.result.ranks if (one := rank.diagnosis)]
-    together, alone = [one.together for one in found if one.together], [one.alone for one in found if one.alone]
-    if len(together + alone) < 2 * run.spec.gpus or len({len(times.input_s) for times in together + alone}) > 1:
-        return None
-    # The batches of those few steps may have been longer or shorter than the timed ones.
-    windows, steps = [rank.window for rank in run.result.ranks], len(alone[0].input_s)
-    unit = next((unit for unit in ("padded_audio_s", "flops") if windows[0].work.get(unit)), "samples")
-    extra = sum(one.work.get(unit, 0.0) / steps for one in found)
-    scale = sum(one.work.get(unit, one.samples) / len(one.step_s) for one in windows) / extra if extra else 1.0
-
-    own_s, input_s = np.array(list(map(_computing_s, alone))), np.array([times.input_s for times in together])
-    fastest, slowest, ready = own_s.mean(axis=1).min(), own_s.max(axis=0).mean(), (own_s + input_s).max(axis=0).mean()
-    parts_s = {
-        "input": scale * (ready - slowest),
-        "compute": scale * fastest,
-        "straggler": scale * (slowest - fastest),
-        "communication": (input_s + list(map(_computing_s, together))).mean() - ready,
-    }
-    phases_s = {phase: [getattr(times, f"{phase}_s") for times in alone] for phase in PHASES} | {"input": input_s}
-    unseen = {part for one in found for part in one.unseen}
-    return Breakdown(
-        step_s,
-        {part: float(seconds) for part, seconds in parts_s.items() if part not in unseen},
-        None if unseen else {phase: scale * float(np.mean(times)) for phase, times in phases_s.items()},
-        scale * input_s,
-        scale * own_s,
-    )
-
-
-def _computing_s(times: PhaseTimes) -> list[float]:
-    return [sum(step) for step in zip(times.forward_s, times.backward_s, times.optimizer_s, strict=True)]
+def _per_step_s(marks_by_rank: Sequence[StepMarks], name: str, steps: int) -> list[float]:
+    """Return, for each rank, the mean seconds of a step that it spent in the phase or the wait of that name."""
+    return [marks.totals_s.get(name, 0.0) / steps for marks in marks_by_rank]

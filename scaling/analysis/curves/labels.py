@@ -1,16 +1,20 @@
-"""What tells one curve's work from another's, and what to call each curve."""
+"""What tells one curve's work from another's, and what to call each curve.
+
+A curve's "work" is the settings that all its launches share, by dotted name. See `record/work.py`.
+"""
 
 import re
 import shlex
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from scaling.analysis.curves.summary import Curve
 from scaling.record.keys import as_typed_value
+from scaling.record.model_kinds import kind_of_work
 from scaling.record.work import Work
 
-# A field follows from the fields beside it. When one of those differs too, that one is the thing to name.
+# A setting on the left follows from those on the right. When one of those differs too, only that one is named.
+# A name that ends in a dot stands for every setting in that group.
 FOLLOWS_FROM = {
     "model.": ("model",),
     "code_hash": ("model",),
@@ -25,82 +29,127 @@ FOLLOWS_FROM = {
     "device_name": ("device",),
     "driver": ("device",),
 }
+STARTS_AN_ARGUMENT = re.compile(r"--?[^\W\d]|[\w.+]+=")  # "--flag", "-f" or "key=", but not a negative number.
 
 
 def is_script(work: Work) -> bool:
-    return "model.command" in work and "model.check_batch" in work
+    """Return whether the work is that of a user's script."""
+    return kind_of_work(work).has_own_loop
 
 
 def differing_fields(work: Work, other: Work) -> list[str]:
-    fields = [field for field in {**work, **other} if work.get(field) != other.get(field)]
+    """Return the names of the settings in which two works differ, but none that follows from another of them."""
+    differing = [field for field in {**work, **other} if work.get(field) != other.get(field)]
+    return [field for field in differing if not _follows_from_any(field, differing)]
 
-    def explained(field: str) -> bool:
-        causes = [cause for pattern, causes in FOLLOWS_FROM.items() if _matches(field, pattern) for cause in causes]
-        return any(_matches(name, cause) for name in fields for cause in causes)
 
-    return [field for field in fields if not explained(field)]
+def _follows_from_any(field: str, other_fields: Sequence[str]) -> bool:
+    """Return whether FOLLOWS_FROM says that the setting `field` follows from one of the other settings."""
+    causes: list[str] = []
+    for pattern, causes_of_pattern in FOLLOWS_FROM.items():
+        if _matches(field, pattern):
+            causes += causes_of_pattern
+    return any(_matches(other, cause) for other in other_fields for cause in causes)
+
+
+def _matches(field: str, pattern: str) -> bool:
+    """Return whether a setting's name is the pattern or, if the pattern ends in a dot, starts with it."""
+    return field.startswith(pattern) if pattern.endswith(".") else field == pattern
 
 
 def differences(work: Work, other: Work) -> dict[str, tuple[Any, Any]]:
+    """Return the settings in which two works differ, each with its value in the first and in the second."""
     return {field: (work.get(field), other.get(field)) for field in differing_fields(work, other)}
 
 
 def what_sets_apart(work: Work, others: Sequence[Work]) -> str:
-    """As in "batch_size=20, threads=2". Empty where nothing does."""
+    """Return the work's settings that differ from any of the others', as in "batch_size=20, threads=2", or ""."""
     fields = sorted({field for other in others for field in differing_fields(work, other)})
     return ", ".join(f"{field}={as_typed_value(work.get(field))}" for field in fields)
 
 
-def basics(work: Work) -> tuple[str, str, str]:
-    return work["model"], "weak" if work["global_batch_size"] is None else "strong", work["precision"]
+def short_difference(work: Work, others: Sequence[Work]) -> str:
+    """Return a short text that tells the work from the others, or "" if nothing does.
 
-
-def short_labels(curves: Sequence[Curve]) -> list[str]:
-    """The user's label, or else what differs. Where the basics tell all curves apart, they are short enough."""
-    works = [curve.work for curve in curves]
-    found = [curve.label for curve in curves]
-    if len(set(map(basics, works))) < len(works):
-        varied = [len(set(column)) > 1 for column in zip(*map(basics, works), strict=True)]
-        for place, work in enumerate(works):
-            namesakes = [other for other in works if basics(other) == basics(work)]
-            parts = [part for part, varies in zip(basics(work), varied, strict=True) if varies]
-            found[place] = ", ".join(filter(None, [*parts, shortly_apart(work, namesakes)]))
-    for pair in (lambda named, own: named or own, lambda named, own: ", ".join(filter(None, [named, own]))):
-        names = [pair(curve.named, own) for curve, own in zip(curves, found, strict=True)]
-        if max(Counter(names).values(), default=1) == 1:
-            return names
-    return [curve.label for curve in curves]
-
-
-def shortly_apart(work: Work, others: Sequence[Work]) -> str:
-    """As `what_sets_apart`, but scripts with different arguments are told apart by those that not all have."""
-    if not all(map(is_script, [work, *others])) or len({one["model.command"] for one in (work, *others)}) == 1:
+    It lists the settings that differ. But scripts with different commands are told apart by the arguments that not all
+    of them have, in place of the whole command. One without such arguments is called "default".
+    """
+    works = [work, *others]
+    if not all(kind_of_work(each).runs_as_command for each in works):
         return what_sets_apart(work, others)
-    own = [one for one in _arguments(work) if any(one not in _arguments(other) for other in others)]
-    rest = what_sets_apart(work, [other for other in others if other["model.command"] == work["model.command"]])
-    return ", ".join(filter(None, [", ".join(one.lstrip("-") for one in own) or "default", rest]))
+    same_command = [other for other in others if other["model.command"] == work["model.command"]]
+    if len(same_command) == len(others):
+        return what_sets_apart(work, others)
+    arguments_of_others = [_arguments(other) for other in others]
+    distinctive = [
+        argument.lstrip("-")
+        for argument in _arguments(work)
+        if not all(argument in arguments for arguments in arguments_of_others)
+    ]
+    return comma_joined([", ".join(distinctive) or "default", what_sets_apart(work, same_command)])
 
 
 def _arguments(work: Work) -> list[str]:
-    """Each flag with its values."""
+    """Return the words of a script's command, with each flag joined to its values, as in "--size 3 224"."""
     arguments: list[str] = []
     for word in shlex.split(work["model.command"]):
-        if arguments and arguments[-1].startswith("-") and not re.match(r"--?[^\W\d]|[\w.+]+=", word):
+        follows_a_flag = bool(arguments) and arguments[-1].startswith("-")
+        if follows_a_flag and not STARTS_AN_ARGUMENT.match(word):
             arguments[-1] += f" {word}"
         else:
             arguments.append(word)
     return arguments
 
 
-def labels(works: Sequence[Work]) -> list[str]:
-    """ "ds2, weak, fp32", and then whatever tells a curve from others of that name."""
+def basics(work: Work) -> tuple[str, str, str]:
+    """Return the three things by which a curve is named first: its model, "weak" or "strong", and its precision."""
+    scaling = "weak" if work["global_batch_size"] is None else "strong"
+    return work["model"], scaling, work["precision"]
+
+
+def full_labels(works: Sequence[Work]) -> list[str]:
+    """Return a long name for each work: as in "ds2, weak, fp32", and then what tells it from others of that name."""
     names = [", ".join(basics(work)) for work in works]
-    result = []
+    labels = []
     for name, work in zip(names, works, strict=True):
         namesakes = [other for other_name, other in zip(names, works, strict=True) if other_name == name]
-        result.append(", ".join(filter(None, [name, what_sets_apart(work, namesakes)])))
-    return result
+        labels.append(comma_joined([name, what_sets_apart(work, namesakes)]))
+    return labels
 
 
-def _matches(field: str, pattern: str) -> bool:
-    return field.startswith(pattern) if pattern.endswith(".") else field == pattern
+def short_labels(curves: Sequence[Curve]) -> list[str]:
+    """Return a short name for each curve: the user's name for it, or else what sets it apart from the others.
+
+    If that gives two curves the same name, all get both of those. If that does too, all keep the label that they have.
+    """
+    pairs = list(zip(curves, _derived_labels(curves), strict=True))
+    labels = [curve.named or derived for curve, derived in pairs]
+    if len(set(labels)) == len(labels):
+        return labels
+    labels = [comma_joined([curve.named, derived]) for curve, derived in pairs]
+    if len(set(labels)) == len(labels):
+        return labels
+    return [curve.label for curve in curves]
+
+
+def _derived_labels(curves: Sequence[Curve]) -> list[str]:
+    """Return a name for each curve that says only how its settings differ from those of the other curves.
+
+    If model, scaling and precision already tell all curves apart, their present labels are short enough, and are kept.
+    """
+    works = [curve.work for curve in curves]
+    all_basics = [basics(work) for work in works]
+    if len(set(all_basics)) == len(works):
+        return [curve.label for curve in curves]
+    varies = [len(set(values)) > 1 for values in zip(*all_basics, strict=True)]  # For model, scaling and precision.
+    labels = []
+    for work in works:
+        varying_basics = [value for value, is_varied in zip(basics(work), varies, strict=True) if is_varied]
+        namesakes = [other for other in works if basics(other) == basics(work)]
+        labels.append(comma_joined([*varying_basics, short_difference(work, namesakes)]))
+    return labels
+
+
+def comma_joined(parts: Iterable[str | None]) -> str:
+    """Return the parts with commas between them, leaving out those that are empty or None."""
+    return ", ".join(part for part in parts if part)

@@ -1,40 +1,41 @@
 """The shares of a point's lost efficiency, and their intervals. docs/diagnosis.md has the rule in words.
 
-Everything here is a cost: the seconds of all ranks for one sample. Under perfect scaling, weak or strong, each part of
-the cost stays what it is at the baseline.
+Everything here is a cost: the seconds that all ranks together spend on one sample. Under perfect scaling, weak or
+strong, each part of the cost stays what it is at the baseline. So a part's share of the lost efficiency is the amount
+by which its cost has grown, as a fraction of the whole cost.
 """
 
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from scaling.analysis.curves.breakdown import breakdown
+from scaling.analysis.curves.breakdown import Breakdown
 from scaling.analysis.curves.figures import samples_per_s
-from scaling.analysis.curves.intervals import difference_reach, typical
+from scaling.analysis.curves.intervals import typical, welch_half_width
 from scaling.analysis.curves.summary import LOST_PHASES, Interval
 from scaling.record.store import Run
 
-WAITS = ("input", "straggler", "communication", "other")
+WAITING_PARTS = ("input", "straggler", "communication", "other")  # All but "compute".
 
 
 @dataclass(frozen=True)
 class Cost:
-    """A launch's cost, or the pooled cost of several. All but the total are fractions of the total."""
+    """The cost of a sample in one launch, or in several pooled. All fields but `total` are fractions of the total."""
 
-    total: float
-    parts: dict[str, float] | None = None  # by the names of `lost`, with the fastest rank's work as `compute`
-    mean_own: float = 0.0  # over the ranks
-    mean_work: float = 0.0  # as mean_own, but with the input where that cannot be told apart
-    fastest_work: float = 0.0
+    total: float  # The seconds that all ranks together spend on one sample.
+    parts: dict[str, float] | None = None  # By the names in LOST_PHASES. "compute" is the fastest rank's own work.
+    mean_own: float = 0.0  # The ranks' mean own work, which is without any waiting.
+    mean_work: float = 0.0  # The same, but with the input where that cannot be timed apart.
+    fastest_work: float = 0.0  # As `mean_work`, for the rank that had least in each step.
 
 
+# A function that takes the costs of a point's launches and of the baseline's, and returns a figure for each part.
 Estimator = Callable[[Sequence[Cost], Sequence[Cost]], dict[str, float]]
 
 
-def cost_of(run: Run) -> Cost:
-    """Return the cost of one launch."""
+def cost_of(run: Run, step: Breakdown | None) -> Cost:
+    """Return the rank-seconds that a sample cost in that launch, split as its step is if there is a breakdown."""
     total = run.spec.gpus / samples_per_s(run.result)
-    step = breakdown(run)
     if step is None:
         return Cost(total)
     return Cost(
@@ -47,142 +48,182 @@ def cost_of(run: Run) -> Cost:
 
 
 def parts_of(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float] | None:
-    """Return the parts of a point's step, as fractions of it. What was not seen is left to `other`."""
+    """Return the parts of a point's step as fractions of it, or None if its launches don't show any.
+
+    A part that could not be seen is counted in "other".
+    """
     cost = _pooled(launches)
     ideal = _pooled(baseline)
-    return _parts(cost, ideal if ideal.parts else cost)
+    if not ideal.parts:  # There is nothing to hold the point against but itself.
+        ideal = cost
+    return _parts_at_reference(cost, ideal)
 
 
 def shares_of(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float | None]:
-    """Return the efficiency that each part loses. The shares add up to the whole loss, and None is unknown."""
+    """Return the efficiency that each part of the step loses, or None where unknown. They add up to the whole loss."""
     shares = _without_hidden_losses(_growth(launches, baseline))
     return {part: shares.get(part) for part in LOST_PHASES}
 
 
 def share_intervals(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, Interval | None]:
-    """Return each share's 95% interval: Welch's, on the jackknife's pseudo-values of the launches of each count."""
+    """Return the 95% interval of the efficiency that each part of the step loses, by the jackknife over launches.
+
+    There are no intervals unless both the point and the baseline have two launches whose step was split into parts.
+    """
     intervals: dict[str, Interval | None] = dict.fromkeys(LOST_PHASES)
-    if any(sum(cost.parts is not None for cost in costs) < 2 for costs in (launches, baseline)):
-        return intervals
-    half_widths = _half_widths(_growth, launches, baseline)
+    for costs in (launches, baseline):
+        if sum(cost.parts is not None for cost in costs) < 2:
+            return intervals
+    half_widths = _jackknife_half_widths(_growth, launches, baseline)
     if "compute" in half_widths:
-        # The reference stays at the ideal over a range of work, and would seem to be known exactly there.
-        follows_fastest = _growth_of_fastest(launches, baseline)["compute"] > 0
-        followed = _growth_of_fastest if follows_fastest else _growth_of_mean
-        half_widths["compute"] = _half_widths(followed, launches, baseline)["compute"]
+        # The share of "compute" is exactly 0 while the baseline's work lies between the fastest rank's and the mean,
+        # and would seem to have no noise there. So its interval is that of whichever of those two can move it.
+        fastest_has_slowed = _growth_of_fastest(launches, baseline)["compute"] > 0
+        estimator = _growth_of_fastest if fastest_has_slowed else _growth_of_mean
+        half_widths["compute"] = _jackknife_half_widths(estimator, launches, baseline)["compute"]
     for part, share in shares_of(launches, baseline).items():
         if share is not None:
-            half_width = 0.0 if launches is baseline else half_widths[part]
-            intervals[part] = share - half_width, share + half_width
+            half_width = 0.0 if launches is baseline else half_widths[part]  # The baseline loses nothing by definition.
+            intervals[part] = (share - half_width, share + half_width)
     return intervals
 
 
 def _growth(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float]:
-    """Return by how much each part that is known costs more than at the baseline, as a fraction of the whole cost."""
+    """Return how much more each part of the step costs than at the baseline, as a fraction of the whole cost.
+
+    A part that only one of the two shows is counted in "other". The result is empty if either shows no parts.
+    """
     cost = _pooled(launches)
     ideal = _pooled(baseline)
-    return _difference(_parts(cost, ideal), _parts(ideal, ideal), efficiency=ideal.total / cost.total)
+    parts = _parts_at_reference(cost, ideal)
+    ideal_parts = _parts_at_reference(ideal, ideal)
+    if not parts or not ideal_parts:
+        return {}
+    seen_in_both = parts.keys() & ideal_parts.keys()
+    parts = _with_rest_in_other(parts, seen_in_both)
+    ideal_parts = _with_rest_in_other(ideal_parts, seen_in_both)
+    efficiency = ideal.total / cost.total  # It turns a fraction of the baseline's cost into one of this cost.
+    return {part: fraction - efficiency * ideal_parts[part] for part, fraction in parts.items()}
 
 
 def _growth_of_fastest(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float]:
-    """As `_growth`, for the fastest rank's own work alone."""
+    """Return how much more the fastest rank's own work costs than the baseline's, as a fraction of the whole cost."""
     cost = _pooled(launches)
     assert cost.parts
-    return {"compute": cost.parts["compute"] - _ideal_work(cost, _pooled(baseline))}
+    return {"compute": cost.parts["compute"] - _ideal_own_work(cost, _pooled(baseline))}
 
 
 def _growth_of_mean(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float]:
-    """As `_growth`, for the mean of the ranks' own work alone."""
+    """Return how much more the ranks' mean own work costs than the baseline's, as a fraction of the whole cost."""
     cost = _pooled(launches)
-    return {"compute": cost.mean_own - _ideal_work(cost, _pooled(baseline))}
+    return {"compute": cost.mean_own - _ideal_own_work(cost, _pooled(baseline))}
 
 
-def _ideal_work(cost: Cost, ideal: Cost) -> float:
-    """Return the baseline's own work, as a fraction of this cost."""
+def _ideal_own_work(cost: Cost, ideal: Cost) -> float:
+    """Return the own work for a sample at the baseline, whose cost is `ideal`, as a fraction of `cost`."""
     return ideal.mean_own * ideal.total / cost.total
 
 
-def _difference(now: dict[str, float] | None, then: dict[str, float] | None, efficiency: float) -> dict[str, float]:
-    if not (now and then):
-        return {}
-    seen = now.keys() & then.keys()
-    ideal = _only(seen, then)
-    return {part: fraction - efficiency * ideal[part] for part, fraction in _only(seen, now).items()}
+def _jackknife_half_widths(estimate: Estimator, launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float]:
+    """Return half the width of the 95% interval of each figure that `estimate` gives.
 
-
-def _half_widths(estimate: Estimator, launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float]:
-    now = [estimate(rest, baseline) for rest in _leaving_one_out(launches)]
-    then = [estimate(launches, rest) for rest in _leaving_one_out(baseline)]
-    parts = estimate(launches, baseline)
-    return {part: difference_reach(_pseudo_values(now, part), _pseudo_values(then, part)) for part in parts}
+    The estimate is repeated with each launch left out in turn, first the point's and then the baseline's. The interval
+    is Welch's, on the two sets of pseudo-values that this gives.
+    """
+    without_a_launch = [estimate(rest, baseline) for rest in _leaving_one_out(launches)]
+    without_a_baseline = [estimate(launches, rest) for rest in _leaving_one_out(baseline)]
+    return {
+        part: welch_half_width(_pseudo_values(without_a_launch, part), _pseudo_values(without_a_baseline, part))
+        for part in estimate(launches, baseline)
+    }
 
 
 def _pooled(launches: Sequence[Cost]) -> Cost:
+    """Return the cost of several launches as one: the geometric mean of the totals, and the mean of each fraction.
+
+    The fractions come from the launches that have them. A part that some of those lack is counted in "other".
+    """
     total = typical([launch.total for launch in launches])
-    known = [launch for launch in launches if launch.parts]
-    all_parts = [launch.parts for launch in launches if launch.parts]
-    if not known:
+    with_parts = [launch for launch in launches if launch.parts]
+    if not with_parts:
         return Cost(total)
-    seen = set(LOST_PHASES).intersection(*all_parts)
-    all_parts = [_only(seen, parts) for parts in all_parts]
+    parts_by_launch = [launch.parts for launch in launches if launch.parts]
+    seen_in_all = set(LOST_PHASES).intersection(*parts_by_launch)
+    parts_by_launch = [_with_rest_in_other(parts, seen_in_all) for parts in parts_by_launch]
     return Cost(
         total,
-        parts={part: statistics.fmean(parts[part] for parts in all_parts) for part in all_parts[0]},
-        mean_own=statistics.fmean(launch.mean_own for launch in known),
-        mean_work=statistics.fmean(launch.mean_work for launch in known),
-        fastest_work=statistics.fmean(launch.fastest_work for launch in known),
+        parts={part: statistics.fmean(parts[part] for parts in parts_by_launch) for part in parts_by_launch[0]},
+        mean_own=statistics.fmean(launch.mean_own for launch in with_parts),
+        mean_work=statistics.fmean(launch.mean_work for launch in with_parts),
+        fastest_work=statistics.fmean(launch.fastest_work for launch in with_parts),
     )
 
 
-def _parts(cost: Cost, ideal: Cost) -> dict[str, float] | None:
-    """Return the parts with `compute` at the reference, so that work which only moved between ranks counts once."""
+def _parts_at_reference(cost: Cost, ideal: Cost) -> dict[str, float] | None:
+    """Return the cost's parts, with the line between "compute" and "straggler" moved to the reference work.
+
+    In `cost.parts` that line is at the fastest rank's work. Work that only moved from one rank to another would then
+    count twice: as a gain in "compute" and as a loss in "straggler". The reference is the work at the baseline, whose
+    cost is `ideal`, kept between the fastest rank's and the mean. Return None if either cost has no parts.
+    """
     if cost.parts is None or ideal.parts is None:
         return None
     parts = dict(cost.parts)
     if "compute" not in parts:
         return parts
-    scale = ideal.total / cost.total
-    own = _reference(_ideal_work(cost, ideal), parts["compute"], cost.mean_own) - parts["compute"]
-    work = _reference(scale * ideal.mean_work, cost.fastest_work, cost.mean_work) - cost.fastest_work
-    parts["compute"] += own
-    parts["straggler"] -= work
-    parts["other"] += work - own
+    efficiency = ideal.total / cost.total
+    own_reference = _reference_work(_ideal_own_work(cost, ideal), parts["compute"], cost.mean_own)
+    work_reference = _reference_work(efficiency * ideal.mean_work, cost.fastest_work, cost.mean_work)
+    added_to_compute = own_reference - parts["compute"]
+    taken_from_straggler = work_reference - cost.fastest_work
+    parts["compute"] += added_to_compute
+    parts["straggler"] -= taken_from_straggler
+    # The two differ only where input cannot be timed apart, and such input belongs in "other".
+    parts["other"] += taken_from_straggler - added_to_compute
     return parts
 
 
-def _reference(ideal: float, fastest: float, mean: float) -> float:
-    """Return the work that counts as every rank's. What the critical rank has beyond it makes the others wait."""
+def _reference_work(ideal: float, fastest: float, mean: float) -> float:
+    """Return the work that counts as every rank's: the baseline's, kept between the fastest rank's and the mean.
+
+    What the slowest rank has beyond it makes the others wait.
+    """
     return min(max(ideal, fastest), mean)
 
 
 def _without_hidden_losses(shares: dict[str, float]) -> dict[str, float]:
-    """If a share exceeds the whole loss, set the waits that shrank against the shares that grew.
+    """Return the shares of lost efficiency, with negative waits cancelled against losses if one exceeds the total.
 
-    A loader goes on while the ranks compute, so a step that waited for it can compute for longer at no cost.
+    A loader goes on while the ranks compute, so a step that waited for it can compute for longer at no cost. That would
+    show as a large loss to computing beside a gain in input. Both groups are scaled down, and the sum stays the same.
     """
     if not shares or max(shares.values()) <= sum(shares.values()):
         return shares
-    shrunk = {part: share for part, share in shares.items() if share < 0 and part in WAITS}
+    shrunk = {part: share for part, share in shares.items() if share < 0 and part in WAITING_PARTS}
     grown = {part: share for part, share in shares.items() if share > 0}
-    hidden = min(-sum(shrunk.values()), sum(grown.values()))
+    cancelled = min(-sum(shrunk.values()), sum(grown.values()))
     result = dict(shares)
     for group in (shrunk, grown):
         for part, share in group.items():
-            result[part] = share * (1 - hidden / abs(sum(group.values())))
+            result[part] = share * (1 - cancelled / abs(sum(group.values())))
     return result
 
 
-def _only(seen: set[str], parts: dict[str, float]) -> dict[str, float]:
-    """Return the parts with those that are not among `seen` added to `other`."""
-    kept = {part: fraction for part, fraction in parts.items() if part in seen}
-    kept["other"] += sum(fraction for part, fraction in parts.items() if part not in seen)
+def _with_rest_in_other(parts: dict[str, float], names: set[str]) -> dict[str, float]:
+    """Return only the parts with those names, after adding all the remaining ones to the part "other"."""
+    kept = {part: fraction for part, fraction in parts.items() if part in names}
+    kept["other"] += sum(fraction for part, fraction in parts.items() if part not in names)
     return kept
 
 
 def _leaving_one_out(launches: Sequence[Cost]) -> list[list[Cost]]:
+    """Return, for each launch, the list of all the other launches."""
     return [[*launches[:index], *launches[index + 1 :]] for index in range(len(launches))]
 
 
 def _pseudo_values(estimates: Sequence[dict[str, float]], part: str) -> list[float]:
-    """Only their spread is used, so they lack the constant that would centre them on the estimate."""
+    """Return the jackknife's pseudo-values for one part, from the estimates that each left one launch out.
+
+    Only their spread is used, so they lack the constant that would centre them on the estimate from all launches.
+    """
     return [-(len(estimates) - 1) * estimate[part] for estimate in estimates]

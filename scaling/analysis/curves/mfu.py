@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from scaling.analysis.curves.notes import AbovePeak, MfuPeak
 from scaling.analysis.curves.summary import Point
@@ -23,44 +24,62 @@ PEAK_TFLOPS = {
     r"Tesla V100-PCIE-\d+GB": (14.0, None, 112.0),
     r"Tesla T4": (8.1, None, 65.0),
 }
-COLUMNS = {"fp32": 0, "tf32": 1, "fp16": 2, "bf16": 2}
+COLUMNS = {"fp32": 0, "tf32": 1, "fp16": 2, "bf16": 2}  # The index of each precision in those peaks.
+TERA = 1e12
+
+
+class Peak(NamedTuple):
+    """The most operations that one device can do in a second."""
+
+    flops_per_s: float
+    source: str  # "stated", "measured" or "published"
 
 
 def known_peak(device_name: str, precision: str) -> float | None:
-    """In FLOP/s. A device that is not in the table is not guessed at."""
+    """Return NVIDIA's peak FLOP/s for that GPU and precision, or None if it is not in our table. We never guess."""
     for pattern, peaks in PEAK_TFLOPS.items():
-        if re.fullmatch(pattern, device_name) and (tflops := peaks[COLUMNS[precision]]):
-            return tflops * 1e12
+        if re.fullmatch(pattern, device_name):
+            tflops = peaks[COLUMNS[precision]]
+            return tflops * TERA if tflops else None
     return None
 
 
-def peak_of(runs: Sequence[Run]) -> tuple[float, str] | None:
-    """One device's, for a whole curve, and where it is from. A stated peak comes before a measured one."""
-    if stated := [run.spec.timing.peak_flops_per_s for run in runs if run.spec.timing.peak_flops_per_s]:
-        return stated[-1], "stated"
+def peak_of(runs: Sequence[Run]) -> Peak | None:
+    """Return the peak FLOP/s of one device of those launches, or None if it is unknown.
+
+    It is the one that the user last stated, or else the best that a rank measured, or else the published one if all
+    devices have the same.
+    """
+    stated = [run.spec.timing.peak_flops_per_s for run in runs if run.spec.timing.peak_flops_per_s]
+    if stated:
+        return Peak(stated[-1], "stated")
     ranks = [rank for run in runs for rank in run.result.ranks]
-    if measured := [rank.peak_flops_per_s for rank in ranks if rank.peak_flops_per_s]:
-        return max(measured), "measured"
-    known = {known_peak(rank.environment.device_name, _peak_precision(runs)) for rank in ranks}
-    return (peak, "published") if len(known) == 1 and (peak := known.pop()) else None
+    measured = [rank.peak_flops_per_s for rank in ranks if rank.peak_flops_per_s]
+    if measured:
+        return Peak(max(measured), "measured")
+    precision = _fastest_precision(runs[-1])
+    published = {known_peak(rank.environment.device_name, precision) for rank in ranks}
+    common_peak = published.pop() if len(published) == 1 else None
+    return Peak(common_peak, "published") if common_peak else None
 
 
-def _peak_precision(runs: Sequence[Run]) -> str:
-    script = runs[-1].result.ranks[0].workload.script
-    return script.fastest_precision if script else runs[-1].spec.training.precision
+def _fastest_precision(run: Run) -> str:
+    """Return the precision whose peak applies to a launch: the fastest that a script used, or the one that was set."""
+    script = run.result.ranks[0].workload.script
+    return script.fastest_precision if script else run.spec.training.precision
 
 
 def with_mfu(points: Sequence[Point], runs: Sequence[Run]) -> tuple[list[Point], list[Remark]]:
-    """Return a curve's points with their MFU, and a note on the peak that it is a share of.
+    """Return a curve's points with their model FLOPs utilisation (MFU), and a note on the peak that was used.
 
     An MFU above 100% shows that the peak or the count of operations is wrong, so then no point gets one.
     """
     peak = peak_of(runs)
     if peak is None:
         return list(points), []
-    peak_flops_per_s, source = peak
-    shares = [point.work_per_s.get("flops", 0.0) / point.gpus / peak_flops_per_s for point in points]
+    tflops = peak.flops_per_s / TERA
+    shares = [point.work_per_s.get("flops", 0.0) / point.gpus / peak.flops_per_s for point in points]
     if max(shares) > 1:
-        return list(points), [AbovePeak(tflops=peak_flops_per_s / 1e12, source=source)]
-    notes: list[Remark] = [MfuPeak(tflops=peak_flops_per_s / 1e12, source=source)] if any(shares) else []
+        return list(points), [AbovePeak(tflops=tflops, source=peak.source)]
+    notes: list[Remark] = [MfuPeak(tflops=tflops, source=peak.source)] if any(shares) else []
     return [replace(point, mfu=share or None) for point, share in zip(points, shares, strict=True)], notes

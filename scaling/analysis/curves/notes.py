@@ -163,7 +163,7 @@ class SeparateCurve(Remark):
 @dataclass(frozen=True)
 class LaunchesLeftOut(Remark):
     launches: int
-    spoilt: int
+    spoilt: int  # The number of them that shared their devices with another launch.
 
     def text(self) -> str:
         text = f"{self.launches} launch(es) were left out"

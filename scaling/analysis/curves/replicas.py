@@ -2,29 +2,35 @@
 
 from scaling.record.result import Result, Window
 
-MIN_DIGESTS = 2
+MIN_DIGESTS = 2  # One batch does not show whether a rank goes through a data set.
 
 
 def distinct_ranks(result: Result) -> list[int]:
-    """Return the ranks whose batches are not those of an earlier rank.
+    """Return the ranks whose first batches are not the same as those of an earlier rank, going by their digests.
 
-    A benchmark that feeds a few batches over and over is not training on a data set, so all of its ranks count.
+    A rank that repeats a batch, or has too few digests, always counts as distinct: a benchmark that feeds a few batches
+    over and over is not training on a data set.
     """
-    first_with: dict[tuple[str, ...] | int, int] = {}
+    distinct = []
+    seen_digests = set()
     for rank in result.ranks:
         digests = tuple(rank.window.batch_digests)
-        is_a_stream = len(set(digests)) == len(digests) >= MIN_DIGESTS
-        first_with.setdefault(digests if is_a_stream else rank.rank, rank.rank)
-    return list(first_with.values())
+        reads_a_data_set = len(digests) >= MIN_DIGESTS and len(set(digests)) == len(digests)
+        if reads_a_data_set and digests in seen_digests:
+            continue
+        seen_digests.add(digests)
+        distinct.append(rank.rank)
+    return distinct
 
 
 def counted_windows(result: Result) -> list[Window]:
-    """Return the windows whose samples count. A sample that a DataLoader gave to several ranks counts once.
+    """Return the timed window of each rank, without the ranks to which a DataLoader gave another rank's batches.
 
-    Without a DataLoader, equal batches may as well be a benchmark's random numbers from one seed.
+    Without DataLoaders all ranks count, since equal batches may be a benchmark's random numbers from one seed.
     """
     windows = [rank.window for rank in result.ranks]
-    if not all(window.input and window.input.workers is not None for window in windows):
+    all_have_a_loader = all(window.input and window.input.workers is not None for window in windows)
+    if not all_have_a_loader:
         return windows
     return [windows[rank] for rank in distinct_ranks(result)]
 

@@ -9,11 +9,13 @@ from scaling.analysis.curves.summary import Point
 from scaling.analysis.remarks import Finding, Remark
 from scaling.record.spec import count_of
 
-SUPERLINEAR_EFFICIENCY = 1.05
+SUPERLINEAR_EFFICIENCY = 1.05  # Above this, an efficiency is too good to be true.
 
 
 @dataclass(frozen=True)
 class Superlinear(Finding):
+    """A speedup is clearly above the ideal one."""
+
     code = "superlinear"
 
     gpus: int
@@ -29,14 +31,18 @@ class Superlinear(Finding):
 
 
 def speedup_points(rates: Mapping[int, Sequence[float]]) -> list[Point]:
-    """`rates` holds each launch's rate, by count. The smallest count is the baseline."""
+    """Return a point with its speedup and efficiency for each count, relative to the smallest count.
+
+    `rates` has the rate of each launch, by the number of ranks.
+    """
     baseline_gpus = min(rates)
     baseline = rates[baseline_gpus]
     points = []
     for gpus, launches in sorted(rates.items()):
-        speedup, interval = typical(launches) / typical(baseline), ratio_interval(launches, baseline)
+        speedup = typical(launches) / typical(baseline)
+        interval = ratio_interval(launches, baseline)
         if interval and gpus == baseline_gpus:
-            interval = (1.0, 1.0)  # by definition; its noise is in the other points' intervals
+            interval = (1.0, 1.0)  # By definition. The baseline's noise is in the other points' intervals.
         points.append(
             Point(
                 gpus=gpus,
@@ -53,15 +59,19 @@ def speedup_points(rates: Mapping[int, Sequence[float]]) -> list[Point]:
 
 def superlinear(points: Sequence[Point], device: str | None) -> list[Finding]:
     """Return the finding for the point whose efficiency is furthest above the ideal, if one clearly is."""
-    too_good = [
-        point
-        for point in points
-        if point.efficiency > SUPERLINEAR_EFFICIENCY and (point.efficiency_ci is None or point.efficiency_ci[0] > 1)
-    ]
+    too_good = [point for point in points if _is_superlinear(point)]
     if not too_good:
         return []
     best = max(too_good, key=lambda point: point.efficiency)
     return [Superlinear(best.gpus, device, best.speedup, ideal=best.gpus / points[0].gpus)]
+
+
+def _is_superlinear(point: Point) -> bool:
+    """Return whether the point's efficiency is well above 100%, and its interval, if it has one, is wholly above."""
+    if point.efficiency_ci is None:
+        return point.efficiency > SUPERLINEAR_EFFICIENCY
+    low, _high = point.efficiency_ci
+    return point.efficiency > SUPERLINEAR_EFFICIENCY and low > 1
 
 
 def baseline_notes(points: Sequence[Point], device: str | None) -> list[Remark]:

@@ -1,22 +1,23 @@
-"""Curves that do the same work in different ways, and which of them is fastest."""
+"""Variants, which are curves that train the same thing in different ways, and which of them is fastest."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from scaling.analysis.curves.intervals import ratio_interval, typical
-from scaling.analysis.curves.labels import is_script
 from scaling.analysis.curves.summary import Curve, Fastest
 from scaling.analysis.findings.caveats import is_void
+from scaling.record.model_kinds import kind_of_work
 from scaling.record.serial import digest
 from scaling.record.work import Work
 
-OF_THE_TASK = ("model", "parameters", "data", "data.utterances", "data.fingerprint")
-A_TIE = 1e-9
+TASK_FIELDS = ("model", "parameters", "data", "data.utterances", "data.fingerprint")  # They say what is trained.
+TIE_TOLERANCE = 1e-9  # Two rates that differ by less than this share are equal but for rounding.
 
 
 class Measured(Protocol):
+    """What a curve and an entry of a comparison both say about what they trained."""
+
     @property
     def work(self) -> Work: ...
 
@@ -27,55 +28,103 @@ class Measured(Protocol):
     def sample_shape(self) -> list[int] | None: ...
 
 
-def tasks(curves: Sequence[Measured]) -> list[Work]:
-    """What each trains, whatever the hardware, the batch and the software.
+class Rival(NamedTuple):
+    """One variant at one count."""
 
-    A script is known by its parameters and the shape of its input. A factory is known by its arguments too, unless the
-    user has given all its curves labels, and so called them variants.
+    label: str
+    rates: Sequence[float]  # By launch.
+
+
+def tasks(curves: Sequence[Measured]) -> list[Work]:
+    """Return each curve's task: the settings that say what it trains, whatever the hardware, batch and software."""
+    return [
+        _script_task(curve, curves) if kind_of_work(curve.work).runs_as_command else _factory_task(curve, curves)
+        for curve in curves
+    ]
+
+
+def _script_task(curve: Measured, curves: Sequence[Measured]) -> Work:
+    """Return what a script's curve trains: its number of parameters and the shape of a sample.
+
+    All scripts among `curves` that train the same model get the name of the first, and share a number of parameters
+    that only some of them show. The shape counts only if all of them show one.
     """
-    found = []
-    for curve in curves:
-        work = curve.work
-        if is_script(work):
-            kin = [one for one in curves if is_script(one.work) and _same_model(work, one.work)]
-            parameters = next(filter(None, (one.work["parameters"] for one in (curve, *kin))), None)
-            shape = curve.sample_shape if all(one.sample_shape for one in kin) else None
-            found.append({"model": kin[0].work["model"], "parameters": parameters, "sample_shape": shape})
-        else:
-            named = all(one.named for one in curves if one.work.get("model") == work.get("model"))
-            found.append({k: v for k, v in work.items() if k in OF_THE_TASK or (k.startswith("model.") and not named)})
-    return found
+    scripts = [other for other in curves if kind_of_work(other.work).runs_as_command]
+    same_model = [other for other in scripts if _is_same_model(curve.work, other.work)]
+    sizes = [other.work["parameters"] for other in (curve, *same_model) if other.work["parameters"]]
+    all_show_a_shape = all(other.sample_shape for other in same_model)
+    return {
+        "model": same_model[0].work["model"],
+        "parameters": sizes[0] if sizes else None,
+        "sample_shape": curve.sample_shape if all_show_a_shape else None,
+    }
+
+
+def _is_same_model(work: Work, other: Work) -> bool:
+    """Return whether two scripts have as many parameters or, if either does not show that number, the same name.
+
+    A script that shards its model may not show it.
+    """
+    if work["parameters"] and other["parameters"]:
+        return bool(work["parameters"] == other["parameters"])
+    return bool(work["model"] == other["model"])
+
+
+def _factory_task(curve: Measured, curves: Sequence[Measured]) -> Work:
+    """Return what the curve of a model that is not a script trains: its name, parameters, data and arguments.
+
+    The arguments are left out if the user gave a label to every curve of that model, and so called them variants.
+    """
+    all_are_named = all(other.named for other in curves if other.work.get("model") == curve.work.get("model"))
+    task = {}
+    for field, value in curve.work.items():
+        is_argument = field.startswith("model.")
+        if field in TASK_FIELDS or (is_argument and not all_are_named):
+            task[field] = value
+    return task
 
 
 def variants(curves: Sequence[Curve]) -> list[list[Curve]]:
-    """On the same hardware, and with rates that can be set side by side."""
+    """Return the curves in groups that train the same thing on the same hardware, so that their rates compare."""
     groups = defaultdict[object, list[Curve]](list)
-    for place, (curve, task) in enumerate(zip(curves, tasks(curves), strict=True)):
-        first = curve.points[0]
-        kind = task if curve.work else [curve.source, curve.task, curve.unit]
-        groups[digest([kind, curve.device, curve.device_name]) if first.samples_per_s or first.epoch_s else place] += [
-            curve
-        ]
+    for index, (curve, task) in enumerate(zip(curves, tasks(curves), strict=True)):
+        baseline = curve.points[0]
+        if not baseline.samples_per_s and not baseline.epoch_s:  # Its speedups alone compare with no other curve.
+            groups[index].append(curve)
+            continue
+        trained = task if curve.work else [curve.source, curve.task, curve.unit]  # A table's curve has no `work`.
+        groups[digest([trained, curve.device, curve.device_name])].append(curve)
     return list(groups.values())
 
 
 def fastest(curves: Sequence[Curve]) -> list[Fastest]:
-    found = []
+    """Return the fastest curve at each count at which several curves train the same thing on the same hardware.
+
+    A curve with a caveat that voids its rates takes no part.
+    """
+    winners = []
     for group in variants(curves):
-        by_count = defaultdict(list)
-        for curve in itertools.filterfalse(is_void, group):
+        rivals_by_count = defaultdict(list)
+        for curve in group:
+            if is_void(curve):
+                continue
             for point in curve.points:
-                by_count[point.gpus].append((point.launch_rates, curve.label))
-        for gpus, rivals in sorted(by_count.items()):
+                rivals_by_count[point.gpus].append(Rival(curve.label, point.launch_rates))
+        for gpus, rivals in sorted(rivals_by_count.items()):
             if len(rivals) > 1:
-                (rates, label), (next_rates, runner_up), *_ = sorted(rivals, key=lambda one: -typical(one[0]))
-                ratio, interval = typical(rates) / typical(next_rates), ratio_interval(rates, next_rates)
-                is_clear = False if ratio < 1 + A_TIE else interval[0] > 1 if interval else None
-                found.append(Fastest(gpus, group[0].device, label, runner_up, ratio, interval, is_clear))
-    return found
+                winners.append(_fastest_of(rivals, gpus, group[0].device))
+    return winners
 
 
-def _same_model(work: Work, other: Work) -> bool:
-    """A sharded script may not show its parameters."""
-    known = work["parameters"] and other["parameters"]
-    return bool(work["parameters"] == other["parameters"] if known else work["model"] == other["model"])
+def _fastest_of(rivals: Sequence[Rival], gpus: int, device: str | None) -> Fastest:
+    """Return the rival with the highest rate, its lead over the runner-up, and whether that is beyond the noise."""
+    winner, runner_up, *_ = sorted(rivals, key=lambda rival: typical(rival.rates), reverse=True)
+    ratio = typical(winner.rates) / typical(runner_up.rates)
+    interval = ratio_interval(winner.rates, runner_up.rates)
+    is_clear = None
+    if ratio < 1 + TIE_TOLERANCE:
+        is_clear = False
+    elif interval:
+        low, _high = interval
+        is_clear = low > 1
+    return Fastest(gpus, device, winner.label, runner_up.label, ratio, interval, is_clear)

@@ -43,7 +43,7 @@ class IdenticalInputs(Finding):
 
 
 def _who_repeats(gpus: int, device: str | None, distinct: int) -> str:
-    """Return the sentence that says how many ranks train on the same batches, of which `distinct` differ."""
+    """Return the sentence that says how many of `gpus` ranks repeat another's batches, given that `distinct` do not."""
     ranks = count_of(gpus, device)
     if distinct == 1:
         return f"On {ranks}, every rank trains on the same batches, so an epoch is no shorter than on one."
@@ -53,7 +53,7 @@ def _who_repeats(gpus: int, device: str | None, distinct: int) -> str:
 
 
 def identical_batches(by_count: ByCount) -> list[Finding]:
-    """Return the finding for the largest count at which ranks had the same batches, if there is one."""
+    """Return a finding for the largest count at which several ranks trained on the same batches, or an empty list."""
     for gpus, runs in sorted(by_count.items(), reverse=True):
         for run in runs:
             distinct = len(distinct_ranks(run.result))

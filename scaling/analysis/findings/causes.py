@@ -15,11 +15,13 @@ from scaling.analysis.remarks import Finding
 
 WORTH_EXPLAINING = 0.1  # The lost efficiency from which a point is explained.
 WORTH_NAMING = 0.05  # The share of one part from which it is named as a cause.
-SMALL_SHARE = 0.01  # The same, where no part has lost that much.
+SMALL_SHARE = 0.01  # The share that is enough where no part has lost that much.
 
 
 @dataclass(frozen=True)
 class NoOneCause(Finding):
+    """Efficiency is lost, and no part of the step loses enough to be named."""
+
     code = "inconclusive"
 
     loss: Loss
@@ -33,6 +35,8 @@ class NoOneCause(Finding):
 
 @dataclass(frozen=True)
 class UnseenLoss(Finding):
+    """Efficiency is lost in parts of the step that cannot be timed in this script."""
+
     code = "inconclusive"
 
     loss: Loss
@@ -45,6 +49,8 @@ class UnseenLoss(Finding):
 
 @dataclass(frozen=True)
 class UnexplainedLoss(Finding):
+    """Efficiency is lost outside all parts of the step, though each of them was timed."""
+
     code = "inconclusive"
 
     loss: Loss
@@ -60,28 +66,32 @@ class UnexplainedLoss(Finding):
 
 
 def cause_findings(curve: Curve, by_count: ByCount) -> list[Finding]:
-    """Return a finding for each large share of the lost efficiency, the largest first.
+    """Return a finding for each part of the step that loses much of the curve's efficiency, the largest first.
 
-    If no share is large, return one for each small share that is beyond the noise.
+    If no part loses much, return one for each part that loses a little, where intervals show that to be more than
+    noise. If there is none either, and efficiency is surely lost, return a finding that says so.
     """
     losing = [point for point in curve.points[1:] if 1 - point.efficiency >= WORTH_EXPLAINING]
-    losing = [point for point in losing if point.lost["other"] is not None]
+    losing = [point for point in losing if point.lost["other"] is not None]  # Otherwise it has no shares at all.
     causes = _causes(losing, WORTH_NAMING, curve, by_count)
     if not causes:
         with_intervals = [point for point in losing if point.lost_ci["other"]]
         causes = _causes(with_intervals, SMALL_SHARE, curve, by_count)
-    surely_losing = [point for point in losing if really_loses(point)]
+    surely_losing = [point for point in losing if clearly_loses(point)]
     if causes or not surely_losing:
         return causes
     worst = min(surely_losing, key=lambda point: point.efficiency)
     return [NoOneCause(Loss(worst.gpus, curve.device, 1 - worst.efficiency), remedies=remedies(by_count, TRACE))]
 
 
-def really_loses(point: Point) -> bool:
-    """Return whether the point loses enough to explain, and its interval, if it has one, rules out no loss at all."""
+def clearly_loses(point: Point) -> bool:
+    """Return whether the point loses enough efficiency to explain, and any interval of that is wholly below 100%."""
     if 1 - point.efficiency < WORTH_EXPLAINING:
         return False
-    return point.efficiency_ci is None or point.efficiency_ci[1] < 1
+    if point.efficiency_ci is None:
+        return True
+    _low, high = point.efficiency_ci
+    return high < 1
 
 
 def _causes(points: Sequence[Point], min_share: float, curve: Curve, by_count: ByCount) -> list[Finding]:
@@ -92,6 +102,7 @@ def _causes(points: Sequence[Point], min_share: float, curve: Curve, by_count: B
     causes: dict[str, Finding] = {}
     shares: dict[str, float] = {}
     for part, explain in EXPLAINERS.items():
+        # "other" also collects the noise of the other parts, so it takes more to be named.
         threshold = WORTH_EXPLAINING if part == "other" else min_share
         clear = [point for point in points if (point.lost[part] or 0.0) >= threshold and point.is_clear(part)]
         if not clear:

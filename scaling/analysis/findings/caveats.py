@@ -54,12 +54,15 @@ RATE_CAVEATS = (*VOIDING, *SIZED, *UNSIZED)
 
 
 def caveats_of(curve: Curve) -> list[Remark]:
-    """Return the curve's findings and notes that are caveats on its rates."""
+    """Return those of the curve's findings and notes that give a reason to distrust its rates."""
     return having([*curve.findings, *curve.notes], *RATE_CAVEATS)
 
 
 def swing(caveat: Remark) -> float:
-    """Return the share by which a caveat may have moved a rate. It is infinite for one that voids the rate."""
+    """Return the fraction by which the problem that a caveat names may have made a measured rate wrong.
+
+    It is infinite for a caveat with which the rate could be anything, and 0 for one whose effect has no known size.
+    """
     if isinstance(caveat, VOIDING):
         return math.inf
     if not isinstance(caveat, SIZED):
@@ -68,9 +71,9 @@ def swing(caveat: Remark) -> float:
         case ShortWindow():
             return caveat.pauses.uncertainty
         case BaselinesDiffer():
-            return caveat.faster_by / 2
+            return caveat.faster_by / 2  # The baseline is the mean of the two, so it is off by half of the gap.
         case StepsDrift():
-            return abs(caveat.change) / 2
+            return abs(caveat.change) / 2  # The window's mean lies halfway between its start and its end.
         case HeadStart():
             return caveat.share
         case UnlikeTheData():
@@ -78,5 +81,5 @@ def swing(caveat: Remark) -> float:
 
 
 def is_void(curve: Curve) -> bool:
-    """Return whether a caveat voids the curve's rates, so that no verdict may rest on them."""
+    """Return whether the curve has a caveat with which its rates could be anything, so no verdict may rest on them."""
     return any(isinstance(caveat, VOIDING) for caveat in caveats_of(curve))

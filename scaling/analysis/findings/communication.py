@@ -17,13 +17,15 @@ from scaling.analysis.findings.remedies import (
 from scaling.analysis.phrases import either_of, up_to, with_remedies
 from scaling.analysis.remarks import Finding
 from scaling.analysis.units import bit_rate, duration, size
-from scaling.record.spec import WITH_FSDP
+from scaling.record.strategies import traits_of
 
 MAX_TIMES_THE_LINK = 4  # A wait of more than that many times the all-reduce's own time is not put down to the link.
 
 
 @dataclass(frozen=True)
 class ExposedAllReduce(Finding):
+    """Ranks wait for the part of DDP's all-reduce that does not overlap with backward."""
+
     code = "communication_bound"
 
     loss: Loss
@@ -51,6 +53,8 @@ class ExposedAllReduce(Finding):
 
 @dataclass(frozen=True)
 class ExtraExchanges(Finding):
+    """A script that accumulates gradients exchanges them for every batch, where once a step would do."""
+
     code = "communication_bound"
 
     loss: Loss
@@ -67,6 +71,8 @@ class ExtraExchanges(Finding):
 
 @dataclass(frozen=True)
 class BufferBroadcasts(Finding):
+    """Ranks wait for DDP to broadcast the model's buffers."""
+
     code = "communication_bound"
 
     loss: Loss
@@ -85,6 +91,8 @@ class BufferBroadcasts(Finding):
 
 @dataclass(frozen=True)
 class OtherCollectives(Finding):
+    """Ranks wait for collectives that are not DDP's."""
+
     code = "communication_bound"
 
     loss: Loss
@@ -103,6 +111,8 @@ class OtherCollectives(Finding):
 
 @dataclass(frozen=True)
 class ShardingTraffic(Finding):
+    """Ranks wait for the weights and gradients that their strategy shards."""
+
     code = "communication_bound"
 
     loss: Loss
@@ -125,6 +135,8 @@ class ShardingTraffic(Finding):
 
 @dataclass(frozen=True)
 class BeyondTheLink(Finding):
+    """Ranks wait for the gradients far longer than the link needs to send them."""
+
     code = "inconclusive"
 
     loss: Loss
@@ -142,7 +154,11 @@ class BeyondTheLink(Finding):
 
 
 def explain_communication(loss: Loss, point: Point, curve: Curve, by_count: ByCount) -> Finding:
-    """Return the finding for the efficiency that a point loses to communication."""
+    """Return the finding for the efficiency that a point loses to communication.
+
+    Which finding it is depends on the strategy, and on the kind of wait that grew most since the baseline: for the
+    exchange of gradients, for DDP's broadcast of buffers, or for other collectives.
+    """
     assert point.parts_s
     exposed_s = point.parts_s["communication"]
     waits_s = point.waits_s or {}
@@ -151,8 +167,12 @@ def explain_communication(loss: Loss, point: Point, curve: Curve, by_count: ByCo
 
     exchanges = curve.exchanges or 1
     if exchanges > 1 and grew_most == "exchange":  # This comes first, since it costs nothing to mend.
-        return ExtraExchanges(loss, exchanges, gain=gain_from_saving(point, exposed_s * (1 - 1 / exchanges)))
-    if curve.strategy in (*WITH_FSDP, "deepspeed") or (curve.strategy == "zero1" and grew_most == "collectives"):
+        needless_s = exposed_s * (1 - 1 / exchanges)
+        return ExtraExchanges(loss, exchanges, gain=gain_from_saving(point, needless_s))
+    traits = traits_of(curve.strategy)
+    # A sharded optimizer sends the weights that it has updated in collectives of its own.
+    waits_for_updated_weights = traits.shards_only_optimizer and grew_most == "collectives"
+    if traits.shards_weights or waits_for_updated_weights:
         to_try = gathering_less(by_count, point, exposed_s)
         return ShardingTraffic(loss, exposed_s, curve.strategy, point.all_reduce, remedies=to_try)
     if grew_most == "exchange":
@@ -168,12 +188,17 @@ def explain_communication(loss: Loss, point: Point, curve: Curve, by_count: ByCo
 
 
 def _explain_exchange(loss: Loss, point: Point, curve: Curve, by_count: ByCount, exposed_s: float) -> Finding:
-    """Return the finding for a wait of `exposed_s` a step for DDP's exchange of gradients."""
+    """Return the finding for a wait of `exposed_s` a step for DDP's exchange of gradients.
+
+    If the link could send all gradients in a fraction of that time, the finding says that it is not the cause.
+    Otherwise it suggests overrides that send less or, if none applies, accumulating gradients by hand.
+    """
     link = point.all_reduce
     if link:
         buckets = curve.gradient_buckets
         gradient_bytes = sum(bucket.bytes for bucket in buckets)
-        sending_s = link.seconds * max(1, gradient_bytes / link.bytes) + link.latency_s * len(buckets)
+        size_ratio = max(1, gradient_bytes / link.bytes)  # The all-reduce that was timed may have been smaller.
+        sending_s = link.seconds * size_ratio + link.latency_s * len(buckets)
         accumulation = by_count[point.gpus][0].spec.training.accumulation
         if exposed_s > MAX_TIMES_THE_LINK * sending_s * accumulation:
             return BeyondTheLink(loss, exposed_s, sending_s, remedies=remedies(by_count, TRACE))

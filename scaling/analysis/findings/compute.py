@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.findings.losses import Loss, Slowdown, lost_seconds, slowdown_of
 from scaling.analysis.findings.remedies import ByCount, Overrides, gain_from_saving, remedies
-from scaling.analysis.findings.windows import LongPauses, pausing
+from scaling.analysis.findings.windows import LongPauses, pause_figures
 from scaling.analysis.phrases import with_remedies
 from scaling.analysis.remarks import Finding
 from scaling.analysis.units import duration
@@ -15,6 +15,8 @@ from scaling.record.store import Run
 
 @dataclass(frozen=True)
 class SlowerCompute(Finding):
+    """Every rank computes more slowly than at the baseline, perhaps since they compete for their node."""
+
     code = "compute_slowdown"
 
     loss: Loss
@@ -33,6 +35,8 @@ class SlowerCompute(Finding):
 
 @dataclass(frozen=True)
 class OptimizerDominates(Finding):
+    """Under strong scaling, the optimizer's fixed time has become a large part of the step."""
+
     code = "small_batch"
 
     loss: Loss
@@ -49,6 +53,8 @@ class OptimizerDominates(Finding):
 
 @dataclass(frozen=True)
 class ShrunkBatch(Finding):
+    """Under strong scaling, each rank's batch has become too small to compute efficiently."""
+
     code = "small_batch"
 
     loss: Loss
@@ -65,11 +71,16 @@ class ShrunkBatch(Finding):
 
 
 def explain_compute(loss: Loss, point: Point, curve: Curve, by_count: ByCount) -> Finding:
-    """Return the finding for the efficiency that a point loses to slower computing on every rank."""
+    """Return the finding for the efficiency that a point loses to slower computing on every rank.
+
+    The causes are tried in turn: pauses such as checkpoints, then under strong scaling the optimizer or a smaller
+    batch, and last ranks that compete for their node. Pauses or the optimizer must explain half of the lost time.
+    """
     lost_s = lost_seconds("compute", point)
-    pauses = pausing(by_count[point.gpus])
+    pauses = pause_figures(by_count[point.gpus])
     if pauses and pauses.per_step_s > lost_s / 2:
-        return LongPauses(loss, pauses, rank=None, gain=gain_from_saving(point, pauses.per_step_s / 2))
+        gain = gain_from_saving(point, pauses.per_step_s / 2)  # From pausing half as often.
+        return LongPauses(loss, pauses, rank=None, gain=gain)
 
     slowdown = slowdown_of("compute", point, curve)
     run = by_count[point.gpus][0]
@@ -80,7 +91,9 @@ def explain_compute(loss: Loss, point: Point, curve: Curve, by_count: ByCount) -
         doubled = {"global_batch_size": 2 * training.global_batch_size}
         larger_batch = remedies(by_count, doubled, gain=gain_from_saving(point, lost_s / 2))
         optimizer_s = (point.phases_s or {}).get("optimizer", 0.0)
-        if optimizer_s * (1 - baseline.gpus / point.gpus) >= lost_s / 2:
+        # Ideally the optimizer's time would shrink with the batch, but it stays the same.
+        optimizer_excess_s = optimizer_s * (1 - baseline.gpus / point.gpus)
+        if optimizer_excess_s >= lost_s / 2:
             return OptimizerDominates(loss, slowdown, optimizer_s, remedies=larger_batch)
         baseline_batch = baseline.training.micro_batch
         if training.micro_batch < baseline_batch:
@@ -94,8 +107,8 @@ def _ways_to_compete_less(run: Run) -> list[Overrides]:
     training = run.spec.training
     ranks_per_node = run.spec.layout[0]
     ways: list[Overrides] = []
-    # Fewer threads help only where there are not cores for them all.
-    if ranks_per_node * (training.threads + training.loader_workers) > run.result.ranks[0].environment.cores:
+    cores_needed = ranks_per_node * (training.threads + training.loader_workers)
+    if cores_needed > run.result.ranks[0].environment.cores:  # Only then would fewer threads or workers help.
         if training.threads > 1:
             ways.append({"threads": training.threads // 2})
         if training.loader_workers > 1:

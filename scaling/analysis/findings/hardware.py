@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from scaling.analysis.curves.gpu import gpu_figures, mean_of_known
 from scaling.analysis.curves.summary import AllReduce, Curve, Point
-from scaling.analysis.findings.causes import WORTH_NAMING, really_loses
+from scaling.analysis.findings.causes import WORTH_NAMING, clearly_loses
 from scaling.analysis.findings.remedies import ByCount, ranks_of, sending_less
 from scaling.analysis.phrases import either_of, joined
 from scaling.analysis.remarks import Finding
@@ -14,19 +14,21 @@ from scaling.analysis.units import bit_rate, size
 from scaling.record.result import RankResult
 from scaling.record.spec import count_of
 
-CLIFF = 0.85  # The share of one node's efficiency below which a second node is a cliff.
-MIN_NETWORK_SHARE = 0.25  # Of the network's rate, which an all-reduce should reach.
+CLIFF = 0.85  # A second node is a cliff if it leaves less than this fraction of one node's efficiency.
+MIN_NETWORK_SHARE = 0.25  # The fraction of the network's rate that an all-reduce should reach.
 MIN_NVLINK_BYTES_PER_S = 20e9  # About what PCIe gives.
 # A smaller all-reduce shows the latency, and not the bandwidth.
 MIN_BYTES_FOR_A_RATE = 4e6
 MIN_BYTES_FOR_NVLINK = 32e6
 HARMFUL_THROTTLES = frozenset({"hardware_slowdown", "software_thermal", "hardware_thermal", "power_brake"})
-THROTTLED_SHARE = 0.1  # Of a GPU's readings.
+THROTTLED_SHARE = 0.1  # The fraction of a GPU's readings that must show throttling for a finding.
 CLOCK_DROP = 0.9  # The share of the baseline's clock below which a GPU is slower.
 
 
 @dataclass(frozen=True)
 class NodeCliff(Finding):
+    """Efficiency falls steeply where the ranks first span two nodes."""
+
     code = "node_cliff"
 
     inside: Point  # The last point on one node.
@@ -52,6 +54,8 @@ class NodeCliff(Finding):
 
 @dataclass(frozen=True)
 class SlowNetwork(Finding):
+    """An all-reduce between nodes is far slower than their network."""
+
     code = "slow_link"
 
     link: AllReduce
@@ -73,6 +77,8 @@ class SlowNetwork(Finding):
 
 @dataclass(frozen=True)
 class SlowNvlink(Finding):
+    """An all-reduce within a node that has NVLink is no faster than PCIe."""
+
     code = "slow_link"
 
     link: AllReduce
@@ -89,6 +95,8 @@ class SlowNvlink(Finding):
 
 @dataclass(frozen=True)
 class Throttling(Finding):
+    """A GPU often lowered its clock, for heat or power."""
+
     code = "throttling"
 
     gpus: int
@@ -96,7 +104,7 @@ class Throttling(Finding):
     rank: int
     host: str
     gpu: str | None
-    share: float
+    share: float  # The fraction of its readings that show throttling.
     reasons: Sequence[str]
     slower_mhz: float | None  # Its clock, if that is well below the baseline's.
     baseline_mhz: float | None
@@ -115,7 +123,7 @@ def find_node_cliff(curve: Curve, by_count: ByCount) -> Finding | None:
     """Return a finding if efficiency falls steeply from several ranks on one node to the next count, on more nodes."""
     for inside, across in itertools.pairwise(curve.points):
         crosses_boundary = inside.gpus > 1 and inside.nodes == 1 and (across.nodes or 1) > 1
-        falls = across.efficiency < CLIFF * inside.efficiency and really_loses(across)
+        falls = across.efficiency < CLIFF * inside.efficiency and clearly_loses(across)
         if crosses_boundary and falls and _may_be_the_network(inside, across):
             added_s = (1 - across.efficiency / inside.efficiency) * (across.step_s or 0)
             return NodeCliff(inside, across, curve.device, remedies=sending_less(by_count, curve, across, added_s))
@@ -137,10 +145,12 @@ def find_slow_link(curve: Curve, by_count: ByCount) -> Finding | None:
         run = by_count[point.gpus][-1]
         environments = [rank.environment for rank in run.result.ranks]
         gbit = run.spec.place.network_gbit or min(environment.infiniband_gbit or 0.0 for environment in environments)
-        if run.spec.place.nodes > 1 and link.bus_bytes_per_s < MIN_NETWORK_SHARE * gbit * 1e9 / 8:
+        min_bytes_per_s = MIN_NETWORK_SHARE * gbit * 1e9 / 8  # It is 0 if the network's rate is unknown.
+        if run.spec.place.nodes > 1 and link.bus_bytes_per_s < min_bytes_per_s:
             return SlowNetwork(link, gbit, curve.device)
         on_nvlink = run.spec.place.nodes == 1 and all(environment.nvlinks for environment in environments)
-        if on_nvlink and link.bytes >= MIN_BYTES_FOR_NVLINK and link.bus_bytes_per_s < MIN_NVLINK_BYTES_PER_S:
+        is_slow_for_nvlink = link.bytes >= MIN_BYTES_FOR_NVLINK and link.bus_bytes_per_s < MIN_NVLINK_BYTES_PER_S
+        if on_nvlink and is_slow_for_nvlink:
             return SlowNvlink(link, point.gpus, curve.device)
     return None
 
@@ -165,7 +175,9 @@ def _throttling_of(rank: RankResult, gpus: int, device: str | None, baseline_mhz
     if not (rank.window.gpu and rank.window.gpu.samples):
         return None
     mhz = gpu_figures(rank.window.gpu).sm_clock_mhz
-    is_slower = mhz and baseline_mhz and mhz < CLOCK_DROP * baseline_mhz
+    is_slower = False
+    if mhz and baseline_mhz:
+        is_slower = mhz < CLOCK_DROP * baseline_mhz
     harmful = set(HARMFUL_THROTTLES)
     if is_slower:
         harmful.add("power_cap")

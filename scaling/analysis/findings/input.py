@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.findings.losses import TUNE_TRIES_THAT, Loss, Slowdown, lost_seconds, slowdown_of
 from scaling.analysis.findings.remedies import ByCount, gain_from_saving, ranks_of, remedies
-from scaling.analysis.findings.windows import pausing
+from scaling.analysis.findings.windows import pause_figures
 from scaling.analysis.phrases import either_of, joined, up_to
 from scaling.analysis.remarks import Finding, Remedy
 from scaling.analysis.units import duration
@@ -44,6 +44,8 @@ class LoaderAdvice:
 
 @dataclass(frozen=True)
 class InputBound(Finding):
+    """Ranks wait longer for their input than at the baseline."""
+
     code = "input_bound"
 
     loss: Loss
@@ -57,6 +59,8 @@ class InputBound(Finding):
 
 @dataclass(frozen=True)
 class StarvedBaseline(Finding):
+    """Even the baseline spends much of its step waiting for input."""
+
     code = "input_bound"
 
     gpus: int
@@ -75,6 +79,8 @@ class StarvedBaseline(Finding):
 
 @dataclass(frozen=True)
 class LoadsForAll(Finding):
+    """Only some ranks have a DataLoader, and they load for the others too."""
+
     code = "input_bound"
 
     loss: Loss
@@ -95,40 +101,48 @@ def explain_input(loss: Loss, point: Point, curve: Curve, by_count: ByCount) -> 
     slowdown = slowdown_of("input", point, curve)
     ranks = by_count[point.gpus][-1].result.ranks
     loading_ranks = [rank.rank for rank in ranks if rank.window.input]
-    if ranks[0].workload.script and 0 < len(loading_ranks) < len(ranks):
+    only_some_load = 0 < len(loading_ranks) < len(ranks)
+    if ranks[0].workload.script and only_some_load:
         return LoadsForAll(loss, slowdown, loading_ranks, gain=gain_from_saving(point, lost_seconds("input", point)))
     advice, to_try = advise_on_input(by_count, point)
     return InputBound(loss, slowdown, advice, remedies=to_try)
 
 
 def advise_on_input(by_count: ByCount, point: Point) -> tuple[LoaderAdvice, list[Remedy]]:
-    """Return what would shorten the point's wait for input: the advice to follow by hand, and the overrides to try."""
+    """Return what would shorten the point's wait for input: the advice to follow by hand, and the overrides to try.
+
+    If most of the wait is for workers that restart in each epoch, or comes in rare stalls, the advice is about that.
+    Otherwise it is to use more workers, or to cache the decoded audio.
+    """
     assert point.parts_s
     wait_s = point.parts_s["input"]
     runs = by_count[point.gpus]
     training = runs[-1].spec.training
     loaders = [rank.window.input for rank in ranks_of(runs) if rank.window.input]
 
-    restart_share = sum(loader.restart_s for loader in loaders) / (sum(loader.wait_s for loader in loaders) or 1)
+    total_restart_s = sum(loader.restart_s for loader in loaders)
+    total_wait_s = sum(loader.wait_s for loader in loaders)
+    restart_share = total_restart_s / (total_wait_s or 1)
     if restart_share > 0.5:
         return LoaderAdvice(restart_gain=gain_from_saving(point, restart_share * wait_s)), []
 
     cache = []
     if training.data and not training.data.decoded_file:
         cache = remedies(by_count, {"data.cache": True}, gain=gain_from_saving(point, wait_s))
-    pauses = pausing(runs)
+    pauses = pause_figures(runs)
     stalled_s = pauses.per_step_s if pauses else 0.0
     if stalled_s > wait_s / 2:
         return LoaderAdvice(stall_gain=gain_from_saving(point, min(wait_s, stalled_s))), cache
 
     workers = loaders[0].workers if loaders else None
-    saved_s = wait_s
+    saved_s = wait_s  # A loader without workers could hide all of its time by having some.
     if workers != 0:
         # Twice the workers halve the time between two batches, which is the step's while it waits for them.
         saved_s = min(wait_s, (point.step_s or 0.0) / 2)
     gain = gain_from_saving(point, saved_s)
     more_workers = []
-    if workers in (None, training.loader_workers):  # Otherwise the loader does not heed that key.
+    may_heed_the_key = workers is None or workers == training.loader_workers
+    if may_heed_the_key:
         more_workers = remedies(by_count, {"loader_workers": max(2, 2 * training.loader_workers)}, gain=gain)
     if more_workers or cache:
         return LoaderAdvice(), [*more_workers, *cache]

@@ -20,7 +20,7 @@ class Loss:
 
     def amount(self) -> str:
         """Return the start of a sentence, as in "On 8 GPUs, 12 points of efficiency"."""
-        decimals = 0 if self.share >= 0.02 else 1
+        decimals = 0 if self.share >= 0.02 else 1  # Under two points, a whole number would be too coarse.
         return f"On {count_of(self.gpus, self.device)}, {100 * self.share:.{decimals}f} points of efficiency"
 
 
@@ -52,5 +52,5 @@ def slowdown_of(part: str, point: Point, curve: Curve) -> Slowdown:
 
 
 def lost_seconds(part: str, point: Point) -> float:
-    """Return the seconds of each step that the point loses to that part."""
+    """Return the seconds of each step that the point loses to a part of the step, such as "input". 0 if unknown."""
     return (point.lost[part] or 0.0) * (point.step_s or 0.0)

@@ -49,20 +49,22 @@ from scaling.analysis.findings.training_notes import (
     SeveralCalls,
     WithoutDdp,
 )
-from scaling.analysis.findings.windows import pausing
+from scaling.analysis.findings.windows import pause_figures
 from scaling.analysis.remarks import Remark
+from scaling.record.migrations import script_strategy
 from scaling.record.missed_pauses import last_search
 from scaling.record.result import Window
 from scaling.record.spec import SAMPLE_RATE, SPEECH_FACTORIES, Spec
 from scaling.record.store import Run
 
-WAITING_SHARE = 0.05  # Of the window, from which training is said to wait for its loader.
-# The shares up to which these get no note.
-MAX_HEAD_START = 0.02
-MAX_IMBALANCE = 0.02
-MAX_BATCH_ERROR = 0.001
-MAX_FILLED_UP = 0.02
-PAGE_CACHE_BYTES = 8e9  # That is 70 hours of 16-bit audio.
+WAITING_SHARE = 0.05  # Training waits for its loader if that takes more than this fraction of the timed steps.
+# The fractions up to which there is no note.
+MAX_HEAD_START = 0.02  # Of the timed batches, loaded before the timing began.
+MAX_IMBALANCE = 0.02  # By which the timed batches are longer or shorter than the data's mean.
+MAX_BATCH_ERROR = 0.001  # By which the samples in a step differ from those asked for.
+MAX_FILLED_UP = 0.02  # Of a timed epoch, added as repeats to fill its last batches.
+BYTES_PER_AUDIO_SAMPLE = 2
+PAGE_CACHE_BYTES = 8e9  # Less data than this is taken to stay in memory. It is 70 hours of audio.
 MIN_WARMUP_STEPS = 2  # DDP rebuilds its buckets in the second step.
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 
@@ -82,6 +84,7 @@ def curve_notes(runs: Sequence[Run], by_count: ByCount, points: Sequence[Point])
         yield Crowded(what, min(crowded_counts), spec.device)
     yield from baseline_notes(points, spec.device)
     yield from _interval_notes(runs, by_count, points)
+    # If ranks repeat each other's samples, the steps hold too few, and a finding says why.
     if not any(repeats_samples(run.result) for run in runs):
         yield from _batch_notes(runs[0].spec, points)
     yield from _script_notes(runs)
@@ -106,11 +109,11 @@ def _is_short_of_cores(run: Run) -> bool:
 
 
 def _interval_notes(runs: Sequence[Run], by_count: ByCount, points: Sequence[Point]) -> Iterator[Remark]:
-    """Yield the notes on intervals that are missing, and on what the others leave out."""
+    """Yield the notes on counts that have no confidence interval, and on noise that the intervals leave out."""
     launched_once = [point.gpus for point in points if point.launches == 1]
     if launched_once:
         yield OneLaunch(launched_once, remedies(by_count, {"repeats": doubled_repeats(by_count)}))
-    if len(launched_once) < len(points):
+    if len(launched_once) < len(points):  # Some count has an interval.
         hosts = {rank.environment.host for rank in ranks_of(runs)}
         if len(hosts) == 1:
             yield OneNode()
@@ -123,8 +126,9 @@ def _interval_notes(runs: Sequence[Run], by_count: ByCount, points: Sequence[Poi
 def _batch_notes(spec: Spec, points: Sequence[Point]) -> Iterator[Remark]:
     """Yield a note on the first point whose steps held another number of samples than was asked for."""
     training = spec.training
+    samples_per_rank = training.batch_size * training.accumulation
     for point in points:
-        asked = training.global_batch_size or training.batch_size * training.accumulation * point.gpus
+        asked = training.global_batch_size or samples_per_rank * point.gpus
         if point.samples_per_step and abs(point.samples_per_step / asked - 1) > MAX_BATCH_ERROR:
             yield OtherBatch(point.gpus, spec.device, held=point.samples_per_step, asked=asked)
             return
@@ -140,12 +144,12 @@ def _script_notes(runs: Sequence[Run]) -> Iterator[Remark]:
             if not script:
                 continue
             scripts.append(script)
-            if not (script.uses_ddp or script.strategy):
+            if script_strategy(script) is None:
                 counts_without_ddp.add(run.spec.gpus)
     if not scripts:
         return
     training = runs[0].spec.training
-    if training.model.args["batch_dim"] is None:
+    if training.model.args["batch_dim"] is None:  # The samples in a batch were then not counted.
         yield BatchOnTrust()
     if counts_without_ddp:
         yield WithoutDdp(sorted(counts_without_ddp))
@@ -172,13 +176,15 @@ def _loader_notes(runs: Sequence[Run]) -> Iterator[Remark]:
         timed_batches = run.spec.timing.steps * run.spec.training.accumulation
         for rank in run.result.ranks:
             window = rank.window
-            if not window.input or _input_wait_s(window, run.spec.device) <= WAITING_SHARE * window.window_s:
+            waits_for_loader = _input_wait_s(window, run.spec.device) > WAITING_SHARE * window.window_s
+            if not window.input or not waits_for_loader:
                 continue
             if not run.spec.timing.stopping.epochs:  # Restarts belong in a window of whole passes.
                 restarts = max(restarts, window.input.restarts)
             if window.input.restart_s > 0:
                 workers_restart = True
-            head_start = max(head_start, min(1.0, window.input.prefetch_batches / timed_batches))
+            prefetched_share = min(1.0, window.input.prefetch_batches / timed_batches)
+            head_start = max(head_start, prefetched_share)
     if restarts:
         yield LoaderRestarts(restarts, workers_restart)
     if head_start > MAX_HEAD_START:
@@ -186,9 +192,10 @@ def _loader_notes(runs: Sequence[Run]) -> Iterator[Remark]:
 
 
 def _input_wait_s(window: Window, device: str) -> float:
-    """Return the time for which training stood still for its loader, as far as the window shows it.
+    """Return the seconds of a rank's timed steps in which training stood still for its loader.
 
-    A GPU works through its queue while the host waits, so only the marks, which are in the GPU's time, can tell.
+    On CPU that is the host's wait. A GPU works through its queue while the host waits, so there it must also show in
+    the CUDA events that were recorded in each step (`marks`). Without those, it is taken to be 0.
     """
     host_wait_s = window.input.wait_s if window.input else 0.0
     if device == "cpu":
@@ -199,7 +206,7 @@ def _input_wait_s(window: Window, device: str) -> float:
 
 
 def _time_cap_notes(runs: Sequence[Run]) -> Iterator[Remark]:
-    """Yield the notes on launches whose warm-up or window was ended by `time_cap_s`."""
+    """Yield the notes on launches that `time_cap_s` cut short, in their warm-up or before their rate was precise."""
     unsettled = [run for run in runs if all(rank.window.settled is False for rank in run.result.ranks)]
     if unsettled:
         yield WarmupCapped(len(unsettled), launches=len(runs))
@@ -215,9 +222,10 @@ def _time_cap_notes(runs: Sequence[Run]) -> Iterator[Remark]:
 def _window_notes(runs: Sequence[Run]) -> Iterator[Remark]:
     """Yield the notes on timed steps that held no pause, batches of an unusual length, or a compilation."""
     spec = runs[0].spec
-    is_users_code = not spec.model.factory.startswith("scaling.workloads.")
-    if is_users_code and not spec.timing.stopping.epochs and not pausing(runs):
-        search = last_search(runs)
+    # A built-in model never pauses, and a window of whole epochs holds all the pauses that there are.
+    may_have_missed_pauses = not spec.model.is_built_in and not spec.timing.stopping.epochs
+    if may_have_missed_pauses and not pause_figures(runs):
+        search = last_search(runs)  # One launch may have gone on for longer, to look for pauses.
         longest = max(run.spec.timing.warmup + run.spec.timing.steps for run in runs)
         yield NoPauseSeen(steps=max(longest, search.steps if search else 0))
     imbalances = [run.result.ranks[0].window.imbalance or 0.0 for run in runs]
@@ -229,8 +237,8 @@ def _window_notes(runs: Sequence[Run]) -> Iterator[Remark]:
 
 
 def _diagnosis_notes(runs: Sequence[Run], points: Sequence[Point]) -> Iterator[Remark]:
-    """Yield a note if the passes that take a step apart failed, or else if too few steps were timed for that."""
-    reasons = [run.result.reason for run in runs if run.result.reason]
+    """Yield a note if the measurements after the timed steps failed, or else if some count's step has no parts."""
+    reasons = [run.result.reason for run in runs if run.result.reason]  # A launch that counts has no other reason.
     if reasons:
         yield PassesFailed(len(reasons), launches=len(runs), reason=reasons[-1])
         return
@@ -247,7 +255,7 @@ def _data_notes(spec: Spec) -> Iterator[Remark]:
         return
     for note in data.notes:
         yield DataNote(note)
-    audio_bytes = 2 * SAMPLE_RATE * data.audio_s
+    audio_bytes = BYTES_PER_AUDIO_SAMPLE * SAMPLE_RATE * data.audio_s
     if audio_bytes < PAGE_CACHE_BYTES:
         yield InPageCache()
     if data.decoded_file:
@@ -265,12 +273,13 @@ def _step_notes(runs: Sequence[Run], by_count: ByCount) -> Iterator[Remark]:
     if any(rank.window.loss_scale_fell for rank in ranks_of(runs)):
         yield Overflowed()
     batch_shapes = len(training.data.bucket_samples) if training.data else 1
-    min_warmup = max(MIN_WARMUP_STEPS, batch_shapes)
+    min_warmup = max(MIN_WARMUP_STEPS, batch_shapes)  # The first step with each shape is slow.
     if any(run.spec.timing.warmup < min_warmup for run in runs):
         yield ShortWarmup(remedies(by_count, {"warmup": min_warmup}))
     asked_dtype = DTYPES.get(training.precision)
     for layer, dtype in workload.dtypes.items():
-        if asked_dtype and dtype in DTYPES.values() and dtype != asked_dtype:
+        is_other_half_precision = dtype in DTYPES.values() and dtype != asked_dtype
+        if asked_dtype and is_other_half_precision:
             yield OtherDtype(layer, dtype, training.precision, remedies(by_count, {"precision": "fp16"}))
     if workload.optimizer_waits:
         yield OptimizerWaits(workload.optimizer)

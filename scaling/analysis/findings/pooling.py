@@ -20,6 +20,8 @@ MIN_RATIO_WITHOUT_INTERVAL = 1.1
 
 @dataclass(frozen=True)
 class Overlapped(Finding):
+    """Launches ran beside another one, and may have shared their cores with it."""
+
     code = "overlapped"
 
     overlapped: int
@@ -35,6 +37,8 @@ class Overlapped(Finding):
 
 @dataclass(frozen=True)
 class MixedLayouts(Finding):
+    """The launches of one count were spread over nodes in different ways."""
+
     code = "mixed_layouts"
 
     gpus: int
@@ -49,6 +53,8 @@ class MixedLayouts(Finding):
 
 @dataclass(frozen=True)
 class MixedDrivers(Finding):
+    """The nodes of one curve have different GPU drivers."""
+
     code = "mixed_drivers"
 
     hosts_by_driver: Mapping[str, Sequence[str]]
@@ -63,6 +69,8 @@ class MixedDrivers(Finding):
 
 @dataclass(frozen=True)
 class BaselinesDiffer(Finding):
+    """The baseline's rate differs between two SLURM jobs."""
+
     code = "baselines_differ"
 
     faster_by: float

@@ -13,23 +13,25 @@ from scaling.record.rules import overridden, values_of
 from scaling.record.script import PLACEHOLDERS
 from scaling.record.spec import Spec
 from scaling.record.store import Run
+from scaling.record.strategies import DEFAULT_STRATEGY
 
 ByCount = Mapping[int, Sequence[Run]]  # The launches of a curve, by their number of ranks.
 Overrides = Mapping[str, Any]  # Values of the config, by their dotted keys.
 
 TRACE = {"profile": True}
 EXCLUSIVE = {"cluster.exclusive": True}
-MIN_GAIN = 1.02
+MIN_GAIN = 1.02  # A remedy that could multiply the rate by less is not offered.
 SLOWEST_LINK_BYTES_PER_S = 12.5e6  # Assumed where no link was measured.
-ACCUMULATION_FACTOR = 4  # By which we advise to raise the batches in a step.
-MAX_SAVED_SHARE = 0.99  # Of a step, which keeps a gain finite.
+ACCUMULATION_FACTOR = 4  # The factor by which we advise to raise the number of batches in a step.
+MAX_SAVED_SHARE = 0.99  # The most of a step that a remedy is taken to save. It keeps a gain finite.
 MAX_REPEATS = 1000
+FP32_BYTES = 4
 
 
 def remedies(by_count: ByCount, *candidates: Overrides, gain: float | None = None) -> list[Remedy]:
-    """Return a remedy for each candidate that is valid at every count of the curve, and changes something at one.
+    """Return a remedy for each set of overrides that is valid at every count of the curve, and changes some launch.
 
-    `gain` is the most that a candidate can multiply the rate by, or None if they only serve to measure. Nothing is
+    `gain` is the most that such overrides can multiply the rate by, or None if they only serve to measure. Nothing is
     returned if it is too small to be worth trying.
     """
     if gain is not None and gain < MIN_GAIN:
@@ -61,12 +63,16 @@ def doubled_repeats(by_count: ByCount) -> int:
 
     Under resume, `repeats` is the number of launches that each count should have in all.
     """
-    so_far: int = max(max(len(runs), runs[-1].spec.origin.config.get("repeats", 1)) for runs in by_count.values())
+    so_far = max(max(len(runs), runs[-1].spec.requested.repeats) for runs in by_count.values())
     return min(MAX_REPEATS, max(3, 2 * so_far))
 
 
 def sending_less(by_count: ByCount, curve: Curve, point: Point, exposed_s: float) -> list[Remedy]:
-    """Return the remedies that send DDP's gradients in fewer bytes or less often, for a wait of `exposed_s` a step."""
+    """Return the remedies for a wait of `exposed_s` a step for DDP's exchange of gradients.
+
+    They are to compress the gradients, and to exchange them less often by accumulating. A larger batch is offered only
+    if neither applies. Nothing is offered to a script that exchanges several times in a step.
+    """
     if (curve.exchanges or 1) > 1:  # Exchanging once is free, and comes before anything that changes the mathematics.
         return []
     training = by_count[point.gpus][-1].spec.training
@@ -87,7 +93,8 @@ def sending_less(by_count: ByCount, curve: Curve, point: Point, exposed_s: float
 def gathering_less(by_count: ByCount, point: Point, exposed_s: float) -> list[Remedy]:
     """Return the remedies that trade memory for less traffic under sharding, for a wait of `exposed_s` a step.
 
-    FSDP sends as much for every batch, so accumulating would not help it.
+    FSDP gathers the weights twice and scatters the gradients once, so one transfer less saves a third of the wait. It
+    sends as much for every batch, so accumulating would not help it.
     """
 
     def offer(overrides: Overrides, saved_share: float) -> list[Remedy]:
@@ -95,9 +102,9 @@ def gathering_less(by_count: ByCount, point: Point, exposed_s: float) -> list[Re
 
     training = by_count[point.gpus][-1].spec.training
     offered = offer({"fsdp.reshard_after_forward": False}, saved_share=1 / 3)
-    if training.strategy == "fsdp" and (point.nodes or 1) > 1:
-        offered += offer({"strategy": "hsdp"}, saved_share=1 / 3)
-    offered += offer({"strategy": "ddp"}, saved_share=1.0)
+    if training.traits.across_nodes and (point.nodes or 1) > 1:
+        offered += offer({"strategy": training.traits.across_nodes}, saved_share=1 / 3)
+    offered += offer({"strategy": DEFAULT_STRATEGY.name}, saved_share=1.0)
     offered += offer({"batch_size": 2 * training.batch_size}, saved_share=1 / 2)
     return offered
 
@@ -106,7 +113,7 @@ def _sending_s(curve: Curve, point: Point) -> float:
     """Return the time that an all-reduce of all gradients takes at the point, without its latency."""
     gradient_bytes = sum(bucket.bytes for bucket in curve.gradient_buckets)
     if not gradient_bytes:
-        gradient_bytes = 4 * (curve.parameters or 0)  # In fp32.
+        gradient_bytes = FP32_BYTES * (curve.parameters or 0)
     link = point.all_reduce
     if link:
         return (link.seconds - link.latency_s) * gradient_bytes / link.bytes
@@ -117,10 +124,7 @@ def _spec_of_each_count(by_count: ByCount) -> list[Spec]:
     """Return the newest spec of each count, and one for each count that was asked for but has no whole launch yet."""
     specs = [runs[-1].spec for runs in by_count.values()]
     last = specs[-1]
-    asked_counts = last.origin.config.get("gpus")
-    if isinstance(asked_counts, list):
-        specs += [last.but(gpus=gpus) for gpus in asked_counts if gpus not in by_count]
-    return specs
+    return specs + [last.but(gpus=gpus) for gpus in last.requested.counts if gpus not in by_count]
 
 
 def _accepts(spec: Spec, overrides: Overrides) -> bool:
@@ -135,17 +139,20 @@ def _accepts(spec: Spec, overrides: Overrides) -> bool:
 def _changes(spec: Spec, overrides: Overrides) -> bool:
     """Return whether any of the overrides would make a launch of that spec run differently."""
     current = values_of(spec)
-    return any(
-        _takes_effect(spec, key) and value != current.get(key) and not spec.says(key, value)
-        for key, value in overrides.items()
-    )
+    for key, value in overrides.items():
+        # The spec has the value as it was settled, and the user may have asked for it by a word, such as "max".
+        is_set_already = value == current.get(key) or spec.requested.has_value(key, value)
+        if _takes_effect(spec, key) and not is_set_already:
+            return True
+    return False
 
 
 def _takes_effect(spec: Spec, key: str) -> bool:
-    """Return whether a launch of that spec heeds the key."""
+    """Return whether overriding that config key would have any effect on a launch of that spec."""
     if key.startswith("cluster."):  # These shape the jobs that we submit, and not an allocation of the user's own.
-        return bool(spec.origin.slot)
-    if spec.model.is_script and key in PLACEHOLDERS:  # A script learns of these only through its command.
+        return bool(spec.origin.slot)  # Only a launch in a job that we submitted has a slot.
+    if spec.model.kind.runs_as_command and key in PLACEHOLDERS:
+        # A script learns of these keys only through a placeholder in its command, such as "{batch_size}".
         names = [key, "batch_size", "accumulation"] if key == "global_batch_size" else [key]
-        return any(f"{{{name}}}" in spec.model.args["command"] for name in names)
+        return any(f"{{{name}}}" in spec.model.command for name in names)
     return True

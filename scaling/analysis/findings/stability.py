@@ -22,6 +22,8 @@ MIN_LAUNCHES_FOR_A_TREND = 3
 
 @dataclass(frozen=True)
 class StepsDrift(Finding):
+    """Within each launch of a count, the steps grow longer, or grow shorter."""
+
     code = "drift"
 
     gpus: int
@@ -39,6 +41,8 @@ class StepsDrift(Finding):
 
 @dataclass(frozen=True)
 class LaunchesDrift(Finding):
+    """From launch to launch, the rate keeps rising, or keeps falling."""
+
     code = "drift"
 
     rising: bool
@@ -57,6 +61,8 @@ class LaunchesDrift(Finding):
 
 @dataclass(frozen=True)
 class Noisy(Finding):
+    """A speedup's interval is too wide to plan by."""
+
     code = "noisy"
 
     gpus: int
@@ -82,7 +88,9 @@ def _drift_of_steps(curve: Curve, by_count: ByCount) -> Finding | None:
     for gpus, runs in sorted(by_count.items()):
         windows = [run.result.ranks[0].window.step_s for run in runs]
         ratios = [_last_third_over_first(step_s) for step_s in windows]
-        if min(ratios) <= DRIFT and max(ratios) >= 1 / DRIFT:
+        all_grew_longer = min(ratios) > DRIFT
+        all_grew_shorter = max(ratios) < 1 / DRIFT
+        if not (all_grew_longer or all_grew_shorter):
             continue
         change = statistics.geometric_mean(ratios) - 1
         longer_warmup = []
@@ -97,7 +105,8 @@ def _drift_of_steps(curve: Curve, by_count: ByCount) -> Finding | None:
 def _has_stopped_falling(step_s: Sequence[float]) -> bool:
     """Return whether the step times no longer fall in the second half of a window."""
     second_half = step_s[len(step_s) // 2 :]
-    return _last_third_over_first(second_half) > 1 / math.sqrt(DRIFT)
+    drift_of_a_half = math.sqrt(DRIFT)  # Half of the steps show half of a steady drift.
+    return _last_third_over_first(second_half) > 1 / drift_of_a_half
 
 
 def _last_third_over_first(step_s: Sequence[float]) -> float:
@@ -116,7 +125,8 @@ def _last_third_over_first(step_s: Sequence[float]) -> float:
 def _drift_of_launches(by_count: ByCount) -> Finding | None:
     """Return a finding if, at every count, each launch was faster than the one before, or each was slower."""
     rates_by_count = [[samples_per_s(run.result) for run in runs] for runs in by_count.values()]
-    if len(rates_by_count) < 2 or any(len(rates) < MIN_LAUNCHES_FOR_A_TREND for rates in rates_by_count):
+    has_enough_launches = all(len(rates) >= MIN_LAUNCHES_FOR_A_TREND for rates in rates_by_count)
+    if len(rates_by_count) < 2 or not has_enough_launches:  # A few rates are often in order by chance.
         return None
     rising = all(rates == sorted(rates) for rates in rates_by_count)
     falling = all(rates == sorted(rates, reverse=True) for rates in rates_by_count)

@@ -10,6 +10,8 @@ from scaling.analysis.units import duration
 
 @dataclass(frozen=True)
 class SlowRank(Finding):
+    """The same rank is always the slowest, and its work does not explain that."""
+
     code = "slow_rank"
 
     loss: Loss
@@ -18,13 +20,13 @@ class SlowRank(Finding):
     gpu: str | None
     slow_s: float
     fastest_s: float
-    nearly_as_slow: int  # The number of other ranks that are.
-    same_inputs: bool  # Their sizes were recorded, and do not explain it.
+    nearly_as_slow: int  # The number of other ranks that are nearly as slow.
+    same_inputs: bool  # Whether the inputs' sizes were recorded, and so are known not to be the cause.
 
     def text(self) -> str:
-        place = f"{self.host}, {self.gpu}" if self.gpu else self.host
+        location = f"{self.host}, {self.gpu}" if self.gpu else self.host
         text = (
-            f"{self.loss.amount()} go to a slow rank: rank {self.rank} ({place}) computes for {duration(self.slow_s)} "
+            f"{self.loss.amount()} go to a slow rank: rank {self.rank} ({location}) computes for {duration(self.slow_s)} "
             f"a step, and the fastest for {duration(self.fastest_s)}"
         )
         if self.same_inputs:
@@ -41,6 +43,8 @@ class SlowRank(Finding):
 
 @dataclass(frozen=True)
 class ExtraCalls(Finding):
+    """The slow rank calls its model more often than the others."""
+
     code = "slow_rank"
 
     loss: Loss
@@ -59,6 +63,8 @@ class ExtraCalls(Finding):
 
 @dataclass(frozen=True)
 class ValidatesAlone(Finding):
+    """The slow rank evaluates the model while the others wait."""
+
     code = "slow_rank"
 
     loss: Loss
@@ -75,6 +81,8 @@ class ValidatesAlone(Finding):
 
 @dataclass(frozen=True)
 class LargerInputs(Finding):
+    """The slow rank always has larger inputs than the others."""
+
     code = "slow_rank"
 
     loss: Loss
@@ -91,6 +99,8 @@ class LargerInputs(Finding):
 
 @dataclass(frozen=True)
 class MovedWork(Finding):
+    """The slow rank has work that the others were relieved of."""
+
     code = "slow_rank"
 
     loss: Loss
@@ -111,6 +121,8 @@ class MovedWork(Finding):
 
 @dataclass(frozen=True)
 class PausesOutOfPhase(Finding):
+    """The ranks pause in different steps, so each waits for the pauses of all."""
+
     code = "pauses"
 
     loss: Loss
@@ -130,6 +142,8 @@ class PausesOutOfPhase(Finding):
 
 @dataclass(frozen=True)
 class UnevenInputs(Finding):
+    """The ranks take turns at being slow, since the sizes of their inputs vary."""
+
     code = "uneven_steps"
 
     loss: Loss
@@ -146,11 +160,13 @@ class UnevenInputs(Finding):
 
 @dataclass(frozen=True)
 class UnevenSteps(Finding):
+    """The ranks take turns at being slow, for no reason that was seen."""
+
     code = "uneven_steps"
 
     loss: Loss
     added_s: float
-    same_inputs: bool  # Their sizes were recorded, and do not explain it.
+    same_inputs: bool  # Whether the inputs' sizes were recorded, and so are known not to be the cause.
 
     def text(self) -> str:
         text = (

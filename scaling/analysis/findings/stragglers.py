@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scaling.analysis.curves.breakdown import Breakdown, ByRankAndStep
+from scaling.analysis.curves.breakdown import Breakdown, ByRankAndStep, breakdown
 from scaling.analysis.curves.lost import cost_of
-from scaling.analysis.curves.shares import breakdowns
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.findings.losses import Loss, lost_seconds
 from scaling.analysis.findings.remedies import EXCLUSIVE, ByCount, gain_from_saving, remedies
@@ -22,15 +21,17 @@ from scaling.analysis.findings.straggler_findings import (
     UnevenSteps,
     ValidatesAlone,
 )
-from scaling.analysis.findings.windows import LongPauses, pausing
+from scaling.analysis.findings.windows import LongPauses, pause_figures
 from scaling.analysis.remarks import Finding
 from scaling.record.pauses import find_pauses
 from scaling.record.result import RankResult
 from scaling.record.store import Run
 
 NOTICEABLY_MORE = 1.05  # A ratio of calls, of input sizes or of times.
-OUT_OF_PHASE = 1.5  # The steps in which any rank pauses, over the pauses of one rank.
-MOVED_SHARE = 1 / 4  # Of the slow rank's lag, by which the fastest rank has less to do than the baseline.
+# Pauses are out of phase if the steps in which any rank pauses are this many times the pauses of one rank.
+OUT_OF_PHASE = 1.5
+# Work has moved only if the other ranks together are relieved of this fraction of the slow rank's lag.
+MOVED_SHARE = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,20 @@ class Straggling:
     loss: Loss
     point: Point
     run: Run
-    step: Breakdown
+    step: Breakdown  # That launch's.
     slow: RankResult
     fast: RankResult
     behind_s: float  # By which the slow rank's mean work exceeds the fast one's.
     lost_s: float  # What the point loses to stragglers in a step.
-    is_always_slow: bool
+    is_always_slow: bool  # Whether the slow rank lags throughout. Otherwise the ranks take turns.
 
 
 def explain_straggler(loss: Loss, point: Point, curve: Curve, by_count: ByCount) -> Finding:
-    """Return the finding for a point's `straggler` share. Causes in the work come before those in the hardware."""
+    """Return the finding for the efficiency that a point loses because ranks wait for a slower one.
+
+    Causes in the work come first, such as validation, pauses or larger inputs. If there is none, the finding blames one
+    rank's hardware, or says that the ranks take turns at being slow.
+    """
     straggling = _straggling(loss, point, by_count[point.gpus])
     finding = (
         _validation(straggling)
@@ -66,6 +71,7 @@ def explain_straggler(loss: Loss, point: Point, curve: Curve, by_count: ByCount)
     if not straggling.is_always_slow:
         return UnevenSteps(loss, straggling.lost_s, same_inputs, remedies=exclusive)
     mean_s = straggling.step.work_s.mean(axis=1)
+    far_behind = mean_s - mean_s.min() > straggling.behind_s / 2  # By rank. The slow rank is one of them.
     return SlowRank(
         loss,
         rank=straggling.slow.rank,
@@ -73,7 +79,7 @@ def explain_straggler(loss: Loss, point: Point, curve: Curve, by_count: ByCount)
         gpu=straggling.slow.environment.device_uuid,
         slow_s=float(mean_s.max()),
         fastest_s=float(mean_s.min()),
-        nearly_as_slow=int((mean_s - mean_s.min() > straggling.behind_s / 2).sum()) - 1,
+        nearly_as_slow=int(far_behind.sum()) - 1,
         same_inputs=same_inputs,
         remedies=exclusive,
     )
@@ -81,7 +87,11 @@ def explain_straggler(loss: Loss, point: Point, curve: Curve, by_count: ByCount)
 
 def _straggling(loss: Loss, point: Point, runs: Sequence[Run]) -> Straggling:
     """Return the launch whose ranks differ most in their mean work, and whether its slow rank is always slow."""
-    launches = breakdowns(runs)
+    launches = []
+    for run in runs:
+        step = breakdown(run)
+        if step:
+            launches.append((run, step))
     spreads_s = [np.ptp(step.work_s.mean(axis=1)) for _, step in launches]
     run, step = launches[int(np.argmax(spreads_s))]
     mean_s = step.work_s.mean(axis=1)
@@ -95,23 +105,30 @@ def _straggling(loss: Loss, point: Point, runs: Sequence[Run]) -> Straggling:
         for other, other_step in launches
         if other.result.ranks[slow.rank].environment.host == slow.environment.host
     )
-    is_always_slow = behind_s >= lost_s / 2 and min_behind_s >= behind_s / 4
+    lag_explains_the_loss = behind_s >= lost_s / 2
+    lags_throughout = min_behind_s >= behind_s / 4
+    is_always_slow = lag_explains_the_loss and lags_throughout
     return Straggling(loss, point, run, step, slow, fast, behind_s, lost_s, bool(is_always_slow))
 
 
 def _behind_by_third_s(step: Breakdown) -> ByRankAndStep:
-    """Return how far each rank was behind the fastest one, in each third of the window."""
+    """Return each rank's mean work less the fastest rank's, in each third of the timed steps: a row for each rank."""
     parts = np.array_split(step.work_s, min(3, step.work_s.shape[1]), axis=1)
     thirds = np.stack([part.mean(axis=1) for part in parts], axis=1)
     return np.asarray(thirds - thirds[thirds.mean(axis=1).argmin()])
 
 
 def _validation(straggling: Straggling) -> Finding | None:
-    """Return a finding if the slow rank evaluates the model far more often than the fast one, and that explains it."""
+    """Return a finding if the slow rank evaluates the model far more often than the fast one, and lags enough."""
     slow = straggling.slow.workload.script
     fast = straggling.fast.workload.script
-    if not (slow and fast) or slow.evaluations <= 2 * fast.evaluations or straggling.behind_s < straggling.lost_s / 2:
+    if not slow or not fast:  # Only a script evaluates.
         return None
+    evaluates_far_more = slow.evaluations > 2 * fast.evaluations
+    lag_explains_the_loss = straggling.behind_s >= straggling.lost_s / 2
+    if not (evaluates_far_more and lag_explains_the_loss):
+        return None
+    # If the evaluation were divided among the ranks, this one would keep only its own part.
     saved_s = min(straggling.lost_s, straggling.behind_s * (1 - 1 / straggling.point.gpus))
     return ValidatesAlone(
         straggling.loss,
@@ -128,14 +145,17 @@ def _pauses_out_of_phase(straggling: Straggling) -> Finding | None:
     """
     by_rank = [find_pauses([], work_s.tolist()) for work_s in straggling.step.work_s]
     longest_s = max(pauses.longest_s for pauses in by_rank)
-    by_rank = [pauses for pauses in by_rank if pauses.longest_s > longest_s / 3]
+    by_rank = [pauses for pauses in by_rank if pauses.longest_s > longest_s / 3]  # Much shorter ones are noise.
     excess_s = [seconds for pauses in by_rank for seconds in pauses.excess_s.values()]
     paused_steps = {step for pauses in by_rank for step in pauses.excess_s}
     max_pauses_of_a_rank = max((len(pauses.excess_s) for pauses in by_rank), default=0)
-    if max_pauses_of_a_rank < 2 or len(paused_steps) < OUT_OF_PHASE * max_pauses_of_a_rank:
+    pauses_recur = max_pauses_of_a_rank >= 2
+    are_out_of_phase = len(paused_steps) >= OUT_OF_PHASE * max_pauses_of_a_rank
+    if not (pauses_recur and are_out_of_phase):
         return None
     pause_s = statistics.fmean(excess_s)
-    avoidable_s = pause_s * (len(paused_steps) - max_pauses_of_a_rank) / straggling.step.work_s.shape[1]
+    steps = straggling.step.work_s.shape[1]
+    avoidable_s = pause_s * (len(paused_steps) - max_pauses_of_a_rank) / steps  # A step, if all paused together.
     if avoidable_s < straggling.lost_s / 2:
         return None
     periods = [pauses.period for pauses in by_rank if pauses.period]
@@ -148,19 +168,27 @@ def _pauses_out_of_phase(straggling: Straggling) -> Finding | None:
 
 
 def _pauses(straggling: Straggling, runs: Sequence[Run]) -> Finding | None:
-    """Return a finding if pauses make up most of the loss."""
-    pauses = pausing(runs)
+    """Return a finding if pauses, such as checkpoints, make up most of the time that is lost to slow ranks.
+
+    It names the slow rank if that rank's lag also makes up most of that time.
+    """
+    pauses = pause_figures(runs)
     if not pauses or pauses.per_step_s <= straggling.lost_s / 2:
         return None
     rank = straggling.slow.rank if straggling.behind_s > straggling.lost_s / 2 else None
-    return LongPauses(straggling.loss, pauses, rank, gain=gain_from_saving(straggling.point, pauses.per_step_s / 2))
+    gain = gain_from_saving(straggling.point, pauses.per_step_s / 2)  # From pausing half as often.
+    return LongPauses(straggling.loss, pauses, rank, gain=gain)
 
 
 def _extra_calls(straggling: Straggling) -> Finding | None:
     """Return a finding if the slow rank calls its model noticeably more often than the fast one."""
     slow = straggling.slow.workload.script
     fast = straggling.fast.workload.script
-    if not (slow and fast and slow.calls and fast.calls) or slow.calls <= NOTICEABLY_MORE * fast.calls:
+    if not slow or not fast:  # Only a script's calls are counted.
+        return None
+    if not slow.calls or not fast.calls:
+        return None
+    if slow.calls <= NOTICEABLY_MORE * fast.calls:
         return None
     steps = len(straggling.slow.window.step_s)
     return ExtraCalls(
@@ -172,7 +200,7 @@ def _larger_inputs(straggling: Straggling) -> Finding | None:
     """Return a finding if each step's slowest rank has larger inputs than its fastest, by enough to explain the lag."""
     all_sizes = [rank.window.input_sizes for rank in straggling.run.result.ranks]
     work_s = straggling.step.work_s
-    if any(len(sizes) != work_s.shape[1] for sizes in all_sizes):
+    if any(len(sizes) != work_s.shape[1] for sizes in all_sizes):  # They were not recorded for every step.
         return None
     sizes = np.array(all_sizes)
     steps = np.arange(work_s.shape[1])
@@ -180,7 +208,8 @@ def _larger_inputs(straggling: Straggling) -> Finding | None:
     fastest_size = int(sizes[work_s.argmin(axis=0), steps].sum())
     if not fastest_size or slowest_size <= NOTICEABLY_MORE * fastest_size:
         return None
-    # Inputs that are a little larger don't explain a rank that is much slower.
+    # Inputs that are a little larger don't explain a rank that is much slower. Time grows at most with the square of
+    # the size, as under attention, and that must account for half of the lag.
     size_ratio = slowest_size / fastest_size
     time_ratio = work_s.max(axis=0).sum() / work_s.min(axis=0).sum()
     if size_ratio**2 - 1 < (time_ratio - 1) / 2:
@@ -196,13 +225,14 @@ def _moved_work(straggling: Straggling, baseline: Sequence[Run]) -> Finding | No
 
     A slow device makes no other one faster. So if a rank has less to do than the baseline, its work has moved.
     """
-    ideal = statistics.fmean(cost.total * cost.mean_work for cost in map(cost_of, baseline) if cost.parts)
-    ideal_s = ideal * straggling.step.step_s / cost_of(straggling.run).total
+    if not straggling.is_always_slow:
+        return None
+    ideal_s = _ideal_work_s(straggling, baseline)
     mean_s = straggling.step.work_s.mean(axis=1)
     min_relief_s = MOVED_SHARE * straggling.behind_s / (straggling.point.gpus - 1)
-    if not straggling.is_always_slow or ideal_s - mean_s.min() < min_relief_s:
-        return None
-    if ideal_s < NOTICEABLY_MORE * mean_s.min():
+    relief_matches_the_lag = ideal_s - mean_s.min() >= min_relief_s
+    relief_is_noticeable = ideal_s >= NOTICEABLY_MORE * mean_s.min()
+    if not (relief_matches_the_lag and relief_is_noticeable):
         return None
     return MovedWork(
         straggling.loss,
@@ -212,3 +242,11 @@ def _moved_work(straggling: Straggling, baseline: Sequence[Run]) -> Finding | No
         ideal_s=ideal_s,
         gain=gain_from_saving(straggling.point, straggling.lost_s),
     )
+
+
+def _ideal_work_s(straggling: Straggling, baseline: Sequence[Run]) -> float:
+    """Return the seconds of a step that each rank would work for if a sample took as much work as at the baseline."""
+    baseline_costs = [cost_of(run, breakdown(run)) for run in baseline]
+    work_per_sample_s = statistics.fmean(cost.total * cost.mean_work for cost in baseline_costs if cost.parts)
+    rank_seconds_per_sample = cost_of(straggling.run, straggling.step).total
+    return work_per_sample_s * straggling.step.step_s / rank_seconds_per_sample

@@ -15,15 +15,18 @@ from scaling.analysis.phrases import counted, either_of, up_to, with_remedies
 from scaling.analysis.remarks import Finding
 from scaling.record.spec import count_of
 
-STARVED_SHARE = 0.25  # Of the baseline's step, spent waiting for input.
-LOW_UTILIZATION = 0.6
-PADDING_SHARE = 0.2
+STARVED_SHARE = 0.25  # The fraction of the baseline's step from which its wait for input gets a finding.
+LOW_UTILIZATION = 0.6  # A GPU that is busy for less of the time gets a finding.
+MIN_UTILIZATION = 0.01  # It keeps the gain from a busy GPU finite.
+PADDING_SHARE = 0.2  # The fraction of the audio from which padding gets a finding.
 MIN_ADVISED_BUCKETS = 8
 MAX_ADVISED_BUCKETS = 64
 
 
 @dataclass(frozen=True)
 class IdleGpu(Finding):
+    """The baseline's GPU is often idle, and not for lack of input."""
+
     code = "small_batch"
 
     gpus: int
@@ -44,6 +47,8 @@ class IdleGpu(Finding):
 
 @dataclass(frozen=True)
 class MuchPadding(Finding):
+    """A large part of the audio in the batches is padding."""
+
     code = "padding"
 
     share: float
@@ -57,7 +62,10 @@ class MuchPadding(Finding):
 
 
 def symptom_findings(curve: Curve, by_count: ByCount, causes: Sequence[Finding]) -> list[Finding]:
-    """Return the findings on a curve's baseline, hardware and stability, but none with a code that `causes` has."""
+    """Return the findings on a curve's baseline, hardware and stability.
+
+    `causes` are the findings that the curve has already. None is returned that has the same code as one of those.
+    """
     findings = [
         _find_idle_baseline(curve, by_count),
         find_node_cliff(curve, by_count),
@@ -72,13 +80,13 @@ def symptom_findings(curve: Curve, by_count: ByCount, causes: Sequence[Finding])
 
 
 def _find_idle_baseline(curve: Curve, by_count: ByCount) -> Finding | None:
-    """Return a finding if even the baseline waits long for its input, or else leaves its GPU idle.
+    """Return a finding if even the smallest count waits long for its input, or else leaves its GPU idle.
 
-    That waste is in no share of the lost efficiency, and makes the curve look better than it is.
+    Efficiency is relative to that count, so it does not show this waste, which makes the curve look better than it is.
     """
     baseline = curve.points[0]
     wait_s = (baseline.parts_s or {}).get("input")
-    if wait_s is None:
+    if wait_s is None:  # An idle GPU could then be waiting for input as well as not.
         return None
     if baseline.step_s and wait_s >= STARVED_SHARE * baseline.step_s:
         advice, to_try = advise_on_input(by_count, baseline)
@@ -86,7 +94,7 @@ def _find_idle_baseline(curve: Curve, by_count: ByCount) -> Finding | None:
     utilization = baseline.gpu_utilization
     if utilization is None or utilization >= LOW_UTILIZATION:
         return None
-    gain = 1 / max(utilization, 0.01)
+    gain = 1 / max(utilization, MIN_UTILIZATION)
     batch = by_count[curve.baseline_gpus][0].spec.training.micro_batch
     largest_batch = remedies(by_count, {"batch_size": "max"}, gain=gain)
     return IdleGpu(baseline.gpus, curve.device, utilization, batch, gain, remedies=largest_batch)

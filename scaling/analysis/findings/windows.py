@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.curves.summary import Point
@@ -15,7 +15,8 @@ from scaling.record.pauses import IRREGULARITY, Pauses, find_pauses
 from scaling.record.spec import count_of
 from scaling.record.store import Run
 
-# The share by which pauses may have moved a rate. Between the two, it matters only beyond the rate's interval.
+# The fraction by which pauses may have moved a rate gets a finding above the maximum, and none below the minimum.
+# Between the two, it gets one if it is beyond the rate's interval.
 MIN_UNCERTAINTY = 0.02
 MAX_UNCERTAINTY = 0.06
 # What the longer window that we advise should hold.
@@ -25,7 +26,7 @@ MAX_ADVISED_STEPS = 1_000_000
 
 
 @dataclass(frozen=True)
-class Pausing:
+class PauseFigures:
     """The pauses in the launches of one count, such as those for a checkpoint or an evaluation."""
 
     count: int
@@ -38,10 +39,12 @@ class Pausing:
 
 @dataclass(frozen=True)
 class LongPauses(Finding):
+    """Much of the lost efficiency goes to pauses, such as checkpoints."""
+
     code = "pauses"
 
     loss: Loss
-    pauses: Pausing
+    pauses: PauseFigures
     rank: int | None  # The rank that pauses, if it is always the same.
     gain: float
 
@@ -59,11 +62,13 @@ class LongPauses(Finding):
 
 @dataclass(frozen=True)
 class ShortWindow(Finding):
+    """The timed steps held too few pauses to show what pauses cost in a long run."""
+
     code = "short_window"
 
     gpus: int
     device: str | None
-    pauses: Pausing
+    pauses: PauseFigures
 
     def text(self) -> str:
         pauses = self.pauses
@@ -77,13 +82,17 @@ class ShortWindow(Finding):
         return with_remedies(text, self.remedies)
 
 
-def pausing(runs: Sequence[Run]) -> Pausing | None:
-    """Return the figures of the pauses in those launches, or None if they had none."""
+def pause_figures(runs: Sequence[Run]) -> PauseFigures | None:
+    """Return the number, length and period of the pauses in those launches, or None if they had none.
+
+    A pause is a step that takes far longer than the usual ones, as for a checkpoint.
+    """
     windows = [run.result.ranks[0].window for run in runs]  # Ranks wait for one another, so each sees all pauses.
     by_launch = [find_pauses(window.earlier_step_s, window.step_s) for window in windows]
     longest_s = max(pauses.longest_s for pauses in by_launch)
     # Beside another launch's pauses, those that are much shorter are noise.
-    by_launch = [pauses if pauses.longest_s > longest_s / 3 else find_pauses([]) for pauses in by_launch]
+    no_pauses = find_pauses([])
+    by_launch = [pauses if pauses.longest_s > longest_s / 3 else no_pauses for pauses in by_launch]
     lengths_s = [seconds for pauses in by_launch for seconds in pauses.excess_s.values()]
     if not lengths_s:
         return None
@@ -91,16 +100,17 @@ def pausing(runs: Sequence[Run]) -> Pausing | None:
     period = _period(by_launch, runs[-1])
 
     added_per_step_s = []
-    errors = []  # By launch, the share by which the window held more or less pause than the period calls for.
+    errors = []  # By launch, the fraction of its timed steps by which they paused more or less than is usual.
     for window, pauses in zip(windows, by_launch, strict=True):
-        timed_pauses_s = [seconds for step, seconds in pauses.excess_s.items() if step >= 0]
+        timed_pauses_s = [seconds for step, seconds in pauses.excess_s.items() if step >= 0]  # Warm-up is below 0.
         added_per_step_s.append(sum(timed_pauses_s) / len(window.step_s))
         if period:
             expected_pauses = len(window.step_s) / period
             errors.append(abs(expected_pauses - len(timed_pauses_s)) * pause_s / window.window_s)
     steps_s = [seconds for window in windows for seconds in (*window.earlier_step_s, *window.step_s)]
+    # Two standard deviations of the total time of pauses that come at random, as a fraction of all the time.
     error_if_random = 2 * math.hypot(*lengths_s) / sum(steps_s)
-    return Pausing(
+    return PauseFigures(
         count=len(lengths_s),
         steps=len(steps_s),
         pause_s=pause_s,
@@ -111,27 +121,33 @@ def pausing(runs: Sequence[Run]) -> Pausing | None:
 
 
 def _period(by_launch: Sequence[Pauses], newest: Run) -> int | None:
-    """Return the steps from one pause to the next, if the launches agree on that or the newest was told it."""
+    """Return the number of steps from one pause to the next, or None if the pauses are not regular.
+
+    It is the one that the launches agree on, or else the one that an earlier search for pauses gave the newest launch.
+    """
     periods = []  # One for each gap between two pauses.
     for pauses in by_launch:
         if pauses.period:
-            periods += [pauses.period] * (len(pauses.excess_s) - 1)
+            gaps = len(pauses.excess_s) - 1
+            periods += [pauses.period] * gaps
     # Any two pauses make a period. It takes a third, or another launch, to bear one out.
     if len(periods) > 1 and max(periods) <= (1 + IRREGULARITY) * min(periods):
         return statistics.median_low(periods)
     cycle = newest.spec.timing.stopping.cycle
-    if cycle and cycle.pauses == 1:  # Each window may hold only one pause.
+    if cycle and cycle.pauses == 1:  # It is regular, though no launch held enough pauses to show that.
         return cycle.steps
     return None
 
 
-def short_window(points: Sequence[Point], by_count: ByCount) -> list[Finding]:
-    """Return the finding for the largest count whose windows were too short for their pauses, if there is one."""
+def short_window(
+    points: Sequence[Point], by_count: ByCount, pauses_by_count: Mapping[int, PauseFigures | None]
+) -> list[Finding]:
+    """Return a finding for the largest count that timed too few steps to weigh its pauses, or an empty list."""
     for point in reversed(points):
         runs = by_count[point.gpus]
         if runs[0].spec.timing.stopping.epochs:  # A whole pass over the data holds just the pauses that it should.
             continue
-        pauses = pausing(runs)
+        pauses = pauses_by_count[point.gpus]
         if pauses and pauses.uncertainty > _tolerated_uncertainty(point):
             # In a study of its own, or the short launches would still count.
             longer = {"steps": _enough_steps(pauses, point), "study": f"{runs[0].files.study_dir.name}-long"}
@@ -140,7 +156,10 @@ def short_window(points: Sequence[Point], by_count: ByCount) -> list[Finding]:
 
 
 def _tolerated_uncertainty(point: Point) -> float:
-    """Return the share by which pauses may move the point's rate without a finding: its interval's, within limits."""
+    """Return the fraction by which pauses may have moved the point's rate before that gets a finding.
+
+    It is the half-width of the rate's confidence interval, kept within fixed limits.
+    """
     if not point.samples_per_s_ci:
         return MAX_UNCERTAINTY
     low, high = point.samples_per_s_ci
@@ -148,8 +167,8 @@ def _tolerated_uncertainty(point: Point) -> float:
     return min(MAX_UNCERTAINTY, max(MIN_UNCERTAINTY, half_width))
 
 
-def _enough_steps(pauses: Pausing, point: Point) -> int:
-    """Return the steps of a window that holds whole periods of the pauses or, if they have no period, many of them."""
+def _enough_steps(pauses: PauseFigures, point: Point) -> int:
+    """Return how many steps to time so that they hold whole periods of the pauses or, without a period, many pauses."""
     if pauses.period:
         periods = max(ENOUGH_PERIODS, math.ceil(max(point.timed_steps) / pauses.period))
         steps = periods * pauses.period
