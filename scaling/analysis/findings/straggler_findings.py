@@ -24,9 +24,9 @@ class SlowRank(Finding):
     same_inputs: bool  # Whether the inputs' sizes were recorded, and so are known not to be the cause.
 
     def text(self) -> str:
-        location = f"{self.host}, {self.gpu}" if self.gpu else self.host
+        where = f"{self.host}, {self.gpu}" if self.gpu else self.host
         text = (
-            f"{self.loss.amount()} go to a slow rank: rank {self.rank} ({location}) computes for {duration(self.slow_s)} "
+            f"{self.loss.amount()} go to a slow rank: rank {self.rank} ({where}) computes for {duration(self.slow_s)} "
             f"a step, and the fastest for {duration(self.fastest_s)}"
         )
         if self.same_inputs:
