@@ -10,7 +10,8 @@ from scaling.config.secrets import holds_a_secret, setup_line
 from scaling.config.yaml_file import read_mapping
 from scaling.errors import UsageError, suggest
 from scaling.execution.schedulers.registry import SCHEDULERS
-from scaling.execution.schedulers.site import Site, hours
+from scaling.execution.schedulers.site import Site
+from scaling.record.durations import parse_clock
 from scaling.record.keys import Keys
 
 SITE_KEYS = [field.name for field in dataclasses.fields(Site)]
@@ -93,7 +94,7 @@ def _checked(values: dict[str, Any], prefix: str) -> dict[str, Any]:
             checked[key] = tuple(keys.each(key, _extra_flag))
         else:
             checked[key] = keys.text(key)
-    if "time" in checked and not hours(checked["time"]):
+    if "time" in checked and not parse_clock(checked["time"]):
         keys.refuse("time", "it must be a limit above zero in one of SLURM's forms, such as 30, 2:00:00 or 1-12.")
     if "memory" in checked and not re.fullmatch(r"[0-9]+([KMGT]B?)?", checked["memory"], re.IGNORECASE):
         keys.refuse("memory", "it must be the memory per node, such as 256G, or 0 for all of it.")

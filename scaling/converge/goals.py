@@ -21,7 +21,7 @@ def with_goals(requests: Sequence[Request]) -> list[Request]:
     (request,) = requests
     _check_trainable(request)
     goal, batches = _read_goal(request)
-    config = request.spec.origin.config | {"accumulation": 1}
+    config = request.spec.requested.as_config() | {"accumulation": 1}
     specs = [request.spec.but(goal=goal, global_batch_size=batch, accumulation=1, config=config) for batch in batches]
     return [dataclasses.replace(request, spec=spec) for spec in specs]
 
@@ -29,19 +29,19 @@ def with_goals(requests: Sequence[Request]) -> list[Request]:
 def _check_trainable(request: Request) -> None:
     """Raise UsageError if `converge` cannot train what the request describes."""
     spec = request.spec
-    if spec.model.is_script:
+    if not spec.model.kind.can_train_to_target:
         raise UsageError(
             "A script has its own schedule and evaluation. Train it at each batch size yourself, and give "
             "python -m scaling.plan --convergence a table of global_batch_size and steps_to_target."
         )
-    if len(request.gpus or ()) > 1 or spec.says("batch_size", "max") or spec.timing.stopping.epochs:
+    if len(request.gpus or ()) > 1 or spec.requested.largest_batch or spec.timing.stopping.epochs:
         raise UsageError("scaling.converge needs one count of GPUs, a number for batch_size, and no epochs.")
 
 
 def _read_goal(request: Request) -> tuple[Goal, list[int]]:
     """Return the goal of each training run, and the global batch sizes to train at, from the `converge` keys."""
     training = request.spec.training
-    keys = Keys(request.spec.origin.config).section("converge")
+    keys = request.spec.requested.keys().section("converge")
     if not keys.is_set("target"):
         raise UsageError("Add the value to reach, as with converge.target=0.25.")
     global_batch = training.global_batch_size or training.batch_size * training.accumulation

@@ -37,11 +37,10 @@ def refusal_in(scratch: Path | None) -> str | None:
 
 def _named_paths(model: ModelSpec) -> Iterator[str]:
     """Yield the folder of the user's code, and each of its arguments that may be a path."""
-    target = model.factory.rpartition(":")[0]
-    if target.endswith(".py"):
-        yield str(Path(target).parent)
-    if model.is_script:
-        arguments = list(split_command(model.args["command"])[2])
+    if model.location.endswith(".py"):
+        yield str(Path(model.location).parent)
+    if model.kind.runs_as_command:
+        arguments = split_command(model.command).arguments
     else:
         arguments = [str(value) for value in model.args.values()]
     for argument in arguments:

@@ -29,7 +29,7 @@ def largest_batches(launcher: Launcher, specs: Sequence[Spec]) -> dict[str, Larg
     """Return the largest batch of each setting that asks for it. It searches where the study has no answer yet."""
     place = launcher.place
     study_dir = launcher.study_dir
-    asking = {setting_of(spec): spec for spec in specs if spec.says("batch_size", "max")}
+    asking = {setting_of(spec): spec for spec in specs if spec.requested.largest_batch}
     largest = {}
     for setting, spec in asking.items():
         search = _search_spec(spec, specs, place)
@@ -111,16 +111,13 @@ def _search_spec(spec: Spec, specs: Sequence[Spec], place: Place) -> Spec:
         profile=False,
         search_for_ranks=ranks,
         search_for_gpus=max(ranks, *counts),
-        search_for_counts=[] if spec.training.strategy == "ddp" else counts,
+        search_for_counts=counts if spec.training.traits.shards_anything else [],
     )
 
 
 def _counts(spec: Spec) -> list[int]:
     """Return a spec's count of GPUs, and those of the command's other jobs where its config lists them."""
-    listed = spec.origin.config.get("gpus")
-    if isinstance(listed, list):
-        return [spec.gpus, *listed]
-    return [spec.gpus]
+    return [spec.gpus, *spec.requested.counts]
 
 
 def _search(launcher: Launcher, spec: Spec) -> Result:

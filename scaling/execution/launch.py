@@ -187,6 +187,6 @@ def _timeout_result(spec: Spec, steps_done: int, limit_s: float, stall: str) -> 
     """Return the result of a launch whose next step took too long. `stall` says where its ranks are."""
     key = "timeout_s" if steps_done else "startup_timeout_s"
     reason = f"step {steps_done + 1} did not finish within {limit_s:g} s: {stall}. If it is only slow, raise {key}."
-    if spec.model.is_script and not steps_done:
+    if spec.model.kind.has_own_loop and not steps_done:
         reason += " A script's step is a call of step() on a torch.optim optimizer."
     return Result("timeout", reason, time.time())

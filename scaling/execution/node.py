@@ -75,9 +75,9 @@ def _set_environment(files: RunFiles, spec: Spec, node: int) -> None:
     # torchrun limits threads only for two ranks or more, which would give the baseline more than the rest.
     for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ[variable] = str(spec.training.threads)
-    if spec.device == "cpu" and (spec.training.ddp.compression == "powersgd" or spec.model.is_script):
+    if spec.device == "cpu" and (spec.training.ddp.compression == "powersgd" or spec.model.kind.sets_up_devices):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a script would take a GPU that it saw, and so would PyTorch's hook
-    elif spec.model.is_script:  # Lightning and others take every GPU that they see
+    elif spec.model.kind.sets_up_devices:  # Lightning and others take every GPU that they see
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(spec.layout[node])))
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[: spec.layout[node]])
     os.environ["SCALING_TORCHRUN_PID"] = str(os.getpid())

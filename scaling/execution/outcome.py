@@ -94,7 +94,7 @@ def _failure(
         uses_network = spec.place.nodes > 1 and spec.device == "cuda"
         check = " Check NCCL_SOCKET_IFNAME, and try NCCL_DEBUG=INFO." if uses_network else ""
         return _failed(f"{_name(rank, spec, nodes)} lost a peer, which left no word: {failure.reason:.600}{check}")
-    if spec.model.is_script and exit_code == 0:  # it left by os._exit, past our own report
+    if spec.model.kind.has_own_loop and exit_code == 0:  # it left by os._exit, past our own report
         return _failed(ended_early(spec, max((report.steps_done for report in reports.values()), default=0)))
     return _failed(f"The launch {_describe_exit(exit_code, spec)} {quote_log(files.log)}".strip(), exit_code)
 
@@ -170,6 +170,6 @@ def _memory_advice(spec: Spec) -> str:
         return "Another process may be using the same memory."
     batch = spec.training.micro_batch
     smaller = f"Try batch_size={batch // 2}." if batch > 1 else "Try a smaller model."
-    if spec.model.is_script:
+    if not spec.model.kind.can_be_sized:
         return smaller
     return f"{smaller} python -m scaling.fit tells which counts and strategies fit."

@@ -35,4 +35,4 @@ def too_short(runs: Sequence[Run], study_dir: Path) -> list[Run]:
 
 def _chooses_its_window(spec: Spec) -> bool:
     """Return whether a launch measures a script with `steps=auto`, so that it decides how many steps to time."""
-    return spec.model.is_script and spec.timing.stopping.auto_steps and spec.subfolder == "runs"
+    return spec.model.kind.may_pause and spec.timing.stopping.auto_steps and spec.subfolder == "runs"

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from scaling.errors import UsageError
 from scaling.execution.place import Place
+from scaling.record.requested import AutoKey
 from scaling.record.rules import check_device
-from scaling.record.spec import SPEECH_FACTORIES, WITH_FSDP, Spec, auto_precision, count_of
+from scaling.record.spec import SPEECH_FACTORIES, Spec, auto_precision, count_of
 
 MAX_AUTO_THREADS = 4  # per GPU, of compute threads and of loader workers each
 
@@ -33,7 +34,7 @@ def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
         draft = draft.but(precision=auto_precision(capability, has_rnn=has_rnn, compression=compression))
     check_device(draft, capability, gpu_name)
     torch = (draft.origin.software or {}).get("torch", "")
-    if draft.training.strategy in WITH_FSDP and draft.device == "cpu" and torch.startswith("2.6."):
+    if draft.training.traits.shards_weights and draft.device == "cpu" and torch.startswith("2.6."):
         raise UsageError(f"strategy={draft.training.strategy} on CPU ranks needs a torch later than {torch}.")
     loader_workers = _resolve_count(draft, "loader_workers", spare_cores - 1, earlier)
     return draft.but(
@@ -44,15 +45,15 @@ def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
     )
 
 
-def _resolve_count(draft: Spec, key: str, spare_cores: int, earlier: Sequence[Spec]) -> int:
+def _resolve_count(draft: Spec, key: AutoKey, spare_cores: int, earlier: Sequence[Spec]) -> int:
     """Return the number of threads or loader workers, as `key` says, for a draft.
 
     `auto` keeps the value that it first took in the study, so that a later count joins the same curve.
     """
-    if not draft.says(key, "auto"):
+    if not draft.requested.is_auto(key):
         return int(getattr(draft.training, key))
     for spec in earlier:
-        if spec.device == draft.device and spec.says(key, "auto"):
+        if spec.device == draft.device and spec.requested.is_auto(key):
             return int(getattr(spec.training, key))
     return max(1, min(spare_cores, MAX_AUTO_THREADS))
 

@@ -43,7 +43,7 @@ def run_job(folder: Path, show: "Show") -> int:
             return 0
         specs = _settle_runnable(drafts, place, files.study_dir)
         runs = here.run_launches(files.study_dir, specs, place)
-    mlflow = any(spec.origin.config["mlflow"]["enabled"] for spec in job.launches)
+    mlflow = any(spec.requested.mlflow for spec in job.launches)
     report_on(files.study_dir, show, mlflow=mlflow)
     return sum(run.result.status != "ok" for run in runs)
 
@@ -122,7 +122,7 @@ def _settle_runnable(drafts: list[Spec], place: Place, study_dir: Path) -> list[
         try:
             specs.append(settle(draft, place, earlier))
         except UsageError as error:
-            if not (draft.origin.config.get("suite") and has_gpus):
+            if not (draft.requested.is_suite and has_gpus):
                 raise
             files, spec = create_run(study_dir, draft)
             finish_run(files, spec, Result("failed", str(error), time.time()))

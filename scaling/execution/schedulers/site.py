@@ -1,7 +1,8 @@
 """A site's settings for submitted jobs: the `cluster.*` keys, whichever scheduler takes them."""
 
-import re
 from dataclasses import dataclass
+
+from scaling.record.durations import HOUR_S, parse_clock
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,17 +26,9 @@ class Site:
     @property
     def time_limit_h(self) -> float:
         """Return the time limit of each job, in hours."""
-        return hours(self.time) or 0.0
+        return hours(self.time)
 
 
-def hours(time_limit: str) -> float | None:
-    """Return a time limit in hours, or None unless it is written as M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
-    match = re.fullmatch(r"(?:(?P<days>[0-9]{1,4})-)?(?P<clock>[0-9]{1,7}(?::[0-9]{1,2}){0,2})", time_limit)
-    if not match:
-        return None
-    clock = [int(part) for part in match["clock"].split(":")]
-    starts_with_minutes = match["days"] is None and len(clock) < 3
-    if starts_with_minutes:
-        clock.insert(0, 0)
-    clock_h = sum(part / 60**index for index, part in enumerate(clock))
-    return 24 * int(match["days"] or 0) + clock_h
+def hours(time_limit: str) -> float:
+    """Return the hours in a time limit such as "2:00:00", or 0 if the text is not one."""
+    return (parse_clock(time_limit) or 0.0) / HOUR_S
