@@ -13,6 +13,7 @@ from scaling.console import answers, say, tell, warn
 from scaling.errors import UsageError
 from scaling.execution import batch_script
 from scaling.execution.place import Place
+from scaling.execution.schedulers import registry
 from scaling.execution.schedulers.protocol import JobSize, Queue, SchedulerError
 from scaling.execution.schedulers.site import Site
 from scaling.record import secrets
@@ -162,7 +163,12 @@ def submit_job(study_dir: Path, group: Sequence[Spec], partition: Partition) -> 
     """Store a job for these launches in a new folder of the study, submit it, and return it with its id."""
     files = _claim_folder(study_dir)
     launches = [spec.but(slot=uuid.uuid4().hex) for spec in group]
-    job = Job(_job_name(files), launches, clusters=partition.queue.remote_cluster(partition.site))
+    job = Job(
+        _job_name(files),
+        launches,
+        clusters=partition.queue.remote_cluster(partition.site),
+        scheduler=registry.name_of(partition.queue),
+    )
     script = _script(files, group, partition)
     save(files.job, job)
     write_atomically(files.script, script)

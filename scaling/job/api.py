@@ -80,7 +80,7 @@ def _find_place(job: Job, files: JobFiles) -> Place:
     """Probe and return the job's nodes. Raise UsageError if they are too few, or lack the model or the data."""
     allocation = registry.current_allocation()
     if allocation is None or allocation.nodes < max(spec.place.nodes for spec in job.launches):
-        queue = registry.installed_queue()
+        queue = registry.named_queue(job.scheduler)
         how = f" with {queue.submit_program}" if queue else ""
         raise UsageError(f"This is not the allocation that {files.script} asks for. Submit that script{how}.")
     first = job.launches[0]

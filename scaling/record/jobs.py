@@ -21,6 +21,7 @@ class Job:
     launches: list[Spec]  # drafts, each with its slot
     slurm_id: str | None = None  # the id that its scheduler gave it, whichever that is
     clusters: str | None = None  # the cluster that it was sent to, where that is not the usual one
+    scheduler: str = "slurm"  # its name in the registry. Jobs that were stored without this field all went to SLURM
 
 
 @dataclass(frozen=True)

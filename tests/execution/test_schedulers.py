@@ -1,5 +1,6 @@
 """A scheduler other than SLURM, which needs only the protocol and a line in the registry."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,9 @@ from scaling.execution.place import Place
 from scaling.execution.schedulers import registry
 from scaling.execution.schedulers.local import Local
 from scaling.execution.schedulers.protocol import ListedNode
-from scaling.record.jobs import JobState
+from scaling.record.jobs import Job, JobState
 from scaling.record.machine import Machine
+from scaling.record.serial import load
 from tests.support import custom
 
 
@@ -75,3 +77,14 @@ def test_a_study_goes_to_the_installed_scheduler_and_its_waiting_jobs_are_not_su
     done = call("run", *keys, "cluster.name=madeup", "resume=true")
     assert "Nothing is missing" in done.stderr
     assert len(queue.scripts) == 2
+
+
+def test_a_job_is_looked_for_only_in_its_own_queue_and_one_that_names_none_went_to_slurm(queue, tmp_path, monkeypatch):
+    def forgotten(jobs):
+        return {job.name: JobState(alive=False, text="forgotten") for job in jobs}
+
+    monkeypatch.setattr(registry.named_queue("slurm"), "job_states", forgotten)
+    (tmp_path / "job.json").write_text(json.dumps({"format_version": 1, "name": "old", "launches": []}))
+    old = load(tmp_path / "job.json", Job)
+    states = registry.job_states([old, Job("new", [], scheduler="madeup"), Job("foreign", [], scheduler="unknown")])
+    assert {name: state.text for name, state in states.items()} == {"old": "forgotten", "new": "waiting"}

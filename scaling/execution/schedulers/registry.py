@@ -20,9 +20,14 @@ def named_queue(cluster_name: str) -> Queue | None:
     return scheduler.queue if scheduler else None
 
 
+def name_of(queue: Queue) -> str:
+    """Return the name of the scheduler that a queue belongs to, such as "slurm"."""
+    return next(name for name, registered in _queues().items() if registered is queue)
+
+
 def installed_queue() -> Queue | None:
     """Return the first queue that this machine has the commands to submit to."""
-    return next((queue for queue in _queues() if queue.is_installed()), None)
+    return next((queue for queue in _queues().values() if queue.is_installed()), None)
 
 
 def current_allocation() -> Allocation | None:
@@ -42,17 +47,18 @@ def compute_node() -> ComputeNode | None:
 
 
 def job_states(jobs: Sequence[Job]) -> dict[str, JobState]:
-    """Return each job's state by its name, without the jobs that no scheduler can be asked about.
+    """Return each job's state by its name, as the scheduler that it was submitted to reports it.
 
-    A stored job does not name its scheduler. So all are asked, and one that calls the job alive is believed.
+    A job is left out if its scheduler cannot be asked here, or is not one that we know.
     """
     states: dict[str, JobState] = {}
-    for queue in _queues():
-        for name, state in queue.job_states(jobs).items():
-            if state.alive or name not in states:
-                states[name] = state
+    for scheduler_name, queue in _queues().items():
+        submitted_there = [job for job in jobs if job.scheduler == scheduler_name]
+        if submitted_there:
+            states.update(queue.job_states(submitted_there))
     return states
 
 
-def _queues() -> list[Queue]:
-    return [scheduler.queue for scheduler in SCHEDULERS.values() if scheduler.queue]
+def _queues() -> dict[str, Queue]:
+    """Return the queue of each scheduler that has one, by the scheduler's name."""
+    return {name: scheduler.queue for name, scheduler in SCHEDULERS.items() if scheduler.queue}
