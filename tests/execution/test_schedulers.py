@@ -9,7 +9,7 @@ from scaling.execution import here
 from scaling.execution.place import Place
 from scaling.execution.schedulers import registry
 from scaling.execution.schedulers.local import Local
-from scaling.execution.schedulers.protocol import ListedNode
+from scaling.execution.schedulers.protocol import ComputeNode, ListedNode
 from scaling.record.jobs import Job, JobState
 from scaling.record.machine import Machine
 from scaling.record.serial import load
@@ -88,3 +88,9 @@ def test_a_job_is_looked_for_only_in_its_own_queue_and_one_that_names_none_went_
     old = load(tmp_path / "job.json", Job)
     states = registry.job_states([old, Job("new", [], scheduler="madeup"), Job("foreign", [], scheduler="unknown")])
     assert {name: state.text for name, state in states.items()} == {"old": "forgotten", "new": "waiting"}
+
+
+@pytest.mark.parametrize("gpus", [{"SLURM_GPUS_ON_NODE": "2"}, {"SLURM_STEP_GPUS": "4,5"}, {"SLURM_JOB_GPUS": "0,1"}])
+def test_slurm_says_a_nodes_name_number_and_gpus(gpus, monkeypatch):
+    monkeypatch.setattr("os.environ", {"SLURMD_NODENAME": "node7", "SLURM_PROCID": "3", **gpus})
+    assert registry.compute_node() == ComputeNode("node7", index=3, allotted_gpus=2)

@@ -29,6 +29,7 @@ class ComputeNode:
 
     name: str
     index: int | None  # among the nodes that the same command was started on, from 0
+    allotted_gpus: int = 0  # that the job was given on this node, whether or not CUDA finds them
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,14 @@ def current_allocation() -> SlurmAllocation | None:
     return SlurmAllocation(job_id, nodes, cpus, needs_srun=True, step_flags=_step_flags(job_id, cpus))
 
 
+def allotted_gpus() -> int:
+    """Return the number of GPUs that SLURM has given to the job on this node, or 0 outside a job."""
+    if "SLURM_GPUS_ON_NODE" in os.environ:
+        return int(os.environ["SLURM_GPUS_ON_NODE"])
+    indices = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS")  # before SLURM 21.08
+    return len(indices.split(",")) if indices else 0
+
+
 def _refuse_several_copies() -> None:
     """Raise UsageError if srun has started this command more than once."""
     tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))

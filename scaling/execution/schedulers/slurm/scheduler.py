@@ -82,4 +82,5 @@ class Slurm:
         if not commands.on_compute_node():
             return None
         task = os.environ.get("SLURM_PROCID")
-        return ComputeNode(os.environ["SLURMD_NODENAME"], index=int(task) if task else None)
+        index = int(task) if task else None  # We start one task on each node, so a task's number is its node's.
+        return ComputeNode(os.environ["SLURMD_NODENAME"], index, allocation.allotted_gpus())
