@@ -6,7 +6,6 @@ inside the functions, because that process must install its guard first.
 
 import importlib.util
 import os
-import socket
 import sys
 import traceback
 import uuid
@@ -30,7 +29,7 @@ class Problem(NamedTuple):
     import_error: str | None = None  # The error of the import that failed, if one did.
 
 
-def look_at_machine(name: str, request: ProbeRequest) -> Machine:
+def look_at_machine(name: str, position: int, allotted_gpus: int, request: ProbeRequest) -> Machine:
     """Return this machine's GPUs, cores and software, and what keeps the request's models and paths from loading."""
     import torch
 
@@ -56,8 +55,8 @@ def look_at_machine(name: str, request: ProbeRequest) -> Machine:
         cores=usable_cores(),
         cpu_name=cpu_name(),
         name=name,
-        position=int(os.environ.get("SLURM_NODEID", 0)),
-        allotted_gpus=allotted_gpus(),
+        position=position,
+        allotted_gpus=allotted_gpus,
         driver=driver,
         versions=versions,
         build=build,
@@ -101,14 +100,6 @@ def _first_model_problem(request: ProbeRequest, audio_problem: Problem | None) -
         if problem:
             return problem
     return None
-
-
-def allotted_gpus() -> int:
-    """Return the number of GPUs that SLURM has given to the job on this node, or 0 outside a job."""
-    if "SLURM_GPUS_ON_NODE" in os.environ:
-        return int(os.environ["SLURM_GPUS_ON_NODE"])
-    indices = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS")  # before SLURM 21.08
-    return len(indices.split(",")) if indices else 0
 
 
 def torchaudio_problem(torch_version: str, torchaudio_version: str | None) -> Problem | None:
@@ -167,10 +158,13 @@ def script_problem(target: str) -> Problem | None:
     return None
 
 
-def main(folder: Path) -> None:
-    """Look at this machine as the folder's request.json asks, and write the answer to a new file in that folder."""
-    name = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+def main(folder: Path, name: str, position: int = 0, allotted_gpus: int = 0) -> None:
+    """Look at this machine as the folder's request.json asks, and write the answer to a new file in that folder.
+
+    The other arguments are what a scheduler says of the machine: its name, its number among the job's nodes, and the
+    GPUs that the job was given there.
+    """
     if not (folder / "request.json").exists():
         sys.exit(f"{name} {FOLDER_NOT_SEEN}")
     request = load(folder / "request.json", ProbeRequest)
-    save(folder / f"machine-{uuid.uuid4().hex}.json", look_at_machine(name, request))
+    save(folder / f"machine-{uuid.uuid4().hex}.json", look_at_machine(name, position, allotted_gpus, request))
