@@ -5,7 +5,6 @@ import socket
 import sys
 from pathlib import Path
 
-from scaling.execution.schedulers.registry import compute_node
 from scaling.guard import startup
 from scaling.rank.probes.machine import main
 from scaling.rank.tether import end_with_standard_input
@@ -14,6 +13,9 @@ if __name__ == "__main__":
     startup.install()
     end_with_standard_input()
     gc.disable()  # Collecting would slow the import of torch.
+    # Imported late, so that the modules that it brings in find the guard's file functions in place.
+    from scaling.execution.schedulers.registry import compute_node
+
     folder = Path(sys.argv[1])
     node = compute_node()
     if node:
