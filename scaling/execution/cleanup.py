@@ -1,4 +1,7 @@
-"""A scratch folder's life: it is made private, and deleted by its owner or, after a SIGKILL, by the next command."""
+"""Creating and deleting scratch folders, into which the guard diverts what the user's code writes.
+
+The process that made one deletes it when the launch ends. If that process was killed, the next command does.
+"""
 
 import contextlib
 import json
@@ -16,22 +19,23 @@ from pathlib import Path
 import psutil
 
 from scaling.execution.scrubbing import scrub
-from scaling.guard.scratch import JOURNAL, OTHERS, PREFIX
+from scaling.guard.scratch import JOURNAL, OTHERS, PREFIX, Layer
 from scaling.paths import cache_dir
 from scaling.record import secrets
+from scaling.record.durations import DAY_S
 from scaling.record.serial import RecordError, load, save, write_atomically
 from scaling.record.store import FELL_SILENT, FOLDERS_OF_RUNS, Run, RunFiles, Study
 
 OWNER = "owner.json"
-STALE_S = 86_400
+STALE_S = DAY_S  # after which a silent launch, or a link to a missing scratch folder, is given up
 START_TOLERANCE_S = 2  # between two readings of one process's start time
 HELPER_PREFIX = ".helper-"
-LOST_FOR_A_KEY = "removed, as it may hold a key:"
+REMOVED_FOR_A_KEY = "removed, as it may hold a key:"
 
 
 @dataclass(frozen=True)
 class Process:
-    """What tells one process from all others, on any machine."""
+    """The identity of a process, which tells it from all others on any machine."""
 
     host: str
     pid_namespace: int  # In another container, an id means another process.
@@ -49,29 +53,35 @@ class Owner:
 
 
 def create_scratch(folder: Path, *, private: bool = False) -> Path:
-    """Make the scratch folder of a run or a helper. `private` closes the whole folder to others until `clean_up`."""
+    """Create and return a scratch folder inside `folder`, into which the guard diverts what the user's code writes.
+
+    With `private`, other users also lose their access to all of `folder`, until `clean_up` gives it back.
+    """
     scratch = folder.resolve() / f"{PREFIX}{uuid.uuid4().hex[:8]}"
-    with contextlib.suppress(OSError):  # With a read-only home, only a command on the same study cleans up.
-        _register().mkdir(parents=True, exist_ok=True)
-        (_register() / scratch.name).symlink_to(scratch)
-    scratch.mkdir(mode=0o700)
+    # By this link, the next command finds the folder if this one is killed. If it cannot be made, as in a read-only
+    # home, only a command on the same study cleans up.
+    with contextlib.suppress(OSError):
+        _links_folder().mkdir(parents=True, exist_ok=True)
+        (_links_folder() / scratch.name).symlink_to(scratch)
+    scratch.mkdir(mode=stat.S_IRWXU)
     mode = stat.S_IMODE(folder.stat().st_mode)
-    save(scratch / OWNER, Owner(_process(os.getpid()), str(scratch), mode if private else None), durable=False)
+    owner = Owner(_identify_process(os.getpid()), str(scratch), folder_mode=mode if private else None)
+    save(scratch / OWNER, owner, durable=False)
     (scratch / JOURNAL).mkdir()
     (scratch / OTHERS).mkdir()
     if private:
-        folder.chmod(mode & ~0o077)
+        folder.chmod(mode & ~(stat.S_IRWXG | stat.S_IRWXO))
     return scratch
 
 
 def scratch_in(folder: Path) -> Path | None:
-    """Return the scratch folder of a run, until that is cleaned up."""
+    """Return the scratch folder inside a run's or a helper's folder, or None if it has none, as after cleaning up."""
     return next((path for path in folder.glob(f"{PREFIX}*") if not path.is_symlink()), None)
 
 
 @contextlib.contextmanager
 def helper_folder(parent: Path | None = None) -> Iterator[Path]:
-    """Yield a private temporary folder with a scratch folder in it."""
+    """Yield a private temporary folder for a helper process, with a scratch folder in it. Delete both afterwards."""
     folder = Path(tempfile.mkdtemp(prefix=HELPER_PREFIX, dir=parent)).absolute()
     try:
         create_scratch(folder)
@@ -81,82 +91,134 @@ def helper_folder(parent: Path | None = None) -> Iterator[Path]:
 
 
 def clean_up(run: RunFiles, known_secrets: Sequence[str] | None) -> None:
-    """Delete what a launch wrote, keeping a list, and take the secrets out of what it left in its run's folder.
+    """Delete a launch's scratch folder, and take the secrets out of what the user's code left in the run's folder.
 
-    `known_secrets` is None after a SIGKILL, when nobody knows them any more. Those files are then deleted as well.
+    All that is discarded is listed in the file `run.discarded`. `known_secrets` is None if the launch's command was
+    killed, so that nobody knows them any more. If it had any, all that the user's code left is then deleted.
     """
     scratch = scratch_in(run.folder)
-    owner = _owner_of(scratch) if scratch else None
-    lines = _journal(scratch) if scratch else []
+    mode_to_restore = None  # It is set only if the launch had secrets, for which its folder was made private.
+    discarded = []
     if scratch:
-        for name in ("files", "marks"):  # first, since the disk may be full
-            _delete(scratch / name)
-        delete_other_scratch(scratch)
+        owner = _owner_of(scratch)
+        if owner:
+            mode_to_restore = owner.folder_mode
+        discarded = _journal_lines(scratch)
+        _delete_diverted_writes(scratch)  # This comes before anything is written, since the disk may be full.
+
+    had_secrets = mode_to_restore is not None
     if known_secrets:
-        lines += [f"{LOST_FOR_A_KEY} {path}" for path in _scrub_run(run, known_secrets)]
-    elif known_secrets is None and owner and owner.folder_mode is not None:
-        # Their names, and those in the journal, may hold a key too.
-        lines = [f"{LOST_FOR_A_KEY} all that the killed launch left in its folder"]
-        for path in _left_by_script(run):
+        discarded += [f"{REMOVED_FOR_A_KEY} {path}" for path in _scrub_run(run, known_secrets)]
+    elif known_secrets is None and had_secrets:
+        # No file is listed by name, not even those in the journal, since a name may hold a key too.
+        discarded = [f"{REMOVED_FOR_A_KEY} all that the killed launch left in its folder"]
+        for path in _left_by_users_code(run):
             _delete(path)
-    with contextlib.suppress(OSError):
-        if lines:
-            write_atomically(
-                run.discarded, secrets.clean_bytes(os.fsencode("\n".join([*lines, ""])), known_secrets or [])
-            )
-    if owner and owner.folder_mode is not None:
-        run.folder.chmod(owner.folder_mode)
+    if discarded:
+        _write_list(run.discarded, discarded, known_secrets or [])
+
+    if mode_to_restore is not None:
+        run.folder.chmod(mode_to_restore)
     if scratch:
         _delete_scratch(scratch)
 
 
+def _delete_diverted_writes(scratch: Path) -> None:
+    """Delete the writes that the guard diverted into a launch's scratch folders, on every file system."""
+    layer = Layer(str(scratch))
+    _delete(Path(layer.files))
+    _delete(Path(layer.marks))
+    delete_other_scratch(scratch)
+
+
+def _write_list(path: Path, lines: Sequence[str], known_secrets: Sequence[str]) -> None:
+    """Write lines to a file, with the secrets taken out. Do nothing if the file cannot be written."""
+    text = "".join(f"{line}\n" for line in lines)
+    with contextlib.suppress(OSError):
+        write_atomically(path, secrets.clean_bytes(os.fsencode(text), known_secrets))
+
+
 def delete_other_scratch(scratch: Path) -> None:
-    """Delete a launch's scratch folders on other file systems, as far as this node sees them."""
-    if not _is_original(scratch):
+    """Delete the further scratch folders, on other file systems, that a launch's main scratch folder lists.
+
+    Only those that this node can see are deleted.
+    """
+    if not _is_original(scratch):  # This is a copy of a study, and the folders belong to the original's launch.
         return
-    for path in _json_lines(scratch / OTHERS):
-        # A study may come from somebody else, so its word is taken for nothing but a folder of this very name.
-        if isinstance(path, str) and Path(path).name == scratch.name and not Path(path).is_symlink():
-            _delete(Path(path))
+    for listed in _json_lines(scratch / OTHERS):
+        if not isinstance(listed, str):
+            continue
+        # A study may come from somebody else, so the list is trusted only for real folders with the main one's name.
+        path = Path(listed)
+        if path.name == scratch.name and not path.is_symlink():
+            _delete(path)
 
 
 def clean_up_after_killed_commands() -> None:
-    """Clean up after each of this user's commands that has died on this machine."""
-    for link in _register().glob(f"{PREFIX}*"):
+    """Delete the scratch folders that this user's killed commands have left on this machine.
+
+    Each scratch folder that is in use has a link in the user's cache. Old links that lead nowhere are deleted too.
+    """
+    for link in _links_folder().glob(f"{PREFIX}*"):
         with contextlib.suppress(OSError):
             scratch = link.readlink()
             owner = _owner_of(scratch)
             if owner and _has_died(owner.process):
-                if scratch.parent.name.startswith(HELPER_PREFIX):
-                    _delete_helper_folder(scratch.parent)
-                else:
-                    clean_up(RunFiles(scratch.parent), None)
-            elif not scratch.exists() and link.lstat().st_mtime < time.time() - STALE_S:
+                _clean_up_abandoned(scratch.parent)
+            elif not scratch.exists() and _is_stale(link.lstat().st_mtime):  # A new link comes before its folder.
                 link.unlink()
 
 
+def _clean_up_abandoned(folder: Path) -> None:
+    """Clean up the folder of a helper process or of a run, whose command was killed before it could do so."""
+    if folder.name.startswith(HELPER_PREFIX):
+        _delete_helper_folder(folder)
+    else:
+        clean_up(RunFiles(folder), known_secrets=None)
+
+
+def _is_stale(unix_s: float) -> bool:
+    """Return whether a moment is more than `STALE_S` ago."""
+    return unix_s < time.time() - STALE_S
+
+
 def clean_up_lost_launches(study: Study) -> None:
-    """Clean up after the study's launches that have died, on whichever machine."""
-    lost = {run.name for run in study.launches if _is_surely_lost(run)}
-    for name in FOLDERS_OF_RUNS:
-        for scratch in study.folder.glob(f"{name}/*/{PREFIX}*"):
-            owner = _owner_of(scratch)
-            if not owner or scratch.is_symlink() or not scratch.resolve().is_relative_to(study.folder):
-                continue
-            if _has_died(owner.process) or (scratch.parent.name in lost and not _is_here(owner.process)):
-                with contextlib.suppress(OSError):  # The study may be read-only.
-                    clean_up(RunFiles(scratch.parent), None)
+    """Delete the scratch folders of a study's launches whose command has died, on this machine or another."""
+    lost_runs = {run.name for run in study.launches if _is_surely_lost(run)}
+    for scratch in _scratch_folders_of(study):
+        owner = _owner_of(scratch)
+        if owner is None:
+            continue
+        if _runs_on_this_machine(owner.process):
+            is_abandoned = _has_died(owner.process)
+        else:  # Its process cannot be seen from here, so the study's record decides.
+            is_abandoned = scratch.parent.name in lost_runs
+        if is_abandoned:
+            with contextlib.suppress(OSError):  # The study may be read-only.
+                clean_up(RunFiles(scratch.parent), known_secrets=None)
 
 
-def _register() -> Path:
+def _scratch_folders_of(study: Study) -> Iterator[Path]:
+    """Yield the scratch folders of a study's runs, but for any that is a link or that a link leads out of the study."""
+    for subfolder in FOLDERS_OF_RUNS:
+        for scratch in study.folder.glob(f"{subfolder}/*/{PREFIX}*"):
+            if not scratch.is_symlink() and scratch.resolve().is_relative_to(study.folder):
+                yield scratch
+
+
+def _links_folder() -> Path:
     """Return the folder with a link to each scratch folder that is in use."""
     return cache_dir() / "scratch"
 
 
-def _process(pid: int) -> Process:
+def _identify_process(pid: int) -> Process:
     """Return the identity of the process with this id on this machine."""
-    started_s = psutil.Process(pid).create_time() - psutil.boot_time()
-    return Process(socket.gethostname(), Path("/proc/self/ns/pid").stat().st_ino, pid, started_s)
+    return Process(
+        host=socket.gethostname(),
+        pid_namespace=Path("/proc/self/ns/pid").stat().st_ino,
+        pid=pid,
+        started_s=psutil.Process(pid).create_time() - psutil.boot_time(),
+    )
 
 
 def _owner_of(scratch: Path) -> Owner | None:
@@ -168,24 +230,27 @@ def _owner_of(scratch: Path) -> Owner | None:
 
 
 def _is_original(scratch: Path) -> bool:
-    """Return whether a scratch folder is where its owner made it. A copy's launch may still run on the original."""
+    """Return whether a scratch folder is still at the path where it was created, and so is not part of a copy.
+
+    The launch that a copy shows may still be running in the original.
+    """
     owner = _owner_of(scratch)
     return owner is not None and owner.scratch == str(scratch.resolve())
 
 
-def _is_here(process: Process) -> bool:
+def _runs_on_this_machine(process: Process) -> bool:
     """Return whether a process belongs to this machine and this container."""
-    current = _process(os.getpid())
+    current = _identify_process(os.getpid())
     return (process.host, process.pid_namespace) == (current.host, current.pid_namespace)
 
 
 def _has_died(process: Process) -> bool:
-    """Return whether a process is known to be dead. Only its own machine can tell."""
-    if not _is_here(process):
+    """Return whether a process is known to be dead. For one on another machine that is not known, so return False."""
+    if not _runs_on_this_machine(process):
         return False
     try:
         is_zombie = psutil.Process(process.pid).status() == psutil.STATUS_ZOMBIE
-        id_was_reused = abs(_process(process.pid).started_s - process.started_s) > START_TOLERANCE_S
+        id_was_reused = abs(_identify_process(process.pid).started_s - process.started_s) > START_TOLERANCE_S
         return is_zombie or id_was_reused
     except psutil.NoSuchProcess:
         return True
@@ -198,36 +263,45 @@ def _is_surely_lost(run: Run) -> bool:
     """
     if run.result.status != "lost":
         return False
-    return run.result.reason != FELL_SILENT or run.result.finished_unix_s < time.time() - STALE_S
+    if run.result.reason == FELL_SILENT:
+        return _is_stale(run.result.finished_unix_s)
+    return True
 
 
-def _left_by_script(run: RunFiles) -> list[Path]:
+def _left_by_users_code(run: RunFiles) -> list[Path]:
     """Return the files and folders that the user's code has left in a run's folder."""
     return [path for path in run.folder.iterdir() if path not in run.own_files and not path.name.startswith(PREFIX)]
 
 
 def _scrub_run(run: RunFiles, known_secrets: Sequence[str]) -> list[Path]:
-    """Take the secrets out of what a script left in its run's folder, and return the paths that had to be deleted."""
+    """Take the secrets out of what the user's code left in a run's folder. Return the paths that had to be deleted."""
     deleted = []
-    for path in _left_by_script(run):
+    for path in _left_by_users_code(run):
         try:
             deleted += scrub(path, known_secrets)
         except FileNotFoundError:  # Another node is doing the same.
             continue
-        except OSError:
+        except OSError:  # It could not be cleaned, so it may still hold a secret.
             _delete(path)
             deleted.append(path)
     return deleted
 
 
-def _journal(scratch: Path) -> list[str]:
-    """Return a line for each change that the guard diverted or skipped, in the order of the paths."""
+def _journal_lines(scratch: Path) -> list[str]:
+    """Return a line of text for each change to a file that the guard diverted or skipped, sorted by path.
+
+    The guard records each change in the scratch folder as a JSON list: what was done, and then the path.
+    """
     changes = {tuple(change) for change in _json_lines(scratch / JOURNAL) if isinstance(change, list)}
-    return [" ".join(change) for change in sorted(changes, key=lambda change: change[::-1])]
+    by_path = sorted(changes, key=lambda change: tuple(reversed(change)))
+    return [" ".join(change) for change in by_path]
 
 
 def _json_lines(folder: Path) -> Iterator[object]:
-    """Yield the lines of each file in a folder. A SIGKILL may have cut one short."""
+    """Yield the JSON value on each line of each file in a folder.
+
+    A file is read up to its first line that is not JSON, since a SIGKILL may have cut that short.
+    """
     for path in folder.glob("*"):
         with contextlib.suppress(OSError, ValueError):
             yield from map(json.loads, path.read_bytes().splitlines())
@@ -242,8 +316,8 @@ def _delete_helper_folder(folder: Path) -> None:
 
 
 def _delete_scratch(scratch: Path) -> None:
-    """Delete a scratch folder, and unless it is a copy, its link in the register of those in use."""
-    link = _register() / scratch.name
+    """Delete a scratch folder, and the link to it in the user's cache. A copy leaves the link to its original."""
+    link = _links_folder() / scratch.name
     is_original = _is_original(scratch)
     _delete(scratch)
     if is_original:
@@ -257,8 +331,8 @@ def _delete(path: Path) -> None:
             path.unlink()
         return
     shutil.rmtree(path, ignore_errors=True)
-    with contextlib.suppress(OSError):
-        path.chmod(0o700)
+    with contextlib.suppress(OSError):  # If the folder is still there, it or a folder inside it is read-only.
+        path.chmod(stat.S_IRWXU)
         for inner in list(path.iterdir()):
             _delete(inner)
         path.rmdir()

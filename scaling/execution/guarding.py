@@ -1,6 +1,9 @@
-"""The launcher's side of the guard: what it tells a process that runs the user's code, and what it hears back."""
+"""The launcher's side of the guard: its settings for a process that runs the user's code, and its reports.
 
-import contextlib
+The guard runs inside that process, and diverts its writes into a scratch folder, so that the user's files stay as they
+were.
+"""
+
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,28 +18,37 @@ from scaling.record.store import FOLDERS_OF_RUNS, Run, RunFiles
 
 
 def guard_settings(scratch: Path, models: Sequence[ModelSpec], guard: GuardSpec, run: RunFiles | None) -> Settings:
-    """Return the settings for the ranks of a run, or for a helper process, which has no run."""
-    own_files = [*run.own_files, *(run.study_dir / name for name in FOLDERS_OF_RUNS)] if run else []
-    named = [path for model in models for path in _named_paths(model)]
+    """Return the settings of the guard, which diverts what the user's code writes into the folder `scratch`.
+
+    The working folder and the paths that the models name are guarded even where they lie inside a cache. A run's own
+    records are left out when that code lists a folder. `run` is None for a helper process, which has none.
+    """
+    records = []
+    if run:
+        records = [*run.own_files, *(run.study_dir / name for name in FOLDERS_OF_RUNS)]
+    models_paths = [path for model in models for path in _named_paths(model)]
     return Settings(
         scratch=str(scratch.resolve()),
-        guarded=[str(Path.cwd()), *named],
+        guarded=[str(Path.cwd()), *models_paths],
         writable=guard.writable,
-        hidden=[str(path.resolve()) for path in own_files],
+        hidden=[str(path.resolve()) for path in records],
         uploads=guard.uploads,
     )
 
 
 def refusal_in(scratch: Path | None) -> str | None:
-    """Return why the guard has stopped the launch, if it has."""
-    with contextlib.suppress(OSError):
-        lines = (scratch / REFUSAL).read_text(errors="replace").splitlines() if scratch else []
-        return clean_text(lines[0]) if lines else None
-    return None
+    """Return the reason that the guard wrote into a scratch folder when it stopped a launch, or None if it has not."""
+    if scratch is None:
+        return None
+    try:
+        lines = (scratch / REFUSAL).read_text(errors="replace").splitlines()
+    except OSError:
+        return None
+    return clean_text(lines[0]) if lines else None
 
 
 def _named_paths(model: ModelSpec) -> Iterator[str]:
-    """Yield the folder of the user's code, and each of its arguments that may be a path."""
+    """Yield the folder of a model's file, and each argument that looks like a path outside the working folder."""
     if model.location.endswith(".py"):
         yield str(Path(model.location).parent)
     if model.kind.runs_as_command:
@@ -44,13 +56,13 @@ def _named_paths(model: ModelSpec) -> Iterator[str]:
     else:
         arguments = [str(value) for value in model.args.values()]
     for argument in arguments:
-        path = argument.rpartition("=")[2]
+        _, _, path = argument.rpartition("=")  # as in --data=/some/path
         if path.startswith(("/", "~/", "../")):
             yield os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 (these never raise)
 
 
 def say_what_was_discarded(runs: Sequence[Run]) -> None:
-    """Tell the user once that their code's writes have not reached their files."""
+    """Tell the user, in one line, if the guard discarded any writes of these runs, and where the last list is."""
     lists = [run.files.discarded for run in runs if run.files.discarded.exists()]
     if lists:
         say(f"What the launches wrote outside {{run_dir}} was discarded. The last one's list: {lists[-1]}")

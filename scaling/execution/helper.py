@@ -28,18 +28,32 @@ def run_helper(
     guard: GuardSpec,
     timeout_s: float,
 ) -> int:
-    """Run the command under the guard, with its output in `folder`/log, and return its exit code.
+    """Run a command that imports these models, with its output in `folder`/log, and return its exit code.
 
-    It leaves no process behind. Raise TimeoutError if it takes too long, and Interrupted after a signal.
+    `folder` comes from `helper_folder`. If any model is the user's own, the guard diverts the command's writes into
+    the scratch folder there. Raise TimeoutError if the command takes too long, Interrupted after a signal, and
+    UsageError if the guard had to stop it.
     """
     scratch = scratch_in(folder)
     assert scratch
     environment = {**environment, **AS_ONE_RANK}
-    if not all(model.is_built_in for model in models):
-        environment = guard_settings(scratch, models, guard, None).added_to(environment)
+    runs_users_code = not all(model.is_built_in for model in models)
+    if runs_users_code:
+        environment = guard_settings(scratch, models, guard, run=None).added_to(environment)
+    exit_code = _run_to_end(command, environment, folder / "log", timeout_s)
+    if refusal := refusal_in(scratch):
+        raise UsageError(refusal)
+    return exit_code
+
+
+def _run_to_end(command: Sequence[str], environment: Mapping[str, str], log_path: Path, timeout_s: float) -> int:
+    """Run a command with its output in a log, and return its exit code. Leave none of its processes behind.
+
+    Raise TimeoutError if it takes too long, and Interrupted after a signal.
+    """
     deadline = time.monotonic() + timeout_s
-    with stop_on_signals() as stop, (folder / "log").open("wb") as log:
-        # The helper ends when its standard input does, which is even so after a SIGKILL here.
+    with stop_on_signals() as stop, log_path.open("wb") as log:
+        # A helper exits when its standard input is closed. So it does not outlive us, even if we get a SIGKILL.
         process = subprocess.Popen(
             command, env=environment, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
         )
@@ -51,11 +65,10 @@ def run_helper(
                 time.sleep(POLL_S)
         finally:
             tree.end()
+            # A process whose parent has exited is no longer in the tree, but is still in the process group.
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # those whose parent has gone
+                os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
     if stop.signal_number:
         raise Interrupted(stop.signal_number)
-    if refusal := refusal_in(scratch):
-        raise UsageError(refusal)
     return process.returncode
