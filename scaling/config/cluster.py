@@ -46,7 +46,8 @@ def read_cluster(keys: Keys) -> Cluster:
         gpus_per_node = keys.whole("gpus_per_node") if keys.is_set("gpus_per_node") else None
         cluster = Cluster(name, Site(gpus_per_node=gpus_per_node))
     else:
-        from_file = _read_site_file(keys.path("site")) if keys.raw("site") not in (None, "") else {}
+        has_site_file = keys.raw("site") not in (None, "")
+        from_file = _read_site_file(keys.path("site")) if has_site_file else {}
         given = {key: keys.raw(key) for key in SITE_KEYS if keys.is_set(key)}
         settings = from_file | _checked(given, "cluster.")
         cluster = Cluster(name, Site(**settings), keys.flag("wait"))
@@ -62,6 +63,7 @@ def _read_site_file(path: Path) -> dict[str, Any]:
         raise UsageError(
             f"cluster.site={path} cannot be read: {error.strerror}. Check it, and SCALING_SITE."
         ) from error
+    # The file's values are read as text, so that YAML cannot turn a time or an account into another number.
     typed = {}
     for key, value in values.items():
         if key not in SITE_KEYS:

@@ -15,7 +15,7 @@ MAX_AUTO_CPU_RANKS = 16  # when `gpus` is not given
 
 @dataclass(frozen=True)
 class Shape:
-    """How a request's counts lie on the hardware."""
+    """The device that a request runs on, and how the ranks of each of its counts are spread over the nodes."""
 
     device: str
     layouts: list[list[int]]  # for each count, the ranks on each node
@@ -23,10 +23,13 @@ class Shape:
 
 
 def shape_in(place: Place, request: Request) -> Shape:
-    """Return the device and the ranks per node that a request gets on the machines at hand."""
+    """Return the device and the ranks per node that a request gets on the machines at hand.
+
+    Without `gpus`, the counts are the powers of two that fit. Raise UsageError if a count does not fit.
+    """
     device = _choose_device(request, place)
     is_manual = request.cluster.name == "manual"
-    slots = _slots(place, request, device)
+    slots = _slots(place, request, device)  # the ranks that each machine has room for
     max_auto_count = sum(slots) if device == "cuda" else min(sum(slots), MAX_AUTO_CPU_RANKS)
     counts = request.gpus or powers_of_two(max_auto_count)
     per_node: int | None = slots[0]
@@ -42,17 +45,19 @@ def shape_in(place: Place, request: Request) -> Shape:
 
 
 def _slots(place: Place, request: Request, device: str) -> list[int]:
-    """Return the ranks that each machine has room for, within `cluster.gpus_per_node` where that applies."""
+    """Return the ranks that each machine has room for, within `cluster.gpus_per_node` where that applies.
+
+    That key applies in a scheduler's allocation and under cluster=manual, and not on a lone machine.
+    """
     slots = place.slots(device, request.spec.training.threads)
     per_node = request.cluster.site.gpus_per_node
     is_manual = request.cluster.name == "manual"
-    if not per_node:
+    key_applies = place.allocation or is_manual
+    if not per_node or not key_applies:
         return slots
-    if place.allocation or (is_manual and device == "cuda"):
-        return [min(per_node, ranks) for ranks in slots]
-    if is_manual:
+    if device == "cpu" and not place.allocation:  # CPU ranks that the user starts by hand may outnumber the cores.
         return [per_node]
-    return slots
+    return [min(per_node, ranks) for ranks in slots]
 
 
 def shape_on(partition: Partition, request: Request) -> Shape:
@@ -60,11 +65,13 @@ def shape_on(partition: Partition, request: Request) -> Shape:
     device = "cpu" if request.spec.device == "cpu" else "cuda"
     check_device(request.spec.but(device=device))
     counts = request.gpus or powers_of_two(partition.gpus_per_node)
-    layouts = [fill(gpus, [partition.gpus_per_node] * gpus) for gpus in counts]
+    slots = [partition.gpus_per_node] * max(counts)  # of more nodes than any count can need
+    layouts = [fill(gpus, slots) for gpus in counts]
+    nodes_needed = len(layouts[-1])  # by the largest count, which comes last
     # A scheduler would take a job that is larger than the partition, and never start it.
-    if partition.nodes is not None and len(layouts[-1]) > partition.nodes:
+    if partition.nodes is not None and nodes_needed > partition.nodes:
         raise UsageError(
-            f"gpus={counts[-1]} needs {len(layouts[-1])} nodes of {partition.gpus_per_node}, and the partition "
+            f"gpus={counts[-1]} needs {nodes_needed} nodes of {partition.gpus_per_node}, and the partition "
             f"has {partition.nodes}. Use a smaller count, or check cluster.partition and cluster.gpus_per_node."
         )
     return Shape(device, layouts, partition.gpus_per_node)
@@ -76,7 +83,10 @@ def powers_of_two(limit: int) -> list[int]:
 
 
 def fill(gpus: int, slots: Sequence[int]) -> list[int]:
-    """Return the ranks on each node, for nodes with room for `slots`. A node is filled before the next is used."""
+    """Spread `gpus` ranks over nodes that have room for `slots` each, and return the ranks on each node that is used.
+
+    A node is filled before the next is used, so 12 ranks on nodes of 8 give [8, 4].
+    """
     layout: list[int] = []
     while sum(layout) < gpus:
         layout.append(min(slots[len(layout)], gpus - sum(layout)))
@@ -84,13 +94,19 @@ def fill(gpus: int, slots: Sequence[int]) -> list[int]:
 
 
 def _choose_device(request: Request, place: Place) -> str:
-    """Return "cpu" or "cuda" for a request. Raise UsageError if it needs GPUs that a machine does not have."""
+    """Return "cpu" or "cuda" for a request. Raise UsageError if it needs GPUs that a machine does not have.
+
+    `device=auto` falls back to the CPU only if nothing suggests that the user expects GPUs.
+    """
     if request.spec.device == "cpu":
         return "cpu"
-    in_gpu_job = place.allocation and any(machine.allotted_gpus for machine in place.machines)
+    asks_for_gpus = request.spec.device != "auto" or request.gpus is not None
     has_gpus = any(machine.gpus for machine in place.machines)
-    leaves_it_open = request.spec.device == "auto" and request.gpus is None
-    if leaves_it_open and not has_gpus and not in_gpu_job:
+    # A job that was given GPUs and cannot find them must fail, and not measure CPUs at the price of GPUs.
+    job_was_given_gpus = place.allocation and any(machine.allotted_gpus for machine in place.machines)
+    expects_gpus = asks_for_gpus or has_gpus or job_was_given_gpus
+    if not expects_gpus:
         return "cpu"
-    require_cuda(f"gpus={max(request.gpus)}" if request.gpus else f"device={request.spec.device}", place)
+    override = f"gpus={max(request.gpus)}" if request.gpus else f"device={request.spec.device}"
+    require_cuda(override, place)
     return "cuda"

@@ -24,10 +24,10 @@ def converge(overrides: Sequence[str] | str = (), *, budget: str | None = None) 
     outcome = _train(argv)
     analysis = of_study(load_runs(outcome.studies[0])) if outcome.results else None
     if analysis:
-        convergence = analysis[0]
+        convergence, _ = analysis
         sections = [convergence_section(convergence)]
     else:
-        convergence = of_runs([], "samples", "")[0]
+        convergence, _ = of_runs([], "samples", "")
         sections = []
     rows = []
     for row in worded(convergence.runs):

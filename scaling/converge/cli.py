@@ -13,6 +13,7 @@ def main(argv: list[str]) -> int:
 
 
 def _parser() -> Parser:
+    """Return the parser of the command's own flags. The other arguments are KEY=VALUE overrides."""
     parser = parser_with_keys(
         "converge", "Trains to a target at each of converge.batches, and finds the critical batch."
     )

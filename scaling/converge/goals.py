@@ -10,7 +10,9 @@ from scaling.record.keys import Keys
 from scaling.record.spec import Goal
 
 MAX_BATCHES = 32
-MAX_LR_FACTORS = 7
+MAX_LR_SEARCH_LENGTH = 7
+MIN_LR_FACTOR = 1e-6
+MAX_LR_FACTOR = 1e6
 DEFAULT_BATCH_MULTIPLES = (1, 2, 4, 8, 16)  # of the request's own global batch
 
 
@@ -34,8 +36,14 @@ def _check_trainable(request: Request) -> None:
             "A script has its own schedule and evaluation. Train it at each batch size yourself, and give "
             "python -m scaling.plan --convergence a table of global_batch_size and steps_to_target."
         )
-    if len(request.gpus or ()) > 1 or spec.requested.largest_batch or spec.timing.stopping.epochs:
+    has_several_counts = len(request.gpus or ()) > 1
+    if has_several_counts or spec.requested.largest_batch or spec.timing.stopping.epochs:
         raise UsageError("scaling.converge needs one count of GPUs, a number for batch_size, and no epochs.")
+
+
+def _read_lr_factor(keys: Keys, key: str) -> float:
+    """Return one item of `converge.lr_search`, a factor by which to multiply the learning rate."""
+    return keys.number(key, MIN_LR_FACTOR, MAX_LR_FACTOR)
 
 
 def _read_goal(request: Request) -> tuple[Goal, list[int]]:
@@ -49,14 +57,16 @@ def _read_goal(request: Request) -> tuple[Goal, list[int]]:
         batches = sorted(set(keys.each("batches", Keys.whole)))
     else:
         batches = [global_batch * multiple for multiple in DEFAULT_BATCH_MULTIPLES]
-    factors = keys.each("lr_search", lambda keys, key: keys.number(key, 1e-6, 1e6))
-    if len(batches) > MAX_BATCHES or len(factors) > MAX_LR_FACTORS:
-        raise UsageError(f"Give at most {MAX_BATCHES} converge.batches and {MAX_LR_FACTORS} of converge.lr_search.")
+    factors = keys.each("lr_search", _read_lr_factor)
+    if len(batches) > MAX_BATCHES or len(factors) > MAX_LR_SEARCH_LENGTH:
+        raise UsageError(
+            f"Give at most {MAX_BATCHES} converge.batches and {MAX_LR_SEARCH_LENGTH} of converge.lr_search."
+        )
     goal = Goal(
-        lr_search=sorted(set(factors), key=lambda factor: max(factor, 1 / factor)),  # the likeliest first
+        lr_search=sorted(set(factors), key=lambda factor: max(factor, 1 / factor)),  # those nearest to 1 first
         base_batch=keys.whole("base_batch") if keys.is_set("base_batch") else global_batch,
         metric=keys.text("metric") if keys.is_set("metric") else None,
-        time_s=read_duration(keys.text("budget")) / (len(batches) * request.repeats),
+        time_s=read_duration(keys.text("budget")) / (len(batches) * request.repeats),  # an equal share for each run
         **keys.fields_of(Goal),
     )
     keys.refuse_unread()

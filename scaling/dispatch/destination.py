@@ -33,7 +33,8 @@ def choose_destination(requests: Sequence[Request], subject: str) -> Destination
     place = here.find_place(probe_request, first.spec.timing.startup_timeout_s, allocation, first.study_dir.parent)
 
     machine = place.machines[0]
-    if is_auto and not allocation and not machine.gpus and asks_for_gpus(requests):
+    may_be_login_node = not allocation and not machine.gpus
+    if is_auto and may_be_login_node and asks_for_gpus(requests):
         queue = registry.installed_queue()
         if queue:
             reason = f"{no_gpu_found(machine)}This machine has {queue.submit_program}"

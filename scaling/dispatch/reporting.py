@@ -18,7 +18,8 @@ def report_on(study_dir: Path, show: "Show | None", *, mlflow: bool) -> "Result"
     from scaling.summarize.api import summarize
 
     # SQLite's locks cannot be trusted across the nodes of a shared file system.
-    is_postponed = mlflow and compute_node() is not None and is_sqlite()
+    is_on_compute_node = compute_node() is not None
+    is_postponed = mlflow and is_on_compute_node and is_sqlite()
     result = summarize(study_dir, no_mlflow=is_postponed or not mlflow, show=show)
     if is_postponed:
         tell(f"For MLflow, run on a login node: {summarize_command(study_dir)}")

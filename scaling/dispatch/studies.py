@@ -49,6 +49,7 @@ def carry_out(
     """Run or submit the launches of these requests, which were read from the overrides `argv`.
 
     `show` is given each study's summary. `after_sweep` is called for each study that ran here and is not a suite.
+    On a machine without GPUs, overrides that name nothing to measure run the small quickstart experiment.
     """
     if not suite_of(requests):  # A suite's cell that cannot run is left empty.
         for request in requests:
@@ -59,9 +60,10 @@ def carry_out(
         return _submit(requests, Submission(destination.queue, place, requests[0]), argv, show)
 
     machine = place.machines[0]
-    expects_gpus = machine.gpus or (place.allocation and machine.allotted_gpus)
+    job_was_given_gpus = place.allocation and machine.allotted_gpus
+    expects_gpus = machine.gpus or job_was_given_gpus
     if not expects_gpus:
-        if all(argument.partition("=")[0] in OUTPUT_KEYS for argument in argv):
+        if _says_nothing_to_measure(argv):
             quickstart = "Running experiment=quickstart: a small model on CPU ranks, with synthetic data."
             say(f"{no_gpu_found(machine)}{quickstart}")
             argv = ["experiment=quickstart", *argv]
@@ -69,6 +71,12 @@ def carry_out(
         elif not asks_for_gpus(requests) and any(request.spec.device == "auto" for request in requests):
             say(f"{no_gpu_found(machine)}Measuring CPU ranks.")
     return _run_here(requests, place, argv, show, after_sweep)
+
+
+def _says_nothing_to_measure(argv: Sequence[str]) -> bool:
+    """Return whether the KEY=VALUE overrides, if there are any, only say where the results go."""
+    keys = [argument.partition("=")[0] for argument in argv]
+    return all(key in OUTPUT_KEYS for key in keys)
 
 
 def _run_here(
@@ -127,7 +135,7 @@ def _submit(
 
 
 def _count_failed(study_dir: Path, jobs: Sequence[Job]) -> int:
-    """Return how many launches of these jobs have no run that ended well."""
+    """Return how many launches of these jobs have no run that ended well. A run has the slot, an id, of its launch."""
     ok_slots = {run.spec.origin.slot for run in load_runs(study_dir).launches if run.result.status == "ok"}
     launches = [spec for job in jobs for spec in job.launches]
     return sum(spec.origin.slot not in ok_slots for spec in launches)
@@ -136,7 +144,11 @@ def _count_failed(study_dir: Path, jobs: Sequence[Job]) -> int:
 def _plan(
     requests: Sequence[Request], shape_of: Callable[[Request], Shape], room: Room, argv: Sequence[str]
 ) -> tuple[list[StudyPlan], Suite | None]:
-    """Return the plan of each study, and the suite if one is asked for. A suite becomes a request for each cell."""
+    """Return the plan of each study, and the benchmark suite if the requests name one.
+
+    A suite is first expanded into a request for each cell of its tables, as far as `room` has hardware for them.
+    `shape_of` gives a request's device and ranks per node.
+    """
     suite = None
     if suite_request := suite_of(requests):
         requests, suite = expand(suite_request, requests[0], room, argv)

@@ -48,7 +48,7 @@ def checks(argv: Sequence[str]) -> Iterator[Checkup]:
     if not requests:
         return
     requests_to_check = [] if suite_of(requests) else requests  # A suite leaves a cell empty if it cannot run.
-    request = max(requests, key=lambda request: max(request.gpus or [0]))
+    request = max(requests, key=lambda request: max(request.gpus or [0]))  # the one with the most GPUs
     data_paths = []  # which every node must see
     if request.data:
         try:
@@ -84,7 +84,7 @@ def checks(argv: Sequence[str]) -> Iterator[Checkup]:
 
 
 def _allocation_to_check(request: Request) -> Allocation | None:
-    """Return the allocation that this process is in, unless the request's `cluster` has no use for a scheduler."""
+    """Return the scheduler's allocation that this process is in, or None under cluster=local or cluster=manual."""
     if request.cluster.name == "auto" or registry.named_queue(request.cluster.name):
         return registry.current_allocation()
     return None
@@ -96,7 +96,7 @@ def _check_keys(requests: Sequence[Request], place: Place, *, on_gpus: bool) -> 
         for request in requests:
             request.check()
             if on_gpus and request.spec.device != "cpu":
-                settle(request.spec.but(device="cuda"), place, [])
+                settle(request.spec.but(device="cuda"), place, earlier=[])  # It raises if the GPUs cannot run it.
     except UsageError as error:
         yield Checkup("FAIL", "keys", str(error))
 
@@ -106,7 +106,7 @@ def _login_node_notes(machine: Machine) -> Iterator[Checkup]:
     queue = registry.installed_queue()
     if queue is None:
         return
-    if machine.build and not machine.driver:
+    if machine.build and not machine.driver:  # Without a driver here, that of the compute nodes is unknown.
         warning = login_node_warning(machine.build, None)
         if warning:
             yield Checkup("note", queue.title, warning)
@@ -123,7 +123,7 @@ def _check_machine(machine: Machine, place: Place, request: Request) -> Iterator
         yield Checkup("ok", f"torch{on}", ", ".join(f"{name} {version}" for name, version in machine.versions.items()))
     if not machine.model_problem:
         yield Checkup("ok", f"model{on}", f"{request.spec.model.name} can be imported")
-    elif machine.model_problem != machine.torchaudio_problem:
+    elif machine.model_problem != machine.torchaudio_problem:  # That one has been reported above.
         yield Checkup("FAIL", f"model{on}", machine.model_problem)
     if machine.missing_paths:
         yield Checkup("FAIL", f"data{on}", f"{machine.missing_paths[0]} cannot be read. {MUST_BE_SHARED}")
@@ -154,7 +154,7 @@ def _check_gpus(machine: Machine, place: Place, device: str, subject: str) -> Ch
 
 
 def _check_all_reduce(folder: Path, place: Place, timeout_s: float, *, on_gpus: bool) -> Checkup:
-    """Launch a real all-reduce over all nodes, with its files in `folder`, and return whether it worked."""
+    """Launch a real all-reduce over all nodes, with its files in `folder`, and return the line that reports on it."""
     device = "cuda" if on_gpus else "cpu"
     nodes = len(place.machines)
     layout = _all_reduce_layout(place, device)

@@ -1,4 +1,4 @@
-"""The launches that would only repeat a failure."""
+"""Telling which planned launches would only repeat a failure, so that they can be skipped."""
 
 from collections.abc import Sequence
 
@@ -9,13 +9,30 @@ from scaling.record.work import setting_of
 
 
 def is_doomed(spec: Spec, last: Run, earlier: Sequence[Run]) -> bool:
-    """Return whether a launch would fail as the last one did. `earlier` are the command's launches before that."""
-    if last.result.status != "failed" or last.result.killed or setting_of(spec) != setting_of(last.spec):
+    """Return whether a planned launch is sure to fail as the `last` launch did, and so can be skipped.
+
+    `earlier` are the command's launches before `last`. Only launches with the same setting are compared, which means
+    that they differ in nothing but their count of GPUs or their repeat number.
+    """
+    failure = last.result
+    if failure.status != "failed" or failure.killed:  # A SIGKILL came from outside, and may not come again.
         return False
-    alike = [run for run in earlier if setting_of(run.spec) == setting_of(spec)]
-    if last.result.recurs == ALWAYS and not any(run.result.status == "ok" for run in alike):
+    setting = setting_of(spec)
+    if setting != setting_of(last.spec):
+        return False
+
+    # The failure says that it would come at any count. That is believed unless the setting has worked before.
+    same_setting = [run for run in earlier if setting_of(run.spec) == setting]
+    has_worked = any(run.result.status == "ok" for run in same_setting)
+    if failure.recurs == ALWAYS and not has_worked:
         return True
-    at_this_count = [run.result for run in alike if run.spec.gpus == last.spec.gpus]
-    if spec.gpus != last.spec.gpus or any(result.status == "ok" for result in at_this_count):
+
+    # Otherwise it can only tell about its own count, and only if that count has never worked.
+    if spec.gpus != last.spec.gpus:
         return False
-    return bool(last.result.recurs) or any(result.reason == last.result.reason for result in at_this_count)
+    results_at_count = [run.result for run in same_setting if run.spec.gpus == spec.gpus]
+    if any(result.status == "ok" for result in results_at_count):
+        return False
+    is_known_to_recur = bool(failure.recurs)
+    has_recurred = any(result.reason == failure.reason for result in results_at_count)
+    return is_known_to_recur or has_recurred

@@ -24,7 +24,7 @@ def follow(queue: Queue, study_dir: Path, jobs: Sequence[Job]) -> None:
 
     After a signal, raise Interrupted and leave the jobs running.
     """
-    slots = {spec.origin.slot for job in jobs for spec in job.launches}
+    slots = {spec.origin.slot for job in jobs for spec in job.launches}  # the ids of the jobs' launches
     shown_runs: set[str] = set()
     shown_states: dict[str, JobState] = {}
     start = time.monotonic()
@@ -32,7 +32,8 @@ def follow(queue: Queue, study_dir: Path, jobs: Sequence[Job]) -> None:
         while jobs and not stop.requested():
             states = queue.job_states(jobs)  # empty while the controller is away
             for run in load_runs(study_dir).launches:
-                if run.spec.origin.slot in slots and run.result.status != "running" and run.name not in shown_runs:
+                has_ended = run.spec.origin.slot in slots and run.result.status != "running"
+                if has_ended and run.name not in shown_runs:
                     shown_runs.add(run.name)
                     say(f"[{len(shown_runs)}/{len(slots)}] {run.spec.title}: {outcome_line(run)}")
             for job in jobs:
@@ -48,7 +49,7 @@ def follow(queue: Queue, study_dir: Path, jobs: Sequence[Job]) -> None:
 
 
 def _pause(waited_s: float, stop: Stop) -> None:
-    """Sleep until it is time to ask the scheduler again, or until a signal comes."""
+    """Sleep until it is time to ask the scheduler again, or until a signal comes. A longer wait has longer pauses."""
     pause_s = min(MAX_PAUSE_S, max(MIN_PAUSE_S, PAUSE_SHARE * waited_s))
     wake_time = time.monotonic() + pause_s
     while time.monotonic() < wake_time and not stop.requested():

@@ -6,7 +6,7 @@ from pathlib import Path
 from scaling.console import say
 from scaling.execution.guarding import say_what_was_discarded
 from scaling.execution.launcher import open_launcher
-from scaling.execution.pausing import too_short
+from scaling.execution.pausing import runs_that_missed_pauses
 from scaling.execution.place import Place
 from scaling.execution.probing import probe
 from scaling.execution.resolve_auto import settle
@@ -25,19 +25,20 @@ def find_place(request: ProbeRequest, timeout_s: float, allocation: Allocation |
 
 
 def settle_all(drafts: Sequence[Spec], place: Place, study_dir: Path) -> list[Spec]:
-    """Return the drafts with each `auto` replaced by its value for this place and study."""
+    """Return the planned launches with each `auto` replaced by its value for these machines and this study."""
     earlier = stored_specs(study_dir)
     return [settle(draft, place, earlier) for draft in drafts]
 
 
 def run_launches(study_dir: Path, specs: Sequence[Spec], place: Place) -> list[Run]:
-    """Run a study's launches, repeat those that missed a script's pauses, and return the runs that stand.
+    """Run a study's launches, and return their runs, without any that a later launch has replaced.
 
-    Raise Interrupted or DiskFull where it was cut short.
+    A launch whose timed window missed its script's periodic pauses is done again. Raise Interrupted after a signal, and
+    DiskFull if the study cannot be written.
     """
     with open_launcher(study_dir, place) as launcher:
         runs = SteppingSweep(launcher).run(specs)
-        short_runs = too_short(runs, study_dir)
+        short_runs = runs_that_missed_pauses(runs, study_dir)
         if short_runs and not launcher.stop_requested():
             say(f"{len(short_runs)} launch(es) missed those pauses, and will be done again.")
             repeats = [_planned_spec(run, specs) for run in short_runs]

@@ -14,56 +14,68 @@ from scaling.record.store import Run, RunFiles, load_runs
 from scaling.record.work import Work, asked, is_up_to_date, setting_of
 
 FOLDER = "searches"
-# Parts of the work that are left to the search's headroom, so that their curves have one batch size and compare.
+# Keys that hardly change the memory that a launch needs. Launches that differ only in these share one search, which
+# leaves some memory free. So their curves have one batch size, and can be compared.
 # A curve that needs more, as PowerSGD's may, steps down by itself.
 TAKE_LITTLE_MEMORY = ("ddp.", "threads", "loader_workers", "data.cache", "epochs", "accumulation")
+MIN_SEARCH_WARMUP = 3  # steps
 
 
 @dataclass(frozen=True)
 class LargestBatch:
+    """The batch size that `batch_size=max` stands for, and the smallest count of GPUs at which it fits."""
+
     size: int
     min_gpus: int  # Under a strategy that shards, fewer ranks are known to run out of memory at any size.
 
 
 def largest_batches(launcher: Launcher, specs: Sequence[Spec]) -> dict[str, LargestBatch]:
-    """Return the largest batch of each setting that asks for it. It searches where the study has no answer yet."""
+    """Return the largest batch that fits in memory, for each setting among the specs that says `batch_size=max`.
+
+    A search is launched where the study has no answer yet. After a signal, the remaining settings are left out.
+    """
     place = launcher.place
     study_dir = launcher.study_dir
-    asking = {setting_of(spec): spec for spec in specs if spec.requested.largest_batch}
+    spec_by_setting = {setting_of(spec): spec for spec in specs if spec.requested.largest_batch}
     largest = {}
-    for setting, spec in asking.items():
+    for setting, spec in spec_by_setting.items():
         search = _search_spec(spec, specs, place)
         answer = _stored_answer(search, place, study_dir)
         if not answer:
             result = _search(launcher, search)
             if launcher.stop_requested():
                 break
+            # Another job may have finished the same search first, and then its answer counts.
             answer = _stored_answer(search, place, study_dir) or _answer_of(result)
-        stepped_down_sizes = [
-            run.spec.training.batch_size
-            for run in load_runs(study_dir).runs
-            if run.spec.origin.stepped_down and setting_of(run.spec) == setting and _still_holds(run, spec, place)
-        ]
-        size = min([answer.size, *stepped_down_sizes])
+        size = min([answer.size, *_stepped_down_sizes(spec, place, study_dir)])
         largest[setting] = LargestBatch(size, answer.min_gpus)
         say(f"batch_size=max is {size} for {spec.model.name}.")
     return largest
 
 
-def _stored_answer(search: Spec, place: Place, study_dir: Path) -> LargestBatch | None:
-    """Return the answer of the study's first search that matches this one and still holds, if there is any.
+def _stepped_down_sizes(spec: Spec, place: Place, study_dir: Path) -> list[int]:
+    """Return the smaller batch sizes that earlier launches of a spec's setting took after running out of memory."""
+    setting = setting_of(spec)
+    stepped_down = [run for run in load_runs(study_dir).runs if run.spec.origin.stepped_down]
+    same_setting = [run for run in stepped_down if setting_of(run.spec) == setting]
+    return [run.spec.training.batch_size for run in same_setting if _still_holds(run, spec, place)]
 
-    Of two jobs that search at once, the first to end decides for both, so that they draw one curve.
+
+def _stored_answer(search: Spec, place: Place, study_dir: Path) -> LargestBatch | None:
+    """Return the largest batch that the study's first matching search found, or None if it has no such search.
+
+    A search matches if it needed the same memory as `search`, on the same hardware and code. Of two jobs that search at
+    once, the first to end decides for both, so that they draw one curve.
     """
 
-    def decides_memory(spec: Spec) -> tuple[Work, int]:
+    def memory_settings(spec: Spec) -> tuple[Work, int]:
         """Return the parts of a launch's work that decide how much memory it needs."""
         work = {key: value for key, value in asked(spec).items() if not key.startswith(TAKE_LITTLE_MEMORY)}
         return work, spec.training.accumulation
 
     runs = load_runs(study_dir, among=[FOLDER]).runs if (study_dir / FOLDER).is_dir() else []
     for run in sorted(runs, key=lambda run: run.result.finished_unix_s):
-        if decides_memory(run.spec) == decides_memory(search) and _still_holds(run, search, place):
+        if memory_settings(run.spec) == memory_settings(search) and _still_holds(run, search, place):
             return _answer_of(run.result)
     return None
 
@@ -85,17 +97,16 @@ def _still_holds(run: Run, spec: Spec, place: Place) -> bool:
 
 
 def _search_spec(spec: Spec, specs: Sequence[Spec], place: Place) -> Spec:
-    """Return the launch of one rank that searches for a spec's largest batch, at all counts among `specs`."""
+    """Return the spec of a launch of one rank that searches for the largest batch of `spec` that fits in memory.
+
+    The batch must fit at every count of GPUs among `specs`, which are all of the command's launches.
+    """
     max_batch = min(spec.training.global_batch_size or MAX_SEARCHED_BATCH, MAX_SEARCHED_BATCH)
     asks_to_accumulate = bool(spec.training.global_batch_size) or spec.training.accumulation > 1
     accumulates = asks_to_accumulate and not spec.training.ddp.static_graph
-    # All that a node has room for, so that a later, larger count fits too.
+    # The search allows for as many ranks as a node has room for, so that a later, larger count fits too.
     ranks = max(*place.slots(spec.device, spec.training.threads), *(other.layout[0] for other in specs))
     counts = sorted({gpus for other in specs for gpus in _counts(other)})
-    buckets = len(spec.training.data.bucket_samples) if spec.training.data else 1
-    steps_before_all_state = 1  # The optimizer makes its own in the first.
-    if spec.training.ddp.compression == "powersgd":
-        steps_before_all_state += POWERSGD_PLAIN_STEPS
     return spec.but(
         gpus=1,
         nodes=1,
@@ -103,7 +114,7 @@ def _search_spec(spec: Spec, specs: Sequence[Spec], place: Place) -> Spec:
         batch_size=max_batch,
         micro_batch=max_batch,
         accumulation=2 if accumulates else 1,  # a second pass runs beside the first one's gradients
-        warmup=max(3, steps_before_all_state + buckets),  # The longest shape comes again after those.
+        warmup=_steps_to_peak_memory(spec),
         steps=1,
         stopping=FIXED_STEPS,
         measure_peak=False,
@@ -115,8 +126,18 @@ def _search_spec(spec: Spec, specs: Sequence[Spec], place: Place) -> Spec:
     )
 
 
+def _steps_to_peak_memory(spec: Spec) -> int:
+    """Return the number of training steps within which a launch is sure to have needed the most memory."""
+    steps_to_allocate_state = 1  # The optimizer allocates its state in the first step.
+    if spec.training.ddp.compression == "powersgd":  # PowerSGD allocates its own after some plain steps.
+        steps_to_allocate_state += POWERSGD_PLAIN_STEPS
+    # After that, a batch from each bucket of clip lengths must come again, so that the longest does.
+    buckets = len(spec.training.data.bucket_samples) if spec.training.data else 1
+    return max(MIN_SEARCH_WARMUP, steps_to_allocate_state + buckets)
+
+
 def _counts(spec: Spec) -> list[int]:
-    """Return a spec's count of GPUs, and those of the command's other jobs where its config lists them."""
+    """Return a spec's count of GPUs, and any others that the user listed, which other jobs may run."""
     return [spec.gpus, *spec.requested.counts]
 
 

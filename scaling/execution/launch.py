@@ -26,6 +26,7 @@ POLL_S = 0.25
 MAX_LINE_BYTES = 1 << 20  # of the ranks' output, that are searched for secrets at once
 LAST_WORDS_S = 3.0  # after one rank's failure, for the others to report theirs
 STOP_S = 5.0  # for the nodes to end their ranks, before we do
+SIGNAL_DELAY_S = 1.0  # A job's cancellation or time limit reaches the ranks up to this long before it reaches us.
 
 
 def launch(
@@ -38,14 +39,20 @@ def launch(
 ) -> Result:
     """Run a launch to its end, clean up after it, and return its result.
 
-    `on_progress` is given the steps that are finished, and `on_report` the heartbeat that knows most.
+    It ends early once `stopped` returns True. While it runs, `on_progress` is given the number of finished steps, and
+    `on_report` a rank's latest report. The user's own code runs under the guard, which keeps it from changing their
+    files, and may stop the launch to do so.
     """
     if spec.model.is_built_in:
         return _launch(files, spec, place, stopped, on_progress, on_report)
     known_secrets = secrets.known_values()
     try:
         scratch = create_scratch(files.folder, private=bool(known_secrets))
-        result = _launch(files, spec, place, lambda: stopped() or bool(refusal_in(scratch)), on_progress, on_report)
+
+        def stopped_or_refused() -> bool:
+            return stopped() or bool(refusal_in(scratch))
+
+        result = _launch(files, spec, place, stopped_or_refused, on_progress, on_report)
         refusal = refusal_in(scratch)
     finally:
         clean_up(files, known_secrets)
@@ -74,7 +81,7 @@ def _launch(
             [*starter.prefix, *command, *flags],
             bufsize=0,
             env=starter.environment,
-            stdin=subprocess.PIPE,  # the tether
+            stdin=subprocess.PIPE,  # The nodes end when this is written to or closed.
             stdout=log,
             stderr=subprocess.STDOUT,
             start_new_session=True,  # Ctrl-C comes to us alone, and we end the ranks
@@ -86,7 +93,7 @@ def _launch(
             _end(process, tree)
     result = judge(files, spec, process.returncode, cut_short)
     if result.status == "failed" and place.allocation:
-        time.sleep(1)  # A cancellation or the time limit reaches the ranks a moment before it reaches us.
+        time.sleep(SIGNAL_DELAY_S)  # The ranks may have died of a signal that has yet to reach us.
     if result.status == "failed" and stopped():
         return Result("interrupted", "stopped by a signal", time.time())
     return result
@@ -112,8 +119,9 @@ def _log(files: RunFiles) -> Iterator[IO[bytes]]:
         reading, writing = os.pipe()
 
         def copy() -> None:
+            """Copy each line from the pipe to the log, without the secrets."""
             with os.fdopen(reading, "rb") as pipe:
-                for line in iter(lambda: pipe.readline(MAX_LINE_BYTES), b""):
+                while line := pipe.readline(MAX_LINE_BYTES):
                     with contextlib.suppress(OSError, ValueError):  # on a full disk, the ranks must not block
                         log.write(secrets.clean_bytes(line, known_secrets))
 
@@ -147,7 +155,11 @@ def _watch(
     on_progress: Callable[[int], None],
     on_report: Callable[[RankReport], None],
 ) -> Result | None:
-    """Wait until the nodes exit or a rank fails, and return None. After a signal or a stall, return that result."""
+    """Follow a running launch and report its progress, until its nodes exit or it must be ended.
+
+    Return the launch's result if it is cut short, because `stopped` returns True or a step takes too long. Return None
+    if the nodes exit or a rank fails: the result must then be read from their files.
+    """
     steps_done = 0
     last_progress = time.monotonic()
     failed_at = None
@@ -157,30 +169,37 @@ def _watch(
         if stopped():
             return Result("interrupted", f"stopped by a signal after {steps_done} steps", time.time())
         with contextlib.suppress(OSError):
-            os.utime(files.log)  # a sign of life, for a summary made meanwhile
-        if steps_done == 0:  # by then the ranks and their loaders exist; later, the scan would disturb the timing
+            os.utime(files.log)  # This tells a summary that is made meanwhile that the launch is alive.
+        # All ranks and loaders exist by the end of the first step. A later scan for them would disturb the timing.
+        if steps_done == 0:
             tree.refresh()
         reports = read_reports(files)
         nodes = read_nodes(files)
         rank_failed = any(report.failure for report in reports.values())
         node_failed = any(node.error or node.exit_codes for node in nodes.values())
         if rank_failed or node_failed:
-            failed_at = failed_at or now
-            if now - failed_at > LAST_WORDS_S:  # ranks on other nodes may wait for ever
+            if failed_at is None:
+                failed_at = now
+            if now - failed_at > LAST_WORDS_S:  # Ranks on other nodes may wait for the failed one for ever.
                 return None
             continue
-        # A step takes all ranks, so one heartbeat speaks for them. A frozen rank's own may still say 0.
+        # A step takes all ranks, so the furthest report speaks for them. A frozen rank's may still say 0.
         latest = max((report.steps_done for report in reports.values()), default=0)
         if latest > steps_done:
             steps_done = latest
             last_progress = now
         if reports:
-            on_report(max(reports.values(), key=lambda report: report.plan.steps if report.plan else 0))
+            on_report(max(reports.values(), key=_planned_steps))
         on_progress(steps_done)
         limit_s = spec.timing.timeout_s if steps_done else spec.timing.startup_timeout_s
         if now - last_progress > limit_s:
             return _timeout_result(spec, steps_done, limit_s, describe_stall(spec, reports, nodes))
     return None
+
+
+def _planned_steps(report: RankReport) -> int:
+    """Return the number of steps that a rank has decided to time, or 0 if it has not decided yet."""
+    return report.plan.steps if report.plan else 0
 
 
 def _timeout_result(spec: Spec, steps_done: int, limit_s: float, stall: str) -> Result:

@@ -47,6 +47,7 @@ class Launcher:
         self._to_resume = to_resume
 
     def stop_requested(self) -> bool:
+        """Return whether a signal has asked this command to stop."""
         return self._stop.requested()
 
     def raise_if_stopped(self) -> None:
@@ -56,7 +57,10 @@ class Launcher:
             raise Interrupted(self._stop.signal_number)
 
     def measure(self, spec: Spec, progress: SweepProgress, early_stop: EarlyStop | None = None) -> Run:
-        """Run a launch and show its progress. Store its result, however it ends, and return it."""
+        """Run a launch and show its progress. Store its result, however it ends, and return the stored run.
+
+        `early_stop` is a rule that may end the launch before it has finished, and then gives its result.
+        """
 
         def should_stop() -> bool:
             return self.stop_requested() or bool(early_stop and early_stop.verdict())
@@ -69,7 +73,8 @@ class Launcher:
         with self._explaining_a_full_disk():
             files, spec = create_run(self.study_dir, spec)
             result = launch(files, spec, self.place, should_stop, on_progress, progress.hear)
-            if early_stop and result.status == "interrupted" and not self.stop_requested():
+            was_stopped_by_rule = result.status == "interrupted" and not self.stop_requested()
+            if early_stop and was_stopped_by_rule:
                 result = early_stop.verdict() or result
             run = finish_run(files, spec, result)
         is_ok = run.result.status == "ok"
@@ -81,7 +86,8 @@ class Launcher:
     ) -> Result:
         """Run a launch whose timing does not count, such as a test of the network. Store and return its result.
 
-        `among` names the study's folder for such launches. It shows no progress, and a shared GPU does not spoil it.
+        `among` names the study's subfolder to store it in, and `on_start` is given its files before it starts. No
+        progress is shown, and the result stays "ok" even if another process used the GPU.
         """
         with self._explaining_a_full_disk():
             files, spec = create_run(self.study_dir, spec, among=among)

@@ -26,6 +26,7 @@ from scaling.record.serial import RecordError, load, save
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
 
+STDIN = 0  # the file descriptor
 _ENDING = threading.Lock()  # so that this process does not exit while its other thread cleans up
 
 
@@ -42,15 +43,17 @@ def main(argv: list[str]) -> int:
     except RecordError as error:
         raise UsageError(f"{files.folder}: {error}. Every node must see output_dir at the same path.") from error
     node = _index_from_scheduler() if arguments.node is None else arguments.node
-    if not 0 <= node < spec.place.nodes or files.result.exists():
+    is_node_of_launch = 0 <= node < spec.place.nodes
+    if files.result.exists() or not is_node_of_launch:
         raise UsageError(
             f"This launch has ended, or has no node {node}. Use the command that scaling.run printed last."
         )
 
     _set_environment(files, spec, node)
     with tempfile.TemporaryDirectory() as log_folder:
-        tether = os.dup(0) if arguments.tethered else None
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # the ranks get none of it
+        # The launcher ends this node through standard input. We keep a copy of that, and the ranks get an empty one.
+        tether = os.dup(STDIN) if arguments.tethered else None
+        os.dup2(os.open(os.devnull, os.O_RDONLY), STDIN)
         threading.Thread(target=_end_with_launcher, args=(files, spec, tether, log_folder), daemon=True).start()
         report = _torchrun(files, spec, node, log_folder)
     with _ENDING:
@@ -75,11 +78,7 @@ def _set_environment(files: RunFiles, spec: Spec, node: int) -> None:
     # torchrun limits threads only for two ranks or more, which would give the baseline more than the rest.
     for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ[variable] = str(spec.training.threads)
-    if spec.device == "cpu" and (spec.training.ddp.compression == "powersgd" or spec.model.kind.sets_up_devices):
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a script would take a GPU that it saw, and so would PyTorch's hook
-    elif spec.model.kind.sets_up_devices:  # Lightning and others take every GPU that they see
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(spec.layout[node])))
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[: spec.layout[node]])
+    _hide_unused_gpus(spec, ranks=spec.layout[node])
     os.environ["SCALING_TORCHRUN_PID"] = str(os.getpid())
     if not spec.model.is_built_in:
         scratch = scratch_in(files.folder)
@@ -88,9 +87,22 @@ def _set_environment(files: RunFiles, spec: Spec, node: int) -> None:
         os.environ.update(guard_settings(scratch, [spec.model], spec.training.guard, files).added_to(os.environ))
 
 
+def _hide_unused_gpus(spec: Spec, ranks: int) -> None:
+    """Set CUDA_VISIBLE_DEVICES, if this node's ranks would otherwise take GPUs that are not meant for them."""
+    takes_visible_gpus = spec.model.kind.sets_up_devices  # as a script does that uses Lightning, for one
+    if spec.device == "cpu":
+        uses_powersgd = spec.training.ddp.compression == "powersgd"  # PyTorch's hook for it uses any GPU that it sees.
+        if takes_visible_gpus or uses_powersgd:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    elif takes_visible_gpus:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpu_ids = visible.split(",") if visible else [str(index) for index in range(ranks)]
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_ids[:ranks])
+
+
 def _torchrun(files: RunFiles, spec: Spec, node: int, log_folder: str) -> NodeReport:
     """Run torchrun for this node's ranks, and return a report with any error or exit codes."""
-    # In this process, and imported before a port is chosen, so that the port is still free when torchrun takes it.
+    # torchrun runs in this process, and is imported before a port is chosen, so that it takes the port without delay.
     gc.disable()  # Collections find no garbage in torch's import, and take a quarter of its time.
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
@@ -107,14 +119,20 @@ def _torchrun(files: RunFiles, spec: Spec, node: int, log_folder: str) -> NodeRe
         flags += [*rendezvous.meet(files, spec, report), "--max-restarts=0", f"--log-dir={log_folder}"]
         torchrun.run(torchrun.parse_args([*flags, "-m", "scaling.worker", str(files.folder)]))
     except ChildFailedError as error:
-        return dataclasses.replace(report, exit_codes={str(rank): end.exitcode for rank, end in error.failures.items()})
+        exit_codes = {str(rank): failure.exitcode for rank, failure in error.failures.items()}
+        return dataclasses.replace(report, exit_codes=exit_codes)
+    except UsageError as error:
+        return dataclasses.replace(report, error=str(error))
     except Exception as error:
-        return dataclasses.replace(report, error=str(error) if isinstance(error, UsageError) else one_line(error))
+        return dataclasses.replace(report, error=one_line(error))
     return report
 
 
 def _end_ranks(files: RunFiles) -> None:
-    """Kill what is left of this node's ranks, which have nothing to save, and delete their files on its own disks."""
+    """Kill all of this process's descendants, and delete the launch's scratch folders on this node's own disks.
+
+    The ranks have nothing to save, so they get no time to exit.
+    """
     processes = psutil.Process().children(recursive=True)
     for process in processes:
         with contextlib.suppress(psutil.Error):
@@ -133,18 +151,33 @@ def _end_with_launcher(files: RunFiles, spec: Spec, tether: int | None, log_fold
     while not files.result.exists():
         if _wait_for_input(tether, timeout_s=1.0):
             break
-    _ENDING.acquire()
-    is_orphan = tether is not None and _wait_for_input(tether, timeout_s=0) and os.read(tether, 1) == b""
-    if is_orphan and not files.result.exists():
+    _ENDING.acquire()  # It is never released: the main thread now waits until this one ends the process.
+    launcher_died = tether is not None and _is_closed(tether)
+    if launcher_died and not files.result.exists():
         with contextlib.suppress(OSError):
             save(files.result, Result("lost", "its launcher was killed", time.time()))
     _end_ranks(files)
     shutil.rmtree(log_folder, ignore_errors=True)
-    if is_orphan and not spec.model.is_built_in:
+    if launcher_died and not spec.model.is_built_in:  # The launcher would have cleaned up after the user's code.
         clean_up(files, secrets.known_values())
-    with contextlib.suppress(RecordError):
-        os._exit(load(files.result, Result).status != "ok")  # node 0 may end a sound launch before torchrun has here
-    os._exit(1)
+    os._exit(_exit_code_of(files))
+
+
+def _exit_code_of(files: RunFiles) -> int:
+    """Return 0 if a launch's stored result is "ok", and 1 if it is not or there is none.
+
+    The first node may finish a sound launch, and store its result, while torchrun is still running on another.
+    """
+    try:
+        result = load(files.result, Result)
+    except RecordError:
+        return 1
+    return 0 if result.status == "ok" else 1
+
+
+def _is_closed(descriptor: int) -> bool:
+    """Return whether a pipe's other end has been closed with nothing left to read. It does not wait."""
+    return _wait_for_input(descriptor, timeout_s=0) and os.read(descriptor, 1) == b""
 
 
 def _wait_for_input(descriptor: int | None, timeout_s: float) -> bool:

@@ -7,9 +7,9 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from scaling.record.result import NodeReport, RankReport, RankResult, Result
+from scaling.record.result import NodeReport, RankFailure, RankReport, RankResult, Result
 from scaling.record.script import ended_early
 from scaling.record.serial import RecordError, load
 from scaling.record.spec import Spec
@@ -18,8 +18,15 @@ from scaling.record.store import RunFiles, quote_log
 T = TypeVar("T")
 
 MAX_GROUPS_SHOWN = 3  # of ranks, in the message about a stall
-SILENT_S = 3.0  # behind the newest heartbeat
+SILENT_S = 3.0  # A rank whose last report is this much older than the newest counts as silent.
 LOST_A_PEER = re.compile(r"(closed|reset) by peer|Read error|Broken pipe|remote process exited", re.IGNORECASE)
+
+
+class RankExit(NamedTuple):
+    """A rank, and the code that it exited with."""
+
+    rank: int
+    code: int  # A negative code is a signal.
 
 
 def read_reports(files: RunFiles) -> dict[int, RankReport]:
@@ -49,13 +56,14 @@ def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None)
     reports = read_reports(files)
     nodes = read_nodes(files)
     results = [report.result for report in reports.values() if report.result]
-    if len(results) == spec.gpus:  # every window is whole, whatever happened on the way out
+    if len(results) == spec.gpus:
         return Result("ok", None, time.time(), results)
-    learned = [report.learning for report in reports.values() if report.learning]
+    learned = [report.learning for report in reports.values() if report.learning]  # in a run of scaling.converge
     if len(learned) == spec.gpus:
         return Result("ok", None, time.time(), learning=learned[0])
     failure = cut_short or _failure(files, spec, exit_code, reports, nodes)
-    with contextlib.suppress(RecordError):  # The windows are also stored if only the passes after them failed.
+    # Each rank stores its timed window as soon as that ends. If all did, only the extra passes after it have failed.
+    with contextlib.suppress(RecordError):
         finished = {result.rank: result for result in results}
         windows = [finished.get(rank) or load(files.window(rank), RankResult) for rank in range(spec.gpus)]
         return Result("ok", failure.reason, time.time(), windows)
@@ -67,50 +75,76 @@ def _failure(
 ) -> Result:
     """Return the result of a failed launch, which names its likeliest cause.
 
-    A killed rank leaves no word, its peers blame the connection or, under NCCL, abort, and torchrun then ends the rest
-    with SIGTERM. So the causes are tried from the one that is least likely to follow from another.
+    A killed rank reports nothing, its peers blame the connection or, under NCCL, abort, and torchrun then ends the rest
+    with SIGTERM. So the causes are tried in order, from the one that is least likely to follow from another.
     """
-    failures = [(report.failure, rank) for rank, report in reports.items() if report.failure]
-    failures.sort(key=lambda failure_and_rank: failure_and_rank[0].unix_s)
-    silent = _silent_exits(nodes, reported_ranks={rank for _, rank in failures})
-    first_hand = [(failure, rank) for failure, rank in failures if not LOST_A_PEER.search(failure.reason)]
-    for rank, code in silent:
+    failures = _failures_by_time(reports)
+    silent_exits = _silent_exits(nodes, reported_ranks=set(failures))
+
+    # 1. A rank died without a report, and not in a way that another rank's death brings about.
+    for rank, code in silent_exits:
         if code not in (-signal.SIGTERM, -signal.SIGABRT):
             return _failed(f"{_name(rank, spec, nodes)} {_describe_exit(code, spec)}", code)
-    for failure, rank in first_hand:
-        who = _name(rank if failure.culprit is None else failure.culprit, spec, nodes)
-        advice = f" {_memory_advice(spec)}" if failure.status == "oom" else ""
-        return Result(
-            failure.status, f"{who}: {failure.reason.rstrip('.')}.{advice}", time.time(), recurs=failure.recurs
-        )
+    # 2. A rank reported an error of its own.
+    for rank, failure in failures.items():
+        if not LOST_A_PEER.search(failure.reason):
+            return _reported_failure(rank, failure, spec, nodes)
+    # 3. torchrun itself failed.
     for node in nodes.values():
         if node.error:
             return _failed(f"torchrun on {node.names[0]}: {node.error}")
-    for rank, code in silent:
-        if code == -signal.SIGABRT or len(silent) == 1:
+    # 4. A rank aborted, or was the only one to end without a report.
+    for rank, code in silent_exits:
+        if code == -signal.SIGABRT or len(silent_exits) == 1:
             return _failed(f"{_name(rank, spec, nodes)} {_describe_exit(code, spec)}")
-    for failure, rank in failures:
-        # NCCL has the same words for a peer that died and for a network that does not work.
-        uses_network = spec.place.nodes > 1 and spec.device == "cuda"
-        check = " Check NCCL_SOCKET_IFNAME, and try NCCL_DEBUG=INFO." if uses_network else ""
-        return _failed(f"{_name(rank, spec, nodes)} lost a peer, which left no word: {failure.reason:.600}{check}")
-    if spec.model.kind.has_own_loop and exit_code == 0:  # it left by os._exit, past our own report
-        return _failed(ended_early(spec, max((report.steps_done for report in reports.values()), default=0)))
+    # 5. The ranks only reported that they lost their connection.
+    if failures:
+        rank, failure = next(iter(failures.items()))
+        return _failed(f"{_name(rank, spec, nodes)} {_describe_lost_peer(failure, spec)}")
+    # 6. A script left by os._exit, which gives us no chance to report.
+    if spec.model.kind.has_own_loop and exit_code == 0:
+        steps_done = max((report.steps_done for report in reports.values()), default=0)
+        return _failed(ended_early(spec, steps_done))
     return _failed(f"The launch {_describe_exit(exit_code, spec)} {quote_log(files.log)}".strip(), exit_code)
 
 
-def _silent_exits(nodes: Mapping[int, NodeReport], reported_ranks: set[int]) -> list[tuple[int, int]]:
+def _failures_by_time(reports: Mapping[int, RankReport]) -> dict[int, RankFailure]:
+    """Return the failure of each rank that reported one, by rank, with the earliest failure first."""
+    failures = {rank: report.failure for rank, report in reports.items() if report.failure}
+    ranks_by_time = sorted(failures, key=lambda rank: failures[rank].unix_s)
+    return {rank: failures[rank] for rank in ranks_by_time}
+
+
+def _reported_failure(rank: int, failure: RankFailure, spec: Spec, nodes: Mapping[int, NodeReport]) -> Result:
+    """Return a launch's result from the failure that a rank reported. It names the rank that is to blame."""
+    culprit = rank if failure.culprit is None else failure.culprit
+    reason = f"{_name(culprit, spec, nodes)}: {failure.reason.rstrip('.')}."
+    if failure.status == "oom":
+        reason += f" {_memory_advice(spec)}"
+    return Result(failure.status, reason, time.time(), recurs=failure.recurs)
+
+
+def _describe_lost_peer(failure: RankFailure, spec: Spec) -> str:
+    """Return the words that follow a rank's name to say that it lost its connection to another rank."""
+    text = f"lost a peer, which left no word: {failure.reason:.600}"
+    # NCCL has the same words for a peer that died and for a network that does not work.
+    if spec.place.nodes > 1 and spec.device == "cuda":
+        text += " Check NCCL_SOCKET_IFNAME, and try NCCL_DEBUG=INFO."
+    return text
+
+
+def _silent_exits(nodes: Mapping[int, NodeReport], reported_ranks: set[int]) -> list[RankExit]:
     """Return the rank and the exit code of each rank that failed without reporting why."""
     exits = []
     for node in nodes.values():
         for rank, code in node.exit_codes.items():
             if int(rank) not in reported_ranks:
-                exits.append((int(rank), code))
+                exits.append(RankExit(int(rank), code))
     return exits
 
 
 def _describe_no_start(spec: Spec, nodes: Mapping[int, NodeReport]) -> str:
-    """Return what is known of a launch in which no rank has started."""
+    """Return a text that says which nodes are missing, or what else may be wrong, when no rank has started."""
     if spec.place.nodes == 1:
         return "no rank started"
     absent = [str(node) for node in range(spec.place.nodes) if node not in nodes]
@@ -120,7 +154,10 @@ def _describe_no_start(spec: Spec, nodes: Mapping[int, NodeReport]) -> str:
 
 
 def describe_stall(spec: Spec, reports: Mapping[int, RankReport], nodes: Mapping[int, NodeReport]) -> str:
-    """Return where a stalled launch's ranks are, the smallest group first: the others usually wait for it."""
+    """Return a text that says what the ranks of a stalled launch are doing, such as "rank 2 is silent".
+
+    Ranks in the same state are grouped. The smallest group comes first, since the others usually wait for it.
+    """
     if not reports:
         return _describe_no_start(spec, nodes)
     newest = max(report.unix_s for report in reports.values())
@@ -135,11 +172,11 @@ def describe_stall(spec: Spec, reports: Mapping[int, RankReport], nodes: Mapping
         else:
             groups["running"].append(rank)
     # Of two groups of one size, that in the backward pass is likelier to be only waiting for the other.
-    places = sorted(groups, key=lambda where: (len(groups[where]), "backward" in where))
+    states = sorted(groups, key=lambda state: (len(groups[state]), "backward" in state))
     parts = []
-    for where in places[:MAX_GROUPS_SHOWN]:
-        ranks = groups[where]
-        parts.append(f"rank {ranks[0]} is {where}" if len(ranks) == 1 else f"{len(ranks)} ranks are {where}")
+    for state in states[:MAX_GROUPS_SHOWN]:
+        ranks = groups[state]
+        parts.append(f"rank {ranks[0]} is {state}" if len(ranks) == 1 else f"{len(ranks)} ranks are {state}")
     return "; ".join(parts)
 
 
@@ -150,8 +187,11 @@ def _failed(reason: str, exit_code: int = 1) -> Result:
 
 def _name(rank: int, spec: Spec, nodes: Mapping[int, NodeReport]) -> str:
     """Return how a message names a rank: with its node, where the launch has several."""
+    if spec.place.nodes == 1:
+        return f"rank {rank}"
+    # `spec.layout` has the number of ranks on each node, and ranks are numbered node by node.
     node = next(node for node in range(spec.place.nodes) if rank < sum(spec.layout[: node + 1]))
-    report = nodes.get(node) if spec.place.nodes > 1 else None
+    report = nodes.get(node)
     return f"rank {rank} on {report.names[0]}" if report else f"rank {rank}"
 
 
@@ -166,7 +206,7 @@ def _describe_exit(code: int, spec: Spec) -> str:
 
 def _memory_advice(spec: Spec) -> str:
     """Return what to try after a launch has run out of memory."""
-    if spec.timing.search_for_ranks:  # Its own size is only the most that it may try.
+    if spec.timing.search_for_ranks:  # This is the search for batch_size=max, which tries smaller sizes by itself.
         return "Another process may be using the same memory."
     batch = spec.training.micro_batch
     smaller = f"Try batch_size={batch // 2}." if batch > 1 else "Try a smaller model."

@@ -15,7 +15,7 @@ class Place:
 
     machines: list[Machine]  # in the order in which they are filled
     allocation: Allocation | None = None
-    exclusive: bool | None = None
+    exclusive: bool | None = None  # whether no other job shares the nodes, where the scheduler says
 
     def check(self) -> None:
         """Raise UsageError if any machine cannot import the model or read the data."""
@@ -27,17 +27,24 @@ class Place:
                 raise UsageError(f"{machine.name} cannot read {machine.missing_paths[0]}. {MUST_BE_SHARED}")
 
     def cores(self, machine: Machine) -> int:
-        """Return the cores that are ours on a machine. A job that is not confined sees more than it was given."""
+        """Return the number of cores that we may use on a machine. A job may see more than it was given."""
         return min(machine.cores, self.allocation.cpus_per_node) if self.allocation else machine.cores
 
     def slots(self, device: str, threads: int) -> list[int]:
-        """Return the number of ranks that each node has room for."""
-        if device == "cuda":  # where the scheduler doesn't hide the other GPUs, they are still not ours
-            return [min(len(machine.gpus), machine.allotted_gpus or len(machine.gpus)) for machine in self.machines]
-        if self.allocation:
-            by_cores = max(1, self.allocation.cpus_per_node // threads)
-            return [machine.allotted_gpus or by_cores for machine in self.machines]
-        return [max(1, machine.cores // threads) for machine in self.machines]
+        """Return the number of ranks that each node has room for, on a device and with so many threads a rank."""
+        return [self._slots_on(machine, device, threads) for machine in self.machines]
+
+    def _slots_on(self, machine: Machine, device: str, threads: int) -> int:
+        """Return the number of ranks that a machine has room for: one for each GPU, or for every `threads` cores."""
+        if device == "cuda":
+            if machine.allotted_gpus:  # A scheduler may leave other jobs' GPUs visible.
+                return min(len(machine.gpus), machine.allotted_gpus)
+            return len(machine.gpus)
+        if not self.allocation:
+            return max(1, machine.cores // threads)
+        if machine.allotted_gpus:  # In a job with GPUs, CPU ranks are laid out as GPU ranks would be.
+            return machine.allotted_gpus
+        return max(1, self.allocation.cpus_per_node // threads)
 
     def starter(self, nodes: int) -> Starter:
         """Return how to start a command once on each of the first `nodes` machines."""

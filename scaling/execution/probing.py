@@ -14,14 +14,15 @@ from scaling.record.serial import load, save
 
 
 def probe(request: ProbeRequest, timeout_s: float, allocation: Allocation | None, output_dir: Path) -> list[Machine]:
-    """Return what this machine has, or what each node of the allocation has, in the nodes' order.
+    """Run the probe on this machine, or on each node of the allocation, and return its findings in the nodes' order.
 
-    Other nodes answer through `output_dir`, which shows that they see it.
+    The probe is a short process that imports torch and the models. Other nodes answer through a file in `output_dir`,
+    which also shows that they see it. Raise UsageError if any node does not answer.
     """
     nodes = allocation.nodes if allocation else 1
     starter = starter_for(allocation, nodes)
     shared_folder = None
-    if starter.prefix:
+    if starter.prefix:  # The probe may run on other machines, which cannot see our temporary folder.
         shared_folder = output_dir
         shared_folder.mkdir(parents=True, exist_ok=True)
     with helper_folder(shared_folder) as folder:
@@ -43,6 +44,7 @@ def probe(request: ProbeRequest, timeout_s: float, allocation: Allocation | None
 
 def _explain_failure(output: str, exit_code: int, starter: Starter, output_dir: Path) -> str:
     """Return the message for a probe that some node did not answer, from the probe's output."""
+    # The scheduler's remark that a task has exited would hide the line before it, which says why.
     lines = [line for line in output.strip().splitlines() if "Exited with exit code" not in line]
     blind_nodes = [line.removesuffix(FOLDER_NOT_SEEN).strip() for line in lines if line.endswith(FOLDER_NOT_SEEN)]
     if blind_nodes:

@@ -26,9 +26,14 @@ class FirstSteps(NamedTuple):
     steps: int
 
 
+def _has_known_length(spec: Spec) -> bool:
+    """Return whether a launch's number of steps is known. It is not under `warmup=auto`, or in training to a goal."""
+    return not (spec.timing.stopping.auto_warmup or spec.timing.goal)
+
+
 @dataclass
 class TimeLeft:
-    """Estimates the time left in a sweep, from the current launch and the finished ones most like each other one."""
+    """Estimates the time left in a sweep, from the current launch's pace and the durations of the finished ones."""
 
     specs: Sequence[Spec]
 
@@ -56,7 +61,7 @@ class TimeLeft:
         if self._first is None:
             self._first = FirstSteps(now, steps_done)
         timing = self.specs[self._index].timing
-        if steps_done > self._first.steps and not (timing.stopping.auto_warmup or timing.goal):
+        if steps_done > self._first.steps and _has_known_length(self.specs[self._index]):
             step_s = (now - self._first.time_s) / (steps_done - self._first.steps)
             steps_left = max(0, timing.warmup + timing.steps - steps_done)
             self._estimate = now - self._started + step_s * steps_left
@@ -75,10 +80,17 @@ class TimeLeft:
         return max(0.0, current - (now - self._started)) + later
 
     def _expected(self, spec: Spec) -> float:
-        """Return a launch's expected seconds: the mean of those with its count and model, or else of all so far."""
-        durations = self._durations or [(self.specs[self._index], self._estimate or 0.0)]
-        alike = [seconds for other, seconds in durations if (other.gpus, other.model) == (spec.gpus, spec.model)]
-        return statistics.fmean(alike or [seconds for _, seconds in durations])
+        """Return the seconds that a launch is expected to take.
+
+        That is the mean of the finished launches with its count and model, or else of all finished launches. Before
+        any has finished, it is the estimate for the current launch.
+        """
+        if not self._durations:
+            return self._estimate or 0.0
+        alike = [seconds for other, seconds in self._durations if (other.gpus, other.model) == (spec.gpus, spec.model)]
+        if alike:
+            return statistics.fmean(alike)
+        return statistics.fmean(seconds for _, seconds in self._durations)
 
 
 class SweepProgress:
@@ -119,7 +131,10 @@ class SweepProgress:
         self.update(0)
 
     def hear(self, report: RankReport) -> None:
-        """Take from a rank's heartbeat the latest value of its goal's metric, and the steps that it has settled on."""
+        """Take from a rank's report the latest value of the metric that it trains to, and the steps that it will run.
+
+        Under `auto`, the numbers of warm-up and timed steps are known only once a rank has reported them.
+        """
         if report.value is not None:
             self._value = report.value
         if report.plan:
@@ -131,11 +146,13 @@ class SweepProgress:
         now = time.monotonic()
         self._time_left.observe(steps_done, now)
         description = f"{self._title()}: {self._phase(steps_done)}"
-        if steps_done and timing.goal and not stderr.is_terminal and now > self._logged_at + LOG_EVERY_S:
+        is_training_to_goal = timing.goal is not None and steps_done > 0
+        is_line_due = not stderr.is_terminal and now > self._logged_at + LOG_EVERY_S  # A log file shows no bar.
+        if is_training_to_goal and is_line_due:
             self._logged_at = now
             stderr.print(description)
         share_done = 0.0
-        if not (timing.stopping.auto_warmup or timing.goal):
+        if _has_known_length(self._specs[self._index]):
             share_done = min(1, steps_done / (timing.warmup + timing.steps))
         self._bar.update(self._task, description=description, completed=self._index + share_done, left=self._left())
 
@@ -157,15 +174,20 @@ class SweepProgress:
         return f"step {steps_done - timing.warmup}/{timing.steps}"
 
     def finish(self, outcome: str, ok: bool, *, is_typical: bool = True) -> None:
-        """Print a launch's last line. Only a typical launch tells how long the others will take."""
+        """Print the line that tells how the current launch ended, with the time left in the sweep.
+
+        Its duration goes into later estimates only if it ended well and `is_typical` of the others.
+        """
         self._time_left.finish(time.monotonic(), ok and is_typical)
-        left = self._left() if ok and self._index + 1 < len(self._specs) else ""
+        is_last = self._index + 1 == len(self._specs)
+        left = self._left() if ok and not is_last else ""
         line = f"{self._title()}: {outcome}"
         if left:
             line += f" ({left})"
         stderr.print(line, style=None if ok else "red")
 
     def _title(self) -> str:
+        """Return the current launch's title, with its number in the sweep unless a fixed title was given."""
         spec = self._specs[self._index]
         return self._fixed_title or f"[{self._index + 1}/{len(self._specs)}] {spec.title}"
 
@@ -186,8 +208,9 @@ def outcome_line(run: Run) -> str:
     if result.status != "ok":
         return f"{result.status}: {result.reason}\n  Log: {run.files.log}"
     pause_search = result.ranks[0].pause_search
-    if pause_search and pause_search.cycle and missed_pauses([run]):
-        return f"found {pause_search.cycle}"
+    pauses = pause_search.cycle if pause_search else None  # the script's periodic pauses, if this launch found any
+    if pauses and missed_pauses([run]):  # Its timed window held none of them, so its rate would mislead.
+        return f"found {pauses}"
     rate = samples_per_s(result)
     tokens_per_sample = work_per_sample([run], run.spec.model.per_sample).get("tokens")
     if tokens_per_sample:

@@ -18,6 +18,7 @@ from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
 
 POLL_S = 0.1
+TIMEOUT_MARGIN_S = 60  # torchrun waits longer than the launcher, whose message says which node is missing.
 
 
 def own_names() -> list[str]:
@@ -28,32 +29,50 @@ def own_names() -> list[str]:
 
 
 def meet(files: RunFiles, spec: Spec, me: NodeReport) -> list[str]:
-    """Wait for the launch's other nodes, and return the flags with which torchrun reaches the first.
+    """Wait for the launch's other nodes, and return the flags with which torchrun on this node reaches the first.
 
-    It also points gloo at an interface that will work. The launcher limits the wait.
+    `me` is this node's report. The nodes exchange their names and a port through such reports in the run's folder.
+    Where needed, gloo is also told which network interface to use. The launcher limits the wait.
     """
-    if spec.place.nodes == 1:  # loopback works whatever the host's name resolves to, and port 0 is any free one
+    if spec.place.nodes == 1:  # Loopback works whatever the host's name resolves to, and port 0 is any free one.
         _choose_interface("127.0.0.1")
         return ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
     save(files.node(me.node), me)
     while len(nodes := read_nodes(files)) < spec.place.nodes:
         time.sleep(POLL_S)
-    peer_address = _address_of(nodes[1 if me.node == 0 else 0])
-    with socket.socket(type=socket.SOCK_DGRAM) as route:
-        route.connect((peer_address, 1))  # sends nothing: it only picks the route
-        own_address = route.getsockname()[0]
-    if _resolve(socket.gethostname()) is None:  # gloo would offer its peers an address such as 127.0.1.1
+    peer = nodes[1] if me.node == 0 else nodes[0]
+    own_address = _own_address_towards(_address_of(peer))
+    if _resolve(socket.gethostname()) is None:  # gloo would offer its peers an address such as 127.0.1.1.
         _choose_interface(own_address)
 
     if me.node == 0:
-        with socket.create_server(("", 0)) as server:
-            me = dataclasses.replace(me, port=server.getsockname()[1])
-        save(files.node(0), me)
+        save(files.node(0), dataclasses.replace(me, port=_free_port()))
     first = _wait_for_port(files)
+    # On the first node itself, all of its names may lead to loopback.
     master = next((name for name in first.names if _resolve(name)), own_address)
-    timeout = f"--rdzv-conf=timeout={round(spec.timing.startup_timeout_s) + 60}"
-    return [f"--node-rank={me.node}", f"--master-addr={master}", f"--master-port={first.port}", timeout]
+    timeout_s = round(spec.timing.startup_timeout_s) + TIMEOUT_MARGIN_S
+    return [
+        f"--node-rank={me.node}",
+        f"--master-addr={master}",
+        f"--master-port={first.port}",
+        f"--rdzv-conf=timeout={timeout_s}",
+    ]
+
+
+def _own_address_towards(peer_address: str) -> str:
+    """Return the address of this machine's network interface that leads to another machine."""
+    with socket.socket(type=socket.SOCK_DGRAM) as route:
+        route.connect((peer_address, 1))  # Connecting a UDP socket sends nothing. It only picks the route.
+        address, _ = route.getsockname()
+    return str(address)
+
+
+def _free_port() -> int:
+    """Return a TCP port that is free on this machine at the moment."""
+    with socket.create_server(("", 0)) as server:
+        _, port = server.getsockname()
+    return int(port)
 
 
 def _wait_for_port(files: RunFiles) -> NodeReport:

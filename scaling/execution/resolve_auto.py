@@ -6,49 +6,75 @@ from scaling.errors import UsageError
 from scaling.execution.place import Place
 from scaling.record.requested import AutoKey
 from scaling.record.rules import check_device
-from scaling.record.spec import SPEECH_FACTORIES, Spec, auto_precision, count_of
+from scaling.record.spec import DS2_FACTORY, Spec, auto_precision, count_of
 
 MAX_AUTO_THREADS = 4  # per GPU, of compute threads and of loader workers each
 
 
 def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
-    """Return a draft with its precision, threads and loader workers chosen for this place, where they say `auto`.
+    """Return a planned launch with its precision, threads and loader workers chosen, where they say `auto`.
 
-    Raise UsageError if the place cannot run it. `earlier` are the specs that the study already holds.
+    They are chosen for the machines of `place`, and to match the `earlier` specs that the study already holds. Raise
+    UsageError if those machines cannot run the launch.
     """
-    spare_cores = 1
+    cores_per_rank = 1
     capability = 0  # of the oldest GPU
     gpu_name = ""
     if draft.device == "cuda":
-        require_cuda(f"gpus={draft.gpus}", place)
-        slots = place.slots("cuda", 1)
-        if any(ranks > room for ranks, room in zip(draft.layout, slots, strict=False)):
-            raise UsageError(too_many_message(draft.gpus, slots, "cuda", place))
-        # From the node and never from the count, so that each rank has the same at every size.
-        spare_cores = min(map(place.cores, place.machines)) // max(slots)
+        _require_enough_gpus(draft, place)
+        cores_per_rank = _cores_per_gpu(place)
         gpus = [gpu for machine in place.machines for gpu in machine.gpus]
         capability, gpu_name = min((gpu.capability, gpu.name) for gpu in gpus)
     if draft.training.precision == "auto":
-        has_rnn = draft.model.factory == SPEECH_FACTORIES[0]  # of any other model only its ranks can tell, and do
-        compression = draft.training.ddp.compression
-        draft = draft.but(precision=auto_precision(capability, has_rnn=has_rnn, compression=compression))
+        draft = draft.but(precision=_choose_precision(draft, capability))
     check_device(draft, capability, gpu_name)
-    torch = (draft.origin.software or {}).get("torch", "")
-    if draft.training.traits.shards_weights and draft.device == "cpu" and torch.startswith("2.6."):
-        raise UsageError(f"strategy={draft.training.strategy} on CPU ranks needs a torch later than {torch}.")
-    loader_workers = _resolve_count(draft, "loader_workers", spare_cores - 1, earlier)
+    _check_torch_can_shard(draft)
+    loader_workers = _resolve_count(draft, "loader_workers", cores_per_rank - 1, earlier)  # One core is the rank's.
     return draft.but(
         loader_workers=loader_workers,
-        threads=_resolve_count(draft, "threads", spare_cores - loader_workers, earlier),
+        threads=_resolve_count(draft, "threads", cores_per_rank - loader_workers, earlier),
         slurm_job_id=place.allocation.job_id if place.allocation else None,
         exclusive=place.exclusive,
     )
 
 
-def _resolve_count(draft: Spec, key: AutoKey, spare_cores: int, earlier: Sequence[Spec]) -> int:
-    """Return the number of threads or loader workers, as `key` says, for a draft.
+def _require_enough_gpus(draft: Spec, place: Place) -> None:
+    """Raise UsageError unless each node has a GPU for each of the ranks that a launch puts on it."""
+    require_cuda(f"gpus={draft.gpus}", place)
+    slots = place.slots("cuda", threads=1)
+    if any(ranks > room for ranks, room in zip(draft.layout, slots, strict=False)):
+        raise UsageError(too_many_message(draft.gpus, slots, "cuda", place))
 
-    `auto` keeps the value that it first took in the study, so that a later count joins the same curve.
+
+def _cores_per_gpu(place: Place) -> int:
+    """Return the cores that every GPU can count on when the nodes are full.
+
+    It does not depend on a launch's count of GPUs, so that each rank has the same cores at every count.
+    """
+    min_cores = min(place.cores(machine) for machine in place.machines)
+    return min_cores // max(place.slots("cuda", threads=1))
+
+
+def _choose_precision(draft: Spec, capability: int) -> str:
+    """Return what `precision=auto` stands for on GPUs of this major compute capability, which is 0 for CPUs."""
+    # Only the built-in ds2 is known here to have an RNN. The ranks look into any other model, and choose again.
+    has_rnn = draft.model.factory == DS2_FACTORY
+    return auto_precision(capability, has_rnn=has_rnn, compression=draft.training.ddp.compression)
+
+
+def _check_torch_can_shard(draft: Spec) -> None:
+    """Raise UsageError if a launch shards its weights over CPU ranks under torch 2.6, which cannot do that."""
+    torch_version = (draft.origin.software or {}).get("torch", "")
+    shards_on_cpu = draft.training.traits.shards_weights and draft.device == "cpu"
+    if shards_on_cpu and torch_version.startswith("2.6."):
+        raise UsageError(f"strategy={draft.training.strategy} on CPU ranks needs a torch later than {torch_version}.")
+
+
+def _resolve_count(draft: Spec, key: AutoKey, spare_cores: int, earlier: Sequence[Spec]) -> int:
+    """Return a planned launch's number of "threads" or of "loader_workers", whichever `key` names.
+
+    A number that the user gave is kept. `auto` takes the value that it first took among the study's `earlier` specs, so
+    that a later count joins the same curve. Otherwise it takes the spare cores, up to a limit.
     """
     if not draft.requested.is_auto(key):
         return int(getattr(draft.training, key))
@@ -74,7 +100,7 @@ def require_cuda(asked: str, place: Place) -> None:
 
 
 def too_many_message(gpus: int, slots: list[int], device: str, place: Place) -> str:
-    """Return the message for a count of ranks that the nodes have no room for."""
+    """Return the message that `gpus` ranks are too many for nodes that have room for `slots` each."""
     room = count_of(sum(slots), device)
     if place.allocation:
         return (

@@ -3,7 +3,6 @@
 The search tries a few steps on one rank. A real launch has peers and more steps, so it may need more memory.
 """
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
@@ -23,24 +22,30 @@ SMALLER_SHARES = (0.9, 0.75, 0.5, 0.25)  # of the batch that ran out of memory, 
 
 
 class SteppingSweep:
-    """Runs a command's launches, except those that would only repeat a failure."""
+    """Runs a command's launches, lowers `batch_size=max` if one runs out of memory, and skips any sure to fail."""
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
         self._largest: dict[str, LargestBatch] = {}  # by setting
-        self._fit_at_no_size: set[tuple[str, int]] = set()  # settings and counts
+        self._fit_at_no_size: set[tuple[str, int]] = set()  # each a setting and a count of GPUs
         self._runs: list[Run] = []
 
     def run(self, specs: Sequence[Spec]) -> list[Run]:
-        """Run the launches, and return those that ran, without any that a smaller batch has replaced."""
+        """Run the launches, and return those that ran, without any that a smaller batch has replaced.
+
+        The sweep is broken off and planned again whenever a launch runs out of memory under `batch_size=max`, or fails
+        in a way that later ones would repeat. If the batch was lowered, the counts that had already run are repeated.
+        """
         self._largest = largest_batches(self._launcher, specs)
         waiting = list(specs)
         while waiting and not self._launcher.stop_requested():
             sized = [self._with_largest_batch(spec) for spec in waiting]
             runs = self._sweep(sized, ends_sweep=self._changes_the_rest(waiting))
+            launched = waiting[: len(runs)]
+            not_launched = waiting[len(runs) :]
             if runs and self._is_too_large(runs[-1]):
-                self._step_down(waiting[len(runs) - 1], runs[-1])
-            waiting = self._without_doomed(waiting[len(runs) :])
+                self._step_down(launched[-1], runs[-1])
+            waiting = self._without_doomed(not_launched)
             if not waiting:
                 waiting = self._launches_to_repeat(specs)
         replaced = superseded(load_runs(self._launcher.study_dir).runs) if self._largest else {}
@@ -53,13 +58,18 @@ class SteppingSweep:
         return runs
 
     def _changes_the_rest(self, specs: Sequence[Spec]) -> Callable[[Run], bool]:
-        """Return a test for each run of these specs in turn: must the launches after it be planned again?"""
+        """Return a function that says whether the launches after a run must be planned again.
+
+        They must if the run needs a smaller batch, or failed in a way that any of them would repeat. The function is to
+        be called once for each run of these specs, in order.
+        """
         seen: list[Run] = []
 
         def changes_the_rest(run: Run) -> bool:
             earlier = [*self._runs, *seen]
             seen.append(run)
-            return self._is_too_large(run) or any(is_doomed(spec, run, earlier) for spec in specs[len(seen) :])
+            remaining = specs[len(seen) :]
+            return self._is_too_large(run) or any(is_doomed(spec, run, earlier) for spec in remaining)
 
         return changes_the_rest
 
@@ -82,37 +92,48 @@ class SteppingSweep:
         setting = setting_of(run.spec)
         if not run.result.out_of_memory or setting not in self._largest:
             return False
-        is_expected = run.spec.gpus < self._largest[setting].min_gpus
-        return not is_expected and (setting, run.spec.gpus) not in self._fit_at_no_size
+        has_too_few_gpus = run.spec.gpus < self._largest[setting].min_gpus  # for the sharded model, at any batch size
+        smaller_sizes_failed = (setting, run.spec.gpus) in self._fit_at_no_size
+        return not (has_too_few_gpus or smaller_sizes_failed)
 
     def _step_down(self, spec: Spec, failed: Run) -> None:
-        """Launch the spec at smaller sizes until one fits. If none does, the other counts keep their size."""
+        """Launch a spec whose run `failed` for lack of memory at smaller batch sizes, until one fits.
+
+        The size that fits becomes `batch_size=max` for its setting. If none does, the other counts keep their size.
+        """
         setting = setting_of(spec)
         for smaller in _smaller_batches(spec, failed.spec.training.micro_batch):
             say(f"batch_size=max steps down to {smaller.training.batch_size} for {spec.model.name}.")
             runs = self._sweep([smaller], ends_sweep=self._is_too_large)
-            if runs and runs[0].result.status == "ok":
+            if not runs:  # A signal has come.
+                return
+            result = runs[0].result
+            if result.status == "ok":
                 self._largest[setting] = dataclasses.replace(self._largest[setting], size=smaller.training.batch_size)
                 return
-            if not runs or not runs[0].result.out_of_memory:
+            if not result.out_of_memory:  # It failed for a reason that a smaller batch will not mend.
                 return
         self._fit_at_no_size.add((setting, spec.gpus))
 
     def _launches_to_repeat(self, specs: Sequence[Spec]) -> list[Spec]:
-        """Return the launches that bring each count to its curve's new size, whichever job has stepped down."""
+        """Return the launches that must run again because `batch_size=max` was lowered after they had run.
+
+        This command or another job may have lowered it. The new size is also noted here, for the launches to come.
+        """
         if not self._largest:
             return []
         runs = load_runs(self._launcher.study_dir).runs
-        new_sizes = superseded(runs)
-        changed = {setting_of(run.spec): new_sizes[run.name] for run in self._runs if run.name in new_sizes}
+        new_sizes = superseded(runs)  # by the name of a run
+        lowered = {setting_of(run.spec): new_sizes[run.name] for run in self._runs if run.name in new_sizes}
         repeats = []
-        for setting, size in changed.items():
+        for setting, size in lowered.items():
             self._largest[setting] = dataclasses.replace(self._largest[setting], size=size)
             planned = [spec for spec in specs if setting_of(spec) == setting]
-            for old in _not_yet_repeated([run for run in runs if setting_of(run.spec) == setting], new_sizes, size):
-                if self._has_room_for(old) or any(spec.layout == old.layout for spec in planned):
-                    count = {"gpus": old.gpus, "nodes": old.place.nodes, "ranks_per_node": old.layout}
-                    repeats.append(planned[0].but(**count, repeat=old.origin.repeat))
+            stored = [run for run in runs if setting_of(run.spec) == setting]
+            for old in _not_yet_repeated(stored, new_sizes, size):
+                is_planned_layout = any(spec.layout == old.layout for spec in planned)
+                if is_planned_layout or self._has_room_for(old):
+                    repeats.append(_in_place_of(old, planned[0]))
                 else:
                     say(f"{old.title} cannot be repeated here. To measure it at batch_size={size}, add resume=true.")
         return sorted(repeats, key=lambda spec: (spec.origin.repeat, spec.gpus))
@@ -122,27 +143,40 @@ class SteppingSweep:
         slots = self._launcher.place.slots(spec.device, spec.training.threads)
         if len(spec.layout) > len(slots):
             return False
-        return spec.device == "cpu" or all(ranks <= room for ranks, room in zip(spec.layout, slots, strict=False))
+        if spec.device == "cpu":  # CPU ranks may outnumber the cores.
+            return True
+        return all(ranks <= room for ranks, room in zip(spec.layout, slots, strict=False))
+
+
+def _in_place_of(old: Spec, planned: Spec) -> Spec:
+    """Return a planned launch with the count of GPUs, the nodes and the repeat number of an older launch."""
+    return planned.but(gpus=old.gpus, nodes=old.place.nodes, ranks_per_node=old.layout, repeat=old.origin.repeat)
 
 
 def _smaller_batches(spec: Spec, too_large: int) -> Iterator[Spec]:
-    """Yield the spec at each smaller size to try. Under strong scaling, a size may not divide the global batch."""
+    """Yield the spec at each batch size to try after the size `too_large` ran out of memory, from the largest down."""
     tried = {too_large}
     for share in SMALLER_SHARES:
-        with contextlib.suppress(UsageError):
-            smaller = with_batches(spec.but(batch_size=max(1, int(share * too_large)), stepped_down=True))
-            if smaller.training.micro_batch not in tried:
-                tried.add(smaller.training.micro_batch)
-                yield smaller
+        size = max(1, int(share * too_large))
+        try:
+            smaller = with_batches(spec.but(batch_size=size, stepped_down=True))
+        except UsageError:  # Under strong scaling, this size may not divide the global batch.
+            continue
+        if smaller.training.micro_batch not in tried:
+            tried.add(smaller.training.micro_batch)
+            yield smaller
 
 
 def _not_yet_repeated(runs: Sequence[Run], new_sizes: dict[str, int], size: int) -> list[Spec]:
-    """Return the specs of one setting's superseded launches that have not run again at the new size."""
-    lost = {}
+    """Return the specs of the sound runs that a smaller batch has replaced, and that have not run again at `size`.
+
+    `runs` are those of one setting. `new_sizes` has an entry for the name of each run that has been replaced.
+    """
+    to_repeat = {}  # by count of GPUs and repeat number
     for run in runs:
         if run.name in new_sizes and run.result.status == "ok":
-            lost[run.spec.gpus, run.spec.origin.repeat] = run.spec
+            to_repeat[run.spec.gpus, run.spec.origin.repeat] = run.spec
     for run in runs:
         if run.spec.training.batch_size == size:
-            lost.pop((run.spec.gpus, run.spec.origin.repeat), None)
-    return list(lost.values())
+            to_repeat.pop((run.spec.gpus, run.spec.origin.repeat), None)
+    return list(to_repeat.values())

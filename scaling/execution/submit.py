@@ -14,7 +14,7 @@ from scaling.errors import UsageError
 from scaling.execution import batch_script
 from scaling.execution.place import Place
 from scaling.execution.schedulers import registry
-from scaling.execution.schedulers.protocol import JobSize, Queue, SchedulerError
+from scaling.execution.schedulers.protocol import JobSize, ListedNode, Queue, SchedulerError
 from scaling.execution.schedulers.site import Site
 from scaling.record import secrets
 from scaling.record.jobs import Job, JobFiles
@@ -47,7 +47,8 @@ def check_model(login_node: Place, site: Site) -> None:
     An import that fails here may work in the job, which has GPUs and the site's set-up lines. That is only a warning.
     """
     machine = login_node.machines[0]
-    if machine.import_error and (site.setup or re.search("CUDA|NVIDIA", machine.import_error)):
+    may_work_in_job = bool(site.setup) or re.search("CUDA|NVIDIA", machine.import_error or "")
+    if machine.import_error and may_work_in_job:
         warn(f"On this login node, the model cannot be imported ({machine.import_error}). The job will try again.")
     else:
         login_node.check()
@@ -58,25 +59,43 @@ def look_at_partition(queue: Queue, site: Site, *, dry_run: bool) -> Partition:
     try:
         nodes = queue.list_nodes(site)
     except SchedulerError as error:
-        if not site.gpus_per_node and not dry_run:
-            raise UsageError(f"{error}. Submit from a cluster's login node. {RUN_HERE}") from error
-        if not site.gpus_per_node:
-            warn(f"{error}, so this takes a node to have {DEFAULT_GPUS_PER_NODE} GPUs. Set cluster.gpus_per_node.")
-        gpus_per_node = site.gpus_per_node or DEFAULT_GPUS_PER_NODE
-        return Partition(queue, site, gpus_per_node, site.cpus_per_gpu or DEFAULT_CPUS_PER_GPU, nodes=None)
+        return _assumed_partition(queue, site, error, dry_run=dry_run)
 
     gpu_counts = sorted({node.gpus for node in nodes if node.gpus})
     gpus_per_node = site.gpus_per_node or _only_gpu_count(gpu_counts, queue, site)
-    # Some sites route a job to a partition themselves, or don't list their GPUs: then the scheduler alone can judge.
-    large_enough = [node for node in nodes if node.gpus >= gpus_per_node or site.gpu_flag == "none"]
+    asks_for_no_gpus = site.gpu_flag == "none"
+    large_enough = [node for node in nodes if asks_for_no_gpus or node.gpus >= gpus_per_node]
+    # If no GPUs are listed at all, only the scheduler can judge: some sites don't list them, or route jobs themselves.
     if gpu_counts and not large_enough:
         raise UsageError(f"cluster.gpus_per_node={gpus_per_node}, but the largest node has {gpu_counts[-1]}. Use that.")
-    cpu_shares = [node.cpus // max(node.gpus, gpus_per_node) for node in large_enough]
-    cpu_share = min(cpu_shares, default=DEFAULT_CPUS_PER_GPU)
-    cpus_per_gpu = site.cpus_per_gpu or max(1, min(cpu_share, MAX_AUTO_CPUS_PER_GPU))
     return Partition(
-        queue, site, gpus_per_node, cpus_per_gpu, nodes=len(large_enough) or None, max_gpus=max(gpu_counts, default=0)
+        queue,
+        site,
+        gpus_per_node,
+        cpus_per_gpu=site.cpus_per_gpu or _auto_cpus_per_gpu(large_enough, gpus_per_node),
+        nodes=len(large_enough) if large_enough else None,
+        max_gpus=max(gpu_counts, default=0),
     )
+
+
+def _assumed_partition(queue: Queue, site: Site, error: SchedulerError, *, dry_run: bool) -> Partition:
+    """Return a partition from the site's settings alone, after listing the nodes has failed with `error`.
+
+    If the settings do not give the GPUs of a node, a dry run assumes a number. Any other run raises UsageError.
+    """
+    if not site.gpus_per_node:
+        if not dry_run:
+            raise UsageError(f"{error}. Submit from a cluster's login node. {RUN_HERE}") from error
+        warn(f"{error}, so this takes a node to have {DEFAULT_GPUS_PER_NODE} GPUs. Set cluster.gpus_per_node.")
+    gpus_per_node = site.gpus_per_node or DEFAULT_GPUS_PER_NODE
+    return Partition(queue, site, gpus_per_node, site.cpus_per_gpu or DEFAULT_CPUS_PER_GPU, nodes=None)
+
+
+def _auto_cpus_per_gpu(nodes: Sequence[ListedNode], gpus_per_node: int) -> int:
+    """Return the CPUs to ask for with each GPU: as many as each of these nodes has for one, up to a limit."""
+    shares = [node.cpus // max(node.gpus, gpus_per_node) for node in nodes]
+    smallest_share = min(shares, default=DEFAULT_CPUS_PER_GPU)
+    return max(1, min(smallest_share, MAX_AUTO_CPUS_PER_GPU))
 
 
 def _only_gpu_count(gpu_counts: Sequence[int], queue: Queue, site: Site) -> int:
@@ -94,9 +113,10 @@ def _only_gpu_count(gpu_counts: Sequence[int], queue: Queue, site: Site) -> int:
 
 
 def group_into_jobs(drafts: Sequence[Spec], earlier: Sequence[Spec], *, resume: bool) -> list[list[Spec]]:
-    """Return the launches of each job, with one job for each number of nodes. Their repeats are numbered.
+    """Split the planned launches into one job for each number of nodes, and return each job's launches.
 
-    A job measures the baseline again, in turns with its own counts, since it has other nodes at another time.
+    Each job also measures the baseline, which is the smallest count, since it runs on other nodes at another time. A
+    resumed job does not. The launches get repeat numbers that go on from the study's `earlier` specs.
     """
     baselines: dict[str, Spec] = {}  # the smallest count, by setting
     for draft in sorted(drafts, key=lambda draft: draft.gpus):
@@ -105,24 +125,33 @@ def group_into_jobs(drafts: Sequence[Spec], earlier: Sequence[Spec], *, resume: 
     for nodes in sorted({draft.place.nodes for draft in drafts}):
         group = [draft for draft in drafts if draft.place.nodes == nodes]
         groups.append(group if resume else _with_baselines(group, baselines))
+    # They are numbered all together, so that no two jobs use one number, and then split up as before.
     launches = iter(numbered(list(itertools.chain.from_iterable(groups)), earlier))
     return [list(itertools.islice(launches, len(group))) for group in groups]
 
 
 def _with_baselines(group: Sequence[Spec], baselines: dict[str, Spec]) -> list[Spec]:
-    """Return a job's launches, with a setting's baseline before each turn of its counts if another job holds it."""
+    """Return a job's launches, with the baseline added before each round of its counts.
+
+    `baselines` has the launch with the smallest count for each setting. It is added only if it needs fewer nodes than
+    this job, since otherwise it is among the job's launches already.
+    """
     launches = []
     for draft in group:
         baseline = baselines[draft.origin.setting]
         smallest_count = min(other.gpus for other in group if other.origin.setting == draft.origin.setting)
-        if draft.gpus == smallest_count and baseline.place.nodes < draft.place.nodes:
+        starts_a_round = draft.gpus == smallest_count
+        if starts_a_round and baseline.place.nodes < draft.place.nodes:
             launches.append(baseline)
         launches.append(draft)
     return launches
 
 
 def show_jobs(study_dir: Path, groups: Sequence[Sequence[Spec]], partition: Partition, *, dry_run: bool) -> None:
-    """Print the jobs and the most that they can cost. A dry run prints their scripts, and any other tests them."""
+    """Print the jobs for these groups of launches, and the most GPU-hours that they can cost.
+
+    A dry run also prints their batch scripts. Otherwise, raise UsageError if the scheduler would refuse any script.
+    """
     if not groups:
         return
     total_gpu_hours = 0.0
@@ -162,6 +191,7 @@ def _held_gpus_per_node(size: JobSize, partition: Partition) -> int:
 def submit_job(study_dir: Path, group: Sequence[Spec], partition: Partition) -> Job:
     """Store a job for these launches in a new folder of the study, submit it, and return it with its id."""
     files = _claim_folder(study_dir)
+    # A launch's slot is an id by which its run is later matched to this job.
     launches = [spec.but(slot=uuid.uuid4().hex) for spec in group]
     job = Job(
         _job_name(files),
@@ -172,7 +202,7 @@ def submit_job(study_dir: Path, group: Sequence[Spec], partition: Partition) -> 
     script = _script(files, group, partition)
     save(files.job, job)
     write_atomically(files.script, script)
-    # Under these names, the script takes them out of its set-up lines' output.
+    # The job gets the secrets in variables, by which its script takes them out of its set-up lines' output.
     secrets.pass_to_children(
         {f"{secrets.PREFIX}KNOWN_{number}": secret for number, secret in enumerate(secrets.known_values())}
     )

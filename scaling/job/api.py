@@ -66,7 +66,10 @@ def _recording_the_end(files: JobFiles) -> Iterator[None]:
 
 
 def _take_up_launches(job: Job, study_dir: Path) -> list[Spec]:
-    """Return the job's launches that have not had their turn, and mark as lost any run that a requeue cut off."""
+    """Return the job's launches that have yet to run, and store as lost any run that a requeue cut off.
+
+    A launch that ran to its end, well or not, is not run again. A run is matched to its launch by an id, the slot.
+    """
     drafts = {spec.origin.slot: spec for spec in job.launches}
     for run in load_runs(study_dir).launches:
         if run.result.status in HAD_ITS_TURN:
@@ -111,9 +114,9 @@ def _run_search(original: Spec, place: Place, study_dir: Path, start_unix_s: flo
 
 
 def _settle_runnable(drafts: list[Spec], place: Place, study_dir: Path) -> list[Spec]:
-    """Return the drafts with each `auto` settled for these nodes. Raise UsageError if the nodes cannot run one.
+    """Return the planned launches with each `auto` settled for these nodes. Raise UsageError if they cannot run one.
 
-    A suite's cell that the GPUs cannot run, as bf16 on a V100, is stored as failed instead, and left out.
+    A launch of a benchmark suite that the GPUs cannot run, as bf16 on a V100, is instead stored as failed and left out.
     """
     earlier = stored_specs(study_dir)
     has_gpus = all(machine.gpus for machine in place.machines)
@@ -122,7 +125,8 @@ def _settle_runnable(drafts: list[Spec], place: Place, study_dir: Path) -> list[
         try:
             specs.append(settle(draft, place, earlier))
         except UsageError as error:
-            if not (draft.requested.is_suite and has_gpus):
+            may_fail_alone = draft.requested.is_suite and has_gpus  # Without any GPU, the whole job fails.
+            if not may_fail_alone:
                 raise
             files, spec = create_run(study_dir, draft)
             finish_run(files, spec, Result("failed", str(error), time.time()))

@@ -39,10 +39,11 @@ def _suggest_another_count(summary: "Result", runs: Sequence[Run], argv: Sequenc
     run_names = {run.name for run in runs}
     lone_points = [curve.points[0] for curve in summary.curves if len(curve.points) == 1]
     new_points = [point for point in lone_points if run_names.intersection(point.runs)]
-    if not new_points or len({run.spec.gpus for run in runs}) != 1:
+    ran_one_count = len({run.spec.gpus for run in runs}) == 1
+    if not (new_points and ran_one_count):
         return
     overrides = [argument for argument in argv if not argument.startswith("gpus=")]
-    still_sweeps = any("," in argument or "(" in argument for argument in overrides)
+    still_sweeps = any("," in argument or "(" in argument for argument in overrides)  # as in a=1,2 or a=range(3)
     if not still_sweeps:
         overrides = [argument for argument in overrides if argument not in MULTIRUN_FLAGS]
     if new_points[0].gpus > 1:

@@ -26,6 +26,7 @@ class SlurmAllocation:
     scheduler_title: str = "SLURM"
 
     def is_exclusive(self) -> bool | None:
+        """Return whether no other job shares the nodes, or None if SLURM does not say."""
         return commands.is_exclusive(self.job_id)
 
     def starter(self, nodes: int, names: Sequence[str] = ()) -> Starter:
@@ -55,7 +56,8 @@ def current_allocation() -> SlurmAllocation | None:
     _refuse_several_copies()
     nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
     cpus = _min_cpus_per_node()
-    if nodes == 1 and commands.on_compute_node():
+    is_on_only_node = nodes == 1 and commands.on_compute_node()
+    if is_on_only_node:
         return SlurmAllocation(job_id, nodes, cpus, needs_srun=False)
     return SlurmAllocation(job_id, nodes, cpus, needs_srun=True, step_flags=_step_flags(job_id, cpus))
 
@@ -90,7 +92,8 @@ def _min_cpus_per_node() -> int:
 def _step_flags(job_id: str, cpus: int) -> tuple[str, ...]:
     """Return the flags of srun that give a node's single task all of the job's cores and GPUs there."""
     flags = []
-    # A job that takes one thread of each core is still counted both. Given no number, a step takes all that it may.
+    # If a job uses one hardware thread of each core, `cpus` still counts both, and a step could not have so many.
+    # So it then asks for no number, which gives it all that it may have.
     one_thread_per_core = "SLURM_THREADS_PER_CORE" in os.environ or os.environ.get("SLURM_HINT") == "nomultithread"
     if not one_thread_per_core:
         flags.append(f"--cpus-per-task={cpus}")

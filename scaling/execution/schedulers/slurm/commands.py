@@ -21,11 +21,15 @@ ENDED_STATES = (
 
 
 def on_compute_node() -> bool:
+    """Return whether SLURM has started this process on one of a job's nodes."""
     return "SLURMD_NODENAME" in os.environ
 
 
 def environment_outside_jobs() -> dict[str, str]:
-    """Return this process's environment without SLURM's job variables, whose shape a new job or step would inherit."""
+    """Return this process's environment without SLURM's variables about the current job.
+
+    A new job or step would take them as requests, and inherit the current job's nodes and tasks.
+    """
     return {
         name: value
         for name, value in secrets.environment().items()
@@ -41,12 +45,12 @@ def list_nodes(partition: str | None, gpu_type: str | None, clusters: str | None
 
 
 def clusters_flag(clusters: str | None) -> list[str]:
-    """Return the flag that sends a command to another cluster, if any. Only sbatch knows of it otherwise."""
+    """Return the flag that sends one of SLURM's commands to the named cluster, or no flag for None."""
     return [f"--clusters={clusters}"] if clusters else []
 
 
 def _own_cluster_flag() -> list[str]:
-    """Return the flag that sends a command to the current job's cluster, where it needs one.
+    """Return the flag that sends a command to the current job's cluster, or no flag where none is needed.
 
     After salloc --clusters, only srun finds the job by itself. On a compute node, every command does.
     """
@@ -72,7 +76,7 @@ def parse_nodes(listing: str, partition: str | None, gpu_type: str | None) -> li
         else:
             is_wanted = listed_partition.endswith("*")
         if is_wanted:
-            digits = re.match(r"\d+", cpus)
+            digits = re.match(r"\d+", cpus)  # sinfo may add a sign, as in 32+
             nodes[name] = ListedNode(name, _count_gpus(resources, gpu_type), int(digits[0]) if digits else 1)
     return list(nodes.values())
 
@@ -88,7 +92,7 @@ def gpus_to_ask_per_node(job_id: str) -> int:
     except SchedulerError:
         return 0
     if re.search(r"^\s*TresPerNode=\S*gpu", details, re.MULTILINE):
-        return 0
+        return 0  # The job asked per node, and the step inherits that.
     resources_by_node = re.findall(r"^\s*Nodes=.* GRES=(\S*)", details, re.MULTILINE)
     return min(map(_count_gpus, resources_by_node), default=0)
 
@@ -120,8 +124,9 @@ def job_states(jobs: Sequence[Job]) -> Mapping[str, JobState]:
     """Return each job's state by its name. Return no states where SLURM cannot be asked, as on a laptop."""
     names = ",".join(job.name for job in jobs)
     command = ["squeue", "--noheader", "--all", "--states=all", f"--name={names}", "--format=%i|%j|%T|%r"]
+    clusters = {job.clusters for job in jobs}
     try:
-        listing = "".join(_call([*command, *clusters_flag(clusters)]) for clusters in {job.clusters for job in jobs})
+        listing = "".join(_call([*command, *clusters_flag(cluster)]) for cluster in clusters)
     except SchedulerError:
         return {}
     return {job.name: _state_in(listing, job) for job in jobs}
@@ -134,7 +139,8 @@ def _state_in(listing: str, job: Job) -> JobState:
         if len(fields) != 4:
             continue
         slurm_id, name, state, reason = fields
-        if name == job.name and job.slurm_id in (None, slurm_id):
+        id_matches = job.slurm_id in (None, slurm_id)  # A job has no id if its command died while submitting it.
+        if name == job.name and id_matches:
             text = state.lower().replace("_", " ")
             if state == "PENDING" and reason != "None":
                 text += f" ({reason})"
@@ -159,7 +165,10 @@ def is_exclusive(job_id: str) -> bool | None:
 
 
 def _call(command: list[str], *, script: str = "", unset: Sequence[str] = ()) -> str:
-    """Run one of SLURM's commands with `script` as its input, and return its output, or raise SchedulerError."""
+    """Run one of SLURM's commands with `script` as its input, and return its output. Raise SchedulerError if it fails.
+
+    It runs without the environment variables in `unset`.
+    """
     # A user's SQUEUE_* and SINFO_* variables would filter what we are shown.
     environment = {
         name: value
@@ -176,5 +185,6 @@ def _call(command: list[str], *, script: str = "", unset: Sequence[str] = ()) ->
         raise SchedulerError(f"{command[0]} did not answer within {TIMEOUT_S} s") from error
     if done.returncode != 0:
         lines = [re.sub(r"^\w+: (error|fatal): ", "", line).rstrip(".") for line in done.stderr.strip().splitlines()]
-        raise SchedulerError(f"{command[0]} says: {'; '.join(dict.fromkeys(lines)):.400}")
+        complaint = "; ".join(dict.fromkeys(lines))  # each line once
+        raise SchedulerError(f"{command[0]} says: {complaint:.400}")
     return done.stdout

@@ -22,6 +22,7 @@ class SlurmQueue:
     listing_program = "sinfo"
 
     def is_installed(self) -> bool:
+        """Return whether this machine has sbatch."""
         return shutil.which(self.submit_program) is not None
 
     def tips(self) -> list[str]:
@@ -32,6 +33,7 @@ class SlurmQueue:
         ]
 
     def list_nodes(self, site: Site) -> list[ListedNode]:
+        """Return the nodes of the site's partition, as sinfo lists them."""
         return commands.list_nodes(site.partition, site.gpu_type, self.remote_cluster(site))
 
     def remote_cluster(self, site: Site) -> str | None:
@@ -44,9 +46,11 @@ class SlurmQueue:
         return None
 
     def script_header(self, site: Site, size: JobSize, name: str, files: JobFiles) -> list[str]:
+        """Return the #SBATCH lines of a job of this size and name."""
         return directives.sbatch_lines(site, size, name, files)
 
     def check_script(self, script: str) -> None:
+        """Raise SchedulerError if sbatch would refuse this batch script. Submit nothing."""
         commands.check_script(script, unset=directives.overruling_variables(script))
 
     def submit(self, script_path: Path) -> str:
@@ -55,6 +59,7 @@ class SlurmQueue:
         return commands.submit(script_path, unset=directives.overruling_variables(script))
 
     def job_states(self, jobs: Sequence[Job]) -> Mapping[str, JobState]:
+        """Return each job's state by its name, or no states if squeue does not answer."""
         return commands.job_states(jobs)
 
     def watch_command(self, jobs: Sequence[Job]) -> str:
