@@ -1,6 +1,7 @@
 """`python -m scaling.probe FOLDER`: the process that looks at a node for the parent. See rank/probes/machine.py."""
 
 import gc
+import socket
 import sys
 from pathlib import Path
 
@@ -12,5 +13,13 @@ if __name__ == "__main__":
     startup.install()
     end_with_standard_input()
     gc.disable()  # Collecting would slow the import of torch.
-    main(Path(sys.argv[1]))
+    # Imported late, so that the modules that it brings in find the guard's file functions in place.
+    from scaling.execution.schedulers.registry import compute_node
+
+    folder = Path(sys.argv[1])
+    node = compute_node()
+    if node:
+        main(folder, node.name, position=node.index or 0, allotted_gpus=node.allotted_gpus)
+    else:
+        main(folder, socket.gethostname())
     gc.freeze()  # Otherwise the interpreter would walk over all of torch on its way out.

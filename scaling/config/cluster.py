@@ -10,7 +10,8 @@ from scaling.config.secrets import holds_a_secret, setup_line
 from scaling.config.yaml_file import read_mapping
 from scaling.errors import UsageError, suggest
 from scaling.execution.schedulers.registry import SCHEDULERS
-from scaling.execution.schedulers.site import Site, hours
+from scaling.execution.schedulers.site import Site
+from scaling.record.durations import parse_clock
 from scaling.record.keys import Keys
 
 SITE_KEYS = [field.name for field in dataclasses.fields(Site)]
@@ -45,7 +46,8 @@ def read_cluster(keys: Keys) -> Cluster:
         gpus_per_node = keys.whole("gpus_per_node") if keys.is_set("gpus_per_node") else None
         cluster = Cluster(name, Site(gpus_per_node=gpus_per_node))
     else:
-        from_file = _read_site_file(keys.path("site")) if keys.raw("site") not in (None, "") else {}
+        has_site_file = keys.raw("site") not in (None, "")
+        from_file = _read_site_file(keys.path("site")) if has_site_file else {}
         given = {key: keys.raw(key) for key in SITE_KEYS if keys.is_set(key)}
         settings = from_file | _checked(given, "cluster.")
         cluster = Cluster(name, Site(**settings), keys.flag("wait"))
@@ -61,6 +63,7 @@ def _read_site_file(path: Path) -> dict[str, Any]:
         raise UsageError(
             f"cluster.site={path} cannot be read: {error.strerror}. Check it, and SCALING_SITE."
         ) from error
+    # The file's values are read as text, so that YAML cannot turn a time or an account into another number.
     typed = {}
     for key, value in values.items():
         if key not in SITE_KEYS:
@@ -93,7 +96,7 @@ def _checked(values: dict[str, Any], prefix: str) -> dict[str, Any]:
             checked[key] = tuple(keys.each(key, _extra_flag))
         else:
             checked[key] = keys.text(key)
-    if "time" in checked and not hours(checked["time"]):
+    if "time" in checked and not parse_clock(checked["time"]):
         keys.refuse("time", "it must be a limit above zero in one of SLURM's forms, such as 30, 2:00:00 or 1-12.")
     if "memory" in checked and not re.fullmatch(r"[0-9]+([KMGT]B?)?", checked["memory"], re.IGNORECASE):
         keys.refuse("memory", "it must be the memory per node, such as 256G, or 0 for all of it.")
