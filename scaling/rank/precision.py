@@ -21,7 +21,7 @@ def precision_for(model: nn.Module, spec: Spec, device: torch.device) -> str:
     It is the spec's, except where precision=auto was resolved to bf16 and the model turns out to have a recurrent
     layer. The launcher resolves `auto` without seeing the model.
     """
-    if not spec.says("precision", "auto") or device.type != "cuda":
+    if not spec.requested.is_auto("precision") or device.type != "cuda":
         return spec.training.precision
     if spec.training.precision == "bf16" and has_recurrent_layer(model):
         return auto_precision(AMPERE, has_rnn=True, compression=spec.training.ddp.compression)

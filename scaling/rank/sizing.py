@@ -24,7 +24,7 @@ from scaling.rank.strategies.protocol import arguments_of, local_optimizer, stat
 from scaling.rank.worker import build
 from scaling.record.serial import load, save
 from scaling.record.sizes import Size, Sizes, SizingRequest
-from scaling.record.spec import WITH_FSDP, Spec, Tuning, auto_precision
+from scaling.record.spec import Spec, Tuning, auto_precision
 
 CPU = torch.device("cpu")
 MIN_BATCHES_SEEN = 8  # The largest of a workload's first batches is the one that is sized.
@@ -54,7 +54,7 @@ def size_of(spec: Spec, study_dir: Path) -> Size:
     if spec.device == "cuda":
         kernels.imitate_cuda_kernels()
     fake.pretend_group(spec.gpus)
-    with kernels.imitating_recurrent_kernels(spec.device, is_sharded=spec.training.strategy in WITH_FSDP):
+    with kernels.imitating_recurrent_kernels(spec.device, is_sharded=spec.training.traits.shards_weights):
         return _size_one_step(spec, study_dir)
 
 

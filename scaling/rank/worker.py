@@ -57,7 +57,7 @@ def main(run_dir: Path) -> None:
         if spec.origin.trial and not spec.origin.trial.proves:
             RECORDER.start()
         code = CodeWatch(spec)
-        if spec.model.is_script:
+        if spec.model.kind.has_own_loop:
             run_script(spec, files, heartbeat, code, functools.partial(fail, heartbeat))
             return
         device = join_group(spec)

@@ -34,7 +34,7 @@ class StrategyTraits:
     weights: Sharding = Sharding.NONE  # and with them the gradients
     optimizer_state: Sharding = Sharding.NONE
     sends_each_batch: bool = False  # It sends gradients between nodes for every batch, so accumulating saves nothing.
-    hides_gradients: bool = False  # They are not on the parameters, so we cannot check that the ranks agree on them.
+    hides_state: bool = False  # It keeps gradients and optimizer state where we cannot count their bytes.
     across_nodes: str | None = None  # a strategy to try in its place on several nodes, which sends less between them
 
     @property
@@ -100,7 +100,7 @@ DEEPSPEED = StrategyTraits(
     rank_class=None,
     weights=Sharding.ALL,
     optimizer_state=Sharding.ALL,
-    hides_gradients=True,
+    hides_state=True,
 )
 
 STRATEGIES = {traits.name: traits for traits in (DDP, ZERO1, FSDP, HSDP, DEEPSPEED)}

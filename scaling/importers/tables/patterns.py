@@ -5,14 +5,16 @@ Unless its section says otherwise, a pattern matches plain words in lower case: 
 
 import re
 
+from scaling.record.durations import DAY_S, HOUR_S, MINUTE_S
+
 # Units, in seconds and in joules.
 SECONDS = {
     **dict.fromkeys(("us", "μs", "microseconds"), 1e-6),
     **dict.fromkeys(("ms", "msec", "msecs", "millis", "millisecond", "milliseconds"), 1e-3),
     **dict.fromkeys(("s", "ss", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("m", "mm", "min", "mins", "minute", "minutes"), 60.0),
-    **dict.fromkeys(("h", "hh", "hr", "hrs", "hour", "hours"), 3600.0),
-    **dict.fromkeys(("d", "day", "days"), 86_400.0),
+    **dict.fromkeys(("m", "mm", "min", "mins", "minute", "minutes"), float(MINUTE_S)),
+    **dict.fromkeys(("h", "hh", "hr", "hrs", "hour", "hours"), float(HOUR_S)),
+    **dict.fromkeys(("d", "day", "days"), float(DAY_S)),
 }
 JOULES = {"j": 1.0, "joules": 1.0, "kj": 1e3, "wh": 3600.0, "kwh": 3.6e6}
 COUNTED_UNITS = {  # what a rate may count, with its spellings

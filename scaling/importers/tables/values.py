@@ -20,6 +20,7 @@ from scaling.importers.tables.headers import (
     words_of,
 )
 from scaling.importers.tables.patterns import CHIPS, CURRENCY_SIGN
+from scaling.record.durations import DAY_S, HOUR_S, MINUTE_S
 from scaling.sheets.numbers import MARKS, NUMBER, Exact, Readings, decimal_mark, has_two_readings, readings
 
 # These limits keep every ratio of two values finite.
@@ -27,9 +28,6 @@ MIN_VALUE = 1e-15
 MAX_VALUE = 1e15
 MAX_GPUS = 1_000_000
 MAX_CELL_LENGTH = 100
-MINUTE_S = 60
-HOUR_S = 3600
-DAY_S = 86_400
 FACTORS = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9}
 
 # What people write for a run that gave no figure: "OOM", "n/a", "timeout".

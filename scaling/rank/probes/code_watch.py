@@ -80,7 +80,7 @@ class CodeWatch:
 
         Return None for a file outside both, and for a hidden file, a library's file, a large one or an output.
         """
-        factory_file, _, _ = self._spec.model.factory.rpartition(":")
+        factory_file = self._spec.model.location
         if path.is_relative_to(Path.cwd()):
             relative = path.relative_to(Path.cwd())
         elif Path(factory_file).is_absolute() and path.is_relative_to(Path(factory_file).parent):

@@ -137,15 +137,15 @@ def model_problem(model: ModelSpec) -> Problem | None:
     """Import a model's factory, or check its script. Return why that fails, or None if it works."""
     from scaling.workloads.factory import load_factory
 
-    target, _, _ = model.factory.rpartition(":")
-    if model.is_script:
-        return script_problem(target)
+    if model.kind.runs_as_command:
+        return script_problem(model.location)
     try:
         load_factory(model)
     except UsageError as error:
         return Problem(str(error))
     except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == target]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == model.location]
         where = f", at line {lines[-1]}" if lines else ""
         message = (
             f"model.factory={model.factory} cannot be imported{where}: "

@@ -1,17 +1,18 @@
 """Choosing the strategy that a spec names, and applying it to a workload's model and optimizer."""
 
 import functools
+import pkgutil
 from collections.abc import Callable
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from scaling.rank.strategies.ddp import Ddp, Zero1
 from scaling.rank.strategies.parts import Parts
 from scaling.rank.strategies.protocol import MakeOptimizer, Strategy, arguments_of
 from scaling.rank.strategies.weight_casts import clear_cache_after
-from scaling.record.spec import WITH_FSDP, Spec
+from scaling.record.spec import Spec
+from scaling.record.strategies import StrategyTraits
 from scaling.workloads.contract import Workload
 
 DEFAULT_LEARNING_RATE = 1e-4
@@ -27,19 +28,17 @@ def apply_strategy(workload: Workload, spec: Spec, device: torch.device, precisi
     make_optimizer = _optimizer_factory(workload, model)
     if training.activation_checkpointing:
         parts.checkpoint_units()
-    if training.activation_checkpointing or training.strategy in WITH_FSDP:
+    if training.activation_checkpointing or training.traits.shards_weights:
         clear_cache_after(parts.units)
-    strategy = _strategy_class(training.strategy)(parts, spec, precision)
+    strategy = _strategy_class(training.traits)(parts, spec, precision)
     return strategy, strategy.optimizer(make_optimizer)
 
 
-def _strategy_class(name: str) -> Callable[[Parts, Spec, str], Strategy]:
-    """Return the class that carries out the strategy of that name."""
-    if name in WITH_FSDP:
-        from scaling.rank.strategies.fsdp import Fsdp  # Not at the top, because it takes a second to import.
-
-        return Fsdp
-    return {"ddp": Ddp, "zero1": Zero1}[name]
+def _strategy_class(traits: StrategyTraits) -> Callable[[Parts, Spec, str], Strategy]:
+    """Import and return the class that carries out a strategy. Only that one is imported, since some take a second."""
+    assert traits.rank_class, "The key `strategy` takes only the strategies that have a class."
+    strategy_class: Callable[[Parts, Spec, str], Strategy] = pkgutil.resolve_name(traits.rank_class)
+    return strategy_class
 
 
 def _optimizer_factory(workload: Workload, model: nn.Module) -> MakeOptimizer:

@@ -27,7 +27,7 @@ class Fsdp(Strategy):
 
     def __init__(self, parts: Parts, spec: Spec, precision: str) -> None:
         self._settings = spec.training.fsdp
-        self._is_hybrid = spec.training.strategy == "hsdp"
+        self._is_hybrid = spec.training.traits.shards_within_nodes
         # The 16-bit dtype in which weights are gathered, or None if they are gathered as they are stored.
         self._gathered_dtype = AUTOCAST_DTYPES.get(precision) if self._settings.cast_weights else None
         self._autocasts_weights = precision in AUTOCAST_DTYPES and not self._settings.cast_weights

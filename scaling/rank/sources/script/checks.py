@@ -151,7 +151,7 @@ def _largest_batch(steps: Sequence[Step]) -> int:
 
 def checked_precision(observer: Observer, device: torch.device, spec: Spec) -> str:
     """Return the precision that the script trains in. Raise UsageError if the config names another."""
-    asked = spec.origin.config.get("precision", "auto")
+    asked = spec.requested.precision
     dtypes = {*observer.autocast_dtypes, observer.parameters[0].dtype}
     if torch.bfloat16 in dtypes:
         seen = "bf16"

@@ -21,6 +21,7 @@ from scaling.rank.precision import note_dtype
 from scaling.rank.sources.script import sharding
 from scaling.rank.sources.script.step import UNSIZED, Step
 from scaling.rank.sources.source import StepWork
+from scaling.record.strategies import traits_of
 from scaling.workloads.eager import uncompiled
 
 TOKEN_DTYPES = (torch.int64, torch.int32)
@@ -107,7 +108,7 @@ class Observer:
     @property
     def is_sharded(self) -> bool:
         """Return whether each rank holds only a part of the weights."""
-        return self.strategy in sharding.SHARDED
+        return traits_of(self.strategy).shards_weights
 
     @property
     def strategy(self) -> str | None:

@@ -156,7 +156,7 @@ class _ScriptRun:
 
 def _execute(spec: Spec, files: RunFiles) -> BaseException | None:
     """Run the spec's script or module as `__main__`. Return the error that it died of, or None if it ended well."""
-    target, _, _ = spec.model.factory.rpartition(":")
+    target = spec.model.location
     sys.argv = [target, *arguments_of(spec, files.folder)]
     try:
         if target.endswith(".py"):

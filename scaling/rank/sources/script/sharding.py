@@ -7,9 +7,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
+from scaling.record.strategies import DDP, DEEPSPEED, FSDP, HSDP, ZERO1, traits_of
 from scaling.torch_private import WholeWeight, fsdp1_weights, is_managed_by_fsdp
-
-SHARDED = ("fsdp", "hsdp", "deepspeed")  # Under these strategies, each rank may rightly hold different weights.
 
 
 def strategy_of(modules: Sequence[Any], optimizers: Sequence[Optimizer], weights: Sequence[Any]) -> str | None:
@@ -18,15 +17,15 @@ def strategy_of(modules: Sequence[Any], optimizers: Sequence[Optimizer], weights
     Some classes are recognised by their names, because they are slow to import or may not be installed.
     """
     if any(type(module).__module__.startswith("deepspeed.runtime") for module in modules):
-        return "deepspeed"
+        return DEEPSPEED.name
     if any(isinstance(module, DistributedDataParallel) for module in modules):
         has_zero = any(type(optimizer).__name__ == "ZeroRedundancyOptimizer" for optimizer in optimizers)
-        return "zero1" if has_zero else "ddp"
+        return ZERO1.name if has_zero else DDP.name
     if not any(is_managed_by_fsdp(module) for module in modules):
         return None
     is_hybrid_fsdp1 = any("HYBRID" in str(vars(module).get("sharding_strategy")) for module in modules)
     is_hybrid_fsdp2 = any(_is_replicated_across_groups(weight) for weight in weights)
-    return "hsdp" if is_hybrid_fsdp1 or is_hybrid_fsdp2 else "fsdp"
+    return HSDP.name if is_hybrid_fsdp1 or is_hybrid_fsdp2 else FSDP.name
 
 
 def trained_parameters(model: nn.Module, strategy: str | None, trained: Sequence[Tensor]) -> int:
@@ -59,8 +58,8 @@ def _weights_before_sharding(model: nn.Module, strategy: str | None) -> list[Who
     Only under those two do the trained weights not tell their own sizes: FSDP1 flattens them, and DeepSpeed's optimizer
     has copies of parts.
     """
-    if strategy == "deepspeed":
+    if strategy == DEEPSPEED.name:
         return [WholeWeight(getattr(weight, "ds_numel", weight.numel()), weight) for weight in model.parameters()]
-    if strategy in SHARDED:
+    if traits_of(strategy).shards_weights:
         return fsdp1_weights(model)
     return []

@@ -20,6 +20,7 @@ from scaling.rank.strategies.ddp import zero1_traffic
 from scaling.rank.strategies.protocol import state_bytes
 from scaling.record.result import ScriptFacts, Traffic, WorkloadFacts
 from scaling.record.spec import Spec
+from scaling.record.strategies import traits_of
 
 # Ranks that train together end a step at about the same time. One waits for the others this long, plus a few steps.
 MIN_PEER_TIMEOUT_S = 15.0
@@ -69,7 +70,9 @@ class ScriptSource(StepSource):
 
     def traffic(self) -> Traffic | None:
         """Return what a step sends beside DDP's buckets under ZeRO-1. For a script's other strategies, return None."""
-        return zero1_traffic(self.parameters) if self._observer.strategy == "zero1" else None
+        if traits_of(self._observer.strategy).shards_only_optimizer:
+            return zero1_traffic(self.parameters)
+        return None
 
     def new_shapes(self) -> list[Hashable]:
         """Return the shape of the model's latest input, as a list of one."""
@@ -124,7 +127,7 @@ class ScriptSource(StepSource):
     def _note_state_bytes(self) -> None:
         """Keep the largest size so far of this rank's weights, gradients and optimizer state."""
         observer = self._observer
-        if observer.strategy == "deepspeed":  # It hides its state.
+        if traits_of(observer.strategy).hides_state:
             return
         weights = list(observer.parameters)
         if observer.model is not None:
