@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from scaling import torch_private
 from scaling.rank.loaders import wrap_data_loaders
 from scaling.record.batches import BatchSource, FirstBatches
 
@@ -92,18 +93,13 @@ class Recorder:
     def _on_next(self, next_batch: Callable[..., Any], iterator: Any) -> Any:
         """Stand in for the `__next__` of a DataLoader's iterator, and note the batch in its data set's log."""
         batch = next_batch(iterator)
-        log = self._by_dataset.get(id(_dataset_of(iterator)))
+        log = self._by_dataset.get(id(torch_private.loader_dataset(iterator)))
         if log:
             log.note(batch)
         return batch
 
 
 RECORDER = Recorder()
-
-
-def _dataset_of(iterator: Any) -> Any:
-    """Return the data set of a DataLoader's iterator, which torch keeps private."""
-    return iterator._dataset
 
 
 def _watch_worker(asked: torch.Tensor, users_init: Callable[[int], None] | None, worker: int) -> None:

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data.dataloader import DataLoader, _BaseDataLoaderIter
+from torch.utils.data import DataLoader
 
+from scaling import torch_private
 from scaling.rank import marks
 from scaling.rank.patching import wrap
 from scaling.record.result import InputTotals
@@ -80,7 +81,9 @@ class Loaders:
         """Stand in for the `__next__` of a DataLoader's iterator: return the next batch, and time and count it."""
         if not torch.is_grad_enabled():
             return next_batch(iterator)
-        self.workers, self.prefetch_batches, is_persistent, is_first_batch = _iterator_state(iterator)
+        self.workers = torch_private.loader_workers(iterator)
+        self.prefetch_batches = self.workers * torch_private.loader_prefetch_factor(iterator)
+        is_first_batch = torch_private.batches_yielded(iterator) == 0
         is_past_end = False
         wait_start = self._begin_wait()
         try:
@@ -92,7 +95,7 @@ class Loaders:
         finally:
             wait_s = self._end_wait(wait_start)
             # Workers that are not persistent start before a pass's first batch, and stop after its last.
-            if (is_first_batch or is_past_end) and self.workers and not is_persistent:
+            if (is_first_batch or is_past_end) and self.workers and not torch_private.loader_keeps_workers(iterator):
                 self._restart_s += wait_s
         self.batches_loaded += 1
         self.epoch_size = vars(iterator).get(EPOCH_SIZE)
@@ -148,15 +151,4 @@ def _installed_loaders() -> Loaders:
 def wrap_data_loaders(on_start: Callable[..., Any], on_next: Callable[..., Any]) -> None:
     """Route each DataLoader's `__iter__` through `on_start`, and its iterator's `__next__` through `on_next`."""
     wrap(DataLoader, "__iter__", on_start)
-    wrap(_BaseDataLoaderIter, "__next__", on_next)
-
-
-def _iterator_state(iterator: Any) -> tuple[int, int, bool, bool]:
-    """Read four private facts of a DataLoader's iterator.
-
-    They are its number of workers, the batches that they prefetch together, whether they are persistent, and whether
-    the next batch is the first of the pass. It runs for each batch, hence the plain tuple.
-    """
-    workers = iterator._num_workers
-    batches_per_worker = getattr(iterator, "_prefetch_factor", 0) or 0
-    return workers, workers * batches_per_worker, iterator._persistent_workers, iterator._num_yielded == 0
+    wrap(torch_private.LoaderIterator, "__next__", on_next)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch.distributed as dist
 
+from scaling import torch_private
 from scaling.errors import UsageError
 
 FOR_EVER_S = 1e7  # The launcher has a timeout of its own.
@@ -21,7 +22,7 @@ class Peers:
     def __init__(self, rank: int, world_size: int) -> None:
         self.rank = rank
         self._world_size = world_size
-        self._store = _default_store() if world_size > 1 else None
+        self._store = torch_private.default_store() if world_size > 1 else None
         self._rounds = itertools.count()
         self.timeout_s: float | None = None  # It is set where the ranks might never reach the same step.
 
@@ -49,8 +50,3 @@ class Peers:
     def maximum(self, number: int) -> int:
         """Wait until each rank has given a number, and return the largest."""
         return int(max(self.gather(number)))
-
-
-def _default_store() -> Any:
-    """Return the key-value store of the default process group, which torch keeps private."""
-    return dist.distributed_c10d._get_default_store()

@@ -14,24 +14,6 @@ from tests.ranks import one_rank
 from tests.support import REPOSITORY
 
 NOT_TORCHS = {"_exit", "_fields", "_replace", "_asdict"}
-# torch_private has a function for each of these, which their users do not call yet. Add nothing here.
-STILL_REACHED_DIRECTLY = {
-    "_BaseDataLoaderIter",
-    "_ConvNd",
-    "_ctc_loss",
-    "_dataset",
-    "_enabled",
-    "_get_default_store",
-    "_get_sequence_number_for_group",
-    "_linear_pointwise",
-    "_num_workers",
-    "_num_yielded",
-    "_persistent_workers",
-    "_prefetch_factor",
-    "_reorder_linear_weight",
-    "_step_supports_amp_scaling",
-    "_world",
-}
 
 
 def test_autograd_tensors_and_layers():
@@ -142,7 +124,7 @@ def test_no_other_source_file_reaches_for_a_private_interface():
     for path in (REPOSITORY / "scaling").rglob("*.py"):
         source = path.read_text()
         if path.name != "torch_private.py" and ("import torch" in source or "from torch" in source):
-            names = private_names_in(source) - NOT_TORCHS - STILL_REACHED_DIRECTLY
+            names = private_names_in(source) - NOT_TORCHS
             if names:
                 reached[str(path.relative_to(REPOSITORY))] = names
     assert reached == {}, "Put these behind a function in scaling/torch_private.py."

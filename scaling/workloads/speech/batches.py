@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from scaling import torch_private
 from scaling.data.audio import decode_into
 from scaling.data.clips import BLANK, Clip, encode
 from scaling.record.spec import SAMPLE_RATE
@@ -76,16 +77,8 @@ def ctc_loss(model: nn.Module, batch: SpeechBatch) -> Tensor:
     # The lengths go in as a list, since DDP would move a tensor of them to the GPU.
     logits, frames = model(batch.audio, batch.audio_lengths.tolist())  # (time, batch, classes)
     log_probabilities = logits.float().log_softmax(dim=-1)
-    return _ctc_loss_per_clip(log_probabilities, batch.text, frames.tolist(), batch.text_lengths.tolist()).mean()
-
-
-def _ctc_loss_per_clip(log_probabilities: Tensor, text: Tensor, frames: list[int], text_lengths: list[int]) -> Tensor:
-    """Return each clip's CTC loss, from the private operator behind F.ctc_loss.
-
-    The public function would first wait for the GPU twice, to see whether cuDNN can help.
-    """
-    losses, _ = torch._ctc_loss(log_probabilities, text, frames, text_lengths, BLANK)
-    return losses
+    text_lengths = batch.text_lengths.tolist()
+    return torch_private.ctc_losses(log_probabilities, batch.text, frames.tolist(), text_lengths, BLANK).mean()
 
 
 def audio_work(batch: SpeechBatch) -> dict[str, float]:

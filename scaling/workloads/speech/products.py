@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from scaling import torch_private
+
 LARGE_WEIGHT_BYTES = 4 * 2**20
 
 
@@ -22,7 +24,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return x @ weight.T + bias, outside autograd."""
     if not is_worth_packing(weight):
         return nn.functional.linear(x, weight, bias)
-    return _onednn_linear(x, weight, bias)
+    return torch_private.onednn_linear(x, weight, bias)
 
 
 def repeated_linear(weight: Tensor, batch: int) -> Callable[[Tensor], Tensor]:
@@ -32,17 +34,5 @@ def repeated_linear(weight: Tensor, batch: int) -> Callable[[Tensor], Tensor]:
     """
     if not is_worth_packing(weight):
         return lambda x: nn.functional.linear(x, weight)
-    packed = _onednn_pack(weight, batch)
-    return lambda x: _onednn_linear(x, packed, None)
-
-
-def _onednn_pack(weight: Tensor, batch: int) -> Tensor:
-    """Return the weight in the layout that oneDNN reads fastest at this batch size, through a private operator."""
-    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), batch)
-    return packed
-
-
-def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Return x @ weight.T + bias, through torch's private operator for oneDNN."""
-    result: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return result
+    packed = torch_private.onednn_pack_weight(weight.contiguous(), batch)
+    return lambda x: torch_private.onednn_linear(x, packed, None)

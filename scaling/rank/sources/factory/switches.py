@@ -10,7 +10,6 @@ from torch import nn
 
 from scaling.errors import UsageError
 from scaling.record.spec import Tuning
-from scaling.torch_private import graphs_compiled as graphs_compiled
 from scaling.workloads.contract import Workload
 
 CONV2D_KERNEL_DIMENSIONS = 4

@@ -6,12 +6,13 @@ from typing import Any
 
 import torch
 
+from scaling import torch_private
 from scaling.errors import UsageError
 from scaling.rank.inputs import Inputs, tensors_in
 from scaling.rank.marks import INPUT, OPTIMIZER, mark
 from scaling.rank.precision import AUTOCAST_DTYPES, allow_tf32, note_dtype, precision_for, zero_fused_momentum
-from scaling.rank.sources.factory import switches as tuning
 from scaling.rank.sources.factory.feed import Feed
+from scaling.rank.sources.factory.switches import apply_switches
 from scaling.rank.stale_weights import GatheredWeights, OriginalWeights
 from scaling.rank.strategies.choice import apply_strategy
 from scaling.rank.strategies.protocol import state_bytes
@@ -32,7 +33,7 @@ class Trainer:
         self._autocast_dtype = AUTOCAST_DTYPES.get(self.precision)
         self._scales_loss = self.precision == "fp16"
         self.scaler = torch.GradScaler(device.type, enabled=self._scales_loss)
-        tuning.apply_switches(workload, spec.training.tune)
+        apply_switches(workload, spec.training.tune)
         self._original_weights = OriginalWeights(workload.model)
         self.strategy, self.optimizer = apply_strategy(workload, spec, device, self.precision)
         if self._scales_loss:
@@ -84,7 +85,8 @@ class Trainer:
 
         Only a fused optimizer can skip an update without asking.
         """
-        return self._scales_loss and self._device.type == "cuda" and not _handles_overflow(self.optimizer)
+        scales_on_a_gpu = self._scales_loss and self._device.type == "cuda"
+        return scales_on_a_gpu and not torch_private.handles_loss_scaling(self.optimizer)
 
     def check_modes(self, timed: bool = False) -> None:
         """Raise UsageError if `tune.compile` took no effect, and update `compiled_graphs`.
@@ -94,7 +96,7 @@ class Trainer:
         if timed:
             self.strategy.check()
         if self._spec.training.tune.compile:
-            self.compiled_graphs = tuning.graphs_compiled()
+            self.compiled_graphs = torch_private.graphs_compiled()
             if not self.compiled_graphs:
                 raise UsageError("tune.compile=true, but torch.compile made no graph of this model. Leave the key out.")
 
@@ -158,8 +160,3 @@ def _as_scalar(loss: Any) -> torch.Tensor:
     if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
         raise UsageError("Workload.loss must return a tensor of one number: the mean loss over the batch.")
     return loss.reshape(())
-
-
-def _handles_overflow(optimizer: torch.optim.Optimizer) -> bool:
-    """Return whether the optimizer itself skips an update after an fp16 overflow, by torch's private flag for that."""
-    return bool(getattr(optimizer, "_step_supports_amp_scaling", False))

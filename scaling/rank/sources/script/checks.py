@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from scaling import torch_private
 from scaling.errors import UsageError
 from scaling.rank.peers import Peers
 from scaling.rank.precision import cudnn_uses_tf32, products_use_tf32
@@ -200,7 +201,6 @@ def check_weights(observer: Observer, peers: Peers, spec: Spec) -> None:
 def _count_collectives() -> int | None:
     """Return how many collectives this rank has made in all process groups, or None if torch's private count fails."""
     try:
-        groups: Any = dist.distributed_c10d._world.pg_map
-        return int(sum(group._get_sequence_number_for_group() for group in groups))
+        return torch_private.collectives_started()
     except (AttributeError, RuntimeError):
         return None

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.hooks import RemovableHandle
 
+from scaling import torch_private
 from scaling.rank import marks
 from scaling.rank.inputs import Inputs, tensors_in
 from scaling.rank.loaders import watch_loaders
@@ -164,7 +165,7 @@ class Observer:
             hooks.pop(layer).remove()
 
         for layer in model.modules():
-            if isinstance(layer, nn.Linear | nn.Embedding) or _is_convolution(layer):
+            if isinstance(layer, nn.Linear | nn.Embedding) or torch_private.is_convolution(layer):
                 hooks[layer] = layer.register_forward_hook(_UncopiedHook(note_once))
 
     def _on_model_call(self, module: nn.Module, args: Any, kwargs: Any) -> None:
@@ -316,7 +317,7 @@ class Observer:
     def _around_autocast(self, enter: Callable[..., Any], autocast: Any) -> Any:
         """Enter an autocast context, and note its dtype if it is enabled for training."""
         result = enter(autocast)
-        if _is_enabled(autocast) and torch.is_grad_enabled():
+        if torch_private.is_enabled(autocast) and torch.is_grad_enabled():
             self.autocast_dtypes.add(autocast.fast_dtype)
         return result
 
@@ -356,13 +357,3 @@ def _weights_by_id(optimizer: Optimizer) -> dict[int, torch.Tensor]:
         for weight in group["params"]:
             weights[id(weight)] = weight
     return weights
-
-
-def _is_convolution(layer: nn.Module) -> bool:
-    """Return whether the layer is a convolution of any kind, whose base class torch keeps private."""
-    return isinstance(layer, nn.modules.conv._ConvNd)
-
-
-def _is_enabled(autocast: Any) -> Any:
-    """Return the `enabled` flag of a `torch.autocast`, which torch keeps private."""
-    return autocast._enabled
