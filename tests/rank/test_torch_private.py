@@ -13,7 +13,7 @@ from scaling import torch_private as private
 from tests.ranks import one_rank
 from tests.support import REPOSITORY
 
-NOT_TORCHS = {"_exit", "_fields", "_replace", "_asdict"}
+NOT_TORCHS = {"_exit", "_fields", "_make", "_replace", "_asdict"}
 
 
 def test_autograd_tensors_and_layers():
