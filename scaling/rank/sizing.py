@@ -51,10 +51,8 @@ def main(folder: Path) -> None:
 def size_of(spec: Spec, study_dir: Path) -> Size:
     """Return the memory that the fullest rank needs to train as the spec says, without allocating that memory."""
     torch.set_num_threads(1)
-    if spec.device == "cuda":
-        kernels.imitate_cuda_kernels()
     fake.pretend_group(spec.gpus)
-    with kernels.imitating_recurrent_kernels(spec.device, is_sharded=spec.training.traits.shards_weights):
+    with kernels.imitating_kernels(spec.device, is_sharded=spec.training.traits.shards_weights):
         return _size_one_step(spec, study_dir)
 
 

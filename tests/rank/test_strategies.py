@@ -158,7 +158,7 @@ def test_a_recurrent_layer_copies_its_weights_only_where_the_stand_in_is_told_of
     x = torch.ones(4, 1, 2)
     expected, _ = layer(x)
     for is_sharded in (True, False):
-        with kernels.imitating_recurrent_kernels("cuda", is_sharded=is_sharded):
+        with kernels.imitating_kernels("cuda", is_sharded=is_sharded):
             output, _ = layer(x)
         last_saved = output.grad_fn.saved_tensors[-1]
         assert (last_saved.data_ptr() != layer.bias_hh_l0.data_ptr()) == is_sharded

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from scaling import torch_private
-from scaling.rank.patching import wrap, wrapped
+from scaling.rank.patching import wrapped
 
 DROPOUT_POSITION = 4  # of `dropout_p` among the arguments of scaled_dot_product_attention
 
@@ -40,19 +40,35 @@ SAVED_PER_FRAME = {
 }
 
 
-@functools.cache
-def imitate_cuda_kernels() -> None:
-    """Make dropout, attention, norms and softmax hold on the CPU what they hold on a GPU, from now on."""
-    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
-    wrap(F, "dropout", _dropout_with_byte_mask)
-    wrap(F, "scaled_dot_product_attention", _attention_without_dropout)
-    for name in ("layer_norm", "group_norm", "log_softmax"):
-        wrap(F, name, _in_float32_under_autocast)
-    wrap(Tensor, "softmax", _in_float32_under_autocast)  # F.softmax calls this.
+@contextlib.contextmanager
+def imitating_kernels(device: str, *, is_sharded: bool) -> Iterator[None]:
+    """Inside the context, layers on the CPU hold the memory that they would hold on that device.
+
+    `is_sharded` says that the model runs under FSDP.
+    """
+    with contextlib.ExitStack() as imitations:
+        if device == "cuda":
+            imitations.enter_context(_imitating_cuda_kernels())
+        imitations.enter_context(_imitating_recurrent_kernels(device, is_sharded=is_sharded))
+        yield
 
 
 @contextlib.contextmanager
-def imitating_recurrent_kernels(device: str, *, is_sharded: bool) -> Iterator[None]:
+def _imitating_cuda_kernels() -> Iterator[None]:
+    """Inside the context, dropout, attention, norms and softmax hold on the CPU what they hold on a GPU."""
+    with contextlib.ExitStack() as patches:
+        patches.callback(setattr, torch.backends.mkldnn, "enabled", torch.backends.mkldnn.enabled)
+        torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+        patches.enter_context(wrapped(F, "dropout", _dropout_with_byte_mask))
+        patches.enter_context(wrapped(F, "scaled_dot_product_attention", _attention_without_dropout))
+        for name in ("layer_norm", "group_norm", "log_softmax"):
+            patches.enter_context(wrapped(F, name, _in_float32_under_autocast))
+        patches.enter_context(wrapped(Tensor, "softmax", _in_float32_under_autocast))  # F.softmax calls this.
+        yield
+
+
+@contextlib.contextmanager
+def _imitating_recurrent_kernels(device: str, *, is_sharded: bool) -> Iterator[None]:
     """Inside the context, recurrent layers compute nothing, and hold what that device's fused kernels would hold.
 
     `is_sharded` says that the model runs under FSDP, where a recurrent layer's weights are not in one buffer.
