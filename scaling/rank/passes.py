@@ -18,9 +18,12 @@ from scaling.rank.probes import flops, link
 from scaling.rank.sources.source import StepWork
 from scaling.rank.strategies.ddp import bucket_limits, compression_of
 from scaling.record.result import Diagnosis, GradientBucket, RankResult, Window, message_sizes
+from scaling.record.spec import BUILT_IN_PREFIX, Spec
 
 MIN_STEPS_TO_DIAGNOSE = 5  # In a shorter launch, one more step would cost too large a share.
 LINK_SHARE = 0.3  # Timing the link may take this share of the time that the launch has trained for.
+LINK_MODEL = f"{BUILT_IN_PREFIX}all_reduce:build_link"  # the factory of `model=link`
+LINK_MODEL_BUDGET_S = 60.0
 TRACED_STEPS = 3
 FLOP_COUNTED_STEPS = 2  # One of them may hold an evaluation, so the smaller count is used.
 
@@ -47,13 +50,26 @@ def diagnose(loop: Loop, result: RankResult) -> Steps[Diagnosis | None]:
 
     all_reduce = []
     if loop.spec.gpus > 1:
-        budget_s = LINK_SHARE * steps_trained * result.window.window_s / len(result.window.step_s)
+        mean_step_s = result.window.window_s / len(result.window.step_s)
+        budget_s = link_budget_s(loop.spec, trained_s=steps_trained * mean_step_s)
         total_bytes = sum(message_sizes(buckets, traffic))
         total_bytes, budget_s = max(loop.peers.gather([total_bytes, budget_s]))  # All ranks must use the same pair.
         all_reduce = link.sweep(total_bytes, budget_s, loop.source.device)
 
     compression = compression_of(ddp) if ddp else None
     return Diagnosis(buckets, all_reduce, time.perf_counter() - start, exchanges, compression, traffic)
+
+
+def link_budget_s(spec: Spec, trained_s: float) -> float:
+    """Return the seconds that timing all-reduces may take, in a launch that has trained for `trained_s` seconds.
+
+    A launch of `model=link` exists only for those timings, so it gets time for its largest size however short it was.
+    """
+    share_s = LINK_SHARE * trained_s
+    if spec.model.factory != LINK_MODEL:
+        return share_s
+    safe_s = spec.timing.timeout_s / 2  # No step ends meanwhile, and the launch must not be taken for stalled.
+    return max(share_s, min(LINK_MODEL_BUDGET_S, safe_s))
 
 
 def _watch_gradients(loop: Loop) -> Steps[tuple[list[GradientBucket], int]]:

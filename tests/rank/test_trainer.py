@@ -6,15 +6,17 @@ import sys
 import time
 from collections import namedtuple
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+from omegaconf import OmegaConf
 from torch import nn
 from torch._dynamo.utils import counters
 from torch.utils.data import DataLoader, Dataset
 
 from scaling.errors import UsageError, one_line
-from scaling.rank import stopping
+from scaling.rank import passes, stopping
 from scaling.rank.loaders import watch_loaders
 from scaling.rank.precision import allow_tf32, cudnn_uses_tf32, precision_for, products_use_tf32
 from scaling.rank.probes import link
@@ -27,7 +29,7 @@ from scaling.workloads import Workload
 from scaling.workloads.classic import inputs
 from scaling.workloads.factory import load_factory, loaded_files
 from tests.ranks import one_rank, timing_of
-from tests.support import SPEC
+from tests.support import REPOSITORY, SPEC
 
 CPU = torch.device("cpu")
 
@@ -257,6 +259,25 @@ def test_a_first_all_reduce_is_never_taken_for_the_links_speed(monkeypatch):
     monkeypatch.setattr(torch.distributed, "all_reduce", all_reduce)
     times = link.sweep(16_384, 1.0, CPU)
     assert times and max(one.seconds for one in times) < 0.1
+
+
+def test_a_short_launch_of_the_link_model_still_times_its_largest_all_reduce(monkeypatch):
+    clock = SimpleNamespace(now_s=0.0)
+
+    def slow_all_reduce(values, *args):
+        clock.now_s += 0.04 + values.nbytes / 23e6
+
+    monkeypatch.setattr(torch.distributed, "all_reduce", slow_all_reduce)
+    monkeypatch.setattr(link, "time", SimpleNamespace(perf_counter=lambda: clock.now_s))
+    factory = OmegaConf.load(REPOSITORY / "conf" / "model" / "link.yaml").factory
+    link_spec = SPEC.but(model=ModelSpec("link", factory, {}))
+
+    def largest_timed_bytes(spec):
+        return link.sweep(4_000_000, passes.link_budget_s(spec, trained_s=12 * 0.22), CPU)[-1].bytes
+
+    assert largest_timed_bytes(link_spec) == 4_000_000
+    assert largest_timed_bytes(SPEC) < 4_000_000
+    assert passes.link_budget_s(link_spec, trained_s=1) < link_spec.timing.timeout_s
 
 
 @pytest.mark.parametrize(
