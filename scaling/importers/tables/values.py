@@ -20,7 +20,7 @@ from scaling.importers.tables.headers import (
     words_of,
 )
 from scaling.importers.tables.patterns import CHIPS, CURRENCY_SIGN
-from scaling.record.durations import DAY_S, HOUR_S, MINUTE_S
+from scaling.record.durations import HOUR_S, MINUTE_S, parse_clock
 from scaling.sheets.numbers import MARKS, NUMBER, Exact, Readings, decimal_mark, has_two_readings, readings
 
 # These limits keep every ratio of two values finite.
@@ -50,7 +50,7 @@ _ZERO = re.compile(r"0[^1-9]*")  # "0", "0.00 ms"
 
 _CLOCK = re.compile(  # "25:44", "00:25:44.5", "1-02:00:00"
     r"(?:(?P<days>\d+)(?:-| days?,? ))?"
-    r"(?P<first>\d+):(?P<second>[0-5]?\d)(?::(?P<third>[0-5]?\d))?(?P<fraction>[.,]\d+)?"
+    r"(?P<fields>\d+:[0-5]?\d(?P<third>:[0-5]?\d)?)(?P<fraction>[.,]\d+)?"
 )
 _TIME_PART = re.compile(rf"(\d+(?:\.\d+)?) ?({'|'.join(sorted(SECONDS, key=len, reverse=True))}) ?")  # "25m "
 _TIME_IN_PARTS = re.compile(f"(?:{_TIME_PART.pattern}){{2,4}}")  # "1h 25m 44s"
@@ -282,20 +282,18 @@ def _clock_time_s(column: Column, index: int, clock: re.Match[str]) -> float | N
     "25:44" may be hours and minutes, or minutes and seconds. Days before it, a fraction after it or the column's unit
     decide which. Without those, the user is asked.
     """
-    days_s = DAY_S * int(clock["days"] or 0)
-    first = int(clock["first"])
-    second = int(clock["second"])
-    fraction = float((clock["fraction"] or "0").replace(",", "."))
-    if clock["third"]:
-        return days_s + HOUR_S * first + MINUTE_S * second + int(clock["third"]) + fraction
-    if clock["days"] and clock["fraction"]:
+    if clock["days"] and clock["fraction"] and not clock["third"]:
         return None
-    if clock["fraction"] or (column.meaning.unit == MINUTE_S and not clock["days"]):
-        return MINUTE_S * first + second + fraction
-    if clock["days"] or column.meaning.unit == HOUR_S:
-        return days_s + HOUR_S * first + MINUTE_S * second
-    answers = {"--time-unit h": "it is hours and minutes", "--time-unit min": "it is minutes and seconds"}
-    column.ask(index, "That may start with hours or with minutes.", answers)
+    is_ambiguous = not (clock["days"] or clock["third"] or clock["fraction"])
+    if is_ambiguous and column.meaning.unit not in (HOUR_S, MINUTE_S):
+        answers = {"--time-unit h": "it is hours and minutes", "--time-unit min": "it is minutes and seconds"}
+        column.ask(index, "That may start with hours or with minutes.", answers)
+    slurm_time = f"{clock['days']}-{clock['fields']}" if clock["days"] else clock["fields"]
+    whole_s = parse_clock(slurm_time, short_starts_with_hours=is_ambiguous and column.meaning.unit == HOUR_S)
+    if whole_s is None:
+        return None
+    fraction_s = float((clock["fraction"] or "0").replace(",", "."))
+    return whole_s + fraction_s
 
 
 def _split_amount(cell: str) -> _Amount:
