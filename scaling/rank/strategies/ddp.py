@@ -45,16 +45,24 @@ class Ddp(Strategy):
             self._powersgd = powerSGD_hook.PowerSGDState(
                 None, self._settings.powersgd_rank, start_powerSGD_iter=POWERSGD_PLAIN_STEPS
             )
-        self._register_hook(parts.device)
-
-    def _register_hook(self, device: torch.device) -> None:
-        """Give DDP the communication hook that compresses gradients, or one that sends nothing among made-up peers."""
         if _has_made_up_peers():
-            self.ddp.register_comm_hook(None, _exchange_nothing)
-            if self._powersgd:  # Its hook would keep what compression left out of each gradient.
-                for index, parameter in enumerate(self.parameters):
-                    self._powersgd.error_dict[index] = torch.zeros_like(parameter)
-        elif self._powersgd:
+            self._register_hook_for_sizing()
+        else:
+            self.register_hook(parts.device)
+
+    def _register_hook_for_sizing(self) -> None:
+        """Give DDP a communication hook that sends nothing, since made-up peers never answer."""
+        self.ddp.register_comm_hook(None, _exchange_nothing)
+        if self._powersgd:  # Its hook would keep what compression left out of each gradient.
+            for index, parameter in enumerate(self.parameters):
+                self._powersgd.error_dict[index] = torch.zeros_like(parameter)
+
+    def register_hook(self, device: torch.device) -> None:
+        """Give DDP the communication hook of `ddp.compression`, if that asks for one.
+
+        A subclass that exchanges gradients in another way overrides this. It is not called under `scaling.fit`.
+        """
+        if self._powersgd:
             hook: Callable[..., Any] = powerSGD_hook.powerSGD_hook if device.type == "cuda" else _blocking_powersgd_hook
             self.ddp.register_comm_hook(self._powersgd, hook)
         elif self._settings.compression != "none":
