@@ -17,6 +17,7 @@ from scaling.rank.strategies.parts import Parts
 from scaling.rank.strategies.protocol import Strategy
 from scaling.record.result import Traffic, Transfer
 from scaling.record.spec import Spec
+from scaling.record.strategies import SHARDED_OPTIMIZER
 
 
 class Fsdp(Strategy):
@@ -32,7 +33,10 @@ class Fsdp(Strategy):
         self._gathered_dtype = AUTOCAST_DTYPES.get(precision) if self._settings.cast_weights else None
         self._autocasts_weights = precision in AUTOCAST_DTYPES and not self._settings.cast_weights
         if not hasattr(torch.get_device_module(parts.device).Stream, "record_event"):
-            raise UsageError(f"torch {torch.__version__} cannot shard on CPU ranks. Upgrade it, or use strategy=zero1.")
+            raise UsageError(
+                f"torch {torch.__version__} cannot shard on CPU ranks. Upgrade it, or use "
+                f"strategy={SHARDED_OPTIMIZER.name}."
+            )
         mesh = self._device_mesh(spec, parts.device)
         _refuse_scalar_parameters(parts.model)
         fsdp_fixes.keep_recurrent_weights_in_place(parts.model)
