@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.hooks import RemovableHandle
 
+from scaling import torch_private
 from scaling.rank import marks
 from scaling.rank.inputs import Inputs, tensors_in
 from scaling.rank.loaders import watch_loaders
@@ -21,6 +22,7 @@ from scaling.rank.precision import note_dtype
 from scaling.rank.sources.script import sharding
 from scaling.rank.sources.script.step import UNSIZED, Step
 from scaling.rank.sources.source import StepWork
+from scaling.record.strategies import traits_of
 from scaling.workloads.eager import uncompiled
 
 TOKEN_DTYPES = (torch.int64, torch.int32)
@@ -107,7 +109,7 @@ class Observer:
     @property
     def is_sharded(self) -> bool:
         """Return whether each rank holds only a part of the weights."""
-        return self.strategy in sharding.SHARDED
+        return traits_of(self.strategy).shards_weights
 
     @property
     def strategy(self) -> str | None:
@@ -163,7 +165,7 @@ class Observer:
             hooks.pop(layer).remove()
 
         for layer in model.modules():
-            if isinstance(layer, nn.Linear | nn.Embedding) or _is_convolution(layer):
+            if isinstance(layer, nn.Linear | nn.Embedding) or torch_private.is_convolution(layer):
                 hooks[layer] = layer.register_forward_hook(_UncopiedHook(note_once))
 
     def _on_model_call(self, module: nn.Module, args: Any, kwargs: Any) -> None:
@@ -315,7 +317,7 @@ class Observer:
     def _around_autocast(self, enter: Callable[..., Any], autocast: Any) -> Any:
         """Enter an autocast context, and note its dtype if it is enabled for training."""
         result = enter(autocast)
-        if _is_enabled(autocast) and torch.is_grad_enabled():
+        if torch_private.is_enabled(autocast) and torch.is_grad_enabled():
             self.autocast_dtypes.add(autocast.fast_dtype)
         return result
 
@@ -355,13 +357,3 @@ def _weights_by_id(optimizer: Optimizer) -> dict[int, torch.Tensor]:
         for weight in group["params"]:
             weights[id(weight)] = weight
     return weights
-
-
-def _is_convolution(layer: nn.Module) -> bool:
-    """Return whether the layer is a convolution of any kind, whose base class torch keeps private."""
-    return isinstance(layer, nn.modules.conv._ConvNd)
-
-
-def _is_enabled(autocast: Any) -> Any:
-    """Return the `enabled` flag of a `torch.autocast`, which torch keeps private."""
-    return autocast._enabled
