@@ -8,8 +8,9 @@ Each function imports its command when it is called, so that importing this pack
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from scaling.api.boundary import ScalingWarning, called_from_python
 from scaling.api.keywords import (
@@ -17,9 +18,9 @@ from scaling.api.keywords import (
     ConvergeKeywords,
     FitKeywords,
     Location,
-    PlanKeywords,
     SummarizeKeywords,
     TuneKeywords,
+    takes_plan_arguments,
 )
 from scaling.errors import UsageError
 
@@ -93,7 +94,8 @@ def summarize(
     return typed_result(SummaryResult, result, log.getvalue())
 
 
-def plan(source: Location | None = None, *, progress: bool = False, **keywords: Unpack[PlanKeywords]) -> PlanResult:
+@takes_plan_arguments
+def plan(source: Location | None = None, *, progress: bool = False, **keywords: Any) -> PlanResult:
     """Predict the throughput at counts that were not measured, and recommend a count.
 
     With no source, take the study that was run last. Write files only for a request of node-hours, or if given `out`
@@ -102,7 +104,8 @@ def plan(source: Location | None = None, *, progress: bool = False, **keywords: 
     from scaling.api.results import PlanResult, typed_result
     from scaling.plan import api as command
 
-    with called_from_python(PlanKeywords.__annotations__, keywords, progress=progress) as log:
+    names = [field.name for field in dataclasses.fields(command.PlanArguments)]
+    with called_from_python(names, keywords, progress=progress) as log:
         result = command.plan(source, **keywords)
     return typed_result(PlanResult, result, log.getvalue())
 

@@ -1,8 +1,9 @@
 """The keywords of each function of `scaling.api`. They are its command's flags, which the command's --help explains."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypedDict, TypeVar
 
 Location = str | os.PathLike[str]
 Amount = str | float | None  # a number, or text such as "300B" or "90%"
@@ -26,31 +27,6 @@ class SummarizeKeywords(TableKeywords, total=False):
     no_mlflow: bool
 
 
-class PlanKeywords(TableKeywords, total=False):
-    gpus: Iterable[int] | int | str | None
-    curve: str | int | None
-    tokens: Amount
-    samples: Amount
-    audio_hours: Amount
-    epochs: Amount
-    startup: str | None
-    pause: str | Sequence[str] | None
-    runs: Amount
-    margin: Amount
-    min_efficiency: Amount
-    deadline: str | None
-    budget: Amount
-    gpu_hours: Amount
-    price: Amount
-    bandwidth: str | None
-    link: Location | Sequence[Location] | None
-    local_bandwidth: str | None
-    batch_size: Amount
-    compression: str | None
-    convergence: Location | None
-    out: Location | None
-
-
 class CompareKeywords(TableKeywords, total=False):
     reference: Location | None
     price: Mapping[str, float] | Iterable[str] | None
@@ -72,3 +48,26 @@ class TuneKeywords(TypedDict, total=False):
 
 class ConvergeKeywords(TypedDict, total=False):
     budget: str | None
+
+
+# The keywords of `plan` are declared once, in `scaling.plan.api.PlanArguments`, which is slow to import. So only a type
+# checker reads them here. To it, `takes_plan_arguments` gives a function those parameters, and `progress`.
+if TYPE_CHECKING:
+    from scaling.plan.api import PlanArguments
+
+    Parameters = ParamSpec("Parameters")
+    Returned = TypeVar("Returned")
+
+    @dataclass(kw_only=True)
+    class _PlanCall(PlanArguments):
+        progress: bool = False
+
+    def _with_parameters_of(
+        model: Callable[Parameters, object],
+    ) -> Callable[[Callable[..., Returned]], Callable[Parameters, Returned]]: ...
+
+    takes_plan_arguments = _with_parameters_of(_PlanCall)
+else:
+
+    def takes_plan_arguments(function):
+        return function

@@ -24,17 +24,17 @@ from scaling.analysis.curves.summary import Curve as _Curve
 from scaling.analysis.curves.summary import Fastest as _Fastest
 from scaling.analysis.curves.summary import Point as _Point
 from scaling.analysis.curves.summary import Summary as _Summary
-from scaling.analysis.forecast.next_launch import NextLaunch as _NextLaunch
 from scaling.analysis.forecast.options import Option as _Option
-from scaling.analysis.forecast.planning import Forecast as _Forecast
-from scaling.analysis.forecast.planning import Plan as _Plan
 from scaling.analysis.forecast.predictions import Prediction as _Prediction
 from scaling.analysis.forecast.predictions import SelfTest as _SelfTest
-from scaling.analysis.forecast.recommend import Recommendation as _Recommendation
 from scaling.analysis.remarks import Remedy as _Remedy
 from scaling.fit.rows import Fit as _Fit
 from scaling.interface.results import Result
-from scaling.tune.summary import Tuned as _Tuned
+from scaling.plan.choice import Recommendation as _Recommendation
+from scaling.plan.forecasts import Forecast as _Forecast
+from scaling.plan.next_launch import NextLaunch as _NextLaunch
+from scaling.plan.planning import Plan as _Plan
+from scaling.tune.outcome import SearchOutcome as _SearchOutcome
 
 if TYPE_CHECKING:
     import pandas
@@ -250,7 +250,7 @@ class FitResult(BaseResult, _Fit):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class TuneResult(BaseResult, _Tuned):
+class TuneResult(BaseResult, _SearchOutcome):
     """What `api.tune` returns."""
 
     gain_ci: Interval | None

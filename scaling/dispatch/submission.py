@@ -5,7 +5,7 @@ from pathlib import Path
 
 from scaling.config.hardware import Shape, shape_on
 from scaling.config.request import Request
-from scaling.console import say, tell, warn
+from scaling.console import always_shown, say, tell, warn
 from scaling.errors import Interrupted
 from scaling.execution import submit
 from scaling.execution.follow import follow
@@ -40,6 +40,7 @@ class Submission:
             self._warn_about_driver()
         submit.show_jobs(study_dir, groups, self.partition, dry_run=self._dry_run)
 
+    @always_shown()
     def submit(self, groups_by_study: Mapping[Path, Groups]) -> None:
         """Submit a job for each group of launches, and print how to watch and cancel them."""
         for study_dir, groups in groups_by_study.items():
@@ -53,7 +54,8 @@ class Submission:
             follow(self._queue, study_dir, self.jobs[study_dir])
         except Interrupted:
             if jobs := self._all_jobs():
-                say(f"The jobs go on. To cancel them: {self._queue.cancel_command(jobs)}")
+                with always_shown():
+                    say(f"The jobs go on. To cancel them: {self._queue.cancel_command(jobs)}")
             raise
 
     def _all_jobs(self) -> list[Job]:

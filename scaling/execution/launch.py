@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-from scaling.console import say
+from scaling.console import always_shown, say
 from scaling.execution.cleanup import clean_up, create_scratch
 from scaling.execution.guarding import refusal_in
 from scaling.execution.node_command import python_command
@@ -99,6 +99,7 @@ def _launch(
     return result
 
 
+@always_shown()
 def _say_how_to_start_other_nodes(command: list[str], spec: Spec) -> None:
     """Print the command that the user must run on each node but the first, under cluster=manual."""
     secret_variables = secrets.REFERENCE.findall(str(spec.model.args))

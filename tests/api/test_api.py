@@ -83,7 +83,7 @@ def test_the_keywords_are_the_flags_and_the_result_is_the_json(call, capsys, nam
     assert_is_of_type(result, type(result))
 
 
-@pytest.mark.parametrize("name", ["summarize", "plan", "compare", "fit", "tune", "converge"])
+@pytest.mark.parametrize("name", ["summarize", "compare", "fit", "tune", "converge"])
 def test_every_flag_has_a_typed_keyword(name, capsys):
     with pytest.raises(SystemExit):
         importlib.import_module(f"scaling.{name}.cli").main(["--help"])

@@ -1,11 +1,14 @@
 """An API caller's errors name keywords, and leave the user's own text alone."""
 
+import dataclasses
+
 import pytest
 
-from scaling.api.keywords import PlanKeywords, TuneKeywords
+from scaling.api.keywords import TuneKeywords
 from scaling.api.wording import with_keywords
+from scaling.plan.api import PlanArguments
 
-KEYWORDS = [*PlanKeywords.__annotations__, *TuneKeywords.__annotations__]
+KEYWORDS = [*(field.name for field in dataclasses.fields(PlanArguments)), *TuneKeywords.__annotations__]
 
 
 @pytest.mark.parametrize(
