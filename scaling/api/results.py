@@ -15,26 +15,19 @@ import typing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from scaling.analysis.compare.comparison import Check as _Check
-from scaling.analysis.compare.comparison import Comparison as _Comparison
-from scaling.analysis.compare.comparison import Row as _Row
-from scaling.analysis.convergence.summary import BatchWork as _BatchWork
-from scaling.analysis.convergence.summary import Convergence as _Convergence
-from scaling.analysis.curves.summary import Curve as _Curve
-from scaling.analysis.curves.summary import Fastest as _Fastest
-from scaling.analysis.curves.summary import Point as _Point
-from scaling.analysis.curves.summary import Summary as _Summary
-from scaling.analysis.forecast.options import Option as _Option
-from scaling.analysis.forecast.predictions import Prediction as _Prediction
-from scaling.analysis.forecast.predictions import SelfTest as _SelfTest
-from scaling.analysis.remarks import Remedy as _Remedy
-from scaling.fit.rows import Fit as _Fit
-from scaling.interface.results import Result
-from scaling.plan.choice import Recommendation as _Recommendation
-from scaling.plan.forecasts import Forecast as _Forecast
-from scaling.plan.next_launch import NextLaunch as _NextLaunch
-from scaling.plan.planning import Plan as _Plan
-from scaling.tune.outcome import SearchOutcome as _SearchOutcome
+from scaling.analysis.compare.comparison import Comparison, ComparisonRow, FloorCheck
+from scaling.analysis.convergence.summary import BatchWork, Convergence
+from scaling.analysis.curves.summary import Curve, Fastest, Point, Summary
+from scaling.analysis.forecast.options import Option
+from scaling.analysis.forecast.predictions import Prediction, SelfTest
+from scaling.analysis.remarks import Remedy
+from scaling.fit.rows import Fit
+from scaling.interface.results import CommandResult
+from scaling.plan.choice import Recommendation
+from scaling.plan.forecasts import Forecast
+from scaling.plan.next_launch import NextLaunch
+from scaling.plan.planning import Plan
+from scaling.tune.outcome import SearchOutcome
 
 if TYPE_CHECKING:
     import pandas
@@ -46,7 +39,7 @@ COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")  # of a terminal, which the log has n
 class BaseResult:
     """What every result has beside its fields. It prints as the command does, and shows as HTML in a notebook."""
 
-    _command_result: Result
+    _command_result: CommandResult
     _log: str
 
     @property
@@ -70,45 +63,45 @@ class BaseResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Remedy(_Remedy):
+class ApiRemedy(Remedy):
     """A change of the config that is worth trying."""
 
     overrides: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class ApiFinding:
     """A problem with a curve, and what to try against it."""
 
     code: str
     message: str
-    remedies: list[Remedy]
+    remedies: list[ApiRemedy]
 
 
 @dataclass(frozen=True, kw_only=True)
-class BatchWork(_BatchWork):
+class ApiBatchWork(BatchWork):
     """The work that one global batch size needs to reach the target."""
 
     work_interval: Interval | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convergence(_Convergence):
+class ApiConvergence(Convergence):
     """The work to a target at each batch size, and the critical batch."""
 
     critical_batch_interval: Interval | None
     message: str
-    batches: list[BatchWork]
+    batches: list[ApiBatchWork]
     notes: list[str]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ConvergeResult(BaseResult, Convergence):
+class ConvergeResult(BaseResult, ApiConvergence):
     """What `api.converge` returns."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Point(_Point):
+class ApiPoint(Point):
     """The figures of one count of GPUs."""
 
     samples_per_s_ci: Interval | None
@@ -118,33 +111,33 @@ class Point(_Point):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Curve(_Curve):
+class ApiCurve(Curve):
     """One setting, measured at one or more counts of GPUs."""
 
-    points: list[Point]
-    findings: list[Finding]
+    points: list[ApiPoint]
+    findings: list[ApiFinding]
     notes: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fastest(_Fastest):
+class ApiFastest(Fastest):
     """The fastest curve at one count, and its lead over the next."""
 
     ratio_ci: Interval | None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class SummaryResult(BaseResult, _Summary):
+class SummaryResult(BaseResult, Summary):
     """What `api.run` and `api.summarize` return."""
 
-    curves: list[Curve]
-    published: list[Curve]
-    fastest: list[Fastest]
-    convergence: Convergence | None
+    curves: list[ApiCurve]
+    published: list[ApiCurve]
+    fastest: list[ApiFastest]
+    convergence: ApiConvergence | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prediction(_Prediction):
+class ApiPrediction(Prediction):
     """The throughput at one count, measured or predicted."""
 
     speedup_interval: Interval | None
@@ -154,23 +147,23 @@ class Prediction(_Prediction):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SelfTest(_SelfTest):
+class ApiSelfTest(SelfTest):
     """How well a measured count is predicted without its own measurement."""
 
     speedup_interval: Interval
 
 
 @dataclass(frozen=True, kw_only=True)
-class Forecast(_Forecast):
+class ApiForecast(Forecast):
     """The predictions for one curve."""
 
-    known: list[Prediction]
-    predictions: list[Prediction]
-    self_test: SelfTest | None
+    known: list[ApiPrediction]
+    predictions: list[ApiPrediction]
+    self_test: ApiSelfTest | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Option(_Option):
+class ApiOption(Option):
     """The time and the cost of the work on one count."""
 
     efficiency_interval: Interval | None
@@ -181,7 +174,7 @@ class Option(_Option):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recommendation(Option, _Recommendation):
+class ApiRecommendation(ApiOption, Recommendation):
     """The count to ask for, and the reasons."""
 
     message: str
@@ -191,28 +184,28 @@ class Recommendation(Option, _Recommendation):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NextLaunch(_NextLaunch):
+class ApiNextLaunch(NextLaunch):
     """The launch to measure next."""
 
     message: str
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class PlanResult(BaseResult, Forecast, _Plan):
+class PlanResult(BaseResult, ApiForecast, Plan):
     """What `api.plan` returns."""
 
-    variants: list[Forecast]
-    options: list[Option]
-    recommendation: Recommendation
-    next_launch: NextLaunch | None
-    findings: list[Finding]
+    variants: list[ApiForecast]
+    options: list[ApiOption]
+    recommendation: ApiRecommendation
+    next_launch: ApiNextLaunch | None
+    findings: list[ApiFinding]
     notes: list[str]
-    convergence: Convergence | None
+    convergence: ApiConvergence | None
     stops_paying: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class HardwareRow(_Row):
+class ApiComparisonRow(ComparisonRow):
     """One workload on one kind of hardware, relative to the reference."""
 
     seconds_ci: Interval | None
@@ -222,7 +215,7 @@ class HardwareRow(_Row):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FailBelowCheck(_Check):
+class ApiFloorCheck(FloorCheck):
     """The pairs of a before and an after, by their verdict under `fail_below`."""
 
     dropped: list[str]
@@ -233,16 +226,16 @@ class FailBelowCheck(_Check):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class CompareResult(BaseResult, _Comparison):
+class CompareResult(BaseResult, Comparison):
     """What `api.compare` returns."""
 
-    rows: list[HardwareRow]
+    rows: list[ApiComparisonRow]
     notes: list[str]
-    check: FailBelowCheck | None
+    check: ApiFloorCheck | None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class FitResult(BaseResult, _Fit):
+class FitResult(BaseResult, Fit):
     """What `api.fit` returns."""
 
     message: str
@@ -250,12 +243,12 @@ class FitResult(BaseResult, _Fit):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class TuneResult(BaseResult, _SearchOutcome):
+class TuneResult(BaseResult, SearchOutcome):
     """What `api.tune` returns."""
 
     gain_ci: Interval | None
     message: str
-    findings: list[Finding]
+    findings: list[ApiFinding]
     notes: list[str]
 
 
@@ -263,7 +256,7 @@ ResultType = TypeVar("ResultType", bound=BaseResult)
 _field_types = functools.cache(typing.get_type_hints)
 
 
-def typed_result(result_type: type[ResultType], command_result: Result, log: str) -> ResultType:
+def typed_result(result_type: type[ResultType], command_result: CommandResult, log: str) -> ResultType:
     """Return a command's result as an instance of `result_type`, which is filled in from the result's JSON."""
     result: ResultType = _build(result_type, command_result.as_json())
     vars(result).update(_command_result=command_result, _log=log)  # A frozen dataclass refuses plain assignment.

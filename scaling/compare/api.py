@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from scaling.analysis.compare import comparison
-from scaling.analysis.compare.comparison import Comparison, Entry, priced
+from scaling.analysis.compare.comparison import Comparison, ComparisonEntry, priced
 from scaling.analysis.compare.entries import side_by_side, study_entries, table_entries
 from scaling.analysis.curves.imported import table_caveats
 from scaling.analysis.curves.notes import ImportedTable, LaunchesLeftOut
@@ -22,7 +22,7 @@ from scaling.console import tell
 from scaling.errors import UsageError, suggest
 from scaling.importers.tables.roles import TableOptions
 from scaling.interface.calls import api_call
-from scaling.interface.results import Result, Show
+from scaling.interface.results import CommandResult, Show
 from scaling.interface.sources import (
     Location,
     distinct,
@@ -51,7 +51,7 @@ def compare(
     out: Location | None = None,
     show: Show | None = None,
     **table: Any,
-) -> Result:
+) -> CommandResult:
     """Set studies or tables side by side, and write the tables and the chart. The keywords are the command's flags."""
     floor = read_flag("fail_below", fail_below, functools.partial(read_share, most=MAX_FLOOR))
     paths = distinct(sources)
@@ -63,7 +63,7 @@ def compare(
     entries = _priced(entries, path_of(prices) if prices else None, read_pairs(price))
     compared = _compared(entries, notes, _reference_name(reference, paths_by_name), floor)
 
-    result = Result(compared, comparison_sections(compared), [vars(row) for row in compared.rows])
+    result = CommandResult(compared, comparison_sections(compared), [vars(row) for row in compared.rows])
     if show:
         show(result)
     chart = write_comparison(compared, folder)
@@ -92,7 +92,7 @@ def _reference_name(reference: Location | None, paths_by_name: Mapping[str, Path
 
 
 def _compared(
-    entries: Sequence[Entry], source_notes: Sequence[Remark], reference: str, floor: float | None
+    entries: Sequence[ComparisonEntry], source_notes: Sequence[Remark], reference: str, floor: float | None
 ) -> Comparison:
     """Return the comparison of the entries with all its notes and, if there is a floor, the verdict of --fail-below."""
     compared = comparison.compare(entries, reference)
@@ -107,7 +107,7 @@ def _compared(
     return dataclasses.replace(compared, notes=[*notes, *compared.notes], check=check)
 
 
-def _name_to_price(entries: Sequence[Entry]) -> str:
+def _name_to_price(entries: Sequence[ComparisonEntry]) -> str:
     """Return a name of the first entry, for an example of --price: its study's among several sources, else its own."""
     first = entries[0]
     has_several_sources = len({entry.source for entry in entries}) > 1
@@ -119,13 +119,13 @@ def _name_to_price(entries: Sequence[Entry]) -> str:
 
 def _read(
     paths_by_name: Mapping[str, Path], options: TableOptions, *, every_curve: bool
-) -> tuple[list[Entry], list[Remark]]:
+) -> tuple[list[ComparisonEntry], list[Remark]]:
     """Read each study and table, and return the entries to compare with the notes on them.
 
     A suite gives only its newest results, unless `every_curve`. Raise UsageError if there are too many entries, or if
     no two of them did the same work.
     """
-    entries: list[Entry] = []
+    entries: list[ComparisonEntry] = []
     notes: list[Remark] = []
     options_by_path = options_by_table(list(paths_by_name.values()), options)
     for name, path in paths_by_name.items():
@@ -147,7 +147,7 @@ def _read(
     return entries, notes + naming_notes
 
 
-def _read_study(path: Path, name: str, *, every_curve: bool) -> tuple[list[Entry], list[Remark]]:
+def _read_study(path: Path, name: str, *, every_curve: bool) -> tuple[list[ComparisonEntry], list[Remark]]:
     """Return the entries of the study in that folder, and the notes on its caveats and on launches left out.
 
     A suite gives only its newest results, as its own tables do, unless `every_curve`.
@@ -167,7 +167,7 @@ def _read_study(path: Path, name: str, *, every_curve: bool) -> tuple[list[Entry
     return entries, [*main_caveats.values(), *rate_caveats, *left_out_notes(source.summary)]
 
 
-def _read_table(path: Path, name: str, options: TableOptions) -> tuple[list[Entry], list[Remark]]:
+def _read_table(path: Path, name: str, options: TableOptions) -> tuple[list[ComparisonEntry], list[Remark]]:
     """Return the entries of the table of timings in that file, and the notes on it."""
     table = open_table(path, options)
     caveats = table_caveats(table)
@@ -185,7 +185,7 @@ def _with_spoilt_launches(notes: Sequence[Remark]) -> list[str]:
     return sources
 
 
-def _priced(entries: Sequence[Entry], file: Path | None, given: Mapping[str, Any]) -> list[Entry]:
+def _priced(entries: Sequence[ComparisonEntry], file: Path | None, given: Mapping[str, Any]) -> list[ComparisonEntry]:
     """Return the entries with the prices of a file, and then with those `given` by --price, which overrule them.
 
     The file may also list other hardware. Raise UsageError if it names none of this, or if --price names any other.

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from scaling.analysis.compare.comparison import Check, Entry
-from scaling.analysis.curves.intervals import ratio_interval, typical
+from scaling.analysis.compare.comparison import ComparisonEntry, FloorCheck
+from scaling.analysis.curves.intervals import geometric_mean, ratio_interval
 from scaling.analysis.curves.labels import differing_fields
-from scaling.analysis.findings.caveats import swing
+from scaling.analysis.findings.caveats import possible_rate_error
 from scaling.compare.notes import PairRatio, Unpaired, WithheldPair
 from scaling.errors import UsageError
 
@@ -14,13 +14,13 @@ SAME_IN_A_PAIR = ("device", "batch_size", "global_batch_size", "accumulation", "
 AN_UPGRADE_CHANGES = ("driver", "torch", "device_name", "code_hash", "NCCL_")  # The starts of those settings' names.
 
 
-def check_floor(entries: Sequence[Entry], reference: str, floor: float, *, was_named: bool) -> Check:
+def check_floor(entries: Sequence[ComparisonEntry], reference: str, floor: float, *, was_named: bool) -> FloorCheck:
     """Pair each entry with its "before", and return which pairs kept at least `floor` times their throughput.
 
     The befores are the entries of `reference`. Within a single study they are its earlier curves, unless the user
     chose the reference (`was_named`). Raise UsageError if there is no pair at all.
     """
-    check = Check(floor, dropped=[], undecided=[], held=[], unpaired=[], withheld=[])
+    check = FloorCheck(floor, dropped=[], undecided=[], held=[], unpaired=[], withheld=[])
     paired_ids = set()
     has_one_source = len({entry.source for entry in entries}) == 1
     is_one_study = has_one_source and bool(entries[0].work)  # A table's entries have no `work`.
@@ -44,7 +44,7 @@ def check_floor(entries: Sequence[Entry], reference: str, floor: float, *, was_n
     return check
 
 
-def _add_verdict(check: Check, before: Entry, after: Entry) -> None:
+def _add_verdict(check: FloorCheck, before: ComparisonEntry, after: ComparisonEntry) -> None:
     """Add the pair to one of the check's lists, by where the interval of after/before lies against the floor.
 
     A drop or a hold must stand even if both rates are as wrong as their caveats allow. If only the caveats stand in the
@@ -52,7 +52,7 @@ def _add_verdict(check: Check, before: Entry, after: Entry) -> None:
     """
     interval = ratio_interval(after.rates, before.rates)
     low, high = interval or (0.0, math.inf)
-    ratio = typical(after.rates) / typical(before.rates)
+    ratio = geometric_mean(after.rates) / geometric_mean(before.rates)
     pair = PairRatio(after.hardware, before.hardware, after.workload, ratio, interval)
     leeway = (1 + after.possible_error) * (1 + before.possible_error)
     is_decided_without_caveats = high < check.floor or low >= check.floor
@@ -61,13 +61,13 @@ def _add_verdict(check: Check, before: Entry, after: Entry) -> None:
     elif low / leeway >= check.floor:
         check.held.append(pair)
     elif is_decided_without_caveats or leeway == math.inf:
-        worst = max([*after.caveats, *before.caveats], key=swing)
+        worst = max([*after.caveats, *before.caveats], key=possible_rate_error)
         check.withheld.append(WithheldPair(after.hardware, before.hardware, after.workload, worst))
     else:
         check.undecided.append(pair)
 
 
-def _could_pair(entry: Entry, other: Entry) -> bool:
+def _could_pair(entry: ComparisonEntry, other: ComparisonEntry) -> bool:
     """Return whether two entries have the same workload and count, and the same device, batch and precision."""
     if entry.workload != other.workload or entry.gpus != other.gpus:
         return False
@@ -76,7 +76,7 @@ def _could_pair(entry: Entry, other: Entry) -> bool:
     return all(entry.work[name] == other.work[name] for name in SAME_IN_A_PAIR)
 
 
-def _count_differences(entry: Entry, other: Entry) -> int:
+def _count_differences(entry: ComparisonEntry, other: ComparisonEntry) -> int:
     """Return the number of settings in which two entries differ, without those that an upgrade changes.
 
     A table has no settings, so there it is 1 for different variants, and 0 for the same.
@@ -86,7 +86,9 @@ def _count_differences(entry: Entry, other: Entry) -> int:
     return sum(not name.startswith(AN_UPGRADE_CHANGES) for name in differing_fields(entry.work, other.work))
 
 
-def _before_in_same_study(after: Entry, alike: Sequence[Entry], reference: str | None) -> Entry | None:
+def _before_in_same_study(
+    after: ComparisonEntry, alike: Sequence[ComparisonEntry], reference: str | None
+) -> ComparisonEntry | None:
     """Return the entry to check `after` against, among those of its study that differ from it only by an upgrade.
 
     It is the one that `reference` names. Failing that, only the newest is checked, against the one before it. `alike`
@@ -101,7 +103,9 @@ def _before_in_same_study(after: Entry, alike: Sequence[Entry], reference: str |
     return None
 
 
-def _before_in_reference(after: Entry, alike: Sequence[Entry], reference: str) -> Entry | None:
+def _before_in_reference(
+    after: ComparisonEntry, alike: Sequence[ComparisonEntry], reference: str
+) -> ComparisonEntry | None:
     """Return the reference's entry among `alike` that differs from `after` in the fewest settings.
 
     Return None if `after` is itself the reference's, or if another entry of its source is a closer match for that one.

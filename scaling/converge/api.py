@@ -8,7 +8,7 @@ from scaling.config.request import read_requests
 from scaling.converge.goals import with_goals
 from scaling.dispatch.studies import StudiesOutcome, carry_out
 from scaling.interface.calls import api_call
-from scaling.interface.results import Result
+from scaling.interface.results import CommandResult
 from scaling.record.store import load_runs
 from scaling.report.convergence import convergence_section
 from scaling.report.exports import worded
@@ -16,7 +16,7 @@ from scaling.report.exports import worded
 SERIES_FIELDS = ("at_steps", "values")  # a run's whole learning curve, which a row of a table has no room for
 
 
-def converge(overrides: Sequence[str] | str = (), *, budget: str | None = None) -> Result:
+def converge(overrides: Sequence[str] | str = (), *, budget: str | None = None) -> CommandResult:
     """Train to `converge.target` at each of `converge.batches`. A job that is only submitted gives no runs yet."""
     argv = list(words_in(overrides))
     if budget:
@@ -32,7 +32,7 @@ def converge(overrides: Sequence[str] | str = (), *, budget: str | None = None) 
     rows = []
     for row in worded(convergence.runs):
         rows.append({name: cell for name, cell in row.items() if name not in SERIES_FIELDS})
-    result = Result(convergence, sections, rows)
+    result = CommandResult(convergence, sections, rows)
     result.failed = outcome.failed > 0
     return result
 

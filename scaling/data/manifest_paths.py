@@ -13,7 +13,7 @@ MAX_HINT_SEARCHES = 9  # so that a manifest of missing files is not searched to 
 AUDIO_SUFFIXES = ("wav", "flac", "mp3", "ogg", "opus")
 
 
-class _Candidate(NamedTuple):
+class _CandidateFolder(NamedTuple):
     """A folder in which a listed file may be."""
 
     folder: Path
@@ -69,15 +69,16 @@ class FileLocator:
                 return "" if path.endswith(f".{listed_suffix}") else f", but {path} is there"
         return ""
 
-    def _candidates(self, listed_folder: Path) -> list[_Candidate]:
+    def _candidates(self, listed_folder: Path) -> list[_CandidateFolder]:
         """Return the folders that a listed one may stand for: first those under data.root, then by the manifest."""
         expanded = listed_folder.expanduser() if listed_folder.parts[:1] == ("~",) else listed_folder
-        as_written = [_Candidate(folder / expanded, None) for folder in self._manifest_folders]
+        as_written = [_CandidateFolder(folder / expanded, None) for folder in self._manifest_folders]
         if self._root is None:
             return as_written
         parts = listed_folder.parts[:MAX_PATH_PARTS]
         under_root = [
-            _Candidate(self._root.joinpath(*parts[len(prefix) :]), prefix) for prefix in self._prefixes_to_drop(parts)
+            _CandidateFolder(self._root.joinpath(*parts[len(prefix) :]), prefix)
+            for prefix in self._prefixes_to_drop(parts)
         ]
         return under_root + as_written
 
@@ -96,20 +97,22 @@ class FileLocator:
                 return [prefix]
         return prefixes
 
-    def _first_with_file(self, candidates: list[_Candidate], name: str, *, is_bare_name: bool) -> _Candidate | None:
+    def _first_with_file(
+        self, candidates: list[_CandidateFolder], name: str, *, is_bare_name: bool
+    ) -> _CandidateFolder | None:
         """Return the first candidate folder that holds a file of this name, or None.
 
         Each path that is tried is recorded as a source, since a file may appear there later.
         """
         if is_bare_name:  # Common Voice lists names without a folder, and keeps the files in clips/
-            in_clips = [_Candidate(folder / "clips", prefix) for folder, prefix in candidates]
+            in_clips = [_CandidateFolder(folder / "clips", prefix) for folder, prefix in candidates]
             candidates = candidates + in_clips
         for candidate in candidates:
             if self.sources.add(str(candidate.folder / name)) is not None:
                 return candidate
         return None
 
-    def _expected_folder(self, candidates: list[_Candidate]) -> Path:
+    def _expected_folder(self, candidates: list[_CandidateFolder]) -> Path:
         """Return the folder to name for a missing file: under data.root if there is only one, or else as written."""
         under_root = [candidate for candidate in candidates if candidate.dropped_prefix is not None]
         if len(under_root) == 1:

@@ -9,10 +9,10 @@ from scaling.paths import summarize_command
 from scaling.report.mlflow.location import is_sqlite
 
 if TYPE_CHECKING:
-    from scaling.interface.results import Result, Show
+    from scaling.interface.results import CommandResult, Show
 
 
-def report_on(study_dir: Path, show: "Show | None", *, mlflow: bool) -> "Result":
+def report_on(study_dir: Path, show: "Show | None", *, mlflow: bool) -> "CommandResult":
     """Summarize a study, and return the summary. With `mlflow`, log it there, or say how to do so later."""
     # Imported late, so that a request that is refused, or only submitted, doesn't wait for matplotlib.
     from scaling.summarize.api import summarize

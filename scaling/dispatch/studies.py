@@ -25,13 +25,13 @@ from scaling.suites.keys import suite_of
 from scaling.suites.stored import Suite, save_suite
 
 if TYPE_CHECKING:
-    from scaling.interface.results import Result, Show
+    from scaling.interface.results import CommandResult, Show
 
 # These say where results go, and nothing of what to measure.
 OUTPUT_KEYS = ("study", "output_dir", "mlflow.enabled")
 
 # Is given a study's summary, the launches that just ran, and the overrides that asked for them.
-AfterSweep = Callable[["Result", Sequence[Run], Sequence[str]], None]
+AfterSweep = Callable[["CommandResult", Sequence[Run], Sequence[str]], None]
 
 
 @dataclass
@@ -39,7 +39,7 @@ class StudiesOutcome:
     """What became of a command's studies."""
 
     studies: list[Path] = field(default_factory=list)
-    results: list["Result"] = field(default_factory=list)  # the summaries of those that were waited for
+    results: list["CommandResult"] = field(default_factory=list)  # the summaries of those that were waited for
     failed: int = 0  # launches
 
 

@@ -15,7 +15,7 @@ from scaling.fit.sizing import size_each
 from scaling.fit.text import fit_sections
 from scaling.fit.way_to_fit import Keys
 from scaling.interface.calls import api_call
-from scaling.interface.results import Result
+from scaling.interface.results import CommandResult
 from scaling.record.rules import check_device, overridden, with_batches
 from scaling.record.sizes import Size
 from scaling.record.spec import Spec
@@ -26,7 +26,7 @@ MAX_ROWS = 200
 
 
 @api_call()
-def fit(overrides: Sequence[str] | str = (), *, memory: Amount = None) -> Result:
+def fit(overrides: Sequence[str] | str = (), *, memory: Amount = None) -> CommandResult:
     """Return each rank's memory by count and strategy, computed without a GPU.
 
     With `memory`, which is one device's as in "80GB", the result also says what fits.
@@ -54,7 +54,7 @@ def fit(overrides: Sequence[str] | str = (), *, memory: Amount = None) -> Result
 
     sizes = size_each(specs, subsets.values())
     outcome = fit_of(list(zip(specs, sizes, strict=True)), memory_bytes, resize)
-    return Result(outcome, fit_sections(outcome), worded(outcome.rows))
+    return CommandResult(outcome, fit_sections(outcome), worded(outcome.rows))
 
 
 def _spec_for_each_count(request: Request, draft: Spec) -> list[Spec]:

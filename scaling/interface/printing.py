@@ -8,10 +8,10 @@ from scaling.console import answers, stderr, stdout
 from scaling.report.sections import print_sections
 
 if TYPE_CHECKING:
-    from scaling.interface.results import Result
+    from scaling.interface.results import CommandResult
 
 
-def with_overrides(function: Callable[..., "Result"], overrides: list[str], flags: dict[str, Any]) -> int:
+def with_overrides(function: Callable[..., "CommandResult"], overrides: list[str], flags: dict[str, Any]) -> int:
     """Call a function that takes Hydra's overrides, print its result, and return the exit code."""
     show = print_text
     if flags.pop("json"):
@@ -22,7 +22,7 @@ def with_overrides(function: Callable[..., "Result"], overrides: list[str], flag
     return int(result.failed)
 
 
-def answer(function: Callable[..., "Result"], flags: dict[str, Any]) -> "Result":
+def answer(function: Callable[..., "CommandResult"], flags: dict[str, Any]) -> "CommandResult":
     """Call a function that takes sources and writes files, print its result, and return the result.
 
     Text is printed before the files are written, so it is seen even if writing fails. JSON is printed at the end.
@@ -36,11 +36,11 @@ def answer(function: Callable[..., "Result"], flags: dict[str, Any]) -> "Result"
     return result
 
 
-def print_text(result: "Result") -> None:
+def print_text(result: "CommandResult") -> None:
     """Print a result's tables, findings and notes on standard output."""
     print_sections(result.sections, stdout)
 
 
-def print_json(result: "Result") -> None:
+def print_json(result: "CommandResult") -> None:
     """Print a result as JSON on standard output."""
     print(json.dumps(result.as_json(), indent=1, allow_nan=False))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 PLOT_WIDTH_PX = 560
 
 
-class Result(SimpleNamespace):
+class CommandResult(SimpleNamespace):
     """What a command's function returns. Its attributes are the fields of the command's JSON.
 
     `value` is the dataclass or dict that the JSON is made from, `sections` are what the command prints, and `rows` are
@@ -68,4 +68,4 @@ class Result(SimpleNamespace):
 
 
 # A function that shows a result. It is called before any file is written, so the result is seen even if writing fails.
-Show = Callable[[Result], object]
+Show = Callable[[CommandResult], object]

@@ -12,7 +12,7 @@ from scaling.config.flags import table_options
 from scaling.console import say, warn
 from scaling.errors import UsageError
 from scaling.interface.calls import api_call
-from scaling.interface.results import Result
+from scaling.interface.results import CommandResult
 from scaling.interface.sources import REQUEST_FILE, Location, output_folder, path_of, read_finished
 from scaling.paths import last_study
 from scaling.plan.flags import FLAGS, PlanFlags, read_flags
@@ -58,7 +58,7 @@ def _with_signature_of(
 
 @_with_signature_of(PlanArguments)
 @api_call()
-def plan(source: Location | None = None, **keywords: Any) -> Result:
+def plan(source: Location | None = None, **keywords: Any) -> CommandResult:
     """Predict counts that were not measured, and recommend one. The keywords are the command's flags."""
     flags = read_flags(keywords)
     path = last_study() if source is None else path_of(source)
@@ -71,7 +71,7 @@ def plan(source: Location | None = None, **keywords: Any) -> Result:
         except UsageError as error:  # The plan stands without its files.
             warn(str(error))
     rows = [worded(row.prediction) | worded(row.option) | {"label": row.label} for row in plan_rows(made)]
-    return Result(made, plan_sections(made), rows)
+    return CommandResult(made, plan_sections(made), rows)
 
 
 def _write_report(summary: Summary, made: Plan, flags: PlanFlags, source: Path) -> None:

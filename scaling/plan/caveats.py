@@ -7,11 +7,11 @@ from dataclasses import replace
 from scaling.analysis.curves.speedup import Superlinear
 from scaling.analysis.curves.summary import Curve
 from scaling.analysis.curves.table_notes import FlatRate
-from scaling.analysis.findings.caveats import caveats_of, is_void, swing
+from scaling.analysis.findings.caveats import caveats_of, is_void, possible_rate_error
 from scaling.analysis.findings.pooling import Overlapped
 from scaling.analysis.findings.stability import Noisy
+from scaling.analysis.forecast.costs import with_figures
 from scaling.analysis.forecast.options import MEASURED, Needs, Option
-from scaling.analysis.forecast.recommend import with_figures
 from scaling.analysis.remarks import Remark
 from scaling.plan.advice import StatedCaveat, Withheld
 from scaling.plan.choice import Recommendation, best_of
@@ -60,7 +60,7 @@ def _is_settled_by_chosen_variant(caveat: Remark, advice: Recommendation, curves
 
 def _overturns(caveat: Remark, label: str, options: Sequence[Option], needs: Needs) -> bool:
     """Return whether another count would be chosen if the caveat about the curve with that label were borne out."""
-    if swing(caveat) == math.inf:  # The curve's rates may be anything.
+    if possible_rate_error(caveat) == math.inf:  # The curve's rates may be anything.
         return True
     affected = [option for option in options if option.label == label]
     others = [option for option in options if option.label != label]
@@ -81,7 +81,7 @@ def _scenarios(caveat: Remark, options: Sequence[Option], needs: Needs) -> Itera
         excess = caveat.speedup / caveat.ideal
         yield [baseline, *(_without_superlinear_gain(option, excess, needs) for option in larger)]
     # The rates may be too high or too low, by the share that the caveat states. The baseline's efficiency is fixed.
-    for factor in (1 + swing(caveat), 1 / (1 + swing(caveat))):
+    for factor in (1 + possible_rate_error(caveat), 1 / (1 + possible_rate_error(caveat))):
         scenario = [_scaled(baseline, needs, efficiency_factor=1.0, rate_factor=factor)]
         scenario += [_scaled(option, needs, efficiency_factor=factor, rate_factor=factor) for option in larger]
         yield scenario

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from scaling.analysis.curves.summary import Curve
+from scaling.analysis.forecast.costs import FLOOR, efficiency_floor
 from scaling.analysis.forecast.options import MEASURED, Needs, Option
-from scaling.analysis.forecast.recommend import FLOOR, efficiency_floor
 from scaling.analysis.remarks import Remark
 from scaling.plan.advice import AskFor, NodeHoursRequest, NoneEfficient, NoneFits, NoNodeHours, OnlyCount, StatedCaveat
 

@@ -22,7 +22,7 @@ from scaling.analysis.forecast.links import (
     shows_bandwidth,
     stated_link,
 )
-from scaling.analysis.forecast.predictions import usual_counts
+from scaling.analysis.forecast.predictions import default_counts
 from scaling.analysis.forecast.step_model import WhatIf
 from scaling.analysis.forecast.target import Target
 from scaling.analysis.remarks import Remark
@@ -51,7 +51,7 @@ def plan_for(summary: Summary, flags: PlanFlags) -> Plan:
         curve, other_batch = _at_batch_size(chosen, siblings, flags.batch_size, to_target=target is not None)
         if curve.label in planned:  # Several batch sizes of a table have led to the same curve.
             continue
-        counts = flags.gpus or usual_counts(curve)
+        counts = flags.gpus or default_counts(curve)
         links, link_notes[curve.label] = _read_links(flags.link or [], curve)
         what_if = replace(_what_if(curve, counts, links, flags), batch_size=other_batch)
         planned[curve.label] = Variant(curve, counts, what_if, siblings)

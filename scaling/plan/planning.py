@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from scaling.analysis.convergence.summary import Convergence
 from scaling.analysis.curves.summary import Curve
+from scaling.analysis.forecast.costs import options
 from scaling.analysis.forecast.options import Needs, Option
 from scaling.analysis.forecast.predictions import Prediction
-from scaling.analysis.forecast.recommend import options
 from scaling.analysis.forecast.solution import left_out, to_solution
 from scaling.analysis.forecast.target import Target, backed_by_runs, to_target, with_its_work
 from scaling.analysis.remarks import Finding, Remark

@@ -24,7 +24,7 @@ from scaling.rank.strategies.protocol import arguments_of, local_optimizer, stat
 from scaling.rank.worker import build
 from scaling.record.serial import load, save
 from scaling.record.sizes import Size, Sizes, SizingRequest
-from scaling.record.spec import Spec, PerformanceSwitches, auto_precision
+from scaling.record.spec import PerformanceSwitches, Spec, auto_precision
 
 CPU = torch.device("cpu")
 MIN_BATCHES_SEEN = 8  # The largest of a workload's first batches is the one that is sized.

@@ -1,7 +1,8 @@
 """All that exists only to read studies of earlier releases.
 
 Every study so far has format 1. A field that was added since has a default on its record, which is right for the
-studies that lack it. Here are the cases in which a default is not enough.
+studies that lack it. Here are the cases in which a default is not enough. One more needs the analysis's types:
+`analysis/curves/unmarked.py` breaks down the steps of launches that were stored without marks.
 """
 
 from typing import Any

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from scaling.record.keys import key
-from scaling.record.model_kinds import SCRIPT_FUNCTION, ModelKind, kind_of_factory
+from scaling.record.model_kinds import ModelKind, kind_of_factory
 from scaling.record.pauses import PauseCycle
 from scaling.record.requested import Requested
 from scaling.record.strategies import (
@@ -29,7 +29,6 @@ SPEECH_FACTORIES = (DS2_FACTORY, "scaling.workloads.ds2_paddle:build")
 COMPRESSIONS = ("none", "fp16", "bf16", "powersgd")
 WITH_DDP = strategies_that_heed(KeyFamily.DDP)
 WITH_FSDP = strategies_that_heed(KeyFamily.FSDP)
-SCRIPT = SCRIPT_FUNCTION
 BUILT_IN_PREFIX = "scaling.workloads."  # of the factories that we ship
 VOLTA = 7  # the major number of its compute capability. It was the first to have tensor cores for fp16
 AMPERE = 8  # the first to have bf16 and tf32
@@ -48,10 +47,6 @@ class ModelSpec:
     def kind(self) -> ModelKind:
         """Return the traits of a factory or of a script, whichever this is."""
         return kind_of_factory(self.factory)
-
-    @property
-    def is_script(self) -> bool:
-        return self.kind.runs_as_command
 
     @property
     def location(self) -> str:
@@ -302,10 +297,6 @@ class Spec:
     def requested(self) -> Requested:
         """Return what the user asked for, before `auto` and the like were settled."""
         return Requested(self.origin.config)
-
-    def says(self, key: str, word: str) -> bool:
-        """Return whether the user gave that word, such as auto, as the value of the key."""
-        return self.requested.has_value(key, word)
 
     @property
     def gpus(self) -> int:

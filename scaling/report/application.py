@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from scaling.analysis.curves.summary import Curve, Point, Summary
 from scaling.analysis.findings.caveats import MAIN_CAVEATS, caveats_of, is_void
+from scaling.analysis.forecast.costs import options
 from scaling.analysis.forecast.options import Needs, Option
 from scaling.analysis.forecast.predictions import as_known, global_batch
-from scaling.analysis.forecast.recommend import options
 from scaling.analysis.forecast.solution import to_solution
 from scaling.analysis.forecast.step_model import AS_MEASURED
 from scaling.analysis.remarks import having, texts_of

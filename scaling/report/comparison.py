@@ -8,7 +8,7 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from scaling.analysis.compare.comparison import Check, Comparison, Ranking, Row
+from scaling.analysis.compare.comparison import Comparison, ComparisonRow, FloorCheck, Ranking
 from scaling.analysis.curves.intervals import scaled
 from scaling.analysis.curves.summary import Interval
 from scaling.analysis.findings.caveats import MAIN_CAVEATS, SIZED, VOIDING
@@ -50,7 +50,7 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
     return sections
 
 
-def check_lines(check: Check) -> list[str]:
+def check_lines(check: FloorCheck) -> list[str]:
     """Return the outcome of `--fail-below`: a line for each pair that was compared, withheld or could not be made."""
     outcomes = {"Below": check.dropped, "Neither shown above nor below": check.undecided, "Not below": check.held}
     lines = []
@@ -107,7 +107,7 @@ def _ratio_span(interval: Interval | None) -> str:
     return " to ".join(map(ratio, interval)) if interval else tables.UNKNOWN
 
 
-def _hardware_with_count(row: Row) -> str:
+def _hardware_with_count(row: ComparisonRow) -> str:
     """Return the name of a row's hardware, and its count of ranks if that is above 1 and not in the name already."""
     if row.gpus > 1 and str(row.gpus) not in row.hardware.split():
         return f"{row.hardware} ({row.gpus} ranks)"
@@ -126,11 +126,11 @@ def _reference(comparison: Comparison) -> str:
     return comparison.reference
 
 
-def _rows_of(comparison: Comparison, ranking: Ranking) -> list[Row]:
+def _rows_of(comparison: Comparison, ranking: Ranking) -> list[ComparisonRow]:
     return [row for row in comparison.rows if row.workload == ranking.workload]
 
 
-def _table(rows: Sequence[Row], unit: str) -> Table:
+def _table(rows: Sequence[ComparisonRow], unit: str) -> Table:
     """Return the table of one workload's rows. A column that would say nothing is left out."""
     in_tokens = all(row.tokens_per_s for row in rows)
     rates = [row.tokens_per_s if in_tokens else row.samples_per_s for row in rows]
@@ -178,7 +178,7 @@ def _chart(comparison: Comparison) -> Figure:
     return figure
 
 
-def _label_workload(axes: Axes, ranking: Ranking, rows: Sequence[Row]) -> None:
+def _label_workload(axes: Axes, ranking: Ranking, rows: Sequence[ComparisonRow]) -> None:
     """Give a panel the workload as its title, and the rows' hardware down its y axis."""
     axes.set_title(textwrap.shorten(_heading(ranking), 90), loc="left", fontsize=10, fontweight="bold")
     labels = [textwrap.fill(_hardware_with_count(row), 40, max_lines=2) for row in rows]
@@ -186,7 +186,7 @@ def _label_workload(axes: Axes, ranking: Ranking, rows: Sequence[Row]) -> None:
     axes.set_ylim(len(rows) - 0.4, -0.6)
 
 
-def _draw_bars(axes: Axes, rows: Sequence[Row], measure: Measure, best_hardware: str | None) -> None:
+def _draw_bars(axes: Axes, rows: Sequence[ComparisonRow], measure: Measure, best_hardware: str | None) -> None:
     """Draw a horizontal bar of one measure for each row, with its interval and its value. The best one is green."""
     values = [getattr(row, measure.field) or 0.0 for row in rows]
     longest = max(values) or 1.0

@@ -11,7 +11,7 @@ from scaling.analysis.findings.caveats import VOIDING, caveats_of, is_void
 from scaling.analysis.findings.pooling import Overlapped
 from scaling.analysis.findings.stability import Noisy
 from scaling.analysis.findings.windows import ShortWindow
-from scaling.analysis.forecast.recommend import USUAL_FLOOR
+from scaling.analysis.forecast.costs import DEFAULT_MIN_EFFICIENCY
 from scaling.analysis.remarks import Finding, having
 from scaling.record.durations import HOUR_S
 from scaling.record.model_kinds import kind_of_work
@@ -61,10 +61,11 @@ def _verdict_on_curve(curve: Curve) -> str:
     for finding in curve.findings:
         if type(finding) in WARNINGS:
             return f"{speedup} {WARNINGS[type(finding)]}"
-    largest_efficient = max(point.gpus for point in curve.points if point.efficiency >= USUAL_FLOOR)
+    largest_efficient = max(point.gpus for point in curve.points if point.efficiency >= DEFAULT_MIN_EFFICIENCY)
+    floor = f"{DEFAULT_MIN_EFFICIENCY:.0%}"
     if largest_efficient == last.gpus:
-        return f"{speedup} That is above the usual floor of {USUAL_FLOOR:.0%}, and no larger count was measured."
-    return f"{speedup} The largest count above {USUAL_FLOOR:.0%} is {largest_efficient}{_largest_loss_clause(last)}."
+        return f"{speedup} That is above the usual floor of {floor}, and no larger count was measured."
+    return f"{speedup} The largest count above {floor} is {largest_efficient}{_largest_loss_clause(last)}."
 
 
 def _largest_loss_clause(point: Point) -> str:

@@ -12,10 +12,10 @@ from scaling.interface.calls import api_call
 from scaling.record.store import Run
 
 if TYPE_CHECKING:
-    from scaling.interface.results import Result, Show
+    from scaling.interface.results import CommandResult, Show
 
 
-def run(overrides: Sequence[str] | str = ()) -> "Result":
+def run(overrides: Sequence[str] | str = ()) -> "CommandResult":
     """Measure, and return the study's summary. A launch that fails raises nothing, and is among its `excluded`."""
     outcome = run_studies(words_in(overrides))
     if len(outcome.results) == 1:
@@ -34,7 +34,7 @@ def run_studies(argv: Sequence[str], show: "Show | None" = None) -> StudiesOutco
     return carry_out(requests, argv, show, after_sweep=_suggest_another_count)
 
 
-def _suggest_another_count(summary: "Result", runs: Sequence[Run], argv: Sequence[str]) -> None:
+def _suggest_another_count(summary: "CommandResult", runs: Sequence[Run], argv: Sequence[str]) -> None:
     """If the runs made a curve of only one point, print the command that adds a second, and so a speedup."""
     run_names = {run.name for run in runs}
     lone_points = [curve.points[0] for curve in summary.curves if len(curve.points) == 1]

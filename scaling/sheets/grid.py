@@ -55,7 +55,7 @@ class Grid:
 
 
 @dataclass
-class _Candidate:
+class _HeaderCandidate:
     """A line that may be the header, if it is cut at this delimiter."""
 
     delimiter: str
@@ -114,25 +114,27 @@ def filled_width(cells: Sequence[str]) -> int:
     return max((number for number, cell in enumerate(cells, start=1) if cell), default=0)
 
 
-def _header_candidates(file: InputFile, lines: list[str], delimiter: str, is_header: IsHeader) -> list[_Candidate]:
+def _header_candidates(
+    file: InputFile, lines: list[str], delimiter: str, is_header: IsHeader
+) -> list[_HeaderCandidate]:
     """Cut the lines at the delimiter, and return each as a possible header, up to the first that `is_header` accepts.
 
     Each candidate also notes whether the line after it has as many cells.
     """
-    candidates: list[_Candidate] = []
+    candidates: list[_HeaderCandidate] = []
     with contextlib.suppress(UsageError):  # The delimiter split a line wrongly, or the file is damaged further down.
         for number, cells in _without_empty_lines(_split_lines(file, lines, delimiter, lines_above=0, strict=False)):
             if candidates:
                 previous = candidates[-1]
                 previous.fits_next_line = filled_width(previous.cells) == filled_width(cells)
-            candidate = _Candidate(delimiter, number, cells, recognised=is_header(cells))
+            candidate = _HeaderCandidate(delimiter, number, cells, recognised=is_header(cells))
             candidates.append(candidate)
             if candidate.recognised:
                 break
     return candidates
 
 
-def _header_sort_key(candidate: _Candidate) -> _HeaderSortKey:
+def _header_sort_key(candidate: _HeaderCandidate) -> _HeaderSortKey:
     """Return a sort key that is lowest for the line that is most likely the table's header.
 
     A line is recognised if its cells are column names that the caller knows. Such lines come first. Among the others, a

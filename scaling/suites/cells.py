@@ -42,7 +42,7 @@ class Room:
 
 
 @dataclass(frozen=True)
-class Column:
+class HardwareColumn:
     """One kind of hardware in a suite's table."""
 
     name: str  # "cpu8" for 8 threads, "gpu" or "all_gpus"
@@ -95,7 +95,7 @@ def _quick_overrides(model: str) -> list[str]:
 
 
 def _cells_of_model(
-    config: dict[str, Any], columns: list[Column], modes: list[str] | None, room: Room, command: str
+    config: dict[str, Any], columns: list[HardwareColumn], modes: list[str] | None, room: Room, command: str
 ) -> list[tuple[Cell, Request | None]]:
     """Return a model's cell for each column and mode, with the request that measures it, or None if it cannot run."""
     model_request = read_request(config)
@@ -118,7 +118,7 @@ def _cells_of_model(
     return cells
 
 
-def _columns(suite: SuiteRequest, request: Request, room: Room) -> list[Column]:
+def _columns(suite: SuiteRequest, request: Request, room: Room) -> list[HardwareColumn]:
     """Return the kinds of hardware in a suite's table, including those that cannot run here."""
     device = request.spec.device
     why_no_gpu = None
@@ -127,7 +127,7 @@ def _columns(suite: SuiteRequest, request: Request, room: Room) -> list[Column]:
     elif not room.gpus:
         why_no_gpu = room.no_gpu
     cpu_columns = [_cpu_column(threads, device, room) for threads in _thread_counts(suite, request.spec, room)]
-    gpu_column = Column("gpu", {"device": "cuda", "gpus": 1}, why_no_gpu)
+    gpu_column = HardwareColumn("gpu", {"device": "cuda", "gpus": 1}, why_no_gpu)
 
     if suite.name == "convnet":  # It runs on one device: a GPU, or the CPU if there is none.
         falls_back_to_cpu = why_no_gpu and device != "cuda"
@@ -136,7 +136,7 @@ def _columns(suite: SuiteRequest, request: Request, room: Room) -> list[Column]:
         return [*cpu_columns, gpu_column]
     gpus = max(request.gpus or [room.gpus])  # The key `gpus` limits what counts as all.
     why_not_several = None if gpus > 1 else "there is only one GPU"
-    all_gpus_column = Column("all_gpus", {"device": "cuda", "gpus": gpus}, why_no_gpu or why_not_several)
+    all_gpus_column = HardwareColumn("all_gpus", {"device": "cuda", "gpus": gpus}, why_no_gpu or why_not_several)
     return [*cpu_columns, gpu_column, all_gpus_column]
 
 
@@ -153,14 +153,14 @@ def _thread_counts(suite: SuiteRequest, spec: Spec, room: Room) -> list[int]:
     return counts[-MAX_CPU_COLUMNS:] if suite.name == "cloud_cost" else counts[-1:]
 
 
-def _cpu_column(threads: int, requested_device: str, room: Room) -> Column:
+def _cpu_column(threads: int, requested_device: str, room: Room) -> HardwareColumn:
     """Return the column for one CPU rank with this many threads, with the reason if it cannot run."""
     absent = None
     if requested_device == "cuda":
         absent = "device=cuda"
     elif threads > room.cores:
         absent = f"there are only {room.cores} core(s)"
-    return Column(f"cpu{threads}", {"device": "cpu", "gpus": 1, "threads": threads}, absent)
+    return HardwareColumn(f"cpu{threads}", {"device": "cpu", "gpus": 1, "threads": threads}, absent)
 
 
 def _why_unsupported(spec: Spec, is_mode: bool, room: Room) -> str | None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from scaling.analysis.compare.comparison import Row
+from scaling.analysis.compare.comparison import ComparisonRow
 from scaling.analysis.curves.notes import SandboxGpus
 from scaling.analysis.remarks import having
 from scaling.analysis.units import size
@@ -61,7 +61,7 @@ def figures_of(summary: SuiteSummary) -> list[Figures]:
     return records
 
 
-def _measured(outcome: CellOutcome, row: Row, samples: float | None) -> Figures:
+def _measured(outcome: CellOutcome, row: ComparisonRow, samples: float | None) -> Figures:
     """Return the figures of a measured cell. `row` has its time and cost for `samples` samples, and their ratios."""
     curve = outcome.curve
     point = outcome.point

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scaling.analysis.compare.comparison import Comparison, Entry, compare, priced
+from scaling.analysis.compare.comparison import Comparison, ComparisonEntry, compare, priced
 from scaling.analysis.compare.entries import point_entry
 from scaling.analysis.curves.summary import Curve, Point, Summary
 from scaling.record.spec import Spec
@@ -75,7 +75,7 @@ def _compare_cells(suite: Suite, outcomes: list[CellOutcome], study: Study) -> C
     return compare(entries, "gpu" if has_gpu else entries[0].hardware)
 
 
-def suite_entries(suite: Suite, outcomes: list[CellOutcome], study: Study, source: str) -> list[Entry]:
+def suite_entries(suite: Suite, outcomes: list[CellOutcome], study: Study, source: str) -> list[ComparisonEntry]:
     """Return a suite's measured cells as entries for a comparison, named for their columns and with their prices."""
     entries = [
         dataclasses.replace(

@@ -20,7 +20,7 @@ from scaling.record.serial import write_atomically
 from scaling.record.store import Study
 from scaling.report import exports
 from scaling.report.comparison import save_chart, verdict
-from scaling.report.mlflow.runs import Metric, SummaryRun
+from scaling.report.mlflow.runs import MetricValue, SummaryRun
 from scaling.report.sections import Section, as_markdown
 from scaling.suites.layouts import WITHOUT_FIGURES, figures_of, hardware_name, suite_table
 from scaling.suites.outcomes import CellOutcome, SuiteSummary
@@ -63,7 +63,7 @@ def suite_run(summary: SuiteSummary, study: Study) -> SummaryRun:
     for record in figures_of(summary):
         cell_name = "/".join(filter(None, [record["model"], record["mode"], record["hardware"]]))
         known_names = [name for name in METRICS if record.get(name) is not None]
-        metrics += [Metric(f"{cell_name}/{name}", float(record[name])) for name in known_names]
+        metrics += [MetricValue(f"{cell_name}/{name}", float(record[name])) for name in known_names]
     return SummaryRun(
         kind="suite",
         identity="suite",

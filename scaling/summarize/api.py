@@ -12,7 +12,7 @@ from scaling.config.flags import table_options
 from scaling.console import tell, warn
 from scaling.errors import UsageError
 from scaling.interface.calls import api_call
-from scaling.interface.results import Result, Show
+from scaling.interface.results import CommandResult, Show
 from scaling.interface.sources import (
     REQUEST_FILE,
     Location,
@@ -29,10 +29,10 @@ from scaling.plan.reporting import for_report
 from scaling.record.store import Study
 from scaling.report.exports import point_rows
 from scaling.report.files import all_sections, write_summary
-from scaling.report.plan_parts import PlanParts
 from scaling.report.mlflow import descriptions
 from scaling.report.mlflow.runs import RunDescription
 from scaling.report.mlflow.writer import update_mlflow
+from scaling.report.plan_parts import PlanParts
 from scaling.suites.views import suite_run, suite_section, write_suite
 
 
@@ -43,7 +43,7 @@ def summarize(
     no_mlflow: bool = False,
     show: Show | None = None,
     **table: Any,
-) -> Result:
+) -> CommandResult:
     """Return the curves of studies or tables. Write their tables, plots and report, and bring MLflow up to date."""
     options = table_options(table)
     paths = distinct(sources) or [last_study()]
@@ -62,10 +62,8 @@ def summarize(
         result.sections = [suite_section(shown_suite)]
     if show:
         show(result)
-    plot, chart = (
-        write_summary(summary, folder, _requested(summary, folder)),
-        write_suite(suite, folder) if suite else None,
-    )
+    plot = write_summary(summary, folder, _requested(summary, folder))
+    chart = write_suite(suite, folder) if suite else None
     if not no_mlflow:
         for source in read:
             _import_into_mlflow(source, folder)
@@ -79,14 +77,15 @@ def summarize(
     return result
 
 
-def as_it_stands(studies: Sequence[Path]) -> Result:
+def as_it_stands(studies: Sequence[Path]) -> CommandResult:
     """Return the curves of the studies as they are now, without writing any file."""
     return _result(combine([read_source(folder).summary for folder in studies]))
 
 
 def _requested(summary: Summary, folder: Path) -> PlanParts | None:
-    """The last request, on today's figures."""
-    if not summary.curves or not (path := folder / REQUEST_FILE).exists():
+    """Return the report's parts for the last request of `plan`, worked out again on this summary, if there was one."""
+    path = folder / REQUEST_FILE
+    if not summary.curves or not path.exists():
         return None
     try:
         return for_report(plan_for(summary, read_flags(dict(json.loads(path.read_bytes())))))
@@ -95,8 +94,8 @@ def _requested(summary: Summary, folder: Path) -> PlanParts | None:
         return None
 
 
-def _result(summary: Summary) -> Result:
-    return Result(summary, all_sections(summary), point_rows(summary))
+def _result(summary: Summary) -> CommandResult:
+    return CommandResult(summary, all_sections(summary), point_rows(summary))
 
 
 def _import_into_mlflow(source: Source, report_folder: Path) -> None:

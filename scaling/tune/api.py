@@ -25,7 +25,7 @@ from scaling.execution.launcher import open_launcher
 from scaling.execution.place import Place
 from scaling.execution.schedulers.protocol import Queue
 from scaling.interface.calls import api_call
-from scaling.interface.results import Result
+from scaling.interface.results import CommandResult
 from scaling.interface.sources import Location, path_of
 from scaling.plan.inputs import read_target
 from scaling.record.code import code_hash, source_files
@@ -42,7 +42,7 @@ from scaling.tune.run_facts import seen_batch
 from scaling.tune.search import OPTIONAL_KINDS, find_winner
 from scaling.tune.text import tune_sections
 from scaling.tune.trials import Trials
-from scaling.tune.try_flag import read_also
+from scaling.tune.try_flag import read_try_flag
 
 DEFAULT_BUDGET_S = 1200.0
 JOB_SLACK = 1.25  # A job's time limit must be this many times the budget, which one launch may overrun.
@@ -57,7 +57,7 @@ def tune(
     allow: Iterable[str] | str | None = None,
     also: Iterable[str] | Mapping[str, Any] | None = None,
     convergence: Location | None = None,
-) -> Result:
+) -> CommandResult:
     """Search for faster settings at the largest count of GPUs, and prove the gain on fresh launches.
 
     `budget` is the wall time for all of it, as in "20min". `allow` names the kinds of change that may alter the
@@ -74,7 +74,7 @@ def tune(
         words=shown_words(words),
         budget_s=read_flag("budget", budget, read_duration) or DEFAULT_BUDGET_S,
         allowed=read_flag("allow", allow, _read_kinds) or [],
-        also=read_also(also, request.spec.requested.as_config()),
+        also=read_try_flag(also, request.spec.requested.as_config()),
         convergence=str(path_of(convergence).absolute()) if convergence else None,
     )
     if asked.convergence:
@@ -91,7 +91,7 @@ def tune(
     return search_in(place, search, original, plan.folder, start)
 
 
-def search_in(place: Place, search: Search, original: Spec, folder: Path, start_unix_s: float) -> Result:
+def search_in(place: Place, search: Search, original: Spec, folder: Path, start_unix_s: float) -> CommandResult:
     """Run a search on the machines at hand, store its outcome in the study `folder`, and return it."""
     law = read_target(Path(search.convergence)).law if search.convergence else None
     say(f"Tuning {original.title}, for at most {search.budget_s / MINUTE_S:.3g} min.")
@@ -170,7 +170,7 @@ def _is_resumable(search: Search, *, resume: bool) -> bool:
     return resume and "failed" not in search.outcome
 
 
-def _submit(request: Request, asked: Search, queue: Queue, login_node: Place) -> Result:
+def _submit(request: Request, asked: Search, queue: Queue, login_node: Place) -> CommandResult:
     """Submit the search as one job. Under cluster.wait, follow the job and return the search's result."""
     site = request.cluster.site
     if site.time_limit_h * HOUR_S < JOB_SLACK * asked.budget_s:
@@ -192,9 +192,9 @@ def _submit(request: Request, asked: Search, queue: Queue, login_node: Place) ->
         raise LaunchError(
             f"Job {job.slurm_id} ended without a result. See its log, and run the command again to go on."
         )
-    return Result(ended.outcome, tune_sections(ended.outcome), ended.outcome["trials"])
+    return CommandResult(ended.outcome, tune_sections(ended.outcome), ended.outcome["trials"])
 
 
-def _result(outcome: SearchOutcome) -> Result:
+def _result(outcome: SearchOutcome) -> CommandResult:
     """Return the outcome as the API's result, which has its fields, its text, and a row for each trial."""
-    return Result(outcome, tune_sections(worded(outcome)), worded(outcome.trials))
+    return CommandResult(outcome, tune_sections(worded(outcome)), worded(outcome.trials))

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from scipy.special import stdtrit
 
-from scaling.analysis.curves.intervals import LEVEL, typical
+from scaling.analysis.curves.intervals import LEVEL, geometric_mean
 from scaling.analysis.curves.summary import Interval
 
 Changes = Mapping[str, Any]  # New values by dotted key. They name a setting: the original with these changes.
@@ -145,7 +145,7 @@ class _Scores:
         base_scores = self.of(over)
         if not scores or not base_scores:
             return None
-        return typical(scores) / typical(base_scores)
+        return geometric_mean(scores) / geometric_mean(base_scores)
 
     def helps(self, changes: Changes, over: Changes) -> bool | None:
         """Return whether the setting `changes` is faster than `over`, or None if either cannot be measured.
@@ -282,7 +282,7 @@ def _gain_with_interval(after: Sequence[float], before: Sequence[float]) -> tupl
 
     The interval is Student's, with pooled variance. With so few launches on each side, Welch's would be too wide.
     """
-    gain = typical(after) / typical(before)
+    gain = geometric_mean(after) / geometric_mean(before)
     margin = _log_ratio_margin([after, before], (len(after), len(before)), level=(1 + LEVEL) / 2)
     return gain, (gain / math.exp(margin), gain * math.exp(margin))
 

@@ -26,7 +26,7 @@ NOT_TRIED = ("gpus", "device", "cluster", "study", "output_dir", *ONE_OFF_KEYS)
 USAGE = f"--try takes a name and 1 to {MAX_VALUES} values, as in --try workers=2,4,8."
 
 
-def read_also(given: Iterable[str] | Mapping[str, Any] | None, config: Config) -> dict[str, list[Any]]:
+def read_try_flag(given: Iterable[str] | Mapping[str, Any] | None, config: Config) -> dict[str, list[Any]]:
     """Return the values of --try by key, from texts of NAME=A,B or from a mapping. A repeated name adds its values.
 
     A name that is no key is an argument of the script, and so is any that starts with a hyphen.

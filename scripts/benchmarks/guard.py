@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.bench import HERE, Bench, command
-from scaling.analysis.curves.intervals import rate_interval, ratio_interval, typical
+from scaling.analysis.curves.intervals import geometric_mean, rate_interval, ratio_interval
 from scaling.execution.cleanup import helper_folder, scratch_in
 from scaling.execution.guarding import guard_settings
 from scaling.record.quoting import hydra_string
@@ -48,7 +48,7 @@ def _steps(bench: Bench, loader: str) -> None:
     """
     pairs = [_take_turns(bench, loader) for _ in range(2 if bench.quick else PAIRS_A_ROUND * bench.rounds)]
     ratios = [statistics.median(sum(guarded) / sum(bare) for guarded, bare in turns) for turns in pairs]
-    cost = typical(ratios) - 1
+    cost = geometric_mean(ratios) - 1
     low, high = rate_interval(ratios)
     all_turns = [turn for turns in pairs for turn in turns]
     step_s = statistics.median(sum(bare) for _, bare in all_turns)
@@ -87,9 +87,9 @@ def _saves(bench: Bench) -> None:
                 if name == "guarded":
                     environment = guard_settings(scratch_in(helper), [], GuardSpec(), None).added_to(environment)
                 times.append(float(subprocess.check_output(program, env=environment, cwd=folder)))
-    cost = typical(seconds["guarded"]) / typical(seconds["bare"]) - 1
+    cost = geometric_mean(seconds["guarded"]) / geometric_mean(seconds["bare"]) - 1
     low, high = ratio_interval(seconds["guarded"], seconds["bare"])
-    figure = f"{cost:+.1%} ({low - 1:+.1%} to {high - 1:+.1%}) of {typical(seconds['bare']) * 1e3:.0f} ms"
+    figure = f"{cost:+.1%} ({low - 1:+.1%} to {high - 1:+.1%}) of {geometric_mean(seconds['bare']) * 1e3:.0f} ms"
     bench.target("The guard, on a checkpoint of 156 MB", figure, "within 10%", abs(cost) <= 0.1)
 
 

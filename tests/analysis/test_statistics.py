@@ -5,7 +5,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scaling.analysis.curves.intervals import rate_interval, ratio_interval, typical
+from scaling.analysis.curves.intervals import geometric_mean, rate_interval, ratio_interval
 from scaling.analysis.curves.speedup import speedup_points, superlinear
 
 rates = st.lists(st.floats(0.01, 1e6), min_size=2, max_size=6)
@@ -45,7 +45,7 @@ def test_the_intervals_equal_scipys():
 @given(rates, rates, st.floats(0.001, 1000))
 def test_an_interval_holds_its_estimate_in_any_unit_and_either_way_round(ours, baseline, unit):
     low, high = ratio_interval(ours, baseline)
-    assert 0 < low <= typical(ours) / typical(baseline) <= high
+    assert 0 < low <= geometric_mean(ours) / geometric_mean(baseline) <= high
     assert ratio_interval(baseline, ours) == pytest.approx((1 / high, 1 / low))
     assert ratio_interval([r * unit for r in ours], [r * unit for r in baseline]) == pytest.approx(
         (low, high), rel=1e-5

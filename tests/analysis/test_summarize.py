@@ -14,8 +14,9 @@ from mlflow import MlflowClient
 from scaling.analysis.curves.build import summarize_study
 from scaling.analysis.curves.mfu import known_peak
 from scaling.record.jobs import load_study
+from scaling.record.model_kinds import SCRIPT_FUNCTION
 from scaling.record.result import InputTotals, ScriptFacts, StepMarks
-from scaling.record.spec import SCRIPT, ModelSpec, PublishedCurve
+from scaling.record.spec import ModelSpec, PublishedCurve
 from scaling.report import plots
 from tests.support import SPEC, add_curve, add_launch, summarized, summary_of
 
@@ -225,7 +226,9 @@ def test_an_mfu_above_100_percent_is_withheld_at_every_count(call):
 
 def test_convolutions_that_ran_in_tf32_are_held_against_its_peak():
     script = ScriptFacts("fp32", 10, 1, True, 1, 0, False, cudnn_tf32=True)
-    model = ModelSpec("resnet", f"train.py:{SCRIPT}", {"command": "train.py", "batch_dim": 0, "check_batch": True})
+    model = ModelSpec(
+        "resnet", f"train.py:{SCRIPT_FUNCTION}", {"command": "train.py", "batch_dim": 0, "check_batch": True}
+    )
     a100 = {"device_name": "NVIDIA A100-SXM4-40GB"}
     add_launch(
         "study", 1, 40, environment=a100, facts={"script": script}, window={"work": {"flops": 23e12}}, model=model

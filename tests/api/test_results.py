@@ -8,7 +8,7 @@ import pytest
 
 from scaling.analysis.remarks import Remark
 from scaling.api import results
-from scaling.interface.results import Result
+from scaling.interface.results import CommandResult
 from scaling.report.exports import worded
 from scaling.tune.notes import NotStarted
 from scaling.tune.outcome import ChangeRow, SearchOutcome
@@ -74,6 +74,6 @@ def test_a_result_type_has_the_fields_of_the_json_in_the_form_of_the_json(result
 def test_a_search_that_was_read_back_from_a_job_has_attributes_too():
     change = ChangeRow(override="amp=true", kind="numerics", gain=1.5, same_loss=None)
     stored = worded(SearchOutcome(message=NotStarted(), gain_ci=(1.4, 1.6), changes=[change]))
-    result = results.typed_result(results.TuneResult, Result(stored, [], []), "")
+    result = results.typed_result(results.TuneResult, CommandResult(stored, [], []), "")
     assert result.changes[0].gain == 1.5 and result.gain_ci == [1.4, 1.6] and result.message == NotStarted().text()
     assert_is_of_type(result, results.TuneResult)

@@ -14,7 +14,7 @@ from scaling.config.request import command_line, read_requests
 from scaling.errors import UsageError
 from scaling.record.quoting import hydra_string
 from scaling.tune.changes import ARGUMENT, as_experiment, as_overrides, changed
-from scaling.tune.try_flag import read_also
+from scaling.tune.try_flag import read_try_flag
 
 
 def config(*words):
@@ -89,7 +89,7 @@ SCRIPT = {"model": {"command": "a.py"}}
     ],
 )
 def test_values_to_try_are_read_and_printed_as_an_overrides_are(words, values):
-    assert repr(read_also(words, FACTORY)) == repr({"model.option": values})
+    assert repr(read_try_flag(words, FACTORY)) == repr({"model.option": values})
     for value in values:
         (override,) = as_overrides(FACTORY, {"model.option": value})
         assert repr(OverridesParser.create().parse_override(override).value()) == repr(value)
@@ -104,7 +104,7 @@ def test_values_to_try_are_read_and_printed_as_an_overrides_are(words, values):
     ],
 )
 def test_a_scripts_argument_gets_its_values_as_they_were_typed(text, words):
-    assert read_also([f"--size={text}"], SCRIPT) == {f"{ARGUMENT}--size": words}
+    assert read_try_flag([f"--size={text}"], SCRIPT) == {f"{ARGUMENT}--size": words}
 
 
 @pytest.mark.parametrize(
@@ -112,5 +112,5 @@ def test_a_scripts_argument_gets_its_values_as_they_were_typed(text, words):
 )
 def test_values_that_cannot_be_tried_are_refused_without_being_shown(text):
     with pytest.raises(UsageError) as refusal:
-        read_also([f"model.option={text}"], FACTORY)
+        read_try_flag([f"model.option={text}"], FACTORY)
     assert "planted" not in str(refusal.value)

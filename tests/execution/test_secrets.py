@@ -21,7 +21,7 @@ from scaling.record.secret_patterns import hide_secrets
 from scaling.record.secrets import forgotten_afterwards, reveal_secrets
 from scaling.record.work import setting_of
 from scaling.tune import changes
-from scaling.tune.try_flag import read_also
+from scaling.tune.try_flag import read_try_flag
 from tests.support import FACTORIES, REPOSITORY, cli, statuses
 
 PLANTED = {name: f"planted-{name}-7731" for name in ("flag", "word", "url", "variable", "unnamed", "setup", "store")}
@@ -195,7 +195,7 @@ def test_an_exported_key_is_known_under_any_flag():
 
 def test_the_values_to_try_keep_no_key_and_still_reach_the_script():
     config = spec_of("--db none").origin.config
-    also = read_also(["api-key=planted-1,planted-2", "db=postgres://me:planted-3@host"], config)
+    also = read_try_flag(["api-key=planted-1,planted-2", "db=postgres://me:planted-3@host"], config)
     changed = changes.changed(config, {key: values[-1] for key, values in also.items()})
     assert "planted" not in repr([also, changed])
     assert reveal_secrets(changed["model"]["command"]).endswith("--db postgres://me:planted-3@host --api-key planted-2")

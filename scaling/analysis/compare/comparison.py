@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from scaling.analysis.compare.notes import NoReference, OneSided, SourcesDiffer, Unpriced
-from scaling.analysis.curves.intervals import rate_interval, ratio_interval, scaled, typical
+from scaling.analysis.curves.intervals import geometric_mean, rate_interval, ratio_interval, scaled
 from scaling.analysis.curves.labels import differences, differing_fields
 from scaling.analysis.curves.summary import Interval
-from scaling.analysis.findings.caveats import swing
+from scaling.analysis.findings.caveats import possible_rate_error
 from scaling.analysis.remarks import Remark
 from scaling.errors import UsageError, suggest
 from scaling.record.durations import HOUR_S
@@ -21,7 +21,7 @@ DEFAULT_SAMPLES = 1_000_000  # Times and costs are for this many samples if the 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class ComparisonEntry:
     """The measurements of one workload on one hardware, from a study or a table."""
 
     workload: str  # The name of what was trained. Entries with the same name are compared.
@@ -45,7 +45,7 @@ class Entry:
     @property
     def possible_error(self) -> float:
         """Return the largest fraction by which one of its caveats may have made its rate wrong. It may be infinite."""
-        return max((swing(caveat) for caveat in self.caveats), default=0.0)
+        return max((possible_rate_error(caveat) for caveat in self.caveats), default=0.0)
 
     @property
     def names(self) -> list[str]:
@@ -54,7 +54,7 @@ class Entry:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
+class ComparisonRow:
     """The figures of one entry. Each ratio is the entry's figure over its reference's, and `_ci` is a 95% interval."""
 
     workload: str
@@ -92,7 +92,7 @@ class Ranking:
 
 
 @dataclass(frozen=True)
-class Check:
+class FloorCheck:
     """The verdict of `--fail-below`. Each pair of a before and an after has a remark in one of the lists."""
 
     floor: float  # The lowest acceptable ratio of the throughput after to the throughput before.
@@ -108,20 +108,20 @@ class Comparison:
     """A row for each entry, and the winners of each workload."""
 
     reference: str
-    rows: list[Row]
+    rows: list[ComparisonRow]
     workloads: list[Ranking]
     notes: list[Remark]
-    check: Check | None = None
+    check: FloorCheck | None = None
 
 
-class Winner(NamedTuple):
+class BestHardware(NamedTuple):
     """The best hardware by some measure."""
 
     hardware: str | None = None
     is_clear: bool | None = None  # Whether its lead is beyond the noise.
 
 
-def priced(entries: Sequence[Entry], prices: Mapping[str, float]) -> list[Entry]:
+def priced(entries: Sequence[ComparisonEntry], prices: Mapping[str, float]) -> list[ComparisonEntry]:
     """Return the entries with the price of an hour set from `prices`, which has that of one GPU or CPU rank by name.
 
     An entry takes the price of its most specific name. One that is not named there keeps the price that it has.
@@ -133,7 +133,7 @@ def priced(entries: Sequence[Entry], prices: Mapping[str, float]) -> list[Entry]
     return result
 
 
-def compare(entries: Sequence[Entry], reference: str | None = None) -> Comparison:
+def compare(entries: Sequence[ComparisonEntry], reference: str | None = None) -> Comparison:
     """Return each entry's time, energy and cost relative to the reference, and each workload's winners.
 
     `reference` names a source, a row or a device. By default it is the first.
@@ -166,7 +166,7 @@ def compare(entries: Sequence[Entry], reference: str | None = None) -> Compariso
     return Comparison(reference, rows, rankings, notes)
 
 
-def _default_reference(entries: Sequence[Entry]) -> str:
+def _default_reference(entries: Sequence[ComparisonEntry]) -> str:
     """Return the name of the first source if there are several, or else of the first variant, or of the first row."""
     first = entries[0]
     if len({entry.source for entry in entries}) > 1:
@@ -177,7 +177,7 @@ def _default_reference(entries: Sequence[Entry]) -> str:
     return first.hardware
 
 
-def _matching_name(typed: str, entries: Sequence[Entry]) -> str:
+def _matching_name(typed: str, entries: Sequence[ComparisonEntry]) -> str:
     """Return the name of an entry that the user typed, perhaps in another case. Raise UsageError if there is none."""
     names = dict.fromkeys(name for entry in entries for name in entry.names)
     if typed in names:
@@ -188,7 +188,7 @@ def _matching_name(typed: str, entries: Sequence[Entry]) -> str:
     raise UsageError(f"--reference {typed} is none of the hardware. {suggest(typed, names)}")
 
 
-def _samples_to_price(entries: Sequence[Entry]) -> float | None:
+def _samples_to_price(entries: Sequence[ComparisonEntry]) -> float | None:
     """Return the number of samples that the times and costs of one workload's entries are given for.
 
     It is an epoch if they agree on its size, and else a million. It is None for a table of times, which has no samples.
@@ -199,14 +199,14 @@ def _samples_to_price(entries: Sequence[Entry]) -> float | None:
     return epoch_sizes.pop() if len(epoch_sizes) == 1 else DEFAULT_SAMPLES
 
 
-def _most_alike(entry: Entry, candidates: Sequence[Entry]) -> Entry | None:
+def _most_alike(entry: ComparisonEntry, candidates: Sequence[ComparisonEntry]) -> ComparisonEntry | None:
     """Return the candidate that is most like the entry, or None if there are no candidates.
 
     That is the entry itself, or else one with as many GPUs, then with the fewest different settings, then of the same
     variant. The first wins a tie.
     """
 
-    def unlikeness(other: Entry) -> tuple[bool, bool, int, bool]:
+    def unlikeness(other: ComparisonEntry) -> tuple[bool, bool, int, bool]:
         return (
             other is not entry,
             other.gpus != entry.gpus,
@@ -217,7 +217,7 @@ def _most_alike(entry: Entry, candidates: Sequence[Entry]) -> Entry | None:
     return min(candidates, key=unlikeness, default=None)
 
 
-def _difference_note(entry: Entry, base: Entry) -> Remark | None:
+def _difference_note(entry: ComparisonEntry, base: ComparisonEntry) -> Remark | None:
     """Return a note on the settings in which two entries differ, if they do and are from two different studies."""
     both_are_studies = bool(entry.work and base.work)  # A table has no settings.
     if not both_are_studies or base.source == entry.source:
@@ -226,16 +226,16 @@ def _difference_note(entry: Entry, base: Entry) -> Remark | None:
     return SourcesDiffer(entry.source, base.source, settings) if settings else None
 
 
-def _row(entry: Entry, base: Entry | None, samples: float | None) -> Row:
+def _row(entry: ComparisonEntry, base: ComparisonEntry | None, samples: float | None) -> ComparisonRow:
     """Return the entry's time, energy and cost for that many samples, with its ratios to the reference `base`.
 
     With `samples` None, they are for the work that a table timed. There are no ratios without a reference, or if either
     entry has a caveat with which its rate could be anything.
     """
-    rate = typical(entry.rates)
+    rate = geometric_mean(entry.rates)
     amount = samples or 1
     price = entry.price_per_hour
-    row = Row(
+    row = ComparisonRow(
         workload=entry.workload,
         hardware=entry.hardware,
         reference=base.hardware if base else None,
@@ -251,7 +251,7 @@ def _row(entry: Entry, base: Entry | None, samples: float | None) -> Row:
     )
     if base is None or math.inf in (entry.possible_error, base.possible_error):
         return row
-    ratio = rate / typical(base.rates)
+    ratio = rate / geometric_mean(base.rates)
     interval = None if base is entry else ratio_interval(entry.rates, base.rates)
     price_ratio = price / base.price_per_hour if price and base.price_per_hour else None
     return dataclasses.replace(
@@ -274,10 +274,10 @@ def _inverse(interval: Interval | None) -> Interval | None:
     return 1 / high, 1 / low
 
 
-def _ranking(workload: str, entries: Sequence[Entry], samples: float | None) -> Ranking:
+def _ranking(workload: str, entries: Sequence[ComparisonEntry], samples: float | None) -> Ranking:
     """Return the fastest of one workload's entries and, if two or more have a price, the cheapest of those."""
     fastest = _best_for_its_price(entries, price=lambda entry: 1.0)
-    cheapest = Winner()
+    cheapest = BestHardware()
     with_price = [entry for entry in entries if entry.price_per_hour]
     if len(with_price) > 1:
         cheapest = _best_for_its_price(with_price, price=lambda entry: entry.price_per_hour or 1.0)
@@ -292,22 +292,22 @@ def _ranking(workload: str, entries: Sequence[Entry], samples: float | None) -> 
     )
 
 
-def _best_for_its_price(entries: Sequence[Entry], price: Callable[[Entry], float]) -> Winner:
+def _best_for_its_price(entries: Sequence[ComparisonEntry], price: Callable[[ComparisonEntry], float]) -> BestHardware:
     """Return the entry with the highest rate for its price, and whether its lead is beyond the noise.
 
     No entry is named if the error that caveats allow in the rates could make another one the best.
     """
-    best, *others = sorted(entries, key=lambda entry: price(entry) / typical(entry.rates))
+    best, *others = sorted(entries, key=lambda entry: price(entry) / geometric_mean(entry.rates))
     for other in others:
-        lead = typical(best.rates) / price(best) / (typical(other.rates) / price(other))
+        lead = geometric_mean(best.rates) / price(best) / (geometric_mean(other.rates) / price(other))
         either_may_be_off = best.possible_error or other.possible_error
         if either_may_be_off and lead < (1 + best.possible_error) * (1 + other.possible_error):
-            return Winner()
+            return BestHardware()
     if not others:
-        return Winner(best.hardware)
+        return BestHardware(best.hardware)
     runner_up = others[0]
     interval = ratio_interval(best.rates, runner_up.rates)
     if interval is None:
-        return Winner(best.hardware)
+        return BestHardware(best.hardware)
     lowest_rate_ratio, _highest = interval
-    return Winner(best.hardware, is_clear=lowest_rate_ratio * price(runner_up) / price(best) > 1)
+    return BestHardware(best.hardware, is_clear=lowest_rate_ratio * price(runner_up) / price(best) > 1)

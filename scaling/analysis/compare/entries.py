@@ -4,11 +4,11 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from scaling.analysis.compare.comparison import Entry
+from scaling.analysis.compare.comparison import ComparisonEntry
 from scaling.analysis.compare.notes import UnnamedWork
 from scaling.analysis.curves.figures import samples_per_s
 from scaling.analysis.curves.gpu import mean_of_known
-from scaling.analysis.curves.intervals import typical
+from scaling.analysis.curves.intervals import geometric_mean
 from scaling.analysis.curves.labels import comma_joined, short_difference, what_sets_apart
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.curves.variants import tasks
@@ -27,10 +27,10 @@ MEASURES = {
 }
 
 
-def point_entry(study: Study, curve: Curve, point: Point, source: str) -> Entry:
+def point_entry(study: Study, curve: Curve, point: Point, source: str) -> ComparisonEntry:
     """Return the comparison's entry for one point of a study's curve. Its hardware is named after the source."""
     runs = [run for run in study.runs if run.name in point.runs]
-    return Entry(
+    return ComparisonEntry(
         workload=curve.work["model"],
         hardware=source,
         source=source,
@@ -46,7 +46,7 @@ def point_entry(study: Study, curve: Curve, point: Point, source: str) -> Entry:
     )
 
 
-def study_entries(study: Study, curves: Sequence[Curve], source: str) -> list[Entry]:
+def study_entries(study: Study, curves: Sequence[Curve], source: str) -> list[ComparisonEntry]:
     """Return a comparison's entry for each point of each of the study's curves.
 
     An entry is named by the source, then by what tells its curve from others that train the same thing, and then by its
@@ -66,7 +66,7 @@ def study_entries(study: Study, curves: Sequence[Curve], source: str) -> list[En
     return entries
 
 
-def table_entries(table: TimingTable, source: str, caveats: Sequence[Remark]) -> list[Entry]:
+def table_entries(table: TimingTable, source: str, caveats: Sequence[Remark]) -> list[ComparisonEntry]:
     """Return a comparison's entry for each workload, hardware and count in a table. Its rows count as launches."""
     grouped: dict[tuple[str, str, int], list[TimingRow]] = defaultdict(list)
     for row in table.rows:
@@ -81,7 +81,7 @@ def table_entries(table: TimingTable, source: str, caveats: Sequence[Remark]) ->
             raise UsageError(
                 f"{table.path} has several prices for {hardware}. Keep one, or tell the rows apart by name."
             )
-        entry = Entry(
+        entry = ComparisonEntry(
             workload=workload,
             hardware=hardware,
             source=source,
@@ -91,7 +91,7 @@ def table_entries(table: TimingTable, source: str, caveats: Sequence[Remark]) ->
             rates=[table.rate(row) for row in rows],
             measure=table.measure,
             unit=table.unit,
-            tokens_per_s=typical([row.value for row in rows]) if table.unit == "tokens" else None,
+            tokens_per_s=geometric_mean([row.value for row in rows]) if table.unit == "tokens" else None,
             price_per_hour=prices.pop() if prices else None,
             joules=mean_of_known([row.joules for row in rows]),
             caveats=caveats,
@@ -100,7 +100,7 @@ def table_entries(table: TimingTable, source: str, caveats: Sequence[Remark]) ->
     return entries
 
 
-def side_by_side(entries: Sequence[Entry]) -> tuple[list[Entry], list[Remark]]:
+def side_by_side(entries: Sequence[ComparisonEntry]) -> tuple[list[ComparisonEntry], list[Remark]]:
     """Return the entries of several sources with names that fit together, and the notes on what was assumed.
 
     Entries get the same workload only if they trained the same thing, and each gets a hardware name that is unique
@@ -119,7 +119,7 @@ def side_by_side(entries: Sequence[Entry]) -> tuple[list[Entry], list[Remark]]:
     return _with_unique_hardware(entries), notes
 
 
-def _with_workloads_by_task(entries: Sequence[Entry]) -> list[Entry]:
+def _with_workloads_by_task(entries: Sequence[ComparisonEntry]) -> list[ComparisonEntry]:
     """Return the entries with a workload's name that is the same only for those that trained the same thing.
 
     It is the model's name, and then what sets the entry apart from others with a model of that name, such as its data.
@@ -137,7 +137,7 @@ def _with_workloads_by_task(entries: Sequence[Entry]) -> list[Entry]:
     return renamed
 
 
-def _with_unique_hardware(entries: Sequence[Entry]) -> list[Entry]:
+def _with_unique_hardware(entries: Sequence[ComparisonEntry]) -> list[ComparisonEntry]:
     """Return the entries, with the source's name put before each hardware name that some workload has twice."""
     uses = Counter((entry.workload, entry.hardware) for entry in entries)
     ambiguous = {hardware for (_workload, hardware), count in uses.items() if count > 1}
@@ -148,9 +148,9 @@ def _with_unique_hardware(entries: Sequence[Entry]) -> list[Entry]:
     return renamed
 
 
-def _check_units(entries: Sequence[Entry]) -> None:
+def _check_units(entries: Sequence[ComparisonEntry]) -> None:
     """Raise UsageError if two entries of one workload give their speed in units that cannot be compared."""
-    first_by_workload: dict[str, Entry] = {}
+    first_by_workload: dict[str, ComparisonEntry] = {}
     for entry in entries:
         other = first_by_workload.setdefault(entry.workload, entry)
         if other.measure != entry.measure:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from scaling.analysis.curves.intervals import rate_interval, typical
+from scaling.analysis.curves.intervals import geometric_mean, rate_interval
 from scaling.analysis.curves.notes import CpuRanks, ImportedTable, PublishedFigures
 from scaling.analysis.curves.speedup import baseline_notes, speedup_points, superlinear
 from scaling.analysis.curves.summary import Curve, Point, Summary
@@ -159,8 +159,8 @@ def _may_be_per_gpu(table: TimingTable, rows: Sequence[TimingRow]) -> bool:
     if len(rates_by_count) == 1:
         return False
     baseline_gpus = min(rates_by_count)
-    baseline_rate = typical(rates_by_count.pop(baseline_gpus))
-    best_speedup = max(typical(rates) / baseline_rate for rates in rates_by_count.values())
+    baseline_rate = geometric_mean(rates_by_count.pop(baseline_gpus))
+    best_speedup = max(geometric_mean(rates) / baseline_rate for rates in rates_by_count.values())
     doublings = max(1, math.log2(max(rates_by_count) / baseline_gpus))
     return bool(best_speedup < FLAT_GAIN**doublings)
 
@@ -223,7 +223,7 @@ def _with_layout(point: Point, rows: Sequence[TimingRow]) -> Point:
     return dataclasses.replace(
         point,
         nodes=rows[0].layout.nodes,
-        step_s=typical(steps_s) if steps_s else point.step_s,
+        step_s=geometric_mean(steps_s) if steps_s else point.step_s,
         waits_s={"exchange": statistics.fmean(syncs_s)} if syncs_s else None,
     )
 
@@ -240,7 +240,7 @@ def _points(measure: str, values: Mapping[int, Sequence[float]], weak: bool = Fa
         return points
     return [
         dataclasses.replace(
-            point, samples_per_s=typical(values[point.gpus]), samples_per_s_ci=rate_interval(values[point.gpus])
+            point, samples_per_s=geometric_mean(values[point.gpus]), samples_per_s_ci=rate_interval(values[point.gpus])
         )
         for point in points
     ]
@@ -257,7 +257,7 @@ def _points_from_times(measure: str, times_s: Mapping[int, Sequence[float]], wea
         rates[gpus] = [work / seconds for seconds in repeats_s]
     points = speedup_points(rates)
     if measure == "step_seconds":
-        return [dataclasses.replace(point, step_s=typical(times_s[point.gpus])) for point in points]
+        return [dataclasses.replace(point, step_s=geometric_mean(times_s[point.gpus])) for point in points]
     if weak:  # The work grows with the count, so the times are not those of one epoch.
         return points
-    return [dataclasses.replace(point, epoch_s=typical(times_s[point.gpus])) for point in points]
+    return [dataclasses.replace(point, epoch_s=geometric_mean(times_s[point.gpus])) for point in points]

@@ -15,7 +15,7 @@ LEVEL = 0.95
 MAX_LOG_HALF_WIDTH = 200  # It keeps an interval finite even for absurd repeats, so that it can be written as JSON.
 
 
-def typical(rates: Sequence[float]) -> float:
+def geometric_mean(rates: Sequence[float]) -> float:
     """Return the geometric mean, which is the one mean for which rates and times give the same speedup."""
     return rates[0] if len(rates) == 1 else statistics.geometric_mean(rates)
 
@@ -25,14 +25,14 @@ def rate_interval(rates: Sequence[float]) -> Interval | None:
     if len(rates) < 2:
         return None
     without_noise = [0.0, 0.0]  # Against such a sample, Welch's interval is Student's.
-    return _around(typical(rates), welch_half_width(_logs(rates), without_noise))
+    return _around(geometric_mean(rates), welch_half_width(_logs(rates), without_noise))
 
 
 def ratio_interval(rates: Sequence[float], baseline_rates: Sequence[float]) -> Interval | None:
     """Return Welch's 95% interval for the ratio of two geometric means, or None if either is of only one rate."""
     if min(len(rates), len(baseline_rates)) < 2:
         return None
-    ratio = typical(rates) / typical(baseline_rates)
+    ratio = geometric_mean(rates) / geometric_mean(baseline_rates)
     return _around(ratio, welch_half_width(_logs(rates), _logs(baseline_rates)))
 
 

@@ -32,11 +32,6 @@ FOLLOWS_FROM = {
 STARTS_AN_ARGUMENT = re.compile(r"--?[^\W\d]|[\w.+]+=")  # "--flag", "-f" or "key=", but not a negative number.
 
 
-def is_script(work: Work) -> bool:
-    """Return whether the work is that of a user's script."""
-    return kind_of_work(work).has_own_loop
-
-
 def differing_fields(work: Work, other: Work) -> list[str]:
     """Return the names of the settings in which two works differ, but none that follows from another of them."""
     differing = [field for field in {**work, **other} if work.get(field) != other.get(field)]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from scaling.analysis.curves.breakdown import Breakdown
 from scaling.analysis.curves.figures import samples_per_s
-from scaling.analysis.curves.intervals import typical, welch_half_width
+from scaling.analysis.curves.intervals import geometric_mean, welch_half_width
 from scaling.analysis.curves.summary import LOST_PHASES, Interval
 from scaling.record.store import Run
 
@@ -143,7 +143,7 @@ def _pooled(launches: Sequence[Cost]) -> Cost:
 
     The fractions come from the launches that have them. A part that some of those lack is counted in "other".
     """
-    total = typical([launch.total for launch in launches])
+    total = geometric_mean([launch.total for launch in launches])
     with_parts = [launch for launch in launches if launch.parts]
     if not with_parts:
         return Cost(total)

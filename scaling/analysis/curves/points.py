@@ -8,7 +8,7 @@ from scaling.analysis.curves import lost, shares
 from scaling.analysis.curves.breakdown import Breakdown, breakdown
 from scaling.analysis.curves.figures import launch_figures, samples_per_s, step_percentiles_s, work_per_sample
 from scaling.analysis.curves.gpu import all_reasons, mean_of_known
-from scaling.analysis.curves.intervals import rate_interval, typical
+from scaling.analysis.curves.intervals import geometric_mean, rate_interval
 from scaling.analysis.curves.replicas import repeats_samples
 from scaling.analysis.curves.speedup import speedup_points
 from scaling.analysis.curves.summary import DataFacts, Point
@@ -48,8 +48,8 @@ def with_figures(point: Point, count: CountLaunches, stated: Mapping[str, float]
     runs = count.runs
     launches = [launch_figures(run.result) for run in runs]
     rates = [launch.samples_per_s for launch in launches]
-    rate = typical(rates)
-    step_s = typical([launch.step_s for launch in launches])
+    rate = geometric_mean(rates)
+    step_s = geometric_mean([launch.step_s for launch in launches])
     work_per_s = {unit: rate * amount for unit, amount in work_per_sample(runs, stated).items()}
     tokens_per_s = work_per_s.get("tokens")
     breakdowns = [step for step in count.breakdowns if step]
@@ -116,7 +116,7 @@ def _epoch_s(runs: Sequence[Run], rate: float, work_per_s: Mapping[str, float]) 
     a subset of a speech corpus it is the time for the whole corpus, derived from the seconds of audio a second.
     """
     if runs[0].spec.timing.stopping.epochs:
-        return typical([_seconds_per_pass(run) for run in runs])
+        return geometric_mean([_seconds_per_pass(run) for run in runs])
     data = data_facts(runs)
     is_subset = not data.is_whole_corpus
     if is_subset and data.corpus_audio_s and "audio_s" in work_per_s:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from scaling.analysis.curves.intervals import ratio_interval, scaled, typical
+from scaling.analysis.curves.intervals import geometric_mean, ratio_interval, scaled
 from scaling.analysis.curves.notes import LargeBaseline, OneCount
 from scaling.analysis.curves.summary import Point
 from scaling.analysis.remarks import Finding, Remark
@@ -39,7 +39,7 @@ def speedup_points(rates: Mapping[int, Sequence[float]]) -> list[Point]:
     baseline = rates[baseline_gpus]
     points = []
     for gpus, launches in sorted(rates.items()):
-        speedup = typical(launches) / typical(baseline)
+        speedup = geometric_mean(launches) / geometric_mean(baseline)
         interval = ratio_interval(launches, baseline)
         if interval and gpus == baseline_gpus:
             interval = (1.0, 1.0)  # By definition. The baseline's noise is in the other points' intervals.

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from scaling.analysis.curves.intervals import ratio_interval, typical
+from scaling.analysis.curves.intervals import geometric_mean, ratio_interval
 from scaling.analysis.curves.summary import Curve, Fastest
 from scaling.analysis.findings.caveats import is_void
 from scaling.record.model_kinds import kind_of_work
@@ -118,8 +118,8 @@ def fastest(curves: Sequence[Curve]) -> list[Fastest]:
 
 def _fastest_of(rivals: Sequence[Rival], gpus: int, device: str | None) -> Fastest:
     """Return the rival with the highest rate, its lead over the runner-up, and whether that is beyond the noise."""
-    winner, runner_up, *_ = sorted(rivals, key=lambda rival: typical(rival.rates), reverse=True)
-    ratio = typical(winner.rates) / typical(runner_up.rates)
+    winner, runner_up, *_ = sorted(rivals, key=lambda rival: geometric_mean(rival.rates), reverse=True)
+    ratio = geometric_mean(winner.rates) / geometric_mean(runner_up.rates)
     interval = ratio_interval(winner.rates, runner_up.rates)
     is_clear = None
     if ratio < 1 + TIE_TOLERANCE:

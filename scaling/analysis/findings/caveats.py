@@ -30,7 +30,7 @@ MAIN_CAVEATS = (SandboxGpus, CpuRanks, SyntheticData, ImportedTable)
 
 # With one of these, a rate may be anything.
 VOIDING = (SuspectFigures, FlatRate, IdenticalLoaders, IdenticalInputs)
-# For each of these, `swing` says how far it may have moved a rate.
+# For each of these, `possible_rate_error` says how far it may have moved a rate.
 SIZED = (ShortWindow, BaselinesDiffer, StepsDrift, HeadStart, UnlikeTheData)
 # These are not known to move one count more than another, or else the intervals hold them already.
 UNSIZED = (
@@ -58,7 +58,7 @@ def caveats_of(curve: Curve) -> list[Remark]:
     return having([*curve.findings, *curve.notes], *RATE_CAVEATS)
 
 
-def swing(caveat: Remark) -> float:
+def possible_rate_error(caveat: Remark) -> float:
     """Return the fraction by which the problem that a caveat names may have made a measured rate wrong.
 
     It is infinite for a caveat with which the rate could be anything, and 0 for one whose effect has no known size.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.curves.figures import samples_per_s
-from scaling.analysis.curves.intervals import ratio_interval, typical
+from scaling.analysis.curves.intervals import geometric_mean, ratio_interval
 from scaling.analysis.findings.remedies import EXCLUSIVE, ByCount, remedies
 from scaling.analysis.phrases import either_of, joined
 from scaling.analysis.remarks import Finding
@@ -134,8 +134,8 @@ def _baselines_differ(by_count: ByCount) -> Iterator[Finding]:
             rates_by_job[run.spec.place.slurm_job_id].append(samples_per_s(run.result))
     if len(rates_by_job) < 2:
         return
-    slow_job, *_, fast_job = sorted(rates_by_job, key=lambda job: typical(rates_by_job[job]))
-    ratio = typical(rates_by_job[fast_job]) / typical(rates_by_job[slow_job])
+    slow_job, *_, fast_job = sorted(rates_by_job, key=lambda job: geometric_mean(rates_by_job[job]))
+    ratio = geometric_mean(rates_by_job[fast_job]) / geometric_mean(rates_by_job[slow_job])
     interval = ratio_interval(rates_by_job[fast_job], rates_by_job[slow_job])
     if interval:
         low, _high = interval

@@ -89,7 +89,7 @@ def next_counts(curve: Curve) -> list[int]:
     return [factor * curve.points[-1].gpus for factor in (2, 4)]
 
 
-def usual_counts(curve: Curve) -> list[int]:
+def default_counts(curve: Curve) -> list[int]:
     """Return the default counts to predict: the baseline's doublings that the curve skipped, and its next two."""
     measured = [point.gpus for point in curve.points]
     skipped = []

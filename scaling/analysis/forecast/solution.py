@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.curves.summary import Curve
+from scaling.analysis.forecast.costs import missed_limits, with_figures
 from scaling.analysis.forecast.options import Needs, Option
 from scaling.analysis.forecast.predictions import Prediction
-from scaling.analysis.forecast.recommend import missed_limits, with_figures
 from scaling.analysis.phrases import joined
 from scaling.analysis.remarks import Remark
 from scaling.errors import UsageError

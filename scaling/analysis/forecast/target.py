@@ -9,9 +9,9 @@ from scaling.analysis.convergence.law import WorkLaw
 from scaling.analysis.convergence.summary import Convergence
 from scaling.analysis.curves.intervals import scaled
 from scaling.analysis.curves.summary import Curve, Interval
+from scaling.analysis.forecast.costs import missed_limits
 from scaling.analysis.forecast.options import Needs, Option
 from scaling.analysis.forecast.predictions import Prediction
-from scaling.analysis.forecast.recommend import missed_limits
 from scaling.errors import UsageError
 
 # Among an option's misses:

@@ -16,7 +16,7 @@ from scaling.record.serial import digest
 from scaling.record.store import Run, Study
 from scaling.report import plot_cache
 from scaling.report.mlflow.measurements import launch_metrics, launch_params, launch_tags
-from scaling.report.mlflow.runs import LaunchRun, Metric, RunDescription, SummaryRun
+from scaling.report.mlflow.runs import LaunchRun, MetricValue, RunDescription, SummaryRun
 
 KIND_TAG = "scaling.kind"
 STUDY_TAG = "scaling.study_id"
@@ -34,7 +34,7 @@ class RunContents:
     end_unix_s: float
     params: dict[str, Any]
     tags: dict[str, str]
-    metrics: list[Metric]
+    metrics: list[MetricValue]
 
 
 def key_of(run: RunDescription, study: Study) -> str:

@@ -17,7 +17,7 @@ from scaling.report import plots
 from scaling.report.convergence import learning_chart
 from scaling.report.exports import as_json
 from scaling.report.files import write_summary
-from scaling.report.mlflow.runs import LaunchRun, Metric, RunDescription, SummaryRun
+from scaling.report.mlflow.runs import LaunchRun, MetricValue, RunDescription, SummaryRun
 from scaling.report.tables import ranks_name
 
 
@@ -78,7 +78,7 @@ def curve_run(curve: Curve, study: Study, summary: Summary) -> SummaryRun:
     )
 
 
-def _curve_metrics(curve: Curve) -> list[Metric]:
+def _curve_metrics(curve: Curve) -> list[MetricValue]:
     """Return the known figures of a curve's points, with the count of ranks as the step.
 
     Only the speedup keeps its confidence interval, because MLflow makes a chart of each end of an interval.
@@ -89,7 +89,7 @@ def _curve_metrics(curve: Curve) -> list[Metric]:
         for name, value in figures.items():
             is_unwanted_interval = "_ci_" in name and not name.startswith("speedup")
             if value is not None and not is_unwanted_interval:
-                metrics.append(Metric(name, value, point.gpus))
+                metrics.append(MetricValue(name, value, point.gpus))
     return metrics
 
 
@@ -112,27 +112,27 @@ def training_runs(study: Study) -> Iterator[LaunchRun]:
         )
 
 
-def _attempt_metrics(attempt: Attempt, suffix: str) -> list[Metric]:
+def _attempt_metrics(attempt: Attempt, suffix: str) -> list[MetricValue]:
     """Return the metrics of one attempt to train to the target, with `suffix` after each name."""
-    metrics = [Metric(f"lr{suffix}", attempt.lr)]
+    metrics = [MetricValue(f"lr{suffix}", attempt.lr)]
     if attempt.ending == "reached":
-        metrics.append(Metric(f"steps_to_target{suffix}", attempt.steps))
+        metrics.append(MetricValue(f"steps_to_target{suffix}", attempt.steps))
     for name, values in attempt.values.items():
         # Paired from the end, because the training loss has no value at step 0.
         for step, value in zip(reversed(attempt.at_steps), reversed(values), strict=False):
-            metrics.append(Metric(name + suffix, value, step))
+            metrics.append(MetricValue(name + suffix, value, step))
     return metrics
 
 
 def convergence_run(study: Study, convergence: Convergence) -> SummaryRun:
     """Describe the run that says how many samples each global batch size needed to reach the target."""
     metrics = [
-        Metric("samples_to_target", batch.work, batch.global_batch_size)
+        MetricValue("samples_to_target", batch.work, batch.global_batch_size)
         for batch in convergence.batches
         if batch.reached
     ]
     if convergence.critical_batch:
-        metrics.append(Metric("critical_batch", convergence.critical_batch))
+        metrics.append(MetricValue("critical_batch", convergence.critical_batch))
     return SummaryRun(
         kind="convergence",
         identity="convergence",
@@ -187,7 +187,7 @@ def _search_run(search: Search, trials: list[Run]) -> SummaryRun:
         launches=trials,
         remarks=[outcome.get("message", "It has not ended.")],
         params={"overrides": " ".join(outcome.get("overrides", ())) or "none", "allow": ",".join(search.allowed)},
-        metrics=[Metric(name, value) for name, value in figures.items() if value is not None],
+        metrics=[MetricValue(name, value) for name, value in figures.items() if value is not None],
         texts={"tuned.json": json.dumps(outcome, indent=1)},
     )
 

@@ -12,7 +12,7 @@ from scaling.analysis.curves.speedup import speedup_points
 from scaling.analysis.curves.summary import Point
 from scaling.record.rules import values_of
 from scaling.record.store import Run
-from scaling.report.mlflow.runs import Metric
+from scaling.report.mlflow.runs import MetricValue
 
 MAX_SERIES_POINTS = 2000  # of step times and losses; result.json has them all
 
@@ -52,7 +52,7 @@ def launch_tags(launch: Run) -> dict[str, str]:
     return tags
 
 
-def launch_metrics(launch: Run) -> list[Metric]:
+def launch_metrics(launch: Run) -> list[MetricValue]:
     """Return what a launch measured: its totals, then its time and loss by step. Return [] if no rank reported."""
     if not launch.result.ranks:
         return []
@@ -65,7 +65,7 @@ def launch_metrics(launch: Run) -> list[Metric]:
         totals |= {f"gpu_{name}/rank_{rank}": value for name, value in vars(gpu).items() if name != "throttle_reasons"}
     # MLflow's file store keeps a metric in a file of its name, so "x" cannot stand beside "x/rank_0".
     totals |= {name: value for name, value in point.metrics().items() if f"{name}/rank_0" not in totals}
-    metrics = [Metric(name, float(value)) for name, value in totals.items() if value is not None]
+    metrics = [MetricValue(name, float(value)) for name, value in totals.items() if value is not None]
     return metrics + _by_step("step_time_s", figures.step_times_s) + _by_step("loss", figures.losses)
 
 
@@ -92,7 +92,7 @@ def _rates_and_times(point: Point) -> dict[str, float | None]:
     return totals
 
 
-def _by_step(name: str, series: Sequence[float]) -> list[Metric]:
+def _by_step(name: str, series: Sequence[float]) -> list[MetricValue]:
     """Return a series as a metric whose steps count from 1, thinned evenly to at most MAX_SERIES_POINTS values."""
     stride = max(1, math.ceil(len(series) / MAX_SERIES_POINTS))
-    return [Metric(name, series[index], index + 1) for index in range(0, len(series), stride)]
+    return [MetricValue(name, series[index], index + 1) for index in range(0, len(series), stride)]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from scaling.record.store import Run
 
 
-class Metric(NamedTuple):
+class MetricValue(NamedTuple):
     """One value of a metric. MLflow charts the values of one name against their steps."""
 
     name: str
@@ -26,7 +26,7 @@ class SummaryRun:
     launches: Sequence[Run]
     remarks: list[str]  # the lines of its description
     params: dict[str, Any]
-    metrics: list[Metric]
+    metrics: list[MetricValue]
     texts: Mapping[str, str] = field(default_factory=dict)  # artifacts, by their file names
     write_files: Callable[[Path], object] | None = None  # writes into a folder the artifacts that are slow to make
 
@@ -39,7 +39,7 @@ class LaunchRun:
     name: str
     launch: Run
     tags: Mapping[str, str] = field(default_factory=dict)  # beside those that every launch has
-    metrics: list[Metric] | None = None  # None stands for what the launch measured in its timed steps
+    metrics: list[MetricValue] | None = None  # None stands for what the launch measured in its timed steps
     parent: SummaryRun | None = None  # must come earlier in the list that the writer is given
 
 

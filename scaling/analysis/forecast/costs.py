@@ -9,7 +9,7 @@ from scaling.analysis.forecast.predictions import Prediction
 from scaling.errors import UsageError
 from scaling.record.durations import HOUR_S
 
-USUAL_FLOOR = 0.75  # The least efficiency to accept, where the user gives no limit at all.
+DEFAULT_MIN_EFFICIENCY = 0.75  # The least efficiency to accept, where the user gives no limit at all.
 JOULES_PER_KWH = 3.6e6
 # The limits, by their names among an option's misses.
 FLOOR = "efficiency floor"
@@ -150,7 +150,7 @@ def efficiency_floor(needs: Needs) -> float | None:
         return needs.min_efficiency
     if needs.deadline_s or needs.budget or needs.max_gpu_hours:
         return None
-    return USUAL_FLOOR
+    return DEFAULT_MIN_EFFICIENCY
 
 
 def missed_limits(needs: Needs, gpus: int, efficiency: float, wall_s: float | None) -> tuple[str, ...]:
