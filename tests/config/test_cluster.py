@@ -15,7 +15,7 @@ from scaling.config.request import read_requests
 from scaling.errors import UsageError
 from scaling.execution.batch_script import render
 from scaling.execution.schedulers.protocol import JobSize
-from scaling.execution.schedulers.site import Site, hours
+from scaling.execution.schedulers.site import Site
 from scaling.execution.schedulers.slurm import commands as slurm
 from scaling.execution.schedulers.slurm.allocation import current_allocation
 from scaling.execution.schedulers.slurm.commands import environment_outside_jobs, parse_nodes
@@ -96,7 +96,7 @@ def test_any_line_of_text_stays_one_argument(text):
     [("30", 0.5), ("90:36", 1.51), ("12:00:00", 12), ("1-12", 36), ("1-0:30", 24.5), ("2-1:30:36", 49.51)],
 )
 def test_time_limits_are_read_as_slurm_reads_them(time, expected):
-    assert hours(time) == pytest.approx(expected)
+    assert Site(time=time).time_limit_h == pytest.approx(expected)
 
 
 def test_sinfo_is_read_for_one_partition_and_gpu_type():

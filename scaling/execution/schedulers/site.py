@@ -26,9 +26,4 @@ class Site:
     @property
     def time_limit_h(self) -> float:
         """Return the time limit of each job, in hours."""
-        return hours(self.time)
-
-
-def hours(time_limit: str) -> float:
-    """Return the hours in a time limit such as "2:00:00", or 0 if the text is not one."""
-    return (parse_clock(time_limit) or 0.0) / HOUR_S
+        return (parse_clock(self.time) or 0.0) / HOUR_S
