@@ -58,7 +58,10 @@ def fit(overrides: Sequence[str] | str = (), *, memory: Amount = None) -> Comman
 
 
 def _spec_for_each_count(request: Request, draft: Spec) -> list[Spec]:
-    """Return the draft at each count of GPUs that the request names. Raise UsageError if it cannot be sized."""
+    """Return a copy of the spec `draft` for each GPU count that the request names, or for the default counts.
+
+    Raise UsageError if its memory cannot be computed without running it.
+    """
     if not draft.model.kind.can_be_sized:
         raise UsageError("A script cannot be sized, since it makes its own model. Give a factory, with model=custom.")
     if draft.requested.largest_batch:

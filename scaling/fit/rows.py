@@ -57,9 +57,10 @@ class Fit:
 
 
 def fit_of(sized: Sequence[tuple[Spec, Size]], memory: int | None, resize: Resize) -> Fit:
-    """Return a row for each spec and its size, and the verdict on which fit in `memory` bytes.
+    """Return a row for each spec and its computed memory, and the verdict on which fit in `memory` bytes.
 
-    If none fits, `resize` is used to size changes to the spec that needs least.
+    If none fits, look for config changes with which the spec that needs least would. `resize` computes the memory of a
+    spec under such changes.
     """
     first, first_size = sized[0]
     rows = _rows(sized, memory)
@@ -103,11 +104,12 @@ def _notes(sized: Sequence[tuple[Spec, Size]]) -> Iterator[Remark]:
     for spec, _ in sized:
         if spec.training.traits.shards_within_nodes and spec.place.nodes > 1:
             yield NodesAssumed(spec.training.strategy, per_node=spec.layout[0])
-            break
+            break  # One such note is enough.
 
 
 def _rows(sized: Sequence[tuple[Spec, Size]], memory: int | None) -> list[FitRow]:
     """Return a row for each spec, in order. Its label has the strategy, and other keys in which the specs differ."""
+    # The strategy is blanked here, since every label starts with it anyway.
     settings = [specified(spec) | {"strategy": None} for spec, _ in sized]
     rows = []
     for (spec, size), setting in zip(sized, settings, strict=True):

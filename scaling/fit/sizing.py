@@ -18,9 +18,10 @@ from scaling.record.strategies import DEFAULT_STRATEGY, FULLY_SHARDED
 
 
 def size_each(specs: Sequence[Spec], subsets: Iterable[Subset]) -> list[Size]:
-    """Return the size of each spec. Specs whose ranks hold the same tensors are sized only once.
+    """Return the memory that a rank's tensors take under each spec.
 
-    `subsets` are the lists of speech clips that the specs train on.
+    Specs whose ranks hold the same tensors are sized only once. `subsets` are the lists of speech clips that the specs
+    train on.
     """
     equivalents = [_simplest_equivalent(spec) for spec in specs]
     distinct: list[Spec] = []
@@ -54,9 +55,11 @@ def _simplest_equivalent(spec: Spec) -> Spec:
 
 
 def sizes_of(specs: Sequence[Spec], folder: Path) -> list[Size]:
-    """Run the sizing process on the specs, and return the size of each. Raise UsageError if it cannot size them.
+    """Compute the memory of a rank under each spec, in a separate process that trains on fake tensors.
 
     `folder` is a temporary one for the process's request, answer and log. It already holds the specs' speech subsets.
+
+    Raise UsageError if the process times out, crashes or reports a problem.
     """
     save(folder / "request.json", SizingRequest(list(specs)))
     command = [sys.executable, "-m", "scaling.sizer", str(folder)]

@@ -32,10 +32,11 @@ class WayToFit:
 
 
 def way_to_fit(spec: Spec, size: Size, memory: int, resize: Resize) -> WayToFit | None:
-    """Return keys with which the model was sized and fits in `memory` bytes, or None if no such keys were found.
+    """Return config keys with which the model fits in `memory` bytes, or None if no such keys were found.
 
-    Each change is sized on top of those before it, and kept only if it saves memory. More GPUs come last, unless the
-    state (the weights, the gradients and the optimizer's state) alone is too large.
+    `size` is a rank's memory under `spec`, and `resize` computes it under other keys. Each kind of change is applied on
+    top of those before it, and repeated for as long as it saves at least MIN_SAVING of the peak. More GPUs come last,
+    unless the state (the weights, the gradients and the optimizer's state) alone is too large.
     """
     keys: Keys = {}
     proposers = (
@@ -50,7 +51,7 @@ def way_to_fit(spec: Spec, size: Size, memory: int, resize: Resize) -> WayToFit 
         while change := propose(spec, size, memory):
             try:
                 new_spec, new_size = resize(spec, change)
-            except UsageError:
+            except UsageError:  # The model or its config refuses this change, so go on to the next kind.
                 break
             needed = needed_bytes(new_size.peak_bytes, new_spec.device, new_spec.gpus)
             if needed <= memory:
@@ -87,7 +88,8 @@ def _on_fewer_gpus(way: WayToFit, spec: Spec, size: Size, memory: int, resize: R
 def _propose_sharding_large_state(spec: Spec, size: Size, memory: int) -> Keys | None:
     """Return keys that shard the weights, gradients and optimizer state, if those alone do not fit in `memory` bytes.
 
-    They leave room for the rest of the peak, but for no more than half of the memory: later changes shrink that rest.
+    Return None if they do fit. The GPUs are chosen to leave room for the rest of the peak, such as the activations, but
+    for no more than half of the memory, since later changes shrink that rest.
     """
     if needed_bytes(size.state_bytes, spec.device, spec.gpus) <= memory:
         return None
@@ -106,18 +108,19 @@ def _propose_sharding(spec: Spec, size: Size, memory: int) -> Keys | None:
 def _keys_to_shard(spec: Spec, size: Size, memory: int, other_bytes: float) -> Keys | None:
     """Return the keys for full sharding, doubling the GPUs until a rank's share of the state should fit in `memory`.
 
-    `other_bytes` is what a rank holds beside that share. Return None if MAX_GPUS are not enough.
+    The state is the weights, the gradients and the optimizer's state. `other_bytes` is what a rank holds beside its
+    share of that. Return None if MAX_GPUS are not enough.
     """
     traits = spec.training.traits
     keys: Keys = {}
-    if traits.weights is Sharding.ALL:
+    if traits.weights is Sharding.ALL:  # It is fully sharded already, so only more GPUs can help.
         shards = spec.gpus
         gpus = 2 * spec.gpus
     else:
         keys["strategy"] = FULLY_SHARDED.name
         shards = spec.layout[0] if traits.shards_within_nodes else 1
         gpus = max(2, spec.gpus)
-    whole_state_bytes = size.state_bytes * shards
+    whole_state_bytes = size.state_bytes * shards  # `size` has one rank's share, of that many.
     while gpus <= MAX_GPUS and needed_bytes(whole_state_bytes / gpus + other_bytes, spec.device, gpus) > memory:
         gpus *= 2
     if gpus > MAX_GPUS:

@@ -21,6 +21,7 @@ class AskFor(Remark):
     is_largest: bool  # No larger count has a figure.
 
     def text(self) -> str:
+        """Return "Ask for N GPUs" with the reason and the figures, and then any warnings about that choice."""
         best = self.best
         text = f"Ask for {count_of(best.gpus or 0, self.device)}"
         if self.has_variants and best.label:
@@ -28,9 +29,10 @@ class AskFor(Remark):
         text += f", the {self._reason()}: {self._figures()}."
         if best.basis not in MEASURED:
             text += f" That is a prediction: check it with gpus={best.gpus} before a long job."
-        if self.is_largest and not self.needs.deadline_s:
+        wants_fastest = not self.needs.deadline_s  # With a deadline, the cheapest count is wanted instead.
+        if self.is_largest and wants_fastest:
             text += " No larger count has a figure, and one might do better."
-        if best.at_risk:
+        if best.at_risk:  # These are limits that the estimate keeps, but the slow end of its interval does not.
             text += f" At the slow end of its interval it misses the {joined(best.at_risk, ' and the ')}."
         return text
 
@@ -49,7 +51,7 @@ class AskFor(Remark):
         """Return the count's efficiency and, as far as they are known, its time, cost and energy."""
         best = self.best
         text = f"{best.efficiency:.0%} efficiency"
-        if self.needs.at_batch:
+        if self.needs.at_batch:  # It is set only under --convergence, which plans by the time to a training target.
             text += " to the target"
         if best.wall_s and best.gpu_hours:
             text += f", {_at_least(best)}{duration(best.wall_s)}, {_device_hours(best.gpu_hours, self.device)}"
@@ -69,6 +71,7 @@ class OnlyCount(Remark):
     has_variants: bool
 
     def text(self) -> str:
+        """Return the sentences that say why no count is recommended, with the time and cost of the only one."""
         best = self.best
         text = (
             f"There is a figure for {count_of(best.gpus or 0, self.device)} alone, so there is no efficiency and no "
@@ -96,6 +99,7 @@ class NodeHoursRequest(Remark):
     unit: str
 
     def text(self) -> str:
+        """Return the sentences that derive the node-hours: one run's time, the total, and its uncertainty."""
         best = self.best
         assert best.wall_s and best.node_hours
         sentences = []
@@ -126,13 +130,15 @@ class NodeHoursRequest(Remark):
             factors.append(f"{1 + needs.margin:.4g} for a margin of {100 * needs.margin:.4g}%")
         text = " \N{MULTIPLICATION SIGN} ".join(factors)
         text += f" = {_at_least(best)}{rounded(best.node_hours, 4)} node-hours"
-        if best.cost:
+        if best.cost:  # That is one run's cost. `needs.times` is the number of runs, with the margin on top.
             text += f", at a cost of {_at_least(best)}{best.cost * needs.times:,.2f} for the GPUs in use"
         return f"{text}."
 
 
 @dataclass(frozen=True)
 class NoNodeHours(Remark):
+    """Node-hours were asked for, but the number of GPUs in a node is not known."""
+
     def text(self) -> str:
         return "Node-hours need the size of a node. Give it with --gpus-per-node."
 
@@ -153,6 +159,8 @@ class NotAhead(Remark):
 
 @dataclass(frozen=True)
 class NoneEfficient(Remark):
+    """No count keeps the minimum efficiency, and there are no times with which to say more."""
+
     def text(self) -> str:
         return "Nothing fits: no count keeps the efficiency floor."
 
@@ -187,7 +195,10 @@ class NoneFits(Remark):
 
 
 def _at_least(option: Option) -> str:
-    """Return the words to put before the option's time or cost: "at least ", if these leave something out."""
+    """Return "at least " if the option's time and cost are lower bounds, and otherwise an empty string.
+
+    They are lower bounds if they leave out something unknown, such as the start-up or the pauses.
+    """
     return "at least " if option.leaves_out else ""
 
 
@@ -202,8 +213,8 @@ class StatedCaveat(Remark):
     """A caveat on a plan's input, as it is printed beside the recommendation."""
 
     caveat: Remark
-    label: str | None  # Its curve's, where there are several.
-    overturns: bool
+    label: str | None  # The label of the curve that it is about, if the plan has several.
+    overturns: bool  # Another count would be recommended if the caveat proved true.
 
     def text(self) -> str:
         text = "Caveat"
@@ -216,5 +227,7 @@ class StatedCaveat(Remark):
 
 @dataclass(frozen=True)
 class Withheld(Remark):
+    """No count is recommended, because a caveat on the measurements could change the answer."""
+
     def text(self) -> str:
         return "No count is recommended until the caveat below is settled."

@@ -20,7 +20,11 @@ from scaling.plan.choice import Recommendation, best_of
 def with_caveats(
     advice: Recommendation, curves: Sequence[Curve], options: Sequence[Option], needs: Needs
 ) -> Recommendation:
-    """Return the advice with the curves' caveats beside it, or withhold it if one of them could change it."""
+    """Return the advice with the curves' caveats beside it, or withhold it if one of them could change it.
+
+    A caveat is a warning about the measurements, such as that they are noisy. `options` are the choices from which the
+    advice was picked: each variant of the job at each GPU count.
+    """
     stated = []
     for curve in curves:
         label = curve.label if len(curves) > 1 else None
@@ -34,7 +38,10 @@ def with_caveats(
 
 
 def undecided(options: Sequence[Option], needs: Needs) -> Option | None:
-    """Return the first option that would change the recommended count, if it lay at either end of its interval."""
+    """Return the first option whose uncertainty could change the recommended GPU count, or None if there is none.
+
+    Each option in turn is moved to the slow and to the fast end of its interval, and the count is chosen again.
+    """
     chosen = _chosen_count(options, needs)
     for option in options:
         for at_end in (_at_slow_end(option, needs), _at_fast_end(option, needs)):
@@ -59,7 +66,11 @@ def _is_settled_by_chosen_variant(caveat: Remark, advice: Recommendation, curves
 
 
 def _overturns(caveat: Remark, label: str, options: Sequence[Option], needs: Needs) -> bool:
-    """Return whether another count would be chosen if the caveat about the curve with that label were borne out."""
+    """Return whether another GPU count would be chosen if the caveat proved true.
+
+    The caveat is a warning about the measurements of the curve with that `label`. The choice is made again for each way
+    in which that curve's options might be wrong.
+    """
     if possible_rate_error(caveat) == math.inf:  # The curve's rates may be anything.
         return True
     affected = [option for option in options if option.label == label]
@@ -72,7 +83,11 @@ def _overturns(caveat: Remark, label: str, options: Sequence[Option], needs: Nee
 
 
 def _scenarios(caveat: Remark, options: Sequence[Option], needs: Needs) -> Iterator[list[Option]]:
-    """Yield one variant's options as they might be if the caveat were borne out. The first option is its baseline."""
+    """Yield copies of one variant's options, each with the figures that it might have if the caveat proved true.
+
+    The caveat is a warning about the variant's measurements. There is an option for each GPU count, and the first is
+    the baseline, against which efficiency is measured.
+    """
     baseline, *larger = options
     if isinstance(caveat, Noisy | Overlapped):  # The intervals of the measured counts show how far those may be off.
         for at_end in (_at_slow_end, _at_fast_end):
@@ -80,8 +95,10 @@ def _scenarios(caveat: Remark, options: Sequence[Option], needs: Needs) -> Itera
     elif isinstance(caveat, Superlinear):  # A slow baseline flatters every efficiency that was measured against it.
         excess = caveat.speedup / caveat.ideal
         yield [baseline, *(_without_superlinear_gain(option, excess, needs) for option in larger)]
-    # The rates may be too high or too low, by the share that the caveat states. The baseline's efficiency is fixed.
-    for factor in (1 + possible_rate_error(caveat), 1 / (1 + possible_rate_error(caveat))):
+    # For any caveat, the rates may be too low or too high by the fraction that it states. The baseline's efficiency
+    # stays as it is, since the baseline is its own reference.
+    error_factor = 1 + possible_rate_error(caveat)
+    for factor in (error_factor, 1 / error_factor):
         scenario = [_scaled(baseline, needs, efficiency_factor=1.0, rate_factor=factor)]
         scenario += [_scaled(option, needs, efficiency_factor=factor, rate_factor=factor) for option in larger]
         yield scenario
@@ -96,9 +113,9 @@ def _scaled(option: Option, needs: Needs, *, efficiency_factor: float, rate_fact
 def _without_superlinear_gain(option: Option, excess: float, needs: Needs) -> Option:
     """Return the option with its efficiency divided by `excess`, the factor by which a speedup passed the ideal."""
     efficiency = option.efficiency or 0.0
-    # A prediction of 100% or more has left the gain out already.
-    is_left_out = option.basis not in MEASURED and efficiency >= 1
-    if not is_left_out:
+    # A predicted efficiency of 100% or more has left the superlinear gain out already, so it is not divided again.
+    already_corrected = option.basis not in MEASURED and efficiency >= 1
+    if not already_corrected:
         efficiency /= excess
     return with_figures(option, needs, efficiency, option.wall_s)
 

@@ -24,7 +24,10 @@ class Recommendation(Option):
 
 
 def speed_of(option: Option) -> float:
-    """Return the option's speed, in multiples of one GPU of the fastest baseline."""
+    """Return the option's speed as its efficiency times its GPUs, or 0 if either is unknown.
+
+    Speeds of different variants can be compared, since all efficiencies are against the same baseline.
+    """
     return (option.efficiency or 0.0) * (option.gpus or 0)
 
 
@@ -37,6 +40,7 @@ def best_of(options: Sequence[Option], needs: Needs) -> Option | None:
     billed_by_node = needs.is_request and all(option.nodes for option in fitting)
 
     def billed_s(option: Option) -> float:
+        """Return the node-seconds or GPU-seconds that the option is billed for."""
         units = option.nodes if billed_by_node else option.gpus
         return (units or 0) * (option.wall_s or 0)
 
@@ -44,10 +48,15 @@ def best_of(options: Sequence[Option], needs: Needs) -> Option | None:
 
 
 def not_past_the_floor(options: Sequence[Option]) -> list[Option]:
-    """Return the options, with each prediction ruled out that lies past a measured count which is too inefficient."""
+    """Return the options, ruling out each prediction for more GPUs than a count that was measured as too inefficient.
+
+    The floor is the lowest efficiency that the user accepts. Once a variant was measured below it, a prediction that a
+    larger count is above it again is not trusted. Such an option gets EARLIER_FLOOR among its `misses`, the limits that
+    it breaks.
+    """
     inefficient = [option for option in options if option.basis in MEASURED and FLOOR in option.misses]
 
-    def checked(option: Option) -> Option:
+    def ruled_out_if_past_floor(option: Option) -> Option:
         if option.basis in MEASURED or FLOOR in option.misses:
             return option
         of_variant = [measured for measured in inefficient if measured.label == option.label]
@@ -55,7 +64,7 @@ def not_past_the_floor(options: Sequence[Option]) -> list[Option]:
             return replace(option, misses=(*option.misses, EARLIER_FLOOR))
         return option
 
-    return [checked(option) for option in options]
+    return [ruled_out_if_past_floor(option) for option in options]
 
 
 def only_seems_faster(option: Option, options: Sequence[Option]) -> bool:
@@ -68,8 +77,8 @@ def only_seems_faster(option: Option, options: Sequence[Option]) -> bool:
     lowest_efficiency = option.efficiency_interval[0] if option.efficiency_interval else 0.0
     rivals = [other for other in options if other.gpus == option.gpus and other.label != option.label]
     for rival in rivals:
-        is_within_reach = (rival.efficiency or 0.0) >= lowest_efficiency
-        if is_within_reach and _was_measured_faster(rival.label, option.label, options):
+        rival_may_be_ahead = (rival.efficiency or 0.0) >= lowest_efficiency
+        if rival_may_be_ahead and _was_measured_faster(rival.label, option.label, options):
             return True
     return False
 
@@ -78,6 +87,7 @@ def _was_measured_faster(label: str | None, other_label: str | None, options: Se
     """Return whether the first variant beat the other at the largest count at which both were measured."""
 
     def measured_efficiencies(wanted: str | None) -> dict[int, float]:
+        """Return the measured efficiencies of the variant with that label, by GPU count."""
         measured = [option for option in options if option.label == wanted and option.basis in MEASURED]
         return {option.gpus or 0: option.efficiency or 0.0 for option in measured}
 
@@ -100,7 +110,7 @@ def recommend(curve: Curve, options: Sequence[Option], needs: Needs) -> Recommen
     request = _request(curve, best, needs)
     if len({option.gpus for option in options}) == 1:
         only = OnlyCount(best, curve.device, has_variants=len(options) > 1)
-        unchosen = replace(best, gpus=None, efficiency=None)
+        unchosen = replace(best, gpus=None, efficiency=None)  # It keeps the time and cost, but names no count.
         return Recommendation(**vars(unchosen), message=only, request=request)
     message = AskFor(
         best,
@@ -124,8 +134,10 @@ def _request(curve: Curve, best: Option, needs: Needs) -> Remark | None:
         unit = "tokens"
     else:
         amount = needs.samples
-        unit = curve.unit.replace("tokens", "samples")
-    if needs.at_batch:  # The work to a target differs from count to count.
+        unit = curve.unit.replace("tokens", "samples")  # The amount is in samples, even if the curve counts tokens.
+    # `at_batch` is set under --convergence. The work to a training target differs from count to count, so no single
+    # amount can be quoted.
+    if needs.at_batch:
         amount = None
     return NodeHoursRequest(best, needs, amount, unit)
 

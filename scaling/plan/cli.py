@@ -22,6 +22,7 @@ def _parser() -> Parser:
     """Return a parser for the flags that `PlanFlags` declares, and for those that say how to read a table."""
     parser = new_parser("plan", "Predicts throughput at counts that were not measured, and recommends one.")
     parser.add_argument("source", nargs="?", metavar=SOURCE, help="default: the study last run")
+    # The flags for tables are added last, by `with_table_flags`.
     plan_flags = [flag for flag in FLAGS.values() if not flag.is_table_flag]
     for heading, flags in itertools.groupby(plan_flags, key=lambda flag: flag.group):
         group = parser.add_argument_group(heading) if heading else parser

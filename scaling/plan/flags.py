@@ -50,9 +50,14 @@ class Flag(Generic[Given, Value]):
         self.name = name
 
     def __set__(self, flags: "PlanFlags", given: Given | None) -> None:
-        """Keep the flag's text and its value on `flags`. Raise UsageError if the text cannot be read."""
+        """Parse what the user gave for this flag, and store both its text and its value on the instance `flags`.
+
+        Raise UsageError if it cannot be parsed. The text is kept so that the flag can be saved in request.json.
+        """
         text = self._text_of(given)
+        # A repeatable flag's parser takes the whole list of texts, which is empty if the flag was not given.
         value = self.read(text or []) if self.repeated else read_flag(self.name, text, self.read)
+        # Write to the instance's dict directly, since `setattr` would call this method again.
         vars(flags)[self.name] = _Reading(text, value)
 
     def __get__(self, flags: "PlanFlags | None", owner: type) -> Value | None:
@@ -63,7 +68,10 @@ class Flag(Generic[Given, Value]):
         return reading.value
 
     def _text_of(self, given: Given | None) -> Any:
-        """Return what was given as text, or as a list of texts if the flag is repeated."""
+        """Return what was given as text, or as a list of texts if the flag is repeated.
+
+        Return None if nothing was given. `as_text` is the flag's own conversion, where plain `str` will not do.
+        """
         if self.as_text:
             return self.as_text(given) if given else None
         return read_flag(self.name, given, str)
@@ -71,6 +79,8 @@ class Flag(Generic[Given, Value]):
 
 @dataclass(frozen=True)
 class _Reading(Generic[Value]):
+    """A flag's text as it was given, and the value that was parsed from it."""
+
     text: str | list[str] | None
     value: Value | None
 
@@ -172,6 +182,7 @@ class PlanFlags:
     gpus_per_node: Flag[Amount, int] = Flag(amounts.read_whole, is_table_flag=True)
 
     def __post_init__(self) -> None:
+        """Raise UsageError if flags that exclude each other were given together."""
         at_most_one(tokens=self.tokens, samples=self.samples, audio_hours=self.audio_hours, epochs=self.epochs)
         at_most_one(bandwidth=self.bandwidth, link=self.link or None)
 
@@ -203,5 +214,5 @@ FLAGS: dict[str, Flag[Any, Any]] = {name: flag for name, flag in vars(PlanFlags)
 
 
 def read_flags(given: Mapping[str, Any]) -> PlanFlags:
-    """Return the flags in a mapping by keyword, such as a stored request. Other keys are passed over."""
+    """Return the `PlanFlags` for a mapping from keywords to values, ignoring any key that is not a flag of `plan`."""
     return PlanFlags(**{name: value for name, value in given.items() if name in FLAGS})

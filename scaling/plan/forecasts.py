@@ -64,14 +64,23 @@ class Forecast:
 
 
 def why_not_predictable(variant: Variant) -> str | None:
-    """Return the error message if the variant cannot be predicted under its what-if flags, and otherwise None."""
+    """Return the error message if the variant cannot be predicted under its what-if flags, and otherwise None.
+
+    The what-if flags ask for other conditions than were measured: another batch size, network link or gradient
+    compression. Most need the step model, which builds a step's time from its measured phases.
+    """
     curve = variant.curve
     what_if = variant.what_if
+    # The batch sizes at which an imported table has this workload, in ascending order. A study has none.
     table_sizes = [sibling.batch_size or 0 for sibling in variant.siblings]
-    if what_if.batch_size and table_sizes and not table_sizes[0] <= what_if.batch_size <= table_sizes[-1]:
-        return f"--batch-size {what_if.batch_size} is outside the table's, {table_sizes[0]} to {table_sizes[-1]}."
+    if what_if.batch_size and table_sizes:
+        smallest = table_sizes[0]
+        largest = table_sizes[-1]
+        if not smallest <= what_if.batch_size <= largest:
+            return f"--batch-size {what_if.batch_size} is outside the table's, {smallest} to {largest}."
 
     compresses = what_if.compression not in (None, "none")
+    # Only a strategy that shards records `traffic`, and only DDP has gradient buckets.
     sends_without_ddp = curve.traffic and not curve.gradient_buckets
     if compresses and sends_without_ddp:
         return f"--compression is DDP's, and strategy={curve.strategy} has none."
@@ -88,7 +97,11 @@ def why_not_predictable(variant: Variant) -> str | None:
 
 
 def forecast_of(variant: Variant, target: Target | None) -> Forecast:
-    """Predict the variant at its measured counts and at those asked for. With a target, add the speedups to it."""
+    """Return the variant's figures at its measured GPU counts and at those that were asked for.
+
+    With a `target`, which holds training runs to a target quality, each count also gets its speedup in time to reach
+    that target.
+    """
     curve = variant.curve
     what_if = variant.what_if
     measured_counts = [point.gpus for point in curve.points]
@@ -111,7 +124,11 @@ def forecast_of(variant: Variant, target: Target | None) -> Forecast:
 
 
 def prediction_notes(variant: Variant, forecast: Forecast) -> Iterator[Remark]:
-    """Yield a note on each assumption behind the forecast's predictions. Yield none if it predicts nothing."""
+    """Yield a note on each assumption behind the forecast's predictions. Yield none if it predicts nothing.
+
+    A prediction's basis is "step model" if it was built from the measured phases of a step, or "law" if it comes from a
+    scaling law fitted to the measured rates.
+    """
     predicted = [count for count in forecast.by_count() if count.basis in ("step model", "law")]
     if not predicted:
         return
@@ -124,9 +141,10 @@ def prediction_notes(variant: Variant, forecast: Forecast) -> Iterator[Remark]:
     if per_node is None:
         yield _unknown_node_size(variant, largest)
     spans_nodes = (largest.nodes or 1) > 1
-    if largest.basis == "law" and spans_nodes and not curve.scaling:
+    scaling_is_unknown = not curve.scaling  # A table may not say whether it is of weak or of strong scaling.
+    if largest.basis == "law" and spans_nodes and scaling_is_unknown:
         yield ScalingGuessed()
-    if len(variant.siblings) > 1:
+    if len(variant.siblings) > 1:  # These are the curves of one table at its several batch sizes.
         yield AllBatchSizesUsed(sizes=len(variant.siblings))
     if not forecast.self_test:
         yield NoSelfTest()
@@ -143,13 +161,13 @@ def prediction_notes(variant: Variant, forecast: Forecast) -> Iterator[Remark]:
 def _unknown_node_size(variant: Variant, largest: Prediction) -> NoNodeSize:
     """Return the note on what the largest prediction assumed, since the number of GPUs in a node is not known."""
     series = series_of(variant.curve, variant.what_if, variant.siblings)
-    if largest.basis == "law":
+    if largest.basis == "law":  # A fitted scaling law takes a jump in the measured cost as the edge of a node.
         assumed = law.node_size_at_jump(series)
         one_node = not assumed and series.may_fit_one_node(series.last.gpus)
-    else:
+    else:  # The step model takes all ranks to share one node.
         assumed = None
         one_node = True
-    # A link that is stated within a node says that all ranks share one.
+    # If the user gave a link within a node, all ranks are taken to share one, so the intervals allow for no second.
     allows_second_node = not variant.what_if.within_node and margins.may_reach_a_second_node(series, largest.gpus)
     return NoNodeSize(assumed=assumed, one_node=one_node, allows_second_node=allows_second_node)
 
@@ -162,15 +180,20 @@ def _communication_notes(variant: Variant, gpus: int, per_node: int | None) -> I
     links = links_for(curve, gpus, variant.what_if)
     if not links:
         return
-    joining_all = links[0]
-    if joining_all.joins_nodes and joining_all.per_node != per_node:
-        yield OtherRanksPerNode(measured=joining_all.per_node, planned=per_node)
+    outer_link = links[0]  # It joins all the ranks. Any second link is the one within a node.
+    if outer_link.joins_nodes and outer_link.per_node != per_node:
+        yield OtherRanksPerNode(measured=outer_link.per_node, planned=per_node)
 
 
 def work_notes(curve: Curve, counts: Sequence[Prediction], needs: Needs, *, to_target: bool) -> Iterator[Remark]:
-    """Yield the notes that a larger global batch is taken to need no more training, and on what an epoch is."""
+    """Yield notes on what the plan assumes about the amount of training.
+
+    One warns that a larger global batch is taken to need no more epochs. It is left out under `to_target`, where
+    training runs have measured that. The other says which speech corpus an epoch stands for.
+    """
     batch_may_grow = curve.scaling != "strong" and len(counts) > 1
     if batch_may_grow and not to_target:
         yield BatchGrows(is_known=bool(curve.scaling))
-    if needs.epochs and curve.data.corpus_audio_s and curve.data.audio_s:
+    has_speech_corpus = curve.data.corpus_audio_s and curve.data.audio_s
+    if needs.epochs and has_speech_corpus:
         yield EpochIsCorpus(curve.data)

@@ -42,12 +42,16 @@ SOFTWARE_FIELDS = {"code_hash", "driver", "torch"}  # The fields of a curve's wo
 
 
 def plan_for(summary: Summary, flags: PlanFlags) -> Plan:
-    """Return the plan that the flags ask for, on the summary's curves."""
+    """Return the plan that the flags ask for, on the summary's curves.
+
+    Each chosen curve becomes a variant: one way to run the job, with the GPU counts and the what-if conditions to
+    predict it for. The plan compares the variants.
+    """
     target = read_target(flags.convergence) if flags.convergence else None
     planned: dict[str, Variant] = {}
     link_notes: dict[str, list[Remark]] = {}
     for chosen in _choose_curves(summary.curves, flags.curve):
-        siblings = siblings_of(chosen, summary.curves)
+        siblings = siblings_of(chosen, summary.curves)  # The same workload at each of a table's batch sizes.
         curve, other_batch = _at_batch_size(chosen, siblings, flags.batch_size, to_target=target is not None)
         if curve.label in planned:  # Several batch sizes of a table have led to the same curve.
             continue
@@ -61,7 +65,11 @@ def plan_for(summary: Summary, flags: PlanFlags) -> Plan:
 
 
 def read_target(path: Path) -> Target:
-    """Return the training runs in a study of `converge` or in a table, with their law of work by batch size."""
+    """Read the training runs in a study of `converge` or in a table, and fit how their work grows with the batch.
+
+    The work is the amount of training that reaches the target quality. Raise UsageError unless runs at two batch sizes
+    or more reached it.
+    """
     if not path.exists():
         raise UsageError(f"{path} does not exist. Give --convergence a study of scaling.converge, or a table.")
     runs_and_law = of_study(load_runs(path)) if path.is_dir() else of_runs(*read_runs(path), path.name)
@@ -76,12 +84,15 @@ def read_target(path: Path) -> Target:
 def _at_batch_size(
     curve: Curve, siblings: Sequence[Curve], batch_size: int | None, *, to_target: bool
 ) -> tuple[Curve, int | None]:
-    """Return the curve to plan with for --batch-size, and the batch size if that curve was measured at another.
+    """Return the curve to plan with for --batch-size, and the batch size to convert its figures to.
 
-    `siblings` are the curves of the same table at each of its batch sizes.
+    The second value is None if no conversion is needed. `siblings` are the curves of the same imported table at each of
+    its batch sizes, and the nearest is chosen. `to_target` says that the plan goes by the time to a training target,
+    for which it must know the global batch.
     """
     if not batch_size:
         return curve, None
+    # A study has its batch among its settings (`work`). Under strong scaling, the global batch is the same throughout.
     tells_its_batch = curve.work or curve.batch_size or curve.scaling == "strong"
     if to_target and not tells_its_batch:  # The flag then supplies what the table does not say.
         return replace(curve, batch_size=batch_size, scaling="weak"), None
@@ -94,11 +105,15 @@ def _at_batch_size(
 
 
 def _what_if(curve: Curve, counts: Sequence[int], links: Sequence[Link], flags: PlanFlags) -> WhatIf:
-    """Return the links, node size and compression to predict for. `links` are those that were read from --link."""
+    """Return the conditions to predict for: the network links, the size of a node, and the gradient compression.
+
+    `links` were read from --link. A bandwidth that a flag states replaces the link of the same kind.
+    """
     between_nodes = of_kind(links, across=True)
     within_node = of_kind(links, across=False)
     per_node = flags.gpus_per_node
-    if between_nodes and not per_node and not curve.gpus_per_node:  # Only the links tell the size of a node.
+    node_size_is_known = per_node or curve.gpus_per_node
+    if between_nodes and not node_size_is_known:  # Take it from the nodes on which the links were measured.
         per_node = max(link.per_node or 1 for link in links)
     if flags.bandwidth:
         between_nodes = (stated_link(curve, flags.bandwidth, across=True),)
@@ -121,11 +136,11 @@ def _read_links(paths: Sequence[Path], planned: Curve) -> tuple[list[Link], list
         if path.is_dir():
             links += _links_in_study(path, planned)
             continue
-        # Of several sweeps on the same layout, the last one counts.
+        # A sweep is one table of all-reduce times by message size. Of several on the same layout, the last one counts.
         sweeps = {(sweep.ranks, sweep.nodes): sweep for sweep in read_sweeps(path)}
         for (ranks, nodes), sweep in sweeps.items():
             link = logged_link(sweep)
-            notes.append(_checked_reading(path, link, ranks, nodes, planned))
+            notes.append(_check_and_describe_link(path, link, ranks, nodes, planned))
             links.append(link)
     return links, notes
 
@@ -140,8 +155,12 @@ def _links_in_study(folder: Path, planned: Curve) -> list[Link]:
     return links
 
 
-def _checked_reading(log: Path, link: Link, ranks: int, nodes: int, planned: Curve) -> LoggedLink:
-    """Return the note on a link from an nccl-tests log. Refuse a log whose messages are too small for the model."""
+def _check_and_describe_link(log: Path, link: Link, ranks: int, nodes: int, planned: Curve) -> LoggedLink:
+    """Return the note that describes a network link which was read from an nccl-tests log.
+
+    Raise UsageError if the planned model's messages are larger than any in the log, and the log's largest is still
+    dominated by latency. The log then shows no bandwidth to extrapolate with.
+    """
     message_bytes = max(sent_in(planned), default=1)
     largest = link.at(link.sizes[-1], ranks)
     if message_bytes > largest.bytes and not shows_bandwidth(largest):
@@ -153,9 +172,9 @@ def _checked_reading(log: Path, link: Link, ranks: int, nodes: int, planned: Cur
 
 
 def _choose_curves(curves: Sequence[Curve], wanted: str | None) -> list[Curve]:
-    """Return the curve that --curve names. It may name all the batch sizes of one workload in a table.
+    """Return the curves that the text of --curve names, or the default curves if it is None.
 
-    Without the flag, return the default curves.
+    Raise UsageError unless it names exactly one curve, or several that differ only in their batch size.
     """
     if wanted is None:
         return _default_curves(curves)
@@ -167,7 +186,11 @@ def _choose_curves(curves: Sequence[Curve], wanted: str | None) -> list[Curve]:
 
 
 def _default_curves(curves: Sequence[Curve]) -> list[Curve]:
-    """Return the last of the curves with the most points, and its variants. Tell the user if that leaves any out."""
+    """Return the curves to plan for without --curve: the one with the most points, and its variants.
+
+    Of equally long curves, the last is taken. Its variants are the curves that do the same work in another way, less
+    any that were measured again with newer software. Tell the user if any curve is left out.
+    """
     longest = max(reversed(curves), key=lambda curve: len(curve.points))
     group = next(group for group in variants(curves) if any(curve is longest for curve in group))
     current = [curve for index, curve in enumerate(group) if not _is_outdated(curve, group[index + 1 :])]
@@ -178,7 +201,10 @@ def _default_curves(curves: Sequence[Curve]) -> list[Curve]:
 
 
 def _matching_curves(curves: Sequence[Curve], wanted: str) -> list[Curve]:
-    """Return the curves whose label, full label or number is `wanted`. Failing that, those whose label holds it."""
+    """Return the curves whose label, full label or number (counted from 1) is `wanted`.
+
+    Failing that, return those whose label contains it, and failing that, those whose full label does.
+    """
     exact = [
         curve
         for number, curve in enumerate(curves, start=1)
@@ -205,10 +231,12 @@ def _is_outdated(curve: Curve, later_curves: Sequence[Curve]) -> bool:
 
     Such a curve is no variant to choose, since nobody can ask for last month's code or driver.
     """
-    if not curve.work:  # An imported table says nothing of its software.
+    if not curve.work:  # `work` holds a study's settings and software versions. An imported table has none.
         return False
     for later in later_curves:
         is_update = set(differing_fields(curve.work, later.work)) <= SOFTWARE_FIELDS
-        if is_update and later.named == curve.named and len(later.points) >= len(curve.points):
+        has_same_user_label = later.named == curve.named
+        has_as_many_counts = len(later.points) >= len(curve.points)
+        if is_update and has_same_user_label and has_as_many_counts:
             return True
     return False

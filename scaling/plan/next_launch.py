@@ -85,9 +85,10 @@ class NextLaunch:
 
 
 def first_unpredicted(counts: Sequence[Prediction], best: Option, needs: Needs) -> Prediction | None:
-    """Return the first count that has no prediction until another launch is made, if it might beat the best option.
+    """Return the first GPU count that lacks a prediction which another launch could supply, or None.
 
-    It might if nothing fits, or if the fastest count is wanted and the best is the largest with a figure.
+    Such a count is returned only if it might beat `best`. That is so if no option keeps the user's limits, or if the
+    fastest count is wanted (there is no deadline) and `best` is the largest count that has a figure.
     """
     largest = max((count.gpus for count in counts if count.speedup), default=0)
     nothing_fits = best.gpus is None
@@ -114,7 +115,9 @@ def next_launch(curve: Curve, open_count: Option | Prediction, what_if: WhatIf) 
 
     arguments = _arguments_of(curve)
     has_no_prediction = open_count.basis is None
-    if has_no_prediction and needs_second_node and can_model(curve):  # The step model lacks only the link.
+    # If the curve's steps can be modelled, timing the network (model=link) is enough, and cheaper than training.
+    lacks_only_the_link = has_no_prediction and needs_second_node and can_model(curve)
+    if lacks_only_the_link:
         where = [argument for argument in arguments if _key(argument).partition(".")[0] in PLACE_KEYS]
         command = _command(where, {"model": "link", "gpus": gpus, "repeats": 1, "study": "link"})
         return NextLaunch(gpus, command, MeasureLink(open_gpus, curve.device, command))
@@ -123,7 +126,10 @@ def next_launch(curve: Curve, open_count: Option | Prediction, what_if: WhatIf) 
 
 
 def _more_repeats(curve: Curve, gpus: int) -> NextLaunch:
-    """Return the launch that doubles the repeats at a measured count and at the baseline."""
+    """Return the launch that measures `gpus` and the baseline count again, up to twice as many repeats as before.
+
+    Its command has resume=true, so the launches that exist count towards those repeats.
+    """
     repeats = max(MIN_REPEATS, 2 * max(point.launches for point in curve.points))
     counts = gpus if gpus == curve.baseline_gpus else f"[{curve.baseline_gpus},{gpus}]"
     command = _command(_arguments_of(curve), {"gpus": counts, "repeats": repeats, "resume": "true"})
@@ -137,7 +143,10 @@ def _command(words: Sequence[str], overrides: Mapping[str, object]) -> str:
 
 
 def _arguments_of(curve: Curve) -> list[str]:
-    """Return the arguments of `scaling.run` that measure this curve alone. For a table, train.py is a stand-in."""
+    """Return the arguments of `scaling.run` that would measure this curve again, and no other.
+
+    A curve from an imported table has no command, so it gets a template with train.py for the user's script.
+    """
     if not curve.commands:
         return ["model=script", "model.command=train.py", f"batch_size={curve.batch_size or 'BATCH'}"]
     arguments = shlex.split(curve.commands[-1])[len(RUN) :]
@@ -148,11 +157,16 @@ def _arguments_of(curve: Curve) -> list[str]:
 
 
 def _narrowed_to_curve(argument: str, curve: Curve) -> str:
-    """Return a sweep's argument, such as batch_size=16,32, with only the curve's value. Return any other as it is."""
-    value = curve.work.get(_key(argument))
-    if "," not in argument or not isinstance(value, int | float | str):
+    """Return an argument of a Hydra sweep, such as batch_size=16,32, with only the value that this curve used.
+
+    Any other argument is returned unchanged, as is one whose list lacks the curve's value.
+    """
+    value = curve.work.get(_key(argument))  # `work` holds the curve's settings.
+    may_list_values = "," in argument
+    if not (may_list_values and isinstance(value, int | float | str)):
         return argument
     typed = as_typed_value(value)
+    # Look for the value as a whole item of the list, with or without quotes.
     is_among_values = re.search(rf"[=,]['\"]?{re.escape(typed)}['\"]?(,|$)", argument)
     if not is_among_values:
         return argument

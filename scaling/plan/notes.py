@@ -28,6 +28,8 @@ class LoggedLink(Remark):
 
 @dataclass(frozen=True)
 class FarBeyond(Remark):
+    """A prediction is for more than `times` times the largest measured count."""
+
     times: int
 
     def text(self) -> str:
@@ -36,6 +38,8 @@ class FarBeyond(Remark):
 
 @dataclass(frozen=True)
 class NoNodeSize(Remark):
+    """The number of GPUs in a node is not known. The fields say what the predictions assumed instead."""
+
     assumed: int | None
     one_node: bool
     allows_second_node: bool
@@ -53,6 +57,8 @@ class NoNodeSize(Remark):
 
 @dataclass(frozen=True)
 class ScalingGuessed(Remark):
+    """A table does not say whether it is of weak or of strong scaling, so that was guessed."""
+
     def text(self) -> str:
         return (
             "the table does not say whether each GPU keeps its batch or they divide one, so that was judged from its "
@@ -62,6 +68,8 @@ class ScalingGuessed(Remark):
 
 @dataclass(frozen=True)
 class AllBatchSizesUsed(Remark):
+    """The predictions use a table's curves at all of its batch sizes."""
+
     sizes: int
 
     def text(self) -> str:
@@ -70,12 +78,16 @@ class AllBatchSizesUsed(Remark):
 
 @dataclass(frozen=True)
 class NoSelfTest(Remark):
+    """The method could not be tested by predicting a measured count from the smaller ones."""
+
     def text(self) -> str:
         return "there is no self-test, since none of the counts can be predicted from the smaller ones"
 
 
 @dataclass(frozen=True)
 class SeveralExchanges(Remark):
+    """The script sends its gradients more than once in a step."""
+
     exchanges: int
 
     def text(self) -> str:
@@ -84,6 +96,8 @@ class SeveralExchanges(Remark):
 
 @dataclass(frozen=True)
 class OtherRanksPerNode(Remark):
+    """The network was measured with another number of ranks on each node than the plan has."""
+
     measured: int | None
     planned: int | None
 
@@ -97,24 +111,32 @@ class OtherRanksPerNode(Remark):
 
 @dataclass(frozen=True)
 class NoStragglersSeen(Remark):
+    """Only one count was measured, which cannot show how ranks slow each other down."""
+
     def text(self) -> str:
         return "one count shows no stragglers, and nothing of ranks that compete for a node or for input"
 
 
 @dataclass(frozen=True)
 class BatchAssumed(Remark):
+    """What a prediction for another batch size assumes."""
+
     def text(self) -> str:
         return "computing is taken to grow in proportion to the batch, and the batch to fit in memory"
 
 
 @dataclass(frozen=True)
 class CompressionAssumed(Remark):
+    """What a prediction for another gradient compression assumes."""
+
     def text(self) -> str:
         return "the time spent on compressing is left as it was measured; compression changes the numerics"
 
 
 @dataclass(frozen=True)
 class BatchGrows(Remark):
+    """The plan assumes that a larger global batch needs no more epochs."""
+
     is_known: bool  # False for a table that does not say how it scales.
 
     def text(self) -> str:
@@ -129,13 +151,17 @@ class BatchGrows(Remark):
 
 @dataclass(frozen=True)
 class EpochIsCorpus(Remark):
+    """An epoch stands for the whole speech corpus, even if the rate was measured on a part of it."""
+
     data: DataFacts
 
     def text(self) -> str:
         data = self.data
         corpus_hours = (data.corpus_audio_s or 0.0) / 3600
         text = f"an epoch is the corpus's {data.corpus_clips:,} clips ({corpus_hours:,.2f} hours)"
-        if data.utterances and data.audio_s and not data.is_whole_corpus:
+        if data.is_whole_corpus:
+            return text
+        if data.utterances and data.audio_s:  # These describe the part of the corpus that was measured on.
             text += (
                 f", at the hours of audio a second that were measured on {data.utterances:,} clips of "
                 f"{data.min_duration_s:g} to {data.max_duration_s:g} s ({data.audio_s / 3600:,.2f} hours)"
@@ -145,6 +171,8 @@ class EpochIsCorpus(Remark):
 
 @dataclass(frozen=True)
 class BestBaseline(Remark):
+    """With several variants, speedup and efficiency are against different baselines."""
+
     def text(self) -> str:
         return (
             "speedup is over each variant's own baseline, but efficiency is against the fastest variant's, so that a "

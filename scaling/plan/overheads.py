@@ -13,12 +13,16 @@ STEPS = re.compile(r"([\d._]+(?:e\d+)?k?) *(?:steps?)?", re.IGNORECASE)
 
 
 def read_startup(text: str) -> float:
-    """Return the seconds of a start-up, which may be none."""
+    """Return the seconds in the text of --startup, such as "4min". "none" gives 0."""
     return 0.0 if _is_no_time(text) else read_duration(text)
 
 
 def read_pauses(texts: Sequence[str]) -> list[Pause] | None:
-    """Return the pauses that were stated, or None if the user has said nothing of them."""
+    """Return the pauses in the texts of --pause, such as "90s/2000", or None if the flag was not given.
+
+    A text of "none" or of zero length is skipped. So an empty list says that there are no pauses, whereas None says
+    that they are unknown.
+    """
     if not texts:
         return None
     pauses = []

@@ -39,9 +39,13 @@ class Plan(Forecast):
 
 
 def make_plan(candidates: Sequence[Variant], needs: Needs, target: Target | None = None) -> Plan:
-    """Forecast the variants of one work, and recommend the variant and the count that best meet the needs.
+    """Forecast each variant of a job, and recommend the variant and the GPU count that best meet the needs.
 
-    With a `target`, efficiencies and times are those of training to it, and not those of throughput.
+    A variant is one way to run the job, such as with DDP or with FSDP. An option is one variant at one count, with its
+    time and cost. `needs` holds the amount of work, and limits such as a deadline. With a `target`, efficiencies and
+    times are those of training to a target quality, and not those of throughput.
+
+    Variants that cannot be predicted are left out. Raise UsageError if that leaves none.
     """
     variants = {variant.curve.label: variant for variant in candidates if not why_not_predictable(variant)}
     if not variants:
@@ -49,11 +53,12 @@ def make_plan(candidates: Sequence[Variant], needs: Needs, target: Target | None
     forecasts = {label: forecast_of(variant, target) for label, variant in variants.items()}
     counts = {label: forecast.by_count() for label, forecast in forecasts.items()}
     first_label = next(iter(variants))
-    if target:
+    if target:  # Unless the user stated the work, it is what the training runs needed at the baseline's batch.
         baseline = forecasts[first_label].known[0]
         needs = with_its_work(needs, target, variants[first_label].curve, baseline.global_batch_size)
 
     all_options = _all_options(variants, forecasts, needs, target)
+    # A variant that was measured to be the slower competes only where it is predicted to be clearly the faster.
     contenders = [option for option in all_options if not only_seems_faster(option, all_options)]
     best = best_of(contenders, needs)
     # The plan is about the recommended variant or, if nothing fits, about the fastest.
@@ -71,9 +76,9 @@ def make_plan(candidates: Sequence[Variant], needs: Needs, target: Target | None
     notes = _notes(variants[label], forecast, needs, target)
     if len(variants) > 1:
         notes.append(BestBaseline())
-    best_on_paper = best_of(all_options, needs)
-    if best_on_paper and best_on_paper is not best:
-        notes.append(NotAhead(option=best_on_paper, device=curve.device))
+    best_of_all = best_of(all_options, needs)
+    if best_of_all and best_of_all is not best:  # It was not among the contenders, so say why.
+        notes.append(NotAhead(option=best_of_all, device=curve.device))
     if len(all_options) == 1:  # With nothing to compare it with, its efficiency means nothing.
         all_options = [replace(all_options[0], efficiency=None)]
     return Plan(
@@ -97,16 +102,19 @@ def _all_options(
 ) -> list[Option]:
     """Return the time, cost and efficiency of each variant at each count, sorted by count. The mappings are by label.
 
-    All efficiencies are against the fastest baseline, so that a variant earns nothing by a slow one.
+    All efficiencies are against the baseline of the fastest variant. Otherwise a variant would seem to scale well
+    merely because it is slow at its smallest count.
     """
     paces = {label: _pace_per_gpu(variants[label].curve, forecasts[label].known[0], target) for label in variants}
     all_options = []
     for label, variant in variants.items():
         counts = forecasts[label].by_count()
         by_gpus = {count.gpus: count for count in counts}
-        for by_throughput in options(variant.curve, counts, needs, paces[label] / max(paces.values())):
+        relative_pace = paces[label] / max(paces.values())
+        for by_throughput in options(variant.curve, counts, needs, relative_pace):
             count = by_gpus[by_throughput.gpus or 0]
             option = to_target(by_throughput, count, target.law, needs) if target else by_throughput
+            # `to_solution` adds the start-up and the pauses to the time of the steps.
             all_options.append(to_solution(option, count, counts[0], variant.curve, needs))
     return sorted(not_past_the_floor(all_options), key=lambda option: option.gpus or 0)
 
@@ -147,14 +155,15 @@ def _launch_to_settle(
     advice: Recommendation,
     needs: Needs,
 ) -> NextLaunch | None:
-    """Return the launch that would make the advice surer, or None if no launch would. The mappings are by label.
+    """Return the launch that would make the recommendation more certain, or None if no launch would.
 
-    An option whose interval could change the advice comes first, and then a count that could not be predicted.
+    First look for an option whose interval is wide enough to change the recommendation. If there is none, look for a
+    count of the variant `shown_label` that could not be predicted. `variants` and `counts` are by label.
     """
     uncertain = undecided(contenders, needs)
     if uncertain:
         label = uncertain.label or ""
-        if _hangs_on_training_runs(uncertain, counts[label]):
+        if _hangs_on_training_runs(uncertain, counts[label]):  # A launch that times steps would not help.
             return None
         return next_launch(variants[label].curve, uncertain, variants[label].what_if)
     unpredicted = first_unpredicted(counts[shown_label], advice, needs)
@@ -164,7 +173,11 @@ def _launch_to_settle(
 
 
 def _hangs_on_training_runs(option: Option, counts: Sequence[Prediction]) -> bool:
-    """Return whether the option's work to the target is less certain than its speedup. More timing cannot mend that."""
+    """Return whether the option's uncertainty comes more from the training runs than from the timings.
+
+    The training runs give the work that it takes to reach the target, and the timings give the speedup. Each interval's
+    width is the ratio of its ends.
+    """
     count = next(count for count in counts if count.gpus == option.gpus)
     least_work, most_work = count.work_ratio_interval or (1.0, 1.0)
     slowest, fastest = count.speedup_interval or (1.0, 1.0)

@@ -20,7 +20,11 @@ MAX_TITLE_LENGTH = 70
 
 
 def for_report(plan: Plan) -> PlanParts:
-    """Return the finished parts that the plan adds to the report and the application."""
+    """Return the finished parts that the plan adds to the report and the application.
+
+    There is always the section that requests the compute time. A plan by the time to a training target adds its
+    verdict, tables and chart.
+    """
     target = None
     if plan.convergence and plan.stops_paying:
         verdict = plan.stops_paying.text()
@@ -51,8 +55,8 @@ def _target_chart(plan: Plan) -> Figure:
     for count in counts:
         interval = count.speedup_to_target_interval
         if interval:
-            ends = [count.gpus, count.gpus]
-            axes.plot(ends, interval, color=plots.COLOURS[1], linewidth=5, alpha=0.25, solid_capstyle="butt")
+            bar_x = [count.gpus, count.gpus]  # The interval is drawn as a pale vertical bar.
+            axes.plot(bar_x, interval, color=plots.COLOURS[1], linewidth=5, alpha=0.25, solid_capstyle="butt")
     if any(count.basis not in MEASURED for count in counts):  # An empty line, for its entry in the legend.
         axes.plot([], [], "o", color=plots.GREY, markerfacecolor="white", label="With a predicted throughput")
 

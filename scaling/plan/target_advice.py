@@ -30,13 +30,14 @@ from scaling.plan.target_notes import (
 def where_it_stops(counts: Sequence[Prediction], device: str | None) -> Remark:
     """Return the remark that names the count at which more GPUs stop paying.
 
-    That is the count with the least product of time and cost to the target. Past it, the cost rises faster than the
-    time falls. `counts` must hold only those whose global batch the training runs cover.
+    That is the count with the least product of time and cost to reach the training target. Past it, the cost rises
+    faster than the time falls. `counts` must hold only those at whose global batch the training runs show that the
+    target is reached.
     """
     speedups = {count.gpus: count.speedup_to_target for count in counts if count.speedup_to_target}
     if len(speedups) < 2:
         return PayingUnknown()
-    # Time goes with 1 / speedup, and cost with gpus / speedup.
+    # Time is proportional to 1 / speedup and cost to gpus / speedup, so their product is to gpus / speedup ** 2.
     best_gpus = min(speedups, key=lambda gpus: gpus / speedups[gpus] ** 2)
     best = next(count for count in counts if count.gpus == best_gpus)
     larger = [gpus for gpus in speedups if gpus > best_gpus]
@@ -55,14 +56,17 @@ def with_what_to_train(
     needs: Needs,
     device: str | None,
 ) -> Recommendation:
-    """Return the advice with a global batch to train at, if the best count's batch lies outside the training runs.
+    """Return the advice, asking for another training run if the best count's global batch was never trained at.
 
-    Such a count is never recommended, since its work is only the fitted law's estimate. Where no other count fits, the
+    `target.law` is fitted to training runs, and estimates the work to reach the target at each global batch. A count
+    whose batch lies outside the range of those runs is marked UNTRAINED and is never recommended. If it would be the
+    best by the law's estimate, the advice says so and names the batch to train at. If no other count fits, the
     recommendation is withheld. `counts` are by the label of their variant.
     """
     by_law = best_of([_as_if_trained(option) for option in options], needs)
     if by_law is None and all(UNTRAINED in option.misses for option in options):
-        by_law = options[0]  # That nothing fits rests on the law alone, too.
+        # Even the finding that nothing fits then rests on estimates alone, so ask for a run at the smallest count.
+        by_law = options[0]
     if by_law is None:
         return advice
     batch = next(count.global_batch_size for count in counts[by_law.label or ""] if count.gpus == by_law.gpus)
@@ -77,12 +81,15 @@ def with_what_to_train(
 
 
 def target_notes(curve: Curve, counts: Sequence[Prediction], target: Target, needs: Needs) -> Iterator[Remark]:
-    """Yield the notes on the training runs, and on how the plan uses them."""
+    """Yield the notes of a plan by the time to a training target: on the training runs, and on how it uses them."""
     convergence = target.convergence
     yield OfSource(source=convergence.source, note=convergence.message)
     yield from (OfSource(source=convergence.source, note=note) for note in convergence.notes)
-    if convergence.model and curve.work and curve.work["model"] != convergence.model:
-        yield OtherModel(trained=convergence.model, timed=curve.work["model"])
+    if convergence.model and curve.work:  # Both name their model, which an imported table does not.
+        timed_model = curve.work["model"]
+        if timed_model != convergence.model:
+            yield OtherModel(trained=convergence.model, timed=timed_model)
+    # The counts that have a figure, but whose global batch lies outside the range of the training runs.
     outside = [
         count for count in counts if count.speedup and UNTRAINED in missed_runs(count.global_batch_size, target.law)
     ]
@@ -93,19 +100,23 @@ def target_notes(curve: Curve, counts: Sequence[Prediction], target: Target, nee
     if baseline in outside and baseline.global_batch_size:
         how = _how_to_train(baseline.global_batch_size, convergence)
         yield BaselineUntrained(how)
-    if needs.has_work and not needs.from_runs and needs.at_batch:
+    user_stated_work = needs.has_work and not needs.from_runs
+    if user_stated_work and needs.at_batch:
         yield WorkAtBatch(batch=needs.at_batch)
     elif not needs.has_work:
         yield NoTimeToTarget(batch=needs.at_batch)
 
 
 def _as_if_trained(option: Option) -> Option:
-    """Return the option without the miss that its global batch lies outside those of the training runs."""
+    """Return the option as it would be if training runs covered its global batch.
+
+    That takes UNTRAINED out of its `misses`, the reasons for which it cannot be recommended.
+    """
     return dataclasses.replace(option, misses=tuple(miss for miss in option.misses if miss != UNTRAINED))
 
 
 def _how_to_train(batch: int, convergence: Convergence) -> TrainInStudy | TrainForTable:
     """Return the advice on how to add a training run at that global batch to those that there are."""
-    if convergence.runs:  # Only a study has them.
+    if convergence.runs:  # Only a study of `converge` lists its runs. Otherwise the source is a table.
         return TrainInStudy(batch=batch, source=convergence.source)
     return TrainForTable(batch=batch, source=convergence.source)

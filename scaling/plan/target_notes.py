@@ -9,6 +9,8 @@ from scaling.record.spec import count_of
 
 @dataclass(frozen=True)
 class OtherModel(Remark):
+    """The training runs and the timings are of different models."""
+
     trained: str
     timed: str
 
@@ -18,6 +20,8 @@ class OtherModel(Remark):
 
 @dataclass(frozen=True)
 class BeyondTheRuns(Remark):
+    """Some counts have a global batch outside the range of the training runs, `smallest` to `largest`."""
+
     smallest: int
     largest: int
 
@@ -30,6 +34,8 @@ class BeyondTheRuns(Remark):
 
 @dataclass(frozen=True)
 class WorkAtBatch(Remark):
+    """The work that the user stated was taken to be that for this global batch."""
+
     batch: int
 
     def text(self) -> str:
@@ -38,6 +44,8 @@ class WorkAtBatch(Remark):
 
 @dataclass(frozen=True)
 class NoTimeToTarget(Remark):
+    """The amount of work is not known, so the plan has no times or costs."""
+
     batch: int | None
 
     def text(self) -> str:
@@ -49,6 +57,8 @@ class NoTimeToTarget(Remark):
 
 @dataclass(frozen=True)
 class StopsPaying(Remark):
+    """Past `count`, more GPUs raise the cost to the target faster than they shorten the time."""
+
     count: Prediction
     device: str | None
     largest_gpus: int
@@ -56,6 +66,7 @@ class StopsPaying(Remark):
     sooner: float  # Its speed to the target over that of `count`.
 
     def text(self) -> str:
+        """Return the sentences that name the count, and say what the fastest larger count gains and costs."""
         count = self.count
         text = (
             f"More GPUs stop paying at {count_of(count.gpus, self.device)}, with {count.speedup:.1f} times the "
@@ -63,15 +74,17 @@ class StopsPaying(Remark):
         )
         if self.sooner <= 1:
             return f"{text} No larger count, up to {self.largest_gpus}, gets there sooner."
-        dearer = self.fastest_gpus / count.gpus / self.sooner
+        cost_ratio = self.fastest_gpus / count.gpus / self.sooner
         return (
-            f"{text} {self.fastest_gpus} get there {self.sooner:.2f} times sooner than that, at {dearer:.1f} times the "
-            "cost."
+            f"{text} {self.fastest_gpus} get there {self.sooner:.2f} times sooner than that, at {cost_ratio:.1f} times "
+            "the cost."
         )
 
 
 @dataclass(frozen=True)
 class StillPays(Remark):
+    """More GPUs are still worth their cost at `count`, the largest that can be judged."""
+
     count: Prediction
     device: str | None
 
@@ -85,12 +98,16 @@ class StillPays(Remark):
 
 @dataclass(frozen=True)
 class PayingUnknown(Remark):
+    """Too few counts can be judged to tell where more GPUs stop being worth their cost."""
+
     def text(self) -> str:
         return "Fewer than two counts lie in the trained range, so it is not known where more GPUs stop paying."
 
 
 @dataclass(frozen=True)
 class TrainInStudy(Remark):
+    """How to add a training run at that global batch to a study of `converge`."""
+
     batch: int
     source: str
 
@@ -100,6 +117,8 @@ class TrainInStudy(Remark):
 
 @dataclass(frozen=True)
 class TrainForTable(Remark):
+    """How to add a training run at that global batch to the user's table of runs."""
+
     batch: int
     source: str
 
@@ -109,6 +128,8 @@ class TrainForTable(Remark):
 
 @dataclass(frozen=True)
 class BaselineUntrained(Remark):
+    """The baseline's global batch lies outside the range of the training runs."""
+
     how: TrainInStudy | TrainForTable
 
     def text(self) -> str:
@@ -120,6 +141,8 @@ class BaselineUntrained(Remark):
 
 @dataclass(frozen=True)
 class UntrainedBatch(Remark):
+    """The end of a sentence: a global batch lies outside the range of the training runs, and what to do."""
+
     smallest: int
     largest: int
     how: TrainInStudy | TrainForTable
@@ -133,6 +156,8 @@ class UntrainedBatch(Remark):
 
 @dataclass(frozen=True)
 class TrainFirst(Remark):
+    """No count is recommended until there is a training run at the global batch of `gpus`."""
+
     gpus: int
     device: str | None
     untrained: UntrainedBatch
@@ -146,6 +171,8 @@ class TrainFirst(Remark):
 
 @dataclass(frozen=True)
 class MayDoBetter(Remark):
+    """The `advice` stands, but `gpus` might beat it if a training run confirmed the estimate for its batch."""
+
     advice: Remark
     gpus: int
     device: str | None

@@ -31,9 +31,10 @@ def plan_rows(plan: Plan) -> list[PlanRow]:
     """Return a row for each variant and count. The variant that the plan is about comes first."""
     options = {(option.label, option.gpus): option for option in plan.options}
     rows = []
-    for forecast in (plan, *plan.variants):
+    for forecast in (plan, *plan.variants):  # A plan is itself the forecast of its main variant.
         for count in forecast.by_count():
-            option = options.get((forecast.label, count.gpus), Option(gpus=count.gpus, nodes=count.nodes))
+            blank = Option(gpus=count.gpus, nodes=count.nodes)  # A count that could not be predicted has no option.
+            option = options.get((forecast.label, count.gpus), blank)
             rows.append(PlanRow(forecast.label, count, option))
     return rows
 
@@ -51,7 +52,8 @@ def counts_section(plan: Plan, *, narrow: bool = False) -> Section:
     description = ""
     if plan.variants:
         description = f"With its {len(plan.variants)} other variant(s). The lines below the table are about this one."
-    caveats = [stated.caveat for stated in plan.recommendation.doubts]  # They are printed beside the recommendation.
+    # The caveats are printed beside the recommendation, so they are left out here.
+    caveats = [stated.caveat for stated in plan.recommendation.doubts]
     return Section(
         heading=plan.label,
         description=description,
@@ -71,11 +73,14 @@ def advice_section(plan: Plan) -> Section:
 
 
 def request_section(plan: Plan) -> Section:
-    """Return the section of an application that asks for the node-hours. Without those, it has the recommendation."""
+    """Return the section of an application for compute time that asks for the node-hours.
+
+    If the plan has no node-hours to ask for, the section gives the recommendation's own sentence instead.
+    """
     best = plan.recommendation
     if best.gpus and best.node_hours and best.request:
         nodes = "1 node" if best.nodes == 1 else f"{best.nodes} nodes"
-        bound = "at least " if best.leaves_out else ""
+        bound = "at least " if best.leaves_out else ""  # The time leaves out an unknown start-up or pauses.
         sentence = (
             f"We request {bound}{figure(best.node_hours)} node-hours, to run “{best.label}” on "
             f"{count_of(best.gpus, plan.device)} in {nodes}, at a parallel efficiency of {best.efficiency:.0%}."
@@ -109,13 +114,16 @@ def _lines_below_table(plan: Plan) -> list[str]:
 
 
 def _speed_columns(plan: Plan) -> Columns:
-    """Return the table's columns on throughput, and on the speedup to the target."""
+    """Return the table's columns on throughput, and on the speedup to the target.
+
+    Each title maps to a function that gives the text of a row's cell.
+    """
 
     def rate(row: PlanRow) -> str:
         return figure(row.prediction.tokens_per_s if plan.unit == "tokens" else row.prediction.samples_per_s)
 
     def speedup(row: PlanRow) -> str:
-        # The only option of a plan has no efficiency, and no speedup worth showing.
+        # If a plan has a single option, that has no efficiency, and its speedup over itself is not worth showing.
         return _formatted(row.prediction.speedup, ".2f") if row.option.efficiency else UNKNOWN
 
     def interval(row: PlanRow) -> str:
@@ -123,7 +131,7 @@ def _speed_columns(plan: Plan) -> Columns:
         return UNKNOWN if is_baseline else tables.span(row.prediction.speedup_interval)
 
     def global_batch(row: PlanRow) -> str:
-        is_to_target = bool(row.prediction.work_ratio)
+        is_to_target = bool(row.prediction.work_ratio)  # Only a plan under --convergence shows the batch.
         return _formatted(row.prediction.global_batch_size, ",") if is_to_target else UNKNOWN
 
     return {
@@ -140,7 +148,10 @@ def _speed_columns(plan: Plan) -> Columns:
 
 
 def _cost_columns(plan: Plan) -> Columns:
-    """Return the table's columns on efficiency, time, cost and the limits that are missed."""
+    """Return the table's columns on efficiency, time, cost and the limits that are missed.
+
+    Each title maps to a function that gives the text of a row's cell.
+    """
     hours_title = "Rank-hours" if plan.device == "cpu" else "GPU-hours"
     return {
         "Efficiency": lambda row: _formatted(row.option.efficiency, ".1%"),
@@ -159,7 +170,10 @@ def _formatted(value: float | None, format_spec: str) -> str:
 
 
 def _table(plan: Plan, columns: Columns) -> Table:
-    """Return a table of the plan's rows with those columns, after the variant and the count. Empty ones are dropped."""
+    """Return a table of the plan's rows: the variant if there are several, the GPU count, and then `columns`.
+
+    A column in which no value is known is dropped.
+    """
     rows = plan_rows(plan)
     cells = {tables.ranks_name(plan.device): [str(row.prediction.gpus) for row in rows]}
     for title, cell_of in columns.items():

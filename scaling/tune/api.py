@@ -92,7 +92,12 @@ def tune(
 
 
 def search_in(place: Place, search: Search, original: Spec, folder: Path, start_unix_s: float) -> CommandResult:
-    """Run a search on the machines at hand, store its outcome in the study `folder`, and return it."""
+    """Run a search on the machines at hand, store its outcome in the study `folder`, and return it.
+
+    `original` is the launch to improve on, and the time budget counts from `start_unix_s`. Raise LaunchError if the
+    original itself fails.
+    """
+    # Under --convergence, `law` gives the work that it takes to reach the training target at each global batch.
     law = read_target(Path(search.convergence)).law if search.convergence else None
     say(f"Tuning {original.title}, for at most {search.budget_s / MINUTE_S:.3g} min.")
     with open_launcher(folder, place, TO_RESUME) as launcher:
@@ -105,7 +110,8 @@ def search_in(place: Place, search: Search, original: Spec, folder: Path, start_
         raise LaunchError(
             f"The original must run before it can be tuned: {failed.result.reason} Log: {failed.files.log}"
         )
-    if law and winner.gain and winner.kept:  # The law's own uncertainty widens the gain's interval.
+    # A measured gain over the original includes the law's ratio of work, whose uncertainty widens the gain's interval.
+    if law and winner.kept and winner.gain:
         winner_batch = seen_batch(trials.runs_of(winner.changes)[0])
         work_ratio = law.ratio(winner_batch, seen_batch(trials.baseline))
         winner.gain_ci = with_work_uncertainty(winner.gain, winner.gain_ci, work_ratio)
@@ -127,7 +133,10 @@ def _read_kinds(text: str) -> list[str]:
 
 
 def _read_single_request(words: Sequence[str]) -> Request:
-    """Return the request to tune, at its largest count. Raise UsageError unless the overrides give one setting."""
+    """Return the request that the overrides describe, at its largest GPU count.
+
+    Raise UsageError if they sweep over anything but the count, name a suite of models, or ask for batch_size=max.
+    """
     requests = read_requests(words, "tune")
     settings = {digest(without_count(request.spec.requested.as_config())) for request in requests}
     if len(settings) != 1:
@@ -140,18 +149,23 @@ def _read_single_request(words: Sequence[str]) -> Request:
 
 
 def _plan(request: Request, shape_of: Callable[[Request], Shape]) -> StudyPlan:
-    """Return the plan of one launch at each of the request's counts, whatever the study already holds."""
+    """Return the plan of one launch at each of the request's counts, whatever the study already holds.
+
+    `shape_of` gives the nodes and devices that a request would run on.
+    """
     (plan,) = plan_studies([dataclasses.replace(request, repeats=1, resume=False)], shape_of)
     return plan
 
 
 def _open_search(plan: StudyPlan, asked: Search, request: Request) -> tuple[Spec, Search]:
-    """Store the search in its study, and return the launch that it starts from and the search as stored.
+    """Open the study, store the search in it, and return the launch to improve on and the stored search.
 
-    If the last search of the same command and code is to be resumed, this one takes its id, and so its trials.
+    If the last search of the same command and code is to be resumed, this one takes over its id, and with that its
+    finished trials. In a dry run the search is not stored.
     """
     original = plan.drafts[-1]  # It has the largest count.
     code = code_hash(original.model, source_files(original.model))
+    # Two searches with the same key try the same things on the same code, whatever their budgets.
     key = digest([original.origin.setting, original.layout, asked.allowed, asked.also, asked.convergence, code])
     search = dataclasses.replace(asked, key=key)
     earlier = [stored for stored in load_searches(plan.folder) if stored.key == key]
@@ -171,13 +185,16 @@ def _is_resumable(search: Search, *, resume: bool) -> bool:
 
 
 def _submit(request: Request, asked: Search, queue: Queue, login_node: Place) -> CommandResult:
-    """Submit the search as one job. Under cluster.wait, follow the job and return the search's result."""
+    """Submit the search to the cluster as one job, and return its result.
+
+    That is the search's outcome under cluster.wait, and otherwise only a message that names the job.
+    """
     site = request.cluster.site
     if site.time_limit_h * HOUR_S < JOB_SLACK * asked.budget_s:
         raise UsageError(f"cluster.time={site.time} leaves no room for the budget. Make it a quarter longer than that.")
     submission = Submission(queue, login_node, request)
     plan = _plan(request, submission.shape_of)
-    submission.preview(plan.folder, [plan.drafts[-1:]])
+    submission.preview(plan.folder, [plan.drafts[-1:]])  # One job, sized for the last launch, which is the largest.
     original, search = _open_search(plan, asked, request)
     if request.dry_run:
         return _result(SearchOutcome(message=NotStarted()))
@@ -188,7 +205,7 @@ def _submit(request: Request, asked: Search, queue: Queue, login_node: Place) ->
         return _result(SearchOutcome(message=NotStarted(job=job.slurm_id)))
     submission.follow(plan.folder)
     ended = next(stored for stored in load_searches(plan.folder) if stored.id == search.id)
-    if "message" not in ended.outcome:
+    if "message" not in ended.outcome:  # Only a search that came to its end has stored one.
         raise LaunchError(
             f"Job {job.slurm_id} ended without a result. See its log, and run the command again to go on."
         )

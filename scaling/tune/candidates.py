@@ -39,11 +39,13 @@ MIN_PADDING_SHARE = 0.08  # of the audio, from which more duration buckets are w
 def candidates(run: Run, original: Spec, work_to_target: WorkToTarget | None = None) -> list[Candidate]:
     """Return the changes that are worth trying on top of the setting of `run`, the most promising first.
 
-    The remedies for waits come first, since waiting is the surer loss, and those for the largest wait before the
-    others. `original` is the setting from which the search started.
+    A wait is time in which a rank is idle: for its input, for communication, or for a slower rank (a straggler). The
+    remedies for waits come first, since waiting is the surer loss, and those for the largest wait before the others.
+    `original` is the setting from which the search started. `work_to_target` gives the work that training takes at a
+    global batch, if that is known.
     """
     step = breakdown(run)
-    if not step:
+    if not step:  # The launch has no diagnosis of where its time went.
         return []
     shares = step.shares()
     larger_batches = LargerBatches(run.spec, original, work_to_target)
@@ -79,16 +81,24 @@ def uncovers(run: Run, base: Run) -> bool:
 
 
 def _applies(candidate: Candidate, run: Run) -> bool:
-    """Return whether the launch's config would accept the candidate, and the launch would then run differently."""
+    """Return whether the launch's config would accept the candidate, and the launch would then run differently.
+
+    `remedies` makes both checks, and returns nothing for overrides that fail one.
+    """
     return bool(remedies({run.spec.gpus: [run]}, {candidate.key: candidate.value}))
 
 
 def _for_input(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
-    """Yield the changes that may shorten the wait for the data loader."""
+    """Yield the changes that may shorten the wait for the data loader.
+
+    They are to cache decoded audio, to add loader workers, and to ease the competition for cores. The kind "same" says
+    that a change keeps the mathematics of the training.
+    """
     training = run.spec.training
     if training.data and not training.data.decoded_file:
         yield Candidate("data.cache", True, "same")
     workers = training.loader_workers
+    # Try the estimated number of workers, and then twice the present number in case the estimate does not help.
     enough = max(_workers_to_keep_up(workers, step), workers + 1)
     doubled = max(1, 2 * workers)
     limit = max(MAX_WORKERS, workers)
@@ -107,11 +117,16 @@ def _workers_to_keep_up(workers: int, step: Breakdown) -> int:
 
 
 def _for_communication(run: Run, step: Breakdown, larger_batches: LargerBatches) -> Iterator[Candidate]:
-    """Yield the changes that may shorten the wait for communication between the ranks."""
+    """Yield the changes that may shorten the wait for communication between the ranks.
+
+    A candidate's last argument is its kind: "same" keeps the mathematics of the training, and "numerics" alters its
+    rounding. The caller drops those that do not apply to this launch.
+    """
     traits = run.spec.training.traits
     if step.waits_s.get("buffers", 0.0) > MIN_WAIT_SHARE * step.step_s:
         yield Candidate("ddp.broadcast_buffers", False, "same")
     yield Candidate("strategy", DEFAULT_STRATEGY.name, "same")  # It sends the least.
+    # `across_nodes` names a related strategy that sends less between nodes, if there is one.
     if traits.across_nodes and run.spec.place.nodes > 1:
         yield Candidate("strategy", traits.across_nodes, "same")
     if traits.heeds(KeyFamily.FSDP):
@@ -121,7 +136,9 @@ def _for_communication(run: Run, step: Breakdown, larger_batches: LargerBatches)
     yield Candidate("ddp.sync_batch_norm", False, "numerics")
 
     share = step.shares()["communication"]
-    if larger_batches.work_is_known:  # A larger batch is then charged for its extra work, and compression is not.
+    # Under --convergence, a larger batch is charged for the extra training that it needs and compression is not, so
+    # compression is the more promising.
+    if larger_batches.work_is_known:
         yield from _sending_fewer_bytes(run, share)
         yield from _sending_less_often(run, share, larger_batches)
     else:
@@ -131,7 +148,10 @@ def _for_communication(run: Run, step: Breakdown, larger_batches: LargerBatches)
 
 
 def _sending_fewer_bytes(run: Run, communication_share: float) -> Iterator[Candidate]:
-    """Yield the changes that compress the gradients."""
+    """Yield the changes that compress the gradients.
+
+    PowerSGD adds compute of its own, so it is tried only if communication takes a large share of the step.
+    """
     if run.spec.training.ddp.compression == "none":
         yield Candidate("ddp.compression", "fp16", "numerics")
     if communication_share > MIN_SHARE_FOR_POWERSGD:
@@ -139,7 +159,11 @@ def _sending_fewer_bytes(run: Run, communication_share: float) -> Iterator[Candi
 
 
 def _sending_less_often(run: Run, communication_share: float, larger_batches: LargerBatches) -> list[Candidate]:
-    """Return changes that put more samples in a step: more accumulation where that can help, or else a larger batch."""
+    """Return changes that put more samples in a step, so that gradients are sent less often for each sample.
+
+    More gradient accumulation is preferred, since it needs no more memory. A larger batch is the fallback, if
+    accumulation cannot be raised or the strategy sends gradients for every batch anyway.
+    """
     if not run.spec.training.traits.sends_each_batch:
         accumulating = larger_batches.to_hide(communication_share, "accumulation")
         applicable = [candidate for candidate in accumulating if _applies(candidate, run)]
@@ -162,10 +186,12 @@ def _resizing_gradient_buckets(run: Run, step: Breakdown) -> Iterator[Candidate]
     training = run.spec.training
     noticeable_s = MIN_WAIT_SHARE * step.step_s
     latency_s = min((timing.seconds for timing in diagnosis.all_reduce), default=0.0)
-    if len(bucket_bytes) > 1 and latency_s * len(bucket_bytes) > noticeable_s:
+    total_latency_s = latency_s * len(bucket_bytes)
+    if len(bucket_bytes) > 1 and total_latency_s > noticeable_s:  # A single bucket has none to be merged with.
         yield Candidate("ddp.bucket_mb", BUCKET_FACTOR * training.ddp.bucket_mb, "same")
         return
     backward_s = _phase_s(step, "backward") / training.accumulation
+    # A bucket is sent only once the backward pass has filled it. Estimate that time from its share of the bytes.
     filling_largest_s = backward_s * max(bucket_bytes) / sum(bucket_bytes)
     if filling_largest_s > noticeable_s:
         smaller_mb = max(MIN_BUCKET_MB, max(bucket_bytes) / 2**20 / BUCKET_FACTOR)
@@ -173,15 +199,21 @@ def _resizing_gradient_buckets(run: Run, step: Breakdown) -> Iterator[Candidate]
 
 
 def _for_contended_cores(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
-    """Yield the changes that make the ranks' threads and loader workers compete less for the host's cores."""
+    """Yield the changes that make the ranks' threads and loader workers compete less for the host's cores.
+
+    If there are too few cores, they are fewer threads and fewer loader workers. Binding each rank to its NUMA node is
+    always suggested. `original` is the setting from which the search started.
+    """
     training = run.spec.training
     spare_cores = _spare_cores(run)
     if spare_cores < 0:
         if training.threads > 1:
-            yield Candidate("threads", max(1, training.threads + math.floor(spare_cores)), "same")
+            missing_cores = math.ceil(-spare_cores)
+            yield Candidate("threads", max(1, training.threads - missing_cores), "same")
         workers = training.loader_workers
         waits_for_input = step.shares().get("input", 0.0) >= MIN_WAIT_SHARE
         search_chose_workers = workers != original.training.loader_workers
+        # Leave the workers alone if training waits for them, or if the search has found that their number helps.
         workers_may_be_idle = not waits_for_input and not search_chose_workers
         if workers > 1 and workers_may_be_idle:
             yield Candidate("loader_workers", workers // 2, "same")
@@ -189,7 +221,11 @@ def _for_contended_cores(run: Run, step: Breakdown, original: Spec) -> Iterator[
 
 
 def _for_compute(run: Run, step: Breakdown, original: Spec, larger_batches: LargerBatches) -> Iterator[Candidate]:
-    """Yield the changes that may shorten a rank's own work. Compiling comes last, since its trial takes longest."""
+    """Yield the changes that may shorten a rank's own computing, in the order in which to try them.
+
+    Compiling comes last, since its trial takes longest. A candidate's last argument is its kind: "same" keeps the
+    mathematics of the training, and "numerics" alters its rounding.
+    """
     spec = run.spec
     training = spec.training
     on_gpu = spec.device == "cuda"
@@ -202,6 +238,7 @@ def _for_compute(run: Run, step: Breakdown, original: Spec, larger_batches: Larg
     yield Candidate("ddp.find_unused_parameters", False, "same")
     yield from _padding_less(run)
     if _phase_s(step, "optimizer") > MIN_OPTIMIZER_SHARE * step.step_s:
+        # The optimizer is slow, so divide its work among the ranks, or run it less often.
         if spec.gpus > 1 and not training.traits.shards_anything:
             yield Candidate("strategy", SHARDED_OPTIMIZER.name, "same")
         yield from larger_batches.multiplied("accumulation", 4)
@@ -217,12 +254,16 @@ def _for_compute(run: Run, step: Breakdown, original: Spec, larger_batches: Larg
 
 
 def _padding_less(run: Run) -> Iterator[Candidate]:
-    """Yield more duration buckets for speech clips, if much of a batch is padding and the key limits their number."""
+    """Yield a higher `data.max_buckets`, if much of a batch of speech clips is padding.
+
+    Clips are batched from buckets of similar duration, so more buckets mean less padding. The kind "order" says that
+    the change makes other batches from the same data.
+    """
     data = run.spec.training.data
     if not data or not data.bucket_samples:
         return
     buckets = len(data.bucket_samples)
-    if buckets != run.spec.requested.max_buckets:  # It has fewer than it may, so a higher limit would add none.
+    if buckets != run.spec.requested.max_buckets:  # The limit was not reached, so raising it would add no bucket.
         return
     padding_share = launch_figures(run.result).padding_share or 0
     if padding_share > MIN_PADDING_SHARE:
@@ -233,12 +274,14 @@ def _faster_kernels(run: Run) -> Iterator[Candidate]:
     """Yield the switches that choose other kernels for the model's convolutions or recurrent layers."""
     factory = run.spec.model.factory
     is_speech_model = factory in SPEECH_FACTORIES
-    has_convolutions = "Conv2d" in run.result.ranks[0].workload.dtypes
-    has_own_convolution = is_speech_model and run.spec.device != "cuda"  # See workloads/speech/tall_conv.py.
+    has_convolutions = "Conv2d" in run.result.ranks[0].workload.dtypes  # Its keys are the types of the model's layers.
+    # On a CPU our speech models compute their convolution themselves (workloads/speech/tall_conv.py), so switches for
+    # torch's kernel would not help.
+    has_own_convolution = is_speech_model and run.spec.device != "cuda"
     if has_convolutions and not has_own_convolution:
         yield Candidate("tune.cudnn_benchmark", True, "same")
         yield Candidate("tune.channels_last", True, "same")
-    if factory == DS2_FACTORY:
+    if factory == DS2_FACTORY:  # Deep Speech 2
         yield Candidate("tune.padded_rnn", True, "same")
     elif is_speech_model:
         yield Candidate("tune.cuda_graphs", True, "same")
@@ -257,5 +300,6 @@ def _spare_cores(run: Run) -> float:
     busy_cores = training.threads
     if run.spec.device == "cuda":  # Loader workers are as busy as the threads there. Beside CPU ranks they mostly idle.
         busy_cores += training.loader_workers
-    cores_per_rank = run.result.ranks[0].environment.cores / run.spec.layout[0]
+    ranks_on_first_node = run.spec.layout[0]
+    cores_per_rank = run.result.ranks[0].environment.cores / ranks_on_first_node
     return cores_per_rank - busy_cores

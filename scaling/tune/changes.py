@@ -43,7 +43,7 @@ def trial_config(config: Config, changes: Mapping[str, Any], time_cap_s: float) 
 
 
 def without_count(config: Config) -> Config:
-    """Return a copy of the config that is the same whatever its `gpus` were."""
+    """Return a copy of the config with `gpus` set to 0, so that configs which differ only in it compare equal."""
     return config | {"gpus": 0}
 
 
@@ -82,18 +82,23 @@ def _needs_no_quotes(text: str) -> bool:
 
 
 def as_experiment(config: Config) -> str:
-    """Return the YAML of a file for `experiment=` that gives this config. It has what differs from the defaults."""
+    """Return the text of a Hydra experiment file that gives this config when it is loaded with `experiment=`.
+
+    The file chooses the config groups, and then lists each top-level key that is set and differs from its default. Keys
+    that steer a single command, such as `resume`, are left out.
+    """
     groups = _group_options(config)
     (defaults,) = compose("config", [f"{group}={option}" for group, option in groups.items()])
     differing = {}
     for key, value in config.items():
-        if key not in ONE_OFF_KEYS and value not in (None, defaults.get(key)):
+        is_unset_or_default = value in (None, defaults.get(key))
+        if key not in ONE_OFF_KEYS and not is_unset_or_default:
             differing[key] = value
     document: dict[str, Any] = {"defaults": [{f"override /{group}": option} for group, option in groups.items()]}
     document |= _escape_interpolations(differing)
     if "cluster" in differing:
-        # It is not escaped, since its set-up lines are read as they were typed. Its default values are left out, since
-        # its name would overrule a `cluster=` on a later command line.
+        # Write this section again without escaping, since its shell set-up lines are read as they were typed. Leave out
+        # its default values: they include its name, which would overrule a `cluster=` on a later command line.
         cluster = differing["cluster"]
         document["cluster"] = {key: cluster[key] for key in cluster if cluster[key] != defaults["cluster"].get(key)}
     dumper = get_omega_conf_dumper()  # Unlike PyYAML's own, it quotes a string such as 1e3.
@@ -101,7 +106,10 @@ def as_experiment(config: Config) -> str:
 
 
 def _group_options(config: Config) -> dict[str, str]:
-    """Return the option of each of Hydra's config groups from which this config can be composed again."""
+    """Return the option to choose in each Hydra config group (model, cluster, data) to rebuild this config.
+
+    The model is "script" if it has a command. Any other is "custom", which takes all its keys from the config.
+    """
     options = {
         "model": "script" if "command" in config["model"] else "custom",
         "cluster": config["cluster"]["name"],
@@ -118,13 +126,17 @@ def _escape_interpolations(value: Any) -> Any:
     """
 
     def escape(text: str) -> str:
-        return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)  # Backslashes just before it are doubled.
+        """Put a backslash before each ${, and double any backslashes already there so that they stay literal."""
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
     return with_each_text(value, escape)
 
 
 def _as_config_keys(config: Config, changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the changes with those to a script's arguments folded into one new value of `model.command`."""
+    """Return the changes with those to a script's arguments folded into one new value of `model.command`.
+
+    A key that starts with ARGUMENT names an argument of the user's script. All other changes are returned as they are.
+    """
     values = {key: value for key, value in changes.items() if not key.startswith(ARGUMENT)}
     for key, value in changes.items():
         if key.startswith(ARGUMENT):
@@ -143,9 +155,9 @@ def _with_argument(words: list[str], name: str, value: str) -> list[str]:
         written_name = word.partition("=")[0]
         if written_name.lstrip("-+") != name.lstrip("-"):
             continue
-        if "=" in word:
+        if "=" in word:  # Replace the value within this word.
             return [*words[:index], f"{written_name}={value}", *words[index + 1 :]]
-        if word.startswith("-"):
+        if word.startswith("-"):  # Replace the next word, which is the value.
             return [*words[: index + 1], value, *words[index + 2 :]]
     flag = name if name.startswith("-") else f"--{name}"
     return [*words, flag, value]

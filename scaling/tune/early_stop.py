@@ -23,6 +23,7 @@ class Pace:
     """
 
     def __init__(self, spec: Spec, rival: Run, *, may_compile: bool) -> None:
+        """Work out from the finished launch `rival` how long the start-up and steps of the trial `spec` may take."""
         figures = launch_figures(rival.result)
         rival_steps = rival.spec.timing.warmup + rival.spec.timing.steps
         self._warmup = spec.timing.warmup
@@ -32,34 +33,44 @@ class Pace:
         self._expected_step_s = figures.step_s * _batch_ratio(spec, rival.spec)
         self._longest_pause_s = max(figures.step_times_s) - figures.step_s
         self._startup_s = max(0.0, wall_time_s(rival) - rival_steps * figures.step_s)
-        self._reached_at_s = {0: 0.0}  # by the number of steps done
+        self._reached_at_s = {0: 0.0}  # For each number of steps done, the time at which it was first seen.
 
     def record(self, steps_done: int, now_s: float) -> None:
         """Note the time at which the trial was first seen to have done that many steps."""
         self._reached_at_s.setdefault(steps_done, now_s)
 
     def has_lost(self, now_s: float) -> bool:
-        """Return whether the trial is clearly over MAX_SLOWDOWN times as slow as its rival."""
-        if not self._is_comparable:
+        """Return whether the running trial is clearly over MAX_SLOWDOWN times as slow as the launch it must beat."""
+        if not self._is_comparable:  # Its steps may hold more samples, so their time proves nothing.
             return False
         if self._has_slow_steps():
             return True
-        # Very slow steps can take minutes to get past the warm-up, so the time since the start is judged too.
+        # Very slow steps can take minutes to get past the warm-up, so the time since the start is judged too. That
+        # would be unfair to a trial that may be compiling.
         return not self._may_compile and self._is_overdue(now_s)
 
     def _has_slow_steps(self) -> bool:
-        """Return whether the first few steps past the warm-up took over MAX_SLOWDOWN times the expected time."""
+        """Return whether the first few steps past the warm-up took over MAX_SLOWDOWN times the expected time.
+
+        `_reached_at_s` maps a number of steps done to the time at which the trial got there. The answer is False with
+        too few steps to judge by, and also once the trial has got past its first steps.
+        """
         last = max(self._reached_at_s)
         first = min((steps for steps in self._reached_at_s if steps > self._warmup), default=last)
         judged_steps = last - first
         if not MIN_JUDGED_STEPS <= judged_steps <= MAX_JUDGED_STEPS:
             return False
         elapsed_s = self._reached_at_s[last] - self._reached_at_s[first]
+        # Give the trial the benefit of one pause, such as a checkpoint, and of a late report of its progress.
         stepping_s = elapsed_s - self._longest_pause_s - HEARTBEAT_SLACK_S
         return stepping_s > MAX_SLOWDOWN * self._expected_step_s * judged_steps
 
     def _is_overdue(self, now_s: float) -> bool:
-        """Return whether the trial has taken over MAX_SLOWDOWN times as long as its rival would to get this far."""
+        """Return whether the trial's next step is late by over MAX_SLOWDOWN times.
+
+        The step is due when the rival, the finished launch that the trial must beat, would have ended it. That counts
+        the rival's start-up and its longest pause. `now_s` counts from the trial's start.
+        """
         next_step = max(self._reached_at_s) + 1
         due_s = self._startup_s + self._longest_pause_s + next_step * self._expected_step_s
         return now_s > MAX_SLOWDOWN * due_s + START_SLACK_S
@@ -88,9 +99,10 @@ class DropRule:
 
 
 def _batch_ratio(spec: Spec, rival: Spec) -> float:
-    """Return the most samples that a step under `spec` may hold, as a multiple of those under `rival`."""
+    """Return an upper bound on the samples in a step under `spec`, as a multiple of those under `rival`."""
     ratio = _asked_batch(spec) / _asked_batch(rival)
-    if spec.model.kind.has_own_loop:  # Given smaller batches, a script may accumulate more of them.
+    # A user's script may make up for smaller batches by accumulating more of them, so its steps need not shrink.
+    if spec.model.kind.has_own_loop:
         return max(1.0, ratio)
     return ratio
 

@@ -20,6 +20,7 @@ class LargerBatches:
     """
 
     def __init__(self, spec: Spec, original: Spec, work_to_target: WorkToTarget | None) -> None:
+        """Find the factors by which the global batch may still grow, and how much more training each would need."""
         self._training = spec.training
         self.work_is_known = work_to_target is not None
         # For each factor that stays within the limit: how many times the present work its batch needs.
@@ -36,14 +37,17 @@ class LargerBatches:
     def multiplied(self, key: str, factor: int) -> Iterator[Candidate]:
         """Yield a candidate that multiplies `key` by `factor`, or by the largest factor that is still allowed.
 
-        `key` is "batch_size" or "accumulation". Yield nothing if the larger batch needs so much more work that the
-        target would take about as many steps.
+        `key` is "batch_size" or "accumulation". Yield nothing if the batch may not grow any more, or if the larger
+        batch needs so much more training that reaching the target would take about as many steps as now.
         """
-        factor = min(factor, max(self._work_ratios, default=1))
-        saves_steps = factor >= MIN_GAIN * self._work_ratios.get(factor, 1.0)
+        largest_allowed = max(self._work_ratios, default=1)
+        factor = min(factor, largest_allowed)
+        work_ratio = self._work_ratios.get(factor, 1.0)  # The larger batch needs this many times the samples.
+        saves_steps = factor >= MIN_GAIN * work_ratio
         if not saves_steps:
             return
-        if key == "accumulation" and self._training.global_batch_size:  # The accumulation then follows from that key.
+        # If the user set global_batch_size, the accumulation is derived from it, so raise that key instead.
+        if key == "accumulation" and self._training.global_batch_size:
             key = "global_batch_size"
         yield Candidate(key, factor * getattr(self._training, key), "batch")
 
@@ -52,16 +56,18 @@ class LargerBatches:
 
         `share` is the share of the step that the cost takes now, and `key` is "batch_size" or "accumulation".
         """
-        # The time for a sample under each factor, relative to now.
+        # The time for a sample, relative to now, for each allowed factor: only the cost's share is divided by it.
         sample_times = {factor: 1 - share + share / factor for factor in self._work_ratios}
+        # If it is known how much more training a larger batch needs, weigh that against the time that it saves.
         factors = self._fastest_to_target(sample_times) if self.work_is_known else _enough_to_hide(share, sample_times)
         for factor in factors:
             yield from self.multiplied(key, factor)
 
     def _fastest_to_target(self, sample_times: dict[int, float]) -> list[int]:
-        """Return, in a list, the factor of the batch that reaches the target soonest. It is empty if none gains.
+        """Return a list with the one factor of the batch that reaches the training target soonest.
 
-        `sample_times` holds the time for a sample under each factor, relative to now.
+        The list is empty if no factor is at least MIN_GAIN times as fast as the present batch. `sample_times` holds the
+        time for a sample under each factor, and `_work_ratios` the samples needed, both relative to now.
         """
         times_to_target = {factor: time * self._work_ratios[factor] for factor, time in sample_times.items()}
         gaining = [factor for factor, time in times_to_target.items() if time * MIN_GAIN <= 1]
@@ -71,10 +77,11 @@ class LargerBatches:
 
 
 def _enough_to_hide(share: float, sample_times: dict[int, float]) -> list[int]:
-    """Return two factors of the batch to try against a cost that comes once a step, and takes `share` of it.
+    """Return two factors by which to raise the batch, to shrink a once-a-step cost that takes `share` of the step.
 
-    The first is the smallest that brings the share down to AIMED_SHARE, or else the largest. The second is a quarter
-    of that, in case the first does not fit in memory. `sample_times` holds the relative time for a sample by factor.
+    The first is the smallest that brings the share down to AIMED_SHARE, or the largest if none does. The second is a
+    quarter of that but at least 2, in case the first does not fit in memory. `sample_times` maps each allowed factor to
+    the time for a sample under it, relative to now.
     """
     sufficient = [factor for factor, time in sample_times.items() if share / factor <= AIMED_SHARE * time]
     factor = min(sufficient) if sufficient else max(sample_times, default=2)

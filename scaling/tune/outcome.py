@@ -91,10 +91,13 @@ class SearchOutcome:
 def conclude(winner: Winner, trials: Trials, search: Search, original: Spec, study_dir: Path) -> SearchOutcome:
     """Return the outcome of a finished search, and write the winner's config file if its gain was proved.
 
-    Without a proved gain, the outcome offers no changes, and describes the search's launches of the original.
+    The winner is the best setting that the search found, and the original is the user's own. The proof is the fresh
+    launches of both that measure the gain. Without a proved gain, the outcome offers no changes, and describes the
+    search's launches of the original.
     """
     offered = winner.changes if winner.is_proved else {}
     overrides = trials.overrides(offered)
+    # The launches without the offered changes, and those with them.
     before = trials.runs_of({}, proof=winner.is_proved)
     after = trials.runs_of(offered, proof=winner.is_proved)
     launches = [*trials.runs, *trials.unused_runs]
@@ -110,7 +113,7 @@ def conclude(winner: Winner, trials: Trials, search: Search, original: Spec, stu
         change_rows = [_change_row(candidate, winner, trials) for candidate in winner.kept.values()]
         saved_share = 1 - 1 / winner.gain
         saved_per_1000 = 1000 * saved_share
-        break_even_gpu_hours = gpu_hours / saved_share
+        break_even_gpu_hours = gpu_hours / saved_share  # After that much training, the saving has paid for the search.
 
     cut_short = winner.cut_short or any(run.result.status == "interrupted" for run in trials.runs)
     caveats = _caveats(study_dir, before, after)
@@ -161,7 +164,11 @@ def _command_with(overrides: list[str], typed_words: list[str]) -> str:
 
 
 def _message(winner: Winner, trials: Trials, search: Search, *, cut_short: bool) -> Remark:
-    """Return the sentence that says what the search came to. `cut_short` says that the budget ended it early."""
+    """Return the sentence that says what the search came to. `cut_short` says that the budget ended it early.
+
+    `winner.kept` holds the changes that did best in the search. The proof then times them against the user's setting on
+    fresh launches, which gives `gain_ci`, the confidence interval of the speedup.
+    """
     if not winner.kept:
         return _why_nothing_was_kept(trials, cut_short=cut_short)
     best = trials.overrides(winner.changes)
@@ -179,6 +186,7 @@ def _message(winner: Winner, trials: Trials, search: Search, *, cut_short: bool)
 
 def _why_nothing_was_kept(trials: Trials, *, cut_short: bool) -> Remark:
     """Return the sentence for a search that kept no change: none helped, none could be measured, or none was tried."""
+    # Each change that ran has a verdict, whose `refusal` is set if the change altered the training in a forbidden way.
     measured = [verdict for verdict in trials.verdicts.values() if not verdict.refusal]
     if measured:
         return NothingHelped(changes=len(measured))
@@ -193,7 +201,7 @@ def _notes_on_trials(trials: Trials, *, cut_short: bool) -> list[Remark]:
     for verdict in trials.verdicts.values():
         if verdict.refusal and verdict.refusal not in notes:
             notes.append(verdict.refusal)
-    if trials.gave_up:
+    if trials.gave_up:  # A setting went unmeasured, because its launches were killed or shared their devices.
         notes.append(SpoiltTrials())
     if cut_short:
         notes.append(OutOfBudget())
@@ -209,7 +217,7 @@ def _notes_on_mathematics(before: Run, after: Run, changes: list[ChangeRow], sea
     has_larger_batch = seen_batch(after) > SAME_BATCH_RATIO * seen_batch(before)
     if has_larger_batch and not search.convergence:
         notes.append(LargerGlobalBatch())
-    # The user's own --try may have changed these, and such a change has the kind "yours".
+    # The kinds of the changes are not enough: one from --try has the kind "yours", even if it alters the numerics.
     has_other_precision = after.spec.training.precision != before.spec.training.precision
     has_other_compression = after.spec.training.ddp.compression != before.spec.training.ddp.compression
     if has_other_precision or has_other_compression or any(change.kind == "numerics" for change in changes):
@@ -221,7 +229,10 @@ def _notes_on_mathematics(before: Run, after: Run, changes: list[ChangeRow], sea
 
 
 def _caveats(study_dir: Path, before: list[Run], after: list[Run]) -> list[Remark]:
-    """Return the caveats that a study of the launches `before`, or of those `after`, would have: one of each class."""
+    """Return the warnings about the quality of the launches `before` and `after`, such as that they were noisy.
+
+    Each list is summarized as if it were a study of its own. Only the last warning of each class is kept.
+    """
     remarks: list[Remark] = []
     for runs in (before, after):
         for curve in summarize_study(Study(study_dir, runs, {})).curves:

@@ -60,7 +60,10 @@ def name_of(changes: Changes) -> str:
 
 
 def launches_needed(proof_pairs: int) -> int:
-    """Return the launches that the budget must have room for, to run one more trial and then that many pairs."""
+    """Return the launches that one more trial and then the proof take, at two for each of `proof_pairs`.
+
+    The proof times the best setting against the user's own, in pairs of fresh launches.
+    """
     return 1 + 2 * proof_pairs
 
 
@@ -104,7 +107,7 @@ class Winner:
 
     @property
     def is_proved(self) -> bool:
-        """Return whether the whole interval of the gain lies above 1."""
+        """Return whether the whole confidence interval of the speedup over the original lies above 1."""
         if self.gain_ci is None:
             return False
         low, _ = self.gain_ci
@@ -129,11 +132,13 @@ class _Scores:
     def measure_up_to(self, changes: Changes, launches: int, proof_pairs: int = DEFAULT_PAIRS) -> None:
         """Launch a setting until it has had that many launches in all.
 
-        Stop early if one fails, or if the budget would no longer hold `proof_pairs` pairs of launches for the proof.
+        Stop early if one fails, or if the time budget would no longer hold the proof: the `proof_pairs` pairs of
+        launches that time the best setting at the end. In that case, set `ran_out`.
         """
         scores = self._by_setting.setdefault(name_of(changes), [])
         while len(scores) < launches and None not in scores:
-            is_first_of_search = not changes and not scores  # It runs whatever the budget.
+            # The first launch of the unchanged setting runs whatever the budget.
+            is_first_of_search = not changes and not scores
             if not is_first_of_search and self._bench.launches_left() < launches_needed(proof_pairs):
                 self.ran_out = True
                 return
@@ -164,7 +169,8 @@ class _Scores:
                 return True
             if self._stands_out(gain, changes, over):
                 return True
-        # If the budget cut the repeats short, the change is kept and the proof decides.
+        # The gain may still be noise, so it does not count. But if the time budget cut the repeats short, it is given
+        # the benefit of the doubt, since the final proof on fresh launches will test it.
         return self.ran_out
 
     def _stands_out(self, gain: float, changes: Changes, over: Changes) -> bool:
@@ -200,17 +206,20 @@ def find_winner(bench: Bench) -> Winner | None:
 
 
 def _add_helpful_changes(winner: Winner, bench: Bench, scores: _Scores) -> None:
-    """Try each candidate on top of the winner so far, and add those that help, until none or no budget is left.
+    """Try each candidate change on top of `winner`, the best setting so far, and add those that help to it.
 
-    A change that only trades one wait for another is added too, since the next candidate may remove the second wait.
+    Stop when no candidate is left, or when the time budget only holds the proof, the pairs of launches that time the
+    winner at the end. A change that only trades one wait for another, such as for input and for communication, is added
+    too, since the next candidate may remove the second wait.
     """
-    tried_at_share: dict[str, float] = {}
+    tried_at_share: dict[str, float] = {}  # For each tried candidate, the share of the step that its wait took then.
     while True:
         base = winner.changes
         candidate = _next_to_try(bench.candidates(base), tried_at_share)
         if candidate is None:
             return
         tried_at_share[candidate.name] = candidate.wait_share
+        # A remedy for a large wait is worth trying even if that leaves time for only the shortest proof.
         proof_pairs = MIN_PAIRS if candidate.wait_share >= LARGE_WAIT_SHARE else DEFAULT_PAIRS
         if bench.launches_left() < launches_needed(proof_pairs):
             scores.ran_out = True
@@ -226,8 +235,9 @@ def _add_helpful_changes(winner: Winner, bench: Bench, scores: _Scores) -> None:
 def _next_to_try(candidates: Iterable[Candidate], tried_at_share: Mapping[str, float]) -> Candidate | None:
     """Return the first candidate that has not been tried, or whose wait has more than doubled since its trial.
 
-    `tried_at_share` holds, by a candidate's name, the share of the step that its wait took when it was tried. Another
-    wait may have hidden its effect then.
+    A candidate is a change that may remove a wait, such as that for input. `tried_at_share` holds, by a candidate's
+    name, the share of the step that its wait took when it was tried. Another wait may have hidden its effect then.
+    Return None if there is no such candidate.
     """
     for candidate in candidates:
         earlier_share = tried_at_share.get(candidate.name)
@@ -253,10 +263,11 @@ def _prove(winner: Winner, bench: Bench, apparent_gain: float) -> None:
     beforehand from the search's `apparent_gain`: stopping once the result looks good would bias it.
     """
     changes = winner.changes
+    # A small gain needs a narrower interval to be told from none.
     wanted_pairs = MAX_PAIRS if apparent_gain < SMALL_GAIN else DEFAULT_PAIRS
     affordable_pairs = int(min(wanted_pairs, bench.launches_left() / 2))
-    before: list[float] = []
-    after: list[float] = []
+    before: list[float] = []  # The scores of the original, which is the setting with no changes.
+    after: list[float] = []  # The scores of the winner.
     winner.gain = None
     winner.gain_ci = None
     for pair in range(max(MIN_PAIRS, affordable_pairs)):
@@ -283,7 +294,8 @@ def _gain_with_interval(after: Sequence[float], before: Sequence[float]) -> tupl
     The interval is Student's, with pooled variance. With so few launches on each side, Welch's would be too wide.
     """
     gain = geometric_mean(after) / geometric_mean(before)
-    margin = _log_ratio_margin([after, before], (len(after), len(before)), level=(1 + LEVEL) / 2)
+    one_sided_level = (1 + LEVEL) / 2
+    margin = _log_ratio_margin([after, before], (len(after), len(before)), one_sided_level)
     return gain, (gain / math.exp(margin), gain * math.exp(margin))
 
 
@@ -299,4 +311,5 @@ def _log_ratio_margin(samples: Sequence[Sequence[float]], counts: tuple[int, int
     variance = sum_of_squares / degrees_of_freedom
     first_count, second_count = counts
     standard_error = math.sqrt(variance * (1 / first_count + 1 / second_count))
-    return float(stdtrit(degrees_of_freedom, level)) * standard_error
+    t_quantile = float(stdtrit(degrees_of_freedom, level))
+    return t_quantile * standard_error

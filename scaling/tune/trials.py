@@ -73,7 +73,11 @@ class Trials:
         return self.runs_of({})[0]
 
     def candidates(self, changes: Changes) -> Iterator[Candidate]:
-        """Yield the candidates that would alter the setting `changes`, and note it as the best setting so far."""
+        """Yield the changes to try on top of the setting `changes`, and note that setting as the best so far.
+
+        The user's own, from --try, come before those that the diagnosis suggests. Any that would leave the config as it
+        is are skipped.
+        """
         self._best = changes
         for candidate in self._tried_by_user() + self._suggested(changes):
             self._candidates[candidate.name] = candidate
@@ -82,19 +86,31 @@ class Trials:
                 yield candidate
 
     def uncovers(self, changes: Changes, over: Changes) -> bool:
-        """Return whether `changes`, set against `over`, only traded a wait for input and one for communication."""
+        """Return whether the setting `changes` traded one wait of the setting `over` for another.
+
+        The two waits are for input and for communication. The last launch of each setting is compared.
+        """
         return uncovers(self.runs_of(changes)[-1], self.runs_of(over)[-1])
 
     def launches_left(self) -> float:
-        """Return how many more launches the budget has time for, going by the first launch and the last three."""
+        """Return how many more launches the time budget has room for.
+
+        A launch is expected to take the mean time of the first launch and the last three. Launches that failed count
+        only if none succeeded.
+        """
         runs = [run for run in self.runs if run.result.status == "ok"] or self.runs
         typical_s = statistics.fmean(wall_time_s(run) for run in [runs[0], *runs[-3:]])
         return self._budget_left_s() / typical_s
 
     def measure(self, changes: Changes, proves: Changes | None = None) -> float | None:
-        """Launch the original with these changes, and return its score: the rate over the work that its batch needs.
+        """Launch the user's setting with these changes, and return its score, where higher is better.
 
-        Return None if it fails or may not be offered. `proves` is the winner, if the launch is part of the proof.
+        The score is its samples a second, divided under --convergence by the work that its batch needs to reach the
+        training target. Return None if the launch fails, or if the change alters the training in a way that is not
+        allowed. A launch that was disturbed, or that failed in the proof, is tried again.
+
+        The proof is the fresh launches that time the best setting at the end. For one of those, `proves` holds that
+        setting's changes.
         """
         trial = Trial(self._search.id, dict(changes), None if proves is None else dict(proves))
         run = self._take_or_launch(trial)
@@ -106,7 +122,7 @@ class Trials:
             if _was_disturbed(run):
                 self.gave_up = True
             return None
-        if not proves and not self._judge(run, changes):
+        if not proves and not self._judge(run, changes):  # The changes in the proof were judged during the search.
             return None
         score = samples_per_s(run.result) / self._work_to_target(seen_batch(run))
         if score == 0:  # The target is never reached at this batch.
@@ -114,12 +130,18 @@ class Trials:
         return score
 
     def is_unreliable(self, winner: Changes) -> bool:
-        """Return whether the winner ran out of memory in its proof, or failed there too often."""
+        """Return whether the winner ran out of memory in its proof, or failed there too often.
+
+        The winner is the best setting of the search, and its proof is the fresh launches that time it at the end.
+        """
         failures = self.failures_in_proof(winner)
         return len(failures) > MAX_WINNER_FAILURES or any(run.result.status == "oom" for run in failures)
 
     def failures_in_proof(self, winner: Changes) -> list[Run]:
-        """Return the winner's launches in its proof that crashed, hung or were killed."""
+        """Return the launches of the best setting, `winner`, that failed while its gain was being proved.
+
+        They crashed, ran out of memory, hung or were killed.
+        """
         proof = Trial(self._search.id, changes=dict(winner), proves=dict(winner))
         return [run for run in self.runs if trial_of(run) == proof and run.result.status in FAILURES]
 
@@ -166,7 +188,8 @@ class Trials:
             return 1.0
         if batch > seen_batch(self.baseline) and batch >= self._law.unreached_from:
             return math.inf
-        return self._law.work(batch)[0]
+        work, _ = self._law.work(batch)
+        return work
 
     def _take_or_launch(self, trial: Trial) -> Run:
         """Add a run of the trial to `runs` and return it: one that an earlier command left, or else a new launch."""
@@ -179,7 +202,11 @@ class Trials:
         return run
 
     def _take_unused(self, trial: Trial) -> Run | None:
-        """Remove and return a run of the trial that an earlier command left, if there is one whose result counts."""
+        """Take a run of this trial out of `unused_runs` and return it, or return None if none is usable.
+
+        Those runs were left by an earlier command of the same search. One that was interrupted, or that has to be done
+        again, is not usable.
+        """
         for run in self.unused_runs:
             ran_to_an_end = run.result.status in ("ok", *FAILURES)
             if trial_of(run) == trial and ran_to_an_end and not _must_be_redone(run):
@@ -188,10 +215,14 @@ class Trials:
         return None
 
     def _may_redo(self, trial: Trial) -> bool:
-        """Return whether the budget allows another attempt at a trial, and it is worth one."""
+        """Return whether to launch a trial again, after an attempt that was disturbed or failed.
+
+        A launch of the final proof needs time for itself, and a best setting that has not already failed too often. A
+        trial of the search must also leave time for the shortest proof.
+        """
         if trial.proves:
             return self.launches_left() >= 1 and not self.is_unreliable(trial.proves)
-        if not self.runs_of({}):  # Without a launch of the original, the search has no result at all.
+        if not self.runs_of({}):  # Without a launch of the unchanged setting, the search has no result at all.
             return self._budget_left_s() > 0
         return self.launches_left() >= launches_needed(MIN_PAIRS)
 
@@ -203,14 +234,18 @@ class Trials:
         return None
 
     def _judge(self, run: Run, changes: Changes) -> bool:
-        """Judge the change that a trial adds to the best setting, keep the verdict, and return whether it passed."""
+        """Check that the change which a trial adds to the best setting so far alters the training only as allowed.
+
+        Store the verdict, and return whether the change passed. A trial that adds no change passes.
+        """
         change = self._added_candidate(changes)
         if change is None:
             return True
         verdict = judge(change, run, self.runs_of(self._best)[-1], self._search.allowed)
         self.same_losses[run.name] = verdict.same_loss
         if verdict.kind == "same" and change.key in self._best:
-            # It was compared with an earlier change of this key, and so differs from the original as much as that did.
+            # "same" only says that it trains like the best setting, which has already changed this key. So it differs
+            # from the user's setting as much as that earlier change did, and takes over its verdict.
             replaced = self.verdicts[name_of({change.key: self._best[change.key]})]
             verdict = dataclasses.replace(verdict, kind=replaced.kind, same_loss=replaced.same_loss)
         self.verdicts[change.name] = verdict
@@ -224,7 +259,7 @@ class Trials:
         return self._search.budget_s - CLOSING_S - self._overhead_s - launches_s
 
     def _launch(self, trial: Trial, title: str) -> Run:
-        """Launch a trial and return its run. One whose keys are refused is stored as failed, without a launch."""
+        """Launch a trial and return its run. If its config is invalid, store it as failed without launching it."""
         start = time.time()
         try:
             spec = self._spec(trial)
@@ -233,7 +268,7 @@ class Trials:
             files, spec = create_run(self._launcher.study_dir, self._original.but(trial=trial))
             return finish_run(files, spec, Result("failed", str(error), time.time()))
         finally:
-            self._overhead_s += time.time() - start
+            self._overhead_s += time.time() - start  # Preparing the spec and its data counts against the budget.
         with SweepProgress([spec], title) as progress:
             progress.start(0)
             run = self._launcher.measure(spec, progress, self._drop_rule(spec, trial))
@@ -248,7 +283,11 @@ class Trials:
         return _comparable_with(self.baseline.spec, spec)
 
     def _draft(self, trial: Trial) -> Spec:
-        """Return the original with a trial's changes and its share of the budget, and store the data that it needs."""
+        """Return the spec of a trial, with its `auto` values not yet resolved, and store any data that it needs.
+
+        It is the user's setting with the trial's changes, on the same devices, and with its time for steps capped at a
+        small share of the search's budget.
+        """
         original = self._original
         budget_share_s = max(MIN_TIME_CAP_S, TRIAL_SHARE * self._search.budget_s)
         time_cap_s = min(original.timing.stopping.time_cap_s, budget_share_s)
@@ -262,9 +301,11 @@ class Trials:
         return with_batches(draft.but(**vars(original.place), study_id=original.origin.study_id, trial=trial))
 
     def _drop_rule(self, spec: Spec, trial: Trial) -> DropRule | None:
-        """Return the rule that may end a trial early. The original and the launches of the proof have none.
+        """Return the rule that ends a trial early if it is far too slow, or None if the launch must run to its end.
 
-        A trial that adds a change has to keep pace with the best setting so far, and any other with the original.
+        The user's unchanged setting and the launches of the final proof always run to their end. A trial that adds a
+        change has to keep pace with the best setting so far, and any other with the unchanged setting. The rule also
+        ends a trial that would use up the time for the proof.
         """
         if not trial.changes or trial.proves:
             return None
@@ -277,16 +318,16 @@ class Trials:
 
 
 def _comparable_with(baseline: Spec, spec: Spec) -> Spec:
-    """Return a trial's spec, adjusted so that its changes are all that sets it apart from the original's `baseline`.
+    """Return a trial's spec, adjusted so that only its changes set it apart from `baseline`, the unchanged launch.
 
-    It keeps what `auto` chose for the baseline's threads and loader workers. Where the user stated `steps`, more
-    accumulation gets fewer steps, and so as many batches.
+    It keeps what `auto` chose for the baseline's threads and loader workers. If the user stated `steps`, a trial with
+    more gradient accumulation gets fewer steps, so that it trains on about as many batches.
     """
     if spec.requested.is_auto("threads"):
         spec = spec.but(threads=baseline.training.threads)
     if spec.requested.is_auto("loader_workers"):
         spec = spec.but(loader_workers=baseline.training.loader_workers)
-    # A script keeps its steps, since its pauses come every so many of them.
+    # A script keeps its steps, since its pauses (such as checkpoints) come every so many of them.
     if spec.requested.is_auto("steps") or spec.model.kind.may_pause:
         return spec
     steps = math.ceil(spec.timing.steps * baseline.training.accumulation / spec.training.accumulation)
@@ -298,10 +339,14 @@ def _was_disturbed(run: Run) -> bool:
     if run.result.status == "failed":
         was_terminated = f"was ended by signal {signal.SIGTERM:d} " in (run.result.reason or "")
         return run.result.killed or was_terminated
-    return run.result.status == "spoilt"
+    return run.result.status == "spoilt"  # That is the status of a launch that shared its devices.
 
 
 def _must_be_redone(run: Run) -> bool:
-    """Return whether a launch was disturbed, or failed in the proof, where its setting is known to have run before."""
+    """Return whether a launch's result should be replaced by another attempt.
+
+    That is so if it was disturbed from outside. It is also so if it failed in the final proof, since its setting ran
+    well during the search and the failure may be an accident.
+    """
     failed_in_proof = trial_of(run).proves is not None and run.result.status in FAILURES
     return _was_disturbed(run) or failed_in_proof

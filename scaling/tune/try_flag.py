@@ -39,7 +39,7 @@ def read_try_flag(given: Iterable[str] | Mapping[str, Any] | None, config: Confi
             raise UsageError(USAGE)
         key = _key_of(name, config)
         values = _read_arguments(name, text) if key.startswith(ARGUMENT) else _read_values(key, text)
-        if len(values) > MAX_VALUES:
+        if len(values) > MAX_VALUES:  # Check before duplicates are dropped: a longer list may have been cut short.
             raise UsageError(USAGE)
         values_by_key[key] = _without_duplicates([*values_by_key.get(key, []), *values])
         if not 0 < len(values_by_key[key]) <= MAX_VALUES:
@@ -48,7 +48,10 @@ def read_try_flag(given: Iterable[str] | Mapping[str, Any] | None, config: Confi
 
 
 def _without_duplicates(values: list[Any]) -> list[Any]:
-    """Return each value once. They are compared as text, since a list has no hash, and 1, 1.0 and true are equal."""
+    """Return the values in order, each only once.
+
+    They are compared as text, since a list cannot be hashed, and since Python takes 1, 1.0 and True to be equal.
+    """
     by_text = {as_value(value): value for value in values}
     return list(by_text.values())
 
@@ -61,7 +64,8 @@ def _as_flag_texts(given: Iterable[str] | Mapping[str, Any] | None) -> list[str]
         return list(given or ())
     words = []
     for name, values in given.items():
-        if isinstance(values, str) or not isinstance(values, Iterable):
+        is_single_value = isinstance(values, str) or not isinstance(values, Iterable)
+        if is_single_value:
             words.append(f"{name}={as_value(values)}")
         else:
             words.append(f"{name}={','.join(map(as_value, values))}")
@@ -92,7 +96,7 @@ def _read_values(key: str, text: str) -> list[Any]:
     (override,) = as_typed.quoted([f"{key}={text}"])  # Some keys take text that Hydra would misread without quotes.
     quoted_text = override.partition("=")[2]
     values = _elements(_parse(key, quoted_text))
-    return list(storable({key: values})[key])
+    return list(storable({key: values})[key])  # `storable` takes a whole config, so wrap the values in one.
 
 
 def _read_arguments(name: str, text: str) -> list[str]:
@@ -104,7 +108,8 @@ def _read_arguments(name: str, text: str) -> list[str]:
     values = _elements(override)
     typed = [piece.strip() for piece in text.split(",")]
     is_comma_list = override.value_type in (ValueType.ELEMENT, ValueType.SIMPLE_CHOICE_SWEEP)  # and not a range()
-    has_piece_for_each_value = is_comma_list and len(typed) == len(values)  # A value such as [4,8] has a comma itself.
+    # The pieces between commas can be matched to the values, unless a value such as [4,8] has a comma itself.
+    has_piece_for_each_value = is_comma_list and len(typed) == len(values)
     words = []
     for index, value in enumerate(values):
         if isinstance(value, str):
@@ -131,9 +136,14 @@ def _parse(name: str, text: str) -> Override:
 
 
 def _elements(override: Override) -> list[Any]:
-    """Return the values of an override. A range may be of any length, so stop at one more than MAX_VALUES."""
+    """Return the values of a parsed Hydra override: its single value, or those of its sweep.
+
+    A range may be of any length, so stop at one more than MAX_VALUES, which lets the caller see that there are too
+    many.
+    """
     if not override.is_sweep_override():
         return [override.value()]
+    # Ignore any shuffle(), which would give a random order and build the whole of a long range.
     override.value().shuffle = False  # type: ignore[union-attr]
     elements = override.sweep_iterator(Override._convert_value)
     return list(itertools.islice(elements, MAX_VALUES + 1))

@@ -43,8 +43,10 @@ class Verdict:
 def judge(change: Candidate, run: Run, base: Run, allowed: Collection[str]) -> Verdict:
     """Return the verdict on `change`, which is the only difference between the launches `run` and `base`.
 
-    `allowed` holds the kinds that the user gave to --allow. A change that should keep the mathematics but alters the
-    first losses counts as other numerics.
+    The verdict gives the change's kind, and a refusal if it must not be offered to the user. The kind "same" keeps the
+    mathematics, "order" makes other batches of the same data, "numerics" alters the losses, and "yours" is a change
+    that the user named with --try. A change that should be "same" but alters the first losses becomes "numerics", and
+    is refused unless that is in `allowed`, the kinds that the user gave to --allow.
 
     A DataLoader runs a whole copy of an IterableDataset in each worker, so more workers may be faster only because they
     give each sample several times. Such a change is refused even if the user asked for it with --try. One that merely
@@ -64,7 +66,7 @@ def judge(change: Candidate, run: Run, base: Run, allowed: Collection[str]) -> V
         return Verdict("order", same_loss, WorkersUnchecked())
     if samples is Samples.REDRAWN:
         return Verdict("order", same_loss)
-    if same_loss is not False:
+    if same_loss is not False:  # None means that the losses are unknown, which is not held against the change.
         return Verdict("same", same_loss)
     if "numerics" in allowed:
         return Verdict("numerics", same_loss)
@@ -113,12 +115,14 @@ def _worst_effect_on_samples(run: Run, base: Run) -> Samples:
         # The lists may differ in length: one launch may have gone on for long enough to start a further loader.
         for batches, base_batches in zip(loaders, base_loaders, strict=False):
             effects.append(compare_batches(batches, base_batches, run.spec.training.loader_workers))
-    return max(effects, key=lambda effect: effect.value)
+    return max(effects, key=lambda effect: effect.value)  # `Samples` is numbered from the best case to the worst.
 
 
 def compare_batches(batches: FirstBatches, base: FirstBatches, asked_workers: int) -> Samples:
     """Return how a loader's first batches differ from `base`, which it gave with another number of workers.
 
+    The batches are compared by a checksum of each field, such as the inputs and the labels. They are the SAME, or
+    REDRAWN (the same data in another order), or REPEATED (each worker gives the same samples), or it is UNKNOWN.
     `asked_workers` is taken as the loader's number of workers if that was not seen.
     """
     workers = asked_workers if batches.workers is None else batches.workers
@@ -137,6 +141,7 @@ def compare_batches(batches: FirstBatches, base: FirstBatches, asked_workers: in
     for field, base_field in zip(fields, base_fields, strict=False):
         if _repeats_across_workers(field, base_field, workers):
             return Samples.REPEATED
+    # The workers get different samples from an indexed data set, and from a stream that asks which worker it is in.
     divides_data = batches.source in (BatchSource.INDEXED.value, BatchSource.SPLIT_STREAM.value)
     if workers <= 1 or divides_data:
         return Samples.REDRAWN
@@ -149,7 +154,7 @@ def _repeats_across_workers(field: Checksums, base_field: Checksums, workers: in
     The workers take turns, so each run of `workers` batches has one batch from each. `base_field` holds the field's
     checksums from before the number of workers was changed.
     """
-    if workers <= 1 or None in field:
+    if workers <= 1 or None in field:  # None stands for a batch that could not be read.
         return False
     was_constant = len(set(base_field)) == 1
     if was_constant or field == base_field:  # Any repeats were there before, and are not the workers' doing.
