@@ -4,14 +4,14 @@ import inspect
 import json
 from pathlib import Path
 
-from scaling import api
 from scaling.analysis.forecast.options import Pause
 from scaling.config.flags import TABLE_KEYWORDS
+from scaling.plan.api import PlanArguments
 from scaling.plan.flags import FLAGS, PlanFlags, read_flags
 
 
 def test_the_signature_has_every_flag_and_every_keyword_for_tables():
-    source, *keywords = inspect.signature(api.plan).parameters
+    source, *keywords = inspect.signature(PlanArguments).parameters
     assert source == "source"
     assert set(keywords) == FLAGS.keys() | TABLE_KEYWORDS
 
