@@ -34,7 +34,7 @@ _YES = re.compile(r"(?i)true|t|yes|y|1([.,]0+)?|reached|converged|success|[\u271
 _NO = re.compile(r"(?i)false|f|no|n|0([.,]0+)?|failed|never|not reached|diverged|[\u2717\u2718\u274c]")
 _ENDED_WELL = re.compile(r"(?i)|ok|done|success(ful)?|succeeded|finished|completed?|pass(ed)?|true|0|reached|converged")
 _GAVE_UP = re.compile(r"(?i)fail(ed|ure)?|false|diverged|not (reached|converged)|unfinished|outrun|time.?out|aborted")
-_SAYS_NOTHING = re.compile(  # of a run that crashed, or has yet to end
+_NO_OUTCOME = re.compile(  # of a run that crashed, or has yet to end
     r"(?i)error|crashed|killed|cancell?ed.*|oom|out.of.memory|interrupted|lost|node_fail|preempted"
     r"|not run( yet)?|tbd|todo|queued|pending|running|scheduled"
 )
@@ -53,10 +53,14 @@ class TrainingRun:
 
 
 def read_runs(path: Path) -> tuple[list[TrainingRun], str]:
-    """Return the table's runs and their unit, "samples" or "epochs", and say how its columns were read."""
+    """Read a table of training runs, print how its columns were understood, and return the runs and their unit.
+
+    The unit, "samples" or "epochs", is that of each run's work: how much training it took to reach the target.
+    """
     all_columns, passed_over = _read_columns(path)
     columns: Columns = defaultdict(list)
     for column in all_columns:
+        # An empty column is dropped, unless it is one that the table must have.
         if any(column.cells) or role_of(column.name) in (Role.WORK, *BATCH_ROLES):
             columns[role_of(column.name)].append(column)
     factors = _factors_of_the_batch(columns)
@@ -83,7 +87,11 @@ def read_runs(path: Path) -> tuple[list[TrainingRun], str]:
 
 
 def _read_columns(path: Path) -> tuple[list[Column], list[int]]:
-    """Return the columns, and the numbers of the lines that hold no run."""
+    """Read a table of training runs, and return its named columns and the numbers of the lines left out.
+
+    Comments, repeats of the header, and runs that crashed or have not ended are left out. Raise a UsageError if the
+    file has no header that names a batch size and an amount of work, or if no run is left.
+    """
     grid = read_grid(InputFile(path, MAX_BYTES, "a table of training runs"), _is_header)
     header_line, header = grid.header
     if not grid.recognised:
@@ -93,7 +101,9 @@ def _read_columns(path: Path) -> tuple[list[Column], list[int]]:
     outcomes = [index for index, name in enumerate(header) if role_of(name) in (Role.STATUS, Role.WORK)]
     kept = []
     for number, cells in lines:
-        if cells[: len(header)] == header or any(_SAYS_NOTHING.fullmatch(cells[index]) for index in outcomes):
+        repeats_header = cells[: len(header)] == header
+        has_no_outcome = any(_NO_OUTCOME.fullmatch(cells[index]) for index in outcomes)
+        if repeats_header or has_no_outcome:
             passed_over.append(number)
         else:
             kept.append((number, cells))
@@ -109,7 +119,10 @@ def _read_columns(path: Path) -> tuple[list[Column], list[int]]:
 
 
 def _typed_numbers(lines: Sequence[Line]) -> list[Readings]:
-    """Return the readings of each number that was typed as text, since it may show the table's decimal mark."""
+    """Return the possible values, by decimal mark, of each cell that holds a number as text.
+
+    They may show which decimal mark the table uses. An `Exact` cell was stored as a number, and cannot show that.
+    """
     numbers = []
     for _, cells in lines:
         for cell in cells:
@@ -125,9 +138,10 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _without_status(grid: Grid, statuses: Sequence[int]) -> Grid:
-    """Return the grid with its columns of statuses renamed, so that `data_lines` does not know them.
+    """Return the grid with the status columns at these indices renamed to "ending", to hide them from `data_lines`.
 
-    It would drop a run that failed, which is right for a timing. Here such a run is a lower bound on the work.
+    `data_lines` drops a run whose status is "failed", which is right for a timing. In a table of training runs, such a
+    run is kept, as a lower bound on the work needed to reach the target.
     """
     number, header = grid.header
     names = ["ending" if index in statuses else name for index, name in enumerate(header)]
@@ -135,7 +149,11 @@ def _without_status(grid: Grid, statuses: Sequence[int]) -> Grid:
 
 
 def _factors_of_the_batch(columns: Columns) -> list[Column]:
-    """Return the columns whose product is the global batch."""
+    """Return the columns whose product is the global batch.
+
+    That is the column of global batches alone, or else the batch size with any columns of gradient accumulation and of
+    GPUs. Raise a UsageError if the table leaves the global batch unclear.
+    """
     if columns[Role.GLOBAL_BATCH]:
         return [_only_column(columns[Role.GLOBAL_BATCH], Role.GLOBAL_BATCH.value)]
     batch = _only_column(columns[Role.BATCH] + columns[Role.BATCH_PER_GPU], "the batch")
@@ -158,7 +176,11 @@ def _factors_of_the_batch(columns: Columns) -> list[Column]:
 
 
 def _work_column(candidates: Sequence[Column]) -> Column:
-    """Return the column of work to read. Prefer one that is filled, then one that says "to target", then samples."""
+    """Choose the column that gives the training (in epochs, steps or samples) that each run took to reach its target.
+
+    Prefer a column that is not empty, then one whose header says "to target", and then samples over steps over epochs.
+    Raise a UsageError if two columns tie.
+    """
 
     def preference(column: Column) -> tuple[bool, bool, int]:
         return any(column.cells), says_to_target(column.name), UNITS.index(unit_of_work(column.name))
@@ -168,7 +190,7 @@ def _work_column(candidates: Sequence[Column]) -> Column:
 
 
 def _only_column(candidates: Sequence[Column], meaning: str) -> Column:
-    """Return the only candidate. Refuse several, saying that each could be `meaning`."""
+    """Return the only candidate. If there are several, raise a UsageError that says each could be `meaning`."""
     first, *others = candidates
     if others:
         raise UsageError(
@@ -189,7 +211,11 @@ def _check_one_target(targets: Sequence[Column]) -> None:
 
 
 def _check_unread(columns: Columns, work: Column) -> None:
-    """Refuse a column that varies and is not understood, since its rows may not be runs of the same thing."""
+    """Refuse a table of training runs in which an unused column varies, since the runs may then not be comparable.
+
+    Columns of unknown meaning are always checked. Run names are checked if some repeat. Final metrics are checked
+    unless the table says that its runs were trained to a target.
+    """
     unread = list(columns[Role.UNKNOWN])
     for column in columns[Role.NAME]:
         if len(set(column.cells)) < len(column.cells):  # A name that runs share may stand for a setting.
@@ -210,9 +236,10 @@ def _check_unread(columns: Columns, work: Column) -> None:
 
 
 def _read_work(work: Column) -> list[float | None]:
-    """Return each run's amount of work, or None where the table gives none.
+    """Return the epochs, steps or samples in each cell of the column, or None for an empty cell or one like "never".
 
-    It may be written with k or M. "> 90" is a run that was given up at 90.
+    A number may end in k or M. "> 90" marks a run that was given up at 90, and is read as 90. Refuse a number such as
+    "1,500", which may be 1.5 or 1500, unless the table shows which decimal mark it uses.
     """
     cells = []
     for cell in work.cells:
@@ -229,7 +256,8 @@ def _read_work(work: Column) -> list[float | None]:
         if not decimal_mark(positive, work.sheet.numbers, work.sheet.delimiter):
             low, high = sorted(numbers[unclear[0]].values())
             work.refuse(unclear[0], f"That is {low:g} or {high:g}. Write the column as in {low:.4f} or {high:.0f}.")
-    as_rates = work._replace(cells=cells).taken_as("samples_per_s")  # That role is the one that allows k and M.
+    # The cells are parsed as rates, because only a rate may end in k or M.
+    as_rates = work._replace(cells=cells).taken_as("samples_per_s")
     return read_values(as_rates)
 
 
@@ -239,7 +267,11 @@ def _is_lower_bound(cell: str) -> bool:
 
 
 def _has_reached(columns: Columns, work: Column, index: int, amount: float | None) -> bool:
-    """Return whether the row's run reached the target: it has an amount of work, and no column says otherwise."""
+    """Return whether the training run in row `index` reached its target.
+
+    It did if its `amount` of training is given and is no lower bound such as "> 90", and no "reached" or "status"
+    column says that it failed. Refuse a cell that is not understood, or that claims success without such an amount.
+    """
     reached = amount is not None and not _is_lower_bound(work.cells[index])
     for column in columns[Role.REACHED]:
         cell = column.cells[index]
@@ -276,7 +308,11 @@ def _canonical_spelling(cell: str) -> str:
 def _how_it_was_read(
     all_columns: Sequence[Column], columns: Columns, factors: Sequence[Column], work: Column, passed_over: Sequence[int]
 ) -> list[str]:
-    """Return a phrase for what each column was taken for, and then for the columns and lines that were left out."""
+    """Return a phrase for what each column was taken for, and then for the columns and lines that were left out.
+
+    `factors` are the columns whose product is the global batch. `work` has the epochs, steps or samples that each run
+    took. `passed_over` has the numbers of the lines that were skipped.
+    """
     product = " \u00d7 ".join(repr(column.name) for column in factors)
     phrases = [f"{product} is the global batch", f"{work.name!r} is the {unit_of_work(work.name)} to the target"]
     read = [*factors, work]

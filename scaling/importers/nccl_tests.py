@@ -58,7 +58,10 @@ class _Test:
 
 
 def read_sweeps(path: Path) -> list[Sweep]:
-    """Return the log's all-reduces. Refuse it if one of them failed or does not list all its ranks."""
+    """Read a log of nccl-tests, and return the times by message size of each all-reduce test on several GPUs.
+
+    Raise a UsageError if the log has no such test, or if one of them failed or does not list all its ranks.
+    """
     tests = [test for test in _parse_tests(read_text(path, MAX_BYTES, "an nccl-tests log")) if test.rows]
     if not tests:
         raise UsageError(f"{path} has no results of nccl-tests. {WAY_OUT}")
@@ -82,7 +85,11 @@ def _uses_link(test: _Test) -> bool:
 
 
 def _parse_tests(text: str) -> Iterator[_Test]:
-    """Yield each test in a log. One starts at its line of settings, or at a list of ranks that follows results."""
+    """Split a log of nccl-tests into its runs, and yield what was parsed of each. Some may have no results.
+
+    A run starts at its line of settings, or at a list of ranks that follows results. Its name is printed before that
+    start, so it is held in `next_name` until then.
+    """
     test = _Test()
     next_name = None
     for number, whole_line in enumerate(text.splitlines(), start=1):
@@ -103,6 +110,7 @@ def _add_line(test: _Test, number: int, line: str) -> None:
     """Add to the test what one line of its log says: a rank, a result, a failure, the kind of times, or its end."""
     if rank := _RANK.search(line):
         test.listed_ranks.add(int(rank["rank"]))
+        # nccl-tests prints the results of the first group of ranks only.
         if int(rank["group"] or 0) == 0:
             test.hosts[int(rank["rank"])] = rank["host"]
     elif row := _ROW.search(line):
@@ -118,7 +126,7 @@ def _add_line(test: _Test, number: int, line: str) -> None:
 
 
 def _checked_sweep(path: Path, test: _Test) -> Sweep:
-    """Return the test's sweep. Refuse a test that failed, lacks ranks or has no usable times."""
+    """Return the ranks, nodes and times by message size of one nccl-tests run. Refuse a failed or incomplete run."""
     if test.failure:
         raise UsageError(f"{path} is of an all-reduce that failed: {test.failure}. Mend the cause and run it again.")
     _check_ranks(path, test)
@@ -132,13 +140,18 @@ def _checked_sweep(path: Path, test: _Test) -> Sweep:
 
 
 def _check_ranks(path: Path, test: _Test) -> None:
-    """Refuse a list of ranks that has a gap, or whose length does not fit the bandwidths."""
+    """Raise a UsageError if an nccl-tests run seems not to list all its ranks.
+
+    A gap in their numbers shows that. So does a bus bandwidth that does not fit their count N, since an all-reduce's is
+    2(N-1)/N times its algorithm bandwidth.
+    """
     for expected, rank in enumerate(sorted(test.listed_ranks)):
         if rank != expected:
             raise UsageError(f"{path} lacks rank {expected} under 'Using devices', so its nodes are unknown. {WAY_OUT}")
     rows = _fastest_rows(test)
     fitting = [row for row in rows if _fits_ranks(row, len(test.hosts))]
-    if 2 * len(fitting) <= len(rows):
+    most_rows_fit = 2 * len(fitting) > len(rows)
+    if not most_rows_fit:
         raise UsageError(
             f"{path} ends its list under 'Using devices' at rank {max(test.listed_ranks)}, but its bus bandwidth is "
             f"that of another number of ranks. {WAY_OUT}"
@@ -146,24 +159,32 @@ def _check_ranks(path: Path, test: _Test) -> None:
 
 
 def _seconds_by_size(test: _Test) -> dict[int, float]:
-    """Return the time of each all-reduce. With -C, the time column holds only what the CPU took to start it."""
-    timed = [row for row in test.rows if _time_fits_bandwidth(row)]
+    """Return the seconds that an all-reduce took in an nccl-tests run, by message size in bytes.
+
+    They come from the time column, without the rows whose time contradicts their bandwidth. Under the option -C, that
+    column holds only what the CPU took to start the call. The times are then worked out from the bandwidths, where
+    those are printed with enough digits.
+    """
+    consistent = [row for row in test.rows if _time_fits_bandwidth(row)]
     precise = [row for row in test.rows if float(row["algbw"]) >= MIN_PRECISE_GB_PER_S]
-    misfits = len(test.rows) - len(timed)
-    if test.has_cpu_times or 2 * misfits > max(len(precise), 2):  # a single misfit is a damaged line
+    misfits = len(test.rows) - len(consistent)
+    many_times_misfit = 2 * misfits > max(len(precise), 2)  # a sign of -C; a single misfit is just a damaged line
+    if test.has_cpu_times or many_times_misfit:
         return {int(row["size"]): int(row["size"]) / float(row["algbw"]) / 1e9 for row in precise}
-    return {int(row["size"]): float(row["time_us"]) / 1e6 for row in timed}
+    return {int(row["size"]): float(row["time_us"]) / 1e6 for row in consistent}
 
 
 def _is_all_reduce(test: _Test) -> bool:
-    """Return whether the test is of an all-reduce.
+    """Return whether an nccl-tests run measured an all-reduce, and not another collective.
 
-    Go by its name, or else by its bus bandwidth, which only an all-reduce has above the algorithm's.
+    Its name decides, if the log gives one. Otherwise a result row must have a reduction with no root rank, and the
+    ratio of bus bandwidth to algorithm bandwidth that only an all-reduce has: 2(N-1)/N, which is above 1 from three
+    ranks on.
     """
     if test.name:
         return "all_reduce" in test.name
     rows = _fastest_rows(test)
-    row = rows[len(rows) // 2]
+    row = rows[len(rows) // 2]  # the median, in case one row is damaged
     reduces = row["operation"] not in (None, "none") and row["root"] in (None, "-1")
     # A send is never checked in place, and on two ranks it has an all-reduce's ratio of bandwidths.
     is_send = row["wrong"] != "N/A" and row["wrong_in_place"] == "N/A"

@@ -81,13 +81,13 @@ def role_of(header: str) -> Role:
     for role, pattern in _PATTERNS.items():
         if re.fullmatch(pattern, words):
             return role
-    if words == "workers":  # They may be a loader's.
+    if words == "workers":  # They may be a data loader's workers, and not GPUs.
         return Role.UNKNOWN
     return _OF_TIMING_TABLES.get(meaning_of(header).role, Role.UNKNOWN)
 
 
 def unit_of_work(header: str) -> str:
-    """Return "samples", "steps" or "epochs", for a header whose role is WORK."""
+    """Return "samples", "steps" or "epochs": the unit in a header such as "iterations to target"."""
     unit = _match_work(header)["unit"]
     if unit in ("sample", "example"):
         return "samples"
@@ -97,12 +97,12 @@ def unit_of_work(header: str) -> str:
 
 
 def says_to_target(header: str) -> bool:
-    """Return whether a header whose role is WORK says that it is the work to the target, and not just a length."""
+    """Return whether a header for an amount of training ends in words like "to target" or "until convergence"."""
     return bool(_match_work(header)["to_target"])
 
 
 def _match_work(header: str) -> re.Match[str]:
-    """Return the parts of a header whose role is WORK: its `unit`, and any words that say `to_target`."""
+    """Match a header that is known to name an amount of training, and return its groups `unit` and `to_target`."""
     match = _WORK.fullmatch(_header_words(header))
     assert match
     return match

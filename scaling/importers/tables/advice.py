@@ -17,7 +17,7 @@ WHEN_ROLE_HOLDS = {
 
 
 def choices(answers: Mapping[str, str]) -> str:
-    """Return "A if X, or B if Y", given the condition for each set of flags."""
+    """Join a mapping from command-line flags to conditions into a phrase: "FLAGS if CONDITION, or FLAGS if ..."."""
     *others, last = (f"{flags} if {condition}" for flags, condition in answers.items())
     if not others:
         return last
@@ -34,11 +34,12 @@ def column_flags(names: Iterable[str], role: str) -> str:
 
 
 def skip_flag(lines: Iterable[int]) -> str:
-    """Return a flag such as `--skip-lines 3,7-9` for these lines, or for the first if they are many and scattered."""
+    """Return a flag such as `--skip-lines 3,7-9` for these line numbers, cut off after MAX_LINE_RANGES ranges."""
     last_by_first: dict[int, int] = {}  # the two ends of each run of consecutive lines
     first = 0
     for line in sorted(set(lines)):
-        if last_by_first.get(first) != line - 1:
+        continues_range = last_by_first.get(first) == line - 1
+        if not continues_range:
             first = line
         last_by_first[first] = line
     ranges = [str(first) if first == last else f"{first}-{last}" for first, last in last_by_first.items()]
@@ -46,7 +47,7 @@ def skip_flag(lines: Iterable[int]) -> str:
 
 
 def counts_flag(rows: int) -> str:
-    """Return the flag that gives each row its count, with an N for the user to fill in."""
+    """Return a template such as `--counts N,N,N`, in which the user replaces each N with one row's number of GPUs."""
     if rows > MAX_SPELLED_COUNTS:
         return "--counts N,N,..."
     return "--counts " + ",".join(["N"] * rows)

@@ -28,7 +28,11 @@ Rates = dict[int, Rate]  # of one column, by row
 
 
 def is_ratio_of(ratios: Column, figure: Column, figures: Sequence[Column]) -> bool:
-    """Return whether `ratios` holds speedups or efficiencies, and its header names `figure` alone among `figures`."""
+    """Return whether the column `ratios` holds the speedups or efficiencies of the rates or times in `figure`.
+
+    It does if the extra words in its header, such as the "FP32" of "Speedup (FP32)", are all in the header of `figure`,
+    and that is true of no other column in `figures`.
+    """
     if ratios.role not in RATIOS or figure.role in RATIOS:
         return False
     named = [other for other in figures if _variant_words(ratios) <= _variant_words(other)]
@@ -36,6 +40,7 @@ def is_ratio_of(ratios: Column, figure: Column, figures: Sequence[Column]) -> bo
 
 
 def _variant_words(column: Column) -> set[str]:
+    """Return the lower-case words that qualify the measure in a header, such as {"amp"} for "Throughput (AMP)"."""
     return set(words_of(column.meaning.variant).split())
 
 
@@ -52,11 +57,16 @@ def caveats_of(
 
 
 def _disagreement(ratios: Column, figure: Column, rates: Rates, figures: Sequence[Column], weak: bool) -> str | None:
-    """Return a caveat if the table's own speedups or efficiencies do not fit its rates or times, or else None."""
+    """Return a warning if the speedups or efficiencies in `ratios` contradict the column `figure`, or else None.
+
+    `rates` are the values of `figure` as throughputs, and `figures` are all the columns of measurements that are read.
+    The warning offers the command-line flags for each explanation. `weak` says that weak scaling is assumed already.
+    """
     line = _disagreeing_line(ratios, rates)
     if line is None:
         return None
     answers = {}
+    # If the rates fit once they are multiplied by the number of GPUs, they may be each GPU's.
     if _disagreeing_line(ratios, _times_count(rates)) is None:
         if figure.role == "samples_per_s":
             answers[column_flags(names_of(figures), "samples_per_s_per_gpu")] = "the rate is each GPU's"
@@ -64,14 +74,18 @@ def _disagreement(ratios: Column, figure: Column, rates: Rates, figures: Sequenc
             answers["--scaling weak"] = "each GPU kept its work"
     answers[column_flags([ratios.name], "ignore")] = f"{figure.name!r} is right as it was read"
     only_ratios = column_flags([ratios.name], ratios.role)
-    if ratios.role == "efficiency" or figure.stated:  # the figures would still come first
+    # The figures are read in preference to efficiencies, or when the user has named them, so they must be ignored.
+    if ratios.role == "efficiency" or figure.stated:
         only_ratios += " " + column_flags(names_of(figures), "ignore")
     answers[only_ratios] = f"only {ratios.name!r} is right"
     return f"in line {line}, {ratios.name!r} disagrees with {figure.name!r}: say {choices(answers)}"
 
 
 def _odd_baseline(figure: Column, rates: Rates, figures: Sequence[Column]) -> str | None:
-    """Return a caveat if the speedup on one GPU is not 1 and the user has not vouched for the column, or else None."""
+    """Return a warning if `figure` is a column of speedups whose value for one GPU is not about 1, or else None.
+
+    There is no warning if the user stated the column's meaning. The warning offers flags for all of `figures`.
+    """
     if figure.role != "speedup" or figure.stated:
         return None
     for rate in rates.values():
@@ -88,7 +102,12 @@ def _odd_baseline(figure: Column, rates: Rates, figures: Sequence[Column]) -> st
 def possibly_per_gpu(
     figures: Sequence[Column], rates: dict[str, Rates], columns: Sequence[Column], counts: Sequence[int]
 ) -> set[str]:
-    """Return the names of the rates that neither the user nor the table shows to be those of all GPUs together."""
+    """Return the names of the throughput columns in `figures` that may be for each GPU, and not totals.
+
+    A column is surely a total if the user or its header says so, if it clearly rises with the number of GPUs, if
+    another column is it divided by that number, or if the table's own speedups fit it only as a total. `rates` has the
+    values of each of `figures` by its name, and `counts` has each row's number of GPUs.
+    """
     unsure = set()
     for figure in figures:
         if figure.role != "samples_per_s" or figure.stated or names_all_gpus(figure.name):
@@ -99,16 +118,21 @@ def possibly_per_gpu(
         if not any(_confirms_total(ratios, rates[figure.name]) for ratios in ratio_checks):
             unsure.add(figure.name)
     if unsure:
-        # Only like figures are divided by each other. So if one of such a pair is surely a total, both are.
+        # A table that divides one column by another shows them to be of one kind. If either is a total, both are.
         for pair in relations.ratio_columns(columns).values():
             names = set(names_of(pair))
-            if names.issubset(rates) and not names.issubset(unsure):
+            both_are_read = names.issubset(rates)
+            one_is_total = not names.issubset(unsure)
+            if both_are_read and one_is_total:
                 unsure -= names
     return unsure
 
 
 def per_gpu_advice(figures: Sequence[Column]) -> str:
-    """Return the flags that say whose rates these are. They name every variant, since only named ones are read."""
+    """Return advice that gives the flags for declaring these columns to be rates of each GPU, or totals.
+
+    The flags name every column, since once the user names one, only named ones are read.
+    """
     answers = {
         column_flags(names_of(figures), "samples_per_s_per_gpu"): "it is each GPU's",
         column_flags(names_of(figures), "samples_per_s"): "it is the total",
@@ -117,12 +141,15 @@ def per_gpu_advice(figures: Sequence[Column]) -> str:
 
 
 def _times_count(rates: Rates) -> Rates:
-    """Return the rates multiplied by their counts, which gives the totals if they were each GPU's."""
+    """Return each rate multiplied by its number of GPUs, which gives the totals if the rates were for each GPU."""
     return {index: rate._replace(value=rate.value * rate.gpus) for index, rate in rates.items()}
 
 
 def _rises(rates: Rates) -> bool:
-    """Return whether some curve in the column rises as only a total does."""
+    """Return whether, for some label, a rate exceeds CLEAR_RISE times the rate on the fewest GPUs.
+
+    Only a total over all GPUs rises so much. The rate of each GPU does not.
+    """
     curves = defaultdict[str, dict[int, float]](dict)
     for rate in rates.values():
         curves[rate.label][rate.gpus] = rate.value
@@ -134,12 +161,15 @@ def _rises(rates: Rates) -> bool:
 
 
 def _confirms_total(ratios: Column, rates: Rates) -> bool:
-    """Return whether the table's own ratios fit the rates as totals, and not as each GPU's."""
+    """Return whether the speedups or efficiencies in `ratios` fit the rates as totals, but not as rates per GPU."""
     return _disagreeing_line(ratios, rates) is None and _disagreeing_line(ratios, _times_count(rates)) is not None
 
 
 def _disagreeing_line(ratios: Column, rates: Rates) -> int | None:
-    """Return the first line whose ratio does not fit its rate. A column named `scaling` may be either ratio."""
+    """Return the number of the first line whose speedup or efficiency in `ratios` contradicts its rate, or None.
+
+    A column that cannot be parsed contradicts nothing.
+    """
     try:
         values = read_values(ratios)
     except UsageError:
@@ -147,6 +177,7 @@ def _disagreeing_line(ratios: Column, rates: Rates) -> int | None:
     index = _disagreeing_row(values, rates, per_gpu=ratios.role == "efficiency")
     if index is None:
         return None
+    # A column named "scaling" is taken for speedups, but it may as well hold efficiencies.
     if "scaling" in ratios.name.lower() and _disagreeing_row(values, rates, per_gpu=True) is None:
         return None
     return ratios.lines[index]

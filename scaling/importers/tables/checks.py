@@ -64,9 +64,10 @@ def read_gpu_counts(columns: Sequence[Column], options: TableOptions) -> GpuCoun
 
 
 def _check_counts_are_totals(gpus: Column, counts: list[int], nodes: Column, columns: Sequence[Column]) -> None:
-    """Ask the user whether the column of GPUs is for each node, if the column of nodes suggests so.
+    """Raise a UsageError that asks whether the column `gpus` counts the GPUs of each node, if the table suggests so.
 
-    It does where a row has fewer GPUs than nodes, or where two rows have the same GPUs and names but other nodes.
+    It does where a row has fewer GPUs than nodes, or where two rows have the same GPUs and labels but different numbers
+    of nodes. `counts` are the values of `gpus`.
     """
     suspect = None
     for index, cell in enumerate(nodes.cells):
@@ -85,9 +86,9 @@ def _check_counts_are_totals(gpus: Column, counts: list[int], nodes: Column, col
 
 
 def check_work_is_fixed(figure: Column, columns: Sequence[Column]) -> None:
-    """Refuse figures that may not be for the same total work at every count, and ask for --scaling.
+    """Raise a UsageError that asks for --scaling, if the timings in `figure` may be for work that grows with the GPUs.
 
-    Those are figures for each step, and times in a table where some cell says "weak".
+    That is so for a time or a rate of steps, and for a total time in a table where some cell says "weak".
     """
     path = figure.sheet.path
     way_out = "Say --scaling weak if each GPU kept its work, or --scaling strong if the total stayed the same."
@@ -102,7 +103,11 @@ def check_work_is_fixed(figure: Column, columns: Sequence[Column]) -> None:
 
 
 def read_hourly_prices(column: Column, counts: Sequence[int]) -> list[float | None]:
-    """Return what all the GPUs of each row cost for an hour. Ask about a price that may be for buying them."""
+    """Return what all the GPUs of each row cost for an hour. `counts` has each row's number of GPUs.
+
+    Raise a UsageError for a price so high that it may be a purchase price, unless the user, the header or the first
+    cell says that it is hourly.
+    """
     is_surely_hourly = column.stated or bool(_NAMES_HOUR.search(words_of(column.name + column.cells[0])))
     prices = []
     for index, (price, gpus) in enumerate(zip(read_values(column), counts, strict=True)):

@@ -12,8 +12,8 @@ from scaling.importers.tables.headers import MEASURES, PER_STEP, SAMPLE_RATES
 from scaling.importers.tables.values import has_figure
 
 
-class _Rank(NamedTuple):
-    """Orders the columns of figures. Those with the lowest rank are read."""
+class _Preference(NamedTuple):
+    """A sort key for columns of measurements. Those with the lowest key are read."""
 
     lacks_exact_name: bool  # or is indirect, whatever its name
     is_indirect: bool  # a speedup or a figure for each step, which say less than a rate or a time
@@ -39,7 +39,7 @@ def column_with_role(columns: Sequence[Column], *roles: str) -> Column | None:
 
 
 def _same_role_error(candidates: Sequence[Column]) -> UsageError:
-    """Return the refusal of columns that could each have the same role, with the flags that choose each of them."""
+    """Return the error for several columns that could have the same meaning, with the flags that choose each."""
     answers = {}
     for column in candidates[: questions.MAX_OFFERED]:
         flags = column_flags([column.name], column.role)
@@ -58,23 +58,26 @@ def has_exact_name(column: Column) -> bool:
 
 
 def figure_columns(columns: Sequence[Column], comparing: bool) -> dict[str, Column]:
-    """Return the columns whose figures make the curves, by variant. A single column has the variant "".
+    """Choose the columns of measurements to read, and return them by variant: the "FP32" of "Throughput (FP32)".
 
-    Efficiencies are read only if the user names them and there is nothing else. Refuse a table with no figures.
+    The most reliable kind of column wins. Several of that kind are all returned if their variants differ, and a single
+    column is returned under "". Efficiencies are read only if the user names them and there is nothing else.
+    `comparing` says that hardware is compared. Raise a UsageError if no column will do.
     """
     candidates = [column for column in columns if column.role in MEASURES and any(column.cells)]
     if comparing:  # A speedup cannot compare hardware.
         candidates = [column for column in candidates if column.role != "speedup"]
-    ranks = {_rank(column) for column in candidates if any(map(has_figure, column.cells))}
-    for rank in sorted(ranks):
-        peers = [column for column in candidates if _rank(column) == rank]
+    preferences = {_preference(column) for column in candidates if any(map(has_figure, column.cells))}
+    for preference in sorted(preferences):
+        peers = [column for column in candidates if _preference(column) == preference]
         first = peers[0]
         if len(peers) > 1:
             by_variant = _by_variant(peers)
             if len(by_variant) == len(peers):
                 return by_variant
-            return {"": column_with_role(peers, first.role) or first}
-        if first.role in SAMPLE_RATES or not rank.has_guessed_variant:  # "queue time" alone is not the training's.
+            return {"": column_with_role(peers, first.role) or first}  # Their variants clash, so one must be chosen.
+        # A lone column with extra words, such as "queue time", may measure something else, unless it is a throughput.
+        if first.role in SAMPLE_RATES or not preference.has_guessed_variant:
             return {"": first}
 
     efficiencies = [column for column in columns if column.role == "efficiency" and column.stated]
@@ -85,10 +88,14 @@ def figure_columns(columns: Sequence[Column], comparing: bool) -> dict[str, Colu
     return {column.name: column for column in efficiencies}
 
 
-def _rank(column: Column) -> _Rank:
-    """Return a key that is lowest for the column of figures that is surest to be the right one."""
+def _preference(column: Column) -> _Preference:
+    """Return a sort key for a column of measurements, which is lowest for the column that should be read.
+
+    Exact names such as `seconds` come first. Speedups and per-step values come after rates and total times. A header
+    with extra words, such as "queue time", comes after a plain one, unless the user chose it.
+    """
     is_indirect = column.role in ("speedup", *PER_STEP)
-    return _Rank(
+    return _Preference(
         lacks_exact_name=is_indirect or not has_exact_name(column),
         is_indirect=is_indirect,
         has_guessed_variant=bool(column.meaning.variant) and not column.stated,
@@ -97,10 +104,10 @@ def _rank(column: Column) -> _Rank:
 
 
 def _by_variant(columns: Sequence[Column]) -> dict[str, Column]:
-    """Return the columns by variant, so that two with the same variant collapse into one entry.
+    """Return the columns by variant, which is the extra words in a header: the "FP32" of "Throughput (FP32)".
 
-    A column that the user chose goes by its name if it has no variant. If the user chose them all and their variants
-    clash, they all go by their names.
+    Two columns with the same variant collapse into one entry. A column that the user chose (`stated`) is keyed by its
+    name if it has no variant. If the user chose them all and their variants clash, all are keyed by their names.
     """
     by_variant = {}
     for column in columns:

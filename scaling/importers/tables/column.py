@@ -54,10 +54,14 @@ class Column(NamedTuple):
         raise BadCell(f"{self._quote(index)} {reason}", self, index)
 
     def ask(self, index: int, reason: str, answers: Mapping[str, str]) -> NoReturn:
-        """Refuse a cell that has several readings. `answers` maps each flag that chooses one to when it is right."""
+        """Raise a UsageError about the ambiguous cell at `index`, which tells the user the flags that settle it.
+
+        `answers` maps each flag to the condition under which it is right.
+        """
         raise UsageError(f"{self._quote(index)} {reason} Say {choices(answers)}.")
 
     def _quote(self, index: int) -> str:
+        """Return the start of an error message: the file, line, column and text of the cell at `index`."""
         return f"{self.sheet.path}, line {self.lines[index]}: {self.name:.40} is {self.cells[index]!r:.40}."
 
 

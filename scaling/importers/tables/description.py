@@ -53,7 +53,8 @@ def _role_phrase(column: Column, weak: bool, has_unit_column: bool) -> str:
 
     unit = _UNIT_NAMES.get(column.meaning.unit or 1, "")
     if column.role in ("seconds", "step_seconds"):
-        has_bare_numbers = not has_unit_column and any(map(readings, column.cells))
+        # The assumed unit is worth naming only if some cell is a plain number, with no unit of its own.
+        has_bare_numbers = not has_unit_column and any(bool(readings(cell)) for cell in column.cells)
         if has_bare_numbers:
             phrase += f", in {unit}"
     elif column.role in RATES and unit != "seconds":

@@ -87,12 +87,14 @@ def counted_unit(text: str) -> str | None:
 
 @functools.lru_cache(maxsize=10_000)
 def meaning_of(header: str) -> Meaning:
-    """Return the role, unit, variant and scale that a header gives its column.
+    """Return what a column holds, going by its header alone.
 
-    `GPU` on its own is taken for the count. The caller may find from the cells that it is the model.
+    "Throughput (FP32), in thousands" gives the role "samples_per_s", the variant "FP32" and the scale 1000. `GPU` on
+    its own is taken for the number of GPUs, though the caller may find from the cells that it is their model.
     """
     header = without_mlflow_prefix(without_position(header)[:MAX_HEADER_LENGTH])
-    # A rate's scale is written in more ways than a time's, so try the header as each in turn.
+    # A rate's scale is written in more ways than a time's, so try the header as each in turn. A scale counts only if
+    # the rest of the header then names a measure of the kind that was tried.
     for as_rate in (True, False):
         unscaled, scale = split_scale(header, of_rate=as_rate)
         meaning = _unscaled_meaning(unscaled)
@@ -114,7 +116,8 @@ def split_scale(header: str, *, of_rate: bool) -> tuple[str, float]:
     before = text[: match.start()]
     if match["exponent"]:
         exponent = int(match["exponent"])
-        if patterns.ENDS_IN_SETTING.search(before) or (of_rate and exponent < 0):  # such as a learning rate
+        # The 1e-3 of "lr=1e-3" is a setting's value, and not a scale. So is any negative power beside a rate.
+        if patterns.ENDS_IN_SETTING.search(before) or (of_rate and exponent < 0):
             return header, 1.0
         scale = 10.0**exponent
     elif match["zeros"]:
@@ -125,7 +128,11 @@ def split_scale(header: str, *, of_rate: bool) -> tuple[str, float]:
 
 
 def _unscaled_meaning(header: str) -> Meaning:
-    """Return the meaning of a header that has no scale: a plain name, a figure with a variant, or something else."""
+    """Return what a column holds, from a header that has no scale such as "in thousands".
+
+    Try the whole header as a known name. Then try it as a measure with extra words, its variant, as in "img/s (FP32)".
+    Anything else is a training setting, a column to ignore, or unknown.
+    """
     meaning = _plain_meaning(header)
     if meaning:
         return meaning
@@ -133,10 +140,12 @@ def _unscaled_meaning(header: str) -> Meaning:
     figure_name, variant = _split_variant(header)
     figure = _plain_meaning(figure_name)
     if figure and figure.role in FIGURES:
+        # Some extra words make it another quantity, as in "ideal speedup" and "eval time".
         if patterns.MAKES_ANOTHER_FIGURE.fullmatch(words_of(variant.replace("/", " "))):
             return Meaning("ignore")
         return figure._replace(variant=variant)
 
+    # A header such as "batch 64" names one run, and not a column of batch sizes, so mask those words.
     words = patterns.SETTING_WITH_VALUE.sub("variant", words_of(header))
     if patterns.SETTING.fullmatch(words):
         return Meaning("setting")
@@ -172,14 +181,19 @@ def _plain_meaning(header: str) -> Meaning | None:
 
 
 def _price_meaning(header: str, words: str) -> Meaning | None:
-    """Return the meaning of a header that names a price, such as "$/h" or "cost per GPU hour", or None."""
+    """Return the meaning of a header that names a price, such as "$/h" or "cost per GPU hour", or None.
+
+    `words` is the header in lower case, without signs and with "per" for a slash.
+    """
     rest = patterns.PER_GPU_BEFORE_HOUR.sub("per gpu per ", words)
     rest, per_gpu_mentions = patterns.PER_GPU.subn("", rest)
     rest, hourly_mentions = patterns.HOURLY.subn("", rest)
     if not _has_only_words(rest, patterns.PRICE_WORDS):
         return None
+    # Any word that is left is one for money, such as "cost" or "usd".
     names_money = bool(rest.split() or patterns.CURRENCY_SIGN.search(header))
-    if not names_money or not (hourly_mentions or "price" in rest):
+    is_price = bool(hourly_mentions) or "price" in rest  # A bare "cost" may be that of a whole run.
+    if not (names_money and is_price):
         return None
     return Meaning("price_per_gpu_hour" if per_gpu_mentions else "price_per_hour")
 
@@ -200,7 +214,8 @@ def _rate_meaning(words: str) -> Meaning | None:
     unit_s = SECONDS[rate["per"] or "s"]
     if not patterns.STEP.fullmatch(rate["counted"]):
         return Meaning(sample_role, unit_s)
-    if per_gpu_mentions or not rate["per"]:  # Each GPU's steps are everyone's, and "step_s" is a time.
+    # Steps per GPU make no sense, since all GPUs step together. Without a "per", as in "step_s", it is a time.
+    if per_gpu_mentions or not rate["per"]:
         return None
     return Meaning("steps_per_s", unit_s)
 
@@ -219,12 +234,17 @@ def _time_meaning(words: str) -> Meaning | None:
         allowed_words = patterns.RUN_TIME_WORDS
     if not _has_only_words(words, allowed_words) or _only_looks_like_time(words):
         return None
-    has_one_unit = len(units_s) in (1, 2)  # "mm:ss" starts with minutes, but a time under "hh:mm:ss" may lack hours.
-    return Meaning(role, units_s[0] if has_one_unit else None)
+    # Under "mm:ss" a time starts with minutes. Under "hh:mm:ss" it may lack its hours, so the first unit says nothing.
+    first_unit_applies = len(units_s) in (1, 2)
+    return Meaning(role, units_s[0] if first_unit_applies else None)
 
 
 def _only_looks_like_time(words: str) -> bool:
-    """Return whether words that hold a unit of time are rather a model's name, a rate or a minimum."""
+    """Return whether a header's words contain a unit of time, and yet do not name a duration.
+
+    Examples are the model "h 100", the rates "steps s" and "epochs per hour", and the minimum "min time". "time per s"
+    (from "time/s") and "min per epoch" do name durations.
+    """
     if words == "min" or patterns.MODEL_NAME.fullmatch(words) or patterns.STEPS_A_SECOND.search(words):
         return True
     return bool(patterns.RATE_OR_MINIMUM.search(words)) and not patterns.TIME_WITH_PER.search(words)

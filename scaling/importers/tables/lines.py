@@ -46,7 +46,7 @@ def data_lines(
 
 
 def _footer_numbers(lines: Sequence[Line], header: list[str]) -> list[int]:
-    """Return the numbers of the last lines, as far up as they are remarks under the table."""
+    """Return the line numbers of the footnotes at the end of a table, from the last line upwards."""
     numbers = []
     for number, cells in reversed(lines):
         if not _is_footer(cells, header):
@@ -56,18 +56,22 @@ def _footer_numbers(lines: Sequence[Line], header: list[str]) -> list[int]:
 
 
 def _is_footer(cells: list[str], header: list[str]) -> bool:
-    """Return whether a line at the end of a table is a remark: one cell of words, alone in its line."""
+    """Return whether a line is a footnote: it has just one filled cell, which does not start with a digit."""
     text, *others = [cell for cell in cells if cell]
     if others or text[0].isdigit():
         return False
-    # One word in a line of full width is rather a name whose figures are missing.
+    # A single word in a line with as many cells as the header is no footnote, but a row whose numbers are missing.
     return len(cells) != len(header) or len(text.split()) > 1
 
 
 def _sort_out_lines(
     path: Path, header: list[str], lines: Sequence[Line], *, offers_flags: bool
 ) -> tuple[list[Line], list[int]]:
-    """Return the lines that hold data, padded to the header's width, and the numbers of the other lines."""
+    """Return the lines that hold data, padded to the header's width, and the numbers of the other lines.
+
+    Those others are repeats of the header, comments and totals, rules such as "-----", failed runs, and MLflow's parent
+    runs. Raise a UsageError if a second table starts. Its message names command-line flags if `offers_flags`.
+    """
     first_cell_uses = Counter(cells[0] for _, cells in lines)
     starts_with_names = meaning_of(header[0]).role in NAMING
     status_indices = _status_indices(header)
@@ -91,7 +95,7 @@ def _sort_out_lines(
         is_curve_name = starts_with_names and cells[0] != "" and len(filled) > 2 and first_cell_uses[cells[0]] > 1
         is_comment = is_remark(filled[0]) and not is_curve_name
         is_rule = not "".join(cells).strip("-=")
-        has_failed = any(FAILED.fullmatch(cells[index]) for index in status_indices)  # It would look fast.
+        has_failed = any(FAILED.fullmatch(cells[index]) for index in status_indices)  # Its time would mislead.
         lacks_count = bool(count_indices) and not any(cells[index] for index in count_indices)
         if is_comment or is_rule or has_failed or lacks_count:
             passed_over.append(number)
@@ -118,13 +122,13 @@ def _second_table_error(path: Path, line: int, first_table: range, *, offers_fla
 def _check_one_table(path: Path, header: Line, rows: Sequence[Line], is_header: IsHeader) -> None:
     """Refuse a second header or a heading among the rows, since the rows below it would pass for repeats."""
     header_number, names = header
-    has_row_per_count = not counts_in_header(names)
+    has_row_per_count = not counts_in_header(names)  # and not a column for each, as in "1 GPU | 8 GPUs"
     for number, cells in rows[1:]:
         filled = [cell for cell in cells if cell]
-        if has_row_per_count and any(cell[0].isdigit() for cell in filled):
+        if has_row_per_count and any(cell[0].isdigit() for cell in filled):  # a row of data
             continue
         is_heading = has_row_per_count and len(filled) == 1 and count_filled(names) > 1
-        if is_heading:  # The second table needs the header of the first.
+        if is_heading:  # To read the table under a heading, the first table's header must not be skipped.
             raise _second_table_error(path, number, range(header_number + 1, number + 1), offers_flags=True)
         if len(filled) > 1 and is_header(cells):
             raise _second_table_error(path, number, range(1, number), offers_flags=True)

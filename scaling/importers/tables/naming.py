@@ -18,9 +18,11 @@ _COUNT_IN_NAME = re.compile(r"^(\d+) ?[x\u00d7] ?(?=[^\W\d])| (?:[x\u00d7] ?(\d+
 
 
 def naming_columns(columns: Sequence[Column], counts: list[int], comparing: bool) -> list[Column]:
-    """Return the columns that name each row's curve, with their cells tidied.
+    """Return the columns whose cells say which scaling curve each row belongs to, with those cells tidied.
 
     Those are the labels, workloads and hardware, and any column of unknown meaning that splits the rows into curves.
+    The cells of the latter get their header in front, as in "seq_len 512". `counts` has each row's number of GPUs, and
+    `comparing` says that the table compares hardware.
     """
     naming = []
     for role in NAMING:
@@ -49,9 +51,11 @@ def is_device_column(column: Column) -> bool:
 
 
 def _names_curves(column: Column, counts: list[int], comparing: bool) -> bool:
-    """Return whether a column of labels, workloads or hardware should be part of the curves' names.
+    """Return whether a column of labels, workloads or hardware should be part of the scaling curves' names.
 
-    Unless the user asked for it, it is not if it is the same throughout, or only gives each row of one curve a name.
+    It should if the user asked for it, or if it has several names. But labels that differ in every row, where every row
+    has another number of GPUs (`counts`), only name the points of one curve. A column that just says "cpu" or "cuda"
+    names no curve. `comparing` says that the table compares hardware, and has no curves.
     """
     is_asked_for = column.stated or words_of(column.name) == "label"
     names = set(column.cells)
@@ -68,7 +72,8 @@ def _names_curves(column: Column, counts: list[int], comparing: bool) -> bool:
 def _splits_curves(column: Column, counts: list[int], naming: Sequence[Column]) -> bool:
     """Return whether a column of unknown meaning, such as a sequence length, sorts the rows into further curves.
 
-    It does if each of its values was measured at several counts, and it tells rows apart that `naming` does not.
+    It does if it has no empty cell, each of its values was measured at two or more GPU counts, and it tells apart rows
+    that are alike in their count and in all the columns of `naming`.
     """
     counts_per_value = Counter(cell for cell, _ in set(zip(column.cells, counts, strict=True)))
     if not all(column.cells) or min(counts_per_value.values()) < 2:
@@ -98,9 +103,11 @@ def _tidy_names(column: Column, counts: list[int], *, keep_counts: bool) -> Colu
 
 
 def _fill_down(column: Column, counts: list[int]) -> Column:
-    """Return the column with each blank filled with the name above it, as merged cells need.
+    """Return the column with each blank filled with the name above it, as a spreadsheet's merged cells need.
 
-    If the first cell is blank, a blank is a name itself and stays. A blank that would repeat a count is refused.
+    If the first cell is blank, nothing is filled. Refuse a blank that would give a name the same number of GPUs
+    (`counts`) twice, since that row may be a repeat or the start of another curve. A table with a single count has no
+    curves, and is not refused.
     """
     if not column.cells[0]:
         return column

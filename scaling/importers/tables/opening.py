@@ -47,14 +47,19 @@ def read_columns(path: Path, options: TableOptions) -> tuple[list[Column], list[
 
 
 def _find_grid(file: InputFile, options: TableOptions) -> Grid:
-    """Return the grid under a header with a count and a figure, or else with one of them, or else the likeliest."""
+    """Find the header of a timing table in the file, and return the grid of cells that starts there.
+
+    Look first for a header that names both a number of GPUs and a measurement, and then for one that names either. A
+    text file is tried with delimiters, and then as columns aligned by spaces. If no such header is found, return a best
+    guess, so that the caller can name the columns in its error.
+    """
     tests: list[IsHeader] = [
         lambda cells: _is_full_header(cells, options),
         lambda cells: _is_partial_header(cells, options),
     ]
     for is_header in tests:
         grid = read_grid(file, is_header, options.sheet, options.skipped_lines)
-        if grid.recognised:
+        if grid.recognised:  # Some line passed `is_header`.
             return grid
         if not file.is_workbook:
             aligned = read_aligned_grid(file, is_header, options.skipped_lines)
@@ -66,7 +71,7 @@ def _find_grid(file: InputFile, options: TableOptions) -> Grid:
 
 
 def _is_full_header(cells: list[str], options: TableOptions) -> bool:
-    """Return whether the line names both a count and a figure, or has a column for each count."""
+    """Return whether a line names both a number of GPUs and a measurement, or is like "Model | 1 GPU | 8 GPUs"."""
     named_roles = _roles_in(cells, options)
     has_count = not named_roles.isdisjoint(TOTAL_COUNTS)
     if options.comparing and not named_roles.isdisjoint(NAMING):  # Hardware may stand in the place of a count.
@@ -76,7 +81,7 @@ def _is_full_header(cells: list[str], options: TableOptions) -> bool:
 
 
 def _is_partial_header(cells: list[str], options: TableOptions) -> bool:
-    """Return whether the line names a count or a figure, beside other names and no numbers."""
+    """Return whether a line has several words and no numbers, and names a number of GPUs or a measurement."""
     if not _has_only_names(cells):
         return False
     # A cell such as "938 img/s" is a figure, and not the header of a rate.
@@ -90,7 +95,10 @@ def _roles_in(header: list[str], options: TableOptions) -> set[str]:
 
 
 def _with_units_in_header(grid: Grid) -> Grid:
-    """Return the grid with a first row of units joined to its header. Dropping that would turn minutes into seconds."""
+    """If the first row holds units, such as "(min)", return the grid with that row merged into its header.
+
+    Otherwise return the grid with the same rows. Just skipping a row of units would make minutes pass for seconds.
+    """
     first_row = next(grid.rows, None)
     if first_row is None:
         return grid
@@ -101,12 +109,16 @@ def _with_units_in_header(grid: Grid) -> Grid:
         unit = cell.strip("()[]")
         if names[index] and (unit.lower() in SECONDS or meaning_of(unit).role in MEASURES):
             units[index] = unit
-    if not units or any(cell[:1].isdigit() for cell in cells) or shape.counts_in_header(names):
+    has_numbers = any(cell[:1].isdigit() for cell in cells)
+    # Under a header such as "1 GPU | 8 GPUs", a unit in a row is that row's name.
+    is_row_of_units = bool(units) and not has_numbers and not shape.counts_in_header(names)
+    if not is_row_of_units:
         return replace(grid, rows=itertools.chain([first_row], grid.rows))  # It is an ordinary row: put it back.
 
     joined = list(names)
     for index, unit in units.items():
-        if unit.casefold() not in _BETWEEN_WORDS.split(names[index].casefold()):
+        header_has_unit = unit.casefold() in _BETWEEN_WORDS.split(names[index].casefold())
+        if not header_has_unit:
             joined[index] = f"{names[index]} ({unit})"
     return replace(grid, header=(header_number, joined))
 
@@ -114,11 +126,14 @@ def _with_units_in_header(grid: Grid) -> Grid:
 def _has_only_names(cells: list[str]) -> bool:
     """Return whether the line has two cells or more, and none of them is a number."""
     names = [cell for cell in cells if cell]
-    return len(names) > 1 and not any(readings(name) for name in names)
+    return len(names) > 1 and not any(bool(readings(name)) for name in names)
 
 
 def _numbers_in(lines: Sequence[Line]) -> Iterator[Readings]:
-    """Yield the readings of each number that was typed as text, since it may show the table's decimal mark."""
+    """Yield the possible values, by decimal mark, of each cell that holds a number as text, with or without a unit.
+
+    They may show which decimal mark the table uses. An `Exact` cell was stored as a number, and cannot show that.
+    """
     for _, cells in lines:
         for cell in cells:
             if len(cell) >= MAX_NUMBER_LENGTH or isinstance(cell, Exact):

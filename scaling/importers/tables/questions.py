@@ -17,10 +17,10 @@ _LETTER_OR_DIGIT = re.compile(r"\w")
 
 
 def no_count_error(columns: Sequence[Column]) -> UsageError:
-    """Return the refusal of a table in which no column is known to count GPUs."""
+    """Return the error for a table with no known column of GPU counts. It offers each column that could be one."""
     answers = {}
-    free = [column for column in columns if column.role not in FIGURES]
-    counting = [column for column in free if not _unreadable_rows(column.taken_as("gpus"))]
+    available = [column for column in columns if column.role not in FIGURES]
+    counting = [column for column in available if not _unreadable_rows(column.taken_as("gpus"))]
     for column in counting[:MAX_OFFERED]:
         answers[column_flags([column.name], "gpus")] = "that is the count"
     answers[counts_flag(len(columns[0].cells))] = "no column has it, with each row's count for N"
@@ -32,7 +32,11 @@ def no_count_error(columns: Sequence[Column]) -> UsageError:
 
 
 def no_node_size_error(nodes: Column, columns: Sequence[Column]) -> UsageError:
-    """Return the refusal of a table that counts nodes, and not their GPUs."""
+    """Return the error for a table that counts nodes, but does not say how many GPUs they have.
+
+    It offers --gpus-per-node, and any unread column that could be the total of GPUs: one whose values are all multiples
+    of their rows' nodes.
+    """
     answers = {"--gpus-per-node N": "each has N"}
     node_counts = read_counts(nodes)
     unknown = [column.taken_as("gpus") for column in columns if column.role in ("unknown", "setting")]
@@ -45,19 +49,23 @@ def no_node_size_error(nodes: Column, columns: Sequence[Column]) -> UsageError:
 
 
 def no_figure_error(columns: Sequence[Column], comparing: bool) -> UsageError:
-    """Return the refusal of a table in which no column is known to hold a rate, a time or a speedup."""
+    """Return the error for a table in which no column is known to hold a rate, a time or a speedup.
+
+    It offers a --column flag for each meaning (role) that the likeliest column's cells could have. If several unknown
+    columns could have the same ones, the flag names them all with "*". `comparing` rules out speedups.
+    """
     path = columns[0].sheet.path
     cause = f"{path} has no column that is surely a rate, a time or a speedup."
     roles: tuple[str, ...] = FIGURES
     if comparing:
         roles = tuple(role for role in FIGURES if role not in RATIOS)
         cause = f"{path} has no column that is surely a rate or a time, and speedups cannot compare hardware."
-    free = [column for column in columns if column.role not in COUNTS and not column.stated]
-    free.sort(key=lambda column: column.role != "unknown")  # Those of unknown meaning come first.
+    available = [column for column in columns if column.role not in COUNTS and not column.stated]
+    available.sort(key=lambda column: column.role != "unknown")  # Those of unknown meaning come first.
     suited_roles = {}
-    for column in free:
+    for column in available:
         suited_roles[column.name] = [role for role in roles if suits_role(column, role)]
-    candidates = [column for column in free if suited_roles[column.name]]
+    candidates = [column for column in available if suited_roles[column.name]]
     if not candidates:
         return UsageError(f"{cause} Add one, under a header such as samples_per_s or seconds.")
 
@@ -80,12 +88,16 @@ def no_figure_error(columns: Sequence[Column], comparing: bool) -> UsageError:
 
 
 def _is_covered_by_wildcard(column: Column) -> bool:
-    """Return whether `--column '*=ROLE'` applies to the column: it stands in the file, under an unknown header."""
+    """Return whether `--column '*=ROLE'` applies to the column: its header is unknown, and was not made up by us."""
     return meaning_of(column.name).role == "unknown" and column.name not in DERIVED_NAMES
 
 
 def bad_cell_error(error: BadCell) -> UsageError:
-    """Return the refusal of a cell, with the flags that let the rest of the table be read."""
+    """Return the error for an unreadable cell, extended with the flags that would let the rest of the table be read.
+
+    It offers to skip the bad lines, if any data would be left. For a column of counts it offers --counts, and for any
+    other to ignore the column. If no measurement in the column can be read, it also offers other meanings.
+    """
     column = error.column
     bad_rows = {error.index, *_unreadable_rows(column)}
     bad_lines = {column.lines[index] for index in bad_rows}
@@ -99,14 +111,18 @@ def bad_cell_error(error: BadCell) -> UsageError:
     else:
         if column.role in MEASURES and not leaves_rows:
             for role in MEASURES:
-                if suits_role(column, role) and not (column.stated and role == column.role):
+                is_stated_already = column.stated and role == column.role
+                if suits_role(column, role) and not is_stated_already:
                     answers[column_flags([column.name], role)] = WHEN_ROLE_HOLDS[role]
         answers[column_flags([column.name], "ignore")] = "the column is not needed"
     return UsageError(f"{error} Correct it, or say {choices(answers)}.")
 
 
 def _unreadable_rows(column: Column) -> list[int]:
-    """Return the indices of the cells that make no sense in the column's role, even on their own."""
+    """Return the indices of the cells that cannot be parsed as what the column holds, when each is tried alone.
+
+    Any text is valid in a column of names, or of unknown meaning. Only the first MAX_CHECKED_ROWS cells are tried.
+    """
     if column.role in (*NAMING, "unknown"):
         return []
     if column.role in FIGURES:
@@ -121,7 +137,7 @@ def _unreadable_rows(column: Column) -> list[int]:
                 read_values(alone)
         except BadCell:
             rows.append(index)
-        except UsageError:  # The cell has several readings, and that question has flags of its own.
+        except UsageError:  # The cell is only ambiguous, as "1,500" is, and another error asks about that.
             continue
     return rows
 

@@ -19,7 +19,7 @@ from scaling.importers.tables.setups import RowSetup, Values, read_setups
 from scaling.importers.tables.values import has_figure, read_figures, read_values
 
 # An unread column with one of these roles may show that two rows timed different things.
-TELLING_ROLES = ("unknown", "setting", "nodes", "gpus_per_node", *BATCHES)
+DISTINGUISHING_ROLES = ("unknown", "setting", "nodes", "gpus_per_node", *BATCHES)
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class _RowFacts:
 
 
 def read_table(path: Path, options: TableOptions | None = None) -> TimingTable:
-    """Read a file of timings. A refusal names the flags that settle it, unless only another file could."""
+    """Read a file of timings into a table. A UsageError names the flags that would make the file readable, if any."""
     options = options or TableOptions()
     columns, passed_over = opening.read_columns(path, options)
     try:
@@ -99,7 +99,11 @@ def read_table(path: Path, options: TableOptions | None = None) -> TimingTable:
 
 
 def _surest_table(columns: list[Column], options: TableOptions, passed_over: list[int]) -> TimingTable:
-    """Build the table from its best figures, or from its column `speedup` if those were a guess that did not hold."""
+    """Build a timing table from the best columns of measurements, falling back on a column named `speedup`.
+
+    The fallback is used if the best column's meaning was only guessed, and reading it fails or raises warnings
+    (`doubts`). Those warnings are kept. `passed_over` has the numbers of the lines that were skipped.
+    """
     counts = checks.read_gpu_counts(columns, options)
     figures = figure_columns(relations.without_per_gpu_shares(columns, counts.by_row), options.comparing)
     speedups = _fallback_speedups(columns, figures, options)
@@ -117,7 +121,11 @@ def _surest_table(columns: list[Column], options: TableOptions, passed_over: lis
 
 
 def _fallback_speedups(columns: list[Column], figures: dict[str, Column], options: TableOptions) -> Column | None:
-    """Return the column named `speedup`, if it has figures and the meaning of the one chosen column is only a guess."""
+    """Return the column named `speedup`, to be read if the chosen column of measurements proves wrong, or None.
+
+    `figures` has the chosen columns, with a single one under the key "". There is no fallback if there are several, if
+    that one has an exact name such as `seconds`, if hardware is compared, or if the user gave --scaling.
+    """
     only_figure = figures.get("")
     if only_figure is None or has_exact_name(only_figure) or options.comparing or options.scaling:
         return None
@@ -134,20 +142,24 @@ def _build_table(
     options: TableOptions,
     passed_over: list[int],
 ) -> TimingTable:
-    """Build a table with a row for each figure in the columns of `by_variant`, and with its caveats."""
+    """Build a timing table with a row for each measurement, with warnings and a description of how it was read.
+
+    `by_variant` has the columns of measurements, by the words that tell them apart, such as "FP32". `columns` are all
+    the file's columns, and `passed_over` has the numbers of the lines that were skipped.
+    """
     figures = list(by_variant.values())
     weak = options.scaling == "weak"
     facts = _read_row_facts(columns, figures, counts, options)
     read = [*figures, *facts.used_columns]
     read_names = set(names_of(read))
     unread = [column for column in columns if column.name not in read_names]
-    telling = [column for column in unread if column.role in TELLING_ROLES]
-    table = _empty_table(columns, figures, facts, telling, options)
+    distinguishing = [column for column in unread if column.role in DISTINGUISHING_ROLES]
+    table = _empty_table(columns, figures, facts, distinguishing, options)
 
     rates = {}
     for variant, figure in by_variant.items():
         rows = _add_rows(table, figure, variant, facts)
-        for column in telling:
+        for column in distinguishing:
             _check_unread_column(table, rows, column)
         figure_rates = {index: caveats.Rate(row.label, row.gpus, table.rate(row)) for index, row in rows.items()}
         rates[figure.name] = figure_rates
@@ -169,7 +181,11 @@ def _build_table(
 def _read_row_facts(
     columns: list[Column], figures: list[Column], counts: checks.GpuCounts, options: TableOptions
 ) -> _RowFacts:
-    """Read the columns beside the figures: names and setups, or for a comparison names, prices and energy."""
+    """Read what a table says about each row besides its measurements (`figures`): its label, and how it was run.
+
+    For scaling curves, that includes the nodes and the batch size. For a comparison of hardware, it includes the price
+    and the energy instead. Raise a UsageError if the rows make too many curves.
+    """
     rows = len(counts.by_row)
     naming = naming_columns(columns, counts.by_row, options.comparing)
     labels = [_join_names(column.cells[index] for column in naming) for index in range(rows)]
@@ -211,17 +227,20 @@ def _advice_for_fewer_curves(naming: Sequence[Column]) -> str:
 
 
 def _empty_table(
-    columns: list[Column], figures: list[Column], facts: _RowFacts, telling: list[Column], options: TableOptions
+    columns: list[Column], figures: list[Column], facts: _RowFacts, distinguishing: list[Column], options: TableOptions
 ) -> TimingTable:
-    """Return a table with no rows yet, which says what the figures measure. Refuse figures whose work is unclear.
+    """Return a timing table without rows, with its measure, scaling and unit set from the columns in `figures`.
 
-    `telling` are the unread columns that may show that rows timed different things.
+    Step times become samples per second if the batch size is known. Raise a UsageError if it is unclear whether the
+    work grew with the number of GPUs. `distinguishing` are unread columns that may hold settings of the runs.
     """
     role = figures[0].role
     # A column that is not understood, such as an accumulation, may change what a step holds.
-    has_hidden_setting = not options.scaling and any(len(set(column.cells)) > 1 for column in telling)
+    has_hidden_setting = not options.scaling and any(len(set(column.cells)) > 1 for column in distinguishing)
     knows_samples_per_step = role in PER_STEP and bool(facts.setups[0].batch_size) and not has_hidden_setting
-    if not (knows_samples_per_step or options.scaling) and len(set(facts.counts)) > 1:
+    knows_work = knows_samples_per_step or bool(options.scaling)
+    has_several_counts = len(set(facts.counts)) > 1
+    if has_several_counts and not knows_work:
         checks.check_work_is_fixed(figures[0], columns)
 
     table = TimingTable(figures[0].sheet.path)
@@ -242,7 +261,7 @@ def _empty_table(
 
 
 def _unit_of_rates(figures: Sequence[Column], unit_column: Column | None) -> str:
-    """Return what the rates count, such as "tokens", if their headers and cells name just one thing, or "samples"."""
+    """Return the one thing that the rates' headers and cells count, such as "tokens". If unclear, return "samples"."""
     units = set()
     for figure in figures:
         for cell in (unit_column or figure).cells[:SAMPLED_ROWS]:
@@ -253,7 +272,10 @@ def _unit_of_rates(figures: Sequence[Column], unit_column: Column | None) -> str
 
 
 def _add_rows(table: TimingTable, figure: Column, variant: str, facts: _RowFacts) -> dict[int, TimingRow]:
-    """Add a row to the table for each figure in the column, note each cell with none, and return the rows by index."""
+    """Append a row to the table for each measurement in the column `figure`, and return those rows by cell index.
+
+    A cell with no measurement is recorded in `table.failed`. `variant`, such as "FP32", becomes part of each label.
+    """
     cells = figure.cells
     if facts.unit_column:
         cells = [f"{cell} {unit}".strip() for cell, unit in zip(cells, facts.unit_column.cells, strict=True)]
@@ -270,7 +292,11 @@ def _add_rows(table: TimingTable, figure: Column, variant: str, facts: _RowFacts
 def _make_row(
     table: TimingTable, figure: Column, variant: str, facts: _RowFacts, index: int, value: float
 ) -> TimingRow:
-    """Return the row for the figure at `index` of a column, with its value converted to the table's measure."""
+    """Return the row for the figure at `index` of a column, with its value converted to the table's measure.
+
+    A value for each GPU becomes a total, and a step's time becomes samples per second if the table holds those.
+    `variant` is what tells this column of measurements from others, such as "FP32".
+    """
     gpus = facts.counts[index]
     setup = facts.setups[index]
     if figure.role in ("samples_per_s_per_gpu", "efficiency"):
@@ -302,9 +328,10 @@ def _make_row(
 
 
 def _check_unread_column(table: TimingTable, rows: dict[int, TimingRow], column: Column) -> None:
-    """Ask about an unread column that differs between two rows which would otherwise be pooled as repeats.
+    """Raise a UsageError if an unread column differs between two rows with the same label, device and GPUs.
 
-    If its meaning is unknown and it only changes along a curve, note it in `table.changing`.
+    Such rows would otherwise be pooled as repeats. If the column's meaning is unknown and it differs only between GPU
+    counts, add its name to `table.changing`. `rows` has the table's rows by their index in the column.
     """
     indices = list(rows)
     cells = [column.cells[index] for index in indices]

@@ -18,7 +18,10 @@ RATIO_TOLERANCE = 0.05  # a ratio is often rounded to one decimal
 
 
 def is_share_of(column: Column, total: Column, counts: Sequence[int]) -> bool:
-    """Return whether the column is the rate `total` divided by the count, which shows that to be all GPUs' rate."""
+    """Return whether `column` is the throughput in `total` divided by each row's number of GPUs (`counts`).
+
+    Every row that has both values must agree, and they must cover at least two GPU counts, to rule out chance.
+    """
     may_be_rate = column.role == "samples_per_s" or names_each_gpu(column.name)
     if column is total or total.role != "samples_per_s" or not may_be_rate:
         return False
@@ -34,9 +37,9 @@ def is_share_of(column: Column, total: Column, counts: Sequence[int]) -> bool:
 
 
 def without_per_gpu_shares(columns: Sequence[Column], counts: Sequence[int]) -> list[Column]:
-    """Return the columns without any rate that is another divided by the count, unless the user named it.
+    """Return the columns, less each throughput that is another column divided by the number of GPUs (`counts`).
 
-    Whatever its header says, such a rate is no total.
+    Whatever its header says, such a column is not a total. It is kept if the user stated its meaning.
     """
     rates = [column for column in columns if column.role == "samples_per_s"][:MAX_COLUMNS]
     shares = set()
@@ -47,7 +50,10 @@ def without_per_gpu_shares(columns: Sequence[Column], counts: Sequence[int]) -> 
 
 
 def ratio_columns(columns: Sequence[Column]) -> dict[str, tuple[Column, Column]]:
-    """Return, by name, each column that is the ratio of two like figures to its left, with those two."""
+    """Find each column whose values are the quotient of two earlier columns, and return those two by its name.
+
+    The two must be rates or times of the same kind and unit, such as the throughputs with and without AMP.
+    """
     candidates = [column for column in columns if column.role in (*MEASURES, "unknown", RATIO)][:MAX_COLUMNS]
     measures = [index for index, column in enumerate(candidates) if column.role in MEASURES]
     if len(measures) < 2 or len(candidates) < 3:
@@ -57,7 +63,8 @@ def ratio_columns(columns: Sequence[Column]) -> dict[str, tuple[Column, Column]]
     for left_index, right_index in itertools.combinations(measures, 2):
         left = candidates[left_index]
         right = candidates[right_index]
-        if left.role != right.role or left.role == "speedup" or counted_unit(left.name) != counted_unit(right.name):
+        are_same_kind = left.role == right.role and counted_unit(left.name) == counted_unit(right.name)
+        if not are_same_kind or left.role == "speedup":
             continue
         left_values = _first_values(left, left.role)
         right_values = _first_values(right, right.role)

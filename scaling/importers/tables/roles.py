@@ -99,7 +99,8 @@ def check_stated_names(columns: Sequence[Column], header: Sequence[str], options
     """Refuse a --column flag that names no column of the table."""
     names = names_of(columns)
     unnamed = [f"column {number}" for number, name in enumerate(header, start=1) if not name]
-    # A column that is cut out of the counts is always accepted, since a later flag may have made it go.
+    # The columns that we split off a column of counts, such as "its nodes", are accepted even if they are absent,
+    # since another flag may have removed them.
     accepted = [*names, *header, *unnamed, "*", *shape.DERIVED_NAMES]
     for name in options.columns:
         if not any(_refers_to(name, candidate) for candidate in accepted):
@@ -108,7 +109,11 @@ def check_stated_names(columns: Sequence[Column], header: Sequence[str], options
 
 
 def assign_roles(columns: Sequence[Column], options: TableOptions) -> list[Column]:
-    """Return the columns with their roles. Each gets one on its own, and then the roles are fitted to each other."""
+    """Return the columns, each with its role: what it holds, such as "gpus" or "seconds".
+
+    Each column first gets a role on its own. Then a column of GPU counts is added if needed, conflicts are resolved,
+    cells such as "4x V100" are split into several columns, and columns that only divide two others are marked.
+    """
     from_mlflow = is_mlflow_export(names_of(columns))
     columns = [_assign_role(column, options, from_mlflow) for column in columns]
     columns = _undo_false_millions(columns)
@@ -127,7 +132,11 @@ def assign_roles(columns: Sequence[Column], options: TableOptions) -> list[Colum
 
 
 def _assign_role(column: Column, options: TableOptions, from_mlflow: bool) -> Column:
-    """Return the column with the role that the user gave it, or else with the one that its header and cells suggest."""
+    """Return the column with its role, such as "seconds": the one that the user gave it, or else a guessed one.
+
+    A role that the user gave to "*" applies to a column of unknown meaning whose cells suit it. The user's unit of time
+    overrules the header's, except in a column of all-reduce waits, which often has a unit of its own.
+    """
     meaning = _guess_meaning(column, from_mlflow)
     stated_role = options.role_of(column.name)
     wildcard_role = options.role_of("*")
@@ -153,6 +162,7 @@ def _guess_meaning(column: Column, from_mlflow: bool) -> Meaning:
     figures = [cell for cell in filled if has_figure(cell)]
 
     if from_mlflow:
+        # Ignore MLflow's own columns, and unknown metrics, which would otherwise be taken for settings of the runs.
         looks_measured = words.startswith("metrics") or any(map(_LONG_DECIMALS.search, filled))
         if _MLFLOW_COLUMN.fullmatch(column.name) or (meaning.role == "unknown" and looks_measured):
             return meaning._replace(role="ignore")
@@ -160,12 +170,13 @@ def _guess_meaning(column: Column, from_mlflow: bool) -> Meaning:
         rate = _rate_named_in_cells(figures)
         if rate:
             return rate._replace(variant=column.name)
-    if words in ("run", "trial", "job") and len({_NOT_A_LETTER.sub("", cell) for cell in filled}) > 1:
+    cells_differ_in_letters = len({_NOT_A_LETTER.sub("", cell) for cell in filled}) > 1
+    if words in ("run", "trial", "job") and cells_differ_in_letters:
         return meaning._replace(role="unknown")  # "run 1" and "run 2" are repeats, but "DDP" and "FSDP" need not be.
     if meaning.role in RATIOS and filled and not figures:
         return meaning._replace(role="unknown")  # A column named "scaling" may say weak or strong.
     if meaning.role == "speedup" and meaning.variant:
-        # With no row for its baseline, a variant's speedup may be over another variant, and not over fewer GPUs.
+        # "Speedup (AMP)" may be over another precision, and not over fewer GPUs, unless some cell is 1 or empty.
         has_baseline = len(filled) < len(sample) or any(map(_SPEEDUP_OF_ONE.fullmatch, filled))
         if not has_baseline:
             return meaning._replace(role="ignore")
@@ -183,11 +194,15 @@ def _rate_named_in_cells(cells: Sequence[str]) -> Meaning | None:
 
 
 def _stated_meaning(header: str, guessed: Meaning, role: str) -> Meaning:
-    """Return a meaning with the role that the user gave, and with the unit and the scale that the header names."""
+    """Return a meaning with the role that the user gave, and with the unit and the scale that the header names.
+
+    `guessed` is what the header alone suggested. Its unit and scale are kept if the role is the same, or if both roles
+    are throughputs. Otherwise they are read from the header again.
+    """
     if guessed.role == role or (guessed.role in SAMPLE_RATES and role in SAMPLE_RATES):
         return guessed._replace(role=role)
     scale = 1.0
-    if role in MEASURES and header not in ("k", "K", "M"):  # Alone, such a letter is a name.
+    if role in MEASURES and header not in ("k", "K", "M"):  # Alone, such a letter is a name and not a scale.
         header, scale = split_scale(header, of_rate=role in RATES)
     unit = None
     if role in TIMES:
@@ -232,7 +247,11 @@ def _undo_false_millions(columns: list[Column]) -> list[Column]:
 
 
 def _ensure_count_column(columns: list[Column], options: TableOptions) -> list[Column]:
-    """Add the counts that the user gave. If there is no count at all, take a column whose cells all say "N GPUs"."""
+    """Return the columns with a column of GPU counts among them, if one can be had.
+
+    The counts of --counts come first. Without them, and if no header names GPUs or nodes, the first column whose cells
+    are all like "8 GPUs" is taken. A comparison of hardware needs no counts.
+    """
     if options.counts:
         # The table's own counts become unknown and not ignored: what else their cells say may tell the rows apart.
         others = [column.taken_as("unknown") if column.role == "gpus" else column for column in columns]
@@ -256,9 +275,10 @@ def _given_count_column(counts: Sequence[int], neighbour: Column) -> Column:
 
 
 def _reserved_roles(columns: Sequence[Column]) -> set[str]:
-    """Return the roles that no column may have by a guess, because the user gave them to a column.
+    """Return the roles, such as "gpus", that the user gave to some column, and that no other may get by a guess.
 
-    Once the user names a measure, no other figure is guessed either. Names may be shared by any number of columns.
+    Once the user names a rate, a time or a speedup, all such roles are reserved. Labels, workloads, hardware and
+    "ignore" are never reserved, since any number of columns may have them.
     """
     reserved = {column.role for column in columns if column.stated} - {*NAMING, "ignore"}
     if reserved.intersection(MEASURES):
@@ -267,7 +287,11 @@ def _reserved_roles(columns: Sequence[Column]) -> set[str]:
 
 
 def _resolve_conflict(column: Column, reserved_roles: set[str], has_several_counts: bool, comparing: bool) -> Column:
-    """Return the column with another role, if its guessed role belongs to a different column."""
+    """Return the column, with its guessed role changed if that role belongs to another column.
+
+    `reserved_roles` are those that the user gave to other columns. `has_several_counts` says that several columns seem
+    to count GPUs, and `comparing` that the table compares hardware. A role that the user stated is kept.
+    """
     words = words_of(column.name)
     if column.stated or not words:
         return column
@@ -276,15 +300,19 @@ def _resolve_conflict(column: Column, reserved_roles: set[str], has_several_coun
         if has_several_counts or (comparing and holds_models):
             return column.taken_as("hardware")
     is_reserved = column.role in reserved_roles
-    if "workers" in words and (is_reserved or (column.role == "gpus" and has_several_counts)):
-        return column.taken_as("setting")  # They are a data loader's.
+    another_counts_gpus = column.role == "gpus" and has_several_counts
+    if "workers" in words and (is_reserved or another_counts_gpus):
+        return column.taken_as("setting")  # These workers are a data loader's, and not GPUs.
     if is_reserved:
         return column.taken_as("ignore")
     return column
 
 
 def _split_counts(column: Column, all_columns: Sequence[Column], options: TableOptions) -> list[Column]:
-    """Split a column of counts into its parts, and give each new column the role that the user gave it, if any."""
+    """Split a column of cells such as "4x V100" into one of GPU counts, and others for the rest of their text.
+
+    Each new column gets the role that the user gave to its name, if any.
+    """
     parts = []
     for part in shape.split_count_column(column, all_columns):
         stated_role = options.role_of(part.name)

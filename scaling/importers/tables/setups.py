@@ -36,9 +36,10 @@ class _CurveCounts(NamedTuple):
 def read_setups(
     columns: Sequence[Column], counts: list[int], labels: list[str], scaling: str | None
 ) -> tuple[list[RowSetup], list[Column]]:
-    """Return each row's setup, and the columns that were read for it.
+    """Return how each row was run (its nodes, batch size and times in a step), and the columns that this came from.
 
-    A table can do without these columns, so one that makes no sense is left unread, and is not refused.
+    `counts` and `labels` have each row's number of GPUs and the name of its curve. These columns are optional, so one
+    that cannot be parsed is left unread, and raises no error.
     """
     used = []
     blank: Values = [None] * len(counts)
@@ -113,7 +114,10 @@ def _batch_names(batches: Values, counts: list[int], labels: list[str]) -> list[
 
 
 def _node_names(nodes: Values, batches: Values, counts: list[int], labels: list[str]) -> list[str]:
-    """Return a name such as "4 on each node" for each row that has more nodes than a like row, and "" for the rest."""
+    """Return a name for each row that tells it from the same run on fewer nodes, such as "4 on each node".
+
+    Rows are the same run if their label, number of GPUs and batch size agree. Those on the fewest nodes get "".
+    """
     points = list(zip(labels, counts, batches, strict=True))
     nodes_by_point = defaultdict(set)
     for point, row_nodes in zip(points, nodes, strict=True):
@@ -137,6 +141,8 @@ def _batches_per_gpu(column: Column, counts: list[int], labels: list[str], scali
     if column.role == "global_batch_size":
         batches = [size / gpus for size, gpus in zip(read_counts(column), counts, strict=True)]
     curves = _count_curves(batches, counts, labels)
+    # Each field counts the curves if the batch of each GPU is fixed (weak), shrinks with the GPUs (strong), or grows
+    # with them. The smallest shows how the batch really behaves.
     if scaling == "weak" and curves.strong < curves.weak:
         return []
     if scaling == "strong" and curves.weak < curves.strong:
@@ -147,7 +153,11 @@ def _batches_per_gpu(column: Column, counts: list[int], labels: list[str], scali
 
 
 def _count_curves(batches: Values, counts: list[int], labels: list[str]) -> _CurveCounts:
-    """Return how many curves the rows make under each kind of scaling. The kind with the fewest fits them best."""
+    """Count the curves that the rows would make, for each of three things that may stay fixed along a curve.
+
+    Those are the batch of each GPU (weak scaling), that times the number of GPUs (strong scaling), and that divided by
+    it (growing). The one that gives the fewest curves fits the rows best.
+    """
     weak = set()
     strong = set()
     growing = set()

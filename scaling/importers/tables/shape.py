@@ -77,13 +77,13 @@ def counts_in_header(header: Sequence[str]) -> dict[int, CountHeader]:
     """
     corner, *others = header
     counted = {}
-    if meaning_of(corner).role in TOTAL_COUNTS and all(name.isdecimal() for name in others if name):  # GPUs | 1 | 8
+    if meaning_of(corner).role in TOTAL_COUNTS and all(name.isdecimal() for name in others if name):  # "GPUs | 1 | 8"
         for index, name in enumerate(others, start=1):
             if name:
                 counted[index] = CountHeader(name, rest="")
-    elif any(map(_is_count_column, header)) or any(map(readings, others)):
-        return {}
-    else:
+    elif any(map(_is_count_column, header)) or any(bool(readings(name)) for name in others):
+        return {}  # The counts have a column of their own, or the line has plain numbers and so is data.
+    else:  # "Model | 1 GPU | 8 GPUs"
         for index, whole_name in enumerate(header):
             name = whole_name[:MAX_HEADER_LENGTH]
             match = _COUNT_IN_HEADER.search(name)
@@ -109,15 +109,19 @@ def columns_of(sheet: Sheet, header: Line, lines: Sequence[Line]) -> list[Column
 
 
 def _upright_columns(sheet: Sheet, names: Sequence[str], lines: Sequence[Line]) -> list[Column]:
-    """Return the columns as they stand. One with no header is called by its position, unless it numbers the rows."""
+    """Return the columns of a table that has a row for each GPU count, and so needs no transposing.
+
+    A column with no header is named by its position, as in "column 3". It is dropped if it is empty, or if it is a
+    leading column of distinct integers, like the index that pandas writes.
+    """
     numbers = [number for number, _ in lines]
     width = max(filled_width(names), 1)
     columns = []
     positions = []
     for index, name in enumerate(names[:width]):
         cells = [row[index] for _, row in lines]
-        numbers_rows = all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells) and not any(names[:index])
-        if name or (any(cells) and not numbers_rows):
+        is_row_index = all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells) and not any(names[:index])
+        if name or (any(cells) and not is_row_index):
             position = f"column {index + 1}"
             positions.append(position)
             columns.append(Column(sheet, name or position, cells, numbers))
@@ -138,6 +142,7 @@ def _transposed_columns(
         way_out = f"Split it, or say --skip-lines {first_excess_line}- if the first will do"
         check_curve_limit(sheet.path, len(lines), way_out)
 
+    # The corner is the header above the lines' names, such as "Model" or "img/s".
     corner = _corner_index(names, counted)
     corner_role = meaning_of(names[corner]).role
     if corner_role in NAMING:
@@ -150,6 +155,7 @@ def _transposed_columns(
     count_name = "nodes" if corner_role == "nodes" else "GPUs"
     columns = [Column(sheet, count_name, counts, [header_number] * len(counts))]
     for number, cells in lines:
+        # A bare number says little as a name, so it gets its header, as in "batch=64".
         words = [f"{names[i]}={cells[i]}" if cells[i].isdecimal() else cells[i] for i in name_indices]
         for variant in variants:
             name = _column_name([*words, variant.strip(" -:,@"), measure])
@@ -160,7 +166,11 @@ def _transposed_columns(
 
 
 def _corner_index(names: Sequence[str], counted: Mapping[int, CountHeader]) -> int:
-    """Return the index of the first header that names no count, or 0. Only the very first header may be empty."""
+    """Return the index of the header above the rows' names, in a table such as "Model | 1 GPU | 8 GPUs".
+
+    That is the first header that is not in `counted`, the headers that name a number of GPUs. An empty header qualifies
+    only at index 0, which is also the default.
+    """
     for index, name in enumerate(names):
         if index not in counted and (name or index == 0):
             return index
@@ -168,14 +178,19 @@ def _corner_index(names: Sequence[str], counted: Mapping[int, CountHeader]) -> i
 
 
 def _name_indices(names: Sequence[str], counted: Mapping[int, CountHeader], corner: int) -> list[int]:
-    """Return the indices of the columns that name each line, in a table with a column for each count."""
+    """Return the indices of the columns that name each line, in a table such as "Model | 1 GPU | 8 GPUs".
+
+    `counted` has the headers that name a number of GPUs, and `corner` is the index of the first other header. Besides
+    that one, a column of measurements or one to ignore names nothing.
+    """
     last_of_table = max(corner, *counted)
     indices = []
     for index, name in enumerate(names):
         if index in counted:
             continue
         role = meaning_of(name).role
-        if index > last_of_table and role not in NAMING:  # What follows the counts was mostly worked out from them.
+        # A column to the right of the counts is mostly worked out from them, unless its header says that it has names.
+        if index > last_of_table and role not in NAMING:
             continue
         if index == corner or role not in (*MEASURES, "ignore"):
             indices.append(index)
@@ -216,7 +231,9 @@ def split_count_column(column: Column, all_columns: Sequence[Column]) -> list[Co
 
     with_model = [match for match in map(_COUNT_WITH_MODEL.fullmatch, counts) if match]
     models = [match["model"] for match in with_model]
-    if len(models) == len(counts) and len(set(map(str.casefold, models))) > 1:
+    all_name_a_model = len(models) == len(counts)
+    models_differ = len(set(map(str.casefold, models))) > 1
+    if all_name_a_model and models_differ:
         counts = [match["count"] for match in with_model]
         columns.append(derived("its hardware", models, "hardware"))
     columns.append(column._replace(cells=counts, meaning=Meaning(count_role)))

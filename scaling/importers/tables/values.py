@@ -79,6 +79,7 @@ class _Quantity(NamedTuple):
 def read_counts(column: Column) -> list[int]:
     """Return the whole number in each cell, as in "8", "8.0", "8 GPUs" and "8 x V100". Refuse any other cell."""
     has_zero_decimals = all(_ZERO_DECIMALS.fullmatch(cell) for cell in column.cells)  # so "8.000" is 8, not 8000
+    # "1,024" has two possible values, 1.024 and 1024. Of the whole numbers, the larger is usually meant.
     pick_reading = min if has_zero_decimals else max
     counts = []
     things_counted = set()
@@ -86,9 +87,11 @@ def read_counts(column: Column) -> list[int]:
         amount = _split_amount(cell)
         whole_numbers = [value for value in amount.readings.values() if value.is_integer()]
         count = pick_reading(whole_numbers, default=0)
+        # What the cell counts, other than plain GPUs: "v 100" for "8 x V100", and "" for "8 GPUs".
         thing = _WORDS_FOR_GPUS.sub("", words_of(amount.suffix)).strip()
         has_stray_nodes = "node" in thing and column.role != "nodes"
-        if not 1 <= count <= MAX_GPUS or _SUFFIX_OF_NO_COUNT.match(thing) or has_stray_nodes:
+        has_bad_suffix = bool(_SUFFIX_OF_NO_COUNT.match(thing)) or has_stray_nodes
+        if has_bad_suffix or not 1 <= count <= MAX_GPUS:
             column.refuse(index, f"It must be a whole number from 1 to {MAX_GPUS:,}, such as 8 or 8 GPUs.")
         things_counted.add(thing)
         if len(things_counted - {"node", "nodes"}) > 1:
@@ -120,7 +123,7 @@ def bare_figures(column: Column) -> Column:
 
 
 def suits_role(column: Column, role: str) -> bool:
-    """Return whether at least half of the column's first figures could be read if the user gave it that role."""
+    """Return whether at least half of the column's first numbers can be parsed as `role`, such as "seconds"."""
     sample = column.taken_as(role)._replace(cells=column.cells[:SAMPLED_ROWS], stated=True)
     cells = [cell for cell in bare_figures(sample).cells if cell]
     readable = 0
@@ -129,7 +132,7 @@ def suits_role(column: Column, role: str) -> bool:
             read_values(sample._replace(cells=[cell]))
         except BadCell:
             continue
-        except UsageError:  # The cell has several readings, and a further flag would choose one.
+        except UsageError:  # The cell is only ambiguous, as "1,500" is, and a further flag would settle that.
             pass
         readable += 1
     return readable > 0 and 2 * readable >= len(cells)
@@ -188,9 +191,13 @@ def _column_decimal_mark(column: Column, numbers: list[Readings]) -> str | None:
 
 
 def _choose_reading(column: Column, index: int, by_mark: Readings, mark: str | None) -> float:
-    """Return a cell's number as read with the decimal mark. Ask the user for the mark if it matters and is unknown."""
+    """Return the value of the cell at `index`, given its possible values by decimal mark: "1,500" is 1.5 or 1500.
+
+    `mark` is the table's decimal mark, if known. If it is unknown and matters, raise a UsageError that asks for it,
+    except for ratios and prices, where the smaller value is meant.
+    """
     if mark:
-        return by_mark.get(mark, max(by_mark.values()))
+        return by_mark.get(mark, max(by_mark.values()))  # A number that is valid only with the other mark is kept.
     if has_two_readings(by_mark) and not _holds_small_numbers(column):
         answers = {"--decimal point": f"it is {by_mark['.']:g}", "--decimal comma": f"it is {by_mark[',']:g}"}
         column.ask(index, "The decimal mark is unclear.", answers)
@@ -198,9 +205,12 @@ def _choose_reading(column: Column, index: int, by_mark: Readings, mark: str | N
 
 
 def _parse_cell(column: Column, index: int) -> _Quantity:
-    """Return the number and the unit in the column's cell at `index`. Refuse a cell with no positive number."""
+    """Parse the cell at `index`, and return its possible values by decimal mark, with its unit.
+
+    The header's scale is applied, and annotations such as "+/- 0.3" are dropped. Refuse a cell with no positive number.
+    """
     cell = column.cells[index]
-    if isinstance(cell, Exact) and float(cell) > 0:
+    if isinstance(cell, Exact) and float(cell) > 0:  # It was stored as a number, so it needs no parsing.
         return _Quantity(_one_reading(float(cell) * column.meaning.scale), column.meaning.unit)
     if len(cell) > MAX_CELL_LENGTH:
         _refuse_as_no_number(column, index)
@@ -218,20 +228,28 @@ def _parse_cell(column: Column, index: int) -> _Quantity:
 
 
 def _apply_scale(column: Column, amount: _Amount) -> _Amount:
-    """Return the amount times a rate's factor, as in "3k", or times the header's scale if the number stands alone."""
+    """Return a cell's number multiplied by its scale.
+
+    A number with nothing after it gets the header's scale, such as "in thousands". A rate such as "3k img/s" gets the
+    factor of its letter, which is then removed from the suffix. Any other is returned as it is.
+    """
     if not amount.suffix:
         return amount._replace(readings=_multiplied(amount.readings, column.meaning.scale))
     factor = _FACTOR.match(amount.suffix)
     if not factor or column.role not in RATES:
         return amount
     by_mark = amount.readings
-    if not amount.has_comma:  # Nobody writes 1.234k for a million, but some write 1,234k.
+    if not amount.has_comma:  # The point in "1.234k" is surely a decimal mark. The comma in "1,234k" may not be.
         by_mark = _one_reading(min(by_mark.values()))
     return amount._replace(readings=_multiplied(by_mark, FACTORS[factor[0]]), suffix=amount.suffix[1:])
 
 
 def _unit_of_cell(column: Column, index: int, amount: _Amount) -> float | None:
-    """Return the unit that follows a cell's number, or else its header's. Refuse one that the role cannot have."""
+    """Return the size of a cell's unit, such as 0.001 for "ms" or 0.01 for "%", or None if it has none.
+
+    A bare number has its header's unit. `amount.sign` is an "x" or a currency before the number, and `amount.suffix` is
+    the text after it. Refuse the cell if either does not suit what the column holds.
+    """
     role = column.role
     words = words_of(amount.suffix)
     if role in RATIOS and amount.sign in ("", "x") and words in ("", "x", "times", "%"):
@@ -246,6 +264,7 @@ def _unit_of_cell(column: Column, index: int, amount: _Amount) -> float | None:
     meaning = _meaning_of_suffix(words, role)
     if not meaning.unit:
         _refuse_as_no_number(column, index)
+    # A cell under "img/s per GPU" may say just "img/s".
     if meaning.role not in (role, role.removesuffix("_per_gpu")):
         column.refuse(index, "Its unit is not its header's.")
     return meaning.unit
@@ -262,6 +281,7 @@ def _meaning_of_suffix(words: str, role: str) -> Meaning:
 
 
 def _refuse_as_no_number(column: Column, index: int) -> NoReturn:
+    """Raise BadCell for the cell at `index`, with an example of a number that its column accepts."""
     example = {"speedup": "1.97", "seconds": "1544.5 or 00:25:44"}.get(column.role, "1544.5")
     column.refuse(index, f"It must be a number above zero, such as {example}, or failed.")
 
@@ -282,6 +302,7 @@ def _clock_time_s(column: Column, index: int, clock: re.Match[str]) -> float | N
     "25:44" may be hours and minutes, or minutes and seconds. Days before it, a fraction after it or the column's unit
     decide which. Without those, the user is asked.
     """
+    # With only two fields, days make them hours and minutes, but a fraction makes them minutes and seconds.
     if clock["days"] and clock["fraction"] and not clock["third"]:
         return None
     is_ambiguous = not (clock["days"] or clock["third"] or clock["fraction"])
@@ -297,7 +318,11 @@ def _clock_time_s(column: Column, index: int, clock: re.Match[str]) -> float | N
 
 
 def _split_amount(cell: str) -> _Amount:
-    """Split a cell into a sign, a number and what follows. The amount has no readings if the cell is not like that."""
+    """Split a cell such as "$3.50 / h" into a leading "x" or currency, a number, and the text after it.
+
+    The number is given as its possible values by decimal mark (`readings`), which are empty if the cell has another
+    form. A superscript is not accepted, since normalising it would join it to the number's digits.
+    """
     text = unicodedata.normalize("NFKC", cell.replace("\u00d7", "x"))
     text = text.removeprefix("'")  # A spreadsheet marks a number that is kept as text with an apostrophe.
     if len(cell) <= MAX_CELL_LENGTH and not _SUPERSCRIPT.search(cell):
@@ -309,7 +334,7 @@ def _split_amount(cell: str) -> _Amount:
 
 
 def _one_reading(value: float) -> Readings:
-    """Return the readings of a number that is the same whatever the decimal mark."""
+    """Return a mapping from each decimal mark to `value`, for a number that does not depend on the mark."""
     return dict.fromkeys(MARKS, value)
 
 
