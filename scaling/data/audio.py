@@ -108,9 +108,10 @@ def _mp3_frames(file: soundfile.SoundFile) -> int:
 def _is_cut_short(file: soundfile.SoundFile) -> bool:
     """Return whether an audio file ends before the length that its header states."""
     if file.format != "FLAC":  # libsndfile gives the length that is left, and only logs the one in the header
+        # A stated size of STREAMED_BYTES or more is a placeholder, left in a file that was written to a pipe.
         sizes = WRONG_SIZE.search(file.extra_info)
         return sizes is not None and int(sizes["actual"]) < int(sizes["stated"]) < STREAMED_BYTES
-    try:
+    try:  # A FLAC gives the length in its header, so try to read its last frame.
         file.seek(file.frames - 1)
         return len(file.buffer_read(1, "int16")) == 0
     except soundfile.SoundFileError:
@@ -119,7 +120,8 @@ def _is_cut_short(file: soundfile.SoundFile) -> bool:
 
 def _read_into(file: soundfile.SoundFile, count: int, row: NDArray[np.int16]) -> int:
     """Read `count` frames of the file into `row`, as 16-bit mono at SAMPLE_RATE. Return how many frames were read."""
-    if (file.samplerate, file.channels, file.subtype) == (SAMPLE_RATE, 1, "PCM_16") and count == len(row):
+    has_target_format = (file.samplerate, file.channels, file.subtype) == (SAMPLE_RATE, 1, "PCM_16")
+    if has_target_format and count == len(row):
         return len(file.read(out=row))
     frames = file.read(count, dtype="float32", always_2d=True)  # libsndfile would not scale a float to 16 bits
     audio = frames @ np.full(file.channels, 1 / file.channels, np.float32)  # the mean: (time, channels) -> (time,)

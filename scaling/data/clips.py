@@ -49,7 +49,7 @@ def decode(labels: Iterable[int]) -> str:
 
 
 def output_frames(samples: int, time_stride: int) -> int:
-    """Return how many spectrogram frames so many audio samples make, after a convolution with this stride in time."""
+    """Return the number of spectrogram frames in `samples` of audio, after a convolution with this stride in time."""
     return samples // HOP_SAMPLES // time_stride + 1
 
 

@@ -25,7 +25,7 @@ def decoded_path(clips: Sequence[Clip], cache_dir: Path) -> Path:
 
 
 def _audio_key(clip: Clip) -> list[str | int]:
-    """Return what identifies a clip's audio: its file, its length and, unless that is the file's own, its start."""
+    """Return what identifies a clip's audio: its file, its length and, if it starts within the file, its start."""
     if clip.start:
         return [clip.path, clip.samples, clip.start]
     return [clip.path, clip.samples]

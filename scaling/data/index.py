@@ -43,6 +43,7 @@ class AudioIndex:
         if not stat.S_ISREG(status.st_mode):
             raise BadClip(path, "is not a file")
         key = hash((zlib.crc32(path.encode(errors="replace")), status.st_size, status.st_mtime_ns))
+        # Both arrays alternate keys and lengths. A length is negated if its file needs resampling or mixing down.
         position = len(self._current)
         if position < len(self._stored) and self._stored[position] == key:  # the same order as in the last scan
             signed_length = self._stored[position + 1]
@@ -53,7 +54,11 @@ class AudioIndex:
         return AudioInfo(abs(signed_length), signed_length < 0)
 
     def _signed_length(self, key: int, path: str) -> int:
-        """Return a file's samples, negated if it needs conversion: from the index if it has `key`, or from the file."""
+        """Return an audio file's length in samples, negated if the file needs resampling or mixing down to mono.
+
+        Take it from the stored index if that has `key`, a hash of the file's path, size and time. Otherwise open the
+        file.
+        """
         if self._by_key is None:
             keys = self._stored[::2]
             signed_lengths = self._stored[1::2]

@@ -80,7 +80,10 @@ def scan_splits(splits: Sequence[Path], cache: Path, track: Track, review: Revie
 
 
 def _subfolders(parent: str, review: Review) -> list[str]:
-    """Return the sorted paths of the folders in `parent` that are not hidden, and record `parent` as a source."""
+    """Return the sorted paths of the folders in `parent` that are not hidden.
+
+    `parent` is added to `review.sources`, the paths whose change makes the cached scan out of date.
+    """
     review.sources.add(parent)
     with os.scandir(parent) as entries:
         return sorted(entry.path for entry in entries if entry.is_dir() and not entry.name.startswith(HIDDEN_PREFIXES))

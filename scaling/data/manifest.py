@@ -69,6 +69,7 @@ def scan_manifest(
         pass
     if not entries:
         raise UsageError(f"{path} lists no clips.")
+    # If no file at all could be read, the paths are probably wrong, so stop even under data.skip_bad.
     if not readable_files:
         if root:
             way_out = f"Check the manifest's paths against {root}."
@@ -103,7 +104,10 @@ def _clip_name(audio: str, start: int | None) -> str:
 
 
 def _note_wrong_duration(entry: ManifestEntry, audio: str, duration_s: float, manifest: Path, review: Review) -> None:
-    """Add a note to the review if the entry states a duration, and no reading of it is close to the clip's own."""
+    """Add a note to `review` if the manifest entry states a duration that differs from the real one, `duration_s`.
+
+    An ambiguous duration such as "6,500" passes if any of its possible values is close.
+    """
     if entry.duration not in EMPTY:
         stated = entry.duration
         stated_s = _possible_seconds(stated)
@@ -114,7 +118,7 @@ def _note_wrong_duration(entry: ManifestEntry, audio: str, duration_s: float, ma
         return
     slack_s = DURATION_SLACK_S
     if audio.lower().endswith(".mp3"):
-        slack_s += MP3_TAIL_S
+        slack_s += MP3_TAIL_S  # The length in an MP3's header is only an estimate.
     if all(abs(seconds - duration_s) > slack_s for seconds in stated_s):
         review.note(DISAGREE, f"{entry.where} of {manifest.name}: {stated!s:.20} against {duration_s:.2f} s")
 
@@ -160,6 +164,7 @@ def _transcript(entry: ManifestEntry, locator: FileLocator) -> str:
     """
     field = entry.text_file if entry.text is None else entry.text
     value = field.strip() if isinstance(field, str) else ""
+    # Without a text, the value came from `text_file`. A text that ends in .txt is a path too.
     names_a_file = entry.text is None or value[-4:].lower() == ".txt"
     if not value or not names_a_file:
         return value
@@ -174,7 +179,8 @@ def _transcript(entry: ManifestEntry, locator: FileLocator) -> str:
 def _possible_seconds(stated: Any, unit_s: float = 1) -> list[float]:
     """Return each number of seconds that a manifest's time may mean, such as 6.5, "6.5s" or "0:01:06.5".
 
-    "6,500" has two readings, and what is no time has none. `unit_s` is the unit of a plain number.
+    "6,500" may be 6.5 or 6500, and gives both. Anything that is not a time gives an empty list.
+    `unit_s` is the unit of a plain number.
     """
     if isinstance(stated, list) and stated:  # PaddleSpeech's feat_shape starts with the duration
         stated = stated[0]

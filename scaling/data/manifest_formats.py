@@ -170,7 +170,7 @@ def _from_table(file: InputFile) -> Iterator[ManifestEntry]:
         columns = _columns_by_name(tuple(first_row))
     else:
         columns = _columns_by_content(first_row, is_first_line=number == 1)
-    if not grid.recognised or columns is None:
+    if not grid.recognised or columns is None:  # No row starts a manifest, or its columns are unclear.
         raise UsageError(
             f"{file.path}, line {number} is {','.join(first_row)!r:.100}, which starts no manifest. {FORMATS}"
         )
@@ -188,9 +188,10 @@ def _lists_a_clip(cells: list[str]) -> bool:
 
 
 def _from_rows(file: InputFile, grid: Grid, columns: _Columns, *, has_header: bool) -> Iterator[ManifestEntry]:
-    """Yield an entry for each row of a table, but for remarks and repeats of the header.
+    """Yield a manifest entry for each row of a table, skipping comments and repeats of the header.
 
-    Raise a UsageError for a row that shows a missing quote.
+    Raise a UsageError for signs of a missing quote: a row with too many cells, or a transcript that spans several lines
+    and mentions an audio file.
     """
     assert columns.audio is not None
     _, first_row = grid.header
@@ -226,7 +227,8 @@ def _columns_by_content(cells: list[str], *, is_first_line: bool) -> _Columns | 
     text = text_files or others
     if len(text) != 1:
         return None
-    # A line above may be a header that we don't know, and under it a single word might be a speaker.
+    # Below the first line, the row may be under a header that we don't know, and a single word might be a speaker's
+    # name. So there the text must have several words, or name a .txt file.
     if not is_first_line and not SENTENCE_OR_TEXT_FILE.search(cells[text[0]]):
         return None
     return _Columns(audio=audio[0], text=text[0])

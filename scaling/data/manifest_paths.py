@@ -40,6 +40,8 @@ class FileLocator:
         """Return the path of a listed file on this machine or, if it is missing, the path at which it was expected.
 
         `stated_root` is the folder at which the manifest says that its relative paths start, or "".
+
+        Once a file is found, its folder is remembered for all paths that list the same folder.
         """
         folder, slash, name = listed_path.strip().replace("\\", "/").rpartition("/")
         key = (stated_root, folder + slash)
@@ -57,7 +59,11 @@ class FileLocator:
         return f"{self._located_folders[key]}/{name}"
 
     def other_format_hint(self, entry: ManifestEntry) -> str:
-        """Return ", but PATH is there" if the entry's audio file exists only with another suffix, and otherwise ""."""
+        """Return ", but PATH is there" if the entry's audio file exists only with another suffix, and otherwise "".
+
+        The listed path is tried first, so that there is no hint if it exists. Only the first MAX_HINT_SEARCHES calls
+        search, so that a manifest of missing files fails quickly.
+        """
         self._hint_searches += 1
         stem, dot, listed_suffix = entry.audio.strip().rpartition(".")
         if not dot or self._hint_searches > MAX_HINT_SEARCHES:
@@ -70,7 +76,11 @@ class FileLocator:
         return ""
 
     def _candidates(self, listed_folder: Path) -> list[_CandidateFolder]:
-        """Return the folders that a listed one may stand for: first those under data.root, then by the manifest."""
+        """Return the folders on this machine that a folder listed in the manifest may refer to, in the order to try.
+
+        First come those under data.root, where it replaces some leading part of the listed path. Then comes the path as
+        it is written, relative to the manifest's folder.
+        """
         expanded = listed_folder.expanduser() if listed_folder.parts[:1] == ("~",) else listed_folder
         as_written = [_CandidateFolder(folder / expanded, None) for folder in self._manifest_folders]
         if self._root is None:
@@ -83,9 +93,9 @@ class FileLocator:
         return under_root + as_written
 
     def _prefixes_to_drop(self, parts: tuple[str, ...]) -> list[tuple[str, ...]]:
-        """Return the starts of a listed folder's path that data.root may stand for, shortest first.
+        """Return the leading parts of a listed folder's path that data.root may replace, shortest first.
 
-        If one of them has led to a file before, return that one alone.
+        For /old/wavs, those are /, /old and /old/wavs. If one of them has led to a file before, return that one alone.
         """
         min_length = 0
         for index, part in enumerate(parts):
@@ -102,18 +112,23 @@ class FileLocator:
     ) -> _CandidateFolder | None:
         """Return the first candidate folder that holds a file of this name, or None.
 
-        Each path that is tried is recorded as a source, since a file may appear there later.
+        Each path that is tried is added to `sources`, so that a file which appears there later invalidates the cache.
         """
         if is_bare_name:  # Common Voice lists names without a folder, and keeps the files in clips/
             in_clips = [_CandidateFolder(folder / "clips", prefix) for folder, prefix in candidates]
             candidates = candidates + in_clips
         for candidate in candidates:
-            if self.sources.add(str(candidate.folder / name)) is not None:
+            file_status = self.sources.add(str(candidate.folder / name))  # None if the file is missing
+            if file_status is not None:
                 return candidate
         return None
 
     def _expected_folder(self, candidates: list[_CandidateFolder]) -> Path:
-        """Return the folder to name for a missing file: under data.root if there is only one, or else as written."""
+        """Return the folder in which a missing file was expected, for the error message.
+
+        That is the candidate under data.root if there is exactly one. Otherwise it is the last candidate, which is the
+        path as the manifest lists it.
+        """
         under_root = [candidate for candidate in candidates if candidate.dropped_prefix is not None]
         if len(under_root) == 1:
             return under_root[0].folder

@@ -86,7 +86,7 @@ class Review:
         raise UsageError(f"{self.bad:,} clip(s) cannot be trained on: {problems}. {way_out}")
 
     def remarks(self) -> list[str]:
-        """Return a sentence for each oddity, for the normalised transcripts, and for the skipped clips."""
+        """Return a sentence for each kind of unusual clip, for normalised transcripts, and for skipped clips."""
         remarks = [f"{count:,} clip(s) {what}, such as {self.examples[what]}" for what, count in self.oddities.items()]
         if self.normalised:
             kinds = ", ".join(f"{count:,} in {kind}" for kind, count in sorted(self.changes.items()))

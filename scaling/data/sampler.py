@@ -61,7 +61,10 @@ class BucketSampler:
                 yield Draw(self.bucket_samples[bucket], global_batch[start : start + self.micro_batch])
 
     def imbalance(self, start: int, steps: int) -> float:
-        """Return by how much the padded clips of `steps` steps from `start` are longer than the mean: 0.02 for 2%."""
+        """Return how much longer than average the padded clips are in a window of steps, as a fraction: 0.02 for 2%.
+
+        The window has `steps` steps, from step `start` on. The average is over all clips.
+        """
         counts = self._clip_counts
         total_samples = sum(count * samples for count, samples in zip(counts, self.bucket_samples, strict=True))
         overall_mean = total_samples / sum(counts)
@@ -77,7 +80,7 @@ class BucketSampler:
     def _bucket_order(self) -> Iterator[int]:
         """Yield each step's bucket, for ever. After warm-up, buckets come in proportion to their numbers of clips."""
         counts = self._clip_counts
-        # Warm-up tours the shapes, the longest first: the allocator grows once, and a batch too large fails at once.
+        # Warm-up visits each bucket, the longest first: the allocator grows once, and a batch too large fails at once.
         longest_first = [bucket for bucket in reversed(range(len(counts))) if counts[bucket]]
         yield from itertools.islice(itertools.cycle(longest_first), self.warmup)
         # Multiples of the golden ratio spread evenly, so even a short window has the subset's mix of durations.

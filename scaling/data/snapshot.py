@@ -21,7 +21,11 @@ class Snapshot:
     """A cache of the one subset that was last chosen from a corpus, as a file of JSON lines."""
 
     def __init__(self, corpus: object, request: object, cache: Path) -> None:
-        """Name the cache's file by the repr of `corpus`. Its content is valid only for the same repr of `request`."""
+        """Set up the cache in the folder `cache`, with one file for each `corpus`.
+
+        `request` has the settings by which the subset is chosen, and a subset that was saved under others is not
+        loaded. Both arguments are compared by their repr.
+        """
         self._file = cache / "index" / f"{digest(repr(corpus))}.jsonl"
         self._key = digest([RECIPE_VERSION, __version__, repr(corpus), repr(request)])
 
@@ -38,7 +42,11 @@ class Snapshot:
             write_atomically(self._file, (json.dumps(line) + "\n" for line in self._to_lines(subset, sources)))
 
     def _from_lines(self, lines: Iterator[Any]) -> Subset | None:
-        """Return the subset in a snapshot's parsed lines, or None if it is out of date or cut short."""
+        """Return the subset in a snapshot's parsed lines, or None if it is out of date or cut short.
+
+        The lines are a header, lists of the corpus's paths, an empty list, and lists of clips. The stamp is a hash of
+        the sizes and times of the files at those paths, and so changes when one of them does.
+        """
         header = next(lines)
         if header["key"] != self._key:
             return None

@@ -191,9 +191,12 @@ def store_subset(subset: Subset, study_dir: Path) -> None:
 
 
 def _as_json(subset: Subset) -> Iterator[str]:
-    """Yield the subset's JSON in pieces, in the form of `serial.save`, without a second copy of millions of clips."""
+    """Yield the subset as pieces of one JSON object, a clip at a time, so that millions of clips are not copied.
+
+    The result has the same form as a file of `serial.save`.
+    """
     header = json.dumps({"format_version": FORMAT_VERSION, **subset.fields_but_clips()}, indent=1)
-    yield header.removesuffix("\n}") + ',\n "clips": ['
+    yield header.removesuffix("\n}") + ',\n "clips": ['  # reopens the object, to add a last field
     separator = ""
     for clip in subset.clips:
         fields = {"name": clip.name, "path": clip.path, "samples": clip.samples, "text": clip.text}

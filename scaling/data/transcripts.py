@@ -23,6 +23,7 @@ def normalise(text: str) -> tuple[str, list[str]]:
     lower = text.lower()
     if CLEAN.fullmatch(lower):
         return lower, ["case"]
+    # Curly single quotes around a phrase become double quotes, so that they are not kept as apostrophes.
     plain_quotes = SINGLE_QUOTATION.sub(r'"\1"', lower).translate(APOSTROPHES)
     unaccented = _without_accents(plain_quotes)
     removed = set(plain_quotes) - set(unaccented)

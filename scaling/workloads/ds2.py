@@ -28,7 +28,7 @@ class DeepSpeech2(nn.Module):
         self.output = nn.Linear(hidden_size, CLASSES, bias=False)
 
     def forward(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Tensor]:
-        """Return the logits as (time, batch, classes), and each clip's number of real frames, on the host."""
+        """Return the logits as (time, batch, classes), and each clip's number of frames before padding, on the CPU."""
         x, layout = self.frontend(audio, audio_lengths)  # (time, batch, features)
         for rnn, norm in zip(self.rnns, self.norms, strict=True):
             x = normalise_frames(norm, rnn(x, layout))

@@ -34,7 +34,7 @@ class PaddleDeepSpeech2(nn.Module):
         self.output = nn.Linear(2 * hidden_size, CLASSES)
 
     def forward(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, Tensor]:
-        """Return the logits as (time, batch, classes), and each clip's number of real frames, on the host."""
+        """Return the logits as (time, batch, classes), and each clip's number of frames before padding, on the CPU."""
         x, layout = self.frontend(audio, audio_lengths)  # (time, batch, features)
         for projection, norm, rnn in zip(self.projections, self.norms, self.rnns, strict=True):
             x = rnn(normalise_frames(norm, projection(x)), layout)

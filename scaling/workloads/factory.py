@@ -27,7 +27,7 @@ def load_factory(model: ModelSpec) -> Callable[..., Any]:
         way_out = suggest(name, functions) if functions else f"Define {name}(ctx) there."
         raise UsageError(f"model.factory={model.factory}, but there is no function {name}. {way_out}")
     try:
-        inspect.signature(factory).bind(None, **model.args)
+        inspect.signature(factory).bind(None, **model.args)  # None stands in for ctx
     except TypeError as error:
         arguments = ["ctx", *(f"{key}=..." for key in model.args)]
         raise UsageError(
@@ -58,16 +58,15 @@ def loaded_files(model: ModelSpec) -> list[str]:
     The user's modules are those beside the factory or under the working folder, but for libraries.
     """
     factory_file = Path(_import_factory_module(model).__file__ or "").resolve()
-    library_folders = (
-        Path(__file__).resolve().parent.parent,
-        Path(inspect.__file__).resolve().parent,
-    )  # ours, Python's
+    our_package = Path(__file__).resolve().parent.parent
+    standard_library = Path(inspect.__file__).resolve().parent
     user_files = {factory_file}
     for name in _module_files():
         path = Path(name).resolve()
         is_nearby = path.is_relative_to(factory_file.parent) or path.is_relative_to(Path.cwd())
         is_installed = "site-packages" in path.parts or "dist-packages" in path.parts
-        if is_nearby and not is_installed and not any(path.is_relative_to(folder) for folder in library_folders):
+        is_library = is_installed or path.is_relative_to(our_package) or path.is_relative_to(standard_library)
+        if is_nearby and not is_library:
             user_files.add(path)
     return sorted(map(str, user_files))
 

@@ -24,6 +24,11 @@ class _Block(nn.Module):
     """A residual Inception block. `branches` lists, for each branch, the kernels that follow its 1 x 1 convolution."""
 
     def __init__(self, channels: int, width: int, branches: list[list[Kernel]], kernel: int, scale: float) -> None:
+        """Build parallel branches of `width` channels each, and a convolution that merges them back to `channels`.
+
+        `branches` lists the kernel sizes that follow each branch's 1 x 1 convolution. `kernel` is the size of the
+        merging convolution, whose output is multiplied by `scale` before it is added to the block's input.
+        """
         super().__init__()
         self.branches = Branches(_branch(channels, width, *kernels) for kernels in branches)
         self.merge = _conv(len(branches) * width, channels, kernel)[:-1]  # without its ReLU

@@ -26,7 +26,7 @@ def dense(*widths: int, dropout: float = 0.0) -> nn.Sequential:
 
 
 def vgg(convs_by_stage: Sequence[int], classes: int) -> nn.Sequential:
-    """Return a VGG network for images of 224 x 224, with so many convolutions in each of its five stages."""
+    """Return a VGG network for images of 224 x 224, given the number of convolutions in each of its five stages."""
     layers: list[nn.Module] = []
     channels = 3
     for width, convs in zip((64, 128, 256, 512, 512), convs_by_stage, strict=True):

@@ -1,6 +1,6 @@
 """The floating-point operations of a training step, by formula: PyTorch's counter sees none in a fused LSTM.
 
-Only products are counted, at two operations for each multiply-add, and only on real frames.
+Only products are counted, at two operations for each multiply-add, and not on padding.
 """
 
 from collections.abc import Callable, Sequence

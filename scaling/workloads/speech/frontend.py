@@ -18,7 +18,7 @@ VARIANCE_FLOOR = 1e-5
 
 
 class LogSpectrum(nn.Module):
-    """Turns audio into log power spectra, normalised over each clip's real frames so that padding changes nothing."""
+    """Turns audio into log power spectra, normalised over each clip's own frames so that padding changes nothing."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,11 +38,11 @@ class LogSpectrum(nn.Module):
         with torch.autocast(audio.device.type, enabled=False):
             spectrum = self.spectrogram(audio.float() / INT16_FULL_SCALE)  # (batch, bins, time), complex
             x = (spectrum.real.square() + spectrum.imag.square() + POWER_FLOOR).log()
-            real = (torch.arange(x.size(2), device=x.device) < frames[:, None])[:, None, :]  # (batch, 1, time)
-            real_count = (frames * BINS)[:, None, None]
-            mean = (x * real).sum((1, 2), keepdim=True) / real_count
-            x = (x - mean) * real
-            variance = x.square().sum((1, 2), keepdim=True) / real_count
+            is_audio = (torch.arange(x.size(2), device=x.device) < frames[:, None])[:, None, :]  # (batch, 1, time)
+            audio_values = (frames * BINS)[:, None, None]
+            mean = (x * is_audio).sum((1, 2), keepdim=True) / audio_values
+            x = (x - mean) * is_audio
+            variance = x.square().sum((1, 2), keepdim=True) / audio_values
             features: Tensor = x * (variance + VARIANCE_FLOOR).rsqrt()
         return features
 
@@ -66,13 +66,16 @@ class Frontend(nn.Module):
         self.norms = nn.ModuleList(nn.BatchNorm2d(channels) for _ in self.convs)
 
     def forward(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, FrameLayout]:
-        """Return the convolutions' features of a padded batch of audio, and the layout that says which are real."""
+        """Turn a padded batch of audio into features, (time, batch, features), by log spectra and two convolutions.
+
+        Also return the layout, which says which frames are padding. The features of those frames are zero.
+        """
         x, layout = self._spectra(audio, audio_lengths)
-        real = layout.real.T[:, None, None, :]  # (batch, 1, 1, time)
+        is_audio = layout.real.T[:, None, None, :]  # (batch, 1, 1, time), false on the padding
         for conv, norm in zip(self.convs, self.norms, strict=True):
-            x = conv(self._in_memory_format(x)) * real  # (batch, channels, bins, time)
+            x = conv(self._in_memory_format(x)) * is_audio  # (batch, channels, bins, time)
             # On CPU, the channels-last batch norm sums in float32, which puts the gradient off by up to 1%.
-            x = nn.functional.hardtanh(norm(x.contiguous() if x.is_cpu else x), 0.0, self.ceiling) * real
+            x = nn.functional.hardtanh(norm(x.contiguous() if x.is_cpu else x), 0.0, self.ceiling) * is_audio
         x = x.permute(3, 0, 1, 2).flatten(2).contiguous()  # (time, batch, channels x bins)
         return x, layout
 
@@ -82,7 +85,7 @@ class Frontend(nn.Module):
 
     @uncompiled  # the compiler would start anew for each list of lengths, and has no complex arithmetic
     def _spectra(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, FrameLayout]:
-        """Return the log spectra as (batch, 1, bins, time), and the layout of the frames after the convolutions."""
+        """Return the log spectra as (batch, 1, bins, time), and which frames will be padding after the convolutions."""
         spectrum_frames = [output_frames(samples, 1) for samples in audio_lengths]
         strided_frames = [output_frames(samples, self.time_stride) for samples in audio_lengths]
         padded_frames = output_frames(audio.size(1), self.time_stride)

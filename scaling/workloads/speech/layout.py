@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 class FrameLayout(NamedTuple):
-    """Says which frames of a padded batch are real, in each of the forms that the layers need.
+    """Says which frames of a padded batch are real (not padding), in each of the forms that the layers need.
 
     A row is an index into a (time, batch, features) tensor whose first two dimensions are flattened.
     """
@@ -22,7 +22,11 @@ class FrameLayout(NamedTuple):
 
 
 def layout_of(lengths: list[int], frames: int, device: torch.device) -> FrameLayout:
-    """Return the layout of a batch whose clips have `lengths` real frames, and are all padded to `frames`."""
+    """Return the masks and indices that tell audio from padding, for clips of `lengths` frames padded to `frames`.
+
+    "Real" frames are those that are not padding. A row is an index into the flattened (time, batch) dimensions.
+    `reversed_rows` reverses each clip within its own length, and `batch_sizes` counts the clips that reach each frame.
+    """
     time = np.arange(frames)[:, None]  # (time, 1)
     ends = np.array(lengths)  # (batch,)
     batch = len(lengths)
@@ -47,12 +51,12 @@ def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
 
 
 def pack(x: Tensor, layout: FrameLayout) -> Tensor:
-    """Return the real frames of a padded batch: (time, batch, features) -> (real rows, features)."""
+    """Return the frames of a batch that are not padding: (time, batch, features) -> (frames, features)."""
     return x.flatten(0, 1).index_select(0, layout.real_rows)
 
 
 def pad(rows: Tensor, layout: FrameLayout) -> Tensor:
-    """Return a batch's real frames, padded with zeros: (real rows, features) -> (time, batch, features)."""
+    """Scatter packed frames back into a batch padded with zeros: (frames, features) -> (time, batch, features)."""
     padded = rows.new_zeros(layout.real.numel(), rows.size(1)).index_copy_(0, layout.real_rows, rows)
     return padded.view(*layout.real.shape, -1)
 

@@ -173,7 +173,7 @@ class _Gru(torch.autograd.Function):
 def _gru_slopes(
     states: Tensor, reset: Tensor, update: Tensor, candidate: Tensor, hidden_candidates: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Return the derivatives of a GRU's state by `hidden`, and by the candidate's pre-activation, for all frames.
+    """Return a GRU state's derivatives with respect to `hidden` and to the input of the candidate's tanh.
 
     `hidden` is previous state @ weight + bias, and has a part for each of the three gates. The work is done in place,
     since each new tensor of this size costs more in page faults than in arithmetic.
@@ -203,6 +203,9 @@ def _product_adder(weight: Tensor, batch: int) -> Callable[[Tensor, Tensor], Ten
     """Return a function of (total, x) that adds x @ weight to total in place, for each direction, and returns total.
 
     It is to be called in each frame, so the weight is put into its fastest layout once, here.
+
+    `weight` is (direction, from, to), with a matrix for each direction of an RNN. A large weight on the CPU goes
+    through oneDNN, which rearranges (packs) it for batches of `batch` rows.
     """
     if not is_worth_packing(weight[0]):
         contiguous_weight = weight.contiguous()
@@ -226,4 +229,5 @@ def _weight_gradient(states: Tensor, grad_products: Tensor, weight: Tensor) -> T
     grads = grad_products[:, 1:].flatten(1, 2)  # (direction, time x batch, to)
     if weight.is_contiguous():
         return previous_states.mT @ grads
+    # The same product, computed so that it lies transposed in memory, as the weight does.
     return (grads.mT @ previous_states).mT

@@ -45,9 +45,10 @@ class SummedBidirectional(nn.Module):
         return self.on_cpu(x, layout) if x.is_cpu else self.on_gpu(x, layout)
 
     def on_cpu(self, x: Tensor, layout: FrameLayout) -> Tensor:
-        """Return the layer's output, computed in the way that is fastest on the CPU.
+        """Return the bidirectional layer's output, from the implementation that is fastest on the CPU.
 
-        There, only the LSTM has a fused kernel. It takes no packed clips, and is slow with a large weight.
+        There, torch has a fused kernel only for the LSTM, so a GRU or a plain RNN uses our own loop (`looped`). That
+        kernel (`padded`) cannot skip padding and is slow with a large weight, for which we have our own LSTM (`wide`).
         """
         if self.cell != "lstm":
             return self.looped(x, layout)
@@ -85,7 +86,7 @@ class SummedBidirectional(nn.Module):
     def padded(self, x: Tensor, layout: FrameLayout) -> Tensor:
         """Return the sum of both directions' states, from two one-way calls of torch's kernel on the padded batch.
 
-        Only for such calls does torch consider cuDNN's persistent kernel.
+        Torch considers cuDNN's fast persistent kernel only for one-way calls on a padded batch.
         """
         reversed_x = reverse_each_clip(x, layout)
         forward = self._one_way(x, self._weights(reverse=False))
@@ -110,7 +111,8 @@ class SummedBidirectional(nn.Module):
 
     def _one_way(self, x: Tensor, weights: _Weights) -> Tensor:
         """Return the states of one direction, as (time, batch, hidden), from torch's kernel for this layer's cell."""
-        if x.is_cpu and torch.is_autocast_enabled("cpu"):  # or torch picks a bf16 kernel that the processor may lack
+        # Cast the input here. If autocast did it, torch would pick a bf16 kernel that the processor may lack.
+        if x.is_cpu and torch.is_autocast_enabled("cpu"):
             x = x.to(torch.get_autocast_dtype("cpu"))
         zeros = x.new_zeros(1, x.size(1), self.rnn.hidden_size)
         initial_state = (zeros, zeros) if self.cell == "lstm" else zeros

@@ -18,7 +18,8 @@ class TallConv2d(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         """Return the convolution of the input: by a Fourier transform where that is faster, and otherwise by torch."""
         is_full_precision_cpu = input.is_cpu and input.dtype.itemsize >= 4 and not torch.is_autocast_enabled("cpu")
-        # Sizing for a GPU switches oneDNN off, to get the layers that a GPU would run.
+        # oneDNN is switched off while a GPU's memory use is estimated on the CPU. The plain convolution must run
+        # then, as it would on a GPU.
         if is_full_precision_cpu and torch.backends.mkldnn.enabled and self.in_channels >= MIN_CHANNELS:
             return self.by_fourier_transform(input)
         return super().forward(input)

@@ -80,7 +80,8 @@ class _Lstm(torch.autograd.Function):
     def backward(ctx: Any, grad_states: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, None]:
         """Return the gradients of the LSTM's input rows, two weights and bias, by backpropagation through time.
 
-        A slope is a derivative within one frame: `state_by_cell` is that of the state by the cell.
+        A slope is a derivative within one frame. `a_by_b` is the derivative of a with respect to b. To save memory,
+        the saved `gates` are overwritten, first with their slopes and then with their gradients.
         """
         rows, input_weight, weight, gates, previous_states, previous_cells, tanh_cells = ctx.saved_tensors
         batch = max(map(_clips_in, ctx.frames))
