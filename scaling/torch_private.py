@@ -30,7 +30,7 @@ FUNCTIONAL_COLLECTIVES_NAMESPACE = "_c10d_functional"
 
 def in_backward() -> bool:
     """Return whether this thread is running a backward pass."""
-    return torch._C._current_graph_task_id() != -1
+    return torch._C._current_graph_task_id() != -1  # -1 stands for none.
 
 
 def call_at_end_of_backward(callback: Callable[[], None]) -> None:
@@ -102,7 +102,10 @@ def parameter_table(module: nn.Module) -> dict[str, Any]:
 
 
 def initializer_of(module: nn.Module) -> Callable[[], None] | None:
-    """Return the method that gives a module's weights their first values, or None. Attention layers hide theirs."""
+    """Return the method that gives a module's weights their first values, or None if it has none.
+
+    nn.MultiheadAttention and nn.Transformer have it only under a private name.
+    """
     return getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None)
 
 
@@ -240,12 +243,13 @@ class WholeWeight(NamedTuple):
 
 
 def fsdp1_weights(model: nn.Module) -> list[WholeWeight]:
-    """Return the weights that FSDP1 has flattened in a model, with their sizes from before it did.
+    """Return the weights that FSDP1 has flattened in a model, each with its number of elements before sharding.
 
-    Where FSDP1 has not kept the original weights, the flat parameter that holds them stands for each.
+    FSDP1, the older wrapper class, joins a block's weights into one flat parameter. Where it has not kept the original
+    weights, that flat parameter stands in for each of them.
     """
     handles = [vars(module).get("_handle") for module in model.modules()]
-    flat_parameters = dict.fromkeys(handle.flat_param for handle in handles if handle)
+    flat_parameters = dict.fromkeys(handle.flat_param for handle in handles if handle)  # each one once, in order
     weights: list[WholeWeight] = []
     for flat in flat_parameters:
         originals = flat._params or [flat] * len(flat._numels)
@@ -276,7 +280,7 @@ def fake_tensor_class() -> Any:
 
 
 def fake_tensors_as_meta(fake_mode: Any) -> contextlib.AbstractContextManager[None]:
-    """Return a context in which operators take that mode's fake tensors for plain meta tensors."""
+    """Return a context in which operators treat that mode's fake tensors as plain tensors of the meta device."""
     from torch._subclasses.fake_tensor import in_kernel_invocation_manager
 
     return in_kernel_invocation_manager(fake_mode)

@@ -28,13 +28,15 @@ def balanced(
 
     The window begins at step `start`, has `done` steps, and is to get `wanted` more. It may begin up to `max_delay`
     steps later and, if `free`, get a few steps more or fewer. If no choice is close enough, return the best.
+    `imbalance(first_step, steps)` gives the share by which the batches of those steps exceed the mean size. Without it,
+    nothing is changed.
     """
     if imbalance is None or not wanted:
         return WindowChoice(0, wanted)
     shortest = wanted
     longest = wanted
     if free:
-        shortest = max(min(wanted, MIN_SHORTENED_STEPS), wanted - wanted // 4)
+        shortest = max(min(wanted, MIN_SHORTENED_STEPS), wanted - wanted // 4)  # At most a quarter fewer.
         longest = wanted + MAX_EXTRA_STEPS
     choices = []
     for delay in range(max_delay + 1):

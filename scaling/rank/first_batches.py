@@ -40,7 +40,11 @@ class _DatasetLog:
             self.checksums.append([_checksum(field) for field in fields[:MAX_FIELDS]])
 
     def record(self) -> FirstBatches:
-        """Return the checksums to store. A stream counts as split among its workers if one asked which it is."""
+        """Return the checksums as a record to store.
+
+        An IterableDataset (a stream) counts as split among the loader's workers if its code asked which worker it runs
+        in.
+        """
         kind = self.kind
         if self.asked_for_worker is not None and self.asked_for_worker.item():
             kind = BatchSource.SPLIT_STREAM
@@ -61,7 +65,7 @@ class Recorder:
         wrap_data_loaders(self._on_start, self._on_next)
 
     def note_fed(self, batch: Any) -> None:
-        """Note a batch of a factory that has no DataLoader."""
+        """Note a batch that our trainer was given, if recording has started and no DataLoader has been seen."""
         if self._is_started and not self._by_dataset:
             self._fed.note(batch)
 
@@ -73,10 +77,13 @@ class Recorder:
     def _on_start(self, make_iterator: Callable[..., Any], loader: DataLoader[Any]) -> Any:
         """Stand in for `DataLoader.__iter__`, and open a log for a data set that is read for the first time.
 
-        The workers of a stream are made to report whether they ask which worker they are.
+        For an IterableDataset, the workers also set a shared flag if the data set's code asks which worker it runs in.
+        Without asking, every worker would give the same samples.
         """
         is_known = id(loader.dataset) in self._by_dataset
-        if is_known or len(self._by_dataset) == MAX_DATASETS or not torch.is_grad_enabled():
+        has_enough_logs = len(self._by_dataset) == MAX_DATASETS
+        is_evaluation = not torch.is_grad_enabled()
+        if is_known or has_enough_logs or is_evaluation:
             return make_iterator(loader)
         if not isinstance(loader.dataset, IterableDataset):
             self._by_dataset[id(loader.dataset)] = _DatasetLog(BatchSource.INDEXED, loader.num_workers)
@@ -143,7 +150,8 @@ def _checksum(field: Any) -> int | None:
             values = _spread(field.detach().reshape(-1), field.numel())
             packed = values.clone(memory_format=torch.contiguous_format).view(torch.uint8)
             return zlib.crc32(packed.numpy().tobytes())
-    if hasattr(field, "__array_interface__") and hasattr(field, "ravel") and not field.dtype.hasobject:  # NumPy's
+    is_numpy_array = hasattr(field, "__array_interface__") and hasattr(field, "ravel")
+    if is_numpy_array and not field.dtype.hasobject:  # The bytes of an array of objects are only addresses.
         return zlib.crc32(_spread(field.ravel(), field.size).tobytes())
     return None
 

@@ -55,6 +55,7 @@ class Heartbeat:
             if os.getppid() != self._torchrun_pid:  # Nobody will read the result, so give the GPU back.
                 os._exit(1)
             steps = self.steps_done
+            # If no step has ended since the last report, say where training is, in case it hangs.
             stuck_at = self._training_location() if steps == previous_steps else None
             previous_steps = steps
             report = RankReport(

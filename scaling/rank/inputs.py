@@ -28,8 +28,12 @@ class Inputs:
         self._step_size = 0
 
     def add(self, tensors: Sequence[torch.Tensor]) -> None:
-        """Add a batch's tensors to the size of the current step. Digest them if they are an early step's first."""
-        if self._takes_digests and not self._step_size and len(self.digests) < DIGESTED_STEPS:
+        """Add the number of values in a batch's tensors to the current step's total.
+
+        In the first few steps, also keep a hash (a digest) of the step's first batch, to compare it between ranks.
+        """
+        is_first_batch_of_step = not self._step_size
+        if self._takes_digests and is_first_batch_of_step and len(self.digests) < DIGESTED_STEPS:
             digest = _digest(tensors)
             if digest:
                 self.digests.append(digest)
@@ -42,7 +46,7 @@ class Inputs:
         self._step_size = 0
 
     def open_window(self) -> None:
-        """Stop taking digests, and forget the sizes of the steps so far."""
+        """Prepare for the timed steps: stop hashing batches, and forget the input sizes of the steps so far."""
         self._takes_digests = False
         self.sizes = []
 
@@ -74,13 +78,13 @@ def _digest(tensors: Sequence[torch.Tensor]) -> str | None:
         return None
     with contextlib.suppress(RuntimeError, TypeError):  # A sparse or a nested tensor cannot be sliced.
         if tensors[0].is_cuda and torch.cuda.is_current_stream_capturing():
-            return None
+            return None  # Reading a value would break the CUDA graph that is being recorded.
         values = []
         for tensor in tensors:
             flat = tensor.detach().reshape(-1)
             stride = len(flat) // DIGESTED_VALUES
             if stride % 2 == 0:
-                stride += 1  # An odd stride seldom keeps to one column.
+                stride += 1  # Widths are mostly even, so an even stride might sample only one column.
             values += [flat[::stride].tolist(), flat.sum().item()]
         return hashlib.sha256(repr(values).encode()).hexdigest()[:DIGEST_LENGTH]
     return None

@@ -61,7 +61,11 @@ def learn(
 
 
 def _next_limits(goal: Goal, attempts: Sequence[Attempt]) -> _Limits:
-    """Return the limits of the next attempt: an equal share of the time left, and a margin over the best attempt."""
+    """Return the seconds and the steps after which the attempt at the next learning rate is given up.
+
+    It gets an equal share of the time that is left, and OUTRUN_FACTOR times the steps of the quickest attempt that
+    reached the target.
+    """
     left_s = goal.time_s - sum(attempt.seconds for attempt in attempts)
     attempts_left = len(goal.lr_search) - len(attempts)
     best_steps = min((attempt.steps for attempt in attempts if attempt.ending == "reached"), default=math.inf)
@@ -85,7 +89,10 @@ class _Training:
         self._losses: list[float] = []  # by step
 
     def steps(self, limits: _Limits) -> Steps[Attempt]:
-        """Train and evaluate in turn, until the target is reached, training diverges or a limit is met."""
+        """Train and evaluate in turn, until the target is reached, training diverges or a limit is met.
+
+        This generator yields once for each training step that its caller is to take, and returns the attempt's record.
+        """
         start = time.perf_counter()
         curve = LearningCurve()
         steps_to_take = 0 if self._evaluate else 1  # There is no training loss before the first step.
@@ -134,7 +141,8 @@ class _Training:
     def _record(self, curve: LearningCurve, step: int, evaluation: Evaluation) -> None:
         """Add an evaluation to the curve and the heartbeat. Refuse a target that the untrained model meets."""
         goal = self._goal
-        if step <= 1 and not curve.at_steps and _reaches_target(evaluation, goal):
+        is_untrained = step <= 1 and not curve.at_steps
+        if is_untrained and _reaches_target(evaluation, goal):
             raise UsageError(
                 f"converge.target={goal.target:g} is met from the start, with {evaluation.value:.4g}. Lower it."
             )
@@ -169,7 +177,10 @@ class _Training:
         return statistics.fmean(finite) if finite else math.nan
 
     def _evaluate_on_this_rank(self) -> dict[str, float]:
-        """Call the workload's `evaluate`, if it has one, and return its metrics by name. Modules keep their modes."""
+        """Call the workload's `evaluate`, if it has one, and return its metrics by name.
+
+        The model is evaluated in eval mode, and each of its modules is then put back in the mode that it had.
+        """
         if not self._evaluate:
             return {}
         model = self._source.trainer.strategy.module
@@ -193,7 +204,11 @@ def _lr_rule(goal: Goal, optimizer: torch.optim.Optimizer) -> str:
 
 
 def _evaluation_of(metrics: Mapping[str, float], training_loss: float | None, target_metric: str | None) -> Evaluation:
-    """Return an Evaluation with the target's metric first, and the training loss under a name that no metric has."""
+    """Join the metrics and the training loss into one Evaluation, with `target_metric` first if one is named.
+
+    The loss is called "loss", with "train_" in front if a metric has that name already. Raise UsageError if there is no
+    value called `target_metric`.
+    """
     loss_name = "loss"
     while loss_name in metrics:
         loss_name = f"train_{loss_name}"
@@ -208,11 +223,15 @@ def _evaluation_of(metrics: Mapping[str, float], training_loss: float | None, ta
 
 
 def _reaches_target(evaluation: Evaluation, goal: Goal) -> bool:
+    """Return whether the evaluation's value is finite, and at or below the goal's target."""
     return is_finite(evaluation.value) and evaluation.value <= goal.target
 
 
 def _ending(evaluation: Evaluation, goal: Goal, step: int, outrun_steps: float, left_s: float) -> str:
-    """Return why an attempt ends at this evaluation, or "" if it goes on."""
+    """Return why an attempt ends at this evaluation, or "" if it goes on.
+
+    It is "outrun" after `outrun_steps`, by when another learning rate has clearly done better.
+    """
     if _reaches_target(evaluation, goal):
         return "reached"
     if step >= outrun_steps:

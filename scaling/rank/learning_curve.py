@@ -34,7 +34,7 @@ class LearningCurve:
     def has_diverged(self, evaluation: Evaluation) -> bool:
         """Return whether the training loss has blown up, or the target's metric is no longer finite.
 
-        That metric may be undefined at first. Other metrics don't count.
+        The target's metric may be undefined until the curve has its first point. Other metrics don't count.
         """
         loss = evaluation.training_loss
         if loss is not None:
@@ -69,7 +69,7 @@ class LearningCurve:
         """
         if len(self.at_steps) < 2:
             return self.at_steps[-1]
-        target_metric = next(iter(self.values.values()))
+        target_metric = next(iter(self.values.values()))  # The target's metric is always the first.
         above, below = target_metric[-2:]
         if below > 0:
             above = math.log(above)

@@ -46,12 +46,16 @@ class Loaders:
         self.reset_totals()
 
     def reset_totals(self) -> None:
+        """Set the waiting times and the count of the loaders' restarts to zero."""
         self._wait_s = 0.0
         self._restart_s = 0.0
         self._restarts = 0
 
     def totals(self) -> InputTotals:
-        """Return the waits and the restarts since `reset_totals`."""
+        """Return the time spent waiting for loaders and their restarts since `reset_totals`.
+
+        It also says how many batches may have been ready beforehand, which is none if the prefetch queue was emptied.
+        """
         ready_batches = 0 if self.emptied else self.prefetch_batches
         return InputTotals(self._wait_s, self._restarts, ready_batches, self._restart_s, self.workers)
 
@@ -70,7 +74,7 @@ class Loaders:
             iterator = make_iterator(loader)
         finally:
             wait_s = self._end_wait(wait_start)
-        if loader.num_workers and not loader.persistent_workers:
+        if loader.num_workers and not loader.persistent_workers:  # Such workers are started anew for each pass.
             self._restart_s += wait_s
         vars(iterator)[HELD_BATCHES] = collections.deque()  # Anew, since persistent workers keep their iterator.
         with contextlib.suppress(Exception):  # A stream has no length, and each says so in its own way.
@@ -79,7 +83,7 @@ class Loaders:
 
     def on_next(self, next_batch: Callable[..., Any], iterator: Any) -> Any:
         """Stand in for the `__next__` of a DataLoader's iterator: return the next batch, and time and count it."""
-        if not torch.is_grad_enabled():
+        if not torch.is_grad_enabled():  # An evaluation's batches are not counted.
             return next_batch(iterator)
         self.workers = torch_private.loader_workers(iterator)
         self.prefetch_batches = self.workers * torch_private.loader_prefetch_factor(iterator)
@@ -95,14 +99,19 @@ class Loaders:
         finally:
             wait_s = self._end_wait(wait_start)
             # Workers that are not persistent start before a pass's first batch, and stop after its last.
-            if (is_first_batch or is_past_end) and self.workers and not torch_private.loader_keeps_workers(iterator):
+            is_edge_of_pass = is_first_batch or is_past_end
+            if is_edge_of_pass and self.workers and not torch_private.loader_keeps_workers(iterator):
                 self._restart_s += wait_s
         self.batches_loaded += 1
         self.epoch_size = vars(iterator).get(EPOCH_SIZE)
         return batch
 
     def _next_through_held_batches(self, next_batch: Callable[..., Any], iterator: Any) -> Any:
-        """Return the iterator's next batch, by way of our own queue if `hold_ahead` has asked for one."""
+        """Return the iterator's next batch, by way of a queue of held batches if one is in use.
+
+        After `hold_ahead`, one call moves all the batches that the loader has prefetched to that queue. Each later call
+        adds one and gives out the oldest, so that training has to wait for the loader as if it had no head start.
+        """
         held = vars(iterator).get(HELD_BATCHES)
         if held is None or not (held or self._batches_to_hold):
             return next_batch(iterator)
@@ -115,11 +124,14 @@ class Loaders:
         return next_batch(iterator)  # The pass is over, so this raises StopIteration.
 
     def _begin_wait(self) -> float | None:
-        """Return the time at which a wait for a loader begins, or None if this wait holds up no training step."""
+        """Return the time at which a wait for a loader begins, or None if this wait holds up no training step.
+
+        That is so on a background thread, and during an evaluation, which runs without gradients.
+        """
         if threading.current_thread() is not threading.main_thread() or not torch.is_grad_enabled():
             return None
         if self._marking:
-            marks.mark(marks.OPTIMIZER)  # This ends the span before the wait.
+            marks.mark(marks.OPTIMIZER)  # The step's time up to here counts as the optimizer's, not as input.
         return time.perf_counter()
 
     def _end_wait(self, start: float | None) -> float:

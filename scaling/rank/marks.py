@@ -85,6 +85,7 @@ class _TimeSplit:
     wait_s: float = 0.0
 
     def add_span(self, phase: str, seconds: float) -> None:
+        """Add a span's seconds to the waiting, the input or the rank's own work, as its phase says."""
         if phase in WAITS:
             self.wait_s += seconds
         elif phase == INPUT:
@@ -118,9 +119,11 @@ def step_marks(spans: Sequence[Span], unseen: list[str]) -> StepMarks:
 
 
 def _phases_of(spans: Sequence[Span]) -> list[str]:
-    """Return the phase of the step, or the kind of wait, that each span belongs to.
+    """Return the phase of the step (input, forward, backward, optimizer) or the kind of wait of each span of time.
 
-    A span named OWN belongs to the phase that ends next after it, so the spans are read from last to first.
+    A span has the name of the mark that ended it. One named OWN is work that a wait interrupted, and belongs to the
+    phase that ends next after it, so the spans are read from last to first. One named STEP ends a step, and is the
+    optimizer's.
     """
     phases = []
     next_phase = OPTIMIZER
@@ -138,10 +141,10 @@ def _phases_of(spans: Sequence[Span]) -> list[str]:
 
 
 def _split_into_steps(spans: Sequence[Span], phases: Sequence[str]) -> list[_TimeSplit]:
-    """Add the spans up into steps, where a step runs from the end of one step's last wait to the end of the next's.
+    """Return each training step's seconds of input, own work and waiting, from its spans of time and their phases.
 
-    The ranks leave a wait together, so the work that follows a step's last wait delays the next step, and is counted
-    there. What follows the very last wait goes to the first step. A step with no wait ends at its STEP mark.
+    A step is counted up to the end of its last wait for other ranks. The ranks leave a wait together, so the work after
+    it delays the next step, and is counted there. A step with no wait is counted up to its end, the span named STEP.
     """
     steps = []
     step = _TimeSplit()
@@ -151,14 +154,15 @@ def _split_into_steps(spans: Sequence[Span], phases: Sequence[str]) -> list[_Tim
         since_wait.add_span(phase, seconds)
         if name in WAITS:
             has_waited = True
-        if name in WAITS or (name == STEP and not has_waited):
+        ends_step_without_wait = name == STEP and not has_waited
+        if name in WAITS or ends_step_without_wait:
             step.add(since_wait)
             since_wait = _TimeSplit()
         if name == STEP:
             steps.append(step)
             step = _TimeSplit()
             has_waited = False
-    steps[0].add(since_wait)
+    steps[0].add(since_wait)  # The work after the very last wait stands in for that before the first step.
     return steps
 
 
@@ -180,7 +184,7 @@ def _install() -> None:
     marked_collective = functools.partial(waiting, COLLECTIVES)
     wrap(dist.Work, "wait", marked_collective)
     for name in dir(dist.ProcessGroup):
-        if COLLECTIVE_METHODS.match(name) and not name.startswith("allocate"):
+        if COLLECTIVE_METHODS.match(name) and not name.startswith("allocate"):  # That only looks like "all...".
             wrap(dist.ProcessGroup, name, marked_collective)
 
 
@@ -198,7 +202,8 @@ def _marked_backward(backward: Callable[..., None], tensors: Any, *args: Any, **
     """Run a backward pass, and mark its start, the end of its computing, and the end of its wait for the gradients.
 
     DDP waits for its all-reduces in a callback at the end of backward. A hook on the loss queues our own callback
-    earlier, so that its mark falls between the computing and that wait.
+    earlier, so that its mark falls between the computing and that wait. A mark is a timestamp that is named for the
+    phase which it ends.
     """
     loss = tensors
     if isinstance(tensors, list | tuple) and tensors:

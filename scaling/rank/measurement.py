@@ -53,7 +53,10 @@ class Measurement:
         yield from self._after_window()
 
     def min_total_steps(self) -> int:
-        """Return the fewest steps, warm-up included, that a result needs, as far as is known by now."""
+        """Return the fewest steps, warm-up included, that a script must take for us to measure it.
+
+        Under `warmup=auto` it is an estimate from the step times so far, or from 1 s a step if there are none.
+        """
         min_warmup = 1
         if self._rule.auto_warmup:
             step_s = self._warmup.typical_step_s() or 1.0
@@ -61,7 +64,11 @@ class Measurement:
         return max(self._timing.warmup, min_warmup) + self._timing.steps
 
     def _initial_window_steps(self) -> int:
-        """Return how many steps all ranks time at first: whole epochs, as many as suit their speed, or the spec's."""
+        """Agree with the other ranks on how many steps to time at first.
+
+        That is the steps of the epochs that were asked for, or under `steps=auto` a number that suits the step time, or
+        else the spec's number.
+        """
         steps = self._timing.steps
         if self._rule.epochs:
             steps = self._source.steps_for(self._rule.epochs)
@@ -84,9 +91,10 @@ class Measurement:
             self._warmup.add(times)
 
     def _place_window(self, steps: int) -> WindowChoice:
-        """Agree with the other ranks on the start and the length of a timed window of about `steps` steps.
+        """Agree with the other ranks on how many untimed steps to take first, and how many to time: about `steps`.
 
-        It holds whole cycles of any known pauses, and batches of the data's mean size as far as the spec allows.
+        If training is known to pause regularly, as for checkpoints, the number is rounded up to whole cycles of those
+        pauses. Where the spec allows, the steps are then shifted so that their batches have the data's mean size.
         """
         peers = self.loop.peers
         cycle = self._rule.cycle
@@ -151,8 +159,8 @@ class Measurement:
         return self.loop.peers.maximum(choice.steps)
 
     def _min_steps_to_keep(self) -> int:
-        """Return how many steps a window that was cut short needs in order to become the result."""
-        if self.result:  # It would replace the result of the lead-in.
+        """Return how many timed steps are enough for a result, if a script ends before all of them were taken."""
+        if self.result:  # The end of the warm-up was timed as a fallback. Replace that only with as many steps.
             return len(self.result.window.step_s)
         if self._rule.auto_steps:
             return stopping.MIN_TIMED_STEPS
@@ -181,7 +189,11 @@ class Measurement:
         save(self._files.window(self.loop.peers.rank), self.result, durable=False)
 
     def _set_result(self, timed: StepTimes, parts: int, start: int, gpu: GpuReadings | None) -> None:
-        """Make `result` from the window that has just ended, timed in `parts` parts from batch position `start`."""
+        """Set `result` from the timed steps that have just ended, and all that was counted during them.
+
+        `parts` is the number of runs of steps in which they were timed, and `start` is the place of the first step in
+        the order of batches.
+        """
         source = self._source
         warmup = self._warmup
         steps = len(timed.step_s)

@@ -40,12 +40,13 @@ def diagnose(loop: Loop, result: RankResult) -> Steps[Diagnosis | None]:
     script = result.workload.script
     # Many a script wraps its model in DDP only from two ranks on, so one plain rank counts as DDP.
     is_one_plain_rank = loop.spec.gpus == 1 and not (script and script.sharded)
-    if steps_trained < MIN_STEPS_TO_DIAGNOSE or not (ddp or traffic or is_one_plain_rank):
+    communication_is_known = bool(ddp or traffic or is_one_plain_rank)
+    if steps_trained < MIN_STEPS_TO_DIAGNOSE or not communication_is_known:
         return None
 
     buckets: list[GradientBucket] = []
     exchanges = 1
-    if ddp or not traffic:
+    if ddp or not traffic:  # A strategy that shards the weights has traffic of its own, and no DDP buckets.
         buckets, exchanges = yield from _watch_gradients(loop)
 
     all_reduce = []
@@ -107,7 +108,7 @@ def _gradient_leads_s(spans: Sequence[Span]) -> dict[int, float]:
             break
         if isinstance(name, int):
             leads_s[name] = lead_s
-        if leads_s and name not in marks.WAITS:
+        if leads_s and name not in marks.WAITS:  # The clock starts at the last gradient, and runs backwards.
             lead_s += seconds
     return dict(reversed(leads_s.items()))
 
@@ -117,7 +118,8 @@ def _fill_buckets(
 ) -> list[GradientBucket]:
     """Group the parameters into buckets as DDP does: in the order of `leads_s`, until each reaches its limit in bytes.
 
-    `leads_s` goes by a parameter's index. Parameters that it lacks got no gradient, and come last.
+    `leads_s` gives, by a parameter's index, how long before the last gradient its own was ready. Parameters that it
+    lacks got no gradient, and come last.
     """
     unused = [index for index in range(len(parameters)) if index not in leads_s]
     order = [*leads_s, *unused]
@@ -135,7 +137,11 @@ def _fill_buckets(
 
 
 def _bucket_of(parameters: Sequence[torch.Tensor], lead_s: float) -> GradientBucket:
-    """Describe a bucket of these parameters' gradients: its size, and what PowerSGD would send for its matrices."""
+    """Describe a bucket of these parameters' gradients: its size, and what PowerSGD would send for its matrices.
+
+    PowerSGD sends two thin factors in the place of a matrix: its rows plus its columns, for each unit of its rank.
+    `lead_s` is how long before the step's last gradient the bucket was full.
+    """
     matrices = [parameter for parameter in parameters if parameter.ndim > 1]
     side_bytes = 0
     for matrix in matrices:
@@ -170,7 +176,7 @@ def with_flops(loop: Loop, result: RankResult) -> Steps[RankResult]:
 
 
 def _window_in_steps(window: Window, step: StepWork) -> float:
-    """Return how many steps like this one the window holds: by tokens if both have them, and else by samples."""
+    """Return the work of all timed steps as a multiple of this step's: by tokens if known, and else by samples."""
     if step.tokens and "tokens" in window.work:
         return window.work["tokens"] / step.tokens
     return window.samples / step.samples

@@ -24,7 +24,7 @@ def look_for_pauses(loop: Loop, window: Window, report: Callable[[PauseSearch], 
     median_s = statistics.median(step_s)
     window_steps = len(window.step_s)
     window_end = (window.warmup_steps or 0) + window_steps
-    first_step = window_end - len(step_s)
+    first_step = window_end - len(step_s)  # the steps that training took before those in `step_s`
     # Our own diagnosis slowed the steps since the window, so a typical time stands in for each.
     step_s += [median_s] * (loop.steps_done - window_end)
     steps_per_check = math.ceil(rule.time_cap_s / CHECKS_PER_TIME_CAP / median_s)
@@ -33,7 +33,8 @@ def look_for_pauses(loop: Loop, window: Window, report: Callable[[PauseSearch], 
         report(PauseSearch(loop.steps_done, cycle))
         left_s = TIME_CAPS * rule.time_cap_s - sum(step_s)
         wanted = max(0, min(steps_per_check, int(left_s / median_s), MAX_STEPS - loop.steps_done))
-        if cycle and cycle.steps > window_steps and find_pauses([], step_s).period:
+        is_rarer_than_window = cycle is not None and cycle.steps > window_steps
+        if is_rarer_than_window and find_pauses([], step_s).period:
             wanted = 0  # A pause that is rarer than the window has come again, so its period is known.
         steps = loop.peers.maximum(wanted)
         if not steps:
@@ -56,17 +57,19 @@ def find_cycle(step_s: Sequence[float], first_step: int, window_steps: int, tole
 
     period = pauses.period
     if count == 1:
-        # A script counts its steps from its start. If the next pause was not yet due, this one tells the period.
+        # A script that pauses every N steps first does so after N. So take the steps before this pause for the
+        # period, unless a second pause should then have been seen.
         steps_before = first_step + min(pauses.excess_s)
         next_was_due = 2 * steps_before < first_step + len(step_s)
         period = None if next_was_due else steps_before
     if period:
-        calm_step_s = statistics.fmean(pauses.calm_s)
-        if pause_s > tolerance * period * calm_step_s:
+        calm_step_s = statistics.fmean(pauses.calm_s)  # the mean step without its pauses
+        moves_the_rate = pause_s > tolerance * period * calm_step_s
+        if moves_the_rate:
             return PauseCycle(period, period * calm_step_s, pause_s)
         return None
 
-    is_rare = len(step_s) / count > window_steps / 2
+    is_rare = len(step_s) / count > window_steps / 2  # A window would hold fewer than two of them.
     is_costly = count * pause_s > MIN_IRREGULAR_SHARE * sum(step_s)
     if count > 1 and is_rare and is_costly:
         return PauseCycle(len(step_s), sum(pauses.calm_s), pause_s, count)

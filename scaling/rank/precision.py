@@ -33,7 +33,11 @@ def has_recurrent_layer(model: nn.Module) -> bool:
 
 
 def zero_fused_momentum(optimizer: torch.optim.Optimizer) -> None:
-    """Give fused SGD a momentum of zero. If an fp16 overflow skipped its first step, it would keep random memory."""
+    """Create fused SGD's momentum buffers, filled with zeros.
+
+    SGD itself leaves them uninitialized until its first update, and would go on to use them so if an fp16 overflow
+    skipped that update.
+    """
     local = local_optimizer(optimizer)
     for group in local.param_groups:
         if group.get("fused") and group.get("momentum"):

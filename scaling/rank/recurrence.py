@@ -32,7 +32,9 @@ class ScriptError(UsageError):
 def where_error_recurs(error: BaseException, steps_done: int) -> str | None:
     """Return whether an error would recur in every launch (ALWAYS) or in those on as many GPUs (AT_THIS_COUNT).
 
-    Return None if it may have been bad luck, as may any error that comes after the first steps have gone well.
+    Return None if it may have been bad luck, as may any error that comes after the first steps have gone well. A failed
+    import or bad syntax always recurs. One of our own refusals recurs at this count if it came within the first few
+    steps, and so does a typical programming mistake before the first step.
     """
     cause = error.error if isinstance(error, ScriptError) else error
     if isinstance(cause, ImportError | SyntaxError):

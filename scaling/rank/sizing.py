@@ -79,6 +79,7 @@ def _size_one_step(spec: Spec, study_dir: Path) -> Size:
         if spec.device == "cuda":
             _update_as_on_a_gpu(trainer.optimizer)
         _create_optimizer_state(trainer)
+        # This process is rank 0. Under ZeRO, another rank may hold this much more optimizer state.
         extra_state_bytes = _fullest_state_bytes(trainer.optimizer) - state_bytes((), [trainer.optimizer])
         trainer.optimizer.zero_grad()
         gc.collect()
@@ -136,10 +137,11 @@ def _create_optimizer_state(trainer: Trainer) -> None:
 def _fullest_state_bytes(optimizer: Optimizer) -> int:
     """Return the bytes of optimizer state on the rank that has the most. This rank's optimizer must have taken a step.
 
-    ZeRO deals out frozen weights too, which get no state, so one rank's state does not tell another's.
+    All ranks hold the same, except under ZeRO. That deals out frozen weights too, which get no state, so the fullest
+    rank's optimizer is built and stepped here to see its state.
     """
     local = local_optimizer(optimizer)
-    if local is optimizer:
+    if local is optimizer:  # There is no ZeRO wrapper.
         return state_bytes((), [local])
     groups_by_rank = torch_private.zero_partition(optimizer)
     fullest_groups = max(groups_by_rank, key=_trainable_elements)

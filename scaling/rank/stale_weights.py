@@ -30,7 +30,10 @@ class GatheredWeights:
                 self._hooks[module] = module.register_forward_pre_hook(hook)
 
     def check(self) -> None:
-        """After a step, raise UsageError if a weight has left the buffer that FSDP empties and fills."""
+        """After a step, raise UsageError if the model has moved a weight out of the buffer that FSDP gathers it into.
+
+        FSDP would go on writing the updated values to that buffer, and the model would never see them.
+        """
         current_weights = dict(self._model.named_parameters())
         for name, weight in self._gathered.items():
             # When FSDP shards a weight again, it frees the gathered one's memory, unless the weight has moved.
@@ -53,7 +56,10 @@ class GatheredWeights:
 
 
 def _is_fsdp_unit(module: nn.Module) -> bool:
-    """Return whether `fully_shard` was applied to the module. FSDPModule goes by its name, as it is slow to import."""
+    """Return whether `fully_shard` was applied to the module, which makes it an instance of FSDPModule.
+
+    The class is matched by its name, because it is slow to import.
+    """
     return any(base.__name__ == "FSDPModule" for base in type(module).__mro__)
 
 
@@ -67,14 +73,16 @@ class OriginalWeights:
         """After a step, raise UsageError if the model and the optimizer do not use the same weights."""
         current_weights = set(model.parameters())
         for name, original in self._originals.items():
-            if original not in current_weights and original.grad is not None:
+            is_replaced_but_still_used = original not in current_weights and original.grad is not None
+            if is_replaced_but_still_used:
                 raise UsageError(
                     f"The model keeps a reference of its own to {name}, which sharding replaces, {NEVER_LEARNS}. Read "
                     "the weight from its module in each forward pass."
                 )
         optimized = [weight for group in optimizer.param_groups for weight in group["params"]]
         # An optimizer may work on master copies, to which it hands the gradients.
-        if not any(weight in current_weights or weight.grad is not None for weight in optimized):
+        trains_the_model = any(weight in current_weights or weight.grad is not None for weight in optimized)
+        if not trains_the_model:
             raise UsageError(
                 f"The optimizer holds none of the model's weights, {NEVER_LEARNS}. Make it of the ones that it is "
                 "given, as in optimizer=lambda parameters: torch.optim.AdamW(parameters)."

@@ -76,7 +76,10 @@ def has_settled(times: Sequence[float], tolerance: float, min_steps_for_noise: i
 
 
 def min_judged_steps(shapes: int, step_s: float) -> int:
-    """Return how many steady warm-up steps it takes to judge a trend, given the number of batch shapes."""
+    """Return how many warm-up steps it takes to tell whether their times have settled.
+
+    `shapes` is the number of different batch shapes, and `step_s` the time of a step.
+    """
     needed = max(MIN_JUDGED_STEPS, MIN_JUDGED_STEPS_PER_SHAPE * shapes, math.ceil(MIN_JUDGED_S / step_s))
     return min(MAX_JUDGED_STEPS, needed)
 
@@ -119,6 +122,7 @@ def window_uncertainty(warmup_s: Sequence[float], step_s: Sequence[float]) -> fl
     """
     pauses = find_pauses(warmup_s, step_s)
     if pauses.period and len(step_s) % pauses.period == 0:
+        # `calm_s` has the warm-up's steps and then the timed ones, with a usual time in the place of each pause.
         return uncertainty(pauses.calm_s[len(warmup_s) :])
     return uncertainty(step_s)
 
@@ -133,9 +137,10 @@ def first_steps(step_s: float, left_s: float) -> int:
 
 
 def in_whole_cycles(steps: int, step_s: float, cycle: PauseCycle) -> int:
-    """Round `steps` up to a whole number of cycles of pauses.
+    """Round `steps` up to a whole number of cycles, where a cycle is the steps from one regular pause to the next.
 
-    The steps also last about as long as one cycle did where it was found, in case the pauses go by the clock.
+    A script may pause by the clock rather than by its step count. So at `step_s` a step, the result also lasts about as
+    long as a cycle did in the launch that found it, `cycle.calm_s`.
     """
     cycles_for_steps = math.ceil(steps / cycle.steps)
     cycles_for_time = round(cycle.calm_s / (cycle.steps * step_s))
@@ -161,9 +166,10 @@ def more_steps(step_s: Sequence[float], tolerance: float, left_s: float) -> int:
 
 
 def lead_in(repeat: int, window_steps: int, step_s: float, left_s: float) -> int:
-    """Return how many more untimed steps this repeat takes before its window: up to two windows, within `left_s`.
+    """Return how many extra warm-up steps this repeat of a measurement takes before its timed steps.
 
-    Each repeat then times another part of training, so that they don't all miss the same pause.
+    The number differs from repeat to repeat, so that they don't all miss the same pause. It is at most twice the
+    `window_steps` that are timed, and takes at most `left_s`.
     """
     longest = min(2 * window_steps, left_s / step_s)
     share = LEAD_IN_SHARES[(repeat - 1) % len(LEAD_IN_SHARES)]
@@ -178,11 +184,11 @@ def extend_window(warmup_s: Sequence[float], step_s: Sequence[float], rule: Stop
     pauses = find_pauses(warmup_s, step_s)
     done = len(step_s)
     window_s = sum(step_s)
-    if rule.cycle and not pauses.period:  # The window was planned in whole cycles already.
+    if rule.cycle and not pauses.period:  # Its length was chosen to suit pauses that an earlier launch found.
         return Extension(0, is_exact=True)
 
     proper_length = first_steps(statistics.median(step_s), left_s + window_s)
-    if done < proper_length // 2:  # A pause made the steps of warm-up look slower than they are.
+    if done < proper_length // 2:  # Too few steps were planned, because a pause made the warm-up's steps look slow.
         return Extension(proper_length - done)
 
     if pauses.longest_s <= rule.tolerance * window_s:  # No pause is long enough to matter.
@@ -196,10 +202,12 @@ def extend_window(warmup_s: Sequence[float], step_s: Sequence[float], rule: Stop
         return Extension(min(affordable, math.ceil(MIN_GROWTH * done)))
 
     # A whole number of periods holds its fair share of pauses, wherever it began.
-    calm_s = pauses.calm_s[len(warmup_s) :]
+    calm_s = pauses.calm_s[len(warmup_s) :]  # the timed steps, with a usual time in the place of each pause
     left_between_pauses_s = left_s * statistics.fmean(calm_s) / mean_s
     wanted = done + more_steps(calm_s, rule.tolerance, left_between_pauses_s)
-    periods = min(math.ceil(wanted / pauses.period), (done + affordable) // pauses.period)
+    wanted_periods = math.ceil(wanted / pauses.period)
+    affordable_periods = (done + affordable) // pauses.period
+    periods = min(wanted_periods, affordable_periods)
     return Extension(max(0, periods * pauses.period - done), is_exact=True)
 
 

@@ -70,11 +70,14 @@ class WarmUp:
         return self._step_s[self._first_steady_step :]
 
     def typical_step_s(self) -> float:
-        """Return the mean time of the recent steps, leaving out pauses. Return 0 before the first step."""
+        """Return the mean time of the recent steps, leaving out pauses. Return 0 before the first step.
+
+        It prefers the steady steps: those after the last one-time cost, such as compiling.
+        """
         steady_s = find_pauses(self.steady_s).calm_s
         shapes = self._shape_count()
         if steady_s and len(steady_s) >= shapes:
-            # Take the later half, or more if it needs more to stand for all shapes.
+            # Take the later half of them, but at least as many steps as there are batch shapes.
             first = min(len(steady_s) // 2, len(steady_s) - shapes)
             return statistics.fmean(steady_s[first:])
         # There are too few steady steps, so use all steps but those of start-up.
@@ -95,19 +98,25 @@ class WarmUp:
         self.settled = stopping.has_settled(self._comparable_times(), tolerance)
 
     def _take(self, steps: int) -> Steps[None]:
-        """Take that many warm-up steps, and note their times and their batches' shapes."""
+        """Take that many warm-up steps, and note their times and their batches' shapes.
+
+        If an fp16 update was skipped, none of the steps so far counts as steady, that is, as typical of training.
+        """
         times = yield from self._loop.take(steps, after_each=self._note_shapes)
         self.add(times)
         if self._loop.source.overflowed():  # fp16 is still finding its loss scale, and skips updates meanwhile.
             self._first_steady_step = len(self._step_s)
 
     def _note_shapes(self) -> None:
-        """Note the shape of the last step's batch. After a shape that is new, the steady steps start again."""
+        """Note the shape of the last step's batch.
+
+        A new shape may bring a one-time cost, such as tuning kernels, so only the steps after it count as steady.
+        """
         shapes = self._loop.source.new_shapes()
         self._shape_of_step.append(shapes[-1])
         if not self._seen_shapes.issuperset(shapes):
             self._seen_shapes.update(shapes)
-            if self._shape_count():
+            if self._shape_count():  # It is 0 if there are too many shapes to wait for each.
                 self._first_steady_step = len(self._shape_of_step)
 
     def _is_start_up(self, step_s: float) -> bool:
@@ -120,7 +129,11 @@ class WarmUp:
         return count if count <= MAX_SHAPES else 0
 
     def _comparable_times(self) -> list[float]:
-        """Return the steady steps' times without the effects of batch shapes and of pauses, to look for a trend in."""
+        """Return the warm-up's step times since the last one-time cost, in a form in which to look for a trend.
+
+        Each is taken relative to the steps of the same batch shape, unless there are too many shapes. Each pause is
+        replaced by a usual time.
+        """
         times = self.steady_s
         if self._shape_count():
             times = stopping.relative_to_shape(times, self._shape_of_step[self._first_steady_step :])

@@ -54,10 +54,12 @@ def main(run_dir: Path) -> None:
         spec = load(files.spec, Spec)
         if spec.training.tune.bind_numa:
             numa.bind(gpu_uuid(_local_gpu()))
-        if spec.origin.trial and not spec.origin.trial.proves:
-            RECORDER.start()
+        trial = spec.origin.trial
+        is_trial_of_tune_search = trial is not None and not trial.proves  # rather than its final proof
+        if is_trial_of_tune_search:
+            RECORDER.start()  # Its checksums show whether a setting changes the batches.
         code = CodeWatch(spec)
-        if spec.model.kind.has_own_loop:
+        if spec.model.kind.has_own_loop:  # It is a user's script, which joins the process group by itself.
             run_script(spec, files, heartbeat, code, functools.partial(fail, heartbeat))
             return
         device = join_group(spec)
@@ -83,7 +85,7 @@ def _time_factory(
     loop_spec = spec
     if spec.timing.search_for_ranks:
         trainer_spec = with_largest_batch(spec, build_for, device, heartbeat.count_step)
-        loop_spec = trainer_spec.on(1, 1)  # The trainer may have made-up peers, but only this rank really runs.
+        loop_spec = trainer_spec.on(1, 1)  # The search may simulate other ranks, but only this one really runs.
     source = FactorySource(build_for(trainer_spec), trainer_spec, device, peers)
     code.finish(loaded_files(spec.model), peers)
     measurement = Measurement(Loop(source, loop_spec, peers, heartbeat), files, code)

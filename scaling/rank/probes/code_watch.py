@@ -98,7 +98,10 @@ class CodeWatch:
         return is_named and self._is_small_and_old(path) and self._is_input(path, path.name)
 
     def _is_small_and_old(self, path: Path) -> bool:
-        """Return whether the file exists, is small enough to hash, and was last changed before the launch was made."""
+        """Return whether the file exists, is small enough to hash, and was last changed before the launch was made.
+
+        A newer file is taken for an output of training.
+        """
         with contextlib.suppress(OSError):
             status = path.stat()
             return status.st_size <= MAX_BYTES and status.st_mtime < self._spec.origin.created_unix_s

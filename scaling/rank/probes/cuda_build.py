@@ -52,7 +52,7 @@ def login_node_warning(build: Build, driver: str | None) -> str | None:
 
     A job uses this very build, but the compute nodes' driver cannot be seen from here. `driver` is the login node's.
     """
-    if build.rocm:
+    if build.rocm:  # A build for AMD's GPUs does not depend on NVIDIA's driver.
         return None
     if not build.cuda:
         return f"{build}, so the jobs will find no GPU. To mend that, run: {install_command(driver)}"
@@ -61,7 +61,7 @@ def login_node_warning(build: Build, driver: str | None) -> str | None:
         if problem is None:
             return None
         return f"The jobs will fail if the compute nodes are like this one. {problem}"
-    if build.oldest_driver <= OLDEST_DRIVER[12]:
+    if build.oldest_driver <= OLDEST_DRIVER[12]:  # Nearly every cluster's driver is new enough for CUDA 12.
         return None
     return (
         f"{build}, which needs driver {build.oldest_driver} or later on the compute nodes. If nvidia-smi shows an "
@@ -79,7 +79,8 @@ def install_command(driver: str | None = None, capability: tuple[int, int] = VOL
         versions["torchvision"] = "0.25.0"
     pip = [sys.executable, "-m", "pip", "install"]
     is_too_old_for_cuda_12 = bool(driver and _major_version(driver) < OLDEST_DRIVER[12])
-    if platform.machine() == "x86_64" and capability >= VOLTA and not is_too_old_for_cuda_12:
+    default_build_suits = platform.machine() == "x86_64" and capability >= VOLTA and not is_too_old_for_cuda_12
+    if default_build_suits:
         pinned = [f"{name}=={version}" for name, version in versions.items()]
         return shlex.join([*pip, "--force-reinstall", *pinned])
     if is_too_old_for_cuda_12:

@@ -65,7 +65,7 @@ def _host_memory_bytes() -> int:
 
 
 def in_gpu_sandbox(device: torch.device) -> bool:
-    """Return whether the device is one of scripts/gpu-sandbox.sh, by a symbol that only its library has."""
+    """Return whether the device is a simulated GPU of scripts/gpu-sandbox.sh, whose library has a telltale symbol."""
     return device.type == "cuda" and hasattr(ctypes.CDLL(None), "sandbox_stub")
 
 

@@ -71,7 +71,11 @@ class FakeMemory(torch_private.DispatchMode):
 
     @contextlib.contextmanager
     def training(self) -> Iterator[None]:
-        """Inside the context, run operators on fake tensors, and count their results and the storages that resize."""
+        """Inside the context, run operators on tensors without data, and count the memory of their results.
+
+        FSDP frees and refills its gathered weights by resizing their storages, which is no operator. So resizing is
+        counted too.
+        """
         resize = torch.UntypedStorage.resize_
 
         def counted_resize(storage: torch.UntypedStorage, size: int) -> Any:
@@ -93,7 +97,7 @@ class FakeMemory(torch_private.DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Run the operator `func`, on fake tensors where possible, and count the memory of its result."""
         kwargs = kwargs or {}
-        if func is torch.ops.prim.device.default:
+        if func is torch.ops.prim.device.default:  # This only asks a tensor for its device.
             return func(*args)
         if any(tensor_type.__name__ == "DTensor" for tensor_type in types):
             return NotImplemented  # DTensor then calls the operator again, on its local tensors.
@@ -104,7 +108,11 @@ class FakeMemory(torch_private.DispatchMode):
         return result
 
     def _run(self, operator: Any, args: Any, kwargs: Any) -> Any:
-        """Return the operator's result. It is fake, unless the inputs are real and the model may need its values."""
+        """Return the operator's result, as fake tensors (shapes without data) wherever that will do.
+
+        It is really computed only if all inputs have data, and either the operator needs them or the model may read the
+        result's values. Raise UsageError if a shape depends on data that is not there.
+        """
         inputs_are_real = not any(self._operators.is_fake(tensor) for tensor in tensors_in((args, kwargs)))
         if inputs_are_real and _must_run_on_real_inputs(operator):
             return operator(*args, **kwargs)
@@ -114,7 +122,7 @@ class FakeMemory(torch_private.DispatchMode):
             return operator(*empty_args, **kwargs)
         try:
             result = self._operators.run(operator, args, kwargs)
-        except torch_private.data_dependence_errors() as error:
+        except torch_private.data_dependence_errors() as error:  # The result cannot be told from shapes alone.
             if inputs_are_real:
                 return operator(*args, **kwargs)
             value = _made_up_scalar(args[0]) if torch_private.reads_a_scalar(operator) else None
@@ -146,7 +154,10 @@ class FakeMemory(torch_private.DispatchMode):
 
 
 def _must_run_on_real_inputs(operator: Any) -> bool:
-    """Return whether real inputs need the real operator: it views or changes them, or is not one of torch's own."""
+    """Return whether an operator must really run when its inputs have data, rather than give a result without data.
+
+    That is so if it returns a view of an input, changes an input, or is not one of torch's own ("aten") operators.
+    """
     return bool(operator.is_view or torch_private.mutates_an_argument(operator) or operator.namespace != "aten")
 
 
@@ -158,7 +169,7 @@ def _is_worth_computing(tensor: Tensor) -> bool:
 
 
 def _made_up_scalar(tensor: Tensor) -> bool | float | None:
-    """Return a value to give for a fake scalar. Return None for an integer, since that may decide a shape."""
+    """Return a stand-in for `.item()` of a tensor without data, or None for an integer, which may decide a shape."""
     if tensor.dtype is torch.bool:
         return True
     if tensor.is_floating_point():

@@ -15,7 +15,7 @@ Replay = Callable[[Any], Any]  # Takes an operator's arguments, and returns a re
 
 
 class TensorForm(NamedTuple):
-    """All that there is to a tensor without data."""
+    """The shape, strides and dtype of a tensor, from which another one without data can be made."""
 
     shape: torch.Size
     strides: tuple[int, ...]
@@ -44,13 +44,18 @@ class FakeOperators:
         return type(tensor) is self._fake_tensor
 
     def run(self, operator: Any, args: Any, kwargs: Any) -> Any:
-        """Return the operator's result as fake tensors, without computing it."""
+        """Return the operator's result as fake tensors, which have shapes and no data.
+
+        torch's fake mode is slow, so it is avoided where possible. A simple view is taken on the meta device, and a
+        call with the same shapes as an earlier one is answered by a cached function, its replay.
+        """
         if operator.overloadpacket in PLAIN_VIEWS and operator.is_view:
             with torch_private.fake_tensors_as_meta(self.mode):
                 return torch_private.map_tensors(self._fake_from_meta, operator(*args, **kwargs))
         call = (operator, self._cache_key((args, list(kwargs.items()))))
         if call in self._replays:
             return self._replays[call](args)
+        # A shape rule is our own stand-in for an operator that torch cannot run on fake tensors.
         shape_rule = self._shape_rules.get(operator.overloadpacket)
         with self.mode:
             result = shape_rule(*args) if shape_rule else operator(*args, **kwargs)
@@ -60,18 +65,28 @@ class FakeOperators:
         return result
 
     def _replay_of(self, operator: Any, args: Any, result: Any) -> Replay | None:
-        """Return a function that makes a result like this one for a later call, or None if that would not be safe."""
-        if operator.namespace != "aten":
+        """Return a function that imitates this call of an operator, or None if the operator must be run each time.
+
+        The tensors are fake: they have shapes and no data. So a later call with arguments of the same shapes can skip
+        the slow operator. The function takes that call's arguments, and returns a result of the same form as `result`.
+        """
+        is_built_into_torch = operator.namespace == "aten"
+        if not is_built_into_torch:  # Any other operator may have side effects.
             return None
         if result is None:
             return lambda later_args: None
+
         is_in_place = bool(args) and result is args[0]
-        if is_in_place and torch.Tag.inplace_view not in operator.tags:
+        changes_only_values = is_in_place and torch.Tag.inplace_view not in operator.tags  # as add_ does, unlike t_
+        if changes_only_values:  # A fake tensor has no values, so there is nothing to do.
             return lambda later_args: later_args[0]
-        if torch_private.shares_memory_with_an_argument(operator):
+        if torch_private.shares_memory_with_an_argument(operator):  # A new tensor would count that memory twice.
             return None
+
         outputs = result if isinstance(result, tuple) else (result,)
-        if not all(isinstance(output, Tensor) and output.numel() > 1 for output in outputs):
+        # torch may keep the value of a fake tensor with one element, and a new tensor would lose it.
+        are_tensors_without_values = all(isinstance(output, Tensor) and output.numel() > 1 for output in outputs)
+        if not are_tensors_without_values:
             return None
         forms = [TensorForm.of(output) for output in outputs]
         if isinstance(result, tuple):
@@ -88,7 +103,7 @@ class FakeOperators:
             return tuple(self._cache_key(item) for item in argument)
         if isinstance(argument, torch.ScriptObject):
             return id(argument)
-        return type(argument), argument
+        return type(argument), argument  # 1, 1.0 and True are equal, but may give results of different dtypes.
 
     def _new_fake(self, form: TensorForm) -> Any:
         """Return a new fake CPU tensor of that shape, strides and dtype."""
@@ -114,7 +129,7 @@ def _empty_ctc_loss(log_probabilities: Tensor, targets: Tensor, *other_args: Any
     are_padded = targets.ndim == 2  # Otherwise all the targets are joined end to end.
     longest_target = targets.size(1) if are_padded else min(frames, len(targets))
     losses = log_probabilities.new_empty(batch_size)
-    table = log_probabilities.new_empty(batch_size, frames, 2 * longest_target + 1)
+    table = log_probabilities.new_empty(batch_size, frames, 2 * longest_target + 1)  # A blank around each label.
     return losses, table
 
 

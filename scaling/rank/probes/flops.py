@@ -41,6 +41,7 @@ class FlopCounter(torch_private.DispatchMode):
         elif formula:
             self.total += formula(*args, **kwargs, out_val=result)
         elif func.namespace not in PLAIN_LIBRARIES or "rnn" in name or "grouped_mm" in name:
+            # A custom operator may multiply matrices, and these two of torch's own do, but there is no formula.
             self.unknown = name
         return result
 
@@ -52,6 +53,7 @@ def _attention_flops(args: Any, *, is_backward: bool) -> int:
     else:
         query, key, value, *_ = args
     query_key_pairs = math.prod(query.shape[:-1]) * key.shape[-2]
+    # Each pair costs a multiply and an add for each feature, first of the scores and then of the values.
     forward_flops: int = 2 * query_key_pairs * (query.shape[-1] + value.shape[-1])
     return 2 * forward_flops if is_backward else forward_flops
 

@@ -24,6 +24,7 @@ class SavedPerFrame:
     wide_vectors: int = 0  # of the hidden size or the input's size, whichever is larger
 
     def elements(self, hidden_size: int, input_size: int) -> int:
+        """Return the number of elements that one layer saves of a frame, in one direction."""
         return self.hidden_vectors * hidden_size + self.wide_vectors * max(hidden_size, input_size)
 
 
@@ -57,6 +58,7 @@ def imitating_kernels(device: str, *, is_sharded: bool) -> Iterator[None]:
 def _imitating_cuda_kernels() -> Iterator[None]:
     """Inside the context, dropout, attention, norms and softmax hold on the CPU what they hold on a GPU."""
     with contextlib.ExitStack() as patches:
+        # Switch oneDNN's CPU kernels off, and restore that setting at the end.
         patches.callback(setattr, torch.backends.mkldnn, "enabled", torch.backends.mkldnn.enabled)
         torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
         patches.enter_context(wrapped(F, "dropout", _dropout_with_byte_mask))
@@ -74,6 +76,7 @@ def _imitating_recurrent_kernels(device: str, *, is_sharded: bool) -> Iterator[N
     `is_sharded` says that the model runs under FSDP, where a recurrent layer's weights are not in one buffer.
     """
     with contextlib.ExitStack() as patches:
+        # nn.RNN keeps a table of its kernels. Refresh it after patching, and again once the patches are undone.
         patches.callback(torch_private.refresh_plain_rnn_kernels)
         for name, saved in SAVED_PER_FRAME[device].items():
             stand_in = functools.partial(_recurrent_stand_in, saved=saved, device=device, is_sharded=is_sharded)
@@ -117,14 +120,15 @@ def _recurrent_stand_in(
 
     The kernel is not called, but as much is saved for the backward pass as it would save.
     """
-    is_packed = isinstance(args[2], list | tuple)  # A packed sequence's batch sizes come first, so the weights third.
-    if is_packed:
+    is_packed = isinstance(args[2], list | tuple)  # whether the list of weights comes third, instead of second
+    if is_packed:  # A packed sequence has one more argument in front: its batch sizes.
         args = args[1:]
     initial_state, weights, _has_bias, layers, _dropout, _is_training, is_bidirectional, *_ = args
     states = list(initial_state) if isinstance(initial_state, list | tuple) else [initial_state]
     if torch.is_autocast_enabled("cpu"):
         x = x.to(torch.get_autocast_dtype("cpu"))
-    if device == "cuda" and (is_sharded or weights[0].dtype != x.dtype):
+    cudnn_would_copy_weights = device == "cuda" and (is_sharded or weights[0].dtype != x.dtype)
+    if cudnn_would_copy_weights:
         weights = _copy_for_cudnn(weights, x.dtype)
     hidden_size = states[0].size(-1)
     directions = 2 if is_bidirectional else 1

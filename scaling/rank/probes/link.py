@@ -53,7 +53,7 @@ class _AllReduceTimer:
     def time(self, size_bytes: int, repeats: int = 1) -> float:
         """Return the slowest rank's mean seconds for an all-reduce of that size, and update the seconds left.
 
-        The collective in which the ranks agree on these two also starts them on the next timing together.
+        The ranks agree on both figures in one more all-reduce, which also makes them start the next timing together.
         """
         values = self._buffer[: size_bytes // FLOAT_BYTES]
         before = time.perf_counter()

@@ -53,9 +53,10 @@ class Neighbours:
         return sorted({*self._alive_at_start, *self._other_launches(self.started_unix_s)})
 
     def _other_launches(self, since_unix_s: float) -> Iterator[str]:
-        """Yield the other launches on our devices that are alive, or that began after that time.
+        """Yield the names of other launches on this rank's devices that are running, or began after `since_unix_s`.
 
-        On the way, delete the files of ranks that have ended and that began long ago.
+        Each rank on this host leaves a file with its launch and devices, and locks it while it lives. On the way,
+        delete the files of ranks that have ended and that began long ago.
         """
         for path in self._folder.glob("rank-*.launch"):
             with contextlib.suppress(OSError, ValueError), path.open() as file:

@@ -11,6 +11,7 @@ START_TIME_FIELD = 19  # of /proc/self/stat, counted from the one after the prog
 def age_s() -> float | None:
     """Return the time since this process started."""
     with contextlib.suppress(OSError):
+        # The program's name stands in brackets and may hold spaces, so count the fields from its end.
         _, _, after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")
         fields = after_name.split()
         started_s = int(fields[START_TIME_FIELD]) / os.sysconf("SC_CLK_TCK")

@@ -51,9 +51,9 @@ class Ddp(Strategy):
             self.register_hook(parts.device)
 
     def _register_hook_for_sizing(self) -> None:
-        """Give DDP a communication hook that sends nothing, since made-up peers never answer."""
+        """Give DDP a communication hook that sends nothing, for when the other ranks are only simulated."""
         self.ddp.register_comm_hook(None, _exchange_nothing)
-        if self._powersgd:  # Its hook would keep what compression left out of each gradient.
+        if self._powersgd:  # Allocate the error buffers that its real hook would keep, so that they are counted.
             for index, parameter in enumerate(self.parameters):
                 self._powersgd.error_dict[index] = torch.zeros_like(parameter)
 
@@ -69,9 +69,10 @@ class Ddp(Strategy):
             self.ddp.register_comm_hook(None, COMPRESSION_HOOKS[self._settings.compression])
 
     def after_first_step(self) -> None:
-        """Let NCCL's watchdog release the first step's buckets, which it does only every 100 ms.
+        """Wait until NCCL's watchdog thread has released the first step's gradient buckets.
 
-        DDP makes new ones in the second step, and a rank would otherwise hold its gradients twice, by chance.
+        It does so only every 100 ms. DDP makes new buckets in the second step, so the peak memory would otherwise hold
+        both sets in some launches and not in others.
         """
         if torch.distributed.get_backend() == "nccl":
             torch_private.wait_for_pending_collectives(self.ddp.process_group)
@@ -140,7 +141,7 @@ def _wrap_in_ddp(model: nn.Module, ddp: DdpSpec, device: torch.device) -> Distri
 
 def bucket_limits(model: DistributedDataParallel | None) -> Iterator[float]:
     """Yield, without end, the bytes at which DDP closes each bucket of gradients. With no model, yield the defaults."""
-    if model and not model.bucket_bytes_cap_default:
+    if model and not model.bucket_bytes_cap_default:  # A size that the user gave holds for the first bucket too.
         yield model.bucket_bytes_cap
     else:
         yield DEFAULT_FIRST_BUCKET_BYTES

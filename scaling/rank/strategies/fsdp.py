@@ -49,7 +49,7 @@ class Fsdp(Strategy):
         marks.watch_streams(parts.device)
 
     def _device_mesh(self, spec: Spec, device: torch.device) -> DeviceMesh:
-        """Return the ranks as a grid of nodes by ranks of a node for `hsdp` on several nodes, or else as one row."""
+        """Return the mesh of ranks to shard over: (nodes, ranks per node) for `hsdp` on several nodes, or else flat."""
         if self._is_hybrid and spec.place.nodes > 1:
             ranks_per_node = spec.layout[0]
             return init_device_mesh(device.type, (spec.place.nodes, ranks_per_node), mesh_dim_names=("nodes", "node"))
@@ -58,7 +58,8 @@ class Fsdp(Strategy):
     def _shard(self, parts: Parts, mesh: DeviceMesh) -> list[list[torch.Tensor]]:
         """Shard each unit and then the rest of the model, and return the sharded weights of each in that order.
 
-        The units go to the device one at a time, so that the model is never whole there.
+        A unit is a block whose weights are gathered together. The units go to the device one at a time, so that the
+        model is never whole there.
         """
         policy = MixedPrecisionPolicy()
         if self._gathered_dtype:

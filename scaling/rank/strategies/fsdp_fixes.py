@@ -26,7 +26,10 @@ def keep_recurrent_weights_in_place(model: nn.Module) -> None:
 
 
 def normalise_in_float32(model: nn.Module) -> None:
-    """Make batch and instance norms use float32 weights, to match their running statistics, which FSDP leaves so."""
+    """Make batch and instance norms compute with float32 weights.
+
+    FSDP casts their weights to 16 bits but leaves their running statistics in float32, and the two must match.
+    """
     for layer in model.modules():
         if torch_private.is_batch_or_instance_norm(layer):
             vars(layer)["forward"] = functools.partial(_with_float32_weights, layer, layer.forward)

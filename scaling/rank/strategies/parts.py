@@ -33,11 +33,15 @@ class Parts:
 
     @functools.cached_property
     def units(self) -> list[nn.Module]:
-        """The workload's units, or else the default ones. A unit comes before any unit that holds it."""
+        """The blocks that are sharded or checkpointed as one: the workload's choice, or else the default ones.
+
+        An inner block comes before any block that holds it. The model itself is never among them.
+        """
         given_units = self._workload.units
         units = _default_units(self.model) if given_units is None else list(given_units)
         if not all(isinstance(unit, nn.Module) and unit in self._module_index for unit in units):
             raise UsageError("Workload.units must be a list of the model's own modules, such as list(model.blocks).")
+        # `modules()` numbers a parent before its children, so the reverse order has the inner blocks first.
         return sorted(set(units) - {self.model}, key=lambda unit: self._module_index[unit], reverse=True)
 
     def checkpoint_units(self) -> None:
@@ -101,22 +105,25 @@ class Parts:
 
 
 def _default_units(model: nn.Module) -> list[nn.Module]:
-    """Return the model's outermost blocks that are members of a list, are large enough, and can be gathered alone.
+    """Return the blocks to shard or checkpoint one by one (the units), for a workload that names none.
 
-    A block with over half of the parameters gives way to the units inside it, if it has any.
+    They are the outermost members of a ModuleList, ModuleDict or Sequential that are large enough, and whose weights
+    FSDP can gather alone. A block with over half of the parameters is replaced by the units inside it, if it has any,
+    since sharding it whole would save little.
     """
     model_uses = _parameter_uses(model)
     total_size = sum(parameter.numel() for parameter in model_uses)
     min_size = min(MIN_UNIT_SHARE * total_size, ENOUGH_UNIT_PARAMETERS)
 
     def units_within(module: nn.Module) -> Iterator[nn.Module]:
+        """Yield each child of the module that makes a unit, and the units inside each other child."""
         children = list(module.children())
         for child, next_child in itertools.zip_longest(children, children[1:]):
             size = sum(parameter.numel() for parameter in child.parameters())
             is_large_member = isinstance(module, CONTAINERS) and size >= min_size
             inner_units = list(units_within(child))
-            gives_way = bool(inner_units) and 2 * size > total_size
-            if is_large_member and not gives_way and _can_be_gathered_alone(child, next_child, model_uses):
+            is_better_split = bool(inner_units) and 2 * size > total_size
+            if is_large_member and not is_better_split and _can_be_gathered_alone(child, next_child, model_uses):
                 yield child
             else:
                 yield from inner_units
@@ -127,7 +134,9 @@ def _default_units(model: nn.Module) -> list[nn.Module]:
 def _can_be_gathered_alone(block: nn.Module, next_block: nn.Module | None, model_uses: Counter[nn.Parameter]) -> bool:
     """Return whether FSDP can gather a block's weights around the block's own forward pass.
 
-    `model_uses` says how many times each parameter stands in the whole model.
+    It cannot if a weight is also used outside the block, if the next block changes the output in place (which loses
+    FSDP's hook on it), or if the block has no Python `forward` to hook into. `model_uses` counts each parameter's
+    occurrences in the whole model.
     """
     shares_a_weight = any(model_uses[parameter] != uses for parameter, uses in _parameter_uses(block).items())
     output_is_changed_in_place = getattr(next_block, "inplace", False)

@@ -63,16 +63,17 @@ def _pack(saved: Tensor) -> Tensor | _SavedView:
     """
     whole = view_base(saved)  # A linear layer saves its weight transposed.
     node = whole.grad_fn
-    if node is None or node.name() != "ToCopyBackward0":
+    if node is None or node.name() != "ToCopyBackward0":  # It is not the result of a cast.
         return saved.detach()
     source_node, _ = node.next_functions[0]
-    weight = getattr(source_node, "variable", None)
+    weight = getattr(source_node, "variable", None)  # what was cast, if that is a leaf of the autograd graph
     if not isinstance(weight, nn.Parameter):
         return saved.detach()
     only_dtype_differs = whole.device == weight.device and whole.stride() == weight.stride()
-    if not only_dtype_differs or saved.dtype != whole.dtype:
+    if not only_dtype_differs or saved.dtype != whole.dtype:  # A plain cast would not make it again.
         return saved.detach()
-    # All the uses of one cast share its replacement, which is freed after the last of them.
+    # Keep the recipe on the cast's autograd node, so that all uses of the cast share it and backward casts only once.
+    # The reference is weak, so that the new cast is freed after its last use.
     metadata: Any = node.metadata
     casts = metadata.setdefault("lazy casts", weakref.WeakValueDictionary())
     cast = casts.setdefault(whole.dtype, _LazyCast(weight, whole.dtype))

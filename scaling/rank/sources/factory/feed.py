@@ -23,7 +23,11 @@ class Feed:
     """Gives a workload's batches without end, and counts their samples, their work and the time spent waiting."""
 
     def __init__(self, workload: Workload, batch_size: int, device: torch.device, *, exact: bool) -> None:
-        """With `exact`, refuse a first batch that is not of `batch_size`, which would make strong scaling weak."""
+        """Prepare to draw the workload's batches.
+
+        With `exact`, a first batch that is not of `batch_size` is refused, since the global batch would then not be the
+        same at each GPU count.
+        """
         self._workload = workload
         self._batch_size = batch_size
         self._device = device
@@ -36,6 +40,7 @@ class Feed:
         self.reset_totals()
 
     def reset_totals(self) -> None:
+        """Set the counts of samples, work, restarts and waiting time to zero."""
         self.samples = 0
         self.restarts = 0
         self.wait_s = 0.0
@@ -55,9 +60,11 @@ class Feed:
         """
         prefetched = self.loaders.prefetch_batches
         loaded_before = self.loaders.batches_loaded
-        for discarded in range(MAX_PIECES_PER_BATCH * prefetched * batches_per_step):
-            is_empty = self.loaders.batches_loaded - loaded_before >= prefetched
-            if is_empty and discarded % batches_per_step == 0:
+        max_discarded = MAX_PIECES_PER_BATCH * prefetched * batches_per_step
+        for discarded in range(max_discarded):
+            queue_is_used_up = self.loaders.batches_loaded - loaded_before >= prefetched
+            is_between_steps = discarded % batches_per_step == 0
+            if queue_is_used_up and is_between_steps:
                 break
             next(self._batches)
         self.loaders.emptied = True
@@ -69,7 +76,7 @@ class Feed:
         self.loaders.emptied = True
 
     def batches_per_pass(self) -> int | None:
-        """Return the length of the workload's batches, or None if they have none."""
+        """Return the number of batches in one pass over the workload's data, or None if that is not known."""
         batches = self._workload.batches
         if isinstance(batches, Sized):
             with contextlib.suppress(TypeError):  # A DataLoader has a length only if its sampler or data set has one.
@@ -103,7 +110,10 @@ class Feed:
         return batch
 
     def _checked_sample_counter(self, first_batch: Any) -> Callable[[Any], int]:
-        """Return the function that counts a batch's samples. Refuse a first batch of another size, if that matters."""
+        """Return the function that counts a batch's samples: the workload's own, or one made to suit the first batch.
+
+        If the feed needs exact batches, raise UsageError unless the first one has `batch_size` samples.
+        """
         count_samples = self._workload.samples or _sample_counter(first_batch, self._batch_size)
         if self._exact:
             samples = count_samples(first_batch)

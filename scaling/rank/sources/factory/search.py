@@ -51,7 +51,7 @@ class _BatchSearch:
         self._failures: dict[int, str | None] = {}  # by size: why it did not train, or None if it did
 
     def largest(self) -> Spec:
-        """Return the spec with the largest batch that trains, up to its own. Raise UsageError if none does."""
+        """Return the spec with the largest batch up to its `batch_size` that trains. Raise UsageError if none does."""
         with memory.headroom(self._device, self._spec.timing.search_for_ranks):
             size = memory.largest_that_fits(self._fits, self._spec.training.batch_size)
         if not size:
@@ -94,11 +94,12 @@ def _train_briefly(workload: Workload, spec: Spec, device: torch.device, on_step
     """Take the spec's warm-up steps. Raise UsageError if the workload cannot give batches of the spec's size."""
     _check_enough_samples(workload, spec)
     trainer = Trainer(workload, spec, device)
+    samples_per_step = spec.training.micro_batch * spec.training.accumulation
     with contextlib.closing(trainer.feed):
         for step in range(spec.timing.warmup):
             trainer.step()
             on_step()
-            if step == 0 and trainer.feed.samples != spec.training.micro_batch * spec.training.accumulation:
+            if step == 0 and trainer.feed.samples != samples_per_step:
                 raise UsageError(
                     f"Workload.batches does not give batches of ctx.batch_size={spec.training.micro_batch}."
                 )
@@ -109,7 +110,7 @@ def _check_enough_samples(workload: Workload, spec: Spec) -> None:
     """Raise UsageError if the workload's DataLoader has too few samples to give each rank of the study a batch."""
     loader = workload.batches
     if not isinstance(loader, DataLoader) or not loader.batch_size or not isinstance(loader.dataset, Sized):
-        return
+        return  # The samples can be counted only for a DataLoader that batches a data set with a length.
     try:
         samples = len(loader.dataset)
     except TypeError:  # A data set may have a __len__ that only raises.

@@ -140,7 +140,8 @@ class FactorySource(StepSource):
         samples = self._workload.samples_per_epoch
         samples_per_batch = self._spec.training.micro_batch * self._spec.gpus  # on all ranks together
         if batches is not None:
-            # A few batches may stand for a data set that is much larger. Its stated size counts then.
+            # A workload may give a few batches, and state the size of a much larger data set. Count by the batches
+            # only if they come within one batch of that size, or if no size is stated.
             is_whole_data_set = not samples or (batches + 1) * samples_per_batch > samples
             if is_whole_data_set:
                 return math.ceil(epochs * batches / self._accumulation)
@@ -166,7 +167,7 @@ class FactorySource(StepSource):
         self.trainer.check_modes(timed=True)
         # Every rank has the same seed, so batches that are made up without a DataLoader are bound to be equal.
         if not self._feed.loaders.batches_loaded:
-            self.inputs.digests.clear()
+            self.inputs.digests.clear()  # Their hashes would only raise a false alarm about identical batches.
         return WindowTotals(
             facts=self._facts(),
             samples=self._feed.samples,
@@ -213,7 +214,7 @@ class FactorySource(StepSource):
         A bad loss spreads to every rank within a step, so the error names the rank that had it first.
         """
         losses = self.pop_losses()
-        if self._spec.timing.search_for_counts:  # The peers were made up, and so were their weights.
+        if self._spec.timing.search_for_counts:  # This batch search only simulates the other ranks' weights.
             return []
         good_steps_by_rank = self._peers.gather(_count_leading_finite(losses))
         good_steps = min(good_steps_by_rank)

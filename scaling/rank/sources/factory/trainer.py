@@ -126,7 +126,8 @@ class Trainer:
     def _checked_first_step(self) -> torch.Tensor:
         """Take the first step with hooks that note each layer's dtype, and return its loss.
 
-        Raise UsageError if the workload bypasses the wrapped model or uses stale weights. Then compile, if asked to.
+        Raise UsageError if the workload's loss never calls the wrapped model, or if the model would go on computing
+        with weights that the optimizer does not update. Then compile the model, if `tune.compile` asks for that.
         """
         self._has_started = True
         model_was_called = False

@@ -36,7 +36,10 @@ def check_ranks(spec: Spec) -> None:
 
 
 def checked_device(observer: Observer, peers: Peers, spec: Spec) -> torch.device:
-    """Return the device of the script's weights. Raise UsageError unless each rank has one of the spec's kind."""
+    """Return the device of the script's weights.
+
+    Raise UsageError if that is not of the spec's kind, if the rank uses several GPUs, or if ranks share a GPU.
+    """
     devices = {parameter.device for parameter in observer.parameters if parameter.device.type == spec.device}
     if not devices:
         raise UsageError(
@@ -60,7 +63,7 @@ def check_replicas(observer: Observer, spec: Spec) -> None:
     Ranks that split a model work on the same samples, which would be counted once for each of them.
     """
     splits = max(_split_mesh_dimensions(weight) for weight in observer.parameters)
-    allowed_splits = 1 if observer.is_sharded else 0
+    allowed_splits = 1 if observer.is_sharded else 0  # FSDP splits each weight once, and is still data parallelism.
     ddp = observer.ddp
     ddp_leaves_ranks_out = ddp is not None and ddp.process_group.size() < spec.gpus
     if splits > allowed_splits or ddp_leaves_ranks_out:
@@ -88,7 +91,7 @@ def check_batches(steps: Sequence[Step], spec: Spec) -> None:
 
     One step that is right is enough, since an epoch may end in a short one.
     """
-    if spec.model.args["batch_dim"] is None:
+    if spec.model.args["batch_dim"] is None:  # The user has asked us to take the batch size on trust.
         return
     sized_steps = [step for step in steps if UNSIZED not in step.batches]
     if not sized_steps:
@@ -147,6 +150,7 @@ def _check_accumulation(steps: Sequence[Step], spec: Spec) -> None:
 
 
 def _largest_batch(steps: Sequence[Step]) -> int:
+    """Return the most samples that any one backward pass of these steps had."""
     return max(max(step.batches) for step in steps)
 
 
@@ -162,8 +166,9 @@ def checked_precision(observer: Observer, device: torch.device, spec: Spec) -> s
         seen = "tf32"
     else:
         seen = "fp32"
-    # A script's own "fp32" usually leaves cuDNN's default as it is, so the user may call that by either name.
-    if seen == "fp32" and asked != "fp32" and cudnn_uses_tf32(observer.modules, observer.parameters, device):
+    # By default, cuDNN runs a float32 script's convolutions in TF32. Call that tf32, unless the user calls it fp32.
+    may_be_called_tf32 = seen == "fp32" and asked != "fp32"
+    if may_be_called_tf32 and cudnn_uses_tf32(observer.modules, observer.parameters, device):
         seen = "tf32"
     if asked not in ("auto", seen):
         raise UsageError(
@@ -184,7 +189,7 @@ def check_weights(observer: Observer, peers: Peers, spec: Spec) -> None:
         weight_sum = math.fsum(float(parameter.sum(dtype=torch.float32).real) for parameter in observer.parameters)
     if not math.isfinite(weight_sum):
         raise UsageError("The script's weights are not finite, and a broken model's speed means nothing.")
-    if spec.gpus > 1 and observer.ddp is None:
+    if spec.gpus > 1 and observer.ddp is None:  # Without DDP, look for signs that the script exchanges by itself.
         sums = peers.gather(weight_sum)
         ranks_agree = math.isclose(min(sums), max(sums), rel_tol=EQUAL_WEIGHTS_TOLERANCE)
         # Ranks with one seed and the same data agree without any exchange. Start-up alone may make a few collectives.

@@ -79,6 +79,7 @@ class Observer:
         self._look_for_model()
 
     def reset_totals(self) -> None:
+        """Forget the model's calls, the samples' shapes and the loaders' waits that were seen so far."""
         self.calls = 0  # of the model, with gradients
         self.evaluations = 0  # its calls in evaluation mode, without gradients
         self.calls_per_batch = 1  # the most that any batch had
@@ -133,7 +134,11 @@ class Observer:
         self._model_hook = register_module_forward_pre_hook(on_any_call)
 
     def _adopt_if_model(self, module: nn.Module, args: Any) -> None:
-        """Take a module that is being called for the script's model, if it has weights to train, and hook into it."""
+        """Decide that this module is the script's model, if none is known yet and it has weights to train.
+
+        It is called as any module begins its forward pass. The model gets hooks that count its calls and note its
+        layers' dtypes, and the present call is counted.
+        """
         if self.model is not None or not any(parameter.requires_grad for parameter in module.parameters()):
             return
         # Remove the global hook at once: it slows every layer, and torch.compile would build it into its graphs.
@@ -173,14 +178,15 @@ class Observer:
         if self._in_backward:  # Activation checkpointing runs the model again.
             return
         if not torch.is_grad_enabled():
-            # DDP's calls are counted at the module inside it.
+            # A DDP wrapper's evaluations are counted by another hook, on the module inside it.
             if not module.training and not isinstance(module, DistributedDataParallel):
                 self.evaluations += 1
             return
         batch_dim = self._batch_dim or 0
         tensors = [tensor for tensor in tensors_in((args, kwargs)) if tensor.ndim > batch_dim]
         self._note_input(tensors, batch_dim)
-        if not self._pending_calls and not self.loaders.batches_loaded:
+        is_first_call_of_batch = not self._pending_calls
+        if is_first_call_of_batch and not self.loaders.batches_loaded:
             marks.mark(marks.INPUT)  # With no loader to watch, we only know that the batch is in hand by now.
         self.inputs.add(tensors)
         self.calls += 1
@@ -195,7 +201,7 @@ class Observer:
         # The first tensor of several dimensions is the real input. Labels, which have one, may come before it.
         for tensor in tensors:
             if tensor.ndim > 1:
-                if tensor.ndim == 2 and tensor.dtype in TOKEN_DTYPES:
+                if tensor.ndim == 2 and tensor.dtype in TOKEN_DTYPES:  # A matrix of integers is taken for token ids.
                     self._pending_tokens = tensor.numel()
                 self.sample_shapes.add(tensor.shape[:batch_dim] + tensor.shape[batch_dim + 1 :])
                 break
@@ -206,11 +212,14 @@ class Observer:
             self.evaluations += 1
 
     def _around_backward(self, backward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Run a backward pass, and count a batch for it, unless it is nested or a further pass over the same call."""
+        """Run a backward pass, and count the model's latest input as a batch.
+
+        Nothing is counted for a pass inside another, or for a further pass with no new call of the model.
+        """
         if self._in_backward:
             return backward(*args, **kwargs)
-        current_turn = self._turns[-1]
-        if self._pending_calls or not current_turn:
+        is_first_pass_since_optimizer_step = not self._turns[-1]
+        if self._pending_calls or is_first_pass_since_optimizer_step:
             self._count_batch()
         self._in_backward = True
         try:
@@ -219,12 +228,16 @@ class Observer:
             self._in_backward = False
 
     def _count_batch(self) -> None:
-        """Add the model's latest input to the current turn as a batch, unless it only repeats the batch before."""
+        """Record the samples and tokens of the model's latest input as a batch, unless it repeats the batch before.
+
+        It joins the current turn, which is the list of batches since any optimizer last stepped. Its samples are
+        UNSIZED if the model was given no tensor, or if no batch dimension is set.
+        """
         tensor = self._pending_input
         current_turn = self._turns[-1]
         # Sharpness-aware minimization and line searches drop the gradients, and go over the same batch again.
         is_repeat = self._gradients_were_zeroed and tensor is not None and tensor is self._previous_input
-        if not (current_turn and is_repeat):
+        if not is_repeat or not current_turn:  # A turn's first batch always counts.
             if tensor is None:
                 current_turn.append(StepWork(UNSIZED, 0))
             elif self._batch_dim is None:
@@ -243,11 +256,17 @@ class Observer:
         return zero_grad(*args, **kwargs)
 
     def _on_optimizer_step(self, optimizer: Optimizer, skipped: bool = False) -> None:
-        """Handle a step of any optimizer. That of the main one ends the training step, and another's only a turn."""
-        if self._turn_called_model and not self._turns[-1]:  # The gradients came from torch.autograd.grad.
+        """Handle a step of any of the script's optimizers, and end the training step if it is the main one.
+
+        The main optimizer is the first in `optimizers`. Another one, as in a GAN, only ends a turn: the list of batches
+        since any optimizer last stepped. `skipped` says that an fp16 overflow left the update out.
+        """
+        had_no_backward_pass = self._turn_called_model and not self._turns[-1]
+        if had_no_backward_pass:  # The gradients came from torch.autograd.grad.
             self._count_batch()
         turns = [turn for turn in self._turns if turn]
-        if optimizer not in self.optimizers and (turns or self.optimizers):
+        training_has_begun = turns or self.optimizers  # A step before any batch only sets an optimizer up.
+        if training_has_begun and optimizer not in self.optimizers:
             self._add_optimizer(optimizer)
         if not turns:  # This is a second optimizer on the same gradients, or a wrapper's step around the real one.
             return
@@ -257,8 +276,11 @@ class Observer:
             self._end_other_optimizers_turn()
 
     def _end_other_optimizers_turn(self) -> None:
-        """Close the turn of an optimizer that is not the main one, and note how many batches it had."""
-        if not self._turn_called_model:  # It had a loss of its own, as for a temperature, and that is no batch.
+        """Note how many batches a secondary optimizer has just stepped on, and begin a new list of batches.
+
+        Each such list, from one step of any optimizer to the next, is called a turn.
+        """
+        if not self._turn_called_model:  # Its loss did not use the model, as for a learnt temperature: no batch.
             self._turns[-1] = []
         if self._turns[-1]:
             self._other_optimizers_batches = len(self._turns[-1])
@@ -266,22 +288,26 @@ class Observer:
         self._turn_called_model = False
 
     def _batches_of_step(self, turns: list[Turn], optimizer: Optimizer) -> Turn:
-        """Return the distinct batches of a step, from its turns: those of the shortest turn whose sizes are known.
+        """Return the batches of one training step, without counting twice those that it went over again.
 
-        A GAN's optimizers take turns on the same batches, and one of them may go over them twice, so a step has no more
-        batches than the other optimizer last had. L-BFGS goes over one batch many times.
+        A turn is the list of batches between two steps of any optimizers. A GAN's optimizers take turns on the same
+        batches, and one may go over them twice. So take the shortest turn, preferring those whose batch sizes are
+        known, and no more batches than the other optimizer last had. L-BFGS goes over one batch many times.
         """
         sized_turns = [turn for turn in turns if all(batch.samples for batch in turn)]
         shortest = min(sized_turns or turns, key=len)
         max_batches = 1 if isinstance(optimizer, torch.optim.LBFGS) else self._other_optimizers_batches
-        return shortest[:max_batches]
+        return shortest[:max_batches]  # With no other optimizer, the limit is None.
 
     def _end_step(self, batches: Turn, skipped: bool) -> None:
         """Report a training step with these batches to `on_step`, and begin the next."""
         sizes = [batch.samples for batch in batches]
         tokens = sum(batch.tokens for batch in batches)
-        if UNSIZED in sizes and self._batch_dim is not None and not self._model_is_new:
-            self._look_for_model()  # No batch went into the module that we took for the model.
+        missed_a_batch = UNSIZED in sizes and self._batch_dim is not None
+        # We may then be watching the wrong module. But one that was found in this very step gets another chance,
+        # since its first call's keyword arguments could not be seen.
+        if missed_a_batch and not self._model_is_new:
+            self._look_for_model()
         self._turns = [[]]
         self._previous_input = None
         self._model_is_new = False
@@ -292,7 +318,8 @@ class Observer:
     def _add_optimizer(self, optimizer: Optimizer) -> None:
         """Note an optimizer that has stepped for the first time, and the weights that it trains.
 
-        If it had batches of its own and holds all of the main optimizer's weights, it replaces that one.
+        The first in `optimizers` is the main one, whose steps end training steps. The new one replaces it if it stepped
+        on batches of its own and holds all of the main one's weights, as when a script switches optimizers.
         """
         weights = _weights_by_id(optimizer)
         # See now which are trained, since a GAN may freeze each network during the other's turn.
@@ -300,7 +327,8 @@ class Observer:
             if weight.requires_grad or weight.grad is not None:
                 self._trained_weights[key] = weight
         had_batches = bool(self._turns[-1])
-        if had_batches and self.optimizers and _weights_by_id(self.optimizers[0]).keys() <= weights.keys():
+        covers_main_weights = bool(self.optimizers) and _weights_by_id(self.optimizers[0]).keys() <= weights.keys()
+        if had_batches and covers_main_weights:
             self.optimizers[0] = optimizer
         else:
             self.optimizers.append(optimizer)
@@ -329,7 +357,7 @@ class Observer:
 
 
 class _UncopiedHook:
-    """A hook that does nothing once it has been pickled or copied with its model, and then needs nothing of ours."""
+    """A module hook whose pickled or copied form does nothing, so that a saved model loads without this package."""
 
     def __init__(self, hook: Callable[..., None]) -> None:
         self._hook = uncompiled(hook)

@@ -85,7 +85,10 @@ class _ScriptRun:
         self._finish_early()
 
     def _on_step(self, step: Step) -> None:
-        """Pass a step of the script on to the measurement. Once that needs no more, stop the script with SystemExit."""
+        """Pass a step of the script on to the measurement. Once that needs no more, stop the script with SystemExit.
+
+        The measurement is a generator, `steps`, that yields whenever it wants another step.
+        """
         if self._is_finished:  # The script caught our SystemExit, and trained on.
             _exit_now()
         try:

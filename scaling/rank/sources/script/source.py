@@ -48,14 +48,17 @@ class ScriptSource(StepSource):
         self._longest_step_s = 0.0
 
     def add_step(self, step: Step) -> None:
-        """Keep a step that has just ended, check the first few, and fit the wait for other ranks to the longest."""
+        """Keep a training step that has just ended, and check the script during its first few steps.
+
+        Also set how long this rank will wait for the others, from the longest step so far.
+        """
         self._steps.append(step)
         if len(self._steps) <= checks.CHECKED_STEPS:
             self._note_state_bytes()
         if len(self._steps) == checks.CHECKED_STEPS:
             self._check_first_steps()
             self._gathered_weights.check()
-        if len(self._steps) > 1:
+        if len(self._steps) > 1:  # The first step began before this object was made, so its length is unknown.
             self._longest_step_s = max(self._longest_step_s, time.perf_counter() - self._last_step_end)
             self._peers.timeout_s = MIN_PEER_TIMEOUT_S + PEER_TIMEOUT_STEPS * self._longest_step_s
         self._last_step_end = time.perf_counter()
@@ -113,9 +116,9 @@ class ScriptSource(StepSource):
         )
 
     def step_to_count(self) -> StepWork | None:
-        """Return the last step's samples and tokens if its FLOPs must be counted.
+        """Return the last step's samples and tokens, to scale a count of its FLOPs by, or None if no count is needed.
 
-        Return None if the user has stated the FLOPs, or if there is no peak rate to compare them with.
+        No count is needed if the user has stated the FLOPs, or if there is no peak rate to compare them with.
         """
         timing = self._spec.timing
         has_peak = self.device.type == "cuda" or timing.peak_flops_per_s or timing.measure_peak
@@ -127,7 +130,7 @@ class ScriptSource(StepSource):
     def _note_state_bytes(self) -> None:
         """Keep the largest size so far of this rank's weights, gradients and optimizer state."""
         observer = self._observer
-        if traits_of(observer.strategy).hides_state:
+        if traits_of(observer.strategy).hides_state:  # Such a strategy keeps its state where we cannot count it.
             return
         weights = list(observer.parameters)
         if observer.model is not None:
@@ -179,7 +182,11 @@ class ScriptSource(StepSource):
         )
 
     def _unseen_shares(self, mark_names: set[str]) -> list[str]:
-        """Return the names of the shares of lost time that a window with these marks cannot show."""
+        """Return the causes of lost time that cannot be measured for this script, such as "input".
+
+        `mark_names` names the phases and waits that were seen in the timed steps. If no wait for other ranks is among
+        them, a rank's own work cannot be told apart from its waiting.
+        """
         unseen = []
         if not self._observer.loaders.batches_loaded:  # What comes before the model's call may then be anything.
             unseen.append("input")
