@@ -46,7 +46,10 @@ def run(overrides: Sequence[str] | str = (), *, progress: bool = False) -> Summa
 
 
 def fit(overrides: Sequence[str] | str = (), *, progress: bool = False, **keywords: Unpack[FitKeywords]) -> FitResult:
-    """Return each rank's memory by count and strategy, without a GPU. `memory` is one device's, as in "80GB"."""
+    """Estimate each rank's memory for each count of GPUs and each strategy, without needing a GPU.
+
+    The keyword `memory` is the capacity of one device, as in "80GB".
+    """
     from scaling.api.results import FitResult, typed_result
     from scaling.fit import api as command
 
@@ -58,7 +61,10 @@ def fit(overrides: Sequence[str] | str = (), *, progress: bool = False, **keywor
 def tune(
     overrides: Sequence[str] | str = (), *, progress: bool = False, **keywords: Unpack[TuneKeywords]
 ) -> TuneResult:
-    """Search for faster settings at the largest count, and return them with their proved gain. `also` is --try."""
+    """Search for faster settings at the largest count of GPUs, and return them with their gain, measured again.
+
+    The keyword `also` stands for the command's flag --try, since `try` is reserved in Python.
+    """
     from scaling.api.results import TuneResult, typed_result
     from scaling.tune import api as command
 
@@ -70,7 +76,10 @@ def tune(
 def converge(
     overrides: Sequence[str] | str = (), *, progress: bool = False, **keywords: Unpack[ConvergeKeywords]
 ) -> ConvergeResult:
-    """Train to `converge.target` at each of `converge.batches`, and return the runs and the critical batch."""
+    """Train to `converge.target` at each of `converge.batches`, and return the runs and the critical batch size.
+
+    That is the size beyond which a larger batch saves few steps.
+    """
     from scaling.api.results import ConvergeResult, typed_result
     from scaling.converge import api as command
 

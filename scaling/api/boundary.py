@@ -24,10 +24,13 @@ class ScalingWarning(UserWarning):
 def called_from_python(
     keywords: Collection[str], arguments: Mapping[str, object], overrides: Sequence[str] | str = (), *, progress: bool
 ) -> Iterator[io.StringIO]:
-    """Adapt a command's messages to a Python caller, and yield the log that takes its progress unless `progress`.
+    """Adapt a command's messages to a Python caller, for the length of the block.
 
-    Warnings become ScalingWarning, and they and UsageError name keywords in the place of flags. `keywords` are all
-    that the function takes, and `arguments` and `overrides` are those of this call.
+    Yield a buffer that collects the command's progress text. With `progress`, that text is printed instead. Warnings
+    are issued as ScalingWarning. In them and in a UsageError, flags such as `--out` are reworded as keywords.
+
+    `keywords` names all the keywords that the function accepts, and any other in `arguments` raises UsageError.
+    `arguments` and `overrides` are what the caller passed.
     """
     for name in arguments:
         if name not in keywords:
@@ -55,4 +58,5 @@ def called_from_python(
 def _callers_stack_level() -> int:
     """Return the `stacklevel` at which a warning points at the line that called into this package."""
     frames = inspect.stack(context=0)
-    return 1 + max(level for level, frame in enumerate(frames) if Path(frame.filename).is_relative_to(PACKAGE_DIR))
+    our_levels = [level for level, frame in enumerate(frames) if Path(frame.filename).is_relative_to(PACKAGE_DIR)]
+    return max(our_levels) + 1  # The caller is one frame beyond the outermost of ours.

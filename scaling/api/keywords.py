@@ -64,10 +64,12 @@ if TYPE_CHECKING:
 
     def _with_parameters_of(
         model: Callable[Parameters, object],
-    ) -> Callable[[Callable[..., Returned]], Callable[Parameters, Returned]]: ...
+    ) -> Callable[[Callable[..., Returned]], Callable[Parameters, Returned]]:
+        """Declare a decorator that makes a type checker see the parameters of `model` on the decorated function."""
 
     takes_plan_arguments = _with_parameters_of(_PlanCall)
 else:
 
     def takes_plan_arguments(function):
+        """Return the function unchanged. This decorator has an effect only on a type checker."""
         return function

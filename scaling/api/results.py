@@ -259,7 +259,8 @@ _field_types = functools.cache(typing.get_type_hints)
 def typed_result(result_type: type[ResultType], command_result: CommandResult, log: str) -> ResultType:
     """Return a command's result as an instance of `result_type`, which is filled in from the result's JSON."""
     result: ResultType = _build(result_type, command_result.as_json())
-    vars(result).update(_command_result=command_result, _log=log)  # A frozen dataclass refuses plain assignment.
+    # Attach what the result's methods and its `log` read. A frozen dataclass refuses plain assignment.
+    vars(result).update(_command_result=command_result, _log=log)
     return result
 
 

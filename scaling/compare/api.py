@@ -52,7 +52,12 @@ def compare(
     show: Show | None = None,
     **table: Any,
 ) -> CommandResult:
-    """Set studies or tables side by side, and write the tables and the chart. The keywords are the command's flags."""
+    """Compare studies or tables of timings, write the comparison's tables and chart, and return the comparison.
+
+    The keywords are the command's flags, and `table` takes those that say how to read a table. `fail_below` is the
+    lowest acceptable ratio of throughput, after a change to before it. `show` is called with the result before any file
+    is written.
+    """
     floor = read_flag("fail_below", fail_below, functools.partial(read_share, most=MAX_FLOOR))
     paths = distinct(sources)
     if not paths:
@@ -83,7 +88,10 @@ def _by_unique_name(paths: Sequence[Path]) -> dict[str, Path]:
 
 
 def _reference_name(reference: Location | None, paths_by_name: Mapping[str, Path]) -> str:
-    """Return the reference as the user gave it, but a source's name in place of its path. It is "" if none is given."""
+    """Return the name of what the ratios are relative to, or "" if the user gave no `reference`.
+
+    If `reference` is the path of a source, return that source's name. Otherwise return it as it was typed.
+    """
     typed = str(reference or "")
     for name, path in paths_by_name.items():
         if str(path) == typed:
@@ -94,7 +102,11 @@ def _reference_name(reference: Location | None, paths_by_name: Mapping[str, Path
 def _compared(
     entries: Sequence[ComparisonEntry], source_notes: Sequence[Remark], reference: str, floor: float | None
 ) -> Comparison:
-    """Return the comparison of the entries with all its notes and, if there is a floor, the verdict of --fail-below."""
+    """Compare the entries with `reference`, and return the comparison with the sources' notes added to its own.
+
+    `floor` is the value of --fail-below. If it is given, the result's `check` says which before-and-after pairs kept at
+    least that ratio of their throughput.
+    """
     compared = comparison.compare(entries, reference)
     notes = list(source_notes)
     if not any(entry.price_per_hour for entry in entries):
@@ -102,16 +114,20 @@ def _compared(
     check = None
     if floor:
         check = check_floor(entries, compared.reference, floor, was_named=bool(reference))
-        if check.undecided or check.unpaired:  # The launches that were left out might have settled those.
+        if check.undecided or check.unpaired:
+            # A spoilt launch shared its devices with another, and was left out. It might have decided those pairs.
             check.withheld.extend(SpoiltPairs(source=source) for source in _with_spoilt_launches(notes))
     return dataclasses.replace(compared, notes=[*notes, *compared.notes], check=check)
 
 
 def _name_to_price(entries: Sequence[ComparisonEntry]) -> str:
-    """Return a name of the first entry, for an example of --price: its study's among several sources, else its own."""
+    """Return a NAME that selects the first entry, to show in an example of `--price NAME=MONEY`.
+
+    That is the name of its study if several sources are compared, or else its first alias, or else its hardware.
+    """
     first = entries[0]
     has_several_sources = len({entry.source for entry in entries}) > 1
-    is_a_study = bool(first.work)
+    is_a_study = bool(first.work)  # `work` holds a study's settings, and is empty for a table.
     if has_several_sources and is_a_study:
         return first.source
     return first.aliases[0] if first.aliases else first.hardware
@@ -122,8 +138,9 @@ def _read(
 ) -> tuple[list[ComparisonEntry], list[Remark]]:
     """Read each study and table, and return the entries to compare with the notes on them.
 
-    A suite gives only its newest results, unless `every_curve`. Raise UsageError if there are too many entries, or if
-    no two of them did the same work.
+    An entry is one workload on one hardware. A study that last ran a benchmark suite gives only the cells of that
+    suite's table, unless `every_curve`. Raise UsageError if there are too many entries, or if no two of them have the
+    same workload.
     """
     entries: list[ComparisonEntry] = []
     notes: list[Remark] = []
@@ -148,15 +165,14 @@ def _read(
 
 
 def _read_study(path: Path, name: str, *, every_curve: bool) -> tuple[list[ComparisonEntry], list[Remark]]:
-    """Return the entries of the study in that folder, and the notes on its caveats and on launches left out.
+    """Return the comparison entries of the study in a folder, and the notes on its caveats and unused launches.
 
-    A suite gives only its newest results, as its own tables do, unless `every_curve`.
+    If the study last ran a benchmark suite, only the cells of that suite's table become entries, unless `every_curve`.
     """
     source = read_finished(path)
     assert source.study
     curves = source.summary.curves
     suite = source.suite
-    # `is_latest` says that nothing else has been run in the study since the suite.
     if suite and suite.is_latest and not every_curve:
         entries = suite_entries(suite.suite, suite.outcomes, source.study, name)
     else:
@@ -186,9 +202,10 @@ def _with_spoilt_launches(notes: Sequence[Remark]) -> list[str]:
 
 
 def _priced(entries: Sequence[ComparisonEntry], file: Path | None, given: Mapping[str, Any]) -> list[ComparisonEntry]:
-    """Return the entries with the prices of a file, and then with those `given` by --price, which overrule them.
+    """Return the entries with hourly prices: those in `file`, overruled by those `given` with --price.
 
-    The file may also list other hardware. Raise UsageError if it names none of this, or if --price names any other.
+    The file may also list hardware that no entry has. Raise UsageError if it names none of the entries' hardware, or if
+    `given` has a name that no entry has.
     """
     names = {name for entry in entries for name in entry.names}
     from_file = read_prices(file) if file else {}

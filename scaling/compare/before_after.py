@@ -15,10 +15,11 @@ AN_UPGRADE_CHANGES = ("driver", "torch", "device_name", "code_hash", "NCCL_")  #
 
 
 def check_floor(entries: Sequence[ComparisonEntry], reference: str, floor: float, *, was_named: bool) -> FloorCheck:
-    """Pair each entry with its "before", and return which pairs kept at least `floor` times their throughput.
+    """Pair the entries as before and after a change, and sort the pairs by whether the throughput held.
 
-    The befores are the entries of `reference`. Within a single study they are its earlier curves, unless the user
-    chose the reference (`was_named`). Raise UsageError if there is no pair at all.
+    It held if after/before is at least `floor`. The befores are the entries that `reference` names. If all entries come
+    from one study, the befores are its earlier curves, unless the user chose the reference (`was_named`). Raise
+    UsageError if there is no pair at all.
     """
     check = FloorCheck(floor, dropped=[], undecided=[], held=[], unpaired=[], withheld=[])
     paired_ids = set()
@@ -45,24 +46,25 @@ def check_floor(entries: Sequence[ComparisonEntry], reference: str, floor: float
 
 
 def _add_verdict(check: FloorCheck, before: ComparisonEntry, after: ComparisonEntry) -> None:
-    """Add the pair to one of the check's lists, by where the interval of after/before lies against the floor.
+    """Add a pair to `check.dropped`, `held`, `withheld` or `undecided`, by its ratio of throughputs, after/before.
 
-    A drop or a hold must stand even if both rates are as wrong as their caveats allow. If only the caveats stand in the
-    way of a verdict, it is withheld.
+    The ratio's confidence interval is first widened by the error that the entries' caveats may have caused. The pair
+    has dropped if all of that range is below `check.floor`, and has held if none is. The verdict is withheld if only
+    the widening prevents one, or if the error has no bound. Otherwise noise leaves the pair undecided.
     """
     interval = ratio_interval(after.rates, before.rates)
-    low, high = interval or (0.0, math.inf)
+    low, high = interval or (0.0, math.inf)  # Without an interval, the ratio could be anything.
     ratio = geometric_mean(after.rates) / geometric_mean(before.rates)
     pair = PairRatio(after.hardware, before.hardware, after.workload, ratio, interval)
-    leeway = (1 + after.possible_error) * (1 + before.possible_error)
+    widening = (1 + after.possible_error) * (1 + before.possible_error)
     is_decided_without_caveats = high < check.floor or low >= check.floor
-    if high * leeway < check.floor:
+    if high * widening < check.floor:
         check.dropped.append(pair)
-    elif low / leeway >= check.floor:
+    elif low / widening >= check.floor:
         check.held.append(pair)
-    elif is_decided_without_caveats or leeway == math.inf:
-        worst = max([*after.caveats, *before.caveats], key=possible_rate_error)
-        check.withheld.append(WithheldPair(after.hardware, before.hardware, after.workload, worst))
+    elif is_decided_without_caveats or widening == math.inf:
+        worst_caveat = max([*after.caveats, *before.caveats], key=possible_rate_error)
+        check.withheld.append(WithheldPair(after.hardware, before.hardware, after.workload, worst_caveat))
     else:
         check.undecided.append(pair)
 
@@ -71,15 +73,16 @@ def _could_pair(entry: ComparisonEntry, other: ComparisonEntry) -> bool:
     """Return whether two entries have the same workload and count, and the same device, batch and precision."""
     if entry.workload != other.workload or entry.gpus != other.gpus:
         return False
-    if not entry.work or not other.work:  # A table does not give those settings.
+    if not entry.work or not other.work:  # `work` holds the settings, and an imported table has none.
         return True
     return all(entry.work[name] == other.work[name] for name in SAME_IN_A_PAIR)
 
 
 def _count_differences(entry: ComparisonEntry, other: ComparisonEntry) -> int:
-    """Return the number of settings in which two entries differ, without those that an upgrade changes.
+    """Return the number of settings in which two entries differ, not counting upgrades such as a new driver.
 
-    A table has no settings, so there it is 1 for different variants, and 0 for the same.
+    An entry from an imported table has no settings (`work` is empty). Then return 1 if the variants' names differ, and
+    0 if they are the same.
     """
     if not entry.work or not other.work:
         return int(entry.variant != other.variant)
@@ -89,10 +92,11 @@ def _count_differences(entry: ComparisonEntry, other: ComparisonEntry) -> int:
 def _before_in_same_study(
     after: ComparisonEntry, alike: Sequence[ComparisonEntry], reference: str | None
 ) -> ComparisonEntry | None:
-    """Return the entry to check `after` against, among those of its study that differ from it only by an upgrade.
+    """Return the entry of the same study that `after` is to be checked against, or None if there is none.
 
-    It is the one that `reference` names. Failing that, only the newest is checked, against the one before it. `alike`
-    has the oldest first, and includes `after`.
+    `alike` has the entries with the same workload, oldest first, including `after`. The candidates are those that
+    differ from it only by an upgrade, such as a new driver. Return the candidate that `reference` names. Without one,
+    only the newest candidate is checked: if that is `after`, return the one just before it.
     """
     versions = [entry for entry in alike if _count_differences(after, entry) == 0]
     for entry in versions:
@@ -106,14 +110,16 @@ def _before_in_same_study(
 def _before_in_reference(
     after: ComparisonEntry, alike: Sequence[ComparisonEntry], reference: str
 ) -> ComparisonEntry | None:
-    """Return the reference's entry among `alike` that differs from `after` in the fewest settings.
+    """Return the entry that `after` is to be checked against: the most similar of those that `reference` names.
 
-    Return None if `after` is itself the reference's, or if another entry of its source is a closer match for that one.
+    `alike` has the entries with the same workload, including `after`. Return None if `reference` names none of them, or
+    names `after` itself. Also return None if another entry from the source of `after` is a closer match for the chosen
+    entry, since those two are then the pair.
     """
     befores = [entry for entry in alike if reference in entry.names]
     if not befores or reference in after.names:
         return None
     before = min(befores, key=lambda entry: _count_differences(after, entry))
-    afters = [entry for entry in alike if entry.source == after.source and reference not in entry.names]
-    fewest_differences = min(_count_differences(entry, before) for entry in afters)
+    rivals = [entry for entry in alike if entry.source == after.source and reference not in entry.names]
+    fewest_differences = min(_count_differences(entry, before) for entry in rivals)
     return before if _count_differences(after, before) == fewest_differences else None

@@ -8,6 +8,8 @@ from scaling.analysis.remarks import Remark
 
 @dataclass(frozen=True)
 class NoPrices(Remark):
+    """No cost can be given, since no hardware has a price."""
+
     example: str
 
     def text(self) -> str:
@@ -16,7 +18,7 @@ class NoPrices(Remark):
 
 @dataclass(frozen=True)
 class PairRatio(Remark):
-    """The throughput of an after, relative to that of its before."""
+    """The throughput after a change, relative to the throughput before it."""
 
     after: str
     before: str
@@ -50,7 +52,7 @@ class WithheldPair(Remark):
 
 @dataclass(frozen=True)
 class SpoiltPairs(Remark):
-    """Pairs may be open only because launches that shared their devices were left out."""
+    """Some pairs may lack a verdict only because launches that shared their devices were left out."""
 
     source: str
 
@@ -63,7 +65,7 @@ class SpoiltPairs(Remark):
 
 @dataclass(frozen=True)
 class Unpaired(Remark):
-    """An entry has no before, or no after."""
+    """An entry has no counterpart with which to form a before-and-after pair."""
 
     workload: str
     hardware: str

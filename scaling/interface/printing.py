@@ -12,10 +12,13 @@ if TYPE_CHECKING:
 
 
 def with_overrides(function: Callable[..., "CommandResult"], overrides: list[str], flags: dict[str, Any]) -> int:
-    """Call a function that takes Hydra's overrides, print its result, and return the exit code."""
+    """Call a command's function with Hydra's overrides and the flags, and print its result as text or JSON.
+
+    Return the exit code, which is 1 if a launch failed. The entry `json` is removed from `flags`.
+    """
     show = print_text
     if flags.pop("json"):
-        answers.set(stderr)  # Standard output is for the JSON alone.
+        answers.set(stderr)  # Send other messages there, to keep standard output for the JSON alone.
         show = print_json
     result = function(overrides, **flags)
     show(result)
@@ -23,14 +26,16 @@ def with_overrides(function: Callable[..., "CommandResult"], overrides: list[str
 
 
 def answer(function: Callable[..., "CommandResult"], flags: dict[str, Any]) -> "CommandResult":
-    """Call a function that takes sources and writes files, print its result, and return the result.
+    """Call a command's function with its parsed arguments, print its result as text or JSON, and return the result.
 
-    Text is printed before the files are written, so it is seen even if writing fails. JSON is printed at the end.
+    `flags` holds the function's keywords, and also `sources` and `json`, which are removed from it. The function prints
+    text through `show` before it writes its files, so the text is seen even if writing fails. JSON is printed at the
+    end.
     """
     sources = flags.pop("sources")
     if not flags.pop("json"):
         return function(*sources, show=print_text, **flags)
-    answers.set(stderr)  # Standard output is for the JSON alone.
+    answers.set(stderr)  # Send other messages there, to keep standard output for the JSON alone.
     result = function(*sources, **flags)
     print_json(result)
     return result

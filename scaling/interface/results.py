@@ -24,7 +24,8 @@ class CommandResult(SimpleNamespace):
     """
 
     def __init__(self, value: Any, sections: Sequence[Section], rows: Iterable[Record]) -> None:
-        fields = value if isinstance(value, dict) else vars(worded(value, SimpleNamespace))
+        """Make each field of `value` an attribute. The notes and findings in a dataclass are put into words."""
+        fields = value if isinstance(value, dict) else vars(worded(value, record=SimpleNamespace))
         super().__init__(**fields)
         self._value = value
         self._rows = list(rows)

@@ -40,7 +40,11 @@ class Source:
 
 
 def read_source(path: Path, options: TableOptions | None = None) -> Source:
-    """Read and summarize a study's folder, or a table. A suite's file that cannot be read is listed as excluded."""
+    """Read and summarize a study's folder, or a file with a table of timings.
+
+    If the study ran a benchmark suite, summarize that too. If the suite's file is damaged, list it among the summary's
+    excluded items and go on without it.
+    """
     if not path.is_dir():
         return Source(summarize_table(open_table(path, options)))
     study = load_study(path, job_states)
@@ -69,7 +73,11 @@ def read_finished(path: Path, options: TableOptions | None = None) -> Source:
 
 
 def left_out_notes(summary: Summary) -> list[Remark]:
-    """Return a note on the launches that are on no curve, unless others have taken their place."""
+    """Return a list with one note that counts the launches left out of the curves, or [] if there are none.
+
+    A "superseded" launch is not counted, since a later one took its place. The note also counts the "spoilt" ones,
+    which ran to their end but had their timing disturbed.
+    """
     missing = [run for run in summary.excluded if run.status != "superseded"]
     if not missing:
         return []
@@ -100,12 +108,13 @@ def options_by_table(paths: Sequence[Path], options: TableOptions) -> dict[Path,
         raise UsageError("--skip-lines and --counts are for one table. With several, make that change in the file.")
     errors_by_column: dict[str, list[UnknownColumn]] = {name: [] for name in options.columns}
     for path in tables:
+        # A read reports only the first column that the table lacks, so drop that flag and read again.
         while unknown := _unknown_column(path, by_path[path]):
             errors_by_column[unknown.name].append(unknown)
             columns = {name: role for name, role in by_path[path].columns.items() if name != unknown.name}
             by_path[path] = dataclasses.replace(options, columns=columns)
     for errors in errors_by_column.values():
-        if len(errors) == len(tables):
+        if len(errors) == len(tables):  # Every table lacks this column.
             raise errors[0]
     return by_path
 

@@ -41,7 +41,10 @@ def application_sections(summary: Summary, plan: PlanParts | None) -> list[Secti
 
 
 def _curve_section(curve: Curve, needs: Needs | None) -> Section:
-    """Return a curve's method, its table by count, and its caveats. The times are for the work in `needs`, if any."""
+    """Return a curve's section of an application for compute time: its method, its table and its caveats.
+
+    The times to solution are for the amount of work in `needs`, or else for a default amount.
+    """
     work, solutions = _times_to_solution(curve, needs)
     lines = []
     withheld = []
@@ -50,9 +53,9 @@ def _curve_section(curve: Curve, needs: Needs | None) -> Section:
         lines.append("Times and speedups are withheld until the caveat below is settled.")
     elif work:
         lines.append(_work_sentence(work, solutions))
-    if len(curve.points) == 1:
+    if len(curve.points) == 1:  # A speedup needs a second count.
         withheld += ["Speedup", "Efficiency"]
-    if curve.kind != "measured":
+    if curve.kind != "measured":  # It was read from an imported table.
         lines.append("The table does not give the peak memory.")
     elif curve.device == "cpu":
         lines.append("Peak memory is a rank's resident size, against its host's memory.")
@@ -91,10 +94,10 @@ def _work_sentence(work: str, solutions: Sequence[Option]) -> str:
 
 
 def _times_to_solution(curve: Curve, stated: Needs | None) -> tuple[str, list[Option]]:
-    """Return an amount of work in words, and what it takes at each of the curve's counts.
+    """Return an amount of work in words, such as "50 epochs", and its time to solution at each count of GPUs.
 
-    It is the stated work or else a default one, whichever comes first that the curve has a rate for. If there is none,
-    the words are empty and the options have no times.
+    The amount is the one that the user `stated`, if the curve has a rate in its unit. Otherwise it is the first of
+    DEFAULT_WORK for which the curve has one. If there is none, return "" and options without times.
     """
     counts = [
         replace(as_known(curve, point), global_batch_size=global_batch(curve, point.gpus, AS_MEASURED))
@@ -102,12 +105,16 @@ def _times_to_solution(curve: Curve, stated: Needs | None) -> tuple[str, list[Op
     ]
     candidates = list(DEFAULT_WORK)
     if stated and stated.has_work:
-        candidates.insert(0, replace(stated, at_batch=None))  # These times are not to a target.
+        # Without `at_batch`, the work is the same at every batch size, and is not the work to reach a target loss.
+        candidates.insert(0, replace(stated, at_batch=None))
     for needs in candidates:
         try:
-            pairs = zip(options(curve, counts, needs), counts, strict=True)
-            solutions = [to_solution(option, count, counts[0], curve, needs) for option, count in pairs]
-        except UsageError:
+            steps_only = options(curve, counts, needs)
+            solutions = [
+                to_solution(option, count, counts[0], curve, needs)  # This adds the start-up and the pauses.
+                for option, count in zip(steps_only, counts, strict=True)
+            ]
+        except UsageError:  # The curve lacks a figure that this work needs, such as a rate in its unit.
             continue
         return _work_in_words(needs, curve), solutions
     return "", [Option(gpus=count.gpus) for count in counts]

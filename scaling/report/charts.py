@@ -40,6 +40,7 @@ def lost_chart(curves: Sequence[Curve]) -> Figure | None:
     """Return a chart of the efficiency lost at each count, split by cause, or None if no such split is known."""
     groups = []
     for curve in curves:
+        # The first point is the baseline, which loses nothing. The remainder, "other", is known whenever a split is.
         points = [point for point in curve.points[1:] if point.lost["other"] is not None]
         if points:
             groups.append((curve, points))
@@ -62,7 +63,7 @@ def lost_chart(curves: Sequence[Curve]) -> Figure | None:
             row_labels[row] = count_of(point.gpus, curve.device)
             row += 1
     axes.set_yticks(list(row_labels), list(row_labels.values()))
-    axes.set_ylim(row_count - 0.4, -0.6)
+    axes.set_ylim(row_count - 0.4, -0.6)  # Reversed, so that the first row is at the top.
     _finish_lost_axes(axes)
     return figure
 
@@ -76,7 +77,7 @@ def _draw_lost_bar(axes: Axes, row: int, point: Point) -> None:
     for part, colour in PART_COLOURS.items():
         width = 100 * (point.lost[part] or 0.0)
         side = "right" if width >= 0 else "left"
-        axes.barh(row, width, 0.68, ends[side], color=colour, alpha=1 if point.is_clear(part) else 0.3)
+        axes.barh(row, width, height=0.68, left=ends[side], color=colour, alpha=1 if point.is_clear(part) else 0.3)
         ends[side] += width
     total = f"{100 * (1 - point.efficiency):.1f}"
     axes.annotate(total, (ends["right"], row), (4, 0), textcoords="offset points", va="center", fontsize=9)
@@ -94,7 +95,10 @@ def _finish_lost_axes(axes: Axes) -> None:
 
 
 def ranks_chart(curves: Sequence[Curve]) -> Figure | None:
-    """Return a chart of each rank's time in a step, with a panel for a count, or None if no rank's times are known."""
+    """Return a chart of each rank's time in a step, with a panel for each count of ranks that is shown.
+
+    Return None if no rank's times are known.
+    """
     panels = _rank_panels(curves)
     if not panels:
         return None
@@ -110,7 +114,9 @@ def ranks_chart(curves: Sequence[Curve]) -> Figure | None:
             title = f"{textwrap.fill(textwrap.shorten(curve.label, 90), 34)}\n{title}"
         axes.set_title(title, fontsize=9)
         axes.set_ylabel("ms" if index % columns == 0 else "")
-    tops = [axes.get_ylim()[1] for axes in figure.axes]  # All are read first, since panels may share their axis.
+    # Add headroom to each panel, and gather one legend for all. Panels may share their y axis, so all the tops are read
+    # before any is changed.
+    tops = [axes.get_ylim()[1] for axes in figure.axes]
     legend = {}
     for axes, top in zip(figure.axes, tops, strict=True):
         axes.set_ylim(0, 1.08 * top)
@@ -121,7 +127,11 @@ def ranks_chart(curves: Sequence[Curve]) -> Figure | None:
 
 
 def _rank_panels(curves: Sequence[Curve]) -> list[tuple[Curve, Point]]:
-    """Return the points to show rank by rank: the largest counts of a single curve, or the largest of each curve."""
+    """Return up to MAX_PANELS points to chart rank by rank, each with its curve.
+
+    Of a single curve, these are the points with the most GPUs. Of several, it is each curve's last point. A point
+    without times by rank is left out.
+    """
     if len(curves) == 1:
         panels = [(curves[0], point) for point in curves[0].points[-MAX_PANELS:]]
     else:
@@ -175,9 +185,10 @@ def _draw_busy_times(figure: Figure, axes: Axes, point: Point) -> None:
     busy_ms = 1000 * np.array([rank.busy_s for rank in point.ranks])  # [ranks, steps]
     typical_ms = np.median(busy_ms.min(axis=0))
     longest_ms = busy_ms.max()
+    # The darkest colour is for the longest time, but for no less than 1.6 and no more than 3 typical steps.
     darkest_ms = np.clip(longest_ms, 1.6 * typical_ms, 3 * typical_ms)
     limits = {"vmin": 0.8 * typical_ms, "vmax": darkest_ms}
-    extent = (0.5, point.ranks[0].steps + 0.5, point.gpus - 0.5, -0.5)
+    extent = (0.5, point.ranks[0].steps + 0.5, point.gpus - 0.5, -0.5)  # Centres each cell on its step and rank.
     image = axes.imshow(busy_ms, "Oranges", aspect="auto", interpolation="nearest", extent=extent, **limits)
     figure.colorbar(image, ax=axes, label="ms busy", extend="max" if longest_ms > darkest_ms else "neither", aspect=8)
     axes.set(xlabel="Timed step", ylabel="Rank")

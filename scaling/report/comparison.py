@@ -38,7 +38,7 @@ ENERGY = Measure("Energy (J)", "joules", "energy_ratio", follows_time=False)
 
 
 def comparison_sections(comparison: Comparison) -> list[Section]:
-    """Return a comparison as text: a table and a verdict for each workload, the notes, and the check of a floor."""
+    """Return a comparison as text: a table and a verdict for each workload, the notes, and --fail-below's outcome."""
     sections = []
     for ranking in comparison.workloads:
         table = _table(_rows_of(comparison, ranking), ranking.unit)
@@ -82,7 +82,7 @@ def verdict(ranking: Ranking) -> str:
     sentences = []
     for title, hardware, is_clear in winners:
         if hardware:
-            # None means that there is no interval to judge by.
+            # `is_clear` says whether the lead exceeds the noise. It is None if there is no interval to judge by.
             caveat = ", within the noise of the next" if is_clear is False else ""
             sentences.append(f"{title}: {hardware}{caveat}.")
     return " ".join(sentences)
@@ -104,6 +104,7 @@ def ratio(value: float | None) -> str:
 
 
 def _ratio_span(interval: Interval | None) -> str:
+    """Return the interval of a ratio as text, such as "0.78 to 0.82", or a dash for None."""
     return " to ".join(map(ratio, interval)) if interval else tables.UNKNOWN
 
 
@@ -115,6 +116,7 @@ def _hardware_with_count(row: ComparisonRow) -> str:
 
 
 def _heading(ranking: Ranking) -> str:
+    """Return a workload's name, with the amount of work that its times are for if that is known."""
     return f"{ranking.workload}, for {ranking.samples:,.0f} {ranking.unit}" if ranking.samples else ranking.workload
 
 
@@ -183,7 +185,7 @@ def _label_workload(axes: Axes, ranking: Ranking, rows: Sequence[ComparisonRow])
     axes.set_title(textwrap.shorten(_heading(ranking), 90), loc="left", fontsize=10, fontweight="bold")
     labels = [textwrap.fill(_hardware_with_count(row), 40, max_lines=2) for row in rows]
     axes.set_yticks(range(len(rows)), labels, fontsize=9)
-    axes.set_ylim(len(rows) - 0.4, -0.6)
+    axes.set_ylim(len(rows) - 0.4, -0.6)  # Reversed, so that the first row is at the top.
 
 
 def _draw_bars(axes: Axes, rows: Sequence[ComparisonRow], measure: Measure, best_hardware: str | None) -> None:
@@ -191,9 +193,11 @@ def _draw_bars(axes: Axes, rows: Sequence[ComparisonRow], measure: Measure, best
     values = [getattr(row, measure.field) or 0.0 for row in rows]
     longest = max(values) or 1.0
     for index, (row, value) in enumerate(zip(rows, values, strict=True)):
-        axes.barh(index, value, 0.7, color=BEST_BAR_COLOUR if row.hardware == best_hardware else BAR_COLOUR)
+        axes.barh(index, value, height=0.7, color=BEST_BAR_COLOUR if row.hardware == best_hardware else BAR_COLOUR)
         right_end = value
-        interval = scaled(row.seconds_ci, value / row.seconds) if value and measure.follows_time else None
+        interval = None
+        if value and measure.follows_time:  # The measure is proportional to the time, and so is its interval.
+            interval = scaled(row.seconds_ci, value / row.seconds)
         if interval:
             low, high = interval
             right_end = min(high, 1.3 * longest)  # a wide interval is cut off
@@ -225,9 +229,14 @@ def _caption(comparison: Comparison, omits_rows: bool) -> str:
 
 
 def _main_caveats(comparison: Comparison) -> list[str]:
-    """Return the texts of the notes that a chart must carry: what its figures are, and what may have moved them."""
+    """Return the texts of the comparison's most important notes, for a chart or a CSV file that is read alone.
+
+    These say that the figures are no plain GPU measurement (MAIN_CAVEATS), that a rate may be anything (VOIDING), or
+    that a rate may be off by a known amount (SIZED).
+    """
     notes = []
     for note in comparison.notes:
+        # OfSource wraps a note with the name of the study or table that it is about.
         remark = note.note if isinstance(note, OfSource) else note
         if isinstance(remark, (*MAIN_CAVEATS, *VOIDING, *SIZED)):
             notes.append(note)

@@ -17,7 +17,10 @@ LOG_SCALE_FROM = 20  # A metric that starts at more than that many times its tar
 
 
 def convergence_section(convergence: Convergence) -> Section:
-    """Return the table of the work to the target by batch size, with the critical batch and the runs that failed."""
+    """Return the section on training to a target: a table of the work that each batch size needed.
+
+    Below the table stand the conclusion about the critical batch size, and the runs that failed.
+    """
     description = convergence.source
     if convergence.model:
         metric = convergence.metric or "its value"
@@ -48,7 +51,11 @@ def _columns(convergence: Convergence) -> dict[str, list[str]]:
 
 
 def _work_cell(row: BatchWork, divisor: float) -> str:
-    """Return the row's work over `divisor`, as text. It is a lower bound if the runs did not reach the target."""
+    """Return as text the work that a batch size needed to reach the target, divided by `divisor`.
+
+    A divisor of the batch size turns samples into steps. If the runs stopped short of the target, the work is a lower
+    bound, such as "over 5,000".
+    """
     amount = figure(row.work / divisor, 3)
     if row.reached:
         return amount
@@ -99,10 +106,11 @@ def _draw_runs(axes: Axes, runs: Sequence[LearningRun], target: float, *, agains
     for run in runs:
         size = run.global_batch_size
         x_per_step = size if against_samples else 1
+        label = labels.pop(size, None)  # Only the first run of each size gets one.
         # The lists are paired from their ends, in case the metric has fewer values. Step 0 has no logarithm.
         evaluations = zip(reversed(run.at_steps), reversed(_metric_values(run)), strict=False)
         points = [(step * x_per_step, value) for step, value in evaluations if step]
-        axes.plot(*zip(*points, strict=True), color=colours[size], linewidth=1, label=labels.pop(size, None))
+        axes.plot(*zip(*points, strict=True), color=colours[size], linewidth=1, label=label)
     axes.axhline(target, color="black", linewidth=0.7, label="Target" if against_samples else None)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))

@@ -107,10 +107,14 @@ def _curves_with_throughput(curves: Sequence[Curve]) -> tuple[Sequence[Curve], s
 
 
 def _throughput_mark(curve: Curve, point: Point) -> Mark:
-    """Return a point's rate with its interval. Without a rate, return its epochs per hour, or else its speedup."""
+    """Return what the throughput plot shows for a point: its rate, with the interval.
+
+    An imported table may have no rate. Then the value is the epochs per hour, or else the speedup.
+    """
     rate = tables.shown_rate(curve, point)
     if rate and point.samples_per_s:
-        return Mark(point.gpus, rate, scaled(point.samples_per_s_ci, rate / point.samples_per_s))
+        units_per_sample = rate / point.samples_per_s  # The rate may be in tokens, and the interval is in samples.
+        return Mark(point.gpus, rate, scaled(point.samples_per_s_ci, units_per_sample))
     if point.epoch_s:
         return Mark(point.gpus, HOUR_S / point.epoch_s)
     return Mark(point.gpus, point.speedup)
@@ -147,6 +151,7 @@ def _draw_speedup(axes: Axes, curves: Sequence[Curve], predicted: Sequence[Seque
 
 
 def _with_intervals(predictions: Sequence[Prediction]) -> list[Prediction]:
+    """Return the predictions that have both a speedup and an interval for it."""
     return [prediction for prediction in predictions if prediction.speedup and prediction.speedup_interval]
 
 
@@ -197,11 +202,11 @@ def _epoch_times(curves: Sequence[Curve]) -> tuple[list[list[float]], str]:
     unit = "h" if longest_s > 10 * HOUR_S else "s"
     unit_s = HOUR_S if unit == "h" else 1
     times = [[(point.epoch_s or 0.0) / unit_s for point in curve.points] for curve in curves]
-    if all(point.epoch_timed for point in points):
+    if all(point.epoch_timed for point in points):  # Whole epochs were timed, and not worked out from a rate.
         return times, f"Time per epoch ({unit})"
     if all(curve.kind == "measured" for curve in curves):
         return times, f"Derived time per epoch ({unit})"
-    return times, f"Time per epoch or fixed work ({unit})"
+    return times, f"Time per epoch or fixed work ({unit})"  # An imported table's times need not be an epoch's.
 
 
 def _draw_line(axes: Axes, marks: Sequence[Mark], style: LineStyle) -> None:
@@ -258,7 +263,10 @@ def _draw_node_boundaries(axes: Axes, curves: Sequence[Curve]) -> None:
 
 
 def _limit_height(axes: Axes, highest: float, min_headroom: float = 1.08) -> None:
-    """Make the y axis run from 0 to a little above the highest value. A very wide error bar runs off the top."""
+    """Make the y axis run from 0 to between `min_headroom` and 1.5 times the highest value.
+
+    Within that range, matplotlib's own choice stands. So a very wide error bar runs off the top.
+    """
     _, automatic_top = axes.get_ylim()
     top = max(automatic_top, min_headroom * highest)
     axes.set_ylim(0, min(top, 1.5 * highest))
@@ -295,11 +303,15 @@ def _interval_note(curves: Sequence[Curve]) -> str:
 
 
 def _counts(curves: Sequence[Curve]) -> list[int]:
+    """Return the counts of GPUs that any of the curves has, in rising order."""
     return sorted({point.gpus for curve in curves for point in curve.points})
 
 
 def count_axis(axes: Axes, counts: list[int], logarithmic: bool) -> None:
-    """Set up the x axis for counts of ranks, with a tick at each count. Of too many, only the powers of two get one."""
+    """Set up the x axis for counts of ranks, with a tick at each count.
+
+    With more than MAX_TICKS counts, only the powers of two get a tick, or every fourth count if there are none.
+    """
     if logarithmic:
         axes.set_xscale("log", base=2)
         axes.xaxis.set_minor_locator(NullLocator())

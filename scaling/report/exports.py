@@ -54,7 +54,7 @@ def point_rows(summary: Summary) -> list[Record]:
         about = {"label": curve.label, "device": curve.device, "notes": ". ".join(texts_of(curve.notes))}
         settings = {key: _as_scalar(curve.work.get(key)) for key in differing_keys if key not in about}
         for point in curve.points:
-            row: dict[str, Any] = dict.fromkeys(FIRST_COLUMNS)
+            row: dict[str, Any] = dict.fromkeys(FIRST_COLUMNS)  # Fixes these columns' order, even if some are unknown.
             row |= about
             row |= {"gpus": point.gpus, "nodes": point.nodes, "launches": point.launches}
             row |= point.figures()

@@ -25,7 +25,8 @@ def all_sections(summary: Summary) -> list[Section]:
 def write_summary(summary: Summary, folder: Path, plan: PlanParts | None = None) -> Path | None:
     """Write all of the summary's files into the folder, and return the path of its main plot.
 
-    That is the speedup or, without a curve, the learning curves. Return None if there is neither.
+    That is the plot of the speedup or, if the summary has no scaling curve, that of the training runs' learning curves.
+    Return None if there is neither.
     """
     try:
         _write_files(summary, folder, plan)
@@ -41,7 +42,10 @@ def write_summary(summary: Summary, folder: Path, plan: PlanParts | None = None)
 
 
 def _write_files(summary: Summary, folder: Path, plan: PlanParts | None) -> None:
-    """Write the tables, the application and the plots, and last the report, which embeds some of them."""
+    """Write a summary's tables, its section for an application for compute time, its plots and its HTML report.
+
+    The report comes last, since it embeds some of the other files. A plot that has nothing to show any more is deleted.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     _write_tables(summary, folder)
     application = application_sections(summary, plan)
@@ -51,7 +55,7 @@ def _write_files(summary: Summary, folder: Path, plan: PlanParts | None) -> None
     else:
         _delete_curve_plots(folder)
 
-    target = plan.target if plan else None
+    target = plan.target if plan else None  # Only a plan that goes by the time to reach a target loss has this.
     convergence = target.convergence if target else summary.convergence
     if target:
         plots.save(folder, "target", plots.FORMATS, target.draw_chart)

@@ -27,7 +27,10 @@ def cover_letters(figure: Figure) -> None:
 
 
 def families_for(text: str) -> list[str | None]:
-    """Return the font families that the text's non-ASCII letters need, each once. None means that no font has one."""
+    """Return the font families that the text's non-ASCII letters need, each once.
+
+    The list includes None if some letter is in no installed font.
+    """
     letters = [letter for letter in sorted(set(text)) if not letter.isascii() and letter.isprintable()]
     return list(dict.fromkeys(_family_with(letter) for letter in letters))
 
@@ -62,6 +65,7 @@ def _upright_fonts() -> list[font_manager.FontEntry]:
 
 @functools.cache
 def _warn_once() -> None:
+    """Warn that some letters have no font. The cache makes every call after the first do nothing."""
     warn(
         "No installed font has all the letters of the labels, so plots show boxes. Install one, such as Noto Sans CJK."
     )

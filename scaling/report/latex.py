@@ -42,6 +42,7 @@ def _curve_table(curve: Curve) -> str:
     remarks = [*having(curve.notes, *MAIN_CAVEATS), *caveats_of(curve)]
     caveats = [text.rstrip(".") for text in texts_of(remarks)]
     caption = ". ".join(part for part in [curve.label, tables.description(curve), *caveats] if part)
+    # A curve is void if one of its caveats means that its rates may be anything.
     table = tables.table(curve, with_speedup=not is_void(curve))
     lines = [
         r"\begin{table}[ht]",

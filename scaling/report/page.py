@@ -87,9 +87,9 @@ def _downloads(folder: Path) -> dict[str, str]:
 
 
 def _next_doubling(curve: Curve) -> list[Prediction]:
-    """Return a list with the prediction for twice the curve's largest count, or an empty one for a single count.
+    """Return a list with the prediction for twice the curve's largest count of GPUs, or [] if it has only one count.
 
-    One doubling is as far as the method has been tested.
+    It goes no further, since the method has been tested only up to one doubling.
     """
     if len(curve.points) == 1:
         return []
@@ -97,7 +97,10 @@ def _next_doubling(curve: Curve) -> list[Prediction]:
 
 
 def _forecast_sentence(curve: Curve, prediction: Prediction) -> str:
-    """Return the predicted speedup in words, with the method's self-test, or the reason why there is no prediction."""
+    """Return the predicted speedup in words, or the reason why there is no prediction.
+
+    If possible, add the self-test, which says how well the same method predicts a count that was measured.
+    """
     ranks = count_of(prediction.gpus, curve.device)
     if prediction.reason:
         return f"“{curve.label}” has no prediction for {ranks}. With python -m scaling.plan: {prediction.reason.text()}"

@@ -38,7 +38,7 @@ def fingerprint_of(inputs: Any) -> str:
 def _as_builtins(value: Any) -> Any:
     """Return the value as built-in types, so that its `repr` leaves out no data and holds no memory address.
 
-    A function stands for its name, together with the data that is bound to it.
+    A function is replaced by its name and the values in its closure, and a partial by its function and arguments.
     """
     if dataclasses.is_dataclass(value):
         return [type(value).__name__, _as_builtins(vars(value))]

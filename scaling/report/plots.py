@@ -90,7 +90,10 @@ def images_of(
 
 @contextlib.contextmanager
 def style() -> Iterator[None]:
-    """Apply our matplotlib style for the length of the block. Missing letters get our one warning, not matplotlib's."""
+    """Apply our matplotlib style for the length of the block.
+
+    matplotlib's warnings about letters that a font lacks are silenced, since `cover_letters` gives one for them all.
+    """
     with mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield

@@ -44,6 +44,7 @@ def verdict(summary: Summary) -> str:
             return f"There is no verdict on “{curve.label}” until this is settled: {caveat.text().rstrip('.')}."
     if len(summary.curves) == 1:
         return _verdict_on_curve(summary.curves[0])
+    # `variants` groups the curves that train the same thing on the same hardware.
     are_variants_of_one_job = len(variants(summary.curves)) == 1
     if summary.fastest and are_variants_of_one_job:
         return _verdict_on_variants(summary)
@@ -69,7 +70,10 @@ def _verdict_on_curve(curve: Curve) -> str:
 
 
 def _largest_loss_clause(point: Point) -> str:
-    """Return a clause that names the largest cause of a point's lost efficiency, or "" if it is small or uncertain."""
+    """Return a clause that names the largest cause of a point's lost efficiency, such as communication.
+
+    Return "" if that loss has no named cause, cannot be told from zero, or is too small to mention.
+    """
     shares = {part: share or 0.0 for part, share in point.lost.items()}
     largest = max(shares, key=lambda part: shares[part])
     has_name = largest in PARTS  # The remainder, "other", has none.
@@ -88,9 +92,10 @@ def _verdict_on_variants(summary: Summary) -> str:
 
 
 def _verdict_on_unlike_curves(curves: Sequence[Curve]) -> str:
-    """Return the range of the curves' efficiencies, or if they cannot be compared, the speedup of the longest curve.
+    """Return a sentence with the curves' lowest and highest efficiency at the largest count that all have.
 
-    Efficiency falls with the count, so curves are compared only at a count that all have, from one baseline.
+    Efficiency falls with the count of GPUs, so the curves must share a count and a baseline. If they do not, give the
+    speedup of the curve that reaches the most GPUs.
     """
     with_speedup = [curve for curve in curves if len(curve.points) > 1]
     if not with_speedup:
@@ -183,7 +188,8 @@ def _strategy_words(curve: Curve) -> str:
     """Return the words for how a curve's ranks worked together, such as "under PyTorch FSDP over NCCL"."""
     backend = "gloo" if curve.device == "cpu" else "NCCL"
     words = f"under {traits_of(curve.strategy).words} over {backend}" if curve.strategy else "with its own collectives"
-    if not kind_of_work(curve.work).has_own_loop:
+    is_users_script = kind_of_work(curve.work).has_own_loop
+    if not is_users_script:
         return words
     never_communicated = curve.points[-1].gpus == 1 and not curve.strategy
     return "as an unchanged script" if never_communicated else f"as an unchanged script, {words}"

@@ -79,6 +79,7 @@ def _print_table(table: Table, console: Console) -> None:
         grid.add_column(name, justify="left" if column < table.text_columns else "right", no_wrap=True)
     for row in table.rows:
         grid.add_row(*row)
+    # Measure the table as if the terminal were very wide, and fix it at that width.
     grid.width = console.measure(grid, options=console.options.update_width(1000)).maximum
     console.print(grid, crop=False)
 

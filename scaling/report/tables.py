@@ -31,6 +31,7 @@ def summary_sections(summary: Summary) -> list[Section]:
 
 
 def _curve_section(curve: Curve) -> Section:
+    """Return a curve's section: its tables of throughput, all-reduce and lost efficiency, its findings and notes."""
     shares_have_intervals = any(any(point.lost_ci.values()) for point in curve.points[1:])
     return Section(
         heading(curve),
@@ -43,11 +44,12 @@ def _curve_section(curve: Curve) -> Section:
 
 
 def strategies_table(curves: Sequence[Curve]) -> Table:
-    """Return a table of each measured curve's throughput beside its memory, by count.
+    """Return a table of each measured curve's throughput beside its memory, by count of GPUs.
 
-    It has no rows unless the curves differ in their strategy or in activation checkpointing, which trade the two.
+    It has rows only if the curves differ in their strategy or in activation checkpointing, since those are the settings
+    that trade speed for memory.
     """
-    measured = [curve for curve in curves if curve.work]
+    measured = [curve for curve in curves if curve.work]  # `work` has the settings, which an imported table lacks.
     memory_settings = {(curve.strategy, curve.work.get("activation_checkpointing")) for curve in measured}
     rows = []
     if len(memory_settings) > 1:
@@ -96,9 +98,9 @@ def heading(curve: Curve) -> str:
 
 
 def description(curve: Curve) -> str:
-    """Return a line that says what a curve trained, and on what hardware. An imported table may have none."""
+    """Return a line that says what a curve trained, and on what hardware. It may be empty for an imported table."""
     parts = []
-    if curve.work:
+    if curve.work:  # These are its settings, which an imported table lacks.
         main_settings = ", ".join(basics(curve.work))
         if main_settings not in curve.label:
             parts.append(main_settings)
@@ -133,7 +135,11 @@ def parameters(curve: Curve) -> str:
 
 
 def table(curve: Curve, *, with_speedup: bool = True) -> Table:
-    """Return a curve's main table: a row for each count, with its throughput, speedup and efficiency."""
+    """Return a curve's main table: a row for each count, with its throughput, speedup and efficiency.
+
+    A column that is UNKNOWN in every row is left out. That is how the columns that do not apply to this curve are
+    dropped.
+    """
     measured = curve.kind == "measured"
     several_nodes = any((point.nodes or 1) > 1 for point in curve.points)
     other_metrics = _metric_columns("main")
@@ -163,6 +169,7 @@ def lost_table(curve: Curve) -> Table:
         "Points lost": lambda point: _percentage_points(1 - point.efficiency),
         **{part.capitalize(): partial(_share_text, part) for part in LOST_PHASES},
     }
+    # The first point is the baseline, which loses nothing. The remainder, "other", is known whenever the causes are.
     return _by_point(columns, [point for point in curve.points[1:] if point.lost["other"] is not None])
 
 
@@ -249,6 +256,7 @@ def _by_point(columns: Columns, points: Sequence[Point]) -> Table:
 
 
 def _bus_bandwidth(point: Point) -> str:
+    """Return a point's all-reduce bus bandwidth as text, with the size of the message that it was measured with."""
     link = point.all_reduce
     return f"{bit_rate(link.bus_bytes_per_s)} at {size(link.bytes)}" if link else UNKNOWN
 

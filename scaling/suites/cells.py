@@ -51,11 +51,12 @@ class HardwareColumn:
 
 
 def room_in(place: Place) -> Room:
-    """Return the hardware that a suite has on the machines where it is going to run."""
+    """Return the GPUs, cores and precisions that a benchmark suite can use on the machines where it will run."""
     first = place.machines[0]
     capabilities = [gpu.capability for machine in place.machines for gpu in machine.gpus]
     return Room(
-        gpus=sum(place.slots("cuda", 1)) or first.allotted_gpus,  # a job that asked for GPUs must find them
+        # If no GPU is usable, count those that the scheduler allotted. Their cells then fail, and are not skipped.
+        gpus=sum(place.slots("cuda", 1)) or first.allotted_gpus,
         cores=place.cores(first),
         no_gpu=(first.cuda_problem or "this machine has no GPU").rstrip("."),
         capability=min(capabilities, default=None),
@@ -66,7 +67,9 @@ def room_in(place: Place) -> Room:
 def expand(suite: SuiteRequest, request: Request, room: Room, argv: Sequence[str]) -> tuple[list[Request], Suite]:
     """Return a request for each cell of a suite that can run on this hardware, and the suite with all its cells.
 
-    Keys on the command line win over those of the quick setting, and `model=` wins over the suite's list of models.
+    A cell is one model on one kind of hardware. `room` is the hardware at hand, and `argv` has the command line's
+    overrides. Those win over the overrides of `suite.quick`, and `model=` wins over the suite's list of models. Raise
+    UsageError if no cell can run.
     """
     typed_models = [argument.removeprefix("model=") for argument in argv if argument.startswith("model=")]
     overrides = [argument for argument in argv if not argument.startswith("model=") and argument not in MULTIRUN_FLAGS]
@@ -89,6 +92,7 @@ def expand(suite: SuiteRequest, request: Request, room: Room, argv: Sequence[str
 
 
 def _quick_overrides(model: str) -> list[str]:
+    """Return the overrides of `suite.quick=true`: one short launch, with a small batch if the model is large."""
     if model in QUICK_BATCHES:
         return [*QUICK, f"batch_size={QUICK_BATCHES[model]}"]
     return list(QUICK)
@@ -97,17 +101,23 @@ def _quick_overrides(model: str) -> list[str]:
 def _cells_of_model(
     config: dict[str, Any], columns: list[HardwareColumn], modes: list[str] | None, room: Room, command: str
 ) -> list[tuple[Cell, Request | None]]:
-    """Return a model's cell for each column and mode, with the request that measures it, or None if it cannot run."""
+    """Return one model's cells in a suite's table, each with the request that measures it, or None if it cannot run.
+
+    There is a cell for each kind of hardware in `columns` and each of `modes`, which are ways to run the model, such as
+    "fp16". A cell that cannot run has the reason in `absent`. Any other has in `setting` the hash by which its launches
+    are found.
+    """
     model_request = read_request(config)
     subset = load_subset(model_request.data) if model_request.data else None
     cells: list[tuple[Cell, Request | None]] = []
-    for column, mode in itertools.product(columns, modes or [""]):
+    for column, mode in itertools.product(columns, modes or [""]):  # "" is for a suite without modes.
         cell = Cell(model_request.spec.model.name, column.name, mode or None, column.config["gpus"])
         if column.absent:
             cells.append((dataclasses.replace(cell, absent=column.absent), None))
             continue
         changes = MODES.get(mode, {}) | column.config
-        changes["tune"] = config["tune"] | changes.get("tune", {})  # A mode changes one switch and keeps the others.
+        # `tune` is a group of performance switches. A mode may change one of them, and must keep the others.
+        changes["tune"] = config["tune"] | changes.get("tune", {})
         request = read_request(config | changes, command)
         obstacle = _why_unsupported(request.spec, bool(mode), room)
         if obstacle:
@@ -132,7 +142,7 @@ def _columns(suite: SuiteRequest, request: Request, room: Room) -> list[Hardware
     if suite.name == "convnet":  # It runs on one device: a GPU, or the CPU if there is none.
         falls_back_to_cpu = why_no_gpu and device != "cuda"
         return cpu_columns if falls_back_to_cpu else [gpu_column]
-    if suite.name != "dl4j":
+    if suite.name != "dl4j":  # Only dl4j also has a column for all GPUs together.
         return [*cpu_columns, gpu_column]
     gpus = max(request.gpus or [room.gpus])  # The key `gpus` limits what counts as all.
     why_not_several = None if gpus > 1 else "there is only one GPU"
@@ -143,7 +153,8 @@ def _columns(suite: SuiteRequest, request: Request, room: Room) -> list[Hardware
 def _thread_counts(suite: SuiteRequest, spec: Spec, room: Room) -> list[int]:
     """Return the thread counts of a suite's CPU columns.
 
-    Unless `suite.threads` or `threads` is given, that is all cores, and for cloud_cost a few doublings up to all cores.
+    They come from the key `suite.threads`, or else from `threads`. With neither, there is one column with all cores.
+    The suite cloud_cost then also gets the largest powers of two below that, up to MAX_CPU_COLUMNS columns in all.
     """
     if suite.threads:
         return suite.threads
@@ -181,9 +192,10 @@ def _why_unsupported(spec: Spec, is_mode: bool, room: Room) -> str | None:
 
 
 def _with_earlier_cells(cells: list[Cell], suite: SuiteRequest, study_dir: Path) -> list[Cell]:
-    """Return the cells together with those of the study's earlier suite, if that is the same table.
+    """Return the cells together with those that the study stored when it last ran this suite.
 
-    So running some models again leaves the other models in the table.
+    So running some models again leaves the other models in the table. A new cell replaces its earlier one. The stored
+    cells are ignored if they cannot be read, or if the suite's name, quick setting or columns differ.
     """
     try:
         earlier = load_suite(study_dir)
@@ -199,4 +211,5 @@ def _with_earlier_cells(cells: list[Cell], suite: SuiteRequest, study_dir: Path)
 
 
 def _column_keys(cells: list[Cell]) -> set[tuple[str, str | None, int]]:
+    """Return the hardware, mode and count of GPUs of each column that these cells of a suite's table are in."""
     return {(cell.hardware, cell.mode, cell.gpus) for cell in cells}

@@ -33,8 +33,11 @@ class SuiteRequest:
 
 
 def suite_of(requests: Sequence[Request]) -> SuiteRequest | None:
-    """Return the suite that a command's requests ask for, or None if they ask for none. Refuse a sweep of suites."""
-    # An empty group is not taken for "no suite": it is refused below, for the keys that it lacks.
+    """Return the checked `suite.*` keys of a command's requests, or None if they ask for no benchmark suite.
+
+    Raise UsageError if a key is wrong, or if there are several requests, as in a sweep with -m.
+    """
+    # Only None means "no suite". An empty `suite` group is refused below, for the keys that it lacks.
     if all(request.spec.requested.as_config().get("suite") is None for request in requests):
         return None
     if len(requests) > 1:

@@ -112,7 +112,8 @@ def hardware_name(hardware: str, gpus: int | None) -> str:
     if hardware.startswith("cpu"):
         threads = hardware.removeprefix("cpu")
         return "CPU, 1 thread" if threads == "1" else f"CPU, {threads} threads"
-    if not gpus or (hardware != "gpu" and gpus == 1):  # "1 GPU" would be the title of two columns.
+    all_gpus_is_one = hardware != "gpu" and gpus == 1  # "1 GPU" would then be the title of two columns.
+    if not gpus or all_gpus_is_one:
         return "All GPUs"
     return count_of(gpus, "cuda")
 
@@ -135,12 +136,14 @@ def _text_of(record: Figures, key: str) -> str:
 
 
 def _table_by_hardware(records: list[Figures], measures: dict[str, str], size_format: str) -> Table:
-    """Return a table with a column for each hardware, and for each model a row for each measure that any cell has.
+    """Return a suite's table with a column for each hardware, and for each model a row for each measure.
 
-    `measures` has the records' keys by title. `size_format` is filled from a record, and shown under the model's name.
+    `records` has one model's figures on one hardware in each item. `measures` maps a row's title to its key in a
+    record, and a measure that no record has is left out. `size_format`, such as "batch {batch_size}", is filled from
+    the model's records and shown under its name.
     """
     known_measures = {title: key for title, key in measures.items() if any(record.get(key) for record in records)}
-    measures = known_measures or measures
+    measures = known_measures or measures  # If nothing was measured, keep the rows, to show each cell's status.
     records_by_model = defaultdict(list)
     for record in records:
         records_by_model[record["model"]].append(record)
@@ -149,6 +152,7 @@ def _table_by_hardware(records: list[Figures], measures: dict[str, str], size_fo
         sizes = [size_format.format_map(record) for record in model_records if record["status"] == "ok"]
         if len(set(sizes)) == 1:
             sizes = sizes[:1]
+        # The model's first row starts with its name, the second with its size, and the rest with nothing.
         first_column = iter([model, f"  {' / '.join(sizes)}"])
         for title, key in measures.items():
             rows.append([next(first_column, ""), title, *(_text_of(record, key) for record in model_records)])
@@ -158,7 +162,7 @@ def _table_by_hardware(records: list[Figures], measures: dict[str, str], size_fo
 
 
 def _table_by_mode(records: list[Figures]) -> Table:
-    """Return convnet's table, which has a row for each model in each mode."""
+    """Return the table of the suite convnet, which has a row for each model in each mode, such as "fp16"."""
 
     def column_of_ratios(key: str) -> list[str]:
         return [_text_of(record, key) if record["status"] == "ok" else "" for record in records]

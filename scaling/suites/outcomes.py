@@ -48,8 +48,8 @@ def summarize_suite(suite: Suite, study: Study, summary: Summary) -> SuiteSummar
     for curve in summary.curves:
         for point in curve.points:
             points.update(dict.fromkeys(point.runs, (curve, point)))
-    # A launch's setting is a hash of its settings. A cell that an earlier release made has the one that its launches
-    # stored, which may differ from today's.
+    # A cell finds its launches by `setting`, a hash of their settings. An earlier release may have computed that hash
+    # differently, so a launch matches both by the hash that it stored and by the one that is computed now.
     settings = {run.name: {run.spec.origin.setting, setting_of(run.spec)} for run in study.runs}
     outcomes = []
     for cell in suite.cells:
@@ -57,6 +57,7 @@ def summarize_suite(suite: Suite, study: Study, summary: Summary) -> SuiteSummar
         outcomes.append(_outcome_of(cell, runs, suite, study, points))
 
     suite_settings = {cell.setting for cell in suite.cells}
+    # The suite is the study's latest work if every launch since it was asked for belongs to one of its cells.
     is_latest = all(settings[run.name] & suite_settings for run in _launched_since(suite, study.runs))
     return SuiteSummary(suite, outcomes, _compare_cells(suite, outcomes, study), is_latest)
 
@@ -94,12 +95,13 @@ def suite_entries(suite: Suite, outcomes: list[CellOutcome], study: Study, sourc
 
 
 def _outcome_of(cell: Cell, runs: list[Run], suite: Suite, study: Study, points: PointsByLaunch) -> CellOutcome:
-    """Return a cell's figures, or why it has none. `runs` are the launches with the cell's settings, oldest first.
+    """Return the figures of one cell of a suite's table, or the reason why it has none.
 
-    Launches from before the suite was last asked for count only if the cell was not launched or queued again, since
-    they may be another machine's.
+    `runs` are the launches with the cell's settings, oldest first, and the newest one that is part of a point gives the
+    figures. Launches from before the suite was last asked for may be another machine's. So they count only if the cell
+    has not been launched or queued since.
     """
-    if cell.absent:
+    if cell.absent:  # It holds the reason why the hardware cannot run this cell.
         return CellOutcome(cell, "absent", cell.absent)
     unstarted = [
         launch

@@ -101,7 +101,10 @@ def _cell_line(outcome: CellOutcome) -> str:
 
 
 def _cell_notes(outcomes: list[CellOutcome]) -> list[str]:
-    """Return the measured cells' findings and notes, each once. One that only some cells have names those cells."""
+    """Return the texts of the findings and notes of a suite's measured cells, each text once.
+
+    A text that does not apply to all of those cells is followed by the names of the cells that it applies to.
+    """
     cells_by_text = defaultdict(list)
     for outcome in outcomes:
         if outcome.curve:
@@ -129,7 +132,10 @@ def _method_notes(summary: SuiteSummary) -> list[str]:
 
 
 def _ratio_notes(summary: SuiteSummary) -> list[str]:
-    """Return the notes that say what a suite's ratios are relative to, and which prices it still needs."""
+    """Return the notes that say what a suite's ratios are relative to, and which prices it still needs.
+
+    Only the suites cloud_cost and convnet have ratios to a reference, and only cloud_cost has costs.
+    """
     comparison = summary.comparison
     if not comparison or summary.suite.name not in ("cloud_cost", "convnet"):
         return []
@@ -146,9 +152,9 @@ def _ratio_notes(summary: SuiteSummary) -> list[str]:
 
 
 def _in_short(remark: Remark) -> str:
-    """Return the remark's text, or one text for all that say that the time cap was reached.
+    """Return a remark's text, but one common text for the remarks that mean that the time cap was reached.
 
-    Each cell that reached its cap would otherwise say so with figures of its own.
+    Their own texts hold figures that differ from cell to cell, so a suite's table could not merge them into one note.
     """
     if isinstance(remark, WindowCapped | WarmupCapped | UnlikeTheData):
         return "time_cap_s came before the step times were steady"

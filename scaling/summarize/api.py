@@ -44,7 +44,12 @@ def summarize(
     show: Show | None = None,
     **table: Any,
 ) -> CommandResult:
-    """Return the curves of studies or tables. Write their tables, plots and report, and bring MLflow up to date."""
+    """Return the curves of studies or tables. Write their tables, plots and report, and bring MLflow up to date.
+
+    With no source, take the study that was run last. The files go into `out`, which for a single study is by default
+    its own folder. `table` takes the keywords that say how to read a table. `show` is called with the result before any
+    file is written.
+    """
     options = table_options(table)
     paths = distinct(sources) or [last_study()]
     read = [read_source(path, path_options) for path, path_options in options_by_table(paths, options).items()]
@@ -54,7 +59,7 @@ def summarize(
     folder = output_folder(out or None, paths, "summary")
     summary = combine([source.summary for source in read])
     suite = read[0].suite if len(read) == 1 else None
-    # If a suite was the last thing to run in the study, its table and chart stand in for the curves'.
+    # If the study last ran a benchmark suite, show that suite's table and chart instead of the curves.
     shown_suite = suite if suite and suite.is_latest else None
 
     result = _result(summary)
@@ -83,7 +88,10 @@ def as_it_stands(studies: Sequence[Path]) -> CommandResult:
 
 
 def _requested(summary: Summary, folder: Path) -> PlanParts | None:
-    """Return the report's parts for the last request of `plan`, worked out again on this summary, if there was one."""
+    """Repeat the `plan` command whose flags are saved in `folder` on this summary, and return its report parts.
+
+    Return None if no flags are saved or the summary has no curve. If the plan cannot be repeated, warn and return None.
+    """
     path = folder / REQUEST_FILE
     if not summary.curves or not path.exists():
         return None
@@ -95,6 +103,7 @@ def _requested(summary: Summary, folder: Path) -> PlanParts | None:
 
 
 def _result(summary: Summary) -> CommandResult:
+    """Return a summary as a command's result, with its printed sections and a data-frame row for each point."""
     return CommandResult(summary, all_sections(summary), point_rows(summary))
 
 
@@ -109,11 +118,12 @@ def _import_into_mlflow(source: Source, report_folder: Path) -> None:
 
 
 def _mlflow_runs(source: Source, study: Study) -> Iterator[RunDescription]:
-    """Describe every run that MLflow should hold for a study."""
+    """Yield a description of each MLflow run of a study: its launches, curves, training runs, searches and suite."""
     summary = source.summary
     yield from descriptions.launch_runs(study, summary.curves)
     for curve in summary.curves:
-        is_suite_cell = source.suite and len(curve.points) == 1  # The suite's own run has its figures.
+        # A cell of a benchmark suite's table is a curve of one point. The suite's own run has its figures.
+        is_suite_cell = source.suite and len(curve.points) == 1
         if not is_suite_cell:
             yield descriptions.curve_run(curve, study, summary)
     yield from descriptions.training_runs(study)

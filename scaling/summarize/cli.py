@@ -14,6 +14,7 @@ def main(argv: list[str]) -> int:
 
 
 def _parser() -> Parser:
+    """Return the parser of the arguments of `summarize`."""
     parser = new_parser("summarize", "Makes the table, plots and report of studies or tables, and updates MLflow.")
     parser.add_argument(
         "sources",

@@ -15,6 +15,7 @@ def main(argv: list[str]) -> int:
 
 
 def _parser() -> Parser:
+    """Return the parser of the arguments of `ui`."""
     parser = new_parser("ui", "Serves the MLflow UI on the runs.")
     parser.add_argument(
         "output_dir", nargs="?", type=Path, help="the folder with mlflow.db (default: that of the study last run)"

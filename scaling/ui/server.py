@@ -41,7 +41,11 @@ def ui(output_dir: Path | None = None, port: int | None = None) -> None:
 
 
 def _output_dir(given: Path | None) -> Path:
-    """Return the folder with MLflow's store. The user may give that folder, a study or a file in it, or nothing."""
+    """Return the folder that holds MLflow's store, which is also the folder that holds the studies.
+
+    `given` may be that folder, or a study or a file directly inside it. For None, take the folder of the study that was
+    run last, or else the default one.
+    """
     if given is None:
         try:
             return last_study().parent
@@ -54,7 +58,7 @@ def _output_dir(given: Path | None) -> Path:
 
 
 def _free_port(asked: int | None) -> int:
-    """Return the port that was asked for if it is free, or with none asked for, the first free one of PORTS."""
+    """Return `asked` if that port is free, or for None the first free one of PORTS. Raise UsageError if none is."""
     candidates = PORTS if asked is None else [asked]
     for port in candidates:
         with contextlib.suppress(OSError, OverflowError), socket.create_server((HOST, port)) as server:
@@ -73,7 +77,7 @@ def _serve(uri: str, port: int, stop: Stop) -> None:
             while process.poll() is None and not stop.requested():
                 time.sleep(0.25)
                 if not announced and _listens(port):
-                    tree.refresh()
+                    tree.refresh()  # Note the server's child processes now, so that they are ended with it.
                     _announce(port)
                     announced = True
         finally:
@@ -109,6 +113,7 @@ def _start_server(uri: str, port: int, log: IO[bytes]) -> subprocess.Popen[bytes
 
 
 def _last_line(log: IO[bytes]) -> str:
+    """Return the last line of a log file, or "no message" if it is empty."""
     log.seek(0)
     lines = log.read().decode(errors="replace").strip().splitlines()
     return lines[-1] if lines else "no message"

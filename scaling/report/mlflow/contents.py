@@ -66,6 +66,7 @@ def contents_of(run: RunDescription, study: Study) -> RunContents:
 
 
 def _launch_contents(run: LaunchRun) -> RunContents:
+    """Return what MLflow is to hold of one launch: its name, status, times, params, tags and metrics."""
     launch = run.launch
     description = _as_markdown_code(launch.result.reason or "")
     return RunContents(
@@ -80,6 +81,7 @@ def _launch_contents(run: LaunchRun) -> RunContents:
 
 
 def _summary_contents(run: SummaryRun, study: Study) -> RunContents:
+    """Return what MLflow is to hold of a run that sums up several launches. Its time is that of the last one's end."""
     end_unix_s = max(launch.result.finished_unix_s for launch in run.launches)
     description = _as_markdown_code("\n".join(run.remarks))
     return RunContents(

@@ -167,7 +167,7 @@ def search_runs(study: Study) -> Iterator[RunDescription]:
 
 def _is_trial_of(launch: Run, search: Search) -> bool:
     trial = launch.spec.origin.trial
-    return trial is not None and trial.tuning == search.id
+    return trial is not None and trial.tuning == search.id  # `tuning` is the id of the trial's search.
 
 
 def _search_run(search: Search, trials: list[Run]) -> SummaryRun:
@@ -193,7 +193,10 @@ def _search_run(search: Search, trials: list[Run]) -> SummaryRun:
 
 
 def _trial_name(launch: Run) -> str:
-    """Return a trial's name in MLflow, which lists the keys that it changed. A "Proof" measures the winner again."""
+    """Return the name in MLflow of a launch that tried some settings for `scaling.tune`. It lists the changed keys.
+
+    It starts with "Proof" if the launch was one of those that check the winning settings, and else with "Trial".
+    """
     trial = launch.spec.origin.trial
     assert trial
     changes = " ".join(f"{key}={as_typed_value(value)}" for key, value in trial.changes.items())

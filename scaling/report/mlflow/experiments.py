@@ -24,6 +24,7 @@ def experiment_of(client: "MlflowClient", study: Study, uri: str) -> str:
     artifacts_uri = _artifacts_uri(name, uri, study.folder.parent)
     if experiment:
         experiment_id = str(experiment.experiment_id)
+        # An experiment that we created has a tag with the place where its artifacts were then.
         is_ours_in_sqlite = ARTIFACTS_TAG in experiment.tags and location.sqlite_file(uri)
         was_moved = is_ours_in_sqlite and experiment.tags[ARTIFACTS_TAG] != artifacts_uri
         if not was_moved:
@@ -36,9 +37,10 @@ def experiment_of(client: "MlflowClient", study: Study, uri: str) -> str:
 
 
 def _first_usable_name(client: "MlflowClient", study_name: str) -> tuple[str, "Experiment | None"]:
-    """Return the first of `NAME`, `NAME (2)`, ... that no deleted experiment has, and its experiment if it has one.
+    """Return the name for a study's experiment, and the active experiment of that name, or None if there is none.
 
-    A deleted experiment keeps its name, and may be anybody's, so it is never restored.
+    The name is the first of `NAME`, `NAME (2)`, ... that no deleted experiment has. A deleted experiment keeps its
+    name, and may be anybody's, so it is never restored.
     """
     name = study_name
     number = 1

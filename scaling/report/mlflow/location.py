@@ -68,6 +68,7 @@ def artifact_root(uri: str, output_dir: Path) -> Path | None:
 
 
 def without_password(text: str) -> str:
+    """Return the text with "***" in place of each password or token, such as one in a URI."""
     return str(hide_secrets(text, lambda _: "***"))
 
 

@@ -63,14 +63,15 @@ def launch_metrics(launch: Run) -> list[MetricValue]:
         totals[f"peak_memory_bytes/rank_{rank}"] = size
     for rank, gpu in enumerate(figures.gpus):
         totals |= {f"gpu_{name}/rank_{rank}": value for name, value in vars(gpu).items() if name != "throttle_reasons"}
-    # MLflow's file store keeps a metric in a file of its name, so "x" cannot stand beside "x/rank_0".
+    # Add the point's other metrics, except those that are already there by rank. MLflow's file store keeps a metric in
+    # a file of its name, so "x" cannot stand beside "x/rank_0".
     totals |= {name: value for name, value in point.metrics().items() if f"{name}/rank_0" not in totals}
     metrics = [MetricValue(name, float(value)) for name, value in totals.items() if value is not None]
     return metrics + _by_step("step_time_s", figures.step_times_s) + _by_step("loss", figures.losses)
 
 
 def _as_point(launch: Run, samples_per_s: float) -> Point:
-    """Return the point that a curve would have if this were its only launch."""
+    """Return one launch's figures as a point of a scaling curve, as if it were the curve's only launch."""
     (point,) = speedup_points({launch.spec.gpus: [samples_per_s]})
     point = with_measurements(point, [launch], launch.spec.model.per_sample)
     (point,), _notes = with_mfu([point], [launch])

@@ -26,7 +26,11 @@ TagsByRun = dict[str, dict[str, str]]
 
 @contextlib.contextmanager
 def opened_for_writing(uri: str, output_dir: Path) -> Iterator["MlflowClient"]:
-    """Yield a client of the MLflow store at `uri`, while our other processes wait and MLflow logs only errors."""
+    """Yield a client of the MLflow store at `uri`.
+
+    For the length of the block, hold the lock that keeps our other processes from writing, set our environment
+    variables for MLflow, and let MLflow log only errors.
+    """
     with _write_lock(uri, output_dir), location.our_settings(), _only_errors_logged():
         yield _connect(uri)
 
@@ -106,6 +110,7 @@ def tags_by_run(client: "MlflowClient", experiment_id: str) -> TagsByRun:
 
 
 def _tags_from_sqlite(database: Path, experiment_id: str) -> TagsByRun:
+    """Return the tags of an experiment's active runs, by run id, read straight from MLflow's SQLite file."""
     tags: TagsByRun = {}
     read_only_uri = f"{database.absolute().as_uri()}?mode=ro"
     with contextlib.closing(sqlite3.connect(read_only_uri, uri=True)) as connection:
@@ -115,6 +120,7 @@ def _tags_from_sqlite(database: Path, experiment_id: str) -> TagsByRun:
 
 
 def _tags_from_client(client: "MlflowClient", experiment_id: str) -> TagsByRun:
+    """Return the tags of an experiment's active runs, by run id, fetched page by page through MLflow's client."""
     tags: TagsByRun = {}
     page_token = None
     while True:

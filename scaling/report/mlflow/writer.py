@@ -81,7 +81,7 @@ class _Writer:
         for key, run in wanted.items():
             if key not in run_ids:
                 run_ids[key] = self._create_run(key, run, self._parent_tags(run, run_ids))
-            elif artifacts_folder and not (artifacts_folder / run_ids[key]).is_dir():
+            elif artifacts_folder and not (artifacts_folder / run_ids[key]).is_dir():  # Its artifacts were deleted.
                 self._log_artifacts(run_ids[key], run)
         for run_id in outdated_ids:
             self.client.delete_run(run_id)
@@ -119,7 +119,10 @@ class _Writer:
         return {}
 
     def _create_run(self, key: str, run: RunDescription, more_tags: dict[str, str]) -> str:
-        """Write a new MLflow run, cut to the lengths that MLflow takes, and return its id."""
+        """Write a new MLflow run and return its id. Names and values are cut to the lengths that MLflow takes.
+
+        The fingerprint of its contents is set last, so that a run without one is known to be half written.
+        """
         from mlflow.entities import Metric, Param
 
         contents = contents_of(run, self.study)
@@ -143,6 +146,7 @@ class _Writer:
         return str(run_id)
 
     def _log_artifacts(self, run_id: str, run: RunDescription) -> None:
+        """Write a run's files into a temporary folder, and store them as the artifacts of that MLflow run."""
         with tempfile.TemporaryDirectory() as folder:
             write_artifacts(run, Path(folder), self.report_folder)
             self.client.log_artifacts(run_id, folder)
