@@ -14,6 +14,8 @@ from scaling import torch_private
 from scaling.rank.patching import wrapped
 
 DROPOUT_POSITION = 4  # of `dropout_p` among the arguments of scaled_dot_product_attention
+# Those of torch.lstm and its like after the input, in order. Only a packed sequence has the first.
+RECURRENT_PARAMETERS = ("batch_sizes", "hx", "params", "has_biases", "num_layers", "dropout", "train", "bidirectional")
 
 
 @dataclass(frozen=True)
@@ -114,12 +116,13 @@ def _in_float32_under_autocast(function: Callable[..., Tensor], input: Tensor, *
 
 
 def _recurrent_stand_in(
-    kernel: Any, x: Tensor, *args: Any, saved: SavedPerFrame, device: str, is_sharded: bool
+    kernel: Any, x: Tensor, *args: Any, saved: SavedPerFrame, device: str, is_sharded: bool, **kwargs: Any
 ) -> tuple[Tensor, ...]:
     """Return an empty output and final states in the place of a fused recurrent kernel's, such as torch.lstm's.
 
     The kernel is not called, but as much is saved for the backward pass as it would save.
     """
+    args += tuple(kwargs[name] for name in RECURRENT_PARAMETERS if name in kwargs)
     is_packed = isinstance(args[2], list | tuple)  # whether the list of weights comes third, instead of second
     if is_packed:  # A packed sequence has one more argument in front: its batch sizes.
         args = args[1:]
