@@ -167,7 +167,11 @@ def compare(entries: Sequence[ComparisonEntry], reference: str | None = None) ->
 
 
 def _default_reference(entries: Sequence[ComparisonEntry]) -> str:
-    """Return the name of the first source if there are several, or else of the first variant, or of the first row."""
+    """Return the name of the hardware that the others are compared with if the user names none.
+
+    With several studies or tables, it is the first of those. With one that ran its first workload in several ways
+    (variants), it is the first variant. Otherwise it is the first entry.
+    """
     first = entries[0]
     if len({entry.source for entry in entries}) > 1:
         return first.source
@@ -293,15 +297,17 @@ def _ranking(workload: str, entries: Sequence[ComparisonEntry], samples: float |
 
 
 def _best_for_its_price(entries: Sequence[ComparisonEntry], price: Callable[[ComparisonEntry], float]) -> BestHardware:
-    """Return the entry with the highest rate for its price, and whether its lead is beyond the noise.
+    """Return the hardware with the highest rate for its price, and whether its lead is beyond the noise.
 
-    No entry is named if the error that caveats allow in the rates could make another one the best.
+    A caveat on an entry, such as a drifting rate, gives it a `possible_error`. No hardware is named if errors of that
+    size could make another entry the best. `is_clear` is None without a rival or a confidence interval.
     """
     best, *others = sorted(entries, key=lambda entry: price(entry) / geometric_mean(entry.rates))
     for other in others:
         lead = geometric_mean(best.rates) / price(best) / (geometric_mean(other.rates) / price(other))
         either_may_be_off = best.possible_error or other.possible_error
-        if either_may_be_off and lead < (1 + best.possible_error) * (1 + other.possible_error):
+        lead_that_errors_could_make = (1 + best.possible_error) * (1 + other.possible_error)
+        if either_may_be_off and lead < lead_that_errors_could_make:
             return BestHardware()
     if not others:
         return BestHardware(best.hardware)
@@ -310,4 +316,5 @@ def _best_for_its_price(entries: Sequence[ComparisonEntry], price: Callable[[Com
     if interval is None:
         return BestHardware(best.hardware)
     lowest_rate_ratio, _highest = interval
-    return BestHardware(best.hardware, is_clear=lowest_rate_ratio * price(runner_up) / price(best) > 1)
+    lowest_lead = lowest_rate_ratio * price(runner_up) / price(best)
+    return BestHardware(best.hardware, is_clear=lowest_lead > 1)

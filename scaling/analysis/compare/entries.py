@@ -120,9 +120,10 @@ def side_by_side(entries: Sequence[ComparisonEntry]) -> tuple[list[ComparisonEnt
 
 
 def _with_workloads_by_task(entries: Sequence[ComparisonEntry]) -> list[ComparisonEntry]:
-    """Return the entries with a workload's name that is the same only for those that trained the same thing.
+    """Return the entries with their workloads renamed, so that only those that trained the same thing share a name.
 
-    It is the model's name, and then what sets the entry apart from others with a model of that name, such as its data.
+    An entry's "task" is the settings that say what it trained. Its new name is the model's, followed by the settings,
+    such as the data, in which its task differs from others with a model of that name.
     """
     all_tasks = tasks(entries)
     renamed = []

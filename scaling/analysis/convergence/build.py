@@ -31,7 +31,10 @@ RunsAndLaw = tuple[Convergence, WorkLaw | None]
 
 
 def of_runs(runs: Sequence[TrainingRun], unit: str, source: str) -> RunsAndLaw:
-    """Return the summary of the runs and their law, which is None unless two batch sizes reached the target."""
+    """Return the summary of the runs and their law, which is None unless two batch sizes reached the target.
+
+    The law gives the work, in samples or epochs, that training needs to reach its target at any global batch size.
+    """
     levels = levels_of(runs)
     convergence = Convergence(
         source=source,
@@ -51,7 +54,11 @@ def of_runs(runs: Sequence[TrainingRun], unit: str, source: str) -> RunsAndLaw:
 
 
 def of_study(study: Study) -> RunsAndLaw | None:
-    """Return the summary and the law of the study's runs that are comparable with its newest. None if it has none."""
+    """Return the summary of a study's runs that trained to a target, and the law of their work by batch size.
+
+    Only finished launches count, and only those with the same problem and code as the newest one that trained. Return
+    None if there is no finished launch.
+    """
     launches = [launch for launch in study.learning if launch.result.status != "running"]
     if not launches:
         return None
@@ -79,7 +86,11 @@ def of_study(study: Study) -> RunsAndLaw | None:
 
 
 def _with_critical_batch(convergence: Convergence, law: WorkLaw) -> Convergence:
-    """Add the critical batch, its interval if both ends are known, and the sentence that gives them."""
+    """Return the summary with the law's critical batch size, its interval and a sentence that gives them.
+
+    The critical batch is the one at which the target takes twice the least work. It has an interval only if the runs
+    limit it on both sides.
+    """
     best = law.critical_batch
     low, high = law.critical_batch_limits
     if best and low and high:
@@ -94,7 +105,8 @@ def _with_critical_batch(convergence: Convergence, law: WorkLaw) -> Convergence:
 def _are_comparable(launch: Run, other: Run) -> bool:
     """Return whether two launches trained the same problem with the same code."""
     hashes = {result.learning.code_hash for result in (launch.result, other.result) if result.learning}
-    return problem_of(launch.spec) == problem_of(other.spec) and len(hashes) < 2
+    same_code = len(hashes) < 2  # A launch that failed before it trained has no hash, and matches any code.
+    return problem_of(launch.spec) == problem_of(other.spec) and same_code
 
 
 def _distinct_runs(launches: Sequence[Run]) -> list[LearningRun]:
@@ -139,7 +151,10 @@ def _learning_runs(launch: Run) -> Iterator[LearningRun]:
 
 
 def _as_training(run: LearningRun) -> TrainingRun:
-    """Return the run as a table's row. One that diverged gets no work, since it tells nothing of what it needed."""
+    """Return a study's run in the form of a row from a table of runs, with the samples it trained on as its work.
+
+    The work of a run that diverged is None, since it tells nothing of how much the target would have needed.
+    """
     work = None if run.ending == "diverged" else (run.steps or 0) * run.global_batch_size
     return TrainingRun(run.global_batch_size, work, run.ending == "reached", f"{run.lr:.4g}")
 
@@ -169,7 +184,10 @@ def _row(level: Level, law: WorkLaw | None) -> BatchWork:
 
 
 def _notes(runs: Sequence[TrainingRun], levels: Sequence[Level], law: WorkLaw | None) -> Iterator[Remark]:
-    """Yield a note on each kind of run that the law does not take at face value."""
+    """Yield notes on runs that missed the target, on outliers, on sizes left out of the fit, and on a poor fit.
+
+    A level is the runs of one batch size at its best learning rate. `law` is the curve fitted to the levels' work.
+    """
     best_rates = {(level.batch, level.lr) for level in levels}
     unreached = [run.batch for run in runs if not run.reached and (run.batch, run.lr) in best_rates]
     if unreached:

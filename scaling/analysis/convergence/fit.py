@@ -13,16 +13,20 @@ SEARCH_STEPS = 1201
 
 
 def without_small_batches(levels: Sequence[Level]) -> Sequence[Level]:
-    """Drop the smallest batch size for as long as it needs clearly more work than a larger one. Two always stay."""
+    """Return the levels without the smallest batch sizes, where those need clearly more work than a larger one.
+
+    A level is the runs at one batch size, and the smallest size comes first. The law that is fitted never falls as the
+    batch grows, so it cannot describe such sizes. At least two levels always stay, since the fit needs two.
+    """
     while len(levels) > 2 and levels[0].work > MAX_FALL * min(level.work for level in levels[1:]):
         levels = levels[1:]
     return levels
 
 
 def fit_critical_batch(levels: Sequence[Level]) -> float:
-    """Return the best B_critical for two or more levels.
+    """Fit work(B) = work_min x (1 + B / B_critical) to the work at two or more batch sizes, and return B_critical.
 
-    It is infinite if the work does not rise with the batch, and 0 if the steps do not fall.
+    It is infinite if the work hardly rises with the batch, and 0 if a larger batch saves no steps.
     """
     largest = levels[-1]
     batches = np.array([level.batch / largest.batch for level in levels])
@@ -36,24 +40,28 @@ def fit_critical_batch(levels: Sequence[Level]) -> float:
 
 
 def growth(critical_batch: float, batch: float, from_batch: float) -> float:
-    """Return the law's work at `batch` over its work at `from_batch`."""
+    """Return the work to the target at `batch` over that at `from_batch`, if work is proportional to B_critical + B."""
     if math.isinf(critical_batch):
         return 1.0
     return (critical_batch + batch) / (critical_batch + from_batch)
 
 
 def squared_errors(levels: Sequence[Level], critical_batch: float) -> float:
-    """Return the sum of the squared relative errors of the law with that B_critical and its best work_min."""
+    """Return the sum of the squared relative errors of work(B) = work_min x (1 + B / critical_batch) at the levels.
+
+    A level is the measured work at one batch size. work_min is chosen to make the sum smallest.
+    """
     ratios = [growth(critical_batch, level.batch, levels[0].batch) / level.work for level in levels]
-    scale = sum(ratios) / sum(ratio**2 for ratio in ratios)
+    scale = sum(ratios) / sum(ratio**2 for ratio in ratios)  # The least-squares factor.
     return sum((scale * ratio - 1) ** 2 for ratio in ratios)
 
 
 def critical_batch_limits(levels: Sequence[Level], half_width: float) -> tuple[float | None, float | None]:
-    """Return the profile interval of B_critical. An end is None where the levels set no limit.
+    """Return the lowest and highest critical batch size that fit the levels nearly as well as the best one does.
 
-    `half_width` is that of one level's relative error. A value is inside if it adds at most the square of that to the
-    squared errors.
+    A level is the measured work at one batch size, and `half_width` is that of the interval of its relative error. A
+    value fits nearly as well if it adds at most the square of that to the squared errors (a profile interval). An end
+    is None if it reaches the edge of the range that is searched, since the levels then set no limit.
     """
     best = fit_critical_batch(levels)
     limit = squared_errors(levels, best) + half_width**2

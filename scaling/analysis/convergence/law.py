@@ -31,11 +31,17 @@ class WorkLaw:
     """
 
     def __init__(self, levels: Sequence[Level], prior_error: float = PRIOR_ERROR) -> None:
+        """Choose the levels to predict from, and estimate the two errors of a prediction.
+
+        A level is the runs at one batch size. The errors are the noise between seeds, and the drift of the true work
+        from the fitted law. `prior_error` is the relative error to expect before any runs are seen.
+        """
         self._prior_error = prior_error
         self.outliers = outlying_levels(levels)
         self.levels = [level for level in levels if level not in self.outliers]
         self._reached = [level for level in self.levels if level.reached]
-        # A lower bound tells something only where it exceeds what the other runs predict. There it counts as the work.
+        # A level that missed the target gives only a lower bound on the work. That tells something only where it
+        # exceeds what the other runs predict, and there it counts as the work.
         self._points = [
             level for level in self.levels if level.reached or level.work > _predict(self._reached, level.batch)
         ]
@@ -53,7 +59,8 @@ class WorkLaw:
     def critical_batch(self) -> float | None:
         """The batch size at which the fitted law has twice its least work. None if that is 0 or infinite."""
         best = fit.fit_critical_batch(self.fitted)
-        return best if self.fitted[0].batch / fit.SEARCH_FACTOR < best < math.inf else None
+        as_good_as_zero = self.fitted[0].batch / fit.SEARCH_FACTOR
+        return best if as_good_as_zero < best < math.inf else None
 
     @property
     def critical_batch_limits(self) -> tuple[float | None, float | None]:
@@ -78,17 +85,21 @@ class WorkLaw:
 
     @property
     def unreached_from(self) -> float:
-        """The first batch size above the reached range that was tried in vain. Infinite if there is none."""
+        """The smallest batch size that missed the target and is above all that reached it. Infinite if none is."""
         largest = self._reached[-1].batch
         return min((level.batch for level in self.levels if level.batch > largest), default=math.inf)
 
     def covers(self, batch: float) -> bool:
-        """Return whether the work at that batch size rests on runs, and not on the law alone."""
+        """Return whether the batch size lies within the range of those whose runs reached the target."""
         smallest, largest = self.reached_range
         return smallest <= batch <= largest
 
     def work(self, batch: float) -> tuple[float, Interval]:
-        """Return the work of a typical run at that batch size, and its interval."""
+        """Return the samples or epochs that a typical run needs to reach the target at that batch, and the interval.
+
+        If the work was still rising at the largest measured size, the interval's low end does not fall beyond that
+        size.
+        """
         work = _predict(self._points, batch)
         low, high = self._interval(work, self._weights(batch), _drift_variance(self._reached, batch))
         largest = self._points[-1].batch
@@ -98,7 +109,11 @@ class WorkLaw:
         return work, (low, high)
 
     def ratio(self, batch: float, baseline: float) -> tuple[float, Interval]:
-        """Return the work at `batch` over the work at `baseline`, and its interval."""
+        """Return the work to reach the target at `batch` over that at the batch size `baseline`, and its interval.
+
+        If the work was still rising at the largest measured size, the interval's low end does not fall beyond that
+        size.
+        """
         if batch < baseline:
             inverse, (low, high) = self.ratio(baseline, batch)
             return 1 / inverse, (1 / high, 1 / low)
@@ -113,12 +128,13 @@ class WorkLaw:
         return ratio, (low, high)
 
     def _ends_rising(self) -> bool:
-        """Return whether the work rises into the largest size. If so, no interval has it fall beyond that size."""
+        """Return whether the largest measured batch size needs more work than the one before it."""
         return self._points[-1].work > self._points[-2].work
 
     def _weights(self, batch: float) -> NDArray[np.float64]:
         """Return the weight of each batch size that reached the target, when the work at `batch` is interpolated."""
         batches = [level.batch for level in self._reached]
+        # Interpolating values that are 1 at one size and 0 at all others gives that size's weight.
         return np.array([np.interp(batch, batches, row) for row in np.eye(len(batches))])
 
     def _interval(self, value: float, weights: NDArray[np.float64], drift_variance: float) -> Interval:
@@ -132,7 +148,10 @@ class WorkLaw:
         return value / math.exp(half_width), value * math.exp(half_width)
 
     def _half_width(self, sum_of_squares: float, degrees_of_freedom: int) -> float:
-        """Return Student's half-width for one more error like those, after pooling them with the prior errors."""
+        """Return the half-width of Student's t interval for a new error, given the sum of squares of earlier ones.
+
+        A few errors can be small by chance, so PRIOR_COUNT errors of a usual size are added to them first.
+        """
         sum_of_squares += PRIOR_COUNT * self._prior_error**2
         degrees_of_freedom += PRIOR_COUNT
         quantile = float(stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2))
@@ -144,7 +163,10 @@ class WorkLaw:
 
 
 def _predict(levels: Sequence[Level], batch: float) -> float:
-    """Return the work at that batch size: interpolated between the levels, or by the law from the nearest one."""
+    """Return the work to reach the target at that batch size, from the levels: the measured work by batch size.
+
+    Between two levels it is interpolated. Outside them, the nearest level's work is scaled by the fitted law.
+    """
     if levels[0].batch <= batch <= levels[-1].batch:
         return float(np.interp(batch, [level.batch for level in levels], [level.work for level in levels]))
     nearest = levels[0] if batch < levels[0].batch else levels[-1]
@@ -176,8 +198,8 @@ def _backtest_errors(levels: Sequence[Level]) -> list[float]:
     """
     errors = []
     for index in range(2, len(levels)):
-        known = levels[:index]
+        smaller = levels[:index]  # A prediction needs at least two.
         hidden = levels[index]
-        error = math.log(_predict(known, hidden.batch) / hidden.work)
-        errors.append(error / math.sqrt(_drift_variance(known, hidden.batch)))
+        error = math.log(_predict(smaller, hidden.batch) / hidden.work)
+        errors.append(error / math.sqrt(_drift_variance(smaller, hidden.batch)))
     return errors

@@ -27,7 +27,11 @@ class Level:
 
 
 def levels_of(runs: Sequence[TrainingRun]) -> list[Level]:
-    """Return a level for each batch size, at its best learning rate, from the smallest size to the largest."""
+    """Return a level for each batch size, at its best learning rate, from the smallest size to the largest.
+
+    A level sums up the runs with one batch size and learning rate. The best rate is the one that reached the target
+    with the least work or, if none did, the one that was tried for longest.
+    """
     longest = max((run.work or 0.0 for run in runs if run.reached), default=0.0)
     repeats = defaultdict[tuple[int, str], list[TrainingRun]](list)
     for run in runs:
@@ -64,22 +68,26 @@ def _preference(level: Level) -> tuple[bool, float]:
 
 
 def _level(runs: Sequence[TrainingRun], longest: float) -> Level:
-    """Combine the repeats at one batch size and learning rate.
+    """Return the typical work to the target of runs that share a batch size and learning rate.
 
-    A run that was given up at an unknown point is taken to have done `longest`, the most work of any run that arrived.
+    If most reached the target, it is their geometric mean without outliers. Otherwise it is a median, and only a lower
+    bound. A run that stopped short after an unknown amount of work is taken to have done `longest`, the most work of
+    any run that reached the target.
     """
     batch = runs[0].batch
     lr = runs[0].lr
     logs = [math.log(run.work) for run in runs if run.reached and run.work]
     bounds = [math.log(run.work or longest or 1.0) for run in runs if not run.reached]
     if len(logs) <= len(bounds):  # No majority reached the target, so the work is only a lower bound.
+        # A run that stopped short counts as no faster than any that reached the target.
         raised_bounds = [max([bound, *logs]) for bound in bounds]
         lower_bound = math.exp(statistics.median(logs + raised_bounds))
         return Level(batch=batch, lr=lr, work=lower_bound, reached=False, runs=len(runs))
 
     kept = _without_outliers(logs)
     outliers = len(logs) - len(kept)
-    # A run that was given up counts as no faster than the slowest that arrived, but never as an outlier.
+    # A run that stopped short counts as no faster than the slowest that reached the target. Its work is capped, so that
+    # it never weighs like an outlier.
     slowest = max(kept)
     ceiling = statistics.median(logs) + math.log(OUTLIER_FACTOR)
     kept += [min(max(bound, slowest), ceiling) for bound in bounds]

@@ -44,9 +44,9 @@ class Breakdown:
 
     @property
     def fastest_work_s(self) -> float:
-        """Return the mean, over the steps, of the least work that any rank had."""
+        """Return the mean, over the steps, of the least time that any rank spent on its own work."""
         if "input" in self.parts_s and "compute" in self.parts_s:
-            return self.parts_s["compute"]
+            return self.parts_s["compute"]  # With input timed apart, that part is this very figure.
         return float(self.work_s.min(axis=0).mean())
 
     def shares(self) -> dict[str, float]:
@@ -56,13 +56,17 @@ class Breakdown:
 
 
 def breakdown(run: Run) -> Breakdown | None:
-    """Return the launch's mean step split into parts, or None if the launch did not record enough for that."""
+    """Return the launch's mean step split into parts, or None if the launch did not record enough for that.
+
+    The parts are input, computing, waiting for a slower rank, and communication. They come from the "marks" of all
+    ranks, which are the times for input, own work and waiting that a rank records in each step.
+    """
     windows = [rank.window for rank in run.result.ranks]
     step_s = max(window.window_s / len(window.step_s) for window in windows)
     marks = [window.marks for window in windows if window.marks]
     if len(marks) == len(windows):
         return _from_marks(marks, step_s)
-    parts = parts_without_marks(run)  # Only launches of the first release have these.
+    parts = parts_without_marks(run)  # The first release recorded no marks, and timed extra steps instead.
     if parts is None:
         return None
     return Breakdown(step_s, parts.parts_s, parts.phases_s, parts.input_s, parts.own_s)

@@ -78,7 +78,11 @@ def with_measurements(point: Point, runs: Sequence[Run], stated: Mapping[str, fl
 
 
 def _counted_and_excluded(study: Study) -> tuple[list[Run], list[Excluded]]:
-    """Return the study's launches that go into its curves, and all the others with the reason for each."""
+    """Return the study's launches that go into its curves, and all the others with the reason for each.
+
+    A launch is left out if it is unreadable, failed or never started, or if it is superseded: the study went on with a
+    smaller batch, or its timed steps were too few for a pause that was found later.
+    """
     counted = []
     excluded = [Excluded(name, "unreadable", reason) for name, reason in study.unreadable.items()]
     smaller_sizes = superseded(study.runs)
@@ -204,7 +208,10 @@ def _out_of_memory_notes(study: Study, spec: Spec, baseline_gpus: int) -> Iterat
 
 
 def _counting_notes(script: ScriptFacts, point: Point, stated: Mapping[str, float]) -> Iterator[Remark]:
-    """Yield the notes on where a script's number of tokens comes from, and on FLOPs that could not be counted."""
+    """Yield a note on whether a script's tokens were stated or counted, and one if its FLOPs could not be counted.
+
+    `stated` has the work in one sample by unit, such as "tokens", where the user gave it.
+    """
     if point.tokens_per_s:
         yield TokensStated(stated["tokens"]) if "tokens" in stated else TokensCounted()
     if script.uncounted and not point.mfu:
@@ -238,9 +245,11 @@ def _divides_one_batch(curve: Curve, other: Curve) -> bool:
 
     Such a script has another batch size on each rank at each count, and so makes a new curve for each.
     """
-    if not kind_of_work(curve.work).has_own_loop:
+    if not kind_of_work(curve.work).has_own_loop:  # Our own training loop never divides a batch unasked.
         return False
-    if is_void(curve) or is_void(other):  # Ranks that all train on the same batch would look like that too.
+    # A curve is void if its rates cannot be trusted, as when all ranks train on the same batch. Those samples count
+    # once, which would also look like a fixed global batch.
+    if is_void(curve) or is_void(other):
         return False
     point = curve.points[0]
     other_point = other.points[0]

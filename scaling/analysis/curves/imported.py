@@ -162,7 +162,8 @@ def _may_be_per_gpu(table: TimingTable, rows: Sequence[TimingRow]) -> bool:
     baseline_rate = geometric_mean(rates_by_count.pop(baseline_gpus))
     best_speedup = max(geometric_mean(rates) / baseline_rate for rates in rates_by_count.values())
     doublings = max(1, math.log2(max(rates_by_count) / baseline_gpus))
-    return bool(best_speedup < FLAT_GAIN**doublings)
+    max_flat_speedup = FLAT_GAIN**doublings  # Even one GPU's rate may rise a little with each doubling of their number.
+    return bool(best_speedup < max_flat_speedup)
 
 
 def _notes_on_all_curves(table: TimingTable) -> list[Remark]:

@@ -33,7 +33,11 @@ STARTS_AN_ARGUMENT = re.compile(r"--?[^\W\d]|[\w.+]+=")  # "--flag", "-f" or "ke
 
 
 def differing_fields(work: Work, other: Work) -> list[str]:
-    """Return the names of the settings in which two works differ, but none that follows from another of them."""
+    """Return the names of the settings in which two works differ, but none that follows from another of them.
+
+    A "work" is the settings that a curve's launches share. If the models differ, for example, their numbers of
+    parameters are not listed as well.
+    """
     differing = [field for field in {**work, **other} if work.get(field) != other.get(field)]
     return [field for field in differing if not _follows_from_any(field, differing)]
 
@@ -64,7 +68,7 @@ def what_sets_apart(work: Work, others: Sequence[Work]) -> str:
 
 
 def short_difference(work: Work, others: Sequence[Work]) -> str:
-    """Return a short text that tells the work from the others, or "" if nothing does.
+    """Return a short text that tells one curve's settings, `work`, from those of the others, or "" if nothing does.
 
     It lists the settings that differ. But scripts with different commands are told apart by the arguments that not all
     of them have, in place of the whole command. One without such arguments is called "default".
@@ -103,7 +107,11 @@ def basics(work: Work) -> tuple[str, str, str]:
 
 
 def full_labels(works: Sequence[Work]) -> list[str]:
-    """Return a long name for each work: as in "ds2, weak, fp32", and then what tells it from others of that name."""
+    """Return a long name for each curve, given the settings (the "work") of each.
+
+    It gives the model, scaling and precision, as in "ds2, weak, fp32", and then any settings that tell the curve from
+    others with that name.
+    """
     names = [", ".join(basics(work)) for work in works]
     labels = []
     for name, work in zip(names, works, strict=True):
@@ -113,9 +121,10 @@ def full_labels(works: Sequence[Work]) -> list[str]:
 
 
 def short_labels(curves: Sequence[Curve]) -> list[str]:
-    """Return a short name for each curve: the user's name for it, or else what sets it apart from the others.
+    """Return a short name for each curve, trying three ways in turn until the names are unique.
 
-    If that gives two curves the same name, all get both of those. If that does too, all keep the label that they have.
+    The first is the user's name for the curve or, without one, the settings that set it apart. The second is the user's
+    name together with those settings. The last is the long label that the curve has already.
     """
     pairs = list(zip(curves, _derived_labels(curves), strict=True))
     labels = [curve.named or derived for curve, derived in pairs]

@@ -48,13 +48,14 @@ def cost_of(run: Run, step: Breakdown | None) -> Cost:
 
 
 def parts_of(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float] | None:
-    """Return the parts of a point's step as fractions of it, or None if its launches don't show any.
+    """Return the parts of a step, such as "input" and "compute", as fractions of it. Return None if none were timed.
 
-    A part that could not be seen is counted in "other".
+    `launches` are those of one GPU count. `baseline` are those of the smallest count, whose work decides how much of a
+    slow rank's time is "compute" and how much is "straggler". A part that could not be timed is counted in "other".
     """
     cost = _pooled(launches)
     ideal = _pooled(baseline)
-    if not ideal.parts:  # There is nothing to hold the point against but itself.
+    if not ideal.parts:  # The baseline's parts are unknown, so the launches serve as their own baseline.
         ideal = cost
     return _parts_at_reference(cost, ideal)
 
@@ -76,8 +77,9 @@ def share_intervals(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[
             return intervals
     half_widths = _jackknife_half_widths(_growth, launches, baseline)
     if "compute" in half_widths:
-        # The share of "compute" is exactly 0 while the baseline's work lies between the fastest rank's and the mean,
-        # and would seem to have no noise there. So its interval is that of whichever of those two can move it.
+        # The loss to "compute" is defined as 0 while the baseline's work lies between the fastest rank's work and the
+        # ranks' mean work, so the jackknife would find no noise in it there. Use the noise of the fastest rank's work
+        # if even that exceeds the baseline's, and otherwise the noise of the mean work.
         fastest_has_slowed = _growth_of_fastest(launches, baseline)["compute"] > 0
         estimator = _growth_of_fastest if fastest_has_slowed else _growth_of_mean
         half_widths["compute"] = _jackknife_half_widths(estimator, launches, baseline)["compute"]
@@ -92,6 +94,8 @@ def _growth(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, flo
     """Return how much more each part of the step costs than at the baseline, as a fraction of the whole cost.
 
     A part that only one of the two shows is counted in "other". The result is empty if either shows no parts.
+
+    A cost is the time that all ranks together spend on one sample, so each result is the efficiency lost to that part.
     """
     cost = _pooled(launches)
     ideal = _pooled(baseline)
@@ -107,20 +111,31 @@ def _growth(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, flo
 
 
 def _growth_of_fastest(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float]:
-    """Return how much more the fastest rank's own work costs than the baseline's, as a fraction of the whole cost."""
+    """Return how much more the fastest rank's own work costs than the baseline's, as a fraction of the whole cost.
+
+    A cost is the time that all ranks together spend on one sample, and own work is the time without any waiting. The
+    result has the one key "compute", since the jackknife takes figures by part of the step.
+    """
     cost = _pooled(launches)
     assert cost.parts
     return {"compute": cost.parts["compute"] - _ideal_own_work(cost, _pooled(baseline))}
 
 
 def _growth_of_mean(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float]:
-    """Return how much more the ranks' mean own work costs than the baseline's, as a fraction of the whole cost."""
+    """Return how much more the ranks' mean own work costs than the baseline's, as a fraction of the whole cost.
+
+    A cost is the time that all ranks together spend on one sample, and own work is the time without any waiting. The
+    result has the one key "compute", since the jackknife takes figures by part of the step.
+    """
     cost = _pooled(launches)
     return {"compute": cost.mean_own - _ideal_own_work(cost, _pooled(baseline))}
 
 
 def _ideal_own_work(cost: Cost, ideal: Cost) -> float:
-    """Return the own work for a sample at the baseline, whose cost is `ideal`, as a fraction of `cost`."""
+    """Return the baseline's computing time for a sample, as a fraction of the whole time for a sample in `cost`.
+
+    `ideal` is the baseline's cost, and its `mean_own` is the fraction of that in which ranks compute and don't wait.
+    """
     return ideal.mean_own * ideal.total / cost.total
 
 
@@ -160,11 +175,13 @@ def _pooled(launches: Sequence[Cost]) -> Cost:
 
 
 def _parts_at_reference(cost: Cost, ideal: Cost) -> dict[str, float] | None:
-    """Return the cost's parts, with the line between "compute" and "straggler" moved to the reference work.
+    """Return the parts of `cost` as fractions, after moving some time from "straggler" to "compute".
 
-    In `cost.parts` that line is at the fastest rank's work. Work that only moved from one rank to another would then
-    count twice: as a gain in "compute" and as a loss in "straggler". The reference is the work at the baseline, whose
-    cost is `ideal`, kept between the fastest rank's and the mean. Return None if either cost has no parts.
+    `cost` is the time for a sample at some GPU count, and `ideal` is that at the baseline. In `cost.parts`, "compute"
+    is the fastest rank's work, and the slowest rank's excess is "straggler". Work that only moved from one rank to
+    another would then count twice: as a gain in "compute" and as a loss in "straggler". So "compute" is raised to a
+    reference: the baseline's work, kept between the fastest rank's work and the ranks' mean. Return None if either cost
+    has no parts.
     """
     if cost.parts is None or ideal.parts is None:
         return None
@@ -172,6 +189,7 @@ def _parts_at_reference(cost: Cost, ideal: Cost) -> dict[str, float] | None:
     if "compute" not in parts:
         return parts
     efficiency = ideal.total / cost.total
+    # "own" is a rank's time without any waiting. "work" also holds its input, where that cannot be timed apart.
     own_reference = _reference_work(_ideal_own_work(cost, ideal), parts["compute"], cost.mean_own)
     work_reference = _reference_work(efficiency * ideal.mean_work, cost.fastest_work, cost.mean_work)
     added_to_compute = own_reference - parts["compute"]
@@ -192,18 +210,19 @@ def _reference_work(ideal: float, fastest: float, mean: float) -> float:
 
 
 def _without_hidden_losses(shares: dict[str, float]) -> dict[str, float]:
-    """Return the shares of lost efficiency, with negative waits cancelled against losses if one exceeds the total.
+    """Return each part's share of the lost efficiency, with gains from shorter waits offset against the losses.
 
-    A loader goes on while the ranks compute, so a step that waited for it can compute for longer at no cost. That would
-    show as a large loss to computing beside a gain in input. Both groups are scaled down, and the sum stays the same.
+    This is done only if one part seems to lose more than all parts together. That happens when a step that used to wait
+    for its loader computes for longer at no cost, and shows a large loss to computing beside a gain (a negative share)
+    in input. The gains and the losses are both scaled down by the same amount, so the sum stays the same.
     """
     if not shares or max(shares.values()) <= sum(shares.values()):
         return shares
-    shrunk = {part: share for part, share in shares.items() if share < 0 and part in WAITING_PARTS}
-    grown = {part: share for part, share in shares.items() if share > 0}
-    cancelled = min(-sum(shrunk.values()), sum(grown.values()))
+    gains = {part: share for part, share in shares.items() if share < 0 and part in WAITING_PARTS}
+    losses = {part: share for part, share in shares.items() if share > 0}
+    cancelled = min(-sum(gains.values()), sum(losses.values()))
     result = dict(shares)
-    for group in (shrunk, grown):
+    for group in (gains, losses):
         for part, share in group.items():
             result[part] = share * (1 - cancelled / abs(sum(group.values())))
     return result
@@ -225,5 +244,7 @@ def _pseudo_values(estimates: Sequence[dict[str, float]], part: str) -> list[flo
     """Return the jackknife's pseudo-values for one part, from the estimates that each left one launch out.
 
     Only their spread is used, so they lack the constant that would centre them on the estimate from all launches.
+
+    Of n launches, a pseudo-value is n x (the estimate from all) - (n - 1) x (the estimate without one).
     """
     return [-(len(estimates) - 1) * estimate[part] for estimate in estimates]

@@ -50,7 +50,7 @@ def _figures_of_rank(rank: RankResult, row: int, step: Breakdown | None) -> Rank
             input_s = float(step.input_s[row].mean())
         if "compute" in step.parts_s:
             compute_s = float(step.own_s[row].mean())
-        if rank.window.marks:  # Otherwise the arrays are not of the timed steps.
+        if rank.window.marks:  # Without these per-step records, the arrays are of extra steps after the timed ones.
             busy_s = _averaged_down(step.own_s[row] + step.input_s[row])
     return RankFigures(
         rank=rank.rank,

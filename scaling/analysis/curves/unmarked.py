@@ -29,6 +29,9 @@ def parts_without_marks(run: Run) -> UnmarkedParts | None:
     """Return the parts of a launch's step, from the extra steps that its ranks took together and then each alone.
 
     Return None unless every rank finished both of those passes, with the same number of steps.
+
+    This is for launches of the first release, which did not split their timed steps. The steps alone show a rank's own
+    work, and those together add the communication. Times are scaled to the batches of the timed steps.
     """
     diagnoses = [rank.diagnosis for rank in run.result.ranks if rank.diagnosis]
     together = [diagnosis.together for diagnosis in diagnoses if diagnosis.together]
@@ -73,6 +76,7 @@ def _work_ratio(windows: Sequence[Window], diagnoses: Sequence[Diagnosis], extra
 
     The batches of those few steps may have been longer or shorter than the timed ones.
     """
+    # Use the unit that time follows most closely, of those that were counted.
     unit = next((unit for unit in ("padded_audio_s", "flops") if windows[0].work.get(unit)), "samples")
     extra_work = sum(diagnosis.work.get(unit, 0.0) / extra_steps for diagnosis in diagnoses)
     if not extra_work:

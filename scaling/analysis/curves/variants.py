@@ -44,10 +44,10 @@ def tasks(curves: Sequence[Measured]) -> list[Work]:
 
 
 def _script_task(curve: Measured, curves: Sequence[Measured]) -> Work:
-    """Return what a script's curve trains: its number of parameters and the shape of a sample.
+    """Return the settings that identify what a user's script trains: a name, its parameters and a sample's shape.
 
-    All scripts among `curves` that train the same model get the name of the first, and share a number of parameters
-    that only some of them show. The shape counts only if all of them show one.
+    Scripts among `curves` that train the same model must get equal results. So all take the name of the first of them,
+    and one that did not record its number of parameters takes another's. The shape is left out unless all recorded one.
     """
     scripts = [other for other in curves if kind_of_work(other.work).runs_as_command]
     same_model = [other for other in scripts if _is_same_model(curve.work, other.work)]
@@ -71,9 +71,10 @@ def _is_same_model(work: Work, other: Work) -> bool:
 
 
 def _factory_task(curve: Measured, curves: Sequence[Measured]) -> Work:
-    """Return what the curve of a model that is not a script trains: its name, parameters, data and arguments.
+    """Return the settings that identify what a model trains: its name, parameters, data and arguments.
 
-    The arguments are left out if the user gave a label to every curve of that model, and so called them variants.
+    This is for models that a factory function builds, and not for scripts. If the user gave a label to every curve of
+    that model, they are meant as variants of one task, so the arguments are left out.
     """
     all_are_named = all(other.named for other in curves if other.work.get("model") == curve.work.get("model"))
     task = {}
@@ -89,8 +90,8 @@ def variants(curves: Sequence[Curve]) -> list[list[Curve]]:
     groups = defaultdict[object, list[Curve]](list)
     for index, (curve, task) in enumerate(zip(curves, tasks(curves), strict=True)):
         baseline = curve.points[0]
-        if not baseline.samples_per_s and not baseline.epoch_s:  # Its speedups alone compare with no other curve.
-            groups[index].append(curve)
+        if not baseline.samples_per_s and not baseline.epoch_s:
+            groups[index].append(curve)  # It has only speedups and no rate to compare, so it gets a group of its own.
             continue
         trained = task if curve.work else [curve.source, curve.task, curve.unit]  # A table's curve has no `work`.
         groups[digest([trained, curve.device, curve.device_name])].append(curve)
@@ -100,7 +101,7 @@ def variants(curves: Sequence[Curve]) -> list[list[Curve]]:
 def fastest(curves: Sequence[Curve]) -> list[Fastest]:
     """Return the fastest curve at each count at which several curves train the same thing on the same hardware.
 
-    A curve with a caveat that voids its rates takes no part.
+    A void curve, whose rates cannot be trusted at all, takes no part.
     """
     winners = []
     for group in variants(curves):

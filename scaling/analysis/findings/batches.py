@@ -59,7 +59,7 @@ def identical_batches(by_count: ByCount) -> list[Finding]:
             distinct = len(distinct_ranks(run.result))
             if distinct == gpus:
                 continue
-            if repeats_samples(run.result):
+            if repeats_samples(run.result):  # DataLoaders gave the equal batches, so they are surely the same samples.
                 return [IdenticalLoaders(gpus, run.spec.device, distinct)]
             return [IdenticalInputs(gpus, run.spec.device, distinct)]
     return []

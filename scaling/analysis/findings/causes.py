@@ -72,7 +72,7 @@ def cause_findings(curve: Curve, by_count: ByCount) -> list[Finding]:
     noise. If there is none either, and efficiency is surely lost, return a finding that says so.
     """
     losing = [point for point in curve.points[1:] if 1 - point.efficiency >= WORTH_EXPLAINING]
-    losing = [point for point in losing if point.lost["other"] is not None]  # Otherwise it has no shares at all.
+    losing = [point for point in losing if point.lost["other"] is not None]  # Keep those whose loss was split up.
     causes = _causes(losing, WORTH_NAMING, curve, by_count)
     if not causes:
         with_intervals = [point for point in losing if point.lost_ci["other"]]
@@ -85,7 +85,10 @@ def cause_findings(curve: Curve, by_count: ByCount) -> list[Finding]:
 
 
 def clearly_loses(point: Point) -> bool:
-    """Return whether the point loses enough efficiency to explain, and any interval of that is wholly below 100%."""
+    """Return whether the point's efficiency is at least WORTH_EXPLAINING below 100%, and noise cannot explain that.
+
+    Noise can if the efficiency's confidence interval reaches 100%. A point without an interval is taken at its word.
+    """
     if 1 - point.efficiency < WORTH_EXPLAINING:
         return False
     if point.efficiency_ci is None:

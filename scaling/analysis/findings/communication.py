@@ -200,10 +200,12 @@ def _explain_exchange(loss: Loss, point: Point, curve: Curve, by_count: ByCount,
         size_ratio = max(1, gradient_bytes / link.bytes)  # The all-reduce that was timed may have been smaller.
         sending_s = link.seconds * size_ratio + link.latency_s * len(buckets)
         accumulation = by_count[point.gpus][0].spec.training.accumulation
-        if exposed_s > MAX_TIMES_THE_LINK * sending_s * accumulation:
+        # At worst, the gradients are sent once for each accumulated batch.
+        longest_wait_for_link_s = MAX_TIMES_THE_LINK * sending_s * accumulation
+        if exposed_s > longest_wait_for_link_s:
             return BeyondTheLink(loss, exposed_s, sending_s, remedies=remedies(by_count, TRACE))
     to_try = sending_less(by_count, curve, point, exposed_s)
     gain = gain_from_saving(point, exposed_s * (1 - 1 / ACCUMULATION_FACTOR))
-    if to_try or gain < MIN_GAIN:
+    if to_try or gain < MIN_GAIN:  # Accumulating by hand is then needless, or not worth advising.
         return ExposedAllReduce(loss, exposed_s, link, accumulation_gain=None, remedies=to_try)
     return ExposedAllReduce(loss, exposed_s, link, accumulation_gain=gain)

@@ -85,7 +85,7 @@ def explain_compute(loss: Loss, point: Point, curve: Curve, by_count: ByCount) -
     slowdown = slowdown_of("compute", point, curve)
     run = by_count[point.gpus][0]
     training = run.spec.training
-    if training.global_batch_size:
+    if training.global_batch_size:  # Strong scaling: the ranks divide a fixed batch.
         baseline = by_count[curve.baseline_gpus][0].spec
         slowdown = dataclasses.replace(slowdown, ideal=f"{baseline.gpus}/{point.gpus}")
         doubled = {"global_batch_size": 2 * training.global_batch_size}

@@ -120,7 +120,10 @@ class Throttling(Finding):
 
 
 def find_node_cliff(curve: Curve, by_count: ByCount) -> Finding | None:
-    """Return a finding if efficiency falls steeply from several ranks on one node to the next count, on more nodes."""
+    """Return a finding if efficiency falls steeply from several ranks on one node to the next count, on more nodes.
+
+    There is none if the step's measured parts show that communication is not the cause.
+    """
     for inside, across in itertools.pairwise(curve.points):
         crosses_boundary = inside.gpus > 1 and inside.nodes == 1 and (across.nodes or 1) > 1
         falls = across.efficiency < CLIFF * inside.efficiency and clearly_loses(across)
@@ -145,6 +148,7 @@ def find_slow_link(curve: Curve, by_count: ByCount) -> Finding | None:
         run = by_count[point.gpus][-1]
         environments = [rank.environment for rank in run.result.ranks]
         gbit = run.spec.place.network_gbit or min(environment.infiniband_gbit or 0.0 for environment in environments)
+        # Gbit/s become bytes a second.
         min_bytes_per_s = MIN_NETWORK_SHARE * gbit * 1e9 / 8  # It is 0 if the network's rate is unknown.
         if run.spec.place.nodes > 1 and link.bus_bytes_per_s < min_bytes_per_s:
             return SlowNetwork(link, gbit, curve.device)

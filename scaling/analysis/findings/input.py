@@ -141,8 +141,9 @@ def advise_on_input(by_count: ByCount, point: Point) -> tuple[LoaderAdvice, list
         saved_s = min(wait_s, (point.step_s or 0.0) / 2)
     gain = gain_from_saving(point, saved_s)
     more_workers = []
-    may_heed_the_key = workers is None or workers == training.loader_workers
-    if may_heed_the_key:
+    # A loader with another number of workers than the config's ignores `loader_workers`, so raising that is useless.
+    may_follow_the_config = workers is None or workers == training.loader_workers
+    if may_follow_the_config:
         more_workers = remedies(by_count, {"loader_workers": max(2, 2 * training.loader_workers)}, gain=gain)
     if more_workers or cache:
         return LoaderAdvice(), [*more_workers, *cache]

@@ -207,6 +207,7 @@ def _input_wait_s(window: Window, device: str) -> float:
 
 def _time_cap_notes(runs: Sequence[Run]) -> Iterator[Remark]:
     """Yield the notes on launches that `time_cap_s` cut short, in their warm-up or before their rate was precise."""
+    # `settled` is False if the warm-up ended before the step times had become steady.
     unsettled = [run for run in runs if all(rank.window.settled is False for rank in run.result.ranks)]
     if unsettled:
         yield WarmupCapped(len(unsettled), launches=len(runs))
@@ -220,7 +221,10 @@ def _time_cap_notes(runs: Sequence[Run]) -> Iterator[Remark]:
 
 
 def _window_notes(runs: Sequence[Run]) -> Iterator[Remark]:
-    """Yield the notes on timed steps that held no pause, batches of an unusual length, or a compilation."""
+    """Yield notes if the timed steps may have missed a rare pause, had batches of unusual length, or recompiled.
+
+    A pause is a step that takes far longer than the others, as for a checkpoint.
+    """
     spec = runs[0].spec
     # A built-in model never pauses, and a window of whole epochs holds all the pauses that there are.
     may_have_missed_pauses = not spec.model.is_built_in and not spec.timing.stopping.epochs
@@ -237,8 +241,12 @@ def _window_notes(runs: Sequence[Run]) -> Iterator[Remark]:
 
 
 def _diagnosis_notes(runs: Sequence[Run], points: Sequence[Point]) -> Iterator[Remark]:
-    """Yield a note if the measurements after the timed steps failed, or else if some count's step has no parts."""
-    reasons = [run.result.reason for run in runs if run.result.reason]  # A launch that counts has no other reason.
+    """Yield a note if the measurements after the timed steps failed, or else if steps could not be split into parts.
+
+    The second note is only for counts whose launches were asked to diagnose where their time goes.
+    """
+    # These launches all have a valid rate, so a reason for failure can only be about what ran after the timed steps.
+    reasons = [run.result.reason for run in runs if run.result.reason]
     if reasons:
         yield PassesFailed(len(reasons), launches=len(runs), reason=reasons[-1])
         return
@@ -294,6 +302,7 @@ def _repeated_sample_notes(run: Run, largest: Point) -> Iterator[Remark]:
     passes = largest.passes_over_data or 0.0
     epochs = run.spec.timing.stopping.epochs
     if epochs and passes > (1 + MAX_FILLED_UP) * epochs:
+        # Whole epochs were timed, and repeated samples filled up their last batches.
         yield FilledUp(largest.gpus, run.spec.device, share=passes / epochs - 1)
     elif not epochs and passes > 1:
         samples = run.result.ranks[0].workload.samples_per_epoch or 0

@@ -29,7 +29,9 @@ FP32_BYTES = 4
 
 
 def remedies(by_count: ByCount, *candidates: Overrides, gain: float | None = None) -> list[Remedy]:
-    """Return a remedy for each set of overrides that is valid at every count of the curve, and changes some launch.
+    """Return a remedy, which is a change of config to suggest, for each of the candidates that would be of use.
+
+    A candidate is a set of config overrides. It must be valid at every GPU count of the curve, and change some launch.
 
     `gain` is the most that such overrides can multiply the rate by, or None if they only serve to measure. Nothing is
     returned if it is too small to be worth trying.

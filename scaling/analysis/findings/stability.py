@@ -94,7 +94,7 @@ def _drift_of_steps(curve: Curve, by_count: ByCount) -> Finding | None:
             continue
         change = statistics.geometric_mean(ratios) - 1
         longer_warmup = []
-        # Waiting helps only with a start that fades: steps that got faster, and then stayed so.
+        # A longer warm-up helps only if the steps got faster at first, and then became steady.
         if change < 0 and all(_has_stopped_falling(step_s) for step_s in windows):
             timing = runs[0].spec.timing
             longer_warmup = remedies(by_count, {"warmup": timing.warmup + timing.steps // 2})

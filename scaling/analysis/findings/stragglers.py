@@ -86,7 +86,11 @@ def explain_straggler(loss: Loss, point: Point, curve: Curve, by_count: ByCount)
 
 
 def _straggling(loss: Loss, point: Point, runs: Sequence[Run]) -> Straggling:
-    """Return the launch whose ranks differ most in their mean work, and whether its slow rank is always slow."""
+    """Return the facts on the slowest and the fastest rank, in the launch whose ranks differ most in their work.
+
+    The slow rank counts as always slow if its lag explains at least half of the time that is lost to waiting for ranks,
+    and at least a quarter of that lag shows in every third of the timed steps.
+    """
     launches = []
     for run in runs:
         step = breakdown(run)
@@ -115,11 +119,15 @@ def _behind_by_third_s(step: Breakdown) -> ByRankAndStep:
     """Return each rank's mean work less the fastest rank's, in each third of the timed steps: a row for each rank."""
     parts = np.array_split(step.work_s, min(3, step.work_s.shape[1]), axis=1)
     thirds = np.stack([part.mean(axis=1) for part in parts], axis=1)
-    return np.asarray(thirds - thirds[thirds.mean(axis=1).argmin()])
+    fastest_rank = thirds.mean(axis=1).argmin()
+    return np.asarray(thirds - thirds[fastest_rank])
 
 
 def _validation(straggling: Straggling) -> Finding | None:
-    """Return a finding if the slow rank evaluates the model far more often than the fast one, and lags enough."""
+    """Return a finding if the other ranks wait because the slowest one evaluates the model.
+
+    It must evaluate over twice as often as the fastest rank, and its lag must explain half of the lost time.
+    """
     slow = straggling.slow.workload.script
     fast = straggling.fast.workload.script
     if not slow or not fast:  # Only a script evaluates.
@@ -155,7 +163,8 @@ def _pauses_out_of_phase(straggling: Straggling) -> Finding | None:
         return None
     pause_s = statistics.fmean(excess_s)
     steps = straggling.step.work_s.shape[1]
-    avoidable_s = pause_s * (len(paused_steps) - max_pauses_of_a_rank) / steps  # A step, if all paused together.
+    # The time that each step would save on average if all ranks paused together.
+    avoidable_s = pause_s * (len(paused_steps) - max_pauses_of_a_rank) / steps
     if avoidable_s < straggling.lost_s / 2:
         return None
     periods = [pauses.period for pauses in by_rank if pauses.period]
@@ -186,7 +195,7 @@ def _extra_calls(straggling: Straggling) -> Finding | None:
     fast = straggling.fast.workload.script
     if not slow or not fast:  # Only a script's calls are counted.
         return None
-    if not slow.calls or not fast.calls:
+    if not slow.calls or not fast.calls:  # They were not recorded.
         return None
     if slow.calls <= NOTICEABLY_MORE * fast.calls:
         return None
@@ -229,6 +238,8 @@ def _moved_work(straggling: Straggling, baseline: Sequence[Run]) -> Finding | No
         return None
     ideal_s = _ideal_work_s(straggling, baseline)
     mean_s = straggling.step.work_s.mean(axis=1)
+    # The relief is how much less the fastest rank works than an even share. Moved work relieves all the other ranks, so
+    # each needs to show only its part of the slow rank's lag.
     min_relief_s = MOVED_SHARE * straggling.behind_s / (straggling.point.gpus - 1)
     relief_matches_the_lag = ideal_s - mean_s.min() >= min_relief_s
     relief_is_noticeable = ideal_s >= NOTICEABLY_MORE * mean_s.min()
@@ -246,6 +257,7 @@ def _moved_work(straggling: Straggling, baseline: Sequence[Run]) -> Finding | No
 
 def _ideal_work_s(straggling: Straggling, baseline: Sequence[Run]) -> float:
     """Return the seconds of a step that each rank would work for if a sample took as much work as at the baseline."""
+    # A cost's `total` is the seconds of all ranks for one sample, and `mean_work` is the fraction that is not waiting.
     baseline_costs = [cost_of(run, breakdown(run)) for run in baseline]
     work_per_sample_s = statistics.fmean(cost.total * cost.mean_work for cost in baseline_costs if cost.parts)
     rank_seconds_per_sample = cost_of(straggling.run, straggling.step).total

@@ -86,7 +86,7 @@ def _find_idle_baseline(curve: Curve, by_count: ByCount) -> Finding | None:
     """
     baseline = curve.points[0]
     wait_s = (baseline.parts_s or {}).get("input")
-    if wait_s is None:  # An idle GPU could then be waiting for input as well as not.
+    if wait_s is None:  # Without it, a GPU that waits for input cannot be told from one with too small a batch.
         return None
     if baseline.step_s and wait_s >= STARVED_SHARE * baseline.step_s:
         advice, to_try = advise_on_input(by_count, baseline)
@@ -106,7 +106,7 @@ def _find_padding(curve: Curve, by_count: ByCount) -> Finding | None:
     if share < PADDING_SHARE:
         return None
     buckets = len(curve.work.get("data.buckets_s", ()))
-    if not buckets:
+    if not buckets:  # The clips are not grouped by their length, so there is no number of groups to raise.
         return MuchPadding(share, buckets)
     more_buckets = {"data.max_buckets": min(MAX_ADVISED_BUCKETS, max(MIN_ADVISED_BUCKETS, 2 * buckets))}
     gain = 1 / (1 - share / 2)  # Twice the buckets halve the padding.

@@ -121,7 +121,7 @@ def pause_figures(runs: Sequence[Run]) -> PauseFigures | None:
 
 
 def _period(by_launch: Sequence[Pauses], newest: Run) -> int | None:
-    """Return the number of steps from one pause to the next, or None if the pauses are not regular.
+    """Return the number of steps from one pause, such as a checkpoint, to the next. None if they are not regular.
 
     It is the one that the launches agree on, or else the one that an earlier search for pauses gave the newest launch.
     """
@@ -130,10 +130,10 @@ def _period(by_launch: Sequence[Pauses], newest: Run) -> int | None:
         if pauses.period:
             gaps = len(pauses.excess_s) - 1
             periods += [pauses.period] * gaps
-    # Any two pauses make a period. It takes a third, or another launch, to bear one out.
+    # One gap does not show that pauses are regular. That takes at least two gaps of nearly the same length.
     if len(periods) > 1 and max(periods) <= (1 + IRREGULARITY) * min(periods):
         return statistics.median_low(periods)
-    cycle = newest.spec.timing.stopping.cycle
+    cycle = newest.spec.timing.stopping.cycle  # The repeating pattern of pauses that the search found.
     if cycle and cycle.pauses == 1:  # It is regular, though no launch held enough pauses to show that.
         return cycle.steps
     return None
@@ -142,14 +142,18 @@ def _period(by_launch: Sequence[Pauses], newest: Run) -> int | None:
 def short_window(
     points: Sequence[Point], by_count: ByCount, pauses_by_count: Mapping[int, PauseFigures | None]
 ) -> list[Finding]:
-    """Return a finding for the largest count that timed too few steps to weigh its pauses, or an empty list."""
+    """Return a finding for the largest count whose rate is uncertain because its timed steps held too few pauses.
+
+    A pause is a long step, as for a checkpoint. In a short run, one more or less moves the rate. The list is empty if
+    no count has that problem.
+    """
     for point in reversed(points):
         runs = by_count[point.gpus]
         if runs[0].spec.timing.stopping.epochs:  # A whole pass over the data holds just the pauses that it should.
             continue
         pauses = pauses_by_count[point.gpus]
         if pauses and pauses.uncertainty > _tolerated_uncertainty(point):
-            # In a study of its own, or the short launches would still count.
+            # Advise a new study, since in this one the short launches would be averaged with the longer ones.
             longer = {"steps": _enough_steps(pauses, point), "study": f"{runs[0].files.study_dir.name}-long"}
             return [ShortWindow(point.gpus, runs[0].spec.device, pauses, remedies=remedies(by_count, longer))]
     return []

@@ -13,7 +13,10 @@ MIN_POOLED_COST = 0.5  # A time that a long step saved must not take a short ste
 
 
 def siblings_of(curve: Curve, curves: Sequence[Curve]) -> list[Curve]:
-    """Return the curves of a table that differ from this one in their batch size alone, and itself, by batch size."""
+    """Return the curve and the others of its table that differ from it only in batch size, sorted by that size.
+
+    The list is empty if the curve is not from a table that gives batch sizes and rates.
+    """
     if not _has_step_times(curve):
         return []
     siblings = [other for other in curves if _has_step_times(other) and _workload(other) == _workload(curve)]
@@ -40,9 +43,10 @@ def observations_of(curve: Curve, siblings: Sequence[Curve], batch_size: int | N
 
 
 def _pooled(siblings: Sequence[Curve], batch_size: int, gpus: int) -> Observation:
-    """Return the cost at one count and batch size, from a table's curves at several batch sizes.
+    """Return the cost (1 / efficiency) on `gpus` GPUs at that batch size, from a table's curves at several sizes.
 
-    On each curve, the count adds some time to the baseline's step. Those times are smoothed over the batch sizes.
+    On each of those curves, the `siblings`, a step on `gpus` takes some time more than on the smallest count. That
+    added time is smoothed over the batch sizes. The noise grows with the distance to the nearest size in the table.
     """
     runs = [(curve, point) for curve in siblings for point in curve.points if point.gpus == gpus]
     doublings = np.log2([_batch_size(curve) / batch_size for curve, _ in runs])
@@ -55,7 +59,11 @@ def _pooled(siblings: Sequence[Curve], batch_size: int, gpus: int) -> Observatio
 
 
 def _smoothed_at_zero(positions: np.ndarray, values: Sequence[float]) -> float:
-    """Return the value at position 0 by local linear regression, which is not carried past the outermost values."""
+    """Return the value at position 0 of a straight line that is fitted to the values, weighting those near 0 most.
+
+    It never extrapolates: if 0 is outside the positions, the nearest end is used, and the result stays within the range
+    of the values. Fewer than three values are simply interpolated.
+    """
     positions = positions - np.clip(0, positions.min(), positions.max())
     if len(positions) < 3:
         return float(np.interp(0, positions, values))

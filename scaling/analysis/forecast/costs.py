@@ -19,10 +19,11 @@ LIMITS = (FLOOR, DEADLINE, BUDGET)
 
 
 def options(curve: Curve, counts: Sequence[Prediction], needs: Needs, handicap: float = 1.0) -> list[Option]:
-    """Return the efficiency, time and cost at each count that has a speedup. The times are those of the steps alone.
+    """Return the efficiency, time and cost of the user's work at each GPU count that has a speedup.
 
-    Each efficiency is multiplied by `handicap`, which is the speed of this curve's baseline over that of the fastest
-    variant's, for each GPU. Raise UsageError if the needs cannot be worked out for this curve.
+    The times leave out start-up and stated pauses. Each efficiency is multiplied by `handicap`, so that curves of the
+    same work can be compared: it is this curve's baseline rate for each GPU, over that of the fastest such curve. Raise
+    UsageError if the work is in a unit that the curve lacks, or if a limit needs a work or a price that is missing.
     """
     baseline_s = _baseline_s(curve, needs)
     needs_a_time = needs.deadline_s or needs.budget or needs.max_gpu_hours or needs.is_request
@@ -37,7 +38,12 @@ def options(curve: Curve, counts: Sequence[Prediction], needs: Needs, handicap: 
 
 
 def _option(curve: Curve, count: Prediction, needs: Needs, baseline_s: float | None, handicap: float) -> Option:
-    """Return the option for one count. `baseline_s` is the time of the work on the baseline, if a work was given."""
+    """Return the efficiency, time and cost of the user's work at one GPU count, and the user's limits that it misses.
+
+    `baseline_s` is the time of the work on the smallest count, or None if no work was given. `handicap` scales the
+    efficiency, to make it relative to the fastest curve of the same work. A limit is "at risk" if it is missed only at
+    the bad end of the intervals.
+    """
     assert count.speedup is not None and count.efficiency is not None
     point = _measured_point(curve, count)
     wall_s = _steps_s(curve, count, needs, baseline_s)
@@ -45,8 +51,10 @@ def _option(curve: Curve, count: Prediction, needs: Needs, baseline_s: float | N
 
     # The ends of the intervals, as factors on the speedup (low, high) and on the rate (slow, fast).
     lowest_speedup, highest_speedup = count.speedup_interval or (count.speedup, count.speedup)
-    slow = low = lowest_speedup / count.speedup
-    fast = high = highest_speedup / count.speedup
+    low = lowest_speedup / count.speedup
+    high = highest_speedup / count.speedup
+    slow = low
+    fast = high
     if point and point.samples_per_s and point.samples_per_s_ci:  # A measured time has none of the baseline's noise.
         slow, fast = (rate / point.samples_per_s for rate in point.samples_per_s_ci)
 
@@ -81,14 +89,18 @@ def _measured_point(curve: Curve, count: Prediction) -> Point | None:
 
 
 def _steps_s(curve: Curve, count: Prediction, needs: Needs, baseline_s: float | None) -> float | None:
-    """Return the time of the work's steps at that count, by the most direct figure. Return None without a work."""
+    """Return the seconds that the steps of the user's work take at that GPU count, or None if no work was given.
+
+    The first figure that is available is used: a timed epoch, the rate in tokens, the rate in samples, or the speedup
+    applied to `baseline_s`, which is the time of the work on the smallest count.
+    """
     point = _measured_point(curve, count)
     timed_epoch_s = point.epoch_s if point and point.epoch_timed else None
     if needs.epochs and timed_epoch_s and curve.data.is_whole_corpus:
         return needs.epochs * timed_epoch_s
     if needs.tokens and count.tokens_per_s:
         return needs.tokens / count.tokens_per_s
-    # A rate comes before the speedup, since under a what-if the speedup is over another baseline.
+    # A rate comes before the speedup, since a prediction for other settings has its speedup over another baseline.
     samples = _samples_of_work(curve, baseline_s)
     if samples and count.samples_per_s:
         return samples / count.samples_per_s

@@ -63,13 +63,17 @@ class Series:
 
 
 def observe(point: Point) -> Observation:
-    """Return a point's cost, with the half-width of its speedup's interval as its noise."""
+    """Return a point's cost (1 / efficiency). Its noise is the logarithmic half-width of the speedup's interval."""
     noise = math.log(point.speedup_ci[1] / point.speedup) if point.speedup_ci else 0.0
     return Observation(point.gpus, 1 / point.efficiency, point.nodes, noise)
 
 
 def extrapolate(series: Series, gpus: int) -> float:
-    """Return the likely cost at a count past the largest one. From the baseline alone, the cost stays as it is."""
+    """Return the likely cost (1 / efficiency) at a GPU count past the series' largest one.
+
+    The cost grows with a power of the count, and is kept above two lower limits. With only one measured count there is
+    no trend, so the cost stays as it is.
+    """
     last = series.last
     if len(series.observations) == 1:
         return last.cost
@@ -79,7 +83,7 @@ def extrapolate(series: Series, gpus: int) -> float:
 
 
 def node_size_at_jump(series: Series) -> int | None:
-    """Return the number of GPUs in a node if the cost jumps at the first count past it, and otherwise None.
+    """Return the number of GPUs in a node if the cost (1 / efficiency) jumps at the first count past it, or else None.
 
     If the series does not give the size of a node, each of the common sizes is tried.
     """
@@ -97,7 +101,11 @@ def node_size_at_jump(series: Series) -> int | None:
 
 
 def serial_fraction(points: Sequence[Point]) -> float | None:
-    """Return Amdahl's serial fraction of the baseline's work, by least squares on the overheads."""
+    """Return Amdahl's serial fraction of the baseline's work, by least squares on the overheads.
+
+    By Amdahl's law, the overhead 1 / efficiency - 1 is that fraction times (GPUs / baseline GPUs - 1). Return None if
+    there is only one point.
+    """
     if len(points) == 1:
         return None
     added_gpus = np.array([point.gpus / points[0].gpus - 1 for point in points])
@@ -106,7 +114,7 @@ def serial_fraction(points: Sequence[Point]) -> float | None:
 
 
 def _growth(start: int, end: int, power: float) -> float:
-    """Return end^power - start^power, divided by the power so that it tends to the logarithm at 0."""
+    """Return (end^power - start^power) / power or, for a power of 0, its limit log(end / start)."""
     logarithm = math.log(end / start)
     if power == 0:
         return logarithm
@@ -114,17 +122,20 @@ def _growth(start: int, end: int, power: float) -> float:
 
 
 def _slope(series: Series, power: float) -> float:
-    """Return the geometric mean of the slope since the baseline and the slope between the last two counts.
+    """Return how fast the cost (1 / efficiency) will grow past the largest count, for each unit of gpus^power / power.
 
-    The first is steady against noise, and the second follows a curve that bends. The second counts without its sign,
-    since a cost that fell shows a noisy series rather than a flat one.
+    As a rule it is the geometric mean of two slopes: that since the baseline, which is steady against noise, and that
+    between the last two counts, which follows a curve that bends. The second counts without its sign, since a cost that
+    fell shows a noisy series rather than a flat one. Strong scaling, and a series that ends with the jump to a second
+    node, are exceptions.
     """
     first = series.observations[0]
     previous, last = series.observations[-2:]
     overhead = last.cost - min(observation.cost for observation in series.observations)
     overall_slope = overhead / _growth(first.gpus, last.gpus, power)
     if _ends_in_a_jump(series):
-        # The network is paid for once in each step, and only under strong scaling do the steps get shorter.
+        # The network adds a fixed time to each step. Its share grows further only if the steps get shorter, as they do
+        # under strong scaling.
         return overall_slope if series.scaling == "strong" else 0.0
     recent_slope = abs(last.cost - previous.cost) / _growth(previous.gpus, last.gpus, power)
     if series.scaling == "strong":  # The power was fitted to the last counts, so the slope is theirs too.
@@ -139,21 +150,22 @@ def _ends_in_a_jump(series: Series) -> bool:
 
 
 def _power(series: Series) -> float:
-    """Return the power of the count by which the cost grows."""
+    """Return the exponent p with which the cost (1 / efficiency) grows as gpus^p. 0 stands for log(gpus)."""
     if series.scaling == "weak":
         return 0.0  # A ring sends no more with more ranks, and a tree's depth is the logarithm of their number.
     if series.scaling != "strong":
         return _power_of_unstated_scaling(series)
-    if _ends_in_a_jump(series):
+    if _ends_in_a_jump(series):  # The one-off jump to a second node would make a fitted power too steep.
         return MIN_STRONG_POWER
     return max(MIN_STRONG_POWER, _fitted_power(series.observations))
 
 
 def _power_of_unstated_scaling(series: Series) -> float:
-    """Return the power of the count by which the cost grows, for a series that may scale weakly or strongly.
+    """Return the exponent p with which the cost (1 / efficiency) grows as gpus^p, if the kind of scaling is unknown.
 
-    Within one node it is UNSTATED_POWER. Past that, it is fitted to the last three counts on several nodes. If there
-    are more, the three before the last must show it too, so the smaller of the two fits is taken.
+    It is UNSTATED_POWER if all counts may fit into one node. Otherwise it is fitted to the last three counts on several
+    nodes. With more than three, the fit is repeated without the last count and the smaller exponent is taken, so that
+    one bad count cannot make it steep.
     """
     across = [observation for observation in series.observations if not series.may_fit_one_node(observation.gpus)]
     if not across:
@@ -176,6 +188,7 @@ def _fitted_power(observations: Sequence[Observation]) -> float:
     acceleration = (third.cost - second.cost) / (second.cost - first.cost)
 
     def excess(power: float) -> float:
+        """Return by how much the ratio of the two rises under that power exceeds the measured ratio."""
         return _growth(second.gpus, third.gpus, power) / _growth(first.gpus, second.gpus, power) - acceleration
 
     if excess(0.0) >= 0:
@@ -186,17 +199,19 @@ def _fitted_power(observations: Sequence[Observation]) -> float:
 
 
 def _cost_after_a_single_gain(series: Series) -> float:
-    """Return a lower limit for a predicted cost, so that one superlinear count is not extrapolated.
+    """Return a lower limit for a predicted cost (1 / efficiency): 1, or else 0 for no limit.
 
-    It is the baseline's cost of 1, unless the count before the last was superlinear too. Then it is 0, for no limit.
+    One count with an efficiency above 100% may be noise, and is not extrapolated. So the limit is lifted only if the
+    count before the last had such an efficiency.
     """
     return 0.0 if series.observations[-2].cost < 1 else 1.0
 
 
 def _cost_after_a_downturn(series: Series, gpus: int) -> float:
-    """Return a lower limit for the cost on `gpus`: if the last count lowered the throughput, more will not raise it.
+    """Return a lower limit for the cost (1 / efficiency) on `gpus`, if the last measured count lowered the throughput.
 
-    Return 0, for no limit, if the throughput rose, or if it fell only with the step to a second node.
+    The limit keeps the throughput, which is gpus / cost, from rising again. Return 0, for no limit, if the throughput
+    rose, or if it fell only with the step to a second node.
     """
     previous, last = series.observations[-2:]
     has_turned_down = last.gpus / last.cost < previous.gpus / previous.cost

@@ -81,15 +81,16 @@ def shows_bandwidth(all_reduce: AllReduce) -> bool:
 
 
 def link_at(point: Point, planned: Curve) -> Link | None:
-    """Return the link that a point's sweep of all-reduces measured.
+    """Return the latency and bandwidth of the link between a point's ranks, from the all-reduces that it timed.
 
-    Return None without a sweep, or if it ended before it showed a bandwidth and the planned model sends more.
+    `planned` is the curve for which the link will be used. Return None if no all-reduce was timed, or if the largest
+    was too small to show a bandwidth and that curve's model sends more.
     """
     sweep = point.all_reduce
     if sweep is None:
         return None
     if not shows_bandwidth(sweep) and sweep.bytes < MIN_SHARE_SWEPT * sum(sent_in(planned)):
-        return None
+        return None  # Its time is mostly latency, and cannot be scaled up to the model's bytes.
     sending_s = max(sweep.seconds - sweep.latency_s, MIN_SHARE_SENDING * sweep.seconds) / ring_factor(point.gpus)
     hop_s = sweep.latency_s / (point.gpus - 1)
     return Link((sweep.bytes,), (sending_s,), hop_s, MEASURED_UNCERTAINTY, point.gpus, point.nodes or 1)
@@ -117,7 +118,10 @@ def logged_link(sweep: Sweep) -> Link:
 
 
 def stated_link(curve: Curve, bytes_per_s: float, *, across: bool) -> Link:
-    """Return a link of that bus bandwidth, with the latency that the curve measured on its kind of link, if any."""
+    """Return a link with the bus bandwidth that the user stated: between nodes if `across`, and else within one.
+
+    Its latency is that of the curve's last measured link of the same kind, or 0 if there is none.
+    """
     measured = of_kind(measured_links(curve), across)
     hop_s = measured[-1].hop_s if measured else 0.0
     return Link(sizes=(bytes_per_s,), sending_s=(1.0,), hop_s=hop_s)
@@ -136,6 +140,7 @@ def nearest(links: Sequence[Link], gpus: int, per_node: int | None) -> Link | No
     in_node = min(gpus, per_node or gpus)
 
     def distance(link: Link) -> tuple[float, float]:
+        """Return how far the link's ranks on a node, and its ranks in all, are from those wanted. 0 if unknown."""
         by_node = abs(math.log((link.per_node or in_node) / in_node))
         by_count = abs(math.log((link.ranks or gpus) / gpus))
         return by_node, by_count

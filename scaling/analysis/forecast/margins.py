@@ -36,7 +36,11 @@ CALIBRATED = Calibration(below=1.05, above=2.71, second_node=1.88)
 
 
 def cost_range(series: Series, gpus: int, calibration: Calibration = CALIBRATED) -> Range:
-    """Return the cost at any count from the baseline on, with its interval."""
+    """Return the cost (1 / efficiency) at any GPU count from the baseline on, with its 90% interval.
+
+    Up to the largest measured count it is interpolated. Past that it is extrapolated, and `calibration` turns the
+    expected error into a margin on each side.
+    """
     if gpus <= series.last.gpus:
         return _interpolate(series, gpus, calibration)
     likely = law.extrapolate(series, gpus)
@@ -49,10 +53,12 @@ def cost_range(series: Series, gpus: int, calibration: Calibration = CALIBRATED)
 
 
 def expected_error(series: Series, gpus: int) -> float:
-    """Return the size of the law's error at that count, as the root mean square of its back-tests.
+    """Return the typical error, as a logarithm, of the cost (1 / efficiency) that is extrapolated to that GPU count.
 
-    A back-test predicts one of the series' counts from the smaller ones. It weighs half as much for each doubling
-    that it lies before the largest count.
+    It is the root mean square of the back-tests' errors and a prior error, scaled to the distance from the last count.
+
+    A back-test predicts one of the series' counts from the smaller ones. It weighs half as much for each doubling that
+    it lies before the largest count.
     """
     prior = PRIOR_ERROR_IN_A_NODE if series.may_fit_one_node(gpus) else PRIOR_ERROR_ACROSS_NODES
     squares = prior**2
@@ -68,7 +74,8 @@ def expected_error(series: Series, gpus: int) -> float:
 
 def may_reach_a_second_node(series: Series, gpus: int) -> bool:
     """Return whether that count may be the first on several nodes, in a series that does not give a node's size."""
-    if series.gpus_per_node or law.node_size_at_jump(series) or series.spans_nodes(series.last.gpus):
+    node_size_is_known = series.gpus_per_node or law.node_size_at_jump(series)
+    if node_size_is_known or series.spans_nodes(series.last.gpus):
         return False
     return any(series.last.gpus <= size < gpus for size in law.COMMON_NODE_SIZES)
 
@@ -82,7 +89,7 @@ def _error_growth(start: int, end: int) -> float:
 
 
 def _interpolate(series: Series, gpus: int, calibration: Calibration) -> Range:
-    """Return the cost at a count between two measured ones, with its interval.
+    """Return the cost (1 / efficiency) at a GPU count between two measured ones, with its interval.
 
     The interval spans both neighbours' costs, since the whole change between them may come at either end.
     """

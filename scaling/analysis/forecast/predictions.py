@@ -117,7 +117,13 @@ def predict(
     siblings: Sequence[Curve] = (),
     calibration: Calibration = CALIBRATED,
 ) -> Prediction:
-    """Return the figures at a count: as measured, by the step model or by the law, or else the reason for none."""
+    """Return the rate, speedup and efficiency on that many GPUs, or the reason why they cannot be predicted.
+
+    A count that was measured is returned as it is, unless `what_if`, the other hardware or settings to predict for,
+    changes it. Otherwise the step model is preferred, which adds up a step's computing and communication. Where that
+    lacks data, the scaling law extends the trend of the measured efficiencies. `siblings` are a table's curves at all
+    its batch sizes.
+    """
     nodes = _nodes(curve, gpus, what_if)
     measured = next((point for point in curve.points if point.gpus == gpus), None)
     if measured:
@@ -144,11 +150,12 @@ def _nodes(curve: Curve, gpus: int, what_if: WhatIf) -> int | None:
 
 
 def _spans_nodes(curve: Curve, gpus: int, what_if: WhatIf) -> bool:
+    """Return whether that many GPUs are known to need more than one node."""
     return (_nodes(curve, gpus, what_if) or 1) > 1
 
 
 def _changes_the_step(curve: Curve, gpus: int, what_if: WhatIf) -> bool:
-    """Return whether the what-if changes a step at this count: its batch, its compression, or a link that it uses."""
+    """Return whether `what_if` states a batch size, a compression, or a link that this many GPUs would use."""
     stated_links = what_if.between_nodes if _spans_nodes(curve, gpus, what_if) else what_if.within_node
     changes_link = bool(stated_links) and gpus > 1
     return bool(what_if.batch_size or what_if.compression or changes_link)
@@ -172,7 +179,11 @@ def _why_no_figure(curve: Curve, gpus: int, what_if: WhatIf, links: Sequence[Lin
 
 
 def _why_not_by_law(curve: Curve, gpus: int, what_if: WhatIf, series: Series) -> Remark | None:
-    """Return the reason why the law cannot predict this count, if there is one."""
+    """Return the reason why the trend of the measured counts (the scaling law) cannot predict this one, or None.
+
+    The trend says nothing of a second node if only one was measured, and one count has no trend. If the curve has the
+    data to model a step, and needs that model, the reason is the missing bandwidth that kept it from being used.
+    """
     modelled = step_model.can_model(curve)
     across = _spans_nodes(curve, gpus, what_if)
     if across and not series.spans_nodes(series.last.gpus):
@@ -202,7 +213,11 @@ def _within_reason(cost: Range, curve: Curve, gpus: int, what_if: WhatIf) -> Ran
 
 
 def _by_law(curve: Curve, gpus: int, cost: Range, what_if: WhatIf, siblings: Sequence[Curve]) -> Prediction:
-    """Return the figures at a count from its cost (1 / efficiency), as the scaling law has predicted that."""
+    """Return the figures at a count from its cost (1 / efficiency), as the scaling law has predicted that.
+
+    `what_if` may ask for another batch size. The baseline's figures at that size then come from `siblings`, which are a
+    table's curves at all its batch sizes.
+    """
     baseline = curve.points[0]
     ideal = gpus / baseline.gpus
     baseline_rate = baseline.samples_per_s
@@ -237,10 +252,11 @@ def _in_tokens(curve: Curve, samples_per_s: float | None) -> float | None:
 
 
 def links_for(curve: Curve, gpus: int, what_if: WhatIf) -> list[Link]:
-    """Return the link that joins that many ranks and, if that one is between nodes, then the link within a node.
+    """Return the links that an all-reduce among that many ranks passes.
 
-    Links that the what-if states come before those that the curve measured. The list is empty for one rank, and if the
-    joining link is unknown.
+    On one node, that is the link within it. On several, it is the link between nodes, followed by the one within a node
+    if that is used and known. Links that the user states in `what_if` are preferred to those that the curve measured.
+    The list is empty for one rank, and if the first link is unknown.
     """
     if gpus == 1:
         return []
@@ -289,7 +305,11 @@ def up_to(curve: Curve, gpus: int) -> Curve:
 
 
 def self_test(curve: Curve, per_node: int | None = None, siblings: Sequence[Curve] = ()) -> SelfTest | None:
-    """Hide the largest count that the smaller ones can predict, and compare the prediction with it."""
+    """Check the method: predict a measured count from the smaller ones alone, and return both speedups.
+
+    The largest count that can be predicted in this way is used. Return None if there is none. `per_node` is the number
+    of GPUs in a node, and `siblings` are a table's curves at all its batch sizes.
+    """
     # The counts were measured on the curve's own nodes, so `per_node` applies only if their size is not known.
     what_if = WhatIf(gpus_per_node=None if curve.gpus_per_node else per_node)
     for hidden in reversed(curve.points[1:]):

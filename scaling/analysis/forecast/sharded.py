@@ -53,6 +53,7 @@ def exposed_s(traffic: Traffic, ranks: Ranks, batches: float, batch_s: Mapping[s
         else:
             overlapping.append(transfer)
     if overlapping:
+        # All batches but the last make only the transfers that every batch needs. The last makes them all.
         each_batch = [transfer for transfer in overlapping if transfer.each_batch]
         waited_s += (batches - 1) * _waited_s(_stages(each_batch, ranks, batch_s))
         waited_s += _waited_s(_stages(overlapping, ranks, batch_s))
@@ -62,11 +63,14 @@ def exposed_s(traffic: Traffic, ranks: Ranks, batches: float, batch_s: Mapping[s
 def _stages(transfers: Sequence[Transfer], ranks: Ranks, batch_s: Mapping[str, float]) -> list[_Stage]:
     """Return the stages of one batch under FSDP, in the order in which they run.
 
-    A transfer lists its units in backward's order. The last is the root, which holds the weights outside all others.
+    A unit is a group of layers whose weights are gathered together, and a stage is one unit's forward or backward pass
+    with its collectives. A transfer lists the units' bytes in backward's order. The last unit is the root, which holds
+    the weights outside all others. `batch_s` has the computing time of one batch, by phase.
     """
     weights = max((transfer.sizes for transfer in transfers), key=len, default=[])
 
     def seconds(collective: str, phase: str, unit: int) -> float:
+        """Return the time of that unit's collectives of that kind in that phase."""
         return sum(
             _collective_s(transfer, transfer.sizes[unit], ranks)
             for transfer in transfers
@@ -92,15 +96,18 @@ def _stages(transfers: Sequence[Transfer], ranks: Ranks, batch_s: Mapping[str, f
 
 
 def _waited_s(stages: Sequence[_Stage]) -> float:
-    """Play one batch through as FSDP schedules it, and return the time in which the GPU does not compute.
+    """Simulate one batch as FSDP schedules it, and return the time in which the GPU does not compute.
 
     Gathers and reduce-scatters take turns on one link. The all-reduces between nodes have the network to themselves.
     """
     if not stages:
         return 0.0
-    # The times at which each of these ends. Nothing hides the first gather.
-    gathered_s = link_s = stages[0].gather_s
-    computed_s = scattered_s = network_s = 0.0
+    # Each of these is a time since the start of the batch.
+    gathered_s = stages[0].gather_s  # When the latest gather of weights ends. No computing hides the first.
+    link_s = gathered_s  # When the link is free again.
+    computed_s = 0.0  # When the GPU can start on the next stage.
+    scattered_s = 0.0  # When the latest reduce-scatter of gradients ends.
+    network_s = 0.0  # When the latest all-reduce between nodes ends.
     next_gathers_s = [stage.gather_s for stage in stages[1:]] + [0.0]
     for stage, next_gather_s in zip(stages, next_gathers_s, strict=True):
         start_s = max(computed_s, gathered_s)
@@ -121,6 +128,7 @@ def _collective_s(transfer: Transfer, size: int, ranks: Ranks) -> float:
         members = math.ceil(ranks.count / ranks.in_node)
         links = ranks.links[:1]
     elif transfer.among == "node" and ranks.in_node < ranks.count:
+        # It stays within each of several nodes, and so uses only the link within a node.
         members = ranks.in_node
         links = ranks.links[1:]
     else:

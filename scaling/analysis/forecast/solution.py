@@ -33,7 +33,11 @@ class LowerBounds(Remark):
 
 
 def to_solution(option: Option, count: Prediction, baseline: Prediction, curve: Curve, needs: Needs) -> Option:
-    """Return the option with its start-up and its stated pauses, and with what its time still leaves out."""
+    """Return the option with the start-up and the user's stated pauses added to its time and costs.
+
+    An option is what the work takes at one GPU count, so far for its steps alone. The user's limits are checked again
+    for the longer time. `leaves_out` lists what is still unknown, and makes the time a lower bound.
+    """
     if not option.wall_s:
         return option
     startup_s = _startup_s(curve, count.gpus, needs)

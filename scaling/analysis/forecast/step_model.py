@@ -83,6 +83,10 @@ def step_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> R
     """Return the predicted time of a step, with its interval.
 
     The first of `links` joins all the ranks, and a second is the one within a node. One rank has none.
+
+    It is the baseline's computing, times the slowdown that the measured counts showed beyond their communication (the
+    residual), plus the communication that computing does not hide. The interval grows with the distance from the
+    nearest measured count and batch size.
     """
     residuals = _residuals(curve, gpus, what_if)
     computing_s = _computing_s(curve, gpus, what_if)
@@ -98,15 +102,19 @@ def step_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> R
     low_s = best_s / margin
     high_s = worst_s * margin
     if gpus > curve.points[-1].gpus:
-        # Real clusters surprise this model as they do the law, though they cannot beat the baseline's computing.
-        surprise = margins.cost_range(residuals, gpus)
-        low_s = min(low_s, max(computing_s / margin, likely_s * surprise.low / surprise.likely))
-        high_s = max(high_s, likely_s * surprise.high / surprise.likely)
+        # Past the measured counts, real clusters stray from this model as they do from the scaling law. So the interval
+        # is widened to the law's for the residual, though its low end cannot beat the time of the computing alone.
+        residual = margins.cost_range(residuals, gpus)
+        low_s = min(low_s, max(computing_s / margin, likely_s * residual.low / residual.likely))
+        high_s = max(high_s, likely_s * residual.high / residual.likely)
     return Range(low_s, likely_s, high_s)
 
 
 def _communication_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> _Cases:
-    """Return the exposed communication, for the best, likely and worst case of the link."""
+    """Return the time in which a step waits for communication, in the best, likely and worst case of the link.
+
+    The first of `links` joins all the ranks, and only its speed is varied. A second is the one within a node.
+    """
     if not links:
         return _Cases(0.0, 0.0, 0.0)
     joining, *inner = links
@@ -121,11 +129,15 @@ def _communication_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: Wh
 
 
 def _per_node(curve: Curve, what_if: WhatIf) -> int | None:
+    """Return the number of GPUs in a node: as `what_if` states it, or else as it was measured."""
     return what_if.gpus_per_node or curve.gpus_per_node
 
 
 def _micro_batch(curve: Curve, gpus: int, what_if: WhatIf) -> float:
-    """Return the samples of one forward pass on one rank."""
+    """Return the samples of one forward pass on one rank.
+
+    With a fixed global batch, a rank's share is split evenly into the fewest passes that keep within the batch size.
+    """
     max_batch = float(what_if.batch_size or curve.work["batch_size"])
     if not curve.work["global_batch_size"]:
         return max_batch
@@ -140,6 +152,7 @@ def _computing_s(curve: Curve, gpus: int, what_if: WhatIf) -> float:
     """
     baseline = curve.points[0]
     assert baseline.phases_s and baseline.step_s and baseline.samples_per_step
+    # The baseline's step without its communication. The parts below are capped so that they fit into it.
     total_s = max(MIN_SHARE_COMPUTING * baseline.step_s, baseline.step_s - _fit_link(curve, baseline).explained_s)
     passes_s = min(total_s, sum(baseline.phases_s[phase] for phase in ("input", "forward", "backward")))
     optimizer_s = min(total_s - passes_s, baseline.phases_s["optimizer"])
@@ -169,7 +182,7 @@ def _buckets_exposed_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: 
     powersgd_rank = curve.work["ddp.powersgd_rank"] or DdpSpec.powersgd_rank
     sent_s = -math.inf  # Time 0 is the end of backward.
     for bucket in curve.gradient_buckets:
-        ready_s = -batch_ratio * bucket.lead_s
+        ready_s = -batch_ratio * bucket.lead_s  # `lead_s` is how long before that end its gradients were ready.
         sending_s = sum(all_reduce_s(links, size, gpus) for size in _messages(bucket, compression, powersgd_rank))
         sent_s = max(sent_s, ready_s) + sending_s
     return (curve.exchanges or 1) * max(0.0, sent_s)
@@ -215,9 +228,11 @@ def _link_slowdown(link: Link, gpus: int, per_node: int | None) -> _Cases:
 
 
 def _fit_link(curve: Curve, point: Point) -> _LinkFit:
-    """Compare the communication that a count measured with what the model gives for that count's own link.
+    """Return the factor that corrects a point's modelled communication to the measured one, and the corrected time.
 
-    The difference belongs to the link. Left in the residual, it would outlive a what-if that replaces the link.
+    The factor lies between 1 / MAX_CORRECTION and MAX_CORRECTION, and the time is at most the measured one. Without the
+    figures to compare, they are 1 and 0. The difference is put down to the link, so that it goes away in a prediction
+    for another link.
     """
     baseline = curve.points[0]
     link = link_at(point, curve)
@@ -234,11 +249,11 @@ def _fit_link(curve: Curve, point: Point) -> _LinkFit:
 
 
 def _residuals(curve: Curve, gpus: int, what_if: WhatIf) -> law.Series:
-    """Return, for each measured count, the factor by which its step took longer than the model's computing.
+    """Return, for each measured count, its step time without communication over the model's time for computing.
 
-    The time that the link explains is taken off the step first. What remains is from stragglers, input and competition
-    for a node, and the scaling law can extrapolate it as a cost. It is a factor since most of it is computing that has
-    slowed, and so goes by the batch. A link that is stated within a node says that all `gpus` share one.
+    What that factor has above 1 is from stragglers, input and competition for a node. It is a factor, and not a time,
+    since most of it is computing that has slowed, and so grows with the batch. The factors come as a series of costs,
+    which the scaling law can extrapolate to `gpus`.
     """
     observations = []
     for point in curve.points:
@@ -246,7 +261,9 @@ def _residuals(curve: Curve, gpus: int, what_if: WhatIf) -> law.Series:
             local_s = (point.step_s or 0.0) - _fit_link(curve, point).explained_s
             factor = max(MIN_RESIDUAL, local_s / _computing_s(curve, point.gpus, AS_MEASURED))
             observations.append(law.Observation(point.gpus, factor, point.nodes))
-    per_node = _per_node(curve, what_if) or (gpus if what_if.within_node else None)
+    per_node = _per_node(curve, what_if)
+    if not per_node:  # A user who states a link within a node implies that all the GPUs share one.
+        per_node = gpus if what_if.within_node else None
     return law.Series(observations, per_node, "weak")
 
 

@@ -28,7 +28,11 @@ class Target:
 
 
 def with_work(count: Prediction, baseline: Prediction, law: WorkLaw) -> Prediction:
-    """Return the count with the work that it needs to reach the target, over the baseline's, and its speedup to it."""
+    """Return the prediction for a GPU count with its work ratio, and its speedup in reaching the training target.
+
+    The work ratio is the samples needed at its global batch over those needed at the baseline's, as `law` gives them.
+    The speedup to the target is the speedup in throughput divided by that ratio.
+    """
     ratio, ratio_interval = _work_ratio(law, count.global_batch_size, baseline.global_batch_size)
     count = dataclasses.replace(count, work_ratio=ratio, work_ratio_interval=ratio_interval)
     if not count.speedup:
@@ -41,13 +45,17 @@ def with_work(count: Prediction, baseline: Prediction, law: WorkLaw) -> Predicti
 def with_work_uncertainty(
     gain: float, interval: Interval | None, work_ratio: tuple[float, Interval]
 ) -> Interval | None:
-    """Widen the interval of a gain that has been divided by that work ratio, by the ratio's own interval."""
+    """Return the interval of a gain in speed, widened by the uncertainty of the work that training needs.
+
+    `work_ratio` is the factor by which that work grows, with its interval. The gain and `interval` have already been
+    divided by the factor.
+    """
     work_down, work_up = _half_widths(*work_ratio)
     return _combined(gain, _half_widths(gain, interval), (work_up, work_down))  # More work is less gain.
 
 
 def check_batch(curve: Curve, baseline: Prediction) -> None:
-    """Refuse a curve whose global batch may grow with the count, but is unknown."""
+    """Raise UsageError if the curve's global batch is unknown, unless strong scaling keeps it fixed."""
     if not baseline.global_batch_size and curve.scaling != "strong":
         raise UsageError(
             f'--convergence needs the global batch at each count, and "{curve.label}" does not tell it. Give the table '
@@ -74,7 +82,11 @@ def with_its_work(needs: Needs, target: Target, curve: Curve, batch: int | None)
 
 
 def to_target(option: Option, count: Prediction, law: WorkLaw, needs: Needs) -> Option:
-    """Return the option with its efficiency, time and costs to the target, and with the limits that these miss."""
+    """Return the option with its efficiency, time and costs for training until the target is reached.
+
+    An option is what the work takes at one GPU count. A larger global batch needs more samples, as `law` says. The
+    user's limits are checked again, and one that is missed only at the bad end of the intervals is "at risk".
+    """
     option = _with_efficiency_to_target(option, count)
     option = _with_time_to_target(option, count.global_batch_size, law, needs)
     gpus = option.gpus or 0
@@ -102,7 +114,10 @@ def _work_ratio(law: WorkLaw, batch: int | None, baseline: int | None) -> tuple[
 
 
 def _with_efficiency_to_target(option: Option, count: Prediction) -> Option:
-    """Divide the option's efficiency by the count's work ratio."""
+    """Return the option with its efficiency divided by the factor by which its global batch needs more samples.
+
+    The interval combines the uncertainty of the throughput with that of this factor, the count's `work_ratio`.
+    """
     ratio = count.work_ratio or 1.0
     efficiency = (option.efficiency or 0.0) / ratio
     work_down, work_up = _half_widths(ratio, count.work_ratio_interval)
@@ -112,10 +127,14 @@ def _with_efficiency_to_target(option: Option, count: Prediction) -> Option:
 
 
 def _with_time_to_target(option: Option, batch: int | None, law: WorkLaw, needs: Needs) -> Option:
-    """Scale the option's time and costs from the work at `needs.at_batch` to the work at its own batch."""
+    """Return the option with its time and costs scaled to the work that its global batch needs to reach the target.
+
+    The option's figures are for the work at the global batch `needs.at_batch`. `law` says how the work changes from
+    there to `batch`.
+    """
     ratio, ratio_interval = _work_ratio(law, batch, needs.at_batch)
     of_work = _half_widths(ratio, ratio_interval)
-    if batch and needs.from_runs:  # Then the amount of work is uncertain too, and not only its growth.
+    if batch and needs.from_runs:  # The law gave the amount of work, so that is uncertain too, and not only its growth.
         of_work = _half_widths(*law.work(batch))
     interval_s = None
     if option.wall_s:
@@ -137,10 +156,10 @@ def _times(amount: float | None, factor: float) -> float | None:
 
 
 def missed_runs(batch: int | None, law: WorkLaw) -> tuple[str, ...]:
-    """Return the reason why the training runs rule out that global batch, as an option's misses. Empty if none.
+    """Return the reason why the training runs rule out that global batch, as a tuple of one name. Empty if none does.
 
-    It is UNREACHED if runs at that batch, or at a smaller one past all that arrived, failed to reach the target. It is
-    UNTRAINED if the batch lies outside the range of those that reached it.
+    It is UNREACHED if runs at that batch failed to reach the target, or runs at a smaller batch that is above all that
+    succeeded. It is UNTRAINED if the batch lies outside the range of those that reached the target.
     """
     if batch is None:
         return ()
@@ -162,9 +181,14 @@ def _half_widths(value: float, interval: Interval | None) -> tuple[float, float]
 
 
 def _combined(value: float, first: tuple[float, float], second: tuple[float, float]) -> Interval | None:
-    """Return the interval about the value from the half-widths of two independent errors. None if both are 0."""
-    down = math.hypot(first[0], second[0])
-    up = math.hypot(first[1], second[1])
+    """Return the interval about the value from the half-widths of two independent errors. None if both are 0.
+
+    Each error is a pair: how far it goes below and above the value, as logarithms.
+    """
+    first_down, first_up = first
+    second_down, second_up = second
+    down = math.hypot(first_down, second_down)
+    up = math.hypot(first_up, second_up)
     if down + up <= 1e-12:
         return None
     return value / math.exp(down), value * math.exp(up)
