@@ -252,8 +252,9 @@ def fsdp1_weights(model: nn.Module) -> list[WholeWeight]:
     flat_parameters = dict.fromkeys(handle.flat_param for handle in handles if handle)  # each one once, in order
     weights: list[WholeWeight] = []
     for flat in flat_parameters:
-        originals = flat._params or [flat] * len(flat._numels)
-        weights += [WholeWeight(*pair) for pair in zip(flat._numels, originals, strict=True)]
+        sizes = flat._numels  # of the weights that were joined into it
+        originals = flat._params or [flat] * len(sizes)
+        weights += [WholeWeight(size, weight) for size, weight in zip(sizes, originals, strict=True)]
     return weights
 
 

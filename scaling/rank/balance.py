@@ -24,12 +24,12 @@ class WindowChoice(NamedTuple):
 def balanced(
     imbalance: Imbalance | None, start: int, done: int, wanted: int, max_delay: int, free: bool
 ) -> WindowChoice:
-    """Return the smallest change to a timed window that gives its batches the data's mean size.
+    """Return a delay and a number of steps for a timed window, so that its batches average the data set's mean size.
 
     The window begins at step `start`, has `done` steps, and is to get `wanted` more. It may begin up to `max_delay`
-    steps later and, if `free`, get a few steps more or fewer. If no choice is close enough, return the best.
-    `imbalance(first_step, steps)` gives the share by which the batches of those steps exceed the mean size. Without it,
-    nothing is changed.
+    steps later and, if `free`, get a few steps more or fewer. The smallest such change that comes close enough
+    is chosen, or else the one that comes closest. `imbalance(first_step, steps)` gives the share by which the batches
+    of those steps exceed the mean size. Without it, nothing is changed.
     """
     if imbalance is None or not wanted:
         return WindowChoice(0, wanted)

@@ -147,15 +147,16 @@ def _checksum(field: Any) -> int | None:
         return zlib.crc32(repr(field).encode())
     if isinstance(field, torch.Tensor) and field.device.type == "cpu":
         with contextlib.suppress(RuntimeError, TypeError):  # A sparse or nested tensor has no flat form.
-            values = _spread(field.detach().reshape(-1), field.numel())
+            values = _evenly_spaced_sample(field.detach().reshape(-1), field.numel())
             packed = values.clone(memory_format=torch.contiguous_format).view(torch.uint8)
             return zlib.crc32(packed.numpy().tobytes())
     is_numpy_array = hasattr(field, "__array_interface__") and hasattr(field, "ravel")
     if is_numpy_array and not field.dtype.hasobject:  # The bytes of an array of objects are only addresses.
-        return zlib.crc32(_spread(field.ravel(), field.size).tobytes())
+        return zlib.crc32(_evenly_spaced_sample(field.ravel(), field.size).tobytes())
     return None
 
 
-def _spread(values: Any, count: int) -> Any:
-    """Return at most MAX_VALUES of a flat array's values, evenly spaced."""
-    return values[:: 1 + count // MAX_VALUES]
+def _evenly_spaced_sample(values: Any, length: int) -> Any:
+    """Return at most MAX_VALUES of the `length` values of a flat array, evenly spaced."""
+    stride = 1 + length // MAX_VALUES
+    return values[::stride]

@@ -57,7 +57,7 @@ def learn(
         memory.release(device)
     if spec.training.data and spec.training.data.synthetic:
         is_synthetic = True
-    return Learning(attempts, lr_rule, "", is_synthetic, in_gpu_sandbox(device))
+    return Learning(attempts, lr_rule, code_hash="", synthetic=is_synthetic, sandbox=in_gpu_sandbox(device))
 
 
 def _next_limits(goal: Goal, attempts: Sequence[Attempt]) -> _Limits:
@@ -134,7 +134,8 @@ class _Training:
         """
         warmup_steps = self._goal.warmup_steps
         progress = min(1.0, step / warmup_steps) if warmup_steps else 1.0
-        scale = min(self._lr_scale, 1 + (self._lr_scale - 1) * progress)
+        ramped_scale = 1 + (self._lr_scale - 1) * progress
+        scale = min(self._lr_scale, ramped_scale)
         for group, base_rate in zip(self._optimizer.param_groups, self._base_rates, strict=True):
             group["lr"] = base_rate * scale
 
@@ -243,6 +244,8 @@ def _ending(evaluation: Evaluation, goal: Goal, step: int, outrun_steps: float, 
 
 def _steps_to_next_evaluation(goal: Goal, step: int, elapsed_s: float, left_s: float) -> int:
     """Return how many steps to train before evaluating again: at least 1, and within the limits on steps and time."""
-    spacing = goal.evaluate_every or EVALUATION_SPACING * step
-    affordable = left_s * step / elapsed_s if step else math.inf
+    spacing = goal.evaluate_every or EVALUATION_SPACING * step  # By default, the gaps grow with the steps so far.
+    affordable = math.inf
+    if step:
+        affordable = left_s * step / elapsed_s  # the steps that fit in the time left, at the pace so far
     return max(1, int(min(spacing, goal.max_steps - step, affordable)))

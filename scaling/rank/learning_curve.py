@@ -45,10 +45,10 @@ class LearningCurve:
         return bool(self.at_steps) and not is_finite(evaluation.value)
 
     def add(self, step: int, evaluation: Evaluation) -> None:
-        """Add an evaluation to the curve, unless its target's metric is undefined.
+        """Add an evaluation to the curve, unless the metric that has the target is not finite in it.
 
-        Any other metric that is undefined loses its earlier values. The first training loss sets the limit above which
-        training has diverged.
+        Any other metric that is missing or not finite is dropped from the curve, with its earlier values. The first
+        training loss also sets `_max_loss`, above which training counts as diverged.
         """
         if self._max_loss is None and evaluation.training_loss is not None:
             self._max_loss = MAX_LOSS_GROWTH * max(1.0, abs(evaluation.training_loss))

@@ -60,9 +60,9 @@ class Loaders:
         return InputTotals(self._wait_s, self._restarts, ready_batches, self._restart_s, self.workers)
 
     def hold_ahead(self) -> None:
-        """Have the next read empty the loader's queue of prefetched batches, without losing any of them.
+        """Cancel the loader's head start: at the next read, move its prefetched batches to a queue of ours.
 
-        They move to a queue of ours, which from then on gives a batch only for each that it takes from the loader.
+        No batch is lost. Each later read waits for one new batch from the loader, and returns the oldest in that queue.
         """
         self._batches_to_hold = self.prefetch_batches
         self.emptied = True
@@ -113,7 +113,9 @@ class Loaders:
         adds one and gives out the oldest, so that training has to wait for the loader as if it had no head start.
         """
         held = vars(iterator).get(HELD_BATCHES)
-        if held is None or not (held or self._batches_to_hold):
+        if held is None:  # The iterator was made before we began to watch.
+            return next_batch(iterator)
+        if not held and not self._batches_to_hold:  # The queue is not in use.
             return next_batch(iterator)
         with contextlib.suppress(StopIteration):
             for _ in range(1 + self._batches_to_hold):

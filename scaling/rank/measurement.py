@@ -91,15 +91,16 @@ class Measurement:
             self._warmup.add(times)
 
     def _place_window(self, steps: int) -> WindowChoice:
-        """Agree with the other ranks on how many untimed steps to take first, and how many to time: about `steps`.
+        """Return the untimed steps to take first (`delay`) and the steps to time, as agreed among the ranks.
 
-        If training is known to pause regularly, as for checkpoints, the number is rounded up to whole cycles of those
-        pauses. Where the spec allows, the steps are then shifted so that their batches have the data's mean size.
+        About `steps` are timed. If training pauses regularly, as for checkpoints, that is rounded up to whole periods.
+        Under `warmup=auto` or `steps=auto`, the window is then adjusted so that its batches are of average size.
         """
         peers = self.loop.peers
         cycle = self._rule.cycle
         if cycle:
-            step_s = self._warmup.typical_step_s() or cycle.calm_s / cycle.steps
+            earlier_launch_step_s = cycle.calm_s / cycle.steps
+            step_s = self._warmup.typical_step_s() or earlier_launch_step_s
             steps = peers.maximum(stopping.in_whole_cycles(steps, step_s, cycle))
         choice = balanced(
             self._source.imbalance,
@@ -121,7 +122,7 @@ class Measurement:
         source = self._source
         source.open_window()
         source.inputs.open_window()
-        source.overflowed()  # Asking forgets the overflows of the warm-up.
+        source.overflowed()  # The call resets the source's flag, so that the warm-up's overflows don't count.
         timed = StepTimes()
         parts = 0
         start = source.position
@@ -191,8 +192,8 @@ class Measurement:
     def _set_result(self, timed: StepTimes, parts: int, start: int, gpu: GpuReadings | None) -> None:
         """Set `result` from the timed steps that have just ended, and all that was counted during them.
 
-        `parts` is the number of runs of steps in which they were timed, and `start` is the place of the first step in
-        the order of batches.
+        `parts` is 1 plus the number of times that the window was extended. `start` is the source's position in its
+        data, in steps, when the window began.
         """
         source = self._source
         warmup = self._warmup

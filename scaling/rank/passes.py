@@ -46,7 +46,8 @@ def diagnose(loop: Loop, result: RankResult) -> Steps[Diagnosis | None]:
 
     buckets: list[GradientBucket] = []
     exchanges = 1
-    if ddp or not traffic:  # A strategy that shards the weights has traffic of its own, and no DDP buckets.
+    shards_weights = traffic is not None and ddp is None  # Such a strategy has no DDP buckets.
+    if not shards_weights:
         buckets, exchanges = yield from _watch_gradients(loop)
 
     all_reduce = []
@@ -54,7 +55,9 @@ def diagnose(loop: Loop, result: RankResult) -> Steps[Diagnosis | None]:
         mean_step_s = result.window.window_s / len(result.window.step_s)
         budget_s = link_budget_s(loop.spec, trained_s=steps_trained * mean_step_s)
         total_bytes = sum(message_sizes(buckets, traffic))
-        total_bytes, budget_s = max(loop.peers.gather([total_bytes, budget_s]))  # All ranks must use the same pair.
+        # All ranks must time the same sizes, so they all adopt the figures of the rank with the most bytes.
+        figures_by_rank = loop.peers.gather([total_bytes, budget_s])
+        total_bytes, budget_s = max(figures_by_rank)
         all_reduce = link.sweep(total_bytes, budget_s, loop.source.device)
 
     compression = compression_of(ddp) if ddp else None
@@ -96,15 +99,15 @@ def _watch_gradients(loop: Loop) -> Steps[tuple[list[GradientBucket], int]]:
 
 
 def _gradient_leads_s(spans: Sequence[Span]) -> dict[int, float]:
-    """Return how long before the last gradient each one was ready, in the step's last backward pass.
+    """Return, by parameter index, the seconds from that parameter's gradient to the last gradient of the step.
 
-    A span that is named by a number ends when the parameter of that index has its gradient. The result goes by that
-    index, with the earliest gradient first. Time spent waiting for other ranks is left out.
+    Each span is a name and a duration. If the name is a parameter's index, the span ended when its gradient was ready.
+    Only the step's last backward pass is read, and waits for other ranks are left out. The earliest gradient is first.
     """
     leads_s: dict[int, float] = {}
     lead_s = 0.0
     for name, seconds in reversed(spans):
-        if name == marks.FORWARD and leads_s:  # The last backward pass began here.
+        if name == marks.FORWARD and leads_s:  # Going backwards, we have reached the start of the last backward pass.
             break
         if isinstance(name, int):
             leads_s[name] = lead_s
@@ -139,7 +142,7 @@ def _fill_buckets(
 def _bucket_of(parameters: Sequence[torch.Tensor], lead_s: float) -> GradientBucket:
     """Describe a bucket of these parameters' gradients: its size, and what PowerSGD would send for its matrices.
 
-    PowerSGD sends two thin factors in the place of a matrix: its rows plus its columns, for each unit of its rank.
+    PowerSGD of rank r sends r * (rows + columns) values for a matrix. `side_bytes` is the size of those for r = 1.
     `lead_s` is how long before the step's last gradient the bucket was full.
     """
     matrices = [parameter for parameter in parameters if parameter.ndim > 1]
@@ -154,28 +157,30 @@ def _bucket_of(parameters: Sequence[torch.Tensor], lead_s: float) -> GradientBuc
 
 
 def with_flops(loop: Loop, result: RankResult) -> Steps[RankResult]:
-    """Count the FLOPs of a few more steps, and return the result with the FLOPs of its whole window.
+    """Return the result with an estimate of the FLOPs of all its timed steps, made by counting a few more steps.
 
-    If the steps ran operators whose FLOPs are not known, the result names those and gets no count.
+    Each counted step is scaled up to the samples or tokens of the timed steps, and the lowest estimate is kept. If an
+    operator's FLOPs are not known, a script's result names that operator and gets no estimate.
     """
     window = result.window
-    estimates = []
+    window_flops_estimates = []
     with flops.counting() as counted:
         for _ in range(FLOP_COUNTED_STEPS):
             flops_before = counted.total
             yield from loop.take(1)
             step = loop.source.step_to_count() or StepWork(samples=1, tokens=0)
-            estimates.append((counted.total - flops_before) * _window_in_steps(window, step))
+            step_flops = counted.total - flops_before
+            window_flops_estimates.append(step_flops * _window_to_step_work_ratio(window, step))
     if counted.unknown:
         script = result.workload.script
         if script:
             script = replace(script, uncounted=counted.unknown)
         return replace(result, workload=replace(result.workload, script=script))
-    work = window.work | {"flops": min(estimates)}
+    work = window.work | {"flops": min(window_flops_estimates)}
     return replace(result, window=replace(window, work=work))
 
 
-def _window_in_steps(window: Window, step: StepWork) -> float:
+def _window_to_step_work_ratio(window: Window, step: StepWork) -> float:
     """Return the work of all timed steps as a multiple of this step's: by tokens if known, and else by samples."""
     if step.tokens and "tokens" in window.work:
         return window.work["tokens"] / step.tokens

@@ -32,7 +32,8 @@ def look_for_pauses(loop: Loop, window: Window, report: Callable[[PauseSearch], 
         cycle = find_cycle(step_s, first_step, window_steps, rule.tolerance)
         report(PauseSearch(loop.steps_done, cycle))
         left_s = TIME_CAPS * rule.time_cap_s - sum(step_s)
-        wanted = max(0, min(steps_per_check, int(left_s / median_s), MAX_STEPS - loop.steps_done))
+        affordable = min(int(left_s / median_s), MAX_STEPS - loop.steps_done)
+        wanted = max(0, min(steps_per_check, affordable))
         is_rarer_than_window = cycle is not None and cycle.steps > window_steps
         if is_rarer_than_window and find_pauses([], step_s).period:
             wanted = 0  # A pause that is rarer than the window has come again, so its period is known.
@@ -44,10 +45,11 @@ def look_for_pauses(loop: Loop, window: Window, report: Callable[[PauseSearch], 
 
 
 def find_cycle(step_s: Sequence[float], first_step: int, window_steps: int, tolerance: float) -> PauseCycle | None:
-    """Return the cycle of the pauses in the step times `step_s`, or None if no pause could move a rate.
+    """Return how often training pauses, as for checkpoints, and for how long, judged from the step times `step_s`.
 
-    `first_step` is the number of steps that training took before these. Irregular pauses count only if they are too
-    rare for a window of `window_steps`, and all of the steps are then one cycle.
+    Return None if the pauses cost too little to matter. `first_step` is the number of steps that training took before
+    these. Irregular pauses count only if they are too rare for a timed window of `window_steps` to sample them, and
+    all of the steps are then one cycle.
     """
     pauses = find_pauses([], step_s)
     count = len(pauses.excess_s)
@@ -59,18 +61,19 @@ def find_cycle(step_s: Sequence[float], first_step: int, window_steps: int, tole
     if count == 1:
         # A script that pauses every N steps first does so after N. So take the steps before this pause for the
         # period, unless a second pause should then have been seen.
-        steps_before = first_step + min(pauses.excess_s)
+        (pause_index,) = pauses.excess_s.keys()
+        steps_before = first_step + pause_index
         next_was_due = 2 * steps_before < first_step + len(step_s)
         period = None if next_was_due else steps_before
     if period:
         calm_step_s = statistics.fmean(pauses.calm_s)  # the mean step without its pauses
-        moves_the_rate = pause_s > tolerance * period * calm_step_s
-        if moves_the_rate:
-            return PauseCycle(period, period * calm_step_s, pause_s)
+        exceeds_tolerance = pause_s > tolerance * period * calm_step_s
+        if exceeds_tolerance:
+            return PauseCycle(steps=period, calm_s=period * calm_step_s, pause_s=pause_s)
         return None
 
     is_rare = len(step_s) / count > window_steps / 2  # A window would hold fewer than two of them.
     is_costly = count * pause_s > MIN_IRREGULAR_SHARE * sum(step_s)
     if count > 1 and is_rare and is_costly:
-        return PauseCycle(len(step_s), sum(pauses.calm_s), pause_s, count)
+        return PauseCycle(steps=len(step_s), calm_s=sum(pauses.calm_s), pause_s=pause_s, pauses=count)
     return None

@@ -63,7 +63,7 @@ def allow_tf32(allowed: bool) -> None:
 def products_use_tf32(device: torch.device) -> bool:
     """Return whether matrix products of float32 tensors run in TF32."""
     matmul: Any = torch.backends.cuda.matmul
-    return _has_tf32(device) and _allows_tf32(matmul, older=matmul)
+    return _has_tf32(device) and _allows_tf32(matmul, fallback=matmul)
 
 
 def cudnn_uses_tf32(layers: Iterable[nn.Module], weights: Iterable[torch.Tensor], device: torch.device) -> bool:
@@ -76,9 +76,11 @@ def cudnn_uses_tf32(layers: Iterable[nn.Module], weights: Iterable[torch.Tensor]
     has_convolution = any(torch_private.is_convolution(layer) for layer in layers)
     # A convolution that is called as a function has no layer, and shows only in its weight.
     has_kernel = any(weight.ndim >= MIN_CONVOLUTION_KERNEL_DIMENSIONS for weight in weights)
-    if (has_convolution or has_kernel) and _allows_tf32(getattr(cudnn, "conv", None), older=cudnn):
+    conv_settings = getattr(cudnn, "conv", None)  # Releases before torch 2.9 have only cuDNN's overall switch.
+    if (has_convolution or has_kernel) and _allows_tf32(conv_settings, fallback=cudnn):
         return True
-    return has_rnn and _allows_tf32(getattr(cudnn, "rnn", None), older=cudnn)
+    rnn_settings = getattr(cudnn, "rnn", None)
+    return has_rnn and _allows_tf32(rnn_settings, fallback=cudnn)
 
 
 def _has_tf32(device: torch.device) -> bool:
@@ -86,14 +88,14 @@ def _has_tf32(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= AMPERE
 
 
-def _allows_tf32(newer: Any, older: Any) -> bool:
-    """Return whether torch's settings allow TF32, from `newer.fp32_precision` or else from `older.allow_tf32`.
+def _allows_tf32(settings: Any, fallback: Any) -> bool:
+    """Return whether TF32 is allowed, by `settings.fp32_precision` or, before torch 2.9, by `fallback.allow_tf32`.
 
-    The newer switch is read where there is one, since reading the older fails once the newer has been used alone.
+    Where both exist, reading `allow_tf32` raises an error if a script has set only `fp32_precision`.
     """
-    if hasattr(newer, "fp32_precision"):
-        return bool(newer.fp32_precision == "tf32")
-    return bool(older.allow_tf32)
+    if hasattr(settings, "fp32_precision"):
+        return bool(settings.fp32_precision == "tf32")
+    return bool(fallback.allow_tf32)
 
 
 def note_dtype(dtypes: dict[str, str], module: nn.Module, inputs: Any, output: Any) -> None:

@@ -30,11 +30,10 @@ class ScriptError(UsageError):
 
 
 def where_error_recurs(error: BaseException, steps_done: int) -> str | None:
-    """Return whether an error would recur in every launch (ALWAYS) or in those on as many GPUs (AT_THIS_COUNT).
+    """Return which other launches would fail with the same error: ALWAYS, AT_THIS_COUNT (of GPUs) or None.
 
-    Return None if it may have been bad luck, as may any error that comes after the first steps have gone well. A failed
-    import or bad syntax always recurs. One of our own refusals recurs at this count if it came within the first few
-    steps, and so does a typical programming mistake before the first step.
+    A failed import or bad syntax fails every launch. A UsageError in the first few steps, or a typical programming
+    mistake before the first step, fails those with this number of GPUs. Any other error may be chance, and gives None.
     """
     cause = error.error if isinstance(error, ScriptError) else error
     if isinstance(cause, ImportError | SyntaxError):

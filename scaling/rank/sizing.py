@@ -65,12 +65,12 @@ def _size_one_step(spec: Spec, study_dir: Path) -> Size:
     largest_batch = [max(batches, key=_elements_in)] if batches else []
     is_recurrent = has_recurrent_layer(workload.model)
     spec = _spec_for_sizing(spec, is_recurrent)
-    activation_bytes = [0]
+    activation_bytes_by_pass: list[int] = []
 
     def loss_that_notes_activations(model: torch.nn.Module, batch: Any) -> torch.Tensor:
         before = memory.bytes_without_gathered_weights
         loss = workload.loss(model, batch)
-        activation_bytes.append(memory.bytes_without_gathered_weights - before)
+        activation_bytes_by_pass.append(memory.bytes_without_gathered_weights - before)
         return loss
 
     sized_workload = dataclasses.replace(workload, batches=largest_batch, loss=loss_that_notes_activations)
@@ -80,7 +80,8 @@ def _size_one_step(spec: Spec, study_dir: Path) -> Size:
             _update_as_on_a_gpu(trainer.optimizer)
         _create_optimizer_state(trainer)
         # This process is rank 0. Under ZeRO, another rank may hold this much more optimizer state.
-        extra_state_bytes = _fullest_state_bytes(trainer.optimizer) - state_bytes((), [trainer.optimizer])
+        fullest_state_bytes = _fullest_state_bytes(trainer.optimizer)
+        extra_state_bytes = fullest_state_bytes - state_bytes(weights=(), optimizers=[trainer.optimizer])
         trainer.optimizer.zero_grad()
         gc.collect()
         model = trainer.model
@@ -92,7 +93,7 @@ def _size_one_step(spec: Spec, study_dir: Path) -> Size:
         total_parameters=sum(parameter.numel() for parameter in model.parameters()),
         precision=spec.training.precision,
         state_bytes=trainer.state_bytes + extra_state_bytes,
-        activation_bytes=max(activation_bytes),
+        activation_bytes=max([0, *activation_bytes_by_pass]),
         peak_bytes=memory.peak_bytes + extra_state_bytes,
         shapes_vary=len({tuple(shapes_in(batch)) for batch in batches}) > 1,
         reads_values=memory.has_read_a_value,
@@ -137,19 +138,19 @@ def _create_optimizer_state(trainer: Trainer) -> None:
 def _fullest_state_bytes(optimizer: Optimizer) -> int:
     """Return the bytes of optimizer state on the rank that has the most. This rank's optimizer must have taken a step.
 
-    All ranks hold the same, except under ZeRO. That deals out frozen weights too, which get no state, so the fullest
-    rank's optimizer is built and stepped here to see its state.
+    All ranks hold the same, except under ZeRO. It divides all weights among the ranks, and the frozen ones get no
+    state. So the optimizer of the rank with the most trainable elements is built and stepped here, to measure it.
     """
     local = local_optimizer(optimizer)
     if local is optimizer:  # There is no ZeRO wrapper.
-        return state_bytes((), [local])
+        return state_bytes(weights=(), optimizers=[local])
     groups_by_rank = torch_private.zero_partition(optimizer)
     fullest_groups = max(groups_by_rank, key=_trainable_elements)
     if fullest_groups is groups_by_rank[0]:  # This process is rank 0.
-        return state_bytes((), [local])
+        return state_bytes(weights=(), optimizers=[local])
     fullest = type(local)([dict(group) for group in fullest_groups], **arguments_of(local))
     fullest.step()
-    return state_bytes((), [fullest])
+    return state_bytes(weights=(), optimizers=[fullest])
 
 
 def _trainable_elements(groups: list[dict[str, Any]]) -> int:

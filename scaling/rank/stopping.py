@@ -128,7 +128,11 @@ def window_uncertainty(warmup_s: Sequence[float], step_s: Sequence[float]) -> fl
 
 
 def first_steps(step_s: float, left_s: float) -> int:
-    """Return how many steps to time at first, if each takes `step_s` and the time cap leaves `left_s`."""
+    """Return how many steps to time at first, if each takes `step_s` and the time cap leaves `left_s`.
+
+    The default is a number of steps or of seconds, whichever comes first. The minimum is also given in both, and both
+    must be met. The time cap overrides them, down to MIN_TIMED_STEPS_PAST_CAP.
+    """
     default = min(DEFAULT_TIMED_STEPS, math.ceil(DEFAULT_TIMED_S / step_s))
     minimum = max(MIN_TIMED_STEPS, math.ceil(MIN_TIMED_S / step_s))
     wanted = min(MAX_TIMED_STEPS, max(minimum, default))
@@ -139,8 +143,8 @@ def first_steps(step_s: float, left_s: float) -> int:
 def in_whole_cycles(steps: int, step_s: float, cycle: PauseCycle) -> int:
     """Round `steps` up to a whole number of cycles, where a cycle is the steps from one regular pause to the next.
 
-    A script may pause by the clock rather than by its step count. So at `step_s` a step, the result also lasts about as
-    long as a cycle did in the launch that found it, `cycle.calm_s`.
+    A script may pause every so many seconds rather than steps. So if a step (`step_s`) is now faster than when the
+    cycle was measured, add cycles until they last about as long as that one did without its pause (`cycle.calm_s`).
     """
     cycles_for_steps = math.ceil(steps / cycle.steps)
     cycles_for_time = round(cycle.calm_s / (cycle.steps * step_s))
@@ -154,11 +158,11 @@ def more_steps(step_s: Sequence[float], tolerance: float, left_s: float) -> int:
     It asks for at least half as many again, so that there are few chances to stop on a lucky estimate. It returns 0 if
     the tolerance is met, or if `left_s` allows too few steps to matter.
     """
-    excess = uncertainty(step_s) / tolerance
-    if excess <= 1:
+    ratio_to_tolerance = uncertainty(step_s) / tolerance
+    if ratio_to_tolerance <= 1:
         return 0
     done = len(step_s)
-    growth = SAFETY_FACTOR * excess**2 - 1  # The uncertainty falls with the square root of the steps.
+    growth = SAFETY_FACTOR * ratio_to_tolerance**2 - 1  # The uncertainty falls with the square root of the steps.
     wanted = math.ceil(done * min(max(growth, MIN_GROWTH), MAX_GROWTH))
     affordable = int(left_s / statistics.fmean(step_s))
     steps = min(wanted, MAX_TIMED_STEPS - done, affordable)
@@ -179,23 +183,25 @@ def lead_in(repeat: int, window_steps: int, step_s: float, left_s: float) -> int
 def extend_window(warmup_s: Sequence[float], step_s: Sequence[float], rule: Stopping, left_s: float) -> Extension:
     """Return the steps to add to a timed window whose steps took `step_s`, allowing for pauses such as checkpoints.
 
-    `left_s` is what remains of the time cap. Pauses that could move the rate may take a whole cap more.
+    `left_s` is what remains of the time cap. If the pauses are long enough to change the measured rate, the window may
+    overrun by one more `rule.time_cap_s`, to hold a whole number of their periods.
     """
     pauses = find_pauses(warmup_s, step_s)
     done = len(step_s)
     window_s = sum(step_s)
-    if rule.cycle and not pauses.period:  # Its length was chosen to suit pauses that an earlier launch found.
+    if rule.cycle and not pauses.period:  # The window is already sized for pauses that an earlier launch found.
         return Extension(0, is_exact=True)
 
-    proper_length = first_steps(statistics.median(step_s), left_s + window_s)
-    if done < proper_length // 2:  # Too few steps were planned, because a pause made the warm-up's steps look slow.
-        return Extension(proper_length - done)
+    replanned_steps = first_steps(statistics.median(step_s), left_s + window_s)
+    if done < replanned_steps // 2:  # Too few steps were planned, because a pause made the warm-up's steps look slow.
+        return Extension(replanned_steps - done)
 
     if pauses.longest_s <= rule.tolerance * window_s:  # No pause is long enough to matter.
         return Extension(more_steps(step_s, rule.tolerance, left_s))
 
     mean_s = statistics.fmean([*warmup_s, *step_s])
-    affordable = max(0, min(MAX_TIMED_STEPS - done, int((left_s + rule.time_cap_s) / mean_s)))
+    steps_in_extended_cap = int((left_s + rule.time_cap_s) / mean_s)
+    affordable = max(0, min(MAX_TIMED_STEPS - done, steps_in_extended_cap))
     if not pauses.period:  # Go on, in the hope that a period shows.
         if not _is_worth_adding(affordable, done):
             return Extension(0)
@@ -203,7 +209,7 @@ def extend_window(warmup_s: Sequence[float], step_s: Sequence[float], rule: Stop
 
     # A whole number of periods holds its fair share of pauses, wherever it began.
     calm_s = pauses.calm_s[len(warmup_s) :]  # the timed steps, with a usual time in the place of each pause
-    left_between_pauses_s = left_s * statistics.fmean(calm_s) / mean_s
+    left_between_pauses_s = left_s * statistics.fmean(calm_s) / mean_s  # the part of `left_s` not lost to pauses
     wanted = done + more_steps(calm_s, rule.tolerance, left_between_pauses_s)
     wanted_periods = math.ceil(wanted / pauses.period)
     affordable_periods = (done + affordable) // pauses.period

@@ -85,10 +85,11 @@ class WarmUp:
         return statistics.fmean(ordinary_s) if ordinary_s else 0.0
 
     def _take_until_settled(self) -> Steps[None]:
-        """Take steps until no rank wants more, because its step times have settled or the time for this is spent."""
+        """Take warm-up steps until each rank's step times have settled, or its time for warming up is spent."""
         tolerance = self._rule.tolerance
         while True:
-            left_s = MAX_SHARE_OF_CAP * self._rule.time_cap_s - self.total_s + self._start_up_s
+            budget_s = MAX_SHARE_OF_CAP * self._rule.time_cap_s
+            left_s = budget_s - self.total_s + self._start_up_s  # Start-up does not count against the budget.
             times = self._comparable_times()
             wanted = stopping.more_warmup(times, self._shape_count(), self.typical_step_s(), tolerance, left_s)
             agreed = self._loop.peers.maximum(wanted)

@@ -83,9 +83,11 @@ def _time_factory(
     build_for = functools.partial(build, study_dir=files.study_dir, device=device)
     trainer_spec = spec
     loop_spec = spec
-    if spec.timing.search_for_ranks:
+    is_batch_search = bool(spec.timing.search_for_ranks)
+    if is_batch_search:
         trainer_spec = with_largest_batch(spec, build_for, device, heartbeat.count_step)
-        loop_spec = trainer_spec.on(1, 1)  # The search may simulate other ranks, but only this one really runs.
+        # The trainer may have simulated peers, but the timing loop must wait only for this one real rank.
+        loop_spec = trainer_spec.on(gpus=1, per_node=1)
     source = FactorySource(build_for(trainer_spec), trainer_spec, device, peers)
     code.finish(loaded_files(spec.model), peers)
     measurement = Measurement(Loop(source, loop_spec, peers, heartbeat), files, code)
@@ -188,7 +190,8 @@ def measure(source: FactorySource, measurement: Measurement) -> RankResult:
         source.trainer.optimizer.zero_grad()
         peak = matmul_flops_per_s(source.device, source.trainer.precision)
         result = dataclasses.replace(result, peak_flops_per_s=peak)
-    if spec.timing.search_for_ranks:
+    is_batch_search = bool(spec.timing.search_for_ranks)
+    if is_batch_search:
         gpus = dist.get_world_size()  # The process group is that of the count which the search settled on.
         result = dataclasses.replace(result, largest_batch=spec.training.batch_size, largest_batch_gpus=gpus)
     return result
@@ -200,7 +203,7 @@ def explain(error: BaseException) -> RankFailure:
     if memory.is_out_of_memory(error):
         return RankFailure("oom", one_line(error), time.time())
     if isinstance(error, BadLoss):
-        return RankFailure("failed", text, time.time(), error.rank)
+        return RankFailure("failed", text, time.time(), culprit=error.rank)
     if isinstance(error, UsageError):
         # From a loader's worker process, the message arrives with a traceback in front.
         _, _, message = text.rpartition(f"{UsageError.__name__}: ")

@@ -51,7 +51,7 @@ class CodeWatch:
         builtins.open = io.open = self._open
         users_files: dict[Path, str] = {}
         for path in sorted(self._opened):
-            name = self._users_name_of(path)
+            name = self._relative_name_of(path)
             if name:
                 users_files[path] = name
         settings = [str(path) for path, name in users_files.items() if _is_surely_settings(name)]
@@ -64,18 +64,21 @@ class CodeWatch:
         self.read_files = file_hashes(str(path) for path in other_inputs[:MAX_OTHER_FILES])
 
     def _other_inputs(self, users_files: dict[Path, str]) -> list[Path]:
-        """Return the opened files that may be settings or data: first those in the user's folder, then those outside.
+        """Return the opened input files that the code's hash does not cover, with those in the user's folder first.
 
-        `users_files` gives each opened file in the user's folder its name there. A file outside counts only if the
-        model's arguments name it.
+        `users_files` maps each opened file in the user's folder to its relative path. A file outside that folder counts
+        only if the model's arguments name it.
         """
-        inside = [
-            path for path, name in users_files.items() if not _is_surely_settings(name) and self._is_input(path, name)
-        ]
-        outside = [path for path in self._opened - users_files.keys() if self._is_named_in_arguments(path)]
+        inside = []
+        for path, name in users_files.items():
+            is_hashed_with_code = _is_surely_settings(name)
+            if not is_hashed_with_code and self._is_input(path, name):
+                inside.append(path)
+        opened_elsewhere = self._opened - users_files.keys()
+        outside = [path for path in opened_elsewhere if self._is_named_in_arguments(path)]
         return inside + sorted(outside)
 
-    def _users_name_of(self, path: Path) -> str | None:
+    def _relative_name_of(self, path: Path) -> str | None:
         """Return a file's path within the working folder, or else within the folder of the model's factory.
 
         Return None for a file outside both, and for a hidden file, a library's file, a large one or an output.
@@ -93,7 +96,7 @@ class CodeWatch:
         return str(relative)
 
     def _is_named_in_arguments(self, path: Path) -> bool:
-        """Return whether the path is a small file from before the launch that the model's arguments name."""
+        """Return whether the model's arguments name this file, and it is a small input that predates the launch."""
         is_named = f"/{path.name}" in str(self._spec.model.args)
         return is_named and self._is_small_and_old(path) and self._is_input(path, path.name)
 

@@ -108,15 +108,16 @@ class FakeMemory(torch_private.DispatchMode):
         return result
 
     def _run(self, operator: Any, args: Any, kwargs: Any) -> Any:
-        """Return the operator's result, as fake tensors (shapes without data) wherever that will do.
+        """Run a torch operator, and return its result as fake tensors (shapes without data) where possible.
 
-        It is really computed only if all inputs have data, and either the operator needs them or the model may read the
-        result's values. Raise UsageError if a shape depends on data that is not there.
+        The result is computed for real only if all inputs have data, and either the operator cannot do without data or
+        the model's code may branch on the result. Raise UsageError if a shape depends on a fake tensor's values.
         """
         inputs_are_real = not any(self._operators.is_fake(tensor) for tensor in tensors_in((args, kwargs)))
         if inputs_are_real and _must_run_on_real_inputs(operator):
             return operator(*args, **kwargs)
-        if operator.namespace == "c10d":
+        is_collective = operator.namespace == "c10d"
+        if is_collective:
             # Older releases cannot give a collective fake tensors. It sends nothing here, so empty tensors will do.
             empty_args = torch_private.map_tensors(lambda _: torch.empty(0), args)
             return operator(*empty_args, **kwargs)

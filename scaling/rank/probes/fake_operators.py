@@ -35,13 +35,13 @@ class FakeOperators:
 
     def __init__(self) -> None:
         self.mode = torch_private.new_fake_mode()
-        self._fake_tensor = torch_private.fake_tensor_class()
+        self._fake_tensor_class = torch_private.fake_tensor_class()
         self._replays: dict[Any, Replay] = {}  # By the operator and the key of its arguments.
         operators = torch_private.operators_without_fake_kernel()
         self._shape_rules = {operator: SHAPE_RULES[name] for name, operator in operators.items()}
 
     def is_fake(self, tensor: Tensor) -> bool:
-        return type(tensor) is self._fake_tensor
+        return type(tensor) is self._fake_tensor_class
 
     def run(self, operator: Any, args: Any, kwargs: Any) -> Any:
         """Return the operator's result as fake tensors, which have shapes and no data.
@@ -111,7 +111,7 @@ class FakeOperators:
 
     def _fake_from_meta(self, meta_tensor: Tensor) -> Any:
         """Return a tensor of the meta device as a fake tensor that claims to be on the CPU."""
-        return self._fake_tensor(self.mode, meta_tensor, torch.device("cpu"))
+        return self._fake_tensor_class(self.mode, meta_tensor, torch.device("cpu"))
 
 
 def _empty_real_fft(signal: Tensor, dimensions: list[int], normalization: int, one_sided: bool) -> Tensor:

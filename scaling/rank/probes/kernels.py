@@ -122,6 +122,7 @@ def _recurrent_stand_in(
 
     The kernel is not called, but as much is saved for the backward pass as it would save.
     """
+    # Make all arguments positional, in the order of the kernel's signature.
     args += tuple(kwargs[name] for name in RECURRENT_PARAMETERS if name in kwargs)
     is_packed = isinstance(args[2], list | tuple)  # whether the list of weights comes third, instead of second
     if is_packed:  # A packed sequence has one more argument in front: its batch sizes.

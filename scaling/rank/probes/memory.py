@@ -22,7 +22,7 @@ def peak_memory(device: torch.device) -> int | None:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     # Not getrusage, whose peak starts at that of the process that forked this one.
-    return _kernel_bytes("/proc/self/status", "VmHWM")
+    return _read_proc_bytes("/proc/self/status", "VmHWM")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -41,7 +41,7 @@ def headroom(device: torch.device, ranks_on_node: int) -> Iterator[None]:
     if device.type == "cuda":
         torch.cuda.set_per_process_memory_fraction(GPU_SHARE, device)
     elif available_bytes := _available_host_bytes():
-        used_bytes = _kernel_bytes("/proc/self/status", "VmData") or 0
+        used_bytes = _read_proc_bytes("/proc/self/status", "VmData") or 0
         limit = used_bytes + int(HOST_SHARE * available_bytes / ranks_on_node)
         if soft_limit != resource.RLIM_INFINITY:
             limit = min(limit, soft_limit)
@@ -83,7 +83,7 @@ def release(device: torch.device) -> None:
 
 def _available_host_bytes() -> int | None:
     """Return the host's available memory, or the limit of the job or container if that is less, or None if unknown."""
-    limits = [_kernel_bytes("/proc/meminfo", "MemAvailable"), *_cgroup_memory_limits()]
+    limits = [_read_proc_bytes("/proc/meminfo", "MemAvailable"), *_cgroup_memory_limits()]
     return min((limit for limit in limits if limit), default=None)
 
 
@@ -96,14 +96,15 @@ def _cgroup_memory_limits() -> list[int]:
     limits = []
     # A line is "4:memory:/GROUP" under version 1 of cgroups, and "0::/GROUP" under version 2.
     for controller, group in re.findall(r"^\d+:(|memory):/(.*)$", memberships, re.MULTILINE):
-        file_name = "memory.limit_in_bytes" if controller else "memory.max"
+        is_version_1 = controller == "memory"
+        file_name = "memory.limit_in_bytes" if is_version_1 else "memory.max"
         for folder in (Path(group), *Path(group).parents):
             with contextlib.suppress(OSError, ValueError):  # The file may be missing, or may say "max".
                 limits.append(int(Path("/sys/fs/cgroup", controller, folder, file_name).read_text()))
     return limits
 
 
-def _kernel_bytes(file: str, name: str) -> int | None:
+def _read_proc_bytes(file: str, name: str) -> int | None:
     """Return, in bytes, the figure on the line "NAME: 123 kB" of a file in /proc. Return None if there is none."""
     if not Path(file).exists():
         return None

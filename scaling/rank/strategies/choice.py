@@ -50,7 +50,9 @@ def _optimizer_factory(workload: Workload, model: nn.Module) -> MakeOptimizer:
     if isinstance(given, Optimizer):
         names_by_id = {id(parameter): name for name, parameter in model.named_parameters()}
         return lambda parameters: _on_current_parameters(given, model, names_by_id)
-    return given or functools.partial(torch.optim.AdamW, lr=DEFAULT_LEARNING_RATE, fused=True)
+    if given:  # It is already a function that makes an optimizer.
+        return given
+    return functools.partial(torch.optim.AdamW, lr=DEFAULT_LEARNING_RATE, fused=True)
 
 
 def _on_current_parameters(optimizer: Optimizer, model: nn.Module, names_by_id: dict[int, str]) -> Optimizer:
@@ -63,7 +65,7 @@ def _on_current_parameters(optimizer: Optimizer, model: nn.Module, names_by_id: 
     for group in optimizer.param_groups:
         parameters = []
         for old in group["params"]:
-            name = names_by_id.get(id(old))
+            name = names_by_id.get(id(old))  # It is None for a parameter outside the model, which stays as it is.
             current = old if name is None else current_by_name[name]
             if current is not old:
                 any_replaced = True

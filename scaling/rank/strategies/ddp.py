@@ -43,7 +43,9 @@ class Ddp(Strategy):
         if self._settings.compression == "powersgd":
             # By default, PowerSGD would start to compress only at step 1000.
             self._powersgd = powerSGD_hook.PowerSGDState(
-                None, self._settings.powersgd_rank, start_powerSGD_iter=POWERSGD_PLAIN_STEPS
+                process_group=None,
+                matrix_approximation_rank=self._settings.powersgd_rank,
+                start_powerSGD_iter=POWERSGD_PLAIN_STEPS,
             )
         if _has_made_up_peers():
             self._register_hook_for_sizing()
@@ -113,7 +115,8 @@ class Zero1(Ddp):
 def zero1_traffic(parameters: Sequence[torch.Tensor]) -> Traffic:
     """Return what ZeRO stage 1 sends in a step beyond DDP's all-reduce: a broadcast of each updated parameter."""
     sizes = [parameter.nbytes for parameter in parameters]
-    return Traffic([Transfer("broadcast", "optimizer", sizes, "all", False)], "all")
+    broadcast = Transfer("broadcast", phase="optimizer", sizes=sizes, among="all", each_batch=False)
+    return Traffic([broadcast], optimizer_among="all")
 
 
 def _has_made_up_peers() -> bool:

@@ -96,17 +96,17 @@ class Fsdp(Strategy):
         model.set_requires_all_reduce(True)
 
     def traffic(self) -> Traffic:
-        """Return the collectives of a training step, with the bytes of each unit in each."""
+        """Return the collectives of a training step. Each lists the bytes that it moves for each sharded block."""
         shard_group = "node" if self._is_hybrid else "all"
         weight_bytes = [self._gathered_bytes(weights) for weights in self._weights_by_unit]
         gradient_bytes = [_gradient_bytes(weights) for weights in self._weights_by_unit]
-        transfers = [Transfer("all_gather", "forward", weight_bytes, shard_group, True)]
+        transfers = [Transfer("all_gather", "forward", weight_bytes, among=shard_group, each_batch=True)]
         if self._settings.reshard_after_forward:  # The last entry is the rest of the model, which stays gathered.
-            transfers.append(Transfer("all_gather", "backward", weight_bytes[:-1], shard_group, True))
-        transfers.append(Transfer("reduce_scatter", "backward", gradient_bytes, shard_group, True))
+            transfers.append(Transfer("all_gather", "backward", weight_bytes[:-1], among=shard_group, each_batch=True))
+        transfers.append(Transfer("reduce_scatter", "backward", gradient_bytes, among=shard_group, each_batch=True))
         if self._is_hybrid:
-            transfers.append(Transfer("all_reduce", "backward", gradient_bytes, "nodes", False))
-        return Traffic([transfer for transfer in transfers if any(transfer.sizes)], shard_group)
+            transfers.append(Transfer("all_reduce", "backward", gradient_bytes, among="nodes", each_batch=False))
+        return Traffic([transfer for transfer in transfers if any(transfer.sizes)], optimizer_among=shard_group)
 
     def _gathered_bytes(self, weights: list[torch.Tensor]) -> int:
         """Return the bytes of the whole weights, in the dtype in which they are gathered."""

@@ -22,17 +22,18 @@ def with_largest_batch(
     Under a strategy that shards, a rank's memory depends on the GPU count. The search then acts as one rank among
     made-up peers, at the smallest count at which any batch fits.
     """
-    counts = spec.timing.search_for_counts
-    if not counts:
+    gpu_counts = spec.timing.search_for_counts  # Only a strategy that shards has any.
+    if not gpu_counts:
         return _BatchSearch(spec, build, device, on_step).largest()
     from scaling.rank.probes.fake import pretend_group
 
-    for gpus in counts:
+    ranks_per_node = spec.timing.search_for_ranks
+    for gpus in gpu_counts:
         pretend_group(gpus)
         try:
-            return _BatchSearch(spec.on(gpus, spec.timing.search_for_ranks), build, device, on_step).largest()
+            return _BatchSearch(spec.on(gpus, ranks_per_node), build, device, on_step).largest()
         except UsageError:
-            if gpus >= counts[-1]:  # There is no larger count to try.
+            if gpus >= gpu_counts[-1]:  # There is no larger count to try.
                 raise
     raise AssertionError("The last count either returns or raises.")
 
@@ -52,7 +53,8 @@ class _BatchSearch:
 
     def largest(self) -> Spec:
         """Return the spec with the largest batch up to its `batch_size` that trains. Raise UsageError if none does."""
-        with memory.headroom(self._device, self._spec.timing.search_for_ranks):
+        ranks_on_node = self._spec.timing.search_for_ranks
+        with memory.headroom(self._device, ranks_on_node):
             size = memory.largest_that_fits(self._fits, self._spec.training.batch_size)
         if not size:
             raise UsageError(f"Not even batch_size=1 trains: {self._failures[1]}")

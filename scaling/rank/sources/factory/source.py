@@ -214,7 +214,8 @@ class FactorySource(StepSource):
         A bad loss spreads to every rank within a step, so the error names the rank that had it first.
         """
         losses = self.pop_losses()
-        if self._spec.timing.search_for_counts:  # This batch search only simulates the other ranks' weights.
+        peers_are_simulated = bool(self._spec.timing.search_for_counts)  # in a sharded search for the largest batch
+        if peers_are_simulated:  # Their shards of the weights are never filled in, so the losses mean nothing.
             return []
         good_steps_by_rank = self._peers.gather(_count_leading_finite(losses))
         good_steps = min(good_steps_by_rank)

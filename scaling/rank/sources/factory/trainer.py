@@ -40,7 +40,8 @@ class Trainer:
             zero_fused_momentum(self.optimizer)
         self.model = self.strategy.model
         self.parameters = self.strategy.parameters
-        needs_exact_batches = spec.training.global_batch_size is not None and not spec.timing.search_for_ranks
+        is_batch_search = bool(spec.timing.search_for_ranks)
+        needs_exact_batches = spec.training.global_batch_size is not None and not is_batch_search
         self.feed = Feed(workload, spec.training.micro_batch, device, exact=needs_exact_batches)
         self.dtypes: dict[str, str] = {}  # by kind of layer
         self.compiled_graphs: int | None = None

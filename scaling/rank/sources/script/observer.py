@@ -288,11 +288,11 @@ class Observer:
         self._turn_called_model = False
 
     def _batches_of_step(self, turns: list[Turn], optimizer: Optimizer) -> Turn:
-        """Return the batches of one training step, without counting twice those that it went over again.
+        """Return the distinct batches of one training step, although it may have made several passes over them.
 
-        A turn is the list of batches between two steps of any optimizers. A GAN's optimizers take turns on the same
-        batches, and one may go over them twice. So take the shortest turn, preferring those whose batch sizes are
-        known, and no more batches than the other optimizer last had. L-BFGS goes over one batch many times.
+        Each of `turns` lists the batches that one optimizer stepped on. A GAN's optimizers use the same batches, and
+        one may pass over them twice. So take the shortest list, preferring those whose batch sizes are known, and cut
+        it to the number of batches that the other optimizer last had. L-BFGS repeats a single batch, so it counts one.
         """
         sized_turns = [turn for turn in turns if all(batch.samples for batch in turn)]
         shortest = min(sized_turns or turns, key=len)
@@ -366,7 +366,10 @@ class _UncopiedHook:
         self._hook(*args)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle as `nullcontext().__exit__`: a callable of the standard library that ignores all its arguments."""
+        """Make a pickled or copied hook do nothing, so that a saved model loads without this package.
+
+        It becomes `nullcontext().__exit__`, a callable of the standard library that ignores all its arguments.
+        """
         return getattr, (contextlib.nullcontext(), "__exit__")
 
 
@@ -374,6 +377,7 @@ class _NoGradHook(_UncopiedHook):
     """A hook that only sees calls without gradients, and leaves a compiled graph whole."""
 
     def __call__(self, *args: Any) -> None:
+        """Call the hook if gradients are off. Skip it while torch.compile traces, since it would split the graph."""
         if not torch.is_grad_enabled() and not torch.compiler.is_compiling():
             self._hook(*args)
 

@@ -41,6 +41,7 @@ def frozen_parameters(model: nn.Module, strategy: str | None, trained: Sequence[
     whole_weights = _weights_before_sharding(model, strategy)
     if whole_weights:
         return sum(whole.elements for whole in whole_weights if not whole.weight.requires_grad)
+    # A trained weight may be frozen for the moment, as a GAN's is while the other network trains.
     trained_ids = {id(weight) for weight in trained}
     frozen = [weight for weight in model.parameters() if not weight.requires_grad]
     return sum(weight.numel() for weight in frozen if id(weight) not in trained_ids)
@@ -55,11 +56,11 @@ def _is_replicated_across_groups(weight: Any) -> bool:
 def _weights_before_sharding(model: nn.Module, strategy: str | None) -> list[WholeWeight]:
     """Return each weight with its whole size under DeepSpeed and FSDP1, and an empty list under other strategies.
 
-    Only under those two do the trained weights not tell their own sizes: FSDP1 flattens them, and DeepSpeed's optimizer
-    has copies of parts.
+    Under other strategies, `numel()` of an optimizer's weights is already the whole size. But FSDP1 flattens the
+    weights, and DeepSpeed's optimizer holds only copies of their shards.
     """
     if strategy == DEEPSPEED.name:
         return [WholeWeight(getattr(weight, "ds_numel", weight.numel()), weight) for weight in model.parameters()]
     if traits_of(strategy).shards_weights:
-        return fsdp1_weights(model)
+        return fsdp1_weights(model)  # This is empty under FSDP2.
     return []

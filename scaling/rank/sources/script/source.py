@@ -188,7 +188,7 @@ class ScriptSource(StepSource):
         them, a rank's own work cannot be told apart from its waiting.
         """
         unseen = []
-        if not self._observer.loaders.batches_loaded:  # What comes before the model's call may then be anything.
+        if not self._observer.loaders.batches_loaded:  # Without a DataLoader, we cannot tell loading from other work.
             unseen.append("input")
         saw_communication = marks.COLLECTIVES in mark_names or (self.ddp and marks.EXCHANGE in mark_names)
         if self._spec.gpus > 1 and not saw_communication:
