@@ -11,7 +11,8 @@ from scaling.compare.notes import PairRatio, Unpaired, WithheldPair
 from scaling.errors import UsageError
 
 SAME_IN_A_PAIR = ("device", "batch_size", "global_batch_size", "accumulation", "precision")
-AN_UPGRADE_CHANGES = ("driver", "torch", "device_name", "code_hash", "NCCL_")  # The starts of those settings' names.
+# The settings that an upgrade changes, by the starts of their names.
+UPGRADE_SETTING_PREFIXES = ("driver", "torch", "device_name", "code_hash", "NCCL_")
 
 
 def check_floor(entries: Sequence[ComparisonEntry], reference: str, floor: float, *, was_named: bool) -> FloorCheck:
@@ -86,7 +87,7 @@ def _count_differences(entry: ComparisonEntry, other: ComparisonEntry) -> int:
     """
     if not entry.work or not other.work:
         return int(entry.variant != other.variant)
-    return sum(not name.startswith(AN_UPGRADE_CHANGES) for name in differing_fields(entry.work, other.work))
+    return sum(not name.startswith(UPGRADE_SETTING_PREFIXES) for name in differing_fields(entry.work, other.work))
 
 
 def _before_in_same_study(

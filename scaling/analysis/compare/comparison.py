@@ -122,13 +122,14 @@ class BestHardware(NamedTuple):
 
 
 def priced(entries: Sequence[ComparisonEntry], prices: Mapping[str, float]) -> list[ComparisonEntry]:
-    """Return the entries with the price of an hour set from `prices`, which has that of one GPU or CPU rank by name.
+    """Return the entries with `price_per_hour` set to the hourly price of all their GPUs or CPU ranks together.
 
-    An entry takes the price of its most specific name. One that is not named there keeps the price that it has.
+    `prices` maps a name to the hourly price of one GPU or CPU rank. An entry that it does not name keeps its price.
     """
     result = []
     for entry in entries:
-        price = next((prices[name] * entry.gpus for name in entry.names if name in prices), None)
+        priced_names = [name for name in entry.names if name in prices]  # The most specific comes first.
+        price = prices[priced_names[0]] * entry.gpus if priced_names else None
         result.append(dataclasses.replace(entry, price_per_hour=price or entry.price_per_hour))
     return result
 
@@ -280,7 +281,7 @@ def _inverse(interval: Interval | None) -> Interval | None:
 
 def _ranking(workload: str, entries: Sequence[ComparisonEntry], samples: float | None) -> Ranking:
     """Return the fastest of one workload's entries and, if two or more have a price, the cheapest of those."""
-    fastest = _best_for_its_price(entries, price=lambda entry: 1.0)
+    fastest = _best_for_its_price(entries, price=lambda entry: 1.0)  # At equal prices, the fastest is the best.
     cheapest = BestHardware()
     with_price = [entry for entry in entries if entry.price_per_hour]
     if len(with_price) > 1:
@@ -304,11 +305,13 @@ def _best_for_its_price(entries: Sequence[ComparisonEntry], price: Callable[[Com
     """
     best, *others = sorted(entries, key=lambda entry: price(entry) / geometric_mean(entry.rates))
     for other in others:
-        lead = geometric_mean(best.rates) / price(best) / (geometric_mean(other.rates) / price(other))
+        best_rate_per_price = geometric_mean(best.rates) / price(best)
+        other_rate_per_price = geometric_mean(other.rates) / price(other)
+        lead = best_rate_per_price / other_rate_per_price
         either_may_be_off = best.possible_error or other.possible_error
         lead_that_errors_could_make = (1 + best.possible_error) * (1 + other.possible_error)
         if either_may_be_off and lead < lead_that_errors_could_make:
-            return BestHardware()
+            return BestHardware(hardware=None)
     if not others:
         return BestHardware(best.hardware)
     runner_up = others[0]

@@ -49,8 +49,8 @@ def point_entry(study: Study, curve: Curve, point: Point, source: str) -> Compar
 def study_entries(study: Study, curves: Sequence[Curve], source: str) -> list[ComparisonEntry]:
     """Return a comparison's entry for each point of each of the study's curves.
 
-    An entry is named by the source, then by what tells its curve from others that train the same thing, and then by its
-    count if the curve has several.
+    An entry's name has up to three parts, as in "my-study, threads=2, 4 GPUs": the source, the settings in which its
+    curve differs from others that train the same thing, and its GPU count if the curve has several.
     """
     entries = []
     curves_and_tasks = list(zip(curves, tasks(curves), strict=True))
@@ -133,8 +133,9 @@ def _with_workloads_by_task(entries: Sequence[ComparisonEntry]) -> list[Comparis
             continue
         is_named_after_model = entry.workload == entry.work["model"]  # A suite gives names of its own.
         name = task["model"] if is_named_after_model else entry.workload
-        namesakes = [other for other in all_tasks if other and other["model"] == name]
-        renamed.append(dataclasses.replace(entry, workload=comma_joined([name, what_sets_apart(task, namesakes)])))
+        tasks_with_that_name = [other for other in all_tasks if other and other["model"] == name]
+        workload = comma_joined([name, what_sets_apart(task, tasks_with_that_name)])
+        renamed.append(dataclasses.replace(entry, workload=workload))
     return renamed
 
 

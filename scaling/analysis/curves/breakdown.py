@@ -46,7 +46,7 @@ class Breakdown:
     def fastest_work_s(self) -> float:
         """Return the mean, over the steps, of the least time that any rank spent on its own work."""
         if "input" in self.parts_s and "compute" in self.parts_s:
-            return self.parts_s["compute"]  # With input timed apart, that part is this very figure.
+            return self.parts_s["compute"]  # "compute" is defined as this figure, if input was timed separately.
         return float(self.work_s.min(axis=0).mean())
 
     def shares(self) -> dict[str, float]:
@@ -78,29 +78,33 @@ def _from_marks(marks_by_rank: Sequence[StepMarks], step_s: float) -> Breakdown:
     In each step, the rank that waited least for its peers is the one that they waited for: the critical rank. Finding
     it this way needs no clock that the nodes share.
     """
+    # The arrays have a row for each rank, and a column for each step.
     input_s = np.array([marks.input_s for marks in marks_by_rank])
     own_s = np.array([marks.own_s for marks in marks_by_rank])
     wait_s = np.array([marks.wait_s for marks in marks_by_rank])
     steps = own_s.shape[1]
 
-    # A script may hide a part of its step from us. For input, one rank with a DataLoader is enough to see it.
+    # `unseen` names the parts of the step that could not be timed in a user's script, such as input without a loader.
     unseen = {part for marks in marks_by_rank for part in marks.unseen}
     has_no_loader = np.array(["input" in marks.unseen for marks in marks_by_rank])
-    if not has_no_loader.all():
+    some_rank_has_a_loader = not has_no_loader.all()
+    if some_rank_has_a_loader:  # That is enough to time the input.
         unseen.discard("input")
         # The ranks without a loader have no input to wait for, so that time is their own work.
         own_s[has_no_loader] += input_s[has_no_loader]
         input_s[has_no_loader] = 0.0
 
-    critical = (wait_s.argmin(axis=0), np.arange(steps))  # An index that picks the critical rank of each step.
+    critical_rank_by_step = wait_s.argmin(axis=0)
+    critical = (critical_rank_by_step, np.arange(steps))  # array[critical] is that rank's value in each step.
     # Where input cannot be told from other work, a rank that is late for either is a straggler.
     work_s = own_s + input_s if "input" in unseen else own_s
+    whole_step_s = (input_s + own_s + wait_s).mean(axis=0)
     parts_by_step_s = {
         "input": input_s[critical],
         "compute": own_s.min(axis=0),
         "straggler": work_s[critical] - work_s.min(axis=0),
         # The rest of the step: the critical rank's wait, and any delay with which the next one leaves the collective.
-        "communication": (input_s + own_s + wait_s).mean(axis=0) - input_s[critical] - own_s[critical],
+        "communication": whole_step_s - input_s[critical] - own_s[critical],
     }
     parts_s = {part: float(seconds.mean()) for part, seconds in parts_by_step_s.items() if part not in unseen}
 

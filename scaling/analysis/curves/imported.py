@@ -167,12 +167,18 @@ def _may_be_per_gpu(table: TimingTable, rows: Sequence[TimingRow]) -> bool:
 
 
 def _notes_on_all_curves(table: TimingTable) -> list[Remark]:
-    """Return the notes on a table's suspect figures, unread columns that change, and runs that have no figure."""
+    """Return the notes that concern a whole table of timings, and so each of its curves.
+
+    They name suspect figures, columns that were not read but change with the GPU count, and rows that have no figure.
+    """
     notes: list[Remark] = [SuspectFigures(reason) for reason in table.doubts[:MAX_NAMED]]
     if table.changing:
         names = table.changing[:MAX_NAMED]
-        answers = {column_flags(names, "workload"): "it means other work", column_flags(names, "ignore"): "not"}
-        notes.append(ColumnChanges(names=names, advice=f"say {choices(answers)}"))
+        as_workload = column_flags(names, "workload")
+        as_ignored = column_flags(names, "ignore")
+        # This reads "FLAGS if it means other work, or FLAGS if not".
+        alternatives = choices({as_workload: "it means other work", as_ignored: "not"})
+        notes.append(ColumnChanges(names=names, advice=f"say {alternatives}"))
     if table.failed:
         cells = [f"{name!r} in line {line} ({text or 'empty':.20})" for name, line, text in table.failed[:MAX_NAMED]]
         notes.append(RunsWithoutFigure(cells=cells, more=len(table.failed) - len(cells)))

@@ -66,6 +66,6 @@ def _logs(rates: Sequence[float]) -> list[float]:
 
 
 def _around(centre: float, log_half_width: float) -> Interval:
-    """Return the interval whose logarithm reaches that far to each side of the centre's logarithm."""
+    """Return the interval from centre / factor to centre * factor, where the factor is exp(log_half_width), capped."""
     factor = math.exp(min(log_half_width, MAX_LOG_HALF_WIDTH))
     return centre / factor, centre * factor

@@ -43,7 +43,10 @@ def differing_fields(work: Work, other: Work) -> list[str]:
 
 
 def _follows_from_any(field: str, other_fields: Sequence[str]) -> bool:
-    """Return whether FOLLOWS_FROM says that the setting `field` follows from one of the other settings."""
+    """Return whether the setting `field` is determined by one of the other settings, as `parameters` is by `model`.
+
+    FOLLOWS_FROM maps a pattern of names to the patterns of the settings that determine them.
+    """
     causes: list[str] = []
     for pattern, causes_of_pattern in FOLLOWS_FROM.items():
         if _matches(field, pattern):
@@ -145,7 +148,8 @@ def _derived_labels(curves: Sequence[Curve]) -> list[str]:
     all_basics = [basics(work) for work in works]
     if len(set(all_basics)) == len(works):
         return [curve.label for curve in curves]
-    varies = [len(set(values)) > 1 for values in zip(*all_basics, strict=True)]  # For model, scaling and precision.
+    models, scalings, precisions = zip(*all_basics, strict=True)
+    varies = [len(set(values)) > 1 for values in (models, scalings, precisions)]
     labels = []
     for work in works:
         varying_basics = [value for value, is_varied in zip(basics(work), varies, strict=True) if is_varied]

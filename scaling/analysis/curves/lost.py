@@ -57,12 +57,12 @@ def parts_of(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, fl
     ideal = _pooled(baseline)
     if not ideal.parts:  # The baseline's parts are unknown, so the launches serve as their own baseline.
         ideal = cost
-    return _parts_at_reference(cost, ideal)
+    return _rebalanced_parts(cost, ideal)
 
 
 def shares_of(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float | None]:
     """Return the efficiency that each part of the step loses, or None where unknown. They add up to the whole loss."""
-    shares = _without_hidden_losses(_growth(launches, baseline))
+    shares = _offset_gains_against_losses(_cost_growth_by_part(launches, baseline))
     return {part: shares.get(part) for part in LOST_PHASES}
 
 
@@ -72,17 +72,13 @@ def share_intervals(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[
     There are no intervals unless both the point and the baseline have two launches whose step was split into parts.
     """
     intervals: dict[str, Interval | None] = dict.fromkeys(LOST_PHASES)
-    for costs in (launches, baseline):
-        if sum(cost.parts is not None for cost in costs) < 2:
-            return intervals
-    half_widths = _jackknife_half_widths(_growth, launches, baseline)
+    split_launches = sum(cost.parts is not None for cost in launches)
+    split_baseline_launches = sum(cost.parts is not None for cost in baseline)
+    if split_launches < 2 or split_baseline_launches < 2:
+        return intervals
+    half_widths = _jackknife_half_widths(_cost_growth_by_part, launches, baseline)
     if "compute" in half_widths:
-        # The loss to "compute" is defined as 0 while the baseline's work lies between the fastest rank's work and the
-        # ranks' mean work, so the jackknife would find no noise in it there. Use the noise of the fastest rank's work
-        # if even that exceeds the baseline's, and otherwise the noise of the mean work.
-        fastest_has_slowed = _growth_of_fastest(launches, baseline)["compute"] > 0
-        estimator = _growth_of_fastest if fastest_has_slowed else _growth_of_mean
-        half_widths["compute"] = _jackknife_half_widths(estimator, launches, baseline)["compute"]
+        half_widths["compute"] = _compute_half_width(launches, baseline)
     for part, share in shares_of(launches, baseline).items():
         if share is not None:
             half_width = 0.0 if launches is baseline else half_widths[part]  # The baseline loses nothing by definition.
@@ -90,7 +86,18 @@ def share_intervals(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[
     return intervals
 
 
-def _growth(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float]:
+def _compute_half_width(launches: Sequence[Cost], baseline: Sequence[Cost]) -> float:
+    """Return half the width of the 95% interval of the efficiency that is lost to slower computing.
+
+    That loss is defined as exactly 0 while the baseline's computing time lies between the fastest rank's and the ranks'
+    mean, so its own jackknife would show no noise there. The noise of one of those two times is used instead.
+    """
+    even_the_fastest_has_slowed = _growth_of_fastest(launches, baseline)["compute"] > 0
+    estimator = _growth_of_fastest if even_the_fastest_has_slowed else _growth_of_mean
+    return _jackknife_half_widths(estimator, launches, baseline)["compute"]
+
+
+def _cost_growth_by_part(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float]:
     """Return how much more each part of the step costs than at the baseline, as a fraction of the whole cost.
 
     A part that only one of the two shows is counted in "other". The result is empty if either shows no parts.
@@ -99,8 +106,8 @@ def _growth(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, flo
     """
     cost = _pooled(launches)
     ideal = _pooled(baseline)
-    parts = _parts_at_reference(cost, ideal)
-    ideal_parts = _parts_at_reference(ideal, ideal)
+    parts = _rebalanced_parts(cost, ideal)
+    ideal_parts = _rebalanced_parts(ideal, ideal)
     if not parts or not ideal_parts:
         return {}
     seen_in_both = parts.keys() & ideal_parts.keys()
@@ -118,7 +125,7 @@ def _growth_of_fastest(launches: Sequence[Cost], baseline: Sequence[Cost]) -> di
     """
     cost = _pooled(launches)
     assert cost.parts
-    return {"compute": cost.parts["compute"] - _ideal_own_work(cost, _pooled(baseline))}
+    return {"compute": cost.parts["compute"] - _baseline_compute_fraction(cost, _pooled(baseline))}
 
 
 def _growth_of_mean(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float]:
@@ -128,10 +135,10 @@ def _growth_of_mean(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[
     result has the one key "compute", since the jackknife takes figures by part of the step.
     """
     cost = _pooled(launches)
-    return {"compute": cost.mean_own - _ideal_own_work(cost, _pooled(baseline))}
+    return {"compute": cost.mean_own - _baseline_compute_fraction(cost, _pooled(baseline))}
 
 
-def _ideal_own_work(cost: Cost, ideal: Cost) -> float:
+def _baseline_compute_fraction(cost: Cost, ideal: Cost) -> float:
     """Return the baseline's computing time for a sample, as a fraction of the whole time for a sample in `cost`.
 
     `ideal` is the baseline's cost, and its `mean_own` is the fraction of that in which ranks compute and don't wait.
@@ -174,26 +181,33 @@ def _pooled(launches: Sequence[Cost]) -> Cost:
     )
 
 
-def _parts_at_reference(cost: Cost, ideal: Cost) -> dict[str, float] | None:
+def _rebalanced_parts(cost: Cost, ideal: Cost) -> dict[str, float] | None:
     """Return the parts of `cost` as fractions, after moving some time from "straggler" to "compute".
 
-    `cost` is the time for a sample at some GPU count, and `ideal` is that at the baseline. In `cost.parts`, "compute"
-    is the fastest rank's work, and the slowest rank's excess is "straggler". Work that only moved from one rank to
-    another would then count twice: as a gain in "compute" and as a loss in "straggler". So "compute" is raised to a
-    reference: the baseline's work, kept between the fastest rank's work and the ranks' mean. Return None if either cost
-    has no parts.
+    `cost` is the time for a sample at some GPU count, and `ideal` is that at the baseline. Return None if either has no
+    parts.
+
+    Suppose that each rank computed for 10 ms at the baseline, and now one takes 8 ms and the other 12 ms. `cost.parts`
+    has 8 ms of "compute" (the fastest rank) and 4 ms of "straggler" (the wait for the slowest). That looks like a gain
+    of 2 ms and a loss of 4 ms, though work only moved between the ranks. The result has 10 ms and 2 ms instead.
     """
     if cost.parts is None or ideal.parts is None:
         return None
     parts = dict(cost.parts)
     if "compute" not in parts:
         return parts
+
+    # How far the time that all ranks have in common exceeds the fastest rank's, counting only computing.
+    baseline_compute = _baseline_compute_fraction(cost, ideal)
+    common_compute = _common_work(baseline_compute, fastest=parts["compute"], mean=cost.mean_own)
+    added_to_compute = common_compute - parts["compute"]
+
+    # The same for "work", which is computing plus any input that could not be timed apart from it.
     efficiency = ideal.total / cost.total
-    # "own" is a rank's time without any waiting. "work" also holds its input, where that cannot be timed apart.
-    own_reference = _reference_work(_ideal_own_work(cost, ideal), parts["compute"], cost.mean_own)
-    work_reference = _reference_work(efficiency * ideal.mean_work, cost.fastest_work, cost.mean_work)
-    added_to_compute = own_reference - parts["compute"]
-    taken_from_straggler = work_reference - cost.fastest_work
+    baseline_work = efficiency * ideal.mean_work
+    common_work = _common_work(baseline_work, fastest=cost.fastest_work, mean=cost.mean_work)
+    taken_from_straggler = common_work - cost.fastest_work
+
     parts["compute"] += added_to_compute
     parts["straggler"] -= taken_from_straggler
     # The two differ only where input cannot be timed apart, and such input belongs in "other".
@@ -201,15 +215,15 @@ def _parts_at_reference(cost: Cost, ideal: Cost) -> dict[str, float] | None:
     return parts
 
 
-def _reference_work(ideal: float, fastest: float, mean: float) -> float:
-    """Return the work that counts as every rank's: the baseline's, kept between the fastest rank's and the mean.
+def _common_work(baseline: float, *, fastest: float, mean: float) -> float:
+    """Return the baseline's work time, clamped between the fastest rank's work time and the mean over the ranks.
 
-    What the slowest rank has beyond it makes the others wait.
+    This much counts as work that every rank does. A rank that takes longer counts as making the others wait.
     """
-    return min(max(ideal, fastest), mean)
+    return min(max(baseline, fastest), mean)
 
 
-def _without_hidden_losses(shares: dict[str, float]) -> dict[str, float]:
+def _offset_gains_against_losses(shares: dict[str, float]) -> dict[str, float]:
     """Return each part's share of the lost efficiency, with gains from shorter waits offset against the losses.
 
     This is done only if one part seems to lose more than all parts together. That happens when a step that used to wait
@@ -220,11 +234,14 @@ def _without_hidden_losses(shares: dict[str, float]) -> dict[str, float]:
         return shares
     gains = {part: share for part, share in shares.items() if share < 0 and part in WAITING_PARTS}
     losses = {part: share for part, share in shares.items() if share > 0}
-    cancelled = min(-sum(gains.values()), sum(losses.values()))
+    total_gain = -sum(gains.values())
+    total_loss = sum(losses.values())
+    cancelled = min(total_gain, total_loss)
     result = dict(shares)
-    for group in (gains, losses):
-        for part, share in group.items():
-            result[part] = share * (1 - cancelled / abs(sum(group.values())))
+    for part, share in gains.items():
+        result[part] = share * (1 - cancelled / total_gain)
+    for part, share in losses.items():
+        result[part] = share * (1 - cancelled / total_loss)
     return result
 
 
@@ -243,8 +260,8 @@ def _leaving_one_out(launches: Sequence[Cost]) -> list[list[Cost]]:
 def _pseudo_values(estimates: Sequence[dict[str, float]], part: str) -> list[float]:
     """Return the jackknife's pseudo-values for one part, from the estimates that each left one launch out.
 
-    Only their spread is used, so they lack the constant that would centre them on the estimate from all launches.
-
-    Of n launches, a pseudo-value is n x (the estimate from all) - (n - 1) x (the estimate without one).
+    Of n launches, a pseudo-value is n x (the estimate from all) - (n - 1) x (the estimate without one). The first term
+    is left out here: it is the same for every launch, and only the spread of the values is used.
     """
-    return [-(len(estimates) - 1) * estimate[part] for estimate in estimates]
+    n = len(estimates)
+    return [-(n - 1) * estimate[part] for estimate in estimates]

@@ -82,4 +82,6 @@ def with_mfu(points: Sequence[Point], runs: Sequence[Run]) -> tuple[list[Point],
     if max(shares) > 1:
         return list(points), [AbovePeak(tflops=tflops, source=peak.source)]
     notes: list[Remark] = [MfuPeak(tflops=tflops, source=peak.source)] if any(shares) else []
-    return [replace(point, mfu=share or None) for point, share in zip(points, shares, strict=True)], notes
+    # A share of 0 means that the point's operations were not counted, so its MFU is unknown.
+    points_with_mfu = [replace(point, mfu=share or None) for point, share in zip(points, shares, strict=True)]
+    return points_with_mfu, notes

@@ -6,10 +6,10 @@ MIN_DIGESTS = 2  # One batch does not show whether a rank goes through a data se
 
 
 def distinct_ranks(result: Result) -> list[int]:
-    """Return the ranks whose first batches are not the same as those of an earlier rank, going by their digests.
+    """Return the numbers of the ranks, leaving out each whose first batches have the same hashes as an earlier rank's.
 
-    A rank that repeats a batch, or has too few digests, always counts as distinct: a benchmark that feeds a few batches
-    over and over is not training on a data set.
+    A rank is always kept if it recorded too few hashes, or if it got the same batch twice itself. It is then likely to
+    be a benchmark that feeds a few fixed batches over and over, where equal batches are no mistake.
     """
     distinct = []
     seen_digests = set()
@@ -24,9 +24,10 @@ def distinct_ranks(result: Result) -> list[int]:
 
 
 def counted_windows(result: Result) -> list[Window]:
-    """Return the timed window of each rank, without the ranks to which a DataLoader gave another rank's batches.
+    """Return the record of the timed steps (the "window") of each rank whose samples count towards the throughput.
 
-    Without DataLoaders all ranks count, since equal batches may be a benchmark's random numbers from one seed.
+    A rank does not count if its DataLoader gave it the same batches as an earlier rank. If some rank has no DataLoader,
+    all ranks count, since equal batches may then just be a benchmark's random numbers from one seed.
     """
     windows = [rank.window for rank in result.ranks]
     all_have_a_loader = all(window.input and window.input.workers is not None for window in windows)

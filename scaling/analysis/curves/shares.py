@@ -28,7 +28,11 @@ def rank_figures(runs: Sequence[Run], breakdowns: Sequence[Breakdown | None]) ->
     `breakdowns` has an entry for each launch. Ranks are not averaged over launches, which may have had other nodes.
     """
     spreads = {index: _work_spread(step) for index, step in enumerate(breakdowns) if step}
-    chosen = max(reversed(spreads), key=lambda index: spreads[index], default=len(runs) - 1)  # The newest wins a tie.
+    if spreads:
+        newest_first = reversed(spreads)  # max() takes the first of equal values, so the newest wins a tie.
+        chosen = max(newest_first, key=lambda index: spreads[index])
+    else:
+        chosen = len(runs) - 1
     ranks = runs[chosen].result.ranks
     return [_figures_of_rank(rank, row, breakdowns[chosen]) for row, rank in enumerate(ranks)]
 
@@ -51,7 +55,7 @@ def _figures_of_rank(rank: RankResult, row: int, step: Breakdown | None) -> Rank
         if "compute" in step.parts_s:
             compute_s = float(step.own_s[row].mean())
         if rank.window.marks:  # Without these per-step records, the arrays are of extra steps after the timed ones.
-            busy_s = _averaged_down(step.own_s[row] + step.input_s[row])
+            busy_s = _downsampled(step.own_s[row] + step.input_s[row])
     return RankFigures(
         rank=rank.rank,
         host=rank.environment.host,
@@ -65,7 +69,7 @@ def _figures_of_rank(rank: RankResult, row: int, step: Breakdown | None) -> Rank
     )
 
 
-def _averaged_down(times_s: NDArray[np.float64]) -> list[float]:
+def _downsampled(times_s: NDArray[np.float64]) -> list[float]:
     """Return at most MAX_STEPS_SHOWN values, each the mean of some consecutive times, to the microsecond."""
     if not len(times_s):
         return []

@@ -72,12 +72,18 @@ def parts_without_marks(run: Run) -> UnmarkedParts | None:
 
 
 def _work_ratio(windows: Sequence[Window], diagnoses: Sequence[Diagnosis], extra_steps: int) -> float:
-    """Return the work in a timed step over that in one of the extra steps, or 1 if the latter was not counted.
+    """Return the mean work in a timed step divided by that in an extra step, or 1 if the latter was not counted.
 
-    The batches of those few steps may have been longer or shorter than the timed ones.
+    The extra steps ran after the timed ones, to diagnose them, and may have had longer or shorter batches. `windows`
+    has each rank's record of the timed steps, and `diagnoses` its record of the extra ones.
     """
     # Use the unit that time follows most closely, of those that were counted.
-    unit = next((unit for unit in ("padded_audio_s", "flops") if windows[0].work.get(unit)), "samples")
+    if windows[0].work.get("padded_audio_s"):
+        unit = "padded_audio_s"
+    elif windows[0].work.get("flops"):
+        unit = "flops"
+    else:
+        unit = "samples"
     extra_work = sum(diagnosis.work.get(unit, 0.0) / extra_steps for diagnosis in diagnoses)
     if not extra_work:
         return 1.0

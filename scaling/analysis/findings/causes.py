@@ -68,11 +68,12 @@ class UnexplainedLoss(Finding):
 def cause_findings(curve: Curve, by_count: ByCount) -> list[Finding]:
     """Return a finding for each part of the step that loses much of the curve's efficiency, the largest first.
 
-    If no part loses much, return one for each part that loses a little, where intervals show that to be more than
-    noise. If there is none either, and efficiency is surely lost, return a finding that says so.
+    If no part loses much, return findings for the small losses that have confidence intervals above zero. If there are
+    none of those either, but efficiency is clearly lost, return one finding that says that no cause stands out.
     """
     losing = [point for point in curve.points[1:] if 1 - point.efficiency >= WORTH_EXPLAINING]
-    losing = [point for point in losing if point.lost["other"] is not None]  # Keep those whose loss was split up.
+    # Every loss that was split into parts has the part "other", so that part shows whether the split is known.
+    losing = [point for point in losing if point.lost["other"] is not None]
     causes = _causes(losing, WORTH_NAMING, curve, by_count)
     if not causes:
         with_intervals = [point for point in losing if point.lost_ci["other"]]

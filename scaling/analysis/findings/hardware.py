@@ -128,15 +128,22 @@ def find_node_cliff(curve: Curve, by_count: ByCount) -> Finding | None:
         crosses_boundary = inside.gpus > 1 and inside.nodes == 1 and (across.nodes or 1) > 1
         falls = across.efficiency < CLIFF * inside.efficiency and clearly_loses(across)
         if crosses_boundary and falls and _may_be_the_network(inside, across):
+            # The seconds of each step that crossing the node boundary has added.
             added_s = (1 - across.efficiency / inside.efficiency) * (across.step_s or 0)
             return NodeCliff(inside, across, curve.device, remedies=sending_less(by_count, curve, across, added_s))
     return None
 
 
 def _may_be_the_network(inside: Point, across: Point) -> bool:
-    """Return whether the share lost to communication grew from the first point to the second, or is not known."""
-    share = across.lost["communication"]
-    return share is None or share - (inside.lost["communication"] or 0.0) >= WORTH_NAMING
+    """Return whether the network may explain a fall in efficiency from one node (`inside`) to several (`across`).
+
+    It may if the efficiency lost to communication grew by WORTH_NAMING or more, or was not measured across nodes.
+    """
+    lost_across = across.lost["communication"]
+    if lost_across is None:
+        return True
+    lost_inside = inside.lost["communication"] or 0.0
+    return lost_across - lost_inside >= WORTH_NAMING
 
 
 def find_slow_link(curve: Curve, by_count: ByCount) -> Finding | None:
@@ -147,9 +154,9 @@ def find_slow_link(curve: Curve, by_count: ByCount) -> Finding | None:
             continue
         run = by_count[point.gpus][-1]
         environments = [rank.environment for rank in run.result.ranks]
-        gbit = run.spec.place.network_gbit or min(environment.infiniband_gbit or 0.0 for environment in environments)
-        # Gbit/s become bytes a second.
-        min_bytes_per_s = MIN_NETWORK_SHARE * gbit * 1e9 / 8  # It is 0 if the network's rate is unknown.
+        slowest_infiniband_gbit = min(environment.infiniband_gbit or 0.0 for environment in environments)
+        gbit = run.spec.place.network_gbit or slowest_infiniband_gbit  # It is 0 if the network's rate is unknown.
+        min_bytes_per_s = MIN_NETWORK_SHARE * gbit * 1e9 / 8  # From Gbit/s to bytes a second.
         if run.spec.place.nodes > 1 and link.bus_bytes_per_s < min_bytes_per_s:
             return SlowNetwork(link, gbit, curve.device)
         on_nvlink = run.spec.place.nodes == 1 and all(environment.nvlinks for environment in environments)

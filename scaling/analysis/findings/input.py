@@ -135,11 +135,7 @@ def advise_on_input(by_count: ByCount, point: Point) -> tuple[LoaderAdvice, list
         return LoaderAdvice(stall_gain=gain_from_saving(point, min(wait_s, stalled_s))), cache
 
     workers = loaders[0].workers if loaders else None
-    saved_s = wait_s  # A loader without workers could hide all of its time by having some.
-    if workers != 0:
-        # Twice the workers halve the time between two batches, which is the step's while it waits for them.
-        saved_s = min(wait_s, (point.step_s or 0.0) / 2)
-    gain = gain_from_saving(point, saved_s)
+    gain = _gain_from_more_workers(point, wait_s, workers)
     more_workers = []
     # A loader with another number of workers than the config's ignores `loader_workers`, so raising that is useless.
     may_follow_the_config = workers is None or workers == training.loader_workers
@@ -148,3 +144,15 @@ def advise_on_input(by_count: ByCount, point: Point) -> tuple[LoaderAdvice, list
     if more_workers or cache:
         return LoaderAdvice(), [*more_workers, *cache]
     return LoaderAdvice(workers_gain=gain), []
+
+
+def _gain_from_more_workers(point: Point, wait_s: float, workers: int | None) -> float:
+    """Return the most by which more loader workers could multiply the rate of a point that waits `wait_s` a step.
+
+    `workers` is their present number, or None if it is unknown.
+    """
+    if workers == 0:  # With workers, all of the loading could overlap with training.
+        return gain_from_saving(point, wait_s)
+    # The loader sets the pace of the steps, so twice the workers can at best halve the step time.
+    half_step_s = (point.step_s or 0.0) / 2
+    return gain_from_saving(point, min(wait_s, half_step_s))

@@ -67,6 +67,7 @@ BYTES_PER_AUDIO_SAMPLE = 2
 PAGE_CACHE_BYTES = 8e9  # Less data than this is taken to stay in memory. It is 70 hours of audio.
 MIN_WARMUP_STEPS = 2  # DDP rebuilds its buckets in the second step.
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
+FRAME_LOOP_FACTORY = SPEECH_FACTORIES[1]  # ds2_paddle, the model that loops over the audio frames in Python.
 
 
 def curve_notes(runs: Sequence[Run], by_count: ByCount, points: Sequence[Point]) -> Iterator[Remark]:
@@ -291,7 +292,7 @@ def _step_notes(runs: Sequence[Run], by_count: ByCount) -> Iterator[Remark]:
             yield OtherDtype(layer, dtype, training.precision, remedies(by_count, {"precision": "fp16"}))
     if workload.optimizer_waits:
         yield OptimizerWaits(workload.optimizer)
-    if training.model.factory == SPEECH_FACTORIES[1]:  # The model that loops over frames.
+    if training.model.factory == FRAME_LOOP_FACTORY:  # Its GPU waits for the host to launch many small kernels.
         cuda_graphs = remedies(by_count, {"tune.cuda_graphs": True})
         if cuda_graphs:
             yield HostBound(cuda_graphs)

@@ -94,9 +94,10 @@ def pooling_findings(by_count: ByCount) -> list[Finding]:
 
 
 def _overlapped(runs: Sequence[Run]) -> Iterator[Finding]:
-    """Yield a finding if launches ran beside another, and it was not recorded whether they waited for cores.
+    """Yield a finding if launches ran at the same time as another launch, and may have competed with it for CPU cores.
 
-    A launch that is known to have been slowed does not get here, since it is left out of the curve.
+    That is the case where their time spent waiting for a core was not recorded. A launch that is known to have been
+    slowed does not get here, since it is left out of the curve.
     """
     neighbour_by_launch = {}
     for run in runs:

@@ -65,7 +65,9 @@ def doubled_repeats(by_count: ByCount) -> int:
 
     Under resume, `repeats` is the number of launches that each count should have in all.
     """
-    so_far = max(max(len(runs), runs[-1].spec.requested.repeats) for runs in by_count.values())
+    launched = max(len(runs) for runs in by_count.values())
+    requested = max(runs[-1].spec.requested.repeats for runs in by_count.values())
+    so_far = max(launched, requested)
     return min(MAX_REPEATS, max(3, 2 * so_far))
 
 
@@ -112,7 +114,10 @@ def gathering_less(by_count: ByCount, point: Point, exposed_s: float) -> list[Re
 
 
 def _sending_s(curve: Curve, point: Point) -> float:
-    """Return the time that an all-reduce of all gradients takes at the point, without its latency."""
+    """Return the time that an all-reduce of all gradients takes at the point, without its latency.
+
+    It is scaled from the all-reduce that was timed there. If none was, a very slow link is assumed.
+    """
     gradient_bytes = sum(bucket.bytes for bucket in curve.gradient_buckets)
     if not gradient_bytes:
         gradient_bytes = FP32_BYTES * (curve.parameters or 0)
@@ -123,7 +128,10 @@ def _sending_s(curve: Curve, point: Point) -> float:
 
 
 def _spec_of_each_count(by_count: ByCount) -> list[Spec]:
-    """Return the newest spec of each count, and one for each count that was asked for but has no whole launch yet."""
+    """Return a spec (a launch's settings) for each GPU count that was launched or asked for.
+
+    It is that of the count's newest launch. A count without a finished launch gets a copy of another count's spec.
+    """
     specs = [runs[-1].spec for runs in by_count.values()]
     last = specs[-1]
     return specs + [last.but(gpus=gpus) for gpus in last.requested.counts if gpus not in by_count]
@@ -155,6 +163,8 @@ def _takes_effect(spec: Spec, key: str) -> bool:
         return bool(spec.origin.slot)  # Only a launch in a job that we submitted has a slot.
     if spec.model.kind.runs_as_command and key in PLACEHOLDERS:
         # A script learns of these keys only through a placeholder in its command, such as "{batch_size}".
-        names = [key, "batch_size", "accumulation"] if key == "global_batch_size" else [key]
-        return any(f"{{{name}}}" in spec.model.command for name in names)
+        placeholders = ["{" + key + "}"]
+        if key == "global_batch_size":  # These two are derived from it.
+            placeholders += ["{batch_size}", "{accumulation}"]
+        return any(placeholder in spec.model.command for placeholder in placeholders)
     return True

@@ -103,14 +103,18 @@ def _drift_of_steps(curve: Curve, by_count: ByCount) -> Finding | None:
 
 
 def _has_stopped_falling(step_s: Sequence[float]) -> bool:
-    """Return whether the step times no longer fall in the second half of a window."""
+    """Return whether the step times no longer fall in the second half of the timed steps."""
     second_half = step_s[len(step_s) // 2 :]
-    drift_of_a_half = math.sqrt(DRIFT)  # Half of the steps show half of a steady drift.
-    return _last_third_over_first(second_half) > 1 / drift_of_a_half
+    # A fall by a factor of DRIFT over all steps counts as a drift. Over half of them, that is its square root.
+    min_steady_ratio = 1 / math.sqrt(DRIFT)
+    return _last_third_over_first(second_half) > min_steady_ratio
 
 
 def _last_third_over_first(step_s: Sequence[float]) -> float:
-    """Return the mean of the last third of the step times over that of the first, or 1 if noise could explain it."""
+    """Return the mean step time in the last third of the steps, divided by that in the first third.
+
+    Return 1, which means no drift, if there are too few steps to tell or if noise could explain the difference.
+    """
     third = len(step_s) // 3
     if third < MIN_STEPS_IN_A_THIRD or min(step_s) <= 0:
         return 1.0
@@ -130,7 +134,8 @@ def _drift_of_launches(by_count: ByCount) -> Finding | None:
         return None
     rising = all(rates == sorted(rates) for rates in rates_by_count)
     falling = all(rates == sorted(rates, reverse=True) for rates in rates_by_count)
-    change = min(max(rates) / min(rates) for rates in rates_by_count) - 1
+    fastest_over_slowest = [max(rates) / min(rates) for rates in rates_by_count]
+    change = min(fastest_over_slowest) - 1  # The fraction by which every count has changed, at least.
     if (rising or falling) and change > DRIFT - 1:
         return LaunchesDrift(rising, change, remedies=remedies(by_count, EXCLUSIVE))
     return None

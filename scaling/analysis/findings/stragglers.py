@@ -55,18 +55,19 @@ def explain_straggler(loss: Loss, point: Point, curve: Curve, by_count: ByCount)
     Causes in the work come first, such as validation, pauses or larger inputs. If there is none, the finding blames one
     rank's hardware, or says that the ranks take turns at being slow.
     """
-    straggling = _straggling(loss, point, by_count[point.gpus])
+    straggling = _measure_straggling(loss, point, by_count[point.gpus])
     finding = (
-        _validation(straggling)
-        or _pauses_out_of_phase(straggling)
-        or _pauses(straggling, by_count[point.gpus])
-        or _extra_calls(straggling)
-        or _larger_inputs(straggling)
-        or _moved_work(straggling, by_count[curve.baseline_gpus])
+        _find_lone_validation(straggling)
+        or _find_pauses_out_of_phase(straggling)
+        or _find_long_pauses(straggling, by_count[point.gpus])
+        or _find_extra_calls(straggling)
+        or _find_larger_inputs(straggling)
+        or _find_moved_work(straggling, by_count[curve.baseline_gpus])
     )
     if finding:
         return finding
     exclusive = remedies(by_count, EXCLUSIVE, gain=gain_from_saving(point, straggling.lost_s))
+    # If input sizes were recorded, the search above has ruled them out as the cause.
     same_inputs = bool(straggling.slow.window.input_sizes)
     if not straggling.is_always_slow:
         return UnevenSteps(loss, straggling.lost_s, same_inputs, remedies=exclusive)
@@ -85,27 +86,28 @@ def explain_straggler(loss: Loss, point: Point, curve: Curve, by_count: ByCount)
     )
 
 
-def _straggling(loss: Loss, point: Point, runs: Sequence[Run]) -> Straggling:
+def _measure_straggling(loss: Loss, point: Point, runs: Sequence[Run]) -> Straggling:
     """Return the facts on the slowest and the fastest rank, in the launch whose ranks differ most in their work.
 
     The slow rank counts as always slow if its lag explains at least half of the time that is lost to waiting for ranks,
     and at least a quarter of that lag shows in every third of the timed steps.
     """
-    launches = []
+    launches = []  # Each launch whose step could be split into parts, with that breakdown.
     for run in runs:
         step = breakdown(run)
         if step:
             launches.append((run, step))
-    spreads_s = [np.ptp(step.work_s.mean(axis=1)) for _, step in launches]
-    run, step = launches[int(np.argmax(spreads_s))]
-    mean_s = step.work_s.mean(axis=1)
+    lags_s = [_lag_s(step) for _, step in launches]
+    most_uneven = int(np.argmax(lags_s))
+    run, step = launches[most_uneven]
+    behind_s = lags_s[most_uneven]
+    mean_s = step.work_s.mean(axis=1)  # Each rank's work time, averaged over the steps.
     slow = run.result.ranks[int(mean_s.argmax())]
     fast = run.result.ranks[int(mean_s.argmin())]
-    behind_s = float(np.ptp(mean_s))
     lost_s = lost_seconds("straggler", point)
     # It must lag in every third of every launch that had its host. Another launch may have had other nodes.
     min_behind_s = min(
-        _behind_by_third_s(other_step)[slow.rank].min()
+        _lag_by_third_s(other_step)[slow.rank].min()
         for other, other_step in launches
         if other.result.ranks[slow.rank].environment.host == slow.environment.host
     )
@@ -115,15 +117,25 @@ def _straggling(loss: Loss, point: Point, runs: Sequence[Run]) -> Straggling:
     return Straggling(loss, point, run, step, slow, fast, behind_s, lost_s, bool(is_always_slow))
 
 
-def _behind_by_third_s(step: Breakdown) -> ByRankAndStep:
-    """Return each rank's mean work less the fastest rank's, in each third of the timed steps: a row for each rank."""
-    parts = np.array_split(step.work_s, min(3, step.work_s.shape[1]), axis=1)
-    thirds = np.stack([part.mean(axis=1) for part in parts], axis=1)
-    fastest_rank = thirds.mean(axis=1).argmin()
-    return np.asarray(thirds - thirds[fastest_rank])
+def _lag_s(step: Breakdown) -> float:
+    """Return the seconds by which the slowest rank's mean work time in a step exceeds the fastest rank's."""
+    mean_s = step.work_s.mean(axis=1)  # By rank.
+    return float(mean_s.max() - mean_s.min())
 
 
-def _validation(straggling: Straggling) -> Finding | None:
+def _lag_by_third_s(step: Breakdown) -> ByRankAndStep:
+    """Return how many seconds a step each rank works longer than the fastest rank, in each third of the timed steps.
+
+    The result has a row for each rank and a column for each third. The fastest rank is the fastest over all thirds.
+    """
+    _ranks, steps = step.work_s.shape
+    thirds = np.array_split(step.work_s, min(3, steps), axis=1)
+    mean_s = np.stack([third.mean(axis=1) for third in thirds], axis=1)  # By rank and third.
+    fastest_rank = mean_s.mean(axis=1).argmin()
+    return np.asarray(mean_s - mean_s[fastest_rank])
+
+
+def _find_lone_validation(straggling: Straggling) -> Finding | None:
     """Return a finding if the other ranks wait because the slowest one evaluates the model.
 
     It must evaluate over twice as often as the fastest rank, and its lag must explain half of the lost time.
@@ -146,12 +158,13 @@ def _validation(straggling: Straggling) -> Finding | None:
     )
 
 
-def _pauses_out_of_phase(straggling: Straggling) -> Finding | None:
+def _find_pauses_out_of_phase(straggling: Straggling) -> Finding | None:
     """Return a finding if most of the loss comes from ranks that pause in different steps.
 
-    Each rank's pause stops all of them, whereas pauses that fall in the same step cost only one.
+    A pause is a step in which a rank works far longer than usual, as for garbage collection. All other ranks wait for
+    it, so pauses in different steps add up, whereas pauses in the same step overlap.
     """
-    by_rank = [find_pauses([], work_s.tolist()) for work_s in straggling.step.work_s]
+    by_rank = [find_pauses(earlier_s=[], timed_s=work_s.tolist()) for work_s in straggling.step.work_s]
     longest_s = max(pauses.longest_s for pauses in by_rank)
     by_rank = [pauses for pauses in by_rank if pauses.longest_s > longest_s / 3]  # Much shorter ones are noise.
     excess_s = [seconds for pauses in by_rank for seconds in pauses.excess_s.values()]
@@ -162,7 +175,7 @@ def _pauses_out_of_phase(straggling: Straggling) -> Finding | None:
     if not (pauses_recur and are_out_of_phase):
         return None
     pause_s = statistics.fmean(excess_s)
-    steps = straggling.step.work_s.shape[1]
+    _ranks, steps = straggling.step.work_s.shape
     # The time that each step would save on average if all ranks paused together.
     avoidable_s = pause_s * (len(paused_steps) - max_pauses_of_a_rank) / steps
     if avoidable_s < straggling.lost_s / 2:
@@ -176,7 +189,7 @@ def _pauses_out_of_phase(straggling: Straggling) -> Finding | None:
     )
 
 
-def _pauses(straggling: Straggling, runs: Sequence[Run]) -> Finding | None:
+def _find_long_pauses(straggling: Straggling, runs: Sequence[Run]) -> Finding | None:
     """Return a finding if pauses, such as checkpoints, make up most of the time that is lost to slow ranks.
 
     It names the slow rank if that rank's lag also makes up most of that time.
@@ -189,7 +202,7 @@ def _pauses(straggling: Straggling, runs: Sequence[Run]) -> Finding | None:
     return LongPauses(straggling.loss, pauses, rank, gain=gain)
 
 
-def _extra_calls(straggling: Straggling) -> Finding | None:
+def _find_extra_calls(straggling: Straggling) -> Finding | None:
     """Return a finding if the slow rank calls its model noticeably more often than the fast one."""
     slow = straggling.slow.workload.script
     fast = straggling.fast.workload.script
@@ -205,23 +218,26 @@ def _extra_calls(straggling: Straggling) -> Finding | None:
     )
 
 
-def _larger_inputs(straggling: Straggling) -> Finding | None:
+def _find_larger_inputs(straggling: Straggling) -> Finding | None:
     """Return a finding if each step's slowest rank has larger inputs than its fastest, by enough to explain the lag."""
-    all_sizes = [rank.window.input_sizes for rank in straggling.run.result.ranks]
+    sizes_by_rank = [rank.window.input_sizes for rank in straggling.run.result.ranks]
     work_s = straggling.step.work_s
-    if any(len(sizes) != work_s.shape[1] for sizes in all_sizes):  # They were not recorded for every step.
+    _ranks, steps = work_s.shape
+    if any(len(sizes) != steps for sizes in sizes_by_rank):  # They were not recorded for every step.
         return None
-    sizes = np.array(all_sizes)
-    steps = np.arange(work_s.shape[1])
-    slowest_size = int(sizes[work_s.argmax(axis=0), steps].sum())
-    fastest_size = int(sizes[work_s.argmin(axis=0), steps].sum())
+    slowest_rank_by_step = work_s.argmax(axis=0)
+    fastest_rank_by_step = work_s.argmin(axis=0)
+    slowest_size = sum(sizes_by_rank[rank][step] for step, rank in enumerate(slowest_rank_by_step))
+    fastest_size = sum(sizes_by_rank[rank][step] for step, rank in enumerate(fastest_rank_by_step))
     if not fastest_size or slowest_size <= NOTICEABLY_MORE * fastest_size:
         return None
     # Inputs that are a little larger don't explain a rank that is much slower. Time grows at most with the square of
     # the size, as under attention, and that must account for half of the lag.
     size_ratio = slowest_size / fastest_size
     time_ratio = work_s.max(axis=0).sum() / work_s.min(axis=0).sum()
-    if size_ratio**2 - 1 < (time_ratio - 1) / 2:
+    lag = time_ratio - 1
+    max_lag_from_size = size_ratio**2 - 1
+    if max_lag_from_size < lag / 2:
         return None
     gain = gain_from_saving(straggling.point, straggling.lost_s)
     if straggling.is_always_slow:
@@ -229,7 +245,7 @@ def _larger_inputs(straggling: Straggling) -> Finding | None:
     return UnevenInputs(straggling.loss, size_ratio=size_ratio, gain=gain)
 
 
-def _moved_work(straggling: Straggling, baseline: Sequence[Run]) -> Finding | None:
+def _find_moved_work(straggling: Straggling, baseline: Sequence[Run]) -> Finding | None:
     """Return a finding if work has moved to the slow rank from the others, as among the experts of a model.
 
     A slow device makes no other one faster. So if a rank has less to do than the baseline, its work has moved.
@@ -261,4 +277,5 @@ def _ideal_work_s(straggling: Straggling, baseline: Sequence[Run]) -> float:
     baseline_costs = [cost_of(run, breakdown(run)) for run in baseline]
     work_per_sample_s = statistics.fmean(cost.total * cost.mean_work for cost in baseline_costs if cost.parts)
     rank_seconds_per_sample = cost_of(straggling.run, straggling.step).total
+    # A rank handles step_s / rank_seconds_per_sample samples in a step.
     return work_per_sample_s * straggling.step.step_s / rank_seconds_per_sample

@@ -88,11 +88,7 @@ def pause_figures(runs: Sequence[Run]) -> PauseFigures | None:
     A pause is a step that takes far longer than the usual ones, as for a checkpoint.
     """
     windows = [run.result.ranks[0].window for run in runs]  # Ranks wait for one another, so each sees all pauses.
-    by_launch = [find_pauses(window.earlier_step_s, window.step_s) for window in windows]
-    longest_s = max(pauses.longest_s for pauses in by_launch)
-    # Beside another launch's pauses, those that are much shorter are noise.
-    no_pauses = find_pauses([])
-    by_launch = [pauses if pauses.longest_s > longest_s / 3 else no_pauses for pauses in by_launch]
+    by_launch = _without_minor_pauses([find_pauses(window.earlier_step_s, window.step_s) for window in windows])
     lengths_s = [seconds for pauses in by_launch for seconds in pauses.excess_s.values()]
     if not lengths_s:
         return None
@@ -100,7 +96,7 @@ def pause_figures(runs: Sequence[Run]) -> PauseFigures | None:
     period = _period(by_launch, runs[-1])
 
     added_per_step_s = []
-    errors = []  # By launch, the fraction of its timed steps by which they paused more or less than is usual.
+    errors = []  # By launch, the fraction by which its time is off because it met too many or too few pauses.
     for window, pauses in zip(windows, by_launch, strict=True):
         timed_pauses_s = [seconds for step, seconds in pauses.excess_s.items() if step >= 0]  # Warm-up is below 0.
         added_per_step_s.append(sum(timed_pauses_s) / len(window.step_s))
@@ -109,7 +105,8 @@ def pause_figures(runs: Sequence[Run]) -> PauseFigures | None:
             errors.append(abs(expected_pauses - len(timed_pauses_s)) * pause_s / window.window_s)
     steps_s = [seconds for window in windows for seconds in (*window.earlier_step_s, *window.step_s)]
     # Two standard deviations of the total time of pauses that come at random, as a fraction of all the time.
-    error_if_random = 2 * math.hypot(*lengths_s) / sum(steps_s)
+    root_sum_of_squares_s = math.hypot(*lengths_s)
+    error_if_random = 2 * root_sum_of_squares_s / sum(steps_s)
     return PauseFigures(
         count=len(lengths_s),
         steps=len(steps_s),
@@ -118,6 +115,16 @@ def pause_figures(runs: Sequence[Run]) -> PauseFigures | None:
         per_step_s=statistics.fmean(added_per_step_s),
         uncertainty=max(errors) if period else error_if_random,
     )
+
+
+def _without_minor_pauses(by_launch: Sequence[Pauses]) -> list[Pauses]:
+    """Return each launch's pauses, emptied if its longest is at most a third of the longest in any launch.
+
+    Beside the pauses of another launch, such short ones are only noise.
+    """
+    longest_s = max(pauses.longest_s for pauses in by_launch)
+    no_pauses = find_pauses(earlier_s=[], timed_s=[])
+    return [pauses if pauses.longest_s > longest_s / 3 else no_pauses for pauses in by_launch]
 
 
 def _period(by_launch: Sequence[Pauses], newest: Run) -> int | None:
@@ -172,10 +179,13 @@ def _tolerated_uncertainty(point: Point) -> float:
 
 
 def _enough_steps(pauses: PauseFigures, point: Point) -> int:
-    """Return how many steps to time so that they hold whole periods of the pauses or, without a period, many pauses."""
+    """Return how many steps to time so that pauses, such as checkpoints, are fairly represented in the rate.
+
+    For regular pauses it is a whole number of their periods. Otherwise it is enough steps to expect ENOUGH_PAUSES.
+    """
     if pauses.period:
         periods = max(ENOUGH_PERIODS, math.ceil(max(point.timed_steps) / pauses.period))
         steps = periods * pauses.period
     else:
-        steps = int(round(ENOUGH_PAUSES * pauses.steps / pauses.count, -1))
+        steps = int(round(ENOUGH_PAUSES * pauses.steps / pauses.count, ndigits=-1))  # To the nearest ten.
     return min(steps, MAX_ADVISED_STEPS)
