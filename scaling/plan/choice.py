@@ -57,6 +57,7 @@ def not_past_the_floor(options: Sequence[Option]) -> list[Option]:
     inefficient = [option for option in options if option.basis in MEASURED and FLOOR in option.misses]
 
     def ruled_out_if_past_floor(option: Option) -> Option:
+        """Return the option, plus EARLIER_FLOOR if a smaller count of its variant was measured below the floor."""
         if option.basis in MEASURED or FLOOR in option.misses:
             return option
         of_variant = [measured for measured in inefficient if measured.label == option.label]
@@ -68,9 +69,10 @@ def not_past_the_floor(options: Sequence[Option]) -> list[Option]:
 
 
 def only_seems_faster(option: Option, options: Sequence[Option]) -> bool:
-    """Return whether the option is a prediction that does not clearly overtake a variant that was measured as faster.
+    """Return whether the option is a prediction that should lose to a rival variant at the same GPU count.
 
-    To overtake that variant at the same count, the whole interval of the option's efficiency must be ahead of it.
+    That is so if the rival was the faster where both were measured, and the option is not now clearly ahead: the low
+    end of its efficiency's interval does not exceed the rival's efficiency.
     """
     if option.basis in MEASURED:
         return False

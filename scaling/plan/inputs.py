@@ -72,7 +72,11 @@ def read_target(path: Path) -> Target:
     """
     if not path.exists():
         raise UsageError(f"{path} does not exist. Give --convergence a study of scaling.converge, or a table.")
-    runs_and_law = of_study(load_runs(path)) if path.is_dir() else of_runs(*read_runs(path), path.name)
+    if path.is_dir():
+        runs_and_law = of_study(load_runs(path))
+    else:
+        runs, unit = read_runs(path)
+        runs_and_law = of_runs(runs, unit, source=path.name)
     if not runs_and_law:
         raise UsageError(f"{path} has no training runs. Make them with python -m scaling.converge.")
     convergence, law = runs_and_law
@@ -162,7 +166,7 @@ def _check_and_describe_link(log: Path, link: Link, ranks: int, nodes: int, plan
     dominated by latency. The log then shows no bandwidth to extrapolate with.
     """
     message_bytes = max(sent_in(planned), default=1)
-    largest = link.at(link.sizes[-1], ranks)
+    largest = link.at(link.sizes[-1], ranks)  # The largest all-reduce in the log.
     if message_bytes > largest.bytes and not shows_bandwidth(largest):
         raise UsageError(
             f"{log} ends at {largest.bytes:,} bytes, which take little more than the latency, and this model "

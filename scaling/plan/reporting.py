@@ -49,9 +49,10 @@ def _target_chart(plan: Plan) -> Figure:
     axes.plot(
         [plan.baseline_gpus, largest], [1, largest / plan.baseline_gpus], color="black", linewidth=0.7, label="Ideal"
     )
-    _draw_speedups(axes, counts, [count.speedup or 0.0 for count in counts], 0, "Speedup of throughput")
+    of_throughput = [count.speedup or 0.0 for count in counts]
+    _draw_speedups(axes, counts, of_throughput, style_index=0, label="Speedup of throughput")
     to_target = [count.speedup_to_target or 0.0 for count in counts]
-    _draw_speedups(axes, counts, to_target, 1, "Speedup to the target, with its interval")
+    _draw_speedups(axes, counts, to_target, style_index=1, label="Speedup to the target, with its interval")
     for count in counts:
         interval = count.speedup_to_target_interval
         if interval:

@@ -179,5 +179,5 @@ def _table(plan: Plan, columns: Columns) -> Table:
     for title, cell_of in columns.items():
         cells[title] = [cell_of(row) for row in rows]
     if plan.variants:
-        return tables.known_columns({"Variant": [row.label for row in rows], **cells}, 1)
+        return tables.known_columns({"Variant": [row.label for row in rows], **cells}, text_columns=1)
     return tables.known_columns(cells)

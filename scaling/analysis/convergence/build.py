@@ -120,11 +120,13 @@ def _distinct_runs(launches: Sequence[Run]) -> list[LearningRun]:
         for run in _learning_runs(launch):
             newest[run.global_batch_size, run.seed, run.lr_factor or 0] = run
     trained = {(batch, seed) for batch, seed, lr_factor in newest if lr_factor}
-    return [
-        newest[batch, seed, lr_factor]
-        for batch, seed, lr_factor in sorted(newest)
-        if lr_factor or (batch, seed) not in trained
-    ]
+    runs = []
+    for batch, seed, lr_factor in sorted(newest):
+        failed_before_training = not lr_factor
+        if failed_before_training and (batch, seed) in trained:
+            continue
+        runs.append(newest[batch, seed, lr_factor])
+    return runs
 
 
 def _learning_runs(launch: Run) -> Iterator[LearningRun]:
@@ -144,6 +146,7 @@ def _learning_runs(launch: Run) -> Iterator[LearningRun]:
         yield untrained
         return
     for attempt in result.learning.attempts:
+        # A LearningRun has each field of an attempt under the same name, except for its duration.
         fields = {name: value for name, value in vars(attempt).items() if name != "seconds"}
         if attempt.ending == "reached":
             fields.update(steps_to_target=attempt.steps, samples_to_target=attempt.steps * batch)
@@ -156,16 +159,16 @@ def _as_training(run: LearningRun) -> TrainingRun:
     The work of a run that diverged is None, since it tells nothing of how much the target would have needed.
     """
     work = None if run.ending == "diverged" else (run.steps or 0) * run.global_batch_size
-    return TrainingRun(run.global_batch_size, work, run.ending == "reached", f"{run.lr:.4g}")
+    return TrainingRun(batch=run.global_batch_size, work=work, reached=run.ending == "reached", lr=f"{run.lr:.4g}")
 
 
 def _lost_to_another_rate(run: LearningRun, convergence: Convergence) -> bool:
     """Return whether another learning rate did better than this run's at the same batch size."""
     if not run.lr:
         return False
-    return any(
-        row.global_batch_size == run.global_batch_size and row.lr != f"{run.lr:.4g}" for row in convergence.batches
-    )
+    # The summary has one row for each batch size, which gives its best learning rate as text.
+    best_rates = [row.lr for row in convergence.batches if row.global_batch_size == run.global_batch_size]
+    return any(best_rate != f"{run.lr:.4g}" for best_rate in best_rates)
 
 
 def _row(level: Level, law: WorkLaw | None) -> BatchWork:

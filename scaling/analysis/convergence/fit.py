@@ -51,22 +51,25 @@ def squared_errors(levels: Sequence[Level], critical_batch: float) -> float:
 
     A level is the measured work at one batch size. work_min is chosen to make the sum smallest.
     """
+    # The law's work over the measured work at each level, up to a common factor that stands for work_min.
     ratios = [growth(critical_batch, level.batch, levels[0].batch) / level.work for level in levels]
     scale = sum(ratios) / sum(ratio**2 for ratio in ratios)  # The least-squares factor.
     return sum((scale * ratio - 1) ** 2 for ratio in ratios)
 
 
 def critical_batch_limits(levels: Sequence[Level], half_width: float) -> tuple[float | None, float | None]:
-    """Return the lowest and highest critical batch size that fit the levels nearly as well as the best one does.
+    """Return the lowest and highest critical batch size that fit the measured work nearly as well as the best one.
 
-    A level is the measured work at one batch size, and `half_width` is that of the interval of its relative error. A
-    value fits nearly as well if it adds at most the square of that to the squared errors (a profile interval). An end
-    is None if it reaches the edge of the range that is searched, since the levels then set no limit.
+    A level is the measured work at one batch size. A value fits nearly as well if its sum of squared errors is at most
+    `half_width` squared above the best (a profile interval). An end is None where the levels set no limit.
     """
     best = fit_critical_batch(levels)
     limit = squared_errors(levels, best) + half_width**2
     grid = np.geomspace(levels[0].batch / SEARCH_FACTOR, levels[-1].batch * SEARCH_FACTOR, SEARCH_STEPS).tolist()
     inside = [value for value in [best, *grid] if squared_errors(levels, value) <= limit]
-    low = min(inside)
-    high = max(inside)
-    return (low if grid[0] < low < grid[-1] else None), (high if grid[0] < high < grid[-1] else None)
+
+    def unless_at_edge(end: float) -> float | None:
+        """Return an end of the interval, or None if it reaches the edge of the range that was searched."""
+        return end if grid[0] < end < grid[-1] else None
+
+    return unless_at_edge(min(inside)), unless_at_edge(max(inside))

@@ -22,6 +22,7 @@ CONFIDENCE = 0.90
 # `convergence` calibrates that size.
 PRIOR_ERROR = 0.08
 PRIOR_COUNT = 2
+FITTED_PARAMETERS = 2  # The least work and the critical batch. Each takes a degree of freedom.
 
 
 class WorkLaw:
@@ -40,12 +41,12 @@ class WorkLaw:
         self.outliers = outlying_levels(levels)
         self.levels = [level for level in levels if level not in self.outliers]
         self._reached = [level for level in self.levels if level.reached]
-        # A level that missed the target gives only a lower bound on the work. That tells something only where it
-        # exceeds what the other runs predict, and there it counts as the work.
-        self._points = [
+        # A level that missed the target gives only a lower bound on the work. It is used, as if it were the work, only
+        # if it exceeds what the other levels predict.
+        self._usable_levels = [
             level for level in self.levels if level.reached or level.work > _predict(self._reached, level.batch)
         ]
-        self.fitted = fit.without_small_batches(self._points)
+        self.fitted = fit.without_small_batches(self._usable_levels)
 
         errors = _backtest_errors(self._reached)
         self._drift = self._half_width(sum(error**2 for error in errors), len(errors))
@@ -65,13 +66,13 @@ class WorkLaw:
     @property
     def critical_batch_limits(self) -> tuple[float | None, float | None]:
         """The ends of the critical batch's interval. An end is None where the runs set no limit."""
-        half_width = self._half_width(self._squared_errors(), len(self.fitted) - 2)
+        half_width = self._half_width(self._squared_errors(), len(self.fitted) - FITTED_PARAMETERS)
         return fit.critical_batch_limits(self.fitted, half_width)
 
     @property
     def misfit(self) -> float:
         """The standard deviation of the relative errors about the fitted law."""
-        return math.sqrt(self._squared_errors() / max(1, len(self.fitted) - 2))
+        return math.sqrt(self._squared_errors() / max(1, len(self.fitted) - FITTED_PARAMETERS))
 
     @property
     def omits_small_batches(self) -> bool:
@@ -95,41 +96,37 @@ class WorkLaw:
         return smallest <= batch <= largest
 
     def work(self, batch: float) -> tuple[float, Interval]:
-        """Return the samples or epochs that a typical run needs to reach the target at that batch, and the interval.
-
-        If the work was still rising at the largest measured size, the interval's low end does not fall beyond that
-        size.
-        """
-        work = _predict(self._points, batch)
+        """Return the samples or epochs that a typical run needs to reach the target at that batch, and the interval."""
+        work = _predict(self._usable_levels, batch)
         low, high = self._interval(work, self._weights(batch), _drift_variance(self._reached, batch))
-        largest = self._points[-1].batch
+        largest = self._usable_levels[-1].batch
         if batch > largest and self._ends_rising():
-            _, (low_at_largest, _) = self.work(largest)
+            # The work was still rising at the largest measured size, so a larger batch cannot need less.
+            _, interval_at_largest = self.work(largest)
+            low_at_largest, _ = interval_at_largest
             low = max(low, low_at_largest)
         return work, (low, high)
 
     def ratio(self, batch: float, baseline: float) -> tuple[float, Interval]:
-        """Return the work to reach the target at `batch` over that at the batch size `baseline`, and its interval.
-
-        If the work was still rising at the largest measured size, the interval's low end does not fall beyond that
-        size.
-        """
-        if batch < baseline:
+        """Return the work to reach the target at `batch` over that at the batch size `baseline`, and its interval."""
+        if batch < baseline:  # The rest assumes that `batch` is the larger, so swap them and invert the result.
             inverse, (low, high) = self.ratio(baseline, batch)
             return 1 / inverse, (1 / high, 1 / low)
-        ratio = _predict(self._points, batch) / _predict(self._points, baseline)
+        ratio = _predict(self._usable_levels, batch) / _predict(self._usable_levels, baseline)
         variance = _drift_variance(self._reached, batch) + _drift_variance(self._reached, baseline)
         variance *= min(1.0, math.log2(batch / baseline))  # Sizes within a doubling of each other drift alike.
         low, high = self._interval(ratio, self._weights(batch) - self._weights(baseline), variance)
-        start = max(baseline, self._points[-1].batch)
-        if batch > start and self._ends_rising():
-            _, (low_at_start, _) = self.ratio(start, baseline)
-            low = max(low, low_at_start)
+        extrapolated_from = max(baseline, self._usable_levels[-1].batch)
+        if batch > extrapolated_from and self._ends_rising():
+            # The work was still rising at the largest measured size, so a larger batch cannot need less.
+            _, earlier_interval = self.ratio(extrapolated_from, baseline)
+            earlier_low, _ = earlier_interval
+            low = max(low, earlier_low)
         return ratio, (low, high)
 
     def _ends_rising(self) -> bool:
         """Return whether the largest measured batch size needs more work than the one before it."""
-        return self._points[-1].work > self._points[-2].work
+        return self._usable_levels[-1].work > self._usable_levels[-2].work
 
     def _weights(self, batch: float) -> NDArray[np.float64]:
         """Return the weight of each batch size that reached the target, when the work at `batch` is interpolated."""

@@ -33,7 +33,7 @@ def levels_of(runs: Sequence[TrainingRun]) -> list[Level]:
     with the least work or, if none did, the one that was tried for longest.
     """
     longest = max((run.work or 0.0 for run in runs if run.reached), default=0.0)
-    repeats = defaultdict[tuple[int, str], list[TrainingRun]](list)
+    repeats: dict[tuple[int, str], list[TrainingRun]] = defaultdict(list)
     for run in runs:
         repeats[run.batch, run.lr].append(run)
     levels = [_level(group, longest) for group in repeats.values()]
@@ -76,20 +76,21 @@ def _level(runs: Sequence[TrainingRun], longest: float) -> Level:
     """
     batch = runs[0].batch
     lr = runs[0].lr
-    logs = [math.log(run.work) for run in runs if run.reached and run.work]
+    log_works = [math.log(run.work) for run in runs if run.reached and run.work]
+    # A run that stopped short of the target gives only a lower bound on the work.
     bounds = [math.log(run.work or longest or 1.0) for run in runs if not run.reached]
-    if len(logs) <= len(bounds):  # No majority reached the target, so the work is only a lower bound.
+    if len(log_works) <= len(bounds):  # No majority reached the target, so the work is only a lower bound.
         # A run that stopped short counts as no faster than any that reached the target.
-        raised_bounds = [max([bound, *logs]) for bound in bounds]
-        lower_bound = math.exp(statistics.median(logs + raised_bounds))
+        raised_bounds = [max([bound, *log_works]) for bound in bounds]
+        lower_bound = math.exp(statistics.median(log_works + raised_bounds))
         return Level(batch=batch, lr=lr, work=lower_bound, reached=False, runs=len(runs))
 
-    kept = _without_outliers(logs)
-    outliers = len(logs) - len(kept)
+    kept = _without_outliers(log_works)
+    outliers = len(log_works) - len(kept)
     # A run that stopped short counts as no faster than the slowest that reached the target. Its work is capped, so that
     # it never weighs like an outlier.
     slowest = max(kept)
-    ceiling = statistics.median(logs) + math.log(OUTLIER_FACTOR)
+    ceiling = statistics.median(log_works) + math.log(OUTLIER_FACTOR)
     kept += [min(max(bound, slowest), ceiling) for bound in bounds]
     mean = statistics.fmean(kept)
     return Level(
@@ -103,11 +104,11 @@ def _level(runs: Sequence[TrainingRun], longest: float) -> Level:
     )
 
 
-def _without_outliers(logs: Sequence[float]) -> list[float]:
+def _without_outliers(log_works: Sequence[float]) -> list[float]:
     """Return the logarithms that lie near their median. Of two, neither can be called the outlier."""
-    if len(logs) < 3:
-        return list(logs)
-    median = statistics.median(logs)
-    deviation = statistics.median(abs(log - median) for log in logs)
+    if len(log_works) < 3:
+        return list(log_works)
+    median = statistics.median(log_works)
+    deviation = statistics.median(abs(log - median) for log in log_works)
     limit = max(math.log(OUTLIER_FACTOR), OUTLIER_DEVIATIONS * deviation)
-    return [log for log in logs if abs(log - median) <= limit]
+    return [log for log in log_works if abs(log - median) <= limit]

@@ -19,7 +19,7 @@ def siblings_of(curve: Curve, curves: Sequence[Curve]) -> list[Curve]:
     """
     if not _has_step_times(curve):
         return []
-    siblings = [other for other in curves if _has_step_times(other) and _workload(other) == _workload(curve)]
+    siblings = [other for other in curves if _has_step_times(other) and _is_same_workload(other, curve)]
     return sorted(siblings, key=_batch_size)
 
 
@@ -45,16 +45,22 @@ def observations_of(curve: Curve, siblings: Sequence[Curve], batch_size: int | N
 def _pooled(siblings: Sequence[Curve], batch_size: int, gpus: int) -> Observation:
     """Return the cost (1 / efficiency) on `gpus` GPUs at that batch size, from a table's curves at several sizes.
 
-    On each of those curves, the `siblings`, a step on `gpus` takes some time more than on the smallest count. That
-    added time is smoothed over the batch sizes. The noise grows with the distance to the nearest size in the table.
+    `siblings` are those curves. Each shows how much longer a step takes on `gpus` than on the smallest count. That
+    added time is smoothed over the batch sizes, and added to the smallest count's step time at `batch_size`.
     """
-    runs = [(curve, point) for curve in siblings for point in curve.points if point.gpus == gpus]
+    runs: list[tuple[Curve, Point]] = []
+    for curve in siblings:
+        runs += [(curve, point) for point in curve.points if point.gpus == gpus]
+    # How many doublings each run's batch size lies above the wanted one. Negative if it is smaller.
     doublings = np.log2([_batch_size(curve) / batch_size for curve, _ in runs])
     added_s = [_step_s(curve, point) - _step_s(curve, curve.points[0]) for curve, point in runs]
     baseline_s = baseline_step_s(siblings, batch_size)
     step_s = max(MIN_POOLED_COST * baseline_s, baseline_s + _smoothed_at_zero(doublings, added_s))
-    _, nearest = runs[int(abs(doublings).argmin())]
-    noise = math.hypot(observe(nearest).noise, BORROWED_NOISE * abs(doublings).min())
+
+    # The noise is that of the run with the nearest batch size, and grows with the distance to that size.
+    distances = abs(doublings)
+    _, nearest = runs[int(distances.argmin())]
+    noise = math.hypot(observe(nearest).noise, BORROWED_NOISE * distances.min())
     return Observation(gpus, step_s / baseline_s, nearest.nodes, noise)
 
 
@@ -64,12 +70,13 @@ def _smoothed_at_zero(positions: np.ndarray, values: Sequence[float]) -> float:
     It never extrapolates: if 0 is outside the positions, the nearest end is used, and the result stays within the range
     of the values. Fewer than three values are simply interpolated.
     """
-    positions = positions - np.clip(0, positions.min(), positions.max())
+    nearest_to_zero = np.clip(0, positions.min(), positions.max())  # 0 itself, if that is within the positions' range.
+    positions = positions - nearest_to_zero
     if len(positions) < 3:
         return float(np.interp(0, positions, values))
     weights = np.exp(-(positions**2) / 2) + 1e-9  # A Gaussian kernel, kept above 0 so that the fit has a solution.
-    _, level = np.polyfit(positions, values, 1, w=np.sqrt(weights))
-    return float(np.clip(level, min(values), max(values)))
+    _slope, intercept = np.polyfit(positions, values, 1, w=np.sqrt(weights))
+    return float(np.clip(intercept, min(values), max(values)))
 
 
 def _has_step_times(curve: Curve) -> bool:
@@ -77,12 +84,13 @@ def _has_step_times(curve: Curve) -> bool:
     return bool(curve.series and curve.batch_size and curve.points[0].samples_per_s)
 
 
-def _workload(curve: Curve) -> tuple[object, ...]:
-    """Return what a table's curves have in common if they differ in their batch size alone."""
-    return curve.series, curve.device, curve.baseline_gpus
+def _is_same_workload(curve: Curve, other: Curve) -> bool:
+    """Return whether two curves of an imported table differ in nothing but, perhaps, their batch size."""
+    return curve.series == other.series and curve.device == other.device and curve.baseline_gpus == other.baseline_gpus
 
 
 def _batch_size(curve: Curve) -> int:
+    """Return the curve's batch size for each GPU, or 0 if it is unknown."""
     return curve.batch_size or 0
 
 

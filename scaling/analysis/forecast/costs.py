@@ -18,12 +18,12 @@ BUDGET = "budget"
 LIMITS = (FLOOR, DEADLINE, BUDGET)
 
 
-def options(curve: Curve, counts: Sequence[Prediction], needs: Needs, handicap: float = 1.0) -> list[Option]:
+def options(curve: Curve, counts: Sequence[Prediction], needs: Needs, relative_pace: float = 1.0) -> list[Option]:
     """Return the efficiency, time and cost of the user's work at each GPU count that has a speedup.
 
-    The times leave out start-up and stated pauses. Each efficiency is multiplied by `handicap`, so that curves of the
-    same work can be compared: it is this curve's baseline rate for each GPU, over that of the fastest such curve. Raise
-    UsageError if the work is in a unit that the curve lacks, or if a limit needs a work or a price that is missing.
+    The times leave out start-up and stated pauses. Each efficiency is multiplied by `relative_pace`, so that curves of
+    the same work can be compared: it is this curve's baseline rate for each GPU, over that of the fastest such curve.
+    Raise UsageError if the work is in a unit that the curve lacks, or if a limit needs a missing work or price.
     """
     baseline_s = _baseline_s(curve, needs)
     needs_a_time = needs.deadline_s or needs.budget or needs.max_gpu_hours or needs.is_request
@@ -34,20 +34,20 @@ def options(curve: Curve, counts: Sequence[Prediction], needs: Needs, handicap: 
     if needs.budget and not needs.price:
         raise UsageError("--budget is money, and needs --price. For a budget in GPU-hours, use --gpu-hours.")
     with_figure = [count for count in counts if count.speedup is not None and count.efficiency is not None]
-    return [_option(curve, count, needs, baseline_s, handicap) for count in with_figure]
+    return [_option(curve, count, needs, baseline_s, relative_pace) for count in with_figure]
 
 
-def _option(curve: Curve, count: Prediction, needs: Needs, baseline_s: float | None, handicap: float) -> Option:
+def _option(curve: Curve, count: Prediction, needs: Needs, baseline_s: float | None, relative_pace: float) -> Option:
     """Return the efficiency, time and cost of the user's work at one GPU count, and the user's limits that it misses.
 
-    `baseline_s` is the time of the work on the smallest count, or None if no work was given. `handicap` scales the
+    `baseline_s` is the time of the work on the smallest count, or None if no work was given. `relative_pace` scales the
     efficiency, to make it relative to the fastest curve of the same work. A limit is "at risk" if it is missed only at
     the bad end of the intervals.
     """
     assert count.speedup is not None and count.efficiency is not None
     point = _measured_point(curve, count)
     wall_s = _steps_s(curve, count, needs, baseline_s)
-    efficiency = handicap * count.efficiency
+    efficiency = relative_pace * count.efficiency
 
     # The ends of the intervals, as factors on the speedup (low, high) and on the rate (slow, fast).
     lowest_speedup, highest_speedup = count.speedup_interval or (count.speedup, count.speedup)
@@ -55,7 +55,8 @@ def _option(curve: Curve, count: Prediction, needs: Needs, baseline_s: float | N
     high = highest_speedup / count.speedup
     slow = low
     fast = high
-    if point and point.samples_per_s and point.samples_per_s_ci:  # A measured time has none of the baseline's noise.
+    # A measured rate has its own interval. Unlike the speedup's, that does not include the baseline's noise.
+    if point and point.samples_per_s and point.samples_per_s_ci:
         slow, fast = (rate / point.samples_per_s for rate in point.samples_per_s_ci)
 
     misses = missed_limits(needs, count.gpus, efficiency, wall_s)
@@ -185,9 +186,9 @@ def missed_limits(needs: Needs, gpus: int, efficiency: float, wall_s: float | No
 
 
 def with_figures(option: Option, needs: Needs, efficiency: float | None, wall_s: float | None) -> Option:
-    """Return the option with that efficiency and time, and with the limits that it would then miss.
+    """Return the option with that efficiency and time, and with the user's limits checked again.
 
-    Its misses for other reasons than the user's limits stay, and so do its costs.
+    Its costs are not recomputed. Entries of `misses` that are not the user's limits are kept.
     """
     misses = missed_limits(needs, option.gpus or 0, efficiency or 0.0, wall_s)
     misses += tuple(miss for miss in option.misses if miss not in LIMITS)

@@ -85,15 +85,18 @@ def extrapolate(series: Series, gpus: int) -> float:
 def node_size_at_jump(series: Series) -> int | None:
     """Return the number of GPUs in a node if the cost (1 / efficiency) jumps at the first count past it, or else None.
 
-    If the series does not give the size of a node, each of the common sizes is tried.
+    A jump is a rise more than JUMP times the rise before it. If the series does not give the size of a node, each of
+    the common sizes is tried.
     """
     observations = series.observations
-    for size in [series.gpus_per_node] if series.gpus_per_node else COMMON_NODE_SIZES:
+    node_sizes = [series.gpus_per_node] if series.gpus_per_node else COMMON_NODE_SIZES
+    for size in node_sizes:
         inside = [observation.cost for observation in observations if observation.gpus <= size]
         has_counts_on_both_sides = 0 < len(inside) < len(observations)
         if not has_counts_on_both_sides:
             continue
-        rise = observations[len(inside)].cost / inside[-1]
+        first_outside = observations[len(inside)]
+        rise = first_outside.cost / inside[-1]
         rise_before = inside[-1] / inside[-2] if len(inside) > 1 else 1.0
         if rise > JUMP * max(1.0, rise_before):
             return size
@@ -122,12 +125,10 @@ def _growth(start: int, end: int, power: float) -> float:
 
 
 def _slope(series: Series, power: float) -> float:
-    """Return how fast the cost (1 / efficiency) will grow past the largest count, for each unit of gpus^power / power.
+    """Return the slope with which to extrapolate the cost (1 / efficiency), against the axis gpus^power / power.
 
-    As a rule it is the geometric mean of two slopes: that since the baseline, which is steady against noise, and that
-    between the last two counts, which follows a curve that bends. The second counts without its sign, since a cost that
-    fell shows a noisy series rather than a flat one. Strong scaling, and a series that ends with the jump to a second
-    node, are exceptions.
+    As a rule it is the geometric mean of two slopes. The overall slope resists noise, and the recent one, between the
+    last two counts, follows a curve that bends.
     """
     first = series.observations[0]
     previous, last = series.observations[-2:]
@@ -137,6 +138,7 @@ def _slope(series: Series, power: float) -> float:
         # The network adds a fixed time to each step. Its share grows further only if the steps get shorter, as they do
         # under strong scaling.
         return overall_slope if series.scaling == "strong" else 0.0
+    # The sign is dropped, since a cost that fell shows a noisy series rather than a flat one.
     recent_slope = abs(last.cost - previous.cost) / _growth(previous.gpus, last.gpus, power)
     if series.scaling == "strong":  # The power was fitted to the last counts, so the slope is theirs too.
         return recent_slope
@@ -199,12 +201,14 @@ def _fitted_power(observations: Sequence[Observation]) -> float:
 
 
 def _cost_after_a_single_gain(series: Series) -> float:
-    """Return a lower limit for a predicted cost (1 / efficiency): 1, or else 0 for no limit.
+    """Return the lowest cost (1 / efficiency) that may be predicted: 1 as a rule, or 0 for no limit.
 
-    One count with an efficiency above 100% may be noise, and is not extrapolated. So the limit is lifted only if the
-    count before the last had such an efficiency.
+    A cost below 1 is a superlinear speedup. At the last measured count alone it may be noise, so it is extrapolated
+    only if the count before the last was superlinear.
     """
-    return 0.0 if series.observations[-2].cost < 1 else 1.0
+    before_last = series.observations[-2]
+    was_superlinear = before_last.cost < 1
+    return 0.0 if was_superlinear else 1.0
 
 
 def _cost_after_a_downturn(series: Series, gpus: int) -> float:
@@ -216,6 +220,8 @@ def _cost_after_a_downturn(series: Series, gpus: int) -> float:
     previous, last = series.observations[-2:]
     has_turned_down = last.gpus / last.cost < previous.gpus / previous.cost
     has_left_the_node = series.spans_nodes(last.gpus) and not series.spans_nodes(previous.gpus)
-    if not has_turned_down or has_left_the_node or _ends_in_a_jump(series):
+    if not has_turned_down:
+        return 0.0
+    if has_left_the_node or _ends_in_a_jump(series):  # The second node's cost is paid once, so the fall need not last.
         return 0.0
     return last.cost * gpus / last.gpus

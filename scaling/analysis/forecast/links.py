@@ -52,7 +52,12 @@ class Link:
     def at(self, size: float, ranks: int) -> AllReduce:
         """Return the latency, time and bus bandwidth of an all-reduce of `size` bytes."""
         seconds = self.seconds(size, ranks)
-        return AllReduce(self.seconds(0, ranks), round(size), seconds, ring_factor(ranks) * size / seconds)
+        return AllReduce(
+            latency_s=self.seconds(0, ranks),
+            bytes=round(size),
+            seconds=seconds,
+            bus_bytes_per_s=ring_factor(ranks) * size / seconds,
+        )
 
     def slowed(self, factor: float) -> "Link":
         """Return a link on which everything takes `factor` times as long."""
@@ -89,15 +94,30 @@ def link_at(point: Point, planned: Curve) -> Link | None:
     sweep = point.all_reduce
     if sweep is None:
         return None
-    if not shows_bandwidth(sweep) and sweep.bytes < MIN_SHARE_SWEPT * sum(sent_in(planned)):
+    if not shows_bandwidth(sweep) and _is_smaller_than_gradients(sweep, planned):
         return None  # Its time is mostly latency, and cannot be scaled up to the model's bytes.
-    sending_s = max(sweep.seconds - sweep.latency_s, MIN_SHARE_SENDING * sweep.seconds) / ring_factor(point.gpus)
-    hop_s = sweep.latency_s / (point.gpus - 1)
-    return Link((sweep.bytes,), (sending_s,), hop_s, MEASURED_UNCERTAINTY, point.gpus, point.nodes or 1)
+    # Noise can make the latency seem to take all of the time, so a share is always kept for the bytes.
+    without_latency_s = max(sweep.seconds - sweep.latency_s, MIN_SHARE_SENDING * sweep.seconds)
+    return Link(
+        sizes=(sweep.bytes,),
+        sending_s=(without_latency_s / ring_factor(point.gpus),),
+        hop_s=sweep.latency_s / (point.gpus - 1),
+        uncertainty=MEASURED_UNCERTAINTY,
+        ranks=point.gpus,
+        nodes=point.nodes or 1,
+    )
+
+
+def _is_smaller_than_gradients(all_reduce: AllReduce, curve: Curve) -> bool:
+    """Return whether the all-reduce has clearly fewer bytes than the curve's gradient messages together."""
+    return all_reduce.bytes < MIN_SHARE_SWEPT * sum(sent_in(curve))
 
 
 def measured_links(curve: Curve, planned: Curve | None = None) -> list[Link]:
-    """Return the links that a curve measured, and that can be used for `planned`, or else for the curve itself."""
+    """Return the network links that a curve's points measured.
+
+    A link is left out if its all-reduces were too small to predict for the curve `planned`, by default `curve` itself.
+    """
     links = [link_at(point, planned or curve) for point in curve.points]
     return [link for link in links if link]
 
@@ -114,7 +134,14 @@ def logged_link(sweep: Sweep) -> Link:
         latency_s = max(0.0, times_s[0] - s_per_byte * sizes[0])
     latency_s = min(latency_s, 0.99 * min(times_s))  # Every size keeps some time for its bytes.
     sending_s = tuple((seconds - latency_s) / ring_factor(sweep.ranks) for seconds in times_s)
-    return Link(sizes, sending_s, latency_s / (sweep.ranks - 1), MEASURED_UNCERTAINTY, sweep.ranks, sweep.nodes)
+    return Link(
+        sizes=sizes,
+        sending_s=sending_s,
+        hop_s=latency_s / (sweep.ranks - 1),
+        uncertainty=MEASURED_UNCERTAINTY,
+        ranks=sweep.ranks,
+        nodes=sweep.nodes,
+    )
 
 
 def stated_link(curve: Curve, bytes_per_s: float, *, across: bool) -> Link:
@@ -124,6 +151,7 @@ def stated_link(curve: Curve, bytes_per_s: float, *, across: bool) -> Link:
     """
     measured = of_kind(measured_links(curve), across)
     hop_s = measured[-1].hop_s if measured else 0.0
+    # A link is given as times for sizes. This one sends `bytes_per_s` bytes in one second.
     return Link(sizes=(bytes_per_s,), sending_s=(1.0,), hop_s=hop_s)
 
 
@@ -133,9 +161,10 @@ def of_kind(links: Sequence[Link], across: bool) -> tuple[Link, ...]:
 
 
 def nearest(links: Sequence[Link], gpus: int, per_node: int | None) -> Link | None:
-    """Return the link that was measured on the layout most like this one. Of equals, return the last.
+    """Return the link whose ranks were laid out most like `gpus` ranks with `per_node` on each node.
 
-    The ranks on a node count first, since each may bring a network card, and then the ranks in all.
+    The ranks on a node are compared first, since each may bring a network card, and then the total of ranks. Of equally
+    near links, the last is returned. Return None if there are no links.
     """
     in_node = min(gpus, per_node or gpus)
 

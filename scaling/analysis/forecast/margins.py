@@ -55,10 +55,8 @@ def cost_range(series: Series, gpus: int, calibration: Calibration = CALIBRATED)
 def expected_error(series: Series, gpus: int) -> float:
     """Return the typical error, as a logarithm, of the cost (1 / efficiency) that is extrapolated to that GPU count.
 
-    It is the root mean square of the back-tests' errors and a prior error, scaled to the distance from the last count.
-
-    A back-test predicts one of the series' counts from the smaller ones. It weighs half as much for each doubling that
-    it lies before the largest count.
+    Each measured count is predicted from the smaller ones, as a back-test. The errors, each scaled to one doubling, are
+    pooled with a prior error as a root mean square. That is then scaled to the distance from the last count to `gpus`.
     """
     prior = PRIOR_ERROR_IN_A_NODE if series.may_fit_one_node(gpus) else PRIOR_ERROR_ACROSS_NODES
     squares = prior**2
@@ -66,10 +64,11 @@ def expected_error(series: Series, gpus: int) -> float:
     for previous, hidden in itertools.pairwise(series.observations):
         predicted = law.extrapolate(series.up_to(previous.gpus), hidden.gpus)
         error = math.log(hidden.cost / predicted) / _error_growth(previous.gpus, hidden.gpus)
-        weight = hidden.gpus / series.last.gpus
+        weight = hidden.gpus / series.last.gpus  # It halves with each doubling below the largest count.
         squares += weight * error**2
         weights += weight
-    return math.sqrt(squares / max(1.0, weights)) * _error_growth(series.last.gpus, gpus)
+    error_per_doubling = math.sqrt(squares / max(1.0, weights))
+    return error_per_doubling * _error_growth(series.last.gpus, gpus)
 
 
 def may_reach_a_second_node(series: Series, gpus: int) -> bool:

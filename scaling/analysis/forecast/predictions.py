@@ -139,7 +139,7 @@ def predict(
     reason = reason or _why_not_by_law(curve, gpus, what_if, series)
     if reason:
         return Prediction(gpus=gpus, nodes=nodes, reason=reason)
-    cost = _within_reason(margins.cost_range(series, gpus, calibration), curve, gpus, what_if)
+    cost = _raised_to_plausible(margins.cost_range(series, gpus, calibration), curve, gpus, what_if)
     return _by_law(curve, gpus, cost, what_if, siblings)
 
 
@@ -167,11 +167,12 @@ def _why_no_figure(curve: Curve, gpus: int, what_if: WhatIf, links: Sequence[Lin
         return BelowBaseline(curve.baseline_gpus, curve.device)
     if having(curve.findings, IdenticalLoaders, IdenticalInputs):
         return SameBatches()
-    total = curve.work.get("global_batch_size")
-    if total and total % gpus:
-        return IndivisibleBatch(global_batch=total, gpus=gpus)
+    fixed_batch = curve.work.get("global_batch_size")
+    if fixed_batch and fixed_batch % gpus != 0:
+        return IndivisibleBatch(global_batch=fixed_batch, gpus=gpus)
     gathers_in_a_node = curve.traffic and any(transfer.among == "node" for transfer in curve.traffic.transfers)
-    shares_nodes = 1 < (_nodes(curve, gpus, what_if) or 1) < gpus  # Several nodes, with several ranks on some.
+    nodes = _nodes(curve, gpus, what_if) or 1
+    shares_nodes = 1 < nodes < gpus  # Several nodes, with several ranks on some.
     needs_inner_link = step_model.can_model(curve) and gathers_in_a_node and shares_nodes  # As HSDP does.
     if needs_inner_link and len(links) == 1:  # Only the link between the nodes is known.
         return NoInnerLink()
@@ -181,21 +182,21 @@ def _why_no_figure(curve: Curve, gpus: int, what_if: WhatIf, links: Sequence[Lin
 def _why_not_by_law(curve: Curve, gpus: int, what_if: WhatIf, series: Series) -> Remark | None:
     """Return the reason why the trend of the measured counts (the scaling law) cannot predict this one, or None.
 
-    The trend says nothing of a second node if only one was measured, and one count has no trend. If the curve has the
-    data to model a step, and needs that model, the reason is the missing bandwidth that kept it from being used.
+    It is called when the step model, which adds up a step's computing and communication, could not be used.
     """
     modelled = step_model.can_model(curve)
     across = _spans_nodes(curve, gpus, what_if)
-    if across and not series.spans_nodes(series.last.gpus):
+    if across and not series.spans_nodes(series.last.gpus):  # A trend on one node says nothing of a second.
         nodes = _nodes(curve, gpus, what_if)
         return NeedsNodes(nodes=nodes, per_node=series.gpus_per_node, has_step_model=modelled)
     has_one_count = len(series.observations) == 1
-    if modelled and (has_one_count or _changes_the_step(curve, gpus, what_if)):
+    needs_step_model = has_one_count or _changes_the_step(curve, gpus, what_if)
+    if modelled and needs_step_model:  # The curve has the step's phases, so only the link was missing.
         return NoBandwidth(across_nodes=across)
     return NoLaw() if has_one_count else None
 
 
-def _within_reason(cost: Range, curve: Curve, gpus: int, what_if: WhatIf) -> Range:
+def _raised_to_plausible(cost: Range, curve: Curve, gpus: int, what_if: WhatIf) -> Range:
     """Return a predicted cost (1 / efficiency) with its interval, raised where the measured curve makes it implausible.
 
     The efficiency stays below 100% unless a measured count passed that. And if it fell at the last measured count, it
@@ -209,7 +210,8 @@ def _within_reason(cost: Range, curve: Curve, gpus: int, what_if: WhatIf) -> Ran
     as_measured = not _changes_the_step(curve, gpus, what_if)
     if is_falling and as_measured and gpus > curve.points[-1].gpus:
         likely = max(likely, 1 / efficiencies[-1])
-    return Range(max(cost.low, min_cost), likely, cost.high * likely / cost.likely)
+    high = cost.high * likely / cost.likely  # The high end rises by the same factor as the likely cost.
+    return Range(max(cost.low, min_cost), likely, high)
 
 
 def _by_law(curve: Curve, gpus: int, cost: Range, what_if: WhatIf, siblings: Sequence[Curve]) -> Prediction:
@@ -284,7 +286,7 @@ def _by_step_model(curve: Curve, gpus: int, links: Sequence[Link], what_if: What
     ideal = gpus / baseline.gpus
     samples = step_model.samples_per_step(curve, gpus, what_if)
     ideal_step_s = samples / (baseline_rate * ideal)
-    cost = _within_reason(Range(*(seconds / ideal_step_s for seconds in step_s)), curve, gpus, what_if)
+    cost = _raised_to_plausible(Range(*(seconds / ideal_step_s for seconds in step_s)), curve, gpus, what_if)
     rate = baseline_rate * ideal / cost.likely
     return Prediction(
         gpus=gpus,
@@ -315,8 +317,9 @@ def self_test(curve: Curve, per_node: int | None = None, siblings: Sequence[Curv
     for hidden in reversed(curve.points[1:]):
         smaller = up_to(curve, hidden.gpus - 1)
         prediction = predict(smaller, hidden.gpus, what_if, [up_to(other, hidden.gpus - 1) for other in siblings])
+        # The smaller counts may lack the network link that this one uses. Then retry with the link that it measured.
         link = link_at(hidden, curve) if prediction.speedup is None else None
-        if link:  # No smaller count has a link of this kind, so the hidden count's own all-reduce is used.
+        if link:
             with_link = dataclasses.replace(
                 what_if, between_nodes=of_kind([link], across=True), within_node=of_kind([link], across=False)
             )

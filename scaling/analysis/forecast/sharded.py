@@ -67,7 +67,8 @@ def _stages(transfers: Sequence[Transfer], ranks: Ranks, batch_s: Mapping[str, f
     with its collectives. A transfer lists the units' bytes in backward's order. The last unit is the root, which holds
     the weights outside all others. `batch_s` has the computing time of one batch, by phase.
     """
-    weights = max((transfer.sizes for transfer in transfers), key=len, default=[])
+    # The bytes of each unit's weights. Some transfers omit units, so the longest list is taken.
+    unit_bytes = max((transfer.sizes for transfer in transfers), key=len, default=[])
 
     def seconds(collective: str, phase: str, unit: int) -> float:
         """Return the time of that unit's collectives of that kind in that phase."""
@@ -77,13 +78,15 @@ def _stages(transfers: Sequence[Transfer], ranks: Ranks, batch_s: Mapping[str, f
             if (transfer.collective, transfer.phase) == (collective, phase) and unit < len(transfer.sizes)
         )
 
-    # The units compute in proportion to their weights. The root only calls them, unless there are none.
-    work = [*weights[:-1], 0] if any(weights[:-1]) else weights
+    # A unit's computing is proportional to its bytes. The root only calls the other units, so it gets none, unless
+    # it holds all the weights.
+    bytes_without_root = unit_bytes[:-1]
+    work = [*bytes_without_root, 0] if any(bytes_without_root) else unit_bytes
     forward = []
     backward = []
     for unit, size in enumerate(work):
         share = size / sum(work)
-        forward.append(_Stage(seconds("all_gather", "forward", unit), share * batch_s["forward"]))
+        forward.append(_Stage(gather_s=seconds("all_gather", "forward", unit), compute_s=share * batch_s["forward"]))
         backward.append(
             _Stage(
                 gather_s=seconds("all_gather", "backward", unit),

@@ -47,6 +47,7 @@ def to_solution(option: Option, count: Prediction, baseline: Prediction, curve: 
     pauses_were_measured = all(point.pause_s for point in curve.points)
     if needs.pauses is None and not pauses_were_measured:
         leaves_out.append(PAUSES)
+    # A larger global batch may need more samples. With `at_batch`, training runs have already accounted for that.
     if _batch_grows(curve, count, baseline) and not needs.at_batch:
         leaves_out.append(LARGER_BATCH)
 
@@ -58,17 +59,18 @@ def to_solution(option: Option, count: Prediction, baseline: Prediction, curve: 
         interval = (shortest_s + added_s, longest_s + added_s)
     efficiency = option.efficiency or 0.0
     misses = with_figures(option, needs, efficiency, wall_s).misses
-    least_efficiency = min(option.efficiency_interval or [efficiency])
-    at_worst = missed_limits(needs, count.gpus, least_efficiency, max(interval or [wall_s]))
-    longer = wall_s / option.wall_s
+    worst_efficiency = min(option.efficiency_interval) if option.efficiency_interval else efficiency
+    worst_wall_s = max(interval) if interval else wall_s
+    at_worst = missed_limits(needs, count.gpus, worst_efficiency, worst_wall_s)
+    time_ratio = wall_s / option.wall_s
     return dataclasses.replace(
         option,
         wall_s=wall_s,
         wall_interval_s=interval,
         overhead_s=added_s or None,
-        gpu_hours=option.gpu_hours * longer if option.gpu_hours else None,
-        node_hours=option.node_hours * longer if option.node_hours else None,
-        cost=option.cost * longer if option.cost else None,
+        gpu_hours=option.gpu_hours * time_ratio if option.gpu_hours else None,
+        node_hours=option.node_hours * time_ratio if option.node_hours else None,
+        cost=option.cost * time_ratio if option.cost else None,
         misses=misses,
         at_risk=tuple(limit for limit in at_worst if limit not in misses),
         leaves_out=tuple(leaves_out),

@@ -80,25 +80,19 @@ def samples_per_step(curve: Curve, gpus: int, what_if: WhatIf) -> float:
 
 
 def step_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> Range:
-    """Return the predicted time of a step, with its interval.
+    """Return the predicted time of a step on that many GPUs, with its interval.
 
-    The first of `links` joins all the ranks, and a second is the one within a node. One rank has none.
+        step time = computing x residual + communication that computing does not hide
 
-    It is the baseline's computing, times the slowdown that the measured counts showed beyond their communication (the
-    residual), plus the communication that computing does not hide. The interval grows with the distance from the
-    nearest measured count and batch size.
+    The residual is the slowdown that the measured counts showed beyond their communication. The first of `links` joins
+    all the ranks, and a second is the one within a node. For one rank there are no links.
     """
     residuals = _residuals(curve, gpus, what_if)
     computing_s = _computing_s(curve, gpus, what_if)
     local_s = computing_s * _residual_at(residuals, gpus)
     best_s, likely_s, worst_s = (local_s + seconds for seconds in _communication_s(curve, gpus, links, what_if))
 
-    nearest = min(curve.points, key=lambda point: abs(math.log(gpus / point.gpus)))
-    doublings = math.log2(gpus / nearest.gpus)
-    batch_change = math.log(_micro_batch(curve, gpus, what_if) / _micro_batch(curve, nearest.gpus, AS_MEASURED))
-    batch_uncertainty = BATCH_UNCERTAINTY * batch_change * computing_s / likely_s
-    noise = law.observe(nearest).noise if nearest.speedup_ci else ONE_LAUNCH_NOISE
-    margin = math.exp(math.hypot(UNCERTAINTY_PER_DOUBLING * doublings, batch_uncertainty, noise))
+    margin = _margin(curve, gpus, what_if, computing_s, likely_s)
     low_s = best_s / margin
     high_s = worst_s * margin
     if gpus > curve.points[-1].gpus:
@@ -110,6 +104,20 @@ def step_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> R
     return Range(low_s, likely_s, high_s)
 
 
+def _margin(curve: Curve, gpus: int, what_if: WhatIf, computing_s: float, likely_s: float) -> float:
+    """Return the factor by which a predicted step time, `likely_s`, may be too short or too long.
+
+    It combines the noise of the nearest measured point with the distance from that point, in GPUs and in batch size.
+    The batch size affects only `computing_s`, the part of the step that is computing.
+    """
+    nearest = min(curve.points, key=lambda point: abs(math.log(gpus / point.gpus)))
+    doublings = math.log2(gpus / nearest.gpus)
+    batch_change = math.log(_micro_batch(curve, gpus, what_if) / _micro_batch(curve, nearest.gpus, AS_MEASURED))
+    batch_uncertainty = BATCH_UNCERTAINTY * batch_change * computing_s / likely_s
+    noise = law.observe(nearest).noise if nearest.speedup_ci else ONE_LAUNCH_NOISE
+    return math.exp(math.hypot(UNCERTAINTY_PER_DOUBLING * doublings, batch_uncertainty, noise))
+
+
 def _communication_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> _Cases:
     """Return the time in which a step waits for communication, in the best, likely and worst case of the link.
 
@@ -118,9 +126,9 @@ def _communication_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: Wh
     if not links:
         return _Cases(0.0, 0.0, 0.0)
     joining, *inner = links
-    # If one of the curve's counts measured this link, the model is corrected as it must be to match that count.
-    corrections = (_fit_link(curve, point).correction for point in curve.points if link_at(point, curve) == joining)
-    correction = next(corrections, 1.0)
+    # If a point of the curve measured this link, apply the factor that makes the model match that point.
+    measured_at = next((point for point in curve.points if link_at(point, curve) == joining), None)
+    correction = _fit_link(curve, measured_at).correction if measured_at else 1.0
     exposed_s = [
         correction * _exposed_s(curve, gpus, [joining.slowed(factor), *inner], what_if)
         for factor in _link_slowdown(joining, gpus, _per_node(curve, what_if))
@@ -146,9 +154,10 @@ def _micro_batch(curve: Curve, gpus: int, what_if: WhatIf) -> float:
 
 
 def _computing_s(curve: Curve, gpus: int, what_if: WhatIf) -> float:
-    """Return a rank's own work in a step, scaled from the baseline's.
+    """Return the time that one rank computes in a step on that many GPUs, scaled from the baseline's.
 
-    Input, forward and backward go by the rank's samples, and the optimizer by its shard. The rest is fixed.
+    Input, forward and backward are proportional to the rank's samples, and the optimizer to the size of the rank's
+    shard. The rest of the step is fixed.
     """
     baseline = curve.points[0]
     assert baseline.phases_s and baseline.step_s and baseline.samples_per_step
@@ -228,32 +237,30 @@ def _link_slowdown(link: Link, gpus: int, per_node: int | None) -> _Cases:
 
 
 def _fit_link(curve: Curve, point: Point) -> _LinkFit:
-    """Return the factor that corrects a point's modelled communication to the measured one, and the corrected time.
+    """Compare the modelled communication time of a measured point with its measured one.
 
-    The factor lies between 1 / MAX_CORRECTION and MAX_CORRECTION, and the time is at most the measured one. Without the
-    figures to compare, they are 1 and 0. The difference is put down to the link, so that it goes away in a prediction
-    for another link.
+    Return the correction, which is measured over modelled within a factor of MAX_CORRECTION, and the corrected time,
+    which is at most the measured one. The difference is blamed on the link, so a prediction for another link drops it.
     """
     baseline = curve.points[0]
     link = link_at(point, curve)
     modelled_s = _exposed_s(curve, point.gpus, [link], AS_MEASURED) if link else 0.0
     if not (modelled_s and point.parts_s and baseline.parts_s):
-        return _LinkFit(1.0, 0.0)
-    # On a slow link, what is unexplained is mostly the link's own jitter.
+        return _LinkFit(correction=1.0, explained_s=0.0)  # There is nothing to compare.
+    # The part "other" has no known cause. It counts, since on a slow link it is mostly the link's jitter.
     measured_s = point.parts_s["communication"] + point.parts_s["other"]
     if baseline.gpus == 1:  # One rank makes DDP's copies too, and those are no fault of the link.
         measured_s -= baseline.parts_s["communication"] + baseline.parts_s["other"]
     measured_s = max(0.0, measured_s)
     correction = min(MAX_CORRECTION, max(1 / MAX_CORRECTION, measured_s / modelled_s))
-    return _LinkFit(correction, min(measured_s, correction * modelled_s))
+    return _LinkFit(correction=correction, explained_s=min(measured_s, correction * modelled_s))
 
 
 def _residuals(curve: Curve, gpus: int, what_if: WhatIf) -> law.Series:
-    """Return, for each measured count, its step time without communication over the model's time for computing.
+    """Return the factor by which computing was slower than modelled, at each measured count.
 
-    What that factor has above 1 is from stragglers, input and competition for a node. It is a factor, and not a time,
-    since most of it is computing that has slowed, and so grows with the batch. The factors come as a series of costs,
-    which the scaling law can extrapolate to `gpus`.
+    The slowdown comes from stragglers, input and competition for a node. It is a factor, and not a time, since it grows
+    with the batch. The factors are returned as a `Series`, so that the scaling law can extrapolate them to `gpus`.
     """
     observations = []
     for point in curve.points:
@@ -262,9 +269,9 @@ def _residuals(curve: Curve, gpus: int, what_if: WhatIf) -> law.Series:
             factor = max(MIN_RESIDUAL, local_s / _computing_s(curve, point.gpus, AS_MEASURED))
             observations.append(law.Observation(point.gpus, factor, point.nodes))
     per_node = _per_node(curve, what_if)
-    if not per_node:  # A user who states a link within a node implies that all the GPUs share one.
+    if not per_node:  # A user who states a link within a node implies that all the GPUs share one node.
         per_node = gpus if what_if.within_node else None
-    return law.Series(observations, per_node, "weak")
+    return law.Series(observations, gpus_per_node=per_node, scaling="weak")
 
 
 def _residual_at(residuals: law.Series, gpus: int) -> float:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from scaling.analysis.convergence.law import WorkLaw
 from scaling.analysis.convergence.summary import Convergence
@@ -25,6 +26,17 @@ class Target:
 
     law: WorkLaw
     convergence: Convergence
+
+
+class _HalfWidths(NamedTuple):
+    """How far an interval goes below and above its value, as logarithms."""
+
+    down: float
+    up: float
+
+    def of_reciprocal(self) -> "_HalfWidths":
+        """Return the half-widths of 1 / value, whose low end comes from the value's high end."""
+        return _HalfWidths(down=self.up, up=self.down)
 
 
 def with_work(count: Prediction, baseline: Prediction, law: WorkLaw) -> Prediction:
@@ -50,8 +62,9 @@ def with_work_uncertainty(
     `work_ratio` is the factor by which that work grows, with its interval. The gain and `interval` have already been
     divided by the factor.
     """
-    work_down, work_up = _half_widths(*work_ratio)
-    return _combined(gain, _half_widths(gain, interval), (work_up, work_down))  # More work is less gain.
+    ratio, ratio_interval = work_ratio
+    work_error = _half_widths(ratio, ratio_interval).of_reciprocal()  # More work is less gain.
+    return _combined_interval(gain, _half_widths(gain, interval), work_error)
 
 
 def check_batch(curve: Curve, baseline: Prediction) -> None:
@@ -64,9 +77,10 @@ def check_batch(curve: Curve, baseline: Prediction) -> None:
 
 
 def with_its_work(needs: Needs, target: Target, curve: Curve, batch: int | None) -> Needs:
-    """Return the needs with that global batch, and with the work that the training runs predict for it.
+    """Return the plan's needs with `at_batch` set to that global batch, and the amount of training filled in.
 
-    That work is not used if the user has stated one, or if the curve has no rate in its unit.
+    The amount is the samples or epochs that reach the target at that batch, as the training runs predict. It is not
+    filled in if the user stated an amount, or if the curve has no rate in that unit.
     """
     needs = dataclasses.replace(needs, at_batch=batch)
     if needs.has_work or not batch:
@@ -120,9 +134,9 @@ def _with_efficiency_to_target(option: Option, count: Prediction) -> Option:
     """
     ratio = count.work_ratio or 1.0
     efficiency = (option.efficiency or 0.0) / ratio
-    work_down, work_up = _half_widths(ratio, count.work_ratio_interval)
-    of_throughput = _half_widths(option.efficiency or 1.0, option.efficiency_interval)
-    interval = _combined(efficiency, of_throughput, (work_up, work_down))
+    work_error = _half_widths(ratio, count.work_ratio_interval).of_reciprocal()  # More work is less efficiency.
+    throughput_error = _half_widths(option.efficiency or 1.0, option.efficiency_interval)
+    interval = _combined_interval(efficiency, throughput_error, work_error)
     return dataclasses.replace(option, efficiency=efficiency, efficiency_interval=interval)
 
 
@@ -133,12 +147,15 @@ def _with_time_to_target(option: Option, batch: int | None, law: WorkLaw, needs:
     there to `batch`.
     """
     ratio, ratio_interval = _work_ratio(law, batch, needs.at_batch)
-    of_work = _half_widths(ratio, ratio_interval)
-    if batch and needs.from_runs:  # The law gave the amount of work, so that is uncertain too, and not only its growth.
-        of_work = _half_widths(*law.work(batch))
+    if batch and needs.from_runs:  # The amount of work was estimated from training runs, so all of it is uncertain.
+        work, work_interval = law.work(batch)
+        work_error = _half_widths(work, work_interval)
+    else:  # Only the work's growth with the batch is uncertain.
+        work_error = _half_widths(ratio, ratio_interval)
     interval_s = None
     if option.wall_s:
-        interval_s = _combined(option.wall_s * ratio, _half_widths(option.wall_s, option.wall_interval_s), of_work)
+        time_error = _half_widths(option.wall_s, option.wall_interval_s)
+        interval_s = _combined_interval(option.wall_s * ratio, time_error, work_error)
     return dataclasses.replace(
         option,
         wall_s=_times(option.wall_s, ratio),
@@ -156,14 +173,14 @@ def _times(amount: float | None, factor: float) -> float | None:
 
 
 def missed_runs(batch: int | None, law: WorkLaw) -> tuple[str, ...]:
-    """Return the reason why the training runs rule out that global batch, as a tuple of one name. Empty if none does.
+    """Return why the training runs rule out that global batch: (UNREACHED,), (UNTRAINED,), or () if they do not.
 
-    It is UNREACHED if runs at that batch failed to reach the target, or runs at a smaller batch that is above all that
-    succeeded. It is UNTRAINED if the batch lies outside the range of those that reached the target.
+    UNREACHED means that training is not expected to reach the target at that batch. UNTRAINED means that the batch lies
+    outside the range of those that reached it.
     """
     if batch is None:
         return ()
-    if batch >= law.unreached_from:
+    if batch >= law.unreached_from:  # Runs failed at this batch or a smaller one, and no larger batch succeeded.
         return (UNREACHED,)
     if not law.covers(batch):
         return (UNTRAINED,)
@@ -172,23 +189,21 @@ def missed_runs(batch: int | None, law: WorkLaw) -> tuple[str, ...]:
     return ()
 
 
-def _half_widths(value: float, interval: Interval | None) -> tuple[float, float]:
+def _half_widths(value: float, interval: Interval | None) -> _HalfWidths:
     """Return how far the interval goes below and above the value, as logarithms."""
     if interval is None:
-        return 0.0, 0.0
+        return _HalfWidths(down=0.0, up=0.0)
     low, high = interval
-    return math.log(value / low), math.log(high / value)
+    return _HalfWidths(down=math.log(value / low), up=math.log(high / value))
 
 
-def _combined(value: float, first: tuple[float, float], second: tuple[float, float]) -> Interval | None:
-    """Return the interval about the value from the half-widths of two independent errors. None if both are 0.
+def _combined_interval(value: float, first: _HalfWidths, second: _HalfWidths) -> Interval | None:
+    """Return the interval about the value that two independent errors give together, or None if both are 0.
 
-    Each error is a pair: how far it goes below and above the value, as logarithms.
+    Each error says how far it goes below and above the value, as logarithms.
     """
-    first_down, first_up = first
-    second_down, second_up = second
-    down = math.hypot(first_down, second_down)
-    up = math.hypot(first_up, second_up)
+    down = math.hypot(first.down, second.down)
+    up = math.hypot(first.up, second.up)
     if down + up <= 1e-12:
         return None
     return value / math.exp(down), value * math.exp(up)
