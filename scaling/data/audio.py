@@ -107,10 +107,14 @@ def _mp3_frames(file: soundfile.SoundFile) -> int:
 
 def _is_cut_short(file: soundfile.SoundFile) -> bool:
     """Return whether an audio file ends before the length that its header states."""
-    if file.format != "FLAC":  # libsndfile gives the length that is left, and only logs the one in the header
-        # A stated size of STREAMED_BYTES or more is a placeholder, left in a file that was written to a pipe.
+    if file.format != "FLAC":
+        # For these formats, libsndfile corrects a wrong length, and mentions the header's size only in its log.
         sizes = WRONG_SIZE.search(file.extra_info)
-        return sizes is not None and int(sizes["actual"]) < int(sizes["stated"]) < STREAMED_BYTES
+        if sizes is None:
+            return False
+        stated_bytes = int(sizes["stated"])
+        is_placeholder = stated_bytes >= STREAMED_BYTES  # as in a file that was written to a pipe
+        return not is_placeholder and int(sizes["actual"]) < stated_bytes
     try:  # A FLAC gives the length in its header, so try to read its last frame.
         file.seek(file.frames - 1)
         return len(file.buffer_read(1, "int16")) == 0

@@ -37,13 +37,18 @@ def bucket_lengths(lengths: Sequence[int], max_buckets: int) -> list[int]:
 
 
 def _with_another_bucket(best: list[_Split], clips_up_to: list[int], index: int, end: int) -> _Split:
-    """Return the split with the least padding that adds a last bucket, of length `end`, to one of best[:index].
+    """Return the way to split the shortest clips into buckets that pads least, if one more bucket is allowed.
 
-    best[i] splits the clips_up_to[i] shortest clips. The new bucket takes the rest of the clips_up_to[index] shortest.
+    This is one step of a dynamic programme. `best[i]` is the best split of the `clips_up_to[i]` shortest clips, without
+    that bucket. The result covers the `clips_up_to[index]` shortest, and its last bucket pads them to `end` samples.
     """
-    if index == 0:
+    if index == 0:  # These clips all have one padded length, so another bucket cannot help.
         return best[0]
-    totals = [best[i].padded_samples + (clips_up_to[index] - clips_up_to[i]) * end for i in range(index)]
+    # Try each earlier split, and put the clips that it does not cover into the new bucket.
+    totals = []
+    for earlier in range(index):
+        clips_in_new_bucket = clips_up_to[index] - clips_up_to[earlier]
+        totals.append(best[earlier].padded_samples + clips_in_new_bucket * end)
     least_total = min(totals)
-    tied_ends = [[*best[i].bucket_ends, end] for i in range(index) if totals[i] == least_total]
-    return _Split(least_total, min(tied_ends))
+    tied_ends = [[*best[earlier].bucket_ends, end] for earlier in range(index) if totals[earlier] == least_total]
+    return _Split(least_total, min(tied_ends))  # On a tie, take the split whose first buckets are shortest.

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from scaling.errors import UsageError
-from scaling.sheets.grid import Grid, is_remark, read_grid
+from scaling.sheets.grid import Grid, filled_width, is_remark, read_grid
 from scaling.sheets.text import InputFile, NotText
 
 MAX_DOCUMENT_CHARACTERS = 200_000_000  # of JSON that is not in lines, and so is held whole
@@ -74,7 +74,7 @@ def read_entries(file: InputFile) -> Iterator[ManifestEntry]:
         is_whole_object = first_line.startswith("{") and first_line.endswith("}")
         if not JSON_START.match(first_line):
             yield from _from_table(file)
-        elif is_whole_object and not SAMPLES_LIST.search(first_line):
+        elif is_whole_object and not SAMPLES_LIST.search(first_line):  # The line is one sample, not a list of all.
             yield from _from_json_lines(file)
         else:
             yield from _from_json_document(file)
@@ -104,7 +104,10 @@ def _columns_by_name(names: tuple[str, ...]) -> _Columns:
 
 
 def _make_entry(where: str, columns: _Columns, values: Sequence[Any], root: str = "") -> ManifestEntry:
-    """Return the entry whose fields are taken from `values` at the indices in `columns`."""
+    """Return the manifest entry for one row's `values`. `where` is the row's position, such as "line 3".
+
+    `columns` has each field's index in `values`, or None for an absent field, in the order of ManifestEntry's fields.
+    """
     fields = [None if index is None else values[index] for index in columns]
     return ManifestEntry._make([where, *fields, root])
 
@@ -121,7 +124,7 @@ def _from_json_document(file: InputFile) -> Iterator[ManifestEntry]:
     """Yield the entries of a manifest that is one JSON value: a list of samples, one sample, or {"samples": [...]}."""
     if sum(map(len, file.lines())) > MAX_DOCUMENT_CHARACTERS:
         raise UsageError(f"{file.path} is one JSON value of over 200 MB. Write it as JSON lines.")
-    document = _parse_json(file, "".join(file.lines()), 1)
+    document = _parse_json(file, "".join(file.lines()), first_line=1)
     root = None
     if not isinstance(document, dict):
         samples = document
@@ -190,27 +193,43 @@ def _lists_a_clip(cells: list[str]) -> bool:
 def _from_rows(file: InputFile, grid: Grid, columns: _Columns, *, has_header: bool) -> Iterator[ManifestEntry]:
     """Yield a manifest entry for each row of a table, skipping comments and repeats of the header.
 
-    Raise a UsageError for signs of a missing quote: a row with too many cells, or a transcript that spans several lines
-    and mentions an audio file.
+    `columns` says which cell holds which field. Raise a UsageError for a row whose quotes seem to be missing.
     """
     assert columns.audio is not None
-    _, first_row = grid.header
-    width = max(index for index, cell in enumerate(first_row) if cell) + 1
-    rows = grid.rows if has_header else itertools.chain([grid.header], grid.rows)
-    for number, cells in rows:
-        cells = cells + [""] * (width - len(cells))
-        if not AUDIO_FILE.fullmatch(cells[columns.audio]):
-            first_filled_cell = next(cell for cell in cells if cell)
-            if cells == first_row or is_remark(first_filled_cell):
-                continue
-        entry = _make_entry(f"line {number}", columns, cells)
-        if any(cells[width:]):
-            raise UsageError(
-                f"{file.path}, line {number} has too many cells. Put quotes around a text with a separator."
-            )
-        if entry.text and "\n" in entry.text and MENTIONS_AUDIO_FILE.search(entry.text):
-            raise UsageError(f"{file.path}, line {number} ends a quote that has swallowed the rows above it. Close it.")
+    rows = grid.rows
+    if not has_header:  # The line that the grid took for its header is the first clip.
+        rows = itertools.chain([grid.header], rows)
+    first_row = grid.names
+    width = filled_width(first_row)
+    for line_number, written_cells in rows:
+        cells = written_cells + [""] * (width - len(written_cells))
+        # A row that names an audio file is always a clip, even if it starts like a comment.
+        names_audio_file = AUDIO_FILE.fullmatch(cells[columns.audio])
+        if not names_audio_file and _is_header_or_comment(cells, first_row):
+            continue
+        entry = _make_entry(f"line {line_number}", columns, cells)
+        _check_quotes(file, entry, extra_cells=cells[width:])
         yield entry
+
+
+def _is_header_or_comment(cells: list[str], header: list[str]) -> bool:
+    """Return whether a row of a table repeats the header, or is a comment or a total."""
+    first_filled_cell = next(cell for cell in cells if cell)
+    return cells == header or is_remark(first_filled_cell)
+
+
+def _check_quotes(file: InputFile, entry: ManifestEntry, extra_cells: list[str]) -> None:
+    """Raise a UsageError if a row of a CSV manifest shows that a quote is missing.
+
+    `extra_cells` are the row's cells to the right of the table's last column.
+    """
+    # Without quotes, a transcript is cut into further cells at each of its commas.
+    if any(extra_cells):
+        raise UsageError(f"{file.path}, {entry.where} has too many cells. Put quotes around a text with a separator.")
+    # After a quote that is not closed, the next rows become part of the transcript, with their audio files' names.
+    has_several_lines = entry.text and "\n" in entry.text
+    if has_several_lines and MENTIONS_AUDIO_FILE.search(entry.text):
+        raise UsageError(f"{file.path}, {entry.where} ends a quote that has swallowed the rows above it. Close it.")
 
 
 def _columns_by_content(cells: list[str], *, is_first_line: bool) -> _Columns | None:

@@ -72,7 +72,8 @@ class FileLocator:
         for listed_path in [entry.audio, *alternatives]:
             path = self.locate(listed_path, entry.root)
             if os.path.isfile(path):  # noqa: PTH113
-                return "" if path.endswith(f".{listed_suffix}") else f", but {path} is there"
+                is_listed_file = path.endswith(f".{listed_suffix}")
+                return "" if is_listed_file else f", but {path} is there"
         return ""
 
     def _candidates(self, listed_folder: Path) -> list[_CandidateFolder]:
@@ -81,8 +82,9 @@ class FileLocator:
         First come those under data.root, where it replaces some leading part of the listed path. Then comes the path as
         it is written, relative to the manifest's folder.
         """
-        expanded = listed_folder.expanduser() if listed_folder.parts[:1] == ("~",) else listed_folder
-        as_written = [_CandidateFolder(folder / expanded, None) for folder in self._manifest_folders]
+        starts_at_home = listed_folder.parts[:1] == ("~",)
+        expanded = listed_folder.expanduser() if starts_at_home else listed_folder
+        as_written = [_CandidateFolder(folder / expanded, dropped_prefix=None) for folder in self._manifest_folders]
         if self._root is None:
             return as_written
         parts = listed_folder.parts[:MAX_PATH_PARTS]
@@ -95,11 +97,13 @@ class FileLocator:
     def _prefixes_to_drop(self, parts: tuple[str, ...]) -> list[tuple[str, ...]]:
         """Return the leading parts of a listed folder's path that data.root may replace, shortest first.
 
-        For /old/wavs, those are /, /old and /old/wavs. If one of them has led to a file before, return that one alone.
+        data.root is the folder that the audio was moved to. For /old/wavs, it may stand for /, /old or /old/wavs. If
+        replacing one of these found a file earlier, return only that prefix.
         """
+        # A prefix must include any leading slash and every "..", or the rest of the path would lead out of data.root.
         min_length = 0
         for index, part in enumerate(parts):
-            if part in ("/", "//", ".."):  # left in the path, it would lead out of data.root
+            if part in ("/", "//", ".."):
                 min_length = index + 1
         prefixes = [parts[:length] for length in range(min_length, len(parts) + 1)]
         for prefix in prefixes:

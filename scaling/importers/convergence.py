@@ -109,7 +109,9 @@ def _read_columns(path: Path) -> tuple[list[Column], list[int]]:
             kept.append((number, cells))
     if not kept:
         raise UsageError(f"{path} has no run that ended. Add a row for each training run.")
-    sheet = Sheet(path, decimal_mark=None, numbers=_typed_numbers(kept[:SAMPLED_ROWS]), delimiter=grid.delimiter)
+    sheet = Sheet(
+        path, decimal_mark=None, numbers=_numbers_stored_as_text(kept[:SAMPLED_ROWS]), delimiter=grid.delimiter
+    )
     line_numbers = [number for number, _ in kept]
     columns = []
     for index, name in enumerate(header[:MAX_COLUMNS]):
@@ -118,7 +120,7 @@ def _read_columns(path: Path) -> tuple[list[Column], list[int]]:
     return columns, sorted(passed_over)
 
 
-def _typed_numbers(lines: Sequence[Line]) -> list[Readings]:
+def _numbers_stored_as_text(lines: Sequence[Line]) -> list[Readings]:
     """Return the possible values, by decimal mark, of each cell that holds a number as text.
 
     They may show which decimal mark the table uses. An `Exact` cell was stored as a number, and cannot show that.

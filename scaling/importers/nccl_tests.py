@@ -161,35 +161,42 @@ def _check_ranks(path: Path, test: _Test) -> None:
 def _seconds_by_size(test: _Test) -> dict[int, float]:
     """Return the seconds that an all-reduce took in an nccl-tests run, by message size in bytes.
 
-    They come from the time column, without the rows whose time contradicts their bandwidth. Under the option -C, that
-    column holds only what the CPU took to start the call. The times are then worked out from the bandwidths, where
-    those are printed with enough digits.
+    Normally they are read from the time column, without the rows whose time contradicts their bandwidth. With
+    nccl-tests' option -C, that column holds only the CPU's time to start the call, so size / bandwidth is used instead.
     """
-    consistent = [row for row in test.rows if _time_fits_bandwidth(row)]
-    precise = [row for row in test.rows if float(row["algbw"]) >= MIN_PRECISE_GB_PER_S]
-    misfits = len(test.rows) - len(consistent)
-    many_times_misfit = 2 * misfits > max(len(precise), 2)  # a sign of -C; a single misfit is just a damaged line
-    if test.has_cpu_times or many_times_misfit:
-        return {int(row["size"]): int(row["size"]) / float(row["algbw"]) / 1e9 for row in precise}
-    return {int(row["size"]): float(row["time_us"]) / 1e6 for row in consistent}
+    consistent_rows = [row for row in test.rows if _time_fits_bandwidth(row)]
+    # A low bandwidth is printed with too few digits to give a time.
+    precise_rows = [row for row in test.rows if float(row["algbw"]) >= MIN_PRECISE_GB_PER_S]
+    # A log may not say that -C was used. Many contradictions show it, while a single one is just a damaged line.
+    contradictions = len(test.rows) - len(consistent_rows)
+    seems_to_have_cpu_times = contradictions > 1 and contradictions > len(precise_rows) / 2
+    if test.has_cpu_times or seems_to_have_cpu_times:
+        return {int(row["size"]): int(row["size"]) / float(row["algbw"]) / 1e9 for row in precise_rows}
+    return {int(row["size"]): float(row["time_us"]) / 1e6 for row in consistent_rows}
 
 
 def _is_all_reduce(test: _Test) -> bool:
     """Return whether an nccl-tests run measured an all-reduce, and not another collective.
 
-    Its name decides, if the log gives one. Otherwise a result row must have a reduction with no root rank, and the
-    ratio of bus bandwidth to algorithm bandwidth that only an all-reduce has: 2(N-1)/N, which is above 1 from three
-    ranks on.
+    The test's name decides, if the log gives one. Otherwise the other collectives are ruled out from one result row.
     """
     if test.name:
         return "all_reduce" in test.name
     rows = _fastest_rows(test)
     row = rows[len(rows) // 2]  # the median, in case one row is damaged
-    reduces = row["operation"] not in (None, "none") and row["root"] in (None, "-1")
-    # A send is never checked in place, and on two ranks it has an all-reduce's ratio of bandwidths.
-    is_send = row["wrong"] != "N/A" and row["wrong_in_place"] == "N/A"
-    has_ratio = float(row["busbw"]) > float(row["algbw"]) or _fits_ranks(row, max(2, len(test.hosts)))
-    return reduces and not is_send and has_ratio
+    has_reduction = row["operation"] not in (None, "none")
+    has_root_rank = row["root"] not in (None, "-1")
+    if not has_reduction or has_root_rank:  # such as an all-gather, a broadcast or a reduce
+        return False
+    # A row has two counts of wrong values: out of place and in place. A send-receive prints "N/A" for the second alone.
+    is_send_receive = row["wrong"] != "N/A" and row["wrong_in_place"] == "N/A"
+    if is_send_receive:
+        return False
+    # On N ranks, an all-reduce's bus bandwidth is 2(N-1)/N times its algorithm bandwidth. Only for an all-reduce can
+    # that factor exceed 1.
+    if float(row["busbw"]) > float(row["algbw"]):
+        return True
+    return _fits_ranks(row, ranks=max(2, len(test.hosts)))
 
 
 def _fastest_rows(test: _Test) -> list[_ResultLine]:
@@ -204,16 +211,16 @@ def _fits_ranks(row: _ResultLine, ranks: int) -> bool:
     """Return whether the bus bandwidth is 2(N-1)/N times the algorithm's, within their rounding."""
     factor = 2 * (ranks - 1) / ranks
     error = abs(float(row["busbw"]) - factor * float(row["algbw"]))
-    return error <= _rounding(row["busbw"]) + factor * _rounding(row["algbw"])
+    return error <= _max_rounding_error(row["busbw"]) + factor * _max_rounding_error(row["algbw"])
 
 
 def _time_fits_bandwidth(row: _ResultLine) -> bool:
     """Return whether the row's size over its time is about the bandwidth that it prints."""
     gb_per_s = int(row["size"]) / float(row["time_us"]) / 1e3
-    return abs(gb_per_s - float(row["algbw"])) <= _rounding(row["algbw"]) + TIME_TOLERANCE * gb_per_s
+    return abs(gb_per_s - float(row["algbw"])) <= _max_rounding_error(row["algbw"]) + TIME_TOLERANCE * gb_per_s
 
 
-def _rounding(number: str) -> float:
-    """Return a little over half a unit of the number's last decimal."""
+def _max_rounding_error(number: str) -> float:
+    """Return how far a printed number may be from its unrounded value, with a small margin: 0.0051 for "25.45"."""
     decimals = len(number.partition(".")[2])
     return 0.51 * 0.1**decimals

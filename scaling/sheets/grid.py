@@ -199,12 +199,15 @@ def _workbook_grid(file: InputFile, is_header: IsHeader, sheet: str | None, skip
 
 
 def _sheet_grid(lines: list[Line], is_header: IsHeader) -> Grid:
-    """Return the grid under the first line that `is_header` accepts, or else under the first with several cells."""
+    """Return the table in a worksheet's numbered lines: its header, and the rows below that.
+
+    The header is the first line that `is_header` accepts. If none is accepted, it is the first with several cells.
+    """
     for index, (_, cells) in enumerate(lines[:MAX_TITLE_LINES]):
         if is_header(cells):
-            return Grid(None, lines[index], iter(lines[index + 1 :]), recognised=True)
+            return Grid(delimiter=None, header=lines[index], rows=iter(lines[index + 1 :]), recognised=True)
     likeliest = next((index for index, (_, cells) in enumerate(lines) if count_filled(cells) > 1), 0)
-    return Grid(None, lines[likeliest], iter(lines[likeliest + 1 :]), recognised=False)
+    return Grid(delimiter=None, header=lines[likeliest], rows=iter(lines[likeliest + 1 :]), recognised=False)
 
 
 def _without_empty_lines(lines: Iterable[Line]) -> Iterator[Line]:

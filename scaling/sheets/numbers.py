@@ -46,7 +46,10 @@ def readings(text: str) -> Readings:
 
 
 def has_two_readings(values: Readings) -> bool:
-    """Return whether the number's value depends on the decimal mark, as that of "1,544" does."""
+    """Return whether the number's value depends on the decimal mark, as that of "1,544" does.
+
+    `values` maps each decimal mark to the value that the number has with it.
+    """
     return len(set(values.values())) > 1
 
 
@@ -57,9 +60,9 @@ def _unambiguous_mark(numbers: Sequence[Readings]) -> str | None:
     disagree.
     """
     marks: set[str] = set()
-    for values in numbers:
-        if len(values) == 1:
-            marks.update(values)
+    for value_by_mark in numbers:
+        if len(value_by_mark) == 1:
+            marks.update(value_by_mark.keys())
     return marks.pop() if len(marks) == 1 else None
 
 
@@ -79,10 +82,10 @@ def decimal_mark(column: Sequence[Readings], others: Sequence[Readings], delimit
         return None
     likely = _unambiguous_mark(others) or _customary_mark(written_marks, delimiter)
 
-    # Next to 934, "1,770" is more likely 1770 than 1.77.
+    # A spread is the largest value over the smallest. Next to 934, "1,770" is more likely 1770 than 1.77.
     spreads = {mark: _spread(column, mark) for mark in MARKS}
     closer = _mark_of_smallest(spreads)
-    spreads_are_alike = CLEARLY_CLOSER * spreads[closer] > max(spreads.values())
+    spreads_are_alike = max(spreads.values()) < CLEARLY_CLOSER * spreads[closer]
     if spreads_are_alike:
         return likely
     evidence_disagrees = likely is not None and likely != closer

@@ -28,21 +28,24 @@ def column_flags(names: Iterable[str], role: str) -> str:
     """Return the flags that give these columns a role."""
     flags = []
     for name in names:
-        joint = "=" if name.startswith("-") else " "  # or argparse would take the name for a flag
-        flags.append(f"--column{joint}{shlex.quote(f'{name}={role}')}")
+        argument = shlex.quote(f"{name}={role}")
+        if name.startswith("-"):  # After a space, argparse would take the name for another flag.
+            flags.append(f"--column={argument}")
+        else:
+            flags.append(f"--column {argument}")
     return " ".join(flags)
 
 
 def skip_flag(lines: Iterable[int]) -> str:
     """Return a flag such as `--skip-lines 3,7-9` for these line numbers, cut off after MAX_LINE_RANGES ranges."""
-    last_by_first: dict[int, int] = {}  # the two ends of each run of consecutive lines
-    first = 0
+    runs: list[list[int]] = []  # Each holds consecutive line numbers.
     for line in sorted(set(lines)):
-        continues_range = last_by_first.get(first) == line - 1
-        if not continues_range:
-            first = line
-        last_by_first[first] = line
-    ranges = [str(first) if first == last else f"{first}-{last}" for first, last in last_by_first.items()]
+        continues_run = bool(runs) and runs[-1][-1] == line - 1
+        if continues_run:
+            runs[-1].append(line)
+        else:
+            runs.append([line])
+    ranges = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
     return "--skip-lines " + ",".join(ranges[:MAX_LINE_RANGES])
 
 

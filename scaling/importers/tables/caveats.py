@@ -35,8 +35,8 @@ def is_ratio_of(ratios: Column, figure: Column, figures: Sequence[Column]) -> bo
     """
     if ratios.role not in RATIOS or figure.role in RATIOS:
         return False
-    named = [other for other in figures if _variant_words(ratios) <= _variant_words(other)]
-    return named == [figure]
+    matching = [other for other in figures if _variant_words(ratios).issubset(_variant_words(other))]
+    return matching == [figure]
 
 
 def _variant_words(column: Column) -> set[str]:
@@ -51,12 +51,14 @@ def caveats_of(
 
     `ratio_checks` are the table's own speedups and efficiencies for it. `figures` are all the columns that are read.
     """
-    caveats = [_disagreement(ratios, figure, rates, figures, weak) for ratios in ratio_checks]
-    caveats.append(_odd_baseline(figure, rates, figures))
+    caveats = [_disagreement_warning(ratios, figure, rates, figures, weak) for ratios in ratio_checks]
+    caveats.append(_baseline_warning(figure, rates, figures))
     return [caveat for caveat in caveats if caveat]
 
 
-def _disagreement(ratios: Column, figure: Column, rates: Rates, figures: Sequence[Column], weak: bool) -> str | None:
+def _disagreement_warning(
+    ratios: Column, figure: Column, rates: Rates, figures: Sequence[Column], weak: bool
+) -> str | None:
     """Return a warning if the speedups or efficiencies in `ratios` contradict the column `figure`, or else None.
 
     `rates` are the values of `figure` as throughputs, and `figures` are all the columns of measurements that are read.
@@ -65,23 +67,24 @@ def _disagreement(ratios: Column, figure: Column, rates: Rates, figures: Sequenc
     line = _disagreeing_line(ratios, rates)
     if line is None:
         return None
-    answers = {}
+    answers = {}  # maps command-line flags to the case in which they are right
     # If the rates fit once they are multiplied by the number of GPUs, they may be each GPU's.
-    if _disagreeing_line(ratios, _times_count(rates)) is None:
+    if _disagreeing_line(ratios, _multiplied_by_gpus(rates)) is None:
         if figure.role == "samples_per_s":
             answers[column_flags(names_of(figures), "samples_per_s_per_gpu")] = "the rate is each GPU's"
         elif figure.role not in SAMPLE_RATES and not weak:
             answers["--scaling weak"] = "each GPU kept its work"
     answers[column_flags([ratios.name], "ignore")] = f"{figure.name!r} is right as it was read"
-    only_ratios = column_flags([ratios.name], ratios.role)
-    # The figures are read in preference to efficiencies, or when the user has named them, so they must be ignored.
-    if ratios.role == "efficiency" or figure.stated:
-        only_ratios += " " + column_flags(names_of(figures), "ignore")
-    answers[only_ratios] = f"only {ratios.name!r} is right"
+    flags_to_read_ratios = column_flags([ratios.name], ratios.role)
+    # Measurements win over efficiencies, and stay chosen if the user named them. Then they must be switched off.
+    figures_would_still_be_read = ratios.role == "efficiency" or figure.stated
+    if figures_would_still_be_read:
+        flags_to_read_ratios += " " + column_flags(names_of(figures), "ignore")
+    answers[flags_to_read_ratios] = f"only {ratios.name!r} is right"
     return f"in line {line}, {ratios.name!r} disagrees with {figure.name!r}: say {choices(answers)}"
 
 
-def _odd_baseline(figure: Column, rates: Rates, figures: Sequence[Column]) -> str | None:
+def _baseline_warning(figure: Column, rates: Rates, figures: Sequence[Column]) -> str | None:
     """Return a warning if `figure` is a column of speedups whose value for one GPU is not about 1, or else None.
 
     There is no warning if the user stated the column's meaning. The warning offers flags for all of `figures`.
@@ -140,7 +143,7 @@ def per_gpu_advice(figures: Sequence[Column]) -> str:
     return f"say {choices(answers)}"
 
 
-def _times_count(rates: Rates) -> Rates:
+def _multiplied_by_gpus(rates: Rates) -> Rates:
     """Return each rate multiplied by its number of GPUs, which gives the totals if the rates were for each GPU."""
     return {index: rate._replace(value=rate.value * rate.gpus) for index, rate in rates.items()}
 
@@ -162,7 +165,11 @@ def _rises(rates: Rates) -> bool:
 
 def _confirms_total(ratios: Column, rates: Rates) -> bool:
     """Return whether the speedups or efficiencies in `ratios` fit the rates as totals, but not as rates per GPU."""
-    return _disagreeing_line(ratios, rates) is None and _disagreeing_line(ratios, _times_count(rates)) is not None
+    fits_as_totals = _disagreeing_line(ratios, rates) is None
+    if not fits_as_totals:
+        return False
+    fits_as_per_gpu = _disagreeing_line(ratios, _multiplied_by_gpus(rates)) is None
+    return not fits_as_per_gpu
 
 
 def _disagreeing_line(ratios: Column, rates: Rates) -> int | None:

@@ -67,18 +67,9 @@ def figure_columns(columns: Sequence[Column], comparing: bool) -> dict[str, Colu
     candidates = [column for column in columns if column.role in MEASURES and any(column.cells)]
     if comparing:  # A speedup cannot compare hardware.
         candidates = [column for column in candidates if column.role != "speedup"]
-    preferences = {_preference(column) for column in candidates if any(map(has_figure, column.cells))}
-    for preference in sorted(preferences):
-        peers = [column for column in candidates if _preference(column) == preference]
-        first = peers[0]
-        if len(peers) > 1:
-            by_variant = _by_variant(peers)
-            if len(by_variant) == len(peers):
-                return by_variant
-            return {"": column_with_role(peers, first.role) or first}  # Their variants clash, so one must be chosen.
-        # A lone column with extra words, such as "queue time", may measure something else, unless it is a throughput.
-        if first.role in SAMPLE_RATES or not preference.has_guessed_variant:
-            return {"": first}
+    best = _most_reliable(candidates)
+    if best:
+        return best
 
     efficiencies = [column for column in columns if column.role == "efficiency" and column.stated]
     if comparing or not efficiencies:
@@ -86,6 +77,30 @@ def figure_columns(columns: Sequence[Column], comparing: bool) -> dict[str, Colu
     if len(efficiencies) == 1:
         return {"": efficiencies[0]}
     return {column.name: column for column in efficiencies}
+
+
+def _most_reliable(candidates: Sequence[Column]) -> dict[str, Column]:
+    """Return the most reliable columns of measurements, or an empty dict if none can be trusted.
+
+    Several are keyed by their variant, which is the "FP32" of "Throughput (FP32)". A single one is keyed by "".
+    """
+    with_numbers = [column for column in candidates if any(map(has_figure, column.cells))]
+    preferences_best_first = sorted({_preference(column) for column in with_numbers})
+    for preference in preferences_best_first:
+        tied = [column for column in candidates if _preference(column) == preference]
+        first = tied[0]
+        if len(tied) > 1:
+            by_variant = _by_variant(tied)
+            variants_are_distinct = len(by_variant) == len(tied)
+            if variants_are_distinct:
+                return by_variant
+            chosen = column_with_role(tied, first.role)  # This picks one of them, or asks the user to.
+            return {"": chosen or first}
+        # A lone column with extra words, such as "queue time", may measure something else, unless it is a throughput.
+        may_measure_something_else = preference.has_guessed_variant and first.role not in SAMPLE_RATES
+        if not may_measure_something_else:
+            return {"": first}
+    return {}
 
 
 def _preference(column: Column) -> _Preference:

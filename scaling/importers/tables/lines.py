@@ -23,8 +23,10 @@ def data_lines(
 ) -> tuple[list[Line], list[int]]:
     """Return the grid's lines of data, and the numbers of the lines passed over, such as comments and failed runs.
 
-    A reader that takes --skip-lines and --column gives `is_header`, which finds a second table, and `has_role`,
-    which knows the columns that the user gave a role. Its refusals then name those flags.
+    Raise a UsageError for too many rows or none, a second table, an unclear status, or a cell with no header.
+
+    Only a command that has the flags --skip-lines and --column passes the two functions, and the errors then suggest
+    those flags. `is_header` tests whether a line is a header. `has_role` tests whether --column names a column.
     """
     _, header = grid.header
     lines = list(itertools.islice(grid.rows, MAX_ROWS + 1))
@@ -32,14 +34,15 @@ def data_lines(
         raise UsageError(f"{path} has over {MAX_ROWS:,} rows, too many for a table of timings.")
     footers = _footer_numbers(lines, header)
     body = lines[: len(lines) - len(footers)]
-    kept, passed_over = _sort_out_lines(path, header, body, offers_flags=bool(is_header))
+    kept, passed_over = _separate_data_lines(path, header, body, offers_flags=bool(is_header))
     if not kept:
         raise UsageError(f"{path} has a header and no rows. Add a row for each GPU count.")
 
     if is_header:
         _check_one_table(path, grid.header, kept, is_header)
     for index in _status_indices(header):
-        if not (has_role and has_role(header[index])):
+        user_gave_role = has_role is not None and has_role(header[index])  # Then it is not read as a status.
+        if not user_gave_role:
             _check_statuses(path, header[index], index, kept, offers_flags=bool(has_role))
     _check_widths(path, header, kept, offers_flags=bool(is_header))
     return kept, sorted(passed_over + footers)
@@ -64,7 +67,7 @@ def _is_footer(cells: list[str], header: list[str]) -> bool:
     return len(cells) != len(header) or len(text.split()) > 1
 
 
-def _sort_out_lines(
+def _separate_data_lines(
     path: Path, header: list[str], lines: Sequence[Line], *, offers_flags: bool
 ) -> tuple[list[Line], list[int]]:
     """Return the lines that hold data, padded to the header's width, and the numbers of the other lines.
@@ -91,8 +94,9 @@ def _sort_out_lines(
             continue
         cells = written + [""] * (len(header) - len(written))
         filled = [cell for cell in cells if cell]
-        # A name that several full rows share is a curve's, even if it is "mean" or starts with "#".
-        is_curve_name = starts_with_names and cells[0] != "" and len(filled) > 2 and first_cell_uses[cells[0]] > 1
+        # A name that several rows of data share is a curve's, even if it is "mean" or starts with "#".
+        has_shared_name = starts_with_names and cells[0] != "" and first_cell_uses[cells[0]] > 1
+        is_curve_name = has_shared_name and len(filled) > 2  # A row of data has a name, a count and a measurement.
         is_comment = is_remark(filled[0]) and not is_curve_name
         is_rule = not "".join(cells).strip("-=")
         has_failed = any(FAILED.fullmatch(cells[index]) for index in status_indices)  # Its time would mislead.
@@ -120,18 +124,24 @@ def _second_table_error(path: Path, line: int, first_table: range, *, offers_fla
 
 
 def _check_one_table(path: Path, header: Line, rows: Sequence[Line], is_header: IsHeader) -> None:
-    """Refuse a second header or a heading among the rows, since the rows below it would pass for repeats."""
+    """Raise a UsageError if a second table starts among the rows, either with a header or with a one-cell heading.
+
+    Its rows would otherwise be taken for repeated measurements of the first table's.
+    """
     header_number, names = header
-    has_row_per_count = not counts_in_header(names)  # and not a column for each, as in "1 GPU | 8 GPUs"
+    # In a table such as "Model | 1 GPU | 8 GPUs", digits do not mark a row as data, and one cell is not a heading.
+    has_row_per_count = not counts_in_header(names)
     for number, cells in rows[1:]:
         filled = [cell for cell in cells if cell]
-        if has_row_per_count and any(cell[0].isdigit() for cell in filled):  # a row of data
+        is_data = has_row_per_count and any(cell[0].isdigit() for cell in filled)
+        if is_data:
             continue
         is_heading = has_row_per_count and len(filled) == 1 and count_filled(names) > 1
-        if is_heading:  # To read the table under a heading, the first table's header must not be skipped.
-            raise _second_table_error(path, number, range(header_number + 1, number + 1), offers_flags=True)
+        if is_heading:  # The rows under a heading still need the first header, so the advice must not skip it.
+            rows_and_heading = range(header_number + 1, number + 1)
+            raise _second_table_error(path, number, first_table=rows_and_heading, offers_flags=True)
         if len(filled) > 1 and is_header(cells):
-            raise _second_table_error(path, number, range(1, number), offers_flags=True)
+            raise _second_table_error(path, number, first_table=range(1, number), offers_flags=True)
 
 
 def _check_statuses(path: Path, name: str, index: int, rows: Sequence[Line], *, offers_flags: bool) -> None:

@@ -30,7 +30,7 @@ def naming_columns(columns: Sequence[Column], counts: list[int], comparing: bool
             if column.role != role:
                 continue
             tidied = _tidy_names(column, counts, keep_counts=comparing)
-            if _names_curves(tidied, counts, comparing):
+            if _belongs_in_curve_names(tidied, counts, comparing):
                 naming.append(_fill_down(tidied, counts))
 
     unknown = [column for column in columns if column.role == "unknown"]
@@ -50,23 +50,29 @@ def is_device_column(column: Column) -> bool:
     return all(cell.lower() in ("cpu", "cuda", "gpu", "") for cell in column.cells)
 
 
-def _names_curves(column: Column, counts: list[int], comparing: bool) -> bool:
+def _belongs_in_curve_names(column: Column, counts: list[int], comparing: bool) -> bool:
     """Return whether a column of labels, workloads or hardware should be part of the scaling curves' names.
 
-    It should if the user asked for it, or if it has several names. But labels that differ in every row, where every row
-    has another number of GPUs (`counts`), only name the points of one curve. A column that just says "cpu" or "cuda"
-    names no curve. `comparing` says that the table compares hardware, and has no curves.
+    In general it should if the user asked for it, or if it has several names. `counts` has each row's number of GPUs.
+    `comparing` says that the table compares hardware, and has no curves.
     """
     is_asked_for = column.stated or words_of(column.name) == "label"
     names = set(column.cells)
     if comparing:  # A comparison shows the hardware and the workload even if there is only one.
-        return is_asked_for or column.role != "label" or len(names) > 1
-    if is_device_column(column):
+        is_hardware_or_workload = column.role != "label"
+        return is_asked_for or is_hardware_or_workload or len(names) > 1
+    if is_device_column(column):  # It says only "cpu" or "cuda".
         return False
+    if is_asked_for:
+        return True
     if column.cells[0]:  # Then a blank repeats the name above it, and is no name itself.
         names.discard("")
-    names_each_row = column.role == "label" and len(names) == len(counts) == len(set(counts))
-    return is_asked_for or (len(names) > 1 and not names_each_row)
+    # Labels such as "run on 1" and "run on 2" name the points of one curve, and not several curves.
+    each_row_has_own_name = len(names) == len(counts)
+    each_row_has_own_count = len(set(counts)) == len(counts)
+    if column.role == "label" and each_row_has_own_name and each_row_has_own_count:
+        return False
+    return len(names) > 1
 
 
 def _splits_curves(column: Column, counts: list[int], naming: Sequence[Column]) -> bool:
@@ -75,12 +81,16 @@ def _splits_curves(column: Column, counts: list[int], naming: Sequence[Column]) 
     It does if it has no empty cell, each of its values was measured at two or more GPU counts, and it tells apart rows
     that are alike in their count and in all the columns of `naming`.
     """
-    counts_per_value = Counter(cell for cell, _ in set(zip(column.cells, counts, strict=True)))
-    if not all(column.cells) or min(counts_per_value.values()) < 2:
+    if not all(column.cells):
         return False
-    points = list(zip(counts, *(other.cells for other in naming), strict=True))
-    finer_points = zip(points, column.cells, strict=True)
-    return len(set(finer_points)) > len(set(points))
+    distinct_pairs = set(zip(column.cells, counts, strict=True))
+    gpu_counts_per_value = Counter(value for value, _ in distinct_pairs)
+    if min(gpu_counts_per_value.values()) < 2:  # A curve needs two points.
+        return False
+    names = [other.cells for other in naming]
+    rows_without_column = set(zip(counts, *names, strict=True))
+    rows_with_column = set(zip(counts, *names, column.cells, strict=True))
+    return len(rows_with_column) > len(rows_without_column)
 
 
 def _tidy_names(column: Column, counts: list[int], *, keep_counts: bool) -> Column:
@@ -92,11 +102,14 @@ def _tidy_names(column: Column, counts: list[int], *, keep_counts: bool) -> Colu
     cells = []
     for cell, gpus in zip(column.cells, counts, strict=True):
         name = " ".join(_NO_PART_OF_NAME.sub("", cell).split())
-        count = _COUNT_IN_NAME.search(name)
-        if count and str(gpus) in count.groups() and not keep_counts:
-            name = name.replace(count[0], "", 1)
+        count_match = _COUNT_IN_NAME.search(name)
+        if count_match and not keep_counts:
+            is_count_of_row = str(gpus) in count_match.groups()
+            if is_count_of_row:
+                name = name.replace(count_match.group(), "", 1)
+        # Names with the same key are spellings of one name, and all become the first of those.
         key = unicodedata.normalize("NFKC", name).rstrip(".")
-        if column.role != "label":
+        if column.role != "label":  # Case matters only in the user's own labels.
             key = key.casefold()
         cells.append(first_spellings.setdefault(key, name))
     return column._replace(cells=cells)

@@ -93,19 +93,20 @@ def read_table(path: Path, options: TableOptions | None = None) -> TimingTable:
     options = options or TableOptions()
     columns, passed_over = opening.read_columns(path, options)
     try:
-        return _surest_table(columns, options, passed_over)
+        return _build_table_with_fallback(columns, options, passed_over)
     except BadCell as error:
         raise questions.bad_cell_error(error) from error
 
 
-def _surest_table(columns: list[Column], options: TableOptions, passed_over: list[int]) -> TimingTable:
+def _build_table_with_fallback(columns: list[Column], options: TableOptions, passed_over: list[int]) -> TimingTable:
     """Build a timing table from the best columns of measurements, falling back on a column named `speedup`.
 
-    The fallback is used if the best column's meaning was only guessed, and reading it fails or raises warnings
+    The fallback is used if the best column's meaning was only guessed, and reading it fails or gives warnings
     (`doubts`). Those warnings are kept. `passed_over` has the numbers of the lines that were skipped.
     """
     counts = checks.read_gpu_counts(columns, options)
-    figures = figure_columns(relations.without_per_gpu_shares(columns, counts.by_row), options.comparing)
+    candidates = relations.without_per_gpu_shares(columns, counts.by_row)
+    figures = figure_columns(candidates, options.comparing)
     speedups = _fallback_speedups(columns, figures, options)
     if speedups is None:
         return _build_table(columns, figures, counts, options, passed_over)
@@ -116,7 +117,8 @@ def _surest_table(columns: list[Column], options: TableOptions, passed_over: lis
         if not table.doubts:
             return table
         earlier_caveats = table.doubts
-    table = _build_table(columns, {"": speedups}, counts, options, passed_over)
+    speedups_by_variant = {"": speedups}  # A lone column needs no variant, such as "FP32", to tell it from others.
+    table = _build_table(columns, speedups_by_variant, counts, options, passed_over)
     return replace(table, doubts=earlier_caveats + table.doubts)
 
 
@@ -153,6 +155,7 @@ def _build_table(
     read = [*figures, *facts.used_columns]
     read_names = set(names_of(read))
     unread = [column for column in columns if column.name not in read_names]
+    # Unread columns such as a learning rate may show that two rows are different runs, and not repeats.
     distinguishing = [column for column in unread if column.role in DISTINGUISHING_ROLES]
     table = _empty_table(columns, figures, facts, distinguishing, options)
 
@@ -235,29 +238,36 @@ def _empty_table(
     work grew with the number of GPUs. `distinguishing` are unread columns that may hold settings of the runs.
     """
     role = figures[0].role
-    # A column that is not understood, such as an accumulation, may change what a step holds.
+    # An unread column that varies, such as a gradient accumulation, may change the number of samples in a step.
     has_hidden_setting = not options.scaling and any(len(set(column.cells)) > 1 for column in distinguishing)
-    knows_samples_per_step = role in PER_STEP and bool(facts.setups[0].batch_size) and not has_hidden_setting
+    has_batch_size = bool(facts.setups[0].batch_size)
+    knows_samples_per_step = role in PER_STEP and has_batch_size and not has_hidden_setting
     knows_work = knows_samples_per_step or bool(options.scaling)
-    has_several_counts = len(set(facts.counts)) > 1
-    if has_several_counts and not knows_work:
+    compares_gpu_counts = len(set(facts.counts)) > 1
+    if compares_gpu_counts and not knows_work:
         checks.check_work_is_fixed(figures[0], columns)
 
     table = TimingTable(figures[0].sheet.path)
-    if role in SAMPLE_RATES or knows_samples_per_step:
-        table.measure = "samples_per_s"
-    elif role in PER_STEP:
-        table.measure = "step_seconds"
-    elif role == "efficiency":
-        table.measure = "speedup"
-    else:
-        table.measure = role
+    table.measure = "samples_per_s" if knows_samples_per_step else _measure_of(role)
     table.weak = options.scaling == "weak" and table.measure in TIMES
-    if role != "seconds" or table.weak:  # A time for the same total work says nothing of the batch.
+    # `table.scaling` says how the batch changes with the GPUs, which a time for the same total work does not show.
+    is_time_for_fixed_work = role == "seconds" and not table.weak
+    if not is_time_for_fixed_work:
         table.scaling = options.scaling
     if role in SAMPLE_RATES:
         table.unit = _unit_of_rates(figures, facts.unit_column)
     return table
+
+
+def _measure_of(role: str) -> str:
+    """Return the quantity that a column with this role is converted to: "step_seconds" for "steps_per_s", say."""
+    if role in SAMPLE_RATES:
+        return "samples_per_s"
+    if role in PER_STEP:
+        return "step_seconds"
+    if role == "efficiency":
+        return "speedup"
+    return role
 
 
 def _unit_of_rates(figures: Sequence[Column], unit_column: Column | None) -> str:

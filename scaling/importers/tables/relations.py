@@ -87,7 +87,7 @@ def _are_quotients(ratios: list[float | None], dividends: list[float | None], di
 
 
 def _first_values(column: Column, role: str) -> list[float | None]:
-    """Return the column's first values as read in that role, or an empty list if it cannot have the role."""
+    """Parse the column's first MAX_ROWS cells as `role`, such as "speedup". Return an empty list if that fails."""
     if column.role != role:
         column = column.taken_as(role)
     try:

@@ -281,7 +281,8 @@ def _reserved_roles(columns: Sequence[Column]) -> set[str]:
     "ignore" are never reserved, since any number of columns may have them.
     """
     reserved = {column.role for column in columns if column.stated} - {*NAMING, "ignore"}
-    if reserved.intersection(MEASURES):
+    user_chose_measurement = not reserved.isdisjoint(MEASURES)
+    if user_chose_measurement:
         reserved.update(FIGURES)
     return reserved
 

@@ -93,20 +93,23 @@ def _nodes_used(gpus: int, nodes: float | None, gpus_per_node: float | None) -> 
 
 
 def _batch_names(batches: Values, counts: list[int], labels: list[str]) -> list[str]:
-    """Return a name for each row's batch size, such as "batch 32". All are empty unless some count has several sizes.
+    """Return a name for each row's batch size, such as "batch 32", to tell apart rows that are otherwise alike.
 
-    The names give the global batch if that sorts the rows into fewer curves.
+    All names are empty unless some label has several batch sizes at one number of GPUs (`counts`). `batches` are for
+    each GPU, but the names give the global batch if the rows look like strong scaling.
     """
     points = list(zip(labels, counts, strict=True))
-    has_several_batches = len(set(zip(points, batches, strict=True))) > len(set(points))
-    if not has_several_batches:
+    points_with_batch = list(zip(labels, counts, batches, strict=True))
+    batches_tell_rows_apart = len(set(points_with_batch)) > len(set(points))
+    if not batches_tell_rows_apart:
         return [""] * len(counts)
-    curves = _count_curves(batches, counts, labels)
+    curves = _curves_by_scaling(batches, counts, labels)
+    looks_strong = curves.strong < curves.weak  # Grouping the rows by their global batch gives fewer curves.
     names = []
     for gpus, batch in zip(counts, batches, strict=True):
         if not batch:
             names.append("")
-        elif curves.strong < curves.weak:
+        elif looks_strong:
             names.append(f"global batch {gpus * batch:.0f}")
         else:
             names.append(f"batch {batch:.10g}")
@@ -135,35 +138,36 @@ def _node_names(nodes: Values, batches: Values, counts: list[int], labels: list[
 def _batches_per_gpu(column: Column, counts: list[int], labels: list[str], scaling: str | None) -> Values:
     """Return each row's batch size on one GPU, or an empty list if the column cannot be trusted.
 
-    It cannot if it contradicts the user's --scaling, or if it grows with the count, as only a global batch would.
+    It cannot if the sizes contradict the user's --scaling, or if they grow with the number of GPUs, as only a global
+    batch would. `counts` and `labels` have each row's number of GPUs and the name of its curve.
     """
     batches: Values = read_counts(column)
     if column.role == "global_batch_size":
         batches = [size / gpus for size, gpus in zip(read_counts(column), counts, strict=True)]
-    curves = _count_curves(batches, counts, labels)
-    # Each field counts the curves if the batch of each GPU is fixed (weak), shrinks with the GPUs (strong), or grows
-    # with them. The smallest shows how the batch really behaves.
-    if scaling == "weak" and curves.strong < curves.weak:
-        return []
-    if scaling == "strong" and curves.weak < curves.strong:
-        return []
-    if curves.growing < min(curves.weak, curves.strong):
+    # Group the rows into curves under each kind of scaling. The kind that needs the fewest curves fits best.
+    curves = _curves_by_scaling(batches, counts, labels)
+    looks_weak = curves.weak < curves.strong
+    looks_strong = curves.strong < curves.weak
+    contradicts_user = (scaling == "weak" and looks_strong) or (scaling == "strong" and looks_weak)
+    grows_with_gpus = curves.growing < min(curves.weak, curves.strong)
+    if contradicts_user or grows_with_gpus:
         return []
     return batches
 
 
-def _count_curves(batches: Values, counts: list[int], labels: list[str]) -> _CurveCounts:
-    """Count the curves that the rows would make, for each of three things that may stay fixed along a curve.
+def _curves_by_scaling(batches: Values, counts: list[int], labels: list[str]) -> _CurveCounts:
+    """Return how many scaling curves the rows form under each of three assumptions about the batch size.
 
-    Those are the batch of each GPU (weak scaling), that times the number of GPUs (strong scaling), and that divided by
-    it (growing). The one that gives the fewest curves fits the rows best.
+    Rows are on one curve if they share a label and: the batch of each GPU (weak), the global batch (strong), or the
+    batch of each GPU divided by the number of GPUs (growing). `batches` are for each GPU, and `counts` are the GPUs.
     """
     weak = set()
     strong = set()
     growing = set()
     for label, gpus, batch in zip(labels, counts, batches, strict=True):
         size = batch or 0
+        # Rounding keeps a float's error from making equal sizes differ.
         weak.add((label, round(size, 6)))
         strong.add((label, round(size * gpus, 6)))
-        growing.add((label, round(size * gpus**-1, 6)))
-    return _CurveCounts(len(weak), len(strong), len(growing))
+        growing.add((label, round(size * gpus**-1, 6)))  # the size divided by the number of GPUs
+    return _CurveCounts(weak=len(weak), strong=len(strong), growing=len(growing))

@@ -73,24 +73,35 @@ def check_curve_limit(path: Path, curves: int, way_out: str) -> None:
 def counts_in_header(header: Sequence[str]) -> dict[int, CountHeader]:
     """Return, by index, the headers that each name a count of GPUs, such as "8 GPUs".
 
-    The result is empty unless the table has a column for each count, and at least two counts.
+    Each is split into its count and the rest of its text. The result is empty unless the table has a column for each
+    count, and at least two counts.
     """
-    corner, *others = header
-    counted = {}
-    if meaning_of(corner).role in TOTAL_COUNTS and all(name.isdecimal() for name in others if name):  # "GPUs | 1 | 8"
-        for index, name in enumerate(others, start=1):
-            if name:
-                counted[index] = CountHeader(name, rest="")
-    elif any(map(_is_count_column, header)) or any(bool(readings(name)) for name in others):
-        return {}  # The counts have a column of their own, or the line has plain numbers and so is data.
+    first, *others = header
+    are_bare_counts = meaning_of(first).role in TOTAL_COUNTS and all(name.isdecimal() for name in others if name)
+    if are_bare_counts:  # "GPUs | 1 | 8"
+        counted = {index: CountHeader(name, rest="") for index, name in enumerate(others, start=1) if name}
     else:  # "Model | 1 GPU | 8 GPUs"
-        for index, whole_name in enumerate(header):
-            name = whole_name[:MAX_HEADER_LENGTH]
-            match = _COUNT_IN_HEADER.search(name)
-            if match:
-                counted[index] = CountHeader(_AROUND_COUNT.sub("", match[0]), rest=_COUNT_IN_HEADER.sub("", name))
+        has_column_of_counts = any(map(_is_count_column, header))
+        if has_column_of_counts:
+            return {}
+        is_line_of_data = any(bool(readings(name)) for name in others)  # Some cell is a plain number.
+        if is_line_of_data:
+            return {}
+        counted = _headers_with_count(header)
     distinct_counts = {parts.gpus for parts in counted.values()}
     return counted if len(distinct_counts) > 1 else {}
+
+
+def _headers_with_count(header: Sequence[str]) -> dict[int, CountHeader]:
+    """Return, by index, each header such as "img/s on 8 GPUs", split into its count and the rest of its text."""
+    counted = {}
+    for index, whole_name in enumerate(header):
+        name = whole_name[:MAX_HEADER_LENGTH]
+        match = _COUNT_IN_HEADER.search(name)
+        if match:
+            count = _AROUND_COUNT.sub("", match.group())  # "gpus=8" and "8x" become "8".
+            counted[index] = CountHeader(count, rest=_COUNT_IN_HEADER.sub("", name))
+    return counted
 
 
 def _is_count_column(name: str) -> bool:
@@ -114,17 +125,21 @@ def _upright_columns(sheet: Sheet, names: Sequence[str], lines: Sequence[Line]) 
     A column with no header is named by its position, as in "column 3". It is dropped if it is empty, or if it is a
     leading column of distinct integers, like the index that pandas writes.
     """
-    numbers = [number for number, _ in lines]
+    line_numbers = [number for number, _ in lines]
     width = max(filled_width(names), 1)
     columns = []
     positions = []
     for index, name in enumerate(names[:width]):
         cells = [row[index] for _, row in lines]
-        is_row_index = all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells) and not any(names[:index])
-        if name or (any(cells) and not is_row_index):
-            position = f"column {index + 1}"
-            positions.append(position)
-            columns.append(Column(sheet, name or position, cells, numbers))
+        if not name:
+            has_distinct_integers = all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
+            is_before_all_headers = not any(names[:index])
+            is_row_index = has_distinct_integers and is_before_all_headers
+            if is_row_index or not any(cells):
+                continue
+        position = f"column {index + 1}"
+        positions.append(position)
+        columns.append(Column(sheet, name or position, cells, line_numbers))
     return _with_distinct_names(columns, positions)
 
 
@@ -180,19 +195,22 @@ def _corner_index(names: Sequence[str], counted: Mapping[int, CountHeader]) -> i
 def _name_indices(names: Sequence[str], counted: Mapping[int, CountHeader], corner: int) -> list[int]:
     """Return the indices of the columns that name each line, in a table such as "Model | 1 GPU | 8 GPUs".
 
-    `counted` has the headers that name a number of GPUs, and `corner` is the index of the first other header. Besides
-    that one, a column of measurements or one to ignore names nothing.
+    There, that is the column "Model". `names` are all the headers, `counted` has those that name a number of GPUs, by
+    index, and `corner` is the index of the first other header, whose column counts as one of names.
     """
-    last_of_table = max(corner, *counted)
+    last_table_index = max(corner, *counted.keys())
     indices = []
     for index, name in enumerate(names):
         if index in counted:
             continue
         role = meaning_of(name).role
-        # A column to the right of the counts is mostly worked out from them, unless its header says that it has names.
-        if index > last_of_table and role not in NAMING:
-            continue
-        if index == corner or role not in (*MEASURES, "ignore"):
+        if index == corner:
+            holds_names = True
+        elif index > last_table_index:  # Such a column is mostly computed, so its header must say that it holds names.
+            holds_names = role in NAMING
+        else:
+            holds_names = role not in (*MEASURES, "ignore")
+        if holds_names:
             indices.append(index)
     return indices
 
@@ -267,5 +285,5 @@ def _split_count_cell(cell: str) -> _CountCell:
 
 
 def _nodes_in(product: re.Match[str]) -> str:
-    """Return the nodes in a product such as "2 nodes x 8". Return "" for "2x8", which does not say which they are."""
+    """Return the number of nodes in a match of "2 nodes x 8", or "" for "2x8", where either factor may be the nodes."""
     return "" if product["bare_times"] else product["left"]

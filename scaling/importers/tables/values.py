@@ -78,25 +78,25 @@ class _Quantity(NamedTuple):
 
 def read_counts(column: Column) -> list[int]:
     """Return the whole number in each cell, as in "8", "8.0", "8 GPUs" and "8 x V100". Refuse any other cell."""
-    has_zero_decimals = all(_ZERO_DECIMALS.fullmatch(cell) for cell in column.cells)  # so "8.000" is 8, not 8000
-    # "1,024" has two possible values, 1.024 and 1024. Of the whole numbers, the larger is usually meant.
-    pick_reading = min if has_zero_decimals else max
+    # "8.000" may be 8 or 8000. The larger is usually meant, unless every cell ends in three zero decimals like that.
+    has_zero_decimals = all(_ZERO_DECIMALS.fullmatch(cell) for cell in column.cells)
     counts = []
     things_counted = set()
     for index, cell in enumerate(column.cells):
         amount = _split_amount(cell)
-        whole_numbers = [value for value in amount.readings.values() if value.is_integer()]
-        count = pick_reading(whole_numbers, default=0)
+        possible_counts = [int(value) for value in amount.readings.values() if value.is_integer()]
+        count = min(possible_counts, default=0) if has_zero_decimals else max(possible_counts, default=0)
         # What the cell counts, other than plain GPUs: "v 100" for "8 x V100", and "" for "8 GPUs".
         thing = _WORDS_FOR_GPUS.sub("", words_of(amount.suffix)).strip()
-        has_stray_nodes = "node" in thing and column.role != "nodes"
-        has_bad_suffix = bool(_SUFFIX_OF_NO_COUNT.match(thing)) or has_stray_nodes
-        if has_bad_suffix or not 1 <= count <= MAX_GPUS:
+        suffix_changes_number = bool(_SUFFIX_OF_NO_COUNT.match(thing))  # as in "8k" and "8%"
+        has_nodes_in_wrong_column = "node" in thing and column.role != "nodes"
+        if suffix_changes_number or has_nodes_in_wrong_column or not 1 <= count <= MAX_GPUS:
             column.refuse(index, f"It must be a whole number from 1 to {MAX_GPUS:,}, such as 8 or 8 GPUs.")
-        things_counted.add(thing)
-        if len(things_counted - {"node", "nodes"}) > 1:
+        if thing not in ("node", "nodes"):  # "1 node" and "2 nodes" do not count different things.
+            things_counted.add(thing)
+        if len(things_counted) > 1:
             column.refuse(index, "Other rows count something else.")
-        counts.append(int(count))
+        counts.append(count)
     return counts
 
 
@@ -111,13 +111,14 @@ def read_figures(column: Column) -> list[float | None]:
 
 
 def bare_figures(column: Column) -> Column:
-    """Return the column with the cells that have no figure emptied.
+    """Return the column with "" in place of each cell that holds no measurement, such as "OOM" or "TBD".
 
-    If the user gave the column its role, a remark in brackets that all figures share is dropped too.
+    If the user gave the column its role, and all cells end in the same remark in brackets, that remark is dropped too.
     """
     cells = [cell if has_figure(cell) else "" for cell in column.cells]
-    remarks = {cell.partition("(")[2] for cell in cells if cell}
-    if column.stated and len(remarks) == 1 and remarks.pop().endswith(")"):
+    texts_after_bracket = {cell.partition("(")[2] for cell in cells if cell}  # "mean)" for "938 (mean)"
+    all_share_a_remark = len(texts_after_bracket) == 1 and all(text.endswith(")") for text in texts_after_bracket)
+    if column.stated and all_share_a_remark:
         cells = [cell.partition("(")[0].strip() for cell in cells]
     return column._replace(cells=cells)
 
@@ -252,11 +253,13 @@ def _unit_of_cell(column: Column, index: int, amount: _Amount) -> float | None:
     """
     role = column.role
     words = words_of(amount.suffix)
-    if role in RATIOS and amount.sign in ("", "x") and words in ("", "x", "times", "%"):
+    is_written_as_ratio = amount.sign in ("", "x") and words in ("", "x", "times", "%")  # "x1.9", "1.9x", "95%"
+    if role in RATIOS and is_written_as_ratio:
         return 0.01 if words == "%" else None
-    if role in PRICES and amount.sign != "x" and _PRICE_UNIT.fullmatch(words):
+    is_written_as_price = amount.sign != "x" and _PRICE_UNIT.fullmatch(words)  # "$3.50", "3.50 USD/h"
+    if role in PRICES and is_written_as_price:
         return None
-    if amount.sign:
+    if amount.sign:  # Only a ratio or a price may have one.
         _refuse_as_no_number(column, index)
     if not amount.suffix:
         return column.meaning.unit
@@ -303,9 +306,10 @@ def _clock_time_s(column: Column, index: int, clock: re.Match[str]) -> float | N
     decide which. Without those, the user is asked.
     """
     # With only two fields, days make them hours and minutes, but a fraction makes them minutes and seconds.
-    if clock["days"] and clock["fraction"] and not clock["third"]:
+    has_two_fields = not clock["third"]
+    if has_two_fields and clock["days"] and clock["fraction"]:
         return None
-    is_ambiguous = not (clock["days"] or clock["third"] or clock["fraction"])
+    is_ambiguous = has_two_fields and not clock["days"] and not clock["fraction"]
     if is_ambiguous and column.meaning.unit not in (HOUR_S, MINUTE_S):
         answers = {"--time-unit h": "it is hours and minutes", "--time-unit min": "it is minutes and seconds"}
         column.ask(index, "That may start with hours or with minutes.", answers)
