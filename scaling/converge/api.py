@@ -17,19 +17,22 @@ SERIES_FIELDS = ("at_steps", "values")  # a run's whole learning curve, which a 
 
 
 def converge(overrides: Sequence[str] | str = (), *, budget: str | None = None) -> CommandResult:
-    """Train to `converge.target` at each of `converge.batches`. A job that is only submitted gives no runs yet."""
+    """Train to `converge.target` at each of `converge.batches`, and return the runs and the critical batch size.
+
+    The result has no runs if the work was only submitted to a scheduler.
+    """
     argv = list(words_in(overrides))
     if budget:
         argv.append(f"converge.budget={budget}")
     outcome = _train(argv)
     analysis = of_study(load_runs(outcome.studies[0])) if outcome.results else None
     if analysis:
-        convergence, _ = analysis
+        convergence, _law = analysis
         sections = [convergence_section(convergence)]
     else:
-        convergence, _ = of_runs([], "samples", "")
+        convergence, _law = of_runs([], unit="samples", source="")  # an empty summary
         sections = []
-    rows = []
+    rows = []  # each run as plain data, without its learning curve
     for row in worded(convergence.runs):
         rows.append({name: cell for name, cell in row.items() if name not in SERIES_FIELDS})
     result = CommandResult(convergence, sections, rows)

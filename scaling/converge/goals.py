@@ -23,6 +23,7 @@ def with_goals(requests: Sequence[Request]) -> list[Request]:
     (request,) = requests
     _check_trainable(request)
     goal, batches = _read_goal(request)
+    # The user's accumulation is reset, in the spec and in its stored config, since each global batch needs its own.
     config = request.spec.requested.as_config() | {"accumulation": 1}
     specs = [request.spec.but(goal=goal, global_batch_size=batch, accumulation=1, config=config) for batch in batches]
     return [dataclasses.replace(request, spec=spec) for spec in specs]
@@ -62,12 +63,13 @@ def _read_goal(request: Request) -> tuple[Goal, list[int]]:
         raise UsageError(
             f"Give at most {MAX_BATCHES} converge.batches and {MAX_LR_SEARCH_LENGTH} of converge.lr_search."
         )
+    nearest_to_one_first = sorted(set(factors), key=lambda factor: max(factor, 1 / factor))
     goal = Goal(
-        lr_search=sorted(set(factors), key=lambda factor: max(factor, 1 / factor)),  # those nearest to 1 first
+        lr_search=nearest_to_one_first,
         base_batch=keys.whole("base_batch") if keys.is_set("base_batch") else global_batch,
         metric=keys.text("metric") if keys.is_set("metric") else None,
         time_s=read_duration(keys.text("budget")) / (len(batches) * request.repeats),  # an equal share for each run
-        **keys.fields_of(Goal),
+        **keys.fields_of(Goal),  # the other fields, each from the key of its name
     )
     keys.refuse_unread()
     return goal, batches

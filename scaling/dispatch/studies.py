@@ -86,13 +86,14 @@ def _run_here(
     dry_run = requests[0].dry_run
     place.check()
     plans, suite = _plan(requests, functools.partial(shape_in, place), room_in(place), argv)
+    # Give the launches repeat numbers and resolve each `auto`, for all studies first, so that errors come early.
     specs_by_study = [here.settle_all(numbered(plan.drafts, plan.earlier), place, plan.folder) for plan in plans]
     if place.allocation:
         names = ", ".join(machine.name for machine in place.machines)
         say(f"Using {place.allocation.scheduler_title} job {place.allocation.job_id}: {names}")
     outcome = StudiesOutcome()
     for plan, specs in zip(plans, specs_by_study, strict=True):
-        _open(plan, suite, dry_run=dry_run)
+        _open_study_and_suite(plan, suite, dry_run=dry_run)
         if dry_run:
             for spec in specs:
                 tell(f"{spec.title}, {spec.training.precision} #{spec.origin.repeat}")
@@ -117,7 +118,7 @@ def _submit(
     groups = {plan.folder: group_into_jobs(plan.drafts, plan.earlier, resume=plan.resume) for plan in plans}
     for plan in plans:
         submission.preview(plan.folder, groups[plan.folder])
-        _open(plan, suite, dry_run=dry_run)
+        _open_study_and_suite(plan, suite, dry_run=dry_run)
     if dry_run:
         say("This was a dry run: nothing was submitted.")
         return StudiesOutcome()
@@ -135,7 +136,10 @@ def _submit(
 
 
 def _count_failed(study_dir: Path, jobs: Sequence[Job]) -> int:
-    """Return how many launches of these jobs have no run that ended well. A run has the slot, an id, of its launch."""
+    """Return how many launches of these jobs have no run that ended well.
+
+    A run is matched to its launch by an id that both have, the `slot`.
+    """
     ok_slots = {run.spec.origin.slot for run in load_runs(study_dir).launches if run.result.status == "ok"}
     launches = [spec for job in jobs for spec in job.launches]
     return sum(spec.origin.slot not in ok_slots for spec in launches)
@@ -155,7 +159,7 @@ def _plan(
     return plan_studies(requests, shape_of), suite
 
 
-def _open(plan: StudyPlan, suite: Suite | None, *, dry_run: bool) -> None:
+def _open_study_and_suite(plan: StudyPlan, suite: Suite | None, *, dry_run: bool) -> None:
     """Announce a study, and unless this is a dry run, create its folder with its data and its suite."""
     open_study(plan, dry_run=dry_run)
     if suite and not dry_run:

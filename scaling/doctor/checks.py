@@ -47,7 +47,8 @@ def checks(argv: Sequence[str]) -> Iterator[Checkup]:
     requests = read_requests(argv)
     if not requests:
         return
-    requests_to_check = [] if suite_of(requests) else requests  # A suite leaves a cell empty if it cannot run.
+    # A benchmark suite skips the launches that cannot run, so their keys are not checked.
+    requests_to_check = [] if suite_of(requests) else requests
     request = max(requests, key=lambda request: max(request.gpus or [0]))  # the one with the most GPUs
     data_paths = []  # which every node must see
     if request.data:
@@ -159,9 +160,11 @@ def _check_all_reduce(folder: Path, place: Place, timeout_s: float, *, on_gpus: 
     nodes = len(place.machines)
     layout = _all_reduce_layout(place, device)
     (request,) = read_requests([*ALL_REDUCE_KEYS, "cluster=local"])
-    draft = draft_of(request, device, None).but(model=ALL_REDUCE, timeout_s=timeout_s, startup_timeout_s=timeout_s)
+    draft = draft_of(request, device, subset=None).but(
+        model=ALL_REDUCE, timeout_s=timeout_s, startup_timeout_s=timeout_s
+    )
     try:
-        spec = settle(draft.but(gpus=sum(layout), nodes=nodes, ranks_per_node=layout), place, [])
+        spec = settle(draft.but(gpus=sum(layout), nodes=nodes, ranks_per_node=layout), place, earlier=[])
         with open_launcher(folder, place, to_resume="Then check again.") as launcher:
             result = launcher.try_out(spec)
     except UsageError as error:
@@ -177,10 +180,10 @@ def _check_all_reduce(folder: Path, place: Place, timeout_s: float, *, on_gpus: 
 
 
 def _all_reduce_layout(place: Place, device: str) -> list[int]:
-    """Return the ranks on each node: one for every GPU, or on CPUs, one on each node or two on a lone machine."""
+    """Return the number of ranks to start on each node for the all-reduce check."""
     slots = place.slots(device, threads=1)
     if device == "cuda":
-        return slots
+        return slots  # a rank for each GPU
     if len(slots) > 1:
-        return [1] * len(slots)
-    return [min(2, slots[0])]
+        return [1] * len(slots)  # one CPU rank on each node
+    return [min(2, slots[0])]  # two CPU ranks on the only machine, if it has room

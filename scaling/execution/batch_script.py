@@ -10,7 +10,7 @@ from scaling.record import secrets
 from scaling.record.jobs import JobFiles
 
 # A set-up line may print a secret, as it does under `set -x`. The pause lets the last lines through after a failure.
-WITHOUT_SECRETS = f"""\
+START_MASKING_SECRETS = f"""\
 without_secrets() {{
     while IFS= read -r line || [ -n "$line" ]; do
         for name in "${{!{secrets.PREFIX}@}}"; do line=${{line//"${{!name}}"/***}}; done
@@ -19,6 +19,7 @@ without_secrets() {{
 }}
 trap 'sleep 1' EXIT
 exec 3>&1 > >(without_secrets) 2>&1"""
+STOP_MASKING_SECRETS = "exec >&3 2>&3 3>&-"  # Descriptor 3 has kept the original output.
 
 
 def render(header: Sequence[str], site: Site, files: JobFiles, cwd: Path) -> str:
@@ -45,4 +46,4 @@ def _setup_lines(setup: Sequence[str]) -> list[str]:
         return []
     if not secrets.known_values():
         return ["set -e", *setup]
-    return [WITHOUT_SECRETS, "set -e", *setup, "exec >&3 2>&3 3>&-"]
+    return [START_MASKING_SECRETS, "set -e", *setup, STOP_MASKING_SECRETS]

@@ -94,7 +94,7 @@ def clean_up(run: RunFiles, known_secrets: Sequence[str] | None) -> None:
     """Delete a launch's scratch folder, and take the secrets out of what the user's code left in the run's folder.
 
     All that is discarded is listed in the file `run.discarded`. `known_secrets` is None if the launch's command was
-    killed, so that nobody knows them any more. If it had any, all that the user's code left is then deleted.
+    killed. Its secrets cannot be searched for then, so if it had any, everything that the user's code left is deleted.
     """
     scratch = scratch_in(run.folder)
     mode_to_restore = None  # It is set only if the launch had secrets, for which its folder was made private.
@@ -126,8 +126,8 @@ def clean_up(run: RunFiles, known_secrets: Sequence[str] | None) -> None:
 def _delete_diverted_writes(scratch: Path) -> None:
     """Delete the writes that the guard diverted into a launch's scratch folders, on every file system."""
     layer = Layer(str(scratch))
-    _delete(Path(layer.files))
-    _delete(Path(layer.marks))
+    _delete(Path(layer.files))  # what the launch wrote
+    _delete(Path(layer.marks))  # the guard's records of what the launch deleted or replaced
     delete_other_scratch(scratch)
 
 
@@ -199,7 +199,7 @@ def clean_up_lost_launches(study: Study) -> None:
 
 
 def _scratch_folders_of(study: Study) -> Iterator[Path]:
-    """Yield the scratch folders of a study's runs, but for any that is a link or that a link leads out of the study."""
+    """Yield the scratch folders of a study's runs. Skip symbolic links, and folders that resolve outside the study."""
     for subfolder in FOLDERS_OF_RUNS:
         for scratch in study.folder.glob(f"{subfolder}/*/{PREFIX}*"):
             if not scratch.is_symlink() and scratch.resolve().is_relative_to(study.folder):
@@ -232,7 +232,7 @@ def _owner_of(scratch: Path) -> Owner | None:
 def _is_original(scratch: Path) -> bool:
     """Return whether a scratch folder is still at the path where it was created, and so is not part of a copy.
 
-    The launch that a copy shows may still be running in the original.
+    A study may be copied during a launch. Cleaning up the copy must not disturb that launch.
     """
     owner = _owner_of(scratch)
     return owner is not None and owner.scratch == str(scratch.resolve())
@@ -293,7 +293,7 @@ def _journal_lines(scratch: Path) -> list[str]:
     The guard records each change in the scratch folder as a JSON list: what was done, and then the path.
     """
     changes = {tuple(change) for change in _json_lines(scratch / JOURNAL) if isinstance(change, list)}
-    by_path = sorted(changes, key=lambda change: tuple(reversed(change)))
+    by_path = sorted(changes, key=lambda change: tuple(reversed(change)))  # Reversed, the path is compared first.
     return [" ".join(change) for change in by_path]
 
 
@@ -316,7 +316,10 @@ def _delete_helper_folder(folder: Path) -> None:
 
 
 def _delete_scratch(scratch: Path) -> None:
-    """Delete a scratch folder, and the link to it in the user's cache. A copy leaves the link to its original."""
+    """Delete a scratch folder, and the link to it in the user's cache.
+
+    If the folder is part of a copied study, the link belongs to the original folder, and is kept.
+    """
     link = _links_folder() / scratch.name
     is_original = _is_original(scratch)
     _delete(scratch)

@@ -17,7 +17,7 @@ FOLDER = "searches"
 # Keys that hardly change the memory that a launch needs. Launches that differ only in these share one search, which
 # leaves some memory free. So their curves have one batch size, and can be compared.
 # A curve that needs more, as PowerSGD's may, steps down by itself.
-TAKE_LITTLE_MEMORY = ("ddp.", "threads", "loader_workers", "data.cache", "epochs", "accumulation")
+KEYS_THAT_TAKE_LITTLE_MEMORY = ("ddp.", "threads", "loader_workers", "data.cache", "epochs", "accumulation")
 MIN_SEARCH_WARMUP = 3  # steps
 
 
@@ -70,7 +70,7 @@ def _stored_answer(search: Spec, place: Place, study_dir: Path) -> LargestBatch 
 
     def memory_settings(spec: Spec) -> tuple[Work, int]:
         """Return the parts of a launch's work that decide how much memory it needs."""
-        work = {key: value for key, value in asked(spec).items() if not key.startswith(TAKE_LITTLE_MEMORY)}
+        work = {key: value for key, value in asked(spec).items() if not key.startswith(KEYS_THAT_TAKE_LITTLE_MEMORY)}
         return work, spec.training.accumulation
 
     runs = load_runs(study_dir, among=[FOLDER]).runs if (study_dir / FOLDER).is_dir() else []
@@ -105,8 +105,10 @@ def _search_spec(spec: Spec, specs: Sequence[Spec], place: Place) -> Spec:
     asks_to_accumulate = bool(spec.training.global_batch_size) or spec.training.accumulation > 1
     accumulates = asks_to_accumulate and not spec.training.ddp.static_graph
     # The search allows for as many ranks as a node has room for, so that a later, larger count fits too.
-    ranks = max(*place.slots(spec.device, spec.training.threads), *(other.layout[0] for other in specs))
-    counts = sorted({gpus for other in specs for gpus in _counts(other)})
+    room_by_node = place.slots(spec.device, spec.training.threads)
+    planned_on_first_node = [other.layout[0] for other in specs]
+    ranks = max(*room_by_node, *planned_on_first_node)
+    counts = sorted({gpus for other in specs for gpus in _requested_gpu_counts(other)})
     return spec.but(
         gpus=1,
         nodes=1,
@@ -120,8 +122,9 @@ def _search_spec(spec: Spec, specs: Sequence[Spec], place: Place) -> Spec:
         measure_peak=False,
         diagnose=False,
         profile=False,
-        search_for_ranks=ranks,
-        search_for_gpus=max(ranks, *counts),
+        search_for_ranks=ranks,  # the ranks that will share a node's memory
+        search_for_gpus=max(ranks, *counts),  # the ranks that will share the data
+        # A sharded model needs less memory on more GPUs, so the search tries each count in turn.
         search_for_counts=counts if spec.training.traits.shards_anything else [],
     )
 
@@ -136,8 +139,8 @@ def _steps_to_peak_memory(spec: Spec) -> int:
     return max(MIN_SEARCH_WARMUP, steps_to_allocate_state + buckets)
 
 
-def _counts(spec: Spec) -> list[int]:
-    """Return a spec's count of GPUs, and any others that the user listed, which other jobs may run."""
+def _requested_gpu_counts(spec: Spec) -> list[int]:
+    """Return a spec's GPU count and all the counts that the user asked for, including those of other jobs."""
     return [spec.gpus, *spec.requested.counts]
 
 

@@ -24,7 +24,7 @@ from scaling.record.store import RunFiles
 
 POLL_S = 0.25
 MAX_LINE_BYTES = 1 << 20  # of the ranks' output, that are searched for secrets at once
-LAST_WORDS_S = 3.0  # after one rank's failure, for the others to report theirs
+FAILURE_REPORT_WAIT_S = 3.0  # after one rank's failure, for the others to report theirs
 STOP_S = 5.0  # for the nodes to end their ranks, before we do
 SIGNAL_DELAY_S = 1.0  # A job's cancellation or time limit reaches the ranks up to this long before it reaches us.
 
@@ -50,6 +50,7 @@ def launch(
         scratch = create_scratch(files.folder, private=bool(known_secrets))
 
         def stopped_or_refused() -> bool:
+            """Return whether a stop was requested, or the guard has written a reason to stop the launch."""
             return stopped() or bool(refusal_in(scratch))
 
         result = _launch(files, spec, place, stopped_or_refused, on_progress, on_report)
@@ -90,7 +91,7 @@ def _launch(
         try:
             cut_short = _watch(process, tree, files, spec, stopped, on_progress, on_report)
         finally:
-            _end(process, tree)
+            _stop_nodes(process, tree)
     result = judge(files, spec, process.returncode, cut_short)
     if result.status == "failed" and place.allocation:
         time.sleep(SIGNAL_DELAY_S)  # The ranks may have died of a signal that has yet to reach us.
@@ -135,7 +136,7 @@ def _log(files: RunFiles) -> Iterator[IO[bytes]]:
             copier.join(STOP_S)
 
 
-def _end(process: subprocess.Popen[bytes], tree: ProcessTree) -> None:
+def _stop_nodes(process: subprocess.Popen[bytes], tree: ProcessTree) -> None:
     """Ask the nodes to end their ranks, wait a little, and then end whatever is left."""
     assert process.stdin is not None
     tree.refresh()
@@ -181,15 +182,15 @@ def _watch(
         if rank_failed or node_failed:
             if failed_at is None:
                 failed_at = now
-            if now - failed_at > LAST_WORDS_S:  # Ranks on other nodes may wait for the failed one for ever.
+            if now - failed_at > FAILURE_REPORT_WAIT_S:  # Ranks on other nodes may wait for the failed one for ever.
                 return None
             continue
-        # A step takes all ranks, so the furthest report speaks for them. A frozen rank's may still say 0.
+        # All ranks take each step together, so the highest count holds for all. A frozen rank may still report 0.
         latest = max((report.steps_done for report in reports.values()), default=0)
         if latest > steps_done:
             steps_done = latest
             last_progress = now
-        if reports:
+        if reports:  # The planned steps can only grow, so the report with the most has the latest plan.
             on_report(max(reports.values(), key=_planned_steps))
         on_progress(steps_done)
         limit_s = spec.timing.timeout_s if steps_done else spec.timing.startup_timeout_s

@@ -56,7 +56,7 @@ def main(argv: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_RDONLY), STDIN)
         threading.Thread(target=_end_with_launcher, args=(files, spec, tether, log_folder), daemon=True).start()
         report = _torchrun(files, spec, node, log_folder)
-    with _ENDING:
+    with _ENDING:  # If the thread above has begun to end the process, this waits for it.
         _end_ranks(files)
     if report.error or report.exit_codes:
         print(report.error or f"Ranks failed, with these exit codes: {report.exit_codes}", file=sys.stderr)
@@ -145,13 +145,14 @@ def _end_ranks(files: RunFiles) -> None:
 def _end_with_launcher(files: RunFiles, spec: Spec, tether: int | None, log_folder: str) -> None:
     """Wait until the launch is over or its launcher has gone, and then end the ranks and this process.
 
-    The launcher holds the other end of `tether`, a copy of standard input. It writes to it to end the launch, and the
-    system closes it when the launcher dies, even of SIGKILL. A node that was started by hand waits for the result.
+    `tether` is the descriptor of a pipe from the launcher. The launcher writes to the pipe to end the launch, and the
+    system closes it if the launcher dies, even of SIGKILL. It is None on a node that was started by hand, which only
+    waits for the result file.
     """
     while not files.result.exists():
         if _wait_for_input(tether, timeout_s=1.0):
             break
-    _ENDING.acquire()  # It is never released: the main thread now waits until this one ends the process.
+    _ENDING.acquire()  # This lock is never released, so the main thread cannot exit during the clean-up below.
     launcher_died = tether is not None and _is_closed(tether)
     if launcher_died and not files.result.exists():
         with contextlib.suppress(OSError):

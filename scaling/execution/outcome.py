@@ -63,11 +63,12 @@ def judge(files: RunFiles, spec: Spec, exit_code: int, cut_short: Result | None)
         return Result("ok", None, time.time(), learning=learned[0])
     failure = cut_short or _failure(files, spec, exit_code, reports, nodes)
     # Each rank stores its timed window as soon as that ends. If all did, only the extra passes after it have failed.
-    with contextlib.suppress(RecordError):
-        finished = {result.rank: result for result in results}
+    finished = {result.rank: result for result in results}
+    try:
         windows = [finished.get(rank) or load(files.window(rank), RankResult) for rank in range(spec.gpus)]
-        return Result("ok", failure.reason, time.time(), windows)
-    return failure
+    except RecordError:  # Some rank did not finish its timed window.
+        return failure
+    return Result("ok", failure.reason, time.time(), windows)
 
 
 def _failure(
@@ -84,7 +85,7 @@ def _failure(
     # 1. A rank died without a report, and not in a way that another rank's death brings about.
     for rank, code in silent_exits:
         if code not in (-signal.SIGTERM, -signal.SIGABRT):
-            return _failed(f"{_name(rank, spec, nodes)} {_describe_exit(code, spec)}", code)
+            return _failed(f"{_rank_label(rank, spec, nodes)} {_describe_exit(code, spec)}", code)
     # 2. A rank reported an error of its own.
     for rank, failure in failures.items():
         if not LOST_A_PEER.search(failure.reason):
@@ -96,11 +97,11 @@ def _failure(
     # 4. A rank aborted, or was the only one to end without a report.
     for rank, code in silent_exits:
         if code == -signal.SIGABRT or len(silent_exits) == 1:
-            return _failed(f"{_name(rank, spec, nodes)} {_describe_exit(code, spec)}")
+            return _failed(f"{_rank_label(rank, spec, nodes)} {_describe_exit(code, spec)}")
     # 5. The ranks only reported that they lost their connection.
     if failures:
         rank, failure = next(iter(failures.items()))
-        return _failed(f"{_name(rank, spec, nodes)} {_describe_lost_peer(failure, spec)}")
+        return _failed(f"{_rank_label(rank, spec, nodes)} {_describe_lost_peer(failure, spec)}")
     # 6. A script left by os._exit, which gives us no chance to report.
     if spec.model.kind.has_own_loop and exit_code == 0:
         steps_done = max((report.steps_done for report in reports.values()), default=0)
@@ -118,7 +119,7 @@ def _failures_by_time(reports: Mapping[int, RankReport]) -> dict[int, RankFailur
 def _reported_failure(rank: int, failure: RankFailure, spec: Spec, nodes: Mapping[int, NodeReport]) -> Result:
     """Return a launch's result from the failure that a rank reported. It names the rank that is to blame."""
     culprit = rank if failure.culprit is None else failure.culprit
-    reason = f"{_name(culprit, spec, nodes)}: {failure.reason.rstrip('.')}."
+    reason = f"{_rank_label(culprit, spec, nodes)}: {failure.reason.rstrip('.')}."
     if failure.status == "oom":
         reason += f" {_memory_advice(spec)}"
     return Result(failure.status, reason, time.time(), recurs=failure.recurs)
@@ -185,13 +186,15 @@ def _failed(reason: str, exit_code: int = 1) -> Result:
     return Result("failed", reason, time.time(), killed=exit_code == -signal.SIGKILL)
 
 
-def _name(rank: int, spec: Spec, nodes: Mapping[int, NodeReport]) -> str:
-    """Return how a message names a rank: with its node, where the launch has several."""
+def _rank_label(rank: int, spec: Spec, nodes: Mapping[int, NodeReport]) -> str:
+    """Return "rank 3" for a message, or "rank 3 on HOST" if the launch has several nodes and the host is known."""
     if spec.place.nodes == 1:
         return f"rank {rank}"
     # `spec.layout` has the number of ranks on each node, and ranks are numbered node by node.
-    node = next(node for node in range(spec.place.nodes) if rank < sum(spec.layout[: node + 1]))
-    report = nodes.get(node)
+    node_of_rank = []
+    for node, ranks in enumerate(spec.layout):
+        node_of_rank += [node] * ranks
+    report = nodes.get(node_of_rank[rank])
     return f"rank {rank} on {report.names[0]}" if report else f"rank {rank}"
 
 

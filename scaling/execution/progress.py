@@ -40,31 +40,31 @@ class TimeLeft:
     def __post_init__(self) -> None:
         self._index = 0
         self._started = 0.0
-        self._first: FirstSteps | None = None
+        self._first_steps: FirstSteps | None = None
         self._steps_done = 0
-        self._estimate: float | None = None  # of the current launch's duration
+        self._estimated_duration_s: float | None = None  # of the current launch
         self._durations: list[tuple[Spec, float]] = []
 
     def start(self, index: int, now: float) -> None:
         """Begin to time the sweep's launch with this index."""
         self._index = index
         self._started = now
-        self._first = None
+        self._first_steps = None
         self._steps_done = 0
-        self._estimate = None
+        self._estimated_duration_s = None
 
     def observe(self, steps_done: int, now: float) -> None:
         """Estimate the current launch's duration from its pace so far, if its number of steps is known."""
         if steps_done <= self._steps_done:
             return
         self._steps_done = steps_done
-        if self._first is None:
-            self._first = FirstSteps(now, steps_done)
+        if self._first_steps is None:
+            self._first_steps = FirstSteps(now, steps_done)
         timing = self.specs[self._index].timing
-        if steps_done > self._first.steps and _has_known_length(self.specs[self._index]):
-            step_s = (now - self._first.time_s) / (steps_done - self._first.steps)
+        if steps_done > self._first_steps.steps and _has_known_length(self.specs[self._index]):
+            step_s = (now - self._first_steps.time_s) / (steps_done - self._first_steps.steps)
             steps_left = max(0, timing.warmup + timing.steps - steps_done)
-            self._estimate = now - self._started + step_s * steps_left
+            self._estimated_duration_s = now - self._started + step_s * steps_left
 
     def finish(self, now: float, ok: bool) -> None:
         """Keep the current launch's duration for later estimates, if it ended well."""
@@ -73,20 +73,20 @@ class TimeLeft:
 
     def seconds(self, now: float) -> float | None:
         """Return the estimated seconds until the sweep ends, or None while there is nothing to go by."""
-        if self._estimate is None and not self._durations:
+        if self._estimated_duration_s is None and not self._durations:
             return None
-        current = self._estimate or self._expected(self.specs[self._index])
-        later = sum(self._expected(spec) for spec in self.specs[self._index + 1 :])
+        current = self._estimated_duration_s or self._expected_duration_s(self.specs[self._index])
+        later = sum(self._expected_duration_s(spec) for spec in self.specs[self._index + 1 :])
         return max(0.0, current - (now - self._started)) + later
 
-    def _expected(self, spec: Spec) -> float:
+    def _expected_duration_s(self, spec: Spec) -> float:
         """Return the seconds that a launch is expected to take.
 
         That is the mean of the finished launches with its count and model, or else of all finished launches. Before
         any has finished, it is the estimate for the current launch.
         """
         if not self._durations:
-            return self._estimate or 0.0
+            return self._estimated_duration_s or 0.0
         alike = [seconds for other, seconds in self._durations if (other.gpus, other.model) == (spec.gpus, spec.model)]
         if alike:
             return statistics.fmean(alike)
@@ -100,7 +100,7 @@ class SweepProgress:
         self._specs = list(specs)
         self._index = 0
         self._fixed_title = title
-        self._value: float | None = None  # of a run with a goal
+        self._metric_value: float | None = None  # the latest, when training to a target
         self._logged_at = 0.0
         self._time_left = TimeLeft(self._specs)
         self._bar = Progress(
@@ -125,20 +125,23 @@ class SweepProgress:
     def start(self, index: int) -> None:
         """Begin to show the sweep's launch with this index."""
         self._index = index
-        self._value = None
+        self._metric_value = None
         self._logged_at = time.monotonic()
         self._time_left.start(index, time.monotonic())
         self.update(0)
 
     def hear(self, report: RankReport) -> None:
-        """Take from a rank's report the latest value of the metric that it trains to, and the steps that it will run.
+        """Update the current launch's metric value and its planned numbers of steps from a rank's report.
 
         Under `auto`, the numbers of warm-up and timed steps are known only once a rank has reported them.
         """
         if report.value is not None:
-            self._value = report.value
+            self._metric_value = report.value
         if report.plan:
-            self._specs[self._index] = self._specs[self._index].but(**vars(report.plan), stopping=FIXED_STEPS)
+            spec = self._specs[self._index]
+            self._specs[self._index] = spec.but(
+                warmup=report.plan.warmup, steps=report.plan.steps, stopping=FIXED_STEPS
+            )
 
     def update(self, steps_done: int) -> None:
         """Move the bar to the current launch's finished steps. A long training run also logs a line now and then."""
@@ -154,22 +157,24 @@ class SweepProgress:
         share_done = 0.0
         if _has_known_length(self._specs[self._index]):
             share_done = min(1, steps_done / (timing.warmup + timing.steps))
-        self._bar.update(self._task, description=description, completed=self._index + share_done, left=self._left())
+        self._bar.update(
+            self._task, description=description, completed=self._index + share_done, left=self._time_left_text()
+        )
 
     def _phase(self, steps_done: int) -> str:
         """Return what the current launch is doing after so many steps, such as "warm-up 3/10"."""
         timing = self._specs[self._index].timing
         if steps_done == 0:
             return "starting"
-        if timing.goal and self._value:
-            return f"step {steps_done}, at {self._value:.4g} of {timing.goal.target:g}"
+        if timing.goal and self._metric_value:  # A goal is a target value of a metric to train to.
+            return f"step {steps_done}, at {self._metric_value:.4g} of {timing.goal.target:g}"
         if timing.goal:
             return f"step {steps_done}"
         if timing.stopping.auto_warmup:
             return f"warm-up {steps_done}"
         if steps_done < timing.warmup:
             return f"warm-up {steps_done}/{timing.warmup}"
-        if steps_done > timing.warmup + timing.steps:
+        if steps_done > timing.warmup + timing.steps:  # The timed steps are over.
             return "extra passes"
         return f"step {steps_done - timing.warmup}/{timing.steps}"
 
@@ -180,7 +185,7 @@ class SweepProgress:
         """
         self._time_left.finish(time.monotonic(), ok and is_typical)
         is_last = self._index + 1 == len(self._specs)
-        left = self._left() if ok and not is_last else ""
+        left = self._time_left_text() if ok and not is_last else ""
         line = f"{self._title()}: {outcome}"
         if left:
             line += f" ({left})"
@@ -191,7 +196,7 @@ class SweepProgress:
         spec = self._specs[self._index]
         return self._fixed_title or f"[{self._index + 1}/{len(self._specs)}] {spec.title}"
 
-    def _left(self) -> str:
+    def _time_left_text(self) -> str:
         """Return the time left as text, such as "0:02:10 left", or no text while it is unknown."""
         seconds = self._time_left.seconds(time.monotonic())
         return "" if seconds is None else f"{datetime.timedelta(seconds=round(seconds))} left"

@@ -49,7 +49,7 @@ def meet(files: RunFiles, spec: Spec, me: NodeReport) -> list[str]:
     if me.node == 0:
         save(files.node(0), dataclasses.replace(me, port=_free_port()))
     first = _wait_for_port(files)
-    # On the first node itself, all of its names may lead to loopback.
+    # Use a name of the first node that resolves to more than loopback. On that node itself there may be none.
     master = next((name for name in first.names if _resolve(name)), own_address)
     timeout_s = round(spec.timing.startup_timeout_s) + TIMEOUT_MARGIN_S
     return [

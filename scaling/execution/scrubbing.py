@@ -159,23 +159,33 @@ def _mend_checksums(path: Path, offsets: Sequence[int]) -> None:
         entry_start = archive.start_dir  # of the current member's entry in the central directory
     with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
         for member in members:
-            header_lengths = struct.unpack_from("<2H", content, member.header_offset + LOCAL_LENGTHS_OFFSET)
-            data_start = member.header_offset + LOCAL_HEADER_BYTES + sum(header_lengths)
+            data_start = member.header_offset + _local_header_size(content, member.header_offset)
             data_end = data_start + member.compress_size
             if any(data_start <= offset < data_end for offset in offsets):
                 crc_positions = (
-                    member.header_offset + LOCAL_CRC_OFFSET,
-                    data_end,
-                    data_end + DESCRIPTOR_SIGNATURE_BYTES,
-                    entry_start + DIRECTORY_CRC_OFFSET,
+                    member.header_offset + LOCAL_CRC_OFFSET,  # in the header before the data
+                    data_end,  # in a descriptor after the data, if there is one
+                    data_end + DESCRIPTOR_SIGNATURE_BYTES,  # the same, if the descriptor starts with a signature
+                    entry_start + DIRECTORY_CRC_OFFSET,  # in the central directory
                 )
                 _replace_crc(content, crc_positions, member.CRC, zlib.crc32(content[data_start:data_end]))
-            entry_lengths = struct.unpack_from("<3H", content, entry_start + DIRECTORY_LENGTHS_OFFSET)
-            entry_start += DIRECTORY_ENTRY_BYTES + sum(entry_lengths)
+            entry_start += _directory_entry_size(content, entry_start)
+
+
+def _local_header_size(content: mmap.mmap, start: int) -> int:
+    """Return the size in bytes of the zip member's header that begins at `start`, with its name and extra field."""
+    lengths: tuple[int, ...] = struct.unpack_from("<2H", content, start + LOCAL_LENGTHS_OFFSET)
+    return LOCAL_HEADER_BYTES + sum(lengths)
+
+
+def _directory_entry_size(content: mmap.mmap, start: int) -> int:
+    """Return the size in bytes of the zip directory's entry at `start`, with its name, extra field and comment."""
+    lengths: tuple[int, ...] = struct.unpack_from("<3H", content, start + DIRECTORY_LENGTHS_OFFSET)
+    return DIRECTORY_ENTRY_BYTES + sum(lengths)
 
 
 def _replace_crc(content: mmap.mmap, positions: Sequence[int], old_crc: int, new_crc: int) -> None:
-    """Write a new CRC at each of these positions in a zip file that holds the old one. Not every writer uses all."""
+    """Replace `old_crc` with `new_crc` at these positions in a zip file. Skip any position that holds other bytes."""
     for position in positions:
         field = slice(position, position + CRC_BYTES)
         if content[field] == struct.pack("<I", old_crc):

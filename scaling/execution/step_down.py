@@ -27,7 +27,7 @@ class SteppingSweep:
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
         self._largest: dict[str, LargestBatch] = {}  # by setting
-        self._fit_at_no_size: set[tuple[str, int]] = set()  # each a setting and a count of GPUs
+        self._out_of_memory_at_every_size: set[tuple[str, int]] = set()  # each a setting and a count of GPUs
         self._runs: list[Run] = []
 
     def run(self, specs: Sequence[Spec]) -> list[Run]:
@@ -40,7 +40,7 @@ class SteppingSweep:
         waiting = list(specs)
         while waiting and not self._launcher.stop_requested():
             sized = [self._with_largest_batch(spec) for spec in waiting]
-            runs = self._sweep(sized, ends_sweep=self._changes_the_rest(waiting))
+            runs = self._sweep(sized, ends_sweep=self._replanning_test(waiting))
             launched = waiting[: len(runs)]
             not_launched = waiting[len(runs) :]
             if runs and self._is_too_large(runs[-1]):
@@ -48,7 +48,9 @@ class SteppingSweep:
             waiting = self._without_doomed(not_launched)
             if not waiting:
                 waiting = self._launches_to_repeat(specs)
-        replaced = superseded(load_runs(self._launcher.study_dir).runs) if self._largest else {}
+        if not self._largest:  # No launch has batch_size=max, so none was replaced.
+            return list(self._runs)
+        replaced = superseded(load_runs(self._launcher.study_dir).runs)
         return [run for run in self._runs if run.name not in replaced]
 
     def _sweep(self, specs: Sequence[Spec], ends_sweep: Callable[[Run], bool]) -> list[Run]:
@@ -57,7 +59,7 @@ class SteppingSweep:
         self._runs += runs
         return runs
 
-    def _changes_the_rest(self, specs: Sequence[Spec]) -> Callable[[Run], bool]:
+    def _replanning_test(self, specs: Sequence[Spec]) -> Callable[[Run], bool]:
         """Return a function that says whether the launches after a run must be planned again.
 
         They must if the run needs a smaller batch, or failed in a way that any of them would repeat. The function is to
@@ -65,13 +67,13 @@ class SteppingSweep:
         """
         seen: list[Run] = []
 
-        def changes_the_rest(run: Run) -> bool:
+        def needs_replanning(run: Run) -> bool:
             earlier = [*self._runs, *seen]
             seen.append(run)
             remaining = specs[len(seen) :]
             return self._is_too_large(run) or any(is_doomed(spec, run, earlier) for spec in remaining)
 
-        return changes_the_rest
+        return needs_replanning
 
     def _without_doomed(self, specs: Sequence[Spec]) -> list[Spec]:
         """Return the specs without those that would fail as the last launch did, and say how many are skipped."""
@@ -93,13 +95,14 @@ class SteppingSweep:
         if not run.result.out_of_memory or setting not in self._largest:
             return False
         has_too_few_gpus = run.spec.gpus < self._largest[setting].min_gpus  # for the sharded model, at any batch size
-        smaller_sizes_failed = (setting, run.spec.gpus) in self._fit_at_no_size
+        smaller_sizes_failed = (setting, run.spec.gpus) in self._out_of_memory_at_every_size
         return not (has_too_few_gpus or smaller_sizes_failed)
 
     def _step_down(self, spec: Spec, failed: Run) -> None:
-        """Launch a spec whose run `failed` for lack of memory at smaller batch sizes, until one fits.
+        """Launch a spec again at smaller and smaller batch sizes, until one fits in memory.
 
-        The size that fits becomes `batch_size=max` for its setting. If none does, the other counts keep their size.
+        `failed` is its run that ran out of memory. The size that fits becomes `batch_size=max` for its setting. If none
+        does, the other GPU counts keep their size.
         """
         setting = setting_of(spec)
         for smaller in _smaller_batches(spec, failed.spec.training.micro_batch):
@@ -113,27 +116,29 @@ class SteppingSweep:
                 return
             if not result.out_of_memory:  # It failed for a reason that a smaller batch will not mend.
                 return
-        self._fit_at_no_size.add((setting, spec.gpus))
+        self._out_of_memory_at_every_size.add((setting, spec.gpus))
 
     def _launches_to_repeat(self, specs: Sequence[Spec]) -> list[Spec]:
         """Return the launches that must run again because `batch_size=max` was lowered after they had run.
 
-        This command or another job may have lowered it. The new size is also noted here, for the launches to come.
+        This command or another job may have lowered it. Also store the new size in `self._largest`. A "setting" is a
+        key that is equal for launches that differ only in GPU count or repeat number.
         """
         if not self._largest:
             return []
         runs = load_runs(self._launcher.study_dir).runs
-        new_sizes = superseded(runs)  # by the name of a run
-        lowered = {setting_of(run.spec): new_sizes[run.name] for run in self._runs if run.name in new_sizes}
+        new_sizes = superseded(runs)  # the smaller batch size that replaces a run, by the run's name
+        size_by_setting = {setting_of(run.spec): new_sizes[run.name] for run in self._runs if run.name in new_sizes}
         repeats = []
-        for setting, size in lowered.items():
+        for setting, size in size_by_setting.items():
             self._largest[setting] = dataclasses.replace(self._largest[setting], size=size)
             planned = [spec for spec in specs if setting_of(spec) == setting]
             stored = [run for run in runs if setting_of(run.spec) == setting]
             for old in _not_yet_repeated(stored, new_sizes, size):
+                # The run may be from another command or job, which had more nodes or GPUs than we have.
                 is_planned_layout = any(spec.layout == old.layout for spec in planned)
                 if is_planned_layout or self._has_room_for(old):
-                    repeats.append(_in_place_of(old, planned[0]))
+                    repeats.append(_with_layout_and_repeat(planned[0], old))
                 else:
                     say(f"{old.title} cannot be repeated here. To measure it at batch_size={size}, add resume=true.")
         return sorted(repeats, key=lambda spec: (spec.origin.repeat, spec.gpus))
@@ -148,8 +153,8 @@ class SteppingSweep:
         return all(ranks <= room for ranks, room in zip(spec.layout, slots, strict=False))
 
 
-def _in_place_of(old: Spec, planned: Spec) -> Spec:
-    """Return a planned launch with the count of GPUs, the nodes and the repeat number of an older launch."""
+def _with_layout_and_repeat(planned: Spec, old: Spec) -> Spec:
+    """Return a copy of `planned` that has the GPU count, the nodes and the repeat number of `old`."""
     return planned.but(gpus=old.gpus, nodes=old.place.nodes, ranks_per_node=old.layout, repeat=old.origin.repeat)
 
 
@@ -168,9 +173,9 @@ def _smaller_batches(spec: Spec, too_large: int) -> Iterator[Spec]:
 
 
 def _not_yet_repeated(runs: Sequence[Run], new_sizes: dict[str, int], size: int) -> list[Spec]:
-    """Return the specs of the sound runs that a smaller batch has replaced, and that have not run again at `size`.
+    """Return the specs of the successful runs that need repeating at the batch size `size`, and have no such repeat.
 
-    `runs` are those of one setting. `new_sizes` has an entry for the name of each run that has been replaced.
+    A run needs repeating if its name is in `new_sizes`. A repeat has the same GPU count and repeat number.
     """
     to_repeat = {}  # by count of GPUs and repeat number
     for run in runs:

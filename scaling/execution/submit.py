@@ -126,12 +126,18 @@ def group_into_jobs(drafts: Sequence[Spec], earlier: Sequence[Spec], *, resume: 
         group = [draft for draft in drafts if draft.place.nodes == nodes]
         groups.append(group if resume else _with_baselines(group, baselines))
     # They are numbered all together, so that no two jobs use one number, and then split up as before.
-    launches = iter(numbered(list(itertools.chain.from_iterable(groups)), earlier))
-    return [list(itertools.islice(launches, len(group))) for group in groups]
+    launches = numbered([draft for group in groups for draft in group], earlier)
+    jobs = []
+    start = 0
+    for group in groups:
+        end = start + len(group)
+        jobs.append(launches[start:end])
+        start = end
+    return jobs
 
 
 def _with_baselines(group: Sequence[Spec], baselines: dict[str, Spec]) -> list[Spec]:
-    """Return a job's launches, with the baseline added before each round of its counts.
+    """Return a job's launches, with a baseline launch inserted before each repeat of the job's GPU counts.
 
     `baselines` has the launch with the smallest count for each setting. It is added only if it needs fewer nodes than
     this job, since otherwise it is among the job's launches already.
@@ -202,10 +208,9 @@ def submit_job(study_dir: Path, group: Sequence[Spec], partition: Partition) -> 
     script = _script(files, group, partition)
     save(files.job, job)
     write_atomically(files.script, script)
-    # The job gets the secrets in variables, by which its script takes them out of its set-up lines' output.
-    secrets.pass_to_children(
-        {f"{secrets.PREFIX}KNOWN_{number}": secret for number, secret in enumerate(secrets.known_values())}
-    )
+    # The batch script masks the secrets in the output of its set-up lines. It reads them from these variables.
+    variables = {f"{secrets.PREFIX}KNOWN_{number}": secret for number, secret in enumerate(secrets.known_values())}
+    secrets.pass_to_children(variables)
     try:
         job_id = partition.queue.submit(files.script)
     except SchedulerError as error:
@@ -221,7 +226,7 @@ def _job_size(group: Sequence[Spec], partition: Partition) -> JobSize:
     """Return the hardware that a job needs for the largest of its launches."""
     ranks_per_node = max(spec.layout[0] for spec in group)
     if partition.site.exclusive:
-        # It holds the whole node anyway, and each job then settles `auto` from the same cores per GPU.
+        # The job holds the whole node anyway. Asking for all of it gives `auto` the same cores per GPU in every job.
         ranks_per_node = partition.gpus_per_node
     nodes = max(spec.place.nodes for spec in group)
     return JobSize(nodes, ranks_per_node, ranks_per_node * partition.cpus_per_gpu)

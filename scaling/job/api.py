@@ -36,7 +36,7 @@ def run_job(folder: Path, show: "Show") -> int:
     files = JobFiles(folder)
     with _recording_the_end(files):
         job = load(files.job, Job)
-        drafts = _take_up_launches(job, files.study_dir)
+        drafts = _remaining_launches(job, files.study_dir)
         place = _find_place(job, files)
         if job.launches[0].origin.trial:  # A job of scaling.tune holds one launch, from which its search starts.
             _run_search(job.launches[0], place, files.study_dir, start_unix_s, show)
@@ -65,14 +65,15 @@ def _recording_the_end(files: JobFiles) -> Iterator[None]:
     save(files.end, JobEnd("finished"))
 
 
-def _take_up_launches(job: Job, study_dir: Path) -> list[Spec]:
+def _remaining_launches(job: Job, study_dir: Path) -> list[Spec]:
     """Return the job's launches that have yet to run, and store as lost any run that a requeue cut off.
 
     A launch that ran to its end, well or not, is not run again. A run is matched to its launch by an id, the slot.
     """
     drafts = {spec.origin.slot: spec for spec in job.launches}
     for run in load_runs(study_dir).launches:
-        if run.result.status in HAD_ITS_TURN:
+        ran_to_its_end = run.result.status in HAD_ITS_TURN
+        if ran_to_its_end:
             drafts.pop(run.spec.origin.slot, None)
         elif run.spec.origin.slot in drafts and not run.files.result.exists():
             save(run.files.result, Result("lost", "its job was requeued", time.time()))
@@ -110,7 +111,8 @@ def _run_search(original: Spec, place: Place, study_dir: Path, start_unix_s: flo
     assert original.origin.trial
     search_id = original.origin.trial.tuning
     (search,) = (search for search in load_searches(study_dir) if search.id == search_id)
-    show(search_in(place, search, original.but(slot=""), study_dir, start_unix_s))
+    start_spec = original.but(slot="")  # The slot is the id of the job's one launch, which no trial should inherit.
+    show(search_in(place, search, start_spec, study_dir, start_unix_s))
 
 
 def _settle_runnable(drafts: list[Spec], place: Place, study_dir: Path) -> list[Spec]:

@@ -71,7 +71,8 @@ class _ProgressBar(Progress):
             self.add_task(stage, total=total_bytes, completed=done_bytes)
         self.update(self.task_ids[-1], completed=done_bytes, total=total_bytes)
         tenths = 10 * done_bytes // total_bytes if total_bytes else 0
-        if self.disable and (is_new_stage or tenths != self._tenths):
+        bar_is_hidden = self.disable  # as it is outside a terminal. A line is then printed at every 10%.
+        if bar_is_hidden and (is_new_stage or tenths != self._tenths):
             say(f"{stage}: {10 * tenths}%" if tenths else stage)
         self._stage = stage
         self._tenths = tenths

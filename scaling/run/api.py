@@ -16,10 +16,14 @@ if TYPE_CHECKING:
 
 
 def run(overrides: Sequence[str] | str = ()) -> "CommandResult":
-    """Measure, and return the study's summary. A launch that fails raises nothing, and is among its `excluded`."""
+    """Run the study that the KEY=VALUE overrides describe, and return its summary.
+
+    A failed launch raises nothing. It is listed in the summary's `excluded`.
+    """
     outcome = run_studies(words_in(overrides))
     if len(outcome.results) == 1:
         return outcome.results[0]
+    # There were several studies, or nothing was waited for. Summarize whatever their folders hold now.
     from scaling.summarize.api import as_it_stands
 
     return as_it_stands(outcome.studies)
@@ -35,7 +39,7 @@ def run_studies(argv: Sequence[str], show: "Show | None" = None) -> StudiesOutco
 
 
 def _suggest_another_count(summary: "CommandResult", runs: Sequence[Run], argv: Sequence[str]) -> None:
-    """If the runs made a curve of only one point, print the command that adds a second, and so a speedup."""
+    """If the runs measured only one GPU count, print the command that measures a second, to give a speedup."""
     run_names = {run.name for run in runs}
     lone_points = [curve.points[0] for curve in summary.curves if len(curve.points) == 1]
     new_points = [point for point in lone_points if run_names.intersection(point.runs)]
@@ -44,7 +48,7 @@ def _suggest_another_count(summary: "CommandResult", runs: Sequence[Run], argv: 
         return
     overrides = [argument for argument in argv if not argument.startswith("gpus=")]
     still_sweeps = any("," in argument or "(" in argument for argument in overrides)  # as in a=1,2 or a=range(3)
-    if not still_sweeps:
+    if not still_sweeps:  # Without a sweep, the suggested command needs no --multirun.
         overrides = [argument for argument in overrides if argument not in MULTIRUN_FLAGS]
     if new_points[0].gpus > 1:
         tell(f"For a speedup, add the baseline: {command_line([*overrides, 'gpus=1'])}")

@@ -38,12 +38,21 @@ class SlurmAllocation:
                 f"SLURM job {self.job_id} has {self.nodes} node(s), and there is no srun here to reach them, as inside "
                 "a container. Run outside the container, or use this node alone with cluster=local."
             )
-        flags = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--export=ALL", "--input=all"]
-        flags += [*self.step_flags, "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0"]
+        flags = [
+            f"--nodes={nodes}",
+            f"--ntasks={nodes}",
+            "--ntasks-per-node=1",
+            "--export=ALL",
+            "--input=all",  # Every task gets our standard input, through which we end it.
+            *self.step_flags,
+            "--cpu-bind=none",
+            "--kill-on-bad-exit=0",  # A task that fails does not end the others.
+            "--wait=0",  # Nor does one that exits early.
+        ]
         if names:
             flags.append(f"--nodelist={','.join(names)}")
-        # srun would read the job's own variables, such as --gpus-per-task, as requests. It may overlap the step that
-        # holds an interactive shell.
+        # srun would read the job's own variables, such as --gpus-per-task, as requests, so they are left out.
+        # SLURM_OVERLAP lets this step share its CPUs with the step of an interactive shell.
         environment = commands.environment_outside_jobs() | {"SLURM_JOB_ID": self.job_id, "SLURM_OVERLAP": "1"}
         return Starter(["srun", *flags], environment, error_prefixes=("srun:", "slurmstepd:"))
 
@@ -84,7 +93,8 @@ def _refuse_several_copies() -> None:
 
 def _min_cpus_per_node() -> int:
     """Return the smallest number of CPUs that the current job has on any of its nodes."""
-    listing = os.environ.get("SLURM_JOB_CPUS_PER_NODE", "")  # as in 32(x2),16
+    listing = os.environ.get("SLURM_JOB_CPUS_PER_NODE", "")
+    # "32(x2),16" means two nodes of 32 CPUs and one of 16. Take the number that each item starts with.
     counts = [int(count) for count in re.findall(r"(?:^|,)(\d+)", listing)]
     return min(counts, default=int(os.environ.get("SLURM_CPUS_ON_NODE", 1)))
 

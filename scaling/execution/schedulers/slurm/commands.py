@@ -98,10 +98,11 @@ def gpus_to_ask_per_node(job_id: str) -> int:
 
 
 def _count_gpus(resources: str, gpu_type: str | None = None) -> int:
-    """Return the GPUs of a type, or of all, in a list of resources such as gpu:a100:4(S:0-1),gpu:2,shard:16."""
+    """Count the GPUs of one type, or of any if it is None, in a list such as gpu:a100:4(S:0-1),gpu:2,shard:16."""
     without_sockets = re.sub(r"\(.*?\)", "", resources)
-    kinds = re.findall(r"(?:^|,)gpu:(?:([^:,]+):)?(\d+)(?=,|$)", without_sockets)
-    return sum(int(count) for kind, count in kinds if gpu_type in (None, kind))
+    # Find each item that reads gpu:TYPE:COUNT or gpu:COUNT. The second form gives an empty type.
+    items = re.findall(r"(?:^|,)gpu:(?:([^:,]+):)?(\d+)(?=,|$)", without_sockets)
+    return sum(int(count) for listed_type, count in items if gpu_type is None or listed_type == gpu_type)
 
 
 def check_script(script: str, unset: Sequence[str]) -> None:

@@ -74,7 +74,8 @@ def _file_pattern(path: Path) -> str:
 def _quoted(flag: str) -> str:
     """Return a flag, quoted so that sbatch reads it as one argument. No shell sees an #SBATCH line."""
     name, equals, value = flag.partition("=")
-    if not re.search(r"""[\s"'\\#]""", value):
+    needs_quotes = any(character.isspace() or character in "\"'\\#" for character in value)
+    if not needs_quotes:
         return flag
-    escaped = re.sub(r'["\\]', r"\\\g<0>", value)
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"')
     return f'{name}{equals}"{escaped}"'
