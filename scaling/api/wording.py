@@ -33,10 +33,12 @@ _VALUE_PATTERNS = {
 def with_keywords(message: str, keywords: Collection[str], arguments: Mapping[str, object]) -> str:
     """Return a message with its flags reworded as Python arguments: `--gpus-per-node 8` becomes `gpus_per_node=8`.
 
-    `keywords` are all that the function takes, and `arguments` are those of this call. Any other flag belongs to
-    another program, such as the user's script, and stays. So does a flag that the caller wrote in an argument.
+    `keywords` are the keywords of the API function that was called, and `arguments` are what the caller passed to it.
+    A flag is left as it is if it matches no keyword, or if it appears in the text of an argument. Such a flag belongs
+    to another program, such as the user's script.
     """
-    callers_flags = set(re.findall(r"--[\w-]+", repr(list(arguments.values()))))
+    arguments_text = repr(list(arguments.values()))
+    callers_flags = set(re.findall(r"--[\w-]+", arguments_text))
     reworded = ""
     position = 0
     while match := _FLAG_OR_VERBATIM.search(message, position):
@@ -52,7 +54,9 @@ def with_keywords(message: str, keywords: Collection[str], arguments: Mapping[st
             argument, value_length = _as_argument(keyword, message[position:], arguments.get(keyword))
             # Flags in a row are separated by a space, and Python's arguments by a comma.
             follows_argument = text_before == " " and reworded != ""
-            reworded += (", " if follows_argument else text_before) + argument
+            if follows_argument:
+                text_before = ", "
+            reworded += text_before + argument
             position += value_length
         else:
             reworded += text_before + match[0]

@@ -14,6 +14,7 @@ class Parser(argparse.ArgumentParser):
     """An argument parser that raises a UsageError of one line for a wrong flag, and does not print the usage."""
 
     def error(self, message: str) -> NoReturn:
+        """Raise argparse's message as a UsageError, instead of printing it and exiting."""
         raise UsageError(f"{message.removeprefix('argument ').rstrip('.')}. See --help.")
 
 

@@ -18,7 +18,7 @@ def with_overrides(function: Callable[..., "CommandResult"], overrides: list[str
     """
     show = print_text
     if flags.pop("json"):
-        answers.set(stderr)  # Send other messages there, to keep standard output for the JSON alone.
+        answers.set(stderr)  # Print messages on standard error, so that standard output has only the JSON.
         show = print_json
     result = function(overrides, **flags)
     show(result)
@@ -35,7 +35,7 @@ def answer(function: Callable[..., "CommandResult"], flags: dict[str, Any]) -> "
     sources = flags.pop("sources")
     if not flags.pop("json"):
         return function(*sources, show=print_text, **flags)
-    answers.set(stderr)  # Send other messages there, to keep standard output for the JSON alone.
+    answers.set(stderr)  # Print messages on standard error, so that standard output has only the JSON.
     result = function(*sources, **flags)
     print_json(result)
     return result

@@ -24,7 +24,11 @@ class CommandResult(SimpleNamespace):
     """
 
     def __init__(self, value: Any, sections: Sequence[Section], rows: Iterable[Record]) -> None:
-        """Make each field of `value` an attribute. The notes and findings in a dataclass are put into words."""
+        """Make each item of `value`, a dict or a dataclass, an attribute of the result.
+
+        `sections` are what is printed, and `rows` are the rows of the data frame.
+        """
+        # `worded` puts a dataclass's notes and findings into words, and here turns it into a namespace.
         fields = value if isinstance(value, dict) else vars(worded(value, record=SimpleNamespace))
         super().__init__(**fields)
         self._value = value

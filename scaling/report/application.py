@@ -48,7 +48,7 @@ def _curve_section(curve: Curve, needs: Needs | None) -> Section:
     work, solutions = _times_to_solution(curve, needs)
     lines = []
     withheld = []
-    if is_void(curve):  # A caveat says that the rates may be anything.
+    if is_void(curve):  # A caveat says that its rates cannot be trusted at all.
         withheld = ["Time to solution", "Speedup", "95% interval", "Efficiency"]
         lines.append("Times and speedups are withheld until the caveat below is settled.")
     elif work:
@@ -99,38 +99,41 @@ def _times_to_solution(curve: Curve, stated: Needs | None) -> tuple[str, list[Op
     The amount is the one that the user `stated`, if the curve has a rate in its unit. Otherwise it is the first of
     DEFAULT_WORK for which the curve has one. If there is none, return "" and options without times.
     """
-    counts = [
-        replace(as_known(curve, point), global_batch_size=global_batch(curve, point.gpus, AS_MEASURED))
-        for point in curve.points
-    ]
+    # The planner works on predictions, so express each measured point as one.
+    predictions = []
+    for point in curve.points:
+        batch_size = global_batch(curve, point.gpus, AS_MEASURED)
+        predictions.append(replace(as_known(curve, point), global_batch_size=batch_size))
     candidates = list(DEFAULT_WORK)
     if stated and stated.has_work:
-        # Without `at_batch`, the work is the same at every batch size, and is not the work to reach a target loss.
+        # Drop `at_batch`, which makes the work depend on the batch size. This table is for a fixed amount of work.
         candidates.insert(0, replace(stated, at_batch=None))
     for needs in candidates:
         try:
-            steps_only = options(curve, counts, needs)
+            steps_only = options(curve, predictions, needs)
             solutions = [
-                to_solution(option, count, counts[0], curve, needs)  # This adds the start-up and the pauses.
-                for option, count in zip(steps_only, counts, strict=True)
+                to_solution(option, prediction, predictions[0], curve, needs)  # This adds the start-up and the pauses.
+                for option, prediction in zip(steps_only, predictions, strict=True)
             ]
         except UsageError:  # The curve lacks a figure that this work needs, such as a rate in its unit.
             continue
         return _work_in_words(needs, curve), solutions
-    return "", [Option(gpus=count.gpus) for count in counts]
+    return "", [Option(gpus=prediction.gpus) for prediction in predictions]
 
 
 def _work_in_words(needs: Needs, curve: Curve) -> str:
-    """Return the amount of work with its unit, such as "50 epochs"."""
-    if needs.epochs and curve.kind != "measured":  # An imported table's times need not be those of an epoch.
+    """Return the amount of training that `needs` asks for, with its unit, such as "50 epochs"."""
+    is_imported = curve.kind != "measured"
+    if needs.epochs and is_imported:  # An imported table's times may not be for an epoch, so avoid that word.
         if needs.epochs == 1:
             return "the work that was timed"
         return f"{needs.epochs:,.10g} times the work that was timed"
+    epochs_unit = "epoch" if needs.epochs == 1 else "epochs"
     amounts = {
         "tokens": needs.tokens,
         "samples": needs.samples,
         "hours of audio": needs.audio_hours,
-        "epoch" if needs.epochs == 1 else "epochs": needs.epochs,
+        epochs_unit: needs.epochs,
     }
     return next(f"{amount:,.15g} {unit}" for unit, amount in amounts.items() if amount)
 

@@ -26,6 +26,7 @@ def report_charts(summary: Summary, predicted: Sequence[Sequence[Prediction]], f
 
     `predicted` has a list of predictions for each curve. The images are cached in `folder`.
     """
+    # Charts are cached by their inputs, so pass on only the parts of the summary that they show.
     shown = Summary(summary.curves, published=summary.published)
     images = {
         "speedup": plots.images_of(folder, "predicted_speedup", ["svg"], plots.draw, shown, "speedup", predicted),

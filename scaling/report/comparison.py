@@ -43,7 +43,7 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
     for ranking in comparison.workloads:
         table = _table(_rows_of(comparison, ranking), ranking.unit)
         sections.append(Section(_heading(ranking), tables=[table], lines=[verdict(ranking)]))
-    relative = f"Ratios are to {_reference(comparison)}: below 1 is faster or cheaper."
+    relative = f"Ratios are to {_reference_words(comparison)}: below 1 is faster or cheaper."
     sections.append(Section(lines=[relative], notes=texts_of(comparison.notes)))
     if comparison.check:
         sections.append(Section(lines=check_lines(comparison.check)))
@@ -51,7 +51,10 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
 
 
 def check_lines(check: FloorCheck) -> list[str]:
-    """Return the outcome of `--fail-below`: a line for each pair that was compared, withheld or could not be made."""
+    """Return the lines that report on `--fail-below`, which checks each ratio of new to old throughput against a floor.
+
+    A verdict is "withheld" if a caveat could change it. An entry is "not checked" if there is none to compare it with.
+    """
     outcomes = {"Below": check.dropped, "Neither shown above nor below": check.undecided, "Not below": check.held}
     lines = []
     for outcome, pairs in outcomes.items():
@@ -120,10 +123,10 @@ def _heading(ranking: Ranking) -> str:
     return f"{ranking.workload}, for {ranking.samples:,.0f} {ranking.unit}" if ranking.samples else ranking.workload
 
 
-def _reference(comparison: Comparison) -> str:
-    """Return the words for what a comparison's ratios are relative to."""
+def _reference_words(comparison: Comparison) -> str:
+    """Return the name of the reference that a comparison's ratios are relative to, for use in a sentence."""
     references = {row.reference for row in comparison.rows if row.reference is not None}
-    if len(references) > 1:
+    if len(references) > 1:  # The reference has several rows, and each row is compared with the one most like it.
         return f"the nearest row of {comparison.reference}"
     return comparison.reference
 
@@ -165,9 +168,10 @@ def _chart(comparison: Comparison) -> Figure:
     shown_rows = [row for rows in rows_by_workload for row in rows]
     measures = [measure for measure in (TIME, COST, ENERGY) if any(getattr(row, measure.field) for row in shown_rows)]
 
-    heights = [len(rows) + 0.4 for rows in rows_by_workload]
-    width = 1.6 + 3.8 * len(measures)
-    figure = Figure(figsize=(width, 0.9 + 0.24 * sum(heights) + 0.55 * len(rankings)), layout="constrained")
+    heights = [len(rows) + 0.4 for rows in rows_by_workload]  # in bars
+    width_inches = 1.6 + 3.8 * len(measures)
+    height_inches = 0.9 + 0.24 * sum(heights) + 0.55 * len(rankings)
+    figure = Figure(figsize=(width_inches, height_inches), layout="constrained")
     grid = figure.subplots(len(rankings), len(measures), squeeze=False, sharey="row", height_ratios=heights)
     for panels, ranking, rows in zip(grid, rankings, rows_by_workload, strict=True):
         _label_workload(panels[0], ranking, rows)
@@ -176,7 +180,8 @@ def _chart(comparison: Comparison) -> Figure:
             _draw_bars(axes, rows, measure, best_hardware.get(measure))
             axes.set_xlabel(measure.title if ranking is rankings[-1] else "")
     caption = _caption(comparison, omits_rows=len(shown_rows) < len(comparison.rows))
-    figure.supxlabel(textwrap.fill(caption, int(15 * width)), fontsize=8)
+    letters_per_line = int(15 * width_inches)
+    figure.supxlabel(textwrap.fill(caption, letters_per_line), fontsize=8)
     return figure
 
 
@@ -220,7 +225,7 @@ def _bar_text(value: float, ratio_to_reference: float | None) -> str:
 
 def _caption(comparison: Comparison, omits_rows: bool) -> str:
     """Return the caption of a comparison's chart: how to read it, and its main caveats."""
-    caption = f"Green is the fastest or cheapest. In brackets, the ratio to {_reference(comparison)}. "
+    caption = f"Green is the fastest or cheapest. In brackets, the ratio to {_reference_words(comparison)}. "
     if any(row.seconds_ci for row in comparison.rows):
         caption += "Lines are 95% intervals. "
     if omits_rows:
@@ -231,8 +236,8 @@ def _caption(comparison: Comparison, omits_rows: bool) -> str:
 def _main_caveats(comparison: Comparison) -> list[str]:
     """Return the texts of the comparison's most important notes, for a chart or a CSV file that is read alone.
 
-    These say that the figures are no plain GPU measurement (MAIN_CAVEATS), that a rate may be anything (VOIDING), or
-    that a rate may be off by a known amount (SIZED).
+    These say that the figures are not an ordinary GPU measurement (MAIN_CAVEATS), that a rate cannot be trusted at all
+    (VOIDING), or that a rate may be off by a known amount (SIZED).
     """
     notes = []
     for note in comparison.notes:

@@ -44,8 +44,8 @@ def _columns(convergence: Convergence) -> dict[str, list[str]]:
         "Reached": [str(endings.count("reached")) if endings else UNKNOWN for endings in endings_by_row],
         "Diverged": [str(endings.count("diverged") or UNKNOWN) for endings in endings_by_row],
         "Learning rate": [row.lr or UNKNOWN for row in rows],
-        "Steps": [_work_cell(row, row.global_batch_size) if steps_are_known else UNKNOWN for row in rows],
-        convergence.unit.capitalize(): [_work_cell(row, 1) for row in rows],
+        "Steps": [_work_cell(row, divisor=row.global_batch_size) if steps_are_known else UNKNOWN for row in rows],
+        convergence.unit.capitalize(): [_work_cell(row, divisor=1) for row in rows],
         "Interval": [_interval_cell(row) for row in rows],
     }
 
@@ -71,9 +71,10 @@ def _interval_cell(row: BatchWork) -> str:
 
 
 def learning_chart(convergence: Convergence) -> Figure | None:
-    """Plot each run's metric against samples, where small batches lead, and against steps, where large ones do.
+    """Return a chart of each training run's metric in two panels: against samples, and against optimizer steps.
 
-    Return None if no run was evaluated more than once.
+    Small batches tend to need fewer samples, and large ones fewer steps. Return None if no run was evaluated more than
+    once.
     """
     runs = [run for run in convergence.runs if len(run.at_steps) > 1]
     if not runs:
@@ -85,7 +86,8 @@ def learning_chart(convergence: Convergence) -> Figure | None:
     _draw_runs(by_steps, runs, target, against_samples=False)
     by_samples.set(xlabel="Samples", ylabel=convergence.metric)
     by_steps.set(xlabel="Optimizer steps")
-    _limit_metric_axis(by_steps, max(_metric_values(run)[0] for run in runs), target)
+    highest_start = max(_metric_values(run)[0] for run in runs)
+    _limit_metric_axis(by_steps, highest_start, target)
     chart.legend(loc="outside lower center", ncols=7, title="Global batch")
     return chart
 
@@ -102,15 +104,17 @@ def _draw_runs(axes: Axes, runs: Sequence[LearningRun], target: float, *, agains
     """
     sizes = sorted({run.global_batch_size for run in runs})
     colours = dict(zip(sizes, itertools.cycle(plots.COLOURS), strict=False))
-    labels = {size: f"{size:,}" for size in sizes} if against_samples else {}
+    unused_labels = {size: f"{size:,}" for size in sizes} if against_samples else {}
     for run in runs:
         size = run.global_batch_size
         x_per_step = size if against_samples else 1
-        label = labels.pop(size, None)  # Only the first run of each size gets one.
-        # The lists are paired from their ends, in case the metric has fewer values. Step 0 has no logarithm.
+        label = unused_labels.pop(size, None)  # Only the first run of each size gets one.
+        # The lists are paired from their ends, because a metric may have no value at step 0.
         evaluations = zip(reversed(run.at_steps), reversed(_metric_values(run)), strict=False)
-        points = [(step * x_per_step, value) for step, value in evaluations if step]
-        axes.plot(*zip(*points, strict=True), color=colours[size], linewidth=1, label=label)
+        # Step 0 cannot be shown on a logarithmic axis.
+        points = [(step * x_per_step, value) for step, value in evaluations if step != 0]
+        xs_and_ys = zip(*points, strict=True)
+        axes.plot(*xs_and_ys, color=colours[size], linewidth=1, label=label)
     axes.axhline(target, color="black", linewidth=0.7, label="Target" if against_samples else None)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))

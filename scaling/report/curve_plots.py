@@ -75,7 +75,7 @@ def _draw_throughput(axes: Axes, curves: Sequence[Curve]) -> None:
         _draw_line(axes, marks, style)
         _draw_error_bars(axes, marks, style)
         if _has_room_for_numbers(curves):
-            _write_numbers(axes, marks, style, tables.figure, "right")
+            _write_numbers(axes, marks, style, tables.figure, side="right")
         values += [mark.value for mark in marks]
     axes.set_ylabel(y_label)
     counts = _counts(drawn)
@@ -92,7 +92,8 @@ def _draw_throughput(axes: Axes, curves: Sequence[Curve]) -> None:
 def _curves_with_throughput(curves: Sequence[Curve]) -> tuple[Sequence[Curve], str]:
     """Return the curves that the throughput plot shows, and the label of its y axis.
 
-    An imported table may have only times, or only speedups. Those are shown only if no curve has anything better.
+    These are the curves that have rates. If none has, they are those that have times, and failing that, all curves,
+    which are then shown by their speedup. Only an imported table can lack rates.
     """
     with_rates = [curve for curve in curves if curve.points[0].samples_per_s]
     if with_rates:
@@ -122,20 +123,19 @@ def _throughput_mark(curve: Curve, point: Point) -> Mark:
 
 def _draw_speedup(axes: Axes, curves: Sequence[Curve], predicted: Sequence[Sequence[Prediction]]) -> None:
     """Draw the ideal speedup, each curve's measured speedup, and each curve's predictions that have an interval."""
-    shown = [_with_intervals(predictions) for predictions in predicted]
-    predicted_counts = [prediction.gpus for predictions in shown for prediction in predictions]
+    predictions_by_curve = [_with_intervals(predictions) for predictions in predicted]
+    predicted_counts = [prediction.gpus for predictions in predictions_by_curve for prediction in predictions]
     counts = sorted({*_counts(curves), *predicted_counts})
     baselines = sorted({curve.baseline_gpus for curve in curves})
-    for baseline in baselines:
-        label = "Ideal" if len(baselines) == 1 else f"Ideal from {baseline}"
-        axes.plot([baseline, counts[-1]], [1, counts[-1] / baseline], color="black", linewidth=0.7, label=label)
+    _draw_ideal_speedups(axes, baselines, max_count=counts[-1])
     for curve, style in zip(curves, _styles(curves), strict=True):
         marks = [Mark(point.gpus, point.speedup, point.speedup_ci) for point in curve.points]
         _draw_line(axes, marks, style)
         _draw_error_bars(axes, marks[1:], style)  # The baseline's speedup is 1 by definition.
         if _has_room_for_numbers(curves):
-            _write_numbers(axes, marks[1:], style, "{:.2f}".format, "right")
-    for curve, style, predictions in zip(curves, _styles(curves), shown, strict=False):
+            _write_numbers(axes, marks[1:], style, "{:.2f}".format, side="right")
+    # Not strict, since the last curves, or all of them, may have no list of predictions.
+    for curve, style, predictions in zip(curves, _styles(curves), predictions_by_curve, strict=False):
         _draw_predictions(axes, curve.points[-1], predictions, style)
     if predicted_counts:  # An empty line, for the legend.
         axes.plot([], [], "o--", color=GREY, markerfacecolor="white", label="Predicted, with its interval")
@@ -146,8 +146,16 @@ def _draw_speedup(axes: Axes, curves: Sequence[Curve], predicted: Sequence[Seque
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     else:
         highest_measured = max(point.speedup for curve in curves for point in curve.points)
-        _limit_height(axes, max(counts[-1] / baselines[0], highest_measured))
+        highest_ideal = counts[-1] / baselines[0]
+        _limit_height(axes, max(highest_ideal, highest_measured))
     count_axis(axes, counts, logarithmic)
+
+
+def _draw_ideal_speedups(axes: Axes, baselines: Sequence[int], max_count: int) -> None:
+    """Draw a line of linear speedup from each baseline count of GPUs up to `max_count`."""
+    for baseline in baselines:
+        label = "Ideal" if len(baselines) == 1 else f"Ideal from {baseline}"
+        axes.plot([baseline, max_count], [1, max_count / baseline], color="black", linewidth=0.7, label=label)
 
 
 def _with_intervals(predictions: Sequence[Prediction]) -> list[Prediction]:
@@ -163,7 +171,7 @@ def _draw_efficiency(axes: Axes, curves: Sequence[Curve]) -> None:
         _draw_line(axes, marks, style)
         _draw_error_bars(axes, marks[1:], style)  # The baseline's efficiency is 1 by definition.
         if _has_room_for_numbers(curves):
-            _write_numbers(axes, marks[1:], style, "{:.0%}".format, "left")
+            _write_numbers(axes, marks[1:], style, "{:.0%}".format, side="left")
     axes.set_ylabel(f"Efficiency{_interval_note(curves)}")
     _limit_height(axes, max(point.efficiency for curve in curves for point in curve.points), min_headroom=1.1)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -246,7 +254,7 @@ def _draw_predictions(axes: Axes, last: Point, predictions: Sequence[Prediction]
     speedups = [last.speedup, *(prediction.speedup or 0.0 for prediction in predictions)]
     hollow_markers = {"marker": style["marker"], "markerfacecolor": "white", "markevery": slice(1, None)}
     axes.plot(counts, speedups, linestyle="--", color=colour, **hollow_markers)
-    for prediction in predictions:
+    for prediction in predictions:  # Each interval is a thick, pale, vertical line.
         interval = prediction.speedup_interval or ()
         axes.plot([prediction.gpus] * 2, interval, color=colour, linewidth=5, alpha=0.25, solid_capstyle="butt")
 
@@ -285,15 +293,18 @@ def _styles(curves: Sequence[Curve]) -> list[LineStyle]:
 
 def _legend_label(curve: Curve) -> str:
     """Return a curve's label with its hardware and main caveats, because a plot is often shown without its table."""
-    caveats = [
-        "CPU ranks" if curve.device == "cpu" else curve.device_name,
-        *(note.text() for note in having(curve.notes, SandboxGpus)),
-        "synthetic data" if curve.synthetic else None,
-        {"imported": "imported table", "published": "published figures"}.get(curve.kind),
-        *(note.in_short() for note in curve.notes if isinstance(note, Crowded)),
-    ]
+    details = ["CPU ranks" if curve.device == "cpu" else curve.device_name]
+    details += [note.text() for note in having(curve.notes, SandboxGpus)]
+    if curve.synthetic:
+        details.append("synthetic data")
+    if curve.kind == "imported":
+        details.append("imported table")
+    elif curve.kind == "published":
+        details.append("published figures")
+    details += [note.in_short() for note in curve.notes if isinstance(note, Crowded)]
+    details_text = ", ".join(detail for detail in details if detail)
     # The space keeps matplotlib from hiding a label that starts with an underscore.
-    return " " + textwrap.fill(f"{curve.label} ({', '.join(filter(None, caveats))})", 80)
+    return " " + textwrap.fill(f"{curve.label} ({details_text})", width=80)
 
 
 def _interval_note(curves: Sequence[Curve]) -> str:

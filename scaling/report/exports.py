@@ -23,10 +23,10 @@ FIRST_COLUMNS = (
 
 
 def worded(value: Any, record: Callable[..., Any] = dict) -> Any:
-    """Return a result as plain data for JSON, with its remarks put into words.
+    """Return a nested value as plain data for JSON, with each Remark object in it replaced by its text.
 
-    A note becomes its text. A finding becomes its code, message and remedies. A dataclass is rebuilt by calling
-    `record` with its fields as keywords.
+    A Finding, which is a kind of Remark, becomes a record of its code, message and remedies. Any other dataclass
+    becomes a record of its fields. `record` is the type of these records, and is called with the fields as keywords.
     """
     if isinstance(value, Finding):
         return record(code=value.code, message=value.text(), remedies=worded(value.remedies, record))
@@ -93,7 +93,8 @@ def flat_row(record: Record) -> Record:
 def as_csv(records: Iterable[Record], first: Iterable[str] = ()) -> str:
     """Return the records as CSV text. The columns named in `first` lead, and the others follow as they appear."""
     rows = [flat_row(record) for record in records]
-    columns = list(dict.fromkeys(itertools.chain(first, *rows)))
+    names_in_rows = [name for row in rows for name in row]
+    columns = list(dict.fromkeys([*first, *names_in_rows]))
     text = io.StringIO()
     writer = csv.DictWriter(text, columns)
     writer.writeheader()

@@ -33,7 +33,7 @@ PREAMBLE = r"""\documentclass[a4paper]{article}
 
 
 def as_latex(summary: Summary) -> str:
-    """Return a LaTeX table for each of the summary's curves. They need no package."""
+    """Return a LaTeX table for each of the summary's curves. The tables need no extra LaTeX package."""
     return "\n".join(_curve_table(curve) for curve in summary.curves)
 
 
@@ -42,7 +42,7 @@ def _curve_table(curve: Curve) -> str:
     remarks = [*having(curve.notes, *MAIN_CAVEATS), *caveats_of(curve)]
     caveats = [text.rstrip(".") for text in texts_of(remarks)]
     caption = ". ".join(part for part in [curve.label, tables.description(curve), *caveats] if part)
-    # A curve is void if one of its caveats means that its rates may be anything.
+    # A curve is void if one of its caveats means that its rates cannot be trusted at all.
     table = tables.table(curve, with_speedup=not is_void(curve))
     lines = [
         r"\begin{table}[ht]",

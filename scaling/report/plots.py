@@ -38,7 +38,8 @@ STYLE: dict[Any, Any] = {
 
 def save_plots(summary: Summary, folder: Path) -> None:
     """Write the plots of throughput, speedup, efficiency and time per epoch into `folder`."""
-    shown = Summary(summary.curves, published=summary.published)  # A change in the rest needs no new plot.
+    # Plots are cached by their inputs, so pass on only the parts of the summary that they show.
+    shown = Summary(summary.curves, published=summary.published)
     for name in NAMES:
         suffixes = FORMATS if name == "epoch_time" else (*FORMATS, "pdf")
         save(folder, name, suffixes, draw, shown, name)

@@ -83,8 +83,8 @@ def _largest_loss_clause(point: Point) -> str:
 
 
 def _verdict_on_variants(summary: Summary) -> str:
-    """Return which variant is fastest at the largest count that several share, and that variant's speedup."""
-    fastest = summary.fastest[-1]
+    """Return the sentences that name the fastest of several variants of one job, and give that variant's speedup."""
+    fastest = summary.fastest[-1]  # at the largest count of GPUs that several variants were measured on
     curve = next(curve for curve in summary.curves if curve.label == fastest.label)
     if len(curve.points) == 1:
         return tables.fastest_sentence(fastest)
@@ -187,12 +187,16 @@ def _settings_sentence(curve: Curve) -> str:
 def _strategy_words(curve: Curve) -> str:
     """Return the words for how a curve's ranks worked together, such as "under PyTorch FSDP over NCCL"."""
     backend = "gloo" if curve.device == "cpu" else "NCCL"
-    words = f"under {traits_of(curve.strategy).words} over {backend}" if curve.strategy else "with its own collectives"
+    words = "with its own collectives"  # for code that uses no known strategy, such as DDP or FSDP
+    if curve.strategy:
+        words = f"under {traits_of(curve.strategy).words} over {backend}"
     is_users_script = kind_of_work(curve.work).has_own_loop
     if not is_users_script:
         return words
     never_communicated = curve.points[-1].gpus == 1 and not curve.strategy
-    return "as an unchanged script" if never_communicated else f"as an unchanged script, {words}"
+    if never_communicated:
+        return "as an unchanged script"
+    return f"as an unchanged script, {words}"
 
 
 def _batch_words(curve: Curve) -> str:

@@ -53,8 +53,7 @@ def strategies_table(curves: Sequence[Curve]) -> Table:
     memory_settings = {(curve.strategy, curve.work.get("activation_checkpointing")) for curve in measured}
     rows = []
     if len(memory_settings) > 1:
-        rows = [(curve, point) for curve in measured for point in curve.points]
-        rows.sort(key=lambda curve_and_point: curve_and_point[1].gpus)
+        rows = _points_by_count(measured)
     rate_titles = " or ".join(dict.fromkeys(rate_title(curve.unit) for curve in curves))
     columns = {
         "Variant": [curve.label for curve, _ in rows],
@@ -68,6 +67,12 @@ def strategies_table(curves: Sequence[Curve]) -> Table:
     return known_columns(columns, text_columns=1)
 
 
+def _points_by_count(curves: Sequence[Curve]) -> list[tuple[Curve, Point]]:
+    """Return all points of the curves, each with its curve, sorted by the count of GPUs."""
+    pairs = [(curve, point) for curve in curves for point in curve.points]
+    return sorted(pairs, key=lambda curve_and_point: curve_and_point[1].gpus)
+
+
 def fastest_sentence(fastest: Fastest) -> str:
     """Return a sentence that names the fastest variant at one count, or says that the best two cannot be told apart."""
     where = f"On {count_of(fastest.gpus, fastest.device)}"
@@ -76,7 +81,8 @@ def fastest_sentence(fastest: Fastest) -> str:
         pair = f"“{fastest.label}” and “{fastest.runner_up}”"
         return f"{where}, {pair} cannot be told apart: {fastest.ratio:.2f}{interval}."
     ratio = f"{fastest.ratio:.2f} times the rate of “{fastest.runner_up}”"
-    return f"{where}, “{fastest.label}” is fastest, at {ratio}{interval or ', with no interval'}."
+    uncertainty = interval or ", with no interval"
+    return f"{where}, “{fastest.label}” is fastest, at {ratio}{uncertainty}."
 
 
 def rate_title(unit: str) -> str:
@@ -137,21 +143,21 @@ def parameters(curve: Curve) -> str:
 def table(curve: Curve, *, with_speedup: bool = True) -> Table:
     """Return a curve's main table: a row for each count, with its throughput, speedup and efficiency.
 
-    A column that is UNKNOWN in every row is left out. That is how the columns that do not apply to this curve are
-    dropped.
+    A column that does not apply to this curve is filled with UNKNOWN, and `_by_point` then leaves it out.
     """
     measured = curve.kind == "measured"
     several_nodes = any((point.nodes or 1) > 1 for point in curve.points)
     other_metrics = _metric_columns("main")
     other_metrics.pop(rate_title("samples"), None)  # The rate has its column already, in the curve's own unit.
+    repeats_title = "Launches" if measured else "Rows"  # An imported table has rows in place of launches.
     columns: Columns = {
         ranks_name(curve.device): lambda point: str(point.gpus),
         "Nodes": lambda point: str(point.nodes) if several_nodes else UNKNOWN,
-        "Launches" if measured else "Rows": lambda point: str(point.launches),
+        repeats_title: lambda point: str(point.launches),
         rate_title(curve.unit): lambda point: figure(shown_rate(curve, point)),
         **other_metrics,
         "Epoch (s)": lambda point: figure(point.epoch_s) if point.epoch_timed else UNKNOWN,
-        "Seconds": lambda point: UNKNOWN if measured else figure(point.epoch_s),
+        "Seconds": lambda point: UNKNOWN if measured else figure(point.epoch_s),  # an imported table's time
     }
     if with_speedup and len(curve.points) > 1:
         columns |= {

@@ -104,11 +104,11 @@ def _cells_of_model(
     """Return one model's cells in a suite's table, each with the request that measures it, or None if it cannot run.
 
     There is a cell for each kind of hardware in `columns` and each of `modes`, which are ways to run the model, such as
-    "fp16". A cell that cannot run has the reason in `absent`. Any other has in `setting` the hash by which its launches
-    are found.
+    "fp16". If a cell cannot run, its field `absent` gives the reason. Otherwise its field `setting` is a hash of its
+    settings, which is later used to find its launches.
     """
     model_request = read_request(config)
-    subset = load_subset(model_request.data) if model_request.data else None
+    data_subset = load_subset(model_request.data) if model_request.data else None
     cells: list[tuple[Cell, Request | None]] = []
     for column, mode in itertools.product(columns, modes or [""]):  # "" is for a suite without modes.
         cell = Cell(model_request.spec.model.name, column.name, mode or None, column.config["gpus"])
@@ -123,7 +123,7 @@ def _cells_of_model(
         if obstacle:
             cells.append((dataclasses.replace(cell, absent=obstacle), None))
         else:
-            setting = draft_of(request, column.config["device"], subset).origin.setting
+            setting = draft_of(request, column.config["device"], data_subset).origin.setting
             cells.append((dataclasses.replace(cell, setting=setting), request))
     return cells
 
@@ -144,7 +144,7 @@ def _columns(suite: SuiteRequest, request: Request, room: Room) -> list[Hardware
         return cpu_columns if falls_back_to_cpu else [gpu_column]
     if suite.name != "dl4j":  # Only dl4j also has a column for all GPUs together.
         return [*cpu_columns, gpu_column]
-    gpus = max(request.gpus or [room.gpus])  # The key `gpus` limits what counts as all.
+    gpus = max(request.gpus) if request.gpus else room.gpus  # "All" is the user's largest count, if any is given.
     why_not_several = None if gpus > 1 else "there is only one GPU"
     all_gpus_column = HardwareColumn("all_gpus", {"device": "cuda", "gpus": gpus}, why_no_gpu or why_not_several)
     return [*cpu_columns, gpu_column, all_gpus_column]
@@ -161,24 +161,26 @@ def _thread_counts(suite: SuiteRequest, spec: Spec, room: Room) -> list[int]:
     if not spec.requested.is_auto("threads"):
         return [spec.training.threads]
     counts = sorted({*powers_of_two(room.cores), room.cores})
-    return counts[-MAX_CPU_COLUMNS:] if suite.name == "cloud_cost" else counts[-1:]
+    column_count = MAX_CPU_COLUMNS if suite.name == "cloud_cost" else 1
+    return counts[-column_count:]
 
 
 def _cpu_column(threads: int, requested_device: str, room: Room) -> HardwareColumn:
-    """Return the column for one CPU rank with this many threads, with the reason if it cannot run."""
-    absent = None
+    """Return a suite table's column for one CPU process with this many threads, with the reason if it cannot run."""
+    why_absent = None
     if requested_device == "cuda":
-        absent = "device=cuda"
+        why_absent = "device=cuda"
     elif threads > room.cores:
-        absent = f"there are only {room.cores} core(s)"
-    return HardwareColumn(f"cpu{threads}", {"device": "cpu", "gpus": 1, "threads": threads}, absent)
+        why_absent = f"there are only {room.cores} core(s)"
+    config = {"device": "cpu", "gpus": 1, "threads": threads}  # On a CPU, the key `gpus` counts processes.
+    return HardwareColumn(f"cpu{threads}", config, why_absent)
 
 
 def _why_unsupported(spec: Spec, is_mode: bool, room: Room) -> str | None:
-    """Return why the hardware cannot run a cell's spec, or None if it can.
+    """Return why the hardware in `room` cannot run a launch of a benchmark suite, or None if it can.
 
-    `is_mode` says that the cell is one of convnet's modes, such as "fp16". Such a cell is left out on a CPU that has no
-    instructions for its precision, because it would only time an emulation.
+    `is_mode` says that the launch times one of the suite's ways to run a model, such as "fp16". Such a launch is left
+    out on a CPU that has no instructions for its precision, because it would only time an emulation.
     """
     try:
         check_device(spec, room.capability)

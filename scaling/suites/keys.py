@@ -59,6 +59,7 @@ def suite_of(requests: Sequence[Request]) -> SuiteRequest | None:
 
 
 def _is_given(keys: Keys, key: str) -> bool:
+    """Return whether the config has this key, with a value other than null."""
     return key in keys and keys.is_set(key)
 
 

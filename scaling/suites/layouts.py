@@ -56,12 +56,14 @@ def figures_of(summary: SuiteSummary) -> list[Figures]:
         record = {"model": cell.model, "hardware": cell.hardware, "mode": cell.mode, "gpus": cell.gpus or None}
         record |= {"status": WITHOUT_FIGURES.get(outcome.status, outcome.status), "reason": outcome.reason}
         if outcome.status == "ok":
-            record |= _measured(outcome, compared_rows[cell.model, outcome.column], samples_by_model[cell.model])
+            record |= _measured_figures(
+                outcome, compared_rows[cell.model, outcome.column], samples_by_model[cell.model]
+            )
         records.append(record)
     return records
 
 
-def _measured(outcome: CellOutcome, row: ComparisonRow, samples: float | None) -> Figures:
+def _measured_figures(outcome: CellOutcome, row: ComparisonRow, samples: float | None) -> Figures:
     """Return the figures of a measured cell. `row` has its time and cost for `samples` samples, and their ratios."""
     curve = outcome.curve
     point = outcome.point
@@ -69,8 +71,8 @@ def _measured(outcome: CellOutcome, row: ComparisonRow, samples: float | None) -
     assert curve and point and point.step_s and spec
     forward_ms = backward_ms = total_ms = None
     if point.phases_s:
-        # The phases may have been timed in later steps. On one rank they make up the whole step, so they are scaled to
-        # add up to the step that was measured.
+        # The phases may have been timed in other steps than `step_s` was. On one rank they make up the whole step, so
+        # scale them to add up to `step_s`.
         scale = point.step_s / sum(point.phases_s.values()) if point.gpus == 1 else 1
         forward_ms = 1000 * scale * point.phases_s["forward"]
         backward_ms = 1000 * scale * point.phases_s["backward"]
@@ -108,12 +110,13 @@ def suite_table(summary: SuiteSummary) -> Table:
 
 
 def hardware_name(hardware: str, gpus: int | None) -> str:
-    """Return the title of the column "cpuN", "gpu" or "all_gpus", such as "CPU, 8 threads" or "4 GPUs"."""
+    """Return a column's title, such as "CPU, 8 threads" or "4 GPUs". `hardware` is "cpuN", "gpu" or "all_gpus"."""
     if hardware.startswith("cpu"):
         threads = hardware.removeprefix("cpu")
         return "CPU, 1 thread" if threads == "1" else f"CPU, {threads} threads"
-    all_gpus_is_one = hardware != "gpu" and gpus == 1  # "1 GPU" would then be the title of two columns.
-    if not gpus or all_gpus_is_one:
+    if not gpus:
+        return "All GPUs"
+    if hardware != "gpu" and gpus == 1:  # "1 GPU" is already the title of the column "gpu".
         return "All GPUs"
     return count_of(gpus, "cuda")
 
@@ -136,11 +139,11 @@ def _text_of(record: Figures, key: str) -> str:
 
 
 def _table_by_hardware(records: list[Figures], measures: dict[str, str], size_format: str) -> Table:
-    """Return a suite's table with a column for each hardware, and for each model a row for each measure.
+    """Return a suite's table with a column for each kind of hardware, and a row for each model and measure.
 
-    `records` has one model's figures on one hardware in each item. `measures` maps a row's title to its key in a
-    record, and a measure that no record has is left out. `size_format`, such as "batch {batch_size}", is filled from
-    the model's records and shown under its name.
+    Each record has one model's figures on one kind of hardware. `measures` maps a row's title to its key in a record.
+    A measure that no record has is left out. `size_format`, such as "batch {batch_size}", is filled from the model's
+    records and shown under its name.
     """
     known_measures = {title: key for title, key in measures.items() if any(record.get(key) for record in records)}
     measures = known_measures or measures  # If nothing was measured, keep the rows, to show each cell's status.
@@ -150,7 +153,7 @@ def _table_by_hardware(records: list[Figures], measures: dict[str, str], size_fo
     rows = []
     for model, model_records in records_by_model.items():
         sizes = [size_format.format_map(record) for record in model_records if record["status"] == "ok"]
-        if len(set(sizes)) == 1:
+        if len(set(sizes)) == 1:  # A size that is the same on all hardware is shown once.
             sizes = sizes[:1]
         # The model's first row starts with its name, the second with its size, and the rest with nothing.
         first_column = iter([model, f"  {' / '.join(sizes)}"])

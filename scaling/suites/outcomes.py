@@ -28,7 +28,7 @@ class CellOutcome:
 
     @property
     def column(self) -> str:
-        """Return the name that tells the cell from its model's other cells, such as "cpu8" or "fp16, gpu"."""
+        """Return the name of the cell's column: its mode, if any, and its hardware, such as "fp16, gpu" or "cpu8"."""
         return ", ".join(filter(None, [self.cell.mode, self.cell.hardware]))
 
 
@@ -63,17 +63,20 @@ def summarize_suite(suite: Suite, study: Study, summary: Summary) -> SuiteSummar
 
 
 def _launched_since(suite: Suite, runs: Sequence[Run]) -> list[Run]:
-    """Return the launches that were made since the suite was last asked for."""
+    """Return the launches that were created since the user last started this benchmark suite."""
     return [run for run in runs if run.spec.origin.created_unix_s >= suite.created_unix_s]
 
 
 def _compare_cells(suite: Suite, outcomes: list[CellOutcome], study: Study) -> Comparison | None:
-    """Compare the measured cells with the GPU's, or with the first column's if no GPU ran. Return None if none ran."""
-    entries = suite_entries(suite, outcomes, study, "")
+    """Return a comparison of a suite's measured cells, or None if no cell was measured.
+
+    Its ratios are relative to the column "gpu", or to the first measured column if no GPU ran.
+    """
+    entries = suite_entries(suite, outcomes, study, source="")
     if not entries:
         return None
     has_gpu = any(entry.hardware == "gpu" for entry in entries)
-    return compare(entries, "gpu" if has_gpu else entries[0].hardware)
+    return compare(entries, reference="gpu" if has_gpu else entries[0].hardware)
 
 
 def suite_entries(suite: Suite, outcomes: list[CellOutcome], study: Study, source: str) -> list[ComparisonEntry]:
@@ -89,7 +92,7 @@ def suite_entries(suite: Suite, outcomes: list[CellOutcome], study: Study, sourc
         if outcome.curve and outcome.point
     ]
     prices = suite.prices
-    if "gpu" in prices:  # A price is for one GPU, so it also serves the column of all GPUs.
+    if "gpu" in prices:  # Prices are per GPU, so the price of "gpu" is the default for "all_gpus".
         prices = {"all_gpus": prices["gpu"]} | prices
     return priced(entries, prices)
 
@@ -97,9 +100,8 @@ def suite_entries(suite: Suite, outcomes: list[CellOutcome], study: Study, sourc
 def _outcome_of(cell: Cell, runs: list[Run], suite: Suite, study: Study, points: PointsByLaunch) -> CellOutcome:
     """Return the figures of one cell of a suite's table, or the reason why it has none.
 
-    `runs` are the launches with the cell's settings, oldest first, and the newest one that is part of a point gives the
-    figures. Launches from before the suite was last asked for may be another machine's. So they count only if the cell
-    has not been launched or queued since.
+    `runs` are the launches with the cell's settings, oldest first. `points` has the curve and point of each usable
+    launch, and the newest such launch gives the figures.
     """
     if cell.absent:  # It holds the reason why the hardware cannot run this cell.
         return CellOutcome(cell, "absent", cell.absent)
@@ -109,7 +111,8 @@ def _outcome_of(cell: Cell, runs: list[Run], suite: Suite, study: Study, points:
         if launch.spec.origin.setting == cell.setting and launch.spec.gpus == cell.gpus
     ]
     recent = _launched_since(suite, runs)
-    if recent or any(launch.status == "queued" for launch in unstarted):
+    is_queued = any(launch.status == "queued" for launch in unstarted)
+    if recent or is_queued:  # Ignore launches from earlier runs of the suite, which may be another machine's.
         runs = recent
     for run in reversed(runs):
         if run.name in points:

@@ -53,7 +53,9 @@ def write_suite(summary: SuiteSummary, folder: Path) -> Path | None:
         return None
     curves = [outcome.curve for outcome in summary.outcomes if outcome.curve]
     notes = [note for curve in curves for note in having(curve.notes, SandboxGpus, SyntheticData)]
-    return save_chart(dataclasses.replace(summary.comparison, notes=notes), folder / "suite.png")
+    # The chart's caption is made from these notes, which say that the GPUs were simulated or the data was generated.
+    comparison = dataclasses.replace(summary.comparison, notes=notes)
+    return save_chart(comparison, folder / "suite.png")
 
 
 def suite_run(summary: SuiteSummary, study: Study) -> SummaryRun:
@@ -109,7 +111,7 @@ def _cell_notes(outcomes: list[CellOutcome]) -> list[str]:
     for outcome in outcomes:
         if outcome.curve:
             remarks = (*outcome.curve.findings, *outcome.curve.notes)
-            texts = [_in_short(remark) for remark in remarks if not isinstance(remark, NOT_FOR_A_CELL)]
+            texts = [_shared_text(remark) for remark in remarks if not isinstance(remark, NOT_FOR_A_CELL)]
             for text in dict.fromkeys(texts):
                 cells_by_text[text].append(f"{outcome.cell.model} ({outcome.column})")
     measured_count = sum(outcome.status == "ok" for outcome in outcomes)
@@ -151,10 +153,10 @@ def _ratio_notes(summary: SuiteSummary) -> list[str]:
     return [reference_note, f"a cost needs your price for an hour: add resume=true 'suite.prices={{{listed}}}'"]
 
 
-def _in_short(remark: Remark) -> str:
-    """Return a remark's text, but one common text for the remarks that mean that the time cap was reached.
+def _shared_text(remark: Remark) -> str:
+    """Return a remark's text for a suite's table, where equal texts are merged into one note.
 
-    Their own texts hold figures that differ from cell to cell, so a suite's table could not merge them into one note.
+    All remarks about reaching the time cap get one fixed text, since theirs have figures that differ from cell to cell.
     """
     if isinstance(remark, WindowCapped | WarmupCapped | UnlikeTheData):
         return "time_cap_s came before the step times were steady"

@@ -52,13 +52,14 @@ def summarize(
     """
     options = table_options(table)
     paths = distinct(sources) or [last_study()]
-    read = [read_source(path, path_options) for path, path_options in options_by_table(paths, options).items()]
-    is_one_study = len(read) == 1 and read[0].study
+    options_by_path = options_by_table(paths, options)
+    loaded_sources = [read_source(path, path_options) for path, path_options in options_by_path.items()]
+    is_one_study = len(loaded_sources) == 1 and loaded_sources[0].study
     if is_one_study and not out:
         out = paths[0]
-    folder = output_folder(out or None, paths, "summary")
-    summary = combine([source.summary for source in read])
-    suite = read[0].suite if len(read) == 1 else None
+    folder = output_folder(out or None, paths, kind="summary")
+    summary = combine([source.summary for source in loaded_sources])
+    suite = loaded_sources[0].suite if len(loaded_sources) == 1 else None
     # If the study last ran a benchmark suite, show that suite's table and chart instead of the curves.
     shown_suite = suite if suite and suite.is_latest else None
 
@@ -67,14 +68,14 @@ def summarize(
         result.sections = [suite_section(shown_suite)]
     if show:
         show(result)
-    plot = write_summary(summary, folder, _requested(summary, folder))
-    chart = write_suite(suite, folder) if suite else None
+    plot = write_summary(summary, folder, _repeat_saved_plan(summary, folder))
+    suite_chart = write_suite(suite, folder) if suite else None
     if not no_mlflow:
-        for source in read:
+        for source in loaded_sources:
             _import_into_mlflow(source, folder)
     if shown_suite:
         tell(f"Tables: {folder / 'suite.md'} and .csv")
-        plot = chart
+        plot = suite_chart
     else:
         tell(f"Tables: {folder / 'summary.md'}, .csv, .tex and .json\nReport: {folder / 'report.html'}")
     tell(f"Plot: {plot}" if plot else "No launch has finished, so there is no plot.")
@@ -87,7 +88,7 @@ def as_it_stands(studies: Sequence[Path]) -> CommandResult:
     return _result(combine([read_source(folder).summary for folder in studies]))
 
 
-def _requested(summary: Summary, folder: Path) -> PlanParts | None:
+def _repeat_saved_plan(summary: Summary, folder: Path) -> PlanParts | None:
     """Repeat the `plan` command whose flags are saved in `folder` on this summary, and return its report parts.
 
     Return None if no flags are saved or the summary has no curve. If the plan cannot be repeated, warn and return None.
@@ -96,7 +97,9 @@ def _requested(summary: Summary, folder: Path) -> PlanParts | None:
     if not summary.curves or not path.exists():
         return None
     try:
-        return for_report(plan_for(summary, read_flags(dict(json.loads(path.read_bytes())))))
+        saved_flags = dict(json.loads(path.read_bytes()))
+        plan = plan_for(summary, read_flags(saved_flags))
+        return for_report(plan)
     except (UsageError, ValueError, TypeError) as error:
         warn(f"The report leaves out the request in {path}. Run scaling.plan again, or delete that file. {error}")
         return None

@@ -84,12 +84,9 @@ def _serve(uri: str, port: int, stop: Stop) -> None:
             tree.end()
             process.wait()
         if not stop.requested():
-            raise UsageError(
-                location.without_password(
-                    f"MLflow stopped ({_last_line(log):.300}). If the store at {uri} is damaged, "
-                )
-                + "move it away and make it again with: python -m scaling.summarize STUDY_DIR"
-            )
+            problem = f"MLflow stopped ({_last_line(log):.300}). If the store at {uri} is damaged, "
+            remedy = "move it away and make it again with: python -m scaling.summarize STUDY_DIR"
+            raise UsageError(location.without_password(problem) + remedy)
 
 
 def _start_server(uri: str, port: int, log: IO[bytes]) -> subprocess.Popen[bytes]:
@@ -97,14 +94,16 @@ def _start_server(uri: str, port: int, log: IO[bytes]) -> subprocess.Popen[bytes
 
     With one worker and no job runner it has 2 processes, where MLflow's defaults start 16.
     """
-    settings = {
+    server_settings = {
         "MLFLOW_BACKEND_STORE_URI": uri,  # It may hold a password, so it stays off the command line.
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
     }
+    # Later ones win: the user's environment overrides our defaults, but not our fixed settings.
+    environment = location.DEFAULT_SETTINGS | os.environ | location.SETTINGS | server_settings
     return subprocess.Popen(
         [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"],
-        env=location.DEFAULT_SETTINGS | os.environ | location.SETTINGS | settings,
+        env=environment,
         stdin=subprocess.DEVNULL,
         stdout=log,
         stderr=subprocess.STDOUT,

@@ -22,14 +22,17 @@ from scaling.report.tables import ranks_name
 
 
 def launch_runs(study: Study, curves: list[Curve]) -> Iterator[LaunchRun]:
-    """Describe a run for each launch that has ended. With several curves, a name starts with its curve's label."""
-    labels = {}
+    """Yield a description of an MLflow run for each launch that has ended.
+
+    If there are several curves, a run's name starts with the label of its launch's curve.
+    """
+    label_by_launch = {}
     if len(curves) > 1:
         for curve in curves:
             for point in curve.points:
-                labels.update(dict.fromkeys(point.runs, curve.label))
+                label_by_launch.update(dict.fromkeys(point.runs, curve.label))
     for launch in filter(_has_ended, study.runs):
-        yield LaunchRun(kind="launch", name=_launch_name(launch, labels.get(launch.name)), launch=launch)
+        yield LaunchRun(kind="launch", name=_launch_name(launch, label_by_launch.get(launch.name)), launch=launch)
 
 
 def _has_ended(launch: Run) -> bool:

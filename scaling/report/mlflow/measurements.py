@@ -72,10 +72,11 @@ def launch_metrics(launch: Run) -> list[MetricValue]:
 
 def _as_point(launch: Run, samples_per_s: float) -> Point:
     """Return one launch's figures as a point of a scaling curve, as if it were the curve's only launch."""
-    (point,) = speedup_points({launch.spec.gpus: [samples_per_s]})
+    rates_by_count = {launch.spec.gpus: [samples_per_s]}
+    point = speedup_points(rates_by_count)[0]
     point = with_measurements(point, [launch], launch.spec.model.per_sample)
-    (point,), _notes = with_mfu([point], [launch])
-    return point
+    points, _notes = with_mfu([point], [launch])  # Adds the model FLOPs utilization.
+    return points[0]
 
 
 def _rates_and_times(point: Point) -> dict[str, float | None]:
