@@ -103,15 +103,14 @@ def _command_and_folder(event: str, args: tuple[Any, ...]) -> tuple[list[str], s
 def _would_reach_users_files(view: View, path: str) -> bool:
     """Return whether a write to the path, or into it, would reach the user's files.
 
-    That is so for every path that is not shared. A shared path, such as a cache, is one that the launch may really
-    change.
+    Only the run's own folder and shared paths, such as caches, are safe to write to.
     """
     try:
         entry = view.find(path, follow=True)
     except OSError:  # A folder on the way is missing, so only the path's name can decide.
         return not view.policy.is_shared(os.path.abspath(path))
     if entry.is_folder and entry.origin is PathOrigin.REAL:
-        # The one exception among real folders is the run's own, into which the launch may write.
+        # The run's folder counts as the user's, so that it cannot be moved, but the launch may write into it.
         run_folder = os.path.dirname(view.scratch.folder)
         return entry.path != run_folder
     return entry.origin is not PathOrigin.SHARED

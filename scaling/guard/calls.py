@@ -73,7 +73,7 @@ class Calls:
         """Do `os.readlink` on the launch's view of the files."""
         with _ErrorsReportedAs(path):
             location = self._location(path, dir_fd, follow=False)
-            return _in_type_of(path, posix.readlink(location))
+            return _encode_like(path, posix.readlink(location))
 
     def listdir(self, path: Any = None) -> list[Any]:
         """Do `os.listdir` on the launch's view of the files."""
@@ -83,7 +83,7 @@ class Calls:
         with _ErrorsReportedAs(path):
             folder = self._view.find(self._path_text(path), follow=True)
             names = self._view.names_in(folder)
-        return [_in_type_of(path, name) for name in names]
+        return [_encode_like(path, name) for name in names]
 
     def scandir(self, path: Any = None) -> Any:
         """Do `os.scandir` on the launch's view of the files. The system itself lists a folder that is unchanged."""
@@ -108,7 +108,7 @@ class Calls:
         A folder that the launch has made exists only in its scratch folder, so the process then changes to there.
         """
         with _ErrorsReportedAs(path):
-            posix.chdir(self._location(path, None, follow=True))
+            posix.chdir(self._location(path, dir_fd=None, follow=True))
         self._view.forget_routes()
 
     def fchdir(self, fd: Any) -> None:
@@ -167,10 +167,11 @@ class Calls:
 
         A file of the user's is first copied to the launch's scratch folder, and only the copy is changed.
         """
-        follow = kwargs.get("follow_symlinks", name not in ALTERING_A_LINK)
+        follows_by_default = name not in ALTERING_A_LINK  # `lchown` changes the link itself.
+        follow = kwargs.get("follow_symlinks", follows_by_default)
         with _ErrorsReportedAs(path):
-            is_descriptor = isinstance(path, int)
-            if not is_descriptor or self._is_users_file(path):
+            is_safe_descriptor = isinstance(path, int) and not self._is_users_file(path)
+            if not is_safe_descriptor:
                 path = self._overlay.location_to_alter(self._path_text(path, dir_fd), follow=follow)
             getattr(posix, name)(path, *args, **kwargs)
 
@@ -178,13 +179,13 @@ class Calls:
         """Call the function `name` of `os`, such as `getxattr`, on the file that the launch sees at a path."""
         with _ErrorsReportedAs(path):
             if not isinstance(path, int):
-                path = self._location(path, None, kwargs.get("follow_symlinks", True))
+                path = self._location(path, dir_fd=None, follow=kwargs.get("follow_symlinks", True))
             return getattr(posix, name)(path, *args, **kwargs)
 
     def _is_users_file(self, descriptor: int) -> bool:
         """Return whether a descriptor is open on a file of the user's, which the launch must not change.
 
-        It is not if it is open on a pipe, a deleted file, or a shared file such as one in a cache.
+        Return False for a pipe, a deleted file, or a file that the launch may really change, such as one in a cache.
         """
         location = posix.readlink(f"/proc/self/fd/{descriptor}")
         has_name = location.startswith("/") and posix.stat(descriptor).st_nlink > 0
@@ -339,8 +340,8 @@ def _as_filename(path: Any) -> Any:
     return os.fspath(path)
 
 
-def _in_type_of(path: Any, text: str) -> Any:
-    """Return `text` as bytes if `path` is bytes, and otherwise as it is. The functions of `os` answer that way."""
+def _encode_like(path: Any, text: str) -> Any:
+    """Return `text` as bytes if `path` is bytes, and otherwise as it is, as the functions of `os` do."""
     if not isinstance(path, int) and isinstance(os.fspath(path), bytes):
         return os.fsencode(text)
     return text

@@ -101,7 +101,7 @@ def _stand_in(original: type, around: Around) -> type:
     instances for it.
     """
 
-    class StandIn(type):
+    class ForwardingMetaclass(type):
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
             return around(original, *args, **kwargs)
 
@@ -111,7 +111,9 @@ def _stand_in(original: type, around: Around) -> type:
         def __getattr__(cls, name: str) -> Any:
             return getattr(original, name)
 
-    return StandIn(original.__name__, (), {"__module__": original.__module__, "__doc__": original.__doc__})
+    bases = ()
+    namespace = {"__module__": original.__module__, "__doc__": original.__doc__}
+    return ForwardingMetaclass(original.__name__, bases, namespace)
 
 
 class _PatchingFinder:

@@ -18,7 +18,7 @@ class DirEntry:
             self.path = name
         else:
             self.path = os.path.join(folder, name)
-        self._status: os.stat_result | None = None  # of the entry itself. The system's own class keeps it too
+        self._status: os.stat_result | None = None  # the cached result of `lstat`, as in `os.DirEntry`
 
     def __fspath__(self) -> Any:
         return self.path

@@ -115,7 +115,7 @@ def _call_on_disk(
 def _access_of_call(native: NativeCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
     """Return how one call of a native function uses its path: READ, WRITE, UPDATE or ANYTHING_INSIDE."""
     mode = native.mode.value(args, kwargs) if native.mode else None
-    if not mode:
+    if not mode:  # The call gives no mode, so the function's default applies.
         return native.access
     if not isinstance(mode, str):
         # It is a flag that is set, which reverses the function's usual access: torch's `shared=True` makes a reader
@@ -180,7 +180,7 @@ def _connect_sqlite(overlay: Overlay, connect: Callable[..., Any], /, *args: Any
         location = entry.location
         query = "mode=ro"
     else:
-        # Copy the write-ahead log to the layer too, if there is one: it has the database's latest changes.
+        # This call copies the write-ahead log, if there is one: it has the database's latest changes.
         overlay.location_to_open(f"{entry.path}-wal", os.O_RDWR)
         location = overlay.location_to_open(path, UPDATE)
     new_args, kwargs = DATABASE.set(args, kwargs, f"file:{urllib.parse.quote(location)}?{query}")

@@ -56,7 +56,7 @@ class Overlay:
         """Return where on the disk to change a path's size, times, owner or mode.
 
         A file of the user's is copied to the launch's scratch folder first, so that only the copy changes. A shared
-        path, such as a cache, is one that the launch may really change.
+        file, such as one in a cache, is changed where it is.
         """
         entry = self.view.find(path, follow=follow)
         if entry.origin is PathOrigin.SHARED or entry.status is None:
@@ -65,7 +65,7 @@ class Overlay:
 
     def location_to_create(self, path: str) -> str:
         """Return where on the disk to make a new folder, link or pipe. Raise FileExistsError if the path is taken."""
-        entry = self.view.find(path.rstrip("/") or path, follow=False)
+        entry = self.view.find(_without_final_slash(path), follow=False)
         if entry.status:
             raise disk.error(errno.EEXIST, path)
         return self._prepare_new_entry(entry)
@@ -113,11 +113,11 @@ class Overlay:
     def rename(self, old: str, new: str) -> None:
         """Rename a file or a folder as the launch sees it. The user's files stay where they are on the disk.
 
-        They are first given a counterpart in the layer (the launch's scratch folder), and that is renamed. A shared
-        path, such as a cache, is one that the launch may really change.
+        The source is first copied or linked into the layer (the launch's scratch folder), and renamed from there. Only
+        a shared source, such as a file in a cache, is really renamed.
         """
         source = self._find_existing(old)
-        target = self.view.find(new.rstrip("/") or new, follow=False)
+        target = self.view.find(_without_final_slash(new), follow=False)
         if source.path == target.path:
             return
         self._check_replacement(source, target)
@@ -129,13 +129,14 @@ class Overlay:
             # A shared target is really written to, so it must get copies, and no links to the user's files.
             self._bring_into_layer(source, copy=target.origin is PathOrigin.SHARED)
             posix.rename(source.layer_location, location)
-        self._hide_real_entry(target)
+        self._hide_real_entry(target)  # The rename replaces whatever the user has at the new path.
 
     def link(self, existing: str, new: str) -> None:
         """Make `new` a hard link to `existing`, as the launch sees it.
 
-        No true hard link is ever made to a file of the user's, since a write through it would change that file. The
-        link is made to a copy in the layer (the launch's scratch folder), or is replaced by a reference to the file.
+        A write through a hard link would change the user's file. So for such a file, `new` becomes a hard link to a
+        copy in the layer (the launch's scratch folder), or a reference: a marked symbolic link, which the guard treats
+        as the file itself and replaces with a copy before a write.
         """
         source = self._find_existing(existing)
         if source.is_folder:
@@ -145,7 +146,7 @@ class Overlay:
         if may_change_source:
             posix.link(source.location, location, follow_symlinks=False)
             return
-        # Only in a layer does the guard understand a reference, and only one to a file that is no link itself.
+        # A reference works only inside a layer, and cannot stand for a symbolic link.
         is_outside_layers = self.scratch.visible_path(location) == location
         if source.is_link or is_outside_layers:
             copy = self._copy_to_layer(source, keep_content=True)
@@ -155,7 +156,7 @@ class Overlay:
 
     def _find_existing(self, path: str) -> PathEntry:
         """Return the entry at a path, without following a link at its end. Raise FileNotFoundError if it is absent."""
-        entry = self.view.find(path.rstrip("/") or path, follow=False)
+        entry = self.view.find(_without_final_slash(path), follow=False)
         if entry.status is None:
             raise disk.error(errno.ENOENT, path)
         return entry
@@ -280,6 +281,11 @@ class Overlay:
             )
 
 
+def _without_final_slash(path: str) -> str:
+    """Return the path without slashes at its end, unless it is the root, which has nothing else."""
+    return path.rstrip("/") or path
+
+
 def _move_copy_into_place(draft: str, entry: PathEntry) -> None:
     """Move a finished copy from its temporary name, `draft`, to the entry's location in the scratch folder.
 
@@ -290,7 +296,7 @@ def _move_copy_into_place(draft: str, entry: PathEntry) -> None:
     if entry.origin is not PathOrigin.MOVED:
         with contextlib.suppress(OSError):  # There is one already, or the file system has no hard links.
             posix.link(draft, entry.layer_location, follow_symlinks=False)
-        if disk.lstat(entry.layer_location):
+        if disk.lstat(entry.layer_location):  # This rank's copy, or another's, is in place.
             posix.unlink(draft)
             return
     posix.rename(draft, entry.layer_location)

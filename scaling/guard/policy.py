@@ -59,8 +59,8 @@ class Policy:
         self._shared: tuple[str, ...] = ()
         self._guarded: tuple[str, ...] = ()
         self._general_caches: tuple[str, ...] = ()  # those for any program, such as ~/.cache
-        self._cache_entries = re.compile(MATCHES_NOTHING)  # tools' entries in folders not shared as a whole
-        self._is_stale = True
+        self._cache_entries = re.compile(MATCHES_NOTHING)  # matches tools' own subfolders, such as `$HF_HOME/hub/`
+        self._is_stale = True  # so that the first call of `is_shared` fills in the four above
 
     def is_shared(self, path: str) -> bool:
         """Return whether the launch may really write to a path, which is absolute and has no links or `..`.
@@ -76,13 +76,14 @@ class Policy:
         if path == self._run_folder:  # What is in it is shared, but the folder itself must stay where it is.
             return False
 
-        cache_entry = self._cache_entries.match(as_folder)  # a tool's own subfolder in a folder that is not shared
+        # A tool's own subfolder, such as `$HF_HOME/hub/`, is shared even if the folder around it is not.
+        cache_entry = self._cache_entries.match(as_folder)
         is_in_shared_folder = cache_entry or as_folder.startswith(self._shared)
         if not is_in_shared_folder:
             return False
         shared_folders = [folder for folder in self._shared if as_folder.startswith(folder)]
         if cache_entry:
-            shared_folders += [cache_entry[0]]
+            shared_folders.append(cache_entry.group())
         innermost = max(shared_folders, key=len)
 
         is_in_guarded_subfolder = any(
@@ -90,8 +91,9 @@ class Policy:
         )
         if is_in_guarded_subfolder:
             return False
-        if innermost in self._general_caches:  # Some projects keep their checkpoints under ~/.cache.
-            return not NAME_OF_A_CHECKPOINT.search(path, len(innermost))
+        if innermost in self._general_caches:  # Some projects keep their checkpoints under ~/.cache. Guard those.
+            path_in_cache = path[len(innermost) :]
+            return not NAME_OF_A_CHECKPOINT.search(path_in_cache)
         return True
 
     def share(self, cache: str) -> None:
@@ -100,7 +102,7 @@ class Policy:
         self._is_stale = True
 
     def mark_stale(self) -> None:
-        """Have the environment read again before the next answer, since the script has set one of CACHE_VARIABLES."""
+        """Make the next call of `is_shared` read the environment again. Call this when a cache variable changes."""
         self._is_stale = True
 
     def _read_environment(self) -> None:
@@ -179,7 +181,7 @@ def _caches() -> Iterator[str]:
     for name in CACHES_AT_HOME:
         yield f"~/{name}"
     yield "~/.cache/"
-    # These two are listed by themselves so that they are shared whole, even paths with `checkpoint` in them.
+    # Under ~/.cache, paths that are named like checkpoints stay guarded. Listing these two exempts them from that.
     yield "~/.cache/huggingface"
     yield "~/.cache/torch"
     for folder in temporary_folders():

@@ -35,8 +35,8 @@ class Layer:
 
     def __init__(self, root: str) -> None:
         self.root = root
-        self.files = f"{root}/files"
-        self.marks = f"{root}/marks"
+        self.files = f"{root}/files"  # what the launch wrote
+        self.marks = f"{root}/marks"  # markers for the folders that it changed and the entries that it deleted
 
     def whiteouts(self, folder: str) -> str:
         """Return the folder that holds a marker file (a whiteout) for each entry that was deleted from `folder`."""
@@ -59,8 +59,12 @@ class Scratch:
         The launch's changed files are kept in a scratch folder, so `.../.scaling-ID/files/home/me/a` gives
         `/home/me/a`. A location outside the scratch folders is returned as it is.
         """
-        _, in_layer, path = f"{location}/".rpartition(f"/{self.name}/files/")
-        return "/" + path.rstrip("/") if in_layer else location
+        layer_part = f"/{self.name}/files/"
+        as_folder = f"{location}/"  # With this slash, `files` itself matches too.
+        if layer_part not in as_folder:
+            return location
+        _, _, path_in_layer = as_folder.rpartition(layer_part)
+        return "/" + path_in_layer.rstrip("/")
 
     def create_folder(self, root: str) -> None:
         """Make a further scratch folder at `root`, unless it exists.

@@ -40,7 +40,7 @@ TAR_FILE_OPTION = r"-?[a-zA-Z]*f|--file"  # `-czf`, `cf` and `--file`, which the
 
 
 def words_of(command: Any) -> list[str]:
-    """Return a command in any form that `subprocess` takes as a list of text."""
+    """Return a `subprocess` command as a list of strings. A single string or path is not split."""
     if isinstance(command, str | bytes | os.PathLike):
         return [os.fsdecode(command)]
     return [os.fsdecode(word) for word in command]
@@ -114,7 +114,8 @@ def _drops_guard_from_path(words: Sequence[str]) -> bool:
         if name != "PYTHONPATH":
             continue
         if is_assigned:
-            keeps_guard = BOOT_FOLDER in value or "${PYTHONPATH" in value  # The second keeps the old value.
+            includes_old_value = "${PYTHONPATH" in value  # as in `${PYTHONPATH:-}`
+            keeps_guard = BOOT_FOLDER in value or includes_old_value
             if not keeps_guard:
                 return True
         elif before in ("unset", "-u"):  # `unset PYTHONPATH` or `env -u PYTHONPATH`
@@ -123,7 +124,7 @@ def _drops_guard_from_path(words: Sequence[str]) -> bool:
 
 
 def _has_isolating_option(arguments: Sequence[str]) -> bool:
-    """Return whether Python's own options hold -I, -E or -S, under which it would not load the guard."""
+    """Return whether a `python` command's arguments have -I, -E or -S, with which it would not load the guard."""
     for word in arguments:
         if not word.startswith("-") or word in ("-c", "-m"):  # Python's own options end here.
             break
@@ -141,7 +142,7 @@ def _shell_lines(words: Sequence[str]) -> list[str]:
 
 def _is_separator(token: str) -> bool:
     """Return whether a shell's token ends a command, as `;` and `&&` do."""
-    return bool(token) and not token.strip(SEPARATOR_CHARACTERS)
+    return token != "" and all(character in SEPARATOR_CHARACTERS for character in token)
 
 
 def _paths_changed_by_line(line: str, folder: str) -> Iterator[str]:

@@ -24,7 +24,8 @@ def install() -> None:
         return
     scratch = Scratch(settings.scratch)
     policy = Policy(settings)
-    policy.is_shared("/")  # The first question makes it resolve its folders, which it must do before `os` changes.
+    # The policy resolves its folders on first use. Force that now, before the functions of `os` are replaced.
+    policy.is_shared("/")
     view = View(scratch, policy, settings.hidden)
     overlay = Overlay(view)
     calls.install(overlay)

@@ -27,7 +27,7 @@ def install(view: View) -> None:
 def _without_journal(view: View, find_folder: Callable[[], str]) -> str:
     """Call `tempfile`'s search for its default folder, without recording the test file that it writes.
 
-    The journal is the list of a launch's changes that the user is shown, and this file is no change of the script's.
+    The journal is the list of a launch's changes that the user is shown, and the script did not write this file.
     """
     view.scratch.keeps_journal = False
     try:
@@ -45,18 +45,24 @@ def _choose_folder(view: View, sanitize: Callable[..., Any], /, prefix: Any, suf
     prefix, suffix, folder, path_type = sanitize(prefix, suffix, requested_folder)
     if requested_folder is not None and not _is_temporary_folder(requested_folder):
         return prefix, suffix, folder, path_type
-    entry = view.find(os.fsdecode(folder), follow=True)
-    private_folder = f"{entry.path}/{view.scratch.name}"
-    if entry.origin is PathOrigin.LAYER:  # The launch made this folder, so it is in a scratch folder already.
-        private_folder = entry.location
-    # multiprocessing puts sockets there, whose paths have a limit on their length.
-    if prefix == MULTIPROCESSING_PREFIX and len(private_folder) > MAX_FOLDER_FOR_SOCKETS:
-        private_folder = f"/tmp/{view.scratch.name}"
-    if private_folder != entry.location:
-        view.scratch.create_folder(private_folder)
+    private_folder = _make_private_folder(view, os.fsdecode(folder), for_sockets=prefix == MULTIPROCESSING_PREFIX)
     if path_type is str:
         return prefix, suffix, private_folder, path_type
     return prefix, suffix, os.fsencode(private_folder), path_type
+
+
+def _make_private_folder(view: View, temporary_folder: str, *, for_sockets: bool) -> str:
+    """Return the scratch folder that the launch uses in place of a temporary folder, and make it if it is missing."""
+    entry = view.find(temporary_folder, follow=True)
+    private_folder = f"{entry.path}/{view.scratch.name}"
+    if entry.origin is PathOrigin.LAYER:  # The launch made this folder, so it is in a scratch folder already.
+        private_folder = entry.location
+    if for_sockets and len(private_folder) > MAX_FOLDER_FOR_SOCKETS:  # A socket's path must be short.
+        private_folder = f"/tmp/{view.scratch.name}"
+    needs_new_folder = private_folder != entry.location
+    if needs_new_folder:
+        view.scratch.create_folder(private_folder)
+    return private_folder
 
 
 def _is_temporary_folder(folder: Any) -> bool:

@@ -48,19 +48,19 @@ class View:
             folder, name = os.path.split(path)
             self._hidden.setdefault(folder, set()).add(name)
         self._scratch_device = posix.stat(os.path.dirname(scratch.folder)).st_dev
-        self._root = self._real_folder("", None, posix.stat("/"))
-        self._routes: dict[str, Route] = {}  # a cache of real routes, by the folder's path as it was typed
-        # By the same paths: the files in a layer of which one exists once the launch has changed that folder.
+        self._root = self._real_folder(path="", parent=None, status=posix.stat("/"))
+        # Two caches, keyed by a folder's path as the script wrote it. The first has the resolved folder. The second has
+        # the paths of its marker files: if any of them exists, the launch has changed the folder.
+        self._routes: dict[str, Route] = {}
         self._change_markers: dict[str, tuple[str, ...]] = {}
 
     def is_untouched(self, path: str) -> bool:
         """Return True if the launch is known to have changed nothing in the folder that holds the path.
 
-        Each folder that was looked up before has marker files, of which one comes to exist when the launch changes it.
-        A folder that was not looked up yet gives False. A data loader may open a file for each sample, so this usually
-        takes one system call.
+        A change leaves a marker file. The paths of a folder's markers are cached when it is first looked up, and until
+        then the answer is False. This must be fast (usually one system call): a data loader may ask for each sample.
         """
-        typed_folder = path[: path.rfind("/") + 1]
+        typed_folder = path[: path.rfind("/") + 1]  # as the script wrote it, with its last slash
         markers = self._change_markers.get(typed_folder)
         if markers is None:
             return False
@@ -114,16 +114,15 @@ class View:
     def names_in(self, entry: PathEntry) -> list[str]:
         """Return the names that the launch sees in a folder.
 
-        These are the real names, less those that it deleted and the study's own files, and then the names that it
-        wrote.
+        The real names come first, without the study's own files and those that the launch deleted. The names that the
+        launch wrote follow.
         """
         folder = self.folder_of(entry)
         real_names = posix.listdir(folder.path or "/") if folder.is_real else []
         names = dict.fromkeys(real_names)  # a set that keeps its order
         deleted_names = disk.names_in(folder.layer.whiteouts(folder.path))
-        for name in deleted_names:
-            names.pop(name, None)
-        for name in (self.scratch.name, *self._hidden.get(folder.path, ())):
+        study_names = (self.scratch.name, *self._hidden.get(folder.path, ()))
+        for name in (*deleted_names, *study_names):
             names.pop(name, None)
         written_names = disk.names_in(folder.layer.files + folder.path)
         return list(names | dict.fromkeys(written_names))
@@ -164,7 +163,7 @@ class View:
         if not path:
             raise disk.error(errno.ENOENT, path)
         head, slash, name = path.rstrip("/").rpartition("/")
-        if name in ("", ".", ".."):  # The path names a folder, but not by that folder's name.
+        if name in ("", ".", ".."):  # as in `/`, `a/.` or `a/..`: resolve it to learn the folder's name
             folder = self._route(path, links_left).folder
             if folder.parent is None:  # the root
                 return PathEntry("/", folder, PathOrigin.REAL, "/", posix.stat("/"), posix.stat("/"))
@@ -196,8 +195,8 @@ class View:
     def _cache_route(self, typed_path: str, route: Route) -> None:
         """Remember a resolved folder path, so that later lookups in that folder are quick.
 
-        A cached route is known to be out of date by the marker file that the launch leaves when it deletes one of the
-        user's files or folders. So only routes that would get such a marker are cached.
+        Deleting one of the user's files or folders leaves a marker file, which shows that a cached route is out of
+        date. Other deletions leave no marker, so a route that they could break is not cached.
         """
         if len(self._change_markers) > MAX_CACHED_ROUTES:  # Keep the caches' memory bounded.
             self.forget_routes()
@@ -262,7 +261,7 @@ class View:
         """
         target_path = _target_of(link, links_left).rstrip("/") + "/"
         to_target = self._route(target_path, links_left - 1)
-        # A link in a shared folder, such as a cache, does not count: it can be changed without leaving a whiteout.
+        # Only the user's own links leave a whiteout. With any other, such as one in a cache, the route is not cached.
         is_users_link = link.origin is PathOrigin.REAL
         return Route(
             folder=to_target.folder,
@@ -275,17 +274,19 @@ class View:
         """Return the `Folder` for a real folder, and choose the layer (scratch folder) that takes the changes to it.
 
         The layer should be on the folder's own file system, so that writing a checkpoint costs what it would without
-        the guard. On the study's file system that is the main layer. On another, it is in the outermost folder that the
-        user may write to. Folders above that one use the main layer.
+        the guard. So each file system other than the study's gets a layer in its outermost writable folder.
         """
         main_layer = self.scratch.layer
-        layer = main_layer
-        if status.st_dev != self._scratch_device:
-            if parent and parent.device == status.st_dev:
-                layer = parent.layer  # A folder above may have a layer on this file system already.
-            if layer is main_layer and posix.access(path or "/", os.W_OK | os.X_OK):
-                layer = Layer(f"{path}/{self.scratch.name}")
-        return Folder(path, parent, layer, status.st_dev, is_real=True, change_marker=layer.marks + path)
+        device = status.st_dev
+        if device == self._scratch_device:  # the study's file system
+            layer = main_layer
+        elif parent and parent.device == device and parent.layer is not main_layer:
+            layer = parent.layer  # A folder above has a layer on this file system already.
+        elif posix.access(path or "/", os.W_OK | os.X_OK):  # This is the outermost writable folder.
+            layer = Layer(f"{path}/{self.scratch.name}")
+        else:  # No layer can be made here.
+            layer = main_layer
+        return Folder(path, parent, layer, device, is_real=True, change_marker=layer.marks + path)
 
     def _entry(self, folder: Folder, name: str) -> PathEntry:
         """Return what the launch sees under a name in a folder: the real file, or its own version in the layer.
@@ -304,9 +305,9 @@ class View:
         layer_status = disk.lstat(layer_location)
         in_layer = PathEntry(path, folder, PathOrigin.LAYER, layer_location, layer_status, real_status)
         if real_status:
-            # A layer has a folder for each real folder that leads to a change. That one replaces nothing.
-            is_mirror = layer_status and stat.S_ISDIR(layer_status.st_mode) and stat.S_ISDIR(real_status.st_mode)
-            is_replaced = layer_status is not None and not is_mirror
+            # A real folder's counterpart in the layer only holds the changes inside it, and does not replace it.
+            both_are_folders = layer_status and stat.S_ISDIR(layer_status.st_mode) and stat.S_ISDIR(real_status.st_mode)
+            is_replaced = layer_status is not None and not both_are_folders
             if not is_replaced and not disk.exists(in_layer.whiteout):
                 return PathEntry(path, folder, PathOrigin.REAL, path, real_status, real_status)
 
