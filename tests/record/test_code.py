@@ -28,4 +28,4 @@ def test_a_built_in_model_is_not_changed_unnoticed():
             if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign)
         ]
         found[family] = digest([re.sub(r"[()\s]", "", ast.unparse(node)) for node in code])  # as every Python puts it
-    assert found == {"speech": "70d4cd6a2d3d", "classic": "2db47c8b994f"}
+    assert found == {"speech": "da535ca08b04", "classic": "2db47c8b994f"}

@@ -50,6 +50,7 @@ def imdb_fasttext(ctx: Context, *, vocabulary: int) -> Workload:
 def imdb_bilstm(ctx: Context) -> Workload:
     """Return the workload of a bidirectional LSTM that classifies random reviews of 100 words."""
     model = nn.Sequential(nn.Embedding(20_000, 128), Lstm(128, 64, last=True, bidirectional=True), nn.Linear(128, 1))
+    # A review is 100 words from a vocabulary of 20,000, and has one label of 0 or 1.
     return synthetic_workload(ctx, model, indices(20_000, 100), indices(2, 1), ADAM, _binary_loss, IMDB_REVIEWS)
 
 

@@ -29,6 +29,7 @@ def lstm(ctx: Context) -> Workload:
     def loss_over_all_steps(logits: Tensor, labels: Tensor) -> Tensor:
         return nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
 
+    # A sequence has 256 steps of 300 features. `last=False` keeps the LSTM's output at every step.
     model = nn.Sequential(Lstm(300, 256, last=False), nn.Linear(256, 2))
     return synthetic_workload(ctx, model, normal(256, 300), indices(2, 256), criterion=loss_over_all_steps)
 

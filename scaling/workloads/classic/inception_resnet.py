@@ -80,6 +80,8 @@ class InceptionResNet(nn.Module):
 
     def __init__(self, classes: int) -> None:
         super().__init__()
+        # Three stages of residual blocks, with a reduction between them. A branch lists the kernels that follow its
+        # 1 x 1 convolution, so [] is that convolution alone.
         layers = _stem()
         layers += [_Block(192, width=32, branches=[[], [3], [3, 3]], kernel=3, scale=0.17) for _ in range(5)]
         layers.append(_reduction_a())

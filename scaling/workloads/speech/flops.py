@@ -32,11 +32,11 @@ def flops_per_frame(model: nn.Module, frontend: Frontend) -> int:
     for index, conv in enumerate(frontend.convs):
         assert isinstance(conv, nn.Conv2d)
         bins = (bins + 1) // 2  # each convolution has a stride of 2 in frequency
-        products = PRODUCTS_PER_WEIGHT
+        products = PRODUCTS_PER_WEIGHT  # for the output, the weight's gradient and the input's gradient
         if index == 0:
             products -= 1  # the first convolution's input needs no gradient
         multiply_adds += products * conv.weight.numel() * bins
     for name, parameter in model.named_parameters():
-        if "weight" in name and parameter.ndim == 2:  # each of these matrices meets each frame once
+        if "weight" in name and parameter.ndim == 2:  # a recurrent or linear matrix, applied once per frame
             multiply_adds += PRODUCTS_PER_WEIGHT * parameter.numel()
     return FLOPS_PER_MULTIPLY_ADD * multiply_adds

@@ -33,16 +33,16 @@ class LogSpectrum(nn.Module):
     def forward(self, audio: Tensor, frames: Tensor) -> Tensor:
         """Return the log spectra of 16-bit audio: (batch, samples) -> (batch, bins, time).
 
-        Each clip's first `frames` frames get a mean of 0 and a variance of 1. The rest, its padding, are zero.
+        `frames` has each clip's length. A clip is normalised to a mean of 0 and a variance of 1, and its padding is 0.
         """
         with torch.autocast(audio.device.type, enabled=False):
             spectrum = self.spectrogram(audio.float() / INT16_FULL_SCALE)  # (batch, bins, time), complex
             x = (spectrum.real.square() + spectrum.imag.square() + POWER_FLOOR).log()
             is_audio = (torch.arange(x.size(2), device=x.device) < frames[:, None])[:, None, :]  # (batch, 1, time)
-            audio_values = (frames * BINS)[:, None, None]
-            mean = (x * is_audio).sum((1, 2), keepdim=True) / audio_values
+            unpadded_count = (frames * BINS)[:, None, None]
+            mean = (x * is_audio).sum((1, 2), keepdim=True) / unpadded_count
             x = (x - mean) * is_audio
-            variance = x.square().sum((1, 2), keepdim=True) / audio_values
+            variance = x.square().sum((1, 2), keepdim=True) / unpadded_count
             features: Tensor = x * (variance + VARIANCE_FLOOR).rsqrt()
         return features
 
@@ -55,7 +55,7 @@ class Frontend(nn.Module):
         self.time_stride = time_stride
         self.ceiling = ceiling  # of the clipped ReLU
         self.output_size = channels * BINS_AFTER_CONVS
-        self.channels_last = False  # applies to the inputs alone, since FSDP takes only contiguous weights
+        self.channels_last = False  # for the convolutions' inputs only, since FSDP needs contiguous weights
         self.features = LogSpectrum()
         self.convs = nn.ModuleList(
             [
@@ -74,7 +74,8 @@ class Frontend(nn.Module):
         is_audio = layout.real.T[:, None, None, :]  # (batch, 1, 1, time), false on the padding
         for conv, norm in zip(self.convs, self.norms, strict=True):
             x = conv(self._in_memory_format(x)) * is_audio  # (batch, channels, bins, time)
-            # On CPU, the channels-last batch norm sums in float32, which puts the gradient off by up to 1%.
+            # Apply the batch norm and a clipped ReLU (hardtanh). On the CPU, leave channels-last first: that batch norm
+            # sums in float32, which puts the gradient off by up to 1%.
             x = nn.functional.hardtanh(norm(x.contiguous() if x.is_cpu else x), 0.0, self.ceiling) * is_audio
         x = x.permute(3, 0, 1, 2).flatten(2).contiguous()  # (time, batch, channels x bins)
         return x, layout
@@ -86,7 +87,7 @@ class Frontend(nn.Module):
     @uncompiled  # the compiler would start anew for each list of lengths, and has no complex arithmetic
     def _spectra(self, audio: Tensor, audio_lengths: list[int]) -> tuple[Tensor, FrameLayout]:
         """Return the log spectra as (batch, 1, bins, time), and which frames will be padding after the convolutions."""
-        spectrum_frames = [output_frames(samples, 1) for samples in audio_lengths]
+        spectrum_frames = [output_frames(samples, 1) for samples in audio_lengths]  # a stride of 1: before convolving
         strided_frames = [output_frames(samples, self.time_stride) for samples in audio_lengths]
         padded_frames = output_frames(audio.size(1), self.time_stride)
         layout = layout_of(strided_frames, padded_frames, audio.device)

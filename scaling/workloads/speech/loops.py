@@ -77,8 +77,7 @@ class _Elman(torch.autograd.Function):
 def _elman_states(inputs: Tensor, weight: Tensor, ceiling: float | None) -> Tensor:
     """Return h[t] = f(inputs[t] + h[t-1] @ weight) for each frame t. f clamps to [0, ceiling], or is tanh without one.
 
-    Working in place on a copy of the inputs takes two kernels a frame. A product that is not in place would first copy
-    its addend, in a third.
+    The states are computed in place, in a copy of the inputs. That takes two kernels a frame, and not three.
     """
     states = inputs.clone(memory_format=torch.contiguous_format)  # (direction, time, batch, size)
     add_product = _product_adder(weight, batch=inputs.size(2))
@@ -132,6 +131,7 @@ class _Gru(torch.autograd.Function):
         for time, x in enumerate(inputs.unbind(1)):
             hidden = add_product(bias.expand_as(x).clone(), state)  # (direction, batch, 3 x size)
 
+            # In the last dimension, [:-size] is the reset and update gates, and [-size:] is the candidate.
             reset_and_update = (x[..., :-size] + hidden[..., :-size]).sigmoid_()
             gates[:, time, :, :-size] = reset_and_update
 
@@ -139,6 +139,7 @@ class _Gru(torch.autograd.Function):
             candidate = torch.addcmul(x[..., -size:], reset_and_update[..., :size], hidden[..., -size:]).tanh_()
             gates[:, time, :, -size:] = candidate
 
+            # lerp(candidate, state, update) is (1 - update) * candidate + update * state.
             state = torch.lerp(candidate, state, reset_and_update[..., size:], out=states[:, time])
         ctx.save_for_backward(states, gates, hidden_candidates, weight)
         return states
@@ -166,7 +167,7 @@ class _Gru(torch.autograd.Function):
 
         # The inputs have the same gradient, except that their part of the candidate does not pass the reset gate.
         grad_inputs = grad_hidden
-        grad_inputs[:, :, :, 2] = grad_candidate
+        grad_inputs[:, :, :, 2] = grad_candidate  # The gates are in the order reset, update, candidate.
         return grad_inputs.flatten(3), grad_weight, grad_bias
 
 
@@ -183,10 +184,10 @@ def _gru_slopes(
     reset_slope, update_slope, hidden_candidate_slope = hidden_slopes.unbind(3)
 
     # update_slope = (state - candidate) * (1 - update), as state - candidate is update * (previous state - candidate).
-    candidate_slope = 1 - update
+    candidate_slope = 1 - update  # only its first factor so far
     torch.sub(states, candidate, out=update_slope).mul_(candidate_slope)
 
-    # candidate_slope = (1 - update) * (1 - candidate^2). The memory of reset_slope is still free.
+    # candidate_slope = (1 - update) * (1 - candidate^2). reset_slope serves as a buffer until it is set.
     scratch = torch.mul(candidate_slope, candidate, out=reset_slope)
     candidate_slope.addcmul_(scratch, candidate, value=-1)
 
@@ -200,12 +201,11 @@ def _gru_slopes(
 
 
 def _product_adder(weight: Tensor, batch: int) -> Callable[[Tensor, Tensor], Tensor]:
-    """Return a function of (total, x) that adds x @ weight to total in place, for each direction, and returns total.
+    """Return a function of (total, x) that does `total += x @ weight` and returns total.
 
-    It is to be called in each frame, so the weight is put into its fastest layout once, here.
-
-    `weight` is (direction, from, to), with a matrix for each direction of an RNN. A large weight on the CPU goes
-    through oneDNN, which rearranges (packs) it for batches of `batch` rows.
+    `weight` is (direction, inputs, outputs): a matrix for each direction of an RNN. The function is called in each
+    frame, so the weight is put into its fastest memory layout here, once. For a large weight on the CPU, that is
+    oneDNN's packed layout for batches of `batch` rows.
     """
     if not is_worth_packing(weight[0]):
         contiguous_weight = weight.contiguous()

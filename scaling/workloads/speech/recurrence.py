@@ -47,8 +47,8 @@ class SummedBidirectional(nn.Module):
     def on_cpu(self, x: Tensor, layout: FrameLayout) -> Tensor:
         """Return the bidirectional layer's output, from the implementation that is fastest on the CPU.
 
-        There, torch has a fused kernel only for the LSTM, so a GRU or a plain RNN uses our own loop (`looped`). That
-        kernel (`padded`) cannot skip padding and is slow with a large weight, for which we have our own LSTM (`wide`).
+        A GRU or a plain RNN uses our own loop, as torch has no fused CPU kernel for them. A large LSTM uses our own
+        code too, as torch's kernel cannot skip padding and is slow with a large weight. A small LSTM uses that kernel.
         """
         if self.cell != "lstm":
             return self.looped(x, layout)
@@ -58,7 +58,7 @@ class SummedBidirectional(nn.Module):
 
     def on_gpu(self, x: Tensor, layout: FrameLayout) -> Tensor:
         """Return the layer's output from cuDNN, on the packed clips or, under tune.padded_rnn, on the padded batch."""
-        # Given bf16, torch may fall back to a loop over frames. From fp32, autocast picks a dtype that cuDNN has.
+        # With bf16 input, torch may use a slow loop over frames. Autocast turns fp32 into a dtype that cuDNN supports.
         if x.dtype == torch.bfloat16:
             x = x.float()
         return self.padded(x, layout) if self.padded_rnn else self.packed(x, layout)
@@ -68,6 +68,7 @@ class SummedBidirectional(nn.Module):
 
         We pack the batch ourselves: PyTorch's functions copy a slice for each length, and in backward the whole tensor.
         """
+        # torch's RNN returns (packed output, final state).
         both = self.rnn(PackedSequence(pack(x, layout), layout.batch_sizes))[0].data  # (real rows, 2 x hidden)
         forward, backward = both.chunk(2, dim=1)
         return pad(forward + backward, layout)
@@ -104,7 +105,7 @@ class SummedBidirectional(nn.Module):
         bias = self._stacked("bias_hh")[:, None]  # (direction, 1, gates)
         if self.cell == "gru":
             states = loops.gru(inputs, weight, bias)
-        else:
+        else:  # A plain tanh RNN, whose recurrent bias can be added to the inputs beforehand.
             states = loops.elman(inputs + bias[:, None].to(inputs.dtype), weight, ceiling=None)
         forward, backward = states.unbind(0)
         return zero_padding(forward + reverse_each_clip(backward, layout), layout)
@@ -148,7 +149,8 @@ class ClampedBidirectional(nn.Module):
         self.ceiling = ceiling
         self.run = run
         bound = 1 / math.sqrt(size)
-        # (direction x from, to). PowerSGD would take a third dimension for a matrix of two rows, and not compress it.
+        # Both directions' (size, size) matrices, one above the other. PowerSGD would treat a (2, size, size) tensor as
+        # a matrix of two rows, and not compress its gradient.
         self.weight = nn.Parameter(torch.empty(2 * size, size).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.zeros(2, 1, size))
 

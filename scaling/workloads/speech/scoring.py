@@ -13,10 +13,10 @@ MAX_EVALUATION_CLIPS = 256
 
 
 def split_held_out(clips: Sequence[Clip], share: float) -> tuple[list[Clip], list[Clip]]:
-    """Return the clips to train on, and the clips to evaluate on, which are `share` of them up to a limit.
+    """Split the clips into those to train on and those to evaluate on, and return both lists.
 
-    The latter are evenly spaced, and so the same for every seed. With a share of 0, nothing is held out, and the model
-    is evaluated on clips that it trains on.
+    The fraction `share` is held out for evaluation, but at most MAX_EVALUATION_CLIPS. These are evenly spaced, and so
+    the same for every seed. With a share of 0, nothing is held out, and the model is evaluated on training clips.
     """
     wanted = max(1, round(share * len(clips))) if share else len(clips)
     count = min(wanted, MAX_EVALUATION_CLIPS)
@@ -31,6 +31,7 @@ def split_held_out(clips: Sequence[Clip], share: float) -> tuple[list[Clip], lis
 
 def greedy_decode(best_classes: Iterable[int]) -> str:
     """Return the text that each frame's likeliest class spells under CTC: merge repeats, then drop blanks."""
+    # groupby merges the repeats, and `decode` drops the blanks.
     return decode(label for label, _ in itertools.groupby(best_classes))
 
 

@@ -25,11 +25,15 @@ class TallConv2d(nn.Conv2d):
         return super().forward(input)
 
     def by_fourier_transform(self, x: Tensor) -> Tensor:
-        """Return the 2D convolution of `x`, which is (batch, channels, height, time), by the convolution theorem."""
+        """Return the 2D convolution of `x`, which is (batch, channels, height, time), by the convolution theorem.
+
+        A discrete Fourier transform along the height turns it into one 1D convolution in time for each frequency.
+        `_waves` gives the transform's matrix. "x 2" in a shape stands for the real and the imaginary part.
+        """
         batch, _, height, time = x.shape
         height_padding, time_padding = map(int, self.padding)
         kernel_height = self.kernel_size[0]
-        # The transform is circular. With this period, what wraps round meets only zeros.
+        # The transform treats the height as periodic. Adding the padding keeps the top from mixing with the bottom.
         period = height + height_padding
         if period % 2 == 0:
             period += 1  # an odd period has no Nyquist frequency, which would be a special case
@@ -39,6 +43,7 @@ class TallConv2d(nn.Conv2d):
         spectrum = input_waves.flatten(0, 1) @ x.transpose(1, 2).flatten(2)  # (batch, frequency x 2, channels x time)
 
         # 2. Transform the kernel, and write each complex factor as the real matrix [[re, -im], [im, re]].
+        # Its rows are flipped, because torch's convolution is really a cross-correlation.
         kernel_waves = _waves(height_padding - torch.arange(kernel_height), period).to(x.dtype)
         real, imaginary = torch.einsum("fpk,oikt->pfoit", kernel_waves, self.weight)  # (frequency, out, in, time) each
         to_real = torch.cat([real, -imaginary], dim=2)
@@ -53,7 +58,7 @@ class TallConv2d(nn.Conv2d):
         # 4. Transform back, to only those rows that the stride keeps.
         output_rows = torch.arange(0, height + 2 * height_padding - kernel_height + 1, self.stride[0])
         output_waves = _waves(output_rows, period) / period
-        output_waves[1:] *= 2  # Each of these frequencies stands for its negative too.
+        output_waves[1:] *= 2  # The negative frequencies were left out, so each positive one counts twice.
         inverse = output_waves.flatten(0, 1).T.to(x.dtype)
         y: Tensor = inverse @ products.view(batch, inverse.size(1), -1)  # (batch, height, channels x time)
         y = y.unflatten(2, (self.out_channels, -1)).transpose(1, 2).contiguous()  # (batch, channels, height, time)
@@ -63,6 +68,9 @@ class TallConv2d(nn.Conv2d):
 
 
 def _waves(rows: Tensor, period: int) -> Tensor:
-    """Return exp(-2 pi i f row / period) as (frequency, real and imaginary part, row), for each f from 0 up."""
+    """Return the matrix of a discrete Fourier transform, as (frequency, real and imaginary part, row).
+
+    Its entries are exp(-2 pi i * frequency * row / period), for the frequencies from 0 to period // 2.
+    """
     angles = torch.outer(torch.arange(period // 2 + 1), rows).double() * (-2 * math.pi / period)
     return torch.stack([angles.cos(), angles.sin()], dim=1)

@@ -114,13 +114,17 @@ class _Lstm(torch.autograd.Function):
 def _overwrite_with_slopes(gates: Tensor, previous_cells: Tensor, tanh_cells: Tensor) -> tuple[Tensor, Tensor]:
     """Overwrite an LSTM's saved activations with the derivatives that its backward pass needs, for all frames.
 
-    Each gate becomes the derivative, by that gate's pre-activation, of the cell or, for the output gate, of the state.
-    Return the derivative of the state by the cell, and that of the cell by the previous cell. They take the memory of
-    the other two arguments, since a new tensor of this size costs more in page faults than in arithmetic.
+    The input gate, the forget gate and the candidate each become d(cell) / d(the gate's pre-activation). The output
+    gate becomes d(state) / d(its pre-activation).
+
+    Return d(state) / d(cell) and d(cell) / d(previous cell), which overwrite `tanh_cells` and `previous_cells`. All is
+    done in place, since a new tensor of this size costs more in page faults than in arithmetic.
     """
     input_gate, forget_gate, candidate, output_gate = gates.chunk(4, dim=1)
 
-    # sigmoid_backward(a, y) is a * y * (1 - y), and tanh_backward(a, y) is a * (1 - y^2). grad_input is the output.
+    # sigmoid_backward(a, y) is a * y * (1 - y), and tanh_backward(a, y) is a * (1 - y^2).
+    # Each writes its result into the tensor given as `grad_input`.
+
     # The forget gate multiplies the previous cell.
     scratch = aten.sigmoid_backward(previous_cells, forget_gate)
     cell_by_previous_cell = previous_cells.copy_(forget_gate)
