@@ -110,7 +110,8 @@ def read_duration(text: str) -> float:
 
 def read_prices(path: Path) -> dict[str, float]:
     """Return the prices per hour in a YAML file, by the name of the hardware."""
-    return checked_prices(read_mapping(path, "a file of prices", "prices", "gpu: 2.50"), f"{path}: ")
+    prices = read_mapping(path, kind="a file of prices", wrapper="prices", example="gpu: 2.50")
+    return checked_prices(prices, where=f"{path}: ")
 
 
 def checked_prices(prices: Mapping[Any, Any], where: str) -> dict[str, float]:

@@ -49,7 +49,7 @@ def read_cluster(keys: Keys) -> Cluster:
         has_site_file = keys.raw("site") not in (None, "")
         from_file = _read_site_file(keys.path("site")) if has_site_file else {}
         given = {key: keys.raw(key) for key in SITE_KEYS if keys.is_set(key)}
-        settings = from_file | _checked(given, "cluster.")
+        settings = from_file | _checked_site_settings(given, "cluster.")
         cluster = Cluster(name, Site(**settings), keys.flag("wait"))
     keys.refuse_unread()
     return cluster
@@ -58,7 +58,7 @@ def read_cluster(keys: Keys) -> Cluster:
 def _read_site_file(path: Path) -> dict[str, Any]:
     """Return the settings in a site file, checked, without those that it leaves empty or null."""
     try:
-        values = read_mapping(path, "a site file", "cluster", "partition: gpu")
+        values = read_mapping(path, kind="a site file", wrapper="cluster", example="partition: gpu")
     except OSError as error:
         raise UsageError(
             f"cluster.site={path} cannot be read: {error.strerror}. Check it, and SCALING_SITE."
@@ -74,10 +74,10 @@ def _read_site_file(path: Path) -> dict[str, Any]:
             typed[key] = value.lower() in YES
         elif value not in ("", "null", "~"):
             typed[key] = value
-    return _checked(typed, f"{path}: ")
+    return _checked_site_settings(typed, f"{path}: ")
 
 
-def _checked(values: dict[str, Any], prefix: str) -> dict[str, Any]:
+def _checked_site_settings(values: dict[str, Any], prefix: str) -> dict[str, Any]:
     """Return site settings with the types of Site's fields, or raise UsageError, with `prefix` before the key."""
     keys = Keys(values, prefix)
     checked: dict[str, Any] = {}

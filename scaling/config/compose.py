@@ -45,7 +45,7 @@ def compose(name: str, argv: Sequence[str]) -> list[Config]:
         try:
             unresolved_texts.append(str(OmegaConf.to_container(config)))
             configs.append(as_typed.resolve(config))
-        except OmegaConfBaseException as error:  # raised here, Hydra would print words of its own
+        except OmegaConfBaseException as error:  # Raised later, or Hydra would print a message of its own.
             errors.append(error)
 
     originals: dict[str, str] = {}  # the paths of the user's config files, by those of their temporary copies
@@ -55,7 +55,9 @@ def compose(name: str, argv: Sequence[str]) -> list[Config]:
             originals = staged.originals
             _check_sweep(staged.argv)
             with _hydra_context(staged.argv, str(scratch)):
-                hydra.main(str(staged.folder), name, version_base="1.3")(collect)()
+                as_hydra_app = hydra.main(config_path=str(staged.folder), config_name=name, version_base="1.3")
+                app = as_hydra_app(collect)
+                app()  # It reads the arguments from `sys.argv`, and calls `collect` for each config.
         if errors:
             raise errors[0]
     except SystemExit as stop:
@@ -150,10 +152,13 @@ def _unknown_key(key: str, name: str, argv: Sequence[str]) -> str:
         return f"{key} belongs to another {group}. Add {choices}."
     other_arguments = [argument for argument in argv if argument.partition("=")[0] != key]
     # To suggest a key, compose the config again without the wrong one. That cannot be done if it stands in a file.
-    if len(other_arguments) == len(argv):
+    comes_from_file = len(other_arguments) == len(argv)
+    if comes_from_file:
         return f"There is no key {key}. See --help."
     config = compose(name, _without_printing_flags(other_arguments))[0]
-    if group == "model" and config.get("model", {}).get("uses_data") is False:  # as with the user's own factory
+    # A model that does not use our data is taken to be the user's own factory, which may have any argument.
+    may_be_factory_argument = group == "model" and config.get("model", {}).get("uses_data") is False
+    if may_be_factory_argument:
         return f"There is no key {key}. To pass it to your factory, write +{key}=VALUE."
     valid_keys = [*config, *flattened(config)]
     if name == "config":  # The main config also takes `experiment=`, which leaves no key in it.
@@ -174,14 +179,16 @@ def _options_with_key(group: str, key: str) -> list[str]:
 
 
 def _without_printing_flags(argv: Sequence[str]) -> list[str]:
-    """Return the arguments without the flags under which Hydra prints something in place of running its task."""
+    """Return the arguments without flags such as --help and --cfg, which make Hydra print instead of run its task."""
     flags_with_value = ("--cfg", "-c", "--package", "-p")
     kept = []
     for index, argument in enumerate(argv):
-        is_their_value = index > 0 and argv[index - 1] in flags_with_value
-        is_flag = argument in flags_with_value or re.match("--(cfg|package|resolve|help|info)|-[hi]$", argument)
-        if not (is_flag or is_their_value):
-            kept.append(argument)
+        is_value_of_flag = index > 0 and argv[index - 1] in flags_with_value
+        is_long_flag = argument.startswith(("--cfg", "--package", "--resolve", "--help", "--info"))  # also --cfg=job
+        is_short_flag = argument in ("-c", "-p", "-h", "-i")
+        if is_long_flag or is_short_flag or is_value_of_flag:
+            continue
+        kept.append(argument)
     return kept
 
 

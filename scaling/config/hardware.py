@@ -34,7 +34,7 @@ def shape_in(place: Place, request: Request) -> Shape:
     counts = request.gpus or powers_of_two(max_auto_count)
     per_node: int | None = slots[0]
     if is_manual:  # The user starts as many nodes like this one as the largest count needs.
-        slots = slots * max(counts)
+        slots = slots * max(counts)  # Repeat the list: no count needs more nodes than it has ranks.
     elif device == "cpu" and not place.allocation:
         # On a lone machine, CPU ranks have no limit. They may outnumber the cores, and a note then says so.
         slots = [max(counts)]

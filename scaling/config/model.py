@@ -43,7 +43,8 @@ def _read_factory(keys: Keys) -> str:
     if not function.isidentifier() or not (is_file or is_module):
         keys.refuse("factory", "it must name a function, as in my_model.py:build or package.module:build.")
     if is_file:
-        file = Keys({"factory": location}, "model.").path("factory")
+        # Read the path as if it were the key's whole value, so that an error in it names `model.factory`.
+        file = Keys({"factory": location}, prefix="model.").path("factory")
         if not file.is_file():
             keys.refuse("factory", f"there is no file {file}.")
         location = str(file.resolve())

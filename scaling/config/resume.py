@@ -36,7 +36,8 @@ def seeds_to_train(study: Study, draft: Spec, repeats: int, *, resume: bool) -> 
     the study lacks. Otherwise return `repeats` new ones.
     """
     assert draft.timing.goal
-    specs = [run.spec for run in study.learning if _needs_no_repeat(run, draft.timing.goal)]
+    # A seed is taken if a launch with the same setting (a hash of the work) has its result, or will have.
+    specs = [run.spec for run in study.learning if not _needs_training_again(run, draft.timing.goal)]
     specs += _queued_specs(study)
     taken = {spec.training.seed for spec in specs if setting_of(spec) == draft.origin.setting}
     first = draft.training.seed
@@ -61,20 +62,20 @@ def _curve_to_join(runs: list[Run], draft: Spec) -> list[Run]:
     return []
 
 
-def _needs_no_repeat(run: Run, goal: Goal) -> bool:
-    """Return whether a run of `scaling.converge` has its result, or will have, under the limits of the present goal.
+def _needs_training_again(run: Run, goal: Goal) -> bool:
+    """Return whether the seed of a run of `scaling.converge` must be trained again for the present `goal`.
 
-    Only a run that was cut short by its limits on time and steps needs repeating, and only if the present goal allows
-    at least a tenth more of either.
+    It must if the run has no result, unless a submitted job is still running it. It also must if the run was stopped by
+    its limits on time and steps, and `goal` allows over a tenth more of either.
     """
     learning = run.result.learning
     if not learning:  # It has failed, or has not ended yet.
-        return _is_running_in_job(run)
+        return not _is_running_in_job(run)
     earlier = run.spec.timing.goal
     assert earlier
-    is_wider = goal.time_s > MIN_WIDENING * earlier.time_s or goal.max_steps > MIN_WIDENING * earlier.max_steps
+    allows_more = goal.time_s > MIN_WIDENING * earlier.time_s or goal.max_steps > MIN_WIDENING * earlier.max_steps
     was_cut_short = any(attempt.ending == "unfinished" for attempt in learning.attempts)
-    return not (is_wider and was_cut_short)
+    return was_cut_short and allows_more
 
 
 def _is_running_in_job(run: Run) -> bool:

@@ -24,14 +24,14 @@ def read_script(keys: Keys) -> ModelSpec:
     name = keys.text("name") if keys.is_set("name") else default_name
     args = {
         "command": keys.text("command"),
-        "batch_dim": keys.whole("batch_dim", 0, 8, also=", or null") if keys.is_set("batch_dim") else None,
+        "batch_dim": keys.whole("batch_dim", least=0, most=8, also=", or null") if keys.is_set("batch_dim") else None,
         "check_batch": keys.flag("check_batch"),
     }
     per_sample = {}
     for unit in ("tokens", "flops"):
         key = f"{unit}_per_sample"
         if key in keys and keys.is_set(key):
-            per_sample[unit] = keys.number(key, 0, 1e20, also=", or null")
+            per_sample[unit] = keys.number(key, least=0, most=1e20, also=", or null")
     keys.refuse_unread()
     return ModelSpec(name, f"{target}:{SCRIPT_FUNCTION}", args, per_sample)
 
@@ -52,7 +52,8 @@ def _read_command(keys: Keys) -> str:
         keys.refuse("command", "it must start with FILE.py or -m package.module. Export variables beforehand.")
     if is_module:
         return target
-    file = Keys({"command": target}, "model.").path("command")
+    # Read the path as if it were the key's whole value, so that an error in it names `model.command`.
+    file = Keys({"command": target}, prefix="model.").path("command")
     if not file.is_file():
         keys.refuse("command", f"there is no file {file}.")
     return str(file.resolve())

@@ -30,14 +30,14 @@ def remove_secrets(configs: Sequence[dict[str, Any]], unresolved_texts: Sequence
         # First hide the values that came from the environment, through `${oc.env:NAME}`.
         args = {key: value for key, value in model.items() if key not in NEVER_SECRET}
         for variable in dict.fromkeys(re.findall(r"oc\.env:\s*(\w+)", unresolved_text)):
-            args = _without_variable(args, variable)
+            args = _with_variable_hidden(args, variable)
         _hide_setup_lines(config.get("cluster"))
         # Then hide whatever else looks like a secret.
         config_secrets: dict[str, str] = {}
-        model |= _hidden_everywhere(args, config_secrets, secrets.PREFIX)
+        model |= _with_secrets_replaced(args, config_secrets, secrets.PREFIX)
         for variable in secrets.REFERENCE.findall(str(model)):
-            # A reference may name the user's own variable. Under our prefix, its value is starred out of logs too.
-            if variable not in config_secrets:
+            is_users_variable = variable not in config_secrets
+            if is_users_variable:  # Pass on a copy under our prefix, since such values are starred out of logs.
                 launch_variables[secrets.PREFIX + variable] = secrets.value_of(variable)
         for name, secret in config_secrets.items():
             differs_from_earlier_config = name in launch_variables and launch_variables[name] != secret
@@ -66,12 +66,12 @@ def without_tried_secrets(values_to_try: dict[str, list[Any]]) -> dict[str, list
     prefix = f"{secrets.PREFIX}TRY_"
     cleaned = {}
     for key, values in values_to_try.items():
-        cleaned[key] = [_hidden_everywhere(value, launch_variables, prefix, key) for value in values]
+        cleaned[key] = [_with_secrets_replaced(value, launch_variables, prefix, key) for value in values]
     secrets.pass_to_children(launch_variables)
     return cleaned
 
 
-def _hidden_everywhere(value: Any, launch_variables: dict[str, str], prefix: str, key: str = "") -> Any:
+def _with_secrets_replaced(value: Any, launch_variables: dict[str, str], prefix: str, key: str = "") -> Any:
     """Return a config's value with a reference, `{secret:NAME}`, in the place of each key or password.
 
     Each secret is added to `launch_variables`, under a name that starts with `prefix`. `key` is the name that the value
@@ -80,26 +80,31 @@ def _hidden_everywhere(value: Any, launch_variables: dict[str, str], prefix: str
     reference_to = secrets.numbered_references(launch_variables, prefix)
     # First replace what the names and the syntax around it mark as secret, as in `--token X`.
     value = hide_secrets(value, reference_to, "command" if key == "model.command" else key)
+
+    def replace_match(match: re.Match[str]) -> str:
+        return reference_to(match[0])
+
     # Then replace any other copy of those, or of a secret in the environment, as the shell leaves after `--login
-    # $HF_TOKEN`. A short one is left alone, since it may be an ordinary word.
+    # $HF_TOKEN`.
     exported = [secret for secret in secrets.known_values() if any(secret in text for text in os.environ.values())]
     for secret in (*launch_variables.values(), *exported):
-        if len(secret) >= MIN_UNNAMED_LENGTH:
-            as_whole_word = re.compile(rf"(?<![\w/]){re.escape(secret)}(?![\w/.])")
-            replace_in_text = functools.partial(as_whole_word.sub, lambda match: reference_to(match[0]))
-            value = with_each_text(value, replace_in_text)
+        if len(secret) < MIN_UNNAMED_LENGTH:  # It may be an ordinary word.
+            continue
+        as_whole_word = re.compile(rf"(?<![\w/]){re.escape(secret)}(?![\w/.])")  # not within a longer word or a path
+        replace_in_text = functools.partial(as_whole_word.sub, replace_match)
+        value = with_each_text(value, replace_in_text)
     return value
 
 
-def _without_variable(value: Any, variable: str, key: str = "") -> Any:
-    """Return a config's value with a reference in the place of an environment variable's text, if that may be secret.
+def _with_variable_hidden(value: Any, variable: str, key: str = "") -> Any:
+    """Return a config's value with each copy of an environment variable's text replaced by `{secret:VARIABLE}`.
 
-    `key` is the name that the value has in the config.
+    A text that is clearly no secret stays. `key` is the name that the value has in the config.
     """
     if isinstance(value, dict):
-        return {name: _without_variable(item, variable, str(name)) for name, item in value.items()}
+        return {name: _with_variable_hidden(item, variable, str(name)) for name, item in value.items()}
     if isinstance(value, list):
-        return [_without_variable(item, variable, key) for item in value]
+        return [_with_variable_hidden(item, variable, key) for item in value]
     text = os.environ.get(variable, "")
     if not isinstance(value, str) or len(text) < secrets.MIN_SECRET_LENGTH:  # So short a text would match by chance.
         return value
@@ -110,8 +115,9 @@ def _without_variable(value: Any, variable: str, key: str = "") -> Any:
     names_the_script = key == "command" and re.match(rf"(python\S* )?(-u )?(-m )?\S*{re.escape(text)}", value)
     if names_the_script or _is_plainly_no_secret(text):
         return value
-    without_recognised_secrets = hide_secrets(value, lambda _: "", key)
-    if text not in without_recognised_secrets:  # It follows --token or the like, so a later step will hide it.
+    # After a flag such as --token, `hide_secrets` finds the text by itself, and the caller runs that next.
+    will_be_hidden_later = text not in hide_secrets(value, replace=lambda _: "", name=key)
+    if will_be_hidden_later:
         return value
     # It is unclear what it is, so hide it. In case it is a setting, a short hash tells different values apart.
     return value.replace(text, f"{{secret:{variable}:{digest(text)[:4]}}}")
@@ -119,7 +125,11 @@ def _without_variable(value: Any, variable: str, key: str = "") -> Any:
 
 def _is_plainly_no_secret(text: str) -> bool:
     """Return whether a text is plainly no secret: a short word, several words, a number, a flag or an existing path."""
-    if len(text) < MIN_UNNAMED_LENGTH or re.search(r"\s|^[-+.\de]+$|^--?[a-z]", text):
+    is_short = len(text) < MIN_UNNAMED_LENGTH
+    has_several_words = re.search(r"\s", text)
+    is_number = re.fullmatch(r"[-+.\de]+", text)
+    is_flag = re.match(r"--?[a-z]", text)
+    if is_short or has_several_words or is_number or is_flag:
         return True
     return os.path.exists(text)  # noqa: PTH110, since Path.exists raises for a name that is too long
 
@@ -165,4 +175,5 @@ def setup_line(line: Any) -> Any:
     for index, secret in enumerate(line_secrets):  # so that logs are cleaned of each
         launch_variables[f"{variable}_{index}"] = secret
     secrets.pass_to_children(launch_variables)
+    # With `${NAME:?MESSAGE}`, the shell stops with that message if the variable is not set.
     return f'eval "${{{variable}:?is not set: the job needs the environment of scaling.run}}" # {comment}'

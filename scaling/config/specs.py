@@ -66,7 +66,7 @@ def _plan_study(folder: Path, shaped: Sequence[tuple[Request, Shape]]) -> StudyP
 
     `shaped` has each request with its shape, which is its device and its ranks on each node at each count.
     """
-    study = load_study(folder, job_states) if (folder / "runs").is_dir() else Study(folder, [], {})
+    study = load_study(folder, job_states) if (folder / "runs").is_dir() else Study(folder, runs=[], unreadable={})
     clean_up_lost_launches(study)
     earlier = [run.spec for run in study.launches] + [launch.spec for launch in study.unstarted]
     study_id = earlier[0].origin.study_id if earlier else uuid.uuid4().hex

@@ -32,7 +32,7 @@ def fit_sections(fit: Fit) -> list[Section]:
         "Needed": [size(row.needed_bytes) for row in rows],
         "Fits": [FITS_WORDS[row.fits] for row in rows],
     }
-    table = known_columns(columns, 1)
+    table = known_columns(columns, text_columns=1)
     return [Section(fit.model, description, [table], notes=texts_of(fit.notes)), Section(fit.message.text())]
 
 

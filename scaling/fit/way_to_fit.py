@@ -99,9 +99,11 @@ def _propose_sharding_large_state(spec: Spec, size: Size, memory: int) -> Keys |
 
 def _propose_sharding(spec: Spec, size: Size, memory: int) -> Keys | None:
     """Return keys that shard the model over enough GPUs for all of its peak to fit in `memory` bytes, or None."""
+    # Sharding divides only the state: the weights, the gradients and the optimizer's state.
     other_bytes = size.peak_bytes - size.state_bytes
     if not spec.training.traits.shards_weights:  # Sharding also does away with autocast's 16-bit copy of the model.
-        other_bytes = max(0, other_bytes - BYTES_IN_16_BITS * size.total_parameters)
+        autocast_copy_bytes = BYTES_IN_16_BITS * size.total_parameters
+        other_bytes = max(0, other_bytes - autocast_copy_bytes)
     return _keys_to_shard(spec, size, memory, other_bytes)
 
 

@@ -90,9 +90,9 @@ def _entry_files(model: ModelSpec) -> tuple[Path, list[Path]]:
         return file.parent, [file]
     names = model.location.split(".")
     if model.kind.runs_as_command:  # as under `python -m`
-        return Path(), list(_files_of(Path(), [*names, "__main__"]))
+        return Path(), list(_possible_module_files(Path(), [*names, "__main__"]))
     for folder in map(Path, [".", *sys.path]):  # A factory's module is looked for as `import` would.
-        candidates = list(_files_of(folder, names))
+        candidates = list(_possible_module_files(folder, names))
         if any(path.is_file() for path in candidates):
             return folder, candidates
     return Path(), []
@@ -109,17 +109,20 @@ def _imported_files(path: Path, root: Path) -> Iterator[Path]:
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
             for alias in node.names:
-                yield from _files_of(root, alias.name.split("."))
+                yield from _possible_module_files(root, alias.name.split("."))
         elif isinstance(node, ast.ImportFrom) and node.level <= len(path.parents):
             # `level` counts the leading dots of a relative import. With more dots than parents, it would fail.
             start = path.parents[node.level - 1] if node.level else root
             packages = node.module.split(".") if node.module else []
             for alias in node.names:
-                yield from _files_of(start, [*packages, alias.name])
+                yield from _possible_module_files(start, [*packages, alias.name])
 
 
-def _files_of(folder: Path, names: list[str]) -> Iterator[Path]:
-    """Yield the files under `folder` that importing the dotted name with these parts could run."""
+def _possible_module_files(folder: Path, names: list[str]) -> Iterator[Path]:
+    """Yield the files under `folder` that importing a module could run, whether or not they exist.
+
+    For the `names` ["a", "b"], those are a.py, a/__init__.py, a/b.py and a/b/__init__.py.
+    """
     for name in names:
         yield from (folder / f"{name}.py", folder / name / "__init__.py")
         folder /= name

@@ -83,11 +83,11 @@ def load_study(folder: Path, ask_scheduler: AskScheduler = lambda jobs: {}) -> S
     for files, job, end in stored_jobs:
         if end and end.status == "finished":  # Any launch that it lacks was deleted on purpose.
             continue
-        status, reason = _fate(files, job, end, states.get(job.name))
+        status, reason = _status_and_reason(files, job, end, states.get(job.name))
         is_alive = status == "queued"
         if not is_alive:
-            slots = {spec.origin.slot for spec in job.launches}
-            runs = [_lost(run, reason) if run.spec.origin.slot in slots else run for run in runs]
+            slots = {spec.origin.slot for spec in job.launches}  # A slot is the id of one launch of a job.
+            runs = [_lost_if_unfinished(run, reason) if run.spec.origin.slot in slots else run for run in runs]
         unstarted += [Unstarted(spec, status, reason) for spec in _launches_without_run(job, runs, is_alive=is_alive)]
     by_subfolder = {name: [run for run in runs if run.spec.subfolder == name] for name in RUN_SUBFOLDERS}
     return Study(study.folder, unreadable=study.unreadable | unreadable, unstarted=unstarted, **by_subfolder)
@@ -115,11 +115,11 @@ def _launches_without_run(job: Job, runs: Sequence[Run], *, is_alive: bool) -> l
     """
     if is_alive:
         runs = [run for run in runs if run.result.status in (*HAD_ITS_TURN, "running")]
-    slots_with_run = {run.spec.origin.slot for run in runs}
+    slots_with_run = {run.spec.origin.slot for run in runs}  # A slot is the id of one launch of a job.
     return [spec for spec in job.launches if spec.origin.slot not in slots_with_run]
 
 
-def _fate(files: JobFiles, job: Job, end: JobEnd | None, state: JobState | None) -> tuple[str, str]:
+def _status_and_reason(files: JobFiles, job: Job, end: JobEnd | None, state: JobState | None) -> tuple[str, str]:
     """Return the status of a job's launches that have no run, "queued", "failed" or "lost", and the reason for it.
 
     `end` is what the job wrote when it ended, and `state` what its scheduler says of it. Either may be unknown.
@@ -138,8 +138,8 @@ def _fate(files: JobFiles, job: Job, end: JobEnd | None, state: JobState | None)
     return "queued", f"{name} has not ended, as far as this folder shows"
 
 
-def _lost(run: Run, reason: str) -> Run:
-    """Return a run of an ended job as lost if it still seems to be running or fell silent, and else unchanged."""
+def _lost_if_unfinished(run: Run, reason: str) -> Run:
+    """Return a run of an ended job with the status "lost" if it never stored a result, and otherwise unchanged."""
     is_unfinished = run.result.status == "running" or run.result.reason == FELL_SILENT
     if not is_unfinished:
         return run

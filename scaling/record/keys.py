@@ -100,14 +100,14 @@ class Keys:
             return annotation(**values)
         if value is None and type(None) in types:
             return None
-        if isinstance(value, str) and value in rules.words:  # A word such as `auto` gives a number that stands in.
+        if isinstance(value, str) and value in rules.words:  # A word such as `auto` maps to a provisional number.
             return rules.words[value]
-        # This ends the message for a wrong number.
-        also = "".join(f", or {word}" for word in rules.words) + rules.hint
+        # The error for a wrong number ends with the words that are allowed instead, as in ", or auto".
+        message_end = "".join(f", or {word}" for word in rules.words) + rules.hint
         if int in types:
-            return self.whole(key, int(rules.least), int(rules.most), also)
+            return self.whole(key, int(rules.least), int(rules.most), also=message_end)
         if float in types:
-            return self.number(key, rules.least, rules.most, also)
+            return self.number(key, rules.least, rules.most, also=message_end)
         if bool in types:
             return self.flag(key)
         return self.choice(key, rules.choices)

@@ -20,7 +20,7 @@ def missed_pauses(runs: Sequence[Run]) -> dict[str, PauseCycle]:
     for group in by_work(finished):
         search = last_search(group.runs)
         if search and search.cycle:
-            missed |= {run.name: search.cycle for run in group.runs if not _includes_its_share(run, search.cycle)}
+            missed |= {run.name: search.cycle for run in group.runs if not _timed_enough_pauses(run, search.cycle)}
     return missed
 
 
@@ -33,10 +33,10 @@ def last_search(runs: Sequence[Run]) -> PauseSearch | None:
     return searches[-1] if searches else None
 
 
-def _includes_its_share(run: Run, cycle: PauseCycle) -> bool:
-    """Return whether a launch's timed steps hold their fair share of the pauses that another launch has found.
+def _timed_enough_pauses(run: Run, cycle: PauseCycle) -> bool:
+    """Return whether pauses are about as frequent in a launch's timed steps as they would be in a long run.
 
-    A pause is a rare, long step, such as a checkpoint. `cycle` says how long one takes, and every how many steps.
+    A pause is a rare, long step, such as a checkpoint. `cycle` has their length and period, from another launch.
     """
     stopping = run.spec.timing.stopping
     steps = run.spec.timing.steps

@@ -19,8 +19,9 @@ def hydra_string(value: object) -> str:
 
     Hydra has a function for this, but importing it would slow every summary.
     """
-    # Hydra reads backslashes as escapes only before a quote, the closing one included. Those are doubled.
-    text = re.sub(r"\\+(?='|\Z)", r"\g<0>\g<0>", str(value))
+    # Hydra reads backslashes as escapes only before a quote, the closing one included. So double those.
+    backslashes_before_quote_or_end = re.compile(r"\\+(?='|\Z)")
+    text = backslashes_before_quote_or_end.sub(lambda match: match[0] + match[0], str(value))
     text = text.replace("'", "\\'")
     return f"'{text}'"
 

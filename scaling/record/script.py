@@ -72,7 +72,7 @@ def ended_early(spec: Spec, steps: int, needed: int = 0) -> str:
         )
     timing = spec.timing
     planned = max(1, timing.warmup) + timing.steps  # A script's first step is never timed.
-    needed = max(needed, planned, steps + 1)
+    needed = max(needed, planned, steps + 1)  # The script's steps were too few, so at least one more is needed.
     is_lower_bound = timing.stopping.auto_warmup or timing.stopping.auto_steps
     amount = f"at least {needed}" if is_lower_bound else str(needed)
     way_out = "Make it train longer"

@@ -146,8 +146,9 @@ def hide_secrets_in_words(words: Sequence[str], replace: SecretReplacer) -> list
             result.append(user + ":" + hide_secrets(password, replace, name="password"))
         elif assignment:
             name, value = assignment.groups()
-            # With the hyphen the name counts as a flag, so `command=...` is not taken for the config's own command.
-            result.append(name + "=" + hide_secrets(value, replace, name="-" + name))
+            # Pass the name as a flag, since `hide_secrets` would parse the value of a bare "command" as a command line.
+            flag = "-" + name
+            result.append(name + "=" + hide_secrets(value, replace, name=flag))
         else:
             result.append(hide_secrets(word, replace))
     return result

@@ -287,11 +287,12 @@ class Spec:
 
         A spec has four parts: `training`, `timing`, `place` and `origin`. Each field is set in the part that has it.
         """
-        records = []
-        for record in vars(self).values():
-            record_changes = {name: changes.pop(name) for name in vars(record) if name in changes}
-            records.append(dataclasses.replace(record, **record_changes))
-        return Spec(*records, **changes)  # A name that no record had is still in `changes`, and raises TypeError.
+        parts = {}
+        for part_name, part in vars(self).items():
+            part_changes = {name: changes.pop(name) for name in vars(part) if name in changes}
+            parts[part_name] = dataclasses.replace(part, **part_changes)
+        # `changes` is empty by now, unless it has a name that is no field. Passing that on raises TypeError.
+        return Spec(**parts, **changes)
 
     @property
     def requested(self) -> Requested:

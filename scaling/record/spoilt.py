@@ -7,7 +7,7 @@ MAX_CORE_WAIT = 0.05  # of the window
 
 
 def unless_spoilt(spec: Spec, result: Result) -> Result:
-    """Return the result as it is or, if another launch slowed this one, a result "spoilt" with no figures.
+    """Return a result with the status "spoilt" and no figures if another launch slowed this one, or else `result`.
 
     The result on the disk is not changed.
     """

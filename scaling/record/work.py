@@ -96,14 +96,14 @@ def asked(spec: Spec) -> Work:
         work["problem"] = problem_of(spec)
         work["lr_search"] = spec.timing.goal.lr_search
     config = migrations.stored_config(spec)
-    for key in SETTLED_LATER:
+    for key in SETTLED_LATER:  # The spec has what these keys became, and its config has what the user typed.
         if key in config and work[key] is not None:  # None marks a key that is no part of this work.
             work[key] = config[key]
     return work
 
 
 def problem_of(spec: Spec) -> str:
-    """Return a hash of what a launch of `scaling.converge` learns. Launches that share it can be compared."""
+    """Return a hash of the model, data and goal of a `scaling.converge` launch. Equal hashes can be compared."""
     goal = spec.timing.goal
     assert goal
     work = {key: value for key, value in specified(spec).items() if key.startswith(PROBLEM_PREFIXES)}
@@ -147,7 +147,7 @@ def is_up_to_date(run: Run, draft: Spec) -> bool:
         present_hash = code_hash(draft.model, migrations.code_files(rank.workload, draft.model))
     else:
         present_hash = code_hash(draft.model, source_files(draft.model))
-    read_files = _read_files(run)
+    read_files = _hashes_of_files_read(run)
     return present_hash == rank.workload.code_hash and _hashes_agree(read_files, file_hashes(read_files))
 
 
@@ -197,7 +197,7 @@ def _by_read_files(group: WorkGroup) -> list[WorkGroup]:
     """
     versions: list[_CodeVersion] = []
     for run in group.runs:
-        hashes = _read_files(run)
+        hashes = _hashes_of_files_read(run)
         matching = [version for version in versions if _hashes_agree(version.hashes, hashes)]
         if matching:
             matching[-1].hashes.update(hashes)
@@ -206,7 +206,7 @@ def _by_read_files(group: WorkGroup) -> list[WorkGroup]:
             versions.append(_CodeVersion(hashes, [run]))
     groups = [WorkGroup(group.work, versions[0].runs)]
     for version in versions[1:]:
-        edited_hash = digest([group.work["code_hash"], _read_files(version.runs[0])])
+        edited_hash = digest([group.work["code_hash"], _hashes_of_files_read(version.runs[0])])
         groups.append(WorkGroup(group.work | {"code_hash": edited_hash}, version.runs))
     return groups
 
@@ -218,7 +218,7 @@ class _CodeVersion(NamedTuple):
     runs: list[Run]
 
 
-def _read_files(run: Run) -> dict[str, str]:
+def _hashes_of_files_read(run: Run) -> dict[str, str]:
     """Return the hash of each small text file that any rank of the launch read, by its path."""
     hashes: dict[str, str] = {}
     for rank in run.result.ranks:

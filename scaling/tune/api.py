@@ -119,7 +119,7 @@ def search_in(place: Place, search: Search, original: Spec, folder: Path, start_
     save_search(folder, dataclasses.replace(search, outcome=worded(outcome)))
     write_atomically(folder / "tuning" / f"{search.id}.md", as_markdown(tune_sections(worded(outcome))))
     if original.requested.mlflow:
-        report_on(folder, None, mlflow=True)
+        report_on(folder, show=None, mlflow=True)
     return _result(outcome)
 
 

@@ -64,7 +64,7 @@ def candidates(run: Run, original: Spec, work_to_target: WorkToTarget | None = N
     return [candidate for candidate in suggested if _applies(candidate, run)]
 
 
-def uncovers(run: Run, base: Run) -> bool:
+def trades_one_wait_for_another(run: Run, base: Run) -> bool:
     """Return whether `run` traded the wait for input in `base` for a wait for communication, or the other way round.
 
     Loaders go on loading while the ranks communicate, so either wait can hide the other. It is no trade if `run` is
@@ -85,7 +85,9 @@ def _applies(candidate: Candidate, run: Run) -> bool:
 
     `remedies` makes both checks, and returns nothing for overrides that fail one.
     """
-    return bool(remedies({run.spec.gpus: [run]}, {candidate.key: candidate.value}))
+    runs_by_count = {run.spec.gpus: [run]}
+    overrides = {candidate.key: candidate.value}
+    return bool(remedies(runs_by_count, overrides))
 
 
 def _for_input(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
@@ -180,7 +182,7 @@ def _resizing_gradient_buckets(run: Run, step: Breakdown) -> Iterator[Candidate]
     diagnosis = run.result.ranks[0].diagnosis
     if not diagnosis:
         return
-    bucket_bytes = message_sizes(diagnosis.buckets, None)
+    bucket_bytes = message_sizes(diagnosis.buckets, traffic=None)
     if not bucket_bytes:
         return
     training = run.spec.training

@@ -91,7 +91,7 @@ def as_experiment(config: Config) -> str:
     (defaults,) = compose("config", [f"{group}={option}" for group, option in groups.items()])
     differing = {}
     for key, value in config.items():
-        is_unset_or_default = value in (None, defaults.get(key))
+        is_unset_or_default = value is None or value == defaults.get(key)
         if key not in ONE_OFF_KEYS and not is_unset_or_default:
             differing[key] = value
     document: dict[str, Any] = {"defaults": [{f"override /{group}": option} for group, option in groups.items()]}
@@ -155,9 +155,12 @@ def _with_argument(words: list[str], name: str, value: str) -> list[str]:
         written_name = word.partition("=")[0]
         if written_name.lstrip("-+") != name.lstrip("-"):
             continue
+        before = words[:index]
         if "=" in word:  # Replace the value within this word.
-            return [*words[:index], f"{written_name}={value}", *words[index + 1 :]]
+            after = words[index + 1 :]
+            return [*before, f"{written_name}={value}", *after]
         if word.startswith("-"):  # Replace the next word, which is the value.
-            return [*words[: index + 1], value, *words[index + 2 :]]
+            after = words[index + 2 :]
+            return [*before, word, value, *after]
     flag = name if name.startswith("-") else f"--{name}"
     return [*words, flag, value]

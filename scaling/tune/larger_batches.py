@@ -43,7 +43,7 @@ class LargerBatches:
         largest_allowed = max(self._work_ratios, default=1)
         factor = min(factor, largest_allowed)
         work_ratio = self._work_ratios.get(factor, 1.0)  # The larger batch needs this many times the samples.
-        saves_steps = factor >= MIN_GAIN * work_ratio
+        saves_steps = factor >= MIN_GAIN * work_ratio  # It takes work_ratio / factor times the present steps.
         if not saves_steps:
             return
         # If the user set global_batch_size, the accumulation is derived from it, so raise that key instead.
@@ -59,7 +59,10 @@ class LargerBatches:
         # The time for a sample, relative to now, for each allowed factor: only the cost's share is divided by it.
         sample_times = {factor: 1 - share + share / factor for factor in self._work_ratios}
         # If it is known how much more training a larger batch needs, weigh that against the time that it saves.
-        factors = self._fastest_to_target(sample_times) if self.work_is_known else _enough_to_hide(share, sample_times)
+        if self.work_is_known:
+            factors = self._fastest_to_target(sample_times)
+        else:
+            factors = _factors_to_shrink_cost(share, sample_times)
         for factor in factors:
             yield from self.multiplied(key, factor)
 
@@ -76,14 +79,18 @@ class LargerBatches:
         return [min(gaining, key=lambda factor: times_to_target[factor])]
 
 
-def _enough_to_hide(share: float, sample_times: dict[int, float]) -> list[int]:
+def _factors_to_shrink_cost(share: float, sample_times: dict[int, float]) -> list[int]:
     """Return two factors by which to raise the batch, to shrink a once-a-step cost that takes `share` of the step.
 
     The first is the smallest that brings the share down to AIMED_SHARE, or the largest if none does. The second is a
     quarter of that but at least 2, in case the first does not fit in memory. `sample_times` maps each allowed factor to
     the time for a sample under it, relative to now.
     """
-    sufficient = [factor for factor, time in sample_times.items() if share / factor <= AIMED_SHARE * time]
+    sufficient = []
+    for factor, sample_time in sample_times.items():
+        cost_per_sample = share / factor
+        if cost_per_sample <= AIMED_SHARE * sample_time:
+            sufficient.append(factor)
     factor = min(sufficient) if sufficient else max(sample_times, default=2)
     return [factor, max(2, factor // 4)]
 

@@ -235,7 +235,7 @@ def _caveats(study_dir: Path, before: list[Run], after: list[Run]) -> list[Remar
     """
     remarks: list[Remark] = []
     for runs in (before, after):
-        for curve in summarize_study(Study(study_dir, runs, {})).curves:
+        for curve in summarize_study(Study(study_dir, runs, unreadable={})).curves:
             remarks += [*curve.notes, *curve.findings]
     caveats = having(remarks, *MAIN_CAVEATS, *RATE_CAVEATS, NoPauseSeen, NotExclusive)
     by_class = {type(caveat): _without_advice_to_repeat(caveat) for caveat in caveats}

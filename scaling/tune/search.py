@@ -80,7 +80,7 @@ class Bench(Protocol):
         """Return the changes that the diagnosis of that setting suggests, the most promising first."""
 
     def uncovers(self, changes: Changes, over: Changes) -> bool:
-        """Return whether the setting `changes` removed a wait of the setting `over`, and another took its place."""
+        """Return whether `changes` waits less for input and more for communication than `over`, or the reverse."""
 
     def is_unreliable(self, winner: Changes) -> bool:
         """Return whether the winner has failed in its proof in a way that real training would meet too."""
@@ -120,7 +120,7 @@ class _Scores:
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self._by_setting: dict[str, list[float | None]] = {}  # with None for a launch that failed
-        self.ran_out = False  # A launch was left out, to keep enough of the budget for the proof.
+        self.budget_ran_out = False  # A launch was left out, to keep enough of the budget for the proof.
 
     def of(self, changes: Changes) -> list[float]:
         """Return a setting's scores so far, or an empty list if any of its launches failed."""
@@ -133,14 +133,14 @@ class _Scores:
         """Launch a setting until it has had that many launches in all.
 
         Stop early if one fails, or if the time budget would no longer hold the proof: the `proof_pairs` pairs of
-        launches that time the best setting at the end. In that case, set `ran_out`.
+        launches that time the best setting at the end. In that case, set `budget_ran_out`.
         """
         scores = self._by_setting.setdefault(name_of(changes), [])
         while len(scores) < launches and None not in scores:
             # The first launch of the unchanged setting runs whatever the budget.
             is_first_of_search = not changes and not scores
             if not is_first_of_search and self._bench.launches_left() < launches_needed(proof_pairs):
-                self.ran_out = True
+                self.budget_ran_out = True
                 return
             scores.append(self._bench.measure(changes))
 
@@ -169,9 +169,9 @@ class _Scores:
                 return True
             if self._stands_out(gain, changes, over):
                 return True
-        # The gain may still be noise, so it does not count. But if the time budget cut the repeats short, it is given
-        # the benefit of the doubt, since the final proof on fresh launches will test it.
-        return self.ran_out
+        # The gain may still be noise. Accept it only if the time budget cut the repeats short, since the final proof on
+        # fresh launches will test it.
+        return self.budget_ran_out
 
     def _stands_out(self, gain: float, changes: Changes, over: Changes) -> bool:
         """Return whether the gain of one setting over another is more than noise, by a one-sided t-test.
@@ -199,7 +199,7 @@ def find_winner(bench: Bench) -> Winner | None:
     winner = Winner()
     _add_helpful_changes(winner, bench, scores)
     _remove_needless_changes(winner, scores)
-    winner.cut_short = scores.ran_out
+    winner.cut_short = scores.budget_ran_out
     if winner.kept:
         _prove(winner, bench, apparent_gain=scores.gain(winner.changes, {}) or 1.0)
     return winner
@@ -222,13 +222,14 @@ def _add_helpful_changes(winner: Winner, bench: Bench, scores: _Scores) -> None:
         # A remedy for a large wait is worth trying even if that leaves time for only the shortest proof.
         proof_pairs = MIN_PAIRS if candidate.wait_share >= LARGE_WAIT_SHARE else DEFAULT_PAIRS
         if bench.launches_left() < launches_needed(proof_pairs):
-            scores.ran_out = True
+            scores.budget_ran_out = True
             return
         changes = base | {candidate.key: candidate.value}
         scores.measure_up_to(changes, launches=1, proof_pairs=proof_pairs)
         if not scores.of(changes):  # It failed.
             continue
-        if bench.uncovers(changes, base) or scores.helps(changes, base):
+        trades_one_wait_for_another = bench.uncovers(changes, base)
+        if trades_one_wait_for_another or scores.helps(changes, base):
             winner.kept[candidate.key] = candidate
 
 

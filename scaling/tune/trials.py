@@ -24,7 +24,7 @@ from scaling.record.rules import with_batches
 from scaling.record.searches import Search
 from scaling.record.spec import Spec, Trial
 from scaling.record.store import Run, create_run, finish_run, load_runs
-from scaling.tune.candidates import candidates, uncovers
+from scaling.tune.candidates import candidates, trades_one_wait_for_another
 from scaling.tune.changes import as_overrides, changed, trial_config
 from scaling.tune.early_stop import DropRule, Pace
 from scaling.tune.run_facts import seen_batch, trial_of, wall_time_s
@@ -57,15 +57,15 @@ class Trials:
         self._launcher = launcher
         self._law = law
         self._load_subset = functools.cache(load_subset)
-        self._candidates: dict[str, Candidate] = {}  # that were offered to the search, by name
+        self._candidates: dict[str, Candidate] = {}  # the changes that were offered to the search, by name
         self._best: Changes = {}  # the best setting so far, for which the search last asked for candidates
-        self.runs: list[Run] = []  # that this command has launched or taken up again
-        # The launches of this search's earlier commands that have not been taken up again.
+        self.runs: list[Run] = []  # the runs that this command has launched or reused
+        # The launches of this search's earlier commands that have not been reused yet.
         self.unused_runs = [run for run in load_runs(launcher.study_dir).trials if trial_of(run).tuning == search.id]
         self.verdicts: dict[str, Verdict] = {}  # by the name of a candidate, from its last trial
         self.same_losses: dict[str, bool | None] = {}  # by the name of a run
-        self.gave_up = False  # on a launch that was killed or shared its devices
-        self._overhead_s = time.time() - start_unix_s  # of the budget, spent outside the launches
+        self.gave_up = False  # True once a setting goes unmeasured because its launches were disturbed
+        self._overhead_s = time.time() - start_unix_s  # the part of the budget spent outside the launches
 
     @property
     def baseline(self) -> Run:
@@ -90,7 +90,7 @@ class Trials:
 
         The two waits are for input and for communication. The last launch of each setting is compared.
         """
-        return uncovers(self.runs_of(changes)[-1], self.runs_of(over)[-1])
+        return trades_one_wait_for_another(self.runs_of(changes)[-1], self.runs_of(over)[-1])
 
     def launches_left(self) -> float:
         """Return how many more launches the time budget has room for.
