@@ -167,11 +167,11 @@ def _sending_less_often(run: Run, communication_share: float, larger_batches: La
     accumulation cannot be raised or the strategy sends gradients for every batch anyway.
     """
     if not run.spec.training.traits.sends_each_batch:
-        accumulating = larger_batches.to_hide(communication_share, "accumulation")
+        accumulating = larger_batches.to_spread_cost(communication_share, "accumulation")
         applicable = [candidate for candidate in accumulating if _applies(candidate, run)]
         if applicable:
             return applicable
-    return list(larger_batches.to_hide(communication_share, "batch_size"))
+    return list(larger_batches.to_spread_cost(communication_share, "batch_size"))
 
 
 def _resizing_gradient_buckets(run: Run, step: Breakdown) -> Iterator[Candidate]:

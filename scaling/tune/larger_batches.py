@@ -51,7 +51,7 @@ class LargerBatches:
             key = "global_batch_size"
         yield Candidate(key, factor * getattr(self._training, key), "batch")
 
-    def to_hide(self, share: float, key: str) -> Iterator[Candidate]:
+    def to_spread_cost(self, share: float, key: str) -> Iterator[Candidate]:
         """Yield candidates that raise `key`, to spread a cost that comes once a step over more samples.
 
         `share` is the share of the step that the cost takes now, and `key` is "batch_size" or "accumulation".

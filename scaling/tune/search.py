@@ -79,7 +79,7 @@ class Bench(Protocol):
     def candidates(self, changes: Changes) -> Iterable[Candidate]:
         """Return the changes that the diagnosis of that setting suggests, the most promising first."""
 
-    def uncovers(self, changes: Changes, over: Changes) -> bool:
+    def trades_one_wait_for_another(self, changes: Changes, over: Changes) -> bool:
         """Return whether `changes` waits less for input and more for communication than `over`, or the reverse."""
 
     def is_unreliable(self, winner: Changes) -> bool:
@@ -228,8 +228,8 @@ def _add_helpful_changes(winner: Winner, bench: Bench, scores: _Scores) -> None:
         scores.measure_up_to(changes, launches=1, proof_pairs=proof_pairs)
         if not scores.of(changes):  # It failed.
             continue
-        trades_one_wait_for_another = bench.uncovers(changes, base)
-        if trades_one_wait_for_another or scores.helps(changes, base):
+        is_a_trade = bench.trades_one_wait_for_another(changes, base)
+        if is_a_trade or scores.helps(changes, base):
             winner.kept[candidate.key] = candidate
 
 

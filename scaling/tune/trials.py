@@ -85,7 +85,7 @@ class Trials:
             if changed(self._config, with_candidate) != changed(self._config, changes):
                 yield candidate
 
-    def uncovers(self, changes: Changes, over: Changes) -> bool:
+    def trades_one_wait_for_another(self, changes: Changes, over: Changes) -> bool:
         """Return whether the setting `changes` traded one wait of the setting `over` for another.
 
         The two waits are for input and for communication. The last launch of each setting is compared.

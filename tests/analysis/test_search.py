@@ -36,7 +36,7 @@ class MadeUp:
     def candidates(self, changes):
         return [Candidate(key, True, "same") for key in self.factors]
 
-    def uncovers(self, changes, over):
+    def trades_one_wait_for_another(self, changes, over):
         return False
 
     def is_unreliable(self, winner):
@@ -103,7 +103,7 @@ class TwoWaits(MadeUp):
         waits = sorted(self.waits(changes).items(), key=lambda item: -item[1])
         return [Candidate(key, True, "same", wait * self.truth(changes)) for key, wait in waits if wait]
 
-    def uncovers(self, changes, over):
+    def trades_one_wait_for_another(self, changes, over):
         return self.waits(changes)["workers"] > self.waits(over)["workers"]
 
 
@@ -140,7 +140,9 @@ def test_a_large_wait_is_worth_a_trial_that_leaves_two_pairs_for_the_proof():
     ],
 )
 def test_the_accumulation_to_try_follows_the_share_and_the_work(share, work, tried):
-    assert [candidate.value for candidate in LargerBatches(SPEC, SPEC, work).to_hide(share, "accumulation")] == tried
+    assert [
+        candidate.value for candidate in LargerBatches(SPEC, SPEC, work).to_spread_cost(share, "accumulation")
+    ] == tried
 
 
 @pytest.mark.parametrize(
