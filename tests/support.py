@@ -29,7 +29,7 @@ from scaling.record.result import (
 from scaling.record.serial import save
 from scaling.record.spec import DataSpec, DdpSpec, ModelSpec, Origin, Placement, Spec, Timing, Training
 from scaling.record.store import create_run, load_runs
-from scaling.report.exports import worded
+from scaling.report.exports import to_plain_data
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 FACTORIES = REPOSITORY / "tests" / "factories.py"
@@ -236,7 +236,7 @@ def script(*commands):
 
 def summarized(folder="study"):
     """Return a study's summary as its JSON has it, with attributes in the place of keys."""
-    return worded(summarize_study(load_study(Path(folder))), SimpleNamespace)
+    return to_plain_data(summarize_study(load_study(Path(folder))), SimpleNamespace)
 
 
 LM = ["model=custom", f"model.factory='{REPOSITORY}/examples/lm_factory.py:build'"]

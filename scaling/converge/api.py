@@ -11,7 +11,7 @@ from scaling.interface.calls import api_call
 from scaling.interface.results import CommandResult
 from scaling.record.store import load_runs
 from scaling.report.convergence import convergence_section
-from scaling.report.exports import worded
+from scaling.report.exports import to_plain_data
 
 SERIES_FIELDS = ("at_steps", "values")  # a run's whole learning curve, which a row of a table has no room for
 
@@ -33,7 +33,7 @@ def converge(overrides: Sequence[str] | str = (), *, budget: str | None = None) 
         convergence, _law = of_runs([], unit="samples", source="")  # an empty summary
         sections = []
     rows = []  # each run as plain data, without its learning curve
-    for row in worded(convergence.runs):
+    for row in to_plain_data(convergence.runs):
         rows.append({name: cell for name, cell in row.items() if name not in SERIES_FIELDS})
     result = CommandResult(convergence, sections, rows)
     result.failed = outcome.failed > 0

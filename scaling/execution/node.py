@@ -167,7 +167,7 @@ def _end_with_launcher(files: RunFiles, spec: Spec, tether: int | None, log_fold
 def _exit_code_of(files: RunFiles) -> int:
     """Return 0 if a launch's stored result is "ok", and 1 if it is not or there is none.
 
-    The first node may finish a sound launch, and store its result, while torchrun is still running on another.
+    The first node may store a successful result while torchrun is still running on another.
     """
     try:
         result = load(files.result, Result)

@@ -136,21 +136,20 @@ def group_into_jobs(drafts: Sequence[Spec], earlier: Sequence[Spec], *, resume: 
     return jobs
 
 
-def _with_baselines(group: Sequence[Spec], baselines: dict[str, Spec]) -> list[Spec]:
-    """Return a job's launches, with a baseline launch inserted before each repeat of the job's GPU counts.
+def _with_baselines(job_specs: Sequence[Spec], baselines: dict[str, Spec]) -> list[Spec]:
+    """Return a job's specs with the baseline added to each repeat: counts 8, 16, 8, 16 become 1, 8, 16, 1, 8, 16.
 
-    `baselines` has the launch with the smallest count for each setting. It is added only if it needs fewer nodes than
-    this job, since otherwise it is among the job's launches already.
+    `baselines` has the study's baseline for each combination of settings. A job on as few nodes has it already.
     """
-    launches = []
-    for draft in group:
-        baseline = baselines[draft.origin.setting]
-        smallest_count = min(other.gpus for other in group if other.origin.setting == draft.origin.setting)
-        starts_a_round = draft.gpus == smallest_count
-        if starts_a_round and baseline.place.nodes < draft.place.nodes:
-            launches.append(baseline)
-        launches.append(draft)
-    return launches
+    specs = []
+    for spec in job_specs:
+        baseline = baselines[spec.origin.setting]
+        counts_in_job = [other.gpus for other in job_specs if other.origin.setting == spec.origin.setting]
+        starts_a_repeat = spec.gpus == min(counts_in_job)
+        if starts_a_repeat and baseline.place.nodes < spec.place.nodes:
+            specs.append(baseline)
+        specs.append(spec)
+    return specs
 
 
 def show_jobs(study_dir: Path, groups: Sequence[Sequence[Spec]], partition: Partition, *, dry_run: bool) -> None:

@@ -19,7 +19,7 @@ from scaling.interface.results import CommandResult
 from scaling.record.rules import check_device, overridden, with_batches
 from scaling.record.sizes import Size
 from scaling.record.spec import Spec
-from scaling.report.exports import worded
+from scaling.report.exports import to_plain_data
 
 DEFAULT_COUNTS = (1, 2, 4, 8, 16)  # of GPUs
 MAX_ROWS = 200
@@ -54,7 +54,7 @@ def fit(overrides: Sequence[str] | str = (), *, memory: Amount = None) -> Comman
 
     sizes = size_each(specs, subsets.values())
     outcome = fit_of(list(zip(specs, sizes, strict=True)), memory_bytes, resize)
-    return CommandResult(outcome, fit_sections(outcome), worded(outcome.rows))
+    return CommandResult(outcome, fit_sections(outcome), to_plain_data(outcome.rows))
 
 
 def _spec_for_each_count(request: Request, draft: Spec) -> list[Spec]:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from scaling.console import new_console
-from scaling.report.exports import Record, flat_row, worded
+from scaling.report.exports import Record, flat_row, to_plain_data
 from scaling.report.sections import Section, as_html, print_sections
 
 if TYPE_CHECKING:
@@ -28,9 +28,11 @@ class CommandResult(SimpleNamespace):
 
         `sections` are what is printed, and `rows` are the rows of the data frame.
         """
-        # `worded` puts a dataclass's notes and findings into words, and here turns it into a namespace.
-        fields = value if isinstance(value, dict) else vars(worded(value, record=SimpleNamespace))
-        super().__init__(**fields)
+        if isinstance(value, dict):
+            super().__init__(**value)
+        else:
+            nested_namespaces = to_plain_data(value, record=SimpleNamespace)
+            super().__init__(**vars(nested_namespaces))
         self._value = value
         self._rows = list(rows)
         self.sections = sections
@@ -39,7 +41,7 @@ class CommandResult(SimpleNamespace):
 
     def as_json(self) -> dict[str, Any]:
         """Return what the command prints under --json, as `json.loads` would give it."""
-        return dict(worded(self._value))
+        return dict(to_plain_data(self._value))
 
     def to_frame(self) -> "pandas.DataFrame":
         """Return the rows as a data frame, with two columns for an interval and NaN for an unknown value."""

@@ -19,7 +19,7 @@ from scaling.plan.inputs import plan_for
 from scaling.plan.planning import Plan
 from scaling.plan.text import plan_rows, plan_sections
 from scaling.record.serial import write_atomically
-from scaling.report.exports import worded
+from scaling.report.exports import to_plain_data
 
 
 @dataclass
@@ -59,8 +59,10 @@ def plan(source: Location | None = None, **keywords: Any) -> CommandResult:
             _write_report(summary, new_plan, flags, path)
         except UsageError as error:  # The plan is still worth returning if its report cannot be written.
             warn(str(error))
-    # `worded` turns a dataclass into a JSON-ready dict, with each remark as its sentence.
-    rows = [worded(row.prediction) | worded(row.option) | {"label": row.label} for row in plan_rows(new_plan)]
+    # `to_plain_data` turns a dataclass into a JSON-ready dict, with each remark as its sentence.
+    rows = [
+        to_plain_data(row.prediction) | to_plain_data(row.option) | {"label": row.label} for row in plan_rows(new_plan)
+    ]
     return CommandResult(new_plan, plan_sections(new_plan), rows)
 
 

@@ -22,28 +22,28 @@ FIRST_COLUMNS = (
 )
 
 
-def worded(value: Any, record: Callable[..., Any] = dict) -> Any:
+def to_plain_data(value: Any, record: Callable[..., Any] = dict) -> Any:
     """Return a nested value as plain data for JSON, with each Remark object in it replaced by its text.
 
     A Finding, which is a kind of Remark, becomes a record of its code, message and remedies. Any other dataclass
     becomes a record of its fields. `record` is the type of these records, and is called with the fields as keywords.
     """
     if isinstance(value, Finding):
-        return record(code=value.code, message=value.text(), remedies=worded(value.remedies, record))
+        return record(code=value.code, message=value.text(), remedies=to_plain_data(value.remedies, record))
     if isinstance(value, Remark):
         return value.text()
     if dataclasses.is_dataclass(value):
-        return record(**{name: worded(field, record) for name, field in vars(value).items()})
+        return record(**{name: to_plain_data(field, record) for name, field in vars(value).items()})
     if isinstance(value, dict):
-        return {name: worded(item, record) for name, item in value.items()}
+        return {name: to_plain_data(item, record) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [worded(item, record) for item in value]
+        return [to_plain_data(item, record) for item in value]
     return value
 
 
 def as_json(result: Any) -> str:
     """Return a result as JSON text, with its notes and findings put into words."""
-    return json.dumps(worded(result), indent=1, allow_nan=False) + "\n"
+    return json.dumps(to_plain_data(result), indent=1, allow_nan=False) + "\n"
 
 
 def point_rows(summary: Summary) -> list[Record]:

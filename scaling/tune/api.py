@@ -33,7 +33,7 @@ from scaling.record.durations import HOUR_S, MINUTE_S
 from scaling.record.searches import Search, load_searches, save_search
 from scaling.record.serial import digest, write_atomically
 from scaling.record.spec import Spec, Trial
-from scaling.report.exports import worded
+from scaling.report.exports import to_plain_data
 from scaling.report.sections import as_markdown
 from scaling.tune.changes import without_count
 from scaling.tune.notes import NotStarted
@@ -116,8 +116,8 @@ def search_in(place: Place, search: Search, original: Spec, folder: Path, start_
         work_ratio = law.ratio(winner_batch, seen_batch(trials.baseline))
         winner.gain_ci = with_work_uncertainty(winner.gain, winner.gain_ci, work_ratio)
     outcome = conclude(winner, trials, search, original, folder)
-    save_search(folder, dataclasses.replace(search, outcome=worded(outcome)))
-    write_atomically(folder / "tuning" / f"{search.id}.md", as_markdown(tune_sections(worded(outcome))))
+    save_search(folder, dataclasses.replace(search, outcome=to_plain_data(outcome)))
+    write_atomically(folder / "tuning" / f"{search.id}.md", as_markdown(tune_sections(to_plain_data(outcome))))
     if original.requested.mlflow:
         report_on(folder, show=None, mlflow=True)
     return _result(outcome)
@@ -214,4 +214,4 @@ def _submit(request: Request, asked: Search, queue: Queue, login_node: Place) ->
 
 def _result(outcome: SearchOutcome) -> CommandResult:
     """Return the outcome as the API's result, which has its fields, its text, and a row for each trial."""
-    return CommandResult(outcome, tune_sections(worded(outcome)), worded(outcome.trials))
+    return CommandResult(outcome, tune_sections(to_plain_data(outcome)), to_plain_data(outcome.trials))

@@ -9,7 +9,7 @@ import pytest
 from scaling.analysis.remarks import Remark
 from scaling.api import results
 from scaling.interface.results import CommandResult
-from scaling.report.exports import worded
+from scaling.report.exports import to_plain_data
 from scaling.tune.notes import NotStarted
 from scaling.tune.outcome import ChangeRow, SearchOutcome
 
@@ -38,7 +38,7 @@ def field_types(record_type):
 
 
 def json_shape(annotation):
-    """The shape of the JSON that `worded` makes of a value of this type."""
+    """The shape of the JSON that `to_plain_data` makes of a value of this type."""
     arguments = typing.get_args(annotation)
     if isinstance(annotation, types.UnionType):
         return ("optional", json_shape(arguments[0]))
@@ -73,7 +73,7 @@ def test_a_result_type_has_the_fields_of_the_json_in_the_form_of_the_json(result
 
 def test_a_search_that_was_read_back_from_a_job_has_attributes_too():
     change = ChangeRow(override="amp=true", kind="numerics", gain=1.5, same_loss=None)
-    stored = worded(SearchOutcome(message=NotStarted(), gain_ci=(1.4, 1.6), changes=[change]))
+    stored = to_plain_data(SearchOutcome(message=NotStarted(), gain_ci=(1.4, 1.6), changes=[change]))
     result = results.typed_result(results.TuneResult, CommandResult(stored, [], []), "")
     assert result.changes[0].gain == 1.5 and result.gain_ci == [1.4, 1.6] and result.message == NotStarted().text()
     assert_is_of_type(result, results.TuneResult)

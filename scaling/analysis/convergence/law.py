@@ -172,20 +172,21 @@ def _predict(levels: Sequence[Level], batch: float) -> float:
 
 
 def _drift_variance(levels: Sequence[Level], batch: float) -> float:
-    """Return how uncertain the work at `batch` is from its distance to the measured batch sizes, as a variance.
+    """Return the variance of a prediction at `batch`, which grows with its distance from the batch sizes in `levels`.
 
-    The true work is taken to be a random walk over the doublings of the batch, pinned at each measured size. The unit
-    is the variance of one doubling.
+    The error is modelled as a random walk over the doublings of the batch, which is zero at each of those sizes. The
+    unit is the variance of one doubling.
     """
     positions = [math.log2(level.batch) for level in levels]
     position = math.log2(batch)
-    distance = max(positions[0] - position, position - positions[-1])
-    if distance >= 0:  # The second term is for the trend, which is known only over the span of the levels.
-        return distance + distance**2 / (positions[-1] - positions[0])
-    index = bisect.bisect(positions, position)
-    below = position - positions[index - 1]
-    above = positions[index] - position
-    return below * above / (below + above)  # A Brownian bridge.
+    if positions[0] < position < positions[-1]:
+        index = bisect.bisect(positions, position)
+        below = position - positions[index - 1]
+        above = positions[index] - position
+        return below * above / (below + above)  # A Brownian bridge.
+    distance = min(abs(position - positions[0]), abs(position - positions[-1]))
+    span = positions[-1] - positions[0]
+    return distance + distance**2 / span  # The second term is the error of a trend that was fitted over that span.
 
 
 def _backtest_errors(levels: Sequence[Level]) -> list[float]:
