@@ -72,13 +72,14 @@ class Launcher:
 
         with self._explaining_a_full_disk():
             files, spec = create_run(self.study_dir, spec)
-            result = launch(files, spec, self.place, should_stop, on_progress, progress.hear)
+            result = launch(files, spec, self.place, should_stop, on_progress, progress.on_rank_report)
             was_stopped_by_rule = result.status == "interrupted" and not self.stop_requested()
             if early_stop and was_stopped_by_rule:
                 result = early_stop.verdict() or result
             run = finish_run(files, spec, result)
         is_ok = run.result.status == "ok"
-        progress.finish(outcome_line(run), is_ok, is_typical=not spec.timing.stopping.looks_for_pauses)
+        is_extra_long = spec.timing.stopping.looks_for_pauses
+        progress.finish(outcome_line(run), is_ok, counts_for_time_left=not is_extra_long)
         return run
 
     def try_out(

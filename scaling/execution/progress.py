@@ -130,7 +130,7 @@ class SweepProgress:
         self._time_left.start(index, time.monotonic())
         self.update(0)
 
-    def hear(self, report: RankReport) -> None:
+    def on_rank_report(self, report: RankReport) -> None:
         """Update the current launch's metric value and its planned numbers of steps from a rank's report.
 
         Under `auto`, the numbers of warm-up and timed steps are known only once a rank has reported them.
@@ -178,12 +178,12 @@ class SweepProgress:
             return "extra passes"
         return f"step {steps_done - timing.warmup}/{timing.steps}"
 
-    def finish(self, outcome: str, ok: bool, *, is_typical: bool = True) -> None:
+    def finish(self, outcome: str, ok: bool, *, counts_for_time_left: bool = True) -> None:
         """Print the line that tells how the current launch ended, with the time left in the sweep.
 
-        Its duration goes into later estimates only if it ended well and `is_typical` of the others.
+        Its duration goes into later estimates only if it ended well and `counts_for_time_left`.
         """
-        self._time_left.finish(time.monotonic(), ok and is_typical)
+        self._time_left.finish(time.monotonic(), ok and counts_for_time_left)
         is_last = self._index + 1 == len(self._specs)
         left = self._time_left_text() if ok and not is_last else ""
         line = f"{self._title()}: {outcome}"

@@ -52,14 +52,12 @@ class PathEntry:
         return self.status is not None and stat.S_ISLNK(self.status.st_mode)
 
     @property
-    def belongs_to_launch(self) -> bool:
-        """Return whether the entry can simply be deleted from the disk, without harm to the user's files.
-
-        That holds for a shared path, such as a cache, and for what the launch created where the user has no file.
-        """
-        if self.origin is PathOrigin.SHARED:
-            return True
-        return self.origin is PathOrigin.LAYER and self.real_status is None
+    def may_really_be_deleted(self) -> bool:
+        """Return whether the entry can be deleted from the real disk, so that the deletion need not be simulated."""
+        launch_may_change_it = self.origin is PathOrigin.SHARED  # a cache, or a path in guard.writable
+        was_written_by_launch = self.origin is PathOrigin.LAYER
+        user_has_file_there = self.real_status is not None
+        return launch_may_change_it or (was_written_by_launch and not user_has_file_there)
 
     @property
     def layer_location(self) -> str:

@@ -89,7 +89,7 @@ class Overlay:
         entry = self._find_existing(path)
         if entry.is_folder:
             raise disk.error(errno.EISDIR, path)
-        if entry.belongs_to_launch:
+        if entry.may_really_be_deleted:
             posix.unlink(entry.location)
             return
         self._prepare_change(entry, "deleted")
@@ -100,7 +100,7 @@ class Overlay:
     def remove_folder(self, path: str) -> None:
         """Delete an empty folder as the launch sees it. The user's stays on the disk, and is only marked as deleted."""
         entry = self._find_existing(path)
-        if entry.belongs_to_launch:
+        if entry.may_really_be_deleted:
             posix.rmdir(entry.location)
             return
         if self.view.names_in(entry):

@@ -95,9 +95,12 @@ def _cell_line(outcome: CellOutcome) -> str:
     hardware = hardware_name(cell.hardware, cell.gpus)
     if outcome.curve:
         return f"{hardware}: {outcome.curve.device_name}"
-    subject = f"{cell.model} ({outcome.column})"
-    if cell.absent:  # The hardware or the mode is missing for every model alike.
-        subject = cell.mode or hardware
+    if not cell.absent:
+        subject = f"{cell.model} ({outcome.column})"
+    elif cell.mode:  # The machine cannot run any model in this mode, such as bf16.
+        subject = cell.mode
+    else:  # The machine lacks this hardware.
+        subject = hardware
     status = WITHOUT_FIGURES.get(outcome.status, outcome.status)
     return f"{subject}: {status}: {outcome.reason}"
 

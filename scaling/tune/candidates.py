@@ -16,7 +16,7 @@ from scaling.record.store import Run
 from scaling.record.strategies import DEFAULT_STRATEGY, SHARDED_OPTIMIZER, KeyFamily
 from scaling.tune.larger_batches import LargerBatches, WorkToTarget
 from scaling.tune.run_facts import step_shares
-from scaling.tune.search import Candidate
+from scaling.tune.search import SAME_MATHEMATICS, Candidate
 
 # The share of the step from which a cost is worth a trial.
 MIN_WAIT_SHARE = 0.04
@@ -93,19 +93,18 @@ def _applies(candidate: Candidate, run: Run) -> bool:
 def _for_input(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
     """Yield the changes that may shorten the wait for the data loader.
 
-    They are to cache decoded audio, to add loader workers, and to ease the competition for cores. The kind "same" says
-    that a change keeps the mathematics of the training.
+    They are to cache decoded audio, to add loader workers, and to ease the competition for cores.
     """
     training = run.spec.training
     if training.data and not training.data.decoded_file:
-        yield Candidate("data.cache", True, "same")
+        yield Candidate("data.cache", True, SAME_MATHEMATICS)
     workers = training.loader_workers
     # Try the estimated number of workers, and then twice the present number in case the estimate does not help.
     enough = max(_workers_to_keep_up(workers, step), workers + 1)
     doubled = max(1, 2 * workers)
     limit = max(MAX_WORKERS, workers)
-    yield Candidate("loader_workers", min(enough, limit), "same")
-    yield Candidate("loader_workers", min(doubled, limit), "same")
+    yield Candidate("loader_workers", min(enough, limit), SAME_MATHEMATICS)
+    yield Candidate("loader_workers", min(doubled, limit), SAME_MATHEMATICS)
     yield from _for_contended_cores(run, step, original)
 
 
@@ -121,20 +120,19 @@ def _workers_to_keep_up(workers: int, step: Breakdown) -> int:
 def _for_communication(run: Run, step: Breakdown, larger_batches: LargerBatches) -> Iterator[Candidate]:
     """Yield the changes that may shorten the wait for communication between the ranks.
 
-    A candidate's last argument is its kind: "same" keeps the mathematics of the training, and "numerics" alters its
-    rounding. The caller drops those that do not apply to this launch.
+    The caller drops those that do not apply to this launch.
     """
     traits = run.spec.training.traits
     if step.waits_s.get("buffers", 0.0) > MIN_WAIT_SHARE * step.step_s:
-        yield Candidate("ddp.broadcast_buffers", False, "same")
-    yield Candidate("strategy", DEFAULT_STRATEGY.name, "same")  # It sends the least.
+        yield Candidate("ddp.broadcast_buffers", False, SAME_MATHEMATICS)
+    yield Candidate("strategy", DEFAULT_STRATEGY.name, SAME_MATHEMATICS)  # It sends the least.
     # `across_nodes` names a related strategy that sends less between nodes, if there is one.
     if traits.across_nodes and run.spec.place.nodes > 1:
-        yield Candidate("strategy", traits.across_nodes, "same")
+        yield Candidate("strategy", traits.across_nodes, SAME_MATHEMATICS)
     if traits.heeds(KeyFamily.FSDP):
-        yield Candidate("fsdp.reshard_after_forward", False, "same")
+        yield Candidate("fsdp.reshard_after_forward", False, SAME_MATHEMATICS)
         yield Candidate("fsdp.cast_weights", True, "numerics")
-    yield Candidate("ddp.find_unused_parameters", False, "same")
+    yield Candidate("ddp.find_unused_parameters", False, SAME_MATHEMATICS)
     yield Candidate("ddp.sync_batch_norm", False, "numerics")
 
     share = step.shares()["communication"]
@@ -190,14 +188,16 @@ def _resizing_gradient_buckets(run: Run, step: Breakdown) -> Iterator[Candidate]
     latency_s = min((timing.seconds for timing in diagnosis.all_reduce), default=0.0)
     total_latency_s = latency_s * len(bucket_bytes)
     if len(bucket_bytes) > 1 and total_latency_s > noticeable_s:  # A single bucket has none to be merged with.
-        yield Candidate("ddp.bucket_mb", BUCKET_FACTOR * training.ddp.bucket_mb, "same")
+        yield Candidate("ddp.bucket_mb", BUCKET_FACTOR * training.ddp.bucket_mb, SAME_MATHEMATICS)
         return
     backward_s = _phase_s(step, "backward") / training.accumulation
     # A bucket is sent only once the backward pass has filled it. Estimate that time from its share of the bytes.
     filling_largest_s = backward_s * max(bucket_bytes) / sum(bucket_bytes)
     if filling_largest_s > noticeable_s:
         smaller_mb = max(MIN_BUCKET_MB, max(bucket_bytes) / 2**20 / BUCKET_FACTOR)
-        yield Candidate("ddp.bucket_mb", float(f"{smaller_mb:.1g}"), "same")  # Rounded to one significant digit.
+        yield Candidate(
+            "ddp.bucket_mb", float(f"{smaller_mb:.1g}"), SAME_MATHEMATICS
+        )  # Rounded to one significant digit.
 
 
 def _for_contended_cores(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
@@ -211,22 +211,21 @@ def _for_contended_cores(run: Run, step: Breakdown, original: Spec) -> Iterator[
     if spare_cores < 0:
         if training.threads > 1:
             missing_cores = math.ceil(-spare_cores)
-            yield Candidate("threads", max(1, training.threads - missing_cores), "same")
+            yield Candidate("threads", max(1, training.threads - missing_cores), SAME_MATHEMATICS)
         workers = training.loader_workers
         waits_for_input = step.shares().get("input", 0.0) >= MIN_WAIT_SHARE
         search_chose_workers = workers != original.training.loader_workers
         # Leave the workers alone if training waits for them, or if the search has found that their number helps.
         workers_may_be_idle = not waits_for_input and not search_chose_workers
         if workers > 1 and workers_may_be_idle:
-            yield Candidate("loader_workers", workers // 2, "same")
-    yield Candidate("tune.bind_numa", True, "same")
+            yield Candidate("loader_workers", workers // 2, SAME_MATHEMATICS)
+    yield Candidate("tune.bind_numa", True, SAME_MATHEMATICS)
 
 
 def _for_compute(run: Run, step: Breakdown, original: Spec, larger_batches: LargerBatches) -> Iterator[Candidate]:
     """Yield the changes that may shorten a rank's own computing, in the order in which to try them.
 
-    Compiling comes last, since its trial takes longest. A candidate's last argument is its kind: "same" keeps the
-    mathematics of the training, and "numerics" alters its rounding.
+    Compiling comes last, since its trial takes longest.
     """
     spec = run.spec
     training = spec.training
@@ -234,15 +233,15 @@ def _for_compute(run: Run, step: Breakdown, original: Spec, larger_batches: Larg
     yield from _for_contended_cores(run, step, original)
     spare_cores = int(_spare_cores(run))
     if spec.device == "cpu" and spare_cores >= 1:
-        yield Candidate("threads", training.threads + spare_cores, "same")
-    yield Candidate("activation_checkpointing", False, "same")
-    yield Candidate("ddp.gradient_as_bucket_view", True, "same")
-    yield Candidate("ddp.find_unused_parameters", False, "same")
+        yield Candidate("threads", training.threads + spare_cores, SAME_MATHEMATICS)
+    yield Candidate("activation_checkpointing", False, SAME_MATHEMATICS)
+    yield Candidate("ddp.gradient_as_bucket_view", True, SAME_MATHEMATICS)
+    yield Candidate("ddp.find_unused_parameters", False, SAME_MATHEMATICS)
     yield from _padding_less(run)
     if _phase_s(step, "optimizer") > MIN_OPTIMIZER_SHARE * step.step_s:
         # The optimizer is slow, so divide its work among the ranks, or run it less often.
         if spec.gpus > 1 and not training.traits.shards_anything:
-            yield Candidate("strategy", SHARDED_OPTIMIZER.name, "same")
+            yield Candidate("strategy", SHARDED_OPTIMIZER.name, SAME_MATHEMATICS)
         yield from larger_batches.multiplied("accumulation", 4)
     yield from _faster_kernels(run)
     if training.precision in ("fp32", "tf32"):
@@ -251,8 +250,8 @@ def _for_compute(run: Run, step: Breakdown, original: Spec, larger_batches: Larg
             yield Candidate("precision", "fp16", "numerics")
     yield from larger_batches.multiplied("batch_size", 2)
     if on_gpu:
-        yield Candidate("ddp.static_graph", True, "same")
-    yield Candidate("tune.compile", True, "same")
+        yield Candidate("ddp.static_graph", True, SAME_MATHEMATICS)
+    yield Candidate("tune.compile", True, SAME_MATHEMATICS)
 
 
 def _padding_less(run: Run) -> Iterator[Candidate]:
@@ -281,12 +280,12 @@ def _faster_kernels(run: Run) -> Iterator[Candidate]:
     # torch's kernel would not help.
     has_own_convolution = is_speech_model and run.spec.device != "cuda"
     if has_convolutions and not has_own_convolution:
-        yield Candidate("tune.cudnn_benchmark", True, "same")
-        yield Candidate("tune.channels_last", True, "same")
+        yield Candidate("tune.cudnn_benchmark", True, SAME_MATHEMATICS)
+        yield Candidate("tune.channels_last", True, SAME_MATHEMATICS)
     if factory == DS2_FACTORY:  # Deep Speech 2
-        yield Candidate("tune.padded_rnn", True, "same")
+        yield Candidate("tune.padded_rnn", True, SAME_MATHEMATICS)
     elif is_speech_model:
-        yield Candidate("tune.cuda_graphs", True, "same")
+        yield Candidate("tune.cuda_graphs", True, SAME_MATHEMATICS)
 
 
 def _phase_s(step: Breakdown, phase: str) -> float:

@@ -24,6 +24,7 @@ Kind = Literal[
     "numerics",  # It changes the numerics, and needs `--allow numerics`.
     "yours",  # The user named it with `--try`.
 ]
+SAME_MATHEMATICS: Kind = "same"
 OPTIONAL_KINDS = ("batch", "numerics")  # that `--allow` takes
 
 # A gain is a ratio of two scores.
