@@ -83,20 +83,19 @@ def _overturns(caveat: Remark, label: str, options: Sequence[Option], needs: Nee
 
 
 def _scenarios(caveat: Remark, options: Sequence[Option], needs: Needs) -> Iterator[list[Option]]:
-    """Yield copies of one variant's options, each with the figures that it might have if the caveat proved true.
+    """Yield what the list of options might really be if a warning about their measurements is true.
 
-    The caveat is a warning about the variant's measurements. There is an option for each GPU count, and the first is
-    the baseline, against which efficiency is measured.
+    `options` has the time and efficiency of one curve at each GPU count, with the baseline first. Each yielded list is
+    a changed copy of it.
     """
     baseline, *larger = options
-    if isinstance(caveat, Noisy | Overlapped):  # The intervals of the measured counts show how far those may be off.
+    if isinstance(caveat, Noisy | Overlapped):  # A measured count may lie anywhere in its interval.
         for at_end in (_at_slow_end, _at_fast_end):
             yield [at_end(option, needs) if option.basis in MEASURED else option for option in options]
     elif isinstance(caveat, Superlinear):  # A slow baseline flatters every efficiency that was measured against it.
         excess = caveat.speedup / caveat.ideal
         yield [baseline, *(_without_superlinear_gain(option, excess, needs) for option in larger)]
-    # For any caveat, the rates may be too low or too high by the fraction that it states. The baseline's efficiency
-    # stays as it is, since the baseline is its own reference.
+    # Any caveat may also mean that the rates are too low or too high. The baseline's efficiency is 1 by definition.
     error_factor = 1 + possible_rate_error(caveat)
     for factor in (error_factor, 1 / error_factor):
         scenario = [_scaled(baseline, needs, efficiency_factor=1.0, rate_factor=factor)]

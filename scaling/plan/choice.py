@@ -102,18 +102,19 @@ def _was_measured_faster(label: str | None, other_label: str | None, options: Se
 
 
 def recommend(curve: Curve, options: Sequence[Option], needs: Needs) -> Recommendation:
-    """Return the best of the options with the sentences that give it, or the reason why there is none.
+    """Return the option to ask for, with a message that explains the choice, or why no option can be recommended.
 
-    The options are sorted by count. If all have the same count, its time is given, but nothing is recommended.
+    An option is a GPU count with its time and cost, and they are sorted by count. If there is only one count, its time
+    and cost are returned, but `gpus` is None.
     """
     best = best_of(options, needs)
     if not best:
         return Recommendation(gpus=None, message=_nothing_fits(curve, options))
-    request = _request(curve, best, needs)
+    node_hours_message = _request(curve, best, needs)
     if len({option.gpus for option in options}) == 1:
-        only = OnlyCount(best, curve.device, has_variants=len(options) > 1)
-        unchosen = replace(best, gpus=None, efficiency=None)  # It keeps the time and cost, but names no count.
-        return Recommendation(**vars(unchosen), message=only, request=request)
+        one_count_message = OnlyCount(best, curve.device, has_variants=len(options) > 1)
+        time_and_cost = replace(best, gpus=None, efficiency=None)
+        return Recommendation(**vars(time_and_cost), message=one_count_message, request=node_hours_message)
     message = AskFor(
         best,
         needs,
@@ -122,7 +123,7 @@ def recommend(curve: Curve, options: Sequence[Option], needs: Needs) -> Recommen
         has_variants=len({option.label for option in options}) > 1,
         is_largest=best.gpus == options[-1].gpus,
     )
-    return Recommendation(**vars(best), message=message, request=request)
+    return Recommendation(**vars(best), message=message, request=node_hours_message)
 
 
 def _request(curve: Curve, best: Option, needs: Needs) -> Remark | None:

@@ -92,23 +92,32 @@ def _interpolate(series: Series, gpus: int, calibration: Calibration) -> Range:
 
     The interval spans both neighbours' costs, since the whole change between them may come at either end.
     """
-    smaller = series.up_to(gpus)
-    below = smaller.last
+    below = series.up_to(gpus).last
     above = next(observation for observation in series.observations if observation.gpus >= gpus)
+    lower_cost, higher_cost = sorted([below.cost, above.cost])
+    cost = Range(lower_cost, _between(below, above, gpus), higher_cost)
+    if series.spans_nodes(above.gpus) and not series.spans_nodes(below.gpus):
+        cost = _beside_node_boundary(cost, series, gpus, above, calibration)
     doublings = min(math.log2(gpus / below.gpus), math.log2(above.gpus / gpus))
     margin = math.exp(math.hypot(MARGIN_BETWEEN * doublings, max(below.noise, above.noise)))
-    cheaper, dearer = sorted([below.cost, above.cost])
-    likely = _between(below, above, gpus)
-    second_node_comes_between = series.spans_nodes(above.gpus) and not series.spans_nodes(below.gpus)
-    if second_node_comes_between:
-        if series.spans_nodes(gpus) and series.scaling != "strong":
-            likely = above.cost  # The second node's jump comes all at once.
-        elif not series.spans_nodes(gpus) and len(smaller.observations) > 1:
-            # The count is still on one node, so it follows the trend of the smaller counts.
-            inside = cost_range(smaller, gpus, calibration)
-            likely = float(np.clip(inside.likely, cheaper, dearer))
-            dearer = min(dearer, max(likely, inside.high))
-    return Range(cheaper / margin, likely, dearer * margin)
+    return Range(cost.low / margin, cost.likely, cost.high * margin)
+
+
+def _beside_node_boundary(
+    interpolated: Range, series: Series, gpus: int, above: Observation, calibration: Calibration
+) -> Range:
+    """Correct an interpolated cost whose smaller neighbour ran on one node, and whose larger, `above`, on several."""
+    if series.spans_nodes(gpus):
+        if series.scaling == "strong":  # The network's cost grows with the count, which interpolation follows.
+            return interpolated
+        return interpolated._replace(likely=above.cost)  # The network's whole cost comes with the second node.
+    single_node_series = series.up_to(gpus)
+    if len(single_node_series.observations) == 1:  # It has no trend.
+        return interpolated
+    trend = cost_range(single_node_series, gpus, calibration)
+    likely = float(np.clip(trend.likely, interpolated.low, interpolated.high))
+    high = float(np.clip(trend.high, likely, interpolated.high))
+    return Range(interpolated.low, likely, high)
 
 
 def _between(below: Observation, above: Observation, gpus: int) -> float:

@@ -121,19 +121,21 @@ def _margin(curve: Curve, gpus: int, what_if: WhatIf, computing_s: float, likely
 def _communication_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: WhatIf) -> _Cases:
     """Return the time in which a step waits for communication, in the best, likely and worst case of the link.
 
-    The first of `links` joins all the ranks, and only its speed is varied. A second is the one within a node.
+    `links` starts with the link that joins all the ranks, whose speed is uncertain. On several nodes, it may also have
+    the link within a node.
     """
     if not links:
         return _Cases(0.0, 0.0, 0.0)
-    joining, *inner = links
+    main_link, *node_links = links
     # If a point of the curve measured this link, apply the factor that makes the model match that point.
-    measured_at = next((point for point in curve.points if link_at(point, curve) == joining), None)
+    measured_at = next((point for point in curve.points if link_at(point, curve) == main_link), None)
     correction = _fit_link(curve, measured_at).correction if measured_at else 1.0
-    exposed_s = [
-        correction * _exposed_s(curve, gpus, [joining.slowed(factor), *inner], what_if)
-        for factor in _link_slowdown(joining, gpus, _per_node(curve, what_if))
-    ]
-    return _Cases(*exposed_s)
+
+    def wait_s(slowdown: float) -> float:
+        return correction * _exposed_s(curve, gpus, [main_link.slowed(slowdown), *node_links], what_if)
+
+    slowdowns = _link_slowdown(main_link, gpus, _per_node(curve, what_if))
+    return _Cases(wait_s(slowdowns.best), wait_s(slowdowns.likely), wait_s(slowdowns.worst))
 
 
 def _per_node(curve: Curve, what_if: WhatIf) -> int | None:
