@@ -58,10 +58,11 @@ class WorkLaw:
 
     @property
     def critical_batch(self) -> float | None:
-        """The batch size at which the fitted law has twice its least work. None if that is 0 or infinite."""
+        """The fitted B_critical of work = work_min * (1 + B / B_critical), or None if the fit ran to 0 or infinity."""
         best = fit.fit_critical_batch(self.fitted)
-        as_good_as_zero = self.fitted[0].batch / fit.SEARCH_FACTOR
-        return best if as_good_as_zero < best < math.inf else None
+        smallest_batch = self.fitted[0].batch
+        lower_end_of_search = smallest_batch / fit.SEARCH_FACTOR
+        return best if lower_end_of_search < best < math.inf else None
 
     @property
     def critical_batch_limits(self) -> tuple[float | None, float | None]:

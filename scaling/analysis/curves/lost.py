@@ -197,30 +197,26 @@ def _rebalanced_parts(cost: Cost, ideal: Cost) -> dict[str, float] | None:
     if "compute" not in parts:
         return parts
 
-    # How far the time that all ranks have in common exceeds the fastest rank's, counting only computing.
-    baseline_compute = _baseline_compute_fraction(cost, ideal)
-    common_compute = _common_work(baseline_compute, fastest=parts["compute"], mean=cost.mean_own)
-    added_to_compute = common_compute - parts["compute"]
-
-    # The same for "work", which is computing plus any input that could not be timed apart from it.
+    # The baseline's times, converted to fractions of this count's time for a sample.
     efficiency = ideal.total / cost.total
-    baseline_work = efficiency * ideal.mean_work
-    common_work = _common_work(baseline_work, fastest=cost.fastest_work, mean=cost.mean_work)
-    taken_from_straggler = common_work - cost.fastest_work
+    added_to_compute = _moved_work(efficiency * ideal.mean_own, fastest=parts["compute"], mean=cost.mean_own)
+    # A straggler's time also includes any input that could not be timed apart from computing.
+    taken_from_straggler = _moved_work(efficiency * ideal.mean_work, fastest=cost.fastest_work, mean=cost.mean_work)
+    moved_input = taken_from_straggler - added_to_compute
 
     parts["compute"] += added_to_compute
     parts["straggler"] -= taken_from_straggler
-    # The two differ only where input cannot be timed apart, and such input belongs in "other".
-    parts["other"] += taken_from_straggler - added_to_compute
+    parts["other"] += moved_input
     return parts
 
 
-def _common_work(baseline: float, *, fastest: float, mean: float) -> float:
-    """Return the baseline's work time, clamped between the fastest rank's work time and the mean over the ranks.
+def _moved_work(baseline: float, *, fastest: float, mean: float) -> float:
+    """Return how much work the fastest rank has passed to the others, given three times for a rank's work.
 
-    This much counts as work that every rank does. A rank that takes longer counts as making the others wait.
+    That is how far it lies below the baseline. It cannot have passed on more than it lies below the mean.
     """
-    return min(max(baseline, fastest), mean)
+    time_without_moving = min(max(baseline, fastest), mean)
+    return time_without_moving - fastest
 
 
 def _offset_gains_against_losses(shares: dict[str, float]) -> dict[str, float]:

@@ -76,11 +76,12 @@ def _factory_task(curve: Measured, curves: Sequence[Measured]) -> Work:
     This is for models that a factory function builds, and not for scripts. If the user gave a label to every curve of
     that model, they are meant as variants of one task, so the arguments are left out.
     """
-    all_are_named = all(other.named for other in curves if other.work.get("model") == curve.work.get("model"))
+    same_model = [other for other in curves if other.work.get("model") == curve.work.get("model")]
+    all_have_user_labels = all(other.named for other in same_model)
     task = {}
-    for field, value in curve.work.items():
-        is_argument = field.startswith("model.")
-        if field in TASK_FIELDS or (is_argument and not all_are_named):
+    for field, value in curve.work.items():  # `work` has the settings that the curve's launches share.
+        is_identifying_argument = field.startswith("model.") and not all_have_user_labels
+        if field in TASK_FIELDS or is_identifying_argument:
             task[field] = value
     return task
 
