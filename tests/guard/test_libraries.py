@@ -62,7 +62,7 @@ def test_torch_and_its_neighbours_save_over_real_files_and_into_new_folders_and_
             if importlib.util.find_spec(native.module.partition(".")[0]):
                 for name in native.names.split():
                     found = eval(f"module.{name}", {"module": importlib.import_module(native.module)})
-                    assert hasattr(found, "__wrapped__") or type(found).__name__ == "StandIn", name
+                    assert hasattr(found, "__wrapped__") or type(found).__name__ == "ForwardingMetaclass", name
     """
     output_of(code)
 

@@ -12,7 +12,7 @@ from tests.support import REPOSITORY
 RANK = """
 import os, pathlib, types, pynvml, torch
 from scaling.rank.probes import numa
-from scaling.rank.probes.environment import describe
+from scaling.rank.probes.environment import describe_environment
 from tests.ranks import made_up_nvml
 
 numa.SYSFS = pathlib.Path("sys")
@@ -20,7 +20,7 @@ pynvml.nvmlDeviceGetPciInfo = lambda gpu: types.SimpleNamespace(busId="00000000:
 with made_up_nvml():
     numa.bind("GPU-mine")
 loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: sorted(os.sched_getaffinity(0)))
-print(describe(torch.device("cpu")).numa_node, *loader)
+print(describe_environment(torch.device("cpu")).numa_node, *loader)
 """
 
 
