@@ -72,8 +72,8 @@ def _check_program(view: View, event: str, args: tuple[Any, ...]) -> None:
     command = words[-1] if is_inline_code else shlex.join(words)
     if shell.starts_unguarded_python(words):
         view.scratch.stop_launch(
-            f"The launch was stopped before `{command:.200}`, whose writes could not be diverted. Start that Python "
-            "without -I, -E and -S, and keep $PYTHONPATH in any value that you give it."
+            f"The launch was stopped before `{command:.200}`, since a Python that it starts would not be guarded. "
+            "Leave out -I, -E and -S, and keep $PYTHONPATH in its environment."
         )
     if folder:  # It may be inside a scratch folder. Take the path by which the script knows it.
         folder = view.scratch.visible_path(folder)

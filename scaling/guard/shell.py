@@ -15,6 +15,8 @@ COMMAND_PREFIXES = (
     *("env", "nohup", "nice", "ionice", "time", "timeout", "stdbuf", "setsid", "taskset", "sudo", "srun", "xargs"),
     *("exec", "command", "if", "then", "else", "do", "!", "{"),
 )
+OPTIONS_WITH_A_NAME = {"sudo": ("-u", "-g"), "srun": ("-p", "-A", "-J", "-w")}  # Their value is no program.
+CLEARING_OPTIONS = ("-i", "-", "--ignore-environment")  # of `env`
 CHANGE_EACH_OPERAND = ("rm", "rmdir", "unlink", "shred", "mv", "touch", "mkdir", "tee", "truncate")
 CHANGE_LAST_OPERAND = ("cp", "ln", "install", "rsync", "scp")
 CHANGE_ALL_BUT_FIRST = ("chmod", "chown", "chgrp")
@@ -32,7 +34,10 @@ PLAIN_LINE = re.compile(r"[\w ./:,+=@-]+")  # with nothing for a shell to interp
 PYTHON_NAME = re.compile(r"python[\d.]*")  # `python` and `python3.12`
 ISOLATING_OPTION = re.compile(r"-[bBdiOqsuv]*[IES]\w*")  # Python's `-I`, `-E` or `-S`, also as in `-uI`
 NOT_A_FILE = re.compile(r"[\d;-]?")  # after a redirection: the `1` of `>&1`, the `-` of `>&-`, or the command's end
-PREFIX_ARGUMENT = re.compile(r"\w+=.*|-.*|\d\S*|[A-Z_]+|\{\}", re.DOTALL)  # `LANG=C`, `-n`, `10s`, `KILL` and `{}`
+ASSIGNMENT_OR_OPTION = re.compile(r"\w+=|-")  # the start of `LANG=C` and `-n`
+PREFIX_VALUE = re.compile(r"\d[^/]*|[A-Z_]+|\{\}|\$\w+")  # the `10s`, `KILL`, `{}` or `$LIMIT` that a prefix is given
+# The start of an assignment that keeps the old value, as `PYTHONPATH=$(pwd):$PYTHONPATH` does.
+EXTENDS_PYTHONPATH = re.compile(r"\bPYTHONPATH=(?=(?:\$\([^()]*\)|`[^`]*`|[^\s;&|`])*?\$\{?PYTHONPATH\b)")
 SHORT_OPTIONS = re.compile(r"-[a-zA-Z]+\S*")  # `-rf` and `-i.bak`
 TAR_OPTIONS = re.compile(r"-\w+")  # `-xzf`
 TAR_FIRST_OPTIONS = re.compile(r"-?\w+")  # `-xzf` and `xzf`: tar's first argument needs no hyphen
@@ -90,12 +95,14 @@ def starts_unguarded_python(words: Sequence[str]) -> bool:
         return True
     if not command:
         return False
-    if command[0] in ("export", "unset"):  # These affect any Python that the shell starts later.
+    if command[0] == "unset":  # This and `export` affect any Python that the shell starts later.
+        return "PYTHONPATH" in command
+    if command[0] == "export":
         return _drops_guard_from_path(command)
-    if is_python(command[0]):
-        clears_environment = "env" in map(os.path.basename, prefixes) and "-i" in prefixes
-        return clears_environment or _has_isolating_option(command[1:])
+    if is_python(command[0]) and _has_isolating_option(command[1:]):
+        return True
     for line in _shell_lines(command):
+        line = EXTENDS_PYTHONPATH.sub("HARMLESS=", line)
         if any(starts_unguarded_python(inner_command) for inner_command in _commands_in(line)):
             return True
     return False
@@ -110,15 +117,10 @@ def _commands_in(line: str) -> list[list[str]]:
 def _drops_guard_from_path(words: Sequence[str]) -> bool:
     """Return whether these assignments or options unset PYTHONPATH, or give it a value without the guard's folder."""
     for before, word in itertools.pairwise(["", *words]):
-        name, is_assigned, value = word.partition("=")
-        if name != "PYTHONPATH":
-            continue
-        if is_assigned:
-            includes_old_value = "${PYTHONPATH" in value  # as in `${PYTHONPATH:-}`
-            keeps_guard = BOOT_FOLDER in value or includes_old_value
-            if not keeps_guard:
-                return True
-        elif before in ("unset", "-u"):  # `unset PYTHONPATH` or `env -u PYTHONPATH`
+        clears_environment = os.path.basename(before) == "env" and word in CLEARING_OPTIONS
+        unsets_it = word == "--unset=PYTHONPATH" or (before, word) == ("-u", "PYTHONPATH")
+        replaces_it = word.startswith("PYTHONPATH=") and BOOT_FOLDER not in word
+        if clears_environment or unsets_it or replaces_it:
             return True
     return False
 
@@ -182,9 +184,14 @@ def _tokens_of(line: str) -> list[str]:
 
 def _without_prefixes(words: Sequence[str]) -> Sequence[str]:
     """Return a command from its program on, without what comes before that, such as `env LANG=C nohup`."""
+    prefix = ""  # the last such program so far
     for index, word in enumerate(words):
-        is_prefix = os.path.basename(word) in COMMAND_PREFIXES or PREFIX_ARGUMENT.fullmatch(word)
-        if not is_prefix:
+        if os.path.basename(word) in COMMAND_PREFIXES:
+            prefix = os.path.basename(word)
+            continue
+        follows_its_option = words[index - 1] in OPTIONS_WITH_A_NAME.get(prefix, ())
+        is_value_for_prefix = prefix and (follows_its_option or PREFIX_VALUE.fullmatch(word))
+        if not (is_value_for_prefix or ASSIGNMENT_OR_OPTION.match(word)):
             return words[index:]
     return []
 

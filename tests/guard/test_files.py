@@ -239,6 +239,9 @@ def test_python_children_are_guarded_and_the_sites_own_start_up_still_runs(monke
         ("os.system('export PYTHONPATH=src; torchrun save.py')", "PYTHONPATH"),
         ("subprocess.run(['env', '-u', 'PYTHONPATH', 'python', 'save.py'])", "PYTHONPATH"),
         ("os.system('env -i python save.py')", "PYTHONPATH"),
+        ("os.system('unset PYTHONHOME PYTHONPATH; python save.py')", "PYTHONPATH"),
+        ("subprocess.run(['2024env/bin/python', '-I', 'save.py'])", "-I"),
+        ("os.system('sudo -u nobody rm log')", "/log"),
         ("os.system('nice -n 10 rm log')", "/log"),
         ("os.system('timeout -s KILL 5s rm log')", "/log"),
     ],
@@ -252,11 +255,17 @@ def test_a_write_that_cannot_be_diverted_stops_the_launch_first(code, named):
 
 
 @pytest.mark.parametrize(
-    "start", ["os.system(f'PYTHONPATH=.:$PYTHONPATH {line}')", "os.environ['PYTHONPATH'] = '.'; os.system(line)"]
+    "start",
+    [
+        "os.system(f'PYTHONPATH=.:$PYTHONPATH {line}')",
+        "os.system(f'export PYTHONPATH=$(pwd):$PYTHONPATH; {line}')",
+        "os.environ['PYTHONPATH'] = '.'; os.system(line)",
+        "os.environ['PYTHONPATH'] = '.'; subprocess.run(f'PYTHONPATH=lib:$PYTHONPATH {line}', shell=True)",
+    ],
 )
 def test_a_python_with_another_path_is_still_guarded(start):
     write_files({"log": "log", "save.py": "open('log', 'w').write('new')"})
-    code = f"import os, sys; line = sys.executable + ' save.py'; {start}; print(open('log').read())"
+    code = f"import os, subprocess, sys; line = sys.executable + ' save.py'; {start}; print(open('log').read())"
     assert output_of(code) == "new\n"
 
 

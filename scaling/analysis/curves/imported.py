@@ -171,7 +171,7 @@ def _notes_on_all_curves(table: TimingTable) -> list[Remark]:
 
     They name suspect figures, columns that were not read but change with the GPU count, and rows that have no figure.
     """
-    notes: list[Remark] = [SuspectFigures(reason) for reason in table.doubts[:MAX_NAMED]]
+    notes: list[Remark] = [SuspectFigures(reason) for reason in table.caveats[:MAX_NAMED]]
     if table.changing:
         names = table.changing[:MAX_NAMED]
         as_workload = column_flags(names, "workload")

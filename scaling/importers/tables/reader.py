@@ -61,7 +61,7 @@ class TimingTable:
     unit: str = "samples"  # of its rates
     rows: list[TimingRow] = field(default_factory=list)
     understood: list[str] = field(default_factory=list)  # a phrase for each role
-    doubts: list[str] = field(default_factory=list)  # signs that the figures are not what they were taken for
+    caveats: list[str] = field(default_factory=list)  # signs that the figures are not what they were taken for
     changing: list[str] = field(default_factory=list)  # unknown columns that change along a curve
     failed: list[FailedCell] = field(default_factory=list)
 
@@ -102,7 +102,7 @@ def _build_table_with_fallback(columns: list[Column], options: TableOptions, pas
     """Build a timing table from the best columns of measurements, falling back on a column named `speedup`.
 
     The fallback is used if the best column's meaning was only guessed, and reading it fails or gives warnings
-    (`doubts`). Those warnings are kept. `passed_over` has the numbers of the lines that were skipped.
+    (`caveats`). Those warnings are kept. `passed_over` has the numbers of the lines that were skipped.
     """
     counts = checks.read_gpu_counts(columns, options)
     candidates = relations.without_per_gpu_shares(columns, counts.by_row)
@@ -114,12 +114,12 @@ def _build_table_with_fallback(columns: list[Column], options: TableOptions, pas
     earlier_caveats = []
     with contextlib.suppress(UsageError):
         table = _build_table(columns, figures, counts, options, passed_over)
-        if not table.doubts:
+        if not table.caveats:
             return table
-        earlier_caveats = table.doubts
+        earlier_caveats = table.caveats
     speedups_by_variant = {"": speedups}  # A lone column needs no variant, such as "FP32", to tell it from others.
     table = _build_table(columns, speedups_by_variant, counts, options, passed_over)
-    return replace(table, doubts=earlier_caveats + table.doubts)
+    return replace(table, caveats=earlier_caveats + table.caveats)
 
 
 def _fallback_speedups(columns: list[Column], figures: dict[str, Column], options: TableOptions) -> Column | None:
@@ -169,7 +169,7 @@ def _build_table(
 
         # The table's own speedups and efficiencies are a check on these figures.
         ratios = [column for column in unread if caveats.is_ratio_of(column, figure, figures)]
-        table.doubts += caveats.caveats_of(figure, figure_rates, ratios, figures, weak)
+        table.caveats += caveats.caveats_of(figure, figure_rates, ratios, figures, weak)
         read += [column.taken_as("efficiency") for column in ratios]
         unread = [column for column in unread if column not in ratios]
     if not table.rows:
