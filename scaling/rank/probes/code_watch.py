@@ -21,6 +21,14 @@ MAX_BYTES = 1_000_000
 MAX_OTHER_FILES = 100
 
 
+def _set_open(function: Any) -> None:
+    """Make `function` the one with which `open`, `io.open` and pathlib open files."""
+    builtins.open = io.open = function
+    accessor = getattr(Path, "_accessor", None)  # In Python 3.10, pathlib keeps its own reference to `open` there.
+    if accessor:
+        accessor.open = function
+
+
 class CodeWatch:
     """Notes which text files a model opens while it starts, and hashes them with its code.
 
@@ -34,7 +42,7 @@ class CodeWatch:
         self.files: list[str] = []  # The code and the settings that `hash` covers.
         self.hash = ""
         self.read_files: dict[str, str] = {}  # The hash of each other text file that the model read, by its path.
-        builtins.open = io.open = self
+        _set_open(self)
 
     def __call__(self, file: Any, *args: Any, **kwargs: Any) -> Any:
         """Open a file as `open` does, and note its path if it may hold settings."""
@@ -48,7 +56,7 @@ class CodeWatch:
         Call it early, in case the user edits the files meanwhile. The ranks pool their settings files, since only one
         rank may have read some of them.
         """
-        builtins.open = io.open = self._open
+        _set_open(self._open)
         users_files: dict[Path, str] = {}
         for path in sorted(self._opened):
             name = self._relative_name_of(path)
