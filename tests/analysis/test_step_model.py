@@ -2,7 +2,7 @@
 
 import pytest
 
-from scaling.record.result import Traffic, Transfer
+from scaling.record.result import AllReduceTime, Traffic, Transfer
 from tests.support import add_launch
 
 UNIT_BYTES = 100_000_000
@@ -78,3 +78,13 @@ def test_gloo_hides_nothing_and_gathers_slowly_between_two_ranks(waited_s, gpus,
     add_sharded_launch(device="cpu")
     flags = [f"--gpus={gpus}", "--bandwidth=1GB/s", "--local-bandwidth=1GB/s"]
     assert waited_s(*flags, shards=gpus) == pytest.approx((7 * gather_share + 4) * all_reduce_s)
+
+
+@pytest.mark.parametrize(("swept_bytes", "is_used"), [(500_000, False), (4_000_000, True)])
+def test_a_sweep_that_ended_at_a_small_size_is_not_scaled_up(call, swept_bytes, is_used):
+    sweep = [AllReduceTime(256, 0.005), AllReduceTime(swept_bytes, 0.1)]
+    add_launch("link", 2, 20, own_s=1.0, diagnosis={"all_reduce": sweep})
+    add_launch("study", 1, 10, own_s=1.0)
+    done = call("plan", "study", "--gpus=2", "--link=link")
+    assert (done.returncode == 0) == is_used
+    assert ("no all-reduce that shows a bandwidth" in done.stderr) != is_used

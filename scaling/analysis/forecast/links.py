@@ -17,6 +17,10 @@ MEASURED_UNCERTAINTY = 1.15
 STATED_UNCERTAINTY = 1.3
 MIN_LATENCIES = 3  # An all-reduce shows a bandwidth if it takes at least that many times its latency.
 MIN_SHARE_SWEPT = 0.9  # A sweep that got to this share of a model's bytes tells their time, whatever the bandwidth.
+# On a busy host, a small all-reduce mostly waits for ranks to be scheduled, which looks like a slow link. So one of
+# under MIN_SCALABLE_BYTES is scaled up by MAX_SCALING_OF_SMALL at most.
+MIN_SCALABLE_BYTES = 2_000_000
+MAX_SCALING_OF_SMALL = 10
 MIN_SHARE_SENDING = 0.1  # of a measured all-reduce's time. Noise can make the latency seem to take all of it.
 
 
@@ -96,6 +100,8 @@ def link_at(point: Point, planned: Curve) -> Link | None:
         return None
     if not shows_bandwidth(sweep) and _is_smaller_than_gradients(sweep, planned):
         return None  # Its time is mostly latency, and cannot be scaled up to the model's bytes.
+    if sweep.bytes < MIN_SCALABLE_BYTES and sum(sent_in(planned)) > MAX_SCALING_OF_SMALL * sweep.bytes:
+        return None
     # Noise can make the latency seem to take all of the time, so a share is always kept for the bytes.
     without_latency_s = max(sweep.seconds - sweep.latency_s, MIN_SHARE_SENDING * sweep.seconds)
     return Link(
