@@ -39,8 +39,10 @@ def meet(files: RunFiles, spec: Spec, me: NodeReport) -> list[str]:
         return ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
     save(files.node(me.node), me)
-    while len(nodes := read_nodes(files)) < spec.place.nodes:
+    nodes = read_nodes(files)
+    while len(nodes) < spec.place.nodes:
         time.sleep(POLL_S)
+        nodes = read_nodes(files)
     peer = nodes[1] if me.node == 0 else nodes[0]
     own_address = _own_address_towards(_address_of(peer))
     if _resolve(socket.gethostname()) is None:  # gloo would offer its peers an address such as 127.0.1.1.

@@ -135,7 +135,7 @@ def prediction_notes(variant: Variant, forecast: Forecast) -> Iterator[Remark]:
     curve = variant.curve
     what_if = variant.what_if
     largest = predicted[-1]
-    per_node = what_if.gpus_per_node or curve.gpus_per_node
+    per_node = what_if.node_size(curve)
     if largest.gpus > FAR_FACTOR * curve.points[-1].gpus:
         yield FarBeyond(times=FAR_FACTOR)
     if per_node is None:

@@ -108,7 +108,7 @@ def next_launch(curve: Curve, open_count: Option | Prediction, what_if: WhatIf) 
     if open_count.basis in MEASURED:
         return _more_repeats(curve, open_gpus)
     last = curve.points[-1]
-    per_node = what_if.gpus_per_node or curve.gpus_per_node or 0
+    per_node = what_if.node_size(curve) or 0
     measured_on_one_node = (last.nodes or 1) == 1 and last.gpus <= per_node
     needs_second_node = measured_on_one_node and open_gpus > per_node
     gpus = min(open_gpus, 2 * per_node if needs_second_node else 2 * last.gpus)

@@ -107,7 +107,7 @@ def series_of(curve: Curve, what_if: WhatIf = AS_MEASURED, siblings: Sequence[Cu
     `siblings` are a table's curves at all its batch sizes, whose figures are then pooled.
     """
     observations = batches.observations_of(curve, siblings, what_if.batch_size)
-    return Series(observations, what_if.gpus_per_node or curve.gpus_per_node, curve.scaling)
+    return Series(observations, what_if.node_size(curve), curve.scaling)
 
 
 def predict(
@@ -145,7 +145,7 @@ def predict(
 
 def _nodes(curve: Curve, gpus: int, what_if: WhatIf) -> int | None:
     """Return the number of nodes that so many GPUs take, or None if the size of a node is not known."""
-    per_node = what_if.gpus_per_node or curve.gpus_per_node
+    per_node = what_if.node_size(curve)
     return math.ceil(gpus / per_node) if per_node else None
 
 
@@ -262,7 +262,7 @@ def links_for(curve: Curve, gpus: int, what_if: WhatIf) -> list[Link]:
     """
     if gpus == 1:
         return []
-    per_node = what_if.gpus_per_node or curve.gpus_per_node
+    per_node = what_if.node_size(curve)
     ranks_in_node = min(gpus, per_node or gpus)
     measured = measured_links(curve)
     inside = nearest(what_if.within_node or of_kind(measured, across=False), ranks_in_node, per_node)

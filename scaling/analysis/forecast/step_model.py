@@ -38,6 +38,10 @@ class WhatIf:
     batch_size: int | None = None
     compression: str | None = None
 
+    def node_size(self, curve: Curve) -> int | None:
+        """Return the number of GPUs in a node: as it is stated here, or else as the curve measured it."""
+        return self.gpus_per_node or curve.gpus_per_node
+
 
 AS_MEASURED = WhatIf()
 
@@ -134,13 +138,8 @@ def _communication_s(curve: Curve, gpus: int, links: Sequence[Link], what_if: Wh
     def wait_s(slowdown: float) -> float:
         return correction * _exposed_s(curve, gpus, [main_link.slowed(slowdown), *node_links], what_if)
 
-    slowdowns = _link_slowdown(main_link, gpus, _per_node(curve, what_if))
+    slowdowns = _link_slowdown(main_link, gpus, what_if.node_size(curve))
     return _Cases(wait_s(slowdowns.best), wait_s(slowdowns.likely), wait_s(slowdowns.worst))
-
-
-def _per_node(curve: Curve, what_if: WhatIf) -> int | None:
-    """Return the number of GPUs in a node: as `what_if` states it, or else as it was measured."""
-    return what_if.gpus_per_node or curve.gpus_per_node
 
 
 def _micro_batch(curve: Curve, gpus: int, what_if: WhatIf) -> float:
@@ -171,7 +170,7 @@ def _computing_s(curve: Curve, gpus: int, what_if: WhatIf) -> float:
 
     rank_samples = samples_per_step(curve, gpus, what_if) / gpus
     baseline_rank_samples = baseline.samples_per_step / baseline.gpus
-    shards = sharded.optimizer_shards(curve.traffic, gpus, _per_node(curve, what_if))
+    shards = sharded.optimizer_shards(curve.traffic, gpus, what_if.node_size(curve))
     baseline_shards = sharded.optimizer_shards(curve.traffic, baseline.gpus, curve.gpus_per_node)
     return fixed_s + passes_s * rank_samples / baseline_rank_samples + optimizer_s * baseline_shards / shards
 
@@ -218,7 +217,7 @@ def _sharding_exposed_s(curve: Curve, gpus: int, links: Sequence[Link], what_if:
     batches = samples_per_step(curve, gpus, what_if) / gpus / micro_batch
     share_of_baseline = micro_batch / (baseline.samples_per_step / baseline.gpus)
     batch_s = {phase: share_of_baseline * seconds for phase, seconds in baseline.phases_s.items()}
-    in_node = min(gpus, _per_node(curve, what_if) or gpus)
+    in_node = min(gpus, what_if.node_size(curve) or gpus)
     ranks = sharded.Ranks(gpus, in_node, links, uses_gloo=curve.device != "cuda")
     return sharded.exposed_s(curve.traffic, ranks, batches, batch_s)
 
@@ -270,7 +269,7 @@ def _residuals(curve: Curve, gpus: int, what_if: WhatIf) -> law.Series:
             local_s = (point.step_s or 0.0) - _fit_link(curve, point).explained_s
             factor = max(MIN_RESIDUAL, local_s / _computing_s(curve, point.gpus, AS_MEASURED))
             observations.append(law.Observation(point.gpus, factor, point.nodes))
-    per_node = _per_node(curve, what_if)
+    per_node = what_if.node_size(curve)
     if not per_node:  # A user who states a link within a node implies that all the GPUs share one node.
         per_node = gpus if what_if.within_node else None
     return law.Series(observations, gpus_per_node=per_node, scaling="weak")
