@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from scaling.workloads.eager import uncompiled
+from scaling.eager import uncompiled
 
 
 def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:

@@ -11,8 +11,8 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
+from scaling.eager import uncompiled
 from scaling.errors import UsageError
-from scaling.workloads.eager import uncompiled
 
 NEVER_LEARNS = "so the model would train on its first weights for ever"
 

@@ -1,54 +1,30 @@
 """The files that make a model what it is: its code, and the settings that it reads by itself while it starts."""
 
-import builtins
 import contextlib
-import io
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
+from scaling.rank.opened_files import SETTINGS, OpenedFiles
 from scaling.rank.peers import Peers
 from scaling.record.code import code_hash, file_hashes
 from scaling.record.spec import Spec
 
-SETTINGS = (".yaml", ".yml", ".toml", ".gin", ".cfg", ".ini", ".json")
-# These may be settings, and may be data of which each rank reads its own part.
-OTHER_TEXTS = (".json", ".json5", ".jsonc", ".jsonnet", ".hjson", ".conf", ".txt", ".xml", ".properties", ".args")
 CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt")  # The user's real job may be adding to these meanwhile.
 MAX_BYTES = 1_000_000
 MAX_OTHER_FILES = 100
 
 
-def _set_open(function: Any) -> None:
-    """Make `function` the one with which `open`, `io.open` and pathlib open files."""
-    builtins.open = io.open = function
-    accessor = getattr(Path, "_accessor", None)  # In Python 3.10, pathlib keeps its own reference to `open` there.
-    if accessor:
-        accessor.open = function
-
-
 class CodeWatch:
-    """Notes which text files a model opens while it starts, and hashes them with its code.
+    """Hashes a model's code, with the text files that the model opens while it starts."""
 
-    It stands in for `open` until `finish`. An audit hook could not be taken out again, and would slow each step.
-    """
-
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, opened: OpenedFiles | None = None) -> None:
+        """Begin to note the files that are opened, unless `opened` has been doing so already."""
         self._spec = spec
-        self._open = io.open
-        self._opened: set[Path] = set()
+        self._opened = opened or OpenedFiles()
         self.files: list[str] = []  # The code and the settings that `hash` covers.
         self.hash = ""
         self.read_files: dict[str, str] = {}  # The hash of each other text file that the model read, by its path.
-        _set_open(self)
-
-    def __call__(self, file: Any, *args: Any, **kwargs: Any) -> Any:
-        """Open a file as `open` does, and note its path if it may hold settings."""
-        if isinstance(file, str | os.PathLike) and str(file).endswith(SETTINGS + OTHER_TEXTS):
-            self._opened.add(Path(file).resolve())
-        return self._open(file, *args, **kwargs)
 
     def finish(self, code: Iterable[str | Path], peers: Peers) -> None:
         """Put the real `open` back, and hash the code and the files that were opened. Every rank must call it.
@@ -56,9 +32,9 @@ class CodeWatch:
         Call it early, in case the user edits the files meanwhile. The ranks pool their settings files, since only one
         rank may have read some of them.
         """
-        _set_open(self._open)
+        self._opened.stop()
         users_files: dict[Path, str] = {}
-        for path in sorted(self._opened):
+        for path in sorted(self._opened.paths):
             name = self._relative_name_of(path)
             if name:
                 users_files[path] = name
@@ -82,7 +58,7 @@ class CodeWatch:
             is_hashed_with_code = _is_surely_settings(name)
             if not is_hashed_with_code and self._is_input(path, name):
                 inside.append(path)
-        opened_elsewhere = self._opened - users_files.keys()
+        opened_elsewhere = self._opened.paths - users_files.keys()
         outside = [path for path in opened_elsewhere if self._is_named_in_arguments(path)]
         return inside + sorted(outside)
 

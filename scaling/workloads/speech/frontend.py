@@ -6,7 +6,7 @@ import torchaudio
 from torch import Tensor, nn
 
 from scaling.data.clips import HOP_SAMPLES, WINDOW_SAMPLES, output_frames
-from scaling.workloads.eager import uncompiled
+from scaling.eager import uncompiled
 from scaling.workloads.speech.layout import FrameLayout, layout_of, to_device
 from scaling.workloads.speech.tall_conv import TallConv2d
 

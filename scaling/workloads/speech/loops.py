@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from scaling.workloads.eager import uncompiled
+from scaling.eager import uncompiled
 from scaling.workloads.speech.products import is_worth_packing, repeated_linear
 
 # Called as run(loop, *arguments), it runs a loop over frames: directly, or as a CUDA graph.

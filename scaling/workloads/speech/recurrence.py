@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from scaling.workloads.eager import uncompiled
+from scaling.eager import uncompiled
 from scaling.workloads.speech import loops
 from scaling.workloads.speech.layout import FrameLayout, pack, pad, reverse_each_clip, zero_padding
 from scaling.workloads.speech.products import is_worth_packing

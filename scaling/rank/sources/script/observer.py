@@ -14,6 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.hooks import RemovableHandle
 
 from scaling import torch_private
+from scaling.eager import uncompiled
 from scaling.rank import marks
 from scaling.rank.inputs import Inputs, tensors_in
 from scaling.rank.loaders import watch_loaders
@@ -23,7 +24,6 @@ from scaling.rank.sources.script import sharding
 from scaling.rank.sources.script.step import UNSIZED, Step
 from scaling.rank.sources.source import StepWork
 from scaling.record.strategies import traits_of
-from scaling.workloads.eager import uncompiled
 
 TOKEN_DTYPES = (torch.int64, torch.int32)
 
