@@ -7,6 +7,7 @@ from scaling.entry import command, start
 from scaling.errors import UsageError, suggest
 
 COMMANDS = {
+    "watch": "record a job that you launch yourself, as it is",
     "fit": "tell whether a model fits, by count and strategy, with no GPU",
     "run": "measure throughput on 1 to N GPUs",
     "tune": "try the remedies, and prove the gain",

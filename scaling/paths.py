@@ -10,6 +10,8 @@ import platformdirs
 from scaling.errors import UsageError
 
 DEFAULT_OUTPUT_DIR = Path("outputs")
+MAX_NAME_BYTES = 200  # of a study
+RESERVED_NAMES = ("mlflow.db", "mlartifacts")  # in the output folder, beside the studies
 
 
 def shipped(name: str) -> Path:
@@ -22,6 +24,12 @@ def cache_dir() -> Path:
     """Return the user's cache folder. It holds only what can be made again, such as indexes and decoded audio."""
     folder = os.environ.get("SCALING_CACHE_DIR") or platformdirs.user_cache_dir("scaling")
     return Path(folder).expanduser().absolute()
+
+
+def is_study_name(name: str) -> bool:
+    """Return whether a text can name a study's folder among the others in the output folder."""
+    is_path = "/" in name or "\\" in name or name.startswith(".")
+    return not is_path and name not in RESERVED_NAMES and 0 < len(os.fsencode(name)) <= MAX_NAME_BYTES
 
 
 def remember_study(study_dir: Path) -> None:

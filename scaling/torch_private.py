@@ -43,6 +43,17 @@ def is_enabled(autocast: torch.autocast) -> bool:
     return bool(autocast._enabled)
 
 
+def never_compile_alone(function: Callable[..., Any]) -> None:
+    """Keep torch.compile from making a graph of this function's own frame. It may still trace through a call of it.
+
+    Our wrappers share their code, which would be compiled again for each, until torch warned of its limit.
+    """
+    from torch._dynamo import eval_frame
+
+    skip_code: Callable[[Any], None] = vars(eval_frame)["skip_code"]
+    skip_code(function.__code__)
+
+
 def graphs_compiled() -> int:
     """Return the number of graphs that torch.compile has compiled in this process."""
     from torch._dynamo.utils import counters
@@ -233,6 +244,16 @@ def communication_hooks(model: DistributedDataParallel) -> list[tuple[Callable[.
 def is_managed_by_fsdp(module: nn.Module) -> bool:
     """Return whether FSDP, of either version, shards this module."""
     return hasattr(module, "_is_fsdp_managed_module")
+
+
+def fsdp_compute_dtype(module: nn.Module) -> torch.dtype | None:
+    """Return the dtype to which FSDP, of either version, casts this module's weights. Return None if it casts none."""
+    policy = vars(module).get("mixed_precision")  # FSDP1's
+    if hasattr(type(module), "_get_fsdp_state"):
+        unit: Any = module
+        policy = unit._get_fsdp_state()._mp_policy
+    dtype = getattr(policy, "param_dtype", None)
+    return dtype if isinstance(dtype, torch.dtype) else None
 
 
 class WholeWeight(NamedTuple):

@@ -159,6 +159,25 @@ def scripted():
         optimizer.step()
 
 
+def inside_a_compiled_function():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1))
+    optimizer = sgd(model)
+    loss_of = torch.compile(lambda batch: model(batch).sum(), backend="eager")
+    for _ in range(2):
+        loss_of(torch.ones(8, 3)).backward()
+        optimizer.step()
+
+
+def compiled_in_place_and_exported():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1))
+    optimizer = sgd(model)
+    model.compile(backend="eager", fullgraph=True)
+    for _ in range(2):
+        model(torch.ones(8, 3)).sum().backward()
+        optimizer.step()
+    torch.jit.script(copy.deepcopy(model))
+
+
 def watch(name):
     steps = []
     observer = Observer(0, steps.append)

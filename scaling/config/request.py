@@ -11,6 +11,7 @@ from scaling.config.data import DataRequest, read_data
 from scaling.config.model import read_model
 from scaling.config.secrets import shown_words
 from scaling.errors import UsageError
+from scaling.paths import is_study_name
 from scaling.record.keys import Keys, as_typed_value, key
 from scaling.record.quoting import shell_line
 from scaling.record.rules import check_device, check_keys, with_batches
@@ -29,8 +30,6 @@ from scaling.record.spec import (
 
 MAX_RANKS = 4096
 MAX_LAUNCHES = 10_000
-MAX_NAME_BYTES = 200  # of a study
-RESERVED_NAMES = ("mlflow.db", "mlartifacts")  # in output_dir, beside the studies
 GROUPS_OF_COMMANDS = ("suite", "converge")  # which the suites and `scaling.converge` check themselves
 
 
@@ -172,8 +171,7 @@ def _read_count(keys: Keys, key: str) -> int:
 def _read_study_name(keys: Keys) -> str:
     """Return the key `study`, which must be fit to name a folder in `output_dir`."""
     name = keys.text("study")
-    is_path = "/" in name or "\\" in name or name.startswith(".")
-    if is_path or name in RESERVED_NAMES or len(name.encode()) > MAX_NAME_BYTES:
+    if not is_study_name(name):
         keys.refuse("study", "it must be a plain folder name, such as a100-run2. Choose its place with output_dir.")
     return name
 

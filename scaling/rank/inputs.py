@@ -34,7 +34,7 @@ class Inputs:
         """
         is_first_batch_of_step = not self._step_size
         if self._takes_digests and is_first_batch_of_step and len(self.digests) < DIGESTED_STEPS:
-            digest = _digest(tensors)
+            digest = digest_of(tensors)
             if digest:
                 self.digests.append(digest)
         for tensor in tensors:
@@ -72,7 +72,7 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
             yield from tensors_in(getattr(value, name, None))
 
 
-def _digest(tensors: Sequence[torch.Tensor]) -> str | None:
+def digest_of(tensors: Sequence[torch.Tensor]) -> str | None:
     """Return a short hash of each tensor's sum and of a sample of its values, or None if they cannot be read."""
     if not tensors:
         return None

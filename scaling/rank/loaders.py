@@ -3,13 +3,12 @@
 import collections
 import contextlib
 import functools
-import threading
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 from scaling import torch_private
 from scaling.rank import marks
@@ -19,6 +18,8 @@ from scaling.record.result import InputTotals
 # The attributes that we add to a DataLoader's iterator.
 HELD_BATCHES = "_held_ahead"
 EPOCH_SIZE = "_sizes"
+BATCH_SIZE = "_samples_in_batch"
+KNOWN_SAMPLERS = ("torch.", "accelerate.")  # by their modules
 
 
 class EpochSize(NamedTuple):
@@ -43,6 +44,9 @@ class Loaders:
         self.workers = 0
         self.prefetch_batches = 0
         self.epoch_size: EpochSize | None = None
+        self.batch_size: int | None = None  # as the loader states it
+        self.on_batch: Callable[[Any], None] | None = None  # It is shown each batch that is counted.
+        self.asks_any_sampler = True  # for its length
         self.reset_totals()
 
     def reset_totals(self) -> None:
@@ -77,8 +81,10 @@ class Loaders:
         if loader.num_workers and not loader.persistent_workers:  # Such workers are started anew for each pass.
             self._restart_s += wait_s
         vars(iterator)[HELD_BATCHES] = collections.deque()  # Anew, since persistent workers keep their iterator.
-        with contextlib.suppress(Exception):  # A stream has no length, and each says so in its own way.
-            vars(iterator)[EPOCH_SIZE] = EpochSize(len(loader.dataset), len(loader))
+        vars(iterator)[BATCH_SIZE] = loader.batch_size
+        if self.asks_any_sampler or _has_plain_length(loader):
+            with contextlib.suppress(Exception):  # A stream has no length, and each says so in its own way.
+                vars(iterator)[EPOCH_SIZE] = EpochSize(len(loader.dataset), len(loader))
         return iterator
 
     def on_next(self, next_batch: Callable[..., Any], iterator: Any) -> Any:
@@ -104,6 +110,9 @@ class Loaders:
                 self._restart_s += wait_s
         self.batches_loaded += 1
         self.epoch_size = vars(iterator).get(EPOCH_SIZE)
+        self.batch_size = vars(iterator).get(BATCH_SIZE)
+        if self.on_batch:
+            self.on_batch(batch)
         return batch
 
     def _next_through_held_batches(self, next_batch: Callable[..., Any], iterator: Any) -> Any:
@@ -130,7 +139,7 @@ class Loaders:
 
         That is so on a background thread, and during an evaluation, which runs without gradients.
         """
-        if threading.current_thread() is not threading.main_thread() or not torch.is_grad_enabled():
+        if not marks.on_training_thread() or not torch.is_grad_enabled():
             return None
         if self._marking:
             marks.mark(marks.OPTIMIZER)  # The step's time up to here counts as the optimizer's, not as input.
@@ -145,6 +154,21 @@ class Loaders:
         if self._marking:
             marks.mark(marks.INPUT)
         return seconds
+
+
+def _has_plain_length(loader: Any) -> bool:
+    """Return whether asking a loader for its length is sure to change nothing.
+
+    A user's own sampler may shuffle to find its length, and so draw random numbers. A stream may be read for it.
+    """
+    if isinstance(loader.dataset, IterableDataset):
+        return False
+    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    while sampler is not None:
+        if not type(sampler).__module__.startswith(KNOWN_SAMPLERS):
+            return False
+        sampler = vars(sampler).get("batch_sampler", vars(sampler).get("sampler"))  # the one inside it
+    return True
 
 
 def watch_loaders(*, marking: bool) -> Loaders:

@@ -3,7 +3,7 @@
 import dataclasses
 import gc
 
-from scaling.rank import marks, passes, stopping
+from scaling.rank import passes, stopping
 from scaling.rank.balance import MAX_DELAY, WindowChoice, balanced
 from scaling.rank.first_batches import RECORDER
 from scaling.rank.loop import Loop, SourceEnded, Steps, StepTimes
@@ -13,6 +13,7 @@ from scaling.rank.probes.environment import describe_environment
 from scaling.rank.probes.memory import peak_memory
 from scaling.rank.probes.neighbours import Neighbours
 from scaling.rank.probes.nvml import GpuSampler
+from scaling.rank.step_split import step_marks
 from scaling.rank.warmup import START_UP_STEPS, WarmUp
 from scaling.record.pauses import PauseSearch
 from scaling.record.result import GpuReadings, RankResult, StepPlan, Window
@@ -222,7 +223,7 @@ class Measurement:
             imbalance=source.imbalance(start, steps) if source.imbalance else None,
             late_compilations=totals.late_compilations,
             earlier_step_s=[round(seconds, STORED_DIGITS) for seconds in warmup.steady_s],
-            marks=marks.step_marks(timed.spans, totals.unseen) if self._timing.diagnose else None,
+            marks=step_marks(timed.spans, totals.unseen) if self._timing.diagnose else None,
             neighbours=self._neighbours.since_start(),
             core_wait_s=core_wait_s,
             input_sizes=source.inputs.sizes[:steps],

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from scaling.eager import uncompiled
+from scaling.rank import shield
 
 
 def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
@@ -35,6 +36,8 @@ def replaced(owner: Any, name: str, replacement: Any) -> Iterator[None]:
 
 def _wrapper(original: Callable[..., Any], around: Callable[..., Any]) -> Callable[..., Any]:
     """Return a function that looks like `original`, and calls `around(original, *arguments)` outside torch.compile."""
+    if shield.is_up():
+        return shield.wrapper(original, around)
     around = uncompiled(around)
 
     @functools.wraps(original)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from scaling.record.serial import RecordError, load
 from scaling.record.spec import Spec
 from scaling.record.store import FELL_SILENT, RUN_SUBFOLDERS, Run, Study, Unstarted, load_runs, quote_log
+from scaling.record.watched.launches import load_watched
 
 # A launch that ended so has had its turn. Any other is run again when its job is requeued.
 HAD_ITS_TURN = ("ok", "spoilt", "failed", "oom", "timeout")
@@ -66,7 +67,7 @@ AskScheduler = Callable[[Sequence[Job]], Mapping[str, JobState]]
 
 
 def load_study(folder: Path, ask_scheduler: AskScheduler = lambda jobs: {}) -> Study:
-    """Return a study's runs, and the launches of its submitted jobs that have no run: queued, failed or lost.
+    """Return a study's runs with its watched jobs, and the launches of its submitted jobs that have no run.
 
     `ask_scheduler` gives the states of the jobs that may still be alive. A run that an ended job left unfinished is
     returned as lost.
@@ -90,7 +91,10 @@ def load_study(folder: Path, ask_scheduler: AskScheduler = lambda jobs: {}) -> S
             runs = [_lost_if_unfinished(run, reason) if run.spec.origin.slot in slots else run for run in runs]
         unstarted += [Unstarted(spec, status, reason) for spec in _launches_without_run(job, runs, is_alive=is_alive)]
     by_subfolder = {name: [run for run in runs if run.spec.subfolder == name] for name in RUN_SUBFOLDERS}
-    return Study(study.folder, unreadable=study.unreadable | unreadable, unstarted=unstarted, **by_subfolder)
+    watched, unreadable_jobs = load_watched(study.folder, runs[0].spec.origin.study_id if runs else None)
+    by_subfolder["runs"] = sorted([*by_subfolder["runs"], *watched], key=lambda run: run.spec.origin.created_unix_s)
+    unreadable |= study.unreadable | unreadable_jobs
+    return Study(study.folder, unreadable=unreadable, unstarted=unstarted, **by_subfolder)
 
 
 def _load_jobs(study_dir: Path) -> tuple[list[StoredJob], dict[str, str]]:

@@ -1,14 +1,16 @@
-"""The two kinds of model, and the traits in which they differ.
+"""The kinds of model, and the traits in which they differ.
 
-A factory gives a model to our training loop. A script has its own loop, which we only watch. Other code asks for the
-trait that it depends on, and never for the kind.
+A factory gives a model to our training loop. A script has its own loop, which we only observe. A watched job is a
+script that the user launched. Other code asks for the trait that it depends on, and never for the kind.
 """
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 SCRIPT_FUNCTION = "__main__"  # what a script's `ModelSpec.factory` has in the place of a function's name
+WATCHED_FUNCTION = "__watched__"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,7 @@ class ModelKind:
     can_be_given_clips: bool  # of the `data` group
     can_be_sized: bool  # by `scaling.fit` and by `batch_size=max`
     can_train_to_target: bool  # under `scaling.converge`
+    is_launched_by_us: bool = True  # Otherwise none of our keys has any effect on it.
 
 
 FACTORY = ModelKind(
@@ -57,16 +60,21 @@ SCRIPT = ModelKind(
     can_be_sized=False,
     can_train_to_target=False,
 )
+WATCHED = dataclasses.replace(SCRIPT, name="watched job", is_launched_by_us=False)
 
 
 def kind_of_factory(factory: str) -> ModelKind:
     """Return the kind of the model that has this `ModelSpec.factory`."""
+    if factory.endswith(f":{WATCHED_FUNCTION}"):
+        return WATCHED
     return SCRIPT if factory.endswith(f":{SCRIPT_FUNCTION}") else FACTORY
 
 
 def kind_of_work(work: Mapping[str, Any]) -> ModelKind:
-    """Return whether a curve's model is a script or a factory, from the dict that describes the curve's work.
+    """Return the kind of a curve's model, from the dict that describes the curve's work.
 
     That dict holds the model's arguments and not its factory, so a script is known by two arguments that it always has.
     """
+    if "model.command" in work and "model.watched" in work:
+        return WATCHED
     return SCRIPT if "model.command" in work and "model.check_batch" in work else FACTORY

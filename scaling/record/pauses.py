@@ -61,11 +61,7 @@ def find_pauses(earlier_s: Sequence[float], timed_s: Sequence[float] = ()) -> Pa
     if len(step_s) < MIN_STEPS:
         return Pauses({}, step_s, None)
     median_s = statistics.median(step_s)
-    slow_step_s = sorted(step_s)[int(JITTER_QUANTILE * (len(step_s) - 1))]  # slow, but still ordinary
-    jitter_s = slow_step_s - median_s
-    # A pause is over twice as long as such a step, and many times the jitter above the median.
-    threshold_s = max(2 * slow_step_s, median_s + JITTER_SPREADS * jitter_s)
-
+    threshold_s = pause_threshold_s(step_s)
     excess_s = _excess_by_first_step(step_s, threshold_s, median_s)
     longest_s = max(excess_s.values(), default=0.0)
     # What is much shorter than the longest pause is only a hiccup of the machine.
@@ -77,6 +73,17 @@ def find_pauses(earlier_s: Sequence[float], timed_s: Sequence[float] = ()) -> Pa
         calm_s=[median_s if seconds > threshold_s else seconds for seconds in step_s],
         period=_period(starts, len(step_s)),
     )
+
+
+def pause_threshold_s(step_s: Sequence[float]) -> float:
+    """Return the time above which a step counts as a pause, among steps that took these times.
+
+    It is twice that of a slow but ordinary step, and many times the jitter above the median.
+    """
+    median_s = statistics.median(step_s)
+    slow_step_s = sorted(step_s)[int(JITTER_QUANTILE * (len(step_s) - 1))]
+    jitter_s = slow_step_s - median_s
+    return max(2 * slow_step_s, median_s + JITTER_SPREADS * jitter_s)
 
 
 def _excess_by_first_step(step_s: Sequence[float], threshold_s: float, median_s: float) -> dict[int, float]:

@@ -132,6 +132,16 @@ class StepMarks:
     unseen: list[str]  # the parts of `lost` that this loop does not show
 
 
+def unseen_shares(ranks: int, *, has_loader: bool, saw_communication: bool) -> list[str]:
+    """Return the causes of lost time that cannot be measured for a script, for `StepMarks.unseen`."""
+    unseen = []
+    if not has_loader:  # Loading cannot be told from other work.
+        unseen.append("input")
+    if ranks > 1 and not saw_communication:  # A rank's own work cannot be told from its waiting.
+        unseen += ["compute", "straggler", "communication"]
+    return unseen
+
+
 @dataclass(frozen=True)
 class Window:
     """One rank's timed steps."""

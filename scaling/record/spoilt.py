@@ -15,7 +15,9 @@ def unless_spoilt(spec: Spec, result: Result) -> Result:
         return result
     for rank in result.ranks:
         if reason := _interference(spec, rank):
-            return Result("spoilt", f"{reason}. To do it again, add resume=true", result.finished_unix_s)
+            if spec.model.kind.is_launched_by_us:
+                reason += ". To do it again, add resume=true"
+            return Result("spoilt", reason, result.finished_unix_s)
     return result
 
 

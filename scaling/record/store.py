@@ -13,6 +13,7 @@ from scaling.record.result import RankResult, Result
 from scaling.record.serial import RecordError, load, save
 from scaling.record.spec import Spec
 from scaling.record.spoilt import unless_spoilt
+from scaling.record.watched.facts import JobFacts
 
 # The launcher touches the log every few seconds. A run without a result that is silent for this long has died.
 SILENCE_S = 120.0
@@ -61,6 +62,7 @@ class Run:
     files: RunFiles
     spec: Spec
     result: Result  # for a run that has none on disk, one with the status "running" or "lost"
+    job: JobFacts | None = None  # of a job that `scaling.watch` recorded
 
     @property
     def name(self) -> str:

@@ -106,6 +106,8 @@ DEEPSPEED = StrategyTraits(
 STRATEGIES = {traits.name: traits for traits in (DDP, ZERO1, FSDP, HSDP, DEEPSPEED)}
 STRATEGY_CHOICES = tuple(name for name, traits in STRATEGIES.items() if traits.rank_class)  # of the key `strategy`
 
+OWN_COLLECTIVES = "own"  # stands for the strategy of a watched job that shows none of them
+
 # The strategies that a remedy proposes, by what it wants of them.
 DEFAULT_STRATEGY = DDP  # It shards nothing, and sends the least.
 SHARDED_OPTIMIZER = ZERO1

@@ -9,14 +9,17 @@ from scaling.record.serial import write_atomically
 from scaling.report import exports, latex, plots, prose, tables
 from scaling.report.application import FIGURES, application_sections
 from scaling.report.convergence import convergence_section, learning_chart
+from scaling.report.jobs import jobs_section
 from scaling.report.page import write_report
 from scaling.report.plan_parts import PlanParts
 from scaling.report.sections import Section, as_markdown, plain
 
 
 def all_sections(summary: Summary) -> list[Section]:
-    """Return the sections of the summary's curves, followed by that of its training runs if it has any."""
+    """Return the sections of the summary: its watched jobs, its curves and its training runs."""
     sections = list(tables.summary_sections(summary))
+    if summary.jobs:
+        sections.insert(0, jobs_section(summary.jobs))
     if summary.convergence:
         sections.append(convergence_section(summary.convergence))
     return sections

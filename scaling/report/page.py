@@ -18,6 +18,7 @@ from scaling.report import charts, prose, sections, tables
 from scaling.report.application import FIGURES
 from scaling.report.convergence import convergence_section
 from scaling.report.forecast_text import self_test_sentence
+from scaling.report.jobs import jobs_section
 from scaling.report.plan_parts import TargetParts
 
 TEMPLATE = Path(__file__).with_name("page.html")
@@ -49,6 +50,7 @@ def write_report(
         images=_images(summary, folder, predictions),
         forecasts=forecasts,
         learned=convergence_section(convergence) if convergence else None,
+        watched=jobs_section(summary.jobs) if summary.jobs else None,
         target=target,
         files=_downloads(folder) if summary.curves else {},
         application=application,

@@ -27,6 +27,7 @@ from scaling.plan.flags import read_flags
 from scaling.plan.inputs import plan_for
 from scaling.plan.reporting import for_report
 from scaling.record.store import Study
+from scaling.record.watched.nothing import why_the_study_is_empty
 from scaling.report.exports import point_rows
 from scaling.report.files import all_sections, write_summary
 from scaling.report.mlflow import descriptions
@@ -79,6 +80,8 @@ def summarize(
     else:
         tell(f"Tables: {folder / 'summary.md'}, .csv, .tex and .json\nReport: {folder / 'report.html'}")
     tell(f"Plot: {plot}" if plot else "No launch has finished, so there is no plot.")
+    for source in loaded_sources:
+        _say_why_it_is_empty(source)
     result.plot = plot.read_bytes() if plot else None
     return result
 
@@ -86,6 +89,14 @@ def summarize(
 def as_it_stands(studies: Sequence[Path]) -> CommandResult:
     """Return the curves of the studies as they are now, without writing any file."""
     return _result(combine([read_source(folder).summary for folder in studies]))
+
+
+def _say_why_it_is_empty(source: Source) -> None:
+    """If a study was prepared for watching and has no launch, say what may have kept its jobs from being recorded."""
+    if source.study and not source.study.launches:
+        reason = why_the_study_is_empty(source.study.folder)
+        if reason:
+            tell(f"So far, {reason}")
 
 
 def _repeat_saved_plan(summary: Summary, folder: Path) -> PlanParts | None:

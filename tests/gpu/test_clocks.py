@@ -8,6 +8,7 @@ from scaling.rank import marks, worker
 from scaling.rank.clock import Timeline, drain
 from scaling.rank.probes import link
 from scaling.rank.sources.factory.trainer import Trainer
+from scaling.rank.step_split import step_marks
 from tests.gpu.support import MODELS, trainer_for
 
 
@@ -36,7 +37,7 @@ def test_the_marks_times_are_those_of_the_profiler(device, record_property):
     times_s = [1e-6 * (one.device_time_total if device.type == "cuda" else one.cpu_time_total) for one in products]
     phases = ["input", *["forward"] * 2, *["backward"] * 3] * steps
     profiled = {phase: sum(s for its, s in zip(phases, times_s, strict=True) if its == phase) for phase in set(phases)}
-    marked = marks.step_marks(timeline.spans(), []).totals_s
+    marked = step_marks(timeline.spans(), []).totals_s
     record_property("seconds", {"marks": marked, "profiler": profiled})
     for phase, seconds in profiled.items():
         assert 0.97 * seconds < marked[phase] < (1.2 if device.type == "cuda" else 1.6) * seconds

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from scaling.rank import marks
 from scaling.rank.clock import Timeline
+from scaling.rank.step_split import step_marks
 from tests.ranks import one_rank
 
 CPU = torch.device("cpu")
@@ -42,7 +43,7 @@ def test_the_wait_for_the_gradients_is_told_from_backward(kind):
         output.register_hook(lambda gradient: time.sleep(0.6))
         output.sum().backward()
         timeline.mark(marks.STEP)
-    totals_s = marks.step_marks(timeline.spans(), []).totals_s
+    totals_s = step_marks(timeline.spans(), []).totals_s
     assert (totals_s["backward"], totals_s["exchange"]) == pytest.approx((0.65, 0.33), abs=0.12)
 
 
@@ -58,13 +59,13 @@ def test_buffers_and_other_collectives_are_marked_only_while_a_window_is_open():
 
 def test_what_follows_the_last_wait_delays_the_next_step():
     step = [("input", 1), ("own", 2), ("buffers", 3), ("forward", 4), ("backward", 5), ("exchange", 6)]
-    found = marks.step_marks([*step, ("step", 100), *step, ("step", 7)], [])
+    found = step_marks([*step, ("step", 100), *step, ("step", 7)], [])
     assert (found.input_s, found.own_s, found.wait_s) == ([1, 1], [18, 111], [9, 9])
     assert found.totals_s == {"input": 2, "forward": 12, "buffers": 6, "backward": 10, "exchange": 12, "optimizer": 107}
 
 
 @given(st.lists(st.tuples(st.sampled_from(["input", "own", "forward", "step", *marks.WAITS]), st.integers(0, 9))))
 def test_no_time_is_lost_or_counted_twice(spans):
-    found = marks.step_marks(spans := [*spans, ("step", 1)], [])
+    found = step_marks(spans := [*spans, ("step", 1)], [])
     assert len(found.own_s) == [name for name, _ in spans].count("step")
     assert sum(found.input_s + found.own_s + found.wait_s) == sum(found.totals_s.values()) == sum(s for _, s in spans)

@@ -37,12 +37,14 @@ def test_steps_and_batches_are_counted_in_loops_of_many_kinds():
         "a_gan_that_freezes_the_other_network": [[8]] * 3,
         "accumulating_beside_a_temperature": [[8, 8]] * 3,
         "overflows": [[8]] * 4,
-        "a_closure_with_keywords_and_checkpoints": [[0], [8]],  # the first call's keywords are not seen
+        "a_closure_with_keywords_and_checkpoints": [[8], [8]],
         "an_average_and_a_validation": [[8], [5]],
         "compiled_and_evaluated_first": [[8], [8]],
         "one_batch_twice_with_a_new_optimizer_each_time": [[8], [8]],
         "stepping_inside_forward": [[8], [8]],
         "scripted": [[8], [8]],
+        "inside_a_compiled_function": [[8], [8]],
+        "compiled_in_place_and_exported": [[8], [8]],
     }
     assert seen["overflows"]["skipped"] == [True, False, True, False]
     assert seen["two_optimizers_on_one_loss"]["parameters"] == 12 + 4

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from scaling.analysis.convergence.build import of_study
 from scaling.analysis.curves import shares
 from scaling.analysis.curves.imported import published_curve
+from scaling.analysis.curves.jobs import watched_jobs
 from scaling.analysis.curves.labels import differences, differing_fields, full_labels, short_labels
 from scaling.analysis.curves.mfu import with_mfu
 from scaling.analysis.curves.notes import DidNotFit, SeparateCurve, TokensCounted, TokensStated, UncountedOperator
@@ -17,6 +18,7 @@ from scaling.analysis.curves.variants import fastest
 from scaling.analysis.findings.batches import identical_batches
 from scaling.analysis.findings.causes import cause_findings
 from scaling.analysis.findings.caveats import is_void
+from scaling.analysis.findings.jobs import job_findings
 from scaling.analysis.findings.notes import curve_notes
 from scaling.analysis.findings.pooling import pooling_findings
 from scaling.analysis.findings.symptoms import symptom_findings
@@ -30,13 +32,14 @@ from scaling.record.serial import digest
 from scaling.record.spec import Spec
 from scaling.record.store import Run, Study
 from scaling.record.superseded import superseded
+from scaling.record.watched.grouping import as_curves_runs
 from scaling.record.work import Work, by_work, setting_of
 
 
 def summarize_study(study: Study) -> Summary:
     """Return the study's summary, with one curve for each group of launches that did the same work."""
     counted, excluded = _counted_and_excluded(study)
-    groups = by_work(counted)
+    groups = by_work(as_curves_runs(counted))
     long_labels = full_labels([work for work, _ in groups])
     curves = [_curve(study, label, work, runs) for label, (work, runs) in zip(long_labels, groups, strict=True)]
     labels = short_labels(curves)
@@ -45,7 +48,8 @@ def summarize_study(study: Study) -> Summary:
         curve.notes.append(_why_separate(curve, curves))
     published = _published_curves([run for _, runs in groups for run in runs])
     convergences = of_study(study)
-    return Summary(curves, excluded, published, fastest(curves), convergences[0] if convergences else None)
+    convergence = convergences[0] if convergences else None
+    return Summary(curves, excluded, published, fastest(curves), convergence, watched_jobs(study))
 
 
 def combine(summaries: Sequence[Summary]) -> Summary:
@@ -66,7 +70,8 @@ def combine(summaries: Sequence[Summary]) -> Summary:
             curves.append(dataclasses.replace(curve, label=label))
     published = {curve.label: curve for summary in summaries for curve in summary.published}
     excluded = [run for summary in summaries for run in summary.excluded]
-    return Summary(curves, excluded, list(published.values()), fastest(curves))
+    jobs = [job for summary in summaries for job in summary.jobs]
+    return Summary(curves, excluded, list(published.values()), fastest(curves), jobs=jobs)
 
 
 def with_measurements(point: Point, runs: Sequence[Run], stated: Mapping[str, float]) -> Point:
@@ -132,7 +137,7 @@ def _curve(study: Study, label: str, work: Work, runs: Sequence[Run]) -> Curve:
     ]
     script = by_count[largest.gpus][-1].result.ranks[0].workload.script
     if script:
-        notes += _counting_notes(script, largest, stated)
+        notes += _counting_notes(script, largest, stated, is_watched=bool(runs[0].job))
     curve = _curve_without_findings(study, label, work, runs, points, notes)
     return dataclasses.replace(curve, findings=_findings(curve, counts))
 
@@ -188,6 +193,7 @@ def _findings(curve: Curve, counts: Mapping[int, CountLaunches]) -> list[Finding
     by_count = {gpus: count.runs for gpus, count in counts.items()}
     pauses_by_count = {gpus: count.pauses for gpus, count in counts.items()}
     causes = cause_findings(curve, by_count)
+    causes += job_findings(by_count, causes)
     return [
         *identical_batches(by_count),
         *causes,
@@ -207,13 +213,16 @@ def _out_of_memory_notes(study: Study, spec: Spec, baseline_gpus: int) -> Iterat
         yield DidNotFit(below_baseline, baseline_gpus=baseline_gpus, device=spec.device)
 
 
-def _counting_notes(script: ScriptFacts, point: Point, stated: Mapping[str, float]) -> Iterator[Remark]:
+def _counting_notes(
+    script: ScriptFacts, point: Point, stated: Mapping[str, float], *, is_watched: bool
+) -> Iterator[Remark]:
     """Yield a note on whether a script's tokens were stated or counted, and one if its FLOPs could not be counted.
 
     `stated` has the work in one sample by unit, such as "tokens", where the user gave it.
     """
     if point.tokens_per_s:
-        yield TokensStated(stated["tokens"]) if "tokens" in stated else TokensCounted()
+        overruled_by = "--tokens-per-sample" if is_watched else "model.tokens_per_sample"
+        yield TokensStated(stated["tokens"]) if "tokens" in stated else TokensCounted(overruled_by)
     if script.uncounted and not point.mfu:
         yield UncountedOperator(operator=script.uncounted)
 
@@ -245,7 +254,9 @@ def _divides_one_batch(curve: Curve, other: Curve) -> bool:
 
     Such a script has another batch size on each rank at each count, and so makes a new curve for each.
     """
-    if not kind_of_work(curve.work).has_own_loop:  # Our own training loop never divides a batch unasked.
+    kind = kind_of_work(curve.work)
+    # Our own loop never divides a batch unasked, and the scaling of watched jobs is read from their batches.
+    if not kind.has_own_loop or not kind.is_launched_by_us:
         return False
     # A curve is void if its rates cannot be trusted, as when all ranks train on the same batch. Those samples count
     # once, which would also look like a fixed global batch.

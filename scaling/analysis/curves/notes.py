@@ -102,6 +102,25 @@ class NotExclusive(Remark):
 
 
 @dataclass(frozen=True)
+class StillRunning(Remark):
+    jobs: int
+
+    def text(self) -> str:
+        return f"{self.jobs} job(s) still run, and their figures are those so far"
+
+
+@dataclass(frozen=True)
+class ThreadsDiffer(Remark):
+    threads: Sequence[int]
+
+    def text(self) -> str:
+        return (
+            f"the ranks had {joined(self.threads, ' or ')} threads, since torchrun limits them only from two ranks a "
+            "node on: export OMP_NUM_THREADS for every job"
+        )
+
+
+@dataclass(frozen=True)
 class MfuPeak(Remark):
     tflops: float
     source: str  # "stated", "measured" or "published"
@@ -140,10 +159,12 @@ class TokensStated(Remark):
 
 @dataclass(frozen=True)
 class TokensCounted(Remark):
+    overruled_by: str  # A key or a flag.
+
     def text(self) -> str:
         return (
             "tokens were counted from the shape of the model's integer input, so they include any padding. "
-            "model.tokens_per_sample overrules that"
+            f"{self.overruled_by} overrules that"
         )
 
 

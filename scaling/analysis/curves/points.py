@@ -69,7 +69,7 @@ def with_figures(point: Point, count: CountLaunches, stated: Mapping[str, float]
         tokens_per_s_per_gpu=None if tokens_per_s is None else tokens_per_s / point.gpus,
         step_s=step_s,
         step_percentiles_s=step_percentiles_s([time_s for launch in launches for time_s in launch.step_times_s]),
-        startup_s=mean_of_known([_startup_s(run) for run in runs]),
+        startup_s=mean_of_known([startup_s(run) for run in runs]),
         pause_s=count.pauses.pause_s if count.pauses and count.pauses.period else None,
         epoch_s=_epoch_s(runs, rate, work_per_s),
         epoch_timed=bool(runs[0].spec.timing.stopping.epochs),
@@ -88,7 +88,7 @@ def with_figures(point: Point, count: CountLaunches, stated: Mapping[str, float]
         gpu_power_w=mean_of_known([gpu.power_w for gpu in gpu_readings]),
         throttle_reasons=all_reasons([gpu.throttle_reasons for gpu in gpu_readings]),
         warmup_steps=[run.spec.timing.warmup for run in runs],
-        timed_steps=[run.spec.timing.steps for run in runs],
+        timed_steps=[run.job.counted_steps if run.job else run.spec.timing.steps for run in runs],
         runs=[run.name for run in runs],
     )
 
@@ -131,7 +131,7 @@ def _seconds_per_pass(run: Run) -> float:
     return max(rank.window.window_s for rank in run.result.ranks) / passes
 
 
-def _startup_s(run: Run) -> float | None:
+def startup_s(run: Run) -> float | None:
     """Return the start-up time of the launch's slowest rank, or None if no rank recorded one."""
     return max((rank.startup_s for rank in run.result.ranks if rank.startup_s), default=None)
 

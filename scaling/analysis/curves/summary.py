@@ -10,6 +10,7 @@ from typing import Any
 from scaling.analysis.convergence.summary import Convergence
 from scaling.analysis.remarks import Finding, Remark
 from scaling.record.result import GradientBucket, Traffic
+from scaling.record.watched.facts import MemoryCreep, PauseKind, Stall
 
 Interval = tuple[float, float]  # The low end and the high end.
 
@@ -238,6 +239,32 @@ class Fastest:
     is_clear: bool | None  # Whether the lead is beyond the noise. None if there is no interval to tell by.
 
 
+@dataclass(frozen=True, kw_only=True)
+class WatchedJob:
+    """One job that `scaling.watch` recorded. Its figures are None if it is in no curve."""
+
+    name: str  # Of its folder.
+    label: str | None
+    gpus: int
+    nodes: int
+    device: str
+    state: str  # "running", "stalled", "ended", "failed", "killed" or "unrecorded".
+    reason: str | None  # Why it failed, or why its recording ended early.
+    steps: int  # That every rank has taken.
+    stall: Stall | None = None  # Where its ranks are or last were, if they have stopped stepping.
+    samples_per_s: float | None = None  # After warm-up, and with its pauses.
+    tokens_per_s: float | None = None
+    step_s: float | None = None
+    startup_s: float | None = None
+    parts_s: dict[str, float] | None = None  # `step_s` split into the parts of a point's `lost`.
+    phases_s: dict[str, float] | None = None
+    slow_rank: int | None = None  # The rank that the others keep waiting for, if there is one.
+    slow_host: str | None = None
+    drift: float | None = None  # The share by which its last steps took longer than its first. 0 if it is not clear.
+    pauses: list[PauseKind] = field(default_factory=list)
+    creep: MemoryCreep | None = None
+
+
 @dataclass(frozen=True)
 class Summary:
     """All results of a study or a table, or of several side by side."""
@@ -247,3 +274,4 @@ class Summary:
     published: list[Curve] = field(default_factory=list)  # Other people's figures, which are drawn for comparison.
     fastest: list[Fastest] = field(default_factory=list)
     convergence: Convergence | None = None  # From the study's runs that trained to a target.
+    jobs: list[WatchedJob] = field(default_factory=list)  # The oldest first.

@@ -5,7 +5,7 @@ Every verdict goes by the lists here.
 
 import math
 
-from scaling.analysis.curves.notes import CpuRanks, ImportedTable, SandboxGpus, SyntheticData
+from scaling.analysis.curves.notes import CpuRanks, ImportedTable, SandboxGpus, SyntheticData, ThreadsDiffer
 from scaling.analysis.curves.speedup import Superlinear
 from scaling.analysis.curves.summary import Curve
 from scaling.analysis.curves.table_notes import ColumnChanges, FlatRate, RunsWithoutFigure, SuspectFigures
@@ -44,6 +44,7 @@ UNSIZED = (
     ColumnChanges,
     RunsWithoutFigure,
     Crowded,
+    ThreadsDiffer,
     OtherBatch,
     BatchOnTrust,
     Recompiled,

@@ -10,7 +10,9 @@ from scaling.analysis.curves.notes import (
     OneNode,
     SameNodes,
     SandboxGpus,
+    StillRunning,
     SyntheticData,
+    ThreadsDiffer,
 )
 from scaling.analysis.curves.replicas import repeats_samples
 from scaling.analysis.curves.speedup import baseline_notes
@@ -85,6 +87,11 @@ def curve_notes(runs: Sequence[Run], by_count: ByCount, points: Sequence[Point])
         yield Crowded(what, min(crowded_counts), spec.device)
     yield from baseline_notes(points, spec.device)
     yield from _interval_notes(runs, by_count, points)
+    if not spec.model.kind.is_launched_by_us:  # Nothing was asked of it, and it has no window of our choosing.
+        yield from _job_notes(runs)
+        yield from _script_notes(runs)
+        yield from _window_notes(runs)
+        return
     # If ranks repeat each other's samples, the steps hold too few, and a finding says why.
     if not any(repeats_samples(run.result) for run in runs):
         yield from _batch_notes(runs[0].spec, points)
@@ -118,10 +125,20 @@ def _interval_notes(runs: Sequence[Run], by_count: ByCount, points: Sequence[Poi
         hosts = {rank.environment.host for rank in ranks_of(runs)}
         if len(hosts) == 1:
             yield OneNode()
-        elif any(run.spec.place.slurm_job_id for run in runs):
+        elif any(run.spec.place.slurm_job_id and not run.job for run in runs):
             yield SameNodes()
     if any(run.spec.place.exclusive is False for run in runs):
         yield NotExclusive()
+
+
+def _job_notes(runs: Sequence[Run]) -> Iterator[Remark]:
+    """Yield the notes that only watched jobs have."""
+    alive = sum(run.job.is_alive for run in runs if run.job)
+    if alive:
+        yield StillRunning(alive)
+    threads = sorted({run.result.ranks[0].environment.threads for run in runs})
+    if len(threads) > 1:
+        yield ThreadsDiffer(threads)
 
 
 def _batch_notes(spec: Spec, points: Sequence[Point]) -> Iterator[Remark]:
@@ -150,7 +167,7 @@ def _script_notes(runs: Sequence[Run]) -> Iterator[Remark]:
     if not scripts:
         return
     training = runs[0].spec.training
-    if training.model.args["batch_dim"] is None:  # The samples in a batch were then not counted.
+    if training.model.args.get("batch_dim", 0) is None:  # The samples in a batch were then not counted.
         yield BatchOnTrust()
     if counts_without_ddp:
         yield WithoutDdp(sorted(counts_without_ddp))
@@ -231,7 +248,7 @@ def _window_notes(runs: Sequence[Run]) -> Iterator[Remark]:
     may_have_missed_pauses = not spec.model.is_built_in and not spec.timing.stopping.epochs
     if may_have_missed_pauses and not pause_figures(runs):
         search = last_search(runs)  # One launch may have gone on for longer, to look for pauses.
-        longest = max(run.spec.timing.warmup + run.spec.timing.steps for run in runs)
+        longest = max(run.job.steps_done if run.job else run.spec.timing.warmup + run.spec.timing.steps for run in runs)
         yield NoPauseSeen(steps=max(longest, search.steps if search else 0))
     imbalances = [run.result.ranks[0].window.imbalance or 0.0 for run in runs]
     imbalance = max(imbalances, key=abs)

@@ -39,6 +39,8 @@ def remedies(by_count: ByCount, *candidates: Overrides, gain: float | None = Non
     if gain is not None and gain < MIN_GAIN:
         return []
     specs = _spec_of_each_count(by_count)
+    if not specs[0].model.kind.is_launched_by_us:
+        return []
     offered = []
     for overrides in candidates:
         if all(_accepts(spec, overrides) for spec in specs) and any(_changes(spec, overrides) for spec in specs):

@@ -12,6 +12,7 @@ from scaling.analysis.findings.remedies import EXCLUSIVE, ByCount, doubled_repea
 from scaling.analysis.phrases import either_of, with_remedies
 from scaling.analysis.remarks import Finding
 from scaling.record.spec import count_of
+from scaling.record.store import Run
 
 DRIFT = 1.1  # The ratio of two times or rates from which a change is a drift.
 MAX_INTERVAL_WIDTH = 0.3  # As a share of the speedup.
@@ -86,7 +87,7 @@ def find_drift(curve: Curve, by_count: ByCount) -> Finding | None:
 def _drift_of_steps(curve: Curve, by_count: ByCount) -> Finding | None:
     """Return the finding for the smallest count whose steps grew longer in every launch, or shorter in every one."""
     for gpus, runs in sorted(by_count.items()):
-        windows = [run.result.ranks[0].window.step_s for run in runs]
+        windows = [_step_times_s(run) for run in runs]
         ratios = [_last_third_over_first(step_s) for step_s in windows]
         all_grew_longer = min(ratios) > DRIFT
         all_grew_shorter = max(ratios) < 1 / DRIFT
@@ -100,6 +101,18 @@ def _drift_of_steps(curve: Curve, by_count: ByCount) -> Finding | None:
             longer_warmup = remedies(by_count, {"warmup": timing.warmup + timing.steps // 2})
         return StepsDrift(gpus, curve.device, change, remedies=longer_warmup)
     return None
+
+
+def drift_of(run: Run) -> float:
+    """Return the mean time of a launch's last steps over that of its first, or 1 if noise could explain the gap."""
+    return _last_third_over_first(_step_times_s(run))
+
+
+def _step_times_s(run: Run) -> list[float]:
+    """Return the times of a launch's timed steps. Of a watched job, leave out its pauses, which would hide a drift."""
+    step_s = run.result.ranks[0].window.step_s
+    pause_rows = set(run.job.pause_rows) if run.job else set()
+    return [seconds for index, seconds in enumerate(step_s) if index not in pause_rows]
 
 
 def _has_stopped_falling(step_s: Sequence[float]) -> bool:

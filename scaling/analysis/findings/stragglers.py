@@ -180,7 +180,9 @@ def _find_pauses_out_of_phase(straggling: Straggling) -> Finding | None:
     avoidable_s = pause_s * (len(paused_steps) - max_pauses_of_a_rank) / steps
     if avoidable_s < straggling.lost_s / 2:
         return None
-    periods = [pauses.period for pauses in by_rank if pauses.period]
+    job = straggling.run.job
+    is_a_sample = job is not None and job.counted_steps > steps  # Its steps are not consecutive.
+    periods = [pauses.period for pauses in by_rank if pauses.period and not is_a_sample]
     return PausesOutOfPhase(
         straggling.loss,
         pause_s=pause_s,

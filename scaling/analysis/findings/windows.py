@@ -14,6 +14,7 @@ from scaling.analysis.units import duration
 from scaling.record.pauses import IRREGULARITY, Pauses, find_pauses
 from scaling.record.spec import count_of
 from scaling.record.store import Run
+from scaling.record.watched.facts import JobFacts
 
 # The fraction by which pauses may have moved a rate gets a finding above the maximum, and none below the minimum.
 # Between the two, it gets one if it is beyond the rate's interval.
@@ -87,6 +88,8 @@ def pause_figures(runs: Sequence[Run]) -> PauseFigures | None:
 
     A pause is a step that takes far longer than the usual ones, as for a checkpoint.
     """
+    if runs[0].job:
+        return _pause_figures_of_jobs([run.job for run in runs if run.job])
     windows = [run.result.ranks[0].window for run in runs]  # Ranks wait for one another, so each sees all pauses.
     by_launch = _without_minor_pauses([find_pauses(window.earlier_step_s, window.step_s) for window in windows])
     lengths_s = [seconds for pauses in by_launch for seconds in pauses.excess_s.values()]
@@ -114,6 +117,31 @@ def pause_figures(runs: Sequence[Run]) -> PauseFigures | None:
         period=period,
         per_step_s=statistics.fmean(added_per_step_s),
         uncertainty=max(errors) if period else error_if_random,
+    )
+
+
+def _pause_figures_of_jobs(jobs: Sequence[JobFacts]) -> PauseFigures | None:
+    """Return the pauses of watched jobs, with the length and the period of the costliest kind, or None for none."""
+    kinds = [kind for job in jobs for kind in job.pauses]
+    if not kinds:
+        return None
+    costliest = max(kinds, key=lambda kind: (bool(kind.period), kind.count * kind.pause_s))
+    errors = []  # By job, the fraction by which its time is off because it met too many or too few pauses.
+    for job in jobs:
+        errors_s = []
+        for kind in job.pauses:
+            # Of pauses that come at random, the count is within two standard deviations.
+            miscount = abs(job.counted_steps / kind.period - kind.count) if kind.period else 2 * math.sqrt(kind.count)
+            errors_s.append(miscount * kind.pause_s)
+        errors.append(math.hypot(*errors_s) / job.counted_s)
+    steps = sum(job.counted_steps for job in jobs)
+    return PauseFigures(
+        count=sum(kind.count for kind in kinds if kind.cause == costliest.cause),
+        steps=steps,
+        pause_s=costliest.pause_s,
+        period=costliest.period,
+        per_step_s=sum(kind.count * kind.pause_s for kind in kinds) / steps,
+        uncertainty=max(errors),
     )
 
 

@@ -25,6 +25,14 @@ def peak_memory(device: torch.device) -> int | None:
     return _read_proc_bytes("/proc/self/status", "VmHWM")
 
 
+def resident_bytes() -> int | None:
+    """Return this process's resident memory, or None where the system does not tell."""
+    with contextlib.suppress(OSError):
+        _size, resident_pages, *_ = Path("/proc/self/statm").read_bytes().split()
+        return int(resident_pages) * resource.getpagesize()
+    return None
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Return whether the error, by its type or its message, says that the GPU or the host ran out of memory."""
     signs = "out of memory|allocate memory|ALLOC_FAILED|bad_alloc"

@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import torch
 from torch import nn
@@ -11,7 +12,9 @@ from torch.utils.checkpoint import checkpoint
 
 from scaling import torch_private
 from scaling.errors import UsageError
-from scaling.workloads.contract import Workload
+
+if TYPE_CHECKING:  # A rank that runs a script imports this file, and has no workloads.
+    from scaling.workloads.contract import Workload
 
 CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 # A block is large enough for a unit if it has this share of the model's parameters, or this many of them.
@@ -22,7 +25,7 @@ ENOUGH_UNIT_PARAMETERS = 1_000_000
 class Parts:
     """A model and its units, which can be moved to the device one at a time, also from the meta device."""
 
-    def __init__(self, workload: Workload, model: nn.Module, device: torch.device, seed: int) -> None:
+    def __init__(self, workload: "Workload", model: nn.Module, device: torch.device, seed: int) -> None:
         self.model = model
         self.device = device
         self._seed = seed

@@ -53,6 +53,8 @@ def fingerprint_of(run: RunDescription) -> str:
         metrics = [f"{metric.name} {metric.value:.9g}" for metric in run.metrics]
         return digest([name, run.remarks, launch_names, metrics])
     status = run.launch.result.status
+    if run.launch.job:  # A job that had fallen silent may have gone on.
+        return f"{status} {run.launch.job.steps_done}"
     if run.parent:  # A parent that is replaced gets another id, so its children must be replaced too.
         return f"{status} {fingerprint_of(run.parent)}"
     return status

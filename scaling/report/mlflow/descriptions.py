@@ -36,7 +36,8 @@ def launch_runs(study: Study, curves: list[Curve]) -> Iterator[LaunchRun]:
 
 
 def _has_ended(launch: Run) -> bool:
-    return launch.result.status != "running"
+    is_a_live_job = launch.job is not None and launch.job.is_alive
+    return launch.result.status != "running" and not is_a_live_job
 
 
 def _launch_name(launch: Run, curve_label: str | None = None) -> str:

@@ -11,7 +11,7 @@ from torch import nn
 from scaling import torch_private
 from scaling.errors import UsageError
 from scaling.rank.peers import Peers
-from scaling.rank.precision import cudnn_uses_tf32, products_use_tf32
+from scaling.rank.sources.script import facts
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.step import UNSIZED, Step
 from scaling.record.spec import Spec
@@ -57,7 +57,7 @@ def checked_device(observer: Observer, peers: Peers, spec: Spec) -> torch.device
     return device
 
 
-def check_replicas(observer: Observer, spec: Spec) -> None:
+def check_replicas(observer: Observer, ranks: int) -> None:
     """Raise UsageError if the script uses model parallelism.
 
     Ranks that split a model work on the same samples, which would be counted once for each of them.
@@ -65,7 +65,7 @@ def check_replicas(observer: Observer, spec: Spec) -> None:
     splits = max(_split_mesh_dimensions(weight) for weight in observer.parameters)
     allowed_splits = 1 if observer.is_sharded else 0  # FSDP splits each weight once, and is still data parallelism.
     ddp = observer.ddp
-    ddp_leaves_ranks_out = ddp is not None and ddp.process_group.size() < spec.gpus
+    ddp_leaves_ranks_out = ddp is not None and ddp.process_group.size() < ranks
     if splits > allowed_splits or ddp_leaves_ranks_out:
         raise UsageError(
             "The script splits its model among ranks (tensor parallelism, or another kind of model parallelism), so "
@@ -157,18 +157,10 @@ def _largest_batch(steps: Sequence[Step]) -> int:
 def checked_precision(observer: Observer, device: torch.device, spec: Spec) -> str:
     """Return the precision that the script trains in. Raise UsageError if the config names another."""
     asked = spec.requested.precision
-    dtypes = {*observer.autocast_dtypes, observer.parameters[0].dtype}
-    if torch.bfloat16 in dtypes:
-        seen = "bf16"
-    elif torch.float16 in dtypes:
-        seen = "fp16"
-    elif products_use_tf32(device):
-        seen = "tf32"
-    else:
-        seen = "fp32"
+    seen = facts.precision_of(observer, device)
     # By default, cuDNN runs a float32 script's convolutions in TF32. Call that tf32, unless the user calls it fp32.
     may_be_called_tf32 = seen == "fp32" and asked != "fp32"
-    if may_be_called_tf32 and cudnn_uses_tf32(observer.modules, observer.parameters, device):
+    if may_be_called_tf32 and facts.runs_cudnn_in_tf32(observer, device):
         seen = "tf32"
     if asked not in ("auto", seen):
         raise UsageError(

@@ -1,33 +1,40 @@
 """Watching a script's training loop through PyTorch's hooks. They only look, and change no result."""
 
-import contextlib
-import functools
+import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils.hooks import RemovableHandle
 
 from scaling import torch_private
-from scaling.eager import uncompiled
-from scaling.rank import marks
+from scaling.rank import marks, shield
 from scaling.rank.inputs import Inputs, tensors_in
 from scaling.rank.loaders import watch_loaders
 from scaling.rank.patching import wrap
 from scaling.rank.precision import note_dtype
 from scaling.rank.sources.script import sharding
+from scaling.rank.sources.script.model_calls import ModelCalls
+from scaling.rank.sources.script.optimizers import Optimizers
 from scaling.rank.sources.script.step import UNSIZED, Step
 from scaling.rank.sources.source import StepWork
 from scaling.record.strategies import traits_of
 
 TOKEN_DTYPES = (torch.int64, torch.int32)
+MAX_TURNS = 1000  # that are kept of one step
 
 Turn = list[StepWork]  # The batches between one step of any optimizer and the next step of any optimizer.
+
+
+class _Input(NamedTuple):
+    """What is kept of the first tensor that the model was given. The tensor itself may be freed."""
+
+    tensor: "weakref.ref[torch.Tensor]"
+    shape: torch.Size
+    tokens: int
 
 
 class Observer:
@@ -35,29 +42,46 @@ class Observer:
 
     The model is the first module with weights to train that the script calls. A batch is what the model was last given
     before a backward pass. The main optimizer is the first that stepped, and a training step ends each time it steps.
+
+    `on_new_training` is for a user's real job, and is called when that goes on to train another model. With it, the
+    observer keeps none of the job's objects alive, leaves compiled graphs whole, and asks no sampler of the user's.
     """
 
-    def __init__(self, batch_dim: int | None, on_step: Callable[[Step], None], *, has_peers: bool = False) -> None:
-        self._batch_dim = batch_dim
+    def __init__(
+        self,
+        batch_dim: int | None,
+        on_step: Callable[[Step], None],
+        *,
+        has_peers: bool = False,
+        on_new_training: Callable[[], None] | None = None,
+    ) -> None:
+        self.batch_dim = batch_dim
         self._on_step = on_step
+        self._on_new_training = on_new_training
+        self._is_real_job = on_new_training is not None
         self.inputs = Inputs(takes_digests=has_peers)
-        self.model: nn.Module | None = None
-        self.optimizers: list[Optimizer] = []  # The main one comes first.
+        self.on_input: Callable[[Sequence[torch.Tensor]], None] | None = None  # It is shown each training input.
+        self.loaders = watch_loaders(marking=True)
+        self.loaders.asks_any_sampler = not self._is_real_job
+        self._calls = ModelCalls(
+            self._on_model_found, self._on_model_call, self._on_unwrapped_call, splits_graphs=not self._is_real_job
+        )
+        self._kept_model: nn.Module | None = None
+        self._in_backward = False
+        self._forget_training()
+
+    def _forget_training(self) -> None:
+        """Forget the optimizers, and all that was seen of the steps."""
+        self._optimizers = Optimizers(keeps_alive=not self._is_real_job)
         self.autocast_dtypes: set[torch.dtype] = set()
         self.dtypes: dict[str, str] = {}  # of the recurrent layers, which autocast treats apart
-        self.loaders = watch_loaders(marking=True)
         self.input_shape: Hashable = None  # of what the model was last given
         self.reset_totals()
-        self._trained_weights: dict[int, torch.Tensor] = {}  # by their id()
-        self._model_hook: RemovableHandle | None = None
-        self._model_is_new = False  # whether it was found in the current step
-        self._in_backward = False
 
         # The batch that awaits its backward pass.
-        self._pending_input: torch.Tensor | None = None
-        self._pending_tokens = 0
+        self._pending_input: _Input | None = None
         self._pending_calls = 0
-        self._previous_input: torch.Tensor | None = None  # of the batch before it
+        self._previous_input: _Input | None = None  # of the batch before it
         self._gradients_were_zeroed = False  # since that batch
 
         # The current step.
@@ -68,7 +92,7 @@ class Observer:
     def install(self) -> None:
         """Hook into PyTorch, for the rest of the process's life."""
         register_optimizer_step_post_hook(
-            uncompiled(lambda optimizer, args, kwargs: self._on_optimizer_step(optimizer))
+            shield.callback(lambda optimizer, args, kwargs: self._on_optimizer_step(optimizer))
         )
         # PyTorch has no hook for these.
         wrap(torch.autograd, "backward", self._around_backward)
@@ -83,8 +107,19 @@ class Observer:
         self.calls = 0  # of the model, with gradients
         self.evaluations = 0  # its calls in evaluation mode, without gradients
         self.calls_per_batch = 1  # the most that any batch had
-        self.sample_shapes: set[torch.Size] = set()
+        self.exchanges = 0  # the backward passes in which DDP exchanged the gradients
+        self.sample_shapes: set[torch.Size] = set()  # Two are enough to show that they vary.
         self.loaders.reset_totals()
+
+    @property
+    def model(self) -> nn.Module | None:
+        """Return the script's model, or None if it has not been found."""
+        return self._calls.model
+
+    @property
+    def optimizers(self) -> list[Optimizer]:
+        """Return the optimizers that have stepped, the main one first."""
+        return self._optimizers.alive
 
     @property
     def parameters(self) -> list[torch.Tensor]:
@@ -92,7 +127,7 @@ class Observer:
 
         The model cannot tell, since the module that we see may be only a part on one rank, and the whole on two.
         """
-        return list(self._trained_weights.values())
+        return self._optimizers.weights
 
     @property
     def modules(self) -> list[nn.Module]:
@@ -118,95 +153,60 @@ class Observer:
         return sharding.strategy_of(self.modules, self.optimizers, self.parameters)
 
     def _look_for_model(self) -> None:
-        """Forget the model, and watch the calls of all modules to find it anew."""
-        consider = uncompiled(self._adopt_if_model)
-
-        def on_any_call(module: nn.Module, args: Any) -> None:
-            # This test stays outside the uncompiled function, so that a compiled evaluation keeps its graph whole.
-            if torch.is_grad_enabled():
-                consider(module, args)
-
-        if self._model_hook:
-            self._model_hook.remove()
-        self.model = None
+        """Forget the model, and find it anew at its next call."""
         self._pending_input = None
         self._pending_calls = 0
-        self._model_hook = register_module_forward_pre_hook(on_any_call)
+        self._exchanging_wrapper: weakref.ref[DistributedDataParallel] | None = None
+        self._calls.search()
 
-    def _adopt_if_model(self, module: nn.Module, args: Any) -> None:
-        """Decide that this module is the script's model, if none is known yet and it has weights to train.
-
-        It is called as any module begins its forward pass. The model gets hooks that count its calls and note its
-        layers' dtypes, and the present call is counted.
-        """
-        if self.model is not None or not any(parameter.requires_grad for parameter in module.parameters()):
+    def _on_model_found(self, model: nn.Module) -> None:
+        """Note the model's DDP wrapper. In a launch, also keep the model, and watch its recurrent layers' dtypes."""
+        ddp = self.ddp
+        self._exchanging_wrapper = None if ddp is None else weakref.ref(ddp)
+        if self._is_real_job:
             return
-        # Remove the global hook at once: it slows every layer, and torch.compile would build it into its graphs.
-        assert self._model_hook
-        self._model_hook.remove()
-        self.model = module
-        self._model_is_new = True
-        # TorchScript refuses the module's own method, so call that of nn.Module.
-        on_call = _UncopiedHook(self._on_model_call)
-        self._model_hook = nn.Module.register_forward_pre_hook(module, on_call, with_kwargs=True)
-        if isinstance(module, DistributedDataParallel):  # A rank that evaluates alone has to go past the wrapper.
-            nn.Module.register_forward_pre_hook(module.module, _NoGradHook(self._on_unwrapped_call))
-        for layer in module.modules():
-            if isinstance(layer, nn.RNNBase):
-                layer.register_forward_hook(_UncopiedHook(functools.partial(note_dtype, self.dtypes)))
-        if self.is_sharded:
-            self._watch_layer_dtypes(module)
-        self._on_model_call(module, args, {})  # A global hook is not shown the keyword arguments.
-
-    def _watch_layer_dtypes(self, model: nn.Module) -> None:
-        """Note the dtype of the first output of each linear, convolution and embedding layer.
-
-        A sharding strategy may cast the weights as it gathers them, so only a layer's own call shows the precision.
-        """
-        hooks: dict[nn.Module, RemovableHandle] = {}
-
-        def note_once(layer: nn.Module, inputs: Any, output: Any) -> None:
-            self.autocast_dtypes.update(tensor.dtype for tensor in tensors_in(output) if tensor.is_floating_point())
-            hooks.pop(layer).remove()
-
+        self._kept_model = model  # The script may end, and let go of it, before the measurement has described it.
         for layer in model.modules():
-            if isinstance(layer, nn.Linear | nn.Embedding) or torch_private.is_convolution(layer):
-                hooks[layer] = layer.register_forward_hook(_UncopiedHook(note_once))
+            if isinstance(layer, nn.RNNBase):
+                _note_first_dtype(layer, self.dtypes)
 
-    def _on_model_call(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+    def _on_model_call(self, module: nn.Module, arguments: Any) -> None:
         """Count a call of the model as training or as evaluation, and note the input of a training call."""
         if self._in_backward:  # Activation checkpointing runs the model again.
             return
         if not torch.is_grad_enabled():
-            # A DDP wrapper's evaluations are counted by another hook, on the module inside it.
+            # A DDP wrapper's evaluations are counted on the module inside it.
             if not module.training and not isinstance(module, DistributedDataParallel):
                 self.evaluations += 1
             return
-        batch_dim = self._batch_dim or 0
-        tensors = [tensor for tensor in tensors_in((args, kwargs)) if tensor.ndim > batch_dim]
+        batch_dim = self.batch_dim or 0
+        tensors = [tensor for tensor in tensors_in(arguments) if tensor.ndim > batch_dim]
         self._note_input(tensors, batch_dim)
         is_first_call_of_batch = not self._pending_calls
         if is_first_call_of_batch and not self.loaders.batches_loaded:
             marks.mark(marks.INPUT)  # With no loader to watch, we only know that the batch is in hand by now.
         self.inputs.add(tensors)
+        if self.on_input:
+            self.on_input(tensors)
         self.calls += 1
         self._pending_calls += 1
         self._turn_called_model = True
 
     def _note_input(self, tensors: Sequence[torch.Tensor], batch_dim: int) -> None:
-        """Keep the first of the tensors that the model was given, and note their tokens and the shape of a sample."""
-        self._pending_input = tensors[0] if tensors else None
-        self.input_shape = tensors[0].shape if tensors else None
-        self._pending_tokens = 0
+        """Note the first of the tensors that the model was given, their tokens, and the shape of a sample."""
+        tokens = 0
         # The first tensor of several dimensions is the real input. Labels, which have one, may come before it.
         for tensor in tensors:
             if tensor.ndim > 1:
                 if tensor.ndim == 2 and tensor.dtype in TOKEN_DTYPES:  # A matrix of integers is taken for token ids.
-                    self._pending_tokens = tensor.numel()
-                self.sample_shapes.add(tensor.shape[:batch_dim] + tensor.shape[batch_dim + 1 :])
+                    tokens = tensor.numel()
+                if len(self.sample_shapes) < 2:
+                    self.sample_shapes.add(tensor.shape[:batch_dim] + tensor.shape[batch_dim + 1 :])
                 break
+        self.input_shape = tensors[0].shape if tensors else None
+        self._pending_input = _Input(weakref.ref(tensors[0]), tensors[0].shape, tokens) if tensors else None
 
-    def _on_unwrapped_call(self, module: nn.Module, args: Any) -> None:
+    def _on_unwrapped_call(self, module: nn.Module, arguments: Any) -> None:
         """Count a call without gradients of the module inside DDP, if it is an evaluation."""
         if not module.training and not self._in_backward:
             self.evaluations += 1
@@ -221,6 +221,9 @@ class Observer:
         is_first_pass_since_optimizer_step = not self._turns[-1]
         if self._pending_calls or is_first_pass_since_optimizer_step:
             self._count_batch()
+        ddp = self._exchanging_wrapper() if self._exchanging_wrapper else None
+        if ddp is not None and ddp.require_forward_param_sync:  # DDP's forward clears this flag under no_sync.
+            self.exchanges += 1
         self._in_backward = True
         try:
             return backward(*args, **kwargs)
@@ -233,19 +236,19 @@ class Observer:
         It joins the current turn, which is the list of batches since any optimizer last stepped. Its samples are
         UNSIZED if the model was given no tensor, or if no batch dimension is set.
         """
-        tensor = self._pending_input
+        batch = self._pending_input
         current_turn = self._turns[-1]
         # Sharpness-aware minimization and line searches drop the gradients, and go over the same batch again.
-        is_repeat = self._gradients_were_zeroed and tensor is not None and tensor is self._previous_input
+        is_repeat = self._gradients_were_zeroed and _is_same_tensor(batch, self._previous_input)
         if not is_repeat or not current_turn:  # A turn's first batch always counts.
-            if tensor is None:
+            if batch is None:
                 current_turn.append(StepWork(UNSIZED, 0))
-            elif self._batch_dim is None:
-                current_turn.append(StepWork(UNSIZED, self._pending_tokens))
+            elif self.batch_dim is None:
+                current_turn.append(StepWork(UNSIZED, batch.tokens))
             else:
-                current_turn.append(StepWork(tensor.shape[self._batch_dim], self._pending_tokens))
+                current_turn.append(StepWork(batch.shape[self.batch_dim], batch.tokens))
         self.calls_per_batch = max(self.calls_per_batch, self._pending_calls)
-        self._previous_input = tensor
+        self._previous_input = batch
         self._pending_input = None
         self._pending_calls = 0
         self._gradients_were_zeroed = False
@@ -265,15 +268,31 @@ class Observer:
         if had_no_backward_pass:  # The gradients came from torch.autograd.grad.
             self._count_batch()
         turns = [turn for turn in self._turns if turn]
-        training_has_begun = turns or self.optimizers  # A step before any batch only sets an optimizer up.
-        if training_has_begun and optimizer not in self.optimizers:
-            self._add_optimizer(optimizer)
+        optimizers = self._optimizers
+        if turns and optimizer is not optimizers.main and self._begins_another_training(optimizer):
+            return
+        training_has_begun = turns or optimizers.main_steps  # A step before any batch only sets an optimizer up.
+        if training_has_begun and not optimizers.knows(optimizer):
+            optimizers.add(optimizer, had_batches=bool(self._turns[-1]))
         if not turns:  # This is a second optimizer on the same gradients, or a wrapper's step around the real one.
             return
-        if optimizer is self.optimizers[0]:
+        if optimizer is optimizers.main:
+            optimizers.count_main_step()
             self._end_step(self._batches_of_step(turns, optimizer), skipped)
         else:
             self._end_other_optimizers_turn()
+
+    def _begins_another_training(self, optimizer: Optimizer) -> bool:
+        """In a real job, begin anew and return True if this optimizer's step shows that another model is trained."""
+        if not self._on_new_training:
+            return False
+        model_rested = not self._turn_called_model
+        if not self._optimizers.begins_another_training(optimizer, self.model, model_rested=model_rested):
+            return False
+        self._forget_training()
+        self._look_for_model()
+        self._on_new_training()
+        return True
 
     def _end_other_optimizers_turn(self) -> None:
         """Note how many batches a secondary optimizer has just stepped on, and begin a new list of batches.
@@ -285,6 +304,7 @@ class Observer:
         if self._turns[-1]:
             self._other_optimizers_batches = len(self._turns[-1])
         self._turns.append([])
+        del self._turns[:-MAX_TURNS]
         self._turn_called_model = False
 
     def _batches_of_step(self, turns: list[Turn], optimizer: Optimizer) -> Turn:
@@ -303,35 +323,14 @@ class Observer:
         """Report a training step with these batches to `on_step`, and begin the next."""
         sizes = [batch.samples for batch in batches]
         tokens = sum(batch.tokens for batch in batches)
-        missed_a_batch = UNSIZED in sizes and self._batch_dim is not None
-        # We may then be watching the wrong module. But one that was found in this very step gets another chance,
-        # since its first call's keyword arguments could not be seen.
-        if missed_a_batch and not self._model_is_new:
-            self._look_for_model()
+        missed_a_batch = UNSIZED in sizes and self.batch_dim is not None
         self._turns = [[]]
         self._previous_input = None
-        self._model_is_new = False
         self._turn_called_model = False
         self.inputs.end_step()
         self._on_step(Step(sizes, skipped, tokens))
-
-    def _add_optimizer(self, optimizer: Optimizer) -> None:
-        """Note an optimizer that has stepped for the first time, and the weights that it trains.
-
-        The first in `optimizers` is the main one, whose steps end training steps. The new one replaces it if it stepped
-        on batches of its own and holds all of the main one's weights, as when a script switches optimizers.
-        """
-        weights = _weights_by_id(optimizer)
-        # See now which are trained, since a GAN may freeze each network during the other's turn.
-        for key, weight in weights.items():
-            if weight.requires_grad or weight.grad is not None:
-                self._trained_weights[key] = weight
-        had_batches = bool(self._turns[-1])
-        covers_main_weights = bool(self.optimizers) and _weights_by_id(self.optimizers[0]).keys() <= weights.keys()
-        if had_batches and covers_main_weights:
-            self.optimizers[0] = optimizer
-        else:
-            self.optimizers.append(optimizer)
+        if missed_a_batch and self.model is not None:  # We may be watching the wrong module.
+            self._look_for_model()
 
     def _around_scaler_step(
         self, step: Callable[..., Any], scaler: Any, optimizer: Optimizer, *args: Any, **kwargs: Any
@@ -352,40 +351,23 @@ class Observer:
     def _around_ddp_init(self, initialise: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         """Construct a DDP wrapper. Before the first step, look for the model again: earlier calls only tried it out."""
         initialise(*args, **kwargs)
-        if not self.optimizers:
+        if not self._optimizers.main_steps:
             self._look_for_model()
 
 
-class _UncopiedHook:
-    """A module hook whose pickled or copied form does nothing, so that a saved model loads without this package."""
-
-    def __init__(self, hook: Callable[..., None]) -> None:
-        self._hook = uncompiled(hook)
-
-    def __call__(self, *args: Any) -> None:
-        self._hook(*args)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Make a pickled or copied hook do nothing, so that a saved model loads without this package.
-
-        It becomes `nullcontext().__exit__`, a callable of the standard library that ignores all its arguments.
-        """
-        return getattr, (contextlib.nullcontext(), "__exit__")
+def _is_same_tensor(batch: _Input | None, earlier: _Input | None) -> bool:
+    """Return whether two inputs of the model were one and the same tensor."""
+    if batch is None or earlier is None:
+        return False
+    tensor = batch.tensor()
+    return tensor is not None and tensor is earlier.tensor()
 
 
-class _NoGradHook(_UncopiedHook):
-    """A hook that only sees calls without gradients, and leaves a compiled graph whole."""
+def _note_first_dtype(layer: nn.Module, dtypes: dict[str, str]) -> None:
+    """Have the dtype of a layer's next output recorded in `dtypes`."""
 
-    def __call__(self, *args: Any) -> None:
-        """Call the hook if gradients are off. Skip it while torch.compile traces, since it would split the graph."""
-        if not torch.is_grad_enabled() and not torch.compiler.is_compiling():
-            self._hook(*args)
+    def note_once(module: nn.Module, inputs: Any, output: Any) -> None:
+        hook.remove()
+        note_dtype(dtypes, module, inputs, output)
 
-
-def _weights_by_id(optimizer: Optimizer) -> dict[int, torch.Tensor]:
-    """Return the weights of all of the optimizer's groups, keyed by their `id()`."""
-    weights = {}
-    for group in optimizer.param_groups:
-        for weight in group["params"]:
-            weights[id(weight)] = weight
-    return weights
+    hook = layer.register_forward_hook(shield.callback(note_once))

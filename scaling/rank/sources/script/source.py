@@ -1,8 +1,7 @@
 """A user's script as a source of steps: it takes them by itself, and the observer reports each."""
 
-import statistics
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 import torch
 from torch import nn
@@ -10,17 +9,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from scaling.rank import marks
 from scaling.rank.peers import Peers
-from scaling.rank.precision import cudnn_uses_tf32
-from scaling.rank.sources.script import checks, sharding
+from scaling.rank.sources.script import checks, facts
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.step import UNSIZED, Step
 from scaling.rank.sources.source import StepSource, StepWork, WindowTotals
 from scaling.rank.stale_weights import GatheredWeights
-from scaling.rank.strategies.ddp import zero1_traffic
-from scaling.rank.strategies.protocol import state_bytes
-from scaling.record.result import ScriptFacts, Traffic, WorkloadFacts
+from scaling.record.result import Traffic, unseen_shares
 from scaling.record.spec import Spec
-from scaling.record.strategies import traits_of
 
 # Ranks that train together end a step at about the same time. One waits for the others this long, plus a few steps.
 MIN_PEER_TIMEOUT_S = 15.0
@@ -36,10 +31,10 @@ class ScriptSource(StepSource):
         self._peers = peers
         self.inputs = observer.inputs
         self.device = checks.checked_device(observer, peers, spec)
-        checks.check_replicas(observer, spec)
+        checks.check_replicas(observer, spec.gpus)
         if observer.is_sharded:
             marks.watch_streams(self.device)
-        self._gathered_weights = GatheredWeights(observer.model or nn.Module())
+        self._gathered_weights = GatheredWeights(nn.Module() if observer.model is None else observer.model)
         self._steps: list[Step] = []
         self._state_bytes: int | None = None
         self._steps_before_window = 0
@@ -73,9 +68,7 @@ class ScriptSource(StepSource):
 
     def traffic(self) -> Traffic | None:
         """Return what a step sends beside DDP's buckets under ZeRO-1. For a script's other strategies, return None."""
-        if traits_of(self._observer.strategy).shards_only_optimizer:
-            return zero1_traffic(self.parameters)
-        return None
+        return facts.traffic_of(self._observer)
 
     def new_shapes(self) -> list[Hashable]:
         """Return the shape of the model's latest input, as a list of one."""
@@ -107,12 +100,17 @@ class ScriptSource(StepSource):
         work = {}
         if all(step.tokens for step in steps):
             work["tokens"] = float(sum(step.tokens for step in steps))
+        spec = self._spec
+        precision = self._check_first_steps()
+        script = facts.script_facts(self._observer, steps, self.device, precision, spec.training.micro_batch)
+        has_loader = bool(loaders.batches_loaded)
+        saw_communication = marks.COLLECTIVES in mark_names or (script.uses_ddp and marks.EXCHANGE in mark_names)
         return WindowTotals(
-            facts=self._workload_facts(self._script_facts(steps)),
+            facts=facts.workload_facts(self._observer, script, spec.gpus, self._state_bytes),
             samples=sum(self._samples_in(step) for step in steps),
-            input=loaders.totals() if loaders.batches_loaded else None,
+            input=loaders.totals() if has_loader else None,
             work=work,
-            unseen=self._unseen_shares(mark_names),
+            unseen=unseen_shares(spec.gpus, has_loader=has_loader, saw_communication=saw_communication),
         )
 
     def step_to_count(self) -> StepWork | None:
@@ -129,83 +127,14 @@ class ScriptSource(StepSource):
 
     def _note_state_bytes(self) -> None:
         """Keep the largest size so far of this rank's weights, gradients and optimizer state."""
-        observer = self._observer
-        if traits_of(observer.strategy).hides_state:  # Such a strategy keeps its state where we cannot count it.
-            return
-        weights = list(observer.parameters)
-        if observer.model is not None:
-            weights += observer.model.parameters()
-        self._state_bytes = max(self._state_bytes or 0, state_bytes(weights, observer.optimizers))
+        held_bytes = facts.held_state_bytes(self._observer)
+        if held_bytes is not None:
+            self._state_bytes = max(self._state_bytes or 0, held_bytes)
 
     def _check_first_steps(self) -> str:
         """Raise UsageError if the first steps' batches or the precision are not as stated. Return the precision."""
         checks.check_batches(self._steps[: checks.CHECKED_STEPS], self._spec)
         return checks.checked_precision(self._observer, self.device, self._spec)
-
-    def _script_facts(self, steps: Sequence[Step]) -> ScriptFacts:
-        """Describe how the script trained in these timed steps."""
-        observer = self._observer
-        largest_batch = max(max(step.batches) for step in steps)
-        sample_shape = None
-        if len(observer.sample_shapes) == 1:
-            (only_shape,) = observer.sample_shapes
-            sample_shape = list(only_shape)
-        return ScriptFacts(
-            precision=self._check_first_steps(),
-            micro_batch=largest_batch or self._spec.training.micro_batch,
-            accumulation=statistics.median_high(len(step.batches) for step in steps),
-            uses_ddp=self.ddp is not None,
-            calls_per_batch=observer.calls_per_batch,
-            evaluations=observer.evaluations,
-            sharded=observer.is_sharded,
-            calls=observer.calls,
-            strategy=observer.strategy,
-            sample_shape=sample_shape,
-            cudnn_tf32=cudnn_uses_tf32(observer.modules, observer.parameters, self.device),
-        )
-
-    def _workload_facts(self, script: ScriptFacts) -> WorkloadFacts:
-        """Describe the script's model, optimizers and data. The caller fills in the code's hash."""
-        observer = self._observer
-        model = observer.model or nn.Module()
-        optimizer_names = {type(optimizer).__name__ for optimizer in observer.optimizers}
-        return WorkloadFacts(
-            parameters=sharding.trained_parameters(model, script.strategy, observer.parameters),
-            frozen_parameters=sharding.frozen_parameters(model, script.strategy, observer.parameters),
-            code_hash="",
-            optimizer=" and ".join(sorted(optimizer_names)),
-            dtypes=observer.dtypes,
-            synthetic=False,
-            samples_per_epoch=self._samples_per_epoch(script.micro_batch),
-            script=script,
-            state_bytes=self._state_bytes,
-        )
-
-    def _unseen_shares(self, mark_names: set[str]) -> list[str]:
-        """Return the causes of lost time that cannot be measured for this script, such as "input".
-
-        `mark_names` names the phases and waits that were seen in the timed steps. If no wait for other ranks is among
-        them, a rank's own work cannot be told apart from its waiting.
-        """
-        unseen = []
-        if not self._observer.loaders.batches_loaded:  # Without a DataLoader, we cannot tell loading from other work.
-            unseen.append("input")
-        saw_communication = marks.COLLECTIVES in mark_names or (self.ddp and marks.EXCHANGE in mark_names)
-        if self._spec.gpus > 1 and not saw_communication:
-            unseen += ["compute", "straggler", "communication"]
-        return unseen
-
-    def _samples_per_epoch(self, micro_batch: int) -> int | None:
-        """Return the size of the loader's data set if the ranks divide it among them, to within one batch each.
-
-        Otherwise return None, since a pass of the loader may then mean anything.
-        """
-        epoch = self._observer.loaders.epoch_size
-        if epoch is None or not epoch.samples:
-            return None
-        samples_per_batch = micro_batch * self._spec.gpus  # on all ranks together
-        is_divided = abs(epoch.batches * samples_per_batch - epoch.samples) < samples_per_batch
-        return epoch.samples if is_divided else None
 
     def _samples_in(self, step: Step) -> int:
         """Return this rank's samples in a step: as they were seen or, if a batch's size was not, as the spec states."""

@@ -1,0 +1,102 @@
+"""Finding a script's model, and seeing each call of it.
+
+We replace `__call__` on a class, and put no hook on a module. A hook would be saved with a pickled model, make
+`torch.jit.script` fail, and make torch.compile warn.
+"""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from scaling import torch_private
+from scaling.rank import shield
+from scaling.rank.patching import replaced
+
+OnCall = Callable[[nn.Module, Any], None]  # It is given the module, and the arguments with the keywords.
+
+
+class ModelCalls:
+    """Takes the first module with weights to train that is called with gradients on for the model, and reports on it.
+
+    `on_found` is given the model once, and `on_call` each call of it. `on_inner_call` is given each call of the module
+    inside a DDP wrapper. With `splits_graphs`, a model is seen even inside a compiled function, whose graph then has a
+    break there. The model is not kept alive.
+    """
+
+    def __init__(
+        self, on_found: Callable[[nn.Module], None], on_call: OnCall, on_inner_call: OnCall, *, splits_graphs: bool
+    ) -> None:
+        self._on_found = on_found
+        self._on_call = on_call
+        self._on_inner_call = on_inner_call
+        self._splits_graphs = splits_graphs
+        self._model: weakref.ref[nn.Module] | None = None
+        self._patches = contextlib.ExitStack()
+
+    @property
+    def model(self) -> nn.Module | None:
+        """Return the model, or None if it has not been found or is gone."""
+        return self._model() if self._model else None
+
+    def search(self) -> None:
+        """Forget the model, and watch the calls of all modules to find it anew."""
+        self._patches.close()
+        self._model = None
+        self._watch(nn.Module, None, self._adopt_if_model, with_gradients=True)
+
+    def _adopt_if_model(self, module: nn.Module, arguments: Any) -> None:
+        """Take the module that is being called for the model, if it has weights to train, and report that call."""
+        if self._model or not any(parameter.requires_grad for parameter in module.parameters()):
+            return
+        self._patches.close()  # at once, since the search slows every layer
+        self._model = weakref.ref(module)
+        self._watch(type(module), id(module), self._on_call, with_gradients=True, without_gradients=True)
+        if isinstance(module, DistributedDataParallel):  # A rank that evaluates alone has to go past the wrapper.
+            inner = module.module
+            self._watch(type(inner), id(inner), self._on_inner_call, without_gradients=True)
+        self._on_found(module)
+        self._on_call(module, arguments)
+
+    def _watch(
+        self,
+        module_class: type[nn.Module],
+        module_id: int | None,
+        on_call: OnCall,
+        *,
+        with_gradients: bool = False,
+        without_gradients: bool = False,
+    ) -> None:
+        """Report the calls of the module with that `id()`, or with None of any module of that class, to `on_call`.
+
+        The last two arguments say which calls: those with gradients on, those without, or both.
+        """
+        original = module_class.__call__
+        report = shield.callback(on_call)
+        splits_graphs = self._splits_graphs
+        is_watching = True
+
+        def stop_watching() -> None:
+            nonlocal is_watching
+            is_watching = False
+
+        @functools.wraps(original)
+        def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if not is_watching:  # torch.compile has kept a reference to this function.
+                is_wanted = False
+            elif torch.compiler.is_compiling():  # A compiled evaluation always keeps its graph whole.
+                is_wanted = splits_graphs and with_gradients and torch.is_grad_enabled()
+            else:
+                is_wanted = with_gradients if torch.is_grad_enabled() else without_gradients
+            if is_wanted and (module_id is None or id(module) == module_id):
+                report(module, (args, kwargs))
+            return original(module, *args, **kwargs)
+
+        torch_private.never_compile_alone(call)
+        self._patches.enter_context(replaced(module_class, "__call__", call))
+        self._patches.callback(stop_watching)

@@ -1,0 +1,1 @@
+"""`python -m scaling.watch`: records a job that the user launches themselves."""
