@@ -7,5 +7,6 @@ history.py      What is kept of those, in bounded memory.
 description.py  Its model and batches, and why its figures might mislead.
 program.py      Its script, arguments and code.
 identity.py     The name of its folder, which is the same on every rank.
+location.py     The line that a stuck rank is on.
 writer.py       The thread that writes the rank's file.
 """
