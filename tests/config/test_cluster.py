@@ -18,8 +18,9 @@ from scaling.execution.schedulers.protocol import JobSize
 from scaling.execution.schedulers.site import Site
 from scaling.execution.schedulers.slurm import commands as slurm
 from scaling.execution.schedulers.slurm.allocation import current_allocation
-from scaling.execution.schedulers.slurm.commands import environment_outside_jobs, parse_nodes
+from scaling.execution.schedulers.slurm.commands import environment_outside_jobs, parse_nodes, unreserved_cores
 from scaling.execution.schedulers.slurm.scheduler import SlurmQueue
+from scaling.execution.submit import look_at_partition
 from scaling.record.jobs import Job, JobFiles
 from scaling.record.keys import Keys
 from tests.support import cli, custom
@@ -109,6 +110,30 @@ def test_sinfo_is_read_for_one_partition_and_gpu_type():
     assert gpus(None, None) == {"a": 4, "b": 2}
     assert gpus("mix,cpu", None) == {"c": 9, "d": 0}
     assert gpus("mix", "v100") == {"c": 2}
+
+
+@pytest.mark.parametrize(
+    ("fields", "cores"),
+    [
+        ("CPUEfctv=112 CPUTot=128 CoreSpecCount=8 CPUSpecList=0-1,16-17 ThreadsPerCore=2", {"a": 56}),
+        ("CPUTot=128 CoreSpecCount=8 ThreadsPerCore=2", {"a": 56}),  # before SLURM 22.05
+        ("CPUTot=64 CPUSpecList=0-2,8 ThreadsPerCore=1", {"a": 60}),
+        ("CPUEfctv=128 CPUTot=128 ThreadsPerCore=2", {}),
+        ("CPUEfctv=N/A CPUTot=128 ThreadsPerCore=2", {}),
+    ],
+)
+def test_reserved_cores_are_read_from_scontrol(fields, cores):
+    assert unreserved_cores(f"CLUSTER: other\nNodeName=a Arch=x86_64 {fields} OS=Linux 5.14 #1 SMP\n") == cores
+
+
+def test_a_job_asks_for_none_of_a_nodes_reserved_cores(monkeypatch):
+    answers = {  # of SLURM 22.05, for a node like LUMI's
+        "sinfo": "node1|gpu*|128|gpu:fake:8\n",
+        "scontrol": "NodeName=node1 CoresPerSocket=64  CPUAlloc=0 CPUEfctv=112 CPUTot=128 Gres=gpu:fake:8 Sockets=1 "
+        "CoreSpecCount=8 CPUSpecList=112-127  State=IDLE ThreadsPerCore=2 CfgTRES=cpu=112,mem=62.50G,billing=112\n",
+    }
+    monkeypatch.setattr("scaling.execution.schedulers.slurm.commands._call", lambda command: answers[command[0]])
+    assert look_at_partition(SlurmQueue(), Site(), dry_run=False).cpus_per_gpu == 7
 
 
 def test_an_allocation_is_read_from_its_variables_and_not_handed_on(monkeypatch):

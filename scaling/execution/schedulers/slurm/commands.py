@@ -1,6 +1,7 @@
 """SLURM's commands, as they are called from a login node. It needs no accounting database."""
 
 import contextlib
+import dataclasses
 import os
 import re
 import subprocess
@@ -38,10 +39,46 @@ def environment_outside_jobs() -> dict[str, str]:
 
 
 def list_nodes(partition: str | None, gpu_type: str | None, clusters: str | None = None) -> list[ListedNode]:
-    """Return the nodes of the named partitions, or else of the default one, as sinfo lists them."""
+    """Return the nodes of the named partitions, or else of the default one, without their reserved cores."""
     wanted = partition or os.environ.get("SBATCH_PARTITION")
     listing = _call(["sinfo", "--noheader", "--all", "--Node", "--format=%N|%P|%c|%G", *clusters_flag(clusters)])
-    return parse_nodes(listing, wanted, gpu_type)
+    nodes = parse_nodes(listing, wanted, gpu_type)
+    try:  # sinfo counts the reserved cores too, and only scontrol shows them.
+        details = _call(["scontrol", *clusters_flag(clusters), "--all", "--oneliner", "show", "nodes"])
+    except SchedulerError:
+        return nodes
+    cores = unreserved_cores(details)
+    return [dataclasses.replace(node, cpus=cores.get(node.name, node.cpus)) for node in nodes]
+
+
+def unreserved_cores(details: str) -> dict[str, int]:
+    """Return the cores that a job can have on each node that reserves some, from scontrol's line for each node.
+
+    They are whole cores, and not hardware threads. A site may give jobs one thread of each core, as LUMI does, and a
+    job that asks for more CPUs than there are free cores then never starts.
+    """
+    cores = {}
+    for line in details.splitlines():
+        fields = dict(re.findall(r"\b(NodeName|CPUTot|CPUEfctv|ThreadsPerCore|CoreSpecCount|CPUSpecList)=(\S+)", line))
+        with contextlib.suppress(KeyError, ValueError, ZeroDivisionError):
+            threads_per_core = int(fields["ThreadsPerCore"])
+            reserved_cpus = _reserved_cpus(fields)
+            if reserved_cpus:
+                cores[fields["NodeName"]] = (int(fields["CPUTot"]) - reserved_cpus) // threads_per_core
+    return cores
+
+
+def _reserved_cpus(fields: Mapping[str, str]) -> int:
+    """Return the CPUs that a node keeps for its system, from the fields that scontrol shows for it."""
+    if "CPUEfctv" in fields:  # since SLURM 22.05
+        return int(fields["CPUTot"]) - int(fields["CPUEfctv"])
+    if "CPUSpecList" not in fields:
+        return int(fields.get("CoreSpecCount", 0)) * int(fields["ThreadsPerCore"])
+    reserved = 0
+    for span in fields["CPUSpecList"].split(","):  # such as 0-1,16
+        first, _, last = span.partition("-")
+        reserved += int(last or first) - int(first) + 1
+    return reserved
 
 
 def clusters_flag(clusters: str | None) -> list[str]:
