@@ -15,6 +15,7 @@ from scaling.console import say
 from scaling.errors import UsageError
 from scaling.execution.cleanup import clean_up_lost_launches
 from scaling.execution.schedulers.registry import job_states
+from scaling.importers.job_output import refuse_job_output
 from scaling.importers.tables.reader import TimingTable, read_table
 from scaling.importers.tables.roles import TableOptions, UnknownColumn
 from scaling.paths import DEFAULT_OUTPUT_DIR
@@ -47,6 +48,7 @@ def read_source(path: Path, options: TableOptions | None = None) -> Source:
     """
     if not path.is_dir():
         return Source(summarize_table(open_table(path, options)))
+    refuse_job_output(path, TableOptions())  # A Trainer's folder has a runs/ too, and would pass for a study.
     study = load_study(path, job_states)
     clean_up_lost_launches(study)
     summary = summarize_study(study)
@@ -89,7 +91,11 @@ def open_table(path: Path, options: TableOptions | None) -> TimingTable:
     """Read a table of timings, and print how its columns were understood."""
     if not path.exists():
         raise UsageError(f"{path} does not exist. Name a study's folder, such as outputs/default, or a table.")
-    table = read_table(path, options)
+    try:
+        table = read_table(path, options)
+    except UsageError:
+        refuse_job_output(path, options or TableOptions())
+        raise
     say(f"In {path.name}, {'; '.join(table.understood)}. To overrule that, see --column in --help.")
     return table
 

@@ -34,7 +34,7 @@ def read_columns(path: Path, options: TableOptions) -> tuple[list[Column], list[
         lines, passed_over = data_lines(
             path,
             grid,
-            is_header=lambda cells: _is_full_header(cells, options),
+            is_header=lambda cells: is_full_header(cells, options),
             has_role=lambda name: options.role_of(name) is not None,
         )
     except NotText as error:
@@ -54,7 +54,7 @@ def _find_grid(file: InputFile, options: TableOptions) -> Grid:
     guess, so that the caller can name the columns in its error.
     """
     tests: list[IsHeader] = [
-        lambda cells: _is_full_header(cells, options),
+        lambda cells: is_full_header(cells, options),
         lambda cells: _is_partial_header(cells, options),
     ]
     for is_header in tests:
@@ -70,7 +70,7 @@ def _find_grid(file: InputFile, options: TableOptions) -> Grid:
     return read_aligned_grid(file, _has_only_names, options.skipped_lines) or grid
 
 
-def _is_full_header(cells: list[str], options: TableOptions) -> bool:
+def is_full_header(cells: list[str], options: TableOptions) -> bool:
     """Return whether a line names both a number of GPUs and a measurement, or is like "Model | 1 GPU | 8 GPUs"."""
     named_roles = _roles_in(cells, options)
     has_count = not named_roles.isdisjoint(TOTAL_COUNTS)
