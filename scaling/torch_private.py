@@ -220,6 +220,15 @@ def collectives_started() -> int:
     return sum(group._get_sequence_number_for_group() for group in groups)
 
 
+def has_nccl_communicator(device: torch.device) -> bool:
+    """Return whether the default process group has set NCCL up, as its first collective does. False if unknown."""
+    try:
+        group: Any = dist.group.WORLD
+        return bool(group._get_backend(device)._is_initialized())
+    except (AttributeError, RuntimeError):  # The group has another back end for that device, or none.
+        return False
+
+
 def wait_for_pending_collectives(nccl_group: Any) -> None:
     """Wait until NCCL's watchdog has seen all of the group's collectives end, and has released their tensors."""
     nccl_group._wait_for_pending_works()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from scaling.errors import UsageError
 from scaling.execution.place import Place
+from scaling.record.machine import Gpu, least_capable
 from scaling.record.requested import AutoKey
 from scaling.record.rules import check_device
 from scaling.record.spec import DS2_FACTORY, Spec, auto_precision, count_of
@@ -18,16 +19,14 @@ def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
     UsageError if those machines cannot run the launch.
     """
     cores_per_rank = 1
-    capability = 0  # of the oldest GPU
-    gpu_name = ""
+    oldest_gpu = None
     if draft.device == "cuda":
         _require_enough_gpus(draft, place)
         cores_per_rank = _cores_per_gpu(place)
-        gpus = [gpu for machine in place.machines for gpu in machine.gpus]
-        capability, gpu_name = min((gpu.capability, gpu.name) for gpu in gpus)
+        oldest_gpu = least_capable([gpu for machine in place.machines for gpu in machine.gpus])
     if draft.training.precision == "auto":
-        draft = draft.but(precision=_choose_precision(draft, capability))
-    check_device(draft, capability, gpu_name)
+        draft = draft.but(precision=_choose_precision(draft, oldest_gpu))
+    check_device(draft, oldest_gpu)
     _check_torch_can_shard(draft)
     loader_workers = _resolve_count(draft, "loader_workers", cores_per_rank - 1, earlier)  # One core is the rank's.
     return draft.but(
@@ -55,11 +54,12 @@ def _cores_per_gpu(place: Place) -> int:
     return min_cores // max(place.slots("cuda", threads=1))
 
 
-def _choose_precision(draft: Spec, capability: int) -> str:
-    """Return what `precision=auto` stands for on GPUs of this major compute capability, which is 0 for CPUs."""
+def _choose_precision(draft: Spec, gpu: Gpu | None) -> str:
+    """Return what `precision=auto` stands for on that GPU, or on CPUs if it is None."""
     # Only the built-in ds2 is known here to have an RNN. The ranks look into any other model, and choose again.
     has_rnn = draft.model.factory == DS2_FACTORY
-    return auto_precision(capability, has_rnn=has_rnn, compression=draft.training.ddp.compression)
+    precisions = gpu.precisions if gpu else []
+    return auto_precision(precisions, has_rnn=has_rnn, compression=draft.training.ddp.compression)
 
 
 def _check_torch_can_shard(draft: Spec) -> None:

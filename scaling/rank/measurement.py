@@ -9,7 +9,7 @@ from scaling.rank.first_batches import RECORDER
 from scaling.rank.loop import Loop, SourceEnded, Steps, StepTimes
 from scaling.rank.pause_search import look_for_pauses
 from scaling.rank.probes.code_watch import CodeWatch
-from scaling.rank.probes.environment import describe_environment
+from scaling.rank.probes.environment import describe_environment, with_nccl_transport
 from scaling.rank.probes.memory import peak_memory
 from scaling.rank.probes.neighbours import Neighbours
 from scaling.rank.probes.nvml import GpuSampler
@@ -236,7 +236,8 @@ class Measurement:
             first_batches=RECORDER.records(),
         )
         startup_s = self.loop.heartbeat.startup_s
-        self.result = RankResult(self.loop.peers.rank, self._environment, facts, window, startup_s=startup_s)
+        environment = with_nccl_transport(self._environment, self._source.device)
+        self.result = RankResult(self.loop.peers.rank, environment, facts, window, startup_s=startup_s)
 
     def _set_pause_search(self, search: PauseSearch) -> None:
         """Put what the search for pauses has found so far into the result."""

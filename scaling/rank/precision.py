@@ -7,11 +7,11 @@ import torch
 from torch import nn
 
 from scaling import torch_private
+from scaling.rank.probes.environment import describe_gpu
 from scaling.rank.strategies.protocol import local_optimizer
 from scaling.record.spec import Spec, auto_precision
 
 AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
-AMPERE = 8  # The major compute capability from which GPUs have TF32 and bf16.
 MIN_CONVOLUTION_KERNEL_DIMENSIONS = 4  # A weight with this many is taken for the kernel of a convolution.
 
 
@@ -24,7 +24,8 @@ def precision_for(model: nn.Module, spec: Spec, device: torch.device) -> str:
     if not spec.requested.is_auto("precision") or device.type != "cuda":
         return spec.training.precision
     if spec.training.precision == "bf16" and has_recurrent_layer(model):
-        return auto_precision(AMPERE, has_rnn=True, compression=spec.training.ddp.compression)
+        precisions = describe_gpu(device).precisions
+        return auto_precision(precisions, has_rnn=True, compression=spec.training.ddp.compression)
     return spec.training.precision
 
 
@@ -69,6 +70,8 @@ def products_use_tf32(device: torch.device) -> bool:
 def cudnn_uses_tf32(layers: Iterable[nn.Module], weights: Iterable[torch.Tensor], device: torch.device) -> bool:
     """Return whether a model's float32 convolutions or recurrent layers run in TF32, as they do by default."""
     cudnn: Any = torch.backends.cudnn
+    if torch.version.hip:  # MIOpen stands in for cuDNN there, and keeps to float32 though these switches are on.
+        return False
     if not (_has_tf32(device) and cudnn.enabled):
         return False
     layers = list(layers)
@@ -85,7 +88,7 @@ def cudnn_uses_tf32(layers: Iterable[nn.Module], weights: Iterable[torch.Tensor]
 
 def _has_tf32(device: torch.device) -> bool:
     """Return whether the device is a GPU that can compute in TF32."""
-    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= AMPERE
+    return device.type == "cuda" and "tf32" in describe_gpu(device).precisions
 
 
 def _allows_tf32(settings: Any, fallback: Any) -> bool:

@@ -16,12 +16,13 @@ from torch.optim import Optimizer
 
 from scaling import torch_private
 from scaling.errors import UsageError, one_line
-from scaling.rank.precision import AMPERE, has_recurrent_layer
+from scaling.rank.precision import has_recurrent_layer
 from scaling.rank.probes import fake, kernels
 from scaling.rank.sources.factory.feed import shapes_in
 from scaling.rank.sources.factory.trainer import Trainer
 from scaling.rank.strategies.protocol import arguments_of, local_optimizer, state_bytes
 from scaling.rank.worker import build
+from scaling.record.machine import ALL_PRECISIONS
 from scaling.record.serial import load, save
 from scaling.record.sizes import Size, Sizes, SizingRequest
 from scaling.record.spec import PerformanceSwitches, Spec, auto_precision
@@ -110,7 +111,7 @@ def _spec_for_sizing(spec: Spec, is_recurrent: bool) -> Spec:
     """Return the spec with precision=auto resolved, and without the settings that sizing cannot or need not run."""
     if spec.training.precision == "auto":
         if spec.device == "cuda":
-            spec = spec.but(precision=auto_precision(AMPERE, has_rnn=is_recurrent, compression="none"))
+            spec = spec.but(precision=auto_precision(ALL_PRECISIONS, has_rnn=is_recurrent, compression="none"))
         else:
             spec = spec.but(precision="fp32")
     spec = spec.but(accumulation=min(MAX_ACCUMULATION, spec.training.accumulation), tune=PerformanceSwitches())

@@ -27,7 +27,7 @@ from scaling.rank.measurement import Measurement
 from scaling.rank.peers import Peers
 from scaling.rank.probes import memory, numa
 from scaling.rank.probes.code_watch import CodeWatch
-from scaling.rank.probes.environment import gpu_uuid
+from scaling.rank.probes.environment import gpu_pci_address
 from scaling.rank.probes.peak import matmul_flops_per_s
 from scaling.rank.recurrence import where_error_recurs
 from scaling.rank.sources.factory.search import with_largest_batch
@@ -53,7 +53,7 @@ def main(run_dir: Path) -> None:
     try:
         spec = load(files.spec, Spec)
         if spec.training.tune.bind_numa:
-            numa.bind(gpu_uuid(_local_gpu()))
+            numa.bind(gpu_pci_address(_local_gpu()))
         trial = spec.origin.trial
         is_trial_of_tune_search = trial is not None and not trial.proves  # rather than its final proof
         if is_trial_of_tune_search:

@@ -1,11 +1,15 @@
 """What each node has, as a short-lived process that imports torch sees it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from scaling.record.spec import GuardSpec, ModelSpec
 
 FOLDER_NOT_SEEN = "cannot see the probe's folder"
 OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}  # by CUDA's major version. Any of its minor versions runs on that
+VOLTA = 7  # the major number of its compute capability. It was the first to have tensor cores for fp16
+AMPERE = 8  # the first to have bf16 and tf32
+ALL_PRECISIONS = ("fp16", "bf16", "tf32")  # beside fp32
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,26 @@ class Build:
 
 @dataclass(frozen=True)
 class Gpu:
+    """One GPU as torch sees it. Each of the two dies of an MI250 is one."""
+
     name: str
     capability: int  # the major number: 7 is Volta, 8 is Ampere
     sandbox: bool = False
+    amd_precisions: list[str] | None = None  # for one of AMD's, whose `capability` says nothing of them
+
+    @property
+    def precisions(self) -> list[str]:
+        """Return those of fp16, bf16 and tf32 that the GPU has fast arithmetic for."""
+        if self.amd_precisions is not None:
+            return self.amd_precisions
+        if self.capability >= AMPERE:
+            return list(ALL_PRECISIONS)
+        return ["fp16"] if self.capability >= VOLTA else []
+
+
+def least_capable(gpus: Sequence[Gpu]) -> Gpu | None:
+    """Return the GPU with the fewest precisions, which the others all have too. Return None if there is no GPU."""
+    return min(gpus, key=lambda gpu: len(gpu.precisions), default=None)
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,15 @@ class Environment:
     numa_node: int | None = None  # that tune.bind_numa bound it to. `cores` are then its cores there
     memory_bytes: int | None = None  # of the GPU, or for a CPU rank of the host
     sandbox: bool = False  # its GPU was the sandbox's, which computes nothing and takes the times that it is given
+    compute_units: int | None = None  # of the GPU, which NVIDIA calls multiprocessors
+    fast_network: str | None = None  # that the node has: "InfiniBand", "RoCE", "Slingshot" or "EFA"
+    nccl_network: str | None = None  # as NCCL's log names it, such as "IB", "Socket" or "Libfabric (cxi)"
+    nccl_over_tcp: bool = False  # NCCL is known to reach other nodes over TCP, from its log or from the open devices
+
+    @property
+    def is_rocm(self) -> bool:
+        """Return whether the rank trained on one of AMD's GPUs."""
+        return bool(self.versions.get("rocm"))
 
     @property
     def nccl_variables(self) -> dict[str, str]:

@@ -7,7 +7,10 @@ from typing import Any
 
 from scaling.errors import Refusal, UsageError
 from scaling.record.keys import Keys, declared
-from scaling.record.spec import AMPERE, DS2_FACTORY, POWERSGD_PLAIN_STEPS, Placement, Spec, Timing, Training
+from scaling.record.machine import Gpu
+from scaling.record.spec import DS2_FACTORY, POWERSGD_PLAIN_STEPS, Placement, Spec, Timing, Training
+
+AMD_NEEDS = {"bf16": "an MI100 or later", "tf32": "an MI300 or later with torch 2.10 or later"}
 
 
 def check_keys(spec: Spec) -> None:
@@ -65,12 +68,8 @@ def _check_model_kind(spec: Spec) -> None:
         keys.refuse("warmup", "a script's clock can start only at the end of its first step. Use warmup=auto.")
 
 
-def check_device(spec: Spec, capability: int | None = None, gpu: str = "this GPU") -> None:
-    """Raise Refusal if the spec cannot run on its kind of device.
-
-    `capability` is the major number of the GPU's compute capability, if that is known, and `gpu` names it in the
-    message.
-    """
+def check_device(spec: Spec, gpu: Gpu | None = None) -> None:
+    """Raise Refusal if the spec cannot run on its kind of device, or on `gpu` where that is known."""
     precision = spec.training.precision
     compression = spec.training.ddp.compression
     if precision == "fp16" and compression == "powersgd":
@@ -83,13 +82,14 @@ def check_device(spec: Spec, capability: int | None = None, gpu: str = "this GPU
             if key.is_changed and key.rules.cuda_only:
                 raise Refusal(f"{key.override} works only on GPUs", "With device=cpu, leave it out")
         if precision == "tf32":
-            raise Refusal("precision=tf32 exists only on NVIDIA GPUs", "With device=cpu, use precision=fp32")
+            raise Refusal("precision=tf32 exists only on GPUs", "With device=cpu, use precision=fp32")
         if compression == "bf16":
             raise Refusal("ddp.compression=bf16 needs NCCL", "With device=cpu, use ddp.compression=fp16")
-    elif capability and capability < AMPERE:
+    elif gpu:
         for name, value in (("precision", precision), ("ddp.compression", compression)):
-            if value in ("tf32", "bf16"):
-                raise Refusal(f"{name}={value} needs Ampere or later, not {gpu}", f"Use {name}=fp16")
+            if value in ("tf32", "bf16") and value not in gpu.precisions:
+                needed = "Ampere or later" if gpu.amd_precisions is None else AMD_NEEDS[value]
+                raise Refusal(f"{name}={value} needs {needed}, not {gpu.name}", f"Use {name}=fp16")
 
 
 def with_batches(spec: Spec) -> Spec:

@@ -4,6 +4,7 @@ Until the hardware is known, a spec is a draft, with stand-ins where its config 
 """
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,8 +31,6 @@ COMPRESSIONS = ("none", "fp16", "bf16", "powersgd")
 WITH_DDP = strategies_that_heed(KeyFamily.DDP)
 WITH_FSDP = strategies_that_heed(KeyFamily.FSDP)
 BUILT_IN_PREFIX = "scaling.workloads."  # of the factories that we ship
-VOLTA = 7  # the major number of its compute capability. It was the first to have tensor cores for fp16
-AMPERE = 8  # the first to have bf16 and tf32
 
 
 @dataclass(frozen=True)
@@ -342,15 +341,15 @@ class Spec:
         return self.place.ranks_per_node or [self.gpus]
 
 
-def auto_precision(capability: int, *, has_rnn: bool, compression: str) -> str:
-    """Return what `precision=auto` means on a GPU whose compute capability has that major number."""
+def auto_precision(precisions: Sequence[str], *, has_rnn: bool, compression: str) -> str:
+    """Return what `precision=auto` means on a device that has fast arithmetic for these precisions."""
     # Autocast runs cuDNN's recurrent layers in fp16 even under bf16, and only precision=fp16 scales the loss.
-    if capability >= AMPERE and not has_rnn:
+    if "bf16" in precisions and not has_rnn:
         return "bf16"
     # fp16 finds its loss scale by overflowing, and PowerSGD's error feedback would keep those overflows for good.
-    if capability >= VOLTA and compression != "powersgd":
+    if "fp16" in precisions and compression != "powersgd":
         return "fp16"
-    return "tf32" if capability >= AMPERE else "fp32"
+    return "tf32" if "tf32" in precisions else "fp32"
 
 
 def count_of(gpus: int, device: str | None) -> str:

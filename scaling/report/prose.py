@@ -25,7 +25,7 @@ PARTS = {
     "straggler": "waiting for the slowest rank",
     "communication": "communication",
 }
-SOFTWARE_NAMES = {"torch": "PyTorch", "cuda": "CUDA", "nccl": "NCCL", "scaling": "scaling"}
+SOFTWARE_NAMES = {"torch": "PyTorch", "cuda": "CUDA", "rocm": "ROCm", "nccl": "NCCL", "scaling": "scaling"}
 WARNINGS: dict[type[Finding], str] = {
     Superlinear: "It scales better than is possible, so check the baseline before you rely on it.",
     Overlapped: "Another launch may have taken its cores, so measure it again before you rely on it.",

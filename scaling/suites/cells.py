@@ -15,6 +15,7 @@ from scaling.config.request import Request, read_request
 from scaling.config.specs import draft_of
 from scaling.errors import Refusal, UsageError
 from scaling.execution.place import Place
+from scaling.record.machine import Gpu, least_capable
 from scaling.record.rules import check_device
 from scaling.record.serial import RecordError
 from scaling.record.spec import Spec
@@ -37,7 +38,7 @@ class Room:
     gpus: int
     cores: int  # In a job that is yet to be submitted, those that come with one GPU.
     no_gpu: str = "there is no GPU"  # the reason to give if `gpus` is 0
-    capability: int | None = None  # the CUDA compute capability of the oldest GPU
+    oldest_gpu: Gpu | None = None
     cpu_precisions: Sequence[str] = ()
 
 
@@ -53,13 +54,13 @@ class HardwareColumn:
 def room_in(place: Place) -> Room:
     """Return the GPUs, cores and precisions that a benchmark suite can use on the machines where it will run."""
     first = place.machines[0]
-    capabilities = [gpu.capability for machine in place.machines for gpu in machine.gpus]
+    gpus = [gpu for machine in place.machines for gpu in machine.gpus]
     return Room(
         # If no GPU is usable, count those that the scheduler allotted. Their cells then fail, and are not skipped.
         gpus=sum(place.slots("cuda", 1)) or first.allotted_gpus,
         cores=place.cores(first),
         no_gpu=(first.cuda_problem or "this machine has no GPU").rstrip("."),
-        capability=min(capabilities, default=None),
+        oldest_gpu=least_capable(gpus),
         cpu_precisions=first.cpu_precisions,
     )
 
@@ -183,7 +184,7 @@ def _why_unsupported(spec: Spec, is_mode: bool, room: Room) -> str | None:
     out on a CPU that has no instructions for its precision, because it would only time an emulation.
     """
     try:
-        check_device(spec, room.capability)
+        check_device(spec, room.oldest_gpu)
     except Refusal as refusal:
         return refusal.cause
     precision = spec.training.precision

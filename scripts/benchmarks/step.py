@@ -92,8 +92,9 @@ def _model(bench: Bench, name: str, device: torch.device) -> None:
         bench.target(f"{title}, of the floor's speed", figure, "at least 65%", share >= 0.65)
     else:
         bench.figure(f"{title}, of the floor's speed", figure)
-    if known := known_peak(describe_environment(device).device_name, spec.training.precision):
-        bench.figure(f"{title}, MFU by NVIDIA's peak", f"{flops / known / step_s:.1%}")
+    environment = describe_environment(device)
+    if known := known_peak(environment.device_name, spec.training.precision, environment.compute_units):
+        bench.figure(f"{title}, MFU by the published peak", f"{flops / known / step_s:.1%}")
 
 
 def _tunings(name: str) -> dict[str, PerformanceSwitches]:

@@ -208,6 +208,40 @@ void keep_streams_moving() {
     }
 }
 
+// Opens NCCL_DEBUG_FILE, whose name may have %h for the host and %p for the process. Without one, the log is stdout.
+FILE *open_debug_file(const std::string &host) {
+    const char *pattern = getenv("NCCL_DEBUG_FILE");
+    std::string path;
+    for (const char *at = pattern; at && *at; at++) {
+        if (*at != '%' || !at[1] || !strchr("hp%", at[1])) path += *at;
+        else if (*++at == 'h') path += host;
+        else path += *at == 'p' ? std::to_string(getpid()) : "%";
+    }
+    FILE *file = fopen(path.c_str(), "w");
+    return file ? file : stdout;
+}
+
+// With NCCL_DEBUG=INFO, names the network as NCCL and its plugin for libfabric do when a communicator starts.
+void report_network() {
+    const char *level = getenv("NCCL_DEBUG"), *subsystems = getenv("NCCL_DEBUG_SUBSYS");
+    if (!level || strcasecmp(level, "INFO")) return;
+    if (subsystems && !strcasestr(subsystems, "INIT") && strcasecmp(subsystems, "ALL")) return;
+    char host[256] = {};
+    gethostname(host, sizeof host - 1);
+    host[strcspn(host, ".")] = 0;
+    static FILE *file = open_debug_file(host);
+    auto info = [&](const std::string &text) {
+        fprintf(file, "%s:%d:%d [%d] NCCL INFO %s\n", host, getpid(), gettid(), current_device, text.c_str());
+        fflush(file);
+    };
+    std::string network = getenv("GPU_SANDBOX_NCCL_NET") ?: "IB";
+    if (network != "IB" && network != "Socket") {
+        info("NET/OFI Selected provider is " + network + ", fabric is " + network + " (found 1 nics)");
+        network = "Libfabric";
+    }
+    info("Using network " + network);
+}
+
 ncclResult_t join(ncclComm **made, const std::string &name, int size, int rank) {
     if (cudaFree(nullptr)) return ncclUnhandledCudaError;
     Member *members = rendezvous(name, size, rank);
@@ -222,6 +256,7 @@ ncclResult_t join(ncclComm **made, const std::string &name, int size, int rank) 
     own_usage(gpu).bytes += bytes;
     static std::once_flag once;
     std::call_once(once, [] { std::thread(keep_streams_moving).detach(); });
+    report_network();
     log("communicator", "rank " + std::to_string(rank) + " of " + std::to_string(size));
     *made = new ncclComm{.name = name, .rank = rank, .size = size, .device = current_device, .members = members};
     job_ranks_on_node = std::max(job_ranks_on_node.load(), ranks_on_own_node(**made));

@@ -109,7 +109,7 @@ def test_auto_is_pinned_so_that_tomorrows_count_joins_todays_curve():
         (allocation(replace(LAPTOP, allotted_gpus=8)), [], "job 7 found no CUDA device"),
         (allocation(SERVER, replace(LAPTOP, name="sick")), ["gpus=1"], "no CUDA device on sick"),
         (LAPTOP, ["device=cuda"], "no CUDA device"),
-        (LAPTOP, ["precision=tf32"], "only on NVIDIA GPUs"),
+        (LAPTOP, ["precision=tf32"], "only on GPUs"),
         (OLD_SERVER, ["precision=bf16"], "needs Ampere"),
         (LAPTOP, ["ddp.compression=bf16"], "ddp.compression=fp16"),
         (LAPTOP, ["ddp.sync_batch_norm=true"], "only on GPUs"),

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from scaling.rank.probes.environment import infiniband_gbit
 from scaling.record.store import load_runs
 from tests.analysis.test_findings import NOTHING_LOST, codes, curve_of
 from tests.support import REPOSITORY, cli, command, custom, summary_of
@@ -58,11 +57,3 @@ def test_a_rank_that_is_killed_right_after_the_window_leaves_the_rate_and_the_sh
     (point,) = summary_of("outputs/default")["curves"][0]["points"]
     assert 80 < point["samples_per_s"] < 160 and point["parts_s"]["compute"] > 0.1 and point["all_reduce"] is None
     assert "rank 1 was killed" in done.stdout
-
-
-def test_only_active_infiniband_ports_count(tmp_path):
-    for name, state, rate in (("a", "4: ACTIVE", "100 Gb/sec (4X EDR)"), ("b", "1: DOWN", "400 Gb/sec (4X NDR)")):
-        (port := tmp_path / name / "ports" / "1").mkdir(parents=True)
-        (port / "state").write_text(f"{state}\n")
-        (port / "rate").write_text(f"{rate}\n")
-    assert (infiniband_gbit(tmp_path), infiniband_gbit(tmp_path / "none")) == (100, None)

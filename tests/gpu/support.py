@@ -10,6 +10,7 @@ from scaling.config.request import read_requests
 from scaling.config.specs import open_study, plan_studies
 from scaling.execution import here as local
 from scaling.rank import worker
+from scaling.rank.probes.environment import describe_gpu
 from scaling.rank.sources.factory.trainer import Trainer
 from scaling.record.machine import ProbeRequest
 from scaling.workloads.ds2 import DeepSpeech2
@@ -22,9 +23,9 @@ PADDLE = ["model=ds2_paddle", "model.hidden_size=32", "model.conv_channels=4"]
 MODELS = {cell: ["model=ds2_tiny", f"model.cell={cell}"] for cell in ("lstm", "gru", "rnn")} | {"paddle": PADDLE}
 
 
-def need_ampere(device, what):
-    if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] < 8:
-        pytest.skip(f"{what} needs Ampere or later")
+def need_precision(device, precision):
+    if device.type == "cuda" and precision not in describe_gpu(device).precisions:
+        pytest.skip(f"this GPU has no {precision}")
 
 
 def need_cuda(device, why):

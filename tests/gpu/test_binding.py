@@ -4,7 +4,7 @@ import pytest
 
 from scaling.errors import UsageError
 from scaling.rank.probes import numa
-from scaling.rank.probes.environment import describe_environment, gpu_uuid
+from scaling.rank.probes.environment import describe_environment, gpu_pci_address
 
 
 def test_a_rank_is_bound_next_to_its_gpu(device, monkeypatch, record_property):
@@ -13,7 +13,7 @@ def test_a_rank_is_bound_next_to_its_gpu(device, monkeypatch, record_property):
     before = os.sched_getaffinity(0)
     monkeypatch.setattr(numa, "bound_node", None)
     try:
-        numa.bind(gpu_uuid(device))
+        numa.bind(gpu_pci_address(device))
     except UsageError as error:
         pytest.skip(str(error))
     cores, environment = os.sched_getaffinity(0), describe_environment(device)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.gpu.support import MODELS, difference_from_reference, need_ampere
+from tests.gpu.support import MODELS, difference_from_reference, need_precision
 
 pytestmark = pytest.mark.usefixtures("cuda_branches", "real_values")
 
@@ -24,7 +24,7 @@ def test_each_branch_gives_the_references_loss_and_gradient(device, way, record_
 @pytest.mark.parametrize("way", ["lstm", "lstm-padded", "gru", "paddle"])
 def test_each_precision_stays_near_float32(device, way, precision, record_property):
     if precision != "fp16":
-        need_ampere(device, precision)
+        need_precision(device, precision)
     if precision == "tf32" and device.type == "cpu":
         pytest.skip("tf32 exists only on GPUs")
     overrides, tune = WAYS[way]

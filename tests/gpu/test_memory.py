@@ -9,7 +9,7 @@ from scaling.fit.sizing import sizes_of
 from scaling.rank import worker
 from scaling.rank.probes import memory
 from scaling.rank.sources.factory.trainer import Trainer
-from tests.gpu.support import need_ampere, need_cuda, spec_for
+from tests.gpu.support import need_cuda, need_precision, spec_for
 from tests.support import LM, custom
 
 LANGUAGE_MODEL = [*LM, "+model.width=512", "+model.layers=2", "+model.context=128", "batch_size=32"]
@@ -31,7 +31,7 @@ SIZED = {
 @pytest.fixture(autouse=True)
 def _cuda(device):
     need_cuda(device, "only CUDA has an allocator that tells its peak")
-    need_ampere(device, "bf16")
+    need_precision(device, "bf16")
     # This makes cuBLAS's workspaces, which scaling.fit leaves out.
     torch.nn.Linear(8, 8, device=device)(torch.ones(8, 8, device=device)).sum().backward()
 

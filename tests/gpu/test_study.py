@@ -48,8 +48,8 @@ def test_its_trace_has_the_devices_work(run, device_type):
 
 def test_nvml_saw_the_gpu_at_work(run, device_type, record_property):
     (rank,) = run.result.ranks
-    if device_type == "cpu":
-        pytest.skip("NVML reads only GPUs")
+    if device_type == "cpu" or rank.environment.is_rocm:
+        pytest.skip("NVML reads only NVIDIA's GPUs")
     assert rank.environment.driver and rank.window.gpu.samples
     record_property("last reading", vars(rank.window.gpu.samples[-1]))
     if None in (rank.window.gpu.energy_j, rank.window.gpu.samples[-1].utilization):

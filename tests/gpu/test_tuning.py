@@ -3,13 +3,13 @@ import shutil
 import pytest
 import torch
 
-from tests.gpu.support import PADDLE, difference_from_reference, need_ampere, trainer_for
+from tests.gpu.support import PADDLE, difference_from_reference, need_precision, trainer_for
 
 
 @pytest.mark.parametrize("compression", ["fp16", "bf16", "powersgd"])
 def test_each_compression_trains(device, real_values, compression):
     if compression == "bf16":
-        need_ampere(device, "the bf16 hook")
+        need_precision(device, "bf16")
         if device.type == "cpu":
             pytest.skip("the bf16 hook needs NCCL")
     trainer, _, _ = trainer_for(device, "model=ds2_tiny", f"ddp.compression={compression}", "ddp.bucket_mb=0.1")

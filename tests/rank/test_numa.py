@@ -11,14 +11,14 @@ from tests.support import REPOSITORY
 
 RANK = """
 import os, pathlib, types, pynvml, torch
-from scaling.rank.probes import numa
+from scaling.rank.probes import numa, nvml
 from scaling.rank.probes.environment import describe_environment
 from tests.ranks import made_up_nvml
 
 numa.SYSFS = pathlib.Path("sys")
 pynvml.nvmlDeviceGetPciInfo = lambda gpu: types.SimpleNamespace(busId="00000000:DC:00.0")
 with made_up_nvml():
-    numa.bind("GPU-mine")
+    numa.bind(nvml.pci_address("GPU-mine"))
 loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: sorted(os.sched_getaffinity(0)))
 print(describe_environment(torch.device("cpu")).numa_node, *loader)
 """

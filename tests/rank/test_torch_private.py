@@ -55,6 +55,8 @@ def test_process_groups():
         dist.all_reduce(torch.ones(1))
         assert private.collectives_started() == before + 1
         assert isinstance(private.default_store(), dist.Store)
+        assert not private.has_nccl_communicator(torch.device("cuda"))
+    assert not dist.is_nccl_available() or hasattr(dist.ProcessGroupNCCL, "_is_initialized")
     assert hasattr(dist, private.BUFFER_BROADCAST) and hasattr(dist.ProcessGroup, "_wait_for_pending_works")
 
 

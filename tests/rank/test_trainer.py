@@ -280,6 +280,11 @@ def test_a_short_launch_of_the_link_model_still_times_its_largest_all_reduce(mon
     assert passes.link_budget_s(link_spec, trained_s=1) < link_spec.timing.timeout_s
 
 
+@pytest.fixture
+def _ampere(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(name="Made-up", major=8))
+
+
 @pytest.mark.parametrize(
     ("asked", "layer", "compression", "expected"),
     [
@@ -289,15 +294,16 @@ def test_a_short_launch_of_the_link_model_still_times_its_largest_all_reduce(mon
         ("bf16", nn.LSTM, "none", "bf16"),
     ],
 )
+@pytest.mark.usefixtures("_ampere")
 def test_auto_precision_scales_the_loss_where_cudnn_will_run_in_fp16(asked, layer, compression, expected):
     ddp = dataclasses.replace(SPEC.training.ddp, compression=compression)
     spec = SPEC.but(precision="bf16", ddp=ddp, config={"precision": asked})
     assert precision_for(nn.Sequential(layer(4, 4)), spec, torch.device("cuda")) == expected
 
 
-def test_tf32_is_switched_so_that_both_of_torchs_switches_can_be_read(monkeypatch):
+@pytest.mark.usefixtures("_ampere")
+def test_tf32_is_switched_so_that_both_of_torchs_switches_can_be_read():
     gpu = torch.device("cuda")
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (8, 0))
     for allowed in (True, False):
         allow_tf32(allowed)
         assert torch.backends.cudnn.allow_tf32 == torch.backends.cuda.matmul.allow_tf32 == allowed

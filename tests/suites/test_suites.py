@@ -8,13 +8,14 @@ import pytest
 from mlflow import MlflowClient
 
 from scaling.config.request import read_requests
+from scaling.record.machine import Gpu
 from scaling.record.spec import ModelSpec
 from scaling.suites.cells import Room, expand
 from scaling.suites.keys import suite_of
 from scaling.suites.stored import save_suite
 from tests.support import add_launch, cli
 
-SERVER = Room(gpus=4, cores=64, capability=7)
+SERVER = Room(gpus=4, cores=64, oldest_gpu=Gpu("Made-up Volta", 7))
 LAPTOP = Room(gpus=0, cores=2, no_gpu="there is no GPU")
 
 

@@ -10,21 +10,43 @@ from scaling.analysis.curves.summary import Point
 from scaling.analysis.remarks import Remark
 from scaling.record.store import Run
 
-# NVIDIA's dense peaks in TFLOP/s, by the name that CUDA gives: fp32, tf32, and fp16 or bf16. A MIG slice matches none.
-PEAK_TFLOPS = {
-    r"NVIDIA B200": (75.0, 1100.0, 2250.0),
-    r"NVIDIA (H100 80GB HBM3|H200|GH200 \d+GB?( HBM3e?)?)": (66.9, 494.7, 989.4),
-    r"NVIDIA H[12]00 NVL": (60.0, 417.5, 835.5),
-    r"NVIDIA H100 PCIe": (51.2, 378.0, 756.0),
-    r"(NVIDIA )?A100[- ](SXM4-\d+GB|PCIE-\d+GB|\d+GB PCIe)": (19.5, 156.0, 312.0),
-    r"NVIDIA L40S": (91.6, 183.0, 362.0),
-    r"NVIDIA L4": (30.3, 60.0, 121.0),
-    r"NVIDIA A10": (31.2, 62.5, 125.0),
-    r"Tesla V100-SXM2-\d+GB": (15.7, None, 125.0),
-    r"Tesla V100-PCIE-\d+GB": (14.0, None, 112.0),
-    r"Tesla T4": (8.1, None, 65.0),
-}
-COLUMNS = {"fp32": 0, "tf32": 1, "fp16": 2, "bf16": 2}  # The index of each precision in those peaks.
+
+class Model(NamedTuple):
+    """A GPU's dense peaks in TFLOP/s, as its maker publishes them. None where there is none for a precision."""
+
+    name: str  # a pattern for the name that torch gives
+    fp32: float
+    tf32: float | None
+    fp16: float
+    bf16: float
+    compute_units: int | None = None  # of a whole device, where its name does not tell it from a part of one
+
+
+MODELS = (
+    # From NVIDIA's data sheets. A MIG slice has another name, and matches none.
+    Model(r"NVIDIA B200", 75.0, 1100.0, 2250.0, 2250.0),
+    Model(r"NVIDIA (H100 80GB HBM3|H200|GH200 \d+GB?( HBM3e?)?)", 66.9, 494.7, 989.4, 989.4),
+    Model(r"NVIDIA H[12]00 NVL", 60.0, 417.5, 835.5, 835.5),
+    Model(r"NVIDIA H100 PCIe", 51.2, 378.0, 756.0, 756.0),
+    Model(r"(NVIDIA )?A100[- ](SXM4-\d+GB|PCIE-\d+GB|\d+GB PCIe)", 19.5, 156.0, 312.0, 312.0),
+    Model(r"NVIDIA L40S", 91.6, 183.0, 362.0, 362.0),
+    Model(r"NVIDIA L4", 30.3, 60.0, 121.0, 121.0),
+    Model(r"NVIDIA A10", 31.2, 62.5, 125.0, 125.0),
+    Model(r"Tesla V100-SXM2-\d+GB", 15.7, None, 125.0, 125.0),
+    Model(r"Tesla V100-PCIE-\d+GB", 14.0, None, 112.0, 112.0),
+    Model(r"Tesla T4", 8.1, None, 65.0, 65.0),
+    # The matrix peaks in AMD's data sheets and in ROCm's pages on each microarchitecture. Each is the compute units,
+    # times the boost clock, times a unit's operations in a cycle. A partition has the GPU's name and fewer units.
+    Model(r"AMD Instinct MI355X( OAM| VF)?", 157.3, None, 2516.6, 2516.6, 256),
+    Model(r"AMD Instinct MI350X( OAM| VF)?", 144.2, None, 2306.9, 2306.9, 256),
+    Model(r"AMD Instinct MI3(00|25)X( OAM| VF)?", 163.4, 653.7, 1307.4, 1307.4, 304),
+    Model(r"AMD Instinct MI300A", 122.6, 490.3, 980.6, 980.6, 228),
+    # A device is one of a module's two dies (GCDs), and has half of its peak. Some drivers give both one name.
+    Model(r"AMD Instinct MI250X( ?/ ?MI250)?", 47.9, None, 191.5, 191.5, 110),
+    Model(r"AMD Instinct (MI250X ?/ ?)?MI250", 45.3, None, 181.0, 181.0, 104),
+    Model(r"AMD Instinct MI210", 45.3, None, 181.0, 181.0, 104),
+    Model(r"AMD Instinct MI100", 46.1, None, 184.6, 92.3, 120),
+)
 TERA = 1e12
 
 
@@ -35,13 +57,15 @@ class Peak(NamedTuple):
     source: str  # "stated", "measured" or "published"
 
 
-def known_peak(device_name: str, precision: str) -> float | None:
-    """Return NVIDIA's peak FLOP/s for that GPU and precision, or None if it is not in our table. We never guess."""
-    for pattern, peaks in PEAK_TFLOPS.items():
-        if re.fullmatch(pattern, device_name):
-            tflops = peaks[COLUMNS[precision]]
-            return tflops * TERA if tflops else None
-    return None
+def known_peak(device_name: str, precision: str, compute_units: int | None = None) -> float | None:
+    """Return the published peak FLOP/s of that GPU in that precision, or None if our table does not settle it."""
+    models = [model for model in MODELS if re.fullmatch(model.name, device_name)]
+    if compute_units:
+        models = [model for model in models if model.compute_units in (None, compute_units)]
+    if len(models) != 1:
+        return None
+    tflops: float | None = getattr(models[0], precision)
+    return tflops * TERA if tflops else None
 
 
 def peak_of(runs: Sequence[Run]) -> Peak | None:
@@ -58,7 +82,8 @@ def peak_of(runs: Sequence[Run]) -> Peak | None:
     if measured:
         return Peak(max(measured), "measured")
     precision = _fastest_precision(runs[-1])
-    published = {known_peak(rank.environment.device_name, precision) for rank in ranks}
+    devices = {(rank.environment.device_name, rank.environment.compute_units) for rank in ranks}
+    published = {known_peak(name, precision, compute_units) for name, compute_units in devices}
     common_peak = published.pop() if len(published) == 1 else None
     return Peak(common_peak, "published") if common_peak else None
 

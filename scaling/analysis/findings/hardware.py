@@ -1,4 +1,4 @@
-"""The findings on the hardware: a loss at the node boundary, a slow link and a throttled GPU."""
+"""The remarks on the hardware: a loss at the node boundary, a slow link, a throttled GPU and AMD's GPUs."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from scaling.analysis.curves.summary import AllReduce, Curve, Point
 from scaling.analysis.findings.causes import WORTH_NAMING, clearly_loses
 from scaling.analysis.findings.remedies import ByCount, ranks_of, sending_less
 from scaling.analysis.phrases import either_of, joined
-from scaling.analysis.remarks import Finding
+from scaling.analysis.remarks import Finding, Remark
 from scaling.analysis.units import bit_rate, size
 from scaling.record.result import RankResult
 from scaling.record.spec import count_of
@@ -23,6 +23,19 @@ MIN_BYTES_FOR_NVLINK = 32e6
 HARMFUL_THROTTLES = frozenset({"hardware_slowdown", "software_thermal", "hardware_thermal", "power_brake"})
 THROTTLED_SHARE = 0.1  # The fraction of a GPU's readings that must show throttling for a finding.
 CLOCK_DROP = 0.9  # The share of the baseline's clock below which a GPU is slower.
+
+
+@dataclass(frozen=True)
+class RocmUntested(Remark):
+    """The launches ran on AMD's GPUs."""
+
+    device_name: str
+
+    def text(self) -> str:
+        text = "this tool is untested on AMD's GPUs (ROCm), and reads no utilisation, power or energy from them"
+        if "MI250" in self.device_name:
+            text += ". A GPU here is one of an MI250's two dies, so halve GPU-hours where a site bills whole modules"
+        return text
 
 
 @dataclass(frozen=True)
@@ -61,6 +74,7 @@ class SlowNetwork(Finding):
     link: AllReduce
     network_gbit: float
     device: str | None
+    avoids_tcp: bool = False  # NCCL's log shows that it has not fallen back to TCP.
 
     def text(self) -> str:
         text = (
@@ -69,6 +83,8 @@ class SlowNetwork(Finding):
         )
         if self.device == "cpu":
             return f"{text} Check GLOO_SOCKET_IFNAME."
+        if self.avoids_tcp:
+            return f"{text} Check that NCCL uses all of a node's adapters, and GPUDirect RDMA."
         return (
             f"{text} NCCL may have fallen back to TCP: run with NCCL_DEBUG=INFO, and check NCCL_IB_HCA and "
             "NCCL_SOCKET_IFNAME."
@@ -158,7 +174,8 @@ def find_slow_link(curve: Curve, by_count: ByCount) -> Finding | None:
         gbit = run.spec.place.network_gbit or slowest_infiniband_gbit  # It is 0 if the network's rate is unknown.
         min_bytes_per_s = MIN_NETWORK_SHARE * gbit * 1e9 / 8  # From Gbit/s to bytes a second.
         if run.spec.place.nodes > 1 and link.bus_bytes_per_s < min_bytes_per_s:
-            return SlowNetwork(link, gbit, curve.device)
+            avoids_tcp = all(environment.nccl_network and not environment.nccl_over_tcp for environment in environments)
+            return SlowNetwork(link, gbit, curve.device, avoids_tcp)
         on_nvlink = run.spec.place.nodes == 1 and all(environment.nvlinks for environment in environments)
         is_slow_for_nvlink = link.bytes >= MIN_BYTES_FOR_NVLINK and link.bus_bytes_per_s < MIN_NVLINK_BYTES_PER_S
         if on_nvlink and is_slow_for_nvlink:

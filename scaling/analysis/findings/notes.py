@@ -15,6 +15,7 @@ from scaling.analysis.curves.notes import (
 from scaling.analysis.curves.replicas import repeats_samples
 from scaling.analysis.curves.speedup import baseline_notes
 from scaling.analysis.curves.summary import Point
+from scaling.analysis.findings.hardware import RocmUntested
 from scaling.analysis.findings.remedies import ByCount, doubled_repeats, ranks_of, remedies
 from scaling.analysis.findings.timing_notes import (
     Crowded,
@@ -77,6 +78,9 @@ def curve_notes(runs: Sequence[Run], by_count: ByCount, points: Sequence[Point])
         yield SandboxGpus()
     if spec.device == "cpu":
         yield CpuRanks()
+    environment = runs[0].result.ranks[0].environment
+    if environment.is_rocm:
+        yield RocmUntested(environment.device_name)
     if runs[0].result.ranks[0].workload.synthetic:
         yield SyntheticData()
     crowded_counts = [run.spec.gpus for run in runs if _is_short_of_cores(run)]

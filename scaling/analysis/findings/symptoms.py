@@ -1,6 +1,6 @@
 """The findings that do not come from the shares of lost efficiency.
 
-Those on waste that even the baseline has are here. The others are in `hardware.py` and `stability.py`.
+Those on waste that even the baseline has are here. The others are in `hardware.py`, `network.py` and `stability.py`.
 """
 
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from scaling.analysis.curves.summary import Curve
 from scaling.analysis.findings.hardware import find_node_cliff, find_slow_link, find_throttling
 from scaling.analysis.findings.input import StarvedBaseline, advise_on_input
+from scaling.analysis.findings.network import find_tcp_fallback
 from scaling.analysis.findings.remedies import ByCount, remedies
 from scaling.analysis.findings.stability import find_drift, find_noise
 from scaling.analysis.phrases import counted, either_of, up_to, with_remedies
@@ -66,10 +67,12 @@ def symptom_findings(curve: Curve, by_count: ByCount, causes: Sequence[Finding])
 
     `causes` are the findings that the curve has already. None is returned that has the same code as one of those.
     """
+    tcp_fallback = find_tcp_fallback(by_count)
     findings = [
         _find_idle_baseline(curve, by_count),
+        tcp_fallback,
         find_node_cliff(curve, by_count),
-        find_slow_link(curve, by_count),
+        None if tcp_fallback else find_slow_link(curve, by_count),  # It would only guess at the same cause.
         find_throttling(curve, by_count),
         _find_padding(curve, by_count),
         find_drift(curve, by_count),

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import importlib.metadata
 import os
 import platform
@@ -12,18 +13,25 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from scaling import __version__
-from scaling.rank.probes import numa
-from scaling.rank.probes.nvml import active_nvlinks, driver_version
+from scaling import __version__, torch_private
+from scaling.rank.probes import network, numa, nvml, rocm
+from scaling.record.machine import Gpu
 from scaling.record.result import Environment
 
-RECORDED_PREFIXES = ("NCCL_", "TORCH_NCCL_", "GLOO_", "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS")
+RECORDED_PREFIXES = (
+    *("NCCL_", "TORCH_NCCL_", "RCCL_", "GLOO_", "FI_PROVIDER", "OMP_NUM_THREADS"),
+    *("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
+)
 
 
 def describe_environment(device: torch.device) -> Environment:
-    """Return the hardware and software of this rank, which trains on that device."""
+    """Return the hardware and software of this rank, which trains on that device.
+
+    It waits neither for the device nor for another rank, and prints nothing.
+    """
     gpu = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
-    return Environment(
+    is_nvidia = gpu is not None and not torch.version.hip
+    environment = Environment(
         host=socket.gethostname(),
         device_name=gpu.name if gpu else cpu_name(),
         device_uuid=gpu_uuid(device) if gpu else None,
@@ -33,12 +41,23 @@ def describe_environment(device: torch.device) -> Environment:
         backend=str(dist.get_backend()) if dist.is_initialized() else "none",
         versions=_software_versions(on_gpu=gpu is not None),
         variables={name: value for name, value in sorted(os.environ.items()) if name.startswith(RECORDED_PREFIXES)},
-        infiniband_gbit=infiniband_gbit(),
-        nvlinks=active_nvlinks(gpu_uuid(device)) if gpu else None,
+        infiniband_gbit=network.infiniband_gbit(),
+        nvlinks=nvml.active_nvlinks(gpu_uuid(device)) if is_nvidia else None,
         numa_node=numa.bound_node,
         memory_bytes=gpu.total_memory if gpu else _host_memory_bytes(),
         sandbox=in_gpu_sandbox(device),
+        compute_units=gpu.multi_processor_count if gpu else None,
+        fast_network=network.fast_network(),
     )
+    return with_nccl_transport(environment, device)
+
+
+def with_nccl_transport(environment: Environment, device: torch.device) -> Environment:
+    """Return an environment with how NCCL sends to other nodes, which shows only after the first collective."""
+    if device.type != "cuda" or not dist.is_initialized():
+        return environment
+    transport = network.nccl_transport(has_started=torch_private.has_nccl_communicator(device))
+    return dataclasses.replace(environment, nccl_network=transport.name, nccl_over_tcp=transport.is_tcp)
 
 
 def _software_versions(*, on_gpu: bool) -> dict[str, str | None]:
@@ -53,11 +72,22 @@ def _software_versions(*, on_gpu: bool) -> dict[str, str | None]:
         "nccl": None,
         "os": platform.platform(),
     }
-    if on_gpu:
+    if not on_gpu:
+        return versions
+    if torch.version.hip:
+        versions["rocm"] = torch.version.hip
+    else:
         versions["cuda"] = torch.version.cuda
-        versions["cudnn"] = str(torch.backends.cudnn.version())
+        with contextlib.suppress(RuntimeError):  # torch refuses another cuDNN than its own, which a job may never use.
+            versions["cudnn"] = str(torch.backends.cudnn.version())
+    if dist.is_nccl_available():  # On ROCm, this is RCCL.
         versions["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
     return versions
+
+
+def driver_version() -> str | None:
+    """Return the version of the GPU driver that this build of torch uses, or None if it is unknown."""
+    return rocm.driver_version() if torch.version.hip else nvml.driver_version()
 
 
 def _host_memory_bytes() -> int:
@@ -69,22 +99,29 @@ def in_gpu_sandbox(device: torch.device) -> bool:
     return device.type == "cuda" and hasattr(ctypes.CDLL(None), "sandbox_stub")
 
 
+def describe_gpu(device: torch.device) -> Gpu:
+    """Return a GPU's name and what it can compute in."""
+    properties = torch.cuda.get_device_properties(device)
+    amd_precisions = None
+    if torch.version.hip:
+        amd_precisions = rocm.precisions_of(properties.gcnArchName, str(torch.__version__))
+    return Gpu(properties.name, properties.major, in_gpu_sandbox(device), amd_precisions)
+
+
 def gpu_uuid(device: torch.device) -> str:
-    """Return a GPU's UUID as NVML spells it."""
-    return f"GPU-{torch.cuda.get_device_properties(device).uuid}"
+    """Return a text that tells a GPU from every other. For one of NVIDIA's, it is the UUID as NVML spells it."""
+    properties = torch.cuda.get_device_properties(device)
+    if not torch.version.hip:
+        return f"GPU-{properties.uuid}"
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return rocm.gpu_id(properties, index)
 
 
-def infiniband_gbit(adapters: Path = Path("/sys/class/infiniband")) -> float | None:
-    """Return the rate of the fastest active InfiniBand or RoCE port in Gbit/s, or None if there is none.
-
-    The kernel writes a port's state as "4: ACTIVE", and its rate as "200 Gb/sec (4X HDR)".
-    """
-    rates = []
-    for port in adapters.glob("*/ports/*"):
-        with contextlib.suppress(OSError, ValueError, IndexError):
-            if (port / "state").read_text().split()[-1] == "ACTIVE":
-                rates.append(float((port / "rate").read_text().split()[0]))
-    return max(rates, default=None)
+def gpu_pci_address(device: torch.device) -> str | None:
+    """Return a GPU's PCI address as sysfs spells it, or None if it is unknown."""
+    if torch.version.hip:
+        return rocm.pci_address(torch.cuda.get_device_properties(device))
+    return nvml.pci_address(gpu_uuid(device))
 
 
 def usable_cores() -> int:

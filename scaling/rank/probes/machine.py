@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from scaling.errors import UsageError, one_line
 from scaling.rank.probes.cuda_build import driver_problem, kernel_problem
+from scaling.rank.probes.rocm import unused_gpus_problem
 from scaling.record.machine import FOLDER_NOT_SEEN, Build, Gpu, Machine, ProbeRequest
 from scaling.record.serial import load, save
 from scaling.record.spec import SPEECH_FACTORIES, ModelSpec
@@ -33,20 +34,21 @@ def look_at_machine(name: str, position: int, allotted_gpus: int, request: Probe
     """Return this machine's GPUs, cores and software, and what keeps the request's models and paths from loading."""
     import torch
 
-    from scaling.rank.probes.environment import cpu_name, installed_version, usable_cores
-    from scaling.rank.probes.nvml import driver_version
+    from scaling.rank.probes import nvml
+    from scaling.rank.probes.environment import cpu_name, driver_version, installed_version, usable_cores
     from scaling.torch_private import onednn_supports
 
     build = Build(str(torch.__version__), torch.version.cuda, torch.version.hip)
     gpus, cuda_warning = _visible_gpus()
-    driver = driver_version()
-    cuda_problem = None
+    driver = driver_version() if gpus else nvml.driver_version()
     if gpus:
         capability = torch.cuda.get_device_capability(0)
         cuda_problem = kernel_problem(build, gpus[0].name, capability, torch.cuda.get_arch_list())
     elif driver:
         cause = cuda_warning or "torch sees no device: check CUDA_VISIBLE_DEVICES"
         cuda_problem = driver_problem(build, driver) or f"NVIDIA driver {driver} is here, but {cause}."
+    else:
+        cuda_problem = unused_gpus_problem(build)
     versions = {package: installed_version(package) for package in ("torch", "torchaudio")}
     audio_problem = torchaudio_problem(versions["torch"] or str(torch.__version__), versions["torchaudio"])
     problem = _first_model_problem(request, audio_problem)
@@ -74,16 +76,12 @@ def _visible_gpus() -> tuple[list[Gpu], str | None]:
     """Return the GPUs that torch sees, and its first warning while it looked. An old driver shows only as a warning."""
     import torch
 
-    from scaling.rank.probes.environment import in_gpu_sandbox
+    from scaling.rank.probes.environment import describe_gpu
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    is_sandbox = in_gpu_sandbox(torch.device("cuda"))
-    gpus = []
-    for index in range(count):
-        major_capability, _ = torch.cuda.get_device_capability(index)
-        gpus.append(Gpu(torch.cuda.get_device_name(index), major_capability, is_sandbox))
+    gpus = [describe_gpu(torch.device("cuda", index)) for index in range(count)]
     warning = str(caught[0].message).rstrip(".") if caught else None
     return gpus, warning
 

@@ -5,18 +5,17 @@ import os
 from pathlib import Path
 
 from scaling.errors import UsageError
-from scaling.rank.probes.nvml import pci_address
 
 SYSFS = Path("/sys")
 
 bound_node: int | None = None  # The NUMA node that this process was bound to, if any.
 
 
-def bind(gpu_uuid: str) -> None:
-    """Keep every thread of this process on those of the job's cores that are on the GPU's NUMA node."""
+def bind(pci_address: str | None) -> None:
+    """Keep every thread of this process on those of the job's cores that are on the NUMA node of that GPU."""
     global bound_node
     try:
-        node = int((SYSFS / f"bus/pci/devices/{pci_address(gpu_uuid)}/numa_node").read_text())
+        node = int((SYSFS / f"bus/pci/devices/{pci_address}/numa_node").read_text())
     except OSError as error:
         raise UsageError("tune.bind_numa=true, but the GPU's NUMA node is unknown here. Leave the key out.") from error
     node = max(0, node)  # A machine with one NUMA node gives -1.

@@ -12,6 +12,7 @@ from scaling import torch_private
 from scaling.errors import UsageError
 from scaling.rank.peers import Peers
 from scaling.rank.precision import cudnn_uses_tf32, products_use_tf32
+from scaling.rank.probes.environment import gpu_uuid
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.step import UNSIZED, Step
 from scaling.record.spec import Spec
@@ -51,7 +52,7 @@ def checked_device(observer: Observer, peers: Peers, spec: Spec) -> torch.device
         raise UsageError("The script uses several GPUs in one rank, so its counts would be wrong. Give each rank one.")
     device = devices.pop()
     if device.type == "cuda":
-        uuids = peers.gather(str(torch.cuda.get_device_properties(device).uuid))
+        uuids = peers.gather(gpu_uuid(device))
         if len(set(uuids)) < spec.gpus:
             raise UsageError("Some of the script's ranks share a GPU. Make each use the one of its LOCAL_RANK.")
     return device
