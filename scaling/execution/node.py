@@ -20,6 +20,7 @@ from scaling.execution import rendezvous
 from scaling.execution.cleanup import clean_up, delete_other_scratch, scratch_in
 from scaling.execution.guarding import guard_settings
 from scaling.execution.schedulers.registry import compute_node
+from scaling.rank.probes import network, rocm
 from scaling.record import secrets
 from scaling.record.result import NodeReport, Result
 from scaling.record.serial import RecordError, load, save
@@ -51,6 +52,8 @@ def main(argv: list[str]) -> int:
 
     _set_environment(files, spec, node)
     with tempfile.TemporaryDirectory() as log_folder:
+        if spec.device == "cuda" and spec.place.nodes > 1:
+            os.environ.update(network.log_variables(network.current_settings(), log_folder))
         # The launcher ends this node through standard input. We keep a copy of that, and the ranks get an empty one.
         tether = os.dup(STDIN) if arguments.tethered else None
         os.dup2(os.open(os.devnull, os.O_RDONLY), STDIN)
@@ -93,8 +96,10 @@ def _hide_unused_gpus(spec: Spec, ranks: int) -> None:
     if spec.device == "cpu":
         uses_powersgd = spec.training.ddp.compression == "powersgd"  # PyTorch's hook for it uses any GPU that it sees.
         if takes_visible_gpus or uses_powersgd:
+            os.environ.update(rocm.hip_visibility(os.environ, 0))
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif takes_visible_gpus:
+        os.environ.update(rocm.hip_visibility(os.environ, ranks))
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpu_ids = visible.split(",") if visible else [str(index) for index in range(ranks)]
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_ids[:ranks])
