@@ -61,7 +61,7 @@ def test_a_table_in_a_log_is_read_or_gets_its_own_error(call):
 
 def test_a_table_whose_cells_read_like_progress_is_asked_for_its_columns(call):
     write("runs.csv", b"run,a,b\nepoch 1,1,100\nepoch 1,2,55\nepoch 1,4,30\n")
-    assert "--column" in call("plan", "runs.csv").stderr
+    assert "no count of GPUs" in call("plan", "runs.csv").stderr
 
 
 def test_a_study_with_a_scripts_event_files_is_a_study(call):
