@@ -126,7 +126,7 @@ class MfuPeak(Remark):
     source: str  # "stated", "measured" or "published"
 
     def text(self) -> str:
-        return f"MFU is of {self.tflops:.3g} TFLOP/s a device, the {self.source} peak"
+        return f"MFU is of {self.tflops:,.4g} TFLOP/s a device, the {self.source} peak"
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class AbovePeak(Remark):
 
     def text(self) -> str:
         return (
-            f"there is no MFU, since it would be above 100% of the {self.source} peak of {self.tflops:.3g} TFLOP/s: "
+            f"there is no MFU, since it would be above 100% of the {self.source} peak of {self.tflops:,.4g} TFLOP/s: "
             "check the model's FLOPs, or give peak_tflops"
         )
 
