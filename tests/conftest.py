@@ -15,6 +15,7 @@ from hypothesis import HealthCheck, settings
 
 from scaling import entry
 from scaling.console import run_command
+from tests.container import ContainerUnavailable, build_container
 from tests.quick_plots import lay_out_only
 from tests.sandbox.gpus import SandboxUnavailable, build_sandbox, variables_for
 from tests.sandbox.logs import log_lines
@@ -114,6 +115,15 @@ def slurm(sandbox, monkeypatch):
     yield sandbox
     subprocess.run(["scancel", "--partition=gpu"], check=True)
     wait_for(lambda: not subprocess.check_output(["squeue", "--noheader"]))
+
+
+@pytest.fixture(scope="session")
+def container(tmp_path_factory):
+    """A real Apptainer container, whose Python has torch and not our package. See tests/container.py."""
+    try:
+        return build_container(tmp_path_factory.mktemp("image"))
+    except ContainerUnavailable as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")
