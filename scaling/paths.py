@@ -5,8 +5,6 @@ import os
 import shlex
 from pathlib import Path
 
-import platformdirs
-
 from scaling.errors import UsageError
 
 DEFAULT_OUTPUT_DIR = Path("outputs")
@@ -20,6 +18,8 @@ def shipped(name: str) -> Path:
 
 def cache_dir() -> Path:
     """Return the user's cache folder. It holds only what can be made again, such as indexes and decoded audio."""
+    import platformdirs  # Imported late, since a node's Python may lack it, and never asks for this folder.
+
     folder = os.environ.get("SCALING_CACHE_DIR") or platformdirs.user_cache_dir("scaling")
     return Path(folder).expanduser().absolute()
 

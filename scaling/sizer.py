@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 
 from scaling.guard import startup
-from scaling.rank.tether import end_with_standard_input
+from scaling.rank.tether import end_with_standard_input, receive_variables
 
 if __name__ == "__main__":
+    receive_variables()
     startup.install()
     end_with_standard_input()
     gc.disable()  # Collecting would slow the import of torch.

@@ -1,13 +1,10 @@
-"""The entry point of a rank: torchrun starts `python -m scaling.worker RUN_DIR` once for each."""
+"""The entry point of a rank that trains a factory's model. Its argument is the run's folder."""
 
 import gc
 import sys
 from pathlib import Path
 
-from scaling.guard import startup
-
 if __name__ == "__main__":
-    startup.install()  # `sitecustomize` has done so already, unless this Python ignores PYTHONPATH.
     gc.disable()  # Collections find no garbage while torch is imported, and take a quarter of that time.
     from scaling.rank.worker import main
 

@@ -16,3 +16,8 @@ gpu_type: null # such as a100
 exclusive: null # false
 setup: null # lines for the shell, such as module load cuda
 extra_flags: null # for sbatch, such as --mail-type=END
+
+wrapper: null # words before each node's Python, such as apptainer exec --nv image.sif
+python: null # of the ranks: the one that runs this command
+launcher: null # torchrun, or srun for one task a rank
+srun_flags: null # for each srun, such as --environment=NAME

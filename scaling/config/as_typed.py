@@ -20,7 +20,10 @@ TEXT_KEYS = ("time", "account", "partition", "qos", "constraint", "gpu_type")
 MASKED_INTERPOLATION = "$\ue000{"
 
 _NAME_KEYS = "|".join(["study", "output_dir", r"model\.name", *(rf"cluster\.{key}" for key in TEXT_KEYS)])
-_PATH_KEYS = r"output_dir|data\.root|data\.manifest|cluster\.site|model\.factory|model\.command"
+_PATH_KEYS = (
+    r"output_dir|data\.root|data\.manifest|"
+    r"cluster\.(?:site|wrapper|python|srun_flags)|model\.factory|model\.command"
+)
 _NAME_LIKE_A_NUMBER = rf"(?P<key>\+*(?:{_NAME_KEYS}))=(?P<value>\d+(?:_\d+)+)"
 # A path with a character that Hydra's grammar refuses, unless it is quoted or may be a sweep or an interpolation.
 _PATH_THAT_NEEDS_QUOTES = rf"(?P<key>\+*(?:{_PATH_KEYS}))=(?=.*[~={{\x80-\U0010ffff])(?P<value>[^'\",$\\]+)"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from scaling.config.runtime import RUNTIME_KEYS, read_runtime_key
 from scaling.config.secrets import holds_a_secret, setup_line
 from scaling.config.yaml_file import read_mapping
 from scaling.errors import UsageError, suggest
@@ -13,8 +14,10 @@ from scaling.execution.schedulers.registry import SCHEDULERS
 from scaling.execution.schedulers.site import Site
 from scaling.record.durations import parse_clock
 from scaling.record.keys import Keys
+from scaling.record.runtime import Runtime
 
-SITE_KEYS = [field.name for field in dataclasses.fields(Site)]
+JOB_KEYS = [field.name for field in dataclasses.fields(Site)]
+SITE_KEYS = [*JOB_KEYS, *RUNTIME_KEYS]
 YES = ("true", "yes", "on")
 NO = ("false", "no", "off")
 
@@ -30,29 +33,33 @@ RESERVED_FLAGS = {
 
 @dataclass(frozen=True)
 class Cluster:
-    """Where launches run, what a submitted job asks for, and whether the command waits for its jobs."""
+    """Where launches run and in what, what a submitted job asks for, and whether the command waits for its jobs."""
 
     name: str  # "auto", "manual", or the name of a scheduler
     site: Site
+    runtime: Runtime
     wait: bool = False
 
 
 def read_cluster(keys: Keys) -> Cluster:
     """Return the `cluster` group, checked. A key that is set wins over the site file."""
     name = keys.choice("name", ("auto", *SCHEDULERS, "manual"))
-    if name == "local":
-        cluster = Cluster(name, Site())
-    elif name == "manual":
-        gpus_per_node = keys.whole("gpus_per_node") if keys.is_set("gpus_per_node") else None
-        cluster = Cluster(name, Site(gpus_per_node=gpus_per_node))
-    else:
+    settings: dict[str, Any] = {}
+    wait = False
+    given = {key: keys.raw(key) for key in RUNTIME_KEYS if key in keys and keys.is_set(key)}
+    if name == "manual" and keys.is_set("gpus_per_node"):
+        settings["gpus_per_node"] = keys.whole("gpus_per_node")
+    if name not in ("local", "manual"):
         has_site_file = keys.raw("site") not in (None, "")
-        from_file = _read_site_file(keys.path("site")) if has_site_file else {}
-        given = {key: keys.raw(key) for key in SITE_KEYS if keys.is_set(key)}
-        settings = from_file | _checked_site_settings(given, "cluster.")
-        cluster = Cluster(name, Site(**settings), keys.flag("wait"))
+        if has_site_file:
+            settings = _read_site_file(keys.path("site"))
+        given |= {key: keys.raw(key) for key in JOB_KEYS if keys.is_set(key)}
+        wait = keys.flag("wait")
+    settings |= _checked_site_settings(given, "cluster.")
     keys.refuse_unread()
-    return cluster
+    site = Site(**{key: value for key, value in settings.items() if key in JOB_KEYS})
+    runtime = Runtime(**{key: value for key, value in settings.items() if key in RUNTIME_KEYS})
+    return Cluster(name, site, runtime, wait)
 
 
 def _read_site_file(path: Path) -> dict[str, Any]:
@@ -78,11 +85,13 @@ def _read_site_file(path: Path) -> dict[str, Any]:
 
 
 def _checked_site_settings(values: dict[str, Any], prefix: str) -> dict[str, Any]:
-    """Return site settings with the types of Site's fields, or raise UsageError, with `prefix` before the key."""
+    """Return site settings with the types of their fields, or raise UsageError, with `prefix` before the key."""
     keys = Keys(values, prefix)
     checked: dict[str, Any] = {}
     for key, value in values.items():
-        if key in ("gpus_per_node", "cpus_per_gpu"):
+        if key in RUNTIME_KEYS:
+            checked[key] = read_runtime_key(keys, key)
+        elif key in ("gpus_per_node", "cpus_per_gpu"):
             checked[key] = keys.whole(key, most=1024)
         elif key == "exclusive":
             checked[key] = keys.flag(key)

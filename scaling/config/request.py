@@ -9,6 +9,7 @@ from scaling.config.cluster import Cluster, read_cluster
 from scaling.config.compose import Config, compose, storable
 from scaling.config.data import DataRequest, read_data
 from scaling.config.model import read_model
+from scaling.config.runtime import check_launcher
 from scaling.config.secrets import shown_words
 from scaling.errors import UsageError
 from scaling.record.keys import Keys, as_typed_value, key
@@ -87,12 +88,14 @@ def read_request(config: Config, command: str = "") -> Request:
         label=_read_label(keys),
         published=_read_published(keys.section("published")) if keys.is_set("published") else None,
     )
-    placement = Placement(gpus=1, **keys.fields_of(Placement))
+    cluster = read_cluster(keys.section("cluster"))
+    check_launcher(cluster.runtime, model)
+    placement = Placement(gpus=1, runtime=cluster.runtime, **keys.fields_of(Placement))
     request = Request(
         spec=Spec(training, timing, placement, origin),
         gpus=sorted(set(keys.each("gpus", _read_count))) if keys.is_set("gpus") else None,
         data=data,
-        cluster=read_cluster(keys.section("cluster")),
+        cluster=cluster,
         study_dir=keys.path("output_dir") / _read_study_name(keys),
         mlflow=mlflow_keys.flag("enabled"),
         **keys.fields_of(Request),

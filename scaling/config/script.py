@@ -7,11 +7,22 @@ from pathlib import Path
 from scaling.errors import UsageError
 from scaling.record.keys import Keys
 from scaling.record.model_kinds import SCRIPT_FUNCTION
-from scaling.record.script import PLACEHOLDER, PLACEHOLDERS, split_command
+from scaling.record.script import (
+    PLACEHOLDER,
+    PLACEHOLDERS,
+    NodePlaceholders,
+    UsersLauncher,
+    split_command,
+    split_off_launcher,
+)
 from scaling.record.spec import ModelSpec
 
 EXAMPLE = "model.command=\"'train.py --lr 0.1'\""
-LAUNCHERS = ("torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed", "srun")
+# Other programs that people put before a script, each with the way to say the same here.
+OTHER_PREFIXES = {
+    **dict.fromkeys(("srun", "mpirun", "mpiexec"), "For one task a rank, set cluster.launcher=srun"),
+    **dict.fromkeys(("apptainer", "singularity", "shifter", "docker", "podman"), "Give it as cluster.wrapper"),
+}
 SHELL_SIGNS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>&1")
 
 
@@ -42,14 +53,23 @@ def _read_command(keys: Keys) -> str:
         is_module, target, arguments = split_command(keys.text("command"))
     except ValueError:
         keys.refuse("command", "a quote in it is never closed.")
-    if target in LAUNCHERS:
-        keys.refuse("command", f"the study starts the ranks itself. Leave {target} and its flags out: {EXAMPLE}.")
-    _check_arguments(keys, arguments)
+    if target in OTHER_PREFIXES:
+        keys.refuse("command", f"it cannot start with {target}. {OTHER_PREFIXES[target]}.")
+    launcher, _ = split_off_launcher(keys.text("command"))
+    if launcher:
+        _check_launcher(keys, launcher, target)
+        _check_arguments(keys, [*launcher.flags, *arguments], has_launcher=True)
+    else:
+        _check_arguments(keys, arguments, has_launcher=False)
     is_file = target.endswith(".py")
     is_module_name = not is_file and re.fullmatch(r"\w+(\.\w+)*", target)
     is_valid = is_module_name if is_module else is_file
     if not is_valid:
-        keys.refuse("command", "it must start with FILE.py or -m package.module. Export variables beforehand.")
+        keys.refuse(
+            "command",
+            "it must start with FILE.py or -m package.module, or with torchrun, accelerate launch or deepspeed. "
+            "Export variables beforehand, and name another Python with cluster.python.",
+        )
     if is_module:
         return target
     # Read the path as if it were the key's whole value, so that an error in it names `model.command`.
@@ -59,14 +79,28 @@ def _read_command(keys: Keys) -> str:
     return str(file.resolve())
 
 
-def _check_arguments(keys: Keys, arguments: list[str]) -> None:
+def _check_launcher(keys: Keys, launcher: UsersLauncher, target: str) -> None:
+    """Refuse `model.command` if its launcher would start ranks that cannot be measured or guarded."""
+    options = {word.partition("=")[0].replace("_", "-") for word in launcher.flags}
+    if not target or target.startswith("-") or not options.isdisjoint(("--no-python", "--run-path")):
+        keys.refuse("command", f"{launcher.name} must start a Python on FILE.py, or on the module right after -m.")
+    has_hostfile = not options.isdisjoint(("--hostfile", "-H"))
+    if launcher.package == "deepspeed" and has_hostfile and "--no-ssh" not in options:
+        keys.refuse("command", "the study runs it on each node. Add --no_ssh --node_rank {node_rank}.")
+
+
+def _check_arguments(keys: Keys, arguments: list[str], *, has_launcher: bool) -> None:
     """Refuse `model.command` if its arguments need a shell, or hold what looks like a misspelt placeholder."""
     for word in arguments:
         if word in SHELL_SIGNS:
             keys.refuse("command", f"no shell runs it, so leave {word} out. Its output goes to the launch's log.")
+    known = [*PLACEHOLDERS, *NodePlaceholders._fields] if has_launcher else list(PLACEHOLDERS)
     for name in PLACEHOLDER.findall(" ".join(arguments)):
-        if name in PLACEHOLDERS:
+        if name in known:
             continue
-        nearest = difflib.get_close_matches(name, PLACEHOLDERS, n=1, cutoff=0.65)
+        if name in NodePlaceholders._fields:
+            way_out = "A rank can read GROUP_RANK, MASTER_ADDR and MASTER_PORT from its environment."
+            keys.refuse("command", f"only a command that starts with a launcher gets {{{name}}}. {way_out}")
+        nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.65)
         if nearest:  # Braces that resemble no placeholder are the script's own.
             keys.refuse("command", f"there is no placeholder {{{name}}}. Did you mean {{{nearest[0]}}}?")

@@ -9,6 +9,7 @@ from typing import Any
 from scaling.errors import UsageError
 from scaling.record import secrets
 from scaling.record.keys import with_each_text
+from scaling.record.script import split_command
 from scaling.record.secret_patterns import hide_secrets, hide_secrets_in_words, is_secret
 from scaling.record.serial import digest
 
@@ -112,8 +113,7 @@ def _with_variable_hidden(value: Any, variable: str, key: str = "") -> Any:
         return value.replace(text, f"{{secret:{variable}}}")
 
     # The script's own path must stay readable, as in `python -u $DIR/train.py`.
-    names_the_script = key == "command" and re.match(rf"(python\S* )?(-u )?(-m )?\S*{re.escape(text)}", value)
-    if names_the_script or _is_plainly_no_secret(text):
+    if (key == "command" and _is_in_script_name(text, value)) or _is_plainly_no_secret(text):
         return value
     # After a flag such as --token, `hide_secrets` finds the text by itself, and the caller runs that next.
     will_be_hidden_later = text not in hide_secrets(value, replace=lambda _: "", name=key)
@@ -121,6 +121,14 @@ def _with_variable_hidden(value: Any, variable: str, key: str = "") -> Any:
         return value
     # It is unclear what it is, so hide it. In case it is a setting, a short hash tells different values apart.
     return value.replace(text, f"{{secret:{variable}:{digest(text)[:4]}}}")
+
+
+def _is_in_script_name(text: str, command: str) -> bool:
+    """Return whether a text is a part of the file or the module that a script's command runs."""
+    try:
+        return text in split_command(command).target
+    except ValueError:  # The open quote is reported when the command is read.
+        return False
 
 
 def _is_plainly_no_secret(text: str) -> bool:

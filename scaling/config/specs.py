@@ -126,7 +126,9 @@ def _interleaved(drafts_by_point: Sequence[list[Spec]]) -> list[Spec]:
 def draft_of(request: Request, device: str, subset: Subset | None) -> Spec:
     """Return a request's spec with its device, its data and its minimum of warm-up. Its count is still open."""
     data = data_spec(request.data, subset) if request.data and subset else None
-    draft = request.spec.but(device=device, data=data, software=present_software())
+    draft = request.spec.but(device=device, data=data)
+    if not draft.place.runtime.is_foreign:  # Otherwise only the probe can tell.
+        draft = draft.but(software=present_software())
     if draft.timing.goal:  # Training to a target has no warm-up, so that its batches come as in real training.
         draft = draft.but(warmup=0)
     elif draft.timing.stopping.auto_warmup:

@@ -1,14 +1,16 @@
 """Where a command's launches go: to the machines at hand, or into a scheduler's queue."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scaling.config.request import Request
-from scaling.console import say
+from scaling.console import say, warn
+from scaling.errors import UsageError
 from scaling.execution import here
 from scaling.execution.place import Place
 from scaling.execution.schedulers import registry
-from scaling.execution.schedulers.protocol import Queue
+from scaling.execution.schedulers.protocol import Allocation, Queue
 from scaling.record.machine import Machine, ProbeRequest
 
 
@@ -29,8 +31,12 @@ def choose_destination(requests: Sequence[Request], subject: str) -> Destination
     first = requests[0]
     is_auto = first.cluster.name == "auto"
     allocation = registry.current_allocation() if is_auto else None
-    probe_request = ProbeRequest([request.spec.model for request in requests], [], first.spec.training.guard)
-    place = here.find_place(probe_request, first.spec.timing.startup_timeout_s, allocation, first.study_dir.parent)
+    is_on_login_node = is_auto and not allocation and asks_for_gpus(requests) and registry.installed_queue()
+    may_submit = bool(is_on_login_node or registry.named_queue(first.cluster.name))
+    if may_submit and first.cluster.runtime.is_foreign:
+        place = _probe_before_submitting(requests)
+    else:
+        place = _probe(requests, allocation)
 
     machine = place.machines[0]
     may_be_login_node = not allocation and not machine.gpus
@@ -41,6 +47,32 @@ def choose_destination(requests: Sequence[Request], subject: str) -> Destination
             say(f"{reason}, so the {subject} goes to {queue.title}.")
         return Destination(place, queue)
     return Destination(place, registry.named_queue(first.cluster.name))
+
+
+def _probe(requests: Sequence[Request], allocation: Allocation | None) -> Place:
+    """Probe the machines at hand in the ranks' own environment, and check the requests' models there."""
+    first = requests[0]
+    models = [request.spec.model for request in requests]
+    probe_request = ProbeRequest(models, [], first.spec.training.guard, first.cluster.runtime)
+    return here.find_place(probe_request, first.spec.timing.startup_timeout_s, allocation, first.study_dir.parent)
+
+
+def _probe_before_submitting(requests: Sequence[Request]) -> Place:
+    """Probe what may be a login node, in the ranks' own environment if that can be had outside a job.
+
+    Otherwise return only the machine's hardware, and leave the software and the models to the job. Raise UsageError if
+    the launches would then run here after all, on this machine's own GPUs.
+    """
+    first = requests[0]
+    try:
+        return _probe(requests, allocation=None)
+    except UsageError as error:
+        place = here.find_place(ProbeRequest([], []), first.spec.timing.startup_timeout_s, None, first.study_dir.parent)
+        if place.machines[0].gpus and first.cluster.name == "auto":
+            raise
+        if not first.cluster.runtime.srun_flags:  # Those are never expected to work here.
+            warn(f"On this login node: {error} The job will try again.")
+    return Place([dataclasses.replace(place.machines[0], software=None, build=None)])
 
 
 def asks_for_gpus(requests: Sequence[Request]) -> bool:

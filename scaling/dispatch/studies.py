@@ -1,5 +1,6 @@
 """Carrying out requests: planning their studies, and running or submitting the launches that each still needs."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -56,6 +57,7 @@ def carry_out(
             request.check()
     destination = choose_destination(requests, "study")
     place = destination.place
+    requests = [_with_software_of(place, request) for request in requests]
     if destination.queue:
         return _submit(requests, Submission(destination.queue, place, requests[0]), argv, show)
 
@@ -67,10 +69,15 @@ def carry_out(
             quickstart = "Running experiment=quickstart: a small model on CPU ranks, with synthetic data."
             say(f"{no_gpu_found(machine)}{quickstart}")
             argv = ["experiment=quickstart", *argv]
-            requests = read_requests(argv)
+            requests = [_with_software_of(place, request) for request in read_requests(argv)]
         elif not asks_for_gpus(requests) and any(request.spec.device == "auto" for request in requests):
             say(f"{no_gpu_found(machine)}Measuring CPU ranks.")
     return _run_here(requests, place, argv, show, after_sweep)
+
+
+def _with_software_of(place: Place, request: Request) -> Request:
+    """Return a request whose spec has the software that the probe found in the ranks' Python, for `resume`."""
+    return dataclasses.replace(request, spec=request.spec.but(software=place.machines[0].software))
 
 
 def _says_nothing_to_measure(argv: Sequence[str]) -> bool:

@@ -20,7 +20,8 @@ from scaling.execution.schedulers import registry
 from scaling.execution.schedulers.protocol import Allocation
 from scaling.rank.probes.cuda_build import login_node_warning
 from scaling.record.machine import Machine, ProbeRequest
-from scaling.record.spec import ModelSpec, count_of
+from scaling.record.runtime import Runtime
+from scaling.record.spec import SPEECH_FACTORIES, ModelSpec, count_of
 from scaling.suites.keys import suite_of
 
 MAX_WAIT_S = 300.0  # for the probe, and for the all-reduce
@@ -67,9 +68,10 @@ def checks(argv: Sequence[str]) -> Iterator[Checkup]:
         yield Checkup("FAIL", "output folder", f"{output_dir}: {error.strerror}. Choose another output_dir.")
         return
     timeout_s = min(MAX_WAIT_S, request.spec.timing.startup_timeout_s)
+    runtime = request.cluster.runtime
     with scratch as folder:
         try:
-            probe_request = ProbeRequest([request.spec.model], data_paths, request.spec.training.guard)
+            probe_request = ProbeRequest([request.spec.model], data_paths, request.spec.training.guard, runtime)
             place = find_place(probe_request, timeout_s, _allocation_to_check(request), output_dir)
         except UsageError as error:
             yield Checkup("FAIL", "nodes", str(error))
@@ -79,7 +81,7 @@ def checks(argv: Sequence[str]) -> Iterator[Checkup]:
             yield from _check_machine(machine, place, request)
         on_gpus = request.spec.device != "cpu" and all(machine.gpus for machine in place.machines)
         yield from _check_keys(requests_to_check, place, on_gpus=on_gpus)
-        yield _check_all_reduce(Path(folder), place, timeout_s, on_gpus=on_gpus)
+        yield _check_all_reduce(Path(folder), place, runtime, timeout_s, on_gpus=on_gpus)
     if not place.allocation:
         yield from _login_node_notes(place.machines[0])
 
@@ -118,10 +120,12 @@ def _login_node_notes(machine: Machine) -> Iterator[Checkup]:
 def _check_machine(machine: Machine, place: Place, request: Request) -> Iterator[Checkup]:
     """Yield the checks of one machine: its torch, the model, the data, its GPUs and its cores."""
     on = f" on {machine.name}" if place.allocation else ""
-    if machine.torchaudio_problem:
+    needs_torchaudio = request.spec.model.factory in SPEECH_FACTORIES or not request.cluster.runtime.is_foreign
+    if machine.torchaudio_problem and needs_torchaudio:
         yield Checkup("FAIL", f"torch{on}", machine.torchaudio_problem)
     else:
-        yield Checkup("ok", f"torch{on}", ", ".join(f"{name} {version}" for name, version in machine.versions.items()))
+        versions = [f"{name} {version}" for name, version in machine.versions.items() if version]
+        yield Checkup("ok", f"torch{on}", ", ".join(versions))
     if not machine.model_problem:
         yield Checkup("ok", f"model{on}", f"{request.spec.model.name} can be imported")
     elif machine.model_problem != machine.torchaudio_problem:  # That one has been reported above.
@@ -154,14 +158,14 @@ def _check_gpus(machine: Machine, place: Place, device: str, subject: str) -> Ch
     return Checkup("note", subject, f"Only CPU ranks can run here: {cause}")
 
 
-def _check_all_reduce(folder: Path, place: Place, timeout_s: float, *, on_gpus: bool) -> Checkup:
+def _check_all_reduce(folder: Path, place: Place, runtime: Runtime, timeout_s: float, *, on_gpus: bool) -> Checkup:
     """Launch a real all-reduce over all nodes, with its files in `folder`, and return the line that reports on it."""
     device = "cuda" if on_gpus else "cpu"
     nodes = len(place.machines)
     layout = _all_reduce_layout(place, device)
     (request,) = read_requests([*ALL_REDUCE_KEYS, "cluster=local"])
     draft = draft_of(request, device, subset=None).but(
-        model=ALL_REDUCE, timeout_s=timeout_s, startup_timeout_s=timeout_s
+        model=ALL_REDUCE, runtime=runtime, timeout_s=timeout_s, startup_timeout_s=timeout_s
     )
     try:
         spec = settle(draft.but(gpus=sum(layout), nodes=nodes, ranks_per_node=layout), place, earlier=[])

@@ -1,10 +1,10 @@
 """The batch script of a submitted job. Its header is the scheduler's, and the rest is the same for all."""
 
 import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from scaling.execution.node_command import python_command
 from scaling.execution.schedulers.site import Site
 from scaling.record import secrets
 from scaling.record.jobs import JobFiles
@@ -24,7 +24,7 @@ STOP_MASKING_SECRETS = "exec >&3 2>&3 3>&-"  # Descriptor 3 has kept the origina
 
 def render(header: Sequence[str], site: Site, files: JobFiles, cwd: Path) -> str:
     """Return the text of a batch script, which runs the site's set-up lines in `cwd` and then the job's launches."""
-    job_command = python_command("scaling.job", [str(files.folder)])
+    job_command = [sys.executable, "-m", "scaling.job", str(files.folder)]
     lines = [
         "#!/bin/bash",
         *header,

@@ -16,8 +16,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
+from scaling.execution import proc
 from scaling.execution.scrubbing import scrub
 from scaling.guard.scratch import JOURNAL, OTHERS, PREFIX, Layer
 from scaling.paths import cache_dir
@@ -50,6 +49,7 @@ class Owner:
     process: Process
     scratch: str  # where it was made. A copy of the study has it elsewhere
     folder_mode: int | None  # to give back to the run's folder, if that is private because the launch has secrets
+    link: str | None = None  # that leads to the scratch folder, in the owner's cache
 
 
 def create_scratch(folder: Path, *, private: bool = False) -> Path:
@@ -60,12 +60,13 @@ def create_scratch(folder: Path, *, private: bool = False) -> Path:
     scratch = folder.resolve() / f"{PREFIX}{uuid.uuid4().hex[:8]}"
     # By this link, the next command finds the folder if this one is killed. If it cannot be made, as in a read-only
     # home, only a command on the same study cleans up.
+    link = _links_folder() / scratch.name
     with contextlib.suppress(OSError):
-        _links_folder().mkdir(parents=True, exist_ok=True)
-        (_links_folder() / scratch.name).symlink_to(scratch)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(scratch)
     scratch.mkdir(mode=stat.S_IRWXU)
     mode = stat.S_IMODE(folder.stat().st_mode)
-    owner = Owner(_identify_process(os.getpid()), str(scratch), folder_mode=mode if private else None)
+    owner = Owner(_this_process(), str(scratch), folder_mode=mode if private else None, link=str(link))
     save(scratch / OWNER, owner, durable=False)
     (scratch / JOURNAL).mkdir()
     (scratch / OTHERS).mkdir()
@@ -211,13 +212,15 @@ def _links_folder() -> Path:
     return cache_dir() / "scratch"
 
 
-def _identify_process(pid: int) -> Process:
-    """Return the identity of the process with this id on this machine."""
+def _this_process() -> Process:
+    """Return the identity of this process."""
+    status = proc.status_of(os.getpid())
+    assert status
     return Process(
         host=socket.gethostname(),
         pid_namespace=Path("/proc/self/ns/pid").stat().st_ino,
-        pid=pid,
-        started_s=psutil.Process(pid).create_time() - psutil.boot_time(),
+        pid=os.getpid(),
+        started_s=status.started_s,
     )
 
 
@@ -240,7 +243,7 @@ def _is_original(scratch: Path) -> bool:
 
 def _runs_on_this_machine(process: Process) -> bool:
     """Return whether a process belongs to this machine and this container."""
-    current = _identify_process(os.getpid())
+    current = _this_process()
     return (process.host, process.pid_namespace) == (current.host, current.pid_namespace)
 
 
@@ -248,12 +251,11 @@ def _has_died(process: Process) -> bool:
     """Return whether a process is known to be dead. For one on another machine that is not known, so return False."""
     if not _runs_on_this_machine(process):
         return False
-    try:
-        is_zombie = psutil.Process(process.pid).status() == psutil.STATUS_ZOMBIE
-        id_was_reused = abs(_identify_process(process.pid).started_s - process.started_s) > START_TOLERANCE_S
-        return is_zombie or id_was_reused
-    except psutil.NoSuchProcess:
+    status = proc.status_of(process.pid)
+    if status is None:
         return True
+    id_was_reused = abs(status.started_s - process.started_s) > START_TOLERANCE_S
+    return id_was_reused
 
 
 def _is_surely_lost(run: Run) -> bool:
@@ -320,11 +322,14 @@ def _delete_scratch(scratch: Path) -> None:
 
     If the folder is part of a copied study, the link belongs to the original folder, and is kept.
     """
-    link = _links_folder() / scratch.name
+    owner = _owner_of(scratch)
     is_original = _is_original(scratch)
     _delete(scratch)
-    if is_original:
-        _delete(link)
+    if is_original and owner and owner.link:
+        link = Path(owner.link)
+        with contextlib.suppress(OSError):
+            if link.readlink() == Path(owner.scratch):  # A study may come from somebody else, and name any file.
+                link.unlink()
 
 
 def _delete(path: Path) -> None:

@@ -10,9 +10,11 @@ from pathlib import Path
 
 from scaling.errors import Interrupted, UsageError
 from scaling.execution.cleanup import scratch_in
-from scaling.execution.guarding import guard_settings, refusal_in
+from scaling.execution.guarding import guard_settings, refusal_in, secrets_in
 from scaling.execution.process_tree import ProcessTree
 from scaling.execution.signals import stop_on_signals
+from scaling.hook.folder import install_launch_hook
+from scaling.rank.tether import send_variables
 from scaling.record.spec import GuardSpec, ModelSpec
 
 POLL_S = 0.02
@@ -27,29 +29,38 @@ def run_helper(
     models: Sequence[ModelSpec],
     guard: GuardSpec,
     timeout_s: float,
+    hook: Path | None = None,
 ) -> int:
     """Run a command that imports these models, with its output in `folder`/log, and return its exit code.
 
     `folder` comes from `helper_folder`. If any model is the user's own, the guard diverts the command's writes into
     the scratch folder there. Raise TimeoutError if the command takes too long, Interrupted after a signal, and
-    UsageError if the guard had to stop it.
+    UsageError if the guard had to stop it. `hook` is the hook's folder, if the caller has made one already.
     """
     scratch = scratch_in(folder)
     assert scratch
-    environment = {**environment, **AS_ONE_RANK}
+    variables = AS_ONE_RANK | secrets_in(environment)
     runs_users_code = not all(model.is_built_in for model in models)
     if runs_users_code:
-        environment = guard_settings(scratch, models, guard, run=None).added_to(environment)
-    exit_code = _run_to_end(command, environment, folder / "log", timeout_s)
+        hook = hook or install_launch_hook(folder, with_package=False)
+        variables |= guard_settings(scratch, hook, models, guard, run=None).variable()
+    exit_code = _run_to_end(command, environment, variables, folder / "log", timeout_s)
     if refusal := refusal_in(scratch):
         raise UsageError(refusal)
     return exit_code
 
 
-def _run_to_end(command: Sequence[str], environment: Mapping[str, str], log_path: Path, timeout_s: float) -> int:
+def _run_to_end(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    variables: Mapping[str, str],
+    log_path: Path,
+    timeout_s: float,
+) -> int:
     """Run a command with its output in a log, and return its exit code. Leave none of its processes behind.
 
-    Raise TimeoutError if it takes too long, and Interrupted after a signal.
+    It is sent `variables` on its standard input. Raise TimeoutError if it takes too long, and Interrupted after a
+    signal.
     """
     deadline = time.monotonic() + timeout_s
     with stop_on_signals() as stop, log_path.open("wb") as log:
@@ -59,6 +70,8 @@ def _run_to_end(command: Sequence[str], environment: Mapping[str, str], log_path
         )
         tree = ProcessTree(process.pid)
         try:
+            assert process.stdin
+            send_variables(process.stdin, variables)
             while process.poll() is None and not stop.requested():
                 if time.monotonic() > deadline:
                     raise TimeoutError

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from scaling.console import say
-from scaling.execution.guarding import say_what_was_discarded
-from scaling.execution.launcher import open_launcher
+from scaling.execution.launcher import open_launcher, say_what_was_discarded
 from scaling.execution.pausing import runs_that_missed_pauses
 from scaling.execution.place import Place
 from scaling.execution.probing import probe

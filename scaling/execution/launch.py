@@ -1,4 +1,4 @@
-"""One launch: start torchrun on each of its nodes, watch the ranks, and leave none of them running."""
+"""One launch: start the ranks on each of its nodes, watch them, and leave none of them running."""
 
 import contextlib
 import os
@@ -12,11 +12,12 @@ from typing import IO
 
 from scaling.console import always_shown, say
 from scaling.execution.cleanup import clean_up, create_scratch
-from scaling.execution.guarding import refusal_in
-from scaling.execution.node_command import python_command
+from scaling.execution.guarding import refusal_in, secrets_in
+from scaling.execution.node_command import hook_for, keeping_task_variables, node_command
 from scaling.execution.outcome import describe_stall, judge, read_nodes, read_reports
 from scaling.execution.place import Place
 from scaling.execution.process_tree import ProcessTree
+from scaling.rank.tether import send_variables
 from scaling.record import secrets
 from scaling.record.result import ALWAYS, RankReport, Result
 from scaling.record.spec import Spec
@@ -71,15 +72,20 @@ def _launch(
     on_report: Callable[[RankReport], None],
 ) -> Result:
     """Start the launch's nodes, watch them until they end or must be ended, and return the result."""
-    command = python_command("scaling.node", [str(files.folder)])
-    starter = place.starter(spec.place.nodes)
+    runtime = spec.place.runtime
+    hook = hook_for([spec.model], runtime, files.study_dir)
+    arguments = [str(files.folder)]
+    if hook:
+        arguments.append(f"--hook={hook}")
+    command = node_command("scaling.node", arguments, runtime, hook)
+    starter = place.starter(spec)
     flags = ["--tethered"]
     if not starter.prefix:  # No scheduler numbers the nodes: this one is the first, and the user starts any others.
         flags.append("--node=0")
         _say_how_to_start_other_nodes(command, spec)
     with _log(files) as log:
         process = subprocess.Popen(
-            [*starter.prefix, *command, *flags],
+            [*starter.prefix, *keeping_task_variables([*command, *flags], runtime)],
             bufsize=0,
             env=starter.environment,
             stdin=subprocess.PIPE,  # The nodes end when this is written to or closed.
@@ -89,6 +95,8 @@ def _launch(
         )
         tree = ProcessTree(process.pid)
         try:
+            assert process.stdin
+            send_variables(process.stdin, secrets_in(starter.environment))
             cut_short = _watch(process, tree, files, spec, stopped, on_progress, on_report)
         finally:
             _stop_nodes(process, tree)

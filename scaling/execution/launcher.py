@@ -5,7 +5,7 @@ That is the launch's folder and stored result, its progress, signals, and a full
 
 import contextlib
 import errno
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -118,3 +118,10 @@ def open_launcher(study_dir: Path, place: Place, to_resume: str = TO_RESUME) -> 
     """
     with stop_on_signals() as stop:
         yield Launcher(study_dir, place, stop, to_resume)
+
+
+def say_what_was_discarded(runs: Sequence[Run]) -> None:
+    """Tell the user, in one line, if the guard discarded any writes of these runs, and where the last list is."""
+    lists = [run.files.discarded for run in runs if run.files.discarded.exists()]
+    if lists:
+        say(f"What the launches wrote outside {{run_dir}} was discarded. The last one's list: {lists[-1]}")

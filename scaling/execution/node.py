@@ -1,32 +1,40 @@
-"""What each node of a launch runs: `python -m scaling.node RUN_DIR [--node N]`. It is torchrun, with the flags set."""
+"""What each node of a launch runs: `scaling.node RUN_DIR [--node N]`. It starts the node's ranks, and ends them.
+
+It runs in the ranks' Python, inside any container, so it needs only torch and the standard library.
+"""
 
 import argparse
 import contextlib
-import dataclasses
-import gc
 import os
 import select
 import shutil
+import signal
 import sys
 import tempfile
 import threading
 import time
 from pathlib import Path
 
-import psutil
-
-from scaling.errors import UsageError, one_line
-from scaling.execution import rendezvous
+from scaling.errors import UsageError
+from scaling.execution import proc
 from scaling.execution.cleanup import clean_up, delete_other_scratch, scratch_in
 from scaling.execution.guarding import guard_settings
-from scaling.execution.schedulers.registry import compute_node
+from scaling.execution.outcome import task_report_path
+from scaling.execution.starting_ranks import run_ranks
+from scaling.execution.task import NOT_OF_THIS_LAUNCH, find_task
+from scaling.hook.folder import install_launch_hook
+from scaling.rank.heartbeat import NODE_PID_VARIABLE
+from scaling.rank.sources.script import attach
+from scaling.rank.tether import receive_variables
 from scaling.record import secrets
-from scaling.record.result import NodeReport, Result
+from scaling.record.result import Result
 from scaling.record.serial import RecordError, load, save
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
 
 STDIN = 0  # the file descriptor
+EXIT_WAIT_S = 1.0  # for killed ranks
+POLL_S = 0.02
 _ENDING = threading.Lock()  # so that this process does not exit while its other thread cleans up
 
 
@@ -35,56 +43,53 @@ def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="python -m scaling.node", description="Starts one node's ranks of a launch.")
     parser.add_argument("run_dir", type=Path)
     parser.add_argument("--node", type=int, help="this node's number, from 0 (default: the scheduler's)")
+    parser.add_argument("--hook", type=Path, help="the folder from which the ranks load the guard")
     parser.add_argument("--tethered", action="store_true", help="end when standard input does")
     arguments = parser.parse_args(argv)
+    if arguments.tethered:
+        receive_variables()
     files = RunFiles(arguments.run_dir.absolute())
     try:
         spec = load(files.spec, Spec)
     except RecordError as error:
         raise UsageError(f"{files.folder}: {error}. Every node must see output_dir at the same path.") from error
-    node = _index_from_scheduler() if arguments.node is None else arguments.node
-    is_node_of_launch = 0 <= node < spec.place.nodes
-    if files.result.exists() or not is_node_of_launch:
-        raise UsageError(
-            f"This launch has ended, or has no node {node}. Use the command that scaling.run printed last."
-        )
+    task = find_task(spec, arguments.node)
+    if files.result.exists():
+        raise UsageError(NOT_OF_THIS_LAUNCH.format(task.node))
 
-    _set_environment(files, spec, node)
+    _set_environment(files, spec, task.node, arguments.hook)
     with tempfile.TemporaryDirectory() as log_folder:
         # The launcher ends this node through standard input. We keep a copy of that, and the ranks get an empty one.
         tether = os.dup(STDIN) if arguments.tethered else None
         os.dup2(os.open(os.devnull, os.O_RDONLY), STDIN)
         threading.Thread(target=_end_with_launcher, args=(files, spec, tether, log_folder), daemon=True).start()
-        report = _torchrun(files, spec, node, log_folder)
-    with _ENDING:  # If the thread above has begun to end the process, this waits for it.
-        _end_ranks(files)
+        try:
+            report = run_ranks(files, spec, task, log_folder)
+        finally:
+            with _ENDING:  # If the thread above has begun to end the process, this waits for it.
+                _end_ranks(files)
     if report.error or report.exit_codes:
         print(report.error or f"Ranks failed, with these exit codes: {report.exit_codes}", file=sys.stderr)
-        save(files.node(node), report)
+        save(task_report_path(files, task.ranks.start), report)
         return 1
     return 0
 
 
-def _index_from_scheduler() -> int:
-    """Return this node's number in the launch, or -1 if no scheduler has given it one."""
-    node = compute_node()
-    if node is None or node.index is None:
-        return -1
-    return node.index
-
-
-def _set_environment(files: RunFiles, spec: Spec, node: int) -> None:
+def _set_environment(files: RunFiles, spec: Spec, node: int, hook: Path | None) -> None:
     """Set the variables that this node's ranks inherit: their threads, their GPUs and the guard's settings."""
     # torchrun limits threads only for two ranks or more, which would give the baseline more than the rest.
     for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ[variable] = str(spec.training.threads)
     _hide_unused_gpus(spec, ranks=spec.layout[node])
-    os.environ["SCALING_TORCHRUN_PID"] = str(os.getpid())
+    os.environ[NODE_PID_VARIABLE] = str(os.getpid())
     if not spec.model.is_built_in:
         scratch = scratch_in(files.folder)
         if scratch is None:
             raise UsageError("This launch has ended. Use the command that scaling.run printed last.")
-        os.environ.update(guard_settings(scratch, [spec.model], spec.training.guard, files).added_to(os.environ))
+        hook = hook or install_launch_hook(files.study_dir, with_package=False)
+        os.environ.update(guard_settings(scratch, hook, [spec.model], spec.training.guard, files).added_to(os.environ))
+    if spec.model.kind.runs_as_command:
+        os.environ.update(attach.variables_for(spec.model.location, files.folder))
 
 
 def _hide_unused_gpus(spec: Spec, ranks: int) -> None:
@@ -100,44 +105,18 @@ def _hide_unused_gpus(spec: Spec, ranks: int) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_ids[:ranks])
 
 
-def _torchrun(files: RunFiles, spec: Spec, node: int, log_folder: str) -> NodeReport:
-    """Run torchrun for this node's ranks, and return a report with any error or exit codes."""
-    # torchrun runs in this process, and is imported before a port is chosen, so that it takes the port without delay.
-    gc.disable()  # Collections find no garbage in torch's import, and take a quarter of its time.
-    from torch.distributed import run as torchrun
-    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-
-    gc.freeze()
-    gc.enable()
-    report = NodeReport(node, rendezvous.own_names())
-    try:
-        flags = [
-            f"--nnodes={spec.place.nodes}",
-            f"--nproc-per-node={spec.layout[node]}",
-            f"--rdzv-id={spec.origin.run_id}",
-        ]
-        flags += [*rendezvous.meet(files, spec, report), "--max-restarts=0", f"--log-dir={log_folder}"]
-        torchrun.run(torchrun.parse_args([*flags, "-m", "scaling.worker", str(files.folder)]))
-    except ChildFailedError as error:
-        exit_codes = {str(rank): failure.exitcode for rank, failure in error.failures.items()}
-        return dataclasses.replace(report, exit_codes=exit_codes)
-    except UsageError as error:
-        return dataclasses.replace(report, error=str(error))
-    except Exception as error:
-        return dataclasses.replace(report, error=one_line(error))
-    return report
-
-
 def _end_ranks(files: RunFiles) -> None:
     """Kill all of this process's descendants, and delete the launch's scratch folders on this node's own disks.
 
     The ranks have nothing to save, so they get no time to exit.
     """
-    processes = psutil.Process().children(recursive=True)
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
-    psutil.wait_procs(processes, timeout=1)
+    pids = proc.descendants()
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+    deadline = time.monotonic() + EXIT_WAIT_S
+    while any(proc.status_of(pid) for pid in pids) and time.monotonic() < deadline:
+        time.sleep(POLL_S)
     if scratch := scratch_in(files.folder):
         delete_other_scratch(scratch)
 
@@ -167,7 +146,7 @@ def _end_with_launcher(files: RunFiles, spec: Spec, tether: int | None, log_fold
 def _exit_code_of(files: RunFiles) -> int:
     """Return 0 if a launch's stored result is "ok", and 1 if it is not or there is none.
 
-    The first node may store a successful result while torchrun is still running on another.
+    The first node may store a successful result while the ranks of another are still exiting.
     """
     try:
         result = load(files.result, Result)

@@ -1,6 +1,7 @@
 """How a launch ended, from its ranks' and nodes' files: the real error, and not torchrun's page about it."""
 
 import contextlib
+import dataclasses
 import re
 import signal
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from scaling.record.result import NodeReport, RankFailure, RankReport, RankResult, Result
-from scaling.record.script import ended_early
+from scaling.record.script import ended_early, launcher_in
 from scaling.record.serial import RecordError, load
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles, quote_log
@@ -20,6 +21,7 @@ T = TypeVar("T")
 MAX_GROUPS_SHOWN = 3  # of ranks, in the message about a stall
 SILENT_S = 3.0  # A rank whose last report is this much older than the newest counts as silent.
 LOST_A_PEER = re.compile(r"(closed|reset) by peer|Read error|Broken pipe|remote process exited", re.IGNORECASE)
+RANK_SIGNALLED = re.compile(r"(?:failed \(exitcode:|exits with return code =) (-\d+)")  # by torchrun and by DeepSpeed
 
 
 class RankExit(NamedTuple):
@@ -35,8 +37,20 @@ def read_reports(files: RunFiles) -> dict[int, RankReport]:
 
 
 def read_nodes(files: RunFiles) -> dict[int, NodeReport]:
-    """Return the report of each node that has written one, by the node's number."""
-    return _read_numbered(files.nodes, NodeReport)
+    """Return the report of each node that has written one, by the node's number, with the failures of its tasks."""
+    nodes = _read_numbered(files.nodes, NodeReport)
+    for path in sorted(files.nodes.glob("task-*.json")):
+        with contextlib.suppress(RecordError):
+            task = load(path, NodeReport)
+            node = nodes.get(task.node, task)
+            exit_codes = node.exit_codes | task.exit_codes
+            nodes[task.node] = dataclasses.replace(node, exit_codes=exit_codes, error=node.error or task.error)
+    return nodes
+
+
+def task_report_path(files: RunFiles, first_rank: int) -> Path:
+    """Return the path at which a task says how its ranks failed. A node has several tasks if each rank is one."""
+    return files.nodes / f"task-{first_rank}.json"
 
 
 def _read_numbered(folder: Path, kind: type[T]) -> dict[int, T]:
@@ -90,10 +104,10 @@ def _failure(
     for rank, failure in failures.items():
         if not LOST_A_PEER.search(failure.reason):
             return _reported_failure(rank, failure, spec, nodes)
-    # 3. torchrun itself failed.
+    # 3. What started the ranks has failed.
     for node in nodes.values():
         if node.error:
-            return _failed(f"torchrun on {node.names[0]}: {node.error}")
+            return _launcher_failure(files, spec, node)
     # 4. A rank aborted, or was the only one to end without a report.
     for rank, code in silent_exits:
         if code == -signal.SIGABRT or len(silent_exits) == 1:
@@ -107,6 +121,23 @@ def _failure(
         steps_done = max((report.steps_done for report in reports.values()), default=0)
         return _failed(ended_early(spec, steps_done))
     return _failed(f"The launch {_describe_exit(exit_code, spec)} {quote_log(files.log)}".strip(), exit_code)
+
+
+def _launcher_failure(files: RunFiles, spec: Spec, node: NodeReport) -> Result:
+    """Return the result of a launch whose ranks reported no error of their own, and whose launcher failed on a node.
+
+    The user's own launcher tells only its log why, and how its ranks ended.
+    """
+    launcher = launcher_in(spec.model)
+    if launcher is None:
+        return _failed(f"{spec.place.runtime.launcher} on {node.names[0]}: {node.error}")
+    where = f"{launcher.name} on {node.names[0]}"
+    with contextlib.suppress(OSError):
+        signalled = RANK_SIGNALLED.search(files.log.read_text(errors="replace"))
+        if signalled:
+            code = int(signalled[1])
+            return _failed(f"{where}: a rank {_describe_exit(code, spec)}", code)
+    return _failed(f"{where}: {node.error} {quote_log(files.log)}".strip())
 
 
 def _failures_by_time(reports: Mapping[int, RankReport]) -> dict[int, RankFailure]:
@@ -146,11 +177,16 @@ def _silent_exits(nodes: Mapping[int, NodeReport], reported_ranks: set[int]) -> 
 
 def _describe_no_start(spec: Spec, nodes: Mapping[int, NodeReport]) -> str:
     """Return a text that says which nodes are missing, or what else may be wrong, when no rank has started."""
+    absent = [str(node) for node in range(spec.place.nodes) if node not in nodes]
+    if absent and spec.place.nodes > 1:
+        return f"node {', '.join(absent)} never started"
+    launcher = launcher_in(spec.model)
+    if launcher:
+        return f"{launcher.name} started no rank, and may be waiting for more nodes. {launcher.count_advice}".rstrip(
+            "."
+        )
     if spec.place.nodes == 1:
         return "no rank started"
-    absent = [str(node) for node in range(spec.place.nodes) if node not in nodes]
-    if absent:
-        return f"node {', '.join(absent)} never started"
     return "no rank started. A firewall may keep the nodes from connecting"
 
 
@@ -188,7 +224,7 @@ def _failed(reason: str, exit_code: int = 1) -> Result:
 
 def _rank_label(rank: int, spec: Spec, nodes: Mapping[int, NodeReport]) -> str:
     """Return "rank 3" for a message, or "rank 3 on HOST" if the launch has several nodes and the host is known."""
-    if spec.place.nodes == 1:
+    if spec.place.nodes == 1 or rank >= spec.gpus:  # The user's launcher may have started too many.
         return f"rank {rank}"
     # `spec.layout` has the number of ranks on each node, and ranks are numbered node by node.
     node_of_rank = []

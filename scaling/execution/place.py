@@ -1,12 +1,14 @@
 """Where launches run: this machine, or the nodes of an allocation."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from scaling.data.clips import MUST_BE_SHARED
 from scaling.errors import UsageError
 from scaling.execution.node_command import starter_for
-from scaling.execution.schedulers.protocol import Allocation, Starter
+from scaling.execution.schedulers.protocol import Allocation, Starter, Step
 from scaling.record.machine import Machine
+from scaling.record.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class Place:
             return machine.allotted_gpus
         return max(1, self.allocation.cpus_per_node // threads)
 
-    def starter(self, nodes: int) -> Starter:
-        """Return how to start a command once on each of the first `nodes` machines."""
-        return starter_for(self.allocation, nodes, [machine.name for machine in self.machines[:nodes]])
+    def starter(self, spec: Spec) -> Starter:
+        """Return how to start a launch's tasks on the first machines: one on each, or else one for each rank."""
+        runtime = spec.place.runtime
+        step = Step(spec.place.nodes, [machine.name for machine in self.machines[: spec.place.nodes]], runtime)
+        if runtime.is_task_per_rank:  # A rank has the same cores at every count.
+            slots = max(*spec.layout, *self.slots(spec.device, spec.training.threads))
+            step = dataclasses.replace(step, ranks_per_node=spec.layout, slots_per_node=slots)
+        return starter_for(self.allocation, step)

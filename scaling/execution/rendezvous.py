@@ -2,23 +2,34 @@
 
 import contextlib
 import dataclasses
+import fcntl
 import ipaddress
 import os
 import socket
+import struct
 import time
-
-import psutil
+from typing import NamedTuple
 
 from scaling.errors import UsageError
 from scaling.execution.outcome import read_nodes
 from scaling.execution.schedulers.registry import compute_node
+from scaling.execution.task import Task
 from scaling.record.result import NodeReport
 from scaling.record.serial import save
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
 
 POLL_S = 0.1
-TIMEOUT_MARGIN_S = 60  # torchrun waits longer than the launcher, whose message says which node is missing.
+LOOPBACK = "127.0.0.1"
+SIOCGIFADDR = 0x8915  # Linux's request for an interface's address
+ADDRESS_BYTES = slice(20, 24)  # of its answer
+
+
+class Master(NamedTuple):
+    """Where the ranks of a launch meet."""
+
+    address: str
+    port: int
 
 
 def own_names() -> list[str]:
@@ -28,38 +39,38 @@ def own_names() -> list[str]:
     return [name for name in dict.fromkeys(names) if name]
 
 
-def meet(files: RunFiles, spec: Spec, me: NodeReport) -> list[str]:
-    """Wait for the launch's other nodes, and return the flags with which torchrun on this node reaches the first.
+def meet(files: RunFiles, spec: Spec, task: Task) -> Master:
+    """Wait for the launch's other nodes, and return where this task reaches the first.
 
-    `me` is this node's report. The nodes exchange their names and a port through such reports in the run's folder.
-    Where needed, gloo is also told which network interface to use. The launcher limits the wait.
+    The nodes exchange their names and a port through reports in the run's folder. Where needed, gloo is also told which
+    network interface to use. The launcher limits the wait.
     """
-    if spec.place.nodes == 1:  # Loopback works whatever the host's name resolves to, and port 0 is any free one.
-        _choose_interface("127.0.0.1")
-        return ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-
-    save(files.node(me.node), me)
+    me = NodeReport(task.node, own_names())
+    if task.leads_node:
+        save(files.node(me.node), me)
     nodes = read_nodes(files)
     while len(nodes) < spec.place.nodes:
         time.sleep(POLL_S)
         nodes = read_nodes(files)
+    if task.ranks.start == 0:
+        save(files.node(0), dataclasses.replace(me, port=_free_port()))
+    first = _wait_for_port(files)
+    assert first.port
+    if spec.place.nodes == 1:
+        return Master(use_loopback(), first.port)
+
     peer = nodes[1] if me.node == 0 else nodes[0]
     own_address = _own_address_towards(_address_of(peer))
     if _resolve(socket.gethostname()) is None:  # gloo would offer its peers an address such as 127.0.1.1.
         _choose_interface(own_address)
-
-    if me.node == 0:
-        save(files.node(0), dataclasses.replace(me, port=_free_port()))
-    first = _wait_for_port(files)
     # Use a name of the first node that resolves to more than loopback. On that node itself there may be none.
-    master = next((name for name in first.names if _resolve(name)), own_address)
-    timeout_s = round(spec.timing.startup_timeout_s) + TIMEOUT_MARGIN_S
-    return [
-        f"--node-rank={me.node}",
-        f"--master-addr={master}",
-        f"--master-port={first.port}",
-        f"--rdzv-conf=timeout={timeout_s}",
-    ]
+    return Master(next((name for name in first.names if _resolve(name)), own_address), first.port)
+
+
+def use_loopback() -> str:
+    """Have the ranks of a lone node meet on loopback, which works whatever its name resolves to. Return the address."""
+    _choose_interface(LOOPBACK)
+    return LOOPBACK
 
 
 def _own_address_towards(peer_address: str) -> str:
@@ -107,6 +118,15 @@ def _resolve(name: str) -> str | None:
 
 def _choose_interface(address: str) -> None:
     """Tell gloo to use the network interface that has this address, unless the user has chosen one."""
-    for interface, entries in psutil.net_if_addrs().items():
-        if any(entry.address == address for entry in entries):
+    for _, interface in socket.if_nameindex():
+        if _address_of_interface(interface) == address:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+
+
+def _address_of_interface(interface: str) -> str | None:
+    """Return a network interface's IPv4 address, or None if it has none. See netdevice(7)."""
+    request = struct.pack("256s", os.fsencode(interface))
+    with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as any_socket:
+        answer = fcntl.ioctl(any_socket, SIOCGIFADDR, request)
+        return socket.inet_ntoa(answer[ADDRESS_BYTES])
+    return None

@@ -3,10 +3,11 @@
 It is a copy-on-write overlay inside each Python process. Mounts, FUSE and Landlock need rights or kernels that clusters
 lack, and a preloaded library would need a compiler and miss the system calls that Rust code makes by itself.
 
-The launcher makes a scratch folder for the launch, and puts `boot/` on PYTHONPATH. So each Python process of the launch
-replaces `open` and the file functions of `os` before any of the user's code runs. A write then goes to a copy in the
-scratch folder, and a delete only leaves a marker there. A read looks at those first, and at the real file second. When
-the launch ends, `scaling.execution` deletes the scratch folder. A write that cannot be diverted stops the launch.
+The launcher makes a scratch folder for the launch, and puts the folder of `scaling.hook` on PYTHONPATH. So each Python
+process of the launch replaces `open` and the file functions of `os` before any of the user's code runs. A write then
+goes to a copy in the scratch folder, and a delete only leaves a marker there. A read looks at those first, and at the
+real file second. When the launch ends, `scaling.execution` deletes the scratch folder. A write that cannot be diverted
+stops the launch.
 
 Terms:
 
@@ -19,7 +20,6 @@ Terms:
 Starting:
 
     settings.py     What the launcher tells the guard.
-    boot/           The `sitecustomize` module, which Python imports as it starts.
     startup.py      Installs all the parts below.
 
 The overlay:

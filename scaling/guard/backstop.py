@@ -22,7 +22,7 @@ OPEN_FLAGS_POSITION = 2  # The arguments of the event `open` are the path, the m
 PROGRAM_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
 EVENTS = frozenset((*FILE_EVENTS, *PROGRAM_EVENTS))
 # The guard's own calls are diverted already. Imports write only the bytecode that `imports` lets through.
-TRUSTED_MODULES = ("scaling.guard.", "importlib._bootstrap_external", "_frozen_importlib_external")
+TRUSTED_MODULES = (f"{__package__}.", "importlib._bootstrap_external", "_frozen_importlib_external")
 WAY_OUT = "Do that in Python, point it at {run_dir}, or let launches change it with guard.writable."
 
 
@@ -70,7 +70,7 @@ def _check_program(view: View, event: str, args: tuple[Any, ...]) -> None:
     words, folder = _command_and_folder(event, args)
     is_inline_code = words[1:2] == ["-c"]  # as in `sh -c LINE`, where the line alone is what the user wrote
     command = words[-1] if is_inline_code else shlex.join(words)
-    if shell.starts_unguarded_python(words):
+    if shell.starts_unguarded_python(words, view.policy.hook):
         view.scratch.stop_launch(
             f"The launch was stopped before `{command:.200}`, since a Python that it starts would not be guarded. "
             "Leave out -I, -E and -S, and keep $PYTHONPATH in its environment."

@@ -49,10 +49,11 @@ def _write_bytecode(
 ) -> None:
     """Let an import write its .pyc file, unless that would go into one of the user's own folders.
 
-    It is written for an installed package, for the standard library, and under a shared path such as a cache.
+    It is written for an installed package, for the standard library, for the hook, and under a shared path such as a
+    cache.
     """
     standard_library = os.path.dirname(os.__file__)
-    is_installed = "-packages/" in path or path.startswith(standard_library)  # site-packages or dist-packages
+    is_installed = "-packages/" in path or path.startswith((standard_library, view.policy.hook))
     if is_installed or view.policy.is_shared(os.path.realpath(path)):
         write(loader, path, *args, **kwargs)
 

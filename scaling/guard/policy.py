@@ -50,6 +50,7 @@ class Policy:
 
     def __init__(self, settings: Settings) -> None:
         self.allows_uploads = settings.uploads
+        self.hook = settings.hook
         self._settings = settings
         self._scratch_component = f"/{os.path.basename(settings.scratch)}/"
         self._run_folder = os.path.dirname(settings.scratch)

@@ -7,8 +7,6 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from scaling.guard.settings import BOOT_FOLDER
-
 SHELLS = ("sh", "bash", "dash", "zsh")
 # Words that may come before the program that does the work.
 COMMAND_PREFIXES = (
@@ -84,26 +82,27 @@ def is_python(program: str) -> bool:
     return bool(PYTHON_NAME.fullmatch(os.path.basename(program)))
 
 
-def starts_unguarded_python(words: Sequence[str]) -> bool:
+def starts_unguarded_python(words: Sequence[str], hook: str) -> bool:
     """Return whether the command, or a line that it gives a shell, may start a Python that would not load the guard.
 
-    The guard is loaded from PYTHONPATH, so that is one with -I, -E or -S, or one whose PYTHONPATH was replaced.
+    The guard is loaded from the folder `hook` on PYTHONPATH. So that is one with -I, -E or -S, or one whose PYTHONPATH
+    was replaced.
     """
     command = _without_prefixes(words)
     prefixes = words[: len(words) - len(command)]  # what comes before the program, such as `env LANG=C`
-    if _drops_guard_from_path(prefixes):
+    if _drops_guard_from_path(prefixes, hook):
         return True
     if not command:
         return False
     if command[0] == "unset":  # This and `export` affect any Python that the shell starts later.
         return "PYTHONPATH" in command
     if command[0] == "export":
-        return _drops_guard_from_path(command)
+        return _drops_guard_from_path(command, hook)
     if is_python(command[0]) and _has_isolating_option(command[1:]):
         return True
     for line in _shell_lines(command):
         line = EXTENDS_PYTHONPATH.sub("HARMLESS=", line)
-        if any(starts_unguarded_python(inner_command) for inner_command in _commands_in(line)):
+        if any(starts_unguarded_python(inner_command, hook) for inner_command in _commands_in(line)):
             return True
     return False
 
@@ -114,12 +113,12 @@ def _commands_in(line: str) -> list[list[str]]:
     return [list(tokens) for is_separator, tokens in groups if not is_separator]
 
 
-def _drops_guard_from_path(words: Sequence[str]) -> bool:
+def _drops_guard_from_path(words: Sequence[str], hook: str) -> bool:
     """Return whether these assignments or options unset PYTHONPATH, or give it a value without the guard's folder."""
     for before, word in itertools.pairwise(["", *words]):
         clears_environment = os.path.basename(before) == "env" and word in CLEARING_OPTIONS
         unsets_it = word == "--unset=PYTHONPATH" or (before, word) == ("-u", "PYTHONPATH")
-        replaces_it = word.startswith("PYTHONPATH=") and BOOT_FOLDER not in word
+        replaces_it = word.startswith("PYTHONPATH=") and hook not in word
         if clears_environment or unsets_it or replaces_it:
             return True
     return False

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import posix
 from collections.abc import Callable
 from typing import Any
 
@@ -19,9 +20,10 @@ def install() -> None:
     The guard diverts the process's writes to a scratch folder, and stops it before one that cannot be diverted.
     """
     settings = settings_from_environment()
-    is_installed = isinstance(os.open, calls.Replacement)
+    is_installed = os.open is not posix.open  # by this copy of the guard or by another
     if settings is None or is_installed:
         return
+    os.environ.update(settings.added_to(os.environ))  # for children that `multiprocessing` spawns
     scratch = Scratch(settings.scratch)
     policy = Policy(settings)
     # The policy resolves its folders on first use. Force that now, before the functions of `os` are replaced.

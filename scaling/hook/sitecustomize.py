@@ -1,6 +1,7 @@
 """Python imports this as it starts, in each process of a job. It then runs the site's own, if there is one.
 
-It may meet any Python, so it keeps to old syntax. A process that never imports torch loads nothing more of ours.
+It may meet any Python, so it keeps to old syntax. A watched process that never imports torch loads nothing more of
+ours.
 """
 
 import os
@@ -146,6 +147,25 @@ def leave_trace(event, text):
         pass
 
 
+def join_launch():
+    # type: () -> None
+    """Guard this process of a launch, and prepare to measure it if it is about to run the launch's script.
+
+    End the process if it cannot be guarded. Python would only print an error of this module, and carry on.
+    """
+    try:
+        if sys.version_info < OLDEST_PYTHON:
+            raise RuntimeError("it is older than Python 3.10")
+        if "SCALING_GUARD" not in os.environ:
+            raise RuntimeError("it was started without the variable SCALING_GUARD, as happens through ssh")
+        load("guard.startup").install()
+        load("rank.sources.script.attach").attach()
+    except Exception as error:
+        sys.stderr.write("scaling cannot guard your files from " + sys.executable + ": " + str(error) + "\n")
+        sys.stderr.flush()
+        os._exit(1)
+
+
 def run_next_sitecustomize():
     # type: () -> None
     """Run the `sitecustomize` module that Python would have found without our folders, if there is any."""
@@ -162,6 +182,9 @@ def run_next_sitecustomize():
 
 # Of several such folders on the path, only the first comes here.
 is_for_watch = os.path.exists(os.path.join(HERE, "watch.json"))
-if is_for_watch:
+is_in_launch = "SCALING_GUARD" in os.environ or os.path.exists(os.path.join(HERE, "launch.txt"))
+if is_in_launch:
+    join_launch()
+elif is_for_watch:
     sys.meta_path.insert(0, AfterImport("torch", prepare_to_watch))
 run_next_sitecustomize()

@@ -89,7 +89,7 @@ def _find_place(job: Job, files: JobFiles) -> Place:
         raise UsageError(f"This is not the allocation that {files.script} asks for. Submit that script{how}.")
     first = job.launches[0]
     models = [spec.model for spec in job.launches]
-    request = ProbeRequest(models, _data_paths(job, files.study_dir), first.training.guard)
+    request = ProbeRequest(models, _data_paths(job, files.study_dir), first.training.guard, first.place.runtime)
     place = here.find_place(request, first.timing.startup_timeout_s, allocation, files.folder)
     place.check()
     return place

@@ -12,15 +12,17 @@ from scaling.record.result import Learning, RankFailure, RankReport, RankResult,
 from scaling.record.serial import save
 
 INTERVAL_S = 0.5
+NODE_PID_VARIABLE = "SCALING_NODE_PID"  # the process of `scaling.node`, which is or has started the rank's launcher
 
 
 class Heartbeat:
     """Writes a rank's progress to its file from a thread of its own, so that training never waits for the disk."""
 
-    def __init__(self, path: Path, rank: int, torchrun_pid: int) -> None:
+    def __init__(self, path: Path, rank: int, launcher_pid: int) -> None:
         self._path = path
         self._rank = rank
-        self._torchrun_pid = torchrun_pid
+        self._launcher_pid = launcher_pid
+        self._node_pid = int(os.environ.get(NODE_PID_VARIABLE, launcher_pid))
         self.steps_done = 0
         self.startup_s: float | None = None  # from the start of the process to the end of its first step
         self.value: float | None = None  # the latest value of the metric that is to reach a target
@@ -49,10 +51,10 @@ class Heartbeat:
         save(self._path, RankReport(self._rank, self.steps_done, result, failure, time.time(), learning=learning))
 
     def _beat(self) -> None:
-        """Write the progress at intervals until `finish` is called. End the process if torchrun has died."""
+        """Write the progress at intervals until `finish` is called. End the process if it is orphaned."""
         previous_steps = None
         while not self._finished.wait(INTERVAL_S):
-            if os.getppid() != self._torchrun_pid:  # Nobody will read the result, so give the GPU back.
+            if self._is_orphaned():  # Nobody will read the result, so give the GPU back.
                 os._exit(1)
             steps = self.steps_done
             # If no step has ended since the last report, say where training is, in case it hangs.
@@ -63,6 +65,14 @@ class Heartbeat:
             )
             with contextlib.suppress(OSError):  # One missed report does no harm.
                 save(self._path, report, durable=False)
+
+    def _is_orphaned(self) -> bool:
+        """Return whether this rank's launcher has died, or the process that started that."""
+        try:
+            os.kill(self._node_pid, 0)  # Signal 0 only asks whether the process is there.
+        except OSError:
+            return True
+        return os.getppid() != self._launcher_pid
 
     def _training_location(self) -> str:
         """Return the function, file and line that the training thread is in."""

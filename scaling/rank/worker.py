@@ -1,4 +1,4 @@
-"""What each rank runs under torchrun, as `-m scaling.worker RUN_DIR`. It reads the spec and writes the rank's file."""
+"""What each rank of a factory runs, as `scaling.worker RUN_DIR`. It reads the spec and writes the rank's file."""
 
 import contextlib
 import dataclasses
@@ -7,34 +7,25 @@ import functools
 import gc
 import os
 import random
-import sys
-import time
-import traceback
 from pathlib import Path
-from typing import NoReturn
 
-import numpy as np
 import torch
 import torch.distributed as dist
 
 from scaling.data.subset import load_subset
-from scaling.errors import UsageError, one_line
-from scaling.rank.first_batches import RECORDER
+from scaling.errors import UsageError
+from scaling.rank.failure import fail
 from scaling.rank.heartbeat import Heartbeat
 from scaling.rank.learning import learn
 from scaling.rank.loop import Loop
 from scaling.rank.measurement import Measurement
 from scaling.rank.peers import Peers
-from scaling.rank.probes import memory, numa
+from scaling.rank.preparing import local_gpu, prepare_rank
 from scaling.rank.probes.code_watch import CodeWatch
-from scaling.rank.probes.environment import gpu_uuid
 from scaling.rank.probes.peak import matmul_flops_per_s
-from scaling.rank.recurrence import where_error_recurs
 from scaling.rank.sources.factory.search import with_largest_batch
 from scaling.rank.sources.factory.source import BadLoss, FactorySource
-from scaling.rank.sources.script.runner import run_script
-from scaling.record.result import RankFailure, RankResult
-from scaling.record.secrets import clean_text
+from scaling.record.result import RankResult
 from scaling.record.serial import load
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
@@ -46,28 +37,21 @@ def main(run_dir: Path) -> None:
     """Run this rank's part of the launch in `run_dir`, and write its result or its failure there."""
     files = RunFiles(run_dir)
     rank = int(os.environ["RANK"])
-    torchrun_pid = int(os.environ.get("SCALING_TORCHRUN_PID", os.getppid()))
-    heartbeat = Heartbeat(files.rank(rank), rank, torchrun_pid)
+    heartbeat = Heartbeat(files.rank(rank), rank, os.getppid())
     # A forked loader worker would abort if its garbage collector freed an inherited CUDA event or pinned tensor.
     os.register_at_fork(after_in_child=gc.freeze)
     try:
         spec = load(files.spec, Spec)
-        if spec.training.tune.bind_numa:
-            numa.bind(gpu_uuid(_local_gpu()))
-        trial = spec.origin.trial
-        is_trial_of_tune_search = trial is not None and not trial.proves  # rather than its final proof
-        if is_trial_of_tune_search:
-            RECORDER.start()  # Its checksums show whether a setting changes the batches.
+        prepare_rank(spec)
         code = CodeWatch(spec)
-        if spec.model.kind.has_own_loop:  # It is a user's script, which joins the process group by itself.
-            run_script(spec, files, heartbeat, code, functools.partial(fail, heartbeat))
-            return
         device = join_group(spec)
         peers = Peers(rank, spec.gpus)
         if spec.timing.goal:
             _train_to_goal(spec, files, device, peers, heartbeat, code)
         else:
             _time_factory(spec, files, device, peers, heartbeat, code)
+    except BadLoss as error:
+        fail(heartbeat, error, culprit=error.rank)
     except (Exception, SystemExit) as error:
         fail(heartbeat, error)
     _leave_group(device)
@@ -106,18 +90,6 @@ def _train_to_goal(
     heartbeat.finish(learning=dataclasses.replace(learning, code_hash=code.hash))
 
 
-def fail(heartbeat: Heartbeat, error: BaseException) -> NoReturn:
-    """Write the error to the rank's file, print its traceback, and end the process at once with exit code 1."""
-    try:
-        failure = explain(error)
-        recurs = where_error_recurs(error, heartbeat.steps_done)
-        heartbeat.finish(failure=dataclasses.replace(failure, reason=clean_text(failure.reason), recurs=recurs))
-        traceback.print_exception(error)
-        sys.stdout.flush()
-    finally:
-        os._exit(1)  # An orderly exit can wait for ever on ranks that are inside a collective.
-
-
 def join_group(spec: Spec) -> torch.device:
     """Choose this rank's device, join the launch's process group, and return the device."""
     if int(os.environ["WORLD_SIZE"]) != spec.gpus:
@@ -126,17 +98,13 @@ def join_group(spec: Spec) -> torch.device:
     if spec.device == "cuda":
         if not torch.cuda.is_available():
             raise UsageError("Found no CUDA device. Run where there is one, or measure processes with device=cpu.")
-        device = _local_gpu()
+        device = local_gpu()
         torch.cuda.set_device(device)
     torch.set_num_threads(spec.training.threads)
     # The launcher enforces the timeouts, so the backend's timeout must not come first.
     timeout = datetime.timedelta(seconds=spec.timing.startup_timeout_s + spec.timing.timeout_s)
     dist.init_process_group("nccl" if spec.device == "cuda" else "gloo", timeout=timeout)
     return device
-
-
-def _local_gpu() -> torch.device:
-    return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
 
 
 def _leave_group(device: torch.device) -> None:
@@ -154,7 +122,10 @@ def _leave_group(device: torch.device) -> None:
 def build(spec: Spec, study_dir: Path, device: torch.device) -> Workload:
     """Seed the random generators, call the spec's factory for this rank, and return its workload."""
     random.seed(spec.training.seed)
-    np.random.seed(spec.training.seed)
+    with contextlib.suppress(ImportError):  # The ranks' Python need not have NumPy.
+        import numpy as np
+
+        np.random.seed(spec.training.seed)
     torch.manual_seed(spec.training.seed)
     data = spec.training.data
     goal = spec.timing.goal
@@ -195,23 +166,3 @@ def measure(source: FactorySource, measurement: Measurement) -> RankResult:
         gpus = dist.get_world_size()  # The process group is that of the count which the search settled on.
         result = dataclasses.replace(result, largest_batch=spec.training.batch_size, largest_batch_gpus=gpus)
     return result
-
-
-def explain(error: BaseException) -> RankFailure:
-    """Turn an exception into a rank's failure, with a reason that tells the user what to do if the cause is known."""
-    text = str(error)
-    if memory.is_out_of_memory(error):
-        return RankFailure("oom", one_line(error), time.time())
-    if isinstance(error, BadLoss):
-        return RankFailure("failed", text, time.time(), culprit=error.rank)
-    if isinstance(error, UsageError):
-        # From a loader's worker process, the message arrives with a traceback in front.
-        _, _, message = text.rpartition(f"{UsageError.__name__}: ")
-        reason = message.strip()
-    elif "mixed torch.Tensor and DTensor" in text:
-        reason = "A sharded weight was used outside its own module's forward. Leave that module out of Workload.units."
-    elif "find_unused_parameters" in text:
-        reason = "Some parameters took no part in the loss. Freeze them, or set ddp.find_unused_parameters=true."
-    else:
-        reason = one_line(error)
-    return RankFailure("failed", reason, time.time())

@@ -3,11 +3,13 @@
 import ast
 import contextlib
 import hashlib
+import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from scaling.record.script import split_command
+from scaling.record.script import split_command, split_off_launcher
 from scaling.record.serial import digest
 from scaling.record.spec import BUILT_IN_PREFIX, ModelSpec
 
@@ -61,13 +63,14 @@ def file_hashes(paths: Iterable[str]) -> dict[str, str]:
 
 
 def source_files(model: ModelSpec) -> list[Path]:
-    """Return the model's file, the modules beside it that it imports, and the settings files in a script's arguments.
+    """Return the model's file, the modules beside it that it imports, and the settings files in a script's command.
 
     Imports are read from the source, since what a script has loaded may differ by rank and by count.
     """
     root, to_visit = _entry_files(model)
     if model.kind.runs_as_command:
         to_visit += _settings_files(model.command)
+        to_visit += _launcher_files(model.command)
     files: list[Path] = []
     while to_visit:
         with contextlib.suppress(OSError, SyntaxError, ValueError):
@@ -102,6 +105,21 @@ def _settings_files(command: str) -> list[Path]:
     """Return the paths of settings files in a script's arguments, as in `a.yaml` or `--config=a.yaml`."""
     paths = [Path(word.rpartition("=")[2]) for word in split_command(command).arguments]
     return [path for path in paths if path.suffix in SETTINGS_SUFFIXES]
+
+
+def _launcher_files(command: str) -> list[Path]:
+    """Return the paths of the settings files that a command's launcher reads, if it starts with one."""
+    launcher, _ = split_off_launcher(command)
+    if launcher is None:
+        return []
+    paths = [Path(word.rpartition("=")[2]) for word in launcher.flags]
+    paths = [path for path in paths if path.suffix in (*SETTINGS_SUFFIXES, ".json")]
+    names_a_config = any(re.match(r"--config[-_]file", word) for word in launcher.flags)
+    if launcher.package == "accelerate" and not names_a_config:  # It reads the file that `accelerate config` wrote.
+        cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+        hub_home = os.environ.get("HF_HOME", f"{cache}/huggingface")
+        paths.append(Path(os.path.expanduser(hub_home), "accelerate", "default_config.yaml"))  # noqa: PTH111
+    return paths
 
 
 def _imported_files(path: Path, root: Path) -> Iterator[Path]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from scaling.record.runtime import Runtime
 from scaling.record.spec import GuardSpec, ModelSpec
 
 FOLDER_NOT_SEEN = "cannot see the probe's folder"
@@ -55,6 +56,7 @@ class Machine:
     build: Build | None = None
     cuda_problem: str | None = None  # why torch cannot use a driver that is there
     torchaudio_problem: str | None = None
+    software: dict[str, str] | None = None  # as `Origin.software`
     model_problem: str | None = None
     import_error: str | None = None  # behind model_problem, where the model or torchaudio raised one
     missing_paths: list[str] = field(default_factory=list)
@@ -68,3 +70,4 @@ class ProbeRequest:
     models: list[ModelSpec]  # each factory is imported, and its arguments are checked
     paths: list[str]  # that should exist
     guard: GuardSpec = field(default_factory=GuardSpec)
+    runtime: Runtime = field(default_factory=Runtime)  # in which the probe runs

@@ -11,6 +11,7 @@ from scaling.record.keys import key
 from scaling.record.model_kinds import ModelKind, kind_of_factory
 from scaling.record.pauses import PauseCycle
 from scaling.record.requested import Requested
+from scaling.record.runtime import Runtime
 from scaling.record.strategies import (
     DEFAULT_STRATEGY,
     STRATEGY_CHOICES,
@@ -236,6 +237,7 @@ class Placement:
     network_gbit: float | None = key(None, least=0.001, most=1e6)  # between nodes, as the user stated it
     slurm_job_id: str | None = None
     exclusive: bool | None = None  # whether the job had its nodes to itself
+    runtime: Runtime = field(default_factory=Runtime)
 
 
 @dataclass(frozen=True)
@@ -254,7 +256,7 @@ class Origin:
     config: dict[str, Any] = field(default_factory=dict)  # as Hydra resolved it
     command: str = ""
     label: str | None = None  # the user's name for its curve
-    software: dict[str, str] | None = None  # torch's version and NCCL's variables, where the command was typed
+    software: dict[str, str] | None = None  # torch's version and NCCL's variables, as the ranks' Python has them
     published: PublishedCurve | None = None
     study_id: str = ""  # tells two studies of one name apart on a shared MLflow server
     setting: str = ""  # as its release's `setting_of` gave it, for a suite's cell to find it by

@@ -45,6 +45,7 @@ def specified(spec: Spec) -> Work:
         **{key.name: key.value for key in declared(training) if key.rules.splits_curves},
         "epochs": spec.timing.stopping.epochs,  # a whole pass pays for the loader's start, and fills its last batches
         "device": spec.device,
+        **spec.place.runtime.changed_keys(),
     }
     if training.guard.uploads:  # A tracker takes time in each step.
         work["guard.uploads"] = True
@@ -133,14 +134,20 @@ def numbered(drafts: Sequence[Spec], earlier: Sequence[Spec]) -> list[Spec]:
 
 
 def present_software() -> dict[str, str]:
-    """Return the installed version of torch, without a suffix such as +cu126, and this process's NCCL variables."""
-    return {"torch": importlib.metadata.version("torch").partition("+")[0], **nccl_settings(os.environ)}
+    """Return the software that ranks have in this process's own environment."""
+    return software_of(importlib.metadata.version("torch"))
+
+
+def software_of(torch_version: str) -> dict[str, str]:
+    """Return a version of torch, without a suffix such as +cu126, and this process's NCCL variables."""
+    return {"torch": torch_version.partition("+")[0], **nccl_settings(os.environ)}
 
 
 def is_up_to_date(run: Run, draft: Spec) -> bool:
     """Return whether a planned launch, `draft`, would have the software, code and settings files that `run` had."""
     rank = run.result.ranks[0]
-    if migrations.stored_software(run.spec, rank) != draft.origin.software:
+    software = draft.origin.software  # A login node cannot always look into the ranks' container.
+    if software and migrations.stored_software(run.spec, rank) != software:
         return False
     # For the very same model, hash the files that the run's ranks loaded. Otherwise go by the imports in the source.
     if run.spec.model == draft.model:

@@ -20,8 +20,7 @@ from scaling.dispatch.destination import choose_destination
 from scaling.dispatch.reporting import report_on
 from scaling.dispatch.submission import Submission
 from scaling.errors import LaunchError, UsageError, suggest
-from scaling.execution.guarding import say_what_was_discarded
-from scaling.execution.launcher import open_launcher
+from scaling.execution.launcher import open_launcher, say_what_was_discarded
 from scaling.execution.place import Place
 from scaling.execution.schedulers.protocol import Queue
 from scaling.interface.calls import api_call

@@ -12,6 +12,7 @@ from typing import Any
 from torch import nn
 
 from scaling.errors import UsageError, suggest
+from scaling.guard.settings import settings_from_environment
 from scaling.record.secrets import reveal_secrets
 from scaling.record.spec import ModelSpec
 from scaling.workloads.contract import Context, Workload
@@ -60,12 +61,16 @@ def loaded_files(model: ModelSpec) -> list[str]:
     factory_file = Path(_import_factory_module(model).__file__ or "").resolve()
     our_package = Path(__file__).resolve().parent.parent
     standard_library = Path(inspect.__file__).resolve().parent
+    libraries = [our_package, standard_library]
+    guard = settings_from_environment()
+    if guard:
+        libraries.append(Path(guard.hook))  # It has a copy of our package, in the study.
     user_files = {factory_file}
     for name in _module_files():
         path = Path(name).resolve()
         is_nearby = path.is_relative_to(factory_file.parent) or path.is_relative_to(Path.cwd())
         is_installed = "site-packages" in path.parts or "dist-packages" in path.parts
-        is_library = is_installed or path.is_relative_to(our_package) or path.is_relative_to(standard_library)
+        is_library = is_installed or any(path.is_relative_to(folder) for folder in libraries)
         if is_nearby and not is_library:
             user_files.add(path)
     return sorted(map(str, user_files))

@@ -15,6 +15,7 @@ from benchmarks.bench import HERE, Bench, command
 from scaling.analysis.curves.intervals import geometric_mean, rate_interval, ratio_interval
 from scaling.execution.cleanup import helper_folder, scratch_in
 from scaling.execution.guarding import guard_settings
+from scaling.hook.folder import install_launch_hook
 from scaling.record.quoting import hydra_string
 from scaling.record.spec import GuardSpec
 from scaling.record.store import load_runs
@@ -58,6 +59,12 @@ def _steps(bench: Bench, loader: str) -> None:
     bench.target(f"The guard, with 32 samples {loader}", figure, "under 0.5%", cost < 0.005)
 
 
+def _guarded(environment: dict[str, str], helper: Path) -> dict[str, str]:
+    """Return the environment with the guard, whose files go into a helper's folder."""
+    hook = install_launch_hook(helper, with_package=False)
+    return guard_settings(scratch_in(helper), hook, [], GuardSpec(), None).added_to(environment)
+
+
 def _take_turns(bench: Bench, loader: str) -> list[tuple[list[float], list[float]]]:
     """Return each turn's seconds of loading and of computing, for the guarded process and for the bare one."""
     folder, _ = bench.new_study()
@@ -66,7 +73,7 @@ def _take_turns(bench: Bench, loader: str) -> list[tuple[list[float], list[float
     subprocess.run([*program, "prepare"], check=True)
     with helper_folder(bench.scratch) as helper:
         bare = os.environ | ONE_THREAD | KEEP_FREED_MEMORY
-        guarded = guard_settings(scratch_in(helper), [], GuardSpec(), None).added_to(bare)
+        guarded = _guarded(bare, helper)
         processes = [
             subprocess.Popen([*program, name], env=environment, stdout=subprocess.PIPE)
             for name, environment in (("guarded", guarded), ("bare", bare))
@@ -85,7 +92,7 @@ def _saves(bench: Bench) -> None:
             with helper_folder(bench.scratch) as helper:
                 environment = os.environ | ONE_THREAD
                 if name == "guarded":
-                    environment = guard_settings(scratch_in(helper), [], GuardSpec(), None).added_to(environment)
+                    environment = _guarded(environment, helper)
                 times.append(float(subprocess.check_output(program, env=environment, cwd=folder)))
     cost = geometric_mean(seconds["guarded"]) / geometric_mean(seconds["bare"]) - 1
     low, high = ratio_interval(seconds["guarded"], seconds["bare"])

@@ -14,7 +14,7 @@ from scaling.config.cluster import SITE_KEYS, read_cluster
 from scaling.config.request import read_requests
 from scaling.errors import UsageError
 from scaling.execution.batch_script import render
-from scaling.execution.schedulers.protocol import JobSize
+from scaling.execution.schedulers.protocol import JobSize, Step
 from scaling.execution.schedulers.site import Site
 from scaling.execution.schedulers.slurm import commands as slurm
 from scaling.execution.schedulers.slurm.allocation import current_allocation
@@ -119,7 +119,7 @@ def test_an_allocation_is_read_from_its_variables_and_not_handed_on(monkeypatch)
     assert (allocation.nodes, allocation.cpus_per_node) == (3, 16)
     assert [name for name in environment_outside_jobs() if name.startswith("SLURM")] == ["SLURM_CONF"]
     with pytest.raises(UsageError, match="no srun here"):  # one node's ranks would wait for ever for the others
-        allocation.starter(3)
+        allocation.starter(Step(3))
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "8")
     with pytest.raises(UsageError, match="Leave srun out"):
         current_allocation()
@@ -205,5 +205,5 @@ def test_a_job_on_another_cluster_is_found_by_its_steps_and_by_scontrol(monkeypa
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     monkeypatch.setattr(shutil, "which", lambda name: name)
     monkeypatch.setattr(slurm, "_call", lambda command: asked.append(command) or "")
-    assert current_allocation().starter(1).environment["SLURM_WORKING_CLUSTER"] == working
+    assert current_allocation().starter(Step(1)).environment["SLURM_WORKING_CLUSTER"] == working
     assert asked[0][:2] == ["scontrol", "--clusters=other"]

@@ -127,8 +127,9 @@ def test_inside_salloc_ds2_tiny_trains_across_nodes_that_hold_unequal_shares(slu
 def test_a_launch_gets_all_of_a_nodes_gpus_however_the_job_asked_for_them(slurm, asked):
     script = (
         "import subprocess; from scaling.execution.schedulers.slurm.allocation import current_allocation\n"
+        "from scaling.execution.schedulers.protocol import Step\n"
         "for nodes in (1, 2):\n"
-        "    srun = current_allocation().starter(nodes)\n"
+        "    srun = current_allocation().starter(Step(nodes))\n"
         "    subprocess.run([*srun.prefix, 'printenv', 'SLURM_GPUS_ON_NODE'], env=srun.environment)"
     )
     salloc = ["salloc", "-N2", *asked.split(), sys.executable, "-c", script]

@@ -1,14 +1,20 @@
 """Running a program under the guard alone, without a launch."""
 
+import atexit
+import compileall
+import functools
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
 from scaling.execution.cleanup import clean_up, create_scratch
 from scaling.execution.guarding import guard_settings, refusal_in
+from scaling.hook.folder import install_launch_hook
 from scaling.record.spec import GuardSpec
 from scaling.record.store import RunFiles
 
@@ -41,6 +47,17 @@ def write_files(files):
         Path(name).write_text(text)
 
 
+@functools.cache
+def shared_hook():
+    """One compiled hook for all of these tests, which any user may read."""
+    folder = Path(tempfile.mkdtemp(dir="/tmp"))
+    atexit.register(shutil.rmtree, folder)
+    folder.chmod(0o755)
+    hook = install_launch_hook(folder, with_package=False)
+    compileall.compile_dir(hook / "_scaling" / "guard", quiet=2)
+    return hook
+
+
 def guarded(code, *arguments, prefix=(), **guard):
     """Runs the code as a launch would, and cleans up. `refusal` and `discarded` are added to what it returns."""
     run = RunFiles(Path("outputs/default/runs/one").absolute())
@@ -49,7 +66,7 @@ def guarded(code, *arguments, prefix=(), **guard):
     scratch = create_scratch(run.folder)
     if prefix:  # another user
         subprocess.run(["chmod", "-R", "a+rwX", run.folder], check=True)
-    environment = guard_settings(scratch, [], GuardSpec(**guard), run).added_to(os.environ)
+    environment = guard_settings(scratch, shared_hook(), [], GuardSpec(**guard), run).added_to(os.environ)
     program = [str(code)] if isinstance(code, Path) else ["-c", textwrap.dedent(code)]
     command = [*(prefix or [PYTHON]), *program, *map(str, arguments)]
     environment["RUN_DIR"] = str(run.folder)

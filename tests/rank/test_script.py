@@ -155,7 +155,12 @@ def test_a_batch_that_is_not_as_stated_is_refused(overrides, batches, message):
     ("line", "overrides", "message"),
     [
         ("missing.py", [], "there is no file"),
-        ("torchrun --nproc-per-node 2 train.py", [], "starts the ranks itself"),
+        ("srun python train.py", [], "cluster.launcher=srun"),
+        ("torchrun --no-python train.sh", [], "must start a Python on FILE.py"),
+        ("torchrun --master-port {masterport} train.py", [], "Did you mean {master_port}?"),
+        ("torchrun train.py", ["cluster.launcher=srun"], "starts each rank itself"),
+        ("deepspeed --hostfile hosts train.py", [], "Add --no_ssh"),
+        ("train.py {node_rank}", [], "only a command that starts with a launcher"),
         ("bash train.sh", [], "must start with FILE.py or -m"),
         ("train.py > log", [], "no shell runs it"),
         ('train.py "open', [], "never closed"),

@@ -1,13 +1,14 @@
 """What a scheduler must do. All other code reaches a scheduler through these types."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from scaling.errors import UsageError
 from scaling.execution.schedulers.site import Site
 from scaling.record.jobs import Job, JobFiles, JobState
+from scaling.record.runtime import Runtime
 
 
 class SchedulerError(UsageError):
@@ -28,8 +29,9 @@ class ComputeNode:
     """The node that a scheduler has started this process on."""
 
     name: str
-    index: int | None  # among the nodes that the same command was started on, from 0
+    index: int | None  # of this task, among those that run the same command, from 0
     allotted_gpus: int = 0  # that the job was given on this node, whether or not CUDA finds them
+    local_index: int | None = None  # of this task, among those on this node
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,19 @@ class JobSize:
 
 
 @dataclass(frozen=True)
+class Step:
+    """The tasks that are to run one command in an allocation: one on each node, or one for each rank."""
+
+    nodes: int
+    names: Sequence[str] = ()  # of those nodes, where it matters which they are
+    runtime: Runtime = field(default_factory=Runtime)
+    ranks_per_node: Sequence[int] = ()  # set for one task a rank
+    slots_per_node: int = 1  # the ranks that a full node has, each of which gets an equal share of its cores
+
+
+@dataclass(frozen=True)
 class Starter:
-    """How to start a command once on each of some nodes. It must pass standard input on to every node."""
+    """How to start a step's tasks. It must pass standard input on to every task."""
 
     prefix: list[str]  # goes before the command. With none, the command runs on this machine
     environment: dict[str, str]
@@ -70,8 +83,8 @@ class Allocation(Protocol):
     def is_exclusive(self) -> bool | None:
         """Return whether no other job shares the nodes, or None if the scheduler does not say."""
 
-    def starter(self, nodes: int, names: Sequence[str] = ()) -> Starter:
-        """Return how to start a command on so many of the job's nodes, which are those in `names` if it has any."""
+    def starter(self, step: Step) -> Starter:
+        """Return how to start a step's tasks on the job's nodes."""
 
 
 class Queue(Protocol):

@@ -1,7 +1,7 @@
 """Looks at the hardware and imports the models, for a parent that must not hold torch or a CUDA context.
 
-`python -m scaling.probe FOLDER` reads a ProbeRequest there, and writes a Machine beside it. torch is imported
-inside the functions, because that process must install its guard first.
+`scaling.probe FOLDER` reads a ProbeRequest there, and writes a Machine beside it. torch is imported inside the
+functions, because that process must install its guard first.
 """
 
 import importlib.util
@@ -16,9 +16,12 @@ from typing import NamedTuple
 from scaling.errors import UsageError, one_line
 from scaling.rank.probes.cuda_build import driver_problem, kernel_problem
 from scaling.record.machine import FOLDER_NOT_SEEN, Build, Gpu, Machine, ProbeRequest
+from scaling.record.script import launcher_in
 from scaling.record.serial import load, save
 from scaling.record.spec import SPEECH_FACTORIES, ModelSpec
+from scaling.record.work import software_of
 
+OLDEST_TORCH = "2.6"
 FIRST_TORCH_WITH_ANY_TORCHAUDIO = (2, 11)  # Before it, each release of torch needs the torchaudio of the same number.
 
 
@@ -33,6 +36,8 @@ def look_at_machine(name: str, position: int, allotted_gpus: int, request: Probe
     """Return this machine's GPUs, cores and software, and what keeps the request's models and paths from loading."""
     import torch
 
+    if torch.__version__ < OLDEST_TORCH:  # It compares as a version, and not as text.
+        sys.exit(f"torch {torch.__version__} is too old")
     from scaling.rank.probes.environment import cpu_name, installed_version, usable_cores
     from scaling.rank.probes.nvml import driver_version
     from scaling.torch_private import onednn_supports
@@ -64,6 +69,7 @@ def look_at_machine(name: str, position: int, allotted_gpus: int, request: Probe
         torchaudio_problem=audio_problem.message if audio_problem else None,
         model_problem=problem.message if problem else None,
         import_error=problem.import_error if problem else None,
+        software=software_of(str(torch.__version__)),
         missing_paths=[path for path in request.paths if not os.access(path, os.R_OK)],
         # Without oneDNN's kernels, a 16-bit convolution on the CPU is many times slower than one in fp32.
         cpu_precisions=[precision for precision in ("fp16", "bf16") if onednn_supports(precision)],
@@ -129,12 +135,14 @@ def model_problem(model: ModelSpec) -> Problem | None:
     from scaling.workloads.factory import load_factory
 
     if model.kind.runs_as_command:
-        return script_problem(model.location)
+        return _launcher_problem(model) or script_problem(model.location)
     try:
         load_factory(model)
     except UsageError as error:
         return Problem(str(error))
     except (Exception, SystemExit) as error:
+        if model.is_built_in and isinstance(error, ModuleNotFoundError):
+            return _missing_package(f"model={model.name}", str(error.name))
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == model.location]
         where = f", at line {lines[-1]}" if lines else ""
@@ -144,6 +152,23 @@ def model_problem(model: ModelSpec) -> Problem | None:
         )
         return Problem(message, one_line(error))
     return None
+
+
+def _launcher_problem(model: ModelSpec) -> Problem | None:
+    """Return why the launcher that a script's command starts with cannot run, or None if it can or there is none."""
+    launcher = launcher_in(model)
+    if launcher and importlib.util.find_spec(launcher.package) is None:
+        return _missing_package(launcher.name, launcher.package)
+    return None
+
+
+def _missing_package(user: str, package: str) -> Problem:
+    """Return the problem that this Python lacks a package, which `user` needs."""
+    message = (
+        f"{user} needs {package}, which the ranks' Python, {sys.executable}, lacks. Install it there, or name another "
+        "with cluster.python."
+    )
+    return Problem(message, f"No module named {package!r}")
 
 
 def script_problem(target: str) -> Problem | None:

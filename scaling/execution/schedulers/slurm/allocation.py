@@ -1,17 +1,18 @@
-"""The SLURM allocation that this process is in, and how to start a task on each of its nodes."""
+"""The SLURM allocation that this process is in, and how to start tasks on its nodes."""
 
+import functools
 import os
 import re
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-import psutil
-
 from scaling.errors import UsageError
+from scaling.execution import proc
 from scaling.execution.schedulers.local import local_starter
-from scaling.execution.schedulers.protocol import Starter
+from scaling.execution.schedulers.protocol import Starter, Step
 from scaling.execution.schedulers.slurm import commands
+
+CORE_FLAGS = ("--cpu-bind", "--cpus-per-task")
 
 
 @dataclass(frozen=True)
@@ -22,39 +23,51 @@ class SlurmAllocation:
     nodes: int
     cpus_per_node: int  # the least that any of its nodes has
     needs_srun: bool  # false on the only node, so that it works inside a container too
-    step_flags: tuple[str, ...] = ()  # that give a task its node's cores and GPUs
     scheduler_title: str = "SLURM"
 
     def is_exclusive(self) -> bool | None:
         """Return whether no other job shares the nodes, or None if SLURM does not say."""
         return commands.is_exclusive(self.job_id)
 
-    def starter(self, nodes: int, names: Sequence[str] = ()) -> Starter:
-        """Return the srun command that starts one task on each node, with all the cores and GPUs of the job there."""
-        if not self.needs_srun:
+    def starter(self, step: Step) -> Starter:
+        """Return the srun command that starts a step's tasks, each of which sees all the job's GPUs on its node."""
+        if not (self.needs_srun or step.runtime.srun_flags or step.ranks_per_node):
             return local_starter()
         if not shutil.which("srun"):
             raise UsageError(
                 f"SLURM job {self.job_id} has {self.nodes} node(s), and there is no srun here to reach them, as inside "
-                "a container. Run outside the container, or use this node alone with cluster=local."
+                "a container. Run outside it and give it as cluster.wrapper, or use this node alone with cluster=local."
             )
         flags = [
-            f"--nodes={nodes}",
-            f"--ntasks={nodes}",
-            "--ntasks-per-node=1",
+            *_placement_flags(step),
             "--export=ALL",
             "--input=all",  # Every task gets our standard input, through which we end it.
-            *self.step_flags,
+            *self._core_flags(step),
+            *self._gpu_flags,
             "--cpu-bind=none",
             "--kill-on-bad-exit=0",  # A task that fails does not end the others.
             "--wait=0",  # Nor does one that exits early.
+            *_users_flags(step),  # They come last, and so overrule ours.
         ]
-        if names:
-            flags.append(f"--nodelist={','.join(names)}")
         # srun would read the job's own variables, such as --gpus-per-task, as requests, so they are left out.
         # SLURM_OVERLAP lets this step share its CPUs with the step of an interactive shell.
         environment = commands.environment_outside_jobs() | {"SLURM_JOB_ID": self.job_id, "SLURM_OVERLAP": "1"}
         return Starter(["srun", *flags], environment, error_prefixes=("srun:", "slurmstepd:"))
+
+    def _core_flags(self, step: Step) -> list[str]:
+        """Return the flags of srun that give a node's single task all of the job's cores, and a rank's its share."""
+        # If a job uses one hardware thread of each core, its count still has both, and a step could not have so many.
+        # So the step then asks for no number, which gives it all that it may have.
+        if "SLURM_THREADS_PER_CORE" in os.environ or os.environ.get("SLURM_HINT") == "nomultithread":
+            return []
+        cpus = self.cpus_per_node // step.slots_per_node
+        return [f"--cpus-per-task={cpus}"] if cpus else ["--overcommit"]
+
+    @functools.cached_property
+    def _gpu_flags(self) -> list[str]:
+        """Return the flags of srun that give a step all of the job's GPUs on each node."""
+        gpus = commands.gpus_to_ask_per_node(self.job_id)
+        return [f"--gres=gpu:{gpus}"] if gpus else []
 
 
 def current_allocation() -> SlurmAllocation | None:
@@ -64,11 +77,8 @@ def current_allocation() -> SlurmAllocation | None:
         return None
     _refuse_several_copies()
     nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
-    cpus = _min_cpus_per_node()
     is_on_only_node = nodes == 1 and commands.on_compute_node()
-    if is_on_only_node:
-        return SlurmAllocation(job_id, nodes, cpus, needs_srun=False)
-    return SlurmAllocation(job_id, nodes, cpus, needs_srun=True, step_flags=_step_flags(job_id, cpus))
+    return SlurmAllocation(job_id, nodes, _min_cpus_per_node(), needs_srun=not is_on_only_node)
 
 
 def allotted_gpus() -> int:
@@ -83,7 +93,8 @@ def _refuse_several_copies() -> None:
     """Raise UsageError if srun has started this command more than once."""
     tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
     # Under srun --pty bash, only the first task keeps its shell, so what is typed there runs once.
-    is_typed_in_shell = "SLURM_PTY_PORT" in os.environ and "slurmstepd" not in psutil.Process(os.getppid()).name()
+    parent = proc.status_of(os.getppid())
+    is_typed_in_shell = "SLURM_PTY_PORT" in os.environ and parent and "slurmstepd" not in parent.name
     if tasks > 1 and not is_typed_in_shell:
         raise UsageError(
             f"srun started {tasks} copies of this command, and each would run the whole study. Leave srun out: it "
@@ -99,14 +110,27 @@ def _min_cpus_per_node() -> int:
     return min(counts, default=int(os.environ.get("SLURM_CPUS_ON_NODE", 1)))
 
 
-def _step_flags(job_id: str, cpus: int) -> tuple[str, ...]:
-    """Return the flags of srun that give a node's single task all of the job's cores and GPUs there."""
-    flags = []
-    # If a job uses one hardware thread of each core, `cpus` still counts both, and a step could not have so many.
-    # So it then asks for no number, which gives it all that it may have.
-    one_thread_per_core = "SLURM_THREADS_PER_CORE" in os.environ or os.environ.get("SLURM_HINT") == "nomultithread"
-    if not one_thread_per_core:
-        flags.append(f"--cpus-per-task={cpus}")
-    if gpus := commands.gpus_to_ask_per_node(job_id):
-        flags.append(f"--gres=gpu:{gpus}")
-    return tuple(flags)
+def _placement_flags(step: Step) -> list[str]:
+    """Return the flags of srun that put a step's tasks on its nodes, and number them node by node."""
+    tasks_per_node = step.ranks_per_node or [1] * step.nodes
+    flags = [f"--nodes={step.nodes}", f"--ntasks={sum(tasks_per_node)}"]
+    if len(set(tasks_per_node)) > 1:  # srun would spread the tasks evenly, unless it is given the node of each.
+        node_of_task = [name for name, tasks in zip(step.names, tasks_per_node, strict=True) for _ in range(tasks)]
+        return [*flags, "--distribution=arbitrary", f"--nodelist={','.join(node_of_task)}"]
+    flags.append(f"--ntasks-per-node={tasks_per_node[0]}")
+    if step.ranks_per_node:
+        flags.append("--distribution=block")
+    if step.names:
+        flags.append(f"--nodelist={','.join(step.names)}")
+    return flags
+
+
+def _users_flags(step: Step) -> list[str]:
+    """Return those of `cluster.srun_flags` that apply to a step.
+
+    Under cluster.launcher=srun, they may give each task one rank's cores. The probe must still see all of a node's.
+    """
+    is_probe_for_ranks = step.runtime.is_task_per_rank and not step.ranks_per_node
+    if not is_probe_for_ranks:
+        return step.runtime.srun_flags
+    return [flag for flag in step.runtime.srun_flags if not flag.startswith(CORE_FLAGS)]

@@ -87,5 +87,10 @@ class Slurm:
         if not commands.on_compute_node():
             return None
         task = os.environ.get("SLURM_PROCID")
-        index = int(task) if task else None  # We start one task on each node, so a task's number is its node's.
-        return ComputeNode(os.environ["SLURMD_NODENAME"], index, allocation.allotted_gpus())
+        local_task = os.environ.get("SLURM_LOCALID")
+        return ComputeNode(
+            os.environ["SLURMD_NODENAME"],
+            index=int(task) if task else None,
+            allotted_gpus=allocation.allotted_gpus(),
+            local_index=int(local_task) if local_task else None,
+        )

@@ -1,4 +1,4 @@
-"""Running a script as `python` would, and ending it once it has been timed."""
+"""One rank of a script: running the script as `python` would, and ending it once it has been timed."""
 
 import contextlib
 import dataclasses
@@ -9,18 +9,19 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import torch.distributed as dist
 
 from scaling.errors import UsageError, one_line
+from scaling.rank.failure import fail
 from scaling.rank.heartbeat import Heartbeat
 from scaling.rank.loop import Loop, SourceEnded, Steps
 from scaling.rank.measurement import Measurement
 from scaling.rank.patching import wrap
 from scaling.rank.peers import Peers
+from scaling.rank.preparing import prepare_rank
 from scaling.rank.probes.code_watch import CodeWatch
 from scaling.rank.probes.memory import is_out_of_memory
 from scaling.rank.probes.peak import matmul_flops_per_s
@@ -30,26 +31,43 @@ from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.source import ScriptSource
 from scaling.rank.sources.script.step import Step
 from scaling.record.code import source_files
-from scaling.record.script import arguments_of, ended_early
-from scaling.record.secrets import clean_text
+from scaling.record.script import ended_early, launcher_in
+from scaling.record.secrets import clean_text, reveal_secrets
+from scaling.record.serial import load
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles, quote_log
 
 LOG_DELAY_S = 0.3  # for a script's last output to pass through srun and the launcher into the log
 CLEAN_UP_S = 20.0  # for the script's `finally` blocks and exit handlers
 
-Fail = Callable[[BaseException], NoReturn]
+
+def run_rank(run_dir: Path) -> None:
+    """Run the script of the launch in `run_dir` in this process, time its steps, and write the rank's result."""
+    files = RunFiles(run_dir)
+    rank = int(os.environ.get("RANK", 0))  # `accelerate launch` gives a lone process no number.
+    heartbeat = Heartbeat(files.rank(rank), rank, os.getppid())
+    # A forked loader worker would abort if its garbage collector freed an inherited CUDA event or pinned tensor.
+    os.register_at_fork(after_in_child=gc.freeze)
+    try:
+        spec = load(files.spec, Spec)
+        _check_world_size(spec)
+        prepare_rank(spec)
+        _ScriptRun(spec, files, rank, heartbeat).run()
+        gc.collect()  # This frees the DDP model. Otherwise gloo now and then aborts at exit.
+        if dist.is_initialized():
+            dist.destroy_process_group()
+    except (Exception, SystemExit) as error:
+        fail(heartbeat, error)
 
 
-def run_script(spec: Spec, files: RunFiles, heartbeat: Heartbeat, code: CodeWatch, fail: Fail) -> None:
-    """Run the user's script in this process, time its steps, and write the rank's result.
-
-    Errors go to `fail`, which must end the process, since the script might catch an error of ours and train on.
-    """
-    _ScriptRun(spec, files, heartbeat, code, fail).run()
-    gc.collect()  # This frees the DDP model. Otherwise gloo now and then aborts at exit.
-    if dist.is_initialized():
-        dist.destroy_process_group()
+def _check_world_size(spec: Spec) -> None:
+    """Raise UsageError if the user's launcher has started another number of ranks than the launch is to have."""
+    launcher = launcher_in(spec.model)
+    world_size = int(os.environ.get("WORLD_SIZE", 1))
+    if launcher and world_size != spec.gpus:
+        raise UsageError(
+            f"{launcher.name} started a job of {world_size} rank(s), and gpus={spec.gpus}. {launcher.count_advice}"
+        )
 
 
 class _Progress(NamedTuple):
@@ -63,12 +81,12 @@ class _Progress(NamedTuple):
 class _ScriptRun:
     """Advances a measurement at each step that a script takes, and stops the script when the measurement is done."""
 
-    def __init__(self, spec: Spec, files: RunFiles, heartbeat: Heartbeat, code: CodeWatch, fail: Fail) -> None:
+    def __init__(self, spec: Spec, files: RunFiles, rank: int, heartbeat: Heartbeat) -> None:
         self._spec = spec
         self._files = files
         self._heartbeat = heartbeat
-        self._code = code
-        self._fail = fail
+        self._rank = rank
+        self._code = CodeWatch(spec)
         self._observer = Observer(spec.model.args["batch_dim"], self._on_step, has_peers=spec.gpus > 1)
         self._progress: _Progress | None = None  # It is None until the script's first step.
         self._is_finished = False
@@ -110,7 +128,7 @@ class _ScriptRun:
         """Check the script after its first step, and set up the measurement of the steps that follow."""
         spec = self._spec
         checks.check_ranks(spec)
-        peers = Peers(int(os.environ["RANK"]), spec.gpus)
+        peers = Peers(self._rank, spec.gpus)
         source = ScriptSource(self._observer, spec, peers)
         self._code.finish(source_files(spec.model), peers)
         loop = Loop(source, spec, peers, self._heartbeat, steps_done=1)
@@ -150,6 +168,10 @@ class _ScriptRun:
             # All results must be written first, since torchrun ends every rank when one fails on its way out.
             peers.gather()
 
+    def _fail(self, error: BaseException) -> NoReturn:
+        """Report an error and end the process. If we raised it, the script might catch it and train on."""
+        fail(self._heartbeat, error)
+
     def _refuse_spawn(self, *args: Any, **kwargs: Any) -> None:
         """Stand in for torch.multiprocessing's `start_processes`, and fail the launch."""
         self._fail(
@@ -160,10 +182,9 @@ class _ScriptRun:
 def _execute(spec: Spec, files: RunFiles) -> BaseException | None:
     """Run the spec's script or module as `__main__`. Return the error that it died of, or None if it ended well."""
     target = spec.model.location
-    sys.argv = [target, *arguments_of(spec, files.folder)]
+    sys.argv = [target, *reveal_secrets(sys.argv[1:])]
     try:
         if target.endswith(".py"):
-            sys.path[0] = str(Path(target).parent)
             runpy.run_path(target, run_name="__main__")
         else:
             runpy.run_module(target, run_name="__main__", alter_sys=True)
