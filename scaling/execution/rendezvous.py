@@ -15,7 +15,7 @@ from scaling.execution.outcome import read_nodes
 from scaling.execution.schedulers.registry import compute_node
 from scaling.execution.task import Task
 from scaling.record.result import NodeReport
-from scaling.record.serial import save
+from scaling.record.serial import RecordError, load, save
 from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
 
@@ -48,18 +48,16 @@ def meet(files: RunFiles, spec: Spec, task: Task) -> Master:
     me = NodeReport(task.node, own_names())
     if task.leads_node:
         save(files.node(me.node), me)
-    nodes = read_nodes(files)
-    while len(nodes) < spec.place.nodes:
-        time.sleep(POLL_S)
-        nodes = read_nodes(files)
-    if task.ranks.start == 0:
+    if task.ranks.start == 0:  # The others poll only this node's report, since there may be a task for each rank.
+        while len(read_nodes(files)) < spec.place.nodes:
+            time.sleep(POLL_S)
         save(files.node(0), dataclasses.replace(me, port=_free_port()))
     first = _wait_for_port(files)
     assert first.port
     if spec.place.nodes == 1:
         return Master(use_loopback(), first.port)
 
-    peer = nodes[1] if me.node == 0 else nodes[0]
+    peer = read_nodes(files)[1] if me.node == 0 else first
     own_address = _own_address_towards(_address_of(peer))
     if _resolve(socket.gethostname()) is None:  # gloo would offer its peers an address such as 127.0.1.1.
         _choose_interface(own_address)
@@ -91,9 +89,11 @@ def _free_port() -> int:
 def _wait_for_port(files: RunFiles) -> NodeReport:
     """Wait until the first node has chosen the port that the others connect to, and return its report."""
     while True:
-        first = read_nodes(files).get(0)
-        if first and first.port is not None:
-            return first
+        list(files.nodes.iterdir())  # Listing a folder makes NFS look again for files that were not there.
+        with contextlib.suppress(RecordError):
+            first = load(files.node(0), NodeReport)
+            if first.port is not None:
+                return first
         time.sleep(POLL_S)
 
 

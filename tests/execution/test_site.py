@@ -51,10 +51,12 @@ def runs():
 @pytest.mark.slow
 def test_a_script_is_measured_and_guarded_in_a_container_that_has_only_torch(container, monkeypatch):
     monkeypatch.setenv("NCCL_ALGO", "Ring")  # The container drops it, so the study must not store it.
-    Path("scaling.py").write_text("MINE = True")
-    Path("train.py").write_text(IN_CONTAINER + (SCRIPTS / "plain.py").read_text())
+    Path("recipe").mkdir()
+    Path("recipe/scaling.py").write_text("MINE = True")
+    Path("recipe/train.py").write_text(IN_CONTAINER + (SCRIPTS / "plain.py").read_text())
     password = "swordfish"[::-1] * 2
-    keys = [*script(f"train.py --sleep 0.05 --clock {{run_dir}} --log=$$ --password={password}"), "gpus=2", *QUICK]
+    line = f"recipe/train.py --sleep 0.05 --clock {{run_dir}} --log=$$ --password={password}"
+    keys = [*script(line), "gpus=2", *QUICK]
     done = cli("run", *keys, *in_container(container, "--cleanenv"))
     assert done.returncode == 0, done.stderr
     (run,) = runs()
@@ -87,7 +89,7 @@ def test_a_container_that_will_not_do_is_refused_with_the_line_that_mends_it(con
     for keys, message in [
         (in_container(without_torch), "/opt/site/bin/python, has no torch. Set cluster.python"),
         (in_container(container, "--contain"), f"Apptainer's --bind {tmp_path}/outputs"),
-        (in_container(container, "--contain", f"--bind={tmp_path}/outputs"), "cannot see the working folder"),
+        (in_container(container, "--contain", f"--bind={tmp_path}/outputs"), f"cannot see {tmp_path}/train.py"),
         ([*in_container(container), "cluster.python=/no/python"], "/no/python, was not found"),
     ]:
         done = call("run", *script("train.py"), *keys)

@@ -6,6 +6,7 @@ functions, because that process must install its guard first.
 
 import importlib.util
 import os
+import shlex
 import sys
 import traceback
 import uuid
@@ -134,6 +135,13 @@ def model_problem(model: ModelSpec) -> Problem | None:
     """Import a model's factory, or check its script. Return why that fails, or None if it works."""
     from scaling.workloads.factory import load_factory
 
+    is_file_unseen = model.location.endswith(".py") and not Path(model.location).exists()
+    if is_file_unseen:  # It was there where the command was typed.
+        folder = shlex.quote(str(Path(model.location).parent))
+        return Problem(
+            f"The ranks' Python cannot see {model.location}. Keep it in a folder that all nodes share, and mount that "
+            f"at the same path in any container, as with Apptainer's --bind {folder}."
+        )
     if model.kind.runs_as_command:
         return _launcher_problem(model) or script_problem(model.location)
     try:

@@ -61,12 +61,20 @@ def run_rank(run_dir: Path) -> None:
 
 
 def _check_world_size(spec: Spec) -> None:
-    """Raise UsageError if the user's launcher has started another number of ranks than the launch is to have."""
+    """Raise UsageError if the user's launcher has started other ranks than the launch asks for, in all or on a node."""
     launcher = launcher_in(spec.model)
+    if launcher is None:
+        return
     world_size = int(os.environ.get("WORLD_SIZE", 1))
-    if launcher and world_size != spec.gpus:
+    if world_size != spec.gpus:
         raise UsageError(
             f"{launcher.name} started a job of {world_size} rank(s), and gpus={spec.gpus}. {launcher.count_advice}"
+        )
+    on_node = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)  # The second is DeepSpeed's.
+    if on_node not in spec.layout:
+        raise UsageError(
+            f"{launcher.name} started {on_node} rank(s) on one node, and the launch has {spec.place.nodes} node(s) of "
+            f"up to {spec.layout[0]}. {launcher.count_advice}"
         )
 
 
