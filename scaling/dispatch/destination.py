@@ -72,7 +72,7 @@ def _probe_before_submitting(requests: Sequence[Request]) -> Place:
             raise
         if not first.cluster.runtime.srun_flags:  # Those are never expected to work here.
             warn(f"On this login node: {error} The job will try again.")
-    return Place([dataclasses.replace(place.machines[0], software=None, build=None)])
+    return Place([dataclasses.replace(place.machines[0], software=None)])
 
 
 def asks_for_gpus(requests: Sequence[Request]) -> bool:

@@ -28,7 +28,7 @@ class Submission:
         self._queue = queue
         self._login_machine = login_node.machines[0]
         self._dry_run = request.dry_run
-        self._has_checked_driver = False
+        self._has_checked_driver = request.cluster.runtime.is_foreign  # A site's own torch is taken to suit its driver.
 
     def shape_of(self, request: Request) -> Shape:
         """Return the device and the ranks per node that a request gets on the partition's nodes."""

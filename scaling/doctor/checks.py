@@ -83,7 +83,7 @@ def checks(argv: Sequence[str]) -> Iterator[Checkup]:
         yield from _check_keys(requests_to_check, place, on_gpus=on_gpus)
         yield _check_all_reduce(Path(folder), place, runtime, timeout_s, on_gpus=on_gpus)
     if not place.allocation:
-        yield from _login_node_notes(place.machines[0])
+        yield from _login_node_notes(place.machines[0], runtime)
 
 
 def _allocation_to_check(request: Request) -> Allocation | None:
@@ -104,12 +104,13 @@ def _check_keys(requests: Sequence[Request], place: Place, *, on_gpus: bool) -> 
         yield Checkup("FAIL", "keys", str(error))
 
 
-def _login_node_notes(machine: Machine) -> Iterator[Checkup]:
+def _login_node_notes(machine: Machine, runtime: Runtime) -> Iterator[Checkup]:
     """Yield advice on submitting jobs from this machine, if it has a scheduler's commands."""
     queue = registry.installed_queue()
     if queue is None:
         return
-    if machine.build and not machine.driver:  # Without a driver here, that of the compute nodes is unknown.
+    # Without a driver here, that of the compute nodes is unknown. A site's own torch is taken to suit it.
+    if machine.build and not machine.driver and not runtime.is_foreign:
         warning = login_node_warning(machine.build, None)
         if warning:
             yield Checkup("note", queue.title, warning)

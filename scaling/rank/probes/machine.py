@@ -55,6 +55,8 @@ def look_at_machine(name: str, position: int, allotted_gpus: int, request: Probe
         cuda_problem = driver_problem(build, driver) or f"NVIDIA driver {driver} is here, but {cause}."
     versions = {package: installed_version(package) for package in ("torch", "torchaudio")}
     audio_problem = torchaudio_problem(versions["torch"] or str(torch.__version__), versions["torchaudio"])
+    if audio_problem and request.runtime.is_foreign:
+        audio_problem = audio_problem._replace(message=f"In the ranks' Python, {audio_problem.message}")
     problem = _first_model_problem(request, audio_problem)
     return Machine(
         gpus=[] if cuda_problem else gpus,
