@@ -60,12 +60,14 @@ def _probe(requests: Sequence[Request], allocation: Allocation | None) -> Place:
 def _probe_before_submitting(requests: Sequence[Request]) -> Place:
     """Probe what may be a login node, in the ranks' own environment if that can be had outside a job.
 
-    Otherwise return only the machine's hardware, and leave the software and the models to the job. Raise UsageError if
-    the launches would then run here after all, on this machine's own GPUs.
+    The software is left unknown unless it is surely the job's. Raise UsageError if that environment fails and the
+    launches would run here after all, on this machine's own GPUs.
     """
     first = requests[0]
     try:
-        return _probe(requests, allocation=None)
+        place = _probe(requests, allocation=None)
+        if not first.cluster.site.setup:  # Those lines may load another Python, or set NCCL's variables.
+            return place
     except UsageError as error:
         place = here.find_place(ProbeRequest([], []), first.spec.timing.startup_timeout_s, None, first.study_dir.parent)
         if place.machines[0].gpus and first.cluster.name == "auto":

@@ -40,7 +40,7 @@ def probe(request: ProbeRequest, timeout_s: float, allocation: Allocation | None
         try:
             exit_code = run_helper(command, folder, starter.environment, request.models, request.guard, timeout_s, hook)
         except (FileNotFoundError, PermissionError) as error:
-            if error.filename != runtime.python:
+            if not runtime.python or error.filename != runtime.python:
                 raise
             raise UsageError(
                 f"cluster.python={runtime.python} cannot be run: {error.strerror}. {NAME_A_PYTHON}"

@@ -17,7 +17,7 @@ def settle(draft: Spec, place: Place, earlier: Sequence[Spec]) -> Spec:
     They are chosen for the machines of `place`, and to match the `earlier` specs that the study already holds. Raise
     UsageError if those machines cannot run the launch.
     """
-    if draft.place.runtime.is_foreign:
+    if draft.origin.software is None:  # It was planned without a look into the ranks' Python.
         draft = draft.but(software=place.machines[0].software)
     cores_per_rank = 1
     capability = 0  # of the oldest GPU

@@ -17,6 +17,7 @@ from scaling.record.spec import Spec
 from scaling.record.store import RunFiles
 
 POLL_S = 0.05
+EXIT_UNLESS_GUARDED = "import os, posix, sys; sys.exit(os.open is posix.open)"  # The guard replaces the first.
 TIMEOUT_MARGIN_S = 60  # torchrun waits longer than the launcher, whose message says which node is missing.
 
 
@@ -24,6 +25,8 @@ def run_ranks(files: RunFiles, spec: Spec, task: Task, log_folder: str) -> NodeR
     """Run a task's ranks until all have ended or one has failed, and return a report with any error or exit codes."""
     report = NodeReport(task.node, rendezvous.own_names())
     try:
+        if not spec.model.is_built_in:
+            _check_that_python_loads_the_guard()
         if launcher_in(spec.model):
             exit_codes = _run_users_launcher(files, spec, task)
         elif spec.place.runtime.is_task_per_rank:
@@ -35,6 +38,15 @@ def run_ranks(files: RunFiles, spec: Spec, task: Task, log_folder: str) -> NodeR
     except Exception as error:
         return dataclasses.replace(report, error=one_line(error))
     return dataclasses.replace(report, exit_codes={str(rank): code for rank, code in exit_codes.items()})
+
+
+def _check_that_python_loads_the_guard() -> None:
+    """Raise UsageError unless a new process of this Python starts under the guard. The user's code would run bare."""
+    if subprocess.call([sys.executable, "-c", EXIT_UNLESS_GUARDED]):
+        raise UsageError(
+            f"{sys.executable} does not load the first sitecustomize on PYTHONPATH, so it cannot guard your files. "
+            "Name another Python with cluster.python."
+        )
 
 
 def _rank_line(files: RunFiles, spec: Spec) -> list[str]:

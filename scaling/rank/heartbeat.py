@@ -70,8 +70,10 @@ class Heartbeat:
         """Return whether this rank's launcher has died, or the process that started that."""
         try:
             os.kill(self._node_pid, 0)  # Signal 0 only asks whether the process is there.
-        except OSError:
+        except ProcessLookupError:
             return True
+        except PermissionError:  # It is there, and is another user's.
+            pass
         return os.getppid() != self._launcher_pid
 
     def _training_location(self) -> str:

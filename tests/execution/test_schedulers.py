@@ -94,3 +94,15 @@ def test_a_job_is_looked_for_only_in_its_own_queue_and_one_that_names_none_went_
 def test_slurm_says_a_nodes_name_number_and_gpus(gpus, monkeypatch):
     monkeypatch.setattr("os.environ", {"SLURMD_NODENAME": "node7", "SLURM_PROCID": "3", **gpus})
     assert registry.compute_node() == ComputeNode("node7", index=3, allotted_gpus=2)
+
+
+@pytest.mark.parametrize(("keys", "stored"), [([], {"torch": "2.7.1"}), (["cluster.setup=[ml]"], None)])
+def test_a_login_node_stores_the_software_of_the_ranks_python_only_if_it_is_the_jobs(
+    queue, call, monkeypatch, keys, stored
+):
+    login_node = Machine([], 4, "Made-up CPU", software={"torch": "2.7.1"})
+    monkeypatch.setattr(here, "find_place", lambda *_: Place([login_node]))
+    done = call("run", *custom("sleeper"), "gpus=1", "cluster.name=madeup", "cluster.python=python3", *keys)
+    assert done.returncode == 0, done.stderr
+    (launch,) = load(Path("outputs/default/jobs/001/job.json"), Job).launches
+    assert launch.origin.software == stored

@@ -13,12 +13,14 @@ import pytest
 
 from scaling.execution.cleanup import create_scratch
 from scaling.execution.guarding import guard_settings
+from scaling.execution.starting_ranks import run_ranks
+from scaling.execution.task import find_task
 from scaling.hook.folder import install_hook, install_launch_hook
-from scaling.record.spec import GuardSpec
-from scaling.record.store import load_runs
+from scaling.record.spec import GuardSpec, ModelSpec
+from scaling.record.store import RunFiles, load_runs
 from tests.container import build_container
 from tests.execution.test_faults import interrupt
-from tests.support import REPOSITORY, cli, custom, script, statuses
+from tests.support import REPOSITORY, SPEC, cli, custom, script, statuses
 
 QUICK = ["warmup=2", "steps=4"]
 SCRIPTS = REPOSITORY / "tests" / "scripts"
@@ -83,6 +85,7 @@ def test_sigkill_leaves_nothing_of_a_factory_in_a_container(container):
     assert list(Path("outputs").glob("default/runs/*/.scaling-*")) == []
 
 
+@pytest.mark.slow
 def test_a_container_that_will_not_do_is_refused_with_the_line_that_mends_it(container, call, tmp_path):
     Path("train.py").touch()
     without_torch = build_container(tmp_path / "bare", packages=())
@@ -157,3 +160,10 @@ def test_a_submitted_job_starts_one_task_a_rank_in_the_container_on_unequal_node
     assert [rank.environment.host for rank in run.result.ranks] == ["node1", "node1", "node2"]
     assert run.result.ranks[0].environment.versions["torchaudio"] is None  # as it is in the container alone
     assert run.spec.origin.software["torch"]
+
+
+def test_no_rank_starts_in_a_python_that_would_not_load_the_guard(monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    spec = SPEC.but(model=ModelSpec("train", "/train.py:__main__", {"command": "train.py"}))
+    report = run_ranks(RunFiles(Path("run")), spec, find_task(spec, node=0), log_folder="")
+    assert "cannot guard your files" in report.error
