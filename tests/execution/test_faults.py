@@ -78,7 +78,7 @@ def test_a_full_disk_ends_the_sweep_and_keeps_what_was_finished():
     workload = custom("sleeper", fault="fill", fault_gpus=2, pids="pids")
     run = shlex.join(command("run", "gpus=[1,2]", "output_dir=disk", *QUICK, *workload, "repeats=2"))
     script = (
-        f"mkdir disk && mount -t tmpfs -o size=1m none disk && {{ {run}; code=$?; cp -r disk outputs; exit $code; }}"
+        f"mkdir disk && mount -t tmpfs -o size=5m none disk && {{ {run}; code=$?; cp -r disk outputs; exit $code; }}"
     )
     done = subprocess.run(["unshare", "-m", "sh", "-c", script], capture_output=True, text=True, timeout=300)
     assert done.returncode == 1
