@@ -1,6 +1,5 @@
 """Which job a rank belongs to. The ranks agree on its name through their store, where none waits for another."""
 
-import os
 import time
 import uuid
 from dataclasses import dataclass
@@ -45,10 +44,14 @@ def _new_name(world_size: int) -> str:
 def _first_proposed(name: str, rank: int, world_size: int) -> str:
     """Propose a name for the job, and return the one that the first rank to get here has proposed.
 
-    A store may outlive a restart of the ranks, and serve several trainings, so each of those has its own key.
+    A store may outlive a restart of the ranks, and serve several trainings. So a rank that finds a name which it has
+    already taken proposes the next. torchrun's count of restarts would not do, since it differs from node to node.
     """
     store = torch_private.default_store()
-    attempt = f"scaling/watch/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{world_size}"
-    training = store.add(f"{attempt}/trainings/{rank}", 1)
-    first: bytes = store.compare_set(f"{attempt}/name/{training}", "", name)
-    return first.decode()
+    key = f"scaling/watch/{world_size}"
+    latest: str = store.compare_set(key, "", name).decode()
+    times_taken = store.add(f"{key}/{latest}/{rank}", 1)
+    if times_taken > 1:
+        latest = store.compare_set(key, latest, name).decode()
+        store.add(f"{key}/{latest}/{rank}", 1)
+    return latest

@@ -12,11 +12,15 @@ from scaling.record.code import code_hash, file_hashes, source_files
 from scaling.record.model_kinds import SCRIPT_FUNCTION
 from scaling.record.secret_patterns import hide_secrets_in_words
 from scaling.record.secrets import clean_text
+from scaling.record.serial import digest
 from scaling.record.spec import ModelSpec
 from scaling.record.watched.log import Program
 
 SETTINGS = re.compile(r".*\.(yaml|yml|toml|gin|cfg|ini)|.*conf[^/]*\.json", re.IGNORECASE)
 CHECKPOINT = re.compile(r"checkpoint|ckpt", re.IGNORECASE)
+OUTPUT_FILE = re.compile(r"\.(pt|pth|ckpt|bin|safetensors|pkl|np[yz]|jsonl?|[ct]sv|txt|log|out|png)$")
+# The variables in which `accelerate launch` hands on those of its flags that change the speed.
+LAUNCHERS_SETTING = re.compile(r"(FSDP|ACCELERATE_(DEEPSPEED|DYNAMO|FP8|MIXED))_\w+(?<!_PATH)(?<!_FILE)")
 MAX_BYTES = 1_000_000  # of a file that is hashed
 MAX_FILES = 100
 MAX_ARGUMENT_LENGTH = 2000
@@ -29,6 +33,7 @@ class ProgramWatch:
         self._started_unix_s = started_unix_s
         self._folder = Path.cwd()
         self._arguments = [str(word) for word in sys.argv[1:]]
+        self._launchers_settings = _launchers_settings()
         main = sys.modules["__main__"]
         main_spec = getattr(main, "__spec__", None)  # It has one under `python -m`.
         module_name = main_spec.name.removesuffix(".__main__") if main_spec else None
@@ -44,7 +49,7 @@ class ProgramWatch:
                 is_module=self._is_module,
                 arguments=_without_secrets(self._arguments),
                 code_hash=self._code_hash(),
-                read_files=self._settings_hashes(opened),
+                read_files=self._settings_hashes(opened) | self._launchers_settings,
             )
         values = [word.rpartition("=")[2] for word in self._described.arguments]
         return dataclasses.replace(self._described, outputs=[value for value in values if self._is_output(value)])
@@ -60,7 +65,7 @@ class ProgramWatch:
         named = {self._folder / word.rpartition("=")[2] for word in self._arguments}
         users = {path for path in opened if self._is_users(path)}
         settings = sorted(str(path) for path in named | users if self._is_settings(path))
-        return {clean_text(path): digest for path, digest in file_hashes(settings[:MAX_FILES]).items()}
+        return {clean_text(path): version for path, version in file_hashes(settings[:MAX_FILES]).items()}
 
     def _is_users(self, path: Path) -> bool:
         """Return whether a file is in the working folder or the script's, and is neither hidden nor a library's."""
@@ -88,10 +93,18 @@ class ProgramWatch:
         try:
             return Path(path).stat().st_mtime >= self._started_unix_s
         except FileNotFoundError:  # The name of a model on a hub has a slash too, and its first part is no folder.
-            looks_like_a_path = "/" in value or re.search(r"\.[a-z]{2,}$", value)
+            looks_like_a_path = "/" in value or OUTPUT_FILE.search(value)
             return bool(looks_like_a_path) and Path(path).parent.is_dir()
         except (OSError, ValueError):
             return False
+
+
+def _launchers_settings() -> dict[str, str]:
+    """Return a hash of each setting that a launcher has handed on, by its variable's name.
+
+    They count as settings files do: two values set jobs apart, and one that a lone rank was not given does not.
+    """
+    return {name: digest(value) for name, value in os.environ.items() if LAUNCHERS_SETTING.fullmatch(name)}
 
 
 def _without_secrets(arguments: list[str]) -> list[str]:

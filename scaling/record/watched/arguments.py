@@ -13,6 +13,7 @@ from scaling.record.watched.log import Program
 HARMLESS_NAMES = (
     # The count and the rendezvous
     r"(num_|n_?)?(gpus?|nodes?|devices|procs?|processes|machines|tasks|ranks)(_per_node)?|nproc.*|world_size",
+    r"(gpu|device)_?ids",
     r"(local_|node_|machine_|global_)?rank|(master|main_process)_(addr|ip|port)|port|dist_url|init_method|rdzv.*",
     # The batch
     r"((per_\w+|global|total|local|micro|mini|train)_)*batch(_?size)?(_per_\w+)?|bs|b|gbs|mbs",
@@ -27,6 +28,7 @@ HARMLESS_NAMES = (
 HARMLESS = re.compile("|".join(HARMLESS_NAMES), re.IGNORECASE)
 NAMES_AN_INPUT = re.compile(r"data|manifest|corpus", re.IGNORECASE)  # A job may write a cache into its data's folder.
 FLAG = re.compile(r"--?[^\W\d]")
+NUMBER = re.compile(r"-?\d[\d.e-]*")
 ASSIGNMENT = re.compile(r"[+~]*([\w./-]+)=")
 
 
@@ -40,31 +42,46 @@ def compared_arguments(program: Program, ignored: Collection[str]) -> list[str]:
     named = []
     for words in _grouped(program.arguments):
         name = _name_of(words[0])
-        is_output = words[-1].rpartition("=")[2] in program.outputs and not NAMES_AN_INPUT.search(name or "")
         if name is None:
-            if not is_output and _plain(words[0]) not in ignored_names:
+            if words[0] not in program.outputs and _plain(words[0]) not in ignored_names:
                 positional += words
             continue
         last_name = name.rpartition(".")[2]
         is_harmless = HARMLESS.fullmatch(last_name) and not _is_a_setting_of_the_model(name)
-        if not (is_output or is_harmless or {name, last_name} & ignored_names):
-            named.append(words)
+        if is_harmless or {name, last_name} & ignored_names:
+            continue
+        if not NAMES_AN_INPUT.search(name):
+            words = _without_output(words, program.outputs)
+        named.append(words)
     named.sort(key=lambda words: _name_of(words[0]) or "")  # The sort is stable, so a repeated flag keeps its order.
     return positional + [word for words in named for word in words]
 
 
 def _grouped(arguments: list[str]) -> list[list[str]]:
-    """Return the arguments in groups: a flag with its values, or any other word alone. `--a=b` becomes `--a b`."""
+    """Return the arguments in groups: a flag with its values, or any other word alone. `--a=b` becomes `--a b`.
+
+    After a flag's first value, only numbers are taken for more, since `--seed 1 large.yaml` ends with an argument.
+    """
     groups: list[list[str]] = []
     for word in arguments:
         follows_a_flag = bool(groups) and FLAG.match(groups[-1][0])
         if FLAG.match(word):
             groups.append(word.split("=", 1))
-        elif follows_a_flag and not (ASSIGNMENT.match(word) and len(groups[-1]) > 1):
+        elif follows_a_flag and (len(groups[-1]) == 1 or NUMBER.fullmatch(word)):
             groups[-1].append(word)
         else:
             groups.append([word])
     return groups
+
+
+def _without_output(words: list[str], outputs: Collection[str]) -> list[str]:
+    """Return a flag or an assignment without its value, if that names what the job writes.
+
+    The name stays, since `--compile results/` may be a switch and then an argument.
+    """
+    if words[-1].rpartition("=")[2] not in outputs:
+        return words
+    return [words[0].partition("=")[0]]
 
 
 def _name_of(word: str) -> str | None:
