@@ -19,6 +19,7 @@ from scaling.record.result import InputTotals
 HELD_BATCHES = "_held_ahead"
 EPOCH_SIZE = "_sizes"
 BATCH_SIZE = "_samples_in_batch"
+USES = "_uses"
 KNOWN_SAMPLERS = ("torch.", "accelerate.")  # by their modules
 
 
@@ -31,7 +32,7 @@ class Loaders:
     """Counts the batches that all DataLoaders give, and the time that training waits for them.
 
     A process has one instance, from `watch_loaders`. A loader that is read without gradients serves evaluation, and is
-    left out.
+    left out. So is a pass whose batches the model has only evaluated, as Hugging Face's Trainer reads one.
     """
 
     def reset(self, *, marking: bool) -> None:
@@ -45,6 +46,7 @@ class Loaders:
         self.prefetch_batches = 0
         self.epoch_size: EpochSize | None = None
         self.batch_size: int | None = None  # as the loader states it
+        self.uses: set[str] = set()  # of its present pass: "training", "evaluation" or both. An observer adds them.
         self.on_batch: Callable[[Any], None] | None = None  # It is shown each batch that is counted.
         self.asks_any_sampler = True  # for its length
         self.reset_totals()
@@ -82,6 +84,7 @@ class Loaders:
             self._restart_s += wait_s
         vars(iterator)[HELD_BATCHES] = collections.deque()  # Anew, since persistent workers keep their iterator.
         vars(iterator)[BATCH_SIZE] = loader.batch_size
+        vars(iterator)[USES] = set()
         if self.asks_any_sampler or _has_plain_length(loader):
             with contextlib.suppress(Exception):  # A stream has no length, and each says so in its own way.
                 vars(iterator)[EPOCH_SIZE] = EpochSize(len(loader.dataset), len(loader))
@@ -90,6 +93,9 @@ class Loaders:
     def on_next(self, next_batch: Callable[..., Any], iterator: Any) -> Any:
         """Stand in for the `__next__` of a DataLoader's iterator: return the next batch, and time and count it."""
         if not torch.is_grad_enabled():  # An evaluation's batches are not counted.
+            return next_batch(iterator)
+        self.uses = vars(iterator).setdefault(USES, set())
+        if self.uses == {"evaluation"}:
             return next_batch(iterator)
         self.workers = torch_private.loader_workers(iterator)
         self.prefetch_batches = self.workers * torch_private.loader_prefetch_factor(iterator)

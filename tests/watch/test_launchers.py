@@ -87,7 +87,7 @@ def test_a_trainer_under_accelerate_launch_is_unchanged_and_its_pauses_are_named
     assert_rate_is_the_jobs_own("results/clock.json", samples_per_step=16)
     (job,) = summarized(STUDY).jobs
     periods = {pause.cause: pause.period for pause in job.pauses}
-    assert (periods["evaluation"], periods["checkpoint"]) == (10, 15)
+    assert (periods["evaluation"], periods["checkpoint"]) == (10, 15)  # and the evaluation's loader begins no epoch
 
 
 @pytest.mark.slow

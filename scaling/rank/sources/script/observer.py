@@ -177,7 +177,7 @@ class Observer:
         if not torch.is_grad_enabled():
             # A DDP wrapper's evaluations are counted on the module inside it.
             if not module.training and not isinstance(module, DistributedDataParallel):
-                self.evaluations += 1
+                self._count_evaluation()
             return
         batch_dim = self.batch_dim or 0
         tensors = [tensor for tensor in tensors_in(arguments) if tensor.ndim > batch_dim]
@@ -209,7 +209,11 @@ class Observer:
     def _on_unwrapped_call(self, module: nn.Module, arguments: Any) -> None:
         """Count a call without gradients of the module inside DDP, if it is an evaluation."""
         if not module.training and not self._in_backward:
-            self.evaluations += 1
+            self._count_evaluation()
+
+    def _count_evaluation(self) -> None:
+        self.evaluations += 1
+        self.loaders.uses.add("evaluation")
 
     def _around_backward(self, backward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Run a backward pass, and count the model's latest input as a batch.
@@ -218,6 +222,7 @@ class Observer:
         """
         if self._in_backward:
             return backward(*args, **kwargs)
+        self.loaders.uses.add("training")
         is_first_pass_since_optimizer_step = not self._turns[-1]
         if self._pending_calls or is_first_pass_since_optimizer_step:
             self._count_batch()
