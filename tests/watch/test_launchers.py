@@ -17,6 +17,7 @@ from scaling.rank.watching import identity
 from scaling.rank.watching.program import ProgramWatch
 from scaling.record.watched.arguments import compared_arguments
 from scaling.record.watched.launches import load_watched
+from scaling.record.watched.log import job_folders
 from tests.support import REPOSITORY, command, summarized, wait_for
 
 SCRIPTS = REPOSITORY / "tests" / "scripts"
@@ -75,6 +76,16 @@ def assert_rate_is_the_jobs_own(clock, samples_per_step):
     assert summarized(STUDY).jobs[-1].samples_per_s == pytest.approx(own_rate, rel=0.01)
 
 
+def copy_job(folder, ranks, **environment):
+    """Add a job of that many ranks to the study, each a copy of a job's rank 0 with these changes to its environment."""
+    log = json.loads((folder / "0.json").read_text())
+    log["training"]["environment"] |= environment
+    copy = folder.with_name(f"{folder.name}-as{ranks}")
+    copy.mkdir()
+    for rank in range(ranks):
+        (copy / f"{rank}.json").write_text(json.dumps(log | {"rank": rank, "world_size": ranks}))
+
+
 def counts_by_curve():
     return [[point.gpus for point in curve.points] for curve in summarized(STUDY).curves]
 
@@ -98,6 +109,13 @@ def test_the_jobs_that_lightning_launches_make_one_curve(monkeypatch):
         watch([sys.executable, LAUNCHED / "lit.py", "--devices", devices, "--results", f"on{devices}", "--steps=70"])
         assert_rate_is_the_jobs_own(f"on{devices}/clock.json", samples_per_step=8 * devices)
     assert counts_by_curve() == [[1, 2]]
+
+    # On a larger node, it sets other threads at each count.
+    _, two = job_folders(STUDY)
+    copy_job(two, ranks=4, cores=64, threads=16)
+    copy_job(two, ranks=8, cores=64, threads=8)
+    copy_job(two, ranks=3, cores=64, threads=5)
+    assert any({4, 8} <= set(counts) and 3 not in counts for counts in counts_by_curve())
 
 
 @pytest.mark.slow

@@ -17,11 +17,32 @@ VARYING_TOLERANCE = 0.1  # Batches of varying size count as equal if their means
 
 def as_curves_runs(runs: Sequence[Run]) -> list[Run]:
     """Return launches that ended well, with each watched job's spec set to that of every curve that it belongs to."""
-    jobs = _with_lone_ranks_joined([run for run in runs if run.job])
+    jobs = _with_lone_ranks_joined(_with_divided_cores_joined([run for run in runs if run.job]))
     arranged = [run for run in runs if not run.job]
     for family in _grouped(jobs, lambda job: _work_without(job, *BATCH_FIELDS)):
         arranged += _weak_and_strong(family)
     return sorted(arranged, key=lambda run: run.spec.origin.created_unix_s)
+
+
+def _with_divided_cores_joined(jobs: Sequence[Run]) -> list[Run]:
+    """Return the jobs, with those that divide a node's cores among their ranks given the threads of the largest.
+
+    Lightning does that by itself, so its threads differ at each count.
+    """
+    dividing = [job for job in jobs if _divides_the_cores(job)]
+    joined = {}
+    for alike in _grouped(dividing, lambda job: _work_without(job, "threads", *BATCH_FIELDS)):
+        largest = max(alike, key=lambda job: max(job.spec.layout))
+        for job in alike:
+            if max(job.spec.layout) < max(largest.spec.layout):
+                joined[job.name] = _with(job, threads=largest.spec.training.threads)
+    return [joined.get(job.name, job) for job in jobs]
+
+
+def _divides_the_cores(job: Run) -> bool:
+    """Return whether each rank's threads are its equal part of the cores that the ranks of its node may use."""
+    cores = job.result.ranks[0].environment.cores
+    return job.spec.training.threads == max(1, cores // job.spec.layout[0])
 
 
 def _with_lone_ranks_joined(jobs: Sequence[Run]) -> list[Run]:
