@@ -14,15 +14,24 @@ from scaling.watch.session import Session
 def closing_lines(session: Session, command: Sequence[str], started_unix_s: float) -> list[str]:
     """Return a line on the jobs that this command has run, or the reason and the way out if it recorded none."""
     logs = _first_logs(session, started_unix_s)
-    has_stopped_early = trace_path(session.study_dir, session.watch_id, "stopped").exists()
     if not logs:
+        watch_id = _id_of_traces(session, started_unix_s)
+        has_stopped_early = trace_path(session.study_dir, watch_id, "stopped").exists()
         if has_stopped_early or not session.hook.is_dir():  # A rank has said so, or the user has deleted the study.
             return []
-        if trace_path(session.study_dir, session.watch_id, "step").exists():  # Rank 0 is under another srun task.
+        if trace_path(session.study_dir, watch_id, "step").exists():  # Rank 0 is under another srun task.
             return []
-        return [why_nothing_was_recorded(session.study_dir, session.watch_id, session.hook, command)]
+        return [why_nothing_was_recorded(session.study_dir, watch_id, session.hook, command)]
     jobs = [f"{log.position.steps_done:,} steps on {count_of(log.world_size, log.training.device)}" for log in logs]
     return [f"recorded {', and '.join(jobs)}. For the answer: {summarize_command(session.study_dir)}"]
+
+
+def _id_of_traces(session: Session, started_unix_s: float) -> str:
+    """Return the id in the names of this command's traces. A cleaned environment may have kept only PYTHONPATH."""
+    with contextlib.suppress(OSError):
+        if trace_path(session.study_dir, NO_ID, "torch").stat().st_mtime > started_unix_s:
+            return NO_ID
+    return session.watch_id
 
 
 def _first_logs(session: Session, started_unix_s: float) -> list[RankLog]:

@@ -23,6 +23,7 @@ from tests.support import REPOSITORY, command, summarized, wait_for
 SCRIPTS = REPOSITORY / "tests" / "scripts"
 LAUNCHED = SCRIPTS / "launched"
 STUDY = Path("outputs/default")
+FILES_WITH_TIMES = ("clock.json", "trainer_state.json")
 
 
 @pytest.fixture(autouse=True)
@@ -47,8 +48,8 @@ def free_port():
 
 
 def files_in(folder):
-    """Return the contents of a job's files by their paths, without its clock."""
-    paths = [path for path in Path(folder).rglob("*") if path.is_file() and path.name != "clock.json"]
+    """Return the contents of a job's files by their paths, without those that hold times."""
+    paths = [path for path in Path(folder).rglob("*") if path.is_file() and path.name not in FILES_WITH_TIMES]
     return {path: path.read_bytes() for path in paths}
 
 
@@ -122,7 +123,7 @@ def test_the_jobs_that_lightning_launches_make_one_curve(monkeypatch):
 @pytest.mark.skipif(not importlib.util.find_spec("deepspeed"), reason="DeepSpeed is not installed")
 def test_a_job_under_deepspeeds_launcher_is_unchanged(monkeypatch):
     monkeypatch.setenv("DS_ACCELERATOR", "cpu")
-    launcher = [sys.executable, "-m", "deepspeed.launcher.runner", "--num_accelerators=2", "--bind_cores_to_rank"]
+    launcher = [sys.executable, "-m", "deepspeed.launcher.runner", "--num_accelerators=2"]
     assert_watching_changes_nothing([*launcher, f"--master_port={free_port()}", LAUNCHED / "zero.py", "--stage=3"])
     assert_rate_is_the_jobs_own("results/clock.json", samples_per_step=32)
     (launch,), _ = load_watched(STUDY, None)

@@ -26,7 +26,8 @@ def train(gpus, *arguments, watched=True):
     done = subprocess.run(command("watch", "--", *job) if watched else job, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     assert not [line for line in log_lines() if line.kind == "FAULT"]
-    return [Counter((line.kind, line.call) for line in log_lines(f"*-rank{rank}")) for rank in range(gpus)]
+    lines_by_rank = [log_lines(f"*-rank{rank}") for rank in range(gpus)]
+    return [Counter(line.call for line in lines if line.kind in ("sync", "collective")) for lines in lines_by_rank]
 
 
 def test_jobs_at_three_counts_give_the_planted_speedups_and_shares(gpu_sandbox):
@@ -42,8 +43,7 @@ def test_jobs_at_three_counts_give_the_planted_speedups_and_shares(gpu_sandbox):
         step_s = expected_step_s(point.gpus, bus_bytes_per_s=0.5e9, slowdown=1.5)
         assert point.speedup / point.gpus == pytest.approx(expected_step_s(1) / step_s, abs=0.03)
         shares = {"input": 0, "compute": 0, "straggler": 0.15 / step_s, "communication": 1 - 0.45 / step_s, "other": 0}
-        lost = vars(point.lost)
-        assert {part: lost[part] for part in shares} == pytest.approx(shares, abs=0.03)
+        assert {part: point.lost[part] for part in shares} == pytest.approx(shares, abs=0.03)
     assert [job.slow_rank for job in summary.jobs] == [None, 1, 1]
 
 

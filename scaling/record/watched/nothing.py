@@ -36,6 +36,7 @@ OBSTACLES = {
         "The environment does not reach the ranks. Put before their Python: env PYTHONPATH={hook}"
     ),
 }
+NO_OPTIMIZER = "nothing was recorded. A Python imported torch, and made no optimizer of torch.optim."
 NO_KNOWN_OBSTACLE = (
     "No Python in it imported torch with our folder on its path. If it trains in a container, or in a cleaned "
     "environment, let that see {study}, and put before its Python: env PYTHONPATH={hook}"
@@ -57,13 +58,17 @@ def why_nothing_was_recorded(study_dir: Path, watch_id: str, hook: Path, command
             "nothing was recorded. The job made an optimizer and ended no step, which is a backward pass and then "
             "step() on a torch.optim optimizer."
         )
+    imported_torch = trace_path(study_dir, watch_id, "torch").exists()
+    has_been_let_in = any(f"PYTHONPATH={hook}" in word for word in command)
+    if imported_torch and has_been_let_in:
+        return NO_OPTIMIZER
     folders = {"study": shlex.quote(str(study_dir.resolve())), "hook": shlex.quote(str(hook))}
     text = _text_of(command)
     for pattern, advice in OBSTACLES.items():
         if re.search(pattern, text):
             return f"nothing was recorded. {advice.format(**folders)}"
-    if trace_path(study_dir, watch_id, "torch").exists():
-        return "nothing was recorded. A Python imported torch, and made no optimizer of torch.optim."
+    if imported_torch:
+        return NO_OPTIMIZER
     return f"nothing was recorded. {NO_KNOWN_OBSTACLE.format(**folders)}"
 
 
