@@ -17,7 +17,9 @@ from scaling.rank.watching import identity
 from scaling.rank.watching.program import ProgramWatch
 from scaling.record.watched.arguments import compared_arguments
 from scaling.record.watched.launches import load_watched
-from scaling.record.watched.log import job_folders
+from scaling.record.watched.log import NO_ID, WatchSettings, job_folders, trace_path
+from scaling.watch.closing import closing_lines
+from scaling.watch.session import open_session
 from tests.support import REPOSITORY, command, summarized, wait_for
 
 SCRIPTS = REPOSITORY / "tests" / "scripts"
@@ -78,7 +80,7 @@ def assert_rate_is_the_jobs_own(clock, samples_per_step):
 
 
 def copy_job(folder, ranks, **environment):
-    """Add a job of that many ranks to the study, each a copy of a job's rank 0 with these changes to its environment."""
+    """Add a job of that many ranks, each a copy of a job's rank 0 with these changes to its environment."""
     log = json.loads((folder / "0.json").read_text())
     log["training"]["environment"] |= environment
     copy = folder.with_name(f"{folder.name}-as{ranks}")
@@ -168,6 +170,18 @@ def test_the_line_that_is_given_for_a_sealed_container_mends_it(container):
     assert "recorded 40 steps on 1 CPU rank" in mended.stderr
     assert "0x" in mended.stdout and mended.stdout == unseen.stdout
     assert_rate_is_the_jobs_own("work/clock.json", samples_per_step=8)
+
+
+@pytest.mark.parametrize(
+    ("events", "reason"), [(["torch"], "made no optimizer"), (["torch", "optimizer"], "ended no step")]
+)
+def test_a_container_that_was_given_our_line_is_not_blamed_again(events, reason):
+    session = open_session(STUDY.absolute(), WatchSettings())
+    for event in events:
+        trace_path(STUDY, NO_ID, event).touch()
+    job = ["apptainer", "exec", "--cleanenv", "--env", f"PYTHONPATH={session.hook}", "image.sif", "python", "train.py"]
+    (line,) = closing_lines(session, job, started_unix_s=0.0)
+    assert reason in line
 
 
 def test_ranks_agree_on_a_new_name_after_a_restart_that_only_one_node_has_counted(monkeypatch):
