@@ -215,7 +215,7 @@ def compared(line, outputs=()):
 
 def test_only_arguments_that_may_change_the_speed_are_compared():
     harmless = "--local_rank=0 --devices 4 --per_device_train_batch_size 8 --output_dir a --seed=1 trainer.max_steps=9"
-    assert compared(f"{harmless} --lr -1e-3 --clock n4.json", outputs=["n4.json"]) == ""
+    assert compared(f"{harmless} --lr -1e-3 --clock n4.json", outputs=["n4.json"]) == "--clock"
     assert compared("cfg.yaml --workers=4 --bf16 lora.rank=8") == compared("cfg.yaml lora.rank=8 --bf16 --workers 4")
     for line in ("--save_steps 5", "--eval_batch_size 4", "lora.rank=8", "--seq-len 9", "--data cache", "small"):
         assert compared(line, outputs=["cache"]) == line
