@@ -82,7 +82,7 @@ def assert_rate_is_the_jobs_own(clock, samples_per_step):
 def copy_job(folder, ranks, **environment):
     """Add a job of that many ranks, each a copy of a job's rank 0 with these changes to its environment."""
     log = json.loads((folder / "0.json").read_text())
-    log["training"]["environment"] |= environment
+    log["training"]["environment"] |= {"host": f"node{ranks}", **environment}
     copy = folder.with_name(f"{folder.name}-as{ranks}")
     copy.mkdir()
     for rank in range(ranks):
