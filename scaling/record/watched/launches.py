@@ -227,4 +227,6 @@ def _rank_result(
         script=dataclasses.replace(script, calls=round(share * totals.calls), evaluations=totals.evaluations),
     )
     diagnosis = Diagnosis([], [], 0.0, training.exchanges, training.compression, training.traffic)
-    return RankResult(log.rank, training.environment, workload, window, diagnosis=diagnosis, startup_s=log.startup_s)
+    variables = {name: value for name, value in training.environment.variables.items() if name not in ignored}
+    environment = dataclasses.replace(training.environment, variables=variables)
+    return RankResult(log.rank, environment, workload, window, diagnosis=diagnosis, startup_s=log.startup_s)
