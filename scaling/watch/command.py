@@ -1,19 +1,26 @@
 """Running the user's command as if we were not there: with our files, our signals, and its exit code for ours."""
 
 import contextlib
+import ctypes
+import errno
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
 
-PASSED_ON = (
-    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
-    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU),
+# These end no process, cannot be caught, or would tell of a fault in this process.
+NOT_PASSED_ON = (
+    *(signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU),
+    *(signal.SIGKILL, signal.SIGSTOP),
+    *(signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV, signal.SIGSYS, signal.SIGTRAP),
 )
 SPREAD_S = 0.2  # A signal to a whole job reaches each of its processes within this time.
+BYSTANDER_END_S = 5.0
+PR_SET_PDEATHSIG = 1  # of Linux's prctl
 
 
 def run_to_its_end(command: Sequence[str], environment: Mapping[str, str]) -> int:
@@ -23,28 +30,50 @@ def run_to_its_end(command: Sequence[str], environment: Mapping[str, str]) -> in
     last checkpoint short. So a signal is passed on only if it has not also reached an idle process beside the command.
     """
     received: list[int] = []
-    for number in PASSED_ON:
+    for number in signal.valid_signals().difference(NOT_PASSED_ON):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup, which the command then inherits
             signal.signal(number, lambda number, frame: received.append(number))
-    # Its files stay open, since mpiexec and srun hand a rank its connection as one.
-    job = subprocess.Popen(command, env=environment, close_fds=False)
     wakeup = _Wakeup()
-    bystander = _start_bystander()
+    job = _start(command, environment)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])  # Our parent may have blocked it.
+    bystanders = _Bystanders()
     while job.poll() is None:
-        if not received:
+        if not received and not bystanders.has_lost_one():
             wakeup.wait()
             continue
         time.sleep(SPREAD_S)
-        numbers = list(dict.fromkeys(received))
-        received.clear()
-        had_reached_all = bystander is not None and bystander.poll() is not None
-        _end(bystander)
-        bystander = _start_bystander()
-        if not had_reached_all:
-            for pending in numbers:
-                job.send_signal(pending)
-    _end(bystander)
+        earlier_bystanders = bystanders
+        bystanders = _Bystanders()
+        numbers = received.copy()
+        del received[: len(numbers)]
+        has_reached_job = earlier_bystanders.end(beside=job) in numbers
+        if not has_reached_job:
+            for number in dict.fromkeys(numbers):
+                with contextlib.suppress(PermissionError):  # as under sudo
+                    job.send_signal(number)
+    bystanders.end(beside=job)
     return job.returncode
+
+
+def _start(command: Sequence[str], environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    """Start a command as a shell would. On Linux, a SIGKILL that ends this process also ends the command."""
+    prctl = getattr(ctypes.CDLL(None), "prctl", None)
+
+    def end_with_parent() -> None:
+        if prctl:
+            prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+    def start(words: Sequence[str]) -> "subprocess.Popen[bytes]":
+        # Its files stay open, since mpiexec and srun hand a rank its connection as one.
+        return subprocess.Popen(words, env=environment, close_fds=False, preexec_fn=end_with_parent)
+
+    try:
+        return start(command)
+    except OSError as error:
+        lacks_shebang = error.errno == errno.ENOEXEC
+        if not lacks_shebang:
+            raise
+    return start([shutil.which("bash") or "/bin/sh", shutil.which(command[0]) or command[0], *command[1:]])
 
 
 def exit_as(exit_code: int) -> int:
@@ -73,11 +102,41 @@ class _Wakeup:
         os.read(self._reading, 1024)
 
 
-def _start_bystander() -> "subprocess.Popen[bytes] | None":
-    """Start a process that any of the signals ends, and that else lives as long as we do. None if that fails."""
+class _Bystanders:
+    """Two idle processes that any of the signals ends, and that else live as long as we do.
+
+    One is in our process group, and one is outside it. A command such as `timeout` leaves our group, and is then
+    reached by a scheduler's signal but not by Ctrl-C.
+    """
+
+    def __init__(self) -> None:
+        self._inside = _start_bystander(in_our_group=True)
+        self._outside = _start_bystander(in_our_group=False)
+
+    def has_lost_one(self) -> bool:
+        """Return whether a signal has ended either of them."""
+        exit_codes = [bystander.poll() for bystander in (self._inside, self._outside) if bystander]
+        return any(exit_code and exit_code < 0 for exit_code in exit_codes)
+
+    def end(self, beside: "subprocess.Popen[bytes]") -> int | None:
+        """End both. Return the signal that had reached the one that is placed as that process is, or None."""
+        signal_inside = _end(self._inside)
+        signal_outside = _end(self._outside)
+        with contextlib.suppress(OSError):  # It has ended.
+            if os.getpgid(beside.pid) != os.getpgrp():
+                return signal_outside
+        return signal_inside
+
+
+def _start_bystander(*, in_our_group: bool) -> "subprocess.Popen[bytes] | None":
+    """Start a process that waits for the end of its input. Return None if that fails."""
     try:
         bystander = subprocess.Popen(
-            ["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            [shutil.which("cat") or "/bin/cat"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=not in_our_group,
         )
     except OSError:
         return None
@@ -86,7 +145,16 @@ def _start_bystander() -> "subprocess.Popen[bytes] | None":
     return bystander
 
 
-def _end(bystander: "subprocess.Popen[bytes] | None") -> None:
-    if bystander:
+def _end(bystander: "subprocess.Popen[bytes] | None") -> int | None:
+    """End a bystander, and return the signal that had reached it, or None.
+
+    It is ended by closing its input. On a busy machine it may not yet have acted on its signal, and does so first.
+    """
+    if not bystander:
+        return None
+    try:
+        bystander.communicate(timeout=BYSTANDER_END_S)
+    except subprocess.TimeoutExpired:  # It has been suspended.
         bystander.kill()
-        bystander.communicate()
+        bystander.wait()
+    return -bystander.returncode if bystander.returncode < 0 else None
