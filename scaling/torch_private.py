@@ -18,6 +18,9 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 DispatchMode = TorchDispatchMode  # The base class of a context that sees every operator that runs inside it.
 LoaderIterator = _BaseDataLoaderIter  # The base class of what iter(DataLoader) returns.
+# Sets what torch.compile does with each Python function that this thread calls, and returns the earlier setting.
+# None leaves the functions alone. It is written in C, so that it is not such a function itself.
+swap_frame_compiler: Callable[[Any], Any] = torch._C._dynamo.eval_frame.set_eval_frame
 
 BUFFER_BROADCAST = "_broadcast_coalesced"  # The function of torch.distributed with which DDP sends a model's buffers.
 FUSED_KERNELS_WITHOUT_SHARDING_RULE = ("_fused_sgd_", "_fused_adagrad_")  # Functions of `torch`.

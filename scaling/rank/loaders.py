@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from scaling import torch_private
 from scaling.rank import marks
 from scaling.rank.patching import wrap
+from scaling.rank.signal_errors import came_from_signal_handler
 from scaling.record.result import InputTotals
 
 # The attributes that we add to a DataLoader's iterator.
@@ -83,8 +84,7 @@ class Loaders:
         vars(iterator)[HELD_BATCHES] = collections.deque()  # Anew, since persistent workers keep their iterator.
         vars(iterator)[BATCH_SIZE] = loader.batch_size
         if self.asks_any_sampler or _has_plain_length(loader):
-            with contextlib.suppress(Exception):  # A stream has no length, and each says so in its own way.
-                vars(iterator)[EPOCH_SIZE] = EpochSize(len(loader.dataset), len(loader))
+            vars(iterator)[EPOCH_SIZE] = _epoch_size_of(loader)
         return iterator
 
     def on_next(self, next_batch: Callable[..., Any], iterator: Any) -> Any:
@@ -154,6 +154,16 @@ class Loaders:
         if self._marking:
             marks.mark(marks.INPUT)
         return seconds
+
+
+def _epoch_size_of(loader: Any) -> EpochSize | None:
+    """Return the size of a pass over a loader, or None if it has no length."""
+    try:
+        return EpochSize(len(loader.dataset), len(loader))
+    except Exception as error:  # A stream has no length, and each says so in its own way.
+        if came_from_signal_handler(error):
+            raise
+        return None
 
 
 def _has_plain_length(loader: Any) -> bool:

@@ -92,7 +92,8 @@ def on_training_thread() -> bool:
 @functools.cache
 def _install() -> None:
     """Wrap torch's backward pass and its collectives, once a process, so that they leave marks."""
-    os.register_at_fork(after_in_child=lambda: record_on(None))  # A loader's worker must not touch CUDA.
+    stop_marking = shield.callback(lambda: record_on(None))
+    os.register_at_fork(after_in_child=stop_marking)  # A loader's worker must not touch CUDA.
     mark_backward = shield.callback(functools.partial(mark, BACKWARD))
     queue_mark = shield.callback(lambda gradients: call_at_end_of_backward(mark_backward))
     wrap(torch.autograd, "backward", functools.partial(_marked_backward, queue_mark))

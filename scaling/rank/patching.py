@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +12,10 @@ from scaling.rank import shield
 
 def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
     """Replace the function `owner.name` for good, so that a call of it becomes `around(original, *arguments)`."""
-    setattr(owner, name, _wrapper(getattr(owner, name), around))
+    wrapper = _wrapper(getattr(owner, name), around)
+    if isinstance(owner, types.ModuleType):  # Pickle finds it by this, as when a job hands `torch.save` to a process.
+        wrapper.__module__ = owner.__name__
+    setattr(owner, name, wrapper)
 
 
 def wrapped(owner: Any, name: str, around: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:

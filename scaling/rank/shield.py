@@ -4,9 +4,6 @@ After the first fault, every hook only calls the function that it stands in for.
 """
 
 import functools
-import inspect
-import traceback
-import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +12,7 @@ import torch
 
 from scaling import torch_private
 from scaling.eager import uncompiled
+from scaling.rank.signal_errors import came_from_signal_handler
 
 
 @dataclass
@@ -47,18 +45,43 @@ def callback(hook: Callable[..., None]) -> Callable[..., None]:
     return wrapper(_do_nothing, lambda _, *args: hook(*args))
 
 
+def optimizer_callback(hook: Callable[..., None]) -> Callable[..., None]:
+    """Return a `callback` for the end of an optimizer's step. It is also called for a compiled step that has a break.
+
+    torch's own optimizers with the setting `differentiable` break their graph, so one more break there changes nothing.
+    """
+    report = callback(hook)
+    if not is_up():
+        return report
+    report_after_break = torch.compiler.disable(report)
+
+    def after_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
+        if torch.compiler.is_dynamo_compiling() and "differentiable" in optimizer.defaults:
+            report_after_break(optimizer, args, kwargs)
+        else:
+            report(optimizer, args, kwargs)
+
+    torch_private.never_compile_alone(after_step)
+    return after_step
+
+
 def wrapper(original: Callable[..., Any], around: Callable[..., Any]) -> Callable[..., Any]:
     """Return a function that calls `around(original, *arguments)`, and behaves as `original` does if `around` fails.
 
     Whatever goes wrong in `around`, the original runs exactly once, and its result or its error reaches the caller.
+    torch.compile makes the same graphs as without us: it never sees `around`, and still compiles what `original` calls.
+    So a call that becomes part of a graph is not seen.
     """
-    call_with_care = torch.compiler.disable(_call_with_care)
 
     @functools.wraps(original)
     def shielded(*args: Any, **kwargs: Any) -> Any:
-        if _shield.hooks_are_off:
+        if torch.compiler.is_dynamo_compiling() or _shield.hooks_are_off:
             return original(*args, **kwargs)
-        return call_with_care(around, original, args, kwargs)
+        compiler = torch_private.swap_frame_compiler(None)
+        try:
+            return _call_with_care(around, _Call(original, compiler), args, kwargs)
+        finally:
+            torch_private.swap_frame_compiler(compiler)
 
     torch_private.never_compile_alone(shielded)
     return shielded
@@ -67,54 +90,43 @@ def wrapper(original: Callable[..., Any], around: Callable[..., Any]) -> Callabl
 class _Call:
     """Calls one of the job's functions on a hook's behalf, and remembers how that ended."""
 
-    __slots__ = ("error", "function", "has_returned", "result")
+    __slots__ = ("compiler", "error", "function", "has_returned", "result")
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], compiler: Any) -> None:
+        """`compiler` is that of the compiled function from which the job has called, or None."""
         self.function = function
+        self.compiler = compiler
         self.has_returned = False
         self.result: Any = None
         self.error: BaseException | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        torch_private.swap_frame_compiler(self.compiler)
         try:
             self.result = self.function(*args, **kwargs)
         except BaseException as error:
             self.error = error
             raise
+        finally:
+            torch_private.swap_frame_compiler(None)
         self.has_returned = True
         return self.result
 
 
-def _call_with_care(around: Callable[..., Any], original: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Return `around(original, *args, **kwargs)`. If our part of that fails, report it, and finish the job's call."""
-    call = _Call(original)
+def _call_with_care(around: Callable[..., Any], call: _Call, args: Any, kwargs: Any) -> Any:
+    """Return `around(call, *args, **kwargs)`. If our part of that fails, report it, and finish the job's call."""
     try:
         try:
             return around(call, *args, **kwargs)
         except Exception as error:
-            if error is call.error or _came_from_signal_handler(error):
+            if error is call.error or came_from_signal_handler(error):
                 raise
             _report(error)
-        if call.error:
+        if call.error is not None:
             raise call.error
-        return call.result if call.has_returned else original(*args, **kwargs)
+        return call.result if call.has_returned else call(*args, **kwargs)
     finally:
         call.error = None  # Its traceback holds this frame, and that cycle would keep the job's tensors alive.
-
-
-def _came_from_signal_handler(error: Exception) -> bool:
-    """Return whether one of the job's signal handlers raised the error, while our code happened to be running.
-
-    Python passes a handler the frame that it interrupted, so a handler's own frame has its caller as an argument.
-    """
-    for frame, _line in traceback.walk_tb(error.__traceback__):
-        names = inspect.getargvalues(frame)
-        arguments = [names.locals.get(name) for name in names.args]
-        if names.varargs:
-            arguments += names.locals.get(names.varargs, ())
-        if any(isinstance(argument, types.FrameType) and argument is frame.f_back for argument in arguments):
-            return True
-    return False
 
 
 def _report(error: Exception) -> None:

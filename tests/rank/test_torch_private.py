@@ -34,6 +34,12 @@ def test_autograd_tensors_and_layers():
     assert private.ctc_losses(torch.zeros(3, 1, 2), torch.ones(1, 1, dtype=torch.long), [3], [1], 0).shape == (1,)
 
 
+def test_the_frame_compiler():
+    only_runs_compiled_code = False
+    assert private.swap_frame_compiler(only_runs_compiled_code) is None
+    assert private.swap_frame_compiler(None) is only_runs_compiled_code
+
+
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
 def test_onednn():
     packed = private.onednn_pack_weight(torch.ones(3, 2), 1)

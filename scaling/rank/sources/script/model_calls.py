@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.fx
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -56,12 +57,23 @@ class ModelCalls:
             return
         self._patches.close()  # at once, since the search slows every layer
         self._model = weakref.ref(module)
-        self._watch(type(module), id(module), self._on_call, with_gradients=True, without_gradients=True)
+        model_class = self._class_for(module)
+        self._watch(model_class, id(module), self._on_call, with_gradients=True, without_gradients=True)
         if isinstance(module, DistributedDataParallel):  # A rank that evaluates alone has to go past the wrapper.
             inner = module.module
-            self._watch(type(inner), id(inner), self._on_inner_call, without_gradients=True)
+            self._watch(self._class_for(inner), id(inner), self._on_inner_call, without_gradients=True)
         self._on_found(module)
         self._on_call(module, arguments)
+
+    def _class_for(self, module: nn.Module) -> type[nn.Module]:
+        """Return the class on which to watch a module's calls: its own, or in a real job a base class if need be.
+
+        A class that is pickled whole would take our `__call__` along, into a checkpoint or another process.
+        """
+        if self._splits_graphs:
+            return type(module)
+        bases = type(module).__mro__
+        return next(base for base in bases if issubclass(base, nn.Module) and not _is_pickled_whole(base))
 
     def _watch(
         self,
@@ -77,7 +89,8 @@ class ModelCalls:
         The last two arguments say which calls: those with gradients on, those without, or both.
         """
         original = module_class.__call__
-        report = shield.callback(on_call)
+        is_inherited = "__call__" not in vars(module_class)
+        report = shield.callback(functools.partial(_report_unless_traced, on_call))
         splits_graphs = self._splits_graphs
         is_watching = True
 
@@ -87,16 +100,31 @@ class ModelCalls:
 
         @functools.wraps(original)
         def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if not is_watching:  # torch.compile has kept a reference to this function.
+            if torch.compiler.is_compiling():  # A compiled evaluation always keeps its graph whole.
+                is_wanted = splits_graphs and is_watching and with_gradients and torch.is_grad_enabled()
+            elif not is_watching:  # torch.compile has kept a reference to this function.
                 is_wanted = False
-            elif torch.compiler.is_compiling():  # A compiled evaluation always keeps its graph whole.
-                is_wanted = splits_graphs and with_gradients and torch.is_grad_enabled()
             else:
                 is_wanted = with_gradients if torch.is_grad_enabled() else without_gradients
             if is_wanted and (module_id is None or id(module) == module_id):
-                report(module, (args, kwargs))
+                report(module, args, kwargs)
+            if is_inherited and not torch.compiler.is_dynamo_compiling():
+                # torch.fx and torch.export put their own `__call__` on nn.Module while they trace.
+                return super(module_class, module).__call__(*args, **kwargs)  # type: ignore[misc]
             return original(module, *args, **kwargs)
 
         torch_private.never_compile_alone(call)
         self._patches.enter_context(replaced(module_class, "__call__", call))
         self._patches.callback(stop_watching)
+
+
+def _is_pickled_whole(module_class: type) -> bool:
+    """Return whether cloudpickle and dill store a class with all its methods, since it could not be imported."""
+    return module_class.__module__ == "__main__" or "<locals>" in module_class.__qualname__
+
+
+def _report_unless_traced(on_call: OnCall, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Report a call of a module, unless it only serves torch.jit.trace or torch.fx."""
+    is_symbolic = any(isinstance(argument, torch.fx.Proxy) for argument in (*args, *kwargs.values()))
+    if not is_symbolic and not torch.jit.is_tracing():
+        on_call(module, (args, kwargs))
