@@ -92,7 +92,7 @@ class Observer:
     def install(self) -> None:
         """Hook into PyTorch, for the rest of the process's life."""
         register_optimizer_step_post_hook(
-            shield.callback(lambda optimizer, args, kwargs: self._on_optimizer_step(optimizer))
+            shield.optimizer_callback(lambda optimizer, args, kwargs: self._on_optimizer_step(optimizer))
         )
         # PyTorch has no hook for these.
         wrap(torch.autograd, "backward", self._around_backward)
