@@ -9,13 +9,20 @@ import contextvars
 import json
 import os
 import re
+import sys
 import urllib.parse
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from scaling.errors import UsageError
 from scaling.record.keys import with_each_text
-from scaling.record.secret_patterns import SecretReplacer, is_secret, spans_of_secrets
+from scaling.record.secret_patterns import (
+    SecretReplacer,
+    hide_secrets,
+    hide_secrets_in_words,
+    is_secret,
+    spans_of_secrets,
+)
 
 PREFIX = "SCALING_SECRET_"
 # A reference to a secret: `{secret:HF_TOKEN}`, or `{secret:HF_TOKEN:1a2b}`. The group is the variable's name.
@@ -123,5 +130,18 @@ def clean_bytes(text: bytes, secrets: Sequence[str]) -> bytes:
 
 
 def clean_text(text: str) -> str:
-    """Return the text with *** in the place of each secret that is in the environment of a launch."""
-    return clean_bytes(text.encode(errors="replace"), known_values()).decode(errors="replace")
+    """Return the text with *** in the place of each secret.
+
+    Those are the secrets in the environment of a launch and in this process's arguments, and any that looks like one.
+    """
+    secrets = sorted({*known_values(), *_secrets_in_arguments()}, key=len, reverse=True)
+    text = clean_bytes(text.encode(errors="replace"), secrets).decode(errors="replace")
+    return str(hide_secrets(text, lambda secret: "***"))
+
+
+def _secrets_in_arguments() -> list[str]:
+    """Return the keys and passwords that this process was given as arguments."""
+    found: dict[str, str] = {}
+    for words in (sys.orig_argv, sys.argv):  # A script may change the second, and a spawned rank has them only there.
+        hide_secrets_in_words([str(word) for word in words], numbered_references(found))
+    return [secret for secret in found.values() if len(secret) >= MIN_SECRET_LENGTH]

@@ -18,6 +18,7 @@ from scaling.rank.sources.script import checks, facts
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.step import Step
 from scaling.rank.strategies.ddp import compression_of
+from scaling.record.secret_patterns import hide_secrets
 from scaling.record.secrets import clean_text
 from scaling.record.watched.log import Training
 
@@ -34,7 +35,8 @@ class Description:
         self._world_size = world_size
         self.device = _device_of(observer)
         environment = describe_environment(self.device)
-        variables = {name: clean_text(value) for name, value in environment.variables.items()}
+        starred = hide_secrets(environment.variables, lambda secret: "***")
+        variables = {name: clean_text(value) for name, value in starred.items()}
         self._environment = dataclasses.replace(environment, variables=variables)
         self.problem = _problem_of(observer, self.device, world_size)
         self._steps: list[Step] = []
