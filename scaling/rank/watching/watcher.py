@@ -76,7 +76,7 @@ class Watcher:
         wrap(Optimizer, "state_dict", self._around_saving)  # for checkpoints that other code writes
         marks.collective_listeners.append(self._on_collective)
         atexit.register(self._at_exit)
-        os.register_at_fork(after_in_child=self._forget_recording)
+        os.register_at_fork(after_in_child=shield.callback(self._forget_recording))
         self._leave_trace("optimizer")
 
     def give_up(self, error: Exception) -> None:
@@ -140,7 +140,7 @@ class Watcher:
 
     def _forget_recording(self) -> None:
         """In a forked child, set the parent's recording aside. Freeing its CUDA events there would abort the child."""
-        self._inherited = self._recording
+        self._inherited = self._recording or self._inherited
         self._recording = None
 
     def _at_exit(self) -> None:
@@ -152,11 +152,13 @@ class Watcher:
         with contextlib.suppress(Exception):  # as after a CUDA error
             if not self._has_given_up:
                 recording.record_last_steps()
-        with contextlib.suppress(Exception):
+        try:
             if isinstance(error, BaseException):
                 recording.finish("failed", clean_text(one_line(error))[:300], wait=True)
             else:
                 recording.finish("ended", wait=True)
+        except Exception as fault:
+            self.give_up(fault)
 
     def _look_for_batch_dim(self, step: Step, batches_loaded: int) -> None:
         """Count samples along the input's second dimension if only that one has the loader's batch size.
