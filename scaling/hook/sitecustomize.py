@@ -42,6 +42,10 @@ class AfterImport:
             self.call_back_from(spec.loader)
         return spec
 
+    def find_module(self, name, path=None):
+        # type: (str, Any) -> None
+        """Find nothing. Python 2 asks this of each finder, for each import."""
+
     def call_back_from(self, loader):
         # type: (Any) -> None
         """Make a loader call back after it has run our module."""
@@ -88,7 +92,7 @@ def prepare_to_watch(torch):
     try:
         leave_trace("torch", "")
         opened_files = None
-        if not unsupported(torch):
+        if not unsupported(torch) and os.path.isdir(HERE):  # If either fails, only a process that trains says so.
             opened_files = load("rank.opened_files").OpenedFiles()
         optimizer_class = torch.optim.Optimizer
         initialise = optimizer_class.__init__
@@ -113,13 +117,25 @@ def begin_watching(torch, opened_files):
     # type: (Any, Any) -> None
     """Load the rank's code and hook it into torch. If that cannot be done, say so, and let the job go on."""
     try:
-        reason = unsupported(torch)
+        reason = unsupported(torch) if os.path.isdir(HERE) else "the study's folder has been deleted"
         if reason:
             give_up(reason)
         else:
             load("rank.watching.watcher").watch(HERE, opened_files)
     except Exception as error:
+        if is_the_jobs_own(error):
+            give_up("a signal came just as the recording began")
+            raise
         give_up(repr(error))
+
+
+def is_the_jobs_own(error):
+    # type: (Exception) -> bool
+    """Return whether one of the job's signal handlers raised an error that came out of our code."""
+    try:
+        return bool(load("rank.signal_errors").came_from_signal_handler(error))
+    except Exception:
+        return False
 
 
 def give_up(reason):
@@ -149,10 +165,10 @@ def leave_trace(event, text):
 def run_next_sitecustomize():
     # type: () -> None
     """Run the `sitecustomize` module that Python would have found without our folders, if there is any."""
-    import importlib.machinery
+    from _frozen_importlib_external import PathFinder  # Unlike importlib.machinery, Python has already loaded it.
 
     folders = [folder for folder in sys.path if not os.path.isdir(os.path.join(folder, COPY))]
-    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", folders)
+    spec = PathFinder.find_spec("sitecustomize", folders)
     if spec and spec.loader:
         import importlib.util
 
