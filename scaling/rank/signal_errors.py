@@ -1,4 +1,4 @@
-"""Telling a fault of ours from an exception that a job's signal handler raised while our code happened to be running."""
+"""Telling a fault of ours from an exception that a job's signal handler raised inside our code."""
 
 import functools
 import inspect
