@@ -44,9 +44,9 @@ STEPS_TO_FIND_BATCH_DIM = 2  # They are part of warm-up, so their samples do not
 def watch(hook_folder: str, opened: OpenedFiles) -> None:
     """Record every training of this process in the study that the hook's folder belongs to."""
     folder = Path(hook_folder)
-    watcher = Watcher(folder.parent.parent, load(folder / SETTINGS_FILE, WatchSettings), opened)
-    shield.put_up(watcher.give_up)
+    shield.put_up(lambda error: watcher.give_up(error))  # first, since making the watcher already hooks the loaders
     try:
+        watcher = Watcher(folder.parent.parent, load(folder / SETTINGS_FILE, WatchSettings), opened)
         watcher.install()
     except Exception:
         shield.switch_hooks_off()
