@@ -48,9 +48,9 @@ def run_to_its_end(command: Sequence[str], environment: Mapping[str, str]) -> in
         del received[: len(numbers)]
         has_reached_job = earlier_bystanders.end(beside=job) in numbers
         if not has_reached_job:
-            for number in dict.fromkeys(numbers):
+            for pending in dict.fromkeys(numbers):
                 with contextlib.suppress(PermissionError):  # as under sudo
-                    job.send_signal(number)
+                    job.send_signal(pending)
     bystanders.end(beside=job)
     return job.returncode
 
