@@ -126,5 +126,5 @@ def _is_pickled_whole(module_class: type) -> bool:
 def _report_unless_traced(on_call: OnCall, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Report a call of a module, unless it only serves torch.jit.trace or torch.fx."""
     is_symbolic = any(isinstance(argument, torch.fx.Proxy) for argument in (*args, *kwargs.values()))
-    if not is_symbolic and not torch.jit.is_tracing():
+    if not is_symbolic and not torch.jit.is_tracing():  # type: ignore[attr-defined]
         on_call(module, (args, kwargs))
