@@ -20,6 +20,7 @@ from scaling.watch.session import Session, open_session
 
 EXAMPLE = "python -m scaling.watch -- torchrun --nproc-per-node 4 train.py"
 MAX_BATCH_DIM = 8
+OTHER_OUTPUT_DIR = Path("scaling-outputs")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -38,7 +39,7 @@ def main(argv: list[str]) -> int:
         raise UsageError(f"Put the command to watch after --, as in: {EXAMPLE}")
     if not is_study_name(flags.study):
         raise UsageError("--study must be a plain folder name, such as a100-run2. Choose its place with --output-dir.")
-    study_dir = Path(os.path.expanduser(flags.output_dir)).absolute() / flags.study  # noqa: PTH111 (it never raises)
+    study_dir = _output_dir(flags.output_dir, command) / flags.study
     session = _try_to_open(study_dir, _settings(flags))
     if flags.env:
         sys.stdout.write(session.export_lines() if session else "")
@@ -54,6 +55,15 @@ def main(argv: list[str]) -> int:
     if session:
         _close(session, command, started_unix_s)
     return exit_as(exit_code)
+
+
+def _output_dir(asked: str | None, command: list[str]) -> Path:
+    """Return the folder for studies. The usual one is avoided if the job names it, since it may need that empty."""
+    if asked:
+        return Path(os.path.expanduser(asked)).absolute()  # noqa: PTH111 (it never raises)
+    values = {os.path.abspath(word.rpartition("=")[2]) for word in command}  # noqa: PTH100 (it also resolves "..")
+    usual = DEFAULT_OUTPUT_DIR.absolute()
+    return OTHER_OUTPUT_DIR.absolute() if str(usual) in values else usual
 
 
 def _try_to_open(study_dir: Path, settings: WatchSettings) -> Session | None:
@@ -105,7 +115,7 @@ def _parser() -> _Parser:
     add = parser.add_argument
     add("--study", metavar="NAME", default="default", help="jobs at several counts in one study make a curve")
     add("--label", metavar="TEXT", help="the name of the job's curve. Jobs with different labels are never pooled")
-    add("--output-dir", metavar="DIR", default=str(DEFAULT_OUTPUT_DIR), help="which every node must be able to write")
+    add("--output-dir", metavar="DIR", help="default: outputs. Every node must be able to write to it")
     add("--env", action="store_true", help="print the export lines that do the same from inside a batch script")
     add("--ignore", metavar="NAMES", action="append", default=[], help="arguments or files in which jobs may differ")
     add("--batch-size", metavar="N", help="samples in a rank's forward pass, where they cannot be seen")

@@ -62,3 +62,8 @@ def test_if_nothing_was_recorded_it_says_why(call, line, words):
     done = cli("watch", "--", "sh", "job.sh")
     assert (done.returncode, done.stdout) == (7, "") and words in done.stderr
     assert "nothing was recorded" in call("summarize", "--no-mlflow").stdout
+
+
+def test_a_job_that_names_the_usual_folder_has_it_to_itself():
+    assert cli("watch", "--", "mkdir", "./outputs").returncode == 0
+    assert not list(Path("outputs").iterdir()) and Path("scaling-outputs/default/runs").is_dir()

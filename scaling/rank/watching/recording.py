@@ -36,6 +36,7 @@ from scaling.record.watched.log import (
 )
 
 FIRST_MEMORY_INTERVAL_S = 0.25  # It doubles whenever the table of readings is full.
+REPLAYS_STEPS = "It replays its steps from a CUDA graph, where they cannot be counted."
 PHASES = (marks.INPUT, marks.FORWARD, marks.BACKWARD, marks.OPTIMIZER, *marks.WAITS)  # in the order of `Totals`
 
 
@@ -217,7 +218,7 @@ class Recording:
             program=program,
             ending=ending,
             ending_reason=reason,
-            problem=self._description.problem,
+            problem=REPLAYS_STEPS if self._clock.has_captured_a_step else self._description.problem,
             largest_collective=self.largest_collective,
             peak_memory_bytes=self._peak_memory_bytes,
             core_wait_share=self._core_wait_share,

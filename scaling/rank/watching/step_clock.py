@@ -19,6 +19,7 @@ class StepClock(Generic[T]):
     def __init__(self, device: torch.device) -> None:
         """Begin the next step now."""
         self._is_gpu = device.type == "cuda"
+        self.has_captured_a_step = False  # Its replays cannot be seen.
         self.timeline = Timeline(device, MAX_MARKS)  # of the present step
         self._unread: collections.deque[tuple[Timeline, T]] = collections.deque()
         marks.record_on(self.timeline)
@@ -26,6 +27,7 @@ class StepClock(Generic[T]):
     def end_step(self, facts: T) -> None:
         """End the present step, and begin the next."""
         if self._is_capturing():  # Such a step is only recorded into a CUDA graph, and not run.
+            self.has_captured_a_step = True
             return
         self.timeline.mark(marks.STEP)
         self._unread.append((self.timeline, facts))
