@@ -1,6 +1,5 @@
 """Timing training steps without making the host wait for the GPU."""
 
-import copy
 import itertools
 import math
 import time
@@ -57,7 +56,9 @@ class Timeline:
 
     def continued(self) -> "Timeline":
         """Return a new timeline that begins at this one's last mark."""
-        following = copy.copy(self)
+        following = Timeline.__new__(Timeline)  # `copy.copy` would cost a watched step a tenth more.
+        following._max_marks = self._max_marks
+        following._stream = self._stream
         following._names = []
         following._moments = [self._moments[-1]]
         return following
