@@ -18,7 +18,7 @@ from scaling.record.watched.log import WatchSettings
 from scaling.watch.session import open_session
 from tests.sandbox.gpus import SandboxUnavailable, build_sandbox, variables_for
 
-TURNS = 100  # of a round. Each round has new processes
+TURNS = 8  # of a round. Each round has new processes
 STEP_S = 0.1  # that the target is for
 MAX_COST = 0.005
 STARTS = 60
@@ -29,7 +29,7 @@ COMMANDS = 7
 class Times:
     """What watch_steps.py measured under one tool."""
 
-    steps: list[dict[str, float]] = field(default_factory=list)
+    steps: list[dict[str, float]] = field(default_factory=list)  # the mean one of each turn
     background_shares: list[float] = field(default_factory=list)  # by round
     folder: Path = Path()  # of the last round
 
@@ -51,8 +51,8 @@ def run(bench: Bench) -> None:
 
 
 def _take_turns(bench: Bench, tools: Sequence[str], variables: Mapping[str, str]) -> dict[str, Times]:
-    """Return the times of one script under each tool, whose copies take turns of one step."""
-    turns = 10 if bench.quick else TURNS
+    """Return the times of one script under each tool, whose copies take turns."""
+    turns = 2 if bench.quick else TURNS
     times: dict[str, Times] = defaultdict(Times)
     order = list(tools)
     for _ in range(1 if bench.quick else bench.rounds):

@@ -1,4 +1,4 @@
-"""One of several processes that take turns of one training step of examples/lm.py under DDP, on one core.
+"""One of several processes that take turns of a few training steps of examples/lm.py under DDP, on one core.
 
 torchrun watch_steps.py FOLDER PLACE PLACES TURNS [traceml]
 
@@ -24,6 +24,7 @@ WIDTH = 256
 LAYERS = 4
 CONTEXT = 64
 BATCH = 4
+STEPS_PER_TURN = 16  # so that each turn holds what a tool does only every few steps
 WARMUP = 34  # `watch` describes the model for the last time at step 32.
 
 
@@ -56,7 +57,7 @@ def background_cpu_s() -> float:
 
 
 def take_turns(folder: Path, place: int, places: int, turns: int, *, with_traceml: bool) -> dict[str, Any]:
-    """Return each step's times, and the share of a core that the other threads of Python took meanwhile."""
+    """Return the times of each turn's mean step, and the share of a core that the other threads of Python took meanwhile."""
     trace_step: Any = contextlib.nullcontext
     if with_traceml:
         import traceml_ai
@@ -107,9 +108,10 @@ def take_turns(folder: Path, place: int, places: int, turns: int, *, with_tracem
     for _ in range(turns):
         os.read(my_turn, 1)
         before = clocks()
-        train()
+        for _ in range(STEPS_PER_TURN):
+            train()
         after = clocks()
-        steps.append({name: after[name] - before[name] for name in before})
+        steps.append({name: (after[name] - before[name]) / STEPS_PER_TURN for name in before})
         os.write(next_turn, b".")
     background_share = (background_cpu_s() - background_before_s) / (time.perf_counter() - began_s)
     os.read(my_turn, 1)  # And another, so that no exit disturbs a step.

@@ -36,6 +36,10 @@ from scaling.record.watched.log import (
 )
 
 FIRST_MEMORY_INTERVAL_S = 0.25  # It doubles whenever the table of readings is full.
+# A step leaves none of our code in the processor's caches, so recording several steps together is far cheaper.
+STEPS_PER_RECORDING = 16
+MAX_UNRECORDED_S = 1.0
+FIRST_STEPS = 32  # Each of these is recorded at once, so that a job that soon fails still has a rate.
 PHASES = (marks.INPUT, marks.FORWARD, marks.BACKWARD, marks.OPTIMIZER, *marks.WAITS)  # in the order of `Totals`
 
 
@@ -89,6 +93,7 @@ class Recording:
         self._counts = self._counted(_Counts(0, 0, 0, 0, 0, 0.0, 0.0, 0), Step([], skipped=False))
         self._time_s = 0.0
         self._last_step_s = time.monotonic()
+        self._last_recording_s = self._last_step_s
         self._steps_at_last_write = 0
         self._memory_interval_s = FIRST_MEMORY_INTERVAL_S
         self._next_memory_s = 0.0
@@ -116,7 +121,7 @@ class Recording:
         self._writer = Writer(path, identity.world_size, snapshot, on_error)
 
     def add_step(self, step: Step) -> None:
-        """Note a step that the host has just ended, and record all steps that the device has finished."""
+        """Note a step that the host has just ended. Now and then, record all steps that the device has finished."""
         earlier = self._counts
         self._counts = counts = self._counted(earlier, step)
         events = self.events
@@ -129,6 +134,9 @@ class Recording:
         self._clock.end_step(_EndedStep(self.steps_done, counts, self._observer.inputs.sizes.pop(), events))
         self._last_step_s = time.monotonic()
         self._description.add_step(step)
+        if not self._is_time_to_record():
+            return
+        self._last_recording_s = self._last_step_s
         self._record_finished_steps()
         if self._last_step_s >= self._next_memory_s:
             self._read_memory()
@@ -142,7 +150,7 @@ class Recording:
             self._writer.finish(wait=wait)
 
     def record_last_steps(self) -> None:
-        """Record the steps that the device has finished since the last step ended, and read the memory's peak."""
+        """Record the steps that the device has finished and that are not yet recorded, and read the memory's peak."""
         self._record_finished_steps()
         self._peak_memory_bytes = max(self._peak_memory_bytes or 0, peak_memory(self._device) or 0) or None
 
@@ -160,6 +168,11 @@ class Recording:
             loaded.restart_s,
             loaded.restarts,
         )
+
+    def _is_time_to_record(self) -> bool:
+        if self.steps_done <= FIRST_STEPS or self.steps_done % STEPS_PER_RECORDING == 0:
+            return True
+        return self._last_step_s - self._last_recording_s >= MAX_UNRECORDED_S
 
     def _record_finished_steps(self) -> None:
         for spans, step in self._clock.finished_steps():
