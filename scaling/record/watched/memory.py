@@ -15,16 +15,20 @@ MIN_EVENNESS = 0.25  # The smallest rise from one part to the next must be this 
 
 def memory_creep(logs: Sequence[RankLog]) -> MemoryCreep | None:
     """Return the fastest steady growth of any rank's memory, a GPU's before the host's, or None if none grows."""
-    creeps = [creep for log in logs for memory in MIN_GROWTH_BYTES if (creep := _creep_of(log, memory))]
+    creeps = []
+    for log in logs:
+        rows = rows_of(log.memory, MemoryRow)
+        for memory in MIN_GROWTH_BYTES:
+            if creep := _creep_of(log, rows, memory):
+                creeps.append(creep)
     return max(creeps, key=lambda creep: (creep.memory == "GPU", creep.bytes_per_step), default=None)
 
 
-def _creep_of(log: RankLog, memory: str) -> MemoryCreep | None:
+def _creep_of(log: RankLog, rows: Sequence[MemoryRow], memory: str) -> MemoryCreep | None:
     """Return the growth of a rank's "GPU" or "host" memory, if its lowest reading rises evenly from part to part.
 
     The lowest readings ignore what is held for a moment. Caches that fill at the start give one rise, and no more.
     """
-    rows = rows_of(log.memory, MemoryRow)
     if len(rows) < MIN_READINGS:
         return None
     readings = [(row.device_bytes if memory == "GPU" else row.host_bytes, row.step) for row in rows]

@@ -144,7 +144,8 @@ def _awaited_rank(lines_by_rank: Sequence[dict[int, str]], rows: Sequence[StepRo
     for row in rows:
         if all(row.step in lines for lines in lines_by_rank):
             waits_s = [row_of(lines[row.step], StepRow).wait_s for lines in lines_by_rank]
-            busy_sets.append({rank for rank, wait_s in enumerate(waits_s) if wait_s < min(waits_s) + pause_s / 2})
+            busy_below_s = min(waits_s) + pause_s / 2
+            busy_sets.append({rank for rank, wait_s in enumerate(waits_s) if wait_s < busy_below_s})
     if busy_sets and all(busy == busy_sets[0] for busy in busy_sets) and len(busy_sets[0]) == 1:
         return busy_sets[0].pop()
     return None
