@@ -110,6 +110,7 @@ def _report_whole_steps(bench: Bench, times: Mapping[str, Times]) -> None:
 def _time_starts(bench: Bench) -> None:
     """Report what a Python that does not train pays for having the hook's folder on its path."""
     watched = open_session(bench.new_study()[0], WatchSettings()).added_to(os.environ)
+    watched.pop("PYTHONDONTWRITEBYTECODE", None)
     python = [sys.executable, "-c", "pass"]
     _cpu_s(python, watched)  # This compiles the hook.
     pairs = [(_cpu_s(python, watched), _cpu_s(python, os.environ)) for _ in range(5 if bench.quick else STARTS)]

@@ -29,7 +29,7 @@ WARMUP = 34  # `watch` describes the model for the last time at step 32.
 
 
 class Arithmetic:
-    """Adds up this thread's CPU time in the model's blocks and in the optimizer's update, which no tool hooks into.
+    """Adds up the CPU time in the model's blocks and in the optimizer's update, which no tool hooks into.
 
     That is nearly all of a step and of its noise, so what a tool adds shows far more clearly in the rest.
     """
@@ -70,10 +70,7 @@ def take_turns(folder: Path, place: int, places: int, turns: int, *, with_tracem
     model = torch.nn.parallel.DistributedDataParallel(gpt)
     optimizer = torch.optim.AdamW(model.parameters())
     batches = lm.epochs(lm.generated_text(16_384, CONTEXT), BATCH)
-    if device == "cpu":
-        arithmetic = Arithmetic(gpt.blocks, optimizer)
-    else:  # A GPU's backward pass has a thread of its own, and its arithmetic takes none of the host's time.
-        arithmetic = None
+    arithmetic = Arithmetic(gpt.blocks, optimizer)
     my_turn = os.open(folder / str(place), os.O_RDWR)
     next_turn = os.open(folder / str((place + 1) % places), os.O_RDWR)
 
@@ -88,10 +85,9 @@ def take_turns(folder: Path, place: int, places: int, turns: int, *, with_tracem
 
     def clocks() -> dict[str, float]:
         """Return the wall time, the CPU time of training, and that without the arithmetic."""
-        if arithmetic is None:
-            cpu_s = time.process_time() - background_cpu_s()
-            return {"wall_s": time.perf_counter(), "cpu_s": cpu_s, "rest_s": cpu_s}
         cpu_s = time.thread_time()
+        if device == "cuda":  # Its backward pass has a thread of its own.
+            cpu_s = time.process_time() - background_cpu_s()
         return {"wall_s": time.perf_counter(), "cpu_s": cpu_s, "rest_s": cpu_s - arithmetic.cpu_s}
 
     for _ in range(WARMUP):
