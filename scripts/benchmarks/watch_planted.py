@@ -34,7 +34,7 @@ class Net(nn.Sequential):
 
 
 def slow_the_link(model: nn.Module, delay_s: float) -> None:
-    """Have the kernel pace what this process sends over TCP, so that its part of an all-reduce takes about that long."""
+    """Have the kernel pace what this process sends over TCP, so that an all-reduce takes about that long."""
     ranks = dist.get_world_size()
     gradient_bytes = sum(weight.nbytes for weight in model.parameters())
     sent_bytes = 2 * (ranks - 1) / ranks * gradient_bytes  # in a ring

@@ -57,7 +57,7 @@ def background_cpu_s() -> float:
 
 
 def take_turns(folder: Path, place: int, places: int, turns: int, *, with_traceml: bool) -> dict[str, Any]:
-    """Return the times of each turn's mean step, and the share of a core that the other threads of Python took meanwhile."""
+    """Return the times of each turn's mean step, and the share of a core that Python's other threads took."""
     trace_step: Any = contextlib.nullcontext
     if with_traceml:
         import traceml_ai

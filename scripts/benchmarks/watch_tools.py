@@ -1,4 +1,4 @@
-"""The commands that start one script bare, under `scaling.watch`, and under TraceML. All of it stays on this machine."""
+"""The commands that start one script bare, under `scaling.watch`, and under TraceML."""
 
 import importlib.metadata
 import os
