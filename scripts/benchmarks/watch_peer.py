@@ -47,14 +47,15 @@ def run(bench: Bench) -> None:
         return
     bench.figure("TraceML", version)
     delays_s = DELAYS_S[-1:] if bench.quick else DELAYS_S
-    cases = [(HEALTHY, 0.0), *((cause, delay_s) for cause in CAUSES for delay_s in delays_s)]
+    cases = [(HEALTHY, 0.0)] * len(delays_s)
+    cases += [(cause, delay_s) for cause in CAUSES for delay_s in delays_s]
     cases *= 1 if bench.quick else bench.rounds
     jobs = Counter(cause for cause, _ in cases)
     causes_named = Counter[tuple[str, str]]()  # These three are by tool and planted cause.
     ranks_named = Counter[tuple[str, str]]()
     wrongly_blamed = Counter[tuple[str, str]]()
     for index, (cause, delay_s) in enumerate(cases):
-        slow_rank = index % RANKS
+        slow_rank = (index + 1) % RANKS
         for tool, blames in _blames_by_tool(bench, cause, slow_rank, delay_s).items():
             causes_named[tool, cause] += any(blame.cause == cause for blame in blames)
             ranks_named[tool, cause] += cause != HEALTHY and any(blame.rank == slow_rank for blame in blames)
