@@ -70,10 +70,10 @@ def digest_each(items: Iterable[Any]) -> str:
     return checksum.hexdigest()[:12]
 
 
-def save(path: Path, record: Any, *, durable: bool = True) -> None:
-    """Write a dataclass to a JSON file, atomically and with the version of the format."""
+def save(path: Path, record: Any, *, durable: bool = True, indent: int | None = 1) -> None:
+    """Write a dataclass to a JSON file, atomically and with the format's version. No `indent` is far quicker."""
     fields = {"format_version": FORMAT_VERSION, **_as_fields(record)}
-    write_atomically(path, json.dumps(fields, indent=1, allow_nan=False) + "\n", durable=durable)
+    write_atomically(path, json.dumps(fields, indent=indent, allow_nan=False) + "\n", durable=durable)
 
 
 def _as_fields(value: Any) -> Any:

@@ -14,6 +14,7 @@ from pathlib import Path
 from benchmarks import watch_bounds, watch_tools
 from benchmarks.bench import HERE, Bench
 from benchmarks.watch_tools import BARE, TRACEML, WATCH
+from scaling.errors import UsageError
 from scaling.record.watched.log import WatchSettings
 from scaling.watch.session import open_session
 from tests.sandbox.gpus import SandboxUnavailable, build_sandbox, variables_for
@@ -37,6 +38,7 @@ class Times:
 def run(bench: Bench) -> None:
     tools = [BARE, WATCH, TRACEML] if watch_tools.traceml_version() else [BARE, WATCH]
     times = _take_turns(bench, tools, {})
+    _check_recorded(times[WATCH].folder)
     _report_steps(bench, "A CPU rank", times)
     _report_whole_steps(bench, times)
     try:
@@ -44,10 +46,18 @@ def run(bench: Bench) -> None:
     except SandboxUnavailable as error:
         print(f"Not run: {error}")
     else:
-        _report_steps(bench, "The host of a sandbox GPU", _take_turns(bench, tools, variables))
+        gpu_times = _take_turns(bench, tools, variables)
+        _check_recorded(gpu_times[WATCH].folder)
+        _report_steps(bench, "The host of a sandbox GPU", gpu_times)
     _time_starts(bench)
     _time_commands(bench, times[WATCH].folder)
     watch_bounds.measure(bench, times[WATCH].folder)
+
+
+def _check_recorded(folder: Path) -> None:
+    """Raise UsageError unless the watched copy in that folder was recorded, since it would else cost nothing."""
+    if not any(folder.rglob("watched/*/0.json")):
+        raise UsageError(f"The watched script in {folder} was not recorded.")
 
 
 def _take_turns(bench: Bench, tools: Sequence[str], variables: Mapping[str, str]) -> dict[str, Times]:

@@ -42,7 +42,7 @@ class Writer:
             while True:
                 is_last = self._finishing.is_set()
                 interval_s = self._interval_s()
-                save(self._path, self._snapshot(interval_s), durable=False)
+                save(self._path, self._snapshot(interval_s), durable=False, indent=None)
                 if is_last:
                     return
                 # All ranks write at the same moments, so that their short stalls overlap and do not add up.

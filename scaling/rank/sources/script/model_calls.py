@@ -90,6 +90,7 @@ class ModelCalls:
         """
         original = module_class.__call__
         is_inherited = "__call__" not in vars(module_class)
+        is_on_every_layer = module_class is nn.Module and module_id is not None
         report = shield.callback(functools.partial(_report_unless_traced, on_call))
         splits_graphs = self._splits_graphs
         is_watching = True
@@ -102,6 +103,8 @@ class ModelCalls:
         def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling():  # A compiled evaluation always keeps its graph whole.
                 is_wanted = splits_graphs and is_watching and with_gradients and torch.is_grad_enabled()
+            elif is_on_every_layer and id(module) != module_id:  # This is the usual case, so it is kept short.
+                return original(module, *args, **kwargs)
             elif not is_watching:  # torch.compile has kept a reference to this function.
                 is_wanted = False
             else:
