@@ -5,7 +5,7 @@ to import, or that only some commands need, is imported inside the function that
 """
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +25,10 @@ swap_frame_compiler: Callable[[Any], Any] = torch._C._dynamo.eval_frame.set_eval
 BUFFER_BROADCAST = "_broadcast_coalesced"  # The function of torch.distributed with which DDP sends a model's buffers.
 FUSED_KERNELS_WITHOUT_SHARDING_RULE = ("_fused_sgd_", "_fused_adagrad_")  # Functions of `torch`.
 ATTENTION_OPERATOR_PREFIX = "aten::_scaled_dot_product"
+FAKE_BACKEND = "fake"  # of a process group whose collectives send nothing
+BACKWARD_ENGINE = "_engine_run_backward"  # The function of torch.autograd behind both `backward` and `grad`.
+DDP_BEFORE_FORWARD = "_pre_forward"  # The method in which DDP rebuilds its buckets.
+CTC_LOSS = torch.ops.aten._ctc_loss
 FUNCTIONAL_COLLECTIVES_NAMESPACE = "_c10d_functional"
 
 
@@ -220,7 +224,7 @@ def init_fake_process_group(ranks: int) -> None:
     # module, and would then register the name a second time.
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
-    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=ranks)
+    dist.init_process_group(FAKE_BACKEND, store=FakeStore(), rank=0, world_size=ranks)
 
 
 def default_store() -> Any:
@@ -294,37 +298,50 @@ def fsdp1_weights(model: nn.Module) -> list[WholeWeight]:
 # Fake tensors, which have a shape and a dtype but no data
 
 
-def new_fake_mode() -> Any:
-    """Return a context in which operators give fake tensors. It takes real inputs, but runs no real kernel."""
-    from torch._subclasses.fake_tensor import FakeTensorMode
+def storage_at(address: int, size_bytes: int) -> torch.UntypedStorage:
+    """Return a storage of the CPU that lies at that address, and does not own the memory there."""
+    storage: Any = torch._C._construct_storage_from_data_pointer(address, torch.device("cpu"), size_bytes)
+    return storage  # type: ignore[no-any-return]
 
-    return FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+
+def outside_function_modes() -> Any:
+    """Return a context in which no `__torch_function__` sees a call."""
+    return torch._C.DisableTorchFunction()
+
+
+@contextlib.contextmanager
+def outside_modes() -> Iterator[None]:
+    """Inside the context, neither a `__torch_function__` nor a DispatchMode sees a call."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
 
 
 def active_fake_mode() -> Any:
-    """Return the fake mode that is in force, or None."""
-    return torch._guards.active_fake_mode()
+    """Return torch's own mode for fake tensors if one is in force, or None."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
 
 
-def fake_tensor_class() -> Any:
-    """Return the class of fake tensors, which is called with a fake mode, a meta tensor and the device to claim."""
-    from torch._subclasses.fake_tensor import FakeTensor
-
-    return FakeTensor
+def skip_cuda_initialisation() -> None:
+    """Keep torch from calling CUDA's driver when an operator is first asked for a tensor on a GPU."""
+    torch.cuda._lazy_init = lambda: None
 
 
-def fake_tensors_as_meta(fake_mode: Any) -> contextlib.AbstractContextManager[None]:
-    """Return a context in which operators treat that mode's fake tensors as plain tensors of the meta device."""
-    from torch._subclasses.fake_tensor import in_kernel_invocation_manager
+def destination_of_to(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
+    """Return the device, the dtype and the memory format that `Tensor.to` is given. Each may be None."""
+    device, dtype, _, memory_format = torch._C._nn._parse_to(*args, **kwargs)
+    return device, dtype, memory_format
 
-    return in_kernel_invocation_manager(fake_mode)
 
+def keep_wrapper_subclasses_on_cpu() -> None:
+    """Make a tensor that wraps another, as DTensor does, a tensor of the CPU where it asks to be one of a GPU."""
+    make: Any = Tensor._make_wrapper_subclass
 
-def data_dependence_errors() -> tuple[type[Exception], ...]:
-    """Return the errors that a fake mode raises when an operator's value or shape depends on the data."""
-    from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
+    def make_on_cpu(*args: Any, **kwargs: Any) -> Any:
+        if str(kwargs.get("device")).startswith("cuda"):
+            kwargs["device"] = "cpu"
+        return make(*args, **kwargs)
 
-    return DataDependentOutputException, DynamicOutputShapeException
+    Tensor._make_wrapper_subclass = staticmethod(make_on_cpu)  # type: ignore[method-assign]
 
 
 # Operators, as a DispatchMode sees them
@@ -335,11 +352,31 @@ def mutates_an_argument(operator: Any) -> bool:
     return bool(operator._schema.is_mutable)
 
 
-def shares_memory_with_an_argument(operator: Any) -> bool:
-    """Return whether a result of the operator uses the memory of one of its arguments."""
-    if operator is torch.ops.aten._unsafe_view.default:  # A view, though its schema does not say so.
+def written_arguments(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """Return those of a call's arguments to which the operator writes."""
+    written = []
+    for position, parameter in enumerate(operator._schema.arguments):
+        if parameter.alias_info and parameter.alias_info.is_write:
+            written.append(args[position] if position < len(args) else kwargs.get(parameter.name))
+    return written
+
+
+def result_count(operator: Any) -> int:
+    """Return the number of values that the operator returns."""
+    return len(operator._schema.returns)
+
+
+def returns_new_tensors(operator: Any) -> bool:
+    """Return whether the operator returns anything but its own arguments."""
+    return any(not result.alias_info for result in operator._schema.returns)
+
+
+def changes_only_the_form(operator: Any) -> bool:
+    """Return whether the operator, although it is no view by its schema, touches no data and makes no new storage."""
+    if operator.namespace in ("prim", "profiler") or torch.Tag.inplace_view in operator.tags:
         return True
-    return any(result.alias_info for result in operator._schema.returns)
+    views = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set_", "is_same_size", "is_pinned")
+    return operator.overloadpacket.__name__ in (*views, "wait_tensor", "_wrap_tensor_autograd")
 
 
 def reads_a_scalar(operator: Any) -> bool:
@@ -347,11 +384,11 @@ def reads_a_scalar(operator: Any) -> bool:
     return operator is torch.ops.aten._local_scalar_dense.default
 
 
-def operators_without_fake_kernel() -> dict[str, Any]:
+def operators_without_meta_kernel() -> dict[str, Any]:
     """Return the operators for which torch, or its oldest release that we support, knows no shapes without data."""
     operators = {
         "real_fft": torch.ops.aten._fft_r2c,
-        "ctc_loss": torch.ops.aten._ctc_loss,
+        "ctc_loss": CTC_LOSS,
         "ctc_loss_backward": torch.ops.aten._ctc_loss_backward,
     }
     if torch.backends.mkldnn.is_available():

@@ -57,7 +57,8 @@ class Request:
 
 def read_requests(argv: Sequence[str], command: str = "run") -> list[Request]:
     """Return a checked request for each config that a command's arguments compose. A sweep has several."""
-    requests = [read_request(config, command_line(argv, command)) for config in compose("config", argv)]
+    line = command_line(argv, command)
+    requests = [read_request(config, line, only_sizes=command == "fit") for config in compose("config", argv)]
     for request in requests[1:]:
         if request.cluster != requests[0].cluster or request.dry_run != requests[0].dry_run:
             raise UsageError("A sweep cannot vary cluster keys or dry_run. Run a command for each value.")
@@ -72,7 +73,7 @@ def command_line(argv: Sequence[str], command: str = "run") -> str:
     return shell_line(["python", "-m", f"scaling.{command}", *shown_words(argv)])
 
 
-def read_request(config: Config, command: str = "") -> Request:
+def read_request(config: Config, command: str = "", *, only_sizes: bool = False) -> Request:
     """Check a composed config, and return it as a request. `command` is the line that the user typed."""
     keys = Keys({name: value for name, value in config.items() if name not in GROUPS_OF_COMMANDS})
     model, uses_data = read_model(keys.section("model"))
@@ -101,7 +102,7 @@ def read_request(config: Config, command: str = "") -> Request:
     )
     keys.refuse_unread()
     mlflow_keys.refuse_unread()
-    check_keys(request.spec)
+    check_keys(request.spec, only_sizes=only_sizes)
     return request
 
 

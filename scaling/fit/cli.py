@@ -15,4 +15,5 @@ def main(argv: list[str]) -> int:
 def _parser() -> Parser:
     parser = parser_with_keys("fit", "Tells each rank's memory, by count and strategy. It needs no GPU.")
     parser.add_argument("--memory", metavar="80GB", help="of one device, as it is sold, or exactly, as in 81559MiB")
+    parser.add_argument("--host-memory", metavar="16GB", help="the most that a script may take of this machine")
     return parser

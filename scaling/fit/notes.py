@@ -9,6 +9,7 @@ from scaling.analysis.units import size
 from scaling.fit.memory import CONTEXT_BYTES, FRAGMENTATION, GIB, NCCL_BYTES
 from scaling.fit.way_to_fit import WayToFit
 from scaling.record.keys import as_typed_value
+from scaling.record.sizes import DataDependence, DataSeen
 from scaling.record.spec import count_of
 
 
@@ -88,10 +89,80 @@ class SizedOnCpu(Remark):
 
 @dataclass(frozen=True)
 class ShapesVary(Remark):
-    """The model's first batches had different shapes."""
+    """The model's batches have different shapes."""
+
+    data: DataSeen
 
     def text(self) -> str:
-        return "the shapes depend on the data: the largest of the first batches was sized, and a larger one needs more"
+        seen = f"{self.data.count:,} {self.data.unit}"
+        if self.data.is_complete:
+            return f"the shapes depend on the data: the largest batch from all {seen} was sized, as an upper bound"
+        return f"the shapes depend on the data: the largest batch from {seen} was sized, and a later one may need more"
+
+
+@dataclass(frozen=True)
+class FewBatchesSeen(Remark):
+    """The batches had one shape, but were too few to show that all have it."""
+
+    data: DataSeen
+
+    def text(self) -> str:
+        return f"only {self.data.count:,} {self.data.unit} were seen, all of one shape: a longer one would need more"
+
+
+@dataclass(frozen=True)
+class WorstCaseTaken(Remark):
+    """What depends on values or on chance was taken at its largest."""
+
+    dependence: DataDependence
+
+    def text(self) -> str:
+        choices = []
+        if self.dependence.bounded_selections:
+            choices.append("each mask selects everything")
+        if self.dependence.random_paths:
+            choices.append("no layer is dropped at random")
+        return f"shapes that depend on values or on chance have an upper bound: {joined(choices, ' and ')}"
+
+
+@dataclass(frozen=True)
+class SelectionsAsSeen(Remark):
+    """The model failed when its masks selected everything."""
+
+    def text(self) -> str:
+        return "the model's masks select what they do in the batch that was sized, and another batch may need more"
+
+
+@dataclass(frozen=True)
+class ScriptSized(Remark):
+    """What of a script was sized, and on which device it believed itself."""
+
+    device: str
+
+    def text(self) -> str:
+        text = "the script's start and its training steps were sized, but no later evaluation or checkpoint"
+        if self.device == "cuda":
+            text += ". It was shown a GPU of the A100's generation"
+        return text
+
+
+@dataclass(frozen=True)
+class SizedUncompiled(Remark):
+    """The script compiles its model."""
+
+    def text(self) -> str:
+        return "the model was sized without torch.compile, with which it mostly needs less"
+
+
+@dataclass(frozen=True)
+class BatchLimited(Remark):
+    """Under `batch_size=max`, something other than memory kept the batch from growing."""
+
+    batch_size: int
+    reason: str
+
+    def text(self) -> str:
+        return f"batch_size=max ends at {self.batch_size:,} with memory to spare, since {self.reason}"
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def fit_sections(fit: Fit) -> list[Section]:
         "Batch": [str(row.batch_size) for row in rows],
         "State": [size(row.state_bytes) for row in rows],
         "Activations": [size(row.activation_bytes) for row in rows],
-        "Peak": [size(row.peak_bytes) for row in rows],
+        "Peak": [("at most " if row.upper_bound else "") + size(row.peak_bytes) for row in rows],
         "Needed": [size(row.needed_bytes) for row in rows],
         "Fits": [FITS_WORDS[row.fits] for row in rows],
     }

@@ -25,7 +25,7 @@ COPIED = (
 UNCHANGED_COPY = "package"
 COPIED_UNCHANGED = (
     *COPIED,
-    *("node.py", "probe.py", "worker.py", "paths.py"),
+    *("node.py", "probe.py", "sizer.py", "worker.py", "paths.py"),
     *("hook/*.py", "execution/**/*.py", "workloads/**/*.py", "data/*.py", "sheets/*.py"),
 )
 OUR_STARTER = PACKAGE / "hook" / "start.py"

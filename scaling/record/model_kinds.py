@@ -31,7 +31,7 @@ class ModelKind:
     counts_work_sometimes: bool
     heeds_training_keys: bool  # such as `strategy` and `ddp.*`, which set up our own loop
     can_be_given_clips: bool  # of the `data` group
-    can_be_sized: bool  # by `scaling.fit` and by `batch_size=max`
+    can_be_searched: bool  # for `batch_size=max`, by a launch that trains it at one size after another
     can_train_to_target: bool  # under `scaling.converge`
     is_launched_by_us: bool = True  # Otherwise none of our keys has any effect on it.
 
@@ -45,7 +45,7 @@ FACTORY = ModelKind(
     counts_work_sometimes=False,
     heeds_training_keys=True,
     can_be_given_clips=True,
-    can_be_sized=True,
+    can_be_searched=True,
     can_train_to_target=True,
 )
 SCRIPT = ModelKind(
@@ -57,7 +57,7 @@ SCRIPT = ModelKind(
     counts_work_sometimes=True,
     heeds_training_keys=False,
     can_be_given_clips=False,
-    can_be_sized=False,
+    can_be_searched=False,
     can_train_to_target=False,
 )
 WATCHED = dataclasses.replace(SCRIPT, name="watched job", is_launched_by_us=False)

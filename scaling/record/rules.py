@@ -13,9 +13,15 @@ from scaling.record.spec import DS2_FACTORY, POWERSGD_PLAIN_STEPS, Placement, Sp
 AMD_NEEDS = {"bf16": "an MI100 or later", "tf32": "an MI300 or later with torch 2.10 or later"}
 
 
-def check_keys(spec: Spec) -> None:
-    """Raise UsageError if the spec has keys that cannot go together on any hardware."""
+def check_keys(spec: Spec, *, only_sizes: bool = False) -> None:
+    """Raise UsageError if the spec has keys that cannot go together on any hardware. `only_sizes` is for `fit`."""
     training = spec.training
+    if spec.requested.largest_batch and not spec.model.kind.can_be_searched and not only_sizes:
+        spec.requested.keys().refuse(
+            "batch_size",
+            "a script cannot be searched in a study. python -m scaling.fit with the same keys and --memory tells its "
+            "largest batch.",
+        )
     _check_model_kind(spec)
     _check_strategy_keys(training)
     if training.global_batch_size and spec.requested.accumulation > 1:
@@ -60,8 +66,6 @@ def _check_model_kind(spec: Spec) -> None:
         for key in declared(spec.training):
             if key.is_changed and not key.rules.for_scripts:
                 raise UsageError(f"{key.override}, but a script sets that itself. Leave the key out.")
-    if spec.requested.largest_batch and not kind.can_be_sized:
-        keys.refuse("batch_size", "a script cannot be searched. Give the size of its batches on one rank.")
     if kind.has_own_loop and spec.timing.stopping.epochs:
         keys.refuse("epochs", "a script is timed by its steps. Use steps, or leave it to auto.")
     if kind.has_own_loop and spec.requested.has_value("warmup", 0):

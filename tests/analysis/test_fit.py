@@ -7,7 +7,7 @@ from scaling.fit.memory import read_memory
 from scaling.fit.rows import fit_of
 from scaling.fit.text import fit_sections
 from scaling.record.rules import overridden
-from scaling.record.sizes import Size
+from scaling.record.sizes import DataSeen, Size
 from tests.support import SPEC
 
 GB = 10**9
@@ -46,7 +46,7 @@ def fit(keys, *, state_gb, sample_gb=0.0, copies_gb=0.0, unit_gb=0.0, has_units=
         state = state_gb / (spec.gpus if training.strategy == "fsdp" else 1)
         activations = copies_gb + sample_gb * training.micro_batch / (8 if training.activation_checkpointing else 1)
         sizes = [round(amount * GB) for amount in (state, activations, state + activations + unit_gb)]
-        return spec, Size(1000, 50_000, "bf16", *sizes, False, False, False)
+        return spec, Size(1000, 50_000, "bf16", *sizes, DataSeen(1, "batches", False, True))
 
     return fit_of([resize(SPEC.but(device="cuda"), {"batch_size": 16} | keys)], memory_gb * GB, resize)
 

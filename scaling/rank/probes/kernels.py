@@ -13,9 +13,17 @@ from torch import Tensor
 from scaling import torch_private
 from scaling.rank.patching import wrapped
 
-DROPOUT_POSITION = 4  # of `dropout_p` among the arguments of scaled_dot_product_attention
+# The positions of `attn_mask` and `dropout_p` among the arguments of scaled_dot_product_attention.
+MASK_POSITION = 3
+DROPOUT_POSITION = 4
 # Those of torch.lstm and its like after the input, in order. Only a packed sequence has the first.
 RECURRENT_PARAMETERS = ("batch_sizes", "hx", "params", "has_biases", "num_layers", "dropout", "train", "bidirectional")
+# The functions that CUDA's autocast runs in float32, and the CPU's does not. F.softmax calls the tensor's method.
+FLOAT32_UNDER_AUTOCAST: dict[Any, str] = {
+    F: "layer_norm group_norm softplus normalize",
+    torch: "softmax log_softmax pow exp log rsqrt cumsum",
+    Tensor: "softmax log_softmax pow __pow__ exp log rsqrt cumsum",
+}
 
 
 @dataclass(frozen=True)
@@ -65,9 +73,9 @@ def _imitating_cuda_kernels() -> Iterator[None]:
         torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
         patches.enter_context(wrapped(F, "dropout", _dropout_with_byte_mask))
         patches.enter_context(wrapped(F, "scaled_dot_product_attention", _attention_without_dropout))
-        for name in ("layer_norm", "group_norm", "log_softmax"):
-            patches.enter_context(wrapped(F, name, _in_float32_under_autocast))
-        patches.enter_context(wrapped(Tensor, "softmax", _in_float32_under_autocast))  # F.softmax calls this.
+        for owner, names in FLOAT32_UNDER_AUTOCAST.items():
+            for name in names.split():
+                patches.enter_context(wrapped(owner, name, _in_float32_under_autocast))
         yield
 
 
@@ -105,12 +113,22 @@ def _attention_without_dropout(attention: Callable[..., Tensor], *args: Any, **k
         positional[DROPOUT_POSITION] = 0.0
     else:
         kwargs["dropout_p"] = 0.0
-    return attention(*positional, **kwargs)
+    mask = positional[MASK_POSITION] if len(positional) > MASK_POSITION else kwargs.get("attn_mask")
+    if mask is None or not mask.requires_grad:
+        return attention(*positional, **kwargs)
+    # It would also do so for a mask that is learnt, as T5's bias is.
+    if len(positional) > MASK_POSITION:
+        positional[MASK_POSITION] = mask.detach()
+    else:
+        kwargs["attn_mask"] = mask.detach()
+    output: Tensor = _WithMaskGradient.apply(attention(*positional, **kwargs), mask)
+    return output
 
 
 def _in_float32_under_autocast(function: Callable[..., Tensor], input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """Call the function, on a float32 copy of its input if autocast is on. CUDA's autocast does so, the CPU's not."""
-    if torch.is_autocast_enabled("cpu"):
+    is_16_bit = isinstance(input, Tensor) and input.dtype in (torch.float16, torch.bfloat16)
+    if is_16_bit and torch.is_autocast_enabled("cpu"):
         input = input.float()
     return function(input, *args, **kwargs)
 
@@ -147,6 +165,20 @@ def _copy_for_cudnn(weights: Sequence[Tensor], dtype: torch.dtype) -> Sequence[T
     """Return copies of the weights that lie in one buffer, such as cuDNN makes and keeps for the backward pass."""
     buffer = torch.cat([weight.flatten().to(dtype) for weight in weights])
     return torch.split(buffer, [weight.numel() for weight in weights])
+
+
+class _WithMaskGradient(torch.autograd.Function):
+    """Passes attention's output on, and gives its mask an empty gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, output: Tensor, mask: Tensor) -> Tensor:
+        ctx.save_for_backward(mask)
+        return output.view_as(output)
+
+    @staticmethod
+    def backward(ctx: Any, output_gradient: Tensor) -> tuple[Tensor, Tensor]:
+        (mask,) = ctx.saved_tensors
+        return output_gradient, torch.empty_like(mask)
 
 
 class _EmptyRecurrence(torch.autograd.Function):

@@ -33,6 +33,11 @@ def resident_bytes() -> int | None:
     return None
 
 
+def own_resident_bytes() -> int:
+    """Return this process's resident memory without the files that it has mapped, which the system can drop."""
+    return sum(_read_proc_bytes("/proc/self/status", name) or 0 for name in ("RssAnon", "RssShmem"))
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Return whether the error, by its type or its message, says that the GPU or the host ran out of memory."""
     signs = "out of memory|allocate memory|ALLOC_FAILED|bad_alloc"
@@ -48,7 +53,7 @@ def headroom(device: torch.device, ranks_on_node: int) -> Iterator[None]:
     soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_DATA)
     if device.type == "cuda":
         torch.cuda.set_per_process_memory_fraction(GPU_SHARE, device)
-    elif available_bytes := _available_host_bytes():
+    elif available_bytes := available_host_bytes():
         used_bytes = _read_proc_bytes("/proc/self/status", "VmData") or 0
         limit = used_bytes + int(HOST_SHARE * available_bytes / ranks_on_node)
         if soft_limit != resource.RLIM_INFINITY:
@@ -89,7 +94,7 @@ def release(device: torch.device) -> None:
         torch.cuda.empty_cache()
 
 
-def _available_host_bytes() -> int | None:
+def available_host_bytes() -> int | None:
     """Return the host's available memory, or the limit of the job or container if that is less, or None if unknown."""
     limits = [_read_proc_bytes("/proc/meminfo", "MemAvailable"), *_cgroup_memory_limits()]
     return min((limit for limit in limits if limit), default=None)

@@ -25,7 +25,7 @@ def with_largest_batch(
     gpu_counts = spec.timing.search_for_counts  # Only a strategy that shards has any.
     if not gpu_counts:
         return _BatchSearch(spec, build, device, on_step).largest()
-    from scaling.rank.probes.fake import pretend_group
+    from scaling.rank.sizing.peers import pretend_group
 
     ranks_per_node = spec.timing.search_for_ranks
     for gpus in gpu_counts:

@@ -1,5 +1,6 @@
-"""The process behind `scaling.fit`: it runs the trainer's own steps on tensors without data, among made-up peers."""
+"""Sizing a factory: the trainer takes its own steps on fake tensors."""
 
+import contextlib
 import dataclasses
 import functools
 import gc
@@ -17,20 +18,21 @@ from torch.optim import Optimizer
 from scaling import torch_private
 from scaling.errors import UsageError, one_line
 from scaling.rank.precision import has_recurrent_layer
-from scaling.rank.probes import fake, kernels
-from scaling.rank.sources.factory.feed import shapes_in
+from scaling.rank.probes import kernels
+from scaling.rank.sizing.batches import largest_batch
+from scaling.rank.sizing.operators import FakeTraining
+from scaling.rank.sizing.peers import pretend_group
+from scaling.rank.sizing.weights import FakeWeights
 from scaling.rank.sources.factory.trainer import Trainer
 from scaling.rank.strategies.protocol import arguments_of, local_optimizer, state_bytes
 from scaling.rank.worker import build
 from scaling.record.machine import ALL_PRECISIONS
 from scaling.record.serial import load, save
-from scaling.record.sizes import Size, Sizes, SizingRequest
+from scaling.record.sizes import MAX_ACCUMULATION, Size, Sizes, SizingRequest
 from scaling.record.spec import PerformanceSwitches, Spec, auto_precision
 
 CPU = torch.device("cpu")
-MIN_BATCHES_SEEN = 8  # The largest of a workload's first batches is the one that is sized.
 MAX_PROCESSES = 4
-MAX_ACCUMULATION = 2  # A second batch runs beside the first one's gradients, and further ones add no memory.
 
 
 def main(folder: Path) -> None:
@@ -52,30 +54,37 @@ def main(folder: Path) -> None:
 def size_of(spec: Spec, study_dir: Path) -> Size:
     """Return the memory that the fullest rank needs to train as the spec says, without allocating that memory."""
     torch.set_num_threads(1)
-    fake.pretend_group(spec.gpus)
-    with kernels.imitating_kernels(spec.device, is_sharded=spec.training.traits.shards_weights):
-        return _size_one_step(spec, study_dir)
+    pretend_group(spec.gpus)
+    training = FakeTraining()
+    with (
+        kernels.imitating_kernels(spec.device, is_sharded=spec.training.traits.shards_weights),
+        FakeWeights(training, on_device=False).installed(),
+        training.installed(),
+    ):
+        return _size_one_step(spec, study_dir, training)
 
 
-def _size_one_step(spec: Spec, study_dir: Path) -> Size:
-    """Build the model without data, take one training step on its largest batch, and return the bytes that it held."""
-    memory = fake.FakeMemory()
-    with memory.building():
-        workload = build(spec, study_dir, CPU)
-    batches = list(itertools.islice(workload.batches, max(MIN_BATCHES_SEEN, spec.timing.warmup)))
-    largest_batch = [max(batches, key=_elements_in)] if batches else []
+def _size_one_step(spec: Spec, study_dir: Path, training: FakeTraining) -> Size:
+    """Build the model without data, take a training step on its largest batch, and return the bytes that it held."""
+    storages = training.storages
+    workload = build(spec, study_dir, CPU)
+    # The speech clips' first batches, one for each step of the warm-up, have all the lengths that there are.
+    batches = list(itertools.islice(workload.batches, spec.timing.warmup)) if spec.training.data else workload.batches
+    largest = largest_batch(batches, min_batches=spec.timing.warmup)
+    if largest is None:
+        raise UsageError("Workload.batches gave no batch. With drop_last, it needs at least batch_size samples.")
     is_recurrent = has_recurrent_layer(workload.model)
     spec = _spec_for_sizing(spec, is_recurrent)
     activation_bytes_by_pass: list[int] = []
 
     def loss_that_notes_activations(model: torch.nn.Module, batch: Any) -> torch.Tensor:
-        before = memory.bytes_without_gathered_weights
+        before = storages.bytes_without_gathered_weights
         loss = workload.loss(model, batch)
-        activation_bytes_by_pass.append(memory.bytes_without_gathered_weights - before)
+        activation_bytes_by_pass.append(storages.bytes_without_gathered_weights - before)
         return loss
 
-    sized_workload = dataclasses.replace(workload, batches=largest_batch, loss=loss_that_notes_activations)
-    with memory.training():
+    sized_workload = dataclasses.replace(workload, batches=[largest.batch], loss=loss_that_notes_activations)
+    with training.placing(on_device=True):
         trainer = Trainer(sized_workload, spec, CPU)
         if spec.device == "cuda":
             _update_as_on_a_gpu(trainer.optimizer)
@@ -86,25 +95,26 @@ def _size_one_step(spec: Spec, study_dir: Path) -> Size:
         trainer.optimizer.zero_grad()
         gc.collect()
         model = trainer.model
-        memory.track([*model.parameters(), *model.buffers(), *trainer.strategy.own_state(), largest_batch])
-        memory.reset_peak()
+        storages.track([*model.parameters(), *model.buffers(), *trainer.strategy.own_state(), largest.batch])
+        storages.reset_peak()
         trainer.step()
+        batch_size = trainer.feed.samples // spec.training.accumulation
+        held_state_bytes = trainer.state_bytes
+        with contextlib.suppress(Exception):  # A model may insist on its masks' true counts.
+            for _ in training.worst_case.further_steps():
+                trainer.step()
     return Size(
         parameters=sum(parameter.numel() for parameter in trainer.parameters),
         total_parameters=sum(parameter.numel() for parameter in model.parameters()),
         precision=spec.training.precision,
-        state_bytes=trainer.state_bytes + extra_state_bytes,
+        state_bytes=held_state_bytes + extra_state_bytes,
         activation_bytes=max([0, *activation_bytes_by_pass]),
-        peak_bytes=memory.peak_bytes + extra_state_bytes,
-        shapes_vary=len({tuple(shapes_in(batch)) for batch in batches}) > 1,
-        reads_values=memory.has_read_a_value,
+        peak_bytes=storages.peak_bytes + extra_state_bytes,
+        data=largest.seen,
+        dependence=training.dependence(),
         recurrent=is_recurrent,
+        batch_size=batch_size,
     )
-
-
-def _elements_in(batch: Any) -> int:
-    """Return the number of elements in all the tensors of a batch."""
-    return sum(shape.numel() for shape in shapes_in(batch))
 
 
 def _spec_for_sizing(spec: Spec, is_recurrent: bool) -> Spec:
