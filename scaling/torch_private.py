@@ -227,6 +227,14 @@ def init_fake_process_group(ranks: int) -> None:
     dist.init_process_group(FAKE_BACKEND, store=FakeStore(), rank=0, world_size=ranks)
 
 
+def finished_work(tensors: list[Tensor]) -> Any:
+    """Return what a collective's operator gives for its work, when that has ended with these tensors as its result."""
+    future: Any = torch.futures.Future()
+    future.set_result(tensors)
+    c10d: Any = torch._C._distributed_c10d
+    return c10d._create_work_from_future(future).boxed()
+
+
 def default_store() -> Any:
     """Return the key-value store through which the ranks of the default process group met."""
     return dist.distributed_c10d._get_default_store()

@@ -48,7 +48,8 @@ def run(overrides: Sequence[str] | str = (), *, progress: bool = False) -> Summa
 def fit(overrides: Sequence[str] | str = (), *, progress: bool = False, **keywords: Unpack[FitKeywords]) -> FitResult:
     """Estimate each rank's memory for each count of GPUs and each strategy, without needing a GPU.
 
-    The keyword `memory` is the capacity of one device, as in "80GB".
+    The keyword `memory` is the capacity of one device, as in "80GB". `host_memory` is the most that a script may
+    take of this machine.
     """
     from scaling.api.results import FitResult, typed_result
     from scaling.fit import api as command

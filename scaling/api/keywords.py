@@ -37,6 +37,7 @@ class CompareKeywords(TableKeywords, total=False):
 
 class FitKeywords(TypedDict, total=False):
     memory: Amount
+    host_memory: Amount
 
 
 class TuneKeywords(TypedDict, total=False):

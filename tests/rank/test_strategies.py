@@ -136,10 +136,17 @@ def test_fit_names_the_smallest_count_for_a_model_that_no_host_could_hold():
 
 
 @pytest.mark.slow
+def test_fit_bounds_a_factorys_mask_and_finds_its_largest_batch():
+    fit = api.fit([*BLOCKS[:2], "gpus=1", "+model.picks=true", "batch_size=max"], memory="1.01GB")
+    (row,) = fit.rows
+    assert row.fits and row.needed_bytes + row.activation_bytes > 1.01e9 and row.batch_size > 4
+    assert any("upper bound" in note for note in fit.notes)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "keys", "message"),
     [
-        ("fit", [*BLOCKS, "gpus=1", "+model.picks=true"], "shapes depend on its data"),
         ("fit", ["--memory", "80"], "Give its unit"),
         ("fit", ["strategy=hsdp", "gpus=12"], "as many ranks on each node"),
         ("run", ["strategy=fsdp", "ddp.compression=fp16"], "is for strategy=ddp or zero1"),

@@ -68,16 +68,18 @@ def test_process_groups():
 
 def test_fake_tensors_and_operators():
     aten = torch.ops.aten
-    mode = private.new_fake_mode()
-    fake = private.fake_tensor_class()(mode, torch.empty(2, device="meta"), torch.device("cpu"))
-    with mode:
-        assert private.active_fake_mode() is mode
-    with private.fake_tensors_as_meta(mode):
-        assert fake.is_meta
-    assert all(issubclass(error, Exception) for error in private.data_dependence_errors())
+    x = torch.ones(2)
+    with private.outside_modes(), private.outside_function_modes():
+        assert private.storage_at(x.data_ptr(), 8).data_ptr() == x.data_ptr() and not private.active_fake_mode()
     assert private.mutates_an_argument(aten.add_.Tensor) and not private.mutates_an_argument(aten.add.Tensor)
-    assert private.shares_memory_with_an_argument(aten.t.default) and not private.reads_a_scalar(aten.t.default)
-    assert "ctc_loss" in private.operators_without_fake_kernel()
+    assert private.written_arguments(aten.add_.Tensor, (x, 1), {}) == [x] and private.result_count(aten.t_.default) == 1
+    assert private.returns_new_tensors(aten.add.Tensor) and not private.returns_new_tensors(aten.add_.Tensor)
+    assert private.changes_only_the_form(aten.t_.default) and not private.reads_a_scalar(aten.t.default)
+    assert "ctc_loss" in private.operators_without_meta_kernel()
+    assert private.destination_of_to(["cuda"], {}) == (torch.device("cuda"), None, None)
+    assert isinstance(private.finished_work([x]), torch.ScriptObject)
+    assert hasattr(torch.autograd, private.BACKWARD_ENGINE) and hasattr(torch.cuda, "_lazy_init")
+    assert hasattr(nn.parallel.DistributedDataParallel, private.DDP_BEFORE_FORWARD)
 
 
 @pytest.mark.parametrize(

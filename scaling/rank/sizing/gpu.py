@@ -51,6 +51,9 @@ class StreamOrEvent(contextlib.nullcontext[None]):
     def query(self) -> bool:
         return True
 
+    def is_capturing(self) -> bool:
+        return False
+
     def elapsed_time(self, end: Any) -> float:
         return 1.0
 
@@ -147,7 +150,8 @@ def _move_tensors(training: FakeTraining) -> None:
         options = {"dtype": dtype, "memory_format": memory_format, "copy": copies or goes_to_gpu != was_on_gpu}
         if device is not None:
             options["device"] = "cpu" if goes_to_gpu else device
-        with training.placing(on_device=goes_to_gpu):
+        # A function mode would be handed this stand-in, and call it again.
+        with training.placing(on_device=goes_to_gpu), torch_private.outside_function_modes():
             return real(tensor, **options)
 
     def cuda(_real: Any, tensor: Tensor, device: Any = None, *args: Any, **kwargs: Any) -> Tensor:
@@ -156,9 +160,10 @@ def _move_tensors(training: FakeTraining) -> None:
     def from_data(real: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
         device = kwargs.get("device")
         if device is None:
-            device = args[0].device if args and isinstance(args[0], Tensor) else torch.get_default_device()
+            # `torch.get_default_device` would call this function.
+            device = args[0].device if args and isinstance(args[0], Tensor) else torch.empty(0).device
         if not is_gpu(device):
-            return real(*args, **kwargs)
+            return real(*args, **kwargs | {"device": device})
         requires_grad = kwargs.pop("requires_grad", False)
         tensor = real(*args, **kwargs | {"device": "cpu"}).to(device)
         return tensor.requires_grad_() if requires_grad else tensor

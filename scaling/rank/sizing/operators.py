@@ -183,6 +183,8 @@ class FakeTraining:
     def _run_collective(self, operator: Any, args: Any, kwargs: dict[str, Any], inputs: Sequence[Tensor]) -> Any:
         """Run a collective of the made-up process group, which at most copies this rank's tensors."""
         self.passes_between_ranks |= operator.overloadpacket.__name__ in PASSING_BETWEEN_RANKS
+        if operator is torch.ops.c10d.allreduce_.default:  # DDP reads the result from the work, which would have none.
+            return args[0], torch_private.finished_work(args[0])
         if not any(self.storages.is_fake(tensor) for tensor in inputs):
             return operator(*args, **kwargs)
         for tensor in inputs:
@@ -201,7 +203,7 @@ class OperatorMode(torch_private.DispatchMode):
         kwargs = kwargs or {}
         if torch_private.active_fake_mode():  # DTensor is working out a result's whole shape, in torch's own way.
             return func(*args, **kwargs)
-        if any(tensor_type is not Tensor for tensor_type in types):
+        if any(tensor_type.__torch_dispatch__ is not Tensor.__torch_dispatch__ for tensor_type in types):
             return NotImplemented  # A subclass such as DTensor then calls the operator again, on its plain tensors.
         if torch.is_inference_mode_enabled():  # Only then do operators come that are made of others.
             with self:

@@ -30,12 +30,10 @@ class PlacementMode(TorchFunctionMode):
         kwargs = kwargs or {}
         if getattr(func, "__name__", "") == "__get__":  # It reads an attribute, such as `shape`.
             return func(*args, **kwargs)
-        with self._training.placing(on_device=self._is_for_device(func, args, kwargs)):
+        with self._training.placing(on_device=self._is_for_device(args, kwargs)):
             return func(*args, **kwargs)
 
-    def _is_for_device(self, func: Any, args: Any, kwargs: dict[str, Any]) -> bool | None:
-        if getattr(func, "__name__", "") == "to" and self._has_gpu:  # The stand-in for `to` has set the destination.
-            return self._training.destination.is_device
+    def _is_for_device(self, args: Any, kwargs: dict[str, Any]) -> bool | None:
         if self._has_gpu and kwargs.get("device") is not None:
             return is_gpu(kwargs["device"])
         tensors = tensors_among([args, list(kwargs.values())])

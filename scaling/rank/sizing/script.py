@@ -287,6 +287,6 @@ def _failure_of(error: BaseException, script_path: str) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == script_path]
     where = f" at line {frames[-1].lineno}" if frames else ""
     return (
-        f"The script failed{where}: {one_line(error):.300}. If it works on a GPU, it needs real values or kernels of "
+        f"The script failed{where}: {one_line(error).rstrip('.'):.300}. If it works on a GPU, it needs real values or kernels of "
         "its own. Then measure its memory with python -m scaling.run."
     )
