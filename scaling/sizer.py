@@ -31,6 +31,7 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1])
     if load(folder / "request.json", SizingRequest).specs[0].model.kind.runs_as_command:
         os.environ.update(PYTORCH_JIT="0", TORCHDYNAMO_DISABLE="1")  # Neither compiler knows our stand-ins.
+        os.environ["USE_HUB_KERNELS"] = "NO"  # Transformers would download kernels that need a real GPU.
         sys.exit(subprocess.call([sys.executable, "-u", "-c", SIZE_A_SCRIPT, str(folder)]))
     gc.disable()  # Collecting would slow the import of torch.
     from scaling.rank.sizing.factory import main

@@ -22,7 +22,7 @@ class LargestBatch(NamedTuple):
 def largest_batch(spec: Spec, memory: int, size_of: Callable[[Spec], Size], first_try: int = FIRST_TRY) -> LargestBatch:
     """Return the spec at the largest batch size that fits in `memory` bytes.
 
-    Memory grows about linearly with the batch, so each try is where the line through two earlier ones meets the limit
+    Memory grows about linearly with the batch, so each try is where the line through the last two meets the limit
     (the secant method). The search ends when one size fits and the next does not.
     """
     global_batch = spec.training.global_batch_size
@@ -76,15 +76,14 @@ def _how_to_pass(spec: Spec) -> str:
 
 def _next_try(needed: dict[int, int], memory: int, fitting: int, too_large: int) -> int:
     """Return the batch size to try next, between one that fits and one that does not. `needed` is by batch size."""
-    nearest = sorted(needed, key=lambda batch: abs(needed[batch] - memory))[:2]
-    has_bracket = fitting in needed and too_large in needed
-    if len(nearest) == 1:
-        (tried,) = nearest
+    latest = list(needed)[-2:]
+    if len(latest) == 1:
+        (tried,) = latest
         estimate = tried * MAX_GROWTH if tried == fitting <= FIRST_TRY else tried * memory / needed[tried]
-    elif needed[nearest[0]] == needed[nearest[1]] or (has_bracket and len(needed) > MAX_ESTIMATES):
+    elif needed[latest[0]] == needed[latest[1]] or len(needed) > MAX_ESTIMATES:
         estimate = (fitting + too_large) / 2
     else:
-        first, second = nearest
+        first, second = latest
         bytes_per_sample = (needed[second] - needed[first]) / (second - first)
         estimate = first + (memory - needed[first]) / bytes_per_sample
     if fitting:

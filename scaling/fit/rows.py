@@ -10,17 +10,17 @@ from scaling.fit.memory import needed_bytes
 from scaling.fit.notes import (
     Allowance,
     FewBatchesSeen,
-    ScriptSized,
-    SelectionsAsSeen,
-    SizedUncompiled,
-    WorstCaseTaken,
     NodesAssumed,
     NoMemoryGiven,
     NothingFits,
     ReadsValues,
+    ScriptSized,
+    SelectionsAsSeen,
     ShapesVary,
     SizedOnCpu,
+    SizedUncompiled,
     SmallestFit,
+    WorstCaseTaken,
 )
 from scaling.fit.way_to_fit import Resize, way_to_fit
 from scaling.record.sizes import Size
@@ -65,7 +65,9 @@ class Fit:
     notes: list[Remark]
 
 
-def fit_of(sized: Sequence[tuple[Spec, Size]], memory: int | None, resize: Resize, limits: Sequence[Remark] = ()) -> Fit:
+def fit_of(
+    sized: Sequence[tuple[Spec, Size]], memory: int | None, resize: Resize, limits: Sequence[Remark] = ()
+) -> Fit:
     """Return a row for each spec and its computed memory, and the verdict on which fit in `memory` bytes.
 
     If none fits, look for config changes with which the spec that needs least would. `resize` computes the memory of a

@@ -16,7 +16,9 @@ def search(peak_gb, samples=10**6):
     def size_of(spec):
         batch = min(spec.training.micro_batch, samples)
         tried.append(batch)
-        return Size(1, 1, "bf16", 0, 0, round(peak_gb(batch) * GB), DataSeen(1, "batches", False, True), batch_size=batch)
+        return Size(
+            1, 1, "bf16", 0, 0, round(peak_gb(batch) * GB), DataSeen(1, "batches", False, True), batch_size=batch
+        )
 
     found = largest_batch(SPEC.but(device="cuda", gpus=1, global_batch_size=None), 80 * GB, size_of)
     return found.spec.training.micro_batch, found.limit, len(tried)

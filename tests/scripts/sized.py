@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -74,7 +75,7 @@ for _, tokens in zip(range(options.steps), loader, strict=False):
     scaler.update()
     optimizer.zero_grad()
     print(f"loss {loss.item():.3f}")
-    with open("progress.txt", "a") as progress:
+    with Path("progress.txt").open("a") as progress:
         print("a step", file=progress)
 print("peak", torch.cuda.max_memory_allocated())
 dist.destroy_process_group()

@@ -36,7 +36,12 @@ for layer in model.model.layers:
 
 texts = torch.randint(model.config.vocab_size, (1024, 256))
 arguments = TrainingArguments(
-    output_dir="trained", per_device_train_batch_size=batch, bf16=True, max_steps=4, save_strategy="no", report_to="none"
+    output_dir="trained",
+    per_device_train_batch_size=batch,
+    bf16=True,
+    max_steps=4,
+    save_strategy="no",
+    report_to="none",
 )
 Trainer(model, arguments, train_dataset=[{"input_ids": text, "labels": text} for text in texts]).train()
 print("peak", torch.cuda.max_memory_allocated())

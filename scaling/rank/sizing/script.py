@@ -286,7 +286,8 @@ def _failure_of(error: BaseException, script_path: str) -> str:
     """Describe a script's failure, with the innermost line of its own file."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == script_path]
     where = f" at line {frames[-1].lineno}" if frames else ""
+    cause = one_line(error).rstrip(".")
     return (
-        f"The script failed{where}: {one_line(error).rstrip('.'):.300}. If it works on a GPU, it needs real values or kernels of "
-        "its own. Then measure its memory with python -m scaling.run."
+        f"The script failed{where}: {cause:.300}. If it works on a GPU, it needs real values or kernels of its own. "
+        "Then measure its memory with python -m scaling.run."
     )

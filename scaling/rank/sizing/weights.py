@@ -57,7 +57,11 @@ class FakeWeights:
     def _faked(self, tensor: Tensor) -> Tensor:
         """Return a fake tensor in the place of one that holds weights, or else the tensor itself."""
         is_plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout is torch.strided and not tensor.is_meta
-        if not is_plain or self._storages.is_fake(tensor) or not tensor.numel():
+        if not is_plain or not tensor.numel():
+            return tensor
+        if self._storages.is_fake(tensor):
+            if self._on_device:
+                self._storages.track(tensor)
             return tensor
         if not tensor.is_floating_point() and tensor.numel() <= MAX_REAL_INTEGERS:
             return tensor
