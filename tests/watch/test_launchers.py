@@ -147,8 +147,9 @@ srun {job} --steps=$steps
     wait_for(lambda: any(launch.result.status == "ok" for launch in load_watched(STUDY, None)[0]))
     run(["scontrol", "requeue", job_id])
     wait_for(lambda: run(["squeue", "--noheader", "--format=%T"]).stdout.strip() == "PENDING")
-    run(["scontrol", "update", f"JobId={job_id}", "StartTime=now"])
-    wait_for(lambda: not run(["squeue", "--noheader"]).stdout, timeout_s=300)
+    run(["scontrol", "update", f"JobId={job_id}", "StartTime=now+2"])  # SLURM refuses it in the same second.
+    wait_for(Path("clock.json").exists)
+    wait_for(lambda: not run(["squeue", "--noheader"]).stdout)
 
     first, second = summarized(STUDY).jobs
     assert (first.nodes, second.nodes, second.state, second.steps) == (2, 2, "ended", 40)
