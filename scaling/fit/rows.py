@@ -27,7 +27,7 @@ from scaling.record.sizes import Size
 from scaling.record.spec import Spec
 from scaling.record.work import specified
 
-NO_STRATEGY = "none"  # of a script that shows none, as on one GPU
+NO_STRATEGY = "no strategy"  # of a script that shows none, as on one GPU
 
 
 @dataclass(frozen=True, kw_only=True)

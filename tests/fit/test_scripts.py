@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 
 from scaling import api
-from tests.support import REPOSITORY
+from scaling.errors import UsageError
+from scaling.fit.api import _check_script
+from scaling.record.runtime import Runtime
+from tests.support import REPOSITORY, SPEC
 
 SIZED = REPOSITORY / "tests" / "scripts" / "sized.py"
 # It needs bf16 from its launcher, and has a module `scaling` of its own.
@@ -73,9 +76,14 @@ def test_the_hosts_memory_and_caches_are_safe(call, monkeypatch, tmp_path):
         (keys_for(f"deepspeed {SIZED}"), "DeepSpeed cannot be sized"),
         (keys_for(SIZED, "batch_size=max", "--memory", "80GB"), "only through {batch_size}"),
         (keys_for(f"{SIZED} --batch {{batch_size}}", "batch_size=max"), "--memory 80GB"),
-        (keys_for(SIZED, "cluster.srun_flags=['--environment=site']"), "exists only under srun"),
     ],
 )
 def test_what_cannot_be_sized_is_refused_with_the_reason(call, keys, message):
     done = call("fit", *keys)
     assert done.returncode == 2 and message in done.stderr
+
+
+def test_a_container_that_only_srun_starts_is_refused():
+    _check_script(SPEC.but(runtime=Runtime(srun_flags=["--cpu-bind=cores"])))
+    with pytest.raises(UsageError, match="exists only under srun"):
+        _check_script(SPEC.but(runtime=Runtime(srun_flags=["--environment=site"])))
