@@ -330,7 +330,8 @@ def active_fake_mode() -> Any:
 
 
 def skip_cuda_initialisation() -> None:
-    """Keep torch from calling CUDA's driver when an operator is first asked for a tensor on a GPU."""
+    """Make CUDA torch's accelerator, and keep torch from calling its driver when first asked for a tensor there."""
+    torch._C._get_accelerator = lambda check=False: torch.device("cuda")  # FSDP's default mesh goes by this.
     torch.cuda._lazy_init = lambda: None
 
 

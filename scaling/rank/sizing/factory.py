@@ -97,6 +97,7 @@ def _size_one_step(spec: Spec, study_dir: Path, training: FakeTraining) -> Size:
         model = trainer.model
         storages.track([*model.parameters(), *model.buffers(), *trainer.strategy.own_state(), largest.batch])
         storages.reset_peak()
+        training.worst_case.forget_masks()
         trainer.step()
         batch_size = trainer.feed.samples // spec.training.accumulation
         held_state_bytes = trainer.state_bytes

@@ -177,8 +177,11 @@ class ScriptSizing:
             )
         if self._observer.model is None:
             raise UsageError("The script trains no torch module, so its model cannot be found.")
-        if spec.device == "cuda" and not self._training.storages.peak_bytes:
-            raise UsageError("The script puts nothing on its GPU. Check its arguments, or size it with device=cpu.")
+        if not any(self._training.storages.is_on_device(weight) for weight in self._observer.model.parameters()):
+            raise UsageError(
+                "The script keeps its weights on the host. If it trains there, size it with device=cpu. If it offloads "
+                "them, measure its memory with python -m scaling.run."
+            )
 
     def _on_step(self, step: Step) -> None:
         """Note a step of the script, and end the process if no more are needed."""

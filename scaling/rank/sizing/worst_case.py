@@ -45,6 +45,10 @@ class WorstCase:
         """Whether a mask was only ever applied with its own values."""
         return self._has_seen_known_mask and not self._has_stepped_selecting_all
 
+    def forget_masks(self) -> None:
+        """Forget the masks that were applied so far, as in setting up a device mesh."""
+        self._has_seen_known_mask = False
+
     def further_steps(self) -> Iterator[None]:
         """Yield once for each further step that the upper bound needs. The caller takes the step, which may fail."""
         if self._has_seen_known_mask:
