@@ -174,7 +174,8 @@ class FakeTraining:
             return self._make_result(operator, args, kwargs, has_values=False, on_device=on_device)
         if "out" in kwargs and isinstance(kwargs["out"], Tensor) and not kwargs["out"].numel():  # It gets resized.
             form = self._shapes.of_result(operator, args, kwargs)
-            kwargs["out"].set_(self.storages.new_tensor(*form, on_device=self.storages.is_on_device(kwargs["out"])))
+            out: Any = kwargs["out"]
+            out.set_(self.storages.new_tensor(*form, on_device=self.storages.is_on_device(out)))
         results = written[: torch_private.result_count(operator)]
         if len(results) > 1:
             return tuple(results)

@@ -34,7 +34,7 @@ def pretend_scripts_groups(ranks: int) -> None:
     def new_group(real: Any, *args: Any, **kwargs: Any) -> Any:
         return real(inspect.signature(real).bind(*args, **kwargs).arguments.get("ranks"))
 
-    stand_ins = {
+    stand_ins: dict[str, Any] = {
         "init_process_group": initialise,
         "new_group": new_group,
         "barrier": _do_nothing,

@@ -22,7 +22,7 @@ class PlacementMode(TorchFunctionMode):
     """A context in which each torch function puts its results on the device that it names, or with its arguments."""
 
     def __init__(self, training: FakeTraining, *, has_gpu: bool) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._training = training
         self._has_gpu = has_gpu
 
@@ -71,4 +71,4 @@ def follow_placement(training: FakeTraining, *, has_gpu: bool) -> None:
     for method in ("__init__", torch_private.DDP_BEFORE_FORWARD):  # These make the gradients' buckets, in C++.
         wrap(DistributedDataParallel, method, on_device)
     wrap(threading.Thread, "start", start_thread)
-    PlacementMode(training, has_gpu=has_gpu).__enter__()  # type: ignore[no-untyped-call]
+    PlacementMode(training, has_gpu=has_gpu).__enter__()

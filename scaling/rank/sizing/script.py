@@ -276,7 +276,7 @@ def _fullest_ranks_extra_bytes(optimizer: torch.optim.Optimizer) -> int:
     local = local_optimizer(optimizer)
     if local is optimizer:
         return 0
-    elements = [
+    elements: list[int] = [
         sum(weight.numel() for group in groups for weight in group["params"] if weight.requires_grad)
         for groups in torch_private.zero_partition(optimizer)
     ]
