@@ -249,6 +249,4 @@ def _memory_advice(spec: Spec) -> str:
         return "Another process may be using the same memory."
     batch = spec.training.micro_batch
     smaller = f"Try batch_size={batch // 2}." if batch > 1 else "Try a smaller model."
-    if not spec.model.kind.can_be_searched:
-        return smaller
     return f"{smaller} python -m scaling.fit tells which counts and strategies fit."
