@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from scaling.record.batches import FirstBatches
+from scaling.record.layout import DATA_PARALLEL, Layout
 from scaling.record.pauses import PauseSearch
 
 # When another launch would meet the same failure.
@@ -66,6 +67,8 @@ class ScriptFacts:
     sample_shape: list[int] | None = None  # of the model's input without its batch, where that never changed
     uncounted: str | None = None  # an operator whose FLOPs are not known
     cudnn_tf32: bool = False  # its convolutions or recurrent layers take float32 tensors in TF32
+    layout: Layout = DATA_PARALLEL
+    averages_every: int | None = None  # steps, if its replicas exchange their weights only now and then
 
     @property
     def fastest_precision(self) -> str:
@@ -290,6 +293,11 @@ class RankResult:
     startup_s: float | None = None  # from the start of its process to the end of its first step
     pause_search: PauseSearch | None = None
 
+    @property
+    def layout(self) -> Layout:
+        """Return how the launch's ranks divide the model, and this rank's place among them."""
+        return self.workload.script.layout if self.workload.script else DATA_PARALLEL
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -371,6 +379,16 @@ class Result:
     killed: bool = False  # a rank got SIGKILL, as it does when the host runs out of memory
     learning: Learning | None = None  # in the place of the ranks' results, for a spec with a goal
     recurs: str | None = None  # of a failure that another launch would meet too: ALWAYS or AT_THIS_COUNT
+
+    @property
+    def first_stage(self) -> RankResult:
+        """Return the first rank that is given the samples. The later stages of a pipeline see only activations."""
+        return min(self.ranks, key=lambda rank: rank.layout.stage)
+
+    @property
+    def replicas(self) -> int:
+        """Return the data-parallel size of a launch that ended well."""
+        return len(self.ranks) // self.ranks[0].layout.ranks_per_replica
 
     @property
     def out_of_memory(self) -> bool:

@@ -60,6 +60,8 @@ def with_figures(point: Point, count: CountLaunches, stated: Mapping[str, float]
     return dataclasses.replace(
         point,
         nodes=max(run.spec.place.nodes for run in runs),
+        replicas=runs[-1].result.replicas,
+        layout=newest_ranks[0].layout.label,
         samples_per_s=rate,
         samples_per_s_ci=rate_interval(rates),
         samples_per_step=mean_of_known([launch.samples_per_step for launch in launches]),

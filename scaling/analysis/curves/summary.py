@@ -71,6 +71,8 @@ class Point:
     gpus: int  # The count: the number of ranks, whether they ran on GPUs or on CPUs.
     nodes: int | None = None  # The most nodes that a launch was spread over.
     launches: int  # The number of launches.
+    replicas: int | None = None  # The data-parallel size: `gpus` over the ranks that work on the same samples.
+    layout: str | None = None  # How the ranks divide the model, as in "tp 2, pp 2". None if they do not.
 
     # The rate of all ranks together, as the geometric mean of the launches. For a table of tokens, it counts tokens.
     samples_per_s: float | None = metric("Samples/s")
@@ -189,6 +191,7 @@ class Curve:
     named: str | None = None  # The name that the user gave with the key `label`.
     unit: str = "samples"  # What the rate that is shown counts: "samples" or "tokens".
     strategy: str | None = None  # The name of the data-parallel strategy, as set or as a script was seen to use.
+    splits_model: bool = False  # Whether ranks divide the model at some count, or a pipeline's schedule runs it.
     sample_shape: list[int] | None = None  # The shape of one sample in a script's input.
     task: str | None = None  # For a table, the workload and the hardware. Curves with the same task are variants.
     kind: str  # "measured", "imported" or "published".
