@@ -5,7 +5,8 @@ to import, or that only some commands need, is imported inside the function that
 """
 
 import contextlib
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -26,6 +27,12 @@ BUFFER_BROADCAST = "_broadcast_coalesced"  # The function of torch.distributed w
 FUSED_KERNELS_WITHOUT_SHARDING_RULE = ("_fused_sgd_", "_fused_adagrad_")  # Functions of `torch`.
 ATTENTION_OPERATOR_PREFIX = "aten::_scaled_dot_product"
 FUNCTIONAL_COLLECTIVES_NAMESPACE = "_c10d_functional"
+DTENSOR_NAMESPACES = ("_c10d_functional_autograd", "_dtensor")  # Their operators only move data between ranks.
+CUT_SEQUENCES = "_context_parallel_buffers"  # The function that gives each rank its part. Its first argument is a mesh.
+CONTEXT_PARALLEL_MODULES = (  # that have it, in newer releases and in older ones
+    "torch.distributed.tensor.experimental._context_parallel._attention",
+    "torch.distributed.tensor.experimental._attention",
+)
 
 
 # Autograd, autocast and the compiler
@@ -228,10 +235,14 @@ def default_store() -> Any:
     return dist.distributed_c10d._get_default_store()
 
 
+def process_groups() -> list[Any]:
+    """Return all process groups that this rank belongs to."""
+    return list(dist.distributed_c10d._world.pg_map)
+
+
 def collectives_started() -> int:
     """Return the number of collectives that this rank has started, in all its process groups together."""
-    groups: Iterable[Any] = dist.distributed_c10d._world.pg_map
-    return sum(group._get_sequence_number_for_group() for group in groups)
+    return sum(group._get_sequence_number_for_group() for group in process_groups())
 
 
 def has_nccl_communicator(device: torch.device) -> bool:
@@ -266,6 +277,31 @@ def fsdp_compute_dtype(module: nn.Module) -> torch.dtype | None:
         policy = unit._get_fsdp_state()._mp_policy
     dtype = getattr(policy, "param_dtype", None)
     return dtype if isinstance(dtype, torch.dtype) else None
+
+
+def fsdp1_groups(module: nn.Module) -> tuple[Any, Any]:
+    """Return the process group among which FSDP1 shards a module, and that across which it replicates it, or None."""
+    return vars(module).get("process_group"), vars(module).get("_inter_node_pg")
+
+
+def fsdp2_meshes(module: Any) -> list[Any]:
+    """Return the device meshes on which FSDP2 shards and replicates this module's own weights."""
+    if not hasattr(type(module), "_get_fsdp_state"):
+        return []
+    state = module._get_fsdp_state()
+    groups = state._fsdp_param_groups if hasattr(state, "_fsdp_param_groups") else [state._fsdp_param_group]
+    return [group.mesh_info.mesh for group in groups if group]
+
+
+def imported_stage_class() -> Any:
+    """Return the base class of the stages of torch.distributed.pipelining, or None if that has not been imported."""
+    return getattr(sys.modules.get("torch.distributed.pipelining.stage"), "_PipelineStageBase", None)
+
+
+def imported_context_parallel_modules() -> list[Any]:
+    """Return those modules of torch's context parallelism that have been imported and have CUT_SEQUENCES."""
+    modules = [sys.modules.get(name) for name in CONTEXT_PARALLEL_MODULES]
+    return [module for module in modules if hasattr(module, CUT_SEQUENCES)]
 
 
 class WholeWeight(NamedTuple):

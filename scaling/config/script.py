@@ -43,8 +43,11 @@ def read_script(keys: Keys) -> ModelSpec:
         key = f"{unit}_per_sample"
         if key in keys and keys.is_set(key):
             per_sample[unit] = keys.number(key, least=0, most=1e20, also=", or null")
+    ranks_per_replica = None
+    if "ranks_per_replica" in keys and keys.is_set("ranks_per_replica"):
+        ranks_per_replica = keys.whole("ranks_per_replica", least=1, most=1_000_000, also=", or null")
     keys.refuse_unread()
-    return ModelSpec(name, f"{target}:{SCRIPT_FUNCTION}", args, per_sample)
+    return ModelSpec(name, f"{target}:{SCRIPT_FUNCTION}", args, per_sample, ranks_per_replica)
 
 
 def _read_command(keys: Keys) -> str:

@@ -88,6 +88,8 @@ def why_not_predictable(variant: Variant) -> str | None:
     changes_link = what_if.between_nodes or what_if.within_node
     changes_batch = what_if.batch_size and not table_sizes  # A table's batch sizes are interpolated instead.
     needs_step_model = changes_link or changes_batch or what_if.compression
+    if needs_step_model and curve.splits_model:
+        return "A what-if cannot be worked out for ranks that divide the model. Measure the other setting."
     if needs_step_model and not step_model.can_model(curve):
         return (
             "A what-if needs the phases of a step, which a table, a script that shards and a study without "

@@ -84,6 +84,12 @@ def record_on(timeline: Timeline | None) -> None:
     _timeline = timeline
 
 
+def listen(listener: Callable[[str, Any, Any], None]) -> None:
+    """Add one of the `collective_listeners`, and have it called even while no marks are recorded."""
+    _install()
+    collective_listeners.append(listener)
+
+
 def on_training_thread() -> bool:
     """Return whether this is the thread that takes the training steps. Until marks are recorded, it is the main one."""
     return threading.get_ident() == _training_thread

@@ -138,6 +138,7 @@ class Measurement:
                 parts += 1
                 timed += yield from loop.take(steps, marked=self._timing.diagnose)
                 steps = self._steps_to_add(timed, start) if may_grow else 0
+                steps = steps or source.steps_to_whole_periods(len(timed.step_s), timed.total_s)
         except SourceEnded as ended:
             timed += ended.completed
             if len(timed.step_s) >= self._min_steps_to_keep():

@@ -164,7 +164,7 @@ def with_flops(loop: Loop, result: RankResult) -> Steps[RankResult]:
     """
     window = result.window
     window_flops_estimates = []
-    with flops.counting() as counted:
+    with flops.counting(result.layout.tp) as counted:
         for _ in range(FLOP_COUNTED_STEPS):
             flops_before = counted.total
             yield from loop.take(1)

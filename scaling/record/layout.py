@@ -33,6 +33,11 @@ class Layout:
         return self.tp * self.pp * self.cp * self.unnamed
 
     @property
+    def shares_operations(self) -> bool:
+        """Return whether each rank can count its own share of the FLOPs. That takes knowing which weights are split."""
+        return self.knows_parameters or self.tp == self.unnamed == 1
+
+    @property
     def label(self) -> str | None:
         """Return the sizes above 1, as in "tp 2, pp 2", or None for plain data parallelism."""
         return label_of([self])

@@ -39,7 +39,7 @@ def whole_parameters(facts: WorkloadFacts) -> int | None:
     if script is None:
         return facts.parameters
     is_from_first_release = script.strategy is None  # That release counted only one rank's part of a sharded model.
-    if script.sharded and is_from_first_release:
+    if (script.sharded and is_from_first_release) or not script.layout.knows_parameters:
         return None
     return facts.parameters
 

@@ -98,13 +98,18 @@ def with_batches(spec: Spec) -> Spec:
     Raise UsageError if its batches or its strategy do not suit that count.
     """
     training = spec.training
+    if spec.gpus % spec.ranks_per_replica:
+        raise UsageError(
+            f"gpus={spec.gpus} makes no whole replicas of model.ranks_per_replica={spec.ranks_per_replica}. Use a "
+            "multiple of it."
+        )
     micro_batch = training.batch_size
     accumulation = training.accumulation
     if training.global_batch_size:
         # A script that is not told how often to accumulate must take its whole share in one batch.
         cannot_accumulate = spec.model.kind.runs_as_command and "{accumulation}" not in spec.model.command
         max_batch = training.global_batch_size if cannot_accumulate else training.batch_size
-        micro_batch, accumulation = split_batch(max_batch, training.global_batch_size, spec.gpus)
+        micro_batch, accumulation = split_batch(max_batch, training.global_batch_size, spec.replicas)
     if training.ddp.static_graph and accumulation > 1:
         raise UsageError(
             f"ddp.static_graph=true, but at gpus={spec.gpus} a step accumulates {accumulation} batches, and PyTorch "

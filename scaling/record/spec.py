@@ -42,6 +42,7 @@ class ModelSpec:
     factory: str  # "/absolute/file.py:function" or "package.module:function"
     args: dict[str, Any]  # the factory's keyword arguments
     per_sample: dict[str, float] = field(default_factory=dict)  # a script's tokens and flops, as the user stated them
+    ranks_per_replica: int | None = None  # of a script, as the user stated it
 
     @property
     def kind(self) -> ModelKind:
@@ -187,7 +188,7 @@ class Training:
     )  # under strong scaling, the most that a forward pass may take
     global_batch_size: int | None = key()  # set under strong scaling
     accumulation: int = key(most=100_000)  # forward passes per optimizer step
-    micro_batch: int  # samples per rank in one forward pass
+    micro_batch: int  # samples per replica in one forward pass
     precision: str = key(choices=("auto", "fp32", "tf32", "fp16", "bf16"))
     threads: int = key(most=1024, words={"auto": 1})
     loader_workers: int = key(least=0, most=256, words={"auto": 1})
@@ -237,6 +238,7 @@ class Placement:
     slurm_job_id: str | None = None
     exclusive: bool | None = None  # whether the job had its nodes to itself
     runtime: Runtime = field(default_factory=Runtime)
+    seen_ranks_per_replica: int | None = None  # once a script's launch has shown it
 
 
 @dataclass(frozen=True)
@@ -303,6 +305,15 @@ class Spec:
     @property
     def gpus(self) -> int:
         return self.place.gpus
+
+    @property
+    def ranks_per_replica(self) -> int:
+        """Return the ranks that work on the same samples, as far as is known. A smaller launch is one replica."""
+        return min(self.gpus, self.model.ranks_per_replica or self.place.seen_ranks_per_replica or 1)
+
+    @property
+    def replicas(self) -> int:
+        return self.gpus // self.ranks_per_replica
 
     @property
     def device(self) -> str:

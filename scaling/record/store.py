@@ -119,7 +119,7 @@ def create_run(study_dir: Path, spec: Spec, among: str | None = None) -> tuple[R
 def finish_run(files: RunFiles, spec: Spec, result: Result) -> Run:
     """Store a launch's result, update its stored spec with what only the launch could settle, and return the run."""
     if result.ranks:
-        spec = _as_launched(spec, result.ranks[0])
+        spec = _as_launched(spec, result.first_stage)
         save(files.spec, spec)
     save(files.result, result)
     return Run(files, spec, unless_spoilt(spec, result))
@@ -135,12 +135,21 @@ def _as_launched(spec: Spec, rank: RankResult) -> Spec:
     script = rank.workload.script
     if script is None:
         return spec
-    return spec.but(
+    launched = spec.but(
         micro_batch=script.micro_batch,
         accumulation=script.accumulation,
         precision=script.precision,
         threads=rank.environment.threads,
+        seen_ranks_per_replica=script.layout.ranks_per_replica,
     )
+    micro_batches = script.layout.micro_batches
+    if not micro_batches or spec.training.global_batch_size:
+        return launched
+    # A pipeline's batch is all that its schedule takes, unless the script was passed the size of a micro-batch.
+    stated = spec.training.batch_size
+    if "{batch_size}" in spec.model.command and script.micro_batch == stated * micro_batches:
+        return launched.but(micro_batch=stated, accumulation=script.accumulation * micro_batches)
+    return launched.but(batch_size=script.micro_batch)
 
 
 def stored_specs(study_dir: Path) -> list[Spec]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from scaling.record import migrations
 from scaling.record.code import code_hash, file_hashes, source_files
 from scaling.record.keys import declared
+from scaling.record.layout import label_of
 from scaling.record.result import nccl_settings
 from scaling.record.serial import digest
 from scaling.record.spec import SAMPLE_RATE, Spec
@@ -93,6 +94,8 @@ def asked(spec: Spec) -> Work:
     work = specified(spec)
     if spec.origin.label:
         work["label"] = spec.origin.label
+    if spec.model.ranks_per_replica:
+        work["model.ranks_per_replica"] = spec.model.ranks_per_replica
     if spec.timing.goal:
         work["problem"] = problem_of(spec)
         work["lr_search"] = spec.timing.goal.lr_search
@@ -163,13 +166,68 @@ def by_work(runs: Iterable[Run]) -> list[WorkGroup]:
 
     A curve is a set of launches of the same work, at any counts of GPUs. Launches that differ only in their nodes'
     drivers stay together. Those that read different contents from a file, or that the user labelled differently, are
-    kept apart.
+    kept apart, as are different layouts at one count.
     """
     groups = []
-    for group in _join_mixed_nodes(_by_equal_work(runs)):
+    for group in _join_mixed_nodes(_join_unlike_parameters(_by_equal_work(runs))):
         for version in _by_read_files(group):
-            groups += _by_label(version)
+            for labelled in _by_label(version):
+                groups += _by_layout(labelled)
     return groups
+
+
+def has_comparable_parameters(run: Run) -> bool:
+    """Return whether a launch's number of parameters is known, and would be the same at any count.
+
+    It need not be if each rank brings experts of its own.
+    """
+    layout = run.result.ranks[0].layout
+    return layout.knows_parameters and layout.ep == 1
+
+
+def _join_unlike_parameters(groups: list[WorkGroup]) -> list[WorkGroup]:
+    """Return the groups, with those joined that are at different counts and differ only in incomparable parameters."""
+    for first, second in itertools.combinations(groups, 2):
+        runs = sorted(first.runs + second.runs, key=lambda run: run.spec.origin.created_unix_s)
+        comparable = [group for group in (first, second) if any(map(has_comparable_parameters, group.runs))]
+        is_same_otherwise = (first.work | {"parameters": None}) == (second.work | {"parameters": None})
+        if len(comparable) < 2 and is_same_otherwise and _counts(first.runs).isdisjoint(_counts(second.runs)):
+            smallest = min(comparable or (first, second), key=lambda group: min(_counts(group.runs)))
+            joined = WorkGroup(smallest.work, runs)
+            remaining = [joined if group is first else group for group in groups if group is not second]
+            return _join_unlike_parameters(remaining)
+    return groups
+
+
+def _by_layout(group: WorkGroup) -> list[WorkGroup]:
+    """Split a group of launches by their layouts, if some count has several. Add the layout to each group's work.
+
+    Otherwise the script's layout is fixed or follows the count, and its launches are one curve.
+    """
+    runs_by_label = defaultdict(list)
+    for run in group.runs:
+        runs_by_label[run.result.ranks[0].layout.label].append(run)
+    points = sum(len(_counts(runs)) for runs in runs_by_label.values())
+    if points == len(_counts(group.runs)):
+        return [_with_layout(group.work, group.runs)]
+    return [_with_layout(group.work, runs) for runs in runs_by_label.values()]
+
+
+def _with_layout(work: Work, runs: list[Run]) -> WorkGroup:
+    """Return the launches of one curve with their layout in the work, unless that is plain data parallelism."""
+    label = label_of([run.result.ranks[0].layout for run in runs])
+    if label is None:
+        return WorkGroup(work, runs)
+    work = work | {"layout": label}
+    replicas = {run.result.replicas for run in runs}
+    if len(replicas) == 1 and len(_counts(runs)) > 1 and not work["global_batch_size"]:
+        # More ranks divide the same batch, which is strong scaling.
+        work["global_batch_size"] = work["batch_size"] * work["accumulation"] * replicas.pop()
+    return WorkGroup(work, runs)
+
+
+def _counts(runs: Sequence[Run]) -> set[int]:
+    return {run.spec.gpus for run in runs}
 
 
 def _by_equal_work(runs: Iterable[Run]) -> list[WorkGroup]:
@@ -283,8 +341,8 @@ def _only_nodes_differ(first: WorkGroup, second: WorkGroup) -> bool:
     if _drivers(first.runs) & _drivers(second.runs):  # One driver was in use for both groups.
         return True
     # With no driver in common, measuring the same counts again suggests a test of an upgrade.
-    first_counts = {run.spec.gpus for run in first.runs}
-    second_counts = {run.spec.gpus for run in second.runs}
+    first_counts = _counts(first.runs)
+    second_counts = _counts(second.runs)
     is_measured_again = first_counts <= second_counts or second_counts <= first_counts
     return not is_measured_again
 

@@ -96,4 +96,4 @@ def _factors_to_shrink_cost(share: float, sample_times: dict[int, float]) -> lis
 
 
 def _global_batch(spec: Spec) -> int:
-    return spec.training.micro_batch * spec.training.accumulation * spec.gpus
+    return spec.training.micro_batch * spec.training.accumulation * spec.replicas

@@ -98,6 +98,7 @@ def _settings(flags: argparse.Namespace) -> WatchSettings:
         label=clean_text(flags.label) if flags.label else None,
         batch_size=None if flags.batch_size is None else read_whole(flags.batch_size),
         batch_dim=flags.batch_dim,
+        ranks_per_replica=None if flags.ranks_per_replica is None else read_whole(flags.ranks_per_replica),
         per_sample=per_sample,
         ignored=sorted({name.strip() for names in flags.ignore for name in names.split(",")}),
     )
@@ -120,6 +121,7 @@ def _parser() -> _Parser:
     add("--ignore", metavar="NAMES", action="append", default=[], help="arguments or files in which jobs may differ")
     add("--batch-size", metavar="N", help="samples in a rank's forward pass, where they cannot be seen")
     add("--batch-dim", metavar="N", type=int, choices=range(MAX_BATCH_DIM + 1), help="of the model's first input")
+    add("--ranks-per-replica", metavar="N", help="that work on the same samples. Default: read from the job")
     add("--tokens-per-sample", metavar="N", help="default: read from the input. 0 says that it is not tokens")
     add("--flops-per-sample", metavar="N", help="of forward and backward, for the MFU")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)

@@ -9,6 +9,7 @@ from scaling.analysis.curves import shares
 from scaling.analysis.curves.imported import published_curve
 from scaling.analysis.curves.jobs import watched_jobs
 from scaling.analysis.curves.labels import differences, differing_fields, full_labels, short_labels
+from scaling.analysis.curves.layout_notes import layout_notes
 from scaling.analysis.curves.mfu import with_mfu
 from scaling.analysis.curves.notes import DidNotFit, SeparateCurve, TokensCounted, TokensStated, UncountedOperator
 from scaling.analysis.curves.points import CountLaunches, analyse_count, data_facts, measured_points, with_figures
@@ -27,7 +28,6 @@ from scaling.analysis.remarks import Finding, Remark
 from scaling.record.migrations import script_strategy
 from scaling.record.missed_pauses import missed_pauses
 from scaling.record.model_kinds import kind_of_work
-from scaling.record.result import ScriptFacts
 from scaling.record.serial import digest
 from scaling.record.spec import Spec
 from scaling.record.store import Run, Study
@@ -135,9 +135,11 @@ def _curve(study: Study, label: str, work: Work, runs: Sequence[Run]) -> Curve:
         *_out_of_memory_notes(study, runs[0].spec, baseline.gpus),
         *mfu_notes,
     ]
-    script = by_count[largest.gpus][-1].result.ranks[0].workload.script
-    if script:
-        notes += _counting_notes(script, largest, stated, is_watched=bool(runs[0].job))
+    largest_run = by_count[largest.gpus][-1]
+    if largest_run.result.first_stage.workload.script:
+        tokens_key = "--tokens-per-sample" if runs[0].job else "model.tokens_per_sample"
+        notes += layout_notes(points, largest_run, work["parameters"], tokens_key)
+        notes += _counting_notes(largest_run, largest, stated, tokens_key)
     curve = _curve_without_findings(study, label, work, runs, points, notes)
     return dataclasses.replace(curve, findings=_findings(curve, counts))
 
@@ -151,17 +153,18 @@ def _curve_without_findings(
     baseline_runs = [run for run in runs if run.spec.gpus == points[0].gpus]
     # How the ranks communicate shows best at the largest count.
     largest_runs = [run for run in runs if run.spec.gpus == points[-1].gpus]
-    script = largest_runs[-1].result.ranks[0].workload.script
+    script = largest_runs[-1].result.first_stage.workload.script
     diagnosis = shares.newest_diagnosis(largest_runs)
     seen_compression = diagnosis.compression if diagnosis else None
     parameters = work["parameters"]
-    is_strong = bool(spec.training.global_batch_size)
+    is_strong = bool(work["global_batch_size"])
     return Curve(
         label=label,
         full_label=label,
         named=next((run.spec.origin.label for run in runs if run.spec.origin.label), None),
         unit="tokens" if all(point.tokens_per_s for point in points) else "samples",
         strategy=script_strategy(script) if script else spec.training.strategy,
+        splits_model="layout" in work or bool(script and script.layout.micro_batches),
         sample_shape=script.sample_shape if script else None,
         kind="measured",
         source=study.name,
@@ -213,18 +216,17 @@ def _out_of_memory_notes(study: Study, spec: Spec, baseline_gpus: int) -> Iterat
         yield DidNotFit(below_baseline, baseline_gpus=baseline_gpus, device=spec.device)
 
 
-def _counting_notes(
-    script: ScriptFacts, point: Point, stated: Mapping[str, float], *, is_watched: bool
-) -> Iterator[Remark]:
+def _counting_notes(run: Run, point: Point, stated: Mapping[str, float], tokens_key: str) -> Iterator[Remark]:
     """Yield a note on whether a script's tokens were stated or counted, and one if its FLOPs could not be counted.
 
     `stated` has the work in one sample by unit, such as "tokens", where the user gave it.
     """
     if point.tokens_per_s:
-        overruled_by = "--tokens-per-sample" if is_watched else "model.tokens_per_sample"
-        yield TokensStated(stated["tokens"]) if "tokens" in stated else TokensCounted(overruled_by)
-    if script.uncounted and not point.mfu:
-        yield UncountedOperator(operator=script.uncounted)
+        yield TokensStated(stated["tokens"]) if "tokens" in stated else TokensCounted(tokens_key)
+    scripts = [rank.workload.script for rank in run.result.ranks]
+    uncounted = [script.uncounted for script in scripts if script and script.uncounted]
+    if uncounted and not point.mfu:
+        yield UncountedOperator(operator=uncounted[0])
 
 
 def _gpus_per_node(runs: Sequence[Run]) -> int | None:
@@ -257,6 +259,8 @@ def _divides_one_batch(curve: Curve, other: Curve) -> bool:
     kind = kind_of_work(curve.work)
     # Our own loop never divides a batch unasked, and the scaling of watched jobs is read from their batches.
     if not kind.has_own_loop or not kind.is_launched_by_us:
+        return False
+    if curve.splits_model or other.splits_model:  # Their ranks share their samples.
         return False
     # A curve is void if its rates cannot be trusted, as when all ranks train on the same batch. Those samples count
     # once, which would also look like a fixed global batch.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scaling.analysis.curves.gpu import GpuFigures, gpu_figures
-from scaling.analysis.curves.replicas import counted_windows
+from scaling.analysis.curves.replicas import counted_samples, counted_work
 from scaling.record.result import Result
 from scaling.record.store import Run
 
@@ -30,9 +30,8 @@ class LaunchFigures:
 
 
 def samples_per_s(result: Result) -> float:
-    """Return a launch's throughput: the samples of all ranks, divided by the slowest rank's time."""
-    samples = sum(window.samples for window in counted_windows(result))
-    return samples / max(rank.window.window_s for rank in result.ranks)
+    """Return a launch's throughput: the samples of all replicas, divided by the slowest rank's time."""
+    return counted_samples(result) / max(rank.window.window_s for rank in result.ranks)
 
 
 def work_per_sample(runs: Sequence[Run], stated: Mapping[str, float]) -> dict[str, float]:
@@ -56,18 +55,16 @@ def work_per_sample(runs: Sequence[Run], stated: Mapping[str, float]) -> dict[st
 def launch_figures(result: Result) -> LaunchFigures:
     """Return the rates, step times, losses and GPU readings of one launch.
 
-    Samples and work are summed over the ranks, without ranks that only repeat another's batches. Times are those of the
-    slowest rank.
+    Samples and work are summed over the replicas, without those that only repeat another's batches. Times are those of
+    the slowest rank.
     """
     windows = [rank.window for rank in result.ranks]
     slowest = max(windows, key=lambda window: window.window_s)
-    counted = counted_windows(result)
-    samples = sum(window.samples for window in counted)
+    samples = counted_samples(result)
     steps = len(slowest.step_s)
-    units = sorted({unit for window in windows for unit in window.work})
-    work = {unit: sum(window.work.get(unit, 0.0) for window in counted) for unit in units}
+    work = counted_work(result)
     padded_s = work.pop("padded_audio_s", None)  # Padding is a cost, and never counted as work.
-    samples_per_epoch = result.ranks[0].workload.samples_per_epoch
+    samples_per_epoch = result.first_stage.workload.samples_per_epoch
     gpus = [gpu_figures(window.gpu) for window in windows]
     energies_j = [gpu.energy_j for gpu in gpus if gpu.energy_j is not None]
     return LaunchFigures(

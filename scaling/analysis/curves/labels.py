@@ -66,7 +66,7 @@ def differences(work: Work, other: Work) -> dict[str, tuple[Any, Any]]:
 
 def what_sets_apart(work: Work, others: Sequence[Work]) -> str:
     """Return the work's settings that differ from any of the others', as in "batch_size=20, threads=2", or ""."""
-    fields = sorted({field for other in others for field in differing_fields(work, other)})
+    fields = sorted({field for other in others for field in differing_fields(work, other)} - {"layout"})
     return ", ".join(f"{field}={as_typed_value(work.get(field))}" for field in fields)
 
 
@@ -103,10 +103,10 @@ def _arguments(work: Work) -> list[str]:
     return arguments
 
 
-def basics(work: Work) -> tuple[str, str, str]:
-    """Return the three things by which a curve is named first: its model, "weak" or "strong", and its precision."""
+def basics(work: Work) -> tuple[str, str, str, str]:
+    """Return what a curve is named by first: its model, "weak" or "strong", its precision, and its layout or ""."""
     scaling = "weak" if work["global_batch_size"] is None else "strong"
-    return work["model"], scaling, work["precision"]
+    return work["model"], scaling, work["precision"], work.get("layout", "")
 
 
 def full_labels(works: Sequence[Work]) -> list[str]:
@@ -115,7 +115,7 @@ def full_labels(works: Sequence[Work]) -> list[str]:
     It gives the model, scaling and precision, as in "ds2, weak, fp32", and then any settings that tell the curve from
     others with that name.
     """
-    names = [", ".join(basics(work)) for work in works]
+    names = [comma_joined(basics(work)) for work in works]
     labels = []
     for name, work in zip(names, works, strict=True):
         namesakes = [other for other_name, other in zip(names, works, strict=True) if other_name == name]
@@ -143,16 +143,18 @@ def _derived_labels(curves: Sequence[Curve]) -> list[str]:
     """Return a name for each curve that says only how its settings differ from those of the other curves.
 
     If model, scaling and precision already tell all curves apart, their present labels are short enough, and are kept.
+    Curves with different layouts are named by those, and one that has none is called "data parallel".
     """
     works = [curve.work for curve in curves]
     all_basics = [basics(work) for work in works]
-    if len(set(all_basics)) == len(works):
+    varies = [len(set(values)) > 1 for values in zip(*all_basics, strict=True)]
+    if len(set(all_basics)) == len(works) and not (works and varies[-1]):
         return [curve.label for curve in curves]
-    models, scalings, precisions = zip(*all_basics, strict=True)
-    varies = [len(set(values)) > 1 for values in (models, scalings, precisions)]
     labels = []
     for work in works:
-        varying_basics = [value for value, is_varied in zip(basics(work), varies, strict=True) if is_varied]
+        varying_basics = [
+            value or "data parallel" for value, is_varied in zip(basics(work), varies, strict=True) if is_varied
+        ]
         namesakes = [other for other in works if basics(other) == basics(work)]
         labels.append(comma_joined([*varying_basics, short_difference(work, namesakes)]))
     return labels

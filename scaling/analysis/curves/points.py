@@ -123,7 +123,7 @@ def _epoch_s(runs: Sequence[Run], rate: float, work_per_s: Mapping[str, float]) 
     is_subset = not data.is_whole_corpus
     if is_subset and data.corpus_audio_s and "audio_s" in work_per_s:
         return data.corpus_audio_s / work_per_s["audio_s"]
-    samples_per_epoch = runs[-1].result.ranks[0].workload.samples_per_epoch
+    samples_per_epoch = runs[-1].result.first_stage.workload.samples_per_epoch
     return samples_per_epoch / rate if samples_per_epoch else None
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from scaling.analysis.curves.replicas import distinct_ranks, repeats_samples
+from scaling.analysis.curves.replicas import repeating_ranks, repeats_samples
 from scaling.analysis.findings.remedies import ByCount
 from scaling.analysis.remarks import Finding
 from scaling.record.spec import count_of
@@ -56,7 +56,7 @@ def identical_batches(by_count: ByCount) -> list[Finding]:
     """Return a finding for the largest count at which several ranks trained on the same batches, or an empty list."""
     for gpus, runs in sorted(by_count.items(), reverse=True):
         for run in runs:
-            distinct = len(distinct_ranks(run.result))
+            distinct = gpus - len(repeating_ranks(run.result))
             if distinct == gpus:
                 continue
             if repeats_samples(run.result):  # DataLoaders gave the equal batches, so they are surely the same samples.

@@ -148,9 +148,9 @@ def _job_notes(runs: Sequence[Run]) -> Iterator[Remark]:
 def _batch_notes(spec: Spec, points: Sequence[Point]) -> Iterator[Remark]:
     """Yield a note on the first point whose steps held another number of samples than was asked for."""
     training = spec.training
-    samples_per_rank = training.batch_size * training.accumulation
+    samples_per_replica = training.batch_size * training.accumulation
     for point in points:
-        asked = training.global_batch_size or samples_per_rank * point.gpus
+        asked = training.global_batch_size or samples_per_replica * (point.replicas or point.gpus)
         if point.samples_per_step and abs(point.samples_per_step / asked - 1) > MAX_BATCH_ERROR:
             yield OtherBatch(point.gpus, spec.device, held=point.samples_per_step, asked=asked)
             return
@@ -166,7 +166,8 @@ def _script_notes(runs: Sequence[Run]) -> Iterator[Remark]:
             if not script:
                 continue
             scripts.append(script)
-            if script_strategy(script) is None:
+            is_one_split_replica = run.result.replicas == 1 and script.layout.ranks_per_replica > 1
+            if script_strategy(script) is None and not (is_one_split_replica or script.layout.micro_batches):
                 counts_without_ddp.add(run.spec.gpus)
     if not scripts:
         return

@@ -1,6 +1,7 @@
 """Throughput at counts that were not measured. These classes are `plan --json`, field for field."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from scaling.analysis.forecast.reasons import (
     NoBandwidth,
     NoInnerLink,
     NoLaw,
+    NoWholeReplicas,
+    OtherLayout,
     SameBatches,
 )
 from scaling.analysis.forecast.step_model import AS_MEASURED, WhatIf
@@ -76,12 +79,31 @@ def as_known(curve: Curve, point: Point) -> Prediction:
 def global_batch(curve: Curve, gpus: int, what_if: WhatIf) -> int | None:
     """Return the samples of one optimizer step on that many GPUs, or None if an imported table does not tell."""
     if curve.work:  # A study's curve has its config.
+        if curve.work["global_batch_size"]:
+            return int(curve.work["global_batch_size"])
         batch_size = what_if.batch_size or curve.work["batch_size"]
-        return int(curve.work["global_batch_size"] or batch_size * curve.work["accumulation"] * gpus)
+        return int(batch_size * curve.work["accumulation"] * _replicas_at(curve, gpus))
     if curve.global_batch_size:
         return curve.global_batch_size
     batch_size = what_if.batch_size or curve.batch_size
     return gpus * batch_size if batch_size else None
+
+
+def _replicas_at(curve: Curve, gpus: int) -> int:
+    """Return the whole replicas on that many GPUs: as measured, or else with the layout of the largest count."""
+    point = next((point for point in curve.points if point.gpus == gpus), curve.points[-1])
+    return max(1, gpus // _ranks_per_replica(point))
+
+
+def _ranks_per_replica(point: Point) -> int:
+    return point.gpus // (point.replicas or point.gpus)
+
+
+def _with_last_layout(curve: Curve) -> list[Point]:
+    """Return the curve's last points, as far back as they have the layout of its largest count."""
+    layout = curve.points[-1].layout
+    points = itertools.takewhile(lambda point: point.layout == layout, reversed(curve.points))
+    return list(points)[::-1]
 
 
 def next_counts(curve: Curve) -> list[int]:
@@ -106,7 +128,8 @@ def series_of(curve: Curve, what_if: WhatIf = AS_MEASURED, siblings: Sequence[Cu
 
     `siblings` are a table's curves at all its batch sizes, whose figures are then pooled.
     """
-    observations = batches.observations_of(curve, siblings, what_if.batch_size)
+    of_one_layout = dataclasses.replace(curve, points=_with_last_layout(curve))
+    observations = batches.observations_of(of_one_layout, siblings, what_if.batch_size)
     return Series(observations, what_if.node_size(curve), curve.scaling)
 
 
@@ -168,7 +191,14 @@ def _why_no_figure(curve: Curve, gpus: int, what_if: WhatIf, links: Sequence[Lin
     if having(curve.findings, IdenticalLoaders, IdenticalInputs):
         return SameBatches()
     fixed_batch = curve.work.get("global_batch_size")
-    if fixed_batch and fixed_batch % gpus != 0:
+    of_one_layout = _with_last_layout(curve)
+    layout_changes = len(of_one_layout) < len(curve.points)
+    if layout_changes and (len(of_one_layout) == 1 or gpus < of_one_layout[0].gpus):
+        return OtherLayout()
+    ranks_per_replica = _ranks_per_replica(curve.points[-1])
+    if gpus % ranks_per_replica:
+        return NoWholeReplicas(gpus, ranks_per_replica)
+    if fixed_batch and fixed_batch % (gpus // ranks_per_replica) != 0:
         return IndivisibleBatch(global_batch=fixed_batch, gpus=gpus)
     gathers_in_a_node = curve.traffic and any(transfer.among == "node" for transfer in curve.traffic.transfers)
     nodes = _nodes(curve, gpus, what_if) or 1
@@ -316,6 +346,8 @@ def self_test(curve: Curve, per_node: int | None = None, siblings: Sequence[Curv
     what_if = WhatIf(gpus_per_node=None if curve.gpus_per_node else per_node)
     for hidden in reversed(curve.points[1:]):
         smaller = up_to(curve, hidden.gpus - 1)
+        if smaller.points[-1].layout != hidden.layout:
+            continue
         prediction = predict(smaller, hidden.gpus, what_if, [up_to(other, hidden.gpus - 1) for other in siblings])
         # The smaller counts may lack the network link that this one uses. Then retry with the link that it measured.
         link = link_at(hidden, curve) if prediction.speedup is None else None

@@ -40,6 +40,21 @@ class IndivisibleBatch(Remark):
 
 
 @dataclass(frozen=True)
+class NoWholeReplicas(Remark):
+    gpus: int
+    ranks_per_replica: int
+
+    def text(self) -> str:
+        return f"{self.gpus} ranks make no whole replicas of {self.ranks_per_replica}."
+
+
+@dataclass(frozen=True)
+class OtherLayout(Remark):
+    def text(self) -> str:
+        return "The script's layout follows the count, and one layout says nothing of another. Measure it."
+
+
+@dataclass(frozen=True)
 class NeedsNodes(Remark):
     nodes: int | None
     per_node: int | None

@@ -64,12 +64,13 @@ class _LinkFit(NamedTuple):
 def can_model(curve: Curve) -> bool:
     """Return whether the curve has the phases and message sizes that the model needs.
 
-    A script may leave DDP out on one rank. If it does so on more, its communication is unknown.
+    A script may leave DDP out on one rank. If it does so on more, its communication is unknown. So is that of ranks
+    which divide the model.
     """
     exchanges_by_hand = any(isinstance(note, WithoutDdp) and max(note.counts) > 1 for note in curve.notes)
     baseline = curve.points[0]
     is_diagnosed = bool(sent_in(curve) and baseline.phases_s and baseline.samples_per_step)
-    return is_diagnosed and not exchanges_by_hand
+    return is_diagnosed and not exchanges_by_hand and not curve.splits_model
 
 
 def samples_per_step(curve: Curve, gpus: int, what_if: WhatIf) -> float:

@@ -74,6 +74,10 @@ class StepSource(Protocol):
     def open_window(self) -> None:
         """Reset the totals, because the timed steps begin."""
 
+    def steps_to_whole_periods(self, timed_steps: int, timed_s: float) -> int:
+        """Return the steps that a window lacks to hold whole periods of the replicas' exchanges. All ranks must ask."""
+        return 0
+
     def totals(self, mark_names: set[str]) -> WindowTotals:
         """Return the totals since the window opened. Raise UsageError if the figures would mislead.
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import os
 import statistics
 from collections.abc import Sequence
@@ -11,7 +12,6 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from scaling.errors import UsageError
 from scaling.rank.inputs import DIGESTED_STEPS, digest_of, tensors_in
 from scaling.rank.probes.environment import describe_environment
 from scaling.rank.sources.script import checks, facts
@@ -30,15 +30,17 @@ LAUNCHERS_SIZES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 class Description:
     """Follows the first steps of a training, and keeps `training` up to date with them."""
 
-    def __init__(self, observer: Observer, world_size: int) -> None:
+    def __init__(self, observer: Observer, world_size: int, ranks_per_replica: int | None) -> None:
         self._observer = observer
         self._world_size = world_size
+        self._stated_ranks_per_replica = ranks_per_replica
+        self.layout = observer.layout
         self.device = _device_of(observer)
         environment = describe_environment(self.device)
         starred = hide_secrets(environment.variables, lambda secret: "***")
         variables = {name: clean_text(value) for name, value in starred.items()}
         self._environment = dataclasses.replace(environment, variables=variables)
-        self.problem = _problem_of(observer, self.device, world_size)
+        self.problem = _problem_of(observer, self.device)
         self._steps: list[Step] = []
         self._state_bytes: int | None = None
         self._exchanges_before = observer.exchanges
@@ -72,18 +74,24 @@ class Description:
             self._state_bytes = max(self._state_bytes or 0, held_bytes)
         ddp = observer.ddp
         loaders = observer.loaders
+        digests = list(self._digests.digests) if self._digests else []
+        digests_are_of_input = not (self._digests and self._digests.used_loader)
+        evidence = self.layout.evidence(observer.trained(), digests, digests_are_of_input=digests_are_of_input)
+        shown_ranks = math.prod(len(ranks) for kind, ranks in evidence.groups.items() if kind != "ep")
+        replicas = max(1, self._world_size // (self._stated_ranks_per_replica or shown_ranks))
         return Training(
             device=self.device.type,
             environment=self._environment,
-            workload=facts.workload_facts(observer, script, self._world_size, self._state_bytes),
+            workload=facts.workload_facts(observer, script, replicas, self._state_bytes),
             batches_vary=batches_vary,
-            batch_digests=list(self._digests.digests) if self._digests else [],
+            batch_digests=digests,
             loader_workers=loaders.workers if loaders.batches_loaded else None,
             prefetch_batches=loaders.prefetch_batches,
             exchanges=max(1, round((observer.exchanges - self._exchanges_before) / len(steps))),
             compression=None if ddp is None else compression_of(ddp),
             traffic=facts.traffic_of(observer),
             largest_weight=max(weight.numel() for weight in observer.parameters),
+            layout=evidence,
         )
 
 
@@ -96,6 +104,7 @@ class _Digests:
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
         self.digests: list[str] = []
+        self.used_loader = False
         self._steps = 0
         self._step_has_one = False
         self._loaded: collections.deque[tuple[int, str | None]] = collections.deque(maxlen=1)  # its samples and hash
@@ -123,6 +132,7 @@ class _Digests:
         if all(tensor.is_cpu for tensor in tensors):
             digest = digest_of(tensors)
         elif self._loaded:
+            self.used_loader = True
             samples, loaded_digest = self._loaded.pop()
             digest = loaded_digest if samples == len(tensors[0]) else None
         if digest:
@@ -145,7 +155,7 @@ def _device_of(observer: Observer) -> torch.device:
     return torch.device("cpu")
 
 
-def _problem_of(observer: Observer, device: torch.device, world_size: int) -> str | None:
+def _problem_of(observer: Observer, device: torch.device) -> str | None:
     """Return why this rank's figures would give a wrong rate or a wrong count, or None if nothing shows that."""
     if device.type not in ("cpu", "cuda"):
         return f"It trains on a device of the kind {device.type}, whose steps cannot be timed."
@@ -156,8 +166,4 @@ def _problem_of(observer: Observer, device: torch.device, world_size: int) -> st
     launched_with_others = any(os.environ.get(name, "1") not in ("", "1") for name in LAUNCHERS_SIZES)
     if launched_with_others and not dist.is_initialized():
         return f"It was launched as one of several ranks and joined no process group, {checks.LOOKS_PERFECT}."
-    try:
-        checks.check_replicas(observer, world_size)
-    except UsageError as error:
-        return str(error)
     return None

@@ -83,7 +83,7 @@ class Recording:
         self._startup_s = startup_s
         self._began_unix_s = time.time()
         self._training_thread = threading.get_ident()
-        self._description = Description(observer, identity.world_size)
+        self._description = Description(observer, identity.world_size, settings.ranks_per_replica)
         self._description.add_step(first_step)
         self._device = self._description.device
         self._history = History(identity.world_size)
@@ -233,6 +233,7 @@ class Recording:
             ending_reason=reason,
             problem=REPLAYS_STEPS if self._clock.has_captured_a_step else self._description.problem,
             largest_collective=self.largest_collective,
+            exchange_period=self._description.layout.exchange_period,
             peak_memory_bytes=self._peak_memory_bytes,
             core_wait_share=self._core_wait_share,
             **tables,

@@ -9,7 +9,7 @@ from typing import Any
 
 from scaling.record.serial import digest
 from scaling.record.store import Run
-from scaling.record.work import work_of
+from scaling.record.work import has_comparable_parameters, work_of
 
 BATCH_FIELDS = ("batch_size", "accumulation", "global_batch_size")
 VARYING_TOLERANCE = 0.1  # Batches of varying size count as equal if their means differ by less than this share.
@@ -19,7 +19,10 @@ def as_curves_runs(runs: Sequence[Run]) -> list[Run]:
     """Return launches that ended well, with each watched job's spec set to that of every curve that it belongs to."""
     jobs = _with_lone_ranks_joined(_with_divided_cores_joined([run for run in runs if run.job]))
     arranged = [run for run in runs if not run.job]
-    for family in _grouped(jobs, lambda job: _work_without(job, *BATCH_FIELDS)):
+    free = list(BATCH_FIELDS)
+    if not all(has_comparable_parameters(job) for job in jobs):
+        free.append("parameters")
+    for family in _grouped(jobs, lambda job: _work_without(job, *free)):
         arranged += _weak_and_strong(family)
     return sorted(arranged, key=lambda run: run.spec.origin.created_unix_s)
 
@@ -48,18 +51,20 @@ def _divides_the_cores(job: Run) -> bool:
 def _with_lone_ranks_joined(jobs: Sequence[Run]) -> list[Run]:
     """Return the jobs, with each that has one rank on a node given the settings that only a launcher set apart.
 
-    Many a script uses DDP or FSDP only from two ranks on, and torchrun limits the threads only then.
+    Many a script uses DDP or FSDP only from two replicas on, and torchrun limits the threads only from two ranks on.
     """
     joined = []
     for job in jobs:
         open_fields = _left_to_the_launcher(job)
         settings = []
         if open_fields:
-            rest = _work_without(job, *open_fields, *BATCH_FIELDS)
             larger = [other for other in jobs if other.spec.gpus > job.spec.gpus]
             for other in larger:
                 values = {name: getattr(other.spec.training, name) for name in open_fields}
-                if values not in settings and _work_without(other, *open_fields, *BATCH_FIELDS) == rest:
+                free = [*open_fields, *BATCH_FIELDS]
+                if not has_comparable_parameters(other):
+                    free.append("parameters")
+                if values not in settings and _work_without(other, *free) == _work_without(job, *free):
                     settings.append(values)
         joined += [_with(job, **values) for values in settings] or [job]
     return joined
@@ -69,7 +74,7 @@ def _left_to_the_launcher(job: Run) -> list[str]:
     """Return those of the fields `strategy` and `threads` that a job had no say in."""
     rank = job.result.ranks[0]
     fields = []
-    if job.spec.gpus == 1 and rank.workload.script and rank.workload.script.strategy is None:
+    if job.spec.replicas == 1 and rank.workload.script and rank.workload.script.strategy is None:
         fields.append("strategy")
     if max(job.spec.layout) == 1 and "OMP_NUM_THREADS" not in rank.environment.variables:
         fields.append("threads")
@@ -80,7 +85,7 @@ def _weak_and_strong(family: Sequence[Run]) -> list[Run]:
     """Return jobs that differ only in their counts and batches, as launches of weak and of strong scaling.
 
     Jobs at several counts with one global batch are strong scaling. A job is weak scaling if it is not that, or if a
-    job at another count has the same batch on each rank.
+    job with another number of replicas has the same batch on each.
     """
     arranged = []
     strong_names: set[str] = set()
@@ -91,7 +96,8 @@ def _weak_and_strong(family: Sequence[Run]) -> list[Run]:
             strong_names.update(job.name for job in curve)
     for same_accumulation in _grouped(family, lambda job: job.spec.training.accumulation):
         for curve in _of_like_size(same_accumulation, lambda job: job.spec.training.micro_batch):
-            kept = curve if _has_several_counts(curve) else [job for job in curve if job.name not in strong_names]
+            adds_replicas = len({job.spec.replicas for job in curve}) > 1
+            kept = curve if adds_replicas else [job for job in curve if job.name not in strong_names]
             arranged += [_with(job, batch_size=curve[0].spec.training.micro_batch) for job in kept]
     return arranged
 
@@ -138,7 +144,7 @@ def _work_without(job: Run, *fields: str) -> str:
 
 def _global_batch(job: Run) -> int:
     training = job.spec.training
-    return training.micro_batch * training.accumulation * job.spec.gpus
+    return training.micro_batch * training.accumulation * job.spec.replicas
 
 
 def _has_several_counts(jobs: Sequence[Run]) -> bool:

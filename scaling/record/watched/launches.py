@@ -6,6 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from scaling.errors import UsageError
+from scaling.record.layout import DATA_PARALLEL, Layout
+from scaling.record.layout_evidence import Evidence, Settled, settle
 from scaling.record.model_kinds import WATCHED_FUNCTION
 from scaling.record.result import Diagnosis, RankResult, Result, unseen_shares
 from scaling.record.serial import RecordError, digest, load
@@ -22,6 +25,7 @@ from scaling.record.watched.state import stall_of, state_of
 from scaling.record.watched.window import MIN_COUNTED_STEPS, START_UP_STEPS, Counted, counted_steps, window_of
 
 UNKNOWN_PROGRAM = Program(target="unknown", is_module=False, arguments=[])
+RANKS_PER_REPLICA = "--ranks-per-replica "
 MAX_TIME_RATIO = 1.2  # between two ranks' times for the same steps
 
 
@@ -74,9 +78,15 @@ def _as_launch(folder: Path, logs: Sequence[RankLog], ignored: Collection[str], 
     finished_unix_s = max(log.written_unix_s for log in logs)
     has_all_ranks = len(logs) == logs[0].world_size
     counted = counted_steps(logs) if has_all_ranks else None
+    layout_problem = None
+    if counted:
+        try:
+            logs = _with_layout(logs)
+        except UsageError as error:
+            layout_problem = f"{error} That flag of scaling.watch holds for the jobs that it starts."
     spec = _spec_of(folder.name, logs, counted, ignored)
 
-    problem = _problem_of(logs, counted, job)
+    problem = _problem_of(logs, counted, job) or layout_problem
     if problem or counted is None:
         status = "running" if job.is_alive and counted is None else "failed"
         return Run(RunFiles(folder), spec, Result(status, problem, finished_unix_s), job)
@@ -110,21 +120,59 @@ def _problem_of(logs: Sequence[RankLog], counted: Counted | None, job: JobFacts)
     gpus = {log.training.environment.device_uuid for log in logs}
     if logs[0].training.device == "cuda" and len(gpus) < world_size:
         return "Some of its ranks share a GPU, so its count would be wrong."
-    if any(totals.unsized_batches or not totals.samples for totals in counted.totals):
+    first_stage = [counted.totals[log.rank] for log in logs if not _layout_of(log).stage]
+    if any(totals.unsized_batches or not totals.samples for totals in first_stage):
         return "Its batches could not be seen. Give scaling.watch the samples of a forward pass, as --batch-size N."
     times_s = [totals.time_s for totals in counted.totals]
     if max(times_s) > MAX_TIME_RATIO * min(times_s):
         return "Its ranks do not step together, so their steps cannot be added up."
-    if world_size > 1 and not any(_exchanges_gradients(log) for log in logs):
-        return "Its ranks exchange no gradients, and independent copies would look like perfect scaling."
     return None
 
 
-def _exchanges_gradients(log: RankLog) -> bool:
-    """Return whether a rank has a known strategy, or has made a collective that was large enough to hold gradients."""
+def _with_layout(logs: Sequence[RankLog]) -> list[RankLog]:
+    """Return the files of all of a job's ranks, with the layout that they show together.
+
+    Raise UsageError if that cannot be known, or if the job's replicas train independently.
+    """
+    evidence = [log.training.layout or _plain_evidence(log) for log in logs]
+    settled = settle(evidence, logs[0].settings.ranks_per_replica, RANKS_PER_REPLICA)
+    if not _exchanges_gradients(logs, settled):
+        raise UsageError(
+            "Its ranks exchange no gradients, and independent copies would look like perfect scaling. If several "
+            f"hold parts of one model, say how many with {RANKS_PER_REPLICA}N."
+        )
+    period = max(log.exchange_period or 1 for log in logs)
+    averages_every = period if period > 1 and not settled.is_synchronised else None
+    with_layout = []
+    for log in logs:
+        workload = settled.applied_to(log.training.workload, log.rank, averages_every)
+        with_layout.append(dataclasses.replace(log, training=dataclasses.replace(log.training, workload=workload)))
+    return with_layout
+
+
+def _plain_evidence(log: RankLog) -> Evidence:
+    """Return the evidence of a rank whose file has none. Only plain data parallelism was recorded without it."""
+    workload = log.training.workload
+    has_strategy = bool(workload.script and workload.script.strategy)
+    return Evidence(
+        gradient_ranks=log.world_size if has_strategy else 1,
+        parameters=workload.parameters,
+        frozen_parameters=workload.frozen_parameters,
+    )
+
+
+def _layout_of(log: RankLog) -> Layout:
     script = log.training.workload.script
-    has_strategy = bool(script and script.strategy)
-    return has_strategy or log.largest_collective >= min(LARGE_COLLECTIVE, log.training.largest_weight)
+    return script.layout if script else DATA_PARALLEL
+
+
+def _exchanges_gradients(logs: Sequence[RankLog], settled: Settled) -> bool:
+    """Return whether a known strategy joins a job's replicas, or collectives that are large enough to hold weights."""
+    if settled.is_synchronised or any(log.exchange_period for log in logs):
+        return True
+    if logs[0].training.layout:
+        return False
+    return any(log.largest_collective >= min(LARGE_COLLECTIVE, log.training.largest_weight) for log in logs)
 
 
 def _pause_rows(counted: Counted) -> list[int]:
@@ -153,7 +201,7 @@ def _spec_of(name: str, logs: Sequence[RankLog], counted: Counted | None, ignore
     """Return the spec that describes what a job did, as weak scaling."""
     first = logs[0]
     program = first.program or UNKNOWN_PROGRAM
-    script = first.training.workload.script
+    script = min(logs, key=lambda log: _layout_of(log).stage).training.workload.script
     assert script
     start = ["-m", program.target] if program.is_module else [Path(program.target).name]
     model = ModelSpec(
@@ -165,8 +213,9 @@ def _spec_of(name: str, logs: Sequence[RankLog], counted: Counted | None, ignore
             "watched": True,
         },
         per_sample=first.settings.per_sample,
+        ranks_per_replica=first.settings.ranks_per_replica,
     )
-    lone_strategy = DEFAULT_STRATEGY.name if first.world_size == 1 else OWN_COLLECTIVES
+    lone_strategy = DEFAULT_STRATEGY.name if first.world_size == script.layout.ranks_per_replica else OWN_COLLECTIVES
     micro_batch = max(1, script.micro_batch)
     training = Training(
         model=model,
@@ -195,6 +244,7 @@ def _spec_of(name: str, logs: Sequence[RankLog], counted: Counted | None, ignore
         nodes=len(layout),
         ranks_per_node=layout,
         slurm_job_id=first.slurm_job_id,
+        seen_ranks_per_replica=script.layout.ranks_per_replica,
     )
     origin = Origin(
         command=shlex.join([*start, *program.arguments]),

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from scaling.record.layout_evidence import Evidence
 from scaling.record.result import Environment, Traffic, WorkloadFacts
 
 WATCHED = "watched"  # the study's subfolder
@@ -96,6 +97,7 @@ class WatchSettings:
     label: str | None = None
     batch_size: int | None = None  # of one rank in one forward pass, for batches whose size cannot be seen
     batch_dim: int | None = None
+    ranks_per_replica: int | None = None
     per_sample: dict[str, float] = field(default_factory=dict)  # tokens and flops, as the user stated them
     ignored: list[str] = field(default_factory=list)  # the arguments and files in which jobs of one curve may differ
 
@@ -138,6 +140,7 @@ class Training:
     compression: str | None = None
     traffic: Traffic | None = None
     largest_weight: int = 0  # in elements
+    layout: Evidence | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,6 +163,7 @@ class RankLog:
     ending_reason: str | None = None
     problem: str | None = None  # why the job's figures would mislead
     largest_collective: int = 0  # in elements. It is followed only until one is large
+    exchange_period: int | None = None  # in steps, of the script's own large collectives between replicas
     peak_memory_bytes: int | None = None
     core_wait_share: float | None = None  # of the time, in which the training thread was ready and had no core
     totals: str = ""  # of Totals: for each early step, for evenly spaced later ones, and for the last

@@ -41,6 +41,10 @@ def counted_steps(logs: Sequence[RankLog]) -> Counted | None:
         return None
     last = common[-1]
     first = _end_of_warmup(logs, [row_of(totals_by_rank[0][step], Totals) for step in common])
+    period = logs[0].exchange_period or 1  # Replicas may average their weights only now and then.
+    whole_periods = [step for step in common if step >= first + MIN_COUNTED_STEPS and (step - first) % period == 0]
+    if whole_periods and whole_periods[-1] - first >= (last - first) / 2:
+        last = whole_periods[-1]
     totals = [_between(row_of(lines[first], Totals), row_of(lines[last], Totals)) for lines in totals_by_rank]
     rows = _representative_rows(logs, first, last)
     if not rows[0] or min(total.time_s for total in totals) <= 0:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,10 +14,13 @@ from scaling.rank.probes.environment import gpu_uuid
 from scaling.rank.sources.script import facts
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.step import UNSIZED, Step
+from scaling.record.layout import DATA_PARALLEL, Layout
+from scaling.record.script import PLACEHOLDER
 from scaling.record.spec import Spec
 
 CHECKED_STEPS = 3  # One would not do, since a loop that accumulates may take its first step early.
 EQUAL_WEIGHTS_TOLERANCE = 1e-7  # relative, between the sums of two ranks' weights
+RANKS_PER_REPLICA = "model.ranks_per_replica="
 LOOKS_PERFECT = "and independent copies would look like perfect scaling"
 
 
@@ -58,40 +60,13 @@ def checked_device(observer: Observer, peers: Peers, spec: Spec) -> torch.device
     return device
 
 
-def check_replicas(observer: Observer, ranks: int) -> None:
-    """Raise UsageError if the script uses model parallelism.
-
-    Ranks that split a model work on the same samples, which would be counted once for each of them.
-    """
-    splits = max(_split_mesh_dimensions(weight) for weight in observer.parameters)
-    allowed_splits = 1 if observer.is_sharded else 0  # FSDP splits each weight once, and is still data parallelism.
-    ddp = observer.ddp
-    ddp_leaves_ranks_out = ddp is not None and ddp.process_group.size() < ranks
-    if splits > allowed_splits or ddp_leaves_ranks_out:
-        raise UsageError(
-            "The script splits its model among ranks (tensor parallelism, or another kind of model parallelism), so "
-            "several of them work on the same samples. Only data parallelism can be measured: turn the other off, or "
-            "give your own timings to python -m scaling.summarize as a table."
-        )
-
-
-def _split_mesh_dimensions(weight: Any) -> int:
-    """Return along how many dimensions of its device mesh a DTensor is split among ranks. A plain tensor has 0."""
-    mesh = getattr(weight, "device_mesh", None)
-    if not mesh or not hasattr(weight, "placements"):
-        return 0
-    splits = 0
-    for ranks, placement in zip(mesh.shape, weight.placements, strict=True):
-        if ranks > 1 and not placement.is_replicate():
-            splits += 1
-    return splits
-
-
-def check_batches(steps: Sequence[Step], spec: Spec) -> None:
+def check_batches(steps: Sequence[Step], spec: Spec, layout: Layout = DATA_PARALLEL) -> None:
     """Raise UsageError if the steps' samples cannot be counted, or their batches are not as the spec states.
 
     One step that is right is enough, since an epoch may end in a short one.
     """
+    if layout.stage:  # It sees only activations.
+        return
     if spec.model.args["batch_dim"] is None:  # The user has asked us to take the batch size on trust.
         return
     sized_steps = [step for step in steps if UNSIZED not in step.batches]
@@ -102,34 +77,65 @@ def check_batches(steps: Sequence[Step], spec: Spec) -> None:
         )
     if not spec.model.args["check_batch"]:
         return
+    replicas = spec.gpus // layout.ranks_per_replica
     if spec.training.global_batch_size:
-        _check_global_batch(sized_steps, spec)
+        _check_global_batch(sized_steps, spec, replicas)
+    elif layout.micro_batches:
+        _check_pipelines_batch(sized_steps, spec, layout.micro_batches)
     else:
-        _check_batch_size(sized_steps, spec)
+        _check_batch_size(sized_steps, spec, replicas)
         _check_accumulation(sized_steps, spec)
 
 
-def _check_global_batch(steps: Sequence[Step], spec: Spec) -> None:
-    """Raise UsageError unless some step holds `global_batch_size` samples over all ranks."""
+def check_placeholders(spec: Spec, layout: Layout) -> None:
+    """Raise UsageError if the command was filled in for another number of replicas than the script has."""
+    used = {"replicas", "ranks_per_replica", "global_batch_size"}
+    if spec.training.global_batch_size:
+        used = {"replicas", "ranks_per_replica", "batch_size", "accumulation"}
+    used.intersection_update(PLACEHOLDER.findall(spec.model.command))
+    if used and layout.ranks_per_replica != spec.ranks_per_replica:
+        raise UsageError(
+            f"The script has {layout.label}, which was not known when {{{min(used)}}} was filled in. Add "
+            f"{RANKS_PER_REPLICA}{layout.ranks_per_replica}."
+        )
+
+
+def _check_global_batch(steps: Sequence[Step], spec: Spec, replicas: int) -> None:
+    """Raise UsageError unless some step holds `global_batch_size` samples over all replicas."""
     stated = spec.training.global_batch_size
-    global_batches = [sum(step.batches) * spec.gpus for step in steps]
+    global_batches = [sum(step.batches) * replicas for step in steps]
     if stated not in global_batches:
         size = _largest_batch(steps)
+        unit = "rank" if replicas == spec.gpus else "replica"
         raise UsageError(
             f"global_batch_size={stated}, but the script's steps hold {max(global_batches)} samples over "
-            f"{spec.gpus} rank(s). Pass it {{batch_size}} in model.command or, if each rank always takes {size}, "
+            f"{replicas} {unit}(s). Pass it {{batch_size}} in model.command or, if each {unit} always takes {size}, "
             f"use batch_size={size} in place of global_batch_size."
         )
 
 
-def _check_batch_size(steps: Sequence[Step], spec: Spec) -> None:
+def _check_pipelines_batch(steps: Sequence[Step], spec: Spec, micro_batches: int) -> None:
+    """Raise UsageError if the script was passed `batch_size`, and that is neither its schedule's batch nor a part.
+
+    A schedule shows its batch beyond doubt, so a script that was passed nothing needs no `batch_size`.
+    """
+    stated = spec.training.batch_size
+    size = _largest_batch(steps)
+    if "{batch_size}" in spec.model.command and size not in (stated, stated * micro_batches):
+        raise UsageError(
+            f"batch_size={stated}, but the script's pipeline takes {size} samples, in {micro_batches} micro-batch(es). "
+            "Pass {batch_size} to the flag that sets either size."
+        )
+
+
+def _check_batch_size(steps: Sequence[Step], spec: Spec, replicas: int) -> None:
     """Raise UsageError unless the largest batch of the steps has `batch_size` samples."""
     stated = spec.training.batch_size
     size = _largest_batch(steps)
     if size == stated:
         return
-    if spec.gpus > 1 and size * spec.gpus == stated:
-        global_batch = sum(steps[-1].batches) * spec.gpus
+    if replicas > 1 and size * replicas == stated:
+        global_batch = sum(steps[-1].batches) * replicas
         way_out = f"It divides its batch among the ranks: say global_batch_size={global_batch}."
     else:
         way_out = (
@@ -171,29 +177,41 @@ def checked_precision(observer: Observer, device: torch.device, spec: Spec) -> s
     return seen
 
 
-def check_weights(observer: Observer, peers: Peers, spec: Spec) -> None:
-    """Raise UsageError if, after the timed steps, the weights are not finite or the ranks have trained independently.
-
-    Sharded weights are not checked, since each rank rightly holds other values.
-    """
-    if observer.is_sharded:
-        return
-    with torch.no_grad():
-        weight_sum = math.fsum(float(parameter.sum(dtype=torch.float32).real) for parameter in observer.parameters)
-    if not math.isfinite(weight_sum):
+def check_weights(observer: Observer) -> None:
+    """Raise UsageError if the weights are not finite. Those that a strategy shards are not checked."""
+    if not observer.is_sharded and not math.isfinite(_weight_sum(observer)):
         raise UsageError("The script's weights are not finite, and a broken model's speed means nothing.")
-    if spec.gpus > 1 and observer.ddp is None:  # Without DDP, look for signs that the script exchanges by itself.
-        sums = peers.gather(weight_sum)
-        ranks_agree = math.isclose(min(sums), max(sums), rel_tol=EQUAL_WEIGHTS_TOLERANCE)
-        # Ranks with one seed and the same data agree without any exchange. Start-up alone may make a few collectives.
-        collectives = _count_collectives()
-        hardly_communicated = collectives is not None and collectives < CHECKED_STEPS
-        if hardly_communicated or not ranks_agree:
-            raise UsageError(
-                f"The script's ranks do not exchange gradients, {LOOKS_PERFECT}. Wrap the model in "
-                "DistributedDataParallel, and call that wrapper. If each rank holds a part of the model, that is model "
-                "parallelism, which cannot be measured."
-            )
+
+
+def replicas_agree(observer: Observer, peers: Peers, replicas: int) -> bool:
+    """Return whether each rank's weights are also those of its counterparts, and the ranks have communicated.
+
+    Ranks with one seed and the same data agree without any exchange. Start-up alone may make a few collectives.
+    """
+    collectives = _count_collectives()
+    hardly_communicated = collectives is not None and collectives < CHECKED_STEPS
+    own_sum = _weight_sum(observer)
+    sums = peers.gather(own_sum)
+    copies = sum(math.isclose(own_sum, other, rel_tol=EQUAL_WEIGHTS_TOLERANCE) for other in sums)
+    sharing_ranks = len(observer.layout.groups.gradient) if observer.is_sharded else 1
+    agrees = copies * max(1, sharing_ranks) >= replicas and not hardly_communicated
+    return all(peers.gather(agrees))
+
+
+def independent_copies(steps: int) -> UsageError:
+    """Return the error for replicas that were not seen to exchange anything in that many steps."""
+    return UsageError(
+        f"The script's ranks do not exchange gradients, {LOOKS_PERFECT}. Wrap the model in DistributedDataParallel, "
+        f"and call that wrapper. If several ranks hold parts of one model, say how many with {RANKS_PER_REPLICA}N. If "
+        f"they average their weights less often than every {max(1, steps // 2):,} steps, raise steps."
+    )
+
+
+def _weight_sum(observer: Observer) -> float:
+    """Return the sum of this rank's part of the trained weights."""
+    with torch.no_grad():
+        parts = [torch_private.local_shard(parameter) for parameter in observer.parameters]
+        return math.fsum(float(part.sum(dtype=torch.float32).real) for part in parts)
 
 
 def _count_collectives() -> int | None:

@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Sequence
 
 import torch
-from torch import nn
 
 from scaling import torch_private
 from scaling.rank.precision import cudnn_uses_tf32, products_use_tf32
@@ -39,9 +38,7 @@ def held_state_bytes(observer: Observer) -> int | None:
     """Return the size of this rank's weights, gradients and optimizer state, or None if its strategy hides them."""
     if traits_of(observer.strategy).hides_state:
         return None
-    weights = list(observer.parameters)
-    if observer.model is not None:
-        weights += observer.model.parameters()
+    weights = [*observer.parameters, *observer.trained().model.parameters()]
     return state_bytes(weights, observer.optimizers)
 
 
@@ -78,7 +75,7 @@ def script_facts(
 
 def workload_facts(observer: Observer, script: ScriptFacts, replicas: int, state_size: int | None) -> WorkloadFacts:
     """Describe the script's model, optimizers and data. The caller fills in the code's hash."""
-    model = nn.Module() if observer.model is None else observer.model
+    model = observer.trained().model
     optimizer_names = {type(optimizer).__name__ for optimizer in observer.optimizers}
     return WorkloadFacts(
         parameters=sharding.trained_parameters(model, script.strategy, observer.parameters),
@@ -96,7 +93,7 @@ def workload_facts(observer: Observer, script: ScriptFacts, replicas: int, state
 def _samples_per_epoch(observer: Observer, samples_per_batch: int) -> int | None:
     """Return the size of the loader's data set if the ranks divide it among them, to within one batch each.
 
-    Otherwise return None, since a pass of the loader may then mean anything. `samples_per_batch` is of all ranks.
+    Otherwise return None, since a pass of the loader may then mean anything. `samples_per_batch` is of all replicas.
     """
     epoch = observer.loaders.epoch_size
     if epoch is None or not epoch.samples:

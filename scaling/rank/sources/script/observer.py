@@ -17,8 +17,10 @@ from scaling.rank.loaders import watch_loaders
 from scaling.rank.patching import wrap
 from scaling.rank.precision import note_dtype
 from scaling.rank.sources.script import sharding
+from scaling.rank.sources.script.layout import LayoutWatch, Trained
 from scaling.rank.sources.script.model_calls import ModelCalls
 from scaling.rank.sources.script.optimizers import Optimizers
+from scaling.rank.sources.script.pipelines import Pipeline
 from scaling.rank.sources.script.step import UNSIZED, Step
 from scaling.rank.sources.source import StepWork
 from scaling.record.strategies import traits_of
@@ -41,7 +43,8 @@ class Observer:
     """Finds a script's model, optimizers and batches, and calls `on_step` at the end of each training step.
 
     The model is the first module with weights to train that the script calls. A batch is what the model was last given
-    before a backward pass. The main optimizer is the first that stepped, and a training step ends each time it steps.
+    before a backward pass, or all that one run of a pipeline's schedule was given. The main optimizer is the first that
+    stepped, and a training step ends each time it steps.
 
     `on_new_training` is for a user's real job, and is called when that goes on to train another model. With it, the
     observer keeps none of the job's objects alive, leaves compiled graphs whole, and asks no sampler of the user's.
@@ -68,6 +71,7 @@ class Observer:
         )
         self._kept_model: nn.Module | None = None
         self._in_backward = False
+        self._pipeline = Pipeline(self._on_micro_batch)
         self._forget_training()
 
     def _forget_training(self) -> None:
@@ -76,6 +80,9 @@ class Observer:
         self.autocast_dtypes: set[torch.dtype] = set()
         self.dtypes: dict[str, str] = {}  # of the recurrent layers, which autocast treats apart
         self.input_shape: Hashable = None  # of what the model was last given
+        self._pipeline.forget()
+        self._is_scheduled = False  # by torch.distributed.pipelining
+        self.layout = LayoutWatch(self._pipeline, self._is_in_forward)
         self.reset_totals()
 
         # The batch that awaits its backward pass.
@@ -83,6 +90,12 @@ class Observer:
         self._pending_calls = 0
         self._previous_input: _Input | None = None  # of the batch before it
         self._gradients_were_zeroed = False  # since that batch
+
+        # Inputs that the model was given before another, with no backward pass between. A pipeline's passes come later.
+        self._overtaken: list[StepWork] = []
+        self._most_pending_calls = 1
+        self._further_passes = 0  # backward passes that had no new call, and no graph kept for them
+        self._kept_graph = False  # by the last backward pass
 
         # The current step.
         self._turns: list[Turn] = [[]]
@@ -132,7 +145,18 @@ class Observer:
     @property
     def modules(self) -> list[nn.Module]:
         """Return the model and all modules inside it, or an empty list before it has been found."""
-        return [] if self.model is None else list(self.model.modules())
+        model = self._own_part()
+        return [] if model is None else list(model.modules())
+
+    def trained(self) -> Trained:
+        """Return the rank's part of the model, with the weights that are trained and the strategy."""
+        model = self._own_part()
+        return Trained(nn.Module() if model is None else model, self.parameters, self.strategy)
+
+    def _own_part(self) -> nn.Module | None:
+        """Return the model or, in a pipeline, all stages that this rank runs."""
+        stages = self._pipeline.modules
+        return nn.ModuleList(stages) if stages else self.model
 
     @property
     def ddp(self) -> DistributedDataParallel | None:
@@ -161,6 +185,7 @@ class Observer:
 
     def _on_model_found(self, model: nn.Module) -> None:
         """Note the model's DDP wrapper. In a launch, also keep the model, and watch its recurrent layers' dtypes."""
+        self._pipeline.hook()
         ddp = self.ddp
         self._exchanging_wrapper = None if ddp is None else weakref.ref(ddp)
         if self._is_real_job:
@@ -179,21 +204,48 @@ class Observer:
             if not module.training and not isinstance(module, DistributedDataParallel):
                 self._count_evaluation()
             return
-        batch_dim = self.batch_dim or 0
-        tensors = [tensor for tensor in tensors_in(arguments) if tensor.ndim > batch_dim]
-        self._note_input(tensors, batch_dim)
-        is_first_call_of_batch = not self._pending_calls
+        is_first_call_of_batch = not (self._turn_called_model if self._is_scheduled else self._pending_calls)
         if is_first_call_of_batch and not self.loaders.batches_loaded:
             marks.mark(marks.INPUT)  # With no loader to watch, we only know that the batch is in hand by now.
+        self.calls += 1
+        self._turn_called_model = True
+        if self._is_scheduled or self._pipeline.is_running:
+            return
+        if self._pending_calls and len(self._overtaken) < MAX_TURNS:
+            self._overtaken.append(self._work_of(self._pending_input))
+        self._note_input(arguments)
+        self._pending_calls += 1
+
+    def _on_micro_batch(self, is_first_of_run: bool, arguments: Any) -> None:
+        """Count a micro-batch of a pipeline's schedule. All those of one run make one batch."""
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            self.sample_shapes.clear()
+        self.loaders.uses.add("training")
+        self._note_input(arguments)
+        work = self._work_of(self._pending_input)
+        self._pending_input = None
+        self._pending_calls = 0
+        self._turn_called_model = True
+        turn = self._turns[-1]
+        if is_first_of_run or not turn:
+            turn.append(work)
+        else:
+            turn[-1] = StepWork(turn[-1].samples + work.samples, turn[-1].tokens + work.tokens)
+
+    def _is_in_forward(self) -> bool:
+        """Return whether a batch has gone into the model, and its backward pass has not begun."""
+        return bool(self._pending_calls or self._pipeline.is_running) and not self._in_backward
+
+    def _note_input(self, arguments: Any) -> None:
+        """Note the first of the tensors that the model was given, their tokens, and the shape of a sample."""
+        batch_dim = self.batch_dim or 0
+        tensors = [torch_private.local_shard(tensor) for tensor in tensors_in(arguments) if tensor.ndim > batch_dim]
         self.inputs.add(tensors)
         if self.on_input:
             self.on_input(tensors)
-        self.calls += 1
-        self._pending_calls += 1
-        self._turn_called_model = True
-
-    def _note_input(self, tensors: Sequence[torch.Tensor], batch_dim: int) -> None:
-        """Note the first of the tensors that the model was given, their tokens, and the shape of a sample."""
+        if self.layout.is_following:
+            self.layout.takes_activations = bool(tensors) and tensors[0].requires_grad
         tokens = 0
         # The first tensor of several dimensions is the real input. Labels, which have one, may come before it.
         for tensor in tensors:
@@ -224,8 +276,12 @@ class Observer:
             return backward(*args, **kwargs)
         self.loaders.uses.add("training")
         is_first_pass_since_optimizer_step = not self._turns[-1]
-        if self._pending_calls or is_first_pass_since_optimizer_step:
+        if not self._is_scheduled and (self._pending_calls or is_first_pass_since_optimizer_step):
             self._count_batch()
+        elif not self._kept_graph:
+            self._further_passes += 1
+        if self._overtaken:
+            self._kept_graph = _keeps_graph(*args, **kwargs)
         ddp = self._exchanging_wrapper() if self._exchanging_wrapper else None
         if ddp is not None and ddp.require_forward_param_sync:  # DDP's forward clears this flag under no_sync.
             self.exchanges += 1
@@ -238,25 +294,44 @@ class Observer:
     def _count_batch(self) -> None:
         """Record the samples and tokens of the model's latest input as a batch, unless it repeats the batch before.
 
-        It joins the current turn, which is the list of batches since any optimizer last stepped. Its samples are
-        UNSIZED if the model was given no tensor, or if no batch dimension is set.
+        It joins the current turn, which is the list of batches since any optimizer last stepped.
         """
         batch = self._pending_input
         current_turn = self._turns[-1]
         # Sharpness-aware minimization and line searches drop the gradients, and go over the same batch again.
         is_repeat = self._gradients_were_zeroed and _is_same_tensor(batch, self._previous_input)
         if not is_repeat or not current_turn:  # A turn's first batch always counts.
-            if batch is None:
-                current_turn.append(StepWork(UNSIZED, 0))
-            elif self.batch_dim is None:
-                current_turn.append(StepWork(UNSIZED, batch.tokens))
-            else:
-                current_turn.append(StepWork(batch.shape[self.batch_dim], batch.tokens))
-        self.calls_per_batch = max(self.calls_per_batch, self._pending_calls)
+            current_turn.append(self._work_of(batch))
+        if self._overtaken:
+            self._most_pending_calls = max(self._most_pending_calls, self._pending_calls)
         self._previous_input = batch
         self._pending_input = None
         self._pending_calls = 0
         self._gradients_were_zeroed = False
+
+    def _work_of(self, batch: _Input | None) -> StepWork:
+        """Return an input's samples and tokens. Its samples are UNSIZED if it has no tensor or no batch dimension."""
+        if batch is None:
+            is_later_stage = self.layout.groups.stage > 0  # Its samples are never counted.
+            return StepWork(1 if is_later_stage else UNSIZED, 0)
+        if self.batch_dim is None:
+            return StepWork(UNSIZED, batch.tokens)
+        return StepWork(batch.shape[self.batch_dim], batch.tokens)
+
+    def _count_overtaken(self) -> None:
+        """Count the inputs that another overtook as batches, if each had a backward pass of its own later on.
+
+        That is so in a pipeline that the script schedules itself. Otherwise they were views of one batch.
+        """
+        is_pipeline = "pp" in self.layout.groups.by_kind  # Megatron's backward passes go past torch.autograd.
+        if not self._is_scheduled:
+            if is_pipeline or self._further_passes >= len(self._overtaken):
+                self._turns[-1] += self._overtaken
+            else:
+                self.calls_per_batch = max(self.calls_per_batch, self._most_pending_calls)
+        self._overtaken = []
+        self._most_pending_calls = 1
+        self._kept_graph = False
 
     def _around_zero_grad(self, zero_grad: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Run an optimizer's `zero_grad`, and note that it ran."""
@@ -272,6 +347,9 @@ class Observer:
         had_no_backward_pass = self._turn_called_model and not self._turns[-1]
         if had_no_backward_pass:  # The gradients came from torch.autograd.grad.
             self._count_batch()
+        if self._overtaken:
+            self._count_overtaken()
+        self._further_passes = 0
         turns = [turn for turn in self._turns if turn]
         optimizers = self._optimizers
         if turns and optimizer is not optimizers.main and self._begins_another_training(optimizer):
@@ -294,6 +372,7 @@ class Observer:
         model_rested = not self._turn_called_model
         if not self._optimizers.begins_another_training(optimizer, self.model, model_rested=model_rested):
             return False
+        self.layout.stop()
         self._forget_training()
         self._look_for_model()
         self._on_new_training()
@@ -333,6 +412,9 @@ class Observer:
         self._previous_input = None
         self._turn_called_model = False
         self.inputs.end_step()
+        if self.layout.is_following:
+            self._pipeline.hook()  # The script may have tried its model out before it imported the stages.
+            self.layout.end_step(self.trained)
         self._on_step(Step(sizes, skipped, tokens))
         if missed_a_batch and self.model is not None:  # We may be watching the wrong module.
             self._look_for_model()
@@ -358,6 +440,13 @@ class Observer:
         initialise(*args, **kwargs)
         if not self._optimizers.main_steps:
             self._look_for_model()
+
+
+def _keeps_graph(
+    tensors: Any, grad_tensors: Any = None, retain_graph: Any = None, create_graph: Any = False, *_: Any, **others: Any
+) -> bool:
+    """Return whether a call of `torch.autograd.backward` with these arguments keeps its graph for another pass."""
+    return bool(retain_graph or create_graph)
 
 
 def _is_same_tensor(batch: _Input | None, earlier: _Input | None) -> bool:

@@ -59,8 +59,11 @@ class Optimizers:
         weights = _weights_by_id(optimizer)
         # See now which are trained, since a GAN may freeze each network during the other's turn.
         trained = {key: weight for key, weight in weights.items() if weight.requires_grad or weight.grad is not None}
-        self._trained_ids.update(trained)
         main = self.main
+        # DiLoCo's outer optimizer steps now and then, without a batch of its own, on copies of the weights.
+        if main and self.main_steps > 1 and not had_batches and _size_of(optimizer) == _size_of(main):
+            trained = {}
+        self._trained_ids.update(trained)
         covers_main = main is None or _weights_by_id(main).keys() <= weights.keys()
         if self._references and had_batches and covers_main:
             self._references[0] = weakref.ref(optimizer)
