@@ -8,7 +8,6 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-import torch.distributed.nn.functional as differentiable
 import torch.nn.functional as F
 from torch import nn
 
@@ -37,6 +36,20 @@ class SumOfParts(torch.autograd.Function):
         return gradient
 
 
+class WholeSequence(torch.autograd.Function):
+    @staticmethod
+    def forward(context, part):
+        parts = [torch.empty(part.shape) for _ in range(args.cp)]
+        dist.all_gather(parts, part.contiguous(), group=groups["cp"])
+        return torch.cat(parts, 2)
+
+    @staticmethod
+    def backward(context, gradient):
+        gradient = gradient.contiguous().clone()
+        dist.all_reduce(gradient, group=groups["cp"])
+        return gradient.chunk(args.cp, 2)[sequence_part]
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
@@ -50,9 +63,7 @@ class Block(nn.Module):
             layer(x).unflatten(-1, (-1, WIDTH // HEADS)).transpose(1, 2) for layer in (self.query, self.key, self.value)
         )
         if args.cp > 1:
-            key, value = (
-                torch.cat(differentiable.all_gather(part.contiguous(), groups["cp"]), 2) for part in (key, value)
-            )
+            key, value = WholeSequence.apply(key), WholeSequence.apply(value)
         mixed = self.out(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
         if args.by_hand and args.tp > 1:
             mixed = SumOfParts.apply(mixed)
