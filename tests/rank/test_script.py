@@ -60,7 +60,7 @@ def test_a_script_that_would_mislead_or_cannot_be_timed_is_told_why():
         "--habits unwrapped imports-deepspeed": "do not exchange gradients",  # which an import alone doesn't excuse
         "--steps 4": "after 4 step(s), and 7 are needed. Make it train longer, or use warmup=1 steps=3",
         "--steps 4 --habits leaves": "after 4 step(s), and 7 are needed",
-        "--habits tensor-parallel": "tensor parallelism",
+        "--habits tensor-parallel": "gives those ranks different inputs. If they stand for the same samples, say",
         "--habits uneven": "The ranks step unequally: rank 1",
         "--steps 0": "ended without a training step",
     }

@@ -1,8 +1,7 @@
-"""A small language model whose ranks divide it in the way that the flags say. Rank 0 prints its own counts."""
+"""A small language model whose ranks divide it in the way that the flags say. Rank 0 can log its own counts."""
 
 import argparse
 import contextlib
-import json
 import time
 from pathlib import Path
 
@@ -20,7 +19,7 @@ parser.add_argument("--schedule", default="GPipe")
 parser.add_argument("--sleep", type=float, default=0.0, help="in each step")
 parser.add_argument("--fsdp", action="store_true")
 parser.add_argument("--by-hand", action="store_true", help="with plain process groups, and no mesh or schedule")
-parser.add_argument("--clock", type=Path, help="a file for the time at which each step ended")
+parser.add_argument("--clock", type=Path, help="a file for the time and the tokens so far, after each step")
 args = parser.parse_args()
 
 
@@ -176,7 +175,7 @@ with args.clock.open("w", buffering=1) if args.clock and rank == 0 else contextl
         optimizer.step()
         optimizer.zero_grad()
         if clock:
-            print(json.dumps({"time_s": time.perf_counter(), "tokens": replicas * args.batch * LENGTH}), file=clock)
+            print(time.perf_counter(), step * replicas * args.batch * LENGTH, file=clock)
         if args.average and step % args.average == 0:
             for anchor, weight in zip(anchors, weights, strict=True):
                 anchor.grad = (anchor - weight).detach() / replicas

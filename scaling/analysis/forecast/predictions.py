@@ -262,6 +262,8 @@ def _by_law(curve: Curve, gpus: int, cost: Range, what_if: WhatIf, siblings: Seq
     if baseline.step_s and baseline_step_s and curve.scaling:
         share_of_batch = 1 / ideal if curve.scaling == "strong" else 1.0
         step_s = baseline_step_s * share_of_batch * cost.likely
+    if curve.splits_model and rate:  # The baseline may have another layout, and so another share of the batch.
+        step_s = (global_batch(curve, gpus, what_if) or 0) / rate
     return Prediction(
         gpus=gpus,
         nodes=_nodes(curve, gpus, what_if),

@@ -90,7 +90,6 @@ class Description:
             exchanges=max(1, round((observer.exchanges - self._exchanges_before) / len(steps))),
             compression=None if ddp is None else compression_of(ddp),
             traffic=facts.traffic_of(observer),
-            largest_weight=max(weight.numel() for weight in observer.parameters),
             layout=evidence,
         )
 

@@ -90,7 +90,6 @@ class Recording:
         self._splitter = StepSplitter()
         self.steps_done = 1
         self.events = 0  # the `Event` flags of the present step
-        self.largest_collective = 0
         self._counts = self._counted(_Counts(0, 0, 0, 0, 0, 0.0, 0.0, 0), Step([], skipped=False))
         self._time_s = 0.0
         self._last_step_s = time.monotonic()
@@ -232,7 +231,6 @@ class Recording:
             ending=ending,
             ending_reason=reason,
             problem=REPLAYS_STEPS if self._clock.has_captured_a_step else self._description.problem,
-            largest_collective=self.largest_collective,
             exchange_period=self._description.layout.exchange_period,
             peak_memory_bytes=self._peak_memory_bytes,
             core_wait_share=self._core_wait_share,

@@ -15,8 +15,7 @@ import torch
 from torch.optim import Optimizer
 
 from scaling.errors import one_line
-from scaling.rank import marks, shield
-from scaling.rank.inputs import tensors_in
+from scaling.rank import shield
 from scaling.rank.opened_files import OpenedFiles
 from scaling.rank.patching import wrap
 from scaling.rank.probes import process
@@ -29,7 +28,6 @@ from scaling.record.secrets import clean_text
 from scaling.record.serial import load
 from scaling.record.watched.log import (
     ID_VARIABLE,
-    LARGE_COLLECTIVE,
     NO_ID,
     SETTINGS_FILE,
     WATCHED,
@@ -74,7 +72,6 @@ class Watcher:
         self._observer.install()
         wrap(torch, "save", self._around_saving)
         wrap(Optimizer, "state_dict", self._around_saving)  # for checkpoints that other code writes
-        marks.collective_listeners.append(self._on_collective)
         atexit.register(self._at_exit)
         os.register_at_fork(after_in_child=shield.callback(self._forget_recording))
         self._leave_trace("optimizer")
@@ -171,6 +168,8 @@ class Watcher:
         if self._settings.batch_dim is not None or not isinstance(shape, torch.Size) or len(shape) < 2:
             return
         is_one_batch_a_pass = batches_loaded >= len(step.batches)  # Otherwise the script cuts its batches up.
+        if observer.is_scheduled:  # So does a pipeline, always along the first dimension.
+            return
         is_images = len(shape) > 3
         if is_one_batch_a_pass and not is_images and shape[0] != batch_size and shape[1] == batch_size:
             observer.batch_dim = 1
@@ -187,13 +186,6 @@ class Watcher:
         if self._recording:
             self._recording.events |= Event.CHECKPOINT
         return save(*args, **kwargs)
-
-    def _on_collective(self, name: str, group: Any, arguments: Any) -> None:
-        """Note the size of a collective, until one was large enough to have carried gradients."""
-        recording = self._recording
-        if recording and recording.largest_collective < LARGE_COLLECTIVE:
-            sizes = [tensor.numel() for tensor in tensors_in(arguments)]
-            recording.largest_collective = max([recording.largest_collective, *sizes])
 
     def _leave_trace(self, event: str) -> None:
         with contextlib.suppress(OSError):

@@ -25,7 +25,7 @@ from scaling.record.watched.state import stall_of, state_of
 from scaling.record.watched.window import MIN_COUNTED_STEPS, START_UP_STEPS, Counted, counted_steps, window_of
 
 UNKNOWN_PROGRAM = Program(target="unknown", is_module=False, arguments=[])
-RANKS_PER_REPLICA = "--ranks-per-replica "
+RANKS_PER_REPLICA = "scaling.watch --ranks-per-replica "
 MAX_TIME_RATIO = 1.2  # between two ranks' times for the same steps
 
 
@@ -83,7 +83,7 @@ def _as_launch(folder: Path, logs: Sequence[RankLog], ignored: Collection[str], 
         try:
             logs = _with_layout(logs)
         except UsageError as error:
-            layout_problem = f"{error} That flag of scaling.watch holds for the jobs that it starts."
+            layout_problem = str(error)
     spec = _spec_of(folder.name, logs, counted, ignored)
 
     problem = _problem_of(logs, counted, job) or layout_problem

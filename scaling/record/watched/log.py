@@ -139,7 +139,7 @@ class Training:
     exchanges: int = 1  # of the gradients, in a step
     compression: str | None = None
     traffic: Traffic | None = None
-    largest_weight: int = 0  # in elements
+    largest_weight: int = 0  # in elements. Only files without `layout` have it
     layout: Evidence | None = None
 
 
@@ -162,7 +162,7 @@ class RankLog:
     ending: str | None = None  # "ended", "failed" or "unrecorded"
     ending_reason: str | None = None
     problem: str | None = None  # why the job's figures would mislead
-    largest_collective: int = 0  # in elements. It is followed only until one is large
+    largest_collective: int = 0  # in elements. Only files without a `layout` have it
     exchange_period: int | None = None  # in steps, of the script's own large collectives between replicas
     peak_memory_bytes: int | None = None
     core_wait_share: float | None = None  # of the time, in which the training thread was ready and had no core

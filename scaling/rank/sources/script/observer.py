@@ -81,7 +81,8 @@ class Observer:
         self.dtypes: dict[str, str] = {}  # of the recurrent layers, which autocast treats apart
         self.input_shape: Hashable = None  # of what the model was last given
         self._pipeline.forget()
-        self._is_scheduled = False  # by torch.distributed.pipelining
+        self.is_scheduled = False  # by torch.distributed.pipelining
+        self._shows_backward = True  # Otherwise we cannot tell where a forward pass ends.
         self.layout = LayoutWatch(self._pipeline, self._is_in_forward)
         self.reset_totals()
 
@@ -204,12 +205,12 @@ class Observer:
             if not module.training and not isinstance(module, DistributedDataParallel):
                 self._count_evaluation()
             return
-        is_first_call_of_batch = not (self._turn_called_model if self._is_scheduled else self._pending_calls)
+        is_first_call_of_batch = not (self._turn_called_model if self.is_scheduled else self._pending_calls)
         if is_first_call_of_batch and not self.loaders.batches_loaded:
             marks.mark(marks.INPUT)  # With no loader to watch, we only know that the batch is in hand by now.
         self.calls += 1
         self._turn_called_model = True
-        if self._is_scheduled or self._pipeline.is_running:
+        if self.is_scheduled or self._pipeline.is_running:
             return
         if self._pending_calls and len(self._overtaken) < MAX_TURNS:
             self._overtaken.append(self._work_of(self._pending_input))
@@ -218,8 +219,8 @@ class Observer:
 
     def _on_micro_batch(self, is_first_of_run: bool, arguments: Any) -> None:
         """Count a micro-batch of a pipeline's schedule. All those of one run make one batch."""
-        if not self._is_scheduled:
-            self._is_scheduled = True
+        if not self.is_scheduled:
+            self.is_scheduled = True
             self.sample_shapes.clear()
         self.loaders.uses.add("training")
         self._note_input(arguments)
@@ -235,7 +236,8 @@ class Observer:
 
     def _is_in_forward(self) -> bool:
         """Return whether a batch has gone into the model, and its backward pass has not begun."""
-        return bool(self._pending_calls or self._pipeline.is_running) and not self._in_backward
+        has_called_model = self._pipeline.is_running or (self._pending_calls > 0 and self._shows_backward)
+        return has_called_model and not self._in_backward
 
     def _note_input(self, arguments: Any) -> None:
         """Note the first of the tensors that the model was given, their tokens, and the shape of a sample."""
@@ -276,7 +278,7 @@ class Observer:
             return backward(*args, **kwargs)
         self.loaders.uses.add("training")
         is_first_pass_since_optimizer_step = not self._turns[-1]
-        if not self._is_scheduled and (self._pending_calls or is_first_pass_since_optimizer_step):
+        if not self.is_scheduled and (self._pending_calls or is_first_pass_since_optimizer_step):
             self._count_batch()
         elif not self._kept_graph:
             self._further_passes += 1
@@ -324,7 +326,7 @@ class Observer:
         That is so in a pipeline that the script schedules itself. Otherwise they were views of one batch.
         """
         is_pipeline = "pp" in self.layout.groups.by_kind  # Megatron's backward passes go past torch.autograd.
-        if not self._is_scheduled:
+        if not self.is_scheduled:
             if is_pipeline or self._further_passes >= len(self._overtaken):
                 self._turns[-1] += self._overtaken
             else:
@@ -346,6 +348,7 @@ class Observer:
         """
         had_no_backward_pass = self._turn_called_model and not self._turns[-1]
         if had_no_backward_pass:  # The gradients came from torch.autograd.grad.
+            self._shows_backward = False
             self._count_batch()
         if self._overtaken:
             self._count_overtaken()
