@@ -205,7 +205,7 @@ def _batch_words(curve: Curve) -> str:
     if work["global_batch_size"]:
         words = f"strong scaling, with a global batch of {work['global_batch_size']}"
     else:
-        words = f"weak scaling, with {work['batch_size']} samples per rank"
+        words = f"weak scaling, with {work['batch_size']} samples per {'replica' if 'layout' in work else 'rank'}"
         if work["accumulation"] > 1:
             words += f" and {work['accumulation']} batches to a step"
     if curve.unit == "tokens":

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from scaling.analysis.curves.labels import basics
+from scaling.analysis.curves.labels import basics, comma_joined
 from scaling.analysis.curves.summary import LOST_PHASES, METRICS, Curve, Fastest, Interval, Point, Summary
 from scaling.analysis.remarks import texts_of
 from scaling.analysis.units import bit_rate, duration, rounded, size
@@ -107,7 +107,7 @@ def description(curve: Curve) -> str:
     """Return a line that says what a curve trained, and on what hardware. It may be empty for an imported table."""
     parts = []
     if curve.work:  # These are its settings, which an imported table lacks.
-        main_settings = ", ".join(basics(curve.work))
+        main_settings = comma_joined(basics(curve.work))
         if main_settings not in curve.label:
             parts.append(main_settings)
     if curve.device_name:
@@ -126,7 +126,7 @@ def _batch_words(work: dict[str, Any]) -> str:
     if work["global_batch_size"]:
         words = f"global batch {work['global_batch_size']}"
     else:
-        words = f"batch {work['batch_size']} per rank"
+        words = f"batch {work['batch_size']} per {'replica' if 'layout' in work else 'rank'}"
     accumulation = work.get("accumulation") or 1
     if accumulation > 1:
         words += f", {accumulation} to a step"

@@ -115,4 +115,4 @@ def _asked_batch(spec: Spec) -> int:
     """
     if spec.training.global_batch_size:
         return spec.training.global_batch_size
-    return spec.training.batch_size * spec.requested.accumulation * spec.gpus
+    return spec.training.batch_size * spec.requested.accumulation * spec.replicas
