@@ -26,8 +26,8 @@ swap_frame_compiler: Callable[[Any], Any] = torch._C._dynamo.eval_frame.set_eval
 BUFFER_BROADCAST = "_broadcast_coalesced"  # The function of torch.distributed with which DDP sends a model's buffers.
 FUSED_KERNELS_WITHOUT_SHARDING_RULE = ("_fused_sgd_", "_fused_adagrad_")  # Functions of `torch`.
 ATTENTION_OPERATOR_PREFIX = "aten::_scaled_dot_product"
-FUNCTIONAL_COLLECTIVES_NAMESPACE = "_c10d_functional"
-DTENSOR_NAMESPACES = ("_c10d_functional_autograd", "_dtensor")  # Their operators only move data between ranks.
+# The operators of these only move data between ranks.
+COLLECTIVES_NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor")
 CUT_SEQUENCES = "_context_parallel_buffers"  # The function that gives each rank its part. Its first argument is a mesh.
 CONTEXT_PARALLEL_MODULES = (  # that have it, in newer releases and in older ones
     "torch.distributed.tensor.experimental._context_parallel._attention",

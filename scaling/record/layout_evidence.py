@@ -62,7 +62,7 @@ class Settled:
         assert script
         layout = self.layouts[rank]
         sample_shape = None
-        if script.sample_shape is not None and layout.sequence_parts:
+        if script.sample_shape and layout.sequence_parts:
             sample_shape = list(script.sample_shape)
             sample_shape[0] *= layout.sequence_parts
         script = dataclasses.replace(script, layout=layout, sample_shape=sample_shape, averages_every=averages_every)

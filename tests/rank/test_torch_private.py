@@ -66,6 +66,21 @@ def test_process_groups():
     assert hasattr(dist, private.BUFFER_BROADCAST) and hasattr(dist.ProcessGroup, "_wait_for_pending_works")
 
 
+def test_pipelines_meshes_and_context_parallelism():
+    from torch.distributed import pipelining
+    from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+    from torch.distributed.tensor.experimental import context_parallel  # noqa: F401
+
+    assert issubclass(pipelining.PipelineStage, private.imported_stage_class())
+    assert private.imported_context_parallel_modules()
+    with one_rank():
+        mesh = dist.init_device_mesh("cpu", (1,))
+        assert private.fsdp2_meshes(fully_shard(nn.Linear(1, 1), mesh=mesh)) == [mesh]
+        wrapper = FullyShardedDataParallel(nn.Linear(1, 1), device_id=torch.device("cpu"))
+        assert private.fsdp1_groups(wrapper) == (dist.group.WORLD, None)
+        assert dist.group.WORLD in private.process_groups()
+
+
 def test_fake_tensors_and_operators():
     aten = torch.ops.aten
     mode = private.new_fake_mode()

@@ -11,7 +11,7 @@ import torch
 from scaling import torch_private
 
 # The operators of these libraries do no work that MFU counts, unless torch has a formula for them.
-PLAIN_LIBRARIES = ("aten", "prim", "prims", "profiler", "c10d", torch_private.FUNCTIONAL_COLLECTIVES_NAMESPACE, "fsdp")
+PLAIN_LIBRARIES = ("aten", "prim", "prims", "profiler", "c10d", "fsdp", *torch_private.COLLECTIVES_NAMESPACES)
 # After these functional collectives, all ranks of the group have the same values.
 JOINING_COLLECTIVES = ("all_reduce", "all_gather", "broadcast")
 
@@ -58,11 +58,7 @@ class FlopCounter(torch_private.DispatchMode):
             self._add(_attention_flops(args, is_backward="backward" in name), inputs, differs=differs)
         elif formula:
             self._add(formula(*args, **kwargs, out_val=result), inputs, differs=differs)
-        elif (
-            func.namespace not in (*PLAIN_LIBRARIES, *torch_private.DTENSOR_NAMESPACES)
-            or "rnn" in name
-            or "grouped_mm" in name
-        ):
+        elif func.namespace not in PLAIN_LIBRARIES or "rnn" in name or "grouped_mm" in name:
             # A custom operator may multiply matrices, and these two of torch's own do, but there is no formula.
             self.unknown = name
         return result
@@ -84,9 +80,7 @@ class FlopCounter(torch_private.DispatchMode):
         if any(hasattr(tensor, "placements") for tensor in outputs):
             outputs = [tensor for tensor in outputs if _is_split(tensor)]
             differs = bool(outputs)
-        elif func.namespace.startswith(torch_private.FUNCTIONAL_COLLECTIVES_NAMESPACE) and any(
-            word in func.name() for word in JOINING_COLLECTIVES
-        ):
+        elif any(word in func.name() for word in JOINING_COLLECTIVES):
             differs = False
         else:
             differs = "reduce_scatter" in func.name() or any(_storage_of(part) in self._differing for part in inputs)

@@ -79,11 +79,13 @@ class Collectives:
         if kind == TRANSFER:
             peers = [ranks[value] for value in arguments[0][1:2] if name != "recv_anysource"]
             ranks = [dist.get_rank(), *peers]
+        dimensions = max(tensor.ndim for tensor in tensors)
         if self.notes_passings and kind and (is_in_forward or kind == TRANSFER):
-            dimensions = max(tensor.ndim for tensor in tensors)
             self.passings.add(Passing(kind, frozenset(ranks), dimensions, is_in_forward))
+        if is_in_forward or (kind == TRANSFER and dimensions > 1):  # Those are activations, or their gradients.
+            return
         is_large = max(tensor.numel() for tensor in tensors) >= self._min_exchange
-        if is_large and not is_in_forward and not any(inner.issuperset(ranks) for inner in self._inner_groups):
+        if is_large and not any(inner.issuperset(ranks) for inner in self._inner_groups):
             self._step_has_exchange = True
 
     def _ranks_of(self, group: Any) -> list[int]:

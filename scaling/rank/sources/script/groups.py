@@ -4,6 +4,7 @@ Frameworks are recognised by their names, because they are slow to import or may
 """
 
 import gc
+import math
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -54,6 +55,12 @@ class Groups:
             self.by_kind.setdefault(kind, set()).update(ranks)
             if kind == "pp":
                 self.stage = list(ranks).index(dist.get_rank())
+
+    @property
+    def joined_ranks(self) -> int:
+        """Return the number of ranks that are known to train one model together, at least."""
+        parts = [len(ranks) for kind, ranks in self.by_kind.items() if kind in ("tp", "pp")]
+        return max(1, len(self.gradient)) * math.prod(parts)
 
     def explains(self, ranks: set[int]) -> bool:
         """Return whether these ranks all lie in one of the groups that divide the model."""
@@ -119,7 +126,7 @@ def _all_dimensions() -> Iterator[Dimension]:
 def _gradient_ranks(modules: Sequence[nn.Module]) -> set[int]:
     """Return the most ranks that DDP, FSDP or DeepSpeed joins in any of the modules. Experts may have fewer."""
     largest: set[int] = set()
-    meshes = {}
+    meshes: dict[int, DeviceMesh] = {}
     for module in modules:
         ranks: set[int] = set()
         if isinstance(module, DistributedDataParallel):
@@ -130,7 +137,12 @@ def _gradient_ranks(modules: Sequence[nn.Module]) -> set[int]:
             ranks = _fsdp1_ranks(module)
         largest = max(largest, ranks, key=len)
         meshes |= {id(mesh): mesh for mesh in torch_private.fsdp2_meshes(module)}
-    return max([largest, *(set(mesh.mesh.flatten().tolist()) for mesh in meshes.values())], key=len)
+    for mesh in meshes.values():
+        with torch.device("cpu"):
+            largest = max(largest, set(mesh.mesh.flatten().tolist()), key=len)
+    if not largest and any(_is_deepspeeds(module) for module in modules):
+        return _ranks_of(None)
+    return largest
 
 
 def _fsdp1_ranks(module: Any) -> set[int]:

@@ -64,7 +64,7 @@ class LayoutWatch:
         self.collectives.end_step(self._steps)
         if self._steps == LISTENED_STEPS:
             self.collectives.notes_passings = False
-            if len(self.groups.gradient) == dist.get_world_size():  # Its replicas surely exchange their gradients.
+            if self.groups.joined_ranks >= dist.get_world_size():  # No further exchange is needed to join them.
                 self.stop()
 
     def stop(self) -> None:
