@@ -3,10 +3,13 @@
 // When its stream reaches a collective, a rank posts what it asks for, when, and a small payload. Once all have, each
 // checks that they agree, and works out the result and the end for itself. No rank can be two collectives ahead of
 // another, so two posts a rank are enough.
+//
+// A send and its receive meet in the same way, in a file for that one message. Neither ends before the other has begun.
 #define __CUDA_FP16_H__  // nccl.h does not need these, and they need headers that the wheels lack
 #define __CUDA_BF16_H__
 #define __CUDA_FP8_H__
 #include <nccl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +17,7 @@
 #include <cstring>
 #include <map>
 #include <thread>
+#include <utility>
 
 #include "sandbox.h"
 
@@ -44,6 +48,27 @@ struct Member {
     Post posts[2];
 };
 
+enum Side { SEND, RECEIVE };
+const char *const SIDE_NAMES[] = {"ncclSend", "ncclRecv"};
+struct Message {
+    struct {
+        std::atomic<bool> is_posted;
+        size_t bytes;
+        double arrival;
+    } sides[2];
+    char payload[MOST_REAL_BYTES];
+};
+struct Transfer {  // one rank's side of a message
+    ncclComm *comm;
+    cudaStream_t stream;
+    Side side;
+    int peer;
+    void *buffer;
+    size_t bytes;
+    std::string path;
+    Message *message = nullptr;  // mapped once the stream has got there
+};
+
 }  // namespace
 
 struct ncclComm {
@@ -51,6 +76,7 @@ struct ncclComm {
     int rank, size, device, splits = 0;
     Member *members;
     uint64_t asked = 0;
+    std::map<std::pair<Side, int>, uint64_t> transfers;  // so far, by side and peer
     Moment last;  // the collectives of a communicator run in order, whatever their streams
     std::atomic<ncclResult_t> error = ncclSuccess;
     std::atomic<bool> is_aborted = false;
@@ -61,6 +87,8 @@ namespace {
 auto &last_fault = *new std::string;
 auto &factors = *new std::map<int, double>;  // of the PreMulSum operations
 std::atomic<int> job_ranks_on_node = 1;      // the most that any communicator of this process has
+thread_local int group_depth = 0;
+thread_local std::vector<Transfer> grouped;  // since ncclGroupStart
 
 ncclResult_t refuse(ncclResult_t error, const std::string &fault) { return log("FAULT", last_fault = fault), error; }
 
@@ -188,6 +216,107 @@ ncclResult_t collective(ncclComm *comm, Request request, const void *from, void 
     return submit(lock, stream, std::move(work)) ? ncclUnhandledCudaError : ncclSuccess;
 }
 
+double seconds_for(const Transfer &transfer, size_t bytes) {
+    const ncclComm &comm = *transfer.comm;
+    if (transfer.peer == comm.rank) return bytes / knobs().memory_bytes_per_s;
+    if (comm.members[transfer.peer].node == comm.members[comm.rank].node)
+        return knobs().link_s + bytes / knobs().link_bytes_per_s;
+    return knobs().network_s + bytes / knobs().network_bytes_per_s;
+}
+
+bool has_peer_come(const Transfer &transfer) { return transfer.message->sides[1 - transfer.side].is_posted; }
+
+void post(Transfer &transfer, double start) {
+    transfer.message = static_cast<Message *>(map_shared(transfer.path, sizeof(Message)));
+    auto &own = transfer.message->sides[transfer.side];
+    own.bytes = transfer.bytes;
+    own.arrival = start;
+    if (transfer.side == SEND && transfer.bytes && transfer.bytes <= MOST_REAL_BYTES)
+        memcpy(transfer.message->payload, host_address(transfer.buffer), transfer.bytes);
+    own.is_posted = true;
+    if (has_peer_come(transfer)) ring_bell();
+}
+
+// Delivers a message that both sides have posted, and returns when the peer came.
+double complete(Transfer &transfer) {
+    auto &other = transfer.message->sides[1 - transfer.side];
+    double arrival = other.arrival;
+    if (other.bytes != transfer.bytes)
+        transfer.comm->error = refuse(
+            ncclInvalidUsage, SIDE_NAMES[transfer.side] + (" of " + std::to_string(transfer.bytes)) + " bytes meets " +
+                                  std::to_string(other.bytes) + " on rank " + std::to_string(transfer.peer) +
+                                  ". NCCL would hang or corrupt data");
+    else if (transfer.side == RECEIVE && transfer.bytes && transfer.bytes <= MOST_REAL_BYTES)
+        memcpy(host_address(transfer.buffer), transfer.message->payload, transfer.bytes);
+    if (transfer.side == RECEIVE) unlink(transfer.path.c_str());
+    munmap(transfer.message, sizeof(Message));
+    return arrival;
+}
+
+// The transfers of a group are one kernel, which ends with the last of them. Those in one direction share the link.
+std::optional<double> meet(std::vector<Transfer> &transfers, double start) {
+    const ncclComm &comm = *transfers[0].comm;
+    if (comm.is_aborted || comm.error) return std::max(start, now());
+    for (Transfer &transfer : transfers)
+        if (!transfer.message) post(transfer, start);
+    if (!std::ranges::all_of(transfers, has_peer_come)) return {};
+    double end = start;
+    size_t bytes_by_side[2] = {};
+    for (Transfer &transfer : transfers) {
+        end = std::max(end, std::max(start, complete(transfer)) + seconds_for(transfer, transfer.bytes));
+        if (transfer.peer == comm.rank) continue;
+        bytes_by_side[transfer.side] += transfer.bytes;
+        end = std::max(end, start + seconds_for(transfer, bytes_by_side[transfer.side]));
+    }
+    return end;
+}
+
+// Queues the transfers since ncclGroupStart, as one kernel for each communicator and stream.
+ncclResult_t launch_grouped() {
+    if (grouped.empty()) return ncclSuccess;
+    std::map<std::pair<ncclComm *, cudaStream_t>, std::vector<Transfer>> kernels;
+    for (Transfer &transfer : std::exchange(grouped, {})) kernels[{transfer.comm, transfer.stream}].push_back(transfer);
+    if (enter("ncclSendRecv")) return ncclUnhandledCudaError;
+    Lock lock(mutex);
+    for (auto &[place, transfers] : kernels) {
+        auto [comm, handle] = place;
+        Work work{.name = "ncclSendRecv", .after = comm->last};
+        work.ends = comm->last = std::make_shared<std::optional<double>>();
+        work.meet = [own = transfers](double start) mutable { return meet(own, start); };
+        if (submit(lock, stream_of(handle, comm->device), std::move(work))) return ncclUnhandledCudaError;
+    }
+    return ncclSuccess;
+}
+
+ncclResult_t add_to_group(Transfer transfer) {
+    const char *name = SIDE_NAMES[transfer.side];
+    if (enter(name)) return ncclUnhandledCudaError;
+    Lock lock(mutex);
+    ncclComm &comm = *transfer.comm;
+    std::string call =
+        name + ("(" + std::to_string(transfer.bytes)) + " bytes, peer " + std::to_string(transfer.peer) + ")";
+    if (comm.error) return comm.error;
+    if (comm.is_aborted) return refuse(ncclInvalidArgument, call + " on a communicator that has ended");
+    if (transfer.peer < 0 || transfer.peer >= comm.size) return refuse(ncclInvalidArgument, call + " has no such peer");
+    if (transfer.bytes && device_of(transfer.buffer) != comm.device)
+        return refuse(ncclInvalidArgument, call + " has a buffer that is not on the rank's device");
+    if (stream_of(transfer.stream, comm.device).capture)
+        return log("unsupported", "a transfer in a graph"), ncclInvalidUsage;
+    int sender = transfer.side == SEND ? comm.rank : transfer.peer;
+    int receiver = transfer.side == SEND ? transfer.peer : comm.rank;
+    uint64_t turn = ++comm.transfers[{transfer.side, transfer.peer}];
+    transfer.path = knobs().dir + "/run/" + comm.name + "-from" + std::to_string(sender) + "-to" +
+                    std::to_string(receiver) + "-" + std::to_string(turn);
+    log("transfer", call);
+    grouped.push_back(transfer);
+    return ncclSuccess;
+}
+
+ncclResult_t start_transfer(Transfer transfer) {
+    if (ncclResult_t error = add_to_group(transfer)) return error;
+    return group_depth ? ncclSuccess : launch_grouped();
+}
+
 // Blocks until every rank has come, as NCCL's start does.
 Member *rendezvous(const std::string &name, int size, int rank, int color = 0, int key = 0) {
     std::string path = knobs().dir + "/run/" + name;
@@ -269,8 +398,12 @@ extern "C" {
 
 ncclResult_t ncclGetVersion(int *version) { return *version = NCCL_VERSION_CODE, ncclSuccess; }
 const char *ncclGetLastError(ncclComm_t) { return last_fault.c_str(); }
-ncclResult_t ncclGroupStart() { return ncclSuccess; }
-ncclResult_t ncclGroupEnd() { return ncclSuccess; }
+ncclResult_t ncclGroupStart() { return group_depth++, ncclSuccess; }
+
+ncclResult_t ncclGroupEnd() {
+    if (!group_depth) return refuse(ncclInvalidUsage, "the end of a group that did not begin");
+    return --group_depth ? ncclSuccess : launch_grouped();
+}
 
 const char *ncclGetErrorString(ncclResult_t error) {
     return error == ncclUnhandledCudaError ? "unhandled cuda error"
@@ -369,6 +502,15 @@ ncclResult_t ncclGather(const void *from, void *to, size_t count, ncclDataType_t
 ncclResult_t ncclAlltoAll(const void *from, void *to, size_t count, ncclDataType_t type, ncclComm_t comm,
                           cudaStream_t stream) {
     return collective(comm, {ALL_TO_ALL, count, type}, from, to, stream);
+}
+
+ncclResult_t ncclSend(const void *from, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+    return start_transfer({comm, stream, SEND, peer, const_cast<void *>(from), count * bytes_of(type)});
+}
+
+ncclResult_t ncclRecv(void *to, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream) {
+    return start_transfer({comm, stream, RECEIVE, peer, to, count * bytes_of(type)});
 }
 
 }  // extern "C"
