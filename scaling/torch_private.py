@@ -23,6 +23,7 @@ LoaderIterator = _BaseDataLoaderIter  # The base class of what iter(DataLoader) 
 swap_frame_compiler: Callable[[Any], Any] = torch._C._dynamo.eval_frame.set_eval_frame
 
 BUFFER_BROADCAST = "_broadcast_coalesced"  # The function of torch.distributed with which DDP sends a model's buffers.
+END_OF_BATCH = "_end_coalescing"  # The method of a process group that starts the operations of a `batch_isend_irecv`.
 FUSED_KERNELS_WITHOUT_SHARDING_RULE = ("_fused_sgd_", "_fused_adagrad_")  # Functions of `torch`.
 ATTENTION_OPERATOR_PREFIX = "aten::_scaled_dot_product"
 FUNCTIONAL_COLLECTIVES_NAMESPACE = "_c10d_functional"

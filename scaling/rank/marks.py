@@ -9,6 +9,7 @@ import functools
 import os
 import re
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,7 +19,7 @@ import torch.distributed as dist
 from scaling.rank import shield
 from scaling.rank.clock import Timeline
 from scaling.rank.patching import wrap
-from scaling.torch_private import BUFFER_BROADCAST, call_at_end_of_backward, in_backward
+from scaling.torch_private import BUFFER_BROADCAST, END_OF_BATCH, call_at_end_of_backward, in_backward
 
 # The phases of a step.
 INPUT = "input"
@@ -33,14 +34,18 @@ OWN = "own"  # Ends the work before a wait. That work is part of the phase that 
 EXCHANGE = "exchange"  # for the all-reduce of the gradients
 BUFFERS = "buffers"  # for DDP's broadcast of the model's buffers
 COLLECTIVES = "collectives"  # for any other collective
-WAITS = (EXCHANGE, BUFFERS, COLLECTIVES)
+TRANSFERS = "transfers"  # for a send or a receive, as between the stages of a pipeline
+WAITS = (EXCHANGE, BUFFERS, COLLECTIVES, TRANSFERS)
 
-COLLECTIVE_METHODS = re.compile(r"_?(all|reduce|broadcast|gather|scatter|(monitored_)?barrier|send|recv)")
+COLLECTIVE_METHODS = re.compile(r"_?(all|reduce|broadcast|gather|scatter|(monitored_)?barrier)")
+TRANSFER_METHODS = ("send", "recv", "recv_anysource")
 
 _timeline: Timeline | None = None
 _training_thread = threading.main_thread().ident
 # Each is given the name of a process group's method, the group and the arguments, whenever a collective is started.
 collective_listeners: list[Callable[[str, Any, Any], None]] = []
+_transfers: "weakref.WeakSet[dist.Work]" = weakref.WeakSet()  # the handles of sends and receives
+_batch_has_transfer = False  # A transfer has joined the batch that is being put together.
 
 
 def mark(name: Any) -> None:
@@ -101,7 +106,9 @@ def _install() -> None:
     # The functions of torch.distributed must stay as they are, since torch.compile knows them by their identity. So
     # the methods below them are wrapped: gloo blocks in `wait`, and NCCL may queue its kernel on the caller's stream
     # in the call itself.
-    wrap(dist.Work, "wait", functools.partial(waiting, COLLECTIVES))
+    wrap(dist.Work, "wait", _marked_wait)
+    for name in TRANSFER_METHODS:
+        wrap(dist.ProcessGroup, name, functools.partial(_marked_transfer, name))
     for name in dir(dist.ProcessGroup):
         if COLLECTIVE_METHODS.match(name) and not name.startswith("allocate"):  # That only looks like "all...".
             wrap(dist.ProcessGroup, name, functools.partial(_marked_collective, name))
@@ -112,6 +119,43 @@ def _marked_collective(name: str, start: Callable[..., Any], group: Any, /, *arg
     for listener in collective_listeners:
         listener(name, group, (args, kwargs))
     return waiting(COLLECTIVES, start, group, *args, **kwargs)
+
+
+def _marked_transfer(name: str, start: Callable[..., Any], group: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Start a send or a receive, as `_marked_collective` does, and remember its handle for `_marked_wait`."""
+    global _batch_has_transfer
+    for listener in collective_listeners:
+        listener(name, group, (args, kwargs))
+    work = waiting(TRANSFERS, start, group, *args, **kwargs)
+    if work is None:  # NCCL gives one handle for all of a `batch_isend_irecv`, at its end.
+        _watch_batches()
+        _batch_has_transfer = True
+    else:
+        _transfers.add(work)
+    return work
+
+
+@functools.cache
+def _watch_batches() -> None:
+    wrap(dist.ProcessGroup, END_OF_BATCH, _marked_end_of_batch)
+
+
+def _marked_end_of_batch(end: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Start a batch of operations that was put together. If it has a transfer, treat it as one."""
+    global _batch_has_transfer
+    if not _batch_has_transfer:
+        return end(*args, **kwargs)
+    _batch_has_transfer = False
+    work = waiting(TRANSFERS, end, *args, **kwargs)
+    if work is not None:
+        _transfers.add(work)
+    return work
+
+
+def _marked_wait(wait: Callable[..., Any], work: dist.Work, /, *args: Any, **kwargs: Any) -> Any:
+    """Wait for a collective or a transfer, and mark the time as what it is. Under NCCL, only the GPU's stream waits."""
+    name = TRANSFERS if work in _transfers else COLLECTIVES
+    return waiting(name, wait, work, *args, **kwargs)
 
 
 @functools.cache

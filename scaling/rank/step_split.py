@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scaling.rank.clock import Span
-from scaling.rank.marks import INPUT, OPTIMIZER, OWN, STEP, WAITS
+from scaling.rank.marks import INPUT, OPTIMIZER, OWN, STEP, TRANSFERS, WAITS
 from scaling.record.result import StepMarks
 
 STORED_DECIMALS = 7
@@ -18,11 +18,14 @@ class TimeSplit:
     input_s: float = 0.0
     own_s: float = 0.0
     wait_s: float = 0.0
+    transfer_s: float = 0.0  # the part of `wait_s` that is for sends and receives
 
     def add_span(self, phase: str, seconds: float) -> None:
         """Add a span's seconds to the waiting, the input or the rank's own work, as its phase says."""
         if phase in WAITS:
             self.wait_s += seconds
+            if phase == TRANSFERS:
+                self.transfer_s += seconds
         elif phase == INPUT:
             self.input_s += seconds
         else:
@@ -32,6 +35,7 @@ class TimeSplit:
         self.input_s += other.input_s
         self.own_s += other.own_s
         self.wait_s += other.wait_s
+        self.transfer_s += other.transfer_s
 
 
 class StepSplitter:
@@ -78,12 +82,14 @@ def step_marks(spans: Sequence[Span], unseen: list[str]) -> StepMarks:
             steps.append(splitter.split(spans[step_start : index + 1]))
             step_start = index + 1
     steps[0].add(splitter.since_wait)  # The work after the very last wait stands in for that before the first step.
+    transfer_s = [round(step.transfer_s, STORED_DECIMALS) for step in steps]
     return StepMarks(
         input_s=[round(step.input_s, STORED_DECIMALS) for step in steps],
         own_s=[round(step.own_s, STORED_DECIMALS) for step in steps],
         wait_s=[round(step.wait_s, STORED_DECIMALS) for step in steps],
         totals_s=dict(splitter.totals_s),
         unseen=unseen,
+        transfer_s=transfer_s if any(transfer_s) else [],
     )
 
 

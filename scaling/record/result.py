@@ -139,6 +139,7 @@ class StepMarks:
     wait_s: list[float]  # for the gradients and any other collective
     totals_s: dict[str, float]  # by the names in rank/marks.py
     unseen: list[str]  # the parts of `lost` that this loop does not show
+    transfer_s: list[float] = field(default_factory=list)  # of `wait_s`, for sends and receives. Empty if it has none
 
 
 def unseen_shares(ranks: int, *, has_loader: bool, saw_communication: bool) -> list[str]:
@@ -190,6 +191,8 @@ class Window:
         marks = self.marks  # each step's time, split into input, own work and waiting
         if marks and any(len(times) != steps for times in (marks.input_s, marks.own_s, marks.wait_s)):
             raise ValueError("a timed window needs marks for each step")
+        if marks and len(marks.transfer_s) not in (0, steps):
+            raise ValueError("a timed window needs its transfers for each step, or for none")
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from scaling.analysis.curves.summary import LOST_PHASES, Curve, Point, Summary
+from scaling.analysis.curves.summary import LOST_PHASES, Curve, Point, Summary, parts_to_show
 from scaling.analysis.forecast.predictions import Prediction
 from scaling.record.spec import count_of
 from scaling.report import plots
 
-PART_COLOURS = dict(zip(LOST_PHASES, ("#E69F00", "#0072B2", "#CC79A7", "#D55E00", "#999999"), strict=True))
+PART_COLOURS = dict(zip(LOST_PHASES, ("#E69F00", "#0072B2", "#CC79A7", "#D55E00", "#009E73", "#999999"), strict=True))
 MAX_PANELS = 6
 MAX_PANELS_ACROSS = 3
 
@@ -65,7 +65,7 @@ def lost_chart(curves: Sequence[Curve]) -> Figure | None:
             row += 1
     axes.set_yticks(list(row_labels), list(row_labels.values()))
     axes.set_ylim(row_count - 0.4, -0.6)  # Reversed, so that the first row is at the top.
-    _finish_lost_axes(axes)
+    _finish_lost_axes(axes, parts_to_show(*[point.lost for _, points in groups for point in points]))
     return figure
 
 
@@ -75,8 +75,9 @@ def _draw_lost_bar(axes: Axes, row: int, point: Point) -> None:
     A negative share is stacked to the left of zero. A share that cannot be told from zero is pale.
     """
     ends = {"left": 0.0, "right": 0.0}
-    for part, colour in PART_COLOURS.items():
-        width = 100 * (point.lost[part] or 0.0)
+    for part, share in point.lost.items():
+        colour = PART_COLOURS[part]
+        width = 100 * (share or 0.0)
         side = "right" if width >= 0 else "left"
         axes.barh(row, width, height=0.68, left=ends[side], color=colour, alpha=1 if point.is_clear(part) else 0.3)
         ends[side] += width
@@ -84,15 +85,17 @@ def _draw_lost_bar(axes: Axes, row: int, point: Point) -> None:
     axes.annotate(total, (ends["right"], row), (4, 0), textcoords="offset points", va="center", fontsize=9)
 
 
-def _finish_lost_axes(axes: Axes) -> None:
+def _finish_lost_axes(axes: Axes, parts: Sequence[str]) -> None:
     """Give the chart of lost efficiency its x axis, which shows at least 0 to 10 points, and its legend of causes."""
     left, right = axes.get_xlim()
     axes.set_xlim(1.05 * min(left, 0), max(10, 1.1 * right))
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_xlabel("Points of efficiency lost")
     axes.grid(axis="x")
-    keys = [Patch(color=colour, label=part) for part, colour in PART_COLOURS.items()]
-    axes.legend(handles=keys, ncols=5, loc="lower center", bbox_to_anchor=(0.5, 1), columnspacing=1, handlelength=1)
+    keys = [Patch(color=PART_COLOURS[part], label=part) for part in parts]
+    axes.legend(
+        handles=keys, ncols=len(keys), loc="lower center", bbox_to_anchor=(0.5, 1), columnspacing=1, handlelength=1
+    )
 
 
 def ranks_chart(curves: Sequence[Curve]) -> Figure | None:

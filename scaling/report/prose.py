@@ -24,6 +24,7 @@ PARTS = {
     "compute": "slower computing on every rank",
     "straggler": "waiting for the slowest rank",
     "communication": "communication",
+    "pipeline": "waiting between the pipeline's stages",
 }
 SOFTWARE_NAMES = {"torch": "PyTorch", "cuda": "CUDA", "rocm": "ROCm", "nccl": "NCCL", "scaling": "scaling"}
 WARNINGS: dict[type[Finding], str] = {

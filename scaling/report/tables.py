@@ -269,7 +269,7 @@ def _bus_bandwidth(point: Point) -> str:
 
 def _share_text(part: str, point: Point) -> str:
     """Return the efficiency that a point lost to one cause, such as "4.2 ±0.5". It is in brackets if it may be zero."""
-    share = point.lost[part]
+    share = point.lost.get(part)
     if share is None:
         return UNKNOWN
     text = _percentage_points(share)

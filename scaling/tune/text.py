@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from scaling.analysis.curves.summary import LOST_PHASES
+from scaling.analysis.curves.summary import parts_to_show
 from scaling.report.sections import Section, Table
 from scaling.report.tables import UNKNOWN, figure
 
@@ -50,17 +50,18 @@ def _changes_table(outcome: OutcomeJson) -> Table:
 
 def _shares_table(outcome: OutcomeJson) -> Table:
     """Return the table of where a step's time goes: before the changes, and after them if any are offered."""
-    rows = [_shares_row("Before", outcome["shares_before"])]
+    parts = parts_to_show(outcome["shares_before"] or {})
+    rows = [_shares_row("Before", outcome["shares_before"], parts)]
     if outcome["changes"]:
-        rows.append(_shares_row("After", outcome["shares_after"]))
-    header = ["Share of the step", *(part.capitalize() for part in LOST_PHASES)]
+        rows.append(_shares_row("After", outcome["shares_after"], parts))
+    header = ["Share of the step", *(part.capitalize() for part in parts)]
     return Table(header, rows, text_columns=1)
 
 
-def _shares_row(title: str, shares: Mapping[str, float] | None) -> list[str]:
+def _shares_row(title: str, shares: Mapping[str, float] | None, parts: list[str]) -> list[str]:
     """Return a table's row: the title, and then each part's share of the step as a percentage."""
     shares = shares or {}
-    return [title, *(_percent(shares.get(part)) for part in LOST_PHASES)]
+    return [title, *(_percent(shares.get(part)) for part in parts)]
 
 
 def _cost_and_saving(outcome: OutcomeJson) -> str:

@@ -104,7 +104,7 @@ def _train(history: History, template: RankLog, steps: int, *, is_slow: bool) ->
         history.add_step(StepRow(step, own_s + wait_s, 0.0, own_s, wait_s, 256, 0.0, 0), events)
         done = step - 1
         counts = (done * script.micro_batch, 0, 0, done, 0, 0.0, 0.0, 0)
-        phases_s = (0.0, own_total_s / 3, 2 * own_total_s / 3, 0.0, done * wait_s, 0.0, 0.0)
+        phases_s = (0.0, own_total_s / 3, 2 * own_total_s / 3, 0.0, done * wait_s, 0.0, 0.0, 0.0)
         history.add_totals(Totals(step, own_total_s + done * wait_s, *counts, *phases_s))
         if step % memory_period == 0 and history.add_memory(MemoryRow(step, 2_000_000_000, 0)):
             memory_period *= 2

@@ -63,6 +63,7 @@ def test_process_groups():
         assert isinstance(private.default_store(), dist.Store)
         assert not private.has_nccl_communicator(torch.device("cuda"))
     assert not dist.is_nccl_available() or hasattr(dist.ProcessGroupNCCL, "_is_initialized")
+    assert hasattr(dist.ProcessGroup, private.END_OF_BATCH)
     assert hasattr(dist, private.BUFFER_BROADCAST) and hasattr(dist.ProcessGroup, "_wait_for_pending_works")
 
 

@@ -5,6 +5,7 @@ strong, each part of the cost stays what it is at the baseline. So a part's shar
 by which its cost has grown, as a fraction of the whole cost.
 """
 
+import dataclasses
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,10 +13,10 @@ from dataclasses import dataclass
 from scaling.analysis.curves.breakdown import Breakdown
 from scaling.analysis.curves.figures import samples_per_s
 from scaling.analysis.curves.intervals import geometric_mean, welch_half_width
-from scaling.analysis.curves.summary import LOST_PHASES, Interval
+from scaling.analysis.curves.summary import LOST_PHASES, Interval, parts_to_show
 from scaling.record.store import Run
 
-WAITING_PARTS = ("input", "straggler", "communication", "other")  # All but "compute".
+WAITING_PARTS = ("input", "straggler", "communication", "pipeline", "other")  # All but "compute".
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,13 @@ def cost_of(run: Run, step: Breakdown | None) -> Cost:
     )
 
 
+def with_pipeline_part(cost: Cost) -> Cost:
+    """Return the cost with a part "pipeline", which is 0 if the launch had one stage. It can then be set beside any."""
+    if cost.parts is None:
+        return cost
+    return dataclasses.replace(cost, parts={**cost.parts, "pipeline": cost.parts.get("pipeline", 0.0)})
+
+
 def parts_of(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float] | None:
     """Return the parts of a step, such as "input" and "compute", as fractions of it. Return None if none were timed.
 
@@ -63,7 +71,7 @@ def parts_of(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, fl
 def shares_of(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, float | None]:
     """Return the efficiency that each part of the step loses, or None where unknown. They add up to the whole loss."""
     shares = _offset_gains_against_losses(_cost_growth_by_part(launches, baseline))
-    return {part: shares.get(part) for part in LOST_PHASES}
+    return {part: shares.get(part) for part in parts_to_show(shares)}
 
 
 def share_intervals(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[str, Interval | None]:
@@ -71,7 +79,8 @@ def share_intervals(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[
 
     There are no intervals unless both the point and the baseline have two launches whose step was split into parts.
     """
-    intervals: dict[str, Interval | None] = dict.fromkeys(LOST_PHASES)
+    shares = shares_of(launches, baseline)
+    intervals: dict[str, Interval | None] = dict.fromkeys(shares)
     split_launches = sum(cost.parts is not None for cost in launches)
     split_baseline_launches = sum(cost.parts is not None for cost in baseline)
     if split_launches < 2 or split_baseline_launches < 2:
@@ -79,7 +88,7 @@ def share_intervals(launches: Sequence[Cost], baseline: Sequence[Cost]) -> dict[
     half_widths = _jackknife_half_widths(_cost_growth_by_part, launches, baseline)
     if "compute" in half_widths:
         half_widths["compute"] = _compute_half_width(launches, baseline)
-    for part, share in shares_of(launches, baseline).items():
+    for part, share in shares.items():
         if share is not None:
             half_width = 0.0 if launches is baseline else half_widths[part]  # The baseline loses nothing by definition.
             intervals[part] = (share - half_width, share + half_width)

@@ -148,6 +148,9 @@ def _with_shares(points: Sequence[Point], counts: Mapping[int, CountLaunches]) -
         gpus: [lost.cost_of(run, step) for run, step in zip(count.runs, count.breakdowns, strict=True)]
         for gpus, count in counts.items()
     }
+    if any(step.is_pipeline for count in counts.values() for step in count.breakdowns if step):
+        for gpus, costs in costs_by_count.items():
+            costs_by_count[gpus] = [lost.with_pipeline_part(cost) for cost in costs]
     if any(repeats_samples(run.result) for count in counts.values() for run in count.runs):
         # Ranks that train on the same samples lose efficiency in no part of the step, so there are no shares, and
         # each point's step is split without regard to the baseline.

@@ -4,6 +4,7 @@ A value that is unknown is None, never 0. A "count" is a number of ranks, and th
 count. A field whose name ends in `_ci` is the 95% confidence interval of the field without that ending.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -15,8 +16,14 @@ from scaling.record.watched.facts import MemoryCreep, PauseKind, Stall
 Interval = tuple[float, float]  # The low end and the high end.
 
 # The parts into which a step, and the efficiency that is lost, are split. docs/diagnosis.md defines each.
-LOST_PHASES = ("input", "compute", "straggler", "communication", "other")
+LOST_PHASES = ("input", "compute", "straggler", "communication", "pipeline", "other")
 ROUNDING = 5e-4  # A share below this is printed as zero, since shares are printed to a tenth of a percentage point.
+
+
+def parts_to_show(*figures: Container[str]) -> list[str]:
+    """Return the names of the parts of a step, in order. "pipeline" is among them only if one of `figures` has it."""
+    has_pipeline = any("pipeline" in by_part for by_part in figures)
+    return [part for part in LOST_PHASES if has_pipeline or part != "pipeline"]
 
 
 @dataclass(frozen=True)
@@ -103,8 +110,9 @@ class Point:
     efficiency: float  # The speedup over the ideal one, which is this count over the baseline's.
     efficiency_ci: Interval | None
     # The share of the efficiency that each part of the step loses. The shares add up to 1 - efficiency.
-    lost: dict[str, float | None] = field(default_factory=lambda: dict.fromkeys(LOST_PHASES))
-    lost_ci: dict[str, Interval | None] = field(default_factory=lambda: dict.fromkeys(LOST_PHASES))
+    # Only a curve with a pipeline has the share "pipeline".
+    lost: dict[str, float | None] = field(default_factory=lambda: dict.fromkeys(parts_to_show()))
+    lost_ci: dict[str, Interval | None] = field(default_factory=lambda: dict.fromkeys(parts_to_show()))
 
     pause_s: float | None = None  # The length of a pause, such as a checkpoint, if pauses come at a regular period.
     epoch_timed: bool = False  # Whether each window was a whole number of passes over the data.
@@ -130,7 +138,7 @@ class Point:
         It cannot if its confidence interval, rounded as the tables print it, includes zero. A share that has no
         interval counts as clear.
         """
-        interval = self.lost_ci[part]
+        interval = self.lost_ci.get(part)
         if interval is None:
             return True
         low, high = interval
@@ -215,6 +223,11 @@ class Curve:
     compression: str | None = None  # How the gradients are compressed, as set or as a script was seen to do.
     versions: dict[str, str | None] = field(default_factory=dict)  # The software of the newest launch, by name.
     commands: list[str] = field(default_factory=list)  # The command lines that made the launches.
+
+    @property
+    def has_pipeline(self) -> bool:
+        """Return whether the curve's points have the share "pipeline"."""
+        return any("pipeline" in point.lost for point in self.points)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from scaling.analysis.findings.communication import explain_communication
 from scaling.analysis.findings.compute import explain_compute
 from scaling.analysis.findings.input import explain_input
 from scaling.analysis.findings.losses import Loss
+from scaling.analysis.findings.pipeline import explain_pipeline, pipeline_findings
 from scaling.analysis.findings.remedies import TRACE, ByCount, remedies
 from scaling.analysis.findings.stragglers import explain_straggler
 from scaling.analysis.phrases import either_of, joined, with_remedies
@@ -66,6 +67,15 @@ class UnexplainedLoss(Finding):
 
 
 def cause_findings(curve: Curve, by_count: ByCount) -> list[Finding]:
+    """Return the findings on the curve's lost efficiency, and then any others on the waiting of a pipeline's stages.
+
+    Efficiency does not show the waiting that the baseline has too.
+    """
+    causes = _loss_findings(curve, by_count)
+    return causes + pipeline_findings(curve, by_count, causes)
+
+
+def _loss_findings(curve: Curve, by_count: ByCount) -> list[Finding]:
     """Return a finding for each part of the step that loses much of the curve's efficiency, the largest first.
 
     If no part loses much, return findings for the small losses that have confidence intervals above zero. If there are
@@ -108,7 +118,7 @@ def _causes(points: Sequence[Point], min_share: float, curve: Curve, by_count: B
     for part, explain in EXPLAINERS.items():
         # "other" also collects the noise of the other parts, so it takes more to be named.
         threshold = WORTH_EXPLAINING if part == "other" else min_share
-        clear = [point for point in points if (point.lost[part] or 0.0) >= threshold and point.is_clear(part)]
+        clear = [point for point in points if (point.lost.get(part) or 0.0) >= threshold and point.is_clear(part)]
         if not clear:
             continue
         worst = max(clear, key=lambda point: point.lost[part] or 0.0)
@@ -133,5 +143,6 @@ EXPLAINERS: dict[str, Callable[[Loss, Point, Curve, ByCount], Finding]] = {
     "compute": explain_compute,
     "straggler": explain_straggler,
     "communication": explain_communication,
+    "pipeline": explain_pipeline,
     "other": _explain_other,
 }

@@ -37,16 +37,19 @@ def slow_rank_of(run: Run) -> Lag | None:
     """Return the rank whose input and own work take clearly longer than the others' all through a watched job.
 
     Pauses are left out, since a rank that writes the checkpoints is not slow. Return None if there is no such rank, or
-    the job's waits for other ranks could not be told from its work.
+    the job's waits for other ranks could not be told from its work. In a pipeline, a rank is compared only
+    with the others of its stage.
     """
     step = breakdown(run)
     if step is None or run.spec.gpus == 1 or "compute" not in step.parts_s:
         return None
     input_s = calm_columns(run, step.input_s)
     busy_s = input_s + calm_columns(run, step.own_s)
-    slow = int(busy_s.mean(axis=1).argmax())
+    peers = step.most_uneven_stage(busy_s)
+    mean_s = busy_s.mean(axis=1)
+    slow = max(peers, key=lambda rank: mean_s[rank])
     # The lower median, so that a slow node of two is still measured against the fast one.
-    typical = int(np.argsort(busy_s.mean(axis=1))[(len(busy_s) - 1) // 2])
+    typical = sorted(peers, key=lambda rank: mean_s[rank])[(len(peers) - 1) // 2]
     lag_by_step_s = busy_s[slow] - busy_s[typical]
     lag_s = float(lag_by_step_s.mean())
     all_steps_s = np.array([run.result.ranks[slow].window.step_s])
@@ -59,7 +62,7 @@ def slow_rank_of(run: Run) -> Lag | None:
     is_late_for_input = "input" in step.parts_s and (input_s[slow] - input_s[typical]).mean() > lag_s / 2
     sizes = [sum(run.result.ranks[rank].window.input_sizes) for rank in (slow, typical)]
     has_larger_inputs = sizes[1] > 0 and sizes[0] > NOTICEABLY_MORE * sizes[1]
-    behind_s = busy_s.mean(axis=1) - busy_s[typical].mean()
+    behind_s = mean_s - mean_s[typical]
     environment = run.result.ranks[slow].environment
     return Lag(
         rank=slow,
@@ -69,7 +72,7 @@ def slow_rank_of(run: Run) -> Lag | None:
         lag_s=lag_s,
         step_s=step_s,
         size_ratio=sizes[0] / sizes[1] if has_larger_inputs else None,
-        nearly_as_slow=[int(rank) for rank in np.flatnonzero(behind_s > lag_s / 2) if rank != slow],
+        nearly_as_slow=[rank for rank in peers if behind_s[rank] > lag_s / 2 and rank != slow],
     )
 
 

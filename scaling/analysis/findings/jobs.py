@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scaling.analysis.curves.breakdown import breakdown
+from scaling.analysis.curves.breakdown import breakdown, collective_waits_s
 from scaling.analysis.findings.job_lags import Lag, calm_columns, slow_rank_of
 from scaling.analysis.findings.remedies import MAX_SAVED_SHARE, ByCount
 from scaling.analysis.phrases import joined, up_to
@@ -209,25 +209,29 @@ def _waits(run: Run) -> Iterator[tuple[float, Finding]]:
     ranks = run.result.ranks
     input_s = calm_columns(run, step.input_s)
     own_s = calm_columns(run, step.own_s)
-    wait_s = calm_columns(run, np.array([rank.window.marks.wait_s for rank in ranks if rank.window.marks]))
+    marks = [rank.window.marks for rank in ranks if rank.window.marks]
+    wait_s = calm_columns(run, np.array([of_rank.wait_s for of_rank in marks]))
     step_s = float((input_s + own_s + wait_s).mean())
 
     lag = slow_rank_of(run)
     if lag:
         kind = SlowLoader if lag.phase == "input" else SlowWork
         yield lag.lag_s / lag.step_s, kind(gpus, device, lag)
-    input_share = float(np.median(input_s.mean(axis=1))) / step_s
-    loader = ranks[0].window.input
+    first_stage = step.stages[0]  # It has all ranks, unless they form a pipeline.
+    input_share = float(np.median(input_s[first_stage].mean(axis=1))) / step_s
+    loader = ranks[first_stage[0]].window.input
     is_one_ranks_loader = lag is not None and lag.phase == "input"
     if loader and input_share >= MIN_SHARE and not is_one_ranks_loader:
         yield input_share, AllWaitForInput(gpus, device, input_share, loader.workers or 0)
     if gpus == 1 or "communication" not in step.parts_s:
         return
 
-    turns_share = float((own_s.max(axis=0) - own_s.mean(axis=0)).mean()) / step_s
+    turns_s = max((own_s[peers].max(axis=0) - own_s[peers].mean(axis=0)).mean() for peers in step.stages)
+    turns_share = float(turns_s) / step_s
     if turns_share >= MIN_SHARE and not lag:
         yield turns_share, RanksTakeTurns(gpus, device, turns_share)
-    communication_share = float(wait_s.min(axis=0).mean()) / step_s
+    collectives_s = calm_columns(run, collective_waits_s(marks, is_pipeline=step.is_pipeline))
+    communication_share = float(collectives_s.min(axis=0).mean()) / step_s
     if communication_share >= MIN_SHARE:
         exchanges = ranks[0].diagnosis.exchanges if ranks[0].diagnosis else 1
         shards_weights = traits_of(run.spec.training.strategy).shards_weights

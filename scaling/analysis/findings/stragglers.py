@@ -42,11 +42,17 @@ class Straggling:
     point: Point
     run: Run
     step: Breakdown  # That launch's.
+    peers: list[int]  # The ranks that are compared: all, or those of one stage of a pipeline.
     slow: RankResult
     fast: RankResult
     behind_s: float  # By which the slow rank's mean work exceeds the fast one's.
     lost_s: float  # What the point loses to stragglers in a step.
     is_always_slow: bool  # Whether the slow rank lags throughout. Otherwise the ranks take turns.
+
+    @property
+    def work_s(self) -> ByRankAndStep:
+        """Return the own work of each of the peers in each step."""
+        return self.step.work_s[self.peers]
 
 
 def explain_straggler(loss: Loss, point: Point, curve: Curve, by_count: ByCount) -> Finding:
@@ -71,7 +77,7 @@ def explain_straggler(loss: Loss, point: Point, curve: Curve, by_count: ByCount)
     same_inputs = bool(straggling.slow.window.input_sizes)
     if not straggling.is_always_slow:
         return UnevenSteps(loss, straggling.lost_s, same_inputs, remedies=exclusive)
-    mean_s = straggling.step.work_s.mean(axis=1)
+    mean_s = straggling.work_s.mean(axis=1)
     far_behind = mean_s - mean_s.min() > straggling.behind_s / 2  # By rank. The slow rank is one of them.
     return SlowRank(
         loss,
@@ -101,35 +107,37 @@ def _measure_straggling(loss: Loss, point: Point, runs: Sequence[Run]) -> Stragg
     most_uneven = int(np.argmax(lags_s))
     run, step = launches[most_uneven]
     behind_s = lags_s[most_uneven]
-    mean_s = step.work_s.mean(axis=1)  # Each rank's work time, averaged over the steps.
-    slow = run.result.ranks[int(mean_s.argmax())]
-    fast = run.result.ranks[int(mean_s.argmin())]
+    peers = step.most_uneven_stage(step.work_s)
+    mean_s = step.work_s[peers].mean(axis=1)  # Each one's work time, averaged over the steps.
+    slow_row = int(mean_s.argmax())
+    slow = run.result.ranks[peers[slow_row]]
+    fast = run.result.ranks[peers[int(mean_s.argmin())]]
     lost_s = lost_seconds("straggler", point)
     # It must lag in every third of every launch that had its host. Another launch may have had other nodes.
     min_behind_s = min(
-        _lag_by_third_s(other_step)[slow.rank].min()
+        _lag_by_third_s(other_step.work_s[peers])[slow_row].min()
         for other, other_step in launches
         if other.result.ranks[slow.rank].environment.host == slow.environment.host
     )
     lag_explains_the_loss = behind_s >= lost_s / 2
     lags_throughout = min_behind_s >= behind_s / 4
     is_always_slow = lag_explains_the_loss and lags_throughout
-    return Straggling(loss, point, run, step, slow, fast, behind_s, lost_s, bool(is_always_slow))
+    return Straggling(loss, point, run, step, peers, slow, fast, behind_s, lost_s, bool(is_always_slow))
 
 
 def _lag_s(step: Breakdown) -> float:
-    """Return the seconds by which the slowest rank's mean work time in a step exceeds the fastest rank's."""
-    mean_s = step.work_s.mean(axis=1)  # By rank.
+    """Return the seconds by which the slowest rank's mean work time in a step exceeds its fastest peer's."""
+    mean_s = step.work_s[step.most_uneven_stage(step.work_s)].mean(axis=1)  # By rank.
     return float(mean_s.max() - mean_s.min())
 
 
-def _lag_by_third_s(step: Breakdown) -> ByRankAndStep:
+def _lag_by_third_s(work_s: ByRankAndStep) -> ByRankAndStep:
     """Return how many seconds a step each rank works longer than the fastest rank, in each third of the timed steps.
 
     The result has a row for each rank and a column for each third. The fastest rank is the fastest over all thirds.
     """
-    _ranks, steps = step.work_s.shape
-    thirds = np.array_split(step.work_s, min(3, steps), axis=1)
+    _ranks, steps = work_s.shape
+    thirds = np.array_split(work_s, min(3, steps), axis=1)
     mean_s = np.stack([third.mean(axis=1) for third in thirds], axis=1)  # By rank and third.
     fastest_rank = mean_s.mean(axis=1).argmin()
     return np.asarray(mean_s - mean_s[fastest_rank])
@@ -164,7 +172,7 @@ def _find_pauses_out_of_phase(straggling: Straggling) -> Finding | None:
     A pause is a step in which a rank works far longer than usual, as for garbage collection. All other ranks wait for
     it, so pauses in different steps add up, whereas pauses in the same step overlap.
     """
-    by_rank = [find_pauses(earlier_s=[], timed_s=work_s.tolist()) for work_s in straggling.step.work_s]
+    by_rank = [find_pauses(earlier_s=[], timed_s=work_s.tolist()) for work_s in straggling.work_s]
     longest_s = max(pauses.longest_s for pauses in by_rank)
     by_rank = [pauses for pauses in by_rank if pauses.longest_s > longest_s / 3]  # Much shorter ones are noise.
     excess_s = [seconds for pauses in by_rank for seconds in pauses.excess_s.values()]
@@ -175,7 +183,7 @@ def _find_pauses_out_of_phase(straggling: Straggling) -> Finding | None:
     if not (pauses_recur and are_out_of_phase):
         return None
     pause_s = statistics.fmean(excess_s)
-    _ranks, steps = straggling.step.work_s.shape
+    _ranks, steps = straggling.work_s.shape
     # The time that each step would save on average if all ranks paused together.
     avoidable_s = pause_s * (len(paused_steps) - max_pauses_of_a_rank) / steps
     if avoidable_s < straggling.lost_s / 2:
@@ -222,8 +230,8 @@ def _find_extra_calls(straggling: Straggling) -> Finding | None:
 
 def _find_larger_inputs(straggling: Straggling) -> Finding | None:
     """Return a finding if each step's slowest rank has larger inputs than its fastest, by enough to explain the lag."""
-    sizes_by_rank = [rank.window.input_sizes for rank in straggling.run.result.ranks]
-    work_s = straggling.step.work_s
+    sizes_by_rank = [straggling.run.result.ranks[rank].window.input_sizes for rank in straggling.peers]
+    work_s = straggling.work_s
     _ranks, steps = work_s.shape
     if any(len(sizes) != steps for sizes in sizes_by_rank):  # They were not recorded for every step.
         return None
@@ -254,8 +262,10 @@ def _find_moved_work(straggling: Straggling, baseline: Sequence[Run]) -> Finding
     """
     if not straggling.is_always_slow:
         return None
+    if straggling.step.is_pipeline:  # The baseline does not show what one stage should take.
+        return None
     ideal_s = _ideal_work_s(straggling, baseline)
-    mean_s = straggling.step.work_s.mean(axis=1)
+    mean_s = straggling.work_s.mean(axis=1)
     # The relief is how much less the fastest rank works than an even share. Moved work relieves all the other ranks, so
     # each needs to show only its part of the slow rank's lag.
     min_relief_s = MOVED_SHARE * straggling.behind_s / (straggling.point.gpus - 1)

@@ -184,7 +184,10 @@ class Recording:
         step_s = sum([seconds for _, seconds in spans])
         split = self._splitter.split(spans)
         self._time_s += step_s
-        row = StepRow(step.number, step_s, split.input_s, split.own_s, split.wait_s, step.input_size, 0.0, 0)
+        transfer_s = split.transfer_s or 0  # Most jobs have none, and an integer is shorter in the file.
+        row = StepRow(
+            step.number, step_s, split.input_s, split.own_s, split.wait_s, step.input_size, 0.0, 0, transfer_s
+        )
         self._history.add_step(row, step.events)
         self._history.add_totals(self._totals(step.number, step.counts))
 

@@ -214,7 +214,7 @@ def _rank_result(
     script = training.workload.script
     assert script
     has_loader = training.loader_workers is not None
-    saw_communication = totals.collectives_s > 0 or script.uses_ddp
+    saw_communication = totals.collectives_s > 0 or totals.transfers_s > 0 or script.uses_ddp
     unseen = unseen_shares(log.world_size, has_loader=has_loader, saw_communication=saw_communication)
     window = window_of(log, counted, unseen, neighbours)
 

@@ -52,6 +52,7 @@ class Totals(NamedTuple):
     exchange_s: float
     buffers_s: float
     collectives_s: float
+    transfers_s: float
 
 
 class StepRow(NamedTuple):
@@ -65,6 +66,7 @@ class StepRow(NamedTuple):
     input_size: int  # the elements in what the model was given
     excess_s: float  # over a usual step, if the step is notable
     group: int  # 0 for an ordinary step. Notable steps are grouped by their events or, without any, by their length
+    transfer_s: float = 0  # the part of `wait_s` that is for sends and receives
 
 
 class GroupTotals(NamedTuple):

@@ -16,7 +16,7 @@ MIN_COUNTED_STEPS = 5
 MAX_WARMUP_SHARE = 1 / 4  # of the steps
 SLOW_START = 1.5  # Warm-up goes on while steps take this many times as long as later ones.
 MIN_SAMPLED = 16  # A group of pauses with fewer steps in the sample is too rare to be left to chance.
-PHASES = ("input", "forward", "backward", "optimizer", "exchange", "buffers", "collectives")
+PHASES = ("input", "forward", "backward", "optimizer", "exchange", "buffers", "collectives", "transfers")
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,7 @@ def window_of(log: RankLog, counted: Counted, unseen: list[str], neighbours: lis
             wait_s=[row.wait_s for row in rows],
             totals_s={phase: share * getattr(totals, f"{phase}_s") for phase in PHASES},
             unseen=unseen,
+            transfer_s=[row.transfer_s for row in rows] if totals.transfers_s else [],
         ),
         neighbours=neighbours,
         core_wait_s=None if log.core_wait_share is None else log.core_wait_share * window_s,
@@ -168,5 +169,9 @@ def _scaled(row: StepRow, scale: float) -> StepRow:
     if scale == 1:
         return row
     return row._replace(
-        step_s=scale * row.step_s, input_s=scale * row.input_s, own_s=scale * row.own_s, wait_s=scale * row.wait_s
+        step_s=scale * row.step_s,
+        input_s=scale * row.input_s,
+        own_s=scale * row.own_s,
+        wait_s=scale * row.wait_s,
+        transfer_s=scale * row.transfer_s,
     )

@@ -88,6 +88,7 @@ def _rates_and_times(point: Point) -> dict[str, float | None]:
         totals[f"step_{percentile}_s"] = seconds
     for phase, seconds in (point.phases_s or {}).items():
         totals[f"{phase}_s"] = seconds
+    totals["pipeline_s"] = (point.parts_s or {}).get("pipeline")
     if point.all_reduce:
         totals["all_reduce_latency_s"] = point.all_reduce.latency_s
         totals["all_reduce_bus_bytes_per_s"] = point.all_reduce.bus_bytes_per_s

@@ -104,7 +104,8 @@ class ScriptSource(StepSource):
         precision = self._check_first_steps()
         script = facts.script_facts(self._observer, steps, self.device, precision, spec.training.micro_batch)
         has_loader = bool(loaders.batches_loaded)
-        saw_communication = marks.COLLECTIVES in mark_names or (script.uses_ddp and marks.EXCHANGE in mark_names)
+        saw_own_communication = marks.COLLECTIVES in mark_names or marks.TRANSFERS in mark_names
+        saw_communication = saw_own_communication or (script.uses_ddp and marks.EXCHANGE in mark_names)
         return WindowTotals(
             facts=facts.workload_facts(self._observer, script, spec.gpus, self._state_bytes),
             samples=sum(self._samples_in(step) for step in steps),
