@@ -6,6 +6,7 @@ because that is where it delays the other ranks.
 """
 
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -93,8 +94,11 @@ def collective_waits_s(marks_by_rank: Sequence[StepMarks], *, is_pipeline: bool)
 
 
 def _ranks_by_stage(run: Run) -> list[list[int]]:
-    """Return the ranks of each stage of the launch's pipeline, the first stage first. Without one, all are one stage."""
-    return [list(range(len(run.result.ranks)))]  # SEAM
+    """Return the ranks of each stage of a pipeline, the first stage first. Without one, all are one stage."""
+    by_stage = defaultdict(list)
+    for index, rank in enumerate(run.result.ranks):
+        by_stage[rank.layout.stage].append(index)
+    return [by_stage[stage] for stage in sorted(by_stage)]
 
 
 def _from_marks(marks_by_rank: Sequence[StepMarks], step_s: float, stages: list[list[int]]) -> Breakdown:

@@ -112,7 +112,7 @@ def _waiting_share(point: Point) -> float:
 
 
 def _causes(point: Point, curve: Curve, by_count: ByCount) -> list[StagesWait]:
-    """Return a finding for each of the three causes into which a point's waiting is split, the largest first.
+    """Return a finding for each of the three causes into which a point's waiting is split, the largest gain first.
 
     Under GPipe and 1F1B, one micro-batch passes through all stages, and each other one adds its time in the heaviest.
     The bubble is the waiting that this leaves even with an even split: (stages - 1) / micro-batches of the mean work.
@@ -159,7 +159,7 @@ def _causes(point: Point, curve: Curve, by_count: ByCount) -> list[StagesWait]:
             remedies=remedies(by_count, TRACE),
         ),
     ]
-    return sorted(causes, key=lambda cause: cause.share, reverse=True)
+    return sorted(causes, key=lambda cause: cause.gain, reverse=True)
 
 
 def _work_by_stage_s(step: Breakdown) -> list[float]:
@@ -171,4 +171,4 @@ def _micro_batches(run: Run) -> int:
     """Return the number of micro-batches in a step of the launch's pipeline."""
     script = run.result.ranks[0].workload.script
     assert script  # Only a script has a pipeline.
-    return max(1, script.accumulation)
+    return max(1, script.layout.micro_batches or script.accumulation)
