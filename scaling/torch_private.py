@@ -5,6 +5,7 @@ to import, or that only some commands need, is imported inside the function that
 """
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -233,6 +234,15 @@ def collectives_started() -> int:
     """Return the number of collectives that this rank has started, in all its process groups together."""
     groups: Iterable[Any] = dist.distributed_c10d._world.pg_map
     return sum(group._get_sequence_number_for_group() for group in groups)
+
+
+def pending_result_class() -> Any:
+    """Return the class of tensors that DTensor's collectives return at once, or None if the process has no use for it.
+
+    Such a tensor waits for its collective in `wait` or, at its first use, in `trigger_wait`.
+    """
+    module = sys.modules.get("torch.distributed._functional_collectives")
+    return module.AsyncCollectiveTensor if module else None
 
 
 def has_nccl_communicator(device: torch.device) -> bool:

@@ -19,7 +19,13 @@ import torch.distributed as dist
 from scaling.rank import shield
 from scaling.rank.clock import Timeline
 from scaling.rank.patching import wrap
-from scaling.torch_private import BUFFER_BROADCAST, END_OF_BATCH, call_at_end_of_backward, in_backward
+from scaling.torch_private import (
+    BUFFER_BROADCAST,
+    END_OF_BATCH,
+    call_at_end_of_backward,
+    in_backward,
+    pending_result_class,
+)
 
 # The phases of a step.
 INPUT = "input"
@@ -112,6 +118,11 @@ def _install() -> None:
     for name in dir(dist.ProcessGroup):
         if COLLECTIVE_METHODS.match(name) and not name.startswith("allocate"):  # That only looks like "all...".
             wrap(dist.ProcessGroup, name, functools.partial(_marked_collective, name))
+    # The collectives of tensor and context parallelism start in C++, past those methods.
+    pending_result = pending_result_class()
+    if pending_result:
+        wrap(pending_result, "wait", functools.partial(waiting, COLLECTIVES))
+        wrap(pending_result, "trigger_wait", _marked_first_use)
 
 
 def _marked_collective(name: str, start: Callable[..., Any], group: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -156,6 +167,13 @@ def _marked_wait(wait: Callable[..., Any], work: dist.Work, /, *args: Any, **kwa
     """Wait for a collective or a transfer, and mark the time as what it is. Under NCCL, only the GPU's stream waits."""
     name = TRANSFERS if work in _transfers else COLLECTIVES
     return waiting(name, wait, work, *args, **kwargs)
+
+
+def _marked_first_use(wait: Callable[..., Any], result: Any, /) -> Any:
+    """Return a collective's result for an operator to use. Only the first use waits, so only that one is marked."""
+    if result.completed:
+        return wait(result)
+    return waiting(COLLECTIVES, wait, result)
 
 
 @functools.cache

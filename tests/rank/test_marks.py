@@ -6,6 +6,7 @@ import time
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional_collectives
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -55,6 +56,14 @@ def test_buffers_and_other_collectives_are_marked_only_while_a_window_is_open():
     dist.all_reduce(torch.ones(1))
     waits = [name for name, _ in timeline.spans() if name != marks.OWN]
     assert waits[0] == "buffers" and waits[1:] in (["collectives"], ["collectives"] * 2)
+
+
+def test_the_wait_for_a_functional_collective_is_marked_at_its_first_use():
+    with marks.recording(timeline := Timeline(CPU)):
+        result = functional_collectives.all_reduce(torch.ones(1), "sum", dist.group.WORLD)
+        assert not timeline.spans()
+        assert result + result + result == 3
+    assert [name for name, _ in timeline.spans()] == [marks.OWN, marks.COLLECTIVES]
 
 
 def test_what_follows_the_last_wait_delays_the_next_step():
