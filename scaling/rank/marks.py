@@ -10,7 +10,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -40,7 +40,7 @@ OWN = "own"  # Ends the work before a wait. That work is part of the phase that 
 EXCHANGE = "exchange"  # for the all-reduce of the gradients
 BUFFERS = "buffers"  # for DDP's broadcast of the model's buffers
 COLLECTIVES = "collectives"  # for any other collective
-TRANSFERS = "transfers"  # for a send or a receive, as between the stages of a pipeline
+TRANSFERS = "transfers"  # for a send or a receive, unless it stays within a stage of the model
 WAITS = (EXCHANGE, BUFFERS, COLLECTIVES, TRANSFERS)
 
 COLLECTIVE_METHODS = re.compile(r"_?(all|reduce|broadcast|gather|scatter|(monitored_)?barrier)")
@@ -50,6 +50,7 @@ _timeline: Timeline | None = None
 _training_thread = threading.main_thread().ident
 # Each is given the name of a process group's method, the group and the arguments, whenever a collective is started.
 collective_listeners: list[Callable[[str, Any, Any], None]] = []
+own_stage: set[int] = set()  # Ranks that are known to run the same stage of the model as this one.
 _transfers: "weakref.WeakSet[dist.Work]" = weakref.WeakSet()  # the handles of sends and receives
 _batch_has_transfer = False  # A transfer has joined the batch that is being put together.
 
@@ -141,6 +142,8 @@ def _marked_collective(name: str, start: Callable[..., Any], group: Any, /, *arg
 def _marked_transfer(name: str, start: Callable[..., Any], group: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Start a send or a receive, as `_marked_collective` does, and remember its handle for `_marked_wait`."""
     global _batch_has_transfer
+    if own_stage and _peer_of(name, group, args) in own_stage:  # as in ring attention
+        return _marked_collective(name, start, group, *args, **kwargs)
     for listener in collective_listeners:
         listener(name, group, (args, kwargs))
     work = waiting(TRANSFERS, start, group, *args, **kwargs)
@@ -150,6 +153,16 @@ def _marked_transfer(name: str, start: Callable[..., Any], group: Any, /, *args:
     else:
         _transfers.add(work)
     return work
+
+
+def _peer_of(name: str, group: Any, args: Sequence[Any]) -> int | None:
+    """Return the global rank at the other end of a send or a receive with these arguments, or None if it is unknown."""
+    if name == "recv_anysource" or len(args) < 2:
+        return None
+    try:
+        return dist.get_global_rank(group, args[1])
+    except ValueError:  # A library has made the group by itself.
+        return None
 
 
 @functools.cache

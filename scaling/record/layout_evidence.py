@@ -131,12 +131,28 @@ def _with_pipelines(ranks: Sequence[Evidence]) -> Sequence[Evidence]:
         first_stages = [number for number in group if not ranks[number].takes_activations]
         if len(group) == 1 or len(first_stages) != 1:
             return ranks
+    stages = _stages_along_transfers(ranks)
     return [
         dataclasses.replace(
-            rank, groups=rank.groups | {"pp": sorted(group)}, stage=int(rank.takes_activations), transfer_peers=[]
+            rank, groups=rank.groups | {"pp": sorted(group)}, stage=stages.get(number, 1), transfer_peers=[]
         )
-        for rank, group in zip(ranks, groups, strict=True)
+        for number, (rank, group) in enumerate(zip(ranks, groups, strict=True))
     ]
+
+
+def _stages_along_transfers(ranks: Sequence[Evidence]) -> dict[int, int]:
+    """Return each rank's stage: its place on a walk from its pipeline's first rank, from peer to peer."""
+    stages = {}
+    for first in (number for number, rank in enumerate(ranks) if not rank.takes_activations):
+        walked: list[int] = []
+        to_visit = [first]
+        while to_visit:
+            number = to_visit.pop()
+            if number not in walked:
+                walked.append(number)
+                to_visit += sorted(ranks[number].transfer_peers, reverse=True)
+        stages |= {number: stage for stage, number in enumerate(walked)}
+    return stages
 
 
 def _with_tensor_groups(ranks: Sequence[Evidence]) -> Sequence[Evidence]:

@@ -9,6 +9,7 @@ import pytest
 from scaling.analysis.curves.build import summarize_study
 from scaling.record.jobs import load_study
 from scaling.record.layout import Layout
+from scaling.record.layout_evidence import Evidence, settle
 from scaling.record.result import ScriptFacts, StepMarks
 from scaling.report import charts, exports, tables
 from tests.support import add_launch, change_ranks, summarized
@@ -128,6 +129,12 @@ def test_sends_and_receives_without_a_pipeline_are_communication():
     point = only_curve().points[1]
     assert "pipeline" not in point.lost
     assert (point.lost["communication"], point.waits_s["collectives"]) == pytest.approx((0.5, 0.1))
+
+
+def test_the_stages_of_a_hand_written_pipeline_are_numbered_along_its_transfers():
+    peers_by_rank = [[0, 2], [1, 2, 3], [0, 1, 2], [1, 3]]  # The activations go from rank 3 to 1, 2 and 0.
+    ranks = [Evidence(transfer_peers=peers, takes_activations=rank != 3) for rank, peers in enumerate(peers_by_rank)]
+    assert [layout.stage for layout in settle(ranks, None, "key=").layouts] == [3, 1, 2, 0]
 
 
 def test_the_table_the_chart_and_the_csv_show_the_share():

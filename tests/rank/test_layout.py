@@ -57,7 +57,9 @@ def test_layouts_are_read_from_real_ranks_and_their_work_counts_once(seen):
     for flags, (stated, label, replicas) in LAYOUTS.items():
         settled = settle([from_json(Evidence, rank["evidence"]) for rank in seen[flags]], stated, "key=")
         result = result_of(seen[flags], settled)
-        assert (result.ranks[0].layout.label, result.replicas, settled.is_synchronised) == (label, replicas, True), flags
+        assert (result.ranks[0].layout.label, result.replicas, settled.is_synchronised) == (label, replicas, True), (
+            flags
+        )
         assert counted_samples(result) == replicas * BATCH and not repeating_ranks(result), flags
         tokens = replicas * BATCH * LENGTH
         if flags == "--by-hand --tp 2":  # Nothing shows which of its weights are split.

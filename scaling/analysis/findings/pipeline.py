@@ -169,6 +169,6 @@ def _work_by_stage_s(step: Breakdown) -> list[float]:
 
 def _micro_batches(run: Run) -> int:
     """Return the number of micro-batches in a step of the launch's pipeline."""
-    script = run.result.ranks[0].workload.script
+    script = run.result.first_stage.workload.script
     assert script  # Only a script has a pipeline.
     return max(1, script.layout.micro_batches or script.accumulation)

@@ -117,6 +117,8 @@ class LayoutWatch:
         inner_groups = [self.groups.gradient, *self.groups.by_kind.values()]
         self.collectives = Collectives(self._is_in_forward, inner_groups, largest_weight=max(sizes, default=1))
         marks.listen(self.collectives.on_collective)
+        within_stage = [ranks for kind, ranks in self.groups.by_kind.items() if kind != "pp"]
+        marks.own_stage = self.groups.gradient.union(*within_stage)
 
     def _around_cutting(self, cut: Callable[..., Any], mesh: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run the function with which torch's context parallelism cuts sequences up, and note its mesh."""
