@@ -1,14 +1,12 @@
-"""A small language model whose ranks divide it in the way that the flags say. Rank 0 prints its own counts."""
+"""A small language model whose ranks divide it in the way that the flags say. Rank 0 can log its own counts."""
 
 import argparse
 import contextlib
-import json
 import time
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
-import torch.distributed.nn.functional as differentiable
 import torch.nn.functional as F
 from torch import nn
 
@@ -21,7 +19,7 @@ parser.add_argument("--schedule", default="GPipe")
 parser.add_argument("--sleep", type=float, default=0.0, help="in each step")
 parser.add_argument("--fsdp", action="store_true")
 parser.add_argument("--by-hand", action="store_true", help="with plain process groups, and no mesh or schedule")
-parser.add_argument("--clock", type=Path, help="a file for the time at which each step ended")
+parser.add_argument("--clock", type=Path, help="a file for the time and the tokens so far, after each step")
 args = parser.parse_args()
 
 
@@ -37,6 +35,20 @@ class SumOfParts(torch.autograd.Function):
         return gradient
 
 
+class WholeSequence(torch.autograd.Function):
+    @staticmethod
+    def forward(context, part):
+        parts = [torch.empty(part.shape) for _ in range(args.cp)]
+        dist.all_gather(parts, part.contiguous(), group=groups["cp"])
+        return torch.cat(parts, 2)
+
+    @staticmethod
+    def backward(context, gradient):
+        gradient = gradient.contiguous().clone()
+        dist.all_reduce(gradient, group=groups["cp"])
+        return gradient.chunk(args.cp, 2)[sequence_part]
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
@@ -50,9 +62,7 @@ class Block(nn.Module):
             layer(x).unflatten(-1, (-1, WIDTH // HEADS)).transpose(1, 2) for layer in (self.query, self.key, self.value)
         )
         if args.cp > 1:
-            key, value = (
-                torch.cat(differentiable.all_gather(part.contiguous(), groups["cp"]), 2) for part in (key, value)
-            )
+            key, value = WholeSequence.apply(key), WholeSequence.apply(value)
         mixed = self.out(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
         if args.by_hand and args.tp > 1:
             mixed = SumOfParts.apply(mixed)
@@ -165,7 +175,7 @@ with args.clock.open("w", buffering=1) if args.clock and rank == 0 else contextl
         optimizer.step()
         optimizer.zero_grad()
         if clock:
-            print(json.dumps({"time_s": time.perf_counter(), "tokens": replicas * args.batch * LENGTH}), file=clock)
+            print(time.perf_counter(), step * replicas * args.batch * LENGTH, file=clock)
         if args.average and step % args.average == 0:
             for anchor, weight in zip(anchors, weights, strict=True):
                 anchor.grad = (anchor - weight).detach() / replicas
