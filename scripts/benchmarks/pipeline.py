@@ -12,7 +12,7 @@ from tests.sandbox.gpus import SandboxUnavailable, build_sandbox, variables_for
 from tests.support import REPOSITORY
 
 SCRIPT = str(REPOSITORY / "tests" / "scripts" / "planted_pipeline.py")
-LAYER_S = {"cpu": 0.03, "cuda": 0.01}  # CPU ranks also spend a few real milliseconds on each micro-batch.
+LAYER_S = {"cpu": 0.06, "cuda": 0.01}  # CPU ranks add real milliseconds to each hop, which must stay small.
 NAMES = {"cpu": "CPU ranks", "cuda": "sandbox GPUs"}
 MAX_ERROR = 0.03
 

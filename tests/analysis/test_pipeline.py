@@ -58,7 +58,9 @@ def add_pipeline(*replicas, input_s=0.0, hop_s=0.0, link_s=0.0, meets=False):
         script = ScriptFacts("fp32", SAMPLES // MICRO_BATCHES, MICRO_BATCHES, False, 1, 0, False, layout=layout)
         window = {"step_s": [step_s] * STEPS, "window_s": step_s * STEPS, "samples": SAMPLES * STEPS}
         changes.append({"window": window | {"marks": vars(marks)}, "workload": {"script": dataclasses.asdict(script)}})
-    change_ranks(add_launch("study", gpus, 100, steps=STEPS), *changes)
+    files = add_launch("study", gpus, 100, steps=STEPS)
+    change_ranks(files, *changes)
+    return files
 
 
 def only_curve():
@@ -86,6 +88,14 @@ def test_the_bubble_is_the_share_pipeline_also_where_stages_meet_in_a_collective
     (finding,) = curve.findings
     assert finding.code == "pipeline_bubble"
     assert "43% of a step" in finding.message and "more micro-batches (up to 75% faster)" in finding.message
+
+
+def test_a_later_stage_that_ends_its_window_early_waits_for_the_rest_of_it():
+    files = add_pipeline([0.4, 0.4])
+    wait_s = [0.05] * STEPS
+    marks = StepMarks([0.0] * STEPS, [0.4] * STEPS, wait_s, {}, ["input"], transfer_s=wait_s)
+    change_ranks(files, {}, {"window": {"window_s": 0.45 * STEPS, "marks": vars(marks)}})
+    assert_parts(only_curve().points[0], compute=0.4, pipeline=0.1)
 
 
 def test_one_count_names_its_heavy_stage_and_no_slow_rank():

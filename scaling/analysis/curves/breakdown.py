@@ -110,6 +110,9 @@ def _from_marks(marks_by_rank: Sequence[StepMarks], step_s: float, stages: list[
     wait_s = collective_waits_s(marks_by_rank, is_pipeline=is_pipeline)
     between_stages_s = np.array([marks.wait_s for marks in marks_by_rank]) - wait_s
     steps = own_s.shape[1]
+    if is_pipeline:  # A launch's ranks begin together. A later stage ends first, and its last wait is not in its marks.
+        marked_s = (input_s + own_s + between_stages_s + wait_s).mean(axis=1, keepdims=True)
+        between_stages_s += marked_s.max() - marked_s
 
     # `unseen` names the parts of the step that could not be timed in a user's script, such as input without a loader.
     unseen = {part for marks in marks_by_rank for part in marks.unseen}
