@@ -12,6 +12,7 @@ from scaling.record.layout import Layout
 from scaling.record.layout_evidence import Evidence, settle
 from scaling.record.result import ScriptFacts, StepMarks
 from scaling.report import charts, exports, tables
+from scaling.report.mlflow import measurements
 from tests.support import add_launch, change_ranks, summarized
 
 STEPS = 20
@@ -147,7 +148,7 @@ def test_the_stages_of_a_hand_written_pipeline_are_numbered_along_its_transfers(
     assert [layout.stage for layout in settle(ranks, None, "key=").layouts] == [3, 1, 2, 0]
 
 
-def test_the_table_the_chart_and_the_csv_show_the_share():
+def test_the_table_the_chart_the_csv_and_mlflow_show_the_share():
     add_pipeline([1.2])
     add_pipeline([0.6, 0.6])
     summary = summarize_study(load_study(Path("study")))
@@ -158,3 +159,5 @@ def test_the_table_the_chart_and_the_csv_show_the_share():
     row = exports.point_rows(summary)[1]
     assert row["lost_pipeline"] == pytest.approx(0.2)
     assert tuple(row)[: len(exports.FIRST_COLUMNS)] == exports.FIRST_COLUMNS
+    metrics = measurements.launch_metrics(load_study(Path("study")).runs[1])
+    assert {metric.name: metric.value for metric in metrics}["pipeline_s"] == pytest.approx(0.15)

@@ -66,6 +66,18 @@ def test_the_wait_for_a_functional_collective_is_marked_at_its_first_use():
     assert [name for name, _ in timeline.spans()] == [marks.OWN, marks.COLLECTIVES]
 
 
+@pytest.mark.parametrize(("own_stage", "name"), [(set(), marks.TRANSFERS), ({0}, marks.COLLECTIVES)])
+def test_a_transfer_is_told_from_a_collective_unless_it_stays_in_a_stage(monkeypatch, own_stage, name):
+    def send(group, tensors, peer, tag):  # A lone rank has nobody to send to.
+        return handle
+
+    monkeypatch.setattr(marks, "own_stage", own_stage)
+    handle = dist.all_reduce(torch.ones(1), async_op=True)
+    with marks.recording(timeline := Timeline(CPU)):
+        marks._marked_transfer("send", send, dist.group.WORLD, [torch.ones(1)], 0, 0).wait()
+    assert [mark for mark, _ in timeline.spans() if mark != marks.OWN] == [name, name]
+
+
 def test_what_follows_the_last_wait_delays_the_next_step():
     step = [("input", 1), ("own", 2), ("buffers", 3), ("forward", 4), ("backward", 5), ("exchange", 6)]
     found = step_marks([*step, ("step", 100), *step, ("step", 7)], [])

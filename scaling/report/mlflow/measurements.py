@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from scaling.analysis.curves.breakdown import breakdown
 from scaling.analysis.curves.build import with_measurements
 from scaling.analysis.curves.figures import launch_figures
 from scaling.analysis.curves.gpu import all_reasons, gpu_figures
@@ -59,6 +60,8 @@ def launch_metrics(launch: Run) -> list[MetricValue]:
     figures = launch_figures(launch.result)
     point = _as_point(launch, figures.samples_per_s)
     totals = _rates_and_times(point)
+    if step := breakdown(launch):
+        totals["pipeline_s"] = step.parts_s.get("pipeline")
     for rank, size in enumerate(figures.peak_memory_bytes):
         totals[f"peak_memory_bytes/rank_{rank}"] = size
     for rank, gpu in enumerate(figures.gpus):
@@ -88,7 +91,6 @@ def _rates_and_times(point: Point) -> dict[str, float | None]:
         totals[f"step_{percentile}_s"] = seconds
     for phase, seconds in (point.phases_s or {}).items():
         totals[f"{phase}_s"] = seconds
-    totals["pipeline_s"] = (point.parts_s or {}).get("pipeline")
     if point.all_reduce:
         totals["all_reduce_latency_s"] = point.all_reduce.latency_s
         totals["all_reduce_bus_bytes_per_s"] = point.all_reduce.bus_bytes_per_s
