@@ -142,7 +142,7 @@ def _with_pipelines(ranks: Sequence[Evidence]) -> Sequence[Evidence]:
 
 def _stages_along_transfers(ranks: Sequence[Evidence]) -> dict[int, int]:
     """Return each rank's stage: its place on a walk from its pipeline's first rank, from peer to peer."""
-    stages = {}
+    stages: dict[int, int] = {}
     for first in (number for number, rank in enumerate(ranks) if not rank.takes_activations):
         walked: list[int] = []
         to_visit = [first]
