@@ -27,8 +27,8 @@ BUFFER_BROADCAST = "_broadcast_coalesced"  # The function of torch.distributed w
 END_OF_BATCH = "_end_coalescing"  # The method of a process group that starts the operations of a `batch_isend_irecv`.
 FUSED_KERNELS_WITHOUT_SHARDING_RULE = ("_fused_sgd_", "_fused_adagrad_")  # Functions of `torch`.
 ATTENTION_OPERATOR_PREFIX = "aten::_scaled_dot_product"
-FUNCTIONAL_COLLECTIVES_NAMESPACE = "_c10d_functional"
-DTENSOR_NAMESPACES = ("_c10d_functional_autograd", "_dtensor")  # Their operators only move data between ranks.
+# The operators of these only move data between ranks.
+COLLECTIVES_NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor")
 CUT_SEQUENCES = "_context_parallel_buffers"  # The function that gives each rank its part. Its first argument is a mesh.
 CONTEXT_PARALLEL_MODULES = (  # that have it, in newer releases and in older ones
     "torch.distributed.tensor.experimental._context_parallel._attention",
