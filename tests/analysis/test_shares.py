@@ -1,5 +1,6 @@
 """Each loss is counted once, and a rank with more to do is told from one that is slower."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -77,7 +78,7 @@ def only_finding(**expected):
 
 
 def script_facts(evaluations=0):
-    return {"workload": {"script": vars(ScriptFacts("fp32", 10, 1, True, 1, evaluations, False, 100, "ddp"))}}
+    return {"workload": {"script": asdict(ScriptFacts("fp32", 10, 1, True, 1, evaluations, False, 100, "ddp"))}}
 
 
 def sizes(values):
