@@ -24,6 +24,7 @@ LoaderIterator = _BaseDataLoaderIter  # The base class of what iter(DataLoader) 
 swap_frame_compiler: Callable[[Any], Any] = torch._C._dynamo.eval_frame.set_eval_frame
 
 BUFFER_BROADCAST = "_broadcast_coalesced"  # The function of torch.distributed with which DDP sends a model's buffers.
+END_OF_BATCH = "_end_coalescing"  # The method of a process group that starts the operations of a `batch_isend_irecv`.
 FUSED_KERNELS_WITHOUT_SHARDING_RULE = ("_fused_sgd_", "_fused_adagrad_")  # Functions of `torch`.
 ATTENTION_OPERATOR_PREFIX = "aten::_scaled_dot_product"
 # The operators of these only move data between ranks.
@@ -243,6 +244,15 @@ def process_groups() -> list[Any]:
 def collectives_started() -> int:
     """Return the number of collectives that this rank has started, in all its process groups together."""
     return sum(group._get_sequence_number_for_group() for group in process_groups())
+
+
+def pending_result_class() -> Any:
+    """Return the class of tensors that DTensor's collectives return at once, or None if the process has no use for it.
+
+    Such a tensor waits for its collective in `wait` or, at its first use, in `trigger_wait`.
+    """
+    module = sys.modules.get("torch.distributed._functional_collectives")
+    return module.AsyncCollectiveTensor if module else None
 
 
 def has_nccl_communicator(device: torch.device) -> bool:

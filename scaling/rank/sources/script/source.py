@@ -134,7 +134,8 @@ class ScriptSource(StepSource):
         precision = self._check_first_steps()
         script = facts.script_facts(self._observer, steps, self.device, precision, spec.training.micro_batch)
         has_loader = bool(loaders.batches_loaded)
-        saw_communication = marks.COLLECTIVES in mark_names or (script.uses_ddp and marks.EXCHANGE in mark_names)
+        saw_own_communication = marks.COLLECTIVES in mark_names or marks.TRANSFERS in mark_names
+        saw_communication = saw_own_communication or (script.uses_ddp and marks.EXCHANGE in mark_names)
         workload = facts.workload_facts(self._observer, script, self._replicas, self._state_bytes)
         return WindowTotals(
             facts=settled.applied_to(workload, self._peers.rank, averages_every),
