@@ -59,15 +59,16 @@ network_gbit: null # what the link between nodes should give, in Gbit/s. null: i
 
 converge: # for scaling.converge
   batches: null # global batch sizes, as [32,128,512]. null: batch_size, and four doublings of it
-  target: null # the value of Workload.evaluate to reach, or else of the smoothed training loss
+  target: null # the value of the metric or of Workload.evaluate to reach, or else of the smoothed training loss
+  mode: min # max for a value that must rise to the target, such as accuracy
   evaluate_every: auto # optimizer steps. auto: after every 5% more
   budget: 1h # for all the command's runs, which share it equally
   max_steps: 1000000 # of one run
-  lr_rule: auto # linear, sqrt or none. auto: linear for SGD, and sqrt for other optimizers
+  lr_rule: auto # linear, sqrt or none. auto: linear for SGD, and sqrt for other optimizers and for scripts
   lr_search: [1] # factors on top of the rule, as [0.5,1,2]. The best counts
   base_batch: null # the global batch that the model's own learning rate suits. null: batch_size x accumulation
   warmup_steps: 20 # over which the rate rises from the model's own to the scaled one
-  metric: null # where evaluate gives several values: for the speech models, wer (the default) or cer
+  metric: null # a name that a script prints or logs, or one of evaluate's: for the speech models, wer or cer
   held_out: 0.1 # the share of a speech model's clips to evaluate on, up to 256. 0 evaluates on those it trains on
 
 guard: # what a launch of your script or factory writes is its own, and is deleted when it ends

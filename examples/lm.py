@@ -67,9 +67,9 @@ def generated_text(sequences: int, context: int) -> TensorDataset:
     return TensorDataset(text[:, :-1], text[:, 1:])
 
 
-def epochs(data: TensorDataset, batch: int) -> Iterator[list[Tensor]]:
+def epochs(data: TensorDataset, batch: int, seed: int) -> Iterator[list[Tensor]]:
     """Yield this rank's batches, epoch after epoch, in a new order each time."""
-    sampler = DistributedSampler(data)
+    sampler = DistributedSampler(data, seed=seed)
     for epoch in range(1_000_000):
         sampler.set_epoch(epoch)
         yield from DataLoader(data, batch, sampler=sampler, drop_last=True)
@@ -77,11 +77,12 @@ def epochs(data: TensorDataset, batch: int) -> Iterator[list[Tensor]]:
 
 def train(args: argparse.Namespace, device: torch.device) -> None:
     """Train the GPT for `args.steps` optimizer steps, and log the progress from rank 0."""
+    torch.manual_seed(args.seed)
     model = nn.parallel.DistributedDataParallel(Gpt(args.width, args.layers, args.context).to(device))
     if args.compress:
         model.register_comm_hook(None, fp16_compress_hook)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-    batches = epochs(generated_text(16_384, args.context), args.batch)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=args.lr)
+    batches = epochs(generated_text(16_384, args.context), args.batch, args.seed)
     log_path = Path(args.log if dist.get_rank() == 0 else os.devnull)
     tokens = 0
     start = time.perf_counter()
@@ -107,6 +108,8 @@ if __name__ == "__main__":
     sizes = {"batch": 4, "accumulate": 1, "context": 64, "width": 256, "layers": 4, "steps": 10_000}
     for name, default in sizes.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--lr", type=float, default=1e-3, help="the learning rate")
+    parser.add_argument("--seed", type=int, default=0, help="of the first weights and of the order of the text")
     parser.add_argument("--compress", action="store_true", help="send the gradients as fp16")
     parser.add_argument("--log", default=os.devnull, help="a file for the seconds and tokens so far, after each step")
     arguments = parser.parse_args()

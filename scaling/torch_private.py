@@ -41,6 +41,16 @@ def call_at_end_of_backward(callback: Callable[[], None]) -> None:
     torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 
+def saved_for_backward(node: torch.autograd.graph.Node, name: str) -> Any:
+    """Return what a node of the autograd graph saved under a name, such as "other" or "reduction", or else None.
+
+    A tensor that a hook has packed gives None too, since activation checkpointing would run the model to unpack it.
+    """
+    if getattr(getattr(node, f"_raw_saved_{name}", None), "unpack_hook", None):
+        return None
+    return getattr(node, f"_saved_{name}", None)
+
+
 def is_enabled(autocast: torch.autocast) -> bool:
     """Return whether an autocast context switches autocast on, rather than off."""
     return bool(autocast._enabled)

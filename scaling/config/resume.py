@@ -75,7 +75,7 @@ def _needs_training_again(run: Run, goal: Goal) -> bool:
     assert earlier
     allows_more = goal.time_s > MIN_WIDENING * earlier.time_s or goal.max_steps > MIN_WIDENING * earlier.max_steps
     was_cut_short = any(attempt.ending == "unfinished" for attempt in learning.attempts)
-    return was_cut_short and allows_more
+    return was_cut_short and allows_more and not learning.script_ended
 
 
 def _is_running_in_job(run: Run) -> bool:

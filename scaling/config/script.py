@@ -38,6 +38,7 @@ def read_script(keys: Keys) -> ModelSpec:
         "batch_dim": keys.whole("batch_dim", least=0, most=8, also=", or null") if keys.is_set("batch_dim") else None,
         "check_batch": keys.flag("check_batch"),
     }
+    args |= _read_lr(keys)
     per_sample = {}
     for unit in ("tokens", "flops"):
         key = f"{unit}_per_sample"
@@ -45,6 +46,21 @@ def read_script(keys: Keys) -> ModelSpec:
             per_sample[unit] = keys.number(key, least=0, most=1e20, also=", or null")
     keys.refuse_unread()
     return ModelSpec(name, f"{target}:{SCRIPT_FUNCTION}", args, per_sample)
+
+
+def _read_lr(keys: Keys) -> dict[str, float]:
+    """Return `model.lr` by its name if it is set. It must be set exactly if the command has `{lr}`."""
+    has_placeholder = "{lr}" in keys.text("command")
+    if "lr" in keys and keys.is_set("lr"):
+        if not has_placeholder:
+            keys.refuse("lr", "the script would never see it. Pass it {lr} in model.command.")
+        return {"lr": keys.number("lr", least=1e-15, most=1e6)}
+    if has_placeholder:
+        raise UsageError(
+            "model.command has {lr}, but there is no learning rate to fill in. Add the one that suits your present "
+            "batch, as with model.lr=3e-4."
+        )
+    return {}
 
 
 def _read_command(keys: Keys) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from scaling.analysis.convergence.build import of_runs, of_study
+from scaling.analysis.convergence.notes import FirstLossesDiffer
 from scaling.config.flags import words_in
 from scaling.config.request import read_requests
 from scaling.converge.goals import with_goals
@@ -36,7 +37,7 @@ def converge(overrides: Sequence[str] | str = (), *, budget: str | None = None) 
     for row in to_plain_data(convergence.runs):
         rows.append({name: cell for name, cell in row.items() if name not in SERIES_FIELDS})
     result = CommandResult(convergence, sections, rows)
-    result.failed = outcome.failed > 0
+    result.failed = outcome.failed > 0 or isinstance(convergence.message, FirstLossesDiffer)
     return result
 
 
@@ -46,4 +47,4 @@ def _train(argv: Sequence[str]) -> StudiesOutcome:
     requests = read_requests(argv, "converge")
     if not requests:  # --help, or --cfg
         return StudiesOutcome()
-    return carry_out(with_goals(requests), argv)
+    return carry_out(with_goals(requests, argv), argv)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from scaling.config.amounts import read_duration
 from scaling.config.request import Request
+from scaling.converge.script_goals import for_script
 from scaling.errors import UsageError
 from scaling.record.keys import Keys
 from scaling.record.spec import Goal
@@ -16,8 +17,8 @@ MAX_LR_FACTOR = 1e6
 DEFAULT_BATCH_MULTIPLES = (1, 2, 4, 8, 16)  # of the request's own global batch
 
 
-def with_goals(requests: Sequence[Request]) -> list[Request]:
-    """Return a request for each of `converge.batches`, which trains to the target at that global batch size."""
+def with_goals(requests: Sequence[Request], argv: Sequence[str]) -> list[Request]:
+    """Return requests that train to the target at each of `converge.batches`. `argv` has the user's overrides."""
     if len(requests) > 1:
         raise UsageError("scaling.converge takes no sweep. List the sizes, as in converge.batches=[32,128,512].")
     (request,) = requests
@@ -26,17 +27,15 @@ def with_goals(requests: Sequence[Request]) -> list[Request]:
     # The user's accumulation is reset, in the spec and in its stored config, since each global batch needs its own.
     config = request.spec.requested.as_config() | {"accumulation": 1}
     specs = [request.spec.but(goal=goal, global_batch_size=batch, accumulation=1, config=config) for batch in batches]
-    return [dataclasses.replace(request, spec=spec) for spec in specs]
+    by_batch = [dataclasses.replace(request, spec=spec) for spec in specs]
+    if request.spec.model.kind.runs_as_command:
+        return for_script(request, by_batch, argv)
+    return by_batch
 
 
 def _check_trainable(request: Request) -> None:
     """Raise UsageError if `converge` cannot train what the request describes."""
     spec = request.spec
-    if not spec.model.kind.can_train_to_target:
-        raise UsageError(
-            "A script has its own schedule and evaluation. Train it at each batch size yourself, and give "
-            "python -m scaling.plan --convergence a table of global_batch_size and steps_to_target."
-        )
     has_several_counts = len(request.gpus or ()) > 1
     if has_several_counts or spec.requested.largest_batch or spec.timing.stopping.epochs:
         raise UsageError("scaling.converge needs one count of GPUs, a number for batch_size, and no epochs.")

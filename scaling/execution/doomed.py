@@ -5,18 +5,22 @@ from collections.abc import Sequence
 from scaling.record.result import ALWAYS
 from scaling.record.spec import Spec
 from scaling.record.store import Run
-from scaling.record.work import setting_of
+from scaling.record.work import problem_of, setting_of
 
 
 def is_doomed(spec: Spec, last: Run, earlier: Sequence[Run]) -> bool:
     """Return whether a planned launch is sure to fail as the `last` launch did, and so can be skipped.
 
     `earlier` are the command's launches before `last`. Only launches with the same setting are compared, which means
-    that they differ in nothing but their count of GPUs or their repeat number.
+    that they differ in nothing but their count of GPUs or their repeat number. Training runs to one target are
+    also compared across batch sizes and learning rates, for a failure that would come in any launch.
     """
     failure = last.result
     if failure.status != "failed" or failure.killed:  # A SIGKILL came from outside, and may not come again.
         return False
+    if failure.recurs == ALWAYS and spec.timing.goal and last.spec.timing.goal:
+        has_trained = any(run.result.learning for run in earlier)
+        return problem_of(spec) == problem_of(last.spec) and not has_trained
     setting = setting_of(spec)
     if setting != setting_of(last.spec):
         return False

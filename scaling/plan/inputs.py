@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from scaling.analysis.convergence.build import of_runs, of_study
+from scaling.analysis.convergence.notes import FirstLossesDiffer
 from scaling.analysis.curves.labels import differing_fields
 from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.curves.variants import variants
@@ -80,6 +81,8 @@ def read_target(path: Path) -> Target:
     if not runs_and_law:
         raise UsageError(f"{path} has no training runs. Make them with python -m scaling.converge.")
     convergence, law = runs_and_law
+    if isinstance(convergence.message, FirstLossesDiffer):
+        raise UsageError(f"{path}: {convergence.message.text()}")
     if not law:
         raise UsageError(f"In {path}, fewer than two batch sizes reached the target. Run more, or for longer.")
     return Target(law, convergence)

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -12,6 +11,13 @@ import torch
 from scaling.errors import UsageError, suggest
 from scaling.rank.heartbeat import Heartbeat
 from scaling.rank.learning_curve import Evaluation, LearningCurve, is_finite
+from scaling.rank.learning_rules import (
+    check_not_met_at_start,
+    ending_at,
+    outrun_steps,
+    smoothed_loss,
+    steps_to_next_evaluation,
+)
 from scaling.rank.loop import Loop, Steps
 from scaling.rank.peers import Peers
 from scaling.rank.probes import memory
@@ -21,13 +27,6 @@ from scaling.rank.strategies.protocol import local_optimizer
 from scaling.record.result import Attempt, Learning
 from scaling.record.spec import Goal, Spec
 from scaling.workloads.contract import Workload
-
-LR_EXPONENTS = {"linear": 1.0, "sqrt": 0.5, "none": 0.0}  # by rule: the power of the batch that the rate grows with
-# The training loss is averaged over this share of the steps so far. A fixed number of steps would lag by more samples
-# the larger the batch.
-SMOOTHING_SHARE = 0.1
-EVALUATION_SPACING = 0.05  # of the steps so far, between two evaluations, unless `evaluate_every` is set
-OUTRUN_FACTOR = 1.5  # An attempt is given up after this many times the steps of the best one so far.
 
 
 class _Limits(NamedTuple):
@@ -63,13 +62,11 @@ def learn(
 def _next_limits(goal: Goal, attempts: Sequence[Attempt]) -> _Limits:
     """Return the seconds and the steps after which the attempt at the next learning rate is given up.
 
-    It gets an equal share of the time that is left, and OUTRUN_FACTOR times the steps of the quickest attempt that
-    reached the target.
+    It gets an equal share of the time that is left.
     """
     left_s = goal.time_s - sum(attempt.seconds for attempt in attempts)
     attempts_left = len(goal.lr_search) - len(attempts)
-    best_steps = min((attempt.steps for attempt in attempts if attempt.ending == "reached"), default=math.inf)
-    return _Limits(left_s / attempts_left, OUTRUN_FACTOR * best_steps)
+    return _Limits(left_s / attempts_left, outrun_steps(attempts))
 
 
 class _Training:
@@ -84,8 +81,7 @@ class _Training:
         self._optimizer = source.trainer.optimizer
         self._base_rates = [float(group["lr"]) for group in self._optimizer.param_groups]
         self.lr_rule = _lr_rule(goal, self._optimizer)
-        batch_growth = (loop.spec.training.global_batch_size or 1) / goal.base_batch
-        self._lr_scale: float = batch_growth ** LR_EXPONENTS[self.lr_rule] * lr_factor
+        self._lr_scale = goal.lr_scale(self.lr_rule, loop.spec.training.global_batch_size or 1, lr_factor)
         self._losses: list[float] = []  # by step
 
     def steps(self, limits: _Limits) -> Steps[Attempt]:
@@ -105,10 +101,10 @@ class _Training:
                 break
             self._record(curve, step, evaluation)
             left_s = limits.time_s - elapsed_s
-            ending = _ending(evaluation, self._goal, step, limits.outrun_steps, left_s)
+            ending = ending_at(evaluation, self._goal, step, limits.outrun_steps, left_s)
             if ending:
                 break
-            steps_to_take = _steps_to_next_evaluation(self._goal, step, elapsed_s, left_s)
+            steps_to_take = steps_to_next_evaluation(self._goal, step, elapsed_s, left_s)
         return Attempt(
             lr_factor=self._lr_factor,
             lr=self._base_rates[0] * self._lr_scale,
@@ -141,12 +137,8 @@ class _Training:
 
     def _record(self, curve: LearningCurve, step: int, evaluation: Evaluation) -> None:
         """Add an evaluation to the curve and the heartbeat. Refuse a target that the untrained model meets."""
-        goal = self._goal
-        is_untrained = step <= 1 and not curve.at_steps
-        if is_untrained and _reaches_target(evaluation, goal):
-            raise UsageError(
-                f"converge.target={goal.target:g} is met from the start, with {evaluation.value:.4g}. Lower it."
-            )
+        if step <= 1 and not curve.at_steps:
+            check_not_met_at_start(evaluation, self._goal)
         curve.add(step, evaluation)
         if is_finite(evaluation.value):
             self._loop.heartbeat.value = evaluation.value
@@ -166,16 +158,9 @@ class _Training:
         return _evaluation_of(mean_metrics, mean_loss, self._goal.metric), max(seconds_by_rank)
 
     def _training_loss(self) -> float | None:
-        """Return the mean loss of the recent steps, or None before the first step.
-
-        Steps that overflowed, as they may in fp16, are left out. If all of them did, the result is NaN.
-        """
+        """Return the mean loss of the recent steps, or None before the first step."""
         self._losses += self._source.pop_losses()
-        if not self._losses:
-            return None
-        recent_steps = math.ceil(SMOOTHING_SHARE * len(self._losses))
-        finite = [loss for loss in self._losses[-recent_steps:] if is_finite(loss)]
-        return statistics.fmean(finite) if finite else math.nan
+        return smoothed_loss(self._losses) if self._losses else None
 
     def _evaluate_on_this_rank(self) -> dict[str, float]:
         """Call the workload's `evaluate`, if it has one, and return its metrics by name.
@@ -221,31 +206,3 @@ def _evaluation_of(metrics: Mapping[str, float], training_loss: float | None, ta
             raise UsageError(f"converge.metric={target_metric}, but the model gives no such value. {hint}")
         values = {target_metric: values[target_metric]} | values
     return Evaluation(values, training_loss)
-
-
-def _reaches_target(evaluation: Evaluation, goal: Goal) -> bool:
-    """Return whether the evaluation's value is finite, and at or below the goal's target."""
-    return is_finite(evaluation.value) and evaluation.value <= goal.target
-
-
-def _ending(evaluation: Evaluation, goal: Goal, step: int, outrun_steps: float, left_s: float) -> str:
-    """Return why an attempt ends at this evaluation, or "" if it goes on.
-
-    It is "outrun" after `outrun_steps`, by when another learning rate has clearly done better.
-    """
-    if _reaches_target(evaluation, goal):
-        return "reached"
-    if step >= outrun_steps:
-        return "outrun"
-    if left_s <= 0 or step >= goal.max_steps:
-        return "unfinished"
-    return ""
-
-
-def _steps_to_next_evaluation(goal: Goal, step: int, elapsed_s: float, left_s: float) -> int:
-    """Return how many steps to train before evaluating again: at least 1, and within the limits on steps and time."""
-    spacing = goal.evaluate_every or EVALUATION_SPACING * step  # By default, the gaps grow with the steps so far.
-    affordable = math.inf
-    if step:
-        affordable = left_s * step / elapsed_s  # the steps that fit in the time left, at the pace so far
-    return max(1, int(min(spacing, goal.max_steps - step, affordable)))

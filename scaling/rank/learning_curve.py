@@ -63,19 +63,19 @@ class LearningCurve:
                 self.values[name].append(value)
 
     def crossing(self, target: float) -> float:
-        """Return the step at which the value fell to the target, between the last two evaluations.
+        """Return the step at which the value came to the target, between the last two evaluations.
 
         It interpolates between their logarithms if both are positive, and otherwise linearly.
         """
         if len(self.at_steps) < 2:
             return self.at_steps[-1]
         target_metric = next(iter(self.values.values()))  # The target's metric is always the first.
-        above, below = target_metric[-2:]
-        if below > 0:
-            above = math.log(above)
-            below = math.log(below)
+        earlier, later = target_metric[-2:]
+        if min(earlier, later) > 0:
+            earlier = math.log(earlier)
+            later = math.log(later)
             target = math.log(target)
-        share = (above - target) / (above - below)
+        share = (earlier - target) / (earlier - later)
         before, after = self.at_steps[-2:]
         return max(1.0, before + share * (after - before))
 

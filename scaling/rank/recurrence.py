@@ -29,14 +29,19 @@ class ScriptError(UsageError):
         self.error = error
 
 
+class RequestError(UsageError):
+    """The request does not suit the script, at any count and any batch size."""
+
+
 def where_error_recurs(error: BaseException, steps_done: int) -> str | None:
     """Return which other launches would fail with the same error: ALWAYS, AT_THIS_COUNT (of GPUs) or None.
 
-    A failed import or bad syntax fails every launch. A UsageError in the first few steps, or a typical programming
-    mistake before the first step, fails those with this number of GPUs. Any other error may be chance, and gives None.
+    A failed import, bad syntax or a RequestError fails every launch. A UsageError in the first few steps, or a typical
+    programming mistake before the first step, fails those with this number of GPUs. Any other error may be chance, and
+    gives None.
     """
     cause = error.error if isinstance(error, ScriptError) else error
-    if isinstance(cause, ImportError | SyntaxError):
+    if isinstance(cause, ImportError | SyntaxError | RequestError):
         return ALWAYS
     if isinstance(cause, UsageError) and steps_done <= LAST_CHECKED_STEP:
         return AT_THIS_COUNT

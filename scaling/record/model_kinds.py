@@ -32,7 +32,6 @@ class ModelKind:
     heeds_training_keys: bool  # such as `strategy` and `ddp.*`, which set up our own loop
     can_be_given_clips: bool  # of the `data` group
     can_be_sized: bool  # by `scaling.fit` and by `batch_size=max`
-    can_train_to_target: bool  # under `scaling.converge`
     is_launched_by_us: bool = True  # Otherwise none of our keys has any effect on it.
 
 
@@ -46,7 +45,6 @@ FACTORY = ModelKind(
     heeds_training_keys=True,
     can_be_given_clips=True,
     can_be_sized=True,
-    can_train_to_target=True,
 )
 SCRIPT = ModelKind(
     name="script",
@@ -58,7 +56,6 @@ SCRIPT = ModelKind(
     heeds_training_keys=False,
     can_be_given_clips=False,
     can_be_sized=False,
-    can_train_to_target=False,
 )
 WATCHED = dataclasses.replace(SCRIPT, name="watched job", is_launched_by_us=False)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from scaling.record.batches import FirstBatches
+from scaling.record.first_loss import FirstLoss
 from scaling.record.pauses import PauseSearch
 
 # When another launch would meet the same failure.
@@ -302,6 +303,7 @@ class Attempt:
     seconds: float
     at_steps: list[int]  # of the evaluations
     values: dict[str, list[float]]  # by name, the target's first. The training loss lacks a value at step 0
+    samples: float | None = None  # in those steps, as counted in a script, whose epochs may end in a short step
 
 
 @dataclass(frozen=True)
@@ -313,6 +315,8 @@ class Learning:
     code_hash: str
     synthetic: bool
     sandbox: bool = False
+    first_loss: FirstLoss | None = None  # of a script that trained by the loss that it calls backward on
+    script_ended: bool = False  # by itself, before the target and the limits
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from scaling.record.secrets import reveal_secrets
-from scaling.record.spec import ModelSpec, Spec
+from scaling.record.spec import Goal, ModelSpec, Spec
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 # Each gives its value from a launch's spec and its run's folder.
@@ -20,9 +20,11 @@ PLACEHOLDERS: dict[str, Callable[[Spec, Path], object]] = {
     "global_batch_size": lambda spec, _: spec.training.micro_batch * spec.training.accumulation * spec.gpus,
     "loader_workers": lambda spec, _: spec.training.loader_workers,
     "precision": lambda spec, _: spec.training.precision,
+    "lr": lambda spec, _: learning_rate_of(spec),
     "seed": lambda spec, _: spec.training.seed,
     "run_dir": lambda _, run_dir: run_dir,
 }
+AUTO_LR_RULE = "sqrt"  # `{lr}` is filled in before the script shows its optimizer.
 # The launchers that a command may start with, each with its module, which the ranks' Python runs.
 LAUNCHER_MODULES = {
     "torchrun": "torch.distributed.run",
@@ -158,6 +160,22 @@ def launcher_line(spec: Spec, run_dir: Path, node: NodePlaceholders) -> list[str
     return ["-m", launcher.module, *reveal_secrets(flags), spec.model.location, *arguments]
 
 
+def lr_rule_of(goal: Goal) -> str:
+    """Return the rule by which a script's learning rate grows with its batch."""
+    return AUTO_LR_RULE if goal.lr_rule == "auto" else goal.lr_rule
+
+
+def learning_rate_of(spec: Spec) -> float | None:
+    """Return the value of `{lr}`: `model.lr`, scaled to the launch's batch and factor if it trains to a target."""
+    base_lr: float | None = spec.model.args.get("lr")
+    goal = spec.timing.goal
+    if base_lr is None or goal is None:
+        return base_lr
+    (lr_factor,) = goal.lr_search  # A script has a launch for each.
+    scale = goal.lr_scale(lr_rule_of(goal), spec.training.global_batch_size or goal.base_batch, lr_factor)
+    return float(f"{base_lr * scale:.6g}")
+
+
 def _placeholder_values(spec: Spec, run_dir: Path) -> dict[str, object]:
     return {name: value_of(spec, run_dir) for name, value_of in PLACEHOLDERS.items()}
 
@@ -182,6 +200,8 @@ def ended_early(spec: Spec, steps: int, needed: int = 0) -> str:
             "optimizer. Check its arguments in model.command."
         )
     timing = spec.timing
+    if timing.goal:
+        return f"The script ended after {steps} step(s), and left no learning curve. Make it train longer."
     planned = max(1, timing.warmup) + timing.steps  # A script's first step is never timed.
     needed = max(needed, planned, steps + 1)  # The script's steps were too few, so at least one more is needed.
     is_lower_bound = timing.stopping.auto_warmup or timing.stopping.auto_steps

@@ -28,6 +28,7 @@ MIN_AUTO_STEPS = 10  # and all that are timed first when no warm-up step shows h
 POWERSGD_PLAIN_STEPS = 2  # its error feedback cannot start before DDP has rebuilt its buckets
 DS2_FACTORY = "scaling.workloads.ds2:build"
 SPEECH_FACTORIES = (DS2_FACTORY, "scaling.workloads.ds2_paddle:build")
+LR_EXPONENTS = {"linear": 1.0, "sqrt": 0.5, "none": 0.0}  # by rule: the power of the batch that the rate grows with
 COMPRESSIONS = ("none", "fp16", "bf16", "powersgd")
 WITH_DDP = strategies_that_heed(KeyFamily.DDP)
 WITH_FSDP = strategies_that_heed(KeyFamily.FSDP)
@@ -164,6 +165,15 @@ class Goal:
     base_batch: int
     metric: str | None
     time_s: float  # its share of the budget
+    mode: str = key("min", choices=("min", "max"))  # whether the value must fall to the target, or rise to it
+
+    def is_met_by(self, value: float) -> bool:
+        """Return whether a value is at the target or past it."""
+        return value >= self.target if self.mode == "max" else value <= self.target
+
+    def lr_scale(self, rule: str, global_batch: int, lr_factor: float) -> float:
+        """Return by how much a rule and a factor of the search multiply the learning rate, at that global batch."""
+        return float((global_batch / self.base_batch) ** LR_EXPONENTS[rule] * lr_factor)
 
 
 @dataclass(frozen=True)

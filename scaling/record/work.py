@@ -108,6 +108,8 @@ def problem_of(spec: Spec) -> str:
     goal = spec.timing.goal
     assert goal
     work = {key: value for key, value in specified(spec).items() if key.startswith(PROBLEM_PREFIXES)}
+    if goal.mode == "max":
+        work["converge.mode"] = goal.mode
     return digest([work, goal.target, goal.metric, goal.held_out, goal.lr_rule, goal.base_batch, goal.warmup_steps])
 
 

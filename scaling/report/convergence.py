@@ -24,7 +24,8 @@ def convergence_section(convergence: Convergence) -> Section:
     description = convergence.source
     if convergence.model:
         metric = convergence.metric or "its value"
-        description = f"{convergence.model}, until {metric} is {convergence.target:g} or less"
+        side = "more" if convergence.mode == "max" else "less"
+        description = f"{convergence.model}, until {metric} is {convergence.target:g} or {side}"
     tables = [known_columns(_columns(convergence))] if convergence.batches else []
     failures = [f"{run.run} ({run.ending}): {run.reason}" for run in convergence.runs if run.reason]
     lines = [convergence.message.text(), *failures]
@@ -86,8 +87,8 @@ def learning_chart(convergence: Convergence) -> Figure | None:
     _draw_runs(by_steps, runs, target, against_samples=False)
     by_samples.set(xlabel="Samples", ylabel=convergence.metric)
     by_steps.set(xlabel="Optimizer steps")
-    highest_start = max(_metric_values(run)[0] for run in runs)
-    _limit_metric_axis(by_steps, highest_start, target)
+    starts = [_metric_values(run)[0] for run in runs]
+    _limit_metric_axis(by_steps, min(starts) if convergence.mode == "max" else max(starts), target)
     chart.legend(loc="outside lower center", ncols=7, title="Global batch")
     return chart
 
@@ -129,4 +130,4 @@ def _limit_metric_axis(axes: Axes, start: float, target: float) -> None:
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     else:
         fall = start - target
-        axes.set_ylim(target - 0.1 * fall, start + 0.2 * fall)
+        axes.set_ylim(*sorted((target - 0.1 * fall, start + 0.2 * fall)))

@@ -49,11 +49,9 @@ def test_a_rate_that_diverges_is_reported_and_the_best_counts():
     [
         ([], "converge.target="),
         (["converge.target=1", "converge.batches=[0]"], "converge.batches"),
-        (["converge.target=1", "model=script", "model.command=train.py", "batch_size=8"], "table"),
     ],
 )
 def test_a_wrong_request_is_refused(call, keys, cause):
-    Path("train.py").touch()
     done = call("converge", "device=cpu", *keys)
     assert done.returncode == 2 and cause in done.stderr
 

@@ -23,6 +23,8 @@ def test_autograd_tensors_and_layers():
     x.sum().backward()
     assert seen == [True] and not private.in_backward()
     assert private.is_enabled(torch.autocast("cpu")) and not private.is_enabled(torch.autocast("cpu", enabled=False))
+    assert private.saved_for_backward((x / 4).grad_fn, "other") == 4
+    assert private.saved_for_backward(x.sum().grad_fn, "self_sym_sizes") == (2,)
     assert private.view_base(x[:1]) is x and private.view_base(x) is x
     assert private.sparse_values(torch.eye(3).to_sparse()).numel() == 3
     assert private.tensors_in({"a": [x, 1]}) == [x] and private.map_tensors(len, {"a": [x, 1]}) == {"a": [2, 1]}

@@ -1,6 +1,7 @@
 """From training runs, ours or a table's, to their law and what must be said about it."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 
 from scaling.analysis.convergence.law import WorkLaw
@@ -9,12 +10,14 @@ from scaling.analysis.convergence.notes import (
     CriticalBatch,
     CriticalBatchOpen,
     EvaluatedOnTrainingData,
+    FirstLossesDiffer,
     LawMisfits,
     LearningRateRule,
     NeverReached,
     OtherProblem,
     OutlierRuns,
     RunsDiverged,
+    ScriptEnded,
     SmallBatchesOmitted,
     TooFewSizes,
 )
@@ -65,6 +68,10 @@ def of_study(study: Study) -> RunsAndLaw | None:
     newest = next((launch for launch in reversed(launches) if launch.result.learning), launches[-1])
     comparable = [launch for launch in launches if _are_comparable(launch, newest)]
     runs = _distinct_runs(comparable)
+    mismatch = _first_losses_that_differ(comparable)
+    if mismatch:
+        convergence, _ = of_runs([], "samples", study.name)
+        return dataclasses.replace(convergence, message=mismatch), None
     convergence, law = of_runs([_as_training(run) for run in runs if run.steps], "samples", study.name)
 
     notes = list(_study_notes(newest, comparable, runs))
@@ -78,6 +85,7 @@ def of_study(study: Study) -> RunsAndLaw | None:
         device=newest.spec.device,
         metric=next((name for run in runs for name in run.values), None),
         target=goal.target,
+        mode=goal.mode,
         runs=[run for run in runs if not _lost_to_another_rate(run, convergence)],
         other_runs=[run for run in runs if _lost_to_another_rate(run, convergence)],
         notes=[*notes, *convergence.notes],
@@ -109,16 +117,34 @@ def _are_comparable(launch: Run, other: Run) -> bool:
     return problem_of(launch.spec) == problem_of(other.spec) and same_code
 
 
+def _first_losses_that_differ(launches: Sequence[Run]) -> FirstLossesDiffer | None:
+    """Return a remark on two launches of a script whose losses are on different scales, or None if there are none.
+
+    A launch checks itself against those that ended before it. This finds those that ran side by side.
+    """
+    first_losses = []
+    for launch in launches:
+        learning = launch.result.learning
+        if learning and learning.first_loss:
+            first_losses.append((launch.spec.training.seed, learning.first_loss))
+    for (seed, first), (other_seed, other) in itertools.combinations(first_losses, 2):
+        if seed == other_seed and not first.agrees_with(other):
+            return FirstLossesDiffer(first, other)
+    return None
+
+
 def _distinct_runs(launches: Sequence[Run]) -> list[LearningRun]:
     """Return the newest run of each combination of batch size, seed and learning rate, sorted by those.
 
     A launch that failed before it trained has no learning rate. It counts only if no other launch has trained its
-    batch size and seed.
+    batch size and seed. A script that is not given `{seed}` may train alike each time, so it has only one seed.
     """
     newest = {}
     for launch in launches:
+        model = launch.spec.model
+        ignores_seed = model.kind.runs_as_command and "{seed}" not in model.command
         for run in _learning_runs(launch):
-            newest[run.global_batch_size, run.seed, run.lr_factor or 0] = run
+            newest[run.global_batch_size, 0 if ignores_seed else run.seed, run.lr_factor or 0] = run
     trained = {(batch, seed) for batch, seed, lr_factor in newest if lr_factor}
     runs = []
     for batch, seed, lr_factor in sorted(newest):
@@ -148,8 +174,9 @@ def _learning_runs(launch: Run) -> Iterator[LearningRun]:
     for attempt in result.learning.attempts:
         # A LearningRun has each field of an attempt under the same name, except for its duration.
         fields = {name: value for name, value in vars(attempt).items() if name != "seconds"}
+        fields["samples"] = attempt.samples or attempt.steps * batch
         if attempt.ending == "reached":
-            fields.update(steps_to_target=attempt.steps, samples_to_target=attempt.steps * batch)
+            fields.update(steps_to_target=attempt.steps, samples_to_target=fields["samples"])
         yield dataclasses.replace(untrained, **fields)
 
 
@@ -158,7 +185,7 @@ def _as_training(run: LearningRun) -> TrainingRun:
 
     The work of a run that diverged is None, since it tells nothing of how much the target would have needed.
     """
-    work = None if run.ending == "diverged" else (run.steps or 0) * run.global_batch_size
+    work = None if run.ending == "diverged" else run.samples
     return TrainingRun(batch=run.global_batch_size, work=work, reached=run.ending == "reached", lr=f"{run.lr:.4g}")
 
 
@@ -217,7 +244,12 @@ def _study_notes(newest: Run, launches: Sequence[Run], runs: Sequence[LearningRu
     if learning and learning.synthetic:
         yield SyntheticData()
     if learning:
-        yield LearningRateRule(learning.lr_rule, goal.base_batch, goal.warmup_steps, untuned=len(goal.lr_search) == 1)
+        lr_factors = {run.lr_factor for run in runs if run.lr_factor}
+        yield LearningRateRule(learning.lr_rule, goal.base_batch, goal.warmup_steps, untuned=len(lr_factors) == 1)
+    ended_early = {launch.name for launch in launches if launch.result.learning and launch.result.learning.script_ended}
+    cut_short = sum(run.run in ended_early for run in runs)
+    if cut_short:
+        yield ScriptEnded(runs=cut_short)
     if spec.model.factory in SPEECH_FACTORIES and not goal.held_out:
         yield EvaluatedOnTrainingData()
     diverged = sum(run.ending == "diverged" for run in runs)

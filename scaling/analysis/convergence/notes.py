@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from scaling.analysis.phrases import counted, joined
 from scaling.analysis.remarks import Remark
 from scaling.analysis.units import rounded
+from scaling.record.first_loss import FirstLoss, describe_mismatch
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,23 @@ class CriticalBatchOpen(Remark):
 class TooFewSizes(Remark):
     def text(self) -> str:
         return "Fewer than two batch sizes reached the target, so there is no critical batch yet."
+
+
+@dataclass(frozen=True)
+class FirstLossesDiffer(Remark):
+    first: FirstLoss
+    other: FirstLoss
+
+    def text(self) -> str:
+        return describe_mismatch(self.first, self.other)
+
+
+@dataclass(frozen=True)
+class ScriptEnded(Remark):
+    runs: int
+
+    def text(self) -> str:
+        return f"in {counted(self.runs, 'run')}, the script ended before the target: give it more steps or epochs"
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ class LearningRun:
     lr: float | None = None
     lr_factor: float | None = None
     steps: float | None = None  # that it took
+    samples: float | None = None  # in those steps
     reason: str | None = None  # why its launch failed
     run: str
     at_steps: list[int] = field(default_factory=list)
@@ -44,6 +45,7 @@ class Convergence:
     device: str | None = None
     metric: str | None = None
     target: float | None = None
+    mode: str = "min"  # "max" if the metric had to rise to the target
     unit: str  # of the work: "samples" or "epochs"
     critical_batch: float | None
     critical_batch_interval: tuple[float, float] | None

@@ -1,4 +1,4 @@
-"""One rank of a script: running the script as `python` would, and ending it once it has been timed."""
+"""One rank of a script: running the script as `python` would, and ending it once it has been timed or trained."""
 
 import contextlib
 import dataclasses
@@ -30,7 +30,9 @@ from scaling.rank.sources.script import checks
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.source import ScriptSource
 from scaling.rank.sources.script.step import Step
+from scaling.rank.sources.script.to_target.training import ScriptTraining
 from scaling.record.code import source_files
+from scaling.record.result import Learning
 from scaling.record.script import ended_early, launcher_in
 from scaling.record.secrets import clean_text, reveal_secrets
 from scaling.record.serial import load
@@ -42,7 +44,7 @@ CLEAN_UP_S = 20.0  # for the script's `finally` blocks and exit handlers
 
 
 def run_rank(run_dir: Path) -> None:
-    """Run the script of the launch in `run_dir` in this process, time its steps, and write the rank's result."""
+    """Run the script of the launch in `run_dir` in this process, time or train it, and write the rank's result."""
     files = RunFiles(run_dir)
     rank = int(os.environ.get("RANK", 0))  # `accelerate launch` gives a lone process no number.
     heartbeat = Heartbeat(files.rank(rank), rank, os.getppid())
@@ -87,7 +89,10 @@ class _Progress(NamedTuple):
 
 
 class _ScriptRun:
-    """Advances a measurement at each step that a script takes, and stops the script when the measurement is done."""
+    """Advances a measurement at each step that a script takes, and stops the script when the measurement is done.
+
+    In a launch that has a target, the training to that target takes the place of the measurement.
+    """
 
     def __init__(self, spec: Spec, files: RunFiles, rank: int, heartbeat: Heartbeat) -> None:
         self._spec = spec
@@ -97,49 +102,74 @@ class _ScriptRun:
         self._code = CodeWatch(spec)
         self._observer = Observer(spec.model.args["batch_dim"], self._on_step, has_peers=spec.gpus > 1)
         self._progress: _Progress | None = None  # It is None until the script's first step.
+        self._training: ScriptTraining | None = None
+        if spec.timing.goal:
+            self._training = ScriptTraining(spec, files, self._observer, heartbeat, self._code)
         self._is_finished = False
 
     def run(self) -> None:
         """Run the script with our hooks in place, until we stop it or it ends by itself."""
         self._observer.install()
+        if self._training:
+            self._training.install()
         wrap(sys.modules["torch.multiprocessing.spawn"], "start_processes", self._refuse_spawn)
         error = _execute(self._spec, self._files)
         if self._is_finished:
             return
         if error:
             self._fail(error)
-        self._finish_early()
+        if self._training:
+            self._finish_training(self._training, self._training.after_script_ended())
+        else:
+            self._finish_early()
 
     def _on_step(self, step: Step) -> None:
-        """Pass a step of the script on to the measurement. Once that needs no more, stop the script with SystemExit.
-
-        The measurement is a generator, `steps`, that yields whenever it wants another step.
-        """
+        """Pass a step of the script on. Once no more are needed, stop the script with SystemExit."""
         if self._is_finished:  # The script caught our SystemExit, and trained on.
             _exit_now()
         try:
-            if self._progress is None:
-                self._progress = self._begin_measuring()
-            source, measurement, steps = self._progress
-            source.add_step(step)
-            try:
-                next(steps)
-                return  # The measurement asks for another step.
-            except StopIteration:
-                pass
-            self._finish(measurement)
+            if self._training:
+                self._train(self._training, step)
+            else:
+                self._measure(step)
         except Exception as error:
             self._fail(error)
-        raise SystemExit(0)
+        if self._is_finished:
+            raise SystemExit(0)
 
-    def _begin_measuring(self) -> _Progress:
-        """Check the script after its first step, and set up the measurement of the steps that follow."""
+    def _measure(self, step: Step) -> None:
+        """Give a step to the measurement, a generator that yields whenever it wants another, and finish at its end."""
+        if self._progress is None:
+            self._progress = self._begin_measuring()
+        source, measurement, steps = self._progress
+        source.add_step(step)
+        try:
+            next(steps)
+        except StopIteration:
+            self._finish(measurement)
+
+    def _train(self, training: ScriptTraining, step: Step) -> None:
+        """Give a step to the training to a target, and finish if it ends there."""
+        if not self._heartbeat.steps_done:
+            training.begin(*self._after_first_step())
+        self._heartbeat.count_step()
+        learning = training.add_step(step)
+        if learning:
+            self._finish_training(training, learning)
+
+    def _after_first_step(self) -> tuple[ScriptSource, Peers]:
+        """Check the script, which has taken its first step, and return it as a source of steps with its ranks."""
         spec = self._spec
         checks.check_ranks(spec)
         peers = Peers(self._rank, spec.gpus)
         source = ScriptSource(self._observer, spec, peers)
         self._code.finish(source_files(spec.model), peers)
-        loop = Loop(source, spec, peers, self._heartbeat, steps_done=1)
+        return source, peers
+
+    def _begin_measuring(self) -> _Progress:
+        """Set up the measurement of the steps that follow the first."""
+        source, peers = self._after_first_step()
+        loop = Loop(source, self._spec, peers, self._heartbeat, steps_done=1)
         measurement = Measurement(loop, self._files, self._code)
         self._heartbeat.count_step()
         return _Progress(source, measurement, measurement.steps())
@@ -158,19 +188,27 @@ class _ScriptRun:
         self._fail(UsageError(ended_early(self._spec, self._heartbeat.steps_done, needed_steps)))
 
     def _finish(self, measurement: Measurement) -> None:
-        """Write the rank's result, limit the time that the script has to clean up, and wait for the other ranks."""
+        """Write the rank's result, and prepare for the script's end."""
         result = measurement.result
         if self._spec.timing.measure_peak and result and result.workload.script:
             peak = matmul_flops_per_s(measurement.loop.source.device, result.workload.script.fastest_precision)
             result = dataclasses.replace(result, peak_flops_per_s=peak)
         self._heartbeat.finish(result=result)
+        self._prepare_to_end(measurement.loop.peers)
+
+    def _finish_training(self, training: ScriptTraining, learning: Learning) -> None:
+        """Write the rank's learning curve, and prepare for the script's end."""
+        self._heartbeat.finish(learning=learning)
+        self._prepare_to_end(training.peers)
+
+    def _prepare_to_end(self, peers: Peers) -> None:
+        """Limit the time that the script has to clean up, and wait for the other ranks."""
         self._is_finished = True
 
         watchdog = threading.Timer(CLEAN_UP_S, _exit_now)
         watchdog.daemon = True
         watchdog.start()
 
-        peers = measurement.loop.peers
         with contextlib.suppress(OSError, RuntimeError, UsageError):
             self._files.window(peers.rank).unlink(missing_ok=True)
             # All results must be written first, since torchrun ends every rank when one fails on its way out.
