@@ -1,7 +1,12 @@
 """Reading the scale of a script's loss, and the values that it reports."""
 
+import importlib.util
 import io
+import json
 import logging
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -9,6 +14,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from scaling.errors import UsageError
+from scaling.guard.trackers import OFFLINE_VARIABLES
 from scaling.rank.peers import Peers
 from scaling.rank.sources.script.step import Step
 from scaling.rank.sources.script.to_target.backward import StepLosses
@@ -16,6 +22,7 @@ from scaling.rank.sources.script.to_target.loss import Batching, settle_scale
 from scaling.rank.sources.script.to_target.loss_graph import form_of, possible_weights
 from scaling.rank.sources.script.to_target.reports import Reports, _ListeningStream, values_in
 from scaling.record.first_loss import FirstLoss
+from tests.support import REPOSITORY
 
 BATCH = 6
 LOGITS = torch.linspace(0, 1, BATCH * 5).view(BATCH, 5).requires_grad_()
@@ -141,3 +148,12 @@ def test_a_trackers_number_counts_before_its_printed_copy():
     reports.add_numbers({"val": {"loss": torch.tensor(0.125)}, "image": object()}.items())
     reports.add_line(logging.makeLogRecord({"msg": "val.loss %.1f", "args": (0.125,)}).getMessage())
     assert reports.pop_values(before_step=2) == [(1, 0.125)]
+
+
+@pytest.mark.slow
+def test_real_loggers_and_trackers_are_heard():
+    expected = {"logging": [0], "tqdm": [1], "wandb": [1.5, 2], "mlflow": [2.5, 3], "tensorboard": [4]}
+    line = [sys.executable, REPOSITORY / "tests" / "scripts" / "reporting.py", *expected]
+    output = subprocess.check_output(line, env=os.environ | OFFLINE_VARIABLES, text=True, timeout=300)
+    installed = {channel: values for channel, values in expected.items() if importlib.util.find_spec(channel)}
+    assert json.loads(output.splitlines()[-1]) == installed

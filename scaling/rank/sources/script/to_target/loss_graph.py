@@ -190,12 +190,13 @@ def _usual_weight(forms: Sequence[LossForm], passes: int, batch: int, replicas: 
     form = forms[0]
     if form.reduction == "unknown" or form.is_plain_sum:
         return None
-    readings = [passes * statistics.fmean(one.terms * math.prod(one.factors) for one in forms)]
+    by_terms = passes * statistics.fmean(one.terms * math.prod(one.factors) for one in forms)
+    readings = [(by_terms, TOKEN_TOLERANCE if form.sums_tokens else TOLERANCE)]
     if form.reduction == "sum":  # It may be divided by the samples, and not by its terms.
-        readings.append(passes * statistics.fmean(batch * math.prod(one.factors) for one in forms))
-    tolerance = TOKEN_TOLERANCE if form.sums_tokens else TOLERANCE
+        by_samples = passes * statistics.fmean(batch * math.prod(one.factors) for one in forms)
+        readings.append((by_samples, TOLERANCE))
     usual_weights = (1, passes, 1 / replicas, passes / replicas, replicas, passes * replicas)
-    for reading in readings:
+    for reading, tolerance in readings:
         nearest = min(usual_weights, key=lambda weight: abs(weight - reading))
         if math.isclose(nearest, reading, rel_tol=tolerance):
             return nearest
