@@ -33,7 +33,7 @@ def read_script(keys: Keys) -> ModelSpec:
     target = _read_command(keys)
     default_name = Path(target).stem if target.endswith(".py") else target
     name = keys.text("name") if keys.is_set("name") else default_name
-    args = {
+    args: dict[str, object] = {
         "command": keys.text("command"),
         "batch_dim": keys.whole("batch_dim", least=0, most=8, also=", or null") if keys.is_set("batch_dim") else None,
         "check_batch": keys.flag("check_batch"),

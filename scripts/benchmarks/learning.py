@@ -1,6 +1,7 @@
-"""Real training: the steps at a batch size that was left out, and whether a small DeepSpeech2 learns."""
+"""Real training: a planted critical batch, the steps at a size left out, and whether a small DeepSpeech2 learns."""
 
 import json
+import shlex
 import shutil
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,26 @@ from scaling.analysis.convergence.build import of_runs
 from scaling.importers.convergence import TrainingRun
 from scaling.record.quoting import hydra_string
 
+BOWL = Path(__file__).resolve().parents[2] / "tests" / "scripts" / "bowl.py"
+BOWL_CRITICAL_BATCH = 64
+
 
 def run(bench: Bench) -> None:
+    _planted_script(bench)
     _digits(bench)
     _speech(bench)
+
+
+def _planted_script(bench: Bench) -> None:
+    """Recover the critical batch of tests/scripts/bowl.py, by its loss and by the metric that it prints."""
+    line = f"{shlex.quote(str(BOWL))} --batch {{batch_size}} --accumulate {{accumulation}} --seed {{seed}}"
+    keys = ["model=script", f"model.command={hydra_string(line)}", "batch_size=8", "gpus=1", "device=cpu"]
+    keys += ["converge.batches=[8,64,512]", "converge.target=0.0005", "converge.lr_rule=none", "repeats=1"]
+    for value, more_keys in {"loss": [], "printed metric": ["converge.metric=distance"]}.items():
+        found = json.loads(command("converge", *keys, *more_keys, *bench.new_study()[1], "--json"))["critical_batch"]
+        error = found / BOWL_CRITICAL_BATCH - 1
+        figure = f"{found:.1f} against {BOWL_CRITICAL_BATCH}, {error:+.1%}"
+        bench.target(f"A script's critical batch, by its {value}", figure, "within 15%", abs(error) <= 0.15)
 
 
 def _digits(bench: Bench) -> None:

@@ -17,9 +17,11 @@ from torch.autograd.graph import Node
 
 from scaling.torch_private import saved_for_backward
 
+Reduction = Literal["mean", "sum", "unknown"]
+
 # Operations that leave the loss as it is, but for its sign. DDP's is there under find_unused_parameters.
 PASS_THROUGH = ("Alias", "Clone", "Neg", "Squeeze", "ToCopy", "Unsqueeze", "View", "_DDPSink")
-REDUCTIONS: dict[int, Literal["mean", "sum"]] = {1: "mean", 2: "sum"}  # as torch's loss functions store them
+REDUCTIONS: dict[int, Reduction] = {1: "mean", 2: "sum"}  # as torch's loss functions store them
 MAX_BRANCH_DEPTH = 8  # of sums within sums
 TOLERANCE = 1e-3
 TOKEN_TOLERANCE = 0.25  # A script may count the tokens before it shifts its labels by one.
@@ -30,7 +32,7 @@ MIN_LOSS_SCALE = 64
 class LossForm:
     """A reduction over a batch, with the constants by which it was multiplied and divided."""
 
-    reduction: Literal["mean", "sum", "unknown"] = "unknown"
+    reduction: Reduction = "unknown"
     multipliers: tuple[float, ...] = ()
     divisors: tuple[float, ...] = ()
     terms: float = 1  # of a sum, masked ones included
