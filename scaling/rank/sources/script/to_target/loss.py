@@ -22,6 +22,7 @@ class Batching(NamedTuple):
     global_batch_size: int
     replicas: int
     averages_gradients: bool  # over the replicas, through DDP or FSDP
+    splits_loss: bool = False  # among the ranks of a replica, as a pipeline or context parallelism does
 
 
 class LossScale(NamedTuple):
@@ -39,6 +40,8 @@ def settle_scale(
     The autograd graph usually settles it. Where that leaves a choice, it is the one that agrees with the first losses
     of `earlier` runs. Either way, it must agree with those.
     """
+    if batching.splits_loss:
+        _withhold("splits a sample's loss among several ranks")
     step, losses = whole_steps[0]
     passes = len(step.batches)
     obstacle = losses.obstacle

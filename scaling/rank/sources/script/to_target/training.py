@@ -109,7 +109,7 @@ class ScriptTraining:
         while self._next_evaluation <= self._steps_done:
             ending = self._evaluate(self._next_evaluation, reports_before=self._next_evaluation)
             if ending == "reached":
-                checks.check_weights(self._observer, self.peers, self._spec)
+                self._source.check_training()
             if ending:
                 return self._result(ending)
         return None
@@ -130,7 +130,10 @@ class ScriptTraining:
         first_losses = self._read_earlier_runs()
         if not self._goal.metric:
             whole_steps = [(step, losses) for step, losses in self._unread_steps if self._is_whole(step)]
-            batching = Batching(self._global_batch, self._spec.gpus, bool(self._observer.strategy))
+            layout = self._source.layout
+            replicas = self._spec.gpus // layout.ranks_per_replica
+            splits_loss = layout.ranks_per_replica > layout.tp  # Under tensor parallelism, each rank has all of it.
+            batching = Batching(self._global_batch, replicas, bool(self._observer.strategy), splits_loss)
             self._scale = settle_scale(whole_steps, batching, first_losses, self.peers)
 
     def _read_earlier_runs(self) -> list[FirstLoss]:
@@ -195,7 +198,8 @@ class ScriptTraining:
         news = [_RankNews(*fields) for fields in self.peers.gather(own)]
         if any(rank.step != step for rank in news):
             raise UsageError("The script's ranks took unequal numbers of steps. Give each the same number of batches.")
-        self._samples += map(sum, zip(*(rank.samples for rank in news), strict=True))
+        for samples in zip(*(rank.samples for rank in news), strict=True):
+            self._samples.append(sum(samples) / self._source.layout.ranks_per_replica)
         for sums in zip(*(rank.losses for rank in news), strict=True):
             if None not in sums:
                 self._losses.append(sum(sums) / len(sums) / self._scale.weight)
