@@ -122,9 +122,7 @@ class ScriptSource(StepSource):
         """Return the totals of the window that has just ended. Raise UsageError if its figures would mislead."""
         loaders = self._observer.loaders
         steps = self._steps[self._steps_before_window :]
-        settled = self._settle()
-        checks.check_weights(self._observer)
-        averages_every = None if settled.is_synchronised else self._checked_averaging()
+        settled, averages_every = self.check_training()
         if self._spec.training.global_batch_size and len(steps) >= checks.CHECKED_STEPS:
             checks.check_batches(steps, self._spec, self.layout)  # It may have changed since the first steps.
         work = {}
@@ -144,6 +142,15 @@ class ScriptSource(StepSource):
             work=work,
             unseen=unseen_shares(spec.gpus, has_loader=has_loader, saw_communication=saw_communication),
         )
+
+    def check_training(self) -> tuple[Settled, int | None]:
+        """Raise UsageError if the weights are not finite, or the replicas have trained independently.
+
+        Return the layout, and every how many steps the replicas average their weights if not in each.
+        """
+        settled = self._settle()
+        checks.check_weights(self._observer)
+        return settled, None if settled.is_synchronised else self._checked_averaging()
 
     def step_to_count(self) -> StepWork | None:
         """Return the last step's samples and tokens, to scale a count of its FLOPs by, or None if no count is needed.
