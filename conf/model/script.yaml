@@ -4,4 +4,6 @@ command: null # FILE.py or -m MODULE and its arguments, after any launcher. {gpu
 batch_dim: 0 # of the first tensor that the model is given. null takes batch_size on trust
 check_batch: true # false counts batches of any size, in place of refusing one that is not batch_size
 tokens_per_sample: null # null reads it from an integer input's shape. 0: the input is not tokens
+audio_s_per_sample: null # the mean length of a clip without padding, for a rate in seconds of audio
+sample_rate: null # in Hz. It has the clips measured instead, if the model's input is a waveform
 flops_per_sample: null # of forward and backward, for the MFU. null counts them after the timed steps

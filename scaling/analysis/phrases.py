@@ -27,7 +27,7 @@ def either_of(remedies: Sequence[Remedy]) -> str:
     """Return the remedies as alternatives, as in "threads=1 (up to 30% faster) or profile=true"."""
     alternatives = []
     for remedy in remedies:
-        alternative = " ".join(remedy.overrides)
+        alternative = " ".join(remedy.flags or remedy.overrides)
         if remedy.gain:
             alternative += f" ({up_to(remedy.gain)})"
         alternatives.append(alternative)

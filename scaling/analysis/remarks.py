@@ -20,10 +20,11 @@ class Remark(ABC):
 
 @dataclass(frozen=True)
 class Remedy:
-    """A change of the config that is worth trying."""
+    """A change of the config, or of a script's flags, that is worth trying."""
 
-    overrides: tuple[str, ...]  # To be given together.
+    overrides: tuple[str, ...]  # To be given together. A watched job has none, since no config describes it.
     gain: float | None  # The most that it can multiply the rate by. None for a remedy that only serves to measure.
+    flags: tuple[str, ...] = ()  # The same change as words for the script's own command line, if it has such flags.
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import functools
 import re
 import types
 import typing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from scaling.analysis.compare.comparison import Comparison, ComparisonRow, FloorCheck
@@ -67,6 +67,7 @@ class ApiRemedy(Remedy):
     """A change of the config that is worth trying."""
 
     overrides: list[str]
+    flags: list[str] = field(default_factory=list)  # A search that an earlier release stored has none.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -275,5 +276,5 @@ def _build(annotation: Any, value: Any) -> Any:
         return [_build(item_type, item) for item in value]
     if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
         field_types = _field_types(annotation)
-        return annotation(**{name: _build(field_types[name], field) for name, field in value.items()})
+        return annotation(**{name: _build(field_types[name], item) for name, item in value.items()})
     return value

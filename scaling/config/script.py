@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from scaling.errors import UsageError
+from scaling.record.audio import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from scaling.record.keys import Keys
 from scaling.record.model_kinds import SCRIPT_FUNCTION
 from scaling.record.script import (
@@ -38,8 +39,10 @@ def read_script(keys: Keys) -> ModelSpec:
         "batch_dim": keys.whole("batch_dim", least=0, most=8, also=", or null") if keys.is_set("batch_dim") else None,
         "check_batch": keys.flag("check_batch"),
     }
+    if "sample_rate" in keys and keys.is_set("sample_rate"):
+        args["sample_rate"] = keys.whole("sample_rate", MIN_SAMPLE_RATE, MAX_SAMPLE_RATE, also=" (in Hz), or null")
     per_sample = {}
-    for unit in ("tokens", "flops"):
+    for unit in ("tokens", "flops", "audio_s"):
         key = f"{unit}_per_sample"
         if key in keys and keys.is_set(key):
             per_sample[unit] = keys.number(key, least=0, most=1e20, also=", or null")

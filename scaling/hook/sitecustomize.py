@@ -89,12 +89,13 @@ def unsupported(torch):
 
 def prepare_to_watch(torch):
     # type: (Any) -> None
-    """Have the first optimizer that this process makes begin the watching. Until then, note the files it opens."""
+    """Have the first optimizer that this process makes begin the watching. Until then, note its settings."""
     try:
         leave_trace("torch", "")
         opened_files = None
         if not unsupported(torch) and os.path.isdir(HERE):  # If either fails, only a process that trains says so.
             opened_files = load("rank.opened_files").OpenedFiles()
+            load("rank.command_line").watch_parsers()
         optimizer_class = torch.optim.Optimizer
         initialise = optimizer_class.__init__
         calls = []  # type: list[None]

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 from scaling.analysis.forecast.options import Needs, Pause
 from scaling.config import amounts
 from scaling.config.flags import Amount, at_most_one, one_of, read_flag
+from scaling.errors import UsageError
 from scaling.interface.arguments import SOURCE
 from scaling.plan.overheads import read_pauses, read_startup
 from scaling.record.spec import COMPRESSIONS
@@ -132,6 +133,9 @@ class PlanFlags:
     tokens: Flag[Amount, float] = Flag(amounts.read_amount, WORK, "300B")
     samples: Flag[Amount, float] = Flag(amounts.read_amount, WORK, "N")
     audio_hours: Flag[Amount, float] = Flag(amounts.read_positive, WORK, "N")
+    audio_s_per_sample: Flag[Amount, float] = Flag(
+        amounts.read_positive, WORK, "SECONDS", "with --audio-hours: the mean length of a clip, without padding"
+    )
     epochs: Flag[Amount, float] = Flag(
         amounts.read_positive, WORK, "N", "of the whole corpus or data set; for a table, times its seconds"
     )
@@ -185,6 +189,8 @@ class PlanFlags:
         """Raise UsageError if flags that exclude each other were given together."""
         at_most_one(tokens=self.tokens, samples=self.samples, audio_hours=self.audio_hours, epochs=self.epochs)
         at_most_one(bandwidth=self.bandwidth, link=self.link or None)
+        if self.audio_s_per_sample and not self.audio_hours:
+            raise UsageError("--audio-s-per-sample only converts --audio-hours. Add that, or leave it out.")
 
     def needs(self) -> Needs:
         """Return the work and the limits that the flags state."""

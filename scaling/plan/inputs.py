@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from scaling.analysis.convergence.build import of_runs, of_study
+from scaling.analysis.curves.audio import AudioStated, with_clip_length
 from scaling.analysis.curves.labels import differing_fields
 from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.curves.variants import variants
@@ -48,6 +49,8 @@ def plan_for(summary: Summary, flags: PlanFlags) -> Plan:
     predict it for. The plan compares the variants.
     """
     target = read_target(flags.convergence) if flags.convergence else None
+    if flags.audio_s_per_sample:
+        summary = with_clip_length(summary, flags.audio_s_per_sample)
     planned: dict[str, Variant] = {}
     link_notes: dict[str, list[Remark]] = {}
     for chosen in _choose_curves(summary.curves, flags.curve):
@@ -61,6 +64,8 @@ def plan_for(summary: Summary, flags: PlanFlags) -> Plan:
         planned[curve.label] = Variant(curve, counts, what_if, siblings)
     plan = make_plan(list(planned.values()), flags.needs(), target)
     plan.notes.extend([*link_notes[plan.label], *left_out_notes(summary)])
+    if flags.audio_s_per_sample:
+        plan.notes.append(AudioStated(flags.audio_s_per_sample))
     return plan
 
 

@@ -47,6 +47,7 @@ class Loaders:
         self.prefetch_batches = 0
         self.epoch_size: EpochSize | None = None
         self.batch_size: int | None = None  # as the loader states it
+        self.keeps_workers = False  # between passes. This is of the loader that was started last
         self.uses: set[str] = set()  # of its present pass: "training", "evaluation" or both. An observer adds them.
         self.on_batch: Callable[[Any], None] | None = None  # It is shown each batch that is counted.
         self.asks_any_sampler = True  # for its length
@@ -83,6 +84,7 @@ class Loaders:
             wait_s = self._end_wait(wait_start)
         if loader.num_workers and not loader.persistent_workers:  # Such workers are started anew for each pass.
             self._restart_s += wait_s
+        self.keeps_workers = bool(loader.persistent_workers)
         vars(iterator)[HELD_BATCHES] = collections.deque()  # Anew, since persistent workers keep their iterator.
         vars(iterator)[BATCH_SIZE] = loader.batch_size
         vars(iterator)[USES] = set()

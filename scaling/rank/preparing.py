@@ -4,6 +4,7 @@ import os
 
 import torch
 
+from scaling.rank.command_line import watch_parsers
 from scaling.rank.first_batches import RECORDER
 from scaling.rank.probes import numa
 from scaling.rank.probes.environment import gpu_pci_address
@@ -11,7 +12,9 @@ from scaling.record.spec import Spec
 
 
 def prepare_rank(spec: Spec) -> None:
-    """Bind this process to its GPU's cores, and begin to record its batches, where the spec calls for those."""
+    """Bind this process to its GPU's cores, and begin to record its flags and batches, where the spec calls for it."""
+    if spec.model.kind.runs_as_command:
+        watch_parsers()
     if spec.training.tune.bind_numa:
         numa.bind(gpu_pci_address(local_gpu()))
     trial = spec.origin.trial

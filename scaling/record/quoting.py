@@ -26,6 +26,14 @@ def hydra_string(value: object) -> str:
     return f"'{text}'"
 
 
+def without_interpolations(text: str) -> str:
+    """Return the text with each ${ escaped, so that OmegaConf keeps it as text.
+
+    Any backslashes before one are doubled, so that they stay literal too.
+    """
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
 def shell_line(words: Iterable[str]) -> str:
     """Join words into a line that can be pasted into a shell."""
     return " ".join(_shell_word(word) for word in words)

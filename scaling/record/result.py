@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from scaling.record.batches import FirstBatches
+from scaling.record.frameworks import FlagSettings
 from scaling.record.pauses import PauseSearch
 
 # When another launch would meet the same failure.
@@ -65,6 +66,7 @@ class ScriptFacts:
     strategy: str | None = None  # a name in strategies.py
     sample_shape: list[int] | None = None  # of the model's input without its batch, where that never changed
     uncounted: str | None = None  # an operator whose FLOPs are not known
+    flags: FlagSettings | None = None  # if it reads its command line with the parser of a framework that we know
     cudnn_tf32: bool = False  # its convolutions or recurrent layers take float32 tensors in TF32
 
     @property

@@ -41,7 +41,7 @@ class ModelSpec:
     name: str
     factory: str  # "/absolute/file.py:function" or "package.module:function"
     args: dict[str, Any]  # the factory's keyword arguments
-    per_sample: dict[str, float] = field(default_factory=dict)  # a script's tokens and flops, as the user stated them
+    per_sample: dict[str, float] = field(default_factory=dict)  # a script's tokens, flops and audio_s, as stated
 
     @property
     def kind(self) -> ModelKind:

@@ -7,10 +7,14 @@ that change nothing. Within a function, the order is the order of the trials.
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from scaling.analysis.curves.breakdown import Breakdown, breakdown
 from scaling.analysis.curves.figures import launch_figures, samples_per_s
 from scaling.analysis.findings.remedies import remedies
+from scaling.record.frameworks import PERSISTENT_WORKERS, PREFETCH_FACTOR
 from scaling.record.result import message_sizes
+from scaling.record.script_flags import settings_with_flags
 from scaling.record.spec import DS2_FACTORY, SPEECH_FACTORIES, Spec
 from scaling.record.store import Run
 from scaling.record.strategies import DEFAULT_STRATEGY, SHARDED_OPTIMIZER, KeyFamily
@@ -30,6 +34,8 @@ MIN_RATE_AFTER_TRADE = 0.9  # relative to the rate before
 
 MAX_WORKERS = 32  # on each rank
 WORKER_HEADROOM = 1.1  # over the number of workers that would just keep up
+PREFETCH_GROWTH = 4  # by which a trial raises the batches that each worker loads ahead
+MAX_PREFETCH_FACTOR = 8
 BUCKET_FACTOR = 4  # by which a trial changes the size of DDP's buckets, or the number of duration buckets
 MIN_BUCKET_MB = 0.01
 MAX_DURATION_BUCKETS = 64
@@ -93,11 +99,15 @@ def _applies(candidate: Candidate, run: Run) -> bool:
 def _for_input(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:
     """Yield the changes that may shorten the wait for the data loader.
 
-    They are to cache decoded audio, to add loader workers, and to ease the competition for cores.
+    They are to cache decoded audio, to keep the loader's workers between epochs, to add workers, to load further ahead,
+    and to ease the competition for cores.
     """
     training = run.spec.training
     if training.data and not training.data.decoded_file:
         yield Candidate("data.cache", True, SAME_MATHEMATICS)
+    loader = run.result.ranks[0].window.input
+    if loader and loader.restart_s > MIN_WAIT_SHARE * run.result.ranks[0].window.window_s:
+        yield Candidate(PERSISTENT_WORKERS, True, "order")  # Such workers are not seeded anew for each epoch.
     workers = training.loader_workers
     # Try the estimated number of workers, and then twice the present number in case the estimate does not help.
     enough = max(_workers_to_keep_up(workers, step), workers + 1)
@@ -105,7 +115,16 @@ def _for_input(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]
     limit = max(MAX_WORKERS, workers)
     yield Candidate("loader_workers", min(enough, limit), SAME_MATHEMATICS)
     yield Candidate("loader_workers", min(doubled, limit), SAME_MATHEMATICS)
+    yield from _loading_further_ahead(run, step)
     yield from _for_contended_cores(run, step, original)
+
+
+def _loading_further_ahead(run: Run, step: Breakdown) -> Iterator[Candidate]:
+    """Yield a higher prefetch factor, if the wait for input comes in bursts. That cannot help against a steady wait."""
+    factor = settings_with_flags(run).get(PREFETCH_FACTOR)
+    comes_in_bursts = np.median(step.input_s) < np.mean(step.input_s) / 2
+    if factor and factor < MAX_PREFETCH_FACTOR and comes_in_bursts:
+        yield Candidate(PREFETCH_FACTOR, min(MAX_PREFETCH_FACTOR, PREFETCH_GROWTH * factor), SAME_MATHEMATICS)
 
 
 def _workers_to_keep_up(workers: int, step: Breakdown) -> int:
@@ -184,20 +203,23 @@ def _resizing_gradient_buckets(run: Run, step: Breakdown) -> Iterator[Candidate]
     if not bucket_bytes:
         return
     training = run.spec.training
+    flag_mb = settings_with_flags(run).get("ddp.bucket_mb")  # None unless a script's flag sets the size
+    present_mb = flag_mb or training.ddp.bucket_mb
     noticeable_s = MIN_WAIT_SHARE * step.step_s
     latency_s = min((timing.seconds for timing in diagnosis.all_reduce), default=0.0)
     total_latency_s = latency_s * len(bucket_bytes)
     if len(bucket_bytes) > 1 and total_latency_s > noticeable_s:  # A single bucket has none to be merged with.
-        yield Candidate("ddp.bucket_mb", BUCKET_FACTOR * training.ddp.bucket_mb, SAME_MATHEMATICS)
+        yield Candidate("ddp.bucket_mb", BUCKET_FACTOR * present_mb, SAME_MATHEMATICS)
         return
     backward_s = _phase_s(step, "backward") / training.accumulation
     # A bucket is sent only once the backward pass has filled it. Estimate that time from its share of the bytes.
     filling_largest_s = backward_s * max(bucket_bytes) / sum(bucket_bytes)
     if filling_largest_s > noticeable_s:
         smaller_mb = max(MIN_BUCKET_MB, max(bucket_bytes) / 2**20 / BUCKET_FACTOR)
-        yield Candidate(
-            "ddp.bucket_mb", float(f"{smaller_mb:.1g}"), SAME_MATHEMATICS
-        )  # Rounded to one significant digit.
+        if flag_mb:  # A flag takes whole megabytes.
+            smaller_mb = max(1, smaller_mb)
+        rounded_mb = float(f"{smaller_mb:.1g}")  # to one significant digit
+        yield Candidate("ddp.bucket_mb", rounded_mb, SAME_MATHEMATICS)
 
 
 def _for_contended_cores(run: Run, step: Breakdown, original: Spec) -> Iterator[Candidate]:

@@ -16,7 +16,7 @@ from omegaconf._utils import get_omega_conf_dumper
 
 from scaling.config.compose import Config, compose
 from scaling.record.keys import as_typed_value, with_each_text
-from scaling.record.quoting import hydra_string, script_command
+from scaling.record.quoting import hydra_string, script_command, without_interpolations
 
 # A change to an argument of the user's script has this prefix and the argument's name as its key.
 ARGUMENT = "model.command:"
@@ -35,9 +35,8 @@ def changed(config: Config, changes: Mapping[str, Any]) -> Config:
     return config
 
 
-def trial_config(config: Config, changes: Mapping[str, Any], time_cap_s: float) -> Config:
-    """Return the config of a trial: `config` with the changes and that time cap, and with the diagnosis switched on."""
-    config = changed(config, changes)
+def trial_config(config: Config, time_cap_s: float) -> Config:
+    """Return the config of a trial: `config` with that time cap, and with the diagnosis switched on."""
     data = config["data"] or {"name": "synthetic"}  # It is stored as None for a model that brings its own data.
     return config | {"data": data, "time_cap_s": time_cap_s, "diagnose": True}
 
@@ -124,12 +123,7 @@ def _escape_interpolations(value: Any) -> Any:
 
     A stored config is already resolved, so any ${...} that is left in it is meant literally.
     """
-
-    def escape(text: str) -> str:
-        """Put a backslash before each ${, and double any backslashes already there so that they stay literal."""
-        return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
-
-    return with_each_text(value, escape)
+    return with_each_text(value, without_interpolations)
 
 
 def _as_config_keys(config: Config, changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -149,6 +149,18 @@ class LossDiffers(Remark):
 
 
 @dataclass(frozen=True)
+class FlagIgnored(Remark):
+    """A script was given those words, and did not train as they say."""
+
+    words: Sequence[str]
+
+    def text(self) -> str:
+        return (
+            f"{joined(self.words, ' ')} is not offered, since the script ignores or overrides it: set it in the script"
+        )
+
+
+@dataclass(frozen=True)
 class SpoiltTrials(Remark):
     """A setting has no score because each attempt at it was disturbed from outside."""
 

@@ -12,13 +12,15 @@ from scaling.analysis.curves.summary import Interval
 from scaling.analysis.findings.caveats import MAIN_CAVEATS, RATE_CAVEATS
 from scaling.analysis.findings.timing_notes import NoPauseSeen
 from scaling.analysis.remarks import Finding, Remark, having
+from scaling.config.compose import Config
 from scaling.config.request import command_line
 from scaling.record.durations import HOUR_S
+from scaling.record.script_flags import as_words
 from scaling.record.searches import Search
 from scaling.record.serial import write_atomically
 from scaling.record.spec import Spec
 from scaling.record.store import Run, Study
-from scaling.tune.changes import ARGUMENT, as_experiment, as_value, changed
+from scaling.tune.changes import ARGUMENT, as_experiment, as_value
 from scaling.tune.notes import (
     GainNotProved,
     GainProved,
@@ -34,7 +36,7 @@ from scaling.tune.notes import (
     WinnerFails,
 )
 from scaling.tune.run_facts import seen_batch, step_shares, trial_of, wall_time_s
-from scaling.tune.search import OPTIONAL_KINDS, Candidate, Changes, Winner
+from scaling.tune.search import OPTIONAL_KINDS, Candidate, Winner
 from scaling.tune.trials import Trials
 
 SAME_BATCH_RATIO = 1.05  # A global batch up to this many times another is the same, since a script's batches may vary.
@@ -69,6 +71,7 @@ class SearchOutcome:
     """What a search came to. It is `tune --json`, field for field."""
 
     overrides: list[str] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)  # the same changes as words for a script's own command line
     gain: float | None = None  # with a convergence study, in speed to the target
     gain_ci: Interval | None = None
     message: Remark
@@ -109,7 +112,7 @@ def conclude(winner: Winner, trials: Trials, search: Search, original: Spec, stu
     break_even_gpu_hours = None
     if winner.is_proved:
         assert winner.gain
-        config_file = _write_config_file(offered, search, original, study_dir)
+        config_file = _write_config_file(trials.config_with(offered), search, study_dir)
         change_rows = [_change_row(candidate, winner, trials) for candidate in winner.kept.values()]
         saved_share = 1 - 1 / winner.gain
         saved_per_1000 = 1000 * saved_share
@@ -122,6 +125,7 @@ def conclude(winner: Winner, trials: Trials, search: Search, original: Spec, stu
     notes += _notes_on_mathematics(before[0], after[0], change_rows, search)
     return SearchOutcome(
         overrides=overrides,
+        flags=as_words(trials.flags.of(offered)),
         gain=winner.gain,
         gain_ci=winner.gain_ci,
         message=_message(winner, trials, search, cut_short=cut_short),
@@ -142,10 +146,10 @@ def conclude(winner: Winner, trials: Trials, search: Search, original: Spec, stu
     )
 
 
-def _write_config_file(changes: Changes, search: Search, original: Spec, study_dir: Path) -> str:
-    """Write the original's config with these changes as a file for `experiment=`, and return its path."""
+def _write_config_file(config: Config, search: Search, study_dir: Path) -> str:
+    """Write the winner's config as a file for `experiment=`, and return its path."""
     path = study_dir / "tuning" / f"{search.id}.yaml"
-    write_atomically(path, as_experiment(changed(original.requested.as_config(), changes)))
+    write_atomically(path, as_experiment(config))
     return str(path)
 
 
@@ -171,7 +175,7 @@ def _message(winner: Winner, trials: Trials, search: Search, *, cut_short: bool)
     """
     if not winner.kept:
         return _why_nothing_was_kept(trials, cut_short=cut_short)
-    best = trials.overrides(winner.changes)
+    best = trials.in_words(winner.changes)
     if trials.is_unreliable(winner.changes):
         failure = trials.failures_in_proof(winner.changes)[-1].result
         return WinnerFails(best, reason=failure.reason or failure.status)
@@ -257,8 +261,9 @@ def _change_row(change: Candidate, winner: Winner, trials: Trials) -> ChangeRow:
     """Return the row that describes one of the winner's changes."""
     verdict = trials.verdicts[change.name]
     value = change.value if isinstance(change.value, str) else as_value(change.value)
+    flags = as_words(trials.flags.of({change.key: change.value}))
     return ChangeRow(
-        override=f"{change.key.removeprefix(ARGUMENT)}={value}",
+        override=" ".join(flags) or f"{change.key.removeprefix(ARGUMENT)}={value}",
         kind=verdict.kind,
         gain=winner.gains.get(change.key),
         same_loss=verdict.same_loss,

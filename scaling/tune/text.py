@@ -25,6 +25,8 @@ def tune_sections(outcome: OutcomeJson) -> list[Section]:
     if not outcome["trials"]:
         return [Section(outcome["message"])]
     lines = [_cost_and_saving(outcome)]
+    if outcome.get("flags"):  # A search that an earlier release stored has no such field.
+        lines.append(f"Give your script: {shlex.join(outcome['flags'])}")
     if outcome["changes"]:
         lines.append(f"From now on: {outcome['command']}")
         lines.append(f"Or: python -m scaling.run experiment={shlex.quote(outcome['config_file'])}")

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from scaling.analysis.convergence.law import WorkLaw
 from scaling.analysis.curves.figures import samples_per_s
+from scaling.config.compose import Config
 from scaling.config.data import cache_audio, load_subset
 from scaling.config.request import read_request
 from scaling.config.specs import draft_of
@@ -21,13 +22,16 @@ from scaling.execution.launcher import Launcher
 from scaling.execution.progress import SweepProgress
 from scaling.record.result import Result
 from scaling.record.rules import with_batches
+from scaling.record.script_flags import as_words
 from scaling.record.searches import Search
 from scaling.record.spec import Spec, Trial
 from scaling.record.store import Run, create_run, finish_run, load_runs
 from scaling.tune.candidates import candidates, trades_one_wait_for_another
 from scaling.tune.changes import as_overrides, changed, trial_config
 from scaling.tune.early_stop import DropRule, Pace
+from scaling.tune.notes import FlagIgnored
 from scaling.tune.run_facts import seen_batch, trial_of, wall_time_s
+from scaling.tune.script_flags import ScriptFlags, with_seen_workers
 from scaling.tune.search import MIN_PAIRS, Candidate, Changes, launches_needed, name_of
 from scaling.tune.verdicts import Verdict, judge
 
@@ -72,6 +76,11 @@ class Trials:
         """Return the first launch of the original that ended well."""
         return self.runs_of({})[0]
 
+    @property
+    def flags(self) -> ScriptFlags:
+        """Return the script's own flags, as far as the launches so far have shown them."""
+        return ScriptFlags([run for run in self.runs if run.result.status == "ok"])
+
     def candidates(self, changes: Changes) -> Iterator[Candidate]:
         """Yield the changes to try on top of the setting `changes`, and note that setting as the best so far.
 
@@ -82,7 +91,7 @@ class Trials:
         for candidate in self._tried_by_user() + self._suggested(changes):
             self._candidates[candidate.name] = candidate
             with_candidate = {**changes, candidate.key: candidate.value}
-            if changed(self._config, with_candidate) != changed(self._config, changes):
+            if self.config_with(with_candidate) != self.config_with(changes):
                 yield candidate
 
     def trades_one_wait_for_another(self, changes: Changes, over: Changes) -> bool:
@@ -157,7 +166,18 @@ class Trials:
 
     def overrides(self, changes: Changes) -> list[str]:
         """Return the command-line overrides that make these changes to the original."""
-        return as_overrides(self._config, changes)
+        return as_overrides(self._config, self.flags.as_config_changes(changes))
+
+    def config_with(self, changes: Changes) -> Config:
+        """Return the original's config with these changes."""
+        return changed(self._config, self.flags.as_config_changes(changes))
+
+    def in_words(self, changes: Changes) -> list[str]:
+        """Return the changes as they are shown: the script's own flags where it has them, and otherwise overrides."""
+        flags = self.flags
+        by_key = {key: value for key, value in changes.items() if not flags.of({key: value})}
+        by_flag = [f"{flag} {value}" for flag, value in flags.of(changes).items()]
+        return [*by_flag, *as_overrides(self._config, by_key)]
 
     def _tried_by_user(self) -> list[Candidate]:
         """Return a candidate for each value that the user gave to --try."""
@@ -173,11 +193,13 @@ class Trials:
         """
         allowed_kinds = (*ALWAYS_ALLOWED_KINDS, *self._search.allowed)
         work_to_target = self._work_to_target if self._law else None
-        return [
-            candidate
-            for candidate in candidates(self.runs_of(changes)[-1], self.baseline.spec, work_to_target)
-            if candidate.kind in allowed_kinds and candidate.key not in self._search.also
-        ]
+        run = with_seen_workers(self.runs_of(changes)[-1])
+        suggested = []
+        for candidate in candidates(run, with_seen_workers(self.baseline).spec, work_to_target):
+            is_the_users = candidate.key in self._search.also or self.flags.is_among(candidate, self._search.also)
+            if candidate.kind in allowed_kinds and not is_the_users:
+                suggested.append(candidate)
+        return suggested
 
     def _work_to_target(self, batch: float) -> float:
         """Return the work that training to the target takes at a global batch, or 1 without --convergence.
@@ -196,7 +218,7 @@ class Trials:
         run = self._take_unused(trial)
         if run is None:
             phase = "Proof" if trial.proves else "Trial"
-            setting = " ".join(self.overrides(trial.changes)) or "as it is"
+            setting = " ".join(self.in_words(trial.changes)) or "as it is"
             run = self._launch(trial, f"{phase} {len(self.runs) + 1}, {setting}")
         self.runs.append(run)
         return run
@@ -241,7 +263,10 @@ class Trials:
         change = self._added_candidate(changes)
         if change is None:
             return True
-        verdict = judge(change, run, self.runs_of(self._best)[-1], self._search.allowed)
+        if self.flags.was_ignored(change, run):
+            verdict = Verdict(change.kind, refusal=FlagIgnored(as_words(self.flags.of({change.key: change.value}))))
+        else:
+            verdict = judge(change, run, self.runs_of(self._best)[-1], self._search.allowed)
         self.same_losses[run.name] = verdict.same_loss
         if verdict.kind == "same" and change.key in self._best:
             # "same" only says that it trains like the best setting, which has already changed this key. So it differs
@@ -291,7 +316,7 @@ class Trials:
         original = self._original
         budget_share_s = max(MIN_TIME_CAP_S, TRIAL_SHARE * self._search.budget_s)
         time_cap_s = min(original.timing.stopping.time_cap_s, budget_share_s)
-        request = read_request(trial_config(self._config, trial.changes, time_cap_s), original.origin.command)
+        request = read_request(trial_config(self.config_with(trial.changes), time_cap_s), original.origin.command)
         subset = None
         if request.data:
             subset = self._load_subset(request.data)

@@ -12,6 +12,7 @@ from scaling.config.amounts import read_positive, read_whole
 from scaling.console import say
 from scaling.errors import UsageError, one_line
 from scaling.paths import DEFAULT_OUTPUT_DIR, is_study_name
+from scaling.record.audio import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from scaling.record.secrets import clean_text
 from scaling.record.watched.log import WatchSettings
 from scaling.watch.closing import closing_lines
@@ -91,7 +92,8 @@ def _close(session: Session, command: list[str], started_unix_s: float) -> None:
 def _settings(flags: argparse.Namespace) -> WatchSettings:
     """Return the flags that go with each job, after checking them."""
     per_sample = {}
-    for unit, text in (("tokens", flags.tokens_per_sample), ("flops", flags.flops_per_sample)):
+    for unit in ("tokens", "flops", "audio_s"):
+        text = getattr(flags, f"{unit}_per_sample")
         if text is not None:
             per_sample[unit] = 0.0 if text == "0" else read_positive(text)
     return WatchSettings(
@@ -99,8 +101,17 @@ def _settings(flags: argparse.Namespace) -> WatchSettings:
         batch_size=None if flags.batch_size is None else read_whole(flags.batch_size),
         batch_dim=flags.batch_dim,
         per_sample=per_sample,
+        sample_rate=None if flags.sample_rate is None else _read_sample_rate(flags.sample_rate),
         ignored=sorted({name.strip() for names in flags.ignore for name in names.split(",")}),
     )
+
+
+def _read_sample_rate(text: str) -> int:
+    """Return the value of --sample-rate. Raise UsageError if it is no plausible rate in Hz."""
+    rate = read_whole(text)
+    if not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
+        raise UsageError(f"--sample-rate {rate}: it is in Hz, from {MIN_SAMPLE_RATE:,} to {MAX_SAMPLE_RATE:,}.")
+    return rate
 
 
 def _parser() -> _Parser:
@@ -122,5 +133,7 @@ def _parser() -> _Parser:
     add("--batch-dim", metavar="N", type=int, choices=range(MAX_BATCH_DIM + 1), help="of the model's first input")
     add("--tokens-per-sample", metavar="N", help="default: read from the input. 0 says that it is not tokens")
     add("--flops-per-sample", metavar="N", help="of forward and backward, for the MFU")
+    add("--audio-s-per-sample", metavar="SECONDS", help="the mean length of a clip, without padding")
+    add("--sample-rate", metavar="HZ", help="has the clips measured instead, if the model's input is a waveform")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     return parser

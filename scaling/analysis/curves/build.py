@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from scaling.analysis.convergence.build import of_study
 from scaling.analysis.curves import shares
+from scaling.analysis.curves.audio import audio_notes
 from scaling.analysis.curves.imported import published_curve
 from scaling.analysis.curves.jobs import watched_jobs
 from scaling.analysis.curves.labels import differences, differing_fields, full_labels, short_labels
@@ -138,6 +139,7 @@ def _curve(study: Study, label: str, work: Work, runs: Sequence[Run]) -> Curve:
     script = by_count[largest.gpus][-1].result.ranks[0].workload.script
     if script:
         notes += _counting_notes(script, largest, stated, is_watched=bool(runs[0].job))
+        notes += audio_notes(work, points, stated)
     curve = _curve_without_findings(study, label, work, runs, points, notes)
     return dataclasses.replace(curve, findings=_findings(curve, counts))
 

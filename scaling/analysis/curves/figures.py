@@ -66,6 +66,8 @@ def launch_figures(result: Result) -> LaunchFigures:
     steps = len(slowest.step_s)
     units = sorted({unit for window in windows for unit in window.work})
     work = {unit: sum(window.work.get(unit, 0.0) for window in counted) for unit in units}
+    if result.ranks[0].workload.script and not all("audio_s" in window.work for window in counted):
+        work.pop("audio_s", None)  # Some rank could not measure its clips, so the sum would be too low.
     padded_s = work.pop("padded_audio_s", None)  # Padding is a cost, and never counted as work.
     samples_per_epoch = result.ranks[0].workload.samples_per_epoch
     gpus = [gpu_figures(window.gpu) for window in windows]

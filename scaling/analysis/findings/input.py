@@ -10,6 +10,8 @@ from scaling.analysis.findings.windows import pause_figures
 from scaling.analysis.phrases import either_of, joined, up_to
 from scaling.analysis.remarks import Finding, Remedy
 from scaling.analysis.units import duration
+from scaling.record.frameworks import PERSISTENT_WORKERS
+from scaling.record.script_flags import settings_with_flags
 from scaling.record.spec import count_of
 
 
@@ -24,10 +26,9 @@ class LoaderAdvice:
     def added_to(self, text: str, remedies: Sequence[Remedy]) -> str:
         """Return the text, followed by this advice and by the remedies."""
         if self.restart_gain:
-            text += (
-                " Most of that is the loader's workers starting anew in each epoch. Give the DataLoader "
-                f"persistent_workers=True ({up_to(self.restart_gain)})."
-            )
+            text += " Most of that is the loader's workers starting anew in each epoch."
+            if not remedies:
+                text += f" Give the DataLoader persistent_workers=True ({up_to(self.restart_gain)})."
         if self.stall_gain:
             text += (
                 " It comes in rare, long stalls, which more workers would not hide. Look at the storage, or copy the "
@@ -124,7 +125,8 @@ def advise_on_input(by_count: ByCount, point: Point) -> tuple[LoaderAdvice, list
     total_wait_s = sum(loader.wait_s for loader in loaders)
     restart_share = total_restart_s / (total_wait_s or 1)
     if restart_share > 0.5:
-        return LoaderAdvice(restart_gain=gain_from_saving(point, restart_share * wait_s)), []
+        gain = gain_from_saving(point, restart_share * wait_s)
+        return LoaderAdvice(restart_gain=gain), keeping_workers(by_count, gain)
 
     cache = []
     if training.data and not training.data.decoded_file:
@@ -139,11 +141,21 @@ def advise_on_input(by_count: ByCount, point: Point) -> tuple[LoaderAdvice, list
     more_workers = []
     # A loader with another number of workers than the config's ignores `loader_workers`, so raising that is useless.
     may_follow_the_config = workers is None or workers == training.loader_workers
-    if may_follow_the_config:
-        more_workers = remedies(by_count, {"loader_workers": max(2, 2 * training.loader_workers)}, gain=gain)
+    if may_follow_the_config or "loader_workers" in settings_with_flags(runs[-1]):
+        more_workers = adding_workers(by_count, training.loader_workers if workers is None else workers, gain)
     if more_workers or cache:
         return LoaderAdvice(), [*more_workers, *cache]
     return LoaderAdvice(workers_gain=gain), []
+
+
+def adding_workers(by_count: ByCount, workers: int, gain: float) -> list[Remedy]:
+    """Return the remedy that doubles a loader's present number of workers, if a key or a flag can do that."""
+    return remedies(by_count, {"loader_workers": max(2, 2 * workers)}, gain=gain)
+
+
+def keeping_workers(by_count: ByCount, gain: float) -> list[Remedy]:
+    """Return the remedy that keeps a loader's workers between epochs, if the script has a flag for that."""
+    return remedies(by_count, {PERSISTENT_WORKERS: True}, gain=gain)
 
 
 def _gain_from_more_workers(point: Point, wait_s: float, workers: int | None) -> float:

@@ -1,15 +1,16 @@
 """The findings that one watched job gives by itself. Each is in shares of its step, since it needs no baseline."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from scaling.analysis.curves.breakdown import breakdown
+from scaling.analysis.findings.input import adding_workers, keeping_workers
 from scaling.analysis.findings.job_lags import Lag, calm_columns, slow_rank_of
-from scaling.analysis.findings.remedies import MAX_SAVED_SHARE, ByCount
-from scaling.analysis.phrases import joined, up_to
-from scaling.analysis.remarks import Finding
+from scaling.analysis.findings.remedies import ACCUMULATION_FACTOR, MAX_SAVED_SHARE, ByCount, remedies
+from scaling.analysis.phrases import joined, up_to, with_remedies
+from scaling.analysis.remarks import Finding, Remedy
 from scaling.analysis.units import duration, size
 from scaling.record.spec import count_of
 from scaling.record.store import Run
@@ -93,10 +94,11 @@ class AllWaitForInput(JobFinding):
     workers: int
 
     def text(self) -> str:
-        return (
+        text = (
             f"{self.where}, {self.share:.0%} of a step goes to waiting for input, with num_workers={self.workers}. "
-            f"Give the DataLoader more workers, and cores for them ({_gain_words(self.share)})."
+            "Give the DataLoader more workers, and cores for them"
         )
+        return _with_gain(text, self.share, self.remedies)
 
 
 @dataclass(frozen=True)
@@ -130,10 +132,8 @@ class MuchCommunication(JobFinding):
             advice = f"It exchanges {self.exchanges} times a step, and once would do: accumulate under no_sync"
         elif self.shards_weights:
             advice = "Check the link, or give each rank a larger batch"
-        return (
-            f"{self.where}, {self.share:.0%} of a step goes to communication that computing does not hide. {advice} "
-            f"({_gain_words(self.share)})."
-        )
+        text = f"{self.where}, {self.share:.0%} of a step goes to communication that computing does not hide. {advice}"
+        return _with_gain(text, self.share, self.remedies)
 
 
 @dataclass(frozen=True)
@@ -148,10 +148,8 @@ class CostlyPauses(JobFinding):
     def text(self) -> str:
         first_cause, *_ = self.kind.cause.split(" and ")
         advice = PAUSE_ADVICE.get(first_cause, "Look for what the script does then")
-        return (
-            f"{self.where}, {self.share:.0%} of the time goes to pauses ({pause_words(self.kind)}). {advice} "
-            f"({_gain_words(self.share)})."
-        )
+        text = f"{self.where}, {self.share:.0%} of the time goes to pauses ({pause_words(self.kind)}). {advice}"
+        return _with_gain(text, self.share, self.remedies)
 
 
 @dataclass(frozen=True)
@@ -196,8 +194,26 @@ def job_findings(by_count: ByCount, causes: Sequence[Finding]) -> list[Finding]:
     findings = [finding for _, finding in sorted(costs, key=lambda cost: cost[0], reverse=True)]
     if run.job.creep:
         findings.append(MemoryCreeps(run.spec.gpus, run.spec.device, run.job.creep))
+    findings = [_with_flags(finding, by_count) for finding in findings]
     explained_codes = {cause.code for cause in causes}
     return [finding for finding in findings if finding.code not in explained_codes or isinstance(finding, SlowLoader)]
+
+
+def _with_flags(finding: Finding, by_count: ByCount) -> Finding:
+    """Return the finding with the script's own flags that would help as its remedies, where it has any."""
+    if isinstance(finding, AllWaitForInput):
+        return replace(finding, remedies=adding_workers(by_count, finding.workers, _gain(finding.share)))
+    if isinstance(finding, CostlyPauses) and finding.kind.cause == "new epoch":
+        return replace(finding, remedies=keeping_workers(by_count, _gain(finding.share)))
+    if isinstance(finding, MuchCommunication) and finding.exchanges == 1:
+        training = by_count[finding.gpus][-1].spec.training
+        less_often = {"accumulation": ACCUMULATION_FACTOR * training.accumulation}
+        saved_share = finding.share * (1 - 1 / ACCUMULATION_FACTOR)
+        if finding.shards_weights:  # It then sends as much for each batch, however many a step has.
+            less_often = {"batch_size": 2 * training.batch_size}
+            saved_share = finding.share / 2
+        return replace(finding, remedies=remedies(by_count, less_often, gain=_gain(saved_share)))
+    return finding
 
 
 def _waits(run: Run) -> Iterator[tuple[float, Finding]]:
@@ -258,5 +274,16 @@ def _others_words(lag: Lag) -> str:
     return f" Nearly as slow: rank {joined(ranks)}."
 
 
+def _with_gain(advice: str, saved_share: float, flags: Sequence[Remedy]) -> str:
+    """Return a text that ends in advice, followed by the script's flags for that or else by what it could gain."""
+    if flags:
+        return with_remedies(f"{advice}.", flags)
+    return f"{advice} ({_gain_words(saved_share)})."
+
+
 def _gain_words(saved_share: float) -> str:
-    return up_to(1 / (1 - min(MAX_SAVED_SHARE, saved_share)))
+    return up_to(_gain(saved_share))
+
+
+def _gain(saved_share: float) -> float:
+    return 1 / (1 - min(MAX_SAVED_SHARE, saved_share))

@@ -7,10 +7,13 @@ from scaling.analysis.curves.shares import ring_factor
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.remarks import Remedy
 from scaling.errors import UsageError
+from scaling.record.frameworks import ONLY_BY_FLAG
 from scaling.record.keys import as_typed_value
+from scaling.record.quoting import hydra_string, without_interpolations
 from scaling.record.result import RankResult
 from scaling.record.rules import overridden, values_of
 from scaling.record.script import PLACEHOLDERS
+from scaling.record.script_flags import as_words, describes_script, flags_for, settings_with_flags, with_flags
 from scaling.record.spec import Spec
 from scaling.record.store import Run
 from scaling.record.strategies import DEFAULT_STRATEGY
@@ -32,6 +35,7 @@ def remedies(by_count: ByCount, *candidates: Overrides, gain: float | None = Non
     """Return a remedy, which is a change of config to suggest, for each of the candidates that would be of use.
 
     A candidate is a set of config overrides. It must be valid at every GPU count of the curve, and change some launch.
+    Where a script has a flag of its own for the setting, the remedy is that flag.
 
     `gain` is the most that such overrides can multiply the rate by, or None if they only serve to measure. Nothing is
     returned if it is too small to be worth trying.
@@ -39,14 +43,41 @@ def remedies(by_count: ByCount, *candidates: Overrides, gain: float | None = Non
     if gain is not None and gain < MIN_GAIN:
         return []
     specs = _spec_of_each_count(by_count)
-    if not specs[0].model.kind.is_launched_by_us:
-        return []
+    run = by_count[max(by_count)][-1]  # A script may have a DDP wrapper only on several ranks.
     offered = []
     for overrides in candidates:
-        if all(_accepts(spec, overrides) for spec in specs) and any(_changes(spec, overrides) for spec in specs):
-            words = tuple(f"{key}={as_typed_value(value)}" for key, value in overrides.items())
-            offered.append(Remedy(words, gain))
+        if all(flags_for(run, key, value) for key, value in overrides.items()):
+            offered += _as_flags(run, overrides, gain)
+        elif _is_of_use(specs, overrides):
+            offered.append(Remedy(_as_words(overrides), gain))
     return offered
+
+
+def _is_of_use(specs: Sequence[Spec], overrides: Overrides) -> bool:
+    """Return whether the overrides are valid for all of those launches, and would change one."""
+    if not specs[0].model.kind.is_launched_by_us or any(key in ONLY_BY_FLAG for key in overrides):
+        return False
+    return all(_accepts(spec, overrides) for spec in specs) and any(_changes(spec, overrides) for spec in specs)
+
+
+def _as_flags(run: Run, settings: Overrides, gain: float | None) -> list[Remedy]:
+    """Return the remedy that gives a launch's script those settings by its own flags, unless it has them already."""
+    present = settings_with_flags(run)
+    if all(present[key] == value for key, value in settings.items()):
+        return []
+    flags: dict[str, str] = {}
+    for key, value in settings.items():
+        flags |= flags_for(run, key, value)
+    overrides: tuple[str, ...] = ()
+    if run.spec.model.kind.is_launched_by_us:
+        command = without_interpolations(with_flags(run.spec.model.command, flags))
+        stated = {key: value for key, value in settings.items() if describes_script(run, key)}
+        overrides = (*_as_words(stated), f"model.command={hydra_string(command)}")
+    return [Remedy(overrides, gain, tuple(as_words(flags)))]
+
+
+def _as_words(overrides: Overrides) -> tuple[str, ...]:
+    return tuple(f"{key}={as_typed_value(value)}" for key, value in overrides.items())
 
 
 def ranks_of(runs: Sequence[Run]) -> list[RankResult]:

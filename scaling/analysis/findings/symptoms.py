@@ -10,10 +10,11 @@ from scaling.analysis.curves.summary import Curve
 from scaling.analysis.findings.hardware import find_node_cliff, find_slow_link, find_throttling
 from scaling.analysis.findings.input import StarvedBaseline, advise_on_input
 from scaling.analysis.findings.network import find_tcp_fallback
-from scaling.analysis.findings.remedies import ByCount, remedies
+from scaling.analysis.findings.remedies import MAX_SAVED_SHARE, ByCount, remedies
 from scaling.analysis.findings.stability import find_drift, find_noise
 from scaling.analysis.phrases import counted, either_of, up_to, with_remedies
 from scaling.analysis.remarks import Finding
+from scaling.record.model_kinds import kind_of_work
 from scaling.record.spec import count_of
 
 STARVED_SHARE = 0.25  # The fraction of the baseline's step from which its wait for input gets a finding.
@@ -62,6 +63,22 @@ class MuchPadding(Finding):
         return f"{text} a narrower range of data.min_duration and data.max_duration."
 
 
+@dataclass(frozen=True)
+class ScriptPads(Finding):
+    """A large part of the audio in a script's batches is padding."""
+
+    code = "padding"
+
+    share: float
+
+    def text(self) -> str:
+        gain = 1 / (1 - min(MAX_SAVED_SHARE, self.share))
+        return (
+            f"{self.share:.0%} of each batch is padding. Put clips of similar length in a batch, and pad them only to "
+            f"its longest ({up_to(gain)})."
+        )
+
+
 def symptom_findings(curve: Curve, by_count: ByCount, causes: Sequence[Finding]) -> list[Finding]:
     """Return the findings on a curve's baseline, hardware and stability.
 
@@ -108,6 +125,8 @@ def _find_padding(curve: Curve, by_count: ByCount) -> Finding | None:
     share = curve.points[0].padding_share or 0.0
     if share < PADDING_SHARE:
         return None
+    if not kind_of_work(curve.work).can_be_given_clips:  # It batches its clips itself.
+        return ScriptPads(share)
     buckets = len(curve.work.get("data.buckets_s", ()))
     if not buckets:  # The clips are not grouped by their length, so there is no number of groups to raise.
         return MuchPadding(share, buckets)

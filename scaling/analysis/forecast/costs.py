@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from scaling.analysis.curves.audio import why_no_audio_rate
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.forecast.options import Needs, Option
 from scaling.analysis.forecast.predictions import Prediction
@@ -133,7 +134,7 @@ def _baseline_s(curve: Curve, needs: Needs) -> float | None:
         return needs.tokens / baseline.tokens_per_s
     if needs.audio_hours:
         if not baseline.audio_s_per_s:
-            raise UsageError("--audio-hours needs a study of speech. Use --samples or --epochs.")
+            raise UsageError(why_no_audio_rate(curve))
         return HOUR_S * needs.audio_hours / baseline.audio_s_per_s
     if needs.samples:
         if not baseline.samples_per_s:

@@ -13,6 +13,7 @@ from scaling.rank import marks
 from scaling.rank.clock import Span
 from scaling.rank.probes import process
 from scaling.rank.probes.memory import peak_memory, resident_bytes
+from scaling.rank.sources.script.audio import ClipCounter
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.step import UNSIZED, Step
 from scaling.rank.step_split import StepSplitter
@@ -22,6 +23,7 @@ from scaling.rank.watching.identity import Identity
 from scaling.rank.watching.location import location_of
 from scaling.rank.watching.step_clock import StepClock
 from scaling.rank.watching.writer import Writer
+from scaling.record.audio import ClipTotals
 from scaling.record.watched.log import (
     ID_VARIABLE,
     NO_ID,
@@ -76,7 +78,10 @@ class Recording:
         identity: Identity,
         settings: WatchSettings,
         startup_s: float | None,
+        clips: ClipCounter | None = None,
     ) -> None:
+        self._clips = clips
+        self._clip_totals: ClipTotals | None = None
         self._observer = observer
         self._identity = identity
         self._settings = settings
@@ -178,6 +183,8 @@ class Recording:
     def _record_finished_steps(self) -> None:
         for spans, step in self._clock.finished_steps():
             self._record(spans, step)
+        if self._clips:  # The counter may serve another training by the time that the file is last written.
+            self._clip_totals = self._clips.totals
 
     def _record(self, spans: list[Span], step: _EndedStep) -> None:
         """Add a finished step to the history."""
@@ -235,6 +242,7 @@ class Recording:
             largest_collective=self.largest_collective,
             peak_memory_bytes=self._peak_memory_bytes,
             core_wait_share=self._core_wait_share,
+            clips=self._clip_totals,
             **tables,
         )
 

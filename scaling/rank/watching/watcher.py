@@ -20,6 +20,7 @@ from scaling.rank.inputs import tensors_in
 from scaling.rank.opened_files import OpenedFiles
 from scaling.rank.patching import wrap
 from scaling.rank.probes import process
+from scaling.rank.sources.script.audio import count_clips
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.step import UNSIZED, Step
 from scaling.rank.watching.identity import identify, present_group_id
@@ -62,6 +63,7 @@ class Watcher:
         self._opened = opened
         self._program = ProgramWatch(started_unix_s=time.time() - (process.age_s() or 0.0))
         self._observer = Observer(settings.batch_dim or 0, self._on_step, on_new_training=self._end_recording)
+        self._clips = count_clips(self._observer, settings.sample_rate)
         self._recording: Recording | None = None
         self._group_id: int | None = None  # of the process group that the recording began in
         self._inherited: Recording | None = None
@@ -112,6 +114,8 @@ class Watcher:
         self._batches_loaded += batches_loaded
         if recording is None or recording.steps_done < STEPS_TO_FIND_BATCH_DIM:
             self._look_for_batch_dim(step, batches_loaded)
+            if self._clips:  # The first batches are often the longest, to show early whether the memory is enough.
+                self._clips.reset()
         if UNSIZED in step.batches:
             step = self._with_known_sizes(step, batches_loaded)
         if recording:
@@ -125,7 +129,7 @@ class Watcher:
         startup_s = None if self._has_trained else process.age_s()  # A later training's own start-up is not known.
         self._has_trained = True
         self._leave_trace("step")
-        self._recording = Recording(self._observer, first_step, identify(), self._settings, startup_s)
+        self._recording = Recording(self._observer, first_step, identify(), self._settings, startup_s, self._clips)
         opened = set(self._opened.paths)
         self._recording.start_writing(self._study_dir / WATCHED, lambda: self._program.describe(opened), self.give_up)
         if multiprocessing.parent_process():  # A forked rank ends without running the handlers of `atexit`.

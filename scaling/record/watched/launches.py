@@ -166,6 +166,8 @@ def _spec_of(name: str, logs: Sequence[RankLog], counted: Counted | None, ignore
         },
         per_sample=first.settings.per_sample,
     )
+    if first.settings.sample_rate:
+        model = dataclasses.replace(model, args=model.args | {"sample_rate": first.settings.sample_rate})
     lone_strategy = DEFAULT_STRATEGY.name if first.world_size == 1 else OWN_COLLECTIVES
     micro_batch = max(1, script.micro_batch)
     training = Training(

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from scaling.record.audio import ClipTotals
 from scaling.record.result import Environment, Traffic, WorkloadFacts
 
 WATCHED = "watched"  # the study's subfolder
@@ -96,7 +97,8 @@ class WatchSettings:
     label: str | None = None
     batch_size: int | None = None  # of one rank in one forward pass, for batches whose size cannot be seen
     batch_dim: int | None = None
-    per_sample: dict[str, float] = field(default_factory=dict)  # tokens and flops, as the user stated them
+    per_sample: dict[str, float] = field(default_factory=dict)  # tokens, flops and audio_s, as the user stated them
+    sample_rate: int | None = None  # of the waveforms that the model is given
     ignored: list[str] = field(default_factory=list)  # the arguments and files in which jobs of one curve may differ
 
 
@@ -161,6 +163,7 @@ class RankLog:
     problem: str | None = None  # why the job's figures would mislead
     largest_collective: int = 0  # in elements. It is followed only until one is large
     peak_memory_bytes: int | None = None
+    clips: ClipTotals | None = None  # from the third step on, if a sampling rate was stated and each could be measured
     core_wait_share: float | None = None  # of the time, in which the training thread was ready and had no core
     totals: str = ""  # of Totals: for each early step, for evenly spaced later ones, and for the last
     steps: str = ""  # of StepRow: all steps or, in a long job, a random sample that is the same on each rank

@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from scaling.record.audio import audio_work
 from scaling.record.result import InputTotals, StepMarks, Window
 from scaling.record.watched.log import GroupTotals, RankLog, StepRow, Totals, lines_by_step, row_of, rows_of
 
@@ -55,6 +56,7 @@ def window_of(log: RankLog, counted: Counted, unseen: list[str], neighbours: lis
     share = len(rows) / counted.steps  # 1, unless the rows are a sample
     window_s = share * totals.time_s
     work = {"tokens": share * totals.tokens} if totals.tokens else {}
+    work |= audio_work(log.clips, share * totals.samples)
     return Window(
         started_unix_s=log.began_unix_s,
         window_s=window_s,

@@ -9,6 +9,7 @@ from torch import nn
 from scaling import torch_private
 from scaling.rank.precision import cudnn_uses_tf32, products_use_tf32
 from scaling.rank.sources.script import sharding
+from scaling.rank.sources.script.flags import flag_settings
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.step import Step
 from scaling.rank.strategies.ddp import zero1_traffic
@@ -61,10 +62,13 @@ def script_facts(
     if len(observer.sample_shapes) == 1:
         (only_shape,) = observer.sample_shapes
         sample_shape = list(only_shape)
+    micro_batch = largest_batch or stated_batch
+    accumulation = statistics.median_high(len(step.batches) for step in steps)
     return ScriptFacts(
         precision=precision,
-        micro_batch=largest_batch or stated_batch,
-        accumulation=statistics.median_high(len(step.batches) for step in steps),
+        micro_batch=micro_batch,
+        accumulation=accumulation,
+        flags=flag_settings(observer, precision=precision, batch_size=micro_batch, accumulation=accumulation),
         uses_ddp=observer.ddp is not None,
         calls_per_batch=observer.calls_per_batch,
         evaluations=observer.evaluations,

@@ -61,6 +61,7 @@ class Observer:
         self._is_real_job = on_new_training is not None
         self.inputs = Inputs(takes_digests=has_peers)
         self.on_input: Callable[[Sequence[torch.Tensor]], None] | None = None  # It is shown each training input.
+        self.on_arguments: Callable[[Any], None] | None = None  # It is shown all arguments of each training call.
         self.loaders = watch_loaders(marking=True)
         self.loaders.asks_any_sampler = not self._is_real_job
         self._calls = ModelCalls(
@@ -188,6 +189,8 @@ class Observer:
         self.inputs.add(tensors)
         if self.on_input:
             self.on_input(tensors)
+        if self.on_arguments:
+            self.on_arguments(arguments)
         self.calls += 1
         self._pending_calls += 1
         self._turn_called_model = True

@@ -27,6 +27,7 @@ from scaling.rank.probes.memory import is_out_of_memory
 from scaling.rank.probes.peak import matmul_flops_per_s
 from scaling.rank.recurrence import ScriptError
 from scaling.rank.sources.script import checks
+from scaling.rank.sources.script.audio import count_clips
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.source import ScriptSource
 from scaling.rank.sources.script.step import Step
@@ -96,6 +97,7 @@ class _ScriptRun:
         self._rank = rank
         self._code = CodeWatch(spec)
         self._observer = Observer(spec.model.args["batch_dim"], self._on_step, has_peers=spec.gpus > 1)
+        self._clips = count_clips(self._observer, spec.model.args.get("sample_rate"))
         self._progress: _Progress | None = None  # It is None until the script's first step.
         self._is_finished = False
 
@@ -137,7 +139,7 @@ class _ScriptRun:
         spec = self._spec
         checks.check_ranks(spec)
         peers = Peers(self._rank, spec.gpus)
-        source = ScriptSource(self._observer, spec, peers)
+        source = ScriptSource(self._observer, spec, peers, self._clips)
         self._code.finish(source_files(spec.model), peers)
         loop = Loop(source, spec, peers, self._heartbeat, steps_done=1)
         measurement = Measurement(loop, self._files, self._code)

@@ -10,10 +10,12 @@ from torch.nn.parallel import DistributedDataParallel
 from scaling.rank import marks
 from scaling.rank.peers import Peers
 from scaling.rank.sources.script import checks, facts
+from scaling.rank.sources.script.audio import ClipCounter
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.step import UNSIZED, Step
 from scaling.rank.sources.source import StepSource, StepWork, WindowTotals
 from scaling.rank.stale_weights import GatheredWeights
+from scaling.record.audio import audio_work
 from scaling.record.result import Traffic, unseen_shares
 from scaling.record.spec import Spec
 
@@ -25,7 +27,8 @@ PEER_TIMEOUT_STEPS = 5
 class ScriptSource(StepSource):
     """Keeps and checks the steps that the observer reports. It is made once the script has taken its first step."""
 
-    def __init__(self, observer: Observer, spec: Spec, peers: Peers) -> None:
+    def __init__(self, observer: Observer, spec: Spec, peers: Peers, clips: ClipCounter | None = None) -> None:
+        self._clips = clips
         self._observer = observer
         self._spec = spec
         self._peers = peers
@@ -89,6 +92,8 @@ class ScriptSource(StepSource):
         """Reset the totals, because the timed steps begin."""
         self._steps_before_window = len(self._steps)
         self._observer.reset_totals()
+        if self._clips:
+            self._clips.reset()
 
     def totals(self, mark_names: set[str]) -> WindowTotals:
         """Return the totals of the window that has just ended. Raise UsageError if its figures would mislead."""
@@ -100,6 +105,8 @@ class ScriptSource(StepSource):
         work = {}
         if all(step.tokens for step in steps):
             work["tokens"] = float(sum(step.tokens for step in steps))
+        if self._clips:
+            work |= audio_work(self._clips.totals, sum(self._samples_in(step) for step in steps))
         spec = self._spec
         precision = self._check_first_steps()
         script = facts.script_facts(self._observer, steps, self.device, precision, spec.training.micro_batch)
