@@ -29,7 +29,7 @@ def watch_parsers() -> None:
             _note(framework, namespace)
         return result
 
-    argparse.ArgumentParser.parse_known_args = parse_and_note  # type: ignore[method-assign]
+    argparse.ArgumentParser.parse_known_args = parse_and_note  # type: ignore[method-assign, assignment]
 
 
 def _framework_of(parser: argparse.ArgumentParser) -> str | None:

@@ -99,7 +99,7 @@ def _measure(batch: Any) -> _Batch | None:
     if waveforms is None:
         return None
     for mask in _masks_in(batch):
-        if _is_readable(mask) and mask.shape == waveforms:
+        if _is_readable(mask) and mask.shape == (waveforms.clips, waveforms.width):
             stride = max(1, waveforms.width // MASK_COLUMNS)
             columns = mask[:, stride // 2 :: stride]
             audio_share = int(columns.count_nonzero()) / columns.numel()
