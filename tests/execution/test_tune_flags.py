@@ -27,7 +27,7 @@ KEYS = ["warmup=4", "steps=16", "threads=1", "cluster=local", "--try", "threads=
 
 
 class MadeUpTrainer:
-    """Stands in for `launch`, with a script that computes for 0.1 s a batch in fp32 and has Trainer's flags."""
+    """Stands in for `launch`, with a script that computes for 0.1 s on 8 samples in fp32 and has Trainer's flags."""
 
     def __init__(self):
         self.load_s = 0.0  # that one worker takes for a batch
@@ -44,11 +44,13 @@ class MadeUpTrainer:
         accumulation = given.get("--gradient_accumulation_steps", 1)
         precision = "bf16" if given.get("--bf16") else "fp32"
         values = {"loader_workers": workers, "accumulation": accumulation, "precision": precision}
+        values["batch_size"] = batch = given.get("--per_device_train_batch_size", 8)
+        assert batch == spec.training.batch_size  # A real launch checks that too.
         values["ddp.find_unused_parameters"] = given.get("--ddp_find_unused_parameters", True)
         if workers:
             values[PERSISTENT_WORKERS] = given.get("--dataloader_persistent_workers", False)
 
-        own_s = accumulation * (0.05 if precision == "bf16" else 0.1)
+        own_s = accumulation * batch / 8 * (0.05 if precision == "bf16" else 0.1)
         restart_s = 0.0 if values.get(PERSISTENT_WORKERS, True) else self.restart_s
         input_s = restart_s + (max(0.0, self.load_s / workers - own_s) if workers else self.load_s)
         wait_s = self.exchange_s * (2 if values["ddp.find_unused_parameters"] else 1)
@@ -60,10 +62,10 @@ class MadeUpTrainer:
         }
         flags = FlagSettings("transformers", values)
         facts = {
-            "script": ScriptFacts(precision, 8, accumulation, True, 1, 0, False, strategy="ddp", flags=flags),
+            "script": ScriptFacts(precision, batch, accumulation, True, 1, 0, False, strategy="ddp", flags=flags),
             "first_batches": [FirstBatches("indexed", workers, [[1], [2]])],
         }
-        rate = spec.gpus * 8 * accumulation / (input_s + own_s + wait_s) * (1 + len(self.commands) % 3 / 1000)
+        rate = spec.gpus * batch * accumulation / (input_s + own_s + wait_s) * (1 + len(self.commands) % 3 / 1000)
         seen = spec.but(accumulation=accumulation)
         made_up = add_launch("made-up", spec.gpus, rate, facts=facts, window=window, own_s=own_s, spec=seen)
         return dataclasses.replace(load(made_up.result, Result), finished_unix_s=time.time() + 10)
@@ -112,6 +114,13 @@ def test_flags_that_alter_the_mathematics_need_to_be_allowed(trainer, tune, allo
     trainer.exchange_s = 0.05
     tuned = tune("train.py", *allowed, gpus=2)
     assert set(tuned["flags"][::2]) == flags
+
+
+def test_a_larger_batch_is_also_stated_in_the_config(trainer, tune):
+    tuned = tune("train.py", "--allow=batch")
+    assert ["batch_size=16", "model.command='train.py --per_device_train_batch_size 16'"] in [
+        trial["overrides"] for trial in tuned["trials"]
+    ]
 
 
 def test_a_flag_that_the_script_overrides_is_not_offered(trainer, tune):

@@ -202,7 +202,8 @@ def job_findings(by_count: ByCount, causes: Sequence[Finding]) -> list[Finding]:
 def _with_flags(finding: Finding, by_count: ByCount) -> Finding:
     """Return the finding with the script's own flags that would help as its remedies, where it has any."""
     if isinstance(finding, AllWaitForInput):
-        return replace(finding, remedies=adding_workers(by_count, finding.workers, _gain(finding.share)))
+        saved_share = min(finding.share, 1 / 2) if finding.workers else finding.share  # The remedy doubles them.
+        return replace(finding, remedies=adding_workers(by_count, finding.workers, _gain(saved_share)))
     if isinstance(finding, CostlyPauses) and finding.kind.cause == "new epoch":
         return replace(finding, remedies=keeping_workers(by_count, _gain(finding.share)))
     if isinstance(finding, MuchCommunication) and finding.exchanges == 1:
