@@ -6,6 +6,7 @@ import pytest
 
 from scaling.config.request import read_requests
 from scaling.errors import UsageError
+from scaling.record.layout import Layout
 from scaling.record.result import ScriptFacts
 from scaling.record.spec import ModelSpec
 from scaling.record.watched.log import WatchSettings
@@ -47,6 +48,14 @@ def test_a_rank_that_could_not_measure_its_clips_withholds_the_rate():
     (curve,) = summarized().curves
     assert (curve.points[0].audio_s_per_s, curve.points[0].padding_share) == (None, None)
     assert any("model.audio_s_per_sample" in note for note in curve.notes)
+
+
+@pytest.mark.parametrize(("layout", "clip_s"), [(Layout(tp=2), 6.3), (Layout(cp=2, sequence_parts=2), None)])
+def test_the_ranks_of_a_replica_count_each_clip_once_or_not_at_all(layout, clip_s):
+    facts = {"script": dataclasses.replace(FACTS["script"], layout=layout)}
+    add_launch("study", 2, 100, spec=SPEC.but(model=WITH_RATE, data=None), facts=facts)
+    (point,) = summarized().curves[0].points
+    assert point.audio_s_per_s == (pytest.approx(clip_s * point.samples_per_s) if clip_s else None)
 
 
 def test_a_watched_job_takes_a_stated_length():

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from scaling.record.audio import ClipTotals
+from scaling.record.layout_evidence import Evidence
 from scaling.record.result import Environment, Traffic, WorkloadFacts
 
 WATCHED = "watched"  # the study's subfolder
@@ -97,6 +98,7 @@ class WatchSettings:
     label: str | None = None
     batch_size: int | None = None  # of one rank in one forward pass, for batches whose size cannot be seen
     batch_dim: int | None = None
+    ranks_per_replica: int | None = None
     per_sample: dict[str, float] = field(default_factory=dict)  # tokens, flops and audio_s, as the user stated them
     sample_rate: int | None = None  # of the waveforms that the model is given
     ignored: list[str] = field(default_factory=list)  # the arguments and files in which jobs of one curve may differ
@@ -139,7 +141,8 @@ class Training:
     exchanges: int = 1  # of the gradients, in a step
     compression: str | None = None
     traffic: Traffic | None = None
-    largest_weight: int = 0  # in elements
+    largest_weight: int = 0  # in elements. Only files without `layout` have it
+    layout: Evidence | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,7 +164,8 @@ class RankLog:
     ending: str | None = None  # "ended", "failed" or "unrecorded"
     ending_reason: str | None = None
     problem: str | None = None  # why the job's figures would mislead
-    largest_collective: int = 0  # in elements. It is followed only until one is large
+    largest_collective: int = 0  # in elements. Only files without a `layout` have it
+    exchange_period: int | None = None  # in steps, of the script's own large collectives between replicas
     peak_memory_bytes: int | None = None
     clips: ClipTotals | None = None  # from the third step on, if a sampling rate was stated and each could be measured
     core_wait_share: float | None = None  # of the time, in which the training thread was ready and had no core
