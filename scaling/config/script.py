@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from scaling.errors import UsageError
+from scaling.record.audio import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from scaling.record.keys import Keys
 from scaling.record.model_kinds import SCRIPT_FUNCTION
 from scaling.record.script import (
@@ -39,8 +40,10 @@ def read_script(keys: Keys) -> ModelSpec:
         "check_batch": keys.flag("check_batch"),
     }
     args |= _read_lr(keys)
+    if "sample_rate" in keys and keys.is_set("sample_rate"):
+        args["sample_rate"] = keys.whole("sample_rate", MIN_SAMPLE_RATE, MAX_SAMPLE_RATE, also=" (in Hz), or null")
     per_sample = {}
-    for unit in ("tokens", "flops"):
+    for unit in ("tokens", "flops", "audio_s"):
         key = f"{unit}_per_sample"
         if key in keys and keys.is_set(key):
             per_sample[unit] = keys.number(key, least=0, most=1e20, also=", or null")

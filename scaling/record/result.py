@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from scaling.record.batches import FirstBatches
 from scaling.record.first_loss import FirstLoss
+from scaling.record.frameworks import FlagSettings
 from scaling.record.layout import DATA_PARALLEL, Layout
 from scaling.record.pauses import PauseSearch
 
@@ -67,6 +68,7 @@ class ScriptFacts:
     strategy: str | None = None  # a name in strategies.py
     sample_shape: list[int] | None = None  # of the model's input without its batch, where that never changed
     uncounted: str | None = None  # an operator whose FLOPs are not known
+    flags: FlagSettings | None = None  # if it reads its command line with the parser of a framework that we know
     cudnn_tf32: bool = False  # its convolutions or recurrent layers take float32 tensors in TF32
     layout: Layout = DATA_PARALLEL
     averages_every: int | None = None  # steps, if its replicas exchange their weights only now and then

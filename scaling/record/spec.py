@@ -42,7 +42,7 @@ class ModelSpec:
     name: str
     factory: str  # "/absolute/file.py:function" or "package.module:function"
     args: dict[str, Any]  # the factory's keyword arguments
-    per_sample: dict[str, float] = field(default_factory=dict)  # a script's tokens and flops, as the user stated them
+    per_sample: dict[str, float] = field(default_factory=dict)  # a script's tokens, flops and audio_s, as stated
     ranks_per_replica: int | None = None  # of a script, as the user stated it
 
     @property

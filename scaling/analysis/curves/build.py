@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from scaling.analysis.convergence.build import of_study
 from scaling.analysis.curves import shares
+from scaling.analysis.curves.audio import audio_notes
 from scaling.analysis.curves.imported import published_curve
 from scaling.analysis.curves.jobs import watched_jobs
 from scaling.analysis.curves.labels import differences, differing_fields, full_labels, short_labels
@@ -140,6 +141,7 @@ def _curve(study: Study, label: str, work: Work, runs: Sequence[Run]) -> Curve:
         tokens_key = "--tokens-per-sample" if runs[0].job else "model.tokens_per_sample"
         notes += layout_notes(points, largest_run, work["parameters"], tokens_key)
         notes += _counting_notes(largest_run, largest, stated, tokens_key)
+        notes += audio_notes(work, points, stated)
     curve = _curve_without_findings(study, label, work, runs, points, notes)
     return dataclasses.replace(curve, findings=_findings(curve, counts))
 

@@ -5,6 +5,8 @@ from collections import defaultdict
 from scaling.record.layout_evidence import reads_a_data_set
 from scaling.record.result import RankResult, Result
 
+AUDIO_UNITS = ("audio_s", "padded_audio_s")
+
 
 def counted_samples(result: Result) -> float:
     """Return the samples that a launch trained on in its timed steps."""
@@ -19,8 +21,14 @@ def counted_work(result: Result) -> dict[str, float]:
     units = sorted({unit for rank in first_stage for unit in rank.window.work})
     work = {unit: sum(rank.window.work.get(unit, 0.0) for rank in first_stage) for unit in units}
     layout = ranks[0].layout
+    measured_all_clips = all("audio_s" in rank.window.work for rank in first_stage)
+    has_whole_clips = layout.ranks_per_replica == 1 or layout.sequence_parts == 1
+    if ranks[0].workload.script and not (measured_all_clips and has_whole_clips):
+        work = {unit: amount for unit, amount in work.items() if unit not in AUDIO_UNITS}
     if layout.ranks_per_replica == 1:
         return work
+    for unit in work.keys() & AUDIO_UNITS:
+        work[unit] /= _ranks_per_stage(result)
     tokens = work.pop("tokens", None)
     if tokens and layout.sequence_parts:
         work["tokens"] = tokens * layout.sequence_parts / _ranks_per_stage(result)

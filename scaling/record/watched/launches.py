@@ -215,6 +215,8 @@ def _spec_of(name: str, logs: Sequence[RankLog], counted: Counted | None, ignore
         per_sample=first.settings.per_sample,
         ranks_per_replica=first.settings.ranks_per_replica,
     )
+    if first.settings.sample_rate:
+        model = dataclasses.replace(model, args=model.args | {"sample_rate": first.settings.sample_rate})
     lone_strategy = DEFAULT_STRATEGY.name if first.world_size == script.layout.ranks_per_replica else OWN_COLLECTIVES
     micro_batch = max(1, script.micro_batch)
     training = Training(

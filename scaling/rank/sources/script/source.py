@@ -12,10 +12,12 @@ from scaling.rank import marks
 from scaling.rank.pause_search import TIME_CAPS
 from scaling.rank.peers import Peers
 from scaling.rank.sources.script import checks, facts
+from scaling.rank.sources.script.audio import ClipCounter
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.step import UNSIZED, Step
 from scaling.rank.sources.source import StepSource, StepWork, WindowTotals
 from scaling.rank.stale_weights import GatheredWeights
+from scaling.record.audio import audio_work
 from scaling.record.layout import DATA_PARALLEL, Layout
 from scaling.record.layout_evidence import Evidence, Settled, settle
 from scaling.record.result import Traffic, unseen_shares
@@ -31,7 +33,8 @@ MAX_STEPS_TO_FIRST_EXCHANGE = 1100  # DiLoCo's replicas average their weights ev
 class ScriptSource(StepSource):
     """Keeps and checks the steps that the observer reports. It is made once the script has taken its first step."""
 
-    def __init__(self, observer: Observer, spec: Spec, peers: Peers) -> None:
+    def __init__(self, observer: Observer, spec: Spec, peers: Peers, clips: ClipCounter | None = None) -> None:
+        self._clips = clips
         self._observer = observer
         self._spec = spec
         self._peers = peers
@@ -97,6 +100,8 @@ class ScriptSource(StepSource):
         self._window_has_opened = True
         self._steps_before_window = len(self._steps)
         self._observer.reset_totals()
+        if self._clips:
+            self._clips.reset()
 
     def steps_to_whole_periods(self, timed_steps: int, timed_s: float) -> int:
         """Return the steps that the window lacks, if the replicas average their weights only now and then.
@@ -128,6 +133,8 @@ class ScriptSource(StepSource):
         work = {}
         if all(step.tokens for step in steps):
             work["tokens"] = float(sum(step.tokens for step in steps))
+        if self._clips:
+            work |= audio_work(self._clips.totals, sum(self._samples_in(step) for step in steps))
         spec = self._spec
         precision = self._check_first_steps()
         script = facts.script_facts(self._observer, steps, self.device, precision, spec.training.micro_batch)
