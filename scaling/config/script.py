@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from scaling.errors import UsageError
+from scaling.record.audio import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from scaling.record.keys import Keys
 from scaling.record.model_kinds import SCRIPT_FUNCTION
 from scaling.record.script import (
@@ -33,18 +34,39 @@ def read_script(keys: Keys) -> ModelSpec:
     target = _read_command(keys)
     default_name = Path(target).stem if target.endswith(".py") else target
     name = keys.text("name") if keys.is_set("name") else default_name
-    args = {
+    args: dict[str, object] = {
         "command": keys.text("command"),
         "batch_dim": keys.whole("batch_dim", least=0, most=8, also=", or null") if keys.is_set("batch_dim") else None,
         "check_batch": keys.flag("check_batch"),
     }
+    args |= _read_lr(keys)
+    if "sample_rate" in keys and keys.is_set("sample_rate"):
+        args["sample_rate"] = keys.whole("sample_rate", MIN_SAMPLE_RATE, MAX_SAMPLE_RATE, also=" (in Hz), or null")
     per_sample = {}
-    for unit in ("tokens", "flops"):
+    for unit in ("tokens", "flops", "audio_s"):
         key = f"{unit}_per_sample"
         if key in keys and keys.is_set(key):
             per_sample[unit] = keys.number(key, least=0, most=1e20, also=", or null")
+    ranks_per_replica = None
+    if "ranks_per_replica" in keys and keys.is_set("ranks_per_replica"):
+        ranks_per_replica = keys.whole("ranks_per_replica", least=1, most=1_000_000, also=", or null")
     keys.refuse_unread()
-    return ModelSpec(name, f"{target}:{SCRIPT_FUNCTION}", args, per_sample)
+    return ModelSpec(name, f"{target}:{SCRIPT_FUNCTION}", args, per_sample, ranks_per_replica)
+
+
+def _read_lr(keys: Keys) -> dict[str, float]:
+    """Return `model.lr` by its name if it is set. It must be set exactly if the command has `{lr}`."""
+    has_placeholder = "{lr}" in keys.text("command")
+    if "lr" in keys and keys.is_set("lr"):
+        if not has_placeholder:
+            keys.refuse("lr", "the script would never see it. Pass it {lr} in model.command.")
+        return {"lr": keys.number("lr", least=1e-15, most=1e6)}
+    if has_placeholder:
+        raise UsageError(
+            "model.command has {lr}, but there is no learning rate to fill in. Add the one that suits your present "
+            "batch, as with model.lr=3e-4."
+        )
+    return {}
 
 
 def _read_command(keys: Keys) -> str:

@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from scaling.analysis.convergence.build import of_runs, of_study
+from scaling.analysis.convergence.notes import FirstLossesDiffer
+from scaling.analysis.curves.audio import AudioStated, with_clip_length
 from scaling.analysis.curves.labels import differing_fields
 from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.curves.variants import variants
@@ -48,6 +50,8 @@ def plan_for(summary: Summary, flags: PlanFlags) -> Plan:
     predict it for. The plan compares the variants.
     """
     target = read_target(flags.convergence) if flags.convergence else None
+    if flags.audio_s_per_sample:
+        summary = with_clip_length(summary, flags.audio_s_per_sample)
     planned: dict[str, Variant] = {}
     link_notes: dict[str, list[Remark]] = {}
     for chosen in _choose_curves(summary.curves, flags.curve):
@@ -61,6 +65,8 @@ def plan_for(summary: Summary, flags: PlanFlags) -> Plan:
         planned[curve.label] = Variant(curve, counts, what_if, siblings)
     plan = make_plan(list(planned.values()), flags.needs(), target)
     plan.notes.extend([*link_notes[plan.label], *left_out_notes(summary)])
+    if flags.audio_s_per_sample:
+        plan.notes.append(AudioStated(flags.audio_s_per_sample))
     return plan
 
 
@@ -80,6 +86,8 @@ def read_target(path: Path) -> Target:
     if not runs_and_law:
         raise UsageError(f"{path} has no training runs. Make them with python -m scaling.converge.")
     convergence, law = runs_and_law
+    if isinstance(convergence.message, FirstLossesDiffer):
+        raise UsageError(f"{path}: {convergence.message.text()}")
     if not law:
         raise UsageError(f"In {path}, fewer than two batch sizes reached the target. Run more, or for longer.")
     return Target(law, convergence)

@@ -9,7 +9,8 @@ import functools
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,7 +19,13 @@ import torch.distributed as dist
 from scaling.rank import shield
 from scaling.rank.clock import Timeline
 from scaling.rank.patching import wrap
-from scaling.torch_private import BUFFER_BROADCAST, call_at_end_of_backward, in_backward
+from scaling.torch_private import (
+    BUFFER_BROADCAST,
+    END_OF_BATCH,
+    call_at_end_of_backward,
+    in_backward,
+    pending_result_class,
+)
 
 # The phases of a step.
 INPUT = "input"
@@ -33,14 +40,19 @@ OWN = "own"  # Ends the work before a wait. That work is part of the phase that 
 EXCHANGE = "exchange"  # for the all-reduce of the gradients
 BUFFERS = "buffers"  # for DDP's broadcast of the model's buffers
 COLLECTIVES = "collectives"  # for any other collective
-WAITS = (EXCHANGE, BUFFERS, COLLECTIVES)
+TRANSFERS = "transfers"  # for a send or a receive, unless it stays within a stage of the model
+WAITS = (EXCHANGE, BUFFERS, COLLECTIVES, TRANSFERS)
 
-COLLECTIVE_METHODS = re.compile(r"_?(all|reduce|broadcast|gather|scatter|(monitored_)?barrier|send|recv)")
+COLLECTIVE_METHODS = re.compile(r"_?(all|reduce|broadcast|gather|scatter|(monitored_)?barrier)")
+TRANSFER_METHODS = ("send", "recv", "recv_anysource")
 
 _timeline: Timeline | None = None
 _training_thread = threading.main_thread().ident
 # Each is given the name of a process group's method, the group and the arguments, whenever a collective is started.
 collective_listeners: list[Callable[[str, Any, Any], None]] = []
+own_stage: set[int] = set()  # Ranks that are known to run the same stage of the model as this one.
+_transfers: "weakref.WeakSet[dist.Work]" = weakref.WeakSet()  # the handles of sends and receives
+_batch_has_transfer = False  # A transfer has joined the batch that is being put together.
 
 
 def mark(name: Any) -> None:
@@ -84,6 +96,12 @@ def record_on(timeline: Timeline | None) -> None:
     _timeline = timeline
 
 
+def listen(listener: Callable[[str, Any, Any], None]) -> None:
+    """Add one of the `collective_listeners`, and have it called even while no marks are recorded."""
+    _install()
+    collective_listeners.append(listener)
+
+
 def on_training_thread() -> bool:
     """Return whether this is the thread that takes the training steps. Until marks are recorded, it is the main one."""
     return threading.get_ident() == _training_thread
@@ -101,10 +119,17 @@ def _install() -> None:
     # The functions of torch.distributed must stay as they are, since torch.compile knows them by their identity. So
     # the methods below them are wrapped: gloo blocks in `wait`, and NCCL may queue its kernel on the caller's stream
     # in the call itself.
-    wrap(dist.Work, "wait", functools.partial(waiting, COLLECTIVES))
+    wrap(dist.Work, "wait", _marked_wait)
+    for name in TRANSFER_METHODS:
+        wrap(dist.ProcessGroup, name, functools.partial(_marked_transfer, name))
     for name in dir(dist.ProcessGroup):
         if COLLECTIVE_METHODS.match(name) and not name.startswith("allocate"):  # That only looks like "all...".
             wrap(dist.ProcessGroup, name, functools.partial(_marked_collective, name))
+    # The collectives of tensor and context parallelism start in C++, past those methods.
+    pending_result = pending_result_class()
+    if pending_result:
+        wrap(pending_result, "wait", functools.partial(waiting, COLLECTIVES))
+        wrap(pending_result, "trigger_wait", _marked_first_use)
 
 
 def _marked_collective(name: str, start: Callable[..., Any], group: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -112,6 +137,62 @@ def _marked_collective(name: str, start: Callable[..., Any], group: Any, /, *arg
     for listener in collective_listeners:
         listener(name, group, (args, kwargs))
     return waiting(COLLECTIVES, start, group, *args, **kwargs)
+
+
+def _marked_transfer(name: str, start: Callable[..., Any], group: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Start a send or a receive, as `_marked_collective` does, and remember its handle for `_marked_wait`."""
+    global _batch_has_transfer
+    if own_stage and _peer_of(name, group, args) in own_stage:  # as in ring attention
+        return _marked_collective(name, start, group, *args, **kwargs)
+    for listener in collective_listeners:
+        listener(name, group, (args, kwargs))
+    work = waiting(TRANSFERS, start, group, *args, **kwargs)
+    if work is None:  # NCCL gives one handle for all of a `batch_isend_irecv`, at its end.
+        _watch_batches()
+        _batch_has_transfer = True
+    else:
+        _transfers.add(work)
+    return work
+
+
+def _peer_of(name: str, group: Any, args: Sequence[Any]) -> int | None:
+    """Return the global rank at the other end of a send or a receive with these arguments, or None if it is unknown."""
+    if name == "recv_anysource" or len(args) < 2:
+        return None
+    try:
+        return dist.get_global_rank(group, args[1])
+    except ValueError:  # A library has made the group by itself.
+        return None
+
+
+@functools.cache
+def _watch_batches() -> None:
+    wrap(dist.ProcessGroup, END_OF_BATCH, _marked_end_of_batch)
+
+
+def _marked_end_of_batch(end: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Start a batch of operations that was put together. If it has a transfer, treat it as one."""
+    global _batch_has_transfer
+    if not _batch_has_transfer:
+        return end(*args, **kwargs)
+    _batch_has_transfer = False
+    work = waiting(TRANSFERS, end, *args, **kwargs)
+    if work is not None:
+        _transfers.add(work)
+    return work
+
+
+def _marked_wait(wait: Callable[..., Any], work: dist.Work, /, *args: Any, **kwargs: Any) -> Any:
+    """Wait for a collective or a transfer, and mark the time as what it is. Under NCCL, only the GPU's stream waits."""
+    name = TRANSFERS if work in _transfers else COLLECTIVES
+    return waiting(name, wait, work, *args, **kwargs)
+
+
+def _marked_first_use(wait: Callable[..., Any], result: Any, /) -> Any:
+    """Return a collective's result for an operator to use. Only the first use waits, so only that one is marked."""
+    if result.completed:
+        return wait(result)
+    return waiting(COLLECTIVES, wait, result)
 
 
 @functools.cache

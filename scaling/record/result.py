@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from scaling.record.batches import FirstBatches
+from scaling.record.first_loss import FirstLoss
+from scaling.record.frameworks import FlagSettings
+from scaling.record.layout import DATA_PARALLEL, Layout
 from scaling.record.pauses import PauseSearch
 
 # When another launch would meet the same failure.
@@ -65,7 +68,10 @@ class ScriptFacts:
     strategy: str | None = None  # a name in strategies.py
     sample_shape: list[int] | None = None  # of the model's input without its batch, where that never changed
     uncounted: str | None = None  # an operator whose FLOPs are not known
+    flags: FlagSettings | None = None  # if it reads its command line with the parser of a framework that we know
     cudnn_tf32: bool = False  # its convolutions or recurrent layers take float32 tensors in TF32
+    layout: Layout = DATA_PARALLEL
+    averages_every: int | None = None  # steps, if its replicas exchange their weights only now and then
 
     @property
     def fastest_precision(self) -> str:
@@ -139,6 +145,7 @@ class StepMarks:
     wait_s: list[float]  # for the gradients and any other collective
     totals_s: dict[str, float]  # by the names in rank/marks.py
     unseen: list[str]  # the parts of `lost` that this loop does not show
+    transfer_s: list[float] = field(default_factory=list)  # of `wait_s`, for sends and receives. Empty if it has none
 
 
 def unseen_shares(ranks: int, *, has_loader: bool, saw_communication: bool) -> list[str]:
@@ -190,6 +197,8 @@ class Window:
         marks = self.marks  # each step's time, split into input, own work and waiting
         if marks and any(len(times) != steps for times in (marks.input_s, marks.own_s, marks.wait_s)):
             raise ValueError("a timed window needs marks for each step")
+        if marks and len(marks.transfer_s) not in (0, steps):
+            raise ValueError("a timed window needs its transfers for each step, or for none")
 
 
 @dataclass(frozen=True)
@@ -290,6 +299,11 @@ class RankResult:
     startup_s: float | None = None  # from the start of its process to the end of its first step
     pause_search: PauseSearch | None = None
 
+    @property
+    def layout(self) -> Layout:
+        """Return how the launch's ranks divide the model, and this rank's place among them."""
+        return self.workload.script.layout if self.workload.script else DATA_PARALLEL
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -302,6 +316,7 @@ class Attempt:
     seconds: float
     at_steps: list[int]  # of the evaluations
     values: dict[str, list[float]]  # by name, the target's first. The training loss lacks a value at step 0
+    samples: float | None = None  # in those steps, as counted in a script, whose epochs may end in a short step
 
 
 @dataclass(frozen=True)
@@ -313,6 +328,8 @@ class Learning:
     code_hash: str
     synthetic: bool
     sandbox: bool = False
+    first_loss: FirstLoss | None = None  # of a script that trained by the loss that it calls backward on
+    script_ended: bool = False  # by itself, before the target and the limits
 
 
 @dataclass(frozen=True)
@@ -371,6 +388,16 @@ class Result:
     killed: bool = False  # a rank got SIGKILL, as it does when the host runs out of memory
     learning: Learning | None = None  # in the place of the ranks' results, for a spec with a goal
     recurs: str | None = None  # of a failure that another launch would meet too: ALWAYS or AT_THIS_COUNT
+
+    @property
+    def first_stage(self) -> RankResult:
+        """Return the first rank that is given the samples. The later stages of a pipeline see only activations."""
+        return min(self.ranks, key=lambda rank: rank.layout.stage)
+
+    @property
+    def replicas(self) -> int:
+        """Return the data-parallel size of a launch that ended well."""
+        return len(self.ranks) // self.ranks[0].layout.ranks_per_replica
 
     @property
     def out_of_memory(self) -> bool:

@@ -28,6 +28,7 @@ MIN_AUTO_STEPS = 10  # and all that are timed first when no warm-up step shows h
 POWERSGD_PLAIN_STEPS = 2  # its error feedback cannot start before DDP has rebuilt its buckets
 DS2_FACTORY = "scaling.workloads.ds2:build"
 SPEECH_FACTORIES = (DS2_FACTORY, "scaling.workloads.ds2_paddle:build")
+LR_EXPONENTS = {"linear": 1.0, "sqrt": 0.5, "none": 0.0}  # by rule: the power of the batch that the rate grows with
 COMPRESSIONS = ("none", "fp16", "bf16", "powersgd")
 WITH_DDP = strategies_that_heed(KeyFamily.DDP)
 WITH_FSDP = strategies_that_heed(KeyFamily.FSDP)
@@ -41,7 +42,8 @@ class ModelSpec:
     name: str
     factory: str  # "/absolute/file.py:function" or "package.module:function"
     args: dict[str, Any]  # the factory's keyword arguments
-    per_sample: dict[str, float] = field(default_factory=dict)  # a script's tokens and flops, as the user stated them
+    per_sample: dict[str, float] = field(default_factory=dict)  # a script's tokens, flops and audio_s, as stated
+    ranks_per_replica: int | None = None  # of a script, as the user stated it
 
     @property
     def kind(self) -> ModelKind:
@@ -164,6 +166,15 @@ class Goal:
     base_batch: int
     metric: str | None
     time_s: float  # its share of the budget
+    mode: str = key("min", choices=("min", "max"))  # whether the value must fall to the target, or rise to it
+
+    def is_met_by(self, value: float) -> bool:
+        """Return whether a value is at the target or past it."""
+        return value >= self.target if self.mode == "max" else value <= self.target
+
+    def lr_scale(self, rule: str, global_batch: int, lr_factor: float) -> float:
+        """Return by how much a rule and a factor of the search multiply the learning rate, at that global batch."""
+        return float((global_batch / self.base_batch) ** LR_EXPONENTS[rule] * lr_factor)
 
 
 @dataclass(frozen=True)
@@ -187,7 +198,7 @@ class Training:
     )  # under strong scaling, the most that a forward pass may take
     global_batch_size: int | None = key()  # set under strong scaling
     accumulation: int = key(most=100_000)  # forward passes per optimizer step
-    micro_batch: int  # samples per rank in one forward pass
+    micro_batch: int  # samples per replica in one forward pass
     precision: str = key(choices=("auto", "fp32", "tf32", "fp16", "bf16"))
     threads: int = key(most=1024, words={"auto": 1})
     loader_workers: int = key(least=0, most=256, words={"auto": 1})
@@ -237,6 +248,7 @@ class Placement:
     slurm_job_id: str | None = None
     exclusive: bool | None = None  # whether the job had its nodes to itself
     runtime: Runtime = field(default_factory=Runtime)
+    seen_ranks_per_replica: int | None = None  # once a script's launch has shown it
 
 
 @dataclass(frozen=True)
@@ -303,6 +315,15 @@ class Spec:
     @property
     def gpus(self) -> int:
         return self.place.gpus
+
+    @property
+    def ranks_per_replica(self) -> int:
+        """Return the ranks that work on the same samples, as far as is known. A smaller launch is one replica."""
+        return min(self.gpus, self.model.ranks_per_replica or self.place.seen_ranks_per_replica or 1)
+
+    @property
+    def replicas(self) -> int:
+        return self.gpus // self.ranks_per_replica
 
     @property
     def device(self) -> str:

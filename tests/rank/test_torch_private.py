@@ -23,6 +23,8 @@ def test_autograd_tensors_and_layers():
     x.sum().backward()
     assert seen == [True] and not private.in_backward()
     assert private.is_enabled(torch.autocast("cpu")) and not private.is_enabled(torch.autocast("cpu", enabled=False))
+    assert private.saved_for_backward((x / 4).grad_fn, "other") == 4
+    assert private.saved_for_backward(x.sum().grad_fn, "self_sym_sizes") == (2,)
     assert private.view_base(x[:1]) is x and private.view_base(x) is x
     assert private.sparse_values(torch.eye(3).to_sparse()).numel() == 3
     assert private.tensors_in({"a": [x, 1]}) == [x] and private.map_tensors(len, {"a": [x, 1]}) == {"a": [2, 1]}
@@ -63,7 +65,23 @@ def test_process_groups():
         assert isinstance(private.default_store(), dist.Store)
         assert not private.has_nccl_communicator(torch.device("cuda"))
     assert not dist.is_nccl_available() or hasattr(dist.ProcessGroupNCCL, "_is_initialized")
+    assert hasattr(dist.ProcessGroup, private.END_OF_BATCH)
     assert hasattr(dist, private.BUFFER_BROADCAST) and hasattr(dist.ProcessGroup, "_wait_for_pending_works")
+
+
+def test_pipelines_meshes_and_context_parallelism():
+    from torch.distributed import pipelining
+    from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+    from torch.distributed.tensor.experimental import context_parallel  # noqa: F401
+
+    assert issubclass(pipelining.PipelineStage, private.imported_stage_class())
+    assert private.imported_context_parallel_modules()
+    with one_rank():
+        mesh = dist.init_device_mesh("cpu", (1,))
+        assert private.fsdp2_meshes(fully_shard(nn.Linear(1, 1), mesh=mesh)) == [mesh]
+        wrapper = FullyShardedDataParallel(nn.Linear(1, 1), device_id=torch.device("cpu"))
+        assert private.fsdp1_groups(wrapper) == (dist.group.WORLD, None)
+        assert dist.group.WORLD in private.process_groups()
 
 
 def test_fake_tensors_and_operators():

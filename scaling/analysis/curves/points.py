@@ -60,6 +60,8 @@ def with_figures(point: Point, count: CountLaunches, stated: Mapping[str, float]
     return dataclasses.replace(
         point,
         nodes=max(run.spec.place.nodes for run in runs),
+        replicas=runs[-1].result.replicas,
+        layout=newest_ranks[0].layout.label,
         samples_per_s=rate,
         samples_per_s_ci=rate_interval(rates),
         samples_per_step=mean_of_known([launch.samples_per_step for launch in launches]),
@@ -121,7 +123,7 @@ def _epoch_s(runs: Sequence[Run], rate: float, work_per_s: Mapping[str, float]) 
     is_subset = not data.is_whole_corpus
     if is_subset and data.corpus_audio_s and "audio_s" in work_per_s:
         return data.corpus_audio_s / work_per_s["audio_s"]
-    samples_per_epoch = runs[-1].result.ranks[0].workload.samples_per_epoch
+    samples_per_epoch = runs[-1].result.first_stage.workload.samples_per_epoch
     return samples_per_epoch / rate if samples_per_epoch else None
 
 
@@ -148,6 +150,9 @@ def _with_shares(points: Sequence[Point], counts: Mapping[int, CountLaunches]) -
         gpus: [lost.cost_of(run, step) for run, step in zip(count.runs, count.breakdowns, strict=True)]
         for gpus, count in counts.items()
     }
+    if any(step.is_pipeline for count in counts.values() for step in count.breakdowns if step):
+        for gpus, costs in costs_by_count.items():
+            costs_by_count[gpus] = [lost.with_pipeline_part(cost) for cost in costs]
     if any(repeats_samples(run.result) for count in counts.values() for run in count.runs):
         # Ranks that train on the same samples lose efficiency in no part of the step, so there are no shares, and
         # each point's step is split without regard to the baseline.

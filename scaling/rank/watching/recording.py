@@ -13,6 +13,7 @@ from scaling.rank import marks
 from scaling.rank.clock import Span
 from scaling.rank.probes import process
 from scaling.rank.probes.memory import peak_memory, resident_bytes
+from scaling.rank.sources.script.audio import ClipCounter
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.step import UNSIZED, Step
 from scaling.rank.step_split import StepSplitter
@@ -22,6 +23,7 @@ from scaling.rank.watching.identity import Identity
 from scaling.rank.watching.location import location_of
 from scaling.rank.watching.step_clock import StepClock
 from scaling.rank.watching.writer import Writer
+from scaling.record.audio import ClipTotals
 from scaling.record.watched.log import (
     ID_VARIABLE,
     NO_ID,
@@ -76,21 +78,23 @@ class Recording:
         identity: Identity,
         settings: WatchSettings,
         startup_s: float | None,
+        clips: ClipCounter | None = None,
     ) -> None:
+        self._clips = clips
+        self._clip_totals: ClipTotals | None = None
         self._observer = observer
         self._identity = identity
         self._settings = settings
         self._startup_s = startup_s
         self._began_unix_s = time.time()
         self._training_thread = threading.get_ident()
-        self._description = Description(observer, identity.world_size)
+        self._description = Description(observer, identity.world_size, settings.ranks_per_replica)
         self._description.add_step(first_step)
         self._device = self._description.device
         self._history = History(identity.world_size)
         self._splitter = StepSplitter()
         self.steps_done = 1
         self.events = 0  # the `Event` flags of the present step
-        self.largest_collective = 0
         self._counts = self._counted(_Counts(0, 0, 0, 0, 0, 0.0, 0.0, 0), Step([], skipped=False))
         self._time_s = 0.0
         self._last_step_s = time.monotonic()
@@ -178,13 +182,18 @@ class Recording:
     def _record_finished_steps(self) -> None:
         for spans, step in self._clock.finished_steps():
             self._record(spans, step)
+        if self._clips:  # The counter may serve another training by the time that the file is last written.
+            self._clip_totals = self._clips.totals
 
     def _record(self, spans: list[Span], step: _EndedStep) -> None:
         """Add a finished step to the history."""
         step_s = sum([seconds for _, seconds in spans])
         split = self._splitter.split(spans)
         self._time_s += step_s
-        row = StepRow(step.number, step_s, split.input_s, split.own_s, split.wait_s, step.input_size, 0.0, 0)
+        transfer_s = split.transfer_s or 0  # Most jobs have none, and an integer is shorter in the file.
+        row = StepRow(
+            step.number, step_s, split.input_s, split.own_s, split.wait_s, step.input_size, 0.0, 0, transfer_s
+        )
         self._history.add_step(row, step.events)
         self._history.add_totals(self._totals(step.number, step.counts))
 
@@ -232,9 +241,10 @@ class Recording:
             ending=ending,
             ending_reason=reason,
             problem=REPLAYS_STEPS if self._clock.has_captured_a_step else self._description.problem,
-            largest_collective=self.largest_collective,
+            exchange_period=self._description.layout.exchange_period,
             peak_memory_bytes=self._peak_memory_bytes,
             core_wait_share=self._core_wait_share,
+            clips=self._clip_totals,
             **tables,
         )
 

@@ -15,11 +15,11 @@ import torch
 from torch.optim import Optimizer
 
 from scaling.errors import one_line
-from scaling.rank import marks, shield
-from scaling.rank.inputs import tensors_in
+from scaling.rank import shield
 from scaling.rank.opened_files import OpenedFiles
 from scaling.rank.patching import wrap
 from scaling.rank.probes import process
+from scaling.rank.sources.script.audio import count_clips
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.step import UNSIZED, Step
 from scaling.rank.watching.identity import identify, present_group_id
@@ -29,7 +29,6 @@ from scaling.record.secrets import clean_text
 from scaling.record.serial import load
 from scaling.record.watched.log import (
     ID_VARIABLE,
-    LARGE_COLLECTIVE,
     NO_ID,
     SETTINGS_FILE,
     WATCHED,
@@ -62,6 +61,7 @@ class Watcher:
         self._opened = opened
         self._program = ProgramWatch(started_unix_s=time.time() - (process.age_s() or 0.0))
         self._observer = Observer(settings.batch_dim or 0, self._on_step, on_new_training=self._end_recording)
+        self._clips = count_clips(self._observer, settings.sample_rate)
         self._recording: Recording | None = None
         self._group_id: int | None = None  # of the process group that the recording began in
         self._inherited: Recording | None = None
@@ -74,7 +74,6 @@ class Watcher:
         self._observer.install()
         wrap(torch, "save", self._around_saving)
         wrap(Optimizer, "state_dict", self._around_saving)  # for checkpoints that other code writes
-        marks.collective_listeners.append(self._on_collective)
         atexit.register(self._at_exit)
         os.register_at_fork(after_in_child=shield.callback(self._forget_recording))
         self._leave_trace("optimizer")
@@ -112,6 +111,8 @@ class Watcher:
         self._batches_loaded += batches_loaded
         if recording is None or recording.steps_done < STEPS_TO_FIND_BATCH_DIM:
             self._look_for_batch_dim(step, batches_loaded)
+            if self._clips:  # The first batches are often the longest, to show early whether the memory is enough.
+                self._clips.reset()
         if UNSIZED in step.batches:
             step = self._with_known_sizes(step, batches_loaded)
         if recording:
@@ -125,7 +126,7 @@ class Watcher:
         startup_s = None if self._has_trained else process.age_s()  # A later training's own start-up is not known.
         self._has_trained = True
         self._leave_trace("step")
-        self._recording = Recording(self._observer, first_step, identify(), self._settings, startup_s)
+        self._recording = Recording(self._observer, first_step, identify(), self._settings, startup_s, self._clips)
         opened = set(self._opened.paths)
         self._recording.start_writing(self._study_dir / WATCHED, lambda: self._program.describe(opened), self.give_up)
         if multiprocessing.parent_process():  # A forked rank ends without running the handlers of `atexit`.
@@ -171,6 +172,8 @@ class Watcher:
         if self._settings.batch_dim is not None or not isinstance(shape, torch.Size) or len(shape) < 2:
             return
         is_one_batch_a_pass = batches_loaded >= len(step.batches)  # Otherwise the script cuts its batches up.
+        if observer.is_scheduled:  # So does a pipeline, always along the first dimension.
+            return
         is_images = len(shape) > 3
         if is_one_batch_a_pass and not is_images and shape[0] != batch_size and shape[1] == batch_size:
             observer.batch_dim = 1
@@ -187,13 +190,6 @@ class Watcher:
         if self._recording:
             self._recording.events |= Event.CHECKPOINT
         return save(*args, **kwargs)
-
-    def _on_collective(self, name: str, group: Any, arguments: Any) -> None:
-        """Note the size of a collective, until one was large enough to have carried gradients."""
-        recording = self._recording
-        if recording and recording.largest_collective < LARGE_COLLECTIVE:
-            sizes = [tensor.numel() for tensor in tensors_in(arguments)]
-            recording.largest_collective = max([recording.largest_collective, *sizes])
 
     def _leave_trace(self, event: str) -> None:
         with contextlib.suppress(OSError):

@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from scaling.record.audio import audio_work
 from scaling.record.result import InputTotals, StepMarks, Window
 from scaling.record.watched.log import GroupTotals, RankLog, StepRow, Totals, lines_by_step, row_of, rows_of
 
@@ -16,7 +17,7 @@ MIN_COUNTED_STEPS = 5
 MAX_WARMUP_SHARE = 1 / 4  # of the steps
 SLOW_START = 1.5  # Warm-up goes on while steps take this many times as long as later ones.
 MIN_SAMPLED = 16  # A group of pauses with fewer steps in the sample is too rare to be left to chance.
-PHASES = ("input", "forward", "backward", "optimizer", "exchange", "buffers", "collectives")
+PHASES = ("input", "forward", "backward", "optimizer", "exchange", "buffers", "collectives", "transfers")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ def counted_steps(logs: Sequence[RankLog]) -> Counted | None:
         return None
     last = common[-1]
     first = _end_of_warmup(logs, [row_of(totals_by_rank[0][step], Totals) for step in common])
+    period = logs[0].exchange_period or 1  # Replicas may average their weights only now and then.
+    whole_periods = [step for step in common if step >= first + MIN_COUNTED_STEPS and (step - first) % period == 0]
+    if whole_periods and whole_periods[-1] - first >= (last - first) / 2:
+        last = whole_periods[-1]
     totals = [_between(row_of(lines[first], Totals), row_of(lines[last], Totals)) for lines in totals_by_rank]
     rows = _representative_rows(logs, first, last)
     if not rows[0] or min(total.time_s for total in totals) <= 0:
@@ -55,6 +60,7 @@ def window_of(log: RankLog, counted: Counted, unseen: list[str], neighbours: lis
     share = len(rows) / counted.steps  # 1, unless the rows are a sample
     window_s = share * totals.time_s
     work = {"tokens": share * totals.tokens} if totals.tokens else {}
+    work |= audio_work(log.clips, share * totals.samples)
     return Window(
         started_unix_s=log.began_unix_s,
         window_s=window_s,
@@ -71,6 +77,7 @@ def window_of(log: RankLog, counted: Counted, unseen: list[str], neighbours: lis
             wait_s=[row.wait_s for row in rows],
             totals_s={phase: share * getattr(totals, f"{phase}_s") for phase in PHASES},
             unseen=unseen,
+            transfer_s=[row.transfer_s for row in rows] if totals.transfers_s else [],
         ),
         neighbours=neighbours,
         core_wait_s=None if log.core_wait_share is None else log.core_wait_share * window_s,
@@ -168,5 +175,9 @@ def _scaled(row: StepRow, scale: float) -> StepRow:
     if scale == 1:
         return row
     return row._replace(
-        step_s=scale * row.step_s, input_s=scale * row.input_s, own_s=scale * row.own_s, wait_s=scale * row.wait_s
+        step_s=scale * row.step_s,
+        input_s=scale * row.input_s,
+        own_s=scale * row.own_s,
+        wait_s=scale * row.wait_s,
+        transfer_s=scale * row.transfer_s,
     )

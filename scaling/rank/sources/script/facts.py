@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Sequence
 
 import torch
-from torch import nn
 
 from scaling import torch_private
 from scaling.rank.precision import cudnn_uses_tf32, products_use_tf32
 from scaling.rank.sources.script import sharding
+from scaling.rank.sources.script.flags import flag_settings
 from scaling.rank.sources.script.observer import Observer
 from scaling.rank.sources.script.step import Step
 from scaling.rank.strategies.ddp import zero1_traffic
@@ -39,9 +39,7 @@ def held_state_bytes(observer: Observer) -> int | None:
     """Return the size of this rank's weights, gradients and optimizer state, or None if its strategy hides them."""
     if traits_of(observer.strategy).hides_state:
         return None
-    weights = list(observer.parameters)
-    if observer.model is not None:
-        weights += observer.model.parameters()
+    weights = [*observer.parameters, *observer.trained().model.parameters()]
     return state_bytes(weights, observer.optimizers)
 
 
@@ -61,10 +59,13 @@ def script_facts(
     if len(observer.sample_shapes) == 1:
         (only_shape,) = observer.sample_shapes
         sample_shape = list(only_shape)
+    micro_batch = largest_batch or stated_batch
+    accumulation = statistics.median_high(len(step.batches) for step in steps)
     return ScriptFacts(
         precision=precision,
-        micro_batch=largest_batch or stated_batch,
-        accumulation=statistics.median_high(len(step.batches) for step in steps),
+        micro_batch=micro_batch,
+        accumulation=accumulation,
+        flags=flag_settings(observer, precision=precision, batch_size=micro_batch, accumulation=accumulation),
         uses_ddp=observer.ddp is not None,
         calls_per_batch=observer.calls_per_batch,
         evaluations=observer.evaluations,
@@ -78,7 +79,7 @@ def script_facts(
 
 def workload_facts(observer: Observer, script: ScriptFacts, replicas: int, state_size: int | None) -> WorkloadFacts:
     """Describe the script's model, optimizers and data. The caller fills in the code's hash."""
-    model = nn.Module() if observer.model is None else observer.model
+    model = observer.trained().model
     optimizer_names = {type(optimizer).__name__ for optimizer in observer.optimizers}
     return WorkloadFacts(
         parameters=sharding.trained_parameters(model, script.strategy, observer.parameters),
@@ -96,7 +97,7 @@ def workload_facts(observer: Observer, script: ScriptFacts, replicas: int, state
 def _samples_per_epoch(observer: Observer, samples_per_batch: int) -> int | None:
     """Return the size of the loader's data set if the ranks divide it among them, to within one batch each.
 
-    Otherwise return None, since a pass of the loader may then mean anything. `samples_per_batch` is of all ranks.
+    Otherwise return None, since a pass of the loader may then mean anything. `samples_per_batch` is of all replicas.
     """
     epoch = observer.loaders.epoch_size
     if epoch is None or not epoch.samples:
