@@ -72,11 +72,12 @@ def _write_report(summary: Summary, new_plan: Plan, flags: PlanFlags, source: Pa
     A later `summarize` reads the stored flags to make the same plan again.
     """
     # Imported late, since matplotlib is slow to import.
+    from scaling.plan.answering import answered
     from scaling.plan.reporting import for_report
     from scaling.report.files import write_summary
 
     study_folder = source if source.is_dir() else None
     folder = output_folder(flags.out or study_folder, [source], "summary")
-    write_summary(summary, folder, for_report(new_plan))
+    write_summary(answered(summary, new_plan), folder, for_report(new_plan))
     write_atomically(folder / REQUEST_FILE, json.dumps(flags.as_stored()))
     say(f"For the application: {folder / 'report.html'}, application.md and application.tex")

@@ -23,8 +23,10 @@ from scaling.interface.sources import (
     read_source,
 )
 from scaling.paths import last_study
+from scaling.plan.answering import answered
 from scaling.plan.flags import read_flags
 from scaling.plan.inputs import plan_for
+from scaling.plan.planning import Plan
 from scaling.plan.reporting import for_report
 from scaling.record.store import Study
 from scaling.record.watched.nothing import why_the_study_is_empty
@@ -33,7 +35,6 @@ from scaling.report.files import all_sections, write_summary
 from scaling.report.mlflow import descriptions
 from scaling.report.mlflow.runs import RunDescription
 from scaling.report.mlflow.writer import update_mlflow
-from scaling.report.plan_parts import PlanParts
 from scaling.suites.views import suite_run, suite_section, write_suite
 
 
@@ -60,6 +61,8 @@ def summarize(
         out = paths[0]
     folder = output_folder(out or None, paths, kind="summary")
     summary = combine([source.summary for source in loaded_sources])
+    plan = _repeat_saved_plan(summary, folder)
+    summary = answered(summary, plan)
     suite = loaded_sources[0].suite if len(loaded_sources) == 1 else None
     # If the study last ran a benchmark suite, show that suite's table and chart instead of the curves.
     shown_suite = suite if suite and suite.is_latest else None
@@ -69,7 +72,7 @@ def summarize(
         result.sections = [suite_section(shown_suite)]
     if show:
         show(result)
-    plot = write_summary(summary, folder, _repeat_saved_plan(summary, folder))
+    plot = write_summary(summary, folder, for_report(plan) if plan else None)
     suite_chart = write_suite(suite, folder) if suite else None
     if not no_mlflow:
         for source in loaded_sources:
@@ -99,8 +102,8 @@ def _say_why_it_is_empty(source: Source) -> None:
             tell(f"So far, {reason}")
 
 
-def _repeat_saved_plan(summary: Summary, folder: Path) -> PlanParts | None:
-    """Repeat the `plan` command whose flags are saved in `folder` on this summary, and return its report parts.
+def _repeat_saved_plan(summary: Summary, folder: Path) -> Plan | None:
+    """Repeat the `plan` command whose flags are saved in `folder` on this summary, and return its plan.
 
     Return None if no flags are saved or the summary has no curve. If the plan cannot be repeated, warn and return None.
     """
@@ -109,8 +112,7 @@ def _repeat_saved_plan(summary: Summary, folder: Path) -> PlanParts | None:
         return None
     try:
         saved_flags = dict(json.loads(path.read_bytes()))
-        plan = plan_for(summary, read_flags(saved_flags))
-        return for_report(plan)
+        return plan_for(summary, read_flags(saved_flags))
     except (UsageError, ValueError, TypeError) as error:
         warn(f"The report leaves out the request in {path}. Run scaling.plan again, or delete that file. {error}")
         return None

@@ -8,6 +8,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from scaling.analysis.answer import Answer
 from scaling.analysis.convergence.summary import Convergence
 from scaling.analysis.remarks import Finding, Remark
 from scaling.record.result import GradientBucket, Traffic
@@ -291,3 +292,4 @@ class Summary:
     fastest: list[Fastest] = field(default_factory=list)
     convergence: Convergence | None = None  # From the study's runs that trained to a target.
     jobs: list[WatchedJob] = field(default_factory=list)  # The oldest first.
+    answer: Answer | None = None  # It is set last, from the rest and from the plan.
