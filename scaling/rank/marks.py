@@ -43,6 +43,7 @@ COLLECTIVES = "collectives"  # for any other collective
 TRANSFERS = "transfers"  # for a send or a receive, unless it stays within a stage of the model
 WAITS = (EXCHANGE, BUFFERS, COLLECTIVES, TRANSFERS)
 
+FUNCTIONAL = "functional"  # the name by which the listeners know a functional collective
 COLLECTIVE_METHODS = re.compile(r"_?(all|reduce|broadcast|gather|scatter|(monitored_)?barrier)")
 TRANSFER_METHODS = ("send", "recv", "recv_anysource")
 
@@ -128,7 +129,7 @@ def _install() -> None:
     # The collectives of tensor and context parallelism start in C++, past those methods.
     pending_result = pending_result_class()
     if pending_result:
-        wrap(pending_result, "wait", functools.partial(waiting, COLLECTIVES))
+        wrap(pending_result, "wait", _marked_result)
         wrap(pending_result, "trigger_wait", _marked_first_use)
 
 
@@ -192,6 +193,13 @@ def _marked_first_use(wait: Callable[..., Any], result: Any, /) -> Any:
     """Return a collective's result for an operator to use. Only the first use waits, so only that one is marked."""
     if result.completed:
         return wait(result)
+    return _marked_result(wait, result)
+
+
+def _marked_result(wait: Callable[..., Any], result: Any, /) -> Any:
+    """Wait for the result of a functional collective, and tell the listeners. Its group is not known."""
+    for listener in collective_listeners:
+        listener(FUNCTIONAL, None, ((result,), {}))
     return waiting(COLLECTIVES, wait, result)
 
 

@@ -19,6 +19,7 @@ parser.add_argument("--schedule", default="GPipe")
 parser.add_argument("--sleep", type=float, default=0.0, help="in each step")
 parser.add_argument("--fsdp", action="store_true")
 parser.add_argument("--by-hand", action="store_true", help="with plain process groups, and no mesh or schedule")
+parser.add_argument("--functional", action="store_true", help="gather sequences with a functional collective")
 parser.add_argument("--clock", type=Path, help="a file for the time and the tokens so far, after each step")
 args = parser.parse_args()
 
@@ -38,6 +39,11 @@ class SumOfParts(torch.autograd.Function):
 class WholeSequence(torch.autograd.Function):
     @staticmethod
     def forward(context, part):
+        if args.functional:
+            from torch.distributed._functional_collectives import all_gather_tensor
+
+            stacked = all_gather_tensor(part.contiguous(), 0, groups["cp"]).wait()
+            return torch.cat(stacked.chunk(args.cp), 2)
         parts = [torch.empty(part.shape) for _ in range(args.cp)]
         dist.all_gather(parts, part.contiguous(), group=groups["cp"])
         return torch.cat(parts, 2)

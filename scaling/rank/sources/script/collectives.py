@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 from scaling.rank.inputs import tensors_in
+from scaling.rank.marks import FUNCTIONAL
 from scaling.record.watched.log import LARGE_COLLECTIVE
 
 KEPT_EXCHANGES = 6
@@ -51,6 +52,7 @@ class Collectives:
         self._ranks_by_group: dict[str, list[int]] = {}
         self._step_has_exchange = False
         self.notes_passings = True
+        self.functional_dimensions = 0  # the most that the result of a functional collective had in a forward pass
         self.passings: set[Passing] = set()
         self.exchange_steps: tuple[int, ...] = ()  # the latest. It is replaced whole, since another thread may read it
 
@@ -68,6 +70,9 @@ class Collectives:
 
     def on_collective(self, name: str, group: Any, arguments: Any) -> None:
         """Note a collective, a send or a receive that is being started."""
+        if name == FUNCTIONAL:
+            self._on_functional(arguments)
+            return
         if self._step_has_exchange and not self.notes_passings:
             return
         tensors = [tensor for tensor in tensors_in(arguments) if _may_hold_weights(tensor)]
@@ -87,6 +92,11 @@ class Collectives:
         is_large = max(tensor.numel() for tensor in tensors) >= self._min_exchange
         if is_large and not any(inner.issuperset(ranks) for inner in self._inner_groups):
             self._step_has_exchange = True
+
+    def _on_functional(self, arguments: Any) -> None:
+        """Note the dimensions of a functional collective's result, if the forward pass uses that."""
+        if self.notes_passings and self._is_in_forward():
+            self.functional_dimensions = max(self.functional_dimensions, *(one.ndim for one in tensors_in(arguments)))
 
     def _ranks_of(self, group: Any) -> list[int]:
         """Return the global number of each rank of a process group."""

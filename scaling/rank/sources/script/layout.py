@@ -14,7 +14,7 @@ from scaling import torch_private
 from scaling.rank import marks
 from scaling.rank.patching import wrap
 from scaling.rank.sources.script import sharding
-from scaling.rank.sources.script.collectives import ALL_TO_ALL, SUM, TRANSFER, Collectives, Passing
+from scaling.rank.sources.script.collectives import ALL_TO_ALL, GATHER, SUM, TRANSFER, Collectives, Passing
 from scaling.rank.sources.script.groups import MEGATRON_STATE, Groups, dimensions_of, read_groups
 from scaling.rank.sources.script.pipelines import Pipeline
 from scaling.record.layout_evidence import Evidence
@@ -83,6 +83,9 @@ class LayoutWatch:
         for passing in passings:
             if _feeds_experts(passing) and not groups.explains(set(passing.ranks)):
                 groups.add("ep", sorted(passing.ranks))
+        functional_dimensions = self.collectives.functional_dimensions if self.collectives else 0
+        if functional_dimensions and groups.gradient and not groups.by_kind:  # No DTensor's split accounts for them.
+            passings.append(Passing(GATHER, frozenset(groups.gradient), functional_dimensions, is_in_forward=True))
         unexplained = [passing for passing in passings if not groups.explains(set(passing.ranks))]
         activations = [passing for passing in unexplained if _holds_activations(passing, groups)]
         transfers = [passing for passing in activations if passing.kind == TRANSFER]
