@@ -6,13 +6,12 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
-from scaling.analysis.curves.summary import Summary
 from scaling.config.flags import table_options
 from scaling.console import say, warn
 from scaling.errors import UsageError
 from scaling.interface.calls import api_call
 from scaling.interface.results import CommandResult
-from scaling.interface.sources import REQUEST_FILE, Location, output_folder, path_of, read_finished
+from scaling.interface.sources import REQUEST_FILE, Location, Source, output_folder, path_of, read_finished
 from scaling.paths import last_study
 from scaling.plan.flags import FLAGS, PlanFlags, read_flags
 from scaling.plan.inputs import plan_for
@@ -51,12 +50,12 @@ def plan(source: Location | None = None, **keywords: Any) -> CommandResult:
     flags = read_flags(keywords)
     path = last_study() if source is None else path_of(source)
     table_keywords = {name: value for name, value in keywords.items() if name not in FLAGS or FLAGS[name].is_table_flag}
-    summary = read_finished(path, table_options(table_keywords)).summary
-    new_plan = plan_for(summary, flags)
+    loaded = read_finished(path, table_options(table_keywords))
+    new_plan = plan_for(loaded.summary, flags)
     wants_report = new_plan.needs.is_request or flags.out or flags.convergence
     if wants_report:
         try:
-            _write_report(summary, new_plan, flags, path)
+            _write_report(loaded, new_plan, flags, path)
         except UsageError as error:  # The plan is still worth returning if its report cannot be written.
             warn(str(error))
     # `to_plain_data` turns a dataclass into a JSON-ready dict, with each remark as its sentence.
@@ -66,18 +65,21 @@ def plan(source: Location | None = None, **keywords: Any) -> CommandResult:
     return CommandResult(new_plan, plan_sections(new_plan), rows)
 
 
-def _write_report(summary: Summary, new_plan: Plan, flags: PlanFlags, source: Path) -> None:
+def _write_report(loaded: Source, new_plan: Plan, flags: PlanFlags, source: Path) -> None:
     """Write the summary's report with the plan in it, and store the flags beside it.
 
     A later `summarize` reads the stored flags to make the same plan again.
     """
     # Imported late, since matplotlib is slow to import.
+    from scaling.interface.tracking import refresh
     from scaling.plan.answering import answered
     from scaling.plan.reporting import for_report
     from scaling.report.files import write_summary
 
     study_folder = source if source.is_dir() else None
     folder = output_folder(flags.out or study_folder, [source], "summary")
-    write_summary(answered(summary, new_plan), folder, for_report(new_plan))
+    summary = answered(loaded.summary, new_plan)
+    write_summary(summary, folder, for_report(new_plan))
     write_atomically(folder / REQUEST_FILE, json.dumps(flags.as_stored()))
+    refresh(loaded, summary.answer, folder)
     say(f"For the application: {folder / 'report.html'}, application.md and application.tex")

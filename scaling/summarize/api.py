@@ -1,8 +1,8 @@
 """`summarize`: writes the tables, plots and report of studies or tables. `run` ends with it too."""
 
 import json
-import shlex
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,20 +22,18 @@ from scaling.interface.sources import (
     output_folder,
     read_source,
 )
+from scaling.interface.tracking import track
 from scaling.paths import last_study
 from scaling.plan.answering import answered
 from scaling.plan.flags import read_flags
 from scaling.plan.inputs import plan_for
 from scaling.plan.planning import Plan
 from scaling.plan.reporting import for_report
-from scaling.record.store import Study
 from scaling.record.watched.nothing import why_the_study_is_empty
+from scaling.report import plot_cache
 from scaling.report.exports import point_rows
 from scaling.report.files import all_sections, write_summary
-from scaling.report.mlflow import descriptions
-from scaling.report.mlflow.runs import RunDescription
-from scaling.report.mlflow.writer import update_mlflow
-from scaling.suites.views import suite_run, suite_section, write_suite
+from scaling.suites.views import suite_section, write_suite
 
 
 @api_call()
@@ -76,7 +74,7 @@ def summarize(
     suite_chart = write_suite(suite, folder) if suite else None
     if not no_mlflow:
         for source in loaded_sources:
-            _import_into_mlflow(source, folder)
+            _import_into_mlflow(source, summary if is_one_study else None, folder)
     if shown_suite:
         tell(f"Tables: {folder / 'suite.md'} and .csv")
         plot = suite_chart
@@ -123,28 +121,22 @@ def _result(summary: Summary) -> CommandResult:
     return CommandResult(summary, all_sections(summary), point_rows(summary))
 
 
-def _import_into_mlflow(source: Source, report_folder: Path) -> None:
-    """Bring MLflow up to date with a source, and say how to open its UI. A table or an empty study is left out."""
+def _import_into_mlflow(source: Source, written: Summary | None, folder: Path) -> None:
+    """Bring MLflow up to date with a source. A table or an empty study is left out.
+
+    `written` is the summary that has just been written into `folder`, if it is of this source alone. MLflow gets the
+    report that belongs in the study's own folder, which is made here if another was written.
+    """
     study = source.study
     if not study or not study.launches:
         return
-    was_updated = update_mlflow(study, _mlflow_runs(source, study), report_folder)
-    if was_updated:
-        tell(f"MLflow: python -m scaling.ui {shlex.quote(str(study.folder.parent))}")
-
-
-def _mlflow_runs(source: Source, study: Study) -> Iterator[RunDescription]:
-    """Yield a description of each MLflow run of a study: its launches, curves, training runs, searches and suite."""
-    summary = source.summary
-    yield from descriptions.launch_runs(study, summary.curves)
-    for curve in summary.curves:
-        # A cell of a benchmark suite's table is a curve of one point. The suite's own run has its figures.
-        is_suite_cell = source.suite and len(curve.points) == 1
-        if not is_suite_cell:
-            yield descriptions.curve_run(curve, study, summary)
-    yield from descriptions.training_runs(study)
-    if summary.convergence:
-        yield descriptions.convergence_run(study, summary.convergence)
-    yield from descriptions.search_runs(study)
-    if source.suite:
-        yield suite_run(source.suite, study)
+    if written and folder.resolve() == study.folder:
+        track(source, written.answer, folder)
+        return
+    plan = _repeat_saved_plan(source.summary, study.folder)
+    summary = answered(source.summary, plan)
+    with tempfile.TemporaryDirectory() as temporary:
+        own_folder = Path(temporary, study.name)
+        with plot_cache.borrowed(folder if written else study.folder, own_folder):
+            write_summary(summary, own_folder, for_report(plan) if plan else None)
+            track(source, summary.answer, own_folder)

@@ -18,7 +18,7 @@ def _parser() -> Parser:
     """Return the parser of the arguments of `ui`."""
     parser = new_parser("ui", "Serves the MLflow UI on the runs.")
     parser.add_argument(
-        "output_dir", nargs="?", type=Path, help="the folder with mlflow.db (default: that of the study last run)"
+        "output_dir", nargs="?", type=Path, help="a study, or the folder with mlflow.db (default: the study last run)"
     )
     parser.add_argument("--port", type=int, help="default: the first free one from 5000")
     return parser

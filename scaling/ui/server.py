@@ -2,15 +2,13 @@
 
 import contextlib
 import getpass
-import json
 import os
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.parse
-import urllib.request
 from pathlib import Path
 from typing import IO
 
@@ -18,43 +16,40 @@ from scaling.console import say, tell
 from scaling.errors import UsageError
 from scaling.execution.process_tree import ProcessTree
 from scaling.execution.signals import Stop, stop_on_signals
-from scaling.paths import DEFAULT_OUTPUT_DIR, last_study
 from scaling.report.mlflow import location
+from scaling.report.mlflow.moves import follow_move
+from scaling.ui.studies import Studies, links_on_own_server, links_on_tracking_server, studies_at
 
 HOST = "127.0.0.1"  # the UI has no login, and MLflow answers 403 to a cluster's host name
 PORTS = range(5000, 5100)
-MAX_LINKS = 8
-DEFAULT_EXPERIMENT_ID = "0"  # MLflow makes this one in every store
 
 
-def ui(output_dir: Path | None = None, port: int | None = None) -> None:
-    """Serve the MLflow UI on the store in `output_dir`, until a signal stops it."""
-    uri = location.tracking_uri(_output_dir(output_dir))
+def ui(path: Path | None = None, port: int | None = None) -> None:
+    """Serve the MLflow UI on the store of a study or an output folder, until a signal stops it."""
+    studies = studies_at(path)
+    uri = location.tracking_uri(studies.output_dir)
     if location.is_server(uri):
-        tell(f"The runs are on a server with a UI of its own: {location.without_password(uri)}")
+        tell("The runs are on a server with a UI of its own.")
+        tell(links_on_tracking_server(uri, studies))
         return
     database = location.sqlite_file(uri)
-    if database and not database.is_file():
-        raise UsageError(f"There is no {database}. Make it from a study with: python -m scaling.summarize STUDY_DIR")
+    if database:
+        _prepare_database(database)
     with stop_on_signals() as stop:
-        _serve(uri, _free_port(port), stop)
+        _serve(uri, _free_port(port), studies, stop)
 
 
-def _output_dir(given: Path | None) -> Path:
-    """Return the folder that holds MLflow's store, which is also the folder that holds the studies.
-
-    `given` may be that folder, or a study or a file directly inside it. For None, take the folder of the study that was
-    run last, or else the default one.
-    """
-    if given is None:
-        try:
-            return last_study().parent
-        except UsageError:
-            return DEFAULT_OUTPUT_DIR
-    is_study = (given / "runs").is_dir()
-    if is_study or given.is_file():
-        return given.resolve().parent
-    return given
+def _prepare_database(database: Path) -> None:
+    """Make a SQLite store ready to be served from where it is now. Raise UsageError if it cannot be."""
+    if not database.is_file():
+        raise UsageError(f"There is no {database}. Make it from a study with: python -m scaling.summarize STUDY_DIR")
+    try:
+        follow_move(database)
+    except sqlite3.Error as error:
+        raise UsageError(
+            f"{database} was moved or copied, and the new place of its plots cannot be written into it ({error}). "
+            "Copy its folder to a place where you may write, and name the copy."
+        ) from error
 
 
 def _free_port(asked: int | None) -> int:
@@ -66,7 +61,7 @@ def _free_port(asked: int | None) -> int:
     raise UsageError(f"Port {candidates[0]} is taken or not allowed. Choose one with --port N.")
 
 
-def _serve(uri: str, port: int, stop: Stop) -> None:
+def _serve(uri: str, port: int, studies: Studies, stop: Stop) -> None:
     """Run MLflow's server until `stop` is requested. Raise a UsageError if the server ends by itself."""
     say("Starting MLflow...")
     with tempfile.TemporaryFile() as log:
@@ -78,7 +73,7 @@ def _serve(uri: str, port: int, stop: Stop) -> None:
                 time.sleep(0.25)
                 if not announced and _listens(port):
                     tree.refresh()  # Note the server's child processes now, so that they are ended with it.
-                    _announce(port)
+                    _announce(port, studies)
                     announced = True
         finally:
             tree.end()
@@ -125,31 +120,11 @@ def _listens(port: int) -> bool:
     return False
 
 
-def _newest_experiments(url: str) -> dict[str, str]:
-    """Return the ids of the newest experiments on the MLflow server at `url`, by name, or {} if it cannot say."""
-    query = urllib.parse.urlencode({"max_results": MAX_LINKS, "order_by": "creation_time DESC"})
-    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with without_proxy.open(f"{url}/api/2.0/mlflow/experiments/search?{query}", timeout=60) as response:
-            experiments = json.load(response).get("experiments", [])
-    except (OSError, ValueError):
-        return {}
-    return {
-        item["name"]: item["experiment_id"] for item in experiments if item["experiment_id"] != DEFAULT_EXPERIMENT_ID
-    }
-
-
-def _announce(port: int) -> None:
-    """Print the UI's address, a link to each recent study, and the SSH command that reaches it from elsewhere.
-
-    The links are needed because MLflow's front page leads to its views for language models.
-    """
-    url = f"http://{HOST}:{port}"
-    experiments = _newest_experiments(url)
-    tell(f"MLflow UI: {url} (Ctrl-C stops it)")
-    for name, experiment_id in experiments.items():
-        tell(f"  {name}: {url}/#/experiments/{experiment_id}/runs?workflowType=machine_learning")
+def _announce(port: int, studies: Studies) -> None:
+    """Print a link to the runs of each recent study, and the SSH command that reaches them from elsewhere."""
+    tell(links_on_own_server(f"http://{HOST}:{port}", studies))
     login = socket.gethostname()
     with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
         login = f"{getpass.getuser()}@{login}"
     tell(f"From another computer, first run there: ssh -N -L {port}:{HOST}:{port} {login}")
+    say("Ctrl-C stops the UI.")

@@ -2,11 +2,12 @@
 
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from scaling.analysis.answer import Answer
 from scaling.analysis.convergence.summary import Convergence
-from scaling.analysis.curves.summary import Curve, Summary
+from scaling.analysis.curves.summary import Curve
 from scaling.analysis.findings.caveats import MAIN_CAVEATS
 from scaling.analysis.remarks import having, texts_of
 from scaling.record.keys import as_typed_value
@@ -16,7 +17,6 @@ from scaling.record.store import Run, Study
 from scaling.report import plots
 from scaling.report.convergence import learning_chart
 from scaling.report.exports import as_json
-from scaling.report.files import write_summary
 from scaling.report.mlflow.runs import LaunchRun, MetricValue, RunDescription, SummaryRun
 from scaling.report.tables import ranks_name
 
@@ -24,15 +24,21 @@ from scaling.report.tables import ranks_name
 def launch_runs(study: Study, curves: list[Curve]) -> Iterator[LaunchRun]:
     """Yield a description of an MLflow run for each launch that has ended.
 
-    If there are several curves, a run's name starts with the label of its launch's curve.
+    If there are several curves, a run's name starts with the label of its launch's curve. A watched job may be the
+    baseline of several, and is then one run with all their labels.
     """
-    label_by_launch = {}
+    labels_by_launch: dict[str, list[str]] = {}
     if len(curves) > 1:
         for curve in curves:
-            for point in curve.points:
-                label_by_launch.update(dict.fromkeys(point.runs, curve.label))
+            for launch_name in _launch_names(curve):
+                labels_by_launch.setdefault(launch_name, []).append(curve.label)
     for launch in filter(_has_ended, study.runs):
-        yield LaunchRun(kind="launch", name=_launch_name(launch, label_by_launch.get(launch.name)), launch=launch)
+        label = " and ".join(labels_by_launch.get(launch.name, []))
+        yield LaunchRun(kind="launch", name=_launch_name(launch, label), launch=launch)
+
+
+def _launch_names(curve: Curve) -> set[str]:
+    return {launch_name for point in curve.points for launch_name in point.runs}
 
 
 def _has_ended(launch: Run) -> bool:
@@ -60,25 +66,30 @@ def _had_synthetic_data(launch: Run) -> bool:
     return bool(data and data.synthetic)
 
 
-def curve_run(curve: Curve, study: Study, summary: Summary) -> SummaryRun:
-    """Describe the run that holds a curve's figures, with the count of ranks as the step, and its plots and report."""
+def curve_run(curve: Curve, study: Study, answer: Answer | None, files: Mapping[str, bytes]) -> SummaryRun:
+    """Describe the run that holds a curve's figures, with the count of ranks as the step.
+
+    `answer` and `files` are those of the whole study, so that each curve's run shows the same report.
+    """
     name = f"Summary: {curve.label}"
     caveats = texts_of(having(curve.notes, *MAIN_CAVEATS))
     if caveats:
         name += f" ({', '.join(caveats)})"
-    launch_names = {launch_name for point in curve.points for launch_name in point.runs}
+    launch_names = _launch_names(curve)
     return SummaryRun(
         kind="summary",
         identity=curve.work,
         name=name,
         launches=[launch for launch in study.runs if launch.name in launch_names],
+        answer=answer,
+        # The findings and notes are left to the report. They would push the metrics out of the first screen.
         remarks=[
-            f"Each metric's step is the number of {ranks_name(curve.device)}.",
-            *texts_of([*curve.findings, *curve.notes]),
+            f"This run has the metrics of “{curve.label}”, and their step is the number of {ranks_name(curve.device)}. "
+            "Under Artifacts, report.html has the whole study."
         ],
         params={**curve.work, "baseline_gpus": curve.baseline_gpus},
         metrics=_curve_metrics(curve),
-        write_files=functools.partial(write_summary, Summary([curve], published=summary.published)),
+        files=files,
     )
 
 
@@ -128,7 +139,9 @@ def _attempt_metrics(attempt: Attempt, suffix: str) -> list[MetricValue]:
     return metrics
 
 
-def convergence_run(study: Study, convergence: Convergence) -> SummaryRun:
+def convergence_run(
+    study: Study, convergence: Convergence, answer: Answer | None, files: Mapping[str, bytes]
+) -> SummaryRun:
     """Describe the run that says how many samples each global batch size needed to reach the target."""
     metrics = [
         MetricValue("samples_to_target", batch.work, batch.global_batch_size)
@@ -142,13 +155,14 @@ def convergence_run(study: Study, convergence: Convergence) -> SummaryRun:
         identity="convergence",
         name=f"Work to the target: {convergence.model}",
         launches=study.learning,
+        answer=answer,
         remarks=[
             "The step of samples_to_target is the global batch size.",
             *texts_of([convergence.message, *convergence.notes]),
         ],
         params={"model": convergence.model, "metric": convergence.metric, "target": convergence.target},
         metrics=metrics,
-        texts={"convergence.json": as_json(convergence)},
+        files={**files, "convergence.json": as_json(convergence).encode()},
         write_files=functools.partial(_save_learning_chart, convergence),
     )
 
@@ -192,7 +206,7 @@ def _search_run(search: Search, trials: list[Run]) -> SummaryRun:
         remarks=[outcome.get("message", "It has not ended.")],
         params={"overrides": " ".join(outcome.get("overrides", ())) or "none", "allow": ",".join(search.allowed)},
         metrics=[MetricValue(name, value) for name, value in figures.items() if value is not None],
-        texts={"tuned.json": json.dumps(outcome, indent=1)},
+        files={"tuned.json": json.dumps(outcome, indent=1).encode()},
     )
 
 

@@ -6,30 +6,25 @@ from typing import TYPE_CHECKING
 
 from scaling.record.store import Study
 from scaling.report.mlflow import location
+from scaling.report.mlflow.moves import ARTIFACTS_TAG
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Experiment
 
-ARTIFACTS_TAG = "scaling.artifacts"  # where we put the experiment's artifacts when we made it
+
+def find_experiment(client: "MlflowClient", study_name: str) -> str | None:
+    """Return the id of a study's MLflow experiment, or None if it has none."""
+    _name, experiment = _first_usable_name(client, study_name)
+    return str(experiment.experiment_id) if experiment else None
 
 
 def experiment_of(client: "MlflowClient", study: Study, uri: str) -> str:
-    """Return the id of the study's MLflow experiment, and create the experiment if there is none.
-
-    MLflow keeps absolute paths to artifacts. So if the store has been moved, the old experiment is renamed and keeps
-    its runs, and the study goes into a new one.
-    """
+    """Return the id of the study's MLflow experiment, and create the experiment if there is none."""
     name, experiment = _first_usable_name(client, study.name)
-    artifacts_uri = _artifacts_uri(name, uri, study.folder.parent)
     if experiment:
-        experiment_id = str(experiment.experiment_id)
-        # An experiment that we created has a tag with the place where its artifacts were then.
-        is_ours_in_sqlite = ARTIFACTS_TAG in experiment.tags and location.sqlite_file(uri)
-        was_moved = is_ours_in_sqlite and experiment.tags[ARTIFACTS_TAG] != artifacts_uri
-        if not was_moved:
-            return experiment_id
-        client.rename_experiment(experiment_id, f"{name} (before move {experiment_id})")
+        return str(experiment.experiment_id)
+    artifacts_uri = _artifacts_uri(name, uri, study.folder.parent)
     tags = {"mlflow.experimentKind": "custom_model_development"}  # or the UI asks what kind it is
     if artifacts_uri:
         tags[ARTIFACTS_TAG] = artifacts_uri

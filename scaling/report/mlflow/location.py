@@ -9,6 +9,8 @@ from scaling.errors import UsageError
 from scaling.record.secret_patterns import hide_secrets
 
 SQLITE = "sqlite:///"
+DATABASE_FILE = "mlflow.db"
+ARTIFACTS_FOLDER = "mlartifacts"
 # Environment variables for MLflow. The user may override the defaults, but not these first ones.
 SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -30,11 +32,18 @@ def tracking_uri(output_dir: Path) -> str:
         return users_uri
     from sqlalchemy.engine import URL  # its releases differ in how they escape a path
 
-    database = output_dir.resolve() / "mlflow.db"
+    database = output_dir.resolve() / DATABASE_FILE
     uri = URL.create("sqlite", database=str(database)).render_as_string()
     if sqlite_file(uri) != database.resolve():  # SQLAlchemy 2.0 has no way to write a "?" in a path.
         raise UsageError(f"This SQLAlchemy cannot open {database}. Rename the folder, or set MLFLOW_TRACKING_URI")
     return uri
+
+
+def may_exist(output_dir: Path) -> bool:
+    """Return whether there may be a store for the studies in `output_dir`, without the wait for MLflow's imports."""
+    users_uri = os.environ.get("MLFLOW_TRACKING_URI")
+    database = sqlite_file(users_uri) if users_uri else output_dir / DATABASE_FILE
+    return database is None or database.is_file()
 
 
 def is_sqlite() -> bool:
@@ -64,7 +73,7 @@ def artifact_root(uri: str, output_dir: Path) -> Path | None:
         return None
     database = sqlite_file(uri)
     parent = database.parent if database else output_dir.resolve()
-    return parent / "mlartifacts"
+    return parent / ARTIFACTS_FOLDER
 
 
 def without_password(text: str) -> str:

@@ -54,7 +54,10 @@ def launch_tags(launch: Run) -> dict[str, str]:
 
 
 def launch_metrics(launch: Run) -> list[MetricValue]:
-    """Return what a launch measured: its totals, then its time and loss by step. Return [] if no rank reported."""
+    """Return what a launch measured: its totals, then its time and loss by step. Return [] if no rank reported.
+
+    The step of a total is the launch's count of ranks, as in a curve's run, since MLflow draws both in one chart.
+    """
     if not launch.result.ranks:
         return []
     figures = launch_figures(launch.result)
@@ -69,7 +72,8 @@ def launch_metrics(launch: Run) -> list[MetricValue]:
     # Add the point's other metrics, except those that are already there by rank. MLflow's file store keeps a metric in
     # a file of its name, so "x" cannot stand beside "x/rank_0".
     totals |= {name: value for name, value in point.metrics().items() if f"{name}/rank_0" not in totals}
-    metrics = [MetricValue(name, float(value)) for name, value in totals.items() if value is not None]
+    gpus = launch.spec.gpus
+    metrics = [MetricValue(name, float(value), gpus) for name, value in totals.items() if value is not None]
     return metrics + _by_step("step_time_s", figures.step_times_s) + _by_step("loss", figures.losses)
 
 

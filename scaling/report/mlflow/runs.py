@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from scaling.analysis.answer import Answer
 from scaling.record.store import Run
 
 
@@ -24,10 +25,11 @@ class SummaryRun:
     identity: Any  # JSON-like data that tells it from the study's other summaries, and stays when its figures change
     name: str
     launches: Sequence[Run]
-    remarks: list[str]  # the lines of its description
+    answer: Answer | None = None  # the study's, with which its description starts
+    remarks: list[str]  # the other lines of its description
     params: dict[str, Any]
     metrics: list[MetricValue]
-    texts: Mapping[str, str] = field(default_factory=dict)  # artifacts, by their file names
+    files: Mapping[str, bytes] = field(default_factory=dict)  # artifacts, by their names
     write_files: Callable[[Path], object] | None = None  # writes into a folder the artifacts that are slow to make
 
 

@@ -1,4 +1,4 @@
-"""Opens MLflow's store for writing, and reads which runs it has."""
+"""Opens MLflow's store, and reads which runs it has."""
 
 import contextlib
 import logging
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from scaling.report.mlflow import location
+from scaling.report.mlflow.moves import follow_move
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -26,12 +27,15 @@ TagsByRun = dict[str, dict[str, str]]
 
 @contextlib.contextmanager
 def opened_for_writing(uri: str, output_dir: Path) -> Iterator["MlflowClient"]:
-    """Yield a client of the MLflow store at `uri`.
+    """Yield a client of the MLflow store at `uri`, and meanwhile keep our other processes from writing to it."""
+    with _write_lock(uri, output_dir), opened(uri) as client:
+        yield client
 
-    For the length of the block, hold the lock that keeps our other processes from writing, set our environment
-    variables for MLflow, and let MLflow log only errors.
-    """
-    with _write_lock(uri, output_dir), location.our_settings(), _only_errors_logged():
+
+@contextlib.contextmanager
+def opened(uri: str) -> Iterator["MlflowClient"]:
+    """Yield a client of the store at `uri`. Meanwhile, MLflow has our environment variables and logs only errors."""
+    with location.our_settings(), _only_errors_logged():
         yield _connect(uri)
 
 
@@ -65,6 +69,7 @@ def _connect(uri: str) -> "MlflowClient":
     database = location.sqlite_file(uri)
     if database:
         _empty_if_half_made(database)
+        follow_move(database)
     import mlflow.store.db.utils
 
     retries = mlflow.store.db.utils.MAX_RETRY_COUNT
