@@ -107,11 +107,11 @@ def _launch_contents(run: LaunchRun) -> RunContents:
 
 
 def _summary_contents(run: SummaryRun, study: Study) -> RunContents:
-    """Return what MLflow is to hold of a run that sums up several launches. Its time is that of the last one's end."""
-    end_unix_s = max(launch.result.finished_unix_s for launch in run.launches)
+    """Return what MLflow is to hold of a run that sums up several launches. Its time is the study's last end."""
+    end_unix_s = max(launch.result.finished_unix_s for launch in study.launches)
     return RunContents(
         status="FINISHED",
-        start_unix_s=end_unix_s,  # MLflow lists the latest start first, so the summary stands above its launches.
+        start_unix_s=end_unix_s,  # MLflow lists the latest start first, and charts only the first ten runs.
         end_unix_s=end_unix_s,
         params=run.params,
         tags={KIND_TAG: run.kind, STUDY_TAG: _study_id(study)},

@@ -82,10 +82,9 @@ def curve_run(curve: Curve, study: Study, answer: Answer | None, files: Mapping[
         name=name,
         launches=[launch for launch in study.runs if launch.name in launch_names],
         answer=answer,
-        # The findings and notes are left to the report. They would push the metrics out of the first screen.
         remarks=[
-            f"This run has the metrics of “{curve.label}”, and their step is the number of {ranks_name(curve.device)}. "
-            "Under Artifacts, report.html has the whole study."
+            f"This run's metrics are those of “{curve.label}”. Their step is the number of {ranks_name(curve.device)}.",
+            *texts_of([*curve.findings, *curve.notes]),
         ],
         params={**curve.work, "baseline_gpus": curve.baseline_gpus},
         metrics=_curve_metrics(curve),
