@@ -16,6 +16,17 @@ def joined(items: Iterable[object], separator: str = ", ") -> str:
     return separator.join(str(item) for item in items)
 
 
+def as_sentence(text: str) -> str:
+    """Return a note's text with a full stop, and with a capital if it starts with a plain word and not with a key.
+
+    A text that ends in a command gets no full stop, which would be copied with it.
+    """
+    first_word = text.partition(" ")[0]
+    if first_word.rstrip(",:").isalpha():
+        text = text[:1].upper() + text[1:]
+    return text if text.endswith(".") or ": python -m " in text else f"{text}."
+
+
 def up_to(gain: float) -> str:
     """Return the most that a change can gain, as in "up to 30% faster". `gain` is the new rate over the old."""
     if gain < 2:
@@ -34,11 +45,16 @@ def either_of(remedies: Sequence[Remedy]) -> str:
     return " or ".join(alternatives)
 
 
+def advice_to_try(remedies: Sequence[Remedy]) -> str | None:
+    """Return the sentence that says to try the remedies, or None if there are none."""
+    return f"Try {either_of(remedies)}." if remedies else None
+
+
 def with_remedies(text: str, remedies: Sequence[Remedy]) -> str:
     """Return the text, followed by a sentence that says to try the remedies if there are any."""
     if not remedies:
         return text
-    return f"{text} Try {either_of(remedies)}."
+    return f"{text} {advice_to_try(remedies)}"
 
 
 def against(differences: Mapping[str, tuple[object, object]]) -> str:

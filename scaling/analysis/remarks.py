@@ -35,6 +35,23 @@ class Finding(Remark):
     remedies: Sequence[Remedy] = field(default=(), kw_only=True)
 
 
+@dataclass(frozen=True)
+class Cause(Finding):
+    """A finding that says where time goes. A study's answer shows the cause and the remedy of its main one apart."""
+
+    @abstractmethod
+    def cause(self) -> str:
+        """Return the sentences that say what is lost, and to what."""
+
+    @abstractmethod
+    def remedy(self) -> str | None:
+        """Return the sentences that say what to do about it, or None if nothing is known to help."""
+
+    def text(self) -> str:
+        remedy = self.remedy()
+        return f"{self.cause()} {remedy}" if remedy else self.cause()
+
+
 def texts_of(remarks: Iterable[Remark]) -> list[str]:
     """Return the texts of the remarks in their order, each text once."""
     return list(dict.fromkeys(remark.text() for remark in remarks))

@@ -33,6 +33,7 @@ from scaling.errors import UsageError
 from scaling.importers.convergence import read_runs
 from scaling.importers.nccl_tests import read_sweeps
 from scaling.interface.sources import left_out_notes, read_source
+from scaling.plan.answering import answer_of
 from scaling.plan.flags import PlanFlags
 from scaling.plan.forecasts import Variant
 from scaling.plan.notes import LoggedLink
@@ -43,18 +44,22 @@ MAX_LISTED = 12  # The curves that a message names.
 SOFTWARE_FIELDS = {"code_hash", "driver", "torch"}  # The fields of a curve's work that a software update changes.
 
 
-def plan_for(summary: Summary, flags: PlanFlags) -> Plan:
-    """Return the plan that the flags ask for, on the summary's curves.
+def plan_for(summary: Summary, flags: PlanFlags, *, quiet: bool = False) -> Plan:
+    """Return the plan that the flags ask for on the summary's curves, with its answer.
 
     Each chosen curve becomes a variant: one way to run the job, with the GPU counts and the what-if conditions to
-    predict it for. The plan compares the variants.
+    predict it for. The plan compares the variants. Unless `quiet`, tell the user if the default leaves a curve out.
     """
     target = read_target(flags.convergence) if flags.convergence else None
     if flags.audio_s_per_sample:
         summary = with_clip_length(summary, flags.audio_s_per_sample)
     planned: dict[str, Variant] = {}
     link_notes: dict[str, list[Remark]] = {}
-    for chosen in _choose_curves(summary.curves, flags.curve):
+    curves = _choose_curves(summary.curves, flags.curve)
+    if not (quiet or flags.curve) and len(curves) < len(summary.curves):
+        labels = ", ".join(f'"{curve.label}"' for curve in curves[:MAX_LISTED])
+        say(f"Planning for {labels}. Choose another curve with --curve ({_numbered_labels(summary.curves)}).")
+    for chosen in curves:
         siblings = siblings_of(chosen, summary.curves)  # The same workload at each of a table's batch sizes.
         curve, other_batch = _at_batch_size(chosen, siblings, flags.batch_size, to_target=target is not None)
         if curve.label in planned:  # Several batch sizes of a table have led to the same curve.
@@ -67,7 +72,7 @@ def plan_for(summary: Summary, flags: PlanFlags) -> Plan:
     plan.notes.extend([*link_notes[plan.label], *left_out_notes(summary)])
     if flags.audio_s_per_sample:
         plan.notes.append(AudioStated(flags.audio_s_per_sample))
-    return plan
+    return replace(plan, answer=answer_of(summary, plan))
 
 
 def read_target(path: Path) -> Target:
@@ -201,15 +206,11 @@ def _default_curves(curves: Sequence[Curve]) -> list[Curve]:
     """Return the curves to plan for without --curve: the one with the most points, and its variants.
 
     Of equally long curves, the last is taken. Its variants are the curves that do the same work in another way, less
-    any that were measured again with newer software. Tell the user if any curve is left out.
+    any that were measured again with newer software.
     """
     longest = max(reversed(curves), key=lambda curve: len(curve.points))
     group = next(group for group in variants(curves) if any(curve is longest for curve in group))
-    current = [curve for index, curve in enumerate(group) if not _is_outdated(curve, group[index + 1 :])]
-    if len(current) < len(curves):
-        labels = ", ".join(f'"{curve.label}"' for curve in current[:MAX_LISTED])
-        say(f"Planning for {labels}. Choose another curve with --curve ({_numbered_labels(curves)}).")
-    return current
+    return [curve for index, curve in enumerate(group) if not _is_outdated(curve, group[index + 1 :])]
 
 
 def _matching_curves(curves: Sequence[Curve], wanted: str) -> list[Curve]:

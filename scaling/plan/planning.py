@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from scaling.analysis.answer import Answer
 from scaling.analysis.convergence.summary import Convergence
 from scaling.analysis.curves.summary import Curve
 from scaling.analysis.forecast.costs import options
@@ -36,6 +37,7 @@ class Plan(Forecast):
     notes: list[Remark]
     convergence: Convergence | None = None
     stops_paying: Remark | None = None
+    answer: Answer | None = None  # It is set last, from the rest and from the summary.
 
 
 def make_plan(candidates: Sequence[Variant], needs: Needs, target: Target | None = None) -> Plan:

@@ -29,16 +29,22 @@ def jobs_section(jobs: Sequence[WatchedJob]) -> Section:
         if job.reason:
             what = "failed on" if job.state == "failed" else "was recorded only in part."
             lines.append(f"{job.name} {what} {job.reason}")
-    stalls = [stall_sentence(job) for job in shown if job.stall]
+    stalls = [f"{stall_length(job)} {stall_places(job)}" for job in shown if job.stall]
     return Section("Watched jobs", tables=[_jobs_table(shown), _parts_table(shown)], lines=lines, findings=stalls)
 
 
-def stall_sentence(job: WatchedJob) -> str:
-    """Return the sentences that say for how long a job has not stepped, which ranks are behind, and where each is."""
+def stall_length(job: WatchedJob) -> str:
+    """Return the sentence that says for how long a job has not stepped."""
+    assert job.stall
+    verb = "has taken" if job.state == "stalled" else "had, when it last reported, taken"
+    return f"{job.name} {verb} no step for {duration(job.stall.quiet_s)}."
+
+
+def stall_places(job: WatchedJob) -> str:
+    """Return the sentences that say which ranks of a stalled job are behind, and where each is."""
     stall = job.stall
     assert stall
-    verb = "has taken" if job.state == "stalled" else "had, when it last reported, taken"
-    sentences = [f"{job.name} {verb} no step for {duration(stall.quiet_s)}."]
+    sentences = []
     if not any(place.is_behind for place in stall.places) and job.gpus > 1:
         sentences.append("No rank is behind the others.")
     sentences += [_place_sentence(place) for place in stall.places[:MAX_PLACES_SHOWN]]

@@ -62,7 +62,7 @@ def summarize(
     folder = output_folder(out or None, paths, kind="summary")
     summary = combine([source.summary for source in loaded_sources])
     plan = _repeat_saved_plan(summary, folder)
-    summary = answered(summary, plan)
+    summary = answered(summary, plan or _default_plan(summary, table.get("gpus_per_node")))
     suite = loaded_sources[0].suite if len(loaded_sources) == 1 else None
     # If the study last ran a benchmark suite, show that suite's table and chart instead of the curves.
     shown_suite = suite if suite and suite.is_latest else None
@@ -91,7 +91,16 @@ def summarize(
 
 def as_it_stands(studies: Sequence[Path]) -> CommandResult:
     """Return the curves of the studies as they are now, without writing any file."""
-    return _result(combine([read_source(folder).summary for folder in studies]))
+    summary = combine([read_source(folder).summary for folder in studies])
+    plan = _repeat_saved_plan(summary, studies[0]) if len(studies) == 1 else None
+    return _result(answered(summary, plan or _default_plan(summary)))
+
+
+def _default_plan(summary: Summary, gpus_per_node: int | str | None = None) -> Plan | None:
+    """Return the plan that `plan` makes when it is given no needs, or None if the summary has no curve."""
+    if not summary.curves:
+        return None
+    return plan_for(summary, read_flags({"gpus_per_node": gpus_per_node}), quiet=True)
 
 
 def _say_why_it_is_empty(source: Source) -> None:
@@ -112,7 +121,7 @@ def _repeat_saved_plan(summary: Summary, folder: Path) -> Plan | None:
         return None
     try:
         saved_flags = dict(json.loads(path.read_bytes()))
-        return plan_for(summary, read_flags(saved_flags))
+        return plan_for(summary, read_flags(saved_flags), quiet=True)
     except (UsageError, ValueError, TypeError) as error:
         warn(f"The report leaves out the request in {path}. Run scaling.plan again, or delete that file. {error}")
         return None

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from scaling.analysis.curves.replicas import repeating_ranks, repeats_samples
 from scaling.analysis.findings.remedies import ByCount
-from scaling.analysis.remarks import Finding
+from scaling.analysis.remarks import Cause, Finding
 from scaling.record.spec import count_of
 
 
 @dataclass(frozen=True)
-class IdenticalLoaders(Finding):
+class IdenticalLoaders(Cause):
     """The ranks' loaders give the same samples."""
 
     code = "identical_batches"
@@ -18,15 +18,15 @@ class IdenticalLoaders(Finding):
     device: str | None
     distinct: int  # The number of ranks with batches of their own.
 
-    def text(self) -> str:
-        return (
-            f"{_who_repeats(self.gpus, self.device, self.distinct)} The rates count each sample once. Divide the data "
-            "among the ranks, with a DistributedSampler or, in a stream, by rank."
-        )
+    def cause(self) -> str:
+        return f"{_who_repeats(self.gpus, self.device, self.distinct)} The rates count each sample once."
+
+    def remedy(self) -> str:
+        return "Divide the data among the ranks, with a DistributedSampler or, in a stream, by rank."
 
 
 @dataclass(frozen=True)
-class IdenticalInputs(Finding):
+class IdenticalInputs(Cause):
     """The ranks' models get the same inputs, though no loader shows that the samples repeat."""
 
     code = "identical_batches"
@@ -35,11 +35,11 @@ class IdenticalInputs(Finding):
     device: str | None
     distinct: int  # The number of ranks with batches of their own.
 
-    def text(self) -> str:
-        return (
-            f"{_who_repeats(self.gpus, self.device, self.distinct)} Divide the data among the ranks or, if they draw "
-            "it at random, add the rank to the seed."
-        )
+    def cause(self) -> str:
+        return _who_repeats(self.gpus, self.device, self.distinct)
+
+    def remedy(self) -> str:
+        return "Divide the data among the ranks or, if they draw it at random, add the rank to the seed."
 
 
 def _who_repeats(gpus: int, device: str | None, distinct: int) -> str:

@@ -11,8 +11,8 @@ from scaling.analysis.findings.losses import Loss
 from scaling.analysis.findings.pipeline import explain_pipeline, pipeline_findings
 from scaling.analysis.findings.remedies import TRACE, ByCount, remedies
 from scaling.analysis.findings.stragglers import explain_straggler
-from scaling.analysis.phrases import either_of, joined, with_remedies
-from scaling.analysis.remarks import Finding
+from scaling.analysis.phrases import advice_to_try, either_of, joined
+from scaling.analysis.remarks import Cause, Finding
 
 WORTH_EXPLAINING = 0.1  # The lost efficiency from which a point is explained.
 WORTH_NAMING = 0.05  # The share of one part from which it is named as a cause.
@@ -20,22 +20,22 @@ SMALL_SHARE = 0.01  # The share that is enough where no part has lost that much.
 
 
 @dataclass(frozen=True)
-class NoOneCause(Finding):
+class NoOneCause(Cause):
     """Efficiency is lost, and no part of the step loses enough to be named."""
 
     code = "inconclusive"
 
     loss: Loss
 
-    def text(self) -> str:
-        text = f"{self.loss.amount()} are lost, and no one cause stands out."
-        if self.remedies:
-            text += f" Try {either_of(self.remedies)} for a trace."
-        return text
+    def cause(self) -> str:
+        return f"{self.loss.amount()} are lost, and no one cause stands out."
+
+    def remedy(self) -> str | None:
+        return f"Try {either_of(self.remedies)} for a trace." if self.remedies else None
 
 
 @dataclass(frozen=True)
-class UnseenLoss(Finding):
+class UnseenLoss(Cause):
     """Efficiency is lost in parts of the step that cannot be timed in this script."""
 
     code = "inconclusive"
@@ -43,24 +43,29 @@ class UnseenLoss(Finding):
     loss: Loss
     parts: Sequence[str]
 
-    def text(self) -> str:
-        text = f"{self.loss.amount()} go to what this script does not show, such as {joined(self.parts, ' or ')}."
-        return with_remedies(text, self.remedies)
+    def cause(self) -> str:
+        return f"{self.loss.amount()} go to what this script does not show, such as {joined(self.parts, ' or ')}."
+
+    def remedy(self) -> str | None:
+        return advice_to_try(self.remedies)
 
 
 @dataclass(frozen=True)
-class UnexplainedLoss(Finding):
+class UnexplainedLoss(Cause):
     """Efficiency is lost outside all parts of the step, though each of them was timed."""
 
     code = "inconclusive"
 
     loss: Loss
 
-    def text(self) -> str:
-        text = (
+    def cause(self) -> str:
+        return (
             f"{self.loss.amount()} go to something outside the steps that were taken apart, such as a stall or a "
-            "change in the machine's load. Try more steps and repeats"
+            "change in the machine's load."
         )
+
+    def remedy(self) -> str:
+        text = "Try more steps and repeats"
         if self.remedies:
             text += f", or {either_of(self.remedies)} for a trace"
         return f"{text}."

@@ -14,8 +14,8 @@ from scaling.analysis.findings.remedies import (
     remedies,
     sending_less,
 )
-from scaling.analysis.phrases import either_of, up_to, with_remedies
-from scaling.analysis.remarks import Finding
+from scaling.analysis.phrases import advice_to_try, either_of, up_to
+from scaling.analysis.remarks import Cause, Finding
 from scaling.analysis.units import bit_rate, duration, size
 from scaling.record.strategies import traits_of
 
@@ -23,7 +23,7 @@ MAX_TIMES_THE_LINK = 4  # A wait of more than that many times the all-reduce's o
 
 
 @dataclass(frozen=True)
-class ExposedAllReduce(Finding):
+class ExposedAllReduce(Cause):
     """Ranks wait for the part of DDP's all-reduce that does not overlap with backward."""
 
     code = "communication_bound"
@@ -33,7 +33,7 @@ class ExposedAllReduce(Finding):
     link: AllReduce | None
     accumulation_gain: float | None  # From accumulating by hand, where no override would help.
 
-    def text(self) -> str:
+    def cause(self) -> str:
         text = (
             f"{self.loss.amount()} go to communication: {duration(self.exposed_s)} of each step is not hidden by "
             "backward"
@@ -43,16 +43,18 @@ class ExposedAllReduce(Finding):
                 f", and an all-reduce of {size(self.link.bytes)} takes {duration(self.link.seconds)} "
                 f"({bit_rate(self.link.bus_bytes_per_s)} on the bus)"
             )
-        text += "."
+        return f"{text}."
+
+    def remedy(self) -> str | None:
         if self.remedies:
-            text += f" Try {either_of(self.remedies)}. {TUNE_TRIES_THAT_IF_ALLOWED}"
-        elif self.accumulation_gain:
-            text += f" Try accumulating four times the batches under no_sync ({up_to(self.accumulation_gain)})."
-        return text
+            return f"Try {either_of(self.remedies)}. {TUNE_TRIES_THAT_IF_ALLOWED}"
+        if self.accumulation_gain:
+            return f"Try accumulating four times the batches under no_sync ({up_to(self.accumulation_gain)})."
+        return None
 
 
 @dataclass(frozen=True)
-class ExtraExchanges(Finding):
+class ExtraExchanges(Cause):
     """A script that accumulates gradients exchanges them for every batch, where once a step would do."""
 
     code = "communication_bound"
@@ -61,16 +63,20 @@ class ExtraExchanges(Finding):
     exchanges: int
     gain: float
 
-    def text(self) -> str:
+    def cause(self) -> str:
         return (
-            f"{self.loss.amount()} go to communication. It exchanges {self.exchanges} times a step, and once would do. "
+            f"{self.loss.amount()} go to communication. It exchanges {self.exchanges} times a step, and once would do."
+        )
+
+    def remedy(self) -> str:
+        return (
             "Put both the forward and the backward pass of every batch but the last under no_sync "
             f"({up_to(self.gain)})."
         )
 
 
 @dataclass(frozen=True)
-class BufferBroadcasts(Finding):
+class BufferBroadcasts(Cause):
     """Ranks wait for DDP to broadcast the model's buffers."""
 
     code = "communication_bound"
@@ -79,18 +85,21 @@ class BufferBroadcasts(Finding):
     wait_s: float
     gain: float
 
-    def text(self) -> str:
-        text = (
+    def cause(self) -> str:
+        return (
             f"{self.loss.amount()} go to communication: DDP broadcasts the model's buffers before each forward pass, "
-            f"for {duration(self.wait_s)} a step. If they don't change, or may differ between ranks,"
+            f"for {duration(self.wait_s)} a step."
         )
+
+    def remedy(self) -> str:
+        condition = "If they don't change, or may differ between ranks,"
         if self.remedies:
-            return f"{text} try {either_of(self.remedies)}. {TUNE_TRIES_THAT}"
-        return f"{text} give DistributedDataParallel broadcast_buffers=False ({up_to(self.gain)})."
+            return f"{condition} try {either_of(self.remedies)}. {TUNE_TRIES_THAT}"
+        return f"{condition} give DistributedDataParallel broadcast_buffers=False ({up_to(self.gain)})."
 
 
 @dataclass(frozen=True)
-class OtherCollectives(Finding):
+class OtherCollectives(Cause):
     """Ranks wait for collectives that are not DDP's."""
 
     code = "communication_bound"
@@ -99,18 +108,20 @@ class OtherCollectives(Finding):
     wait_s: float
     gain: float
 
-    def text(self) -> str:
-        text = (
+    def cause(self) -> str:
+        return (
             f"{self.loss.amount()} go to communication: {duration(self.wait_s)} a step in collectives that are not "
             "DDP's, such as SyncBatchNorm's or the code's own."
         )
+
+    def remedy(self) -> str | None:
         if self.remedies:
-            return with_remedies(text, self.remedies)
-        return f"{text} Make fewer of them, or overlap them with computing ({up_to(self.gain)})."
+            return advice_to_try(self.remedies)
+        return f"Make fewer of them, or overlap them with computing ({up_to(self.gain)})."
 
 
 @dataclass(frozen=True)
-class ShardingTraffic(Finding):
+class ShardingTraffic(Cause):
     """Ranks wait for the weights and gradients that their strategy shards."""
 
     code = "communication_bound"
@@ -120,21 +131,23 @@ class ShardingTraffic(Finding):
     strategy: str | None
     link: AllReduce | None
 
-    def text(self) -> str:
+    def cause(self) -> str:
         text = (
             f"{self.loss.amount()} go to communication: {duration(self.exposed_s)} of each step goes to exchanging the "
             f"weights and gradients that {self.strategy} shards"
         )
         if self.link and self.link.bus_bytes_per_s:
             text += f", over a link of {bit_rate(self.link.bus_bytes_per_s)}"
-        text += "."
-        if self.remedies:
-            text += f" If memory allows, try {either_of(self.remedies)}. {TUNE_TRIES_THAT_IF_ALLOWED}"
-        return text
+        return f"{text}."
+
+    def remedy(self) -> str | None:
+        if not self.remedies:
+            return None
+        return f"If memory allows, try {either_of(self.remedies)}. {TUNE_TRIES_THAT_IF_ALLOWED}"
 
 
 @dataclass(frozen=True)
-class BeyondTheLink(Finding):
+class BeyondTheLink(Cause):
     """Ranks wait for the gradients far longer than the link needs to send them."""
 
     code = "inconclusive"
@@ -143,14 +156,14 @@ class BeyondTheLink(Finding):
     exposed_s: float
     sending_s: float
 
-    def text(self) -> str:
-        text = (
+    def cause(self) -> str:
+        return (
             f"{self.loss.amount()} go to steps that take {duration(self.exposed_s)} longer together than alone, though "
             f"all the gradients can be sent in {duration(self.sending_s)}. The ranks may be competing for the host."
         )
-        if self.remedies:
-            text += f" Try {either_of(self.remedies)} for a trace."
-        return text
+
+    def remedy(self) -> str | None:
+        return f"Try {either_of(self.remedies)} for a trace." if self.remedies else None
 
 
 def explain_communication(loss: Loss, point: Point, curve: Curve, by_count: ByCount) -> Finding:

@@ -7,14 +7,14 @@ from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.findings.losses import Loss, Slowdown, lost_seconds, slowdown_of
 from scaling.analysis.findings.remedies import ByCount, Overrides, gain_from_saving, remedies
 from scaling.analysis.findings.windows import LongPauses, pause_figures
-from scaling.analysis.phrases import with_remedies
-from scaling.analysis.remarks import Finding
+from scaling.analysis.phrases import advice_to_try
+from scaling.analysis.remarks import Cause, Finding
 from scaling.analysis.units import duration
 from scaling.record.store import Run
 
 
 @dataclass(frozen=True)
-class SlowerCompute(Finding):
+class SlowerCompute(Cause):
     """Every rank computes more slowly than at the baseline, perhaps since they compete for their node."""
 
     code = "compute_slowdown"
@@ -22,19 +22,21 @@ class SlowerCompute(Finding):
     loss: Loss
     slowdown: Slowdown
 
-    def text(self) -> str:
+    def cause(self) -> str:
         resources = "the host's cores, power or cooling"
         if self.loss.device == "cpu":
             resources = "cores, caches or memory bandwidth"
-        text = (
+        return (
             f"{self.loss.amount()} go to computing that slows on every rank: even the fastest takes "
             f"{self.slowdown.text()}. The ranks may be competing for {resources}."
         )
-        return with_remedies(text, self.remedies)
+
+    def remedy(self) -> str | None:
+        return advice_to_try(self.remedies)
 
 
 @dataclass(frozen=True)
-class OptimizerDominates(Finding):
+class OptimizerDominates(Cause):
     """Under strong scaling, the optimizer's fixed time has become a large part of the step."""
 
     code = "small_batch"
@@ -43,16 +45,18 @@ class OptimizerDominates(Finding):
     slowdown: Slowdown
     optimizer_s: float
 
-    def text(self) -> str:
-        text = (
+    def cause(self) -> str:
+        return (
             f"{self.loss.amount()} go to a batch too small beside the optimizer, whose {duration(self.optimizer_s)} "
             f"don't shrink: computing takes {self.slowdown.text()}."
         )
-        return with_remedies(text, self.remedies)
+
+    def remedy(self) -> str | None:
+        return advice_to_try(self.remedies)
 
 
 @dataclass(frozen=True)
-class ShrunkBatch(Finding):
+class ShrunkBatch(Cause):
     """Under strong scaling, each rank's batch has become too small to compute efficiently."""
 
     code = "small_batch"
@@ -62,12 +66,14 @@ class ShrunkBatch(Finding):
     batch: int
     baseline_batch: int
 
-    def text(self) -> str:
-        text = (
+    def cause(self) -> str:
+        return (
             f"{self.loss.amount()} go to a batch too small for the device, or else ranks that compete for a node: at "
             f"{self.batch} samples a rank in place of {self.baseline_batch}, computing takes {self.slowdown.text()}."
         )
-        return with_remedies(text, self.remedies)
+
+    def remedy(self) -> str | None:
+        return advice_to_try(self.remedies)
 
 
 def explain_compute(loss: Loss, point: Point, curve: Curve, by_count: ByCount) -> Finding:

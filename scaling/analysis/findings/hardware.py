@@ -9,7 +9,7 @@ from scaling.analysis.curves.summary import AllReduce, Curve, Point
 from scaling.analysis.findings.causes import WORTH_NAMING, clearly_loses
 from scaling.analysis.findings.remedies import ByCount, ranks_of, sending_less
 from scaling.analysis.phrases import either_of, joined
-from scaling.analysis.remarks import Finding, Remark
+from scaling.analysis.remarks import Cause, Finding, Remark
 from scaling.analysis.units import bit_rate, size
 from scaling.record.result import RankResult
 from scaling.record.spec import count_of
@@ -39,7 +39,7 @@ class RocmUntested(Remark):
 
 
 @dataclass(frozen=True)
-class NodeCliff(Finding):
+class NodeCliff(Cause):
     """Efficiency falls steeply where the ranks first span two nodes."""
 
     code = "node_cliff"
@@ -48,7 +48,7 @@ class NodeCliff(Finding):
     across: Point  # The next one.
     device: str | None
 
-    def text(self) -> str:
+    def cause(self) -> str:
         inside = self.inside
         across = self.across
         text = (
@@ -59,14 +59,17 @@ class NodeCliff(Finding):
         after = across.all_reduce.bus_bytes_per_s if across.all_reduce else None
         if before and after:
             text += f", and the bus bandwidth from {bit_rate(before)} to {bit_rate(after)}"
-        text += ". Stay on one node, or send less"
+        return f"{text}."
+
+    def remedy(self) -> str:
+        text = "Stay on one node, or send less"
         if self.remedies:
             text += f" with {either_of(self.remedies)}"
         return f"{text}."
 
 
 @dataclass(frozen=True)
-class SlowNetwork(Finding):
+class SlowNetwork(Cause):
     """An all-reduce between nodes is far slower than their network."""
 
     code = "slow_link"
@@ -76,23 +79,24 @@ class SlowNetwork(Finding):
     device: str | None
     avoids_tcp: bool = False  # NCCL's log shows that it has not fallen back to TCP.
 
-    def text(self) -> str:
-        text = (
+    def cause(self) -> str:
+        return (
             f"Between nodes, an all-reduce of {size(self.link.bytes)} reaches {bit_rate(self.link.bus_bytes_per_s)}, "
             f"on a network of {self.network_gbit:g} Gbit/s."
         )
+
+    def remedy(self) -> str:
         if self.device == "cpu":
-            return f"{text} Check GLOO_SOCKET_IFNAME."
+            return "Check GLOO_SOCKET_IFNAME."
         if self.avoids_tcp:
-            return f"{text} Check that NCCL uses all of a node's adapters, and GPUDirect RDMA."
+            return "Check that NCCL uses all of a node's adapters, and GPUDirect RDMA."
         return (
-            f"{text} NCCL may have fallen back to TCP: run with NCCL_DEBUG=INFO, and check NCCL_IB_HCA and "
-            "NCCL_SOCKET_IFNAME."
+            "NCCL may have fallen back to TCP: run with NCCL_DEBUG=INFO, and check NCCL_IB_HCA and NCCL_SOCKET_IFNAME."
         )
 
 
 @dataclass(frozen=True)
-class SlowNvlink(Finding):
+class SlowNvlink(Cause):
     """An all-reduce within a node that has NVLink is no faster than PCIe."""
 
     code = "slow_link"
@@ -101,12 +105,14 @@ class SlowNvlink(Finding):
     gpus: int
     device: str | None
 
-    def text(self) -> str:
+    def cause(self) -> str:
         return (
             f"On {count_of(self.gpus, self.device)} with NVLink, an all-reduce of {size(self.link.bytes)} reaches "
-            f"{bit_rate(self.link.bus_bytes_per_s)}, which is PCIe's speed. See whether nvidia-smi topo -m links them "
-            "all, and that NCCL_P2P_DISABLE is unset."
+            f"{bit_rate(self.link.bus_bytes_per_s)}, which is PCIe's speed."
         )
+
+    def remedy(self) -> str:
+        return "See whether nvidia-smi topo -m links them all, and that NCCL_P2P_DISABLE is unset."
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from scaling.analysis.findings.losses import TUNE_TRIES_THAT, Loss, Slowdown, lo
 from scaling.analysis.findings.remedies import ByCount, gain_from_saving, ranks_of, remedies
 from scaling.analysis.findings.windows import pause_figures
 from scaling.analysis.phrases import either_of, joined, up_to
-from scaling.analysis.remarks import Finding, Remedy
+from scaling.analysis.remarks import Cause, Finding, Remedy
 from scaling.analysis.units import duration
 from scaling.record.frameworks import PERSISTENT_WORKERS
 from scaling.record.script_flags import settings_with_flags
@@ -23,28 +23,32 @@ class LoaderAdvice:
     stall_gain: float | None = None  # From storage that does not stall.
     workers_gain: float | None = None  # From more workers, where no override can set them.
 
-    def added_to(self, text: str, remedies: Sequence[Remedy]) -> str:
-        """Return the text, followed by this advice and by the remedies."""
+    def with_reason(self, cause: str) -> str:
+        """Return the sentence on a wait for input, followed by the reason for the wait if that is known."""
         if self.restart_gain:
-            text += " Most of that is the loader's workers starting anew in each epoch."
-            if not remedies:
-                text += f" Give the DataLoader persistent_workers=True ({up_to(self.restart_gain)})."
+            return f"{cause} Most of that is the loader's workers starting anew in each epoch."
         if self.stall_gain:
-            text += (
-                " It comes in rare, long stalls, which more workers would not hide. Look at the storage, or copy the "
-                f"data to a local disk ({up_to(self.stall_gain)})."
-            )
+            return f"{cause} It comes in rare, long stalls, which more workers would not hide."
+        return cause
+
+    def remedy(self, remedies: Sequence[Remedy]) -> str | None:
+        """Return this advice in words, followed by the remedies."""
+        sentences = []
+        if self.restart_gain and not remedies:
+            sentences.append(f"Give the DataLoader persistent_workers=True ({up_to(self.restart_gain)}).")
+        if self.stall_gain:
+            sentences.append(f"Look at the storage, or copy the data to a local disk ({up_to(self.stall_gain)}).")
         if self.workers_gain:
-            text += (
-                f" Load the batches in a DataLoader with more workers, and cores for them ({up_to(self.workers_gain)})."
+            sentences.append(
+                f"Load the batches in a DataLoader with more workers, and cores for them ({up_to(self.workers_gain)})."
             )
         if remedies:
-            text += f" Try {either_of(remedies)}. {TUNE_TRIES_THAT}"
-        return text
+            sentences.append(f"Try {either_of(remedies)}. {TUNE_TRIES_THAT}")
+        return " ".join(sentences) or None
 
 
 @dataclass(frozen=True)
-class InputBound(Finding):
+class InputBound(Cause):
     """Ranks wait longer for their input than at the baseline."""
 
     code = "input_bound"
@@ -53,13 +57,15 @@ class InputBound(Finding):
     slowdown: Slowdown
     advice: LoaderAdvice
 
-    def text(self) -> str:
-        text = f"{self.loss.amount()} go to waiting for input: {self.slowdown.text()}."
-        return self.advice.added_to(text, self.remedies)
+    def cause(self) -> str:
+        return self.advice.with_reason(f"{self.loss.amount()} go to waiting for input: {self.slowdown.text()}.")
+
+    def remedy(self) -> str | None:
+        return self.advice.remedy(self.remedies)
 
 
 @dataclass(frozen=True)
-class StarvedBaseline(Finding):
+class StarvedBaseline(Cause):
     """Even the baseline spends much of its step waiting for input."""
 
     code = "input_bound"
@@ -70,16 +76,18 @@ class StarvedBaseline(Finding):
     step_s: float
     advice: LoaderAdvice
 
-    def text(self) -> str:
-        text = (
+    def cause(self) -> str:
+        return self.advice.with_reason(
             f"Even on {count_of(self.gpus, self.device)}, training waits for input for {duration(self.wait_s)} of a "
             f"step of {duration(self.step_s)}."
         )
-        return self.advice.added_to(text, self.remedies)
+
+    def remedy(self) -> str | None:
+        return self.advice.remedy(self.remedies)
 
 
 @dataclass(frozen=True)
-class LoadsForAll(Finding):
+class LoadsForAll(Cause):
     """Only some ranks have a DataLoader, and they load for the others too."""
 
     code = "input_bound"
@@ -89,12 +97,14 @@ class LoadsForAll(Finding):
     loading_ranks: Sequence[int]
     gain: float
 
-    def text(self) -> str:
+    def cause(self) -> str:
         return (
             f"{self.loss.amount()} go to waiting for input on rank {joined(self.loading_ranks)}, which loads for the "
-            f"others too: {self.slowdown.text()}. Give each rank a DataLoader for its own part of the data "
-            f"({up_to(self.gain)})."
+            f"others too: {self.slowdown.text()}."
         )
+
+    def remedy(self) -> str:
+        return f"Give each rank a DataLoader for its own part of the data ({up_to(self.gain)})."
 
 
 def explain_input(loss: Loss, point: Point, curve: Curve, by_count: ByCount) -> Finding:

@@ -10,7 +10,7 @@ from scaling.analysis.findings.input import adding_workers, keeping_workers
 from scaling.analysis.findings.job_lags import Lag, calm_columns, slow_rank_of
 from scaling.analysis.findings.remedies import ACCUMULATION_FACTOR, MAX_SAVED_SHARE, ByCount, remedies
 from scaling.analysis.phrases import joined, up_to, with_remedies
-from scaling.analysis.remarks import Finding, Remedy
+from scaling.analysis.remarks import Cause, Finding, Remedy
 from scaling.analysis.units import duration, size
 from scaling.record.spec import count_of
 from scaling.record.store import Run
@@ -35,7 +35,7 @@ PAUSE_ADVICE = {
 
 
 @dataclass(frozen=True)
-class JobFinding(Finding):
+class JobFinding(Cause):
     """A finding on the newest watched job at one count."""
 
     gpus: int
@@ -54,12 +54,15 @@ class SlowLoader(JobFinding):
 
     lag: Lag
 
-    def text(self) -> str:
+    def cause(self) -> str:
         return (
             f"{self.where}, the others wait for {_rank_words(self.lag)}, which waits {duration(self.lag.lag_s)} longer "
-            f"for its input in each step of {duration(self.lag.step_s)}.{_others_words(self.lag)} Look at its part of "
-            f"the data, its storage and its loader's cores ({_gain_words(self.lag.lag_s / self.lag.step_s)})."
+            f"for its input in each step of {duration(self.lag.step_s)}.{_others_words(self.lag)}"
         )
+
+    def remedy(self) -> str:
+        gain = _gain_words(self.lag.lag_s / self.lag.step_s)
+        return f"Look at its part of the data, its storage and its loader's cores ({gain})."
 
 
 @dataclass(frozen=True)
@@ -70,18 +73,24 @@ class SlowWork(JobFinding):
 
     lag: Lag
 
-    def text(self) -> str:
+    def cause(self) -> str:
+        lag = self.lag
+        text = (
+            f"{self.where}, the others wait for {_rank_words(lag)}, which takes {duration(lag.lag_s)} longer in each "
+            f"step of {duration(lag.step_s)}, mostly in {PHASE_WORDS[lag.phase]}.{_others_words(lag)}"
+        )
+        if lag.size_ratio:
+            text += f" Its inputs are {lag.size_ratio:.2f} times as large."
+        return text
+
+    def remedy(self) -> str:
         lag = self.lag
         advice = "Check what else runs there, and try another node"
         if lag.size_ratio:
-            advice = f"Its inputs are {lag.size_ratio:.2f} times as large: give every rank batches of the same size"
+            advice = "Give every rank batches of the same size"
         elif lag.phase == "optimizer":
             advice = "Look for work that only that rank does, such as logging"
-        return (
-            f"{self.where}, the others wait for {_rank_words(lag)}, which takes {duration(lag.lag_s)} longer in each "
-            f"step of {duration(lag.step_s)}, mostly in {PHASE_WORDS[lag.phase]}.{_others_words(lag)} {advice} "
-            f"({_gain_words(lag.lag_s / lag.step_s)})."
-        )
+        return f"{advice} ({_gain_words(lag.lag_s / lag.step_s)})."
 
 
 @dataclass(frozen=True)
@@ -93,12 +102,11 @@ class AllWaitForInput(JobFinding):
     share: float
     workers: int
 
-    def text(self) -> str:
-        text = (
-            f"{self.where}, {self.share:.0%} of a step goes to waiting for input, with num_workers={self.workers}. "
-            "Give the DataLoader more workers, and cores for them"
-        )
-        return _with_gain(text, self.share, self.remedies)
+    def cause(self) -> str:
+        return f"{self.where}, {self.share:.0%} of a step goes to waiting for input, with num_workers={self.workers}."
+
+    def remedy(self) -> str:
+        return _with_gain("Give the DataLoader more workers, and cores for them", self.share, self.remedies)
 
 
 @dataclass(frozen=True)
@@ -109,11 +117,14 @@ class RanksTakeTurns(JobFinding):
 
     share: float
 
-    def text(self) -> str:
+    def cause(self) -> str:
         return (
             f"{self.where}, {self.share:.0%} of a step goes to waiting for whichever rank is slowest, and none always "
-            f"is. Give all ranks batches of similar length in the same step ({_gain_words(self.share)})."
+            "is."
         )
+
+    def remedy(self) -> str:
+        return f"Give all ranks batches of similar length in the same step ({_gain_words(self.share)})."
 
 
 @dataclass(frozen=True)
@@ -126,14 +137,16 @@ class MuchCommunication(JobFinding):
     exchanges: int
     shards_weights: bool
 
-    def text(self) -> str:
+    def cause(self) -> str:
+        return f"{self.where}, {self.share:.0%} of a step goes to communication that computing does not hide."
+
+    def remedy(self) -> str:
         advice = "Check the link, or accumulate more batches under no_sync"
         if self.exchanges > 1:
             advice = f"It exchanges {self.exchanges} times a step, and once would do: accumulate under no_sync"
         elif self.shards_weights:
             advice = "Check the link, or give each rank a larger batch"
-        text = f"{self.where}, {self.share:.0%} of a step goes to communication that computing does not hide. {advice}"
-        return _with_gain(text, self.share, self.remedies)
+        return _with_gain(advice, self.share, self.remedies)
 
 
 @dataclass(frozen=True)
@@ -145,11 +158,13 @@ class CostlyPauses(JobFinding):
     kind: PauseKind
     share: float
 
-    def text(self) -> str:
+    def cause(self) -> str:
+        return f"{self.where}, {self.share:.0%} of the time goes to pauses ({pause_words(self.kind)})."
+
+    def remedy(self) -> str:
         first_cause, *_ = self.kind.cause.split(" and ")
         advice = PAUSE_ADVICE.get(first_cause, "Look for what the script does then")
-        text = f"{self.where}, {self.share:.0%} of the time goes to pauses ({pause_words(self.kind)}). {advice}"
-        return _with_gain(text, self.share, self.remedies)
+        return _with_gain(advice, self.share, self.remedies)
 
 
 @dataclass(frozen=True)
@@ -160,7 +175,7 @@ class MemoryCreeps(JobFinding):
 
     creep: MemoryCreep
 
-    def text(self) -> str:
+    def cause(self) -> str:
         creep = self.creep
         text = (
             f"{self.where}, the {creep.memory} memory of rank {creep.rank} grows by {size(creep.bytes_per_step)} a "
@@ -168,7 +183,10 @@ class MemoryCreeps(JobFinding):
         )
         if creep.steps_left is not None:
             text += f" At that rate the GPU is full in {creep.steps_left:,} more steps."
-        return f"{text} Look for tensors that are kept, such as a loss that is stored without .item()."
+        return text
+
+    def remedy(self) -> str:
+        return "Look for tensors that are kept, such as a loss that is stored without .item()."
 
 
 def pause_words(kind: PauseKind) -> str:

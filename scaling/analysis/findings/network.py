@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from scaling.analysis.findings.remedies import ByCount
 from scaling.analysis.phrases import joined
-from scaling.analysis.remarks import Finding
+from scaling.analysis.remarks import Cause, Finding
 from scaling.record.result import Environment
 
 VERBS_MEND = "Check NCCL_IB_HCA, and that the job or its container has libibverbs and /dev/infiniband"
@@ -22,7 +22,7 @@ PLUGIN_OFF = {"NCCL_NET_PLUGIN": ("none",)}
 
 
 @dataclass(frozen=True)
-class TcpFallback(Finding):
+class TcpFallback(Cause):
     """NCCL sent over TCP between nodes that have a faster network."""
 
     code = "tcp_fallback"
@@ -30,7 +30,7 @@ class TcpFallback(Finding):
     counts: Sequence[int]
     environment: Environment  # Of one rank that did so.
 
-    def text(self) -> str:
+    def cause(self) -> str:
         environment = self.environment
         library = "RCCL" if environment.is_rocm else "NCCL"
         evidence = "the rank has none of its devices open"
@@ -38,9 +38,11 @@ class TcpFallback(Finding):
             evidence = f"the log names the network {environment.nccl_network}"
         return (
             f"At gpus={joined(self.counts, ',')}, {library} sent over TCP between nodes, though {environment.host} has "
-            f"{environment.fast_network}: {evidence}. Those rates, and forecasts from them, may be far too low. "
-            f"{_mend(environment)}. Then measure again, in a new study."
+            f"{environment.fast_network}: {evidence}. Those rates, and forecasts from them, may be far too low."
         )
+
+    def remedy(self) -> str:
+        return f"{_mend(self.environment)}. Then measure again, in a new study."
 
 
 def _mend(environment: Environment) -> str:

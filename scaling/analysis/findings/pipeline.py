@@ -13,7 +13,7 @@ from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.findings.losses import Loss
 from scaling.analysis.findings.remedies import TRACE, ByCount, gain_from_saving, remedies
 from scaling.analysis.phrases import up_to, with_remedies
-from scaling.analysis.remarks import Finding
+from scaling.analysis.remarks import Cause, Finding
 from scaling.analysis.units import duration
 from scaling.record.spec import count_of
 from scaling.record.store import Run
@@ -23,7 +23,7 @@ MIN_CAUSE_SHARE = 0.05  # of a step, from which a second cause of that waiting g
 
 
 @dataclass(frozen=True, kw_only=True)
-class StagesWait(Finding):
+class StagesWait(Cause):
     """One cause of the time in which stages wait for one another."""
 
     gpus: int
@@ -45,12 +45,15 @@ class Bubble(StagesWait):
     stages: int
     micro_batches: int
 
-    def text(self) -> str:
+    def cause(self) -> str:
         micro_batches = "1 micro-batch" if self.micro_batches == 1 else f"{self.micro_batches} micro-batches"
         return (
             f"{self.amount()} the pipeline's bubble: stages wait while it fills and drains, with {micro_batches} for "
-            f"{self.stages} stages. Give each step more micro-batches ({up_to(self.gain)})."
+            f"{self.stages} stages."
         )
+
+    def remedy(self) -> str:
+        return f"Give each step more micro-batches ({up_to(self.gain)})."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,11 +68,16 @@ class HeavyStage(StagesWait):
     mean_work_s: float
     lightest_stage: int
 
-    def text(self) -> str:
+    def cause(self) -> str:
         return (
             f"{self.amount()} waiting for stage {self.stage} of the pipeline (rank {self.rank}), which works for "
-            f"{duration(self.work_s)} a step, against a mean of {duration(self.mean_work_s)}. Split the model more "
-            f"evenly, with less in that stage and more in stage {self.lightest_stage} ({up_to(self.gain)})."
+            f"{duration(self.work_s)} a step, against a mean of {duration(self.mean_work_s)}."
+        )
+
+    def remedy(self) -> str:
+        return (
+            f"Split the model more evenly, with less in that stage and more in stage {self.lightest_stage} "
+            f"({up_to(self.gain)})."
         )
 
 
@@ -79,9 +87,11 @@ class BeyondTheBubble(StagesWait):
 
     code = "inconclusive"
 
-    def text(self) -> str:
+    def cause(self) -> str:
+        return f"{self.amount()} waiting between the pipeline's stages that neither its bubble nor its split explains."
+
+    def remedy(self) -> str:
         text = (
-            f"{self.amount()} waiting between the pipeline's stages that neither its bubble nor its split explains. "
             "Look for a slow link, a stage that pauses, or a schedule that does not overlap its micro-batches "
             f"({up_to(self.gain)})."
         )

@@ -12,8 +12,8 @@ from scaling.analysis.findings.input import StarvedBaseline, advise_on_input
 from scaling.analysis.findings.network import find_tcp_fallback
 from scaling.analysis.findings.remedies import MAX_SAVED_SHARE, ByCount, remedies
 from scaling.analysis.findings.stability import find_drift, find_noise
-from scaling.analysis.phrases import counted, either_of, up_to, with_remedies
-from scaling.analysis.remarks import Finding
+from scaling.analysis.phrases import advice_to_try, counted, either_of, up_to
+from scaling.analysis.remarks import Cause, Finding
 from scaling.record.model_kinds import kind_of_work
 from scaling.record.spec import count_of
 
@@ -26,7 +26,7 @@ MAX_ADVISED_BUCKETS = 64
 
 
 @dataclass(frozen=True)
-class IdleGpu(Finding):
+class IdleGpu(Cause):
     """The baseline's GPU is often idle, and not for lack of input."""
 
     code = "small_batch"
@@ -37,18 +37,18 @@ class IdleGpu(Finding):
     batch: int
     gain: float
 
-    def text(self) -> str:
-        text = (
+    def cause(self) -> str:
+        return (
             f"On {count_of(self.gpus, self.device)}, a GPU is busy only {self.utilization:.0%} of the time, and not "
             f"for lack of input: a batch of {self.batch} is too small to keep it so."
         )
-        if self.remedies:
-            return with_remedies(text, self.remedies)
-        return f"{text} Try a larger one ({up_to(self.gain)})."
+
+    def remedy(self) -> str | None:
+        return advice_to_try(self.remedies) or f"Try a larger one ({up_to(self.gain)})."
 
 
 @dataclass(frozen=True)
-class MuchPadding(Finding):
+class MuchPadding(Cause):
     """A large part of the audio in the batches is padding."""
 
     code = "padding"
@@ -56,27 +56,30 @@ class MuchPadding(Finding):
     share: float
     buckets: int
 
-    def text(self) -> str:
-        text = f"{self.share:.0%} of each batch is padding, with {counted(self.buckets, 'duration bucket')}. Try"
+    def cause(self) -> str:
+        return f"{self.share:.0%} of each batch is padding, with {counted(self.buckets, 'duration bucket')}."
+
+    def remedy(self) -> str:
+        text = "Try"
         if self.remedies:
             text += f" {either_of(self.remedies)}, or"
         return f"{text} a narrower range of data.min_duration and data.max_duration."
 
 
 @dataclass(frozen=True)
-class ScriptPads(Finding):
+class ScriptPads(Cause):
     """A large part of the audio in a script's batches is padding."""
 
     code = "padding"
 
     share: float
 
-    def text(self) -> str:
+    def cause(self) -> str:
+        return f"{self.share:.0%} of each batch is padding."
+
+    def remedy(self) -> str:
         gain = 1 / (1 - min(MAX_SAVED_SHARE, self.share))
-        return (
-            f"{self.share:.0%} of each batch is padding. Put clips of similar length in a batch, and pad them only to "
-            f"its longest ({up_to(gain)})."
-        )
+        return f"Put clips of similar length in a batch, and pad them only to its longest ({up_to(gain)})."
 
 
 def symptom_findings(curve: Curve, by_count: ByCount, causes: Sequence[Finding]) -> list[Finding]:

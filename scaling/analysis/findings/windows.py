@@ -9,7 +9,7 @@ from scaling.analysis.curves.summary import Point
 from scaling.analysis.findings.losses import Loss
 from scaling.analysis.findings.remedies import ByCount, remedies
 from scaling.analysis.phrases import counted, up_to, with_remedies
-from scaling.analysis.remarks import Finding
+from scaling.analysis.remarks import Cause, Finding
 from scaling.analysis.units import duration
 from scaling.record.pauses import IRREGULARITY, Pauses, find_pauses
 from scaling.record.spec import count_of
@@ -39,7 +39,7 @@ class PauseFigures:
 
 
 @dataclass(frozen=True)
-class LongPauses(Finding):
+class LongPauses(Cause):
     """Much of the lost efficiency goes to pauses, such as checkpoints."""
 
     code = "pauses"
@@ -49,16 +49,16 @@ class LongPauses(Finding):
     rank: int | None  # The rank that pauses, if it is always the same.
     gain: float
 
-    def text(self) -> str:
+    def cause(self) -> str:
         text = f"{self.loss.amount()} go to pauses of {duration(self.pauses.pause_s)}"
         if self.rank is not None:
             text += f" on rank {self.rank}"
         if self.pauses.period:
             text += f", every {self.pauses.period} steps"
-        return (
-            f"{text}, as for a checkpoint or an evaluation. Do that in the background, or half as often "
-            f"({up_to(self.gain)})."
-        )
+        return f"{text}, as for a checkpoint or an evaluation."
+
+    def remedy(self) -> str:
+        return f"Do that in the background, or half as often ({up_to(self.gain)})."
 
 
 @dataclass(frozen=True)

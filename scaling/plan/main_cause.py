@@ -1,0 +1,55 @@
+"""The cause and the remedy of an answer: a curve's main finding, or why it has none."""
+
+from scaling.analysis.curves.summary import Curve
+from scaling.analysis.findings.causes import WORTH_EXPLAINING
+from scaling.analysis.findings.caveats import VOIDING, caveats_of
+from scaling.analysis.findings.network import TcpFallback
+from scaling.analysis.phrases import as_sentence
+from scaling.analysis.remarks import Cause, having
+from scaling.record.model_kinds import kind_of_work
+from scaling.record.spec import count_of
+
+NO_REMEDY = "No setting of this tool is known to help with that."
+
+
+def cause_and_remedy(curve: Curve) -> tuple[str, str]:
+    """Return the main cause of the curve's loss, and what to do about it. For a void curve, it is what voids it."""
+    voiding = having(caveats_of(curve), *VOIDING)
+    if voiding and not isinstance(voiding[0], Cause):
+        return as_sentence(voiding[0].text()), "Check the table, and how its columns were understood."
+    # A fallback to TCP comes first, since it explains the communication that the shares would name.
+    candidates = [*voiding, *having(curve.findings, TcpFallback), *curve.findings]
+    main = next((finding for finding in candidates if isinstance(finding, Cause)), None)
+    if main:
+        return main.cause(), main.remedy() or NO_REMEDY
+    if curve.kind != "measured":
+        return _of_table(curve)
+    return _without_finding(curve)
+
+
+def _of_table(curve: Curve) -> tuple[str, str]:
+    """Return that a table does not show a cause, and what would."""
+    worst = min(reversed(curve.points), key=lambda point: point.efficiency)
+    return (
+        "A table does not show where a step's time goes, so the cause of any loss is not known.",
+        f"To see it, watch one job on {count_of(worst.gpus, curve.device)}: python -m scaling.watch -- COMMAND",
+    )
+
+
+def _without_finding(curve: Curve) -> tuple[str, str]:
+    """Return why a measured curve has no cause to name, and what would show one."""
+    is_launched_by_us = kind_of_work(curve.work).is_launched_by_us
+    worst = min(curve.points, key=lambda point: point.efficiency)
+    if len(curve.points) > 1 and 1 - worst.efficiency < WORTH_EXPLAINING:
+        return (
+            f"Little is lost: every measured count keeps an efficiency of over {1 - WORTH_EXPLAINING:.0%}.",
+            "The scaling needs no change.",
+        )
+    if len(curve.points) == 1 and is_launched_by_us:
+        return "One count shows no loss of efficiency.", "Measure a second count."
+    if len(curve.points) == 1 and worst.parts_s:
+        return "No wait or pause that was seen takes much of its time.", "Nothing was found to change at this count."
+    if worst.lost["other"] is None:
+        remedy = "Measure it with diagnose=true, and enough steps." if is_launched_by_us else "Watch a longer job."
+        return "The steps were not split into their parts, so the cause of any loss is not known.", remedy
+    return "The loss cannot be told from the noise between launches.", "Launch each count more often."
