@@ -14,6 +14,7 @@ from typing import IO, Any
 from rich.console import Console
 
 from scaling.errors import Interrupted, LaunchError, UsageError, explaining_os_errors
+from scaling.wrapping import width_of, wrapped
 
 # These two are set by `diverted`, while a function of `scaling.api` runs.
 _log = contextvars.ContextVar[IO[str] | None]("log", default=None)
@@ -59,6 +60,11 @@ def tell(message: str, style: str | None = None) -> None:
 def say(message: str) -> None:
     """Print a line of progress on standard error."""
     stderr.print(message)
+
+
+def say_wrapped(message: str) -> None:
+    """Print sentences of progress on standard error, in lines that fit the terminal."""
+    say(wrapped(message, width_of(stderr)))
 
 
 def warn(message: str) -> None:

@@ -76,6 +76,12 @@ def _own_working_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _wide_terminal(monkeypatch):
+    """Keeps each sentence on one line, where a test can find it. tests/report/test_terminal.py tests the wrapping."""
+    monkeypatch.setenv("COLUMNS", "2000")
+
+
+@pytest.fixture(autouse=True)
 def _quick_plots(request, monkeypatch):
     if not request.node.get_closest_marker("plots") and importlib.util.find_spec("matplotlib"):
         monkeypatch.setattr("scaling.report.plots.render", lay_out_only)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from scaling.config.hardware import Shape, shape_in
 from scaling.config.request import Request, read_requests
 from scaling.config.specs import StudyPlan, open_study, plan_studies
-from scaling.console import say, tell
+from scaling.console import say, say_wrapped, tell
 from scaling.dispatch.destination import asks_for_gpus, choose_destination, no_gpu_found
 from scaling.dispatch.reporting import report_on
 from scaling.dispatch.submission import Submission
@@ -67,11 +67,11 @@ def carry_out(
     if not expects_gpus:
         if _says_nothing_to_measure(argv):
             quickstart = "Running experiment=quickstart: a small model on CPU ranks, with synthetic data."
-            say(f"{no_gpu_found(machine)}{quickstart}")
+            say_wrapped(f"{no_gpu_found(machine)}{quickstart}")
             argv = ["experiment=quickstart", *argv]
             requests = [_with_software_of(place, request) for request in read_requests(argv)]
         elif not asks_for_gpus(requests) and any(request.spec.device == "auto" for request in requests):
-            say(f"{no_gpu_found(machine)}Measuring CPU ranks.")
+            say_wrapped(f"{no_gpu_found(machine)}Measuring CPU ranks.")
     return _run_here(requests, place, argv, show, after_sweep)
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from scaling.console import say
+from scaling.console import say_wrapped
 from scaling.errors import UsageError
 from scaling.importers.run_columns import Role, role_of, says_to_target, unit_of_work
 from scaling.importers.tables.column import SAMPLED_ROWS, Column, Sheet
@@ -81,7 +81,7 @@ def read_runs(path: Path) -> tuple[list[TrainingRun], str]:
         rate = ", ".join(_learning_rate(column, index) for column in columns[Role.LEARNING_RATE])
         runs.append(TrainingRun(batches[index], amount, reached, rate))
     phrases = _how_it_was_read(all_columns, columns, factors, work, passed_over)
-    say(f"In {path.name}, {'; '.join(phrases)}.")
+    say_wrapped(f"In {path.name}, {'; '.join(phrases)}.")
     unit_of_runs = "epochs" if unit == "epochs" else "samples"  # Steps were turned into samples.
     return runs, unit_of_runs
 

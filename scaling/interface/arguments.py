@@ -54,5 +54,9 @@ def with_table_flags(parser: Parser) -> Parser:
     return parser
 
 
+def add_notes_flag(parser: Parser) -> None:
+    parser.add_argument("--notes", action="store_true", help="also print the notes that do not bear on the answer")
+
+
 def _add_json_flag(parser: Parser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")

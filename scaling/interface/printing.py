@@ -1,11 +1,11 @@
 """Printing a command's result, as text or as JSON."""
 
+import functools
 import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from scaling.console import answers, stderr, stdout
-from scaling.report.sections import print_sections
 
 if TYPE_CHECKING:
     from scaling.interface.results import CommandResult
@@ -28,22 +28,38 @@ def with_overrides(function: Callable[..., "CommandResult"], overrides: list[str
 def answer(function: Callable[..., "CommandResult"], flags: dict[str, Any]) -> "CommandResult":
     """Call a command's function with its parsed arguments, print its result as text or JSON, and return the result.
 
-    `flags` holds the function's keywords, and also `sources` and `json`, which are removed from it. The function prints
-    text through `show` before it writes its files, so the text is seen even if writing fails. JSON is printed at the
-    end.
+    `flags` holds the function's keywords, and also `sources`, `json` and any `notes`, which are removed from it. The
+    function prints its tables through `show` before it writes its files, so they are seen even if writing fails. The
+    answer, or the JSON, is printed at the end.
     """
     sources = flags.pop("sources")
+    show = functools.partial(print_details, with_notes=flags.pop("notes", False))
     if not flags.pop("json"):
-        return function(*sources, show=print_text, **flags)
+        result = function(*sources, show=show, **flags)
+        print_closing(result)
+        return result
     answers.set(stderr)  # Print messages on standard error, so that standard output has only the JSON.
     result = function(*sources, **flags)
     print_json(result)
     return result
 
 
-def print_text(result: "CommandResult") -> None:
-    """Print a result's tables, findings and notes on standard output."""
-    print_sections(result.sections, stdout)
+def print_text(result: "CommandResult", *, with_notes: bool = False) -> None:
+    """Print a result's tables and findings on standard output, and then its answer."""
+    result.print_details(stdout, with_notes=with_notes)
+    result.print_closing(stdout)
+
+
+def print_details(result: "CommandResult", *, with_notes: bool = False) -> None:
+    """Print a result without its answer, for a command that has files to write and to name before it ends."""
+    result.print_details(stdout, with_notes=with_notes)
+
+
+def print_closing(result: "CommandResult") -> None:
+    """Print a result's answer, if it has one, after an empty line."""
+    if result.closing:
+        stdout.line()
+        result.print_closing(stdout)
 
 
 def print_json(result: "CommandResult") -> None:

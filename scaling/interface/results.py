@@ -6,7 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from rich.console import Console
+
+from scaling.analysis.answer import Answer
 from scaling.console import new_console
+from scaling.report.answer_text import answer_section, beside_answer, print_answer
 from scaling.report.exports import Record, flat_row, to_plain_data
 from scaling.report.sections import Section, as_html, print_sections
 
@@ -36,6 +40,7 @@ class CommandResult(SimpleNamespace):
         self._value = value
         self._rows = list(rows)
         self.sections = sections
+        self.closing: Answer | None = getattr(value, "answer", None)  # It is printed last.
         self.failed = False  # whether a launch failed
         self.plot: bytes | None = None  # as PNG
 
@@ -54,15 +59,32 @@ class CommandResult(SimpleNamespace):
         known_values = [{name: value for name, value in row.items() if value is not None} for row in rows]
         return pandas.DataFrame(known_values, columns=list(rows[0]))
 
+    def print_details(self, console: Console, *, with_notes: bool = False) -> None:
+        """Print the tables and findings. A result with an answer prints its other notes only `with_notes`."""
+        sections = self.sections
+        if self.closing:
+            sections = beside_answer(sections, self.closing, with_notes=with_notes)
+        print_sections(sections, console)
+
+    def print_closing(self, console: Console) -> None:
+        """Print the answer, if the result has one."""
+        if self.closing:
+            print_answer(self.closing, console)
+
     def as_text(self) -> str:
-        """Return the tables, findings and notes as the command prints them."""
+        """Return the tables, the findings and the answer as the command prints them."""
         text = io.StringIO()
-        print_sections(self.sections, new_console(file=text))
+        console = new_console(file=text)
+        self.print_details(console)
+        self.print_closing(console)
         return text.getvalue().strip("\n")
 
     def as_html(self) -> str:
-        """Return the tables, findings and notes as HTML for a notebook, with the plot if there is one."""
-        html = as_html(self.sections)
+        """Return the answer, tables, findings and notes as HTML for a notebook, with the plot if there is one."""
+        sections = self.sections
+        if self.closing:
+            sections = [answer_section(self.closing), *beside_answer(sections, self.closing, with_notes=True)]
+        html = as_html(sections)
         if self.plot:
             png = b64encode(self.plot).decode()
             html += f'<img width="{PLOT_WIDTH_PX}" alt="Plot" src="data:image/png;base64,{png}">'

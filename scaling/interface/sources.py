@@ -11,7 +11,7 @@ from scaling.analysis.curves.imported import summarize_table
 from scaling.analysis.curves.notes import LaunchesLeftOut
 from scaling.analysis.curves.summary import Excluded, Summary
 from scaling.analysis.remarks import Remark
-from scaling.console import say
+from scaling.console import say_wrapped
 from scaling.errors import UsageError
 from scaling.execution.cleanup import clean_up_lost_launches
 from scaling.execution.schedulers.registry import job_states
@@ -96,7 +96,7 @@ def open_table(path: Path, options: TableOptions | None) -> TimingTable:
     except UsageError:
         refuse_job_output(path, options or TableOptions())
         raise
-    say(f"In {path.name}, {'; '.join(table.understood)}. To overrule that, see --column in --help.")
+    say_wrapped(f"In {path.name}, {'; '.join(table.understood)}. To overrule that, see --column in --help.")
     return table
 
 

@@ -30,8 +30,11 @@ if TYPE_CHECKING:
     from scaling.interface.results import Show
 
 
-def run_job(folder: Path, show: "Show") -> int:
-    """Run the job that is stored in a folder, show its result, and return how many of its launches failed."""
+def run_job(folder: Path, show: "Show", show_last: "Show") -> int:
+    """Run the job that is stored in a folder, show its result, and return how many of its launches failed.
+
+    `show` is given the study's summary before its files are written, and `show_last` after that.
+    """
     start_unix_s = time.time()
     files = JobFiles(folder)
     with _recording_the_end(files):
@@ -44,7 +47,7 @@ def run_job(folder: Path, show: "Show") -> int:
         specs = _settle_runnable(drafts, place, files.study_dir)
         runs = here.run_launches(files.study_dir, specs, place)
     mlflow = any(spec.requested.mlflow for spec in job.launches)
-    report_on(files.study_dir, show, mlflow=mlflow)
+    show_last(report_on(files.study_dir, show, mlflow=mlflow))
     return sum(run.result.status != "ok" for run in runs)
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from scaling.errors import UsageError
-from scaling.interface.printing import print_text
+from scaling.interface.printing import print_closing, print_details
 
 
 def main(argv: list[str]) -> int:
@@ -12,4 +12,4 @@ def main(argv: list[str]) -> int:
 
     if len(argv) != 1:
         raise UsageError("scaling.job takes a job's folder, and is started by its script. Use python -m scaling.run.")
-    return 1 if run_job(Path(argv[0]), print_text) else 0
+    return 1 if run_job(Path(argv[0]), print_details, print_closing) else 0

@@ -28,7 +28,7 @@ from scaling.plan.target_notes import BaselineUntrained, OtherModel, WorkAtBatch
 
 # Of a plan's notes, these bear on every answer.
 ALWAYS = (
-    *(StillRunning, OneLaunch, DidNotFit, LaunchesLeftOut, RocmUntested),
+    *(StillRunning, DidNotFit, LaunchesLeftOut, RocmUntested),
     *(OtherModel, BaselineUntrained, WorkAtBatch, EpochIsCorpus),
 )
 # These bear on it only if the recommended count is a prediction.
@@ -71,6 +71,8 @@ def _notes_on_the_count(plan: Plan) -> list[Remark]:
     """Return those of the plan's notes that bear on the recommended count, or on its figures."""
     best = plan.recommendation
     kinds: list[type[Remark]] = list(ALWAYS)
+    if len(plan.known) > 1:  # Only then is there a speedup that lacks its interval.
+        kinds.append(OneLaunch)
     if best.gpus:
         count = next(count for count in plan.by_count() if count.gpus == best.gpus)
         if best.basis not in MEASURED:

@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from scaling.interface.arguments import SOURCE, Parser, new_parser, with_table_flags
+from scaling.interface.arguments import SOURCE, Parser, add_notes_flag, new_parser, with_table_flags
 from scaling.interface.printing import print_json, print_text
 from scaling.plan.flags import FLAGS, Flag
 
@@ -13,8 +13,11 @@ def main(argv: list[str]) -> int:
     flags = vars(_parser().parse_args(argv))
     from scaling.plan.api import plan  # Imported late, so that --help does not wait for it.
 
-    show = print_json if flags.pop("json") else print_text
-    show(plan(**flags))
+    with_notes = flags.pop("notes")
+    if flags.pop("json"):
+        print_json(plan(**flags))
+    else:
+        print_text(plan(**flags), with_notes=with_notes)
     return 0
 
 
@@ -28,6 +31,7 @@ def _parser() -> Parser:
         group = parser.add_argument_group(heading) if heading else parser
         for flag in flags:
             group.add_argument("--" + flag.name.replace("_", "-"), **_argparse_options(flag))
+    add_notes_flag(parser)
     return with_table_flags(parser)
 
 

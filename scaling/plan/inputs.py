@@ -28,7 +28,7 @@ from scaling.analysis.forecast.predictions import default_counts
 from scaling.analysis.forecast.step_model import WhatIf
 from scaling.analysis.forecast.target import Target
 from scaling.analysis.remarks import Remark
-from scaling.console import say
+from scaling.console import say_wrapped
 from scaling.errors import UsageError
 from scaling.importers.convergence import read_runs
 from scaling.importers.nccl_tests import read_sweeps
@@ -58,7 +58,7 @@ def plan_for(summary: Summary, flags: PlanFlags, *, quiet: bool = False) -> Plan
     curves = _choose_curves(summary.curves, flags.curve)
     if not (quiet or flags.curve) and len(curves) < len(summary.curves):
         labels = ", ".join(f'"{curve.label}"' for curve in curves[:MAX_LISTED])
-        say(f"Planning for {labels}. Choose another curve with --curve ({_numbered_labels(summary.curves)}).")
+        say_wrapped(f"Planning for {labels}. Choose another curve with --curve ({_numbered_labels(summary.curves)}).")
     for chosen in curves:
         siblings = siblings_of(chosen, summary.curves)  # The same workload at each of a table's batch sizes.
         curve, other_batch = _at_batch_size(chosen, siblings, flags.batch_size, to_target=target is not None)

@@ -1,15 +1,18 @@
 """The cause and the remedy of an answer: a curve's main finding, or why it has none."""
 
+from scaling.analysis.curves.speedup import Superlinear
 from scaling.analysis.curves.summary import Curve
 from scaling.analysis.findings.causes import WORTH_EXPLAINING
 from scaling.analysis.findings.caveats import VOIDING, caveats_of
 from scaling.analysis.findings.network import TcpFallback
+from scaling.analysis.findings.stability import Noisy
 from scaling.analysis.phrases import as_sentence
 from scaling.analysis.remarks import Cause, having
 from scaling.record.model_kinds import kind_of_work
 from scaling.record.spec import count_of
 
 NO_REMEDY = "No setting of this tool is known to help with that."
+HIDDEN_BY_NOISE = ("A loss cannot be told from the noise between launches.", "Launch each count more often.")
 
 
 def cause_and_remedy(curve: Curve) -> tuple[str, str]:
@@ -40,6 +43,10 @@ def _without_finding(curve: Curve) -> tuple[str, str]:
     """Return why a measured curve has no cause to name, and what would show one."""
     is_launched_by_us = kind_of_work(curve.work).is_launched_by_us
     worst = min(curve.points, key=lambda point: point.efficiency)
+    if having(curve.findings, Noisy):
+        return HIDDEN_BY_NOISE
+    if having(curve.findings, Superlinear):
+        return "A speedup above the ideal hides any loss.", "Check the baseline first."
     if len(curve.points) > 1 and 1 - worst.efficiency < WORTH_EXPLAINING:
         return (
             f"Little is lost: every measured count keeps an efficiency of over {1 - WORTH_EXPLAINING:.0%}.",
@@ -52,4 +59,4 @@ def _without_finding(curve: Curve) -> tuple[str, str]:
     if worst.lost["other"] is None:
         remedy = "Measure it with diagnose=true, and enough steps." if is_launched_by_us else "Watch a longer job."
         return "The steps were not split into their parts, so the cause of any loss is not known.", remedy
-    return "The loss cannot be told from the noise between launches.", "Launch each count more often."
+    return HIDDEN_BY_NOISE

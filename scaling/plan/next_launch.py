@@ -12,10 +12,12 @@ from scaling.analysis.forecast.reasons import NeedsNodes, NoBandwidth, NoLaw
 from scaling.analysis.forecast.step_model import WhatIf, can_model
 from scaling.analysis.remarks import Remark
 from scaling.record.keys import as_typed_value
+from scaling.record.model_kinds import kind_of_work
 from scaling.record.quoting import hydra_string, shell_line
 from scaling.record.spec import count_of
 
 RUN = ["python", "-m", "scaling.run"]
+WATCH = ["python", "-m", "scaling.watch"]
 PLACE_KEYS = ("cluster", "device", "output_dir", "site")  # The keys that say where a launch runs, and not what.
 MENDABLE = (NeedsNodes, NoBandwidth, NoLaw)  # The reasons for no prediction that a launch would mend.
 MIN_REPEATS = 3
@@ -68,6 +70,22 @@ class MeasureLink(Remark):
         )
 
 
+@dataclass(frozen=True)
+class WatchNext(Remark):
+    """Asks for one more watched job, at a count that is new or whose noise leaves the answer open."""
+
+    open_gpus: int
+    device: str | None
+    gpus: int
+    command: str
+
+    def text(self) -> str:
+        return (
+            f"The answer hangs on {count_of(self.open_gpus, self.device)}. To narrow that, watch the job on "
+            f"{count_of(self.gpus, self.device)}, in the same study and with your own COMMAND: {self.command}"
+        )
+
+
 def _how_to_run(command: str, *, is_table: bool) -> str:
     """Return the end of a sentence that asks for a launch. A table's command has a stand-in for the script."""
     if is_table:
@@ -105,6 +123,9 @@ def next_launch(curve: Curve, open_count: Option | Prediction, what_if: WhatIf) 
     node and none was measured, it is a launch on two nodes, since only that shows the network.
     """
     open_gpus = open_count.gpus or 0
+    is_watched = not kind_of_work(curve.work).is_launched_by_us
+    if open_count.basis in MEASURED and is_watched:
+        return _watch_next(curve, open_gpus, open_gpus)
     if open_count.basis in MEASURED:
         return _more_repeats(curve, open_gpus)
     last = curve.points[-1]
@@ -112,6 +133,8 @@ def next_launch(curve: Curve, open_count: Option | Prediction, what_if: WhatIf) 
     measured_on_one_node = (last.nodes or 1) == 1 and last.gpus <= per_node
     needs_second_node = measured_on_one_node and open_gpus > per_node
     gpus = min(open_gpus, 2 * per_node if needs_second_node else 2 * last.gpus)
+    if is_watched:
+        return _watch_next(curve, open_gpus, gpus)
 
     arguments = _arguments_of(curve)
     has_no_prediction = open_count.basis is None
@@ -123,6 +146,13 @@ def next_launch(curve: Curve, open_count: Option | Prediction, what_if: WhatIf) 
         return NextLaunch(gpus, command, MeasureLink(open_gpus, curve.device, command))
     command = _command(arguments, {"gpus": gpus})
     return NextLaunch(gpus, command, MeasureNext(open_gpus, curve.device, gpus, command, is_table=not curve.commands))
+
+
+def _watch_next(curve: Curve, open_gpus: int, gpus: int) -> NextLaunch:
+    """Return the launch that watches the curve's job on `gpus`. Only the user knows how to start it on that many."""
+    label = ["--label", curve.named] if curve.named else []
+    command = shell_line([*WATCH, "--study", curve.source, *label, "--", "COMMAND"])
+    return NextLaunch(gpus, command, WatchNext(open_gpus, curve.device, gpus, command))
 
 
 def _more_repeats(curve: Curve, gpus: int) -> NextLaunch:

@@ -19,7 +19,7 @@ from scaling.plan.choice import Recommendation, best_of, not_past_the_floor, onl
 from scaling.plan.forecasts import Forecast, Variant, forecast_of, prediction_notes, why_not_predictable, work_notes
 from scaling.plan.next_launch import NextLaunch, first_unpredicted, next_launch
 from scaling.plan.notes import BestBaseline
-from scaling.plan.target_advice import target_notes, where_it_stops, with_what_to_train
+from scaling.plan.target_advice import beside_the_advice, target_notes, where_it_stops, with_what_to_train
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,10 +70,13 @@ def make_plan(candidates: Sequence[Variant], needs: Needs, target: Target | None
     forecast = forecasts[label]
 
     advice = replace(recommend(curve, contenders, needs), left_out=left_out(best) if best else None)
-    stops_paying = None
     if target:
         advice = with_what_to_train(advice, contenders, counts, target, needs, curve.device)
-        stops_paying = where_it_stops(backed_by_runs(counts[label], target.law), curve.device)
+    recommendation = with_caveats(advice, [variant.curve for variant in variants.values()], contenders, needs)
+    stops_paying = None
+    if target:
+        paying = where_it_stops(backed_by_runs(counts[label], target.law), curve.device)
+        stops_paying = beside_the_advice(paying, recommendation, largest_measured=curve.points[-1].gpus)
 
     notes = _notes(variants[label], forecast, needs, target)
     if len(variants) > 1:
@@ -90,7 +93,7 @@ def make_plan(candidates: Sequence[Variant], needs: Needs, target: Target | None
         variants=[other for other in forecasts.values() if other is not forecast],
         needs=needs,
         options=all_options,
-        recommendation=with_caveats(advice, [variant.curve for variant in variants.values()], contenders, needs),
+        recommendation=recommendation,
         next_launch=_launch_to_settle(variants, counts, label, contenders, advice, needs),
         findings=curve.findings,
         notes=notes,

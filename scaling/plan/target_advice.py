@@ -10,13 +10,16 @@ from scaling.analysis.forecast.predictions import Prediction
 from scaling.analysis.forecast.target import UNTRAINED, Target, missed_runs
 from scaling.analysis.remarks import OfSource, Remark
 from scaling.plan.choice import Recommendation, best_of
+from scaling.plan.forecasts import FAR_FACTOR
 from scaling.plan.target_notes import (
     BaselineUntrained,
     BeyondTheRuns,
     MayDoBetter,
     NoTimeToTarget,
     OtherModel,
+    PayingInContext,
     PayingUnknown,
+    PayingWithheld,
     StillPays,
     StopsPaying,
     TrainFirst,
@@ -46,6 +49,16 @@ def where_it_stops(counts: Sequence[Prediction], device: str | None) -> Remark:
     fastest_gpus = max(larger, key=lambda gpus: speedups[gpus])
     sooner = speedups[fastest_gpus] / speedups[best_gpus]
     return StopsPaying(best, device, largest_gpus=max(larger), fastest_gpus=fastest_gpus, sooner=sooner)
+
+
+def beside_the_advice(paying: Remark, advice: Recommendation, largest_measured: int) -> Remark:
+    """Return the remark of `where_it_stops`, so that it agrees with the advice and marks a prediction as one."""
+    if not isinstance(paying, StopsPaying | StillPays):
+        return paying
+    if advice.withheld:
+        return PayingWithheld()
+    is_far = paying.count.gpus > FAR_FACTOR * largest_measured
+    return PayingInContext(paying, is_far=is_far, recommended_gpus=advice.gpus)
 
 
 def with_what_to_train(

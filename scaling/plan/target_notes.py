@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from scaling.analysis.forecast.options import MEASURED
 from scaling.analysis.forecast.predictions import Prediction
 from scaling.analysis.remarks import Remark
 from scaling.record.spec import count_of
@@ -94,6 +95,36 @@ class StillPays(Remark):
             f"trained range: it has {self.count.speedup:.1f} times the baseline's throughput, and "
             f"{self.count.speedup_to_target:.1f} times its speed to the target."
         )
+
+
+@dataclass(frozen=True)
+class PayingInContext(Remark):
+    """Where more GPUs stop paying, with how sure that is, and why another count or none is recommended."""
+
+    paying: StopsPaying | StillPays
+    is_far: bool  # The count is far beyond those that were measured.
+    recommended_gpus: int | None
+
+    def text(self) -> str:
+        count = self.paying.count
+        text = self.paying.text()
+        if self.is_far:
+            text += " That is a prediction, and so far out little more than a guess."
+        elif count.basis not in MEASURED:
+            text += " That is a prediction."
+        if self.recommended_gpus is None:
+            text += " It weighs time against cost alone, and no count keeps the plan's limits."
+        elif self.recommended_gpus != count.gpus:
+            text += f" It weighs time against cost alone. Within the plan's limits, ask for {self.recommended_gpus}."
+        return text
+
+
+@dataclass(frozen=True)
+class PayingWithheld(Remark):
+    """What withholds the recommended count also leaves open where more GPUs stop being worth their cost."""
+
+    def text(self) -> str:
+        return "Where more GPUs stop paying is left open, for the same reason as the count to ask for."
 
 
 @dataclass(frozen=True)

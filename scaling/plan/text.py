@@ -1,6 +1,7 @@
 """A plan as text and as rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from scaling.analysis.forecast.options import Option
@@ -40,15 +41,15 @@ def plan_rows(plan: Plan) -> list[PlanRow]:
 
 
 def plan_sections(plan: Plan) -> list[Section]:
-    """Return the plan as the command prints it: the table of counts, and then the recommendation."""
-    return [counts_section(plan), advice_section(plan)]
+    """Return the plan as the command prints it: the table of counts. The answer follows it."""
+    return [counts_section(plan)]
 
 
 def counts_section(plan: Plan, *, narrow: bool = False) -> Section:
     """Return the table of counts with its findings and notes. If `narrow`, speeds and costs get a table each."""
     speeds = _speed_columns(plan)
     costs = _cost_columns(plan)
-    column_sets = [speeds, costs] if narrow else [speeds | costs]
+    column_sets = [speeds, {"Basis": speeds["Basis"]} | costs] if narrow else [speeds | costs]
     description = ""
     if plan.variants:
         description = f"With its {len(plan.variants)} other variant(s). The lines below the table are about this one."
@@ -179,5 +180,8 @@ def _table(plan: Plan, columns: Columns) -> Table:
     for title, cell_of in columns.items():
         cells[title] = [cell_of(row) for row in rows]
     if plan.variants:
-        return tables.known_columns({"Variant": [row.label for row in rows], **cells}, text_columns=1)
-    return tables.known_columns(cells)
+        cells = {"Variant": [row.label for row in rows], **cells}
+    table = tables.known_columns(cells, text_columns=1 if plan.variants else 0)
+    if "Basis" not in table.header:
+        return table
+    return replace(table, key_columns=table.header.index("Basis") + 1)  # A prediction is marked in each part.

@@ -26,8 +26,10 @@ def verdict_on(summary: Summary, plan: Plan) -> tuple[str, Curve]:
     races = [fastest for fastest in summary.fastest if {fastest.label, fastest.runner_up} <= by_label.keys()]
     if not races:
         return _of_throughput(planned[0], plan), planned[0]
-    winner = by_label[races[-1].label]
-    return f"{tables.fastest_sentence(races[-1])} {_of_throughput(winner, plan)}", winner
+    race = races[-1]
+    is_tied_with_the_plans = race.is_clear is False and race.runner_up == plan.label
+    winner = by_label[plan.label if is_tied_with_the_plans else race.label]
+    return f"{tables.fastest_sentence(race)} {_of_throughput(winner, plan)}", winner
 
 
 def planned_curves(summary: Summary, plan: Plan) -> list[Curve]:

@@ -7,6 +7,7 @@ from scaling.analysis.curves.summary import Summary
 from scaling.errors import UsageError
 from scaling.record.serial import write_atomically
 from scaling.report import exports, latex, plots, prose, tables
+from scaling.report.answer_text import answer_section
 from scaling.report.application import FIGURES, application_sections
 from scaling.report.convergence import convergence_section, learning_chart
 from scaling.report.jobs import jobs_section
@@ -75,7 +76,8 @@ def _write_tables(summary: Summary, folder: Path) -> None:
     """Write the summary as JSON, CSV, Markdown and LaTeX."""
     write_atomically(folder / "summary.json", exports.as_json(summary))
     write_atomically(folder / "summary.csv", exports.as_csv(exports.point_rows(summary), exports.FIRST_COLUMNS))
-    write_atomically(folder / "summary.md", as_markdown(all_sections(summary)))
+    answer = [answer_section(summary.answer)] if summary.answer else []
+    write_atomically(folder / "summary.md", as_markdown([*answer, *all_sections(summary)]))
     write_atomically(folder / "summary.tex", latex.as_latex(summary))
 
 

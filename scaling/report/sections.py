@@ -6,9 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from scaling.wrapping import width_of, wrapped
+
+COLUMN_GAP = 2  # between two columns of a table in the terminal
 MARKDOWN_SIGNS = re.compile(
     r"""
     [\\`*\[\]<>|&$~#]
@@ -26,6 +30,7 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     text_columns: int = 0  # from the left. The others hold numbers
+    key_columns: int | None = None  # from the left, which a split repeats. By default up to the first of numbers
 
 
 @dataclass(frozen=True)
@@ -54,22 +59,58 @@ class Section:
 
 
 def print_sections(sections: Sequence[Section], console: Console) -> None:
-    """Print the sections on a terminal, with headings in bold and findings in yellow."""
+    """Print the sections within the terminal's width, with headings in bold and findings in yellow."""
+    width = width_of(console)
     for section in sections:
-        console.print(f"\n{section.heading}".rstrip(), style="bold")
+        console.print(f"\n{wrapped(section.heading, width)}".rstrip(), style="bold")
         if section.description:
-            console.print(section.description)
-        for index, table in enumerate(section.tables_with_rows()):
+            console.print(wrapped(section.description, width))
+        tables = [part for table in section.tables_with_rows() for part in _split(table, width)]
+        for index, table in enumerate(tables):
             if index > 0:
                 console.line()
             _print_table(table, console)
         for line in section.lines:
-            console.print(line)
+            console.print(wrapped(line, width))
         for line in section.finding_lines():
-            console.print(line, style="yellow")
+            console.print(wrapped(line, width), style="yellow")
         for line in section.note_lines():
-            console.print(line)
+            console.print(wrapped(line, width))
     console.line()
+
+
+def _split(table: Table, width: int) -> list[Table]:
+    """Return a table as one or more that fit the width, each with the key columns and some of the others.
+
+    In a table that is too wide, a long text is wrapped within its cell. A number never is.
+    """
+    if _width(table) <= width:
+        return [table]
+    rows = [
+        [wrapped(cell, width // 3) for cell in row[: table.text_columns]] + row[table.text_columns :]
+        for row in table.rows
+    ]
+
+    def with_columns(columns: Sequence[int]) -> Table:
+        cells = [[row[column] for column in columns] for row in rows]
+        return Table([table.header[column] for column in columns], cells, table.text_columns)
+
+    keys = range(min(table.key_columns or table.text_columns + 1, len(table.header)))
+    groups = [list(keys)]
+    for column in range(len(keys), len(table.header)):
+        if len(groups[-1]) > len(keys) and _width(with_columns([*groups[-1], column])) > width:
+            groups.append(list(keys))
+        groups[-1].append(column)
+    return [with_columns(columns) for columns in groups]
+
+
+def _width(table: Table) -> int:
+    """Return the number of a terminal's columns that the table takes."""
+    widths = [
+        max(cell_len(line) for cell in column for line in cell.split("\n"))
+        for column in zip(table.header, *table.rows, strict=True)
+    ]
+    return sum(widths) + COLUMN_GAP * (len(widths) - 1)
 
 
 def _print_table(table: Table, console: Console) -> None:

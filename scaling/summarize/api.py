@@ -70,6 +70,7 @@ def summarize(
     result = _result(summary)
     if shown_suite:
         result.sections = [suite_section(shown_suite)]
+        result.closing = None
     if show:
         show(result)
     plot = write_summary(summary, folder, for_report(plan) if plan else None)

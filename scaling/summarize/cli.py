@@ -1,7 +1,7 @@
 """The command line of `summarize`: arguments in, text out."""
 
 from scaling.errors import UsageError
-from scaling.interface.arguments import SOURCE, Parser, new_parser, with_table_flags
+from scaling.interface.arguments import SOURCE, Parser, add_notes_flag, new_parser, with_table_flags
 from scaling.interface.printing import answer
 from scaling.paths import last_study
 
@@ -40,4 +40,5 @@ def _parser() -> Parser:
     parser.add_argument("--out", metavar="DIR", help="default: the study's folder, or outputs/NAME-summary")
     parser.add_argument("--no-mlflow", action="store_true", help="leave MLflow as it is")
     parser.add_argument("--follow", action="store_true", help="first show watched jobs live, until they have ended")
+    add_notes_flag(parser)
     return with_table_flags(parser)
