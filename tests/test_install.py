@@ -38,7 +38,7 @@ def test_the_wheel_runs_the_quickstart_from_an_empty_folder(tmp_path):
     done = run(tmp_path / "site" / "bin" / "scaling", "run", **options)
     assert "Found no GPU. Running experiment=quickstart" in done.stderr
     assert "Warning" not in done.stderr
-    assert Path(done.stdout.splitlines()[-1].removeprefix("Plot: ")).is_file()
+    assert Path(done.stdout.partition("\nPlot: ")[2].splitlines()[0]).is_file()
     (curve,) = summary_of("empty/outputs/quickstart")["curves"]
     assert [(point["gpus"], point["launches"]) for point in curve["points"]] == [(1, 3), (2, 3)]
     low, high = curve["points"][1]["speedup_ci"]

@@ -33,7 +33,7 @@ from scaling.errors import UsageError
 from scaling.importers.convergence import read_runs
 from scaling.importers.nccl_tests import read_sweeps
 from scaling.interface.sources import left_out_notes, read_source
-from scaling.plan.answering import answer_of
+from scaling.plan.answer_parts import answer_of
 from scaling.plan.flags import PlanFlags
 from scaling.plan.forecasts import Variant
 from scaling.plan.notes import LoggedLink

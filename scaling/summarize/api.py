@@ -62,7 +62,7 @@ def summarize(
     folder = output_folder(out or None, paths, kind="summary")
     summary = combine([source.summary for source in loaded_sources])
     plan = _repeat_saved_plan(summary, folder)
-    summary = answered(summary, plan or _default_plan(summary, table.get("gpus_per_node")))
+    summary = answered(summary, plan, table.get("gpus_per_node"))
     suite = loaded_sources[0].suite if len(loaded_sources) == 1 else None
     # If the study last ran a benchmark suite, show that suite's table and chart instead of the curves.
     shown_suite = suite if suite and suite.is_latest else None
@@ -94,14 +94,7 @@ def as_it_stands(studies: Sequence[Path]) -> CommandResult:
     """Return the curves of the studies as they are now, without writing any file."""
     summary = combine([read_source(folder).summary for folder in studies])
     plan = _repeat_saved_plan(summary, studies[0]) if len(studies) == 1 else None
-    return _result(answered(summary, plan or _default_plan(summary)))
-
-
-def _default_plan(summary: Summary, gpus_per_node: int | str | None = None) -> Plan | None:
-    """Return the plan that `plan` makes when it is given no needs, or None if the summary has no curve."""
-    if not summary.curves:
-        return None
-    return plan_for(summary, read_flags({"gpus_per_node": gpus_per_node}), quiet=True)
+    return _result(answered(summary, plan))
 
 
 def _say_why_it_is_empty(source: Source) -> None:

@@ -47,7 +47,7 @@ def test_every_output_says_cpu_ranks_and_synthetic(call):
     for text in (done.stdout, *(Path("out", name).read_text() for name in names)):
         assert "CPU ranks" in text and "synthetic data" in text and "GPUs" not in text
     assert "3.13 to 3.27" in done.stdout
-    assert done.stdout.splitlines()[-1] == f"Plot: {Path('out/speedup.png').absolute()}"
+    assert f"Plot: {Path('out/speedup.png').absolute()}\n\nThe answer (CPU ranks; synthetic data)\n" in done.stdout
     for name in plots.NAMES:
         assert Path("out", f"{name}.png").read_bytes().startswith(b"\x89PNG")
         assert ElementTree.parse(f"out/{name}.svg").getroot().tag.endswith("svg")
@@ -216,7 +216,7 @@ def test_an_mfu_above_100_percent_is_withheld_at_every_count(call):
     a100 = {"device_name": "NVIDIA A100-SXM4-40GB"}  # Its peak in fp32 is 19.5 TFLOP/s.
     add_launch("study", 1, 40, environment=a100, window={"work": {"flops": 23e12}})
     add_launch("study", 2, 40, environment=a100, window={"work": {"flops": 23e12}})
-    printed = call("summarize", "study").stdout
+    printed = call("summarize", "study", "--notes").stdout
     assert [point["mfu"] for point in summary_of("study")["curves"][0]["points"]] == [None, None]
     assert "there is no MFU, since it would be above 100%" in printed and "118" not in printed
     store = MlflowClient(f"sqlite:///{Path.cwd()}/mlflow.db")

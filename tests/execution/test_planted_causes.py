@@ -22,7 +22,8 @@ def test_a_slow_rank_and_a_slow_loader_are_told_apart_and_traced():
     expected = NOTHING_LOST | {"straggler": 0.16 / step_s, "input": 0.08 / step_s}
     assert curve.points[1].lost == pytest.approx(expected, abs=0.05)
     assert codes("outputs/default") == ["slow_rank", "input_bound"]
-    assert "rank 1 (" in curve.findings[0].message and curve.findings[0].message in done.stdout
+    assert "rank 1 (" in curve.findings[0].message
+    assert curve.findings[0].message in done.stdout.partition("Cause:")[2].replace("\nRemedy: ", "")
     assert curve.points[0].phases_s["backward"] == pytest.approx(0.05, abs=0.02)
 
     run = load_runs(Path("outputs/default")).runs[-1]

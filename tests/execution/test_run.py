@@ -25,7 +25,7 @@ def test_a_sleeping_workloads_throughput_is_read_correctly():
     assert "only one count (2 CPU ranks)" in alone.stdout
 
     # The command that it prints adds the baseline to the same curve.
-    printed = shlex.split(alone.stdout.splitlines()[-1].removeprefix("For a speedup, add the baseline: "))
+    printed = shlex.split(alone.stdout.partition("For a speedup, add the baseline: ")[2].splitlines()[0])
     assert printed == ["python", "-m", "scaling.run", *overrides, "gpus=1"]
     assert cli("run", *printed[3:]).returncode == 0
     (curve,) = summary_of("outputs/default")["curves"]

@@ -51,6 +51,8 @@ def example(kind):
     if origin in (dict, Mapping):
         return {example(arguments[0]): example(arguments[1])}
     remark = kind(**{field.name: example(field.type) for field in dataclasses.fields(kind)})
+    if hasattr(remark, "phase"):  # It is one of a few words.
+        return dataclasses.replace(remark, phase="forward")
     if hasattr(remark, "overhead_s"):  # It is a part of wall_s.
         return dataclasses.replace(remark, overhead_s=0.5)
     return remark
@@ -92,6 +94,9 @@ def test_rewording_every_finding_and_note_changes_no_result(call, monkeypatch):
 
     def results():
         printed = [json.loads(call(*command, "--json").stdout) for command in commands]
+        for result in printed:
+            if "answer" in result:  # Its sentences are put together from those of the remarks.
+                result["answer"] = [result["answer"][name] for name in ("curve", "gpus", "withheld")]
         return [*printed, Path("suite/suite.csv").read_text()]
 
     def assert_alike(now, then):
