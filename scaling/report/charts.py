@@ -12,29 +12,39 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from scaling.analysis.curves.summary import LOST_PHASES, Curve, Point, Summary, parts_to_show
-from scaling.analysis.forecast.predictions import Prediction
 from scaling.record.spec import count_of
 from scaling.report import plots
 
 PART_COLOURS = dict(zip(LOST_PHASES, ("#E69F00", "#0072B2", "#CC79A7", "#D55E00", "#009E73", "#999999"), strict=True))
+MAX_CURVES_PREDICTED = 3  # With more, the dashed lines of the predictions would hide the measurements.
 MAX_PANELS = 6
 MAX_PANELS_ACROSS = 3
 
 
-def report_charts(summary: Summary, predicted: Sequence[Sequence[Prediction]], folder: Path) -> dict[str, bytes]:
+def report_charts(summary: Summary, folder: Path) -> dict[str, bytes]:
     """Return the SVG images that only the HTML report shows, by name. Leave out a chart that has nothing to show.
 
-    `predicted` has a list of predictions for each curve. The images are cached in `folder`.
+    The images are cached in `folder`.
     """
-    # Charts are cached by their inputs, so pass on only the parts of the summary that they show.
-    shown = Summary(summary.curves, published=summary.published)
     images = {
-        "speedup": plots.images_of(folder, "predicted_speedup", ["svg"], plots.draw, shown, "speedup", predicted),
+        "speedup": _speedup_images(summary, folder),
         "lost": plots.images_of(folder, "lost", ["svg"], lost_chart, summary.curves),
         "ranks": plots.images_of(folder, "ranks", ["svg"], ranks_chart, summary.curves),
         "steps": plots.images_of(folder, "steps", ["svg"], steps_chart, summary.curves),
     }
     return {name: by_suffix["svg"] for name, by_suffix in images.items() if by_suffix}
+
+
+def _speedup_images(summary: Summary, folder: Path) -> dict[str, bytes]:
+    """Return the plot of the speedup with the answer's predictions, by suffix. Return {} if no curve has a speedup."""
+    if all(len(curve.points) == 1 for curve in (*summary.curves, *summary.published)):
+        return {}
+    outlooks = []
+    if summary.answer and len(summary.curves) <= MAX_CURVES_PREDICTED:
+        outlooks = summary.answer.outlooks
+    # Charts are cached by their inputs, so pass on only the parts of the summary that they show.
+    shown = Summary(summary.curves, published=summary.published)
+    return plots.images_of(folder, "predicted_speedup", ["svg"], plots.draw, shown, "speedup", outlooks)
 
 
 def lost_chart(curves: Sequence[Curve]) -> Figure | None:

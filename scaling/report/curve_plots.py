@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator, PercentFormatter
 
+from scaling.analysis.answer import Outlook
 from scaling.analysis.curves.intervals import scaled
 from scaling.analysis.curves.notes import SandboxGpus
 from scaling.analysis.curves.summary import Curve, Interval, Point, Summary
 from scaling.analysis.findings.timing_notes import Crowded
-from scaling.analysis.forecast.predictions import Prediction
 from scaling.analysis.remarks import having
 from scaling.record.durations import HOUR_S
 from scaling.report import tables
@@ -40,17 +40,17 @@ class Mark(NamedTuple):
     interval: Interval | None = None
 
 
-def draw(summary: Summary, name: str, predicted: Sequence[Sequence[Prediction]] = ()) -> Figure:
+def draw(summary: Summary, name: str, outlooks: Sequence[Outlook] = ()) -> Figure:
     """Return the summary's plot of "throughput", "speedup", "efficiency" or "epoch_time".
 
-    `predicted` has a list of predictions for each curve, which the speedup plot shows as dashed lines. Published curves
-    are only in the plots of ratios, since their rates are those of other hardware.
+    `outlooks` are the answer's predictions, which the speedup plot shows as dashed lines. Published curves are only in
+    the plots of ratios, since their rates are those of other hardware.
     """
     figure = Figure(figsize=(6.0, 3.9))
     axes = figure.subplots()
     curves = summary.curves if name in ("throughput", "epoch_time") else [*summary.curves, *summary.published]
     if name == "speedup":
-        _draw_speedup(axes, curves, predicted)
+        _draw_speedup(axes, curves, outlooks)
     else:
         drawers = {"throughput": _draw_throughput, "efficiency": _draw_efficiency, "epoch_time": _draw_epoch_time}
         drawers[name](axes, curves)
@@ -121,10 +121,10 @@ def _throughput_mark(curve: Curve, point: Point) -> Mark:
     return Mark(point.gpus, point.speedup)
 
 
-def _draw_speedup(axes: Axes, curves: Sequence[Curve], predicted: Sequence[Sequence[Prediction]]) -> None:
-    """Draw the ideal speedup, each curve's measured speedup, and each curve's predictions that have an interval."""
-    predictions_by_curve = [_with_intervals(predictions) for predictions in predicted]
-    predicted_counts = [prediction.gpus for predictions in predictions_by_curve for prediction in predictions]
+def _draw_speedup(axes: Axes, curves: Sequence[Curve], outlooks: Sequence[Outlook]) -> None:
+    """Draw the ideal speedup, each curve's measured speedup, and each curve's predicted speedups."""
+    predictions_by_curve = [_predicted_marks(curve, outlooks) for curve in curves]
+    predicted_counts = [mark.gpus for marks in predictions_by_curve for mark in marks]
     counts = sorted({*_counts(curves), *predicted_counts})
     baselines = sorted({curve.baseline_gpus for curve in curves})
     _draw_ideal_speedups(axes, baselines, max_count=counts[-1])
@@ -134,8 +134,7 @@ def _draw_speedup(axes: Axes, curves: Sequence[Curve], predicted: Sequence[Seque
         _draw_error_bars(axes, marks[1:], style)  # The baseline's speedup is 1 by definition.
         if _has_room_for_numbers(curves):
             _write_numbers(axes, marks[1:], style, "{:.2f}".format, side="right")
-    # Not strict, since the last curves, or all of them, may have no list of predictions.
-    for curve, style, predictions in zip(curves, _styles(curves), predictions_by_curve, strict=False):
+    for curve, style, predictions in zip(curves, _styles(curves), predictions_by_curve, strict=True):
         _draw_predictions(axes, curve.points[-1], predictions, style)
     if predicted_counts:  # An empty line, for the legend.
         axes.plot([], [], "o--", color=GREY, markerfacecolor="white", label="Predicted, with its interval")
@@ -158,9 +157,13 @@ def _draw_ideal_speedups(axes: Axes, baselines: Sequence[int], max_count: int) -
         axes.plot([baseline, max_count], [1, max_count / baseline], color="black", linewidth=0.7, label=label)
 
 
-def _with_intervals(predictions: Sequence[Prediction]) -> list[Prediction]:
-    """Return the predictions that have both a speedup and an interval for it."""
-    return [prediction for prediction in predictions if prediction.speedup and prediction.speedup_interval]
+def _predicted_marks(curve: Curve, outlooks: Sequence[Outlook]) -> list[Mark]:
+    """Return the speedups that are predicted for this curve. One without an interval is not drawn."""
+    return [
+        Mark(outlook.gpus, outlook.speedup, (outlook.speedup_low, outlook.speedup_high))
+        for outlook in outlooks
+        if outlook.curve == curve.label and outlook.speedup and outlook.speedup_low and outlook.speedup_high
+    ]
 
 
 def _draw_efficiency(axes: Axes, curves: Sequence[Curve]) -> None:
@@ -247,15 +250,15 @@ def _write_numbers(
         axes.annotate(as_text(mark.value), position, textcoords="offset points", color=style["color"], **placement)
 
 
-def _draw_predictions(axes: Axes, last: Point, predictions: Sequence[Prediction], style: LineStyle) -> None:
+def _draw_predictions(axes: Axes, last: Point, predictions: Sequence[Mark], style: LineStyle) -> None:
     """Draw a dashed line from a curve's last measured point through its predicted speedups, and their intervals."""
     colour = style["color"]
     counts = [last.gpus, *(prediction.gpus for prediction in predictions)]
-    speedups = [last.speedup, *(prediction.speedup or 0.0 for prediction in predictions)]
+    speedups = [last.speedup, *(prediction.value for prediction in predictions)]
     hollow_markers = {"marker": style["marker"], "markerfacecolor": "white", "markevery": slice(1, None)}
     axes.plot(counts, speedups, linestyle="--", color=colour, **hollow_markers)
     for prediction in predictions:  # Each interval is a thick, pale, vertical line.
-        interval = prediction.speedup_interval or ()
+        interval = prediction.interval or ()
         axes.plot([prediction.gpus] * 2, interval, color=colour, linewidth=5, alpha=0.25, solid_capstyle="butt")
 
 

@@ -1,81 +1,104 @@
-"""`report.html`: one file, with no script and nothing to fetch."""
+"""`report.html`: one file, with no script and nothing to fetch. It lays out the answer, and works out nothing."""
 
-import base64
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from scaling import __version__
 from scaling.analysis.convergence.summary import Convergence
-from scaling.analysis.curves.summary import Curve, Summary
-from scaling.analysis.findings.caveats import MAIN_CAVEATS
-from scaling.analysis.forecast.predictions import Prediction, next_counts, predict, self_test
-from scaling.analysis.remarks import having, texts_of
+from scaling.analysis.curves.summary import Summary
+from scaling.analysis.remarks import texts_of
 from scaling.record.serial import write_atomically
-from scaling.record.spec import count_of
-from scaling.report import charts, prose, sections, tables
+from scaling.report import tables
 from scaling.report.application import FIGURES
 from scaling.report.convergence import convergence_section
-from scaling.report.forecast_text import self_test_sentence
 from scaling.report.jobs import jobs_section
+from scaling.report.page_plots import data_uri, main_plot_name, page_plots
+from scaling.report.page_tables import column_roles
 from scaling.report.plan_parts import TargetParts
+from scaling.report.sections import Section, as_markdown
 
-TEMPLATE = Path(__file__).with_name("page.html")
-MAX_CURVES_PREDICTED = 3  # With more, the dashed lines of the predictions would hide the measurements.
+# The sections in their order: each one's macro in page_sections.html, and its title.
+SECTION_TITLES = {
+    "findings": "Findings",
+    "to_target": "Time to the target",
+    "jobs": "Watched jobs",
+    "throughput": "Throughput",
+    "training": "Work to the target",
+    "lost": "Where the time went",
+    "ranks": "Step times by rank",
+    "resources": "Memory and energy",
+    "notes": "Notes",
+    "left_out": "Left out",
+    "repeat": "To repeat the study",
+    "for_application": "For an application",
+}
+MAX_UNBROKEN_ROWS = 20  # In print, a longer table may go on to the next page.
+
+
+@dataclass(frozen=True)
+class PageSection:
+    """A section of the page that has something in it."""
+
+    anchor: str
+    title: str
+    html: str
 
 
 def write_report(
     summary: Summary,
     folder: Path,
-    application: Sequence[sections.Section],
+    application: Sequence[Section],
     convergence: Convergence | None,
     target: TargetParts | None,
 ) -> None:
     """Write report.html into the folder. It embeds the plots and application.tex, so those must be there already."""
-    predictions = []
-    forecasts = []
-    if len(summary.curves) <= MAX_CURVES_PREDICTED:
-        for curve in summary.curves:
-            predicted = _next_doubling(curve)
-            predictions.append(predicted)
-            forecasts += [_forecast_sentence(curve, prediction) for prediction in predicted]
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    environment = _environment()
+    plots = page_plots(summary, folder)
+    main_plot = main_plot_name(summary, plots)
+    learned = convergence_section(convergence) if convergence else None
+    macros: Any = environment.get_template("page_sections.html").make_module(
+        {
+            "summary": summary,
+            "plots": plots,
+            "main_plot": main_plot,
+            "learned": learned,
+            "watched": jobs_section(summary.jobs) if summary.jobs else None,
+            "target": target,
+            "application": application,
+            "markdown": as_markdown(application),
+            "latex": (folder / "application.tex").read_text(encoding="utf-8"),
+            "downloads": _downloads(folder) if summary.curves else {},
+        }
     )
-    page = environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
-        summary=summary,
+    sections = [PageSection(name, title, getattr(macros, name)()) for name, title in SECTION_TITLES.items()]
+    page = environment.get_template("page.html").render(
         name=", ".join(dict.fromkeys(curve.source for curve in summary.curves)) or folder.name,
-        caveats=texts_of(note for curve in summary.curves for note in having(curve.notes, *MAIN_CAVEATS)),
-        images=_images(summary, folder, predictions),
-        forecasts=forecasts,
-        learned=convergence_section(convergence) if convergence else None,
-        watched=jobs_section(summary.jobs) if summary.jobs else None,
-        target=target,
-        files=_downloads(folder) if summary.curves else {},
-        application=application,
-        latex=(folder / "application.tex").read_text(encoding="utf-8"),
+        answer=summary.answer,
+        main_figure=macros.figure(main_plot) if main_plot else "",
+        sections=[section for section in sections if section.html.strip()],
+        learned=learned,
         version=__version__,
-        tables=tables,
-        sections=sections,
-        texts_of=texts_of,
-        prose=prose,
     )
     write_atomically(folder / "report.html", page.encode(errors="replace"))
 
 
-def _images(summary: Summary, folder: Path, predictions: Sequence[list[Prediction]]) -> dict[str, str]:
-    """Return the page's plots as data URIs, by name. Some are drawn here, and the others are read from the folder."""
-    drawings = {}
-    if summary.curves:
-        drawings = charts.report_charts(summary, predictions, folder)
-        for name in ("throughput", "efficiency"):
-            drawings[name] = (folder / f"{name}.svg").read_bytes()
-    for name in ("target", "learning"):
-        path = folder / f"{name}.svg"
-        if path.exists():
-            drawings[name] = path.read_bytes()
-    return {name: data_uri(drawing, "image/svg+xml") for name, drawing in drawings.items()}
+def _environment() -> jinja2.Environment:
+    """Return the Jinja environment of the page's templates. It escapes every text that goes into them."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        tables=tables, texts_of=texts_of, column_roles=column_roles, max_unbroken_rows=MAX_UNBROKEN_ROWS
+    )
+    return environment
 
 
 def _downloads(folder: Path) -> dict[str, str]:
@@ -86,33 +109,3 @@ def _downloads(folder: Path) -> dict[str, str]:
         downloads[pdf] = data_uri((folder / pdf).read_bytes(), "application/pdf")
         downloads[png] = data_uri((folder / png).read_bytes(), "image/png")
     return downloads
-
-
-def _next_doubling(curve: Curve) -> list[Prediction]:
-    """Return a list with the prediction for twice the curve's largest count of GPUs, or [] if it has only one count.
-
-    It goes no further, since the method has been tested only up to one doubling.
-    """
-    if len(curve.points) == 1:
-        return []
-    return [predict(curve, next_counts(curve)[0])]
-
-
-def _forecast_sentence(curve: Curve, prediction: Prediction) -> str:
-    """Return the predicted speedup in words, or the reason why there is no prediction.
-
-    If possible, add the self-test, which says how well the same method predicts a count that was measured.
-    """
-    ranks = count_of(prediction.gpus, curve.device)
-    if prediction.reason:
-        return f"“{curve.label}” has no prediction for {ranks}. With python -m scaling.plan: {prediction.reason.text()}"
-    interval = tables.span(prediction.speedup_interval)
-    sentence = f"Predicted for “{curve.label}” on {ranks}: {prediction.speedup:.2f} ({interval}). "
-    test = self_test(curve)
-    if test:
-        sentence += self_test_sentence(test, curve.device)
-    return sentence
-
-
-def data_uri(content: bytes, media_type: str) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
