@@ -1,23 +1,21 @@
-"""Working out a study's one answer, from its curves and its plan."""
+"""Giving a summary its one answer, which is always that of a plan if there is a curve to plan for."""
 
-import dataclasses
+from dataclasses import replace
 
-from scaling.analysis.answer import Answer
 from scaling.analysis.curves.summary import Summary
-from scaling.analysis.findings.caveats import MAIN_CAVEATS
-from scaling.analysis.remarks import having, texts_of
+from scaling.plan.answer_parts import answer_without_curves
+from scaling.plan.flags import read_flags
+from scaling.plan.inputs import plan_for
 from scaling.plan.planning import Plan
-from scaling.report import prose
 
 
-def answered(summary: Summary, plan: Plan | None) -> Summary:
-    """Return the summary with its answer."""
-    findings = texts_of(finding for curve in summary.curves for finding in curve.findings)
-    answer = Answer(
-        verdict=prose.verdict(summary),
-        cause=findings[0] if findings else None,
-        ask=plan.recommendation.message.text() if plan else None,
-        labels=texts_of(note for curve in summary.curves for note in having(curve.notes, *MAIN_CAVEATS)),
-        gpus=plan.recommendation.gpus if plan else None,
-    )
-    return dataclasses.replace(summary, answer=answer)
+def answered(summary: Summary, plan: Plan | None, gpus_per_node: int | str | None = None) -> Summary:
+    """Return the summary with the plan's answer, or else with that of the plan that `plan` makes without any needs.
+
+    `gpus_per_node` is the flag of that name, for the latter.
+    """
+    if not summary.curves:
+        return replace(summary, answer=answer_without_curves(summary))
+    if plan is None:
+        plan = plan_for(summary, read_flags({"gpus_per_node": gpus_per_node}), quiet=True)
+    return replace(summary, answer=plan.answer)

@@ -60,7 +60,7 @@ def summarize(
     folder = output_folder(out or None, paths, kind="summary")
     summary = combine([source.summary for source in loaded_sources])
     plan = _repeat_saved_plan(summary, folder)
-    summary = answered(summary, plan)
+    summary = answered(summary, plan, table.get("gpus_per_node"))
     suite = loaded_sources[0].suite if len(loaded_sources) == 1 else None
     # If the study last ran a benchmark suite, show that suite's table and chart instead of the curves.
     shown_suite = suite if suite and suite.is_latest else None
@@ -68,6 +68,7 @@ def summarize(
     result = _result(summary)
     if shown_suite:
         result.sections = [suite_section(shown_suite)]
+        result.closing = None
     if show:
         show(result)
     plot = write_summary(summary, folder, for_report(plan) if plan else None)
@@ -89,7 +90,9 @@ def summarize(
 
 def as_it_stands(studies: Sequence[Path]) -> CommandResult:
     """Return the curves of the studies as they are now, without writing any file."""
-    return _result(combine([read_source(folder).summary for folder in studies]))
+    summary = combine([read_source(folder).summary for folder in studies])
+    plan = _repeat_saved_plan(summary, studies[0]) if len(studies) == 1 else None
+    return _result(answered(summary, plan))
 
 
 def _say_why_it_is_empty(source: Source) -> None:
@@ -110,7 +113,7 @@ def _repeat_saved_plan(summary: Summary, folder: Path) -> Plan | None:
         return None
     try:
         saved_flags = dict(json.loads(path.read_bytes()))
-        return plan_for(summary, read_flags(saved_flags))
+        return plan_for(summary, read_flags(saved_flags), quiet=True)
     except (UsageError, ValueError, TypeError) as error:
         warn(f"The report leaves out the request in {path}. Run scaling.plan again, or delete that file. {error}")
         return None
