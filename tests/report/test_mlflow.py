@@ -1,26 +1,26 @@
-"""Against real MLflow: a SQLite store, a server, and its UI in Chromium."""
+"""Against real MLflow: its SQLite store. test_mlflow_ui.py has its server and its UI."""
 
 import contextlib
+import html
 import json
-import os
-import re
 import shutil
 import signal
 import socket
 import sqlite3
 import subprocess
 from pathlib import Path
-from types import SimpleNamespace
 
 import mlflow
-import psutil
 import pytest
 import sqlalchemy
 from mlflow import MlflowClient
-from playwright.sync_api import expect, sync_playwright
 
 from scaling.record.spec import ModelSpec
+from scaling.ui.studies import Studies, studies_at
 from tests.support import add_curve, add_launch, cli, command, summary_of, wait_for
+from tests.watch.made_up import add_job
+
+DESCRIPTION = "mlflow.note.content"
 
 
 def runs_of(client, experiment="study", kind=None):
@@ -36,20 +36,20 @@ def history(client, run, name):
     return {metric.step: metric.value for metric in client.get_metric_history(run.info.run_id, name)}
 
 
-@contextlib.contextmanager
-def ui(folder):
-    with subprocess.Popen(command("ui", folder, "--port", 0), stdout=subprocess.PIPE, text=True) as process:
-        try:
-            url = re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())[0]
-            link = process.stdout.readline().strip().removeprefix("study: ")
-            assert "ssh -N -L" in process.stdout.readline()
-            children = psutil.Process(process.pid).children(recursive=True)
-            yield SimpleNamespace(url=url, link=link)
-        finally:
-            process.terminate()
-    assert process.returncode == 0
-    assert 1 <= len(children) <= 3
-    wait_for(lambda: not any(child.is_running() and child.status() != "zombie" for child in children), 20)
+def artifacts(run):
+    return Path(run.info.artifact_uri.removeprefix("file://"))
+
+
+def assert_summaries_show_the_study(study, curves):
+    """Check that each summary's run has the study's own report and plot, and starts with its answer."""
+    summaries = runs_of(store(study.parent), study.name, "summary")
+    assert len(summaries) == curves
+    for run in summaries:
+        assert artifacts(run).is_relative_to(study.parent.absolute())
+        for name in ("report.html", "summary.json", "throughput.png"):
+            assert (artifacts(run) / name).read_bytes() == (study / name).read_bytes()
+        assert html.unescape(run.data.tags[DESCRIPTION]).startswith(summary_of(study)["answer"]["verdict"])
+    return summaries
 
 
 def test_launches_and_curves_become_runs_and_importing_again_adds_nothing(call):
@@ -63,7 +63,7 @@ def test_launches_and_curves_become_runs_and_importing_again_adds_nothing(call):
     assert sorted(run.info.status for run in launches) == ["FAILED", *["FINISHED"] * 9, "KILLED"]
     (launch,) = [run for run in launches if run.info.run_name == "toy on 2 CPU ranks, synthetic data #2"]
     assert (launch.data.params["gpus"], launch.data.params["ddp.bucket_mb"]) == ("2", "25")
-    assert launch.data.metrics["samples_per_s"] == pytest.approx(190)
+    assert history(client, launch, "samples_per_s") == pytest.approx({2: 190})
     assert history(client, launch, "step_time_s") == pytest.approx(dict.fromkeys([1, 2, 3, 4], 20 / 190))
     assert "config.json" in [file.path for file in client.list_artifacts(launch.info.run_id)]
     (summary,) = runs_of(client, kind="summary")
@@ -103,16 +103,98 @@ def test_a_question_mark_in_the_path_never_puts_the_store_elsewhere(call):
         assert stores == [Path("what?/mlflow.db")]
 
 
-@pytest.mark.slow
-def test_a_moved_store_gets_its_plots_back(call):
+def test_a_copied_store_keeps_its_runs_and_leaves_the_original_alone(call):
     add_launch("here/study", 1, 100)
     call("summarize", "here/study")
-    Path("here").rename("there")
-    call("summarize", "there/study")
-    client = store("there")
+    theirs = store("here").create_experiment("theirs", Path("elsewhere").absolute().as_uri())
+    before = {run.info.run_id for run in runs_of(store("here"))}
+    original = {path: path.read_bytes() for path in Path("here").rglob("*") if path.is_file()}
+    shutil.copytree("here", "there")
+    assert "Warning" not in call("plan", "there/study", "--samples=1e6", "--runs=2").stderr
+    assert Path("there/study/report.html").read_bytes() != original[Path("here/study/report.html")]
+    assert_summaries_show_the_study(Path("there/study"), curves=1)
+    assert {run.info.run_id for run in runs_of(store("there"))} == before
+    assert sorted(item.name for item in store("there").search_experiments()) == ["Default", "study", "theirs"]
+    assert store("there").get_experiment(theirs).artifact_location.endswith("/elsewhere")
+    assert {path: path.read_bytes() for path in Path("here").rglob("*") if path.is_file()} == original
+
+
+def test_the_ui_prefers_a_copy_in_the_working_folder_to_the_study_last_run(monkeypatch):
+    add_launch("old/study", 1, 100)
+    monkeypatch.setattr("scaling.ui.studies.last_study", lambda: Path("old/study"))
+    assert studies_at(None).output_dir == Path("old").absolute()
+    shutil.copytree("old", "outputs")
+    Path("outputs/mlflow.db").touch()
+    add_launch("outputs/newer", 1, 100)
+    assert studies_at(None) == Studies(Path("outputs").absolute(), ["study", "newer"])
+
+
+def test_the_report_is_the_studys_own_whatever_else_was_written(call):
+    study = add_curve("study")
+    Path("runs.csv").write_text("global_batch_size,samples_to_target\n10,1e6\n20,1.1e6\n40,1.3e6\n80,1.7e6\n")
+    Path("study/private.png").write_text("the user's own")
+    call("plan", study, "--convergence=runs.csv", "--samples=1e6")
+    assert not Path("mlflow.db").exists()
+    call("summarize", study, "--out=elsewhere")
+    (run,) = assert_summaries_show_the_study(study, curves=1)
+    assert (artifacts(run) / "target.png").exists() and not (artifacts(run) / "private.png").exists()
+    call("plan", study, "--samples=1e6", "--runs=2")
+    assert_summaries_show_the_study(study, curves=1)
+    assert not (artifacts(run) / "target.png").exists()
+
+
+def test_watched_jobs_that_share_a_baseline_keep_one_run_each_and_the_users_notes(call):
+    study = Path("study")
+    first = add_job(ranks=1, batch=32, strategy=None, steps=40)
+    call("summarize", study)
+    client = store()
     (summary,) = runs_of(client, kind="summary")
-    assert {"speedup.png", "report.html"} <= {file.path for file in client.list_artifacts(summary.info.run_id)}
-    assert not Path("here").exists()
+    client.set_tag(summary.info.run_id, DESCRIPTION, summary.data.tags[DESCRIPTION] + "\n\nMy note.")
+    client.set_tag(summary.info.run_id, "owner", "me")
+    add_job(ranks=2, batch=32, steps=40)
+    add_job(ranks=2, batch=16, steps=40)
+    call("summarize", study)
+    summaries = assert_summaries_show_the_study(study, curves=2)
+    (noted,) = [run for run in summaries if "owner" in run.data.tags]
+    assert noted.data.tags[DESCRIPTION].endswith("\n\nMy note.")
+    assert summary.data.tags[DESCRIPTION].splitlines()[0] not in noted.data.tags[DESCRIPTION]
+    launches = runs_of(client, kind="launch")
+    assert [list(history(client, run, "samples_per_s")) for run in launches] == [[2], [2], [1]]
+    assert "weak" in launches[-1].info.run_name and "strong" in launches[-1].info.run_name
+
+    shutil.rmtree(first)  # The study's id came from this job.
+    call("summarize", study)
+    summaries = assert_summaries_show_the_study(study, curves=2)
+    assert sum(run.data.tags[DESCRIPTION].count("My note.") for run in summaries) == 1
+
+
+def test_runs_of_an_earlier_release_are_replaced_once_and_keep_what_the_user_added(call):
+    add_launch("study", 2, 190)
+    call("summarize", "study")
+    client = store()
+    earlier = {
+        "launch": ("my best", {"scaling.version": "ok", DESCRIPTION: "Was *fast*."}),
+        "summary": ("Summary: toy", {"scaling.version": "0123", DESCRIPTION: "    Each step.\n    CPU ranks\nMine."}),
+    }
+    for run in runs_of(client):
+        name, tags = earlier[run.data.tags["scaling.kind"]]
+        identity = {key: run.data.tags[key] for key in ("scaling.kind", "scaling.key")}
+        client.delete_run(run.info.run_id)
+        stored = client.create_run(run.info.experiment_id, tags={**identity, **tags, "owner": "me"}, run_name=name)
+        client.log_metric(stored.info.run_id, "samples_per_s", 190, step=0)
+    call("summarize", "study")
+    (summary,) = assert_summaries_show_the_study(Path("study"), curves=1)
+    (launch,) = runs_of(client, kind="launch")
+    assert list(history(client, launch, "samples_per_s")) == [2]
+    assert (launch.info.run_name, launch.data.tags[DESCRIPTION]) == ("my best", "Was *fast*.")
+    assert summary.data.tags[DESCRIPTION].endswith("\n\nMine.") and "Each step." not in summary.data.tags[DESCRIPTION]
+    assert summary.info.run_name != "Summary: toy"
+    assert launch.data.tags["owner"] == summary.data.tags["owner"] == "me"
+    call("summarize", "study")
+    assert [run.to_dictionary() for run in runs_of(client)] in (
+        [summary.to_dictionary(), launch.to_dictionary()],
+        [launch.to_dictionary(), summary.to_dictionary()],
+    )
 
 
 @pytest.mark.slow
@@ -130,6 +212,8 @@ def test_a_dead_server_costs_a_warning_and_no_data(call, monkeypatch):
         unused.bind(("127.0.0.1", 0))
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{unused.getsockname()[1]}")
         done = call("summarize", "study")
+        opened = call("ui", "study")
+    assert opened.returncode == 2 and "did not answer" in opened.stderr and "secret" not in opened.stderr
     assert done.returncode == 0
     assert "was not updated" in done.stderr and "secret" not in done.stderr
     assert len(summary_of("study")["curves"]) == 1
@@ -138,49 +222,6 @@ def test_a_dead_server_costs_a_warning_and_no_data(call, monkeypatch):
 def test_the_ui_needs_a_store(call):
     done = call("ui", ".")
     assert done.returncode == 2 and "scaling.summarize" in done.stderr
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("served")
-    subprocess.run(command("summarize", add_curve(folder / "study")), check=True, capture_output=True)
-    with ui(folder) as served:
-        yield served
-
-
-@pytest.mark.slow
-def test_a_tracking_server_takes_the_runs_and_the_plots(call, server, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
-    add_launch("remote", 1, 100)
-    for _ in range(2):
-        assert "Warning" not in call("summarize", "remote").stderr
-    client = MlflowClient(server.url)
-    assert len(runs_of(client, "remote")) == 2
-    (summary,) = runs_of(client, "remote", "summary")
-    assert "speedup.png" in [file.path for file in client.list_artifacts(summary.info.run_id)]
-    assert not Path("mlflow.db").exists()
-
-
-@pytest.mark.plots
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_the_ui_shows_the_runs_the_speedup_chart_and_the_plot(server):
-    (summary,) = runs_of(MlflowClient(server.url), kind="summary")
-    experiment = f"{server.url}/#/experiments/{summary.info.experiment_id}"
-    flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]  # it can reach nothing else
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=flags, chromium_sandbox=os.geteuid() != 0
-        )
-        page = browser.new_page(viewport={"width": 1500, "height": 2200})
-        expect.set_options(timeout=45_000)
-        page.goto(server.link)
-        expect(page.get_by_text("toy on 4 CPU ranks, synthetic data #3")).to_be_visible()
-        page.goto(f"{experiment}/runs/{summary.info.run_id}/model-metrics")
-        expect(page.get_by_role("heading", name="speedup", exact=True)).to_be_visible()
-        expect(page.locator(".scatterlayer .trace").first).to_be_attached()
-        page.goto(f"{experiment}/runs/{summary.info.run_id}/artifacts")
-        page.get_by_text("speedup.png").click()
-        page.wait_for_function("[...document.images].some(image => image.naturalWidth > 800)")
 
 
 @pytest.mark.slow
