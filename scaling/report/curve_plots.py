@@ -82,6 +82,7 @@ def _draw_throughput(axes: Axes, curves: Sequence[Curve]) -> None:
     logarithmic = counts[-1] / counts[0] > MAX_LINEAR_COUNT_RATIO or max(values) / min(values) > MAX_LINEAR_RATE_RATIO
     if logarithmic:
         axes.set_yscale("log")
+        axes.margins(y=0.1)  # Room for the number below the first point.
         axes.yaxis.set_minor_formatter(NullFormatter())
     else:
         _limit_height(axes, max(values))

@@ -1,15 +1,19 @@
 """`report.html`: one file, with no script and nothing to fetch. It lays out the answer, and works out nothing."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from scaling import __version__
+from scaling.analysis.answer import Answer
 from scaling.analysis.convergence.summary import Convergence
 from scaling.analysis.curves.summary import Summary
+from scaling.analysis.phrases import as_sentence
 from scaling.analysis.remarks import texts_of
 from scaling.record.serial import write_atomically
 from scaling.report import tables
@@ -37,6 +41,7 @@ SECTION_TITLES = {
     "for_application": "For an application",
 }
 MAX_UNBROKEN_ROWS = 20  # In print, a longer table may go on to the next page.
+FLAG = re.compile(r"(?<!\S)(--?[a-z][a-z-]{0,24})")
 
 
 @dataclass(frozen=True)
@@ -56,18 +61,23 @@ def write_report(
     target: TargetParts | None,
 ) -> None:
     """Write report.html into the folder. It embeds the plots and application.tex, so those must be there already."""
+    answer = summary.answer
+    assert answer
     environment = _environment()
     plots = page_plots(summary, folder)
     main_plot = main_plot_name(summary, plots)
     learned = convergence_section(convergence) if convergence else None
+    watched = jobs_section(summary.jobs) if summary.jobs else None
     macros: Any = environment.get_template("page_sections.html").make_module(
         {
             "summary": summary,
             "plots": plots,
             "main_plot": main_plot,
             "learned": learned,
-            "watched": jobs_section(summary.jobs) if summary.jobs else None,
+            "watched": watched,
+            "has_further_findings": _has_further_findings(summary, answer, watched),
             "target": target,
+            "target_notes": _further_notes(target.counts, summary, answer) if target else [],
             "application": application,
             "markdown": as_markdown(application),
             "latex": (folder / "application.tex").read_text(encoding="utf-8"),
@@ -77,7 +87,7 @@ def write_report(
     sections = [PageSection(name, title, getattr(macros, name)()) for name, title in SECTION_TITLES.items()]
     page = environment.get_template("page.html").render(
         name=", ".join(dict.fromkeys(curve.source for curve in summary.curves)) or folder.name,
-        answer=summary.answer,
+        answer=answer,
         main_figure=macros.figure(main_plot) if main_plot else "",
         sections=[section for section in sections if section.html.strip()],
         learned=learned,
@@ -98,7 +108,33 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         tables=tables, texts_of=texts_of, column_roles=column_roles, max_unbroken_rows=MAX_UNBROKEN_ROWS
     )
+    environment.filters["whole_flags"] = _with_whole_flags
     return environment
+
+
+def _with_whole_flags(text: str) -> Markup:
+    """Return the text as HTML in which no line breaks at the hyphen of a flag, such as --pause."""
+    html = Markup()
+    for index, piece in enumerate(FLAG.split(text)):
+        is_flag = index % 2 == 1
+        html += Markup('<span class="flag">{}</span>').format(piece) if is_flag else piece  # Markup escapes both.
+    return html
+
+
+def _has_further_findings(summary: Summary, answer: Answer, watched: Section | None) -> bool:
+    """Return whether there is any finding that the answer does not quote."""
+    findings = texts_of(finding for curve in summary.curves for finding in curve.findings)
+    if watched:
+        findings += watched.findings
+    quoted = " ".join([*answer.parts().values(), *answer.caveats])
+    return any(finding not in quoted for finding in findings)
+
+
+def _further_notes(counts: Section, summary: Summary, answer: Answer) -> list[str]:
+    """Return the notes on a plan's counts that are neither a curve's notes nor the answer's caveats."""
+    of_curves = texts_of(note for curve in summary.curves for note in curve.notes)
+    sentences = [as_sentence(note) for note in counts.notes if note not in of_curves]
+    return [sentence for sentence in sentences if sentence not in answer.caveats]
 
 
 def _downloads(folder: Path) -> dict[str, str]:

@@ -14,6 +14,7 @@ MAIN_TITLES = (
     "Speedup",
     "To target",
     RATE,
+    "Seconds",
     "Node-hours",
     "Wall time",
     "Time to solution",
@@ -22,6 +23,7 @@ MAIN_TITLES = (
     "Step",
     "Steps",
     "Runs",
+    "Epochs",
     "Samples",
     "Tokens",
 )

@@ -87,7 +87,7 @@ def assert_every_cell_can_be_read(page, screen):
         (two_variants, "Throughput by count", ["CPU ranks", "Samples/s", "Speedup", "Efficiency"]),
         (watched_job, "Each rank's step time", ["GPUs", "Steps", "Samples/s", "Step"]),
         (published_table, "Speedup by count", ["GPUs", "Samples/s", "Speedup", "Efficiency"]),
-        (plan_to_a_target, "Speedup to the target", ["GPUs", "Samples/s", "Speedup", "Efficiency"]),
+        (plan_to_a_target, "Speedup to the target", ["GPUs", "Samples/s", "Speedup", "To target"]),
     ],
 )
 def test_the_first_screen_has_the_answer_and_the_page_fits_a_phone_and_paper(call, page, make, main_plot, main_columns):
@@ -103,7 +103,10 @@ def test_the_first_screen_has_the_answer_and_the_page_fits_a_phone_and_paper(cal
     titles = page.locator("section h2").all_inner_texts()
     assert [page.inner_text(f"{link.get_attribute('href')} h2") for link in page.locator("nav a").all()] == titles
     assert "Left out" not in titles
-    assert (titles[0] == "Findings") == any(curve["findings"] for curve in summary_of("study")["curves"])
+    findings = [finding["message"] for curve in summary_of("study")["curves"] for finding in curve["findings"]]
+    early = header + " ".join(page.locator("section").first.all_inner_texts())
+    for sentence in (sentence for finding in findings for sentence in finding.split(". ")):
+        assert sentence in early
 
     page.set_viewport_size(PHONE)
     assert bottom_of(page, ".verdict") <= PHONE["height"]

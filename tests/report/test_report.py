@@ -1,32 +1,17 @@
 """report.html in Chromium, and the files for an application."""
 
-import os
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from scaling.record.spec import ModelSpec
 from tests.support import add_launch
 
 NAME = "<script>alert(1)<"
 MODEL = ModelSpec("</title><img src=x onerror=alert(1)> 50% $a_b$", "toy:build", {})
-
-
-@pytest.fixture
-def page():
-    if not shutil.which("chromium"):
-        pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
-        flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=flags, chromium_sandbox=os.geteuid() != 0
-        )
-        yield browser.new_page()
-        browser.close()
 
 
 def fits_on_paper(page):
