@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter
 from scaling.analysis.forecast.options import MEASURED
 from scaling.analysis.forecast.predictions import Prediction
 from scaling.plan.planning import Plan
-from scaling.plan.text import advice_section, counts_section, request_section
+from scaling.plan.text import counts_section, request_section
 from scaling.report import plots
 from scaling.report.plan_parts import PlanParts, TargetParts
 from scaling.report.tables import ranks_name
@@ -23,18 +23,13 @@ def for_report(plan: Plan) -> PlanParts:
     """Return the finished parts that the plan adds to the report and the application.
 
     There is always the section that requests the compute time. A plan by the time to a training target adds its
-    verdict, tables and chart.
+    tables and chart.
     """
     target = None
     if plan.convergence and plan.stops_paying:
-        verdict = plan.stops_paying.text()
-        if plan.variants:
-            verdict = f"With “{plan.label}”: {verdict}"
         target = TargetParts(
             convergence=plan.convergence,
-            verdict=verdict,
             counts=counts_section(plan, narrow=True),
-            advice=advice_section(plan),
             draw_chart=functools.partial(_target_chart, plan),
         )
     return PlanParts(needs=plan.needs, request=request_section(plan), target=target)

@@ -65,14 +65,6 @@ def counts_section(plan: Plan, *, narrow: bool = False) -> Section:
     )
 
 
-def advice_section(plan: Plan) -> Section:
-    """Return the recommendation as a heading, with the request, the caveats and the next launch below it."""
-    remarks = _remarks_on_advice(plan)
-    if plan.next_launch:
-        remarks.append(plan.next_launch.message)
-    return Section(plan.recommendation.message.text(), lines=texts_of(remarks))
-
-
 def request_section(plan: Plan) -> Section:
     """Return the section of an application for compute time that asks for the node-hours.
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
 
 from scaling import __version__
 from scaling.analysis.answer import Answer
@@ -88,6 +87,7 @@ def write_report(
     page = environment.get_template("page.html").render(
         name=", ".join(dict.fromkeys(curve.source for curve in summary.curves)) or folder.name,
         answer=answer,
+        text=macros.text,
         main_figure=macros.figure(main_plot) if main_plot else "",
         sections=[section for section in sections if section.html.strip()],
         learned=learned,
@@ -106,19 +106,13 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        tables=tables, texts_of=texts_of, column_roles=column_roles, max_unbroken_rows=MAX_UNBROKEN_ROWS
+        tables=tables,
+        texts_of=texts_of,
+        column_roles=column_roles,
+        split_at_flags=FLAG.split,
+        max_unbroken_rows=MAX_UNBROKEN_ROWS,
     )
-    environment.filters["whole_flags"] = _with_whole_flags
     return environment
-
-
-def _with_whole_flags(text: str) -> Markup:
-    """Return the text as HTML in which no line breaks at the hyphen of a flag, such as --pause."""
-    html = Markup()
-    for index, piece in enumerate(FLAG.split(text)):
-        is_flag = index % 2 == 1
-        html += Markup('<span class="flag">{}</span>').format(piece) if is_flag else piece  # Markup escapes both.
-    return html
 
 
 def _has_further_findings(summary: Summary, answer: Answer, watched: Section | None) -> bool:

@@ -39,7 +39,7 @@ class Plot:
 
 
 def page_plots(summary: Summary, folder: Path) -> dict[str, Plot]:
-    """Return the plots that have something to show, by name. Some are drawn here, and the others read from the folder."""
+    """Return the plots that have something to show, by name. Some are drawn here, and some read from the folder."""
     drawings = charts.report_charts(summary, folder)
     saved = ["target", "learning"]
     if sum(len(curve.points) for curve in summary.curves) > 1:

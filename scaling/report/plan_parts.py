@@ -15,9 +15,7 @@ class TargetParts:
     """The parts of a plan that goes by the time to reach a target."""
 
     convergence: Convergence  # The training runs that it rests on.
-    verdict: str  # It says where more GPUs stop paying.
     counts: Section
-    advice: Section
     draw_chart: Callable[[], Figure]  # To be called within the plots' style.
 
 

@@ -8,8 +8,6 @@ from scaling.report import plots
 from tests.support import add_launch, summary_of
 from tests.watch.made_up import add_job
 
-pytestmark = pytest.mark.plots
-
 LAPTOP = {"width": 1280, "height": 800}
 PHONE = {"width": 360, "height": 740}
 PAPER = {"width": 672, "height": 1000}  # A4, less its margins
@@ -23,8 +21,9 @@ LOST_CELLS = """cells => cells.filter(cell =>
     !cell.offsetWidth || cell.getBoundingClientRect().right > innerWidth).map(cell => cell.outerHTML)"""
 
 
-@pytest.fixture(autouse=True)
-def _draw_only_what_the_page_shows(monkeypatch):
+@pytest.fixture
+def svg_only(monkeypatch):
+    """Draw the images that the page shows, and no others."""
     render = plots.render
     monkeypatch.setattr(plots, "render", lambda figure, suffix: render(figure, suffix) if suffix == "svg" else b"-")
 
@@ -80,6 +79,8 @@ def assert_every_cell_can_be_read(page, screen):
     assert page.eval_on_selector_all("td:not(.unknown)", LOST_CELLS) == []
 
 
+@pytest.mark.plots
+@pytest.mark.usefixtures("svg_only")
 @pytest.mark.parametrize(
     ("make", "main_plot", "main_columns"),
     [
