@@ -8,6 +8,7 @@ from scaling.analysis.curves.notes import DidNotFit, LaunchesLeftOut, OneLaunch,
 from scaling.analysis.curves.summary import Curve, Summary
 from scaling.analysis.findings.caveats import caveats_of, is_void
 from scaling.analysis.findings.hardware import RocmUntested
+from scaling.analysis.findings.timing_notes import PassesFailed
 from scaling.analysis.forecast.options import MEASURED
 from scaling.analysis.phrases import as_sentence, joined
 from scaling.analysis.remarks import Remark, having
@@ -28,7 +29,7 @@ from scaling.plan.target_notes import BaselineUntrained, OtherModel, WorkAtBatch
 
 # Of a plan's notes, these bear on every answer.
 ALWAYS = (
-    *(StillRunning, DidNotFit, LaunchesLeftOut, RocmUntested),
+    *(StillRunning, DidNotFit, LaunchesLeftOut, RocmUntested, PassesFailed),
     *(OtherModel, BaselineUntrained, WorkAtBatch, EpochIsCorpus),
 )
 # These bear on it only if the recommended count is a prediction.

@@ -14,7 +14,7 @@ from scaling.analysis.forecast.costs import with_figures
 from scaling.analysis.forecast.options import MEASURED, Needs, Option
 from scaling.analysis.remarks import Remark
 from scaling.plan.advice import StatedCaveat, Withheld
-from scaling.plan.choice import Recommendation, best_of
+from scaling.plan.choice import Recommendation, best_of, not_past_the_floor
 
 
 def with_caveats(
@@ -79,7 +79,8 @@ def _overturns(caveat: Remark, label: str, options: Sequence[Option], needs: Nee
         return False
     chosen = _chosen_count([*affected, *others], needs)
     scenarios = _scenarios(caveat, affected, needs)
-    return any(_chosen_count([*scenario, *others], needs) != chosen for scenario in scenarios)
+    # A measured count that falls below the efficiency floor takes the predictions beyond it along.
+    return any(_chosen_count(not_past_the_floor([*scenario, *others]), needs) != chosen for scenario in scenarios)
 
 
 def _scenarios(caveat: Remark, options: Sequence[Option], needs: Needs) -> Iterator[list[Option]]:

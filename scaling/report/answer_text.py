@@ -36,7 +36,7 @@ def beside_answer(sections: Sequence[Section], answer: Answer, *, with_notes: bo
     said = " ".join(text for _, text in _titled(answer)).casefold()
 
     def is_new(text: str) -> bool:
-        return text.casefold() not in said
+        return any(sentence not in said for sentence in text.casefold().split(". "))
 
     brief = []
     left_out = set()

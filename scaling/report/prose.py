@@ -1,133 +1,17 @@
-"""A study in sentences: the verdict, and the methods paragraph for an application."""
+"""The methods paragraph of an application."""
 
 from collections.abc import Sequence
 
 from scaling.analysis.curves.notes import SandboxGpus
-from scaling.analysis.curves.speedup import Superlinear
-from scaling.analysis.curves.summary import Curve, Point, Summary
-from scaling.analysis.curves.variants import variants
-from scaling.analysis.findings.causes import WORTH_NAMING
-from scaling.analysis.findings.caveats import VOIDING, caveats_of, is_void
-from scaling.analysis.findings.pooling import Overlapped
-from scaling.analysis.findings.stability import Noisy
-from scaling.analysis.findings.windows import ShortWindow
-from scaling.analysis.forecast.costs import DEFAULT_MIN_EFFICIENCY
-from scaling.analysis.remarks import Finding, having
+from scaling.analysis.curves.summary import Curve, Point
+from scaling.analysis.remarks import having
 from scaling.record.durations import HOUR_S
 from scaling.record.model_kinds import kind_of_work
 from scaling.record.spec import count_of
 from scaling.record.strategies import traits_of
 from scaling.report import tables
 
-PARTS = {
-    "input": "waiting for input",
-    "compute": "slower computing on every rank",
-    "straggler": "waiting for the slowest rank",
-    "communication": "communication",
-    "pipeline": "waiting between the pipeline's stages",
-}
 SOFTWARE_NAMES = {"torch": "PyTorch", "cuda": "CUDA", "rocm": "ROCm", "nccl": "NCCL", "scaling": "scaling"}
-WARNINGS: dict[type[Finding], str] = {
-    Superlinear: "It scales better than is possible, so check the baseline before you rely on it.",
-    Overlapped: "Another launch may have taken its cores, so measure it again before you rely on it.",
-    ShortWindow: "Its windows were too short to weigh the pauses in training.",
-    Noisy: "The launches were too noisy to plan by.",
-}
-
-
-def verdict(summary: Summary) -> str:
-    """Return the sentence or two that head a report: how the study scales, or why that cannot be said yet."""
-    if not summary.curves:
-        return "No launch has finished, so there is nothing to judge yet."
-    for curve in summary.curves:
-        if is_void(curve):  # A caveat makes its figures meaningless.
-            caveat = having(caveats_of(curve), *VOIDING)[0]
-            return f"There is no verdict on “{curve.label}” until this is settled: {caveat.text().rstrip('.')}."
-    if len(summary.curves) == 1:
-        return _verdict_on_curve(summary.curves[0])
-    # `variants` groups the curves that train the same thing on the same hardware.
-    are_variants_of_one_job = len(variants(summary.curves)) == 1
-    if summary.fastest and are_variants_of_one_job:
-        return _verdict_on_variants(summary)
-    return _verdict_on_unlike_curves(summary.curves)
-
-
-def _verdict_on_curve(curve: Curve) -> str:
-    """Return a curve's speedup at its largest count, and then a warning about it or the largest count worth using."""
-    last = curve.points[-1]
-    if len(curve.points) == 1:
-        rate = tables.shown_rate(curve, last)
-        result = f"trains {tables.figure(rate)} {curve.unit} a second" if rate else "was timed"
-        return f"“{curve.label}” {result} on {count_of(last.gpus, curve.device)}. A speedup needs a second count."
-    speedup = _speedup_sentence(curve)
-    for finding in curve.findings:
-        if type(finding) in WARNINGS:
-            return f"{speedup} {WARNINGS[type(finding)]}"
-    largest_efficient = max(point.gpus for point in curve.points if point.efficiency >= DEFAULT_MIN_EFFICIENCY)
-    floor = f"{DEFAULT_MIN_EFFICIENCY:.0%}"
-    if largest_efficient == last.gpus:
-        return f"{speedup} That is above the usual floor of {floor}, and no larger count was measured."
-    return f"{speedup} The largest count above {floor} is {largest_efficient}{_largest_loss_clause(last)}."
-
-
-def _largest_loss_clause(point: Point) -> str:
-    """Return a clause that names the largest cause of a point's lost efficiency, such as communication.
-
-    Return "" if that loss has no named cause, cannot be told from zero, or is too small to mention.
-    """
-    shares = {part: share or 0.0 for part, share in point.lost.items()}
-    largest = max(shares, key=lambda part: shares[part])
-    has_name = largest in PARTS  # The remainder, "other", has none.
-    if has_name and point.is_clear(largest) and shares[largest] >= WORTH_NAMING:
-        return f"; the largest loss at {point.gpus} is {PARTS[largest]}, with {100 * shares[largest]:.0f} points"
-    return ""
-
-
-def _verdict_on_variants(summary: Summary) -> str:
-    """Return the sentences that name the fastest of several variants of one job, and give that variant's speedup."""
-    fastest = summary.fastest[-1]  # at the largest count of GPUs that several variants were measured on
-    curve = next(curve for curve in summary.curves if curve.label == fastest.label)
-    if len(curve.points) == 1:
-        return tables.fastest_sentence(fastest)
-    return f"{tables.fastest_sentence(fastest)} {_speedup_sentence(curve)}"
-
-
-def _verdict_on_unlike_curves(curves: Sequence[Curve]) -> str:
-    """Return a sentence with the curves' lowest and highest efficiency at the largest count that all have.
-
-    Efficiency falls with the count of GPUs, so the curves must share a count and a baseline. If they do not, give the
-    speedup of the curve that reaches the most GPUs.
-    """
-    with_speedup = [curve for curve in curves if len(curve.points) > 1]
-    if not with_speedup:
-        return f"Each of the {len(curves)} curves has one count, so there is no speedup yet."
-    counts_by_curve = [{point.gpus for point in curve.points[1:]} for curve in with_speedup]
-    shared_counts = set.intersection(*counts_by_curve)
-    baselines = {(curve.device, curve.baseline_gpus) for curve in with_speedup}
-    are_comparable = len(with_speedup) > 1 and shared_counts and len(baselines) == 1
-    if not are_comparable:
-        longest = max(with_speedup, key=lambda curve: curve.points[-1].gpus)
-        return f"Of {len(curves)} curves, this one goes furthest. {_speedup_sentence(longest)}"
-    gpus = max(shared_counts)
-
-    def efficiency(curve: Curve) -> float:
-        return next(point.efficiency for point in curve.points if point.gpus == gpus)
-
-    worst, *_, best = sorted(with_speedup, key=efficiency)
-    return (
-        f"On {count_of(gpus, best.device)}, efficiency runs from {efficiency(worst):.0%} for “{worst.label}” to "
-        f"{efficiency(best):.0%} for “{best.label}”. A slower step scales more easily, so compare their rates too."
-    )
-
-
-def _speedup_sentence(curve: Curve) -> str:
-    """Return a sentence with a curve's speedup and efficiency at its largest count."""
-    last = curve.points[-1]
-    interval = f" (95% interval {tables.span(last.speedup_ci)})" if last.speedup_ci else ""
-    return (
-        f"“{curve.label}” runs {last.speedup:.2f} times as fast{interval} on {count_of(last.gpus, curve.device)} as on "
-        f"{curve.baseline_gpus}, an efficiency of {last.efficiency:.0%}."
-    )
 
 
 def methods(curve: Curve) -> str:

@@ -22,7 +22,7 @@ def test_a_sleeping_workloads_throughput_is_read_correctly():
     overrides = [*workload, "batch_size=10", "warmup=2", "steps=6", "threads=2"]
     alone = cli("run", "gpus=2", *overrides)
     assert alone.returncode == 0, alone.stderr
-    assert "only one count (2 CPU ranks)" in alone.stdout
+    assert "on 2 CPU ranks. A speedup needs a second count." in alone.stdout
 
     # The command that it prints adds the baseline to the same curve.
     printed = shlex.split(alone.stdout.partition("For a speedup, add the baseline: ")[2].splitlines()[0])
@@ -110,7 +110,7 @@ def test_by_default_the_ranks_agree_on_their_own_warmup_and_steps():
     assert run.spec.timing.steps == len(first.step_s) == len(second.step_s)
     assert first.windows > 1 and first.window_s < 2 * 9
     assert 0.75 * 64 / 0.03 < summary_of("outputs/default")["curves"][0]["points"][0]["samples_per_s"] < 64 / 0.029
-    assert "reached their cap" in done.stdout
+    assert "reached their cap" in Path("outputs/default/summary.md").read_text()
 
 
 @pytest.mark.slow
@@ -135,7 +135,7 @@ def test_powersgd_compresses_the_first_timed_step_in_several_buckets():
     assert done.returncode == 0, done.stderr
     ranks = [int(rank) for rank in Path("ranks-1").read_text().split()]
     assert min(ranks[:2]) > 20 and ranks[2:] == [2] * 20
-    assert "changes the numerics" in done.stdout
+    assert "changes the numerics" in Path("outputs/default/summary.md").read_text()
 
 
 @pytest.mark.slow

@@ -53,6 +53,8 @@ def example(kind):
     remark = kind(**{field.name: example(field.type) for field in dataclasses.fields(kind)})
     if hasattr(remark, "phase"):  # It is one of a few words.
         return dataclasses.replace(remark, phase="forward")
+    if hasattr(remark, "fast_network"):  # So is this.
+        return dataclasses.replace(remark, fast_network="InfiniBand")
     if hasattr(remark, "overhead_s"):  # It is a part of wall_s.
         return dataclasses.replace(remark, overhead_s=0.5)
     return remark

@@ -57,9 +57,9 @@ def test_only_a_loader_that_the_gpu_waits_for_is_blamed(call, gpu_sandbox):
     assert run.result.ranks[0].window.input.wait_s > 0.2 * run.result.ranks[0].window.window_s
     assert not any("training waited" in note for note in curve["notes"])
 
-    done = call("run", "cluster=local", "gpus=2", *PLANTED, "+model.load_s=0.15", "+model.load_s_with_peers=0.5")
+    call("run", "cluster=local", "gpus=2", *PLANTED, "+model.load_s=0.15", "+model.load_s_with_peers=0.5")
     (curve,) = summary_of("outputs/default")["curves"]
-    assert curve["findings"][0]["code"] == "input_bound" and "training waited" in done.stdout
+    assert curve["findings"][0]["code"] == "input_bound" and any("training waited" in note for note in curve["notes"])
 
 
 def test_our_hooks_make_a_script_wait_nowhere(call, gpu_sandbox):

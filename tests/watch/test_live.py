@@ -21,7 +21,8 @@ def test_a_job_that_hangs_says_who_is_behind_and_keeps_its_steps_when_it_is_kill
     try:
         wait_for(lambda: Path("outputs/default/hooks").is_dir())
         follower = subprocess.Popen(command("summarize", "--follow", "--no-mlflow"), stdout=subprocess.PIPE, text=True)
-        stall = next(line for line in follower.stdout if "has taken no step" in line)
+        next(line for line in follower.stdout if line.startswith("Verdict:") and "has taken no step" in line)
+        stall = next(follower.stdout)  # The cause.
         assert "Behind: rank 1" in stall and "in planted (job.py:" in stall
         assert "Rank 0" in stall and "called from main (job.py:" in stall
     finally:
