@@ -18,6 +18,7 @@ from scaling.api.keywords import (
     ConvergeKeywords,
     FitKeywords,
     Location,
+    RequestKeywords,
     SummarizeKeywords,
     TuneKeywords,
     takes_plan_arguments,
@@ -27,9 +28,17 @@ from scaling.errors import UsageError
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from scaling.api.results import CompareResult, ConvergeResult, FitResult, PlanResult, SummaryResult, TuneResult
+    from scaling.api.results import (
+        CompareResult,
+        ConvergeResult,
+        FitResult,
+        PlanResult,
+        RequestResult,
+        SummaryResult,
+        TuneResult,
+    )
 
-__all__ = ["ScalingWarning", "UsageError", "compare", "converge", "fit", "plan", "run", "summarize", "tune"]
+__all__ = ["ScalingWarning", "UsageError", "compare", "converge", "fit", "plan", "request", "run", "summarize", "tune"]
 
 
 def run(overrides: Sequence[str] | str = (), *, progress: bool = False) -> SummaryResult:
@@ -118,6 +127,16 @@ def plan(source: Location | None = None, *, progress: bool = False, **keywords: 
     with called_from_python(names, keywords, progress=progress) as log:
         result = command.plan(source, **keywords)
     return typed_result(PlanResult, result, log.getvalue())
+
+
+def request(file: Location, *, progress: bool = False, **keywords: Unpack[RequestKeywords]) -> RequestResult:
+    """Plan each kind of run in a YAML file, add them up, and write the application. It is `plan --request FILE`."""
+    from scaling.api.results import RequestResult, typed_result
+    from scaling.plan import request as command
+
+    with called_from_python(RequestKeywords.__annotations__, keywords, progress=progress) as log:
+        result = command.request(file, **keywords)
+    return typed_result(RequestResult, result, log.getvalue())
 
 
 def compare(

@@ -35,6 +35,11 @@ class CompareKeywords(TableKeywords, total=False):
     out: Location | None
 
 
+class RequestKeywords(TypedDict, total=False):
+    margin: Amount
+    out: Location | None
+
+
 class FitKeywords(TypedDict, total=False):
     memory: Amount
     host_memory: Amount

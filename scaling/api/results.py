@@ -27,6 +27,7 @@ from scaling.plan.choice import Recommendation
 from scaling.plan.forecasts import Forecast
 from scaling.plan.next_launch import NextLaunch
 from scaling.plan.planning import Plan
+from scaling.plan.request import RequestFigures
 from scaling.tune.outcome import SearchOutcome
 
 if TYPE_CHECKING:
@@ -203,6 +204,11 @@ class PlanResult(BaseResult, ApiForecast, Plan):
     notes: list[str]
     convergence: ApiConvergence | None
     stops_paying: str | None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class RequestResult(BaseResult, RequestFigures):
+    """What `api.request` returns."""
 
 
 @dataclass(frozen=True, kw_only=True)

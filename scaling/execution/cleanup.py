@@ -124,6 +124,12 @@ def clean_up(run: RunFiles, known_secrets: Sequence[str] | None) -> None:
         _delete_scratch(scratch)
 
 
+def folders_of_writes(scratch: Path) -> list[Path]:
+    """Return the folders with what a running launch has written: its own, and its layers on other file systems."""
+    others = [listed for listed in _json_lines(scratch / OTHERS) if isinstance(listed, str)]
+    return [scratch.parent, *(Path(Layer(root).files) for root in dict.fromkeys(others))]
+
+
 def _delete_diverted_writes(scratch: Path) -> None:
     """Delete the writes that the guard diverted into a launch's scratch folders, on every file system."""
     layer = Layer(str(scratch))

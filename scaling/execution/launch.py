@@ -1,6 +1,7 @@
 """One launch: start the ranks on each of its nodes, watch them, and leave none of them running."""
 
 import contextlib
+import dataclasses
 import os
 import shlex
 import subprocess
@@ -11,7 +12,8 @@ from pathlib import Path
 from typing import IO
 
 from scaling.console import always_shown, say
-from scaling.execution.cleanup import clean_up, create_scratch
+from scaling.execution.checkpoints import largest_checkpoint_bytes
+from scaling.execution.cleanup import clean_up, create_scratch, folders_of_writes
 from scaling.execution.guarding import refusal_in, secrets_in
 from scaling.execution.node_command import hook_for, keeping_task_variables, node_command
 from scaling.execution.outcome import describe_stall, judge, read_nodes, read_reports
@@ -56,11 +58,22 @@ def launch(
 
         result = _launch(files, spec, place, stopped_or_refused, on_progress, on_report)
         refusal = refusal_in(scratch)
+        result = _with_checkpoint_size(result, scratch)
     finally:
         clean_up(files, known_secrets)
     if refusal and result.status != "ok":
         return Result("failed", refusal, time.time(), recurs=ALWAYS)
     return result
+
+
+def _with_checkpoint_size(result: Result, scratch: Path) -> Result:
+    """Return the result with the size of the largest checkpoint that the launch wrote while it trained."""
+    if not result.ranks:
+        return result
+    window = result.ranks[0].window
+    training_began_unix_s = window.started_unix_s - (window.warmup_s or 0.0)
+    size = largest_checkpoint_bytes(folders_of_writes(scratch), training_began_unix_s)
+    return dataclasses.replace(result, checkpoint_bytes=size)
 
 
 def _launch(

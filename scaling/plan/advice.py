@@ -38,6 +38,8 @@ class AskFor(Remark):
 
     def _reason(self) -> str:
         """Return what the count was chosen for, as in "fastest count that keeps the budget"."""
+        if self.needs.only_gpus:
+            return "count that you stated" if len(self.needs.only_gpus) == 1 else "best of the counts that you stated"
         if self.needs.deadline_s:
             return "cheapest count that meets the deadline"
         limits = []

@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+from scaling.errors import UsageError
 from scaling.interface.arguments import SOURCE, Parser, new_parser, with_table_flags
 from scaling.interface.printing import print_json, print_text
 from scaling.plan.flags import FLAGS, Flag
@@ -11,10 +12,22 @@ from scaling.plan.flags import FLAGS, Flag
 def main(argv: list[str]) -> int:
     """Run the command, and return its exit code."""
     flags = vars(_parser().parse_args(argv))
-    from scaling.plan.api import plan  # Imported late, so that --help does not wait for it.
+    # Imported late, so that --help does not wait for them.
+    from scaling.plan.api import plan
+    from scaling.plan.request import request
 
     show = print_json if flags.pop("json") else print_text
-    show(plan(**flags))
+    request_file = flags.pop("request")
+    if request_file is None:
+        show(plan(**flags))
+        return 0
+    misplaced = [name.replace("_", "-") for name, value in flags.items() if value and name not in ("margin", "out")]
+    if misplaced:
+        what = "The study" if misplaced[0] == "source" else f"--{misplaced[0]}"
+        raise UsageError(
+            f"{what} goes into the file of --request. Only --margin, --out and --json may stand beside it."
+        )
+    show(request(request_file, margin=flags["margin"], out=flags["out"]))
     return 0
 
 
@@ -22,6 +35,7 @@ def _parser() -> Parser:
     """Return a parser for the flags that `PlanFlags` declares, and for those that say how to read a table."""
     parser = new_parser("plan", "Predicts throughput at counts that were not measured, and recommends one.")
     parser.add_argument("source", nargs="?", metavar=SOURCE, help="default: the study last run")
+    parser.add_argument("--request", metavar="FILE", help="add up several kinds of run, which this YAML file lists")
     # The flags for tables are added last, by `with_table_flags`.
     plan_flags = [flag for flag in FLAGS.values() if not flag.is_table_flag]
     for heading, flags in itertools.groupby(plan_flags, key=lambda flag: flag.group):

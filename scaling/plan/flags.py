@@ -161,6 +161,9 @@ class PlanFlags:
         stored=False,
     )
 
+    only_gpus: Flag[Iterable[int] | int | str, list[int]] = Flag(
+        amounts.read_counts, LIMITS, "16", "ask for this count, or for the best of several"
+    )
     min_efficiency: Flag[Amount, float] = Flag(
         amounts.read_share, LIMITS, "0.8", "default: 0.75, unless another limit is given"
     )
@@ -188,6 +191,7 @@ class PlanFlags:
     def __post_init__(self) -> None:
         """Raise UsageError if flags that exclude each other were given together."""
         at_most_one(tokens=self.tokens, samples=self.samples, audio_hours=self.audio_hours, epochs=self.epochs)
+        at_most_one(gpus=self.gpus, only_gpus=self.only_gpus)
         at_most_one(bandwidth=self.bandwidth, link=self.link or None)
         if self.audio_s_per_sample and not self.audio_hours:
             raise UsageError("--audio-s-per-sample only converts --audio-hours. Add that, or leave it out.")
@@ -203,6 +207,7 @@ class PlanFlags:
             pauses=self.pause,
             runs=self.runs,
             margin=self.margin,
+            only_gpus=self.only_gpus,
             min_efficiency=self.min_efficiency,
             deadline_s=self.deadline,
             budget=self.budget,

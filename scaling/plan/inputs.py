@@ -35,7 +35,7 @@ from scaling.importers.nccl_tests import read_sweeps
 from scaling.interface.sources import left_out_notes, read_source
 from scaling.plan.flags import PlanFlags
 from scaling.plan.forecasts import Variant
-from scaling.plan.notes import LoggedLink
+from scaling.plan.notes import LoggedLink, StatedConditions
 from scaling.plan.planning import Plan, make_plan
 from scaling.record.store import load_runs
 
@@ -59,12 +59,14 @@ def plan_for(summary: Summary, flags: PlanFlags) -> Plan:
         curve, other_batch = _at_batch_size(chosen, siblings, flags.batch_size, to_target=target is not None)
         if curve.label in planned:  # Several batch sizes of a table have led to the same curve.
             continue
-        counts = flags.gpus or default_counts(curve)
+        counts = flags.gpus or flags.only_gpus or default_counts(curve)
         links, link_notes[curve.label] = _read_links(flags.link or [], curve)
         what_if = replace(_what_if(curve, counts, links, flags), batch_size=other_batch)
         planned[curve.label] = Variant(curve, counts, what_if, siblings)
     plan = make_plan(list(planned.values()), flags.needs(), target)
     plan.notes.extend([*link_notes[plan.label], *left_out_notes(summary)])
+    if flags.bandwidth or flags.local_bandwidth or flags.compression:
+        plan.notes.append(StatedConditions(flags.bandwidth, flags.local_bandwidth, flags.compression))
     if flags.audio_s_per_sample:
         plan.notes.append(AudioStated(flags.audio_s_per_sample))
     return plan

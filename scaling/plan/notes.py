@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from scaling.analysis.curves.summary import AllReduce, DataFacts
 from scaling.analysis.phrases import counted
 from scaling.analysis.remarks import Remark
-from scaling.analysis.units import size
+from scaling.analysis.units import bit_rate, size
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,25 @@ class LoggedLink(Remark):
             f"bandwidth of {size(self.largest.bus_bytes_per_s)}/s at {size(self.largest.bytes)}, and "
             f"{size(self.sent.bus_bytes_per_s)}/s at the {size(self.sent.bytes)} of this model's largest message"
         )
+
+
+@dataclass(frozen=True)
+class StatedConditions(Remark):
+    """The predictions are for a network or a gradient compression that was stated, and not measured."""
+
+    bytes_per_s: float | None
+    local_bytes_per_s: float | None
+    compression: str | None
+
+    def text(self) -> str:
+        conditions = []
+        if self.bytes_per_s:
+            conditions.append(f"a bus bandwidth of {bit_rate(self.bytes_per_s)}")
+        if self.local_bytes_per_s:
+            conditions.append(f"a bus bandwidth of {bit_rate(self.local_bytes_per_s)} within a node")
+        if self.compression:
+            conditions.append(f"the gradient compression “{self.compression}”")
+        return f"the predictions assume {' and '.join(conditions)}"
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from matplotlib.ticker import FuncFormatter
 
 from scaling.analysis.forecast.options import MEASURED
 from scaling.analysis.forecast.predictions import Prediction
+from scaling.plan.kinds import kind_of
 from scaling.plan.planning import Plan
-from scaling.plan.text import advice_section, counts_section, request_section
+from scaling.plan.text import advice_section, counts_section
 from scaling.report import plots
 from scaling.report.plan_parts import PlanParts, TargetParts
 from scaling.report.tables import ranks_name
@@ -22,7 +23,7 @@ MAX_TITLE_LENGTH = 70
 def for_report(plan: Plan) -> PlanParts:
     """Return the finished parts that the plan adds to the report and the application.
 
-    There is always the section that requests the compute time. A plan by the time to a training target adds its
+    There are always the figures for the application. A plan by the time to a training target adds its
     verdict, tables and chart.
     """
     target = None
@@ -37,7 +38,7 @@ def for_report(plan: Plan) -> PlanParts:
             advice=advice_section(plan),
             draw_chart=functools.partial(_target_chart, plan),
         )
-    return PlanParts(needs=plan.needs, request=request_section(plan), target=target)
+    return PlanParts(kind=kind_of(plan), target=target)
 
 
 def _target_chart(plan: Plan) -> Figure:

@@ -72,24 +72,6 @@ def advice_section(plan: Plan) -> Section:
     return Section(plan.recommendation.message.text(), lines=texts_of(remarks))
 
 
-def request_section(plan: Plan) -> Section:
-    """Return the section of an application for compute time that asks for the node-hours.
-
-    If the plan has no node-hours to ask for, the section gives the recommendation's own sentence instead.
-    """
-    best = plan.recommendation
-    if best.gpus and best.node_hours and best.request:
-        nodes = "1 node" if best.nodes == 1 else f"{best.nodes} nodes"
-        bound = "at least " if best.leaves_out else ""  # The time leaves out an unknown start-up or pauses.
-        sentence = (
-            f"We request {bound}{figure(best.node_hours)} node-hours, to run “{best.label}” on "
-            f"{count_of(best.gpus, plan.device)} in {nodes}, at a parallel efficiency of {best.efficiency:.0%}."
-        )
-    else:
-        sentence = best.message.text()
-    return Section("The request", sentence, lines=texts_of(_remarks_on_advice(plan)))
-
-
 def _remarks_on_advice(plan: Plan) -> list[Remark]:
     """Return what goes with the recommendation: its node-hours, what its time leaves out, and its caveats."""
     advice = plan.recommendation

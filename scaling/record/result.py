@@ -388,6 +388,7 @@ class Result:
     killed: bool = False  # a rank got SIGKILL, as it does when the host runs out of memory
     learning: Learning | None = None  # in the place of the ranks' results, for a spec with a goal
     recurs: str | None = None  # of a failure that another launch would meet too: ALWAYS or AT_THIS_COUNT
+    checkpoint_bytes: int | None = None  # of the largest checkpoint that the user's code was seen to write
 
     @property
     def first_stage(self) -> RankResult:

@@ -44,6 +44,18 @@ def write_summary(summary: Summary, folder: Path, plan: PlanParts | None = None)
         ) from error
 
 
+def write_request(application: Sequence[Section], summary: Summary, folder: Path) -> None:
+    """Write the application for a request of several kinds of run, with the plots of the summary's curves."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        _write_application(summary, application, folder)
+        plots.save_plots(summary, folder)
+    except OSError as error:
+        raise UsageError(
+            f"The application cannot be written to {folder}: {error.strerror}. Choose another folder with --out DIR."
+        ) from error
+
+
 def _write_files(summary: Summary, folder: Path, plan: PlanParts | None) -> None:
     """Write a summary's tables, its section for an application for compute time, its plots and its HTML report.
 
@@ -51,7 +63,7 @@ def _write_files(summary: Summary, folder: Path, plan: PlanParts | None) -> None
     """
     folder.mkdir(parents=True, exist_ok=True)
     _write_tables(summary, folder)
-    application = application_sections(summary, plan)
+    application = application_sections(summary, plan.kind if plan else None)
     _write_application(summary, application, folder)
     if summary.curves:
         plots.save_plots(summary, folder)

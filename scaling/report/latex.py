@@ -62,11 +62,16 @@ def as_document(sections: Sequence[Section], figures: Mapping[str, str]) -> str:
             blocks.append(rf"\subsection*{{{_escaped(section.heading)}}}")
         blocks.append(_escaped(section.description))
         for table in section.tables:
-            blocks.append("\n".join([r"\begin{center}\footnotesize", _tabular(table), r"\end{center}"]))
+            blocks.append("\n".join([r"\begin{center}\small", _within_margins(_tabular(table)), r"\end{center}"]))
         blocks += [_escaped(remark) for remark in section.remarks()]
     blocks += [_figure(name, caption) for name, caption in figures.items()]
     body = "\n\n".join(block for block in blocks if block)
     return PREAMBLE + body + "\n\\end{document}\n"
+
+
+def _within_margins(box: str) -> str:
+    """Return LaTeX that shrinks the box to the width of the text, if it is wider."""
+    return rf"\resizebox{{\ifdim\width>\linewidth\linewidth\else\width\fi}}{{!}}{{{box}}}"
 
 
 def _figure(file_name: str, caption: str) -> str:
@@ -82,8 +87,8 @@ def _figure(file_name: str, caption: str) -> str:
 
 
 def _tabular(table: Table) -> str:
-    """Return the table as LaTeX's tabular environment, with all columns aligned to the right."""
-    alignments = "r" * len(table.header)
+    """Return the table as LaTeX's tabular environment, with its columns of numbers aligned to the right."""
+    alignments = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
     lines = [
         rf"\begin{{tabular}}{{{alignments}}}",
         r"\hline",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from matplotlib.figure import Figure
 
 from scaling.analysis.convergence.summary import Convergence
-from scaling.analysis.forecast.options import Needs
+from scaling.analysis.forecast.request import RunKind
 from scaling.report.sections import Section
 
 
@@ -25,6 +25,5 @@ class TargetParts:
 class PlanParts:
     """The finished parts of a plan."""
 
-    needs: Needs  # The application gives each curve's time to solution for this work.
-    request: Section
+    kind: RunKind  # The application's tables and its request are laid out from this.
     target: TargetParts | None

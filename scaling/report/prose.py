@@ -132,16 +132,22 @@ def _speedup_sentence(curve: Curve) -> str:
 
 def methods(curve: Curve) -> str:
     """Return the paragraph that tells a reviewer how a curve was measured, or where its figures were read from."""
-    baseline = count_of(curve.baseline_gpus, curve.device)
-    if curve.kind != "measured":
-        return (
-            f"The figures of “{curve.label}” were read from {curve.source}, and not measured with this tool. "
-            f"Speedup is relative to {baseline}."
-        )
     sentences = []
+    if curve.kind != "measured":
+        sentences.append(
+            f"The figures of “{curve.label}” were read from {curve.source}, and not measured with this tool."
+        )
     if having(curve.notes, SandboxGpus):
         sentences.append("These figures are from sandbox GPUs, which compute nothing, and are not a measurement.")
-    sentences += [
+    return " ".join([*sentences, procedure(curve)])
+
+
+def procedure(curve: Curve) -> str:
+    """Return the sentences on what was trained, how it was timed, and how the speedups follow from that."""
+    baseline = count_of(curve.baseline_gpus, curve.device)
+    if curve.kind != "measured":
+        return f"Speedup is relative to {baseline}."
+    sentences = [
         _model_sentence(curve),
         _settings_sentence(curve),
         _launches_sentence(curve.points),
@@ -153,7 +159,9 @@ def methods(curve: Curve) -> str:
             "and efficiency is the speedup over the ideal one."
         )
     if any(point.speedup_ci for point in curve.points[1:]):
-        sentences.append("The 95% intervals are Welch's, on the logarithms of the launches' throughputs.")
+        sentences.append(
+            "The intervals of measured speedups are Welch's at 95%, on the logarithms of the launches' throughputs."
+        )
     return " ".join(sentences)
 
 
@@ -163,7 +171,7 @@ def _model_sentence(curve: Curve) -> str:
     data = "synthetic data" if curve.synthetic else "its own data"
     if curve.data.utterances and curve.data.audio_s:
         data = f"{curve.data.utterances:,} {curve.work['data']} clips ({curve.data.audio_s / HOUR_S:,.2f} hours)"
-    counts = _listed([str(point.gpus) for point in curve.points])
+    counts = listed([str(point.gpus) for point in curve.points])
     ranks = tables.ranks_name(curve.device)
     if curve.points[-1].gpus == 1:
         ranks = ranks.removesuffix("s")
@@ -228,11 +236,11 @@ def _launches_sentence(points: Sequence[Point]) -> str:
     )
 
 
-def _listed(items: Sequence[str]) -> str:
+def listed(items: Sequence[str], before_last: str = " and ") -> str:
     """Return the items as a list in a sentence, such as "1, 2 and 4"."""
     if len(items) == 1:
         return items[0]
-    return f"{', '.join(items[:-1])} and {items[-1]}"
+    return f"{', '.join(items[:-1])}{before_last}{items[-1]}"
 
 
 def _range(numbers: Sequence[int]) -> str:

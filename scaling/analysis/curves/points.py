@@ -73,6 +73,7 @@ def with_figures(point: Point, count: CountLaunches, stated: Mapping[str, float]
         step_percentiles_s=step_percentiles_s([time_s for launch in launches for time_s in launch.step_times_s]),
         startup_s=mean_of_known([startup_s(run) for run in runs]),
         pause_s=count.pauses.pause_s if count.pauses and count.pauses.period else None,
+        checkpoint_bytes=max(run.result.checkpoint_bytes or 0 for run in runs) or None,
         epoch_s=_epoch_s(runs, rate, work_per_s),
         epoch_timed=bool(runs[0].spec.timing.stopping.epochs),
         phases_s=shares.mean_of_each([step.phases_s for step in breakdowns]),

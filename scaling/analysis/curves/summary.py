@@ -118,6 +118,7 @@ class Point:
     lost_ci: dict[str, Interval | None] = field(default_factory=lambda: dict.fromkeys(parts_to_show()))
 
     pause_s: float | None = None  # The length of a pause, such as a checkpoint, if pauses come at a regular period.
+    checkpoint_bytes: int | None = None  # The largest checkpoint that a launch was seen to write. A lower bound.
     epoch_timed: bool = False  # Whether each window was a whole number of passes over the data.
     samples_per_step: float | None = None  # The global batch size that was observed.
     work_per_s: dict[str, float] = field(default_factory=dict)  # The rate by unit, such as "tokens" or "flops".

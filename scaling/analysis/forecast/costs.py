@@ -16,7 +16,8 @@ JOULES_PER_KWH = 3.6e6
 FLOOR = "efficiency floor"
 DEADLINE = "deadline"
 BUDGET = "budget"
-LIMITS = (FLOOR, DEADLINE, BUDGET)
+STATED_COUNT = "stated count"
+LIMITS = (FLOOR, DEADLINE, BUDGET, STATED_COUNT)
 
 
 def options(curve: Curve, counts: Sequence[Prediction], needs: Needs, relative_pace: float = 1.0) -> list[Option]:
@@ -159,10 +160,10 @@ def _baseline_epochs_s(curve: Curve, epochs: float) -> float:
 
 
 def efficiency_floor(needs: Needs) -> float | None:
-    """Return the least efficiency to accept. The default applies only if there is no deadline and no budget."""
+    """Return the least efficiency to accept. The default applies only if there is no other limit."""
     if needs.min_efficiency:
         return needs.min_efficiency
-    if needs.deadline_s or needs.budget or needs.max_gpu_hours:
+    if needs.deadline_s or needs.budget or needs.max_gpu_hours or needs.only_gpus:
         return None
     return DEFAULT_MIN_EFFICIENCY
 
@@ -183,6 +184,8 @@ def missed_limits(needs: Needs, gpus: int, efficiency: float, wall_s: float | No
     takes_too_many_hours = needs.max_gpu_hours and gpu_hours > needs.max_gpu_hours
     if costs_too_much or takes_too_many_hours:
         missed.append(BUDGET)
+    if needs.only_gpus and gpus not in needs.only_gpus:
+        missed.append(STATED_COUNT)
     return tuple(missed)
 
 

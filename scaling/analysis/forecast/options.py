@@ -28,6 +28,7 @@ class Needs:
     pauses: list[Pause] | None = None  # beyond those that were measured. Empty says that there are none
     runs: int | None = None  # of that work
     margin: float | None = None  # on top of them all
+    only_gpus: list[int] | None = None  # the counts to choose from, if not all
     min_efficiency: float | None = None
     deadline_s: float | None = None
     budget: float | None = None
@@ -64,6 +65,7 @@ class Option:
     wall_s: float | None = None
     wall_interval_s: Interval | None = None
     overhead_s: float | None = None  # of wall_s: the start-up and the stated pauses
+    work_factor: float | None = None  # under --convergence: its work, over that which the needs state
     leaves_out: tuple[str, ...] = ()  # what is unknown, and makes the time and the cost lower bounds
     gpu_hours: float | None = None  # of one run, as are the cost and the energy
     node_hours: float | None = None  # of all runs, with the margin

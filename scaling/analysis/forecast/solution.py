@@ -102,13 +102,21 @@ def _pauses_s(steps_s: float, count: Prediction, needs: Needs) -> float:
     return total_s
 
 
-def _step_s(count: Prediction) -> float:
-    """Return the time of one step at that count. Raise UsageError if it is not known."""
+def known_step_s(count: Prediction) -> float | None:
+    """Return the time of one step at that count, or None if it is not known."""
     if count.step_s:
         return count.step_s
     rate_is_in_tokens = count.samples_per_s == count.tokens_per_s  # As in a table of tokens, whose batch is in samples.
     if count.global_batch_size and count.samples_per_s and not rate_is_in_tokens:
         return count.global_batch_size / count.samples_per_s
+    return None
+
+
+def _step_s(count: Prediction) -> float:
+    """Return the time of one step at that count. Raise UsageError if it is not known."""
+    step_s = known_step_s(count)
+    if step_s:
+        return step_s
     raise UsageError(
         "--pause counts steps, and the time of a step is not known here. Give its period as a time, as in "
         "--pause 90s/30min."

@@ -158,6 +158,7 @@ def _with_time_to_target(option: Option, batch: int | None, law: WorkLaw, needs:
         interval_s = _combined_interval(option.wall_s * ratio, time_error, work_error)
     return dataclasses.replace(
         option,
+        work_factor=ratio,
         wall_s=_times(option.wall_s, ratio),
         wall_interval_s=interval_s,
         gpu_hours=_times(option.gpu_hours, ratio),
