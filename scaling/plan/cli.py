@@ -24,9 +24,7 @@ def main(argv: list[str]) -> int:
     misplaced = [name.replace("_", "-") for name, value in flags.items() if value and name not in ("margin", "out")]
     if misplaced:
         what = "The study" if misplaced[0] == "source" else f"--{misplaced[0]}"
-        raise UsageError(
-            f"{what} goes into the file of --request. Only --margin, --out and --json may stand beside it."
-        )
+        raise UsageError(f"{what} goes into the file of --request. Beside it, give only --margin, --out or --json.")
     show(request(request_file, margin=flags["margin"], out=flags["out"]))
     return 0
 

@@ -75,7 +75,7 @@ def _target_statement(plan: Plan) -> str | None:
     """Return the sentences that say what the work to the target rests on, or None if the plan has no target."""
     if not plan.convergence:
         return None
-    batches = [level.batch for level in plan.convergence.batches if level.reached]
+    batches = [level.global_batch_size for level in plan.convergence.batches if level.reached]
     origin = "our training runs" if plan.convergence.runs else "an imported table of training runs"
     labels = [note.text() for note in having(plan.convergence.notes, *MAIN_CAVEATS) if plan.convergence.runs]
     if labels:

@@ -74,9 +74,7 @@ def request(file: Location, *, margin: Amount = None, out: Location | None = Non
     path = path_of(file)
     folder = output_folder(out, [path], "request")
     if (folder / "summary.json").exists():
-        raise UsageError(
-            f"{folder} has a summary, whose application and plots would be replaced. Choose another --out."
-        )
+        raise UsageError(f"{folder} has a summary, whose application and plots would be replaced. Use --out DIR.")
     planned = _plan_each(path, margin)
     total = request_of([each.kind for each in planned])
     figures = _figures(planned, total)

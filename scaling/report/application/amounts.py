@@ -1,7 +1,7 @@
 """Amounts of work and of time, as an applicant would write them."""
 
 from scaling.analysis.forecast.options import Needs
-from scaling.record.durations import HOUR_S, MINUTE_S
+from scaling.record.durations import DAY_S, HOUR_S, MINUTE_S
 
 LARGE_NUMBERS = {"trillion": 1e12, "billion": 1e9, "million": 1e6}
 STATED_DIGITS = 10
@@ -34,6 +34,8 @@ def work_in_words(needs: Needs, factor: float = 1.0) -> str:
 
 def stated_time(seconds: float) -> str:
     """Return a time that the user stated, without trailing zeros, such as "6 h" or "90 s"."""
+    if seconds >= 3 * DAY_S:  # From here on, the times beside it are in days too.
+        return f"{seconds / DAY_S:,.4g} days"
     for unit, unit_s in (("h", HOUR_S), ("min", MINUTE_S)):
         if seconds >= 2 * unit_s or seconds == unit_s:
             return f"{seconds / unit_s:,.4g} {unit}"

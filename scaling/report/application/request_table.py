@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scaling.analysis.forecast.request import Request, RequestRow
+from scaling.analysis.forecast.solution import PAUSES, STARTUP
 from scaling.analysis.units import rounded
 from scaling.record.durations import HOUR_S
 from scaling.report import tables
@@ -17,7 +18,7 @@ from scaling.report.sections import Table
 NODE_HOUR_DIGITS = 4
 GPU_HOUR_DIGITS = 3
 MIN_DIGITS = 3
-MAX_DIGITS = 12
+MAX_DIGITS = 16
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,10 @@ def request_table(request: Request) -> Table:
         pieces, piece_s, overhead_s = _factors(row, result, by_node=request.by_node)
         if _piece_of(row) != piece:
             pieces += f" {_piece_of(row).plural}"
-        nodes = str(row.prediction.nodes)
-        rows.append(
-            [row.kind.name, f"{row.runs:,}", nodes, str(row.prediction.gpus), pieces, piece_s, overhead_s, result]
-        )
+        if not row.overhead_s and {STARTUP, PAUSES} & set(row.option.leaves_out):
+            overhead_s = tables.UNKNOWN
+        counts = [f"{row.runs:,}", str(row.prediction.nodes), str(row.prediction.gpus)]
+        rows.append([row.kind.name, *counts, pieces, piece_s, overhead_s, result])
     blanks = [""] * (len(header) - 2)
     if request.margin:
         rows.append([f"Margin, {100 * request.margin:.10g}%", *blanks, margin])
@@ -113,7 +114,9 @@ def _results(request: Request) -> tuple[list[str], str]:
     """Return the hours of each row and of the margin, with the fewest decimals at which they add up to the total."""
     total = total_text(request)
     exact = [row.hours(by_node=request.by_node) for row in request.rows]
-    fewest = max(_decimals(total), _decimals(rounded(min(exact), 2)))  # Even a small row shows two digits.
+    fewest = _decimals(total)
+    if min(exact) < 10**-fewest:  # A small row would look like nothing.
+        fewest += 2
     for decimals in range(fewest, fewest + MAX_DIGITS):
         results = [f"{hours:,.{decimals}f}" for hours in exact]
         subtotal = sum(_value(result) for result in results)

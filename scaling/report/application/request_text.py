@@ -27,6 +27,7 @@ def request_section(request: Request, curves: Sequence[Curve], labels: Sequence[
     lines = [formula(request)]
     for row, curve in pairs:
         sentences = [*_run_sentences(row), *_prediction_sentences(row, curve), *_overhead_sentences(row, curve)]
+        sentences += _resource_sentences(row, curve)
         name = f"{row.kind.name}: " if len(pairs) > 1 else ""
         lines.append(name + " ".join(sentences))
     uncertainty = each_once({row.kind.name: _left_out_sentences(row) for row in request.rows})
@@ -37,7 +38,6 @@ def request_section(request: Request, curves: Sequence[Curve], labels: Sequence[
     if len({curve.device_name for curve in curves if curve.device_name}) > 1:
         uncertainty.append("The total adds up hours on different hardware, which the sections below name.")
     lines.append(" ".join(uncertainty))
-    lines.append(" ".join(each_once({row.kind.name: _resource_sentences(row, curve) for row, curve in pairs})))
     opening = " ".join([total_sentence(request), *labels])
     return Section("The request", opening, [request_table(request)], [line for line in lines if line])
 
