@@ -4,7 +4,7 @@ import itertools
 from typing import Any
 
 from scaling.errors import UsageError
-from scaling.interface.arguments import SOURCE, Parser, new_parser, with_table_flags
+from scaling.interface.arguments import SOURCE, Parser, add_notes_flag, new_parser, with_table_flags
 from scaling.interface.printing import print_json, print_text
 from scaling.plan.flags import FLAGS, Flag
 
@@ -16,17 +16,27 @@ def main(argv: list[str]) -> int:
     from scaling.plan.api import plan
     from scaling.plan.request import request
 
-    show = print_json if flags.pop("json") else print_text
+    as_json = flags.pop("json")
+    with_notes = flags.pop("notes")
     request_file = flags.pop("request")
     if request_file is None:
-        show(plan(**flags))
-        return 0
+        result = plan(**flags)
+    else:
+        _refuse_flags_of_one_kind(flags)
+        result = request(request_file, margin=flags["margin"], out=flags["out"])
+    if as_json:
+        print_json(result)
+    else:
+        print_text(result, with_notes=with_notes)
+    return 0
+
+
+def _refuse_flags_of_one_kind(flags: dict[str, Any]) -> None:
+    """Raise UsageError if a flag that belongs in the file of --request was given beside it."""
     misplaced = [name.replace("_", "-") for name, value in flags.items() if value and name not in ("margin", "out")]
     if misplaced:
         what = "The study" if misplaced[0] == "source" else f"--{misplaced[0]}"
         raise UsageError(f"{what} goes into the file of --request. Beside it, give only --margin, --out or --json.")
-    show(request(request_file, margin=flags["margin"], out=flags["out"]))
-    return 0
 
 
 def _parser() -> Parser:
@@ -40,6 +50,7 @@ def _parser() -> Parser:
         group = parser.add_argument_group(heading) if heading else parser
         for flag in flags:
             group.add_argument("--" + flag.name.replace("_", "-"), **_argparse_options(flag))
+    add_notes_flag(parser)
     return with_table_flags(parser)
 
 
