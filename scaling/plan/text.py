@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from scaling.analysis.forecast.options import Option
 from scaling.analysis.forecast.predictions import Prediction
-from scaling.analysis.remarks import Remark, texts_of
+from scaling.analysis.remarks import texts_of
 from scaling.plan.planning import Plan
 from scaling.record.spec import count_of
 from scaling.report import tables
@@ -63,38 +63,6 @@ def counts_section(plan: Plan, *, narrow: bool = False) -> Section:
         findings=texts_of(finding for finding in plan.findings if finding not in caveats),
         notes=texts_of(note for note in plan.notes if note not in caveats),
     )
-
-
-def advice_section(plan: Plan) -> Section:
-    """Return the recommendation as a heading, with the request, the caveats and the next launch below it."""
-    remarks = _remarks_on_advice(plan)
-    if plan.next_launch:
-        remarks.append(plan.next_launch.message)
-    return Section(plan.recommendation.message.text(), lines=texts_of(remarks))
-
-
-def request_section(plan: Plan) -> Section:
-    """Return the section of an application for compute time that asks for the node-hours.
-
-    If the plan has no node-hours to ask for, the section gives the recommendation's own sentence instead.
-    """
-    best = plan.recommendation
-    if best.gpus and best.node_hours and best.request:
-        nodes = "1 node" if best.nodes == 1 else f"{best.nodes} nodes"
-        bound = "at least " if best.leaves_out else ""  # The time leaves out an unknown start-up or pauses.
-        sentence = (
-            f"We request {bound}{figure(best.node_hours)} node-hours, to run “{best.label}” on "
-            f"{count_of(best.gpus, plan.device)} in {nodes}, at a parallel efficiency of {best.efficiency:.0%}."
-        )
-    else:
-        sentence = best.message.text()
-    return Section("The request", sentence, lines=texts_of(_remarks_on_advice(plan)))
-
-
-def _remarks_on_advice(plan: Plan) -> list[Remark]:
-    """Return what goes with the recommendation: its node-hours, what its time leaves out, and its caveats."""
-    advice = plan.recommendation
-    return [remark for remark in (advice.request, advice.left_out, *advice.doubts) if remark]
 
 
 def _lines_below_table(plan: Plan) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from matplotlib.figure import Figure
 
 from scaling.analysis.convergence.summary import Convergence
-from scaling.analysis.forecast.options import Needs
+from scaling.analysis.forecast.request import RunKind
 from scaling.report.sections import Section
 
 
@@ -15,9 +15,7 @@ class TargetParts:
     """The parts of a plan that goes by the time to reach a target."""
 
     convergence: Convergence  # The training runs that it rests on.
-    verdict: str  # It says where more GPUs stop paying.
     counts: Section
-    advice: Section
     draw_chart: Callable[[], Figure]  # To be called within the plots' style.
 
 
@@ -25,6 +23,5 @@ class TargetParts:
 class PlanParts:
     """The finished parts of a plan."""
 
-    needs: Needs  # The application gives each curve's time to solution for this work.
-    request: Section
+    kind: RunKind  # The application's tables and its request are laid out from this.
     target: TargetParts | None

@@ -1,32 +1,17 @@
 """report.html in Chromium, and the files for an application."""
 
-import os
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from scaling.record.spec import ModelSpec
 from tests.support import add_launch
 
 NAME = "<script>alert(1)<"
 MODEL = ModelSpec("</title><img src=x onerror=alert(1)> 50% $a_b$", "toy:build", {})
-
-
-@pytest.fixture
-def page():
-    if not shutil.which("chromium"):
-        pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
-        flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=flags, chromium_sandbox=os.geteuid() != 0
-        )
-        yield browser.new_page()
-        browser.close()
 
 
 def fits_on_paper(page):
@@ -46,7 +31,8 @@ def test_a_plan_by_time_to_the_target_shows_its_costs_and_its_doubts(call, page)
     page.goto(Path("study/report.html").absolute().as_uri())
     assert "speed to the target" in page.inner_text(".verdict")
     doubt = next(line for line in done.stdout.splitlines() if line.startswith("Caveat"))
-    assert doubt in page.inner_text("body").partition("Work to the target")[0]
+    assert doubt.removeprefix("Caveat:").strip() in page.inner_text("#answer")
+    assert "Node-hours" in page.inner_text("#to_target")
     assert page.eval_on_selector_all(".wide", "all => all.every(one => one.scrollWidth <= one.clientWidth)")
     assert fits_on_paper(page)
 
@@ -75,9 +61,8 @@ def test_the_report_opens_offline_and_a_users_text_stays_text(call, page):
         page.click("text=speedup.pdf")
     assert Path(download.value.path()).read_bytes() == Path(NAME, "speedup.pdf").read_bytes()
     assert ([url for url in requests if not url.startswith("data:")], problems) == ([report.as_uri()], [])
-    assert (
-        MODEL.name in verdict and "2.60 times" in verdict and "is 2; the largest loss at 4 is communication" in verdict
-    )
+    assert MODEL.name in verdict and "2.60 times" in verdict
+    assert "go to communication" in page.inner_text(".cause") and "Ask for 2 " in page.inner_text(".count")
     for expected in ("Predicted for", "made-up reason for oom", f"run study={NAME}", "launched 3 times"):
         assert expected in text
 
