@@ -36,6 +36,7 @@ FIELDS = {
     "95% interval": "speedup_interval",
     "Interval": "speedup_interval",
     "Efficiency": "efficiency",
+    "Efficiency to target": "efficiency",
     "To target": "speedup_to_target",
     "Wall time": "wall_s",
     "Time to solution": "wall_s",
@@ -130,13 +131,30 @@ def check_rows(name, output, records, has_work):
         cells = {FIELDS[title]: cell for title, cell in row.items() if title in FIELDS and re.search(r"\d", cell)}
         if not has_work:  # The application's times are then for an amount of its own choice, which nothing else has.
             cells.pop("wall_s", None)
-        if not gpus or not gpus.isdecimal() or not cells:
+        if not gpus or not gpus.isdecimal() or not cells or "Run type" in row:
             continue
         candidates = [one for one in records if one["gpus"] == int(gpus) and row.get("Variant") in (None, one["label"])]
         agree = [all(rounds_from(cell, one.get(field)) for field, cell in cells.items()) for one in candidates]
         assert any(agree), f"{name} contradicts the JSON in {row}"
         checked += len(cells)
     return checked
+
+
+def check_request(name, output, plan):
+    """Assert that the table of a request has the recommended count, and its hours without and with the margin."""
+    rows = [row for row in output.rows if "Run type" in row]
+    best = plan["recommendation"]
+    if name.startswith("application"):
+        assert bool(rows) == bool(best["wall_s"]), f"{name} contradicts the answer on whether to request"
+    if not rows:
+        return
+    factor = 1 + (plan["needs"]["margin"] or 0)
+    total = best["node_hours"] or best["gpu_hours"] * plan["needs"]["runs"] * factor
+    title = list(rows[0])[-1]
+    gpus = int(rows[0].get("GPUs") or rows[0]["CPU ranks"])
+    assert best["gpus"] in (gpus, None), f"{name} contradicts the count"
+    assert rounds_from(rows[0][title], total / factor), f"{name} contradicts the hours of the runs"
+    assert rounds_from(rows[-1][title], total), f"{name} contradicts the total"
 
 
 def check_sentences(name, output, plan, records):
@@ -167,6 +185,7 @@ def check_agreement(outputs, summary, plan):
             for sentence in (*sentences, *answer["caveats"], *answer["labels"]):
                 assert sentence in output.text, f"{name} contradicts the answer"
         check_sentences(name, output, plan, records)
+        check_request(name, output, plan)
         checked = check_rows(name, output, records, has_work=plan["needs"]["samples"])
         assert checked or name == "mlflow", f"{name} had no figure to check"
 
