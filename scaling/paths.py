@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 from scaling.errors import UsageError
+from scaling.study_folders import is_study, studies_in
 
 DEFAULT_OUTPUT_DIR = Path("outputs")
 MAX_NAME_BYTES = 200  # of a study
@@ -43,13 +44,12 @@ def last_study() -> Path:
     """Return the folder of the study last run or, where that is gone, of the newest one under ./outputs."""
     with contextlib.suppress(OSError):
         study_dir = Path(os.fsdecode((cache_dir() / "last-study").read_bytes()))
-        if (study_dir / "runs").is_dir():
+        if is_study(study_dir):
             return study_dir
-    runs_folders = list(DEFAULT_OUTPUT_DIR.glob("*/runs"))
-    if not runs_folders:
+    studies = studies_in(DEFAULT_OUTPUT_DIR)
+    if not studies:
         raise UsageError("No study has been run yet. Name a study folder, or make one with: python -m scaling.run")
-    newest = max(runs_folders, key=lambda folder: folder.stat().st_mtime)
-    return newest.parent.absolute()
+    return studies[0].absolute()
 
 
 def summarize_command(study_dir: Path) -> str:

@@ -21,6 +21,7 @@ from scaling.record.rules import with_batches
 from scaling.record.spec import Spec, Training
 from scaling.record.store import Study
 from scaling.record.work import present_software, setting_of
+from scaling.study_folders import is_study
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def _plan_study(folder: Path, shaped: Sequence[tuple[Request, Shape]]) -> StudyP
 
     `shaped` has each request with its shape, which is its device and its ranks on each node at each count.
     """
-    study = load_study(folder, job_states) if (folder / "runs").is_dir() else Study(folder, runs=[], unreadable={})
+    study = load_study(folder, job_states) if is_study(folder) else Study(folder, runs=[], unreadable={})
     clean_up_lost_launches(study)
     earlier = [run.spec for run in study.launches] + [launch.spec for launch in study.unstarted]
     study_id = earlier[0].origin.study_id if earlier else uuid.uuid4().hex

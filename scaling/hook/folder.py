@@ -17,8 +17,8 @@ HOOKS = "hooks"  # the study's subfolder
 COPY = "_scaling"  # the name under which the job imports the copy
 # What a rank that runs a script may import. Those of these files that it does import need only torch.
 COPIED = (
-    *("__init__.py", "errors.py", "eager.py", "torch_private.py", "workloads/__init__.py", "workloads/contract.py"),
-    *("guard/**/*.py", "rank/**/*.py", "record/**/*.py"),
+    *("__init__.py", "errors.py", "eager.py", "study_folders.py", "torch_private.py"),
+    *("workloads/__init__.py", "workloads/contract.py", "guard/**/*.py", "rank/**/*.py", "record/**/*.py"),
 )
 # In a Python other than ours, a launch also runs the probe, the node's program and perhaps a factory, which imports
 # `scaling.workloads`. So its hook has these files under their usual names too, in a folder that is not on PYTHONPATH.

@@ -14,6 +14,7 @@ from scaling.record.serial import RecordError, load, save
 from scaling.record.spec import Spec
 from scaling.record.spoilt import unless_spoilt
 from scaling.record.watched.facts import JobFacts
+from scaling.study_folders import is_study, studies_in
 
 # The launcher touches the log every few seconds. A run without a result that is silent for this long has died.
 SILENCE_S = 120.0
@@ -166,8 +167,8 @@ def load_runs(folder: Path, among: Sequence[str] = RUN_SUBFOLDERS) -> Study:
 
     The launches that submitted jobs have not started are left out. `jobs.load_study` adds those.
     """
-    if not (folder / "runs").is_dir():
-        inside = sorted(str(runs.parent) for runs in folder.glob("*/runs"))
+    if not is_study(folder):
+        inside = sorted(str(study) for study in studies_in(folder))
         way_out = f"Studies in it: {', '.join(inside)}." if inside else "Name a folder such as outputs/default."
         raise UsageError(f"{folder} is not a study: it has no runs/ folder. {way_out}")
     runs: dict[str, Run] = {}

@@ -12,6 +12,7 @@ from scaling.errors import UsageError, one_line
 from scaling.paths import DEFAULT_OUTPUT_DIR, last_study
 from scaling.report.mlflow import links, location, store
 from scaling.report.mlflow.experiments import find_experiment
+from scaling.study_folders import is_study, studies_in
 
 MAX_LINKS = 8
 MAX_EXPERIMENTS = 1000
@@ -29,10 +30,9 @@ class Studies:
 def studies_at(path: Path | None) -> Studies:
     """Return the studies of an output folder. `path` is that folder, or a study or a file directly inside it."""
     path = path or _default_path()
-    is_inside = (path / "runs").is_dir() or path.is_file()
+    is_inside = is_study(path) or path.is_file()
     output_dir = path.resolve().parent if is_inside else path
-    folders = [runs.parent for runs in output_dir.glob("*/runs")]
-    folders.sort(key=lambda folder: (folder == path.resolve(), folder.stat().st_mtime), reverse=True)
+    folders = sorted(studies_in(output_dir), key=lambda folder: folder != path.resolve())
     return Studies(output_dir, [folder.name for folder in folders])
 
 
@@ -43,7 +43,7 @@ def _default_path() -> Path:
     except UsageError:
         return DEFAULT_OUTPUT_DIR
     copy = DEFAULT_OUTPUT_DIR / study.name
-    if (copy / "runs").is_dir() and (DEFAULT_OUTPUT_DIR / location.DATABASE_FILE).is_file():
+    if is_study(copy) and (DEFAULT_OUTPUT_DIR / location.DATABASE_FILE).is_file():
         return copy
     return study
 

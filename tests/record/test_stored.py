@@ -9,6 +9,8 @@ import pytest
 from scaling.record.serial import FORMAT_VERSION
 from tests.support import REPOSITORY, summary_of
 
+STORED = [*(f"v{version}" for version in range(1, FORMAT_VERSION + 1)), "v1-jobs", "v1-suite", "v1-watched"]
+
 
 def assert_holds(now, then):
     """Every figure is there, but for its last digits, which differ by machine. Advice is free to improve."""
@@ -22,7 +24,7 @@ def assert_holds(now, then):
         assert now == (pytest.approx(then, rel=1e-12, abs=1e-15) if isinstance(then, float) else then)
 
 
-@pytest.mark.parametrize("name", [*(f"v{version}" for version in range(1, FORMAT_VERSION + 1)), "v1-jobs", "v1-suite"])
+@pytest.mark.parametrize("name", STORED)
 def test_a_stored_study_opens_whole(call, name, monkeypatch):
     monkeypatch.setenv("PATH", "")  # away from its cluster
     stored = REPOSITORY / "tests" / "stored" / name
