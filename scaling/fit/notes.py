@@ -24,7 +24,7 @@ class SmallestFit(Remark):
 
     def text(self) -> str:
         return (
-            f"The smallest count that fits in {_both_units(self.memory_bytes)} is "
+            f"The smallest of these counts that fits in {_both_units(self.memory_bytes)} is "
             f"{count_of(self.gpus, self.device)}, with {joined(self.labels, ' or ')}."
         )
 

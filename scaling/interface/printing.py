@@ -16,7 +16,7 @@ def with_overrides(function: Callable[..., "CommandResult"], overrides: list[str
 
     Return the exit code, which is 1 if a launch failed. The entry `json` is removed from `flags`.
     """
-    show = print_text
+    show: Callable[[CommandResult], None] = print_text
     if flags.pop("json"):
         answers.set(stderr)  # Print messages on standard error, so that standard output has only the JSON.
         show = print_json

@@ -53,8 +53,8 @@ def _on_the_rates(curves: Sequence[Curve], plan: Plan, *, name_curves: bool) -> 
     overturning = {stated.caveat.text() for stated in plan.recommendation.doubts if stated.overturns}
     labels_by_text = defaultdict[str, list[str]](list)
     for curve in curves:
-        for caveat in caveats_of(curve):
-            labels_by_text[caveat.text()].append(f"“{curve.label}”")
+        for remark in caveats_of(curve):
+            labels_by_text[remark.text()].append(f"“{curve.label}”")
     caveats = []
     for text in sorted(labels_by_text, key=lambda text: text not in overturning):
         labels = labels_by_text[text]

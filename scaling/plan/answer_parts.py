@@ -26,6 +26,7 @@ def answer_of(summary: Summary, plan: Plan) -> Answer:
     """Return the answer of a summary, with the count and the predictions of its plan."""
     verdict, curve = verdict_on(summary, plan)
     curves = planned_curves(summary, plan)
+    cause, remedy = cause_and_remedy(curve, curves)
     best = plan.recommendation
     ask = best.message.text()
     if len(curves) < len(summary.curves):
@@ -34,7 +35,6 @@ def answer_of(summary: Summary, plan: Plan) -> Answer:
         if not plan.variants:  # With variants, the recommendation names its own.
             ask = f"For “{plan.label}”: {ask}"
         curves += named
-    cause, remedy = cause_and_remedy(curve)
     caveats = answer_caveats(summary, plan, curves)
     answer = Answer(
         verdict=verdict,

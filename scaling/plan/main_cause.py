@@ -1,5 +1,8 @@
 """The cause and the remedy of an answer: a curve's main finding, or why it has none."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from scaling.analysis.curves.speedup import Superlinear
 from scaling.analysis.curves.summary import Curve
 from scaling.analysis.findings.causes import WORTH_EXPLAINING
@@ -7,7 +10,8 @@ from scaling.analysis.findings.caveats import VOIDING, caveats_of
 from scaling.analysis.findings.network import TcpFallback
 from scaling.analysis.findings.stability import Noisy
 from scaling.analysis.phrases import as_sentence
-from scaling.analysis.remarks import Cause, having
+from scaling.analysis.remarks import Cause, Remedy, having
+from scaling.record.keys import as_typed_value
 from scaling.record.model_kinds import kind_of_work
 from scaling.record.spec import count_of
 
@@ -15,8 +19,11 @@ NO_REMEDY = "No setting of this tool is known to help with that."
 HIDDEN_BY_NOISE = ("A loss cannot be told from the noise between launches.", "Launch each count more often.")
 
 
-def cause_and_remedy(curve: Curve) -> tuple[str, str]:
-    """Return the main cause of the curve's loss, and what to do about it. For a void curve, it is what voids it."""
+def cause_and_remedy(curve: Curve, variants: Sequence[Curve]) -> tuple[str, str]:
+    """Return the main cause of the curve's loss, and what to do about it. For a void curve, it is what voids it.
+
+    `variants` are the curves that the plan chose among.
+    """
     voiding = having(caveats_of(curve), *VOIDING)
     if voiding and not isinstance(voiding[0], Cause):
         return as_sentence(voiding[0].text()), "Check the table, and how its columns were understood."
@@ -24,10 +31,25 @@ def cause_and_remedy(curve: Curve) -> tuple[str, str]:
     candidates = [*voiding, *having(curve.findings, TcpFallback), *curve.findings]
     main = next((finding for finding in candidates if isinstance(finding, Cause)), None)
     if main:
-        return main.cause(), main.remedy() or NO_REMEDY
+        return main.cause(), _untried_remedy(main, variants)
     if curve.kind != "measured":
         return _of_table(curve)
     return _without_finding(curve)
+
+
+def _untried_remedy(cause: Cause, variants: Sequence[Curve]) -> str:
+    """Return what to do about the cause, leaving out the changes that one of the variants has made already."""
+    untried = [remedy for remedy in cause.remedies if not any(_has(variant, remedy) for variant in variants)]
+    if untried or not cause.remedies:
+        return replace(cause, remedies=untried).remedy() or NO_REMEDY
+    tried = next(variant for variant in variants if _has(variant, cause.remedies[0]))
+    return f"The variant “{tried.label}” has the remedy for that already, and was weighed for the count."
+
+
+def _has(curve: Curve, remedy: Remedy) -> bool:
+    """Return whether the curve was measured with all of the remedy's overrides."""
+    settings = {f"{key}={as_typed_value(value)}" for key, value in curve.work.items()}
+    return bool(remedy.overrides) and settings.issuperset(remedy.overrides)
 
 
 def _of_table(curve: Curve) -> tuple[str, str]:

@@ -97,7 +97,7 @@ def target_notes(curve: Curve, counts: Sequence[Prediction], target: Target, nee
     """Yield the notes of a plan by the time to a training target: on the training runs, and on how it uses them."""
     convergence = target.convergence
     yield OfSource(source=convergence.source, note=convergence.message)
-    yield from (OfSource(source=convergence.source, note=note) for note in convergence.notes)
+    yield from (OfSource(source=convergence.source, note=note) for note in convergence.notes if note not in curve.notes)
     if convergence.model and curve.work:  # Both name their model, which an imported table does not.
         timed_model = curve.work["model"]
         if timed_model != convergence.model:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from scaling.analysis.forecast.options import Option
 from scaling.analysis.forecast.predictions import Prediction
+from scaling.analysis.phrases import counted
 from scaling.analysis.remarks import texts_of
 from scaling.plan.planning import Plan
 from scaling.record.spec import count_of
@@ -52,7 +53,7 @@ def counts_section(plan: Plan, *, narrow: bool = False) -> Section:
     column_sets = [speeds, {"Basis": speeds["Basis"]} | costs] if narrow else [speeds | costs]
     description = ""
     if plan.variants:
-        description = f"With its {len(plan.variants)} other variant(s). The lines below the table are about this one."
+        description = f"Beside {counted(len(plan.variants), 'other variant')}. The lines below are about this one."
     # The caveats are printed beside the recommendation, so they are left out here.
     caveats = [stated.caveat for stated in plan.recommendation.doubts]
     return Section(

@@ -39,7 +39,7 @@ def beside_answer(sections: Sequence[Section], answer: Answer, *, with_notes: bo
         return any(sentence not in said for sentence in text.casefold().split(". "))
 
     brief = []
-    left_out = set()
+    left_out: set[str] = set()
     for section in sections:
         notes = [note for note in section.notes if note.endswith(LABELS) or is_new(note)]
         if not with_notes:

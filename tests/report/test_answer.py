@@ -1,12 +1,13 @@
 """The answer for each kind of study, and the contradictions that it must not have."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from scaling import api
-from tests.support import add_curve, add_launch
+from tests.support import SPEC, add_curve, add_launch
 from tests.watch.made_up import add_job, alive, position
 
 FAR_OUT = [
@@ -55,6 +56,24 @@ def test_a_study_has_the_parts_of_its_main_finding_and_the_count_of_the_default_
     assert answer["gpus"] == 2 and answer["labels"] == ["CPU ranks", "synthetic data"]
     assert answer == plan("study")["answer"]
     assert api.plan("study").answer.gpus == api.summarize("study", no_mlflow=True).answer.gpus == 2
+
+
+def test_the_gain_from_accumulating_is_what_the_steps_then_give(summarize):
+    """A step has 90 ms for its batch, 10 ms in the optimizer, and 25 ms of exchange."""
+    add_rates({1: 100, 2: 160}, noise=0, own_s=0.1, link=3e9)
+    remedies = summarize("study")["curves"][0]["findings"][0]["remedies"]
+    (gain,) = [remedy["gain"] for remedy in remedies if remedy["overrides"] == ["accumulation=4"]]
+    assert gain == pytest.approx(4 * 125 / (4 * 90 + 10 + 25))
+
+
+def test_a_remedy_that_a_variant_has_tried_is_not_advised_again(summarize):
+    add_rates({1: 100, 2: 160}, own_s=0.1, link=3e9)
+    assert "accumulation=4" in summarize("study")["answer"]["remedy"]
+    add_rates({1: 50, 2: 90}, accumulation=4)
+    remedy = summarize("study")["answer"]["remedy"]
+    assert "compression=fp16" in remedy and "accumulation=4" not in remedy
+    add_rates({1: 50, 2: 90}, ddp=replace(SPEC.training.ddp, compression="fp16"))
+    assert "has the remedy for that already" in summarize("study")["answer"]["remedy"]
 
 
 def test_noise_is_not_taken_for_good_scaling(summarize):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.findings.losses import Loss, Slowdown, lost_seconds, slowdown_of
-from scaling.analysis.findings.remedies import ByCount, Overrides, gain_from_saving, remedies
+from scaling.analysis.findings.remedies import ByCount, Overrides, gain_from_larger_steps, gain_from_saving, remedies
 from scaling.analysis.findings.windows import LongPauses, pause_figures
 from scaling.analysis.phrases import advice_to_try
 from scaling.analysis.remarks import Cause, Finding
@@ -94,11 +94,12 @@ def explain_compute(loss: Loss, point: Point, curve: Curve, by_count: ByCount) -
     if training.global_batch_size:  # Strong scaling: the ranks divide a fixed batch.
         baseline = by_count[curve.baseline_gpus][0].spec
         slowdown = dataclasses.replace(slowdown, ideal=f"{baseline.gpus}/{point.gpus}")
-        doubled = {"global_batch_size": 2 * training.global_batch_size}
-        larger_batch = remedies(by_count, doubled, gain=gain_from_saving(point, lost_s / 2))
         optimizer_s = (point.phases_s or {}).get("optimizer", 0.0)
         # Ideally the optimizer's time would shrink with the batch, but it stays the same.
         optimizer_excess_s = optimizer_s * (1 - baseline.gpus / point.gpus)
+        once_a_step_s = max(0.0, lost_s - optimizer_excess_s) + (point.parts_s or {}).get("communication", 0.0)
+        doubled = {"global_batch_size": 2 * training.global_batch_size}
+        larger_batch = remedies(by_count, doubled, gain=gain_from_larger_steps(point, once_a_step_s, factor=2))
         if optimizer_excess_s >= lost_s / 2:
             return OptimizerDominates(loss, slowdown, optimizer_s, remedies=larger_batch)
         baseline_batch = baseline.training.micro_batch

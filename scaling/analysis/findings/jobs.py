@@ -8,7 +8,13 @@ import numpy as np
 from scaling.analysis.curves.breakdown import breakdown, collective_waits_s
 from scaling.analysis.findings.input import adding_workers, keeping_workers
 from scaling.analysis.findings.job_lags import Lag, calm_columns, slow_rank_of
-from scaling.analysis.findings.remedies import ACCUMULATION_FACTOR, MAX_SAVED_SHARE, ByCount, remedies
+from scaling.analysis.findings.remedies import (
+    ACCUMULATION_FACTOR,
+    MAX_SAVED_SHARE,
+    ByCount,
+    gain_from_larger_steps,
+    remedies,
+)
 from scaling.analysis.phrases import joined, up_to, with_remedies
 from scaling.analysis.remarks import Cause, Finding, Remedy
 from scaling.analysis.units import duration, size
@@ -136,17 +142,22 @@ class MuchCommunication(JobFinding):
     share: float
     exchanges: int
     shards_weights: bool
+    larger_steps_gain: float  # From accumulating or, if the weights are sharded, from twice the batch.
 
     def cause(self) -> str:
         return f"{self.where}, {self.share:.0%} of a step goes to communication that computing does not hide."
 
     def remedy(self) -> str:
-        advice = "Check the link, or accumulate more batches under no_sync"
         if self.exchanges > 1:
             advice = f"It exchanges {self.exchanges} times a step, and once would do: accumulate under no_sync"
-        elif self.shards_weights:
-            advice = "Check the link, or give each rank a larger batch"
-        return _with_gain(advice, self.share, self.remedies)
+            return _with_gain(advice, self.share, self.remedies)
+        larger_steps = "accumulate four times the batches under no_sync"
+        if self.shards_weights:
+            larger_steps = "give each rank twice the batch"
+        advice = f"Check the link, or {larger_steps}"
+        if self.remedies:
+            return with_remedies(f"{advice}.", self.remedies)
+        return f"{advice} ({up_to(self.larger_steps_gain)})."
 
 
 @dataclass(frozen=True)
@@ -227,11 +238,9 @@ def _with_flags(finding: Finding, by_count: ByCount) -> Finding:
     if isinstance(finding, MuchCommunication) and finding.exchanges == 1:
         training = by_count[finding.gpus][-1].spec.training
         less_often = {"accumulation": ACCUMULATION_FACTOR * training.accumulation}
-        saved_share = finding.share * (1 - 1 / ACCUMULATION_FACTOR)
         if finding.shards_weights:  # It then sends as much for each batch, however many a step has.
             less_often = {"batch_size": 2 * training.batch_size}
-            saved_share = finding.share / 2
-        return replace(finding, remedies=remedies(by_count, less_often, gain=_gain(saved_share)))
+        return replace(finding, remedies=remedies(by_count, less_often, gain=finding.larger_steps_gain))
     return finding
 
 
@@ -270,7 +279,9 @@ def _waits(run: Run) -> Iterator[tuple[float, Finding]]:
     if communication_share >= MIN_SHARE:
         exchanges = ranks[0].diagnosis.exchanges if ranks[0].diagnosis else 1
         shards_weights = traits_of(run.spec.training.strategy).shards_weights
-        yield communication_share, MuchCommunication(gpus, device, communication_share, exchanges, shards_weights)
+        factor = 2 if shards_weights else ACCUMULATION_FACTOR
+        gain = gain_from_larger_steps(step, communication_share * step.step_s, factor)
+        yield communication_share, MuchCommunication(gpus, device, communication_share, exchanges, shards_weights, gain)
 
 
 def _pauses(run: Run) -> Iterator[tuple[float, Finding]]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from scaling.analysis.curves.breakdown import Breakdown
 from scaling.analysis.curves.shares import ring_factor
 from scaling.analysis.curves.summary import Curve, Point
 from scaling.analysis.remarks import Remedy
@@ -85,12 +86,22 @@ def ranks_of(runs: Sequence[Run]) -> list[RankResult]:
     return [rank for run in runs for rank in run.result.ranks]
 
 
-def gain_from_saving(point: Point, seconds: float) -> float:
-    """Return the factor by which the point's rate would rise if each step were that many seconds shorter."""
-    if not point.step_s:
+def gain_from_saving(step: Point | Breakdown, seconds: float) -> float:
+    """Return the factor by which the rate would rise if each step were that many seconds shorter."""
+    if not step.step_s:
         return 1.0
-    saved_share = min(MAX_SAVED_SHARE, max(0.0, seconds) / point.step_s)
+    saved_share = min(MAX_SAVED_SHARE, max(0.0, seconds) / step.step_s)
     return 1 / (1 - saved_share)
+
+
+def gain_from_larger_steps(step: Point | Breakdown, cost_s: float, factor: int) -> float:
+    """Return the factor by which the rate would rise if each step had `factor` times the samples.
+
+    What a step pays once is then shared by more samples: `cost_s`, the optimizer, and the wait for the slowest rank.
+    """
+    optimizer_s = (step.phases_s or {}).get("optimizer", 0.0)
+    straggler_s = (step.parts_s or {}).get("straggler", 0.0)
+    return gain_from_saving(step, (cost_s + optimizer_s + straggler_s) * (1 - 1 / factor))
 
 
 def doubled_repeats(by_count: ByCount) -> int:
@@ -121,10 +132,12 @@ def sending_less(by_count: ByCount, curve: Curve, point: Point, exposed_s: float
         less_often = {"global_batch_size": ACCUMULATION_FACTOR * training.global_batch_size}
     else:
         less_often = {"accumulation": ACCUMULATION_FACTOR * training.accumulation}
-    offered += remedies(by_count, less_often, gain=gain_from_saving(point, exposed_s * (1 - 1 / ACCUMULATION_FACTOR)))
+    offered += remedies(by_count, less_often, gain=gain_from_larger_steps(point, exposed_s, ACCUMULATION_FACTOR))
     if offered:
         return offered
-    return remedies(by_count, {"batch_size": 2 * training.batch_size}, gain=gain_from_saving(point, exposed_s / 2))
+    return remedies(
+        by_count, {"batch_size": 2 * training.batch_size}, gain=gain_from_larger_steps(point, exposed_s, factor=2)
+    )
 
 
 def gathering_less(by_count: ByCount, point: Point, exposed_s: float) -> list[Remedy]:
@@ -142,7 +155,8 @@ def gathering_less(by_count: ByCount, point: Point, exposed_s: float) -> list[Re
     if training.traits.across_nodes and (point.nodes or 1) > 1:
         offered += offer({"strategy": training.traits.across_nodes}, saved_share=1 / 3)
     offered += offer({"strategy": DEFAULT_STRATEGY.name}, saved_share=1.0)
-    offered += offer({"batch_size": 2 * training.batch_size}, saved_share=1 / 2)
+    larger_batch = {"batch_size": 2 * training.batch_size}
+    offered += remedies(by_count, larger_batch, gain=gain_from_larger_steps(point, exposed_s, factor=2))
     return offered
 
 

@@ -23,7 +23,7 @@ MARKUP = re.compile(
 
 def description_lines(answer: Answer | None, remarks: Sequence[str]) -> list[str]:
     """Return a description's paragraphs, each on one line: the answer, and then the remarks that it does not have."""
-    lines = []
+    lines: list[str] = []
     if answer:
         for title, text in answer.parts().items():
             lines.append(f"**{title}:** {as_text(text)}" if lines else as_text(text))
