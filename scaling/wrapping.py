@@ -8,15 +8,15 @@ from rich.console import Console
 
 DEFAULT_WIDTH = 100
 MIN_WIDTH = 40
-# The pieces between which a line may be broken.
-PIECE = re.compile(
-    r"""
+COMMAND = re.compile(
+    r"""(
     (?<=:\ )python\ -m\ scaling\.\w+\ (?:-|\S+=).*  # a command after a colon, which runs to the end of the text
     | python\ -m\ scaling\.\w+(?:\ --[\w-]+(?:\ [^\s-]\S*)?|\ \S*[=/]\S*)*  # one in a sentence, with its arguments
-    | (?:(?<!\S)'[^']*'|(?<==)'[^']*'|(?<==)"[^"]*"|\S)+  # a word, with any quoted value in it
-    """,
+    )""",
     re.VERBOSE,
 )
+WORD = r"""(?:(?<!\S)'[^']*'|(?<==)'[^']*'|(?<==)"[^"]*"|\S)+"""  # with any quoted value in it
+PIECE = re.compile(f"{COMMAND.pattern}|{WORD}", re.VERBOSE)  # A line may be broken between two of these.
 
 
 def width_of(console: Console) -> int:

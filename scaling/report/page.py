@@ -23,6 +23,7 @@ from scaling.report.page_plots import data_uri, main_plot_name, page_plots
 from scaling.report.page_tables import column_roles
 from scaling.report.plan_parts import TargetParts
 from scaling.report.sections import Section, as_markdown
+from scaling.wrapping import COMMAND
 
 # The sections in their order: each one's macro in page_sections.html, and its title.
 SECTION_TITLES = {
@@ -109,6 +110,7 @@ def _environment() -> jinja2.Environment:
         tables=tables,
         texts_of=texts_of,
         column_roles=column_roles,
+        split_at_commands=COMMAND.split,
         split_at_flags=FLAG.split,
         max_unbroken_rows=MAX_UNBROKEN_ROWS,
     )

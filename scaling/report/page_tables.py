@@ -5,12 +5,15 @@ below, each after its column's title. So nothing is hidden, and nothing needs si
 """
 
 from scaling.report.sections import Table
+from scaling.report.tables import ranks_name
 
 MAX_MAIN_COLUMNS = 4
+COUNT_TITLES = (ranks_name("cuda"), ranks_name("cpu"))
 RATE = "a rate"  # Stands for any title such as "Tokens/s".
 # The columns that a reader looks for first, with the most wanted at the front.
 MAIN_TITLES = (
     "Efficiency",
+    "Efficiency to target",
     "Speedup",
     "To target",
     RATE,
@@ -39,8 +42,9 @@ def column_roles(table: Table) -> list[str]:
 
 
 def _main_columns(header: list[str], figures: list[int]) -> list[int]:
-    """Return the first of the columns of figures, which is usually the count, and the most wanted of the others."""
-    first, *others = figures
+    """Return the column of the count, or else the first column of figures, and the most wanted of the others."""
+    first = next((column for column in figures if header[column] in COUNT_TITLES), figures[0])
+    others = [column for column in figures if column != first]
     titles = {column: header[column] for column in others}
     rates = [column for column in others if header[column].endswith("/s")]
     if rates:

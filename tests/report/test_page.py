@@ -112,6 +112,8 @@ def test_the_first_screen_has_the_answer_and_the_page_fits_a_phone_and_paper(cal
     page.set_viewport_size(PHONE)
     assert bottom_of(page, ".verdict") <= PHONE["height"]
     assert main_columns in page.eval_on_selector_all("table", SHOWN_TITLES)
+    for titles in page.eval_on_selector_all("#for_application table", SHOWN_TITLES):
+        assert main_columns[0] in titles
     assert_every_cell_can_be_read(page, PHONE)
 
     page.set_viewport_size(PAPER)

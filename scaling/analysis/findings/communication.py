@@ -9,7 +9,7 @@ from scaling.analysis.findings.remedies import (
     MIN_GAIN,
     TRACE,
     ByCount,
-    gain_from_larger_steps,
+    gain_from_fewer_exchanges,
     gain_from_saving,
     gathering_less,
     remedies,
@@ -219,7 +219,7 @@ def _explain_exchange(loss: Loss, point: Point, curve: Curve, by_count: ByCount,
         if exposed_s > longest_wait_for_link_s:
             return BeyondTheLink(loss, exposed_s, sending_s, remedies=remedies(by_count, TRACE))
     to_try = sending_less(by_count, curve, point, exposed_s)
-    gain = gain_from_larger_steps(point, exposed_s, ACCUMULATION_FACTOR)
+    gain = gain_from_fewer_exchanges(point, exposed_s, ACCUMULATION_FACTOR)
     if to_try or gain < MIN_GAIN:  # Accumulating by hand is then needless, or not worth advising.
         return ExposedAllReduce(loss, exposed_s, link, accumulation_gain=None, remedies=to_try)
     return ExposedAllReduce(loss, exposed_s, link, accumulation_gain=gain)

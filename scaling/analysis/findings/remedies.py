@@ -6,6 +6,7 @@ from typing import Any
 from scaling.analysis.curves.breakdown import Breakdown
 from scaling.analysis.curves.shares import ring_factor
 from scaling.analysis.curves.summary import Curve, Point
+from scaling.analysis.findings.losses import lost_seconds
 from scaling.analysis.remarks import Remedy
 from scaling.errors import UsageError
 from scaling.record.frameworks import ONLY_BY_FLAG
@@ -104,6 +105,15 @@ def gain_from_larger_steps(step: Point | Breakdown, cost_s: float, factor: int) 
     return gain_from_saving(step, (cost_s + optimizer_s + straggler_s) * (1 - 1 / factor))
 
 
+def gain_from_fewer_exchanges(point: Point, exposed_s: float, factor: int) -> float:
+    """Return the gain from larger steps at a point that waits `exposed_s` for its exchange.
+
+    The exchange may also be what slows its computing down, since the two overlap.
+    """
+    slowed_s = max(0.0, lost_seconds("compute", point))
+    return gain_from_larger_steps(point, exposed_s + slowed_s, factor)
+
+
 def doubled_repeats(by_count: ByCount) -> int:
     """Return the `repeats` that would double a curve's launches, and give each count at least three.
 
@@ -132,11 +142,11 @@ def sending_less(by_count: ByCount, curve: Curve, point: Point, exposed_s: float
         less_often = {"global_batch_size": ACCUMULATION_FACTOR * training.global_batch_size}
     else:
         less_often = {"accumulation": ACCUMULATION_FACTOR * training.accumulation}
-    offered += remedies(by_count, less_often, gain=gain_from_larger_steps(point, exposed_s, ACCUMULATION_FACTOR))
+    offered += remedies(by_count, less_often, gain=gain_from_fewer_exchanges(point, exposed_s, ACCUMULATION_FACTOR))
     if offered:
         return offered
     return remedies(
-        by_count, {"batch_size": 2 * training.batch_size}, gain=gain_from_larger_steps(point, exposed_s, factor=2)
+        by_count, {"batch_size": 2 * training.batch_size}, gain=gain_from_fewer_exchanges(point, exposed_s, factor=2)
     )
 
 
@@ -156,7 +166,7 @@ def gathering_less(by_count: ByCount, point: Point, exposed_s: float) -> list[Re
         offered += offer({"strategy": training.traits.across_nodes}, saved_share=1 / 3)
     offered += offer({"strategy": DEFAULT_STRATEGY.name}, saved_share=1.0)
     larger_batch = {"batch_size": 2 * training.batch_size}
-    offered += remedies(by_count, larger_batch, gain=gain_from_larger_steps(point, exposed_s, factor=2))
+    offered += remedies(by_count, larger_batch, gain=gain_from_fewer_exchanges(point, exposed_s, factor=2))
     return offered
 
 
