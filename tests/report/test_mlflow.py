@@ -182,10 +182,15 @@ def test_runs_of_an_earlier_release_are_replaced_once_and_keep_what_the_user_add
         client.delete_run(run.info.run_id)
         stored = client.create_run(run.info.experiment_id, tags={**identity, **tags, "owner": "me"}, run_name=name)
         client.log_metric(stored.info.run_id, "samples_per_s", 190, step=0)
+        client.log_metric(stored.info.run_id, "my_score", 0.5, step=7)
+        client.log_param(stored.info.run_id, "my_param", "a")
+        client.log_text(stored.info.run_id, "mine", "notes/mine.txt")
     call("summarize", "study")
     (summary,) = assert_summaries_show_the_study(Path("study"), curves=1)
     (launch,) = runs_of(client, kind="launch")
     assert list(history(client, launch, "samples_per_s")) == [2]
+    assert history(client, launch, "my_score") == {7: 0.5} and launch.data.params["my_param"] == "a"
+    assert (artifacts(launch) / "notes/mine.txt").read_text() == "mine"
     assert (launch.info.run_name, launch.data.tags[DESCRIPTION]) == ("my best", "Was *fast*.")
     assert summary.data.tags[DESCRIPTION].endswith("\n\nMine.") and "Each step." not in summary.data.tags[DESCRIPTION]
     assert summary.info.run_name != "Summary: toy"

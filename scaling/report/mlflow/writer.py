@@ -24,9 +24,11 @@ from scaling.report.mlflow.runs import LaunchRun, RunDescription, SummaryRun
 from scaling.report.mlflow.store import TagsByRun
 from scaling.report.mlflow.study_files import FILE_NAMES
 from scaling.report.mlflow.user_edits import PARENT_TAG, WRITTEN_TAG, Tags, hashes_of, with_user_edits
+from scaling.report.mlflow.user_logs import artifacts_of, copy_user_logs
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 KEY_TAG = "scaling.key"
 FINGERPRINT_TAG = "scaling.version"  # set last, so that a run without it is known to be half written
@@ -117,6 +119,9 @@ class _Writer:
             else:
                 run_ids[key] = self._create_run(key, run, self._parent_tags(run, run_ids), replaced.get(key, []))
         for run_id in outdated_ids:
+            key = stored[run_id].get(KEY_TAG, "")
+            if isinstance(wanted.get(key), LaunchRun):  # What a summary had and now lacks may be a figure of ours.
+                copy_user_logs(self.client, run_id, run_ids[key])
             self.client.delete_run(run_id)
 
     def _match_stored_runs(
@@ -179,7 +184,7 @@ class _Writer:
             params=[Param(name, value[:MAX_PARAM_LENGTH]) for name, value in params.items()],
             synchronous=True,
         )
-        self._log_artifacts(created.info.artifact_uri, run)
+        self._log_artifacts(created, run)
         self.client.set_terminated(run_id, held.status, end_ms)
         self._set_tags(run_id, self._artifact_tags(run) | {FINGERPRINT_TAG: fingerprint_of(run)})
         return run_id
@@ -196,7 +201,7 @@ class _Writer:
         tags = self._artifact_tags(run)
         if stored and tags.items() <= stored.items():
             return
-        self._log_artifacts(self.client.get_run(run_id).info.artifact_uri, run)
+        self._log_artifacts(self.client.get_run(run_id), run)
         self._set_tags(run_id, tags)
 
     def _artifact_tags(self, run: RunDescription) -> dict[str, str]:
@@ -205,12 +210,9 @@ class _Writer:
             return {}
         return {FILES_TAG: contents.files_fingerprint_of(run), LAST_LAUNCH_TAG: _launch_keys(self.study)[-1]}
 
-    def _log_artifacts(self, artifact_uri: str, run: RunDescription) -> None:
-        """Store a run's files at `artifact_uri`, and delete any plot there that the study no longer has."""
-        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
-        # Not through the client, which remembers where a run's artifacts were before its store was copied.
-        repository = get_artifact_repository(artifact_uri, tracking_uri=self.client.tracking_uri)
+    def _log_artifacts(self, stored: "Run", run: RunDescription) -> None:
+        """Give a stored run its files, and delete any plot there that the study no longer has."""
+        repository = artifacts_of(self.client, stored)
         with tempfile.TemporaryDirectory() as folder:
             contents.write_artifacts(run, Path(folder), self.report_folder)
             repository.log_artifacts(folder)
