@@ -16,7 +16,10 @@ COMMAND = re.compile(
     re.VERBOSE,
 )
 WORD = r"""(?:(?<!\S)'[^']*'|(?<==)'[^']*'|(?<==)"[^"]*"|\S)+"""  # with any quoted value in it
-PIECE = re.compile(f"{COMMAND.pattern}|{WORD}", re.VERBOSE)  # A line may be broken between two of these.
+AMOUNT = r"\(?\d[\d,.]*[ ](?:[mµ]?s|min|h|days|[kMGT]i?B|[MG]bit/s)\b\S*"
+FLAG_WITH_NUMBER = r"--[\w-]+[ ]\d\S*"
+# A line may be broken between two of these.
+PIECE = re.compile(f"{COMMAND.pattern}|{AMOUNT}|{FLAG_WITH_NUMBER}|{WORD}", re.VERBOSE)
 
 
 def width_of(console: Console) -> int:
@@ -32,7 +35,7 @@ def width_of(console: Console) -> int:
 def wrapped(text: str, width: int, indent: int = 2) -> str:
     """Return the text in lines of at most `width` columns, all but the first indented.
 
-    A word, a path or a command is never broken. One that is too long stands on a line of its own.
+    A word, an amount, a path or a command is never broken. One that is too long stands on a line of its own.
     """
     return "\n".join(_wrapped_line(line, width, indent) for line in text.split("\n"))
 

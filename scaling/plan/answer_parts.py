@@ -108,7 +108,7 @@ def _outlook_text(forecast: Forecast, count: Prediction, device: str | None, *, 
     ranks = count_of(count.gpus, device)
     if count.reason:
         reason = count.reason.text()
-        return f"“{forecast.label}” has no prediction for {ranks}. With python -m scaling.plan: {reason}"
+        return f"“{forecast.label}” has no prediction for {ranks} from python -m scaling.plan. {reason}"
     text = f"Predicted for “{forecast.label}” on {ranks}: {count.speedup:.2f} ({span(count.speedup_interval)})."
     if count.gpus > FAR_FACTOR * forecast.known[-1].gpus:
         text += " So far out, that is little more than a guess."

@@ -45,6 +45,8 @@ def test_the_answer_is_last_with_each_caveat_once_and_the_other_notes_behind_a_f
         ("To narrow that, time 8: {}", "python -m scaling.run 'model.command=train.py --lr 1' -m gpus=8 repeats=4"),
         ("Try it. {} tries that, and proves the gain.", "python -m scaling.tune --allow batch,numerics"),
         ("Try {} or more.", "model.command='train.py --workers 4 --lr 1 --epochs 3'"),
+        ("This run will take at least {}", "4.54 h."),
+        ("To add all of that, give {}", "--pause 90s/2000."),
         ("The report is in {} now.", "/a/long-path/that-goes-on/and-on/past-the-width/report.html"),
     ],
 )
