@@ -57,8 +57,9 @@ class Request:
 
 def read_requests(argv: Sequence[str], command: str = "run") -> list[Request]:
     """Return a checked request for each config that a command's arguments compose. A sweep has several."""
-    line = command_line(argv, command)
-    requests = [read_request(config, line, only_sizes=command == "fit") for config in compose("config", argv)]
+    configs = compose("config", argv)
+    line = command_line(argv, command)  # Only now are all the secrets known that it must hide.
+    requests = [read_request(config, line, only_sizes=command == "fit") for config in configs]
     for request in requests[1:]:
         if request.cluster != requests[0].cluster or request.dry_run != requests[0].dry_run:
             raise UsageError("A sweep cannot vary cluster keys or dry_run. Run a command for each value.")
