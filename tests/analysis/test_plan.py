@@ -116,7 +116,7 @@ def test_a_plan_has_every_warning_of_its_summary(plan):
     add_launch("study", 8, status="oom")
     (curve,), planned = summarized().curves, plan("study")
     assert len(curve.notes) > 6 and set(curve.notes) < set(planned["notes"])
-    assert any("1 launch(es) were left out" in note for note in planned["notes"])
+    assert any("1 launch was left out" in note for note in planned["notes"])
 
 
 @pytest.mark.parametrize(

@@ -83,11 +83,14 @@ def test_the_keywords_are_the_flags_and_the_result_is_the_json(call, capsys, nam
     assert_is_of_type(result, type(result))
 
 
+ONLY_FOR_A_TERMINAL = {"json", "notes", "follow"}
+
+
 @pytest.mark.parametrize("name", ["summarize", "compare", "fit", "tune", "converge"])
 def test_every_flag_has_a_typed_keyword(name, capsys):
     with pytest.raises(SystemExit):
         importlib.import_module(f"scaling.{name}.cli").main(["--help"])
-    flags = set(re.findall(r"^  --([a-z-]+)", capsys.readouterr().out, re.MULTILINE)) - {"json"}
+    flags = set(re.findall(r"^  --([a-z-]+)", capsys.readouterr().out, re.MULTILINE)) - ONLY_FOR_A_TERMINAL
     expected = {"also" if flag == "try" else flag.replace("-", "_") for flag in flags}
     assert getattr(keyword_types, f"{name.title()}Keywords").__annotations__.keys() == expected
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from torch import nn
+from torch.torch_version import TorchVersion
 
 from scaling.analysis.curves.mfu import known_peak
 from scaling.errors import UsageError
@@ -25,7 +26,7 @@ def amd(monkeypatch):
     """Makes torch a ROCm build. Call it to add two GPUs that have no UUID of their own, and get the probe's answer."""
     monkeypatch.setattr(torch.version, "hip", "6.4.43484")
     monkeypatch.setattr(torch.version, "cuda", None)
-    monkeypatch.setattr(torch, "__version__", "2.10.0+rocm6.4")
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.10.0+rocm6.4"))
     monkeypatch.setattr(rocm, "SYSFS", Path("sys"))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 

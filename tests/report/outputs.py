@@ -33,7 +33,9 @@ def from_markdown(text):
 
 def from_html(page):
     def words(markup):
-        return html.unescape(re.sub(r"<[^>]*>", " ", markup)).strip()
+        without_inline_tags = re.sub(r'<span class="flag">(.*?)</span>', r"\1", markup)
+        without_inline_tags = re.sub(r"</?code\b[^>]*>", "", without_inline_tags)
+        return html.unescape(re.sub(r"<[^>]*>", " ", without_inline_tags)).strip()
 
     page = re.sub(r"<(style|details)\b.*?</\1>", "", page, flags=re.DOTALL)  # The details repeat two other files.
     tables = []

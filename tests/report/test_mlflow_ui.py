@@ -27,6 +27,14 @@ pytestmark = [
 WINDOW = {"width": 1280, "height": 800}
 LINK = re.compile(r"http://\S+")
 ODD_LABEL = "<b>a</b> *b* [c](d) `e` :smile: @f"
+# Whether an element ends before the right edge of the window, and of each ancestor that would cut it off or scroll.
+IS_WITHIN_ITS_PANELS = """element => {
+    const right = element.getBoundingClientRect().right;
+    for (let panel = element.parentElement; panel; panel = panel.parentElement)
+        if (getComputedStyle(panel).overflowX != "visible" && right > panel.getBoundingClientRect().right + 1)
+            return false;
+    return right <= innerWidth;
+}"""
 PLOTTED = "[...document.querySelectorAll('.js-plotly-plot')].flatMap(plot => plot.data ?? [])"
 
 
@@ -83,10 +91,8 @@ def assert_overview_starts_with(page, verdict):
     row = page.get_by_role("row").filter(has=page.get_by_role("link", name="efficiency", exact=True))
     value = row.get_by_role("cell").nth(1)
     expect(value).to_have_text(re.compile(r"\d"))
-    right_edge = page.get_by_role("tablist").last.evaluate("tabs => tabs.getBoundingClientRect().right")
-    assert right_edge <= WINDOW["width"]
     for element in (first_paragraph, value):
-        assert element.evaluate("element => element.getBoundingClientRect().right") <= right_edge + 1
+        assert element.evaluate(IS_WITHIN_ITS_PANELS)
 
 
 def assert_shows_the_report(page, study):

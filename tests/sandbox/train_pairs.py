@@ -14,8 +14,7 @@ import torch.distributed as dist
 from scaling.rank import marks, worker
 from scaling.rank.clock import Timeline
 from scaling.rank.probes import memory, numa
-from scaling.rank.probes.environment import gpu_uuid
-from scaling.rank.probes.nvml import pci_address
+from scaling.rank.probes.environment import gpu_pci_address
 from scaling.rank.sources.factory.trainer import Trainer
 from scaling.record.serial import load
 from scaling.record.spec import Spec
@@ -27,7 +26,7 @@ FIRST_STEPS = 3
 def make_up_a_numa_node(device):
     """The sandbox's GPUs have none. This one has all the cores."""
     numa.SYSFS = Path(f"sys-{device.index}")
-    gpu = numa.SYSFS / f"bus/pci/devices/{pci_address(gpu_uuid(device))}"
+    gpu = numa.SYSFS / f"bus/pci/devices/{gpu_pci_address(device)}"
     gpu.mkdir(parents=True)
     (gpu / "numa_node").write_text("0")
     for core in os.sched_getaffinity(0):
@@ -38,7 +37,7 @@ def train(spec, device):
     torch.backends.cudnn.benchmark = False
     torch.compiler.reset()
     if spec.training.tune.bind_numa:
-        numa.bind(gpu_uuid(device))
+        numa.bind(gpu_pci_address(device))
     # Drawing the weights of the large classic models on the host would take most of the test's time.
     with torch.device("cpu" if spec.training.data else device):
         workload = worker.build(spec, Path("study"), device)

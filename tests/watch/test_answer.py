@@ -113,9 +113,8 @@ def test_a_stalled_job_keeps_its_rate_and_says_who_is_behind_and_where(call):
 
     add_job(ranks=5, by_rank=by_rank)
     output = " ".join(call("summarize", "study", "--no-mlflow").stdout.split())
-    assert (
-        "job-000 has taken no step for 90.0 s. Behind: rank 2 (node0), after step 100, in read (data.py:7)." in output
-    )
+    assert "job-000 has taken no step for 90.0 s." in output
+    assert "Behind: rank 2 (node0), after step 100, in read (data.py:7)." in output
     assert "Behind: rank 3 (node0), after step 100, has stopped reporting" in output
     assert "Rank 0-1, 4 (node0, node1), after step 100, in main (train.py:30)." in output
     assert (summarized().jobs[0].state, round(summarized().jobs[0].samples_per_s)) == ("stalled", 444)

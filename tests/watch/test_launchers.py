@@ -83,6 +83,8 @@ def copy_job(folder, ranks, **environment):
     """Add a job of that many ranks, each a copy of a job's rank 0 with these changes to its environment."""
     log = json.loads((folder / "0.json").read_text())
     log["training"]["environment"] |= {"host": f"node{ranks}", **environment}
+    log["training"]["layout"]["gradient_ranks"] = ranks
+    log["training"]["layout"]["digests"] = []
     copy = folder.with_name(f"{folder.name}-as{ranks}")
     copy.mkdir()
     for rank in range(ranks):

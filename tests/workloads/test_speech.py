@@ -1,5 +1,4 @@
 import dataclasses
-import os
 from pathlib import Path
 
 import pytest
@@ -114,7 +113,8 @@ def test_cached_audio_gives_the_same_batches_without_the_files(tmp_path):
         Path(clip.path).unlink()
     cached = dataclasses.replace(ctx, decoded_file=str(file), loader_workers=1)
     assert torch.equal(next(iter(speech_workload(cached, None, None).batches)).audio, expected.audio)
-    os.truncate(file, 100)
+    file.unlink()  # A worker may still have it mapped.
+    file.write_bytes(bytes(100))
     with pytest.raises(UsageError, match="cut short"):
         speech_workload(cached, None, None)
 

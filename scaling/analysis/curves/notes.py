@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from scaling.analysis.phrases import against, either_of, joined
+from scaling.analysis.phrases import against, counted, either_of, joined
 from scaling.analysis.remarks import Remark, Remedy
 from scaling.record.spec import count_of
 
@@ -106,7 +106,7 @@ class StillRunning(Remark):
     jobs: int
 
     def text(self) -> str:
-        return f"{self.jobs} job(s) still run, and their figures are those so far"
+        return f"the figures of {counted(self.jobs, 'running job')} are those so far"
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,7 @@ class LaunchesLeftOut(Remark):
     spoilt: int  # The number of them that shared their devices with another launch.
 
     def text(self) -> str:
-        text = f"{self.launches} launch(es) were left out"
+        text = "1 launch was left out" if self.launches == 1 else f"{self.launches} launches were left out"
         if self.spoilt:
             text += f", {self.spoilt} of them for sharing devices with another launch"
-        return f"{text}: see python -m scaling.summarize"
+        return f"{text}: the summary lists the reasons"

@@ -8,7 +8,9 @@ import re
 from collections.abc import Sequence
 
 from scaling.analysis.answer import Answer
+from scaling.wrapping import COMMAND
 
+LONG_RUN = re.compile(r"\S{60}(?=\S)")  # A browser breaks no line inside a word or a path.
 MARKUP = re.compile(
     r"""
     [\\`*\[\]<>&~|@]              # always markup, or a mention
@@ -38,4 +40,11 @@ def description_lines(answer: Answer | None, remarks: Sequence[str]) -> list[str
 def as_text(text: str) -> str:
     """Return the text on one line, as Markdown that MLflow shows letter for letter."""
     on_one_line = " ".join(text.split())
-    return MARKUP.sub(lambda sign: f"&#{ord(sign[0])};", on_one_line)
+    return MARKUP.sub(lambda sign: f"&#{ord(sign[0])};", _breakable(on_one_line))
+
+
+def _breakable(text: str) -> str:
+    """Return the text with places at which a very long word may wrap. A command gets none, since it will be copied."""
+    pieces = COMMAND.split(text)  # Every second piece is a command.
+    pieces[::2] = [LONG_RUN.sub("\\g<0>\N{ZERO WIDTH SPACE}", piece) for piece in pieces[::2]]
+    return "".join(pieces)
