@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from scaling.errors import UsageError
 from scaling.fit.memory import needed_bytes
+from scaling.fit.sizing import SizingTimeout
 from scaling.record.rules import with_batches
 from scaling.record.sizes import MAX_ACCUMULATION, Size
 from scaling.record.spec import MAX_SEARCHED_BATCH, Spec
@@ -42,6 +43,8 @@ def largest_batch(spec: Spec, memory: int, size_of: Callable[[Spec], Size], firs
                 raise
             too_large = batch
             limit = f"a larger one fails. {str(error).rstrip('.')}"
+            if isinstance(error, SizingTimeout) and fitting:  # Each further try might take as long.
+                break
             batch = (fitting + too_large) // 2
             continue
         given = samples_given(trial, size)

@@ -18,6 +18,10 @@ from scaling.record.store import quote_log
 from scaling.record.strategies import DEFAULT_STRATEGY, FULLY_SHARDED
 
 
+class SizingTimeout(UsageError):
+    """The sizing process did not end in time."""
+
+
 class Sizer:
     """Gives the memory that a rank's tensors take under a spec. Specs whose ranks hold the same are sized only once."""
 
@@ -109,7 +113,7 @@ def sizes_of(
     try:
         run_helper(command, folder, environment(), models, specs[0].training.guard, timeout_s, hook)
     except TimeoutError as error:
-        raise UsageError(
+        raise SizingTimeout(
             f"Sizing took over {timeout_s:g} s. Check that the model gets its batches and takes steps, size fewer "
             "combinations, or raise startup_timeout_s."
         ) from error

@@ -4,6 +4,7 @@ import pytest
 
 from scaling.fit.largest_batch import largest_batch
 from scaling.fit.memory import needed_bytes
+from scaling.fit.sizing import SizingTimeout
 from scaling.record.sizes import DataSeen, Size
 from tests.support import SPEC
 
@@ -37,3 +38,12 @@ def test_it_ends_at_one_if_nothing_fits_and_says_when_the_data_ends_first():
     assert search(lambda n: 100 + n)[:2] == (1, None)
     batch, limit, _ = search(lambda n: n / 1000, samples=300)
     assert batch == 300 and "only 300 samples" in limit
+
+
+def test_one_timeout_ends_the_search_at_the_last_batch_that_fitted():
+    def peak_gb(batch):
+        if batch > 100:
+            raise SizingTimeout("Sizing took over 9 s.")
+        return 0.01 * batch
+
+    assert search(peak_gb) == (32, "a larger one fails. Sizing took over 9 s", 3)

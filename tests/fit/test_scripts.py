@@ -28,6 +28,12 @@ import os, numpy, torch
 features = torch.nn.Linear(4, 4)(torch.ones(4, 4))
 numpy.save(os.environ["HF_DATASETS_CACHE"] + "/features.npy", features.detach().numpy())
 """
+ENDLESS = """
+import torch
+while True:
+    for batch in torch.utils.data.DataLoader(torch.ones(7, 4), batch_size=8, drop_last=True):
+        pass
+"""
 
 
 def keys_for(command, *keys):
@@ -68,6 +74,13 @@ def test_the_hosts_memory_and_caches_are_safe(call, monkeypatch, tmp_path):
     Path("caching.py").write_text(CACHING)
     done = call("fit", *keys_for("caching.py", "gpus=1"))
     assert "would store made-up values" in done.stderr and not list(cache.iterdir())
+
+
+@pytest.mark.slow
+def test_an_endless_loop_over_empty_epochs_is_ended(call):
+    Path("endless.py").write_text(ENDLESS)
+    done = call("fit", *keys_for("endless.py", "gpus=1", "startup_timeout_s=200"))
+    assert done.returncode == 2 and "fewer samples than one batch" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ MIN_STEPS = 2  # The optimizer's state is there only from the second step.
 # A script without a DataLoader shows its batches only by training on them.
 MAX_STEPS_WITHOUT_LOADER = 200
 TIME_LIMIT_WITHOUT_LOADER_S = 5.0
+MAX_EMPTY_READS = 50  # of loaders, in a row. A loop over epochs that have no batch may never end.
 DEFAULT_GPU_BYTES = 80 << 30
 
 
@@ -66,6 +67,7 @@ class ScriptSizing:
         self._step_count = 0
         self._batch_count = 0
         self._batch_size = 0
+        self._reads_since_batch = 0
         self._input_shapes: set[tuple[torch.Size, ...]] = set()
         self._batches_read: collections.Counter[DataLoader[Any]] = collections.Counter()
         self._largest_batches: dict[DataLoader[Any], Any] = {}
@@ -218,7 +220,11 @@ class ScriptSizing:
     def _around_next(self, next_batch: Callable[..., Any], iterator: Any) -> Any:
         """Return a loader's next batch, or its largest once that is known. Count those read before the first step."""
         loader = vars(iterator).get("sized_loader")
+        self._reads_since_batch += 1
+        if self._reads_since_batch > MAX_EMPTY_READS:
+            self._refuse("The script's loader gives no batch, as when a rank has fewer samples than one batch.")
         batch = next_batch(iterator)
+        self._reads_since_batch = 0
         if loader in self._largest_batches:
             return copy.deepcopy(self._largest_batches[loader])
         if loader is not None and not self._step_count and torch.is_grad_enabled():
