@@ -112,7 +112,7 @@ class NodeHoursRequest(Remark):
                 f"One run of {self.amount:,.0f} {self.unit} at {rate} takes {rounded(steps_s / 3600, 5)} h."
             )
         if best.overhead_s:
-            sentences.append(f"Start-up and pauses add {duration(best.overhead_s)}.")
+            sentences.append(f"Start-up and pauses add {duration(best.overhead_s)} to a run.")
         sentences.append(self._arithmetic())
         if best.basis not in MEASURED:
             sentences.append("The rate is predicted.")
