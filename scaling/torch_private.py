@@ -263,9 +263,13 @@ def process_groups() -> list[Any]:
     return list(dist.distributed_c10d._world.pg_map)
 
 
-def collectives_started() -> int:
-    """Return the number of collectives that this rank has started, in all its process groups together."""
-    return sum(group._get_sequence_number_for_group() for group in process_groups())
+def collectives_by_group() -> dict[dist.ProcessGroup, int]:
+    """Return how many collectives this rank has started in each process group whose back end keeps that count."""
+    counts = {}
+    for group in process_groups():
+        with contextlib.suppress(AttributeError, RuntimeError):
+            counts[group] = group._get_sequence_number_for_group()
+    return counts
 
 
 def pending_result_class() -> Any:

@@ -3,6 +3,7 @@
 Forking spares each rank the import of torch.
 """
 
+import contextlib
 import dataclasses
 import json
 import multiprocessing
@@ -32,15 +33,16 @@ def observe(flags, rank, port, results):
     steps = []
     seen = {"rank": rank}
     counters = []
+    counting = contextlib.ExitStack()
 
     def on_step(step):
         steps.append(step)
         if len(steps) == STEPS:
             evidence = observer.layout.evidence(observer.trained(), observer.inputs.digests)
             seen.update(evidence=dataclasses.asdict(evidence), samples=sum(step.batches), tokens=step.tokens)
-            counters.append(flops.FlopCounter(len(evidence.groups.get("tp", [rank]))).__enter__())
+            counters.append(counting.enter_context(flops.counting(len(evidence.groups.get("tp", [rank])))))
         elif counters:
-            counters[0].__exit__(None, None, None)
+            counting.close()
             seen.update(flops=counters[0].total, unknown=counters[0].unknown)
 
     observer = Observer(0, on_step, has_peers=True)

@@ -44,6 +44,7 @@ TRANSFERS = "transfers"  # for a send or a receive, unless it stays within a sta
 WAITS = (EXCHANGE, BUFFERS, COLLECTIVES, TRANSFERS)
 
 FUNCTIONAL = "functional"  # the name by which the listeners know a functional collective
+STARTED = "started"  # the name by which they hear that the call which starts a collective has returned
 COLLECTIVE_METHODS = re.compile(r"_?(all|reduce|broadcast|gather|scatter|(monitored_)?barrier)")
 TRANSFER_METHODS = ("send", "recv", "recv_anysource")
 
@@ -116,7 +117,7 @@ def _install() -> None:
     mark_backward = shield.callback(functools.partial(mark, BACKWARD))
     queue_mark = shield.callback(lambda gradients: call_at_end_of_backward(mark_backward))
     wrap(torch.autograd, "backward", functools.partial(_marked_backward, queue_mark))
-    wrap(dist, BUFFER_BROADCAST, functools.partial(waiting, BUFFERS))
+    wrap(dist, BUFFER_BROADCAST, _marked_buffer_broadcast)
     # The functions of torch.distributed must stay as they are, since torch.compile knows them by their identity. So
     # the methods below them are wrapped: gloo blocks in `wait`, and NCCL may queue its kernel on the caller's stream
     # in the call itself.
@@ -135,9 +136,23 @@ def _install() -> None:
 
 def _marked_collective(name: str, start: Callable[..., Any], group: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Start a process group's collective of that name, tell the listeners, and mark the time that the call takes."""
+    _tell_listeners(name, group, (args, kwargs))
+    work = waiting(COLLECTIVES, start, group, *args, **kwargs)
+    _tell_listeners(STARTED)
+    return work
+
+
+def _marked_buffer_broadcast(broadcast: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Run DDP's broadcast of the model's buffers, tell the listeners, and mark the time that it takes."""
+    _tell_listeners(BUFFERS)
+    result = waiting(BUFFERS, broadcast, *args, **kwargs)
+    _tell_listeners(STARTED)
+    return result
+
+
+def _tell_listeners(name: str, group: Any = None, arguments: Any = ()) -> None:
     for listener in collective_listeners:
-        listener(name, group, (args, kwargs))
-    return waiting(COLLECTIVES, start, group, *args, **kwargs)
+        listener(name, group, arguments)
 
 
 def _marked_transfer(name: str, start: Callable[..., Any], group: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -145,9 +160,9 @@ def _marked_transfer(name: str, start: Callable[..., Any], group: Any, /, *args:
     global _batch_has_transfer
     if own_stage and _peer_of(name, group, args) in own_stage:  # as in ring attention
         return _marked_collective(name, start, group, *args, **kwargs)
-    for listener in collective_listeners:
-        listener(name, group, (args, kwargs))
+    _tell_listeners(name, group, (args, kwargs))
     work = waiting(TRANSFERS, start, group, *args, **kwargs)
+    _tell_listeners(STARTED)
     if work is None:  # NCCL gives one handle for all of a `batch_isend_irecv`, at its end.
         _watch_batches()
         _batch_has_transfer = True
@@ -198,8 +213,7 @@ def _marked_first_use(wait: Callable[..., Any], result: Any, /) -> Any:
 
 def _marked_result(wait: Callable[..., Any], result: Any, /) -> Any:
     """Wait for the result of a functional collective, and tell the listeners. Its group is not known."""
-    for listener in collective_listeners:
-        listener(FUNCTIONAL, None, ((result,), {}))
+    _tell_listeners(FUNCTIONAL, arguments=result)
     return waiting(COLLECTIVES, wait, result)
 
 

@@ -177,8 +177,8 @@ def _with_stated(shown: Layout, ranks: Sequence[Evidence], stated: int | None, k
     if stated is None:
         if has_unexplained_traffic:
             raise UsageError(
-                "The script's ranks pass activations to each other, and neither a device mesh nor their batches show "
-                f"which of them work on the same samples. Say how many do with {key}N, or {key}"
+                "The script's ranks exchange tensors in the forward pass, and neither a device mesh nor their batches "
+                f"show which of them work on the same samples. Say how many do with {key}N, or {key}"
                 f"{shown.ranks_per_replica} if that traffic is between ranks with samples of their own."
             )
         return shown

@@ -33,6 +33,11 @@ LAYOUTS = {
     "--by-hand --tp 2": (None, "tp 2", 2),
     "--by-hand --cp 2": (2, "cp 2", 2),
     "--by-hand --cp 2 --functional": (2, "cp 2", 2),
+    "--by-hand --cp 2 --functional --compile": (2, "cp 2", 2),
+    "--by-hand --cp 4 --functional --compile": (4, "cp 4", 1),  # on DDP's own group
+    "--unnamed-cp --cp 2 --tp 2 --functional --fsdp": (4, "tp 2, cp 2", 1),
+    "--compile": (None, None, 4),
+    "--mean-logit": (None, None, 4),
 }
 
 
@@ -72,6 +77,9 @@ def test_layouts_are_read_from_real_ranks_and_their_work_counts_once(seen):
     for flags, stated, message in [
         ("--by-hand --cp 2", None, "Say how many do with key=N"),
         ("--by-hand --cp 2 --functional", None, "Say how many do with key=N"),
+        ("--by-hand --cp 2 --functional --compile", None, "Say how many do with key=N"),
+        ("--by-hand --cp 4 --functional --compile", None, "Say how many do with key=N"),
+        ("--unnamed-cp --cp 2 --tp 2 --functional --fsdp", None, "Say how many do with key=N"),
         ("", 2, "key=2, but the script shows plain data parallelism"),
         ("--tp 2 --fsdp", 1, "key=1, but the script shows tp 2"),
         ("--tp 2 --fsdp", 4, "key=4, but the script shows tp 2"),

@@ -59,9 +59,9 @@ def test_loaders():
 
 def test_process_groups():
     with one_rank():
-        before = private.collectives_started()
+        before = private.collectives_by_group()[dist.group.WORLD]
         dist.all_reduce(torch.ones(1))
-        assert private.collectives_started() == before + 1
+        assert private.collectives_by_group() == {dist.group.WORLD: before + 1}
         assert isinstance(private.default_store(), dist.Store)
         assert not private.has_nccl_communicator(torch.device("cuda"))
     assert not dist.is_nccl_available() or hasattr(dist.ProcessGroupNCCL, "_is_initialized")

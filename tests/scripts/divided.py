@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 import torch.nn.functional as F
 from torch import nn
 
@@ -20,6 +21,9 @@ parser.add_argument("--sleep", type=float, default=0.0, help="in each step")
 parser.add_argument("--fsdp", action="store_true")
 parser.add_argument("--by-hand", action="store_true", help="with plain process groups, and no mesh or schedule")
 parser.add_argument("--functional", action="store_true", help="gather sequences with a functional collective")
+parser.add_argument("--unnamed-cp", action="store_true", help="with a plain process group beside the mesh")
+parser.add_argument("--compile", action="store_true")
+parser.add_argument("--mean-logit", action="store_true", help="average one number with a functional collective")
 parser.add_argument("--clock", type=Path, help="a file for the time and the tokens so far, after each step")
 args = parser.parse_args()
 
@@ -40,9 +44,7 @@ class WholeSequence(torch.autograd.Function):
     @staticmethod
     def forward(context, part):
         if args.functional:
-            from torch.distributed._functional_collectives import all_gather_tensor
-
-            stacked = all_gather_tensor(part.contiguous(), 0, groups["cp"]).wait()
+            stacked = functional.all_gather_tensor(part.contiguous(), 0, groups["cp"])
             return torch.cat(stacked.chunk(args.cp), 2)
         parts = [torch.empty(part.shape) for _ in range(args.cp)]
         dist.all_gather(parts, part.contiguous(), group=groups["cp"])
@@ -62,6 +64,7 @@ class Block(nn.Module):
         self.query, self.key, self.value = (nn.Linear(WIDTH, inner, bias=False) for _ in range(3))
         self.out = nn.Linear(inner, WIDTH, bias=False)
         self.unsplit = nn.Linear(WIDTH, WIDTH, bias=False)
+        self.register_buffer("positions", torch.arange(LENGTH))  # DDP broadcasts it in each forward pass.
 
     def forward(self, x):
         query, key, value = (
@@ -88,6 +91,8 @@ def stage_module(index, stages):
     if index == stages - 1:
         layers.append(nn.Linear(WIDTH, VOCABULARY, bias=False))
     module = nn.Sequential(*layers)
+    if args.compile:
+        module = torch.compile(module, backend="aot_eager", fullgraph=True)
     if args.fsdp:
         from torch.distributed.fsdp import fully_shard
 
@@ -104,6 +109,8 @@ def own_group(*dimensions):
 
 
 def loss_of(logits, targets):
+    if args.mean_logit:
+        logits = logits - functional.all_reduce(logits.detach().mean(), "sum", dist.group.WORLD)
     return F.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
@@ -139,6 +146,11 @@ stage, replica, sequence_part, _ = (grid == rank).nonzero()[0].tolist()
 groups = {"gradients": own_group(1, 2)}
 if args.by_hand:
     groups |= {"cp": own_group(2), "tp": own_group(3)}
+    if args.cp == dist.get_world_size():
+        groups |= {"cp": dist.group.WORLD, "gradients": dist.group.WORLD}
+elif args.unnamed_cp:
+    mesh = dist.init_device_mesh("cpu", (replicas * args.cp, args.tp), mesh_dim_names=("dp", "tp"))
+    groups["cp"] = own_group(2)
 else:
     mesh = dist.init_device_mesh("cpu", tuple(grid.shape), mesh_dim_names=("pp", "dp", "cp", "tp"))
     groups["cp"] = mesh.get_group("cp")

@@ -215,8 +215,8 @@ def _weight_sum(observer: Observer) -> float:
 
 
 def _count_collectives() -> int | None:
-    """Return how many collectives this rank has made in all process groups, or None if torch's private count fails."""
-    try:
-        return torch_private.collectives_started()
-    except (AttributeError, RuntimeError):
+    """Return how many collectives this rank has made in all process groups, or None if one keeps no count."""
+    counts = torch_private.collectives_by_group()
+    if len(counts) < len(torch_private.process_groups()):
         return None
+    return sum(counts.values())

@@ -9,10 +9,14 @@ import torch
 import torch.distributed as dist
 
 from scaling.rank.inputs import tensors_in
-from scaling.rank.marks import FUNCTIONAL
+from scaling.rank.marks import FUNCTIONAL, STARTED
+from scaling.rank.sources.script.hidden_collectives import HiddenCollectives
 from scaling.record.watched.log import LARGE_COLLECTIVE
 
 KEPT_EXCHANGES = 6
+# The fewest dimensions of a tensor that is taken for a part of a sequence. Contrastive losses gather matrices, and
+# attention's keys have more.
+MIN_SEQUENCE_DIMENSIONS = 3
 
 TRANSFER = "transfer"
 SUM = "sum"
@@ -39,7 +43,7 @@ class Passing(NamedTuple):
 
 
 class Collectives:
-    """Listens to the collectives that a script starts from Python. Those of DDP and of DTensors are not among them.
+    """Listens to the collectives that a script starts from Python. Of the others, `hidden` finds only the groups.
 
     `inner_groups` are the groups of ranks that are known to work together. An exchange is a large collective outside
     the forward pass that goes beyond them.
@@ -52,7 +56,7 @@ class Collectives:
         self._ranks_by_group: dict[str, list[int]] = {}
         self._step_has_exchange = False
         self.notes_passings = True
-        self.functional_dimensions = 0  # the most that the result of a functional collective had in a forward pass
+        self.hidden = HiddenCollectives()
         self.passings: set[Passing] = set()
         self.exchange_steps: tuple[int, ...] = ()  # the latest. It is replaced whole, since another thread may read it
 
@@ -62,17 +66,36 @@ class Collectives:
         gaps = [after - before for before, after in itertools.pairwise(self.exchange_steps)]
         return statistics.median_high(gaps) if gaps else None
 
+    def begin_forward(self) -> None:
+        """Note that the model is being called in training."""
+        if self.notes_passings:
+            self.hidden.resume()
+
+    def end_forward(self) -> None:
+        """Note that a backward pass begins."""
+        if self.notes_passings:
+            self.hidden.end_forward()
+
     def end_step(self, step: int) -> None:
         """Note that the step with this number has ended."""
+        if self.notes_passings:
+            self.hidden.end_step()
         if self._step_has_exchange:
             self.exchange_steps = (*self.exchange_steps, step)[-KEPT_EXCHANGES:]
         self._step_has_exchange = False
 
     def on_collective(self, name: str, group: Any, arguments: Any) -> None:
-        """Note a collective, a send or a receive that is being started."""
+        """Take one of the calls that `marks` makes to its listeners."""
         if name == FUNCTIONAL:
             self._on_functional(arguments)
-            return
+        elif name != STARTED:
+            self.hidden.pause()
+            self._on_start(name, group, arguments)
+        elif self.notes_passings and self._is_in_forward():
+            self.hidden.resume()
+
+    def _on_start(self, name: str, group: Any, arguments: Any) -> None:
+        """Note a collective, a send or a receive that is being started from Python."""
         if self._step_has_exchange and not self.notes_passings:
             return
         tensors = [tensor for tensor in tensors_in(arguments) if _may_hold_weights(tensor)]
@@ -93,10 +116,10 @@ class Collectives:
         if is_large and not any(inner.issuperset(ranks) for inner in self._inner_groups):
             self._step_has_exchange = True
 
-    def _on_functional(self, arguments: Any) -> None:
-        """Note the dimensions of a functional collective's result, if the forward pass uses that."""
-        if self.notes_passings and self._is_in_forward():
-            self.functional_dimensions = max(self.functional_dimensions, *(one.ndim for one in tensors_in(arguments)))
+    def _on_functional(self, result: torch.Tensor) -> None:
+        """Note a functional collective whose result the forward pass uses, if that is too flat to be a sequence."""
+        if self.notes_passings and self._is_in_forward() and result.ndim < MIN_SEQUENCE_DIMENSIONS:
+            self.hidden.note_harmless()
 
     def _ranks_of(self, group: Any) -> list[int]:
         """Return the global number of each rank of a process group."""

@@ -44,6 +44,7 @@ class Groups:
 
     by_kind: dict[str, set[int]] = field(default_factory=dict)  # "tp", "pp", "cp" and "ep", where it has partners
     gradient: set[int] = field(default_factory=set)  # that DDP, FSDP or the like joins. Empty without those
+    gather_weights: set[int] = field(default_factory=set)  # that shard DTensor weights as FSDP does, but without it
     stage: int = 0  # its place in the "pp" group
     split_weights: set[str] = field(default_factory=set)  # the kinds along which its weights are DTensors
     has_others: bool = False  # whose use is not known
@@ -166,9 +167,10 @@ def _add_split_weights(groups: Groups, weights: Sequence[Any]) -> None:
             if kind == "ep":
                 groups.add("ep", ranks)
                 groups.split_weights.add("ep")
-            elif kind == DATA:
-                groups.gradient = groups.gradient or set(ranks)  # The script does what FSDP would.
-            elif not groups.gradient.issuperset(ranks):
+            elif kind == DATA and not groups.gradient:  # The script does what FSDP would.
+                groups.gradient = set(ranks)
+                groups.gather_weights = set(ranks)
+            elif kind != DATA and not groups.gradient.issuperset(ranks):
                 groups.add("tp", ranks)
                 groups.split_weights.add("tp")
 

@@ -14,7 +14,15 @@ from scaling import torch_private
 from scaling.rank import marks
 from scaling.rank.patching import wrap
 from scaling.rank.sources.script import sharding
-from scaling.rank.sources.script.collectives import ALL_TO_ALL, GATHER, SUM, TRANSFER, Collectives, Passing
+from scaling.rank.sources.script.collectives import (
+    ALL_TO_ALL,
+    GATHER,
+    MIN_SEQUENCE_DIMENSIONS,
+    SUM,
+    TRANSFER,
+    Collectives,
+    Passing,
+)
 from scaling.rank.sources.script.groups import MEGATRON_STATE, Groups, dimensions_of, read_groups
 from scaling.rank.sources.script.pipelines import Pipeline
 from scaling.record.layout_evidence import Evidence
@@ -22,8 +30,6 @@ from scaling.record.layout_evidence import Evidence
 LISTENED_STEPS = 8
 # The fewest dimensions of a tensor that is taken for activations. Weights and gradients travel flat.
 MIN_DIMENSIONS = 2
-# The same between ranks with equal weights. Contrastive losses gather matrices, and attention's keys have more.
-MIN_SEQUENCE_DIMENSIONS = 3
 MAX_EXPERT_DIMENSIONS = 3  # in an all-to-all. One that swaps attention's heads for its positions has more.
 
 
@@ -52,6 +58,16 @@ class LayoutWatch:
     def exchange_period(self) -> int | None:
         """Return every how many steps the script itself exchanges weights or gradients, or None if that is not seen."""
         return self.collectives.exchange_period if self.collectives else None
+
+    def begin_forward(self) -> None:
+        """Note that the model is being called in training."""
+        if self.collectives:
+            self.collectives.begin_forward()
+
+    def end_forward(self) -> None:
+        """Note that a backward pass begins."""
+        if self.collectives:
+            self.collectives.end_forward()
 
     def end_step(self, trained: Callable[[], Trained]) -> None:
         """Note that a step has ended. Read the groups after the first, and stop listening once that shows no more."""
@@ -83,9 +99,7 @@ class LayoutWatch:
         for passing in passings:
             if _feeds_experts(passing) and not groups.explains(set(passing.ranks)):
                 groups.add("ep", sorted(passing.ranks))
-        functional_dimensions = self.collectives.functional_dimensions if self.collectives else 0
-        if functional_dimensions and groups.gradient and not groups.by_kind:  # No DTensor's split accounts for them.
-            passings.append(Passing(GATHER, frozenset(groups.gradient), functional_dimensions, is_in_forward=True))
+        passings += self._hidden_passings()
         unexplained = [passing for passing in passings if not groups.explains(set(passing.ranks))]
         activations = [passing for passing in unexplained if _holds_activations(passing, groups)]
         transfers = [passing for passing in activations if passing.kind == TRANSFER]
@@ -107,6 +121,16 @@ class LayoutWatch:
             digests_are_of_input=digests_are_of_input,
         )
         return _with_parameters(evidence, trained, groups)
+
+    def _hidden_passings(self) -> list[Passing]:
+        """Return the collectives whose tensors we cannot see, as if they gathered sequences, which they may do."""
+        if self.collectives is None:
+            return []
+        return [
+            Passing(GATHER, ranks, MIN_SEQUENCE_DIMENSIONS, is_in_forward=True)
+            for ranks in self.collectives.hidden.groups
+            if len(ranks) > 1 and not ranks <= self.groups.gather_weights
+        ]
 
     def _begin(self, trained: Trained) -> None:
         """Read the groups, and begin to listen, if there are other ranks."""

@@ -211,6 +211,8 @@ class Observer:
             marks.mark(marks.INPUT)  # With no loader to watch, we only know that the batch is in hand by now.
         self.calls += 1
         self._turn_called_model = True
+        if self.layout.is_following:
+            self.layout.begin_forward()
         if self.is_scheduled or self._pipeline.is_running:
             return
         if self._pending_calls and len(self._overtaken) < MAX_TURNS:
@@ -280,6 +282,8 @@ class Observer:
         if self._in_backward:
             return backward(*args, **kwargs)
         self.loaders.uses.add("training")
+        if self.layout.is_following:
+            self.layout.end_forward()
         is_first_pass_since_optimizer_step = not self._turns[-1]
         if not self.is_scheduled and (self._pending_calls or is_first_pass_since_optimizer_step):
             self._count_batch()
