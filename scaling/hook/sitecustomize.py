@@ -186,14 +186,14 @@ def join_launch():
 def run_next_sitecustomize():
     # type: () -> None
     """Run the `sitecustomize` module that Python would have found without our folders, if there is any."""
-    from _frozen_importlib_external import PathFinder  # Unlike importlib.machinery, Python has already loaded it.
+    # Unlike importlib, Python has already loaded these.
+    from _frozen_importlib import module_from_spec
+    from _frozen_importlib_external import PathFinder
 
     folders = [folder for folder in sys.path if not os.path.isdir(os.path.join(folder, COPY))]
     spec = PathFinder.find_spec("sitecustomize", folders)
     if spec and spec.loader:
-        import importlib.util
-
-        sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
+        sys.modules["sitecustomize"] = module_from_spec(spec)
         spec.loader.exec_module(sys.modules["sitecustomize"])
 
 

@@ -225,7 +225,9 @@ def test_a_plain_python_loads_only_sitecustomize_and_still_runs_the_sites_own():
     assert printed(outer.added_to(os.environ)) - printed(os.environ) <= {"sitecustomize"}
     Path("site").mkdir()
     Path("site/sitecustomize.py").write_text("print('own-site')")
-    assert "own-site" in printed(inner.added_to(outer.added_to(os.environ | {"PYTHONPATH": "site"})))
+    with_site = os.environ | {"PYTHONPATH": "site"}
+    assert "own-site" in printed(with_site)
+    assert printed(inner.added_to(outer.added_to(with_site))) == printed(with_site)
 
 
 @pytest.mark.slow
