@@ -18,8 +18,9 @@ def read_mapping(path: Path, kind: str, wrapper: str, example: str) -> dict[str,
 
     `kind` says what the file is, and `example` shows a line of it. Both are for the UsageError if it is wrong.
     """
+    text = read_text(path, MAX_BYTES, kind).replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
     try:
-        values = yaml.load(read_text(path, MAX_BYTES, kind), _TextLoader) or {}
+        values = yaml.load(text, _TextLoader) or {}
     except (yaml.YAMLError, RecursionError) as error:
         cause = " ".join(str(error).replace('in "<unicode string>",', "in").split())
         raise UsageError(f"{path} is not valid YAML: {cause:.300}") from error

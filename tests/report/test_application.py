@@ -95,6 +95,11 @@ def test_three_kinds_of_run_agree_with_a_sum_by_hand(three_kinds):
     assert not re.search(r"\b(small|large|grant)\b", text)
 
 
+def test_a_request_copied_from_a_web_page_gives_the_same_total(three_kinds):
+    Path(three_kinds).write_text(Path(three_kinds).read_text().replace(" ", "\N{NO-BREAK SPACE}"))
+    assert api.request(three_kinds, out="out").node_hours == pytest.approx(561.3, abs=0.05)
+
+
 @pytest.mark.plots
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_latex_of_three_kinds_compiles_within_its_margins(three_kinds, call):
