@@ -25,7 +25,8 @@ NO_MOUNTS = 77  # the exit code of a job that may not mount a file system
 
 def job(midway=lambda: None):
     """Train in a way that reaches each of our hooks."""
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    rank, world_size = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+    dist.init_process_group("gloo", store=dist.FileStore("store", world_size), rank=rank, world_size=world_size)
     net = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 1))
     optimizer = torch.optim.SGD(net.parameters(), lr=1e-3)
     model = nn.parallel.DistributedDataParallel(net)

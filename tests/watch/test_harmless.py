@@ -97,8 +97,9 @@ def test_compiled_jobs_keep_their_graphs_and_losses(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_fault_of_ours_or_of_the_disk_costs_the_job_one_line(tmp_path):
-    outcomes = forked_jobs("faults", tmp_path)
+@pytest.mark.parametrize("module", ["faults", "faults_beside_a_peer"])
+def test_a_fault_of_ours_or_of_the_disk_costs_the_job_one_line(tmp_path, module):
+    outcomes = forked_jobs(module, tmp_path)
     untried = [name for name, outcome in outcomes.items() if outcome["watched"]["exit_code"] == NO_MOUNTS]
     for name, outcome in outcomes.items():
         if name in untried:
