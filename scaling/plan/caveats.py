@@ -1,7 +1,7 @@
 """Whether a recommendation survives the caveats on its input, and the width of its intervals."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from scaling.analysis.curves.speedup import Superlinear
@@ -16,6 +16,8 @@ from scaling.analysis.remarks import Remark
 from scaling.plan.advice import StatedCaveat, Withheld
 from scaling.plan.choice import Recommendation, best_of, not_past_the_floor
 
+NOISE = (Noisy, Overlapped)  # With these caveats, a measured count may lie anywhere in its interval.
+
 
 def with_caveats(
     advice: Recommendation, curves: Sequence[Curve], options: Sequence[Option], needs: Needs
@@ -26,11 +28,14 @@ def with_caveats(
     advice was picked: each variant of the job at each GPU count.
     """
     stated = []
+    noise_overturns = _noise_overturns(curves, options, needs)
     for curve in curves:
         label = curve.label if len(curves) > 1 else None
         for caveat in caveats_of(curve):
             is_settled = _is_settled_by_chosen_variant(caveat, advice, curves)
             overturns = not is_settled and _overturns(caveat, curve.label, options, needs)
+            if isinstance(caveat, NOISE) and noise_overturns:
+                overturns = True
             stated.append(StatedCaveat(caveat, label, overturns))
     if any(caveat.overturns for caveat in stated):
         return Recommendation(gpus=None, message=Withheld(), doubts=stated, withheld=True)
@@ -77,10 +82,33 @@ def _overturns(caveat: Remark, label: str, options: Sequence[Option], needs: Nee
     others = [option for option in options if option.label != label]
     if not affected:
         return False
+    return _changes_count(_scenarios(caveat, affected, needs), affected, others, needs)
+
+
+def _noise_overturns(curves: Sequence[Curve], options: Sequence[Option], needs: Needs) -> bool:
+    """Return whether another GPU count would be chosen if all noisy curves erred in the same direction.
+
+    Taken one at a time, each noisy variant could stand in for another at the chosen count.
+    """
+    noisy_labels = {curve.label for curve in curves for caveat in caveats_of(curve) if isinstance(caveat, NOISE)}
+    affected = [option for option in options if option.label in noisy_labels]
+    others = [option for option in options if option.label not in noisy_labels]
+    return _changes_count(_at_each_end(affected, needs), affected, others, needs)
+
+
+def _changes_count(
+    scenarios: Iterable[Sequence[Option]], affected: Sequence[Option], others: Sequence[Option], needs: Needs
+) -> bool:
+    """Return whether another GPU count is chosen if one of the scenarios takes the place of the affected options."""
     chosen = _chosen_count([*affected, *others], needs)
-    scenarios = _scenarios(caveat, affected, needs)
     # A measured count that falls below the efficiency floor takes the predictions beyond it along.
     return any(_chosen_count(not_past_the_floor([*scenario, *others]), needs) != chosen for scenario in scenarios)
+
+
+def _at_each_end(options: Sequence[Option], needs: Needs) -> Iterator[list[Option]]:
+    """Yield the options with all measured ones at the slow end of their intervals, and then at the fast end."""
+    for at_end in (_at_slow_end, _at_fast_end):
+        yield [at_end(option, needs) if option.basis in MEASURED else option for option in options]
 
 
 def _scenarios(caveat: Remark, options: Sequence[Option], needs: Needs) -> Iterator[list[Option]]:
@@ -90,9 +118,8 @@ def _scenarios(caveat: Remark, options: Sequence[Option], needs: Needs) -> Itera
     a changed copy of it.
     """
     baseline, *larger = options
-    if isinstance(caveat, Noisy | Overlapped):  # A measured count may lie anywhere in its interval.
-        for at_end in (_at_slow_end, _at_fast_end):
-            yield [at_end(option, needs) if option.basis in MEASURED else option for option in options]
+    if isinstance(caveat, NOISE):
+        yield from _at_each_end(options, needs)
     elif isinstance(caveat, Superlinear):  # A slow baseline flatters every efficiency that was measured against it.
         excess = caveat.speedup / caveat.ideal
         yield [baseline, *(_without_superlinear_gain(option, excess, needs) for option in larger)]

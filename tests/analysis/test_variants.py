@@ -159,3 +159,13 @@ def test_amounts(number, suffix):
     power = {"": 0, "K": 3, "M": 6, "B": 9, "G": 9, "T": 12}[suffix.strip().upper()]
     assert read_amount(f"{number}{suffix}") == number * 10**power
     assert (read_margin(f"{number}%"), read_margin("0"), read_margin("0.25")) == (number / 100, 0, 0.25)
+
+
+def test_two_noisy_variants_do_not_stand_in_for_each_other(plan):
+    # One GPU takes 10 hours. Two take 5.6 in either variant, but miss the deadline at the slow end of each interval.
+    for label, accumulation in (("first", 1), ("second", 2)):
+        for noise in (0.7, 1.4, 1.0):
+            add_launch("study", 1, 100, label=label, accumulation=accumulation)
+            add_launch("study", 2, 180 * noise, label=label, accumulation=accumulation)
+    advice = plan("study", "--samples=3.6M", "--deadline=11h", "--runs=1", "--gpus=2")["recommendation"]
+    assert (advice["gpus"], advice["withheld"]) == (None, True)
