@@ -23,7 +23,8 @@ from scaling.report.application.request_table import request_table
 from tests.support import REPOSITORY, add_curve, add_launch, cli, script
 
 MANUAL = (REPOSITORY / "docs" / "application.md").read_text()
-NOT_FOR_A_REVIEWER = r"Note:|Caveat|Finding:|Ask for|\bTry\b|--[a-z]|python -m|\w=\w|outputs/|\byou\b|\.\d{7}"
+UNROUNDED = r"[1-9]\d*\.\d{7}|\.0*[1-9]\d{6}"  # The zeros that lead a step of 0.0020538 s are no digits of precision.
+NOT_FOR_A_REVIEWER = rf"Note:|Caveat|Finding:|Ask for|\bTry\b|--[a-z]|python -m|\w=\w|outputs/|\byou\b|{UNROUNDED}"
 EPOCHS = "gpus,nodes,seconds\n4,1,1600\n8,2,820\n16,4,420\n32,8,230\n"
 KIND = "kinds:\n- {name: A, study: t.csv, epochs: 1%s}"
 
