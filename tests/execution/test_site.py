@@ -58,12 +58,12 @@ def test_a_script_is_measured_and_guarded_in_a_container_that_has_only_torch(con
     Path("recipe/train.py").write_text(IN_CONTAINER + (SCRIPTS / "plain.py").read_text())
     password = "swordfish"[::-1] * 2
     line = f"recipe/train.py --sleep 0.05 --clock {{run_dir}} --log=$$ --password={password}"
-    keys = [*script(line), "gpus=2", *QUICK]
+    keys = [*script(line), "gpus=2", "warmup=2", "steps=30"]  # long enough that one wait for a core counts for little
     done = cli("run", *keys, *in_container(container, "--cleanenv"))
     assert done.returncode == 0, done.stderr
     (run,) = runs()
     ends = json.loads((run.files.folder / "clock.json").read_text())
-    assert run.result.ranks[0].window.window_s == pytest.approx(ends[5] - ends[1], rel=0.1)
+    assert run.result.ranks[0].window.window_s == pytest.approx(ends[31] - ends[1], rel=0.1)
     assert list(run.spec.origin.software) == ["torch"]
     assert not Path("by-child").exists() and "by-child" in run.files.discarded.read_text()
     assert not any(password.encode() in path.read_bytes() for path in Path("outputs").rglob("*") if path.is_file())
