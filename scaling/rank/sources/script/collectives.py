@@ -66,16 +66,6 @@ class Collectives:
         gaps = [after - before for before, after in itertools.pairwise(self.exchange_steps)]
         return statistics.median_high(gaps) if gaps else None
 
-    def begin_forward(self) -> None:
-        """Note that the model is being called in training."""
-        if self.notes_passings:
-            self.hidden.resume()
-
-    def end_forward(self) -> None:
-        """Note that a backward pass begins."""
-        if self.notes_passings:
-            self.hidden.end_forward()
-
     def end_step(self, step: int) -> None:
         """Note that the step with this number has ended."""
         if self.notes_passings:

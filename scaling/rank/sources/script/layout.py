@@ -61,13 +61,13 @@ class LayoutWatch:
 
     def begin_forward(self) -> None:
         """Note that the model is being called in training."""
-        if self.collectives:
-            self.collectives.begin_forward()
+        if self.collectives and self.collectives.notes_passings:
+            self.collectives.hidden.resume()
 
     def end_forward(self) -> None:
         """Note that a backward pass begins."""
-        if self.collectives:
-            self.collectives.end_forward()
+        if self.collectives and self.collectives.notes_passings:
+            self.collectives.hidden.end_forward()
 
     def end_step(self, trained: Callable[[], Trained]) -> None:
         """Note that a step has ended. Read the groups after the first, and stop listening once that shows no more."""
