@@ -69,7 +69,7 @@ def take_turns(folder: Path, place: int, places: int, turns: int, *, with_tracem
     gpt = lm.Gpt(WIDTH, LAYERS, CONTEXT).to(device)
     model = torch.nn.parallel.DistributedDataParallel(gpt)
     optimizer = torch.optim.AdamW(model.parameters())
-    batches = lm.epochs(lm.generated_text(16_384, CONTEXT), BATCH)
+    batches = lm.epochs(lm.generated_text(16_384, CONTEXT), BATCH, seed=0)
     arithmetic = Arithmetic(gpt.blocks, optimizer)
     my_turn = os.open(folder / str(place), os.O_RDWR)
     next_turn = os.open(folder / str((place + 1) % places), os.O_RDWR)
