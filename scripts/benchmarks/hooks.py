@@ -57,7 +57,7 @@ def take_turns(folder: Path, place: int, width: int) -> None:
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # the same core for both
     torch.distributed.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(lm.Gpt(width, 4, 64))
-    optimizer, batches = torch.optim.AdamW(model.parameters()), lm.epochs(lm.generated_text(4096, 64), 4)
+    optimizer, batches = torch.optim.AdamW(model.parameters()), lm.epochs(lm.generated_text(4096, 64), 4, seed=0)
     mine, others = (os.open(folder / str(one), os.O_RDWR) for one in (place, 1 - place))
 
     def train(steps: int) -> None:
