@@ -68,9 +68,10 @@ def _large_job(bench: Bench, template: RankLog, ranks: int) -> None:
     (study_dir / "runs").mkdir()
     slow_rank = 2 * ranks // 3
     position = dataclasses.replace(template.position, steps_done=steps)
+    layout = dataclasses.replace(template.training.layout, gradient_ranks=ranks)  # The template had no peers.
     for rank in range(ranks):
         environment = dataclasses.replace(template.training.environment, host=f"node{rank // RANKS_PER_HOST}")
-        training = dataclasses.replace(template.training, environment=environment, batch_digests=[])
+        training = dataclasses.replace(template.training, environment=environment, batch_digests=[], layout=layout)
         log = dataclasses.replace(template, rank=rank, world_size=ranks, position=position, training=training)
         log = dataclasses.replace(log, **tables[rank == slow_rank])  # type: ignore[arg-type]
         save(folder / f"{rank}.json", log, durable=False)
