@@ -45,6 +45,8 @@ def pytest_collection_modifyitems(config, items):
 def pytest_configure(config):
     """Unless --device=cuda is given, the tests see no GPU. They see nothing of the user's cluster, cache or MLflow."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # in the background, a shell has it ignored
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # Under nohup. Children inherit that, but not a handler.
+        signal.signal(signal.SIGHUP, lambda *_: None)
     cache = tempfile.TemporaryDirectory()
     config.add_cleanup(cache.cleanup)
     compileall.compile_dir(REPOSITORY / "scaling", quiet=2)  # once, and not again in each process that a test starts
