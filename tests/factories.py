@@ -112,15 +112,26 @@ def hungry(ctx, fits, least_ranks=1, fits_with_peers=None):
 
 
 def uneven(ctx):
-    """Slow for its first 12 steps. After them rank 0 is steady, and every other rank stalls in each fifth step."""
-    steps = itertools.count(1)
+    """Slow for its first 12 steps. After them rank 0 is steady, and every other rank stalls in each fifth step.
 
-    def loss(model, batch):
-        step = next(steps)
+    Each rank writes a line to ./clock-RANK for each step, with the times at which it began and ended.
+    """
+    model = nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    starts_s = []
+
+    def loss(wrapped, batch):
+        starts_s.append(time.perf_counter())
+        step = len(starts_s)
         time.sleep(0.02 + max(0, 13 - step) * 0.02 + 0.05 * (ctx.rank > 0 and step % 5 == 0))
-        return model(batch).square().mean()
+        return wrapped(batch).square().mean()
 
-    return Workload(nn.Linear(4, 1), [torch.ones(ctx.batch_size, 4)], loss)
+    def note_times(*_):
+        with Path(f"clock-{ctx.rank}").open("a") as clock:
+            print(starts_s[-1], time.perf_counter(), file=clock)
+
+    optimizer.register_step_post_hook(note_times)
+    return Workload(model, [torch.ones(ctx.batch_size, 4)], loss, optimizer)
 
 
 def wide(ctx):

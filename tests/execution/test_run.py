@@ -5,6 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -109,7 +110,10 @@ def test_by_default_the_ranks_agree_on_their_own_warmup_and_steps():
     assert run.spec.timing.warmup == first.warmup_steps == second.warmup_steps > 12
     assert run.spec.timing.steps == len(first.step_s) == len(second.step_s)
     assert first.windows > 1 and first.window_s < 2 * 9
-    assert 0.75 * 64 / 0.03 < summary_of("outputs/default")["curves"][0]["points"][0]["samples_per_s"] < 64 / 0.029
+    timed = np.loadtxt("clock-1")[first.warmup_steps :][: len(first.step_s)]  # (steps, start and end)
+    own_rate = 64 * len(timed) / (timed[-1, 1] - timed[0, 0])
+    (point,) = summary_of("outputs/default")["curves"][0]["points"]
+    assert point["samples_per_s"] == pytest.approx(own_rate, rel=0.05)
     assert "reached their cap" in Path("outputs/default/summary.md").read_text()
 
 
@@ -141,7 +145,7 @@ def test_powersgd_compresses_the_first_timed_step_in_several_buckets():
 @pytest.mark.slow
 def test_an_unchanged_script_is_timed_as_by_its_own_clock_and_stopped_cleanly():
     shutil.copy(REPOSITORY / "tests" / "scripts" / "plain.py", "train.py")
-    line = "train.py --accumulate 2 --sleep 0.05 --late 0.05 --clock {run_dir}"
+    line = "train.py --accumulate 2 --sleep 0.15 --late 0.15 --clock {run_dir}"
     done = cli("run", "-m", "gpus=1,2", "warmup=3", "steps=15", *script(line), "mlflow.enabled=true")
     assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
     (curve,) = summary_of("outputs/default")["curves"]
