@@ -19,7 +19,7 @@ from scaling.record.spec import ModelSpec
 from tests.api.test_results import assert_is_of_type
 from tests.support import add_curve, add_launch, custom, summary_of
 
-QUICK = ["warmup=1", "steps=3", "diagnose=false", *custom("sleeper", sleep_s=0.05)]
+QUICK = ["warmup=1", "steps=3", "diagnose=false", *custom("sleeper", sleep_s=0.3)]
 
 
 @pytest.mark.slow
