@@ -99,6 +99,27 @@ def test_a_second_node_needs_a_bandwidth_that_was_measured_or_stated(plan, call)
         assert (same, across["step_s"]) == (within, pytest.approx(2.45, rel=1e-3))
 
 
+@pytest.mark.parametrize(
+    ("machine", "flags", "largest"),
+    [
+        ({"cores": 4}, [], 4),
+        ({"cores": 2}, [], 4),  # What was measured stands.
+        ({"cores": 8}, [], 8),
+        ({"cores": 16, "threads": 2}, [], 8),
+        ({"cores": 4}, ["--gpus-per-node=16"], 16),
+        ({"cores": 4}, ["--local-bandwidth=100GB/s"], 16),
+    ],
+)
+def test_cpu_ranks_are_predicted_only_as_far_as_they_have_cores(plan, machine, flags, largest):
+    for gpus in (1, 2, 4):
+        add_launch("study", gpus, 9.9 * gpus, own_s=1.0, environment=machine)
+    found = plan("study", *flags)
+    assert found["recommendation"]["gpus"] == largest
+    for count in found["predictions"]:
+        if count["gpus"] > largest:
+            assert count["speedup"] is None and f"no cores for more than {largest} CPU ranks" in count["reason"]
+
+
 def test_energy_is_given_where_it_was_measured(plan):
     one_gpu(window={"gpu": GpuReadings(1440.0, [])})  # 36 J a sample
     (option,) = plan("study", "--audio-hours=1750")["options"]  # a million clips of 6.3 s
@@ -106,7 +127,7 @@ def test_energy_is_given_where_it_was_measured(plan):
 
 
 def test_a_study_from_the_first_release_is_planned_by_the_law(plan):
-    found = plan(REPOSITORY / "tests" / "stored" / "v1")
+    found = plan(REPOSITORY / "tests" / "stored" / "v1", "--gpus-per-node=16")  # Its own machine had 2 cores.
     assert {one["basis"] for one in found["predictions"]} == {"law"}
     assert any("more epochs" in note for note in found["notes"])
 

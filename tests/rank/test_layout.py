@@ -143,7 +143,9 @@ def test_a_pipeline_that_follows_the_count_is_one_curve_and_diloco_is_timed_in_w
     (curve,) = summary_of("outputs/default")["curves"]
     assert (curve["label"], curve["parameters"]) == ("train, strong, fp32, pp 1 to 2", PARAMETERS)
     assert [(point["replicas"], point["samples_per_step"]) for point in curve["points"]] == [(1, BATCH)] * 2
-    assert not any(count["speedup"] for count in plan("outputs/default")["predictions"])
+    predictions = plan("outputs/default")["predictions"]
+    assert [count["speedup"] for count in predictions] == [None, None]
+    assert all("layout follows the count" in count["reason"] for count in predictions)
 
     done = cli("run", "study=diloco", "gpus=2", "warmup=3", "steps=5", *script("train.py --average 12"))
     assert done.returncode == 0, done.stderr

@@ -182,6 +182,7 @@ def _curve_without_findings(
         findings=[],
         notes=notes,
         gpus_per_node=_gpus_per_node(runs),
+        max_cpu_ranks=_max_cpu_ranks(largest_runs[-1]),
         scaling="strong" if is_strong else "weak",
         batch_size=None if is_strong else spec.training.batch_size,
         gradient_buckets=shares.gradient_buckets(baseline_runs),
@@ -243,6 +244,17 @@ def _gpus_per_node(runs: Sequence[Run]) -> int | None:
     if seen_sizes:
         return max(*seen_sizes, largest_count)
     return largest_count if runs[0].spec.device == "cuda" else None
+
+
+def _max_cpu_ranks(run: Run) -> int | None:
+    """Return how many CPU ranks have a core for each thread where the launch ran, or its own count if that is more.
+
+    Return None for a launch on GPUs.
+    """
+    if run.spec.device != "cpu":
+        return None
+    environment = run.result.ranks[0].environment
+    return max(environment.cores // environment.threads, run.spec.gpus)
 
 
 def _why_separate(curve: Curve, curves: Sequence[Curve]) -> Remark:

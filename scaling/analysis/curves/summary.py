@@ -218,6 +218,7 @@ class Curve:
     findings: list[Finding]  # What is wrong with the scaling, and what to try.
     notes: list[Remark]  # What to bear in mind when reading the figures.
     gpus_per_node: int | None = None  # The number of ranks that fit on a node.
+    max_cpu_ranks: int | None = None  # For CPU ranks, how many the cores of the largest launch have room for.
     scaling: str | None = None  # "weak" (a fixed batch on each rank) or "strong" (a fixed global batch).
     batch_size: int | None = None  # Under weak scaling, the batch of each rank.
     global_batch_size: int | None = None  # For a table under strong scaling, the batch of all ranks together.

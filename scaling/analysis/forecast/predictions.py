@@ -22,6 +22,7 @@ from scaling.analysis.forecast.reasons import (
     NoWholeReplicas,
     OtherLayout,
     SameBatches,
+    TooFewCores,
 )
 from scaling.analysis.forecast.step_model import AS_MEASURED, WhatIf
 from scaling.analysis.remarks import Remark, having
@@ -200,6 +201,8 @@ def _why_no_figure(curve: Curve, gpus: int, what_if: WhatIf, links: Sequence[Lin
         return NoWholeReplicas(gpus, ranks_per_replica)
     if fixed_batch and fixed_batch % (gpus // ranks_per_replica) != 0:
         return IndivisibleBatch(global_batch=fixed_batch, gpus=gpus)
+    if curve.max_cpu_ranks and gpus > curve.max_cpu_ranks and _stays_on_the_measured_machine(curve, what_if):
+        return TooFewCores(curve.max_cpu_ranks)
     gathers_in_a_node = curve.traffic and any(transfer.among == "node" for transfer in curve.traffic.transfers)
     nodes = _nodes(curve, gpus, what_if) or 1
     shares_nodes = 1 < nodes < gpus  # Several nodes, with several ranks on some.
@@ -207,6 +210,11 @@ def _why_no_figure(curve: Curve, gpus: int, what_if: WhatIf, links: Sequence[Lin
     if needs_inner_link and len(links) == 1:  # Only the link between the nodes is known.
         return NoInnerLink()
     return None
+
+
+def _stays_on_the_measured_machine(curve: Curve, what_if: WhatIf) -> bool:
+    """Return whether nothing is known of any other hardware: neither the size of a node nor a stated link."""
+    return not (what_if.node_size(curve) or what_if.between_nodes or what_if.within_node)
 
 
 def _why_not_by_law(curve: Curve, gpus: int, what_if: WhatIf, series: Series) -> Remark | None:

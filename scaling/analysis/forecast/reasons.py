@@ -68,6 +68,17 @@ class NeedsNodes(Remark):
 
 
 @dataclass(frozen=True)
+class TooFewCores(Remark):
+    max_ranks: int
+
+    def text(self) -> str:
+        return (
+            f"The launches had no cores for more than {count_of(self.max_ranks, 'cpu')}. For a larger machine or for "
+            "several, give the ranks of one with --gpus-per-node."
+        )
+
+
+@dataclass(frozen=True)
 class NoBandwidth(Remark):
     across_nodes: bool
 
