@@ -114,6 +114,7 @@ def test_by_default_the_ranks_agree_on_their_own_warmup_and_steps():
     own_rate = 64 * len(timed) / (timed[-1, 1] - timed[0, 0])
     (point,) = summary_of("outputs/default")["curves"][0]["points"]
     assert point["samples_per_s"] == pytest.approx(own_rate, rel=0.05)
+    assert point["samples_per_s"] < 64 / 0.029  # Rank 1 sleeps for 30 ms in the mean step.
     assert "reached their cap" in Path("outputs/default/summary.md").read_text()
 
 
