@@ -17,7 +17,8 @@ from scipy.optimize import minimize_scalar
 from scaling.analysis.curves.imported import summarize_table
 from scaling.analysis.curves.summary import Curve
 from scaling.analysis.forecast import batches, law, margins
-from scaling.analysis.forecast.predictions import predict, series_of, up_to
+from scaling.analysis.forecast.backtest import up_to
+from scaling.analysis.forecast.predictions import predict, series_of
 from scaling.analysis.forecast.step_model import WhatIf
 from scaling.importers.tables.reader import read_table
 

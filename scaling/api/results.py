@@ -18,8 +18,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from scaling.analysis.compare.comparison import Comparison, ComparisonRow, FloorCheck
 from scaling.analysis.convergence.summary import BatchWork, Convergence
 from scaling.analysis.curves.summary import Curve, Fastest, Point, Summary
+from scaling.analysis.forecast.backtest import SelfTest
 from scaling.analysis.forecast.options import Option
-from scaling.analysis.forecast.predictions import Prediction, SelfTest
+from scaling.analysis.forecast.predictions import Prediction
 from scaling.analysis.remarks import Remedy
 from scaling.fit.rows import Fit
 from scaling.interface.results import CommandResult

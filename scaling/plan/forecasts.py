@@ -5,16 +5,9 @@ from dataclasses import dataclass, replace
 
 from scaling.analysis.curves.summary import Curve
 from scaling.analysis.forecast import law, margins, step_model
+from scaling.analysis.forecast.backtest import SelfTest, self_test
 from scaling.analysis.forecast.options import Needs
-from scaling.analysis.forecast.predictions import (
-    Prediction,
-    SelfTest,
-    global_batch,
-    links_for,
-    predict,
-    self_test,
-    series_of,
-)
+from scaling.analysis.forecast.predictions import Prediction, global_batch, links_for, predict, series_of
 from scaling.analysis.forecast.step_model import WhatIf
 from scaling.analysis.forecast.target import Target, check_batch, with_work
 from scaling.analysis.remarks import Remark

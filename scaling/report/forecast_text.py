@@ -1,7 +1,7 @@
 """The words for times and predictions that the report and `plan` share."""
 
+from scaling.analysis.forecast.backtest import SelfTest
 from scaling.analysis.forecast.options import Option
-from scaling.analysis.forecast.predictions import SelfTest
 from scaling.analysis.units import duration
 from scaling.record.spec import count_of
 from scaling.report.tables import UNKNOWN, span

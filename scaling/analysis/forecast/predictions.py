@@ -1,4 +1,4 @@
-"""Throughput at counts that were not measured. These classes are `plan --json`, field for field."""
+"""Throughput at counts that were not measured. `Prediction` is part of `plan --json`, field for field."""
 
 import dataclasses
 import itertools
@@ -10,7 +10,7 @@ from scaling.analysis.curves.summary import Curve, Interval, Point
 from scaling.analysis.findings.batches import IdenticalInputs, IdenticalLoaders
 from scaling.analysis.forecast import batches, margins, step_model
 from scaling.analysis.forecast.law import Series
-from scaling.analysis.forecast.links import Link, link_at, measured_links, nearest, of_kind
+from scaling.analysis.forecast.links import Link, measured_links, nearest, of_kind
 from scaling.analysis.forecast.margins import CALIBRATED, Calibration, Range
 from scaling.analysis.forecast.reasons import (
     BelowBaseline,
@@ -47,19 +47,6 @@ class Prediction:
     work_ratio_interval: Interval | None = None
     speedup_to_target: float | None = None
     speedup_to_target_interval: Interval | None = None
-
-
-@dataclass(frozen=True)
-class SelfTest:
-    """A check of the method: a measured count's speedup, beside its prediction from the smaller counts alone."""
-
-    gpus: int
-    predicted_speedup: float
-    speedup_interval: Interval
-    measured_speedup: float
-    error: float
-    held: bool  # Whether the measured speedup lies in the interval.
-    used_its_link: bool  # the hidden count's all-reduce, since no smaller count had one of its kind
 
 
 def as_known(curve: Curve, point: Point) -> Prediction:
@@ -339,42 +326,3 @@ def _by_step_model(curve: Curve, gpus: int, links: Sequence[Link], what_if: What
         speedup_interval=(ideal / cost.high, ideal / cost.low),
         efficiency=1 / cost.likely,
     )
-
-
-def up_to(curve: Curve, gpus: int) -> Curve:
-    """Return the curve without its counts above `gpus`."""
-    return dataclasses.replace(curve, points=[point for point in curve.points if point.gpus <= gpus])
-
-
-def self_test(curve: Curve, per_node: int | None = None, siblings: Sequence[Curve] = ()) -> SelfTest | None:
-    """Check the method: predict a measured count from the smaller ones alone, and return both speedups.
-
-    The largest count that can be predicted in this way is used. Return None if there is none. `per_node` is the number
-    of GPUs in a node, and `siblings` are a table's curves at all its batch sizes.
-    """
-    # The counts were measured on the curve's own nodes, so `per_node` applies only if their size is not known.
-    what_if = WhatIf(gpus_per_node=None if curve.gpus_per_node else per_node)
-    for hidden in reversed(curve.points[1:]):
-        smaller = up_to(curve, hidden.gpus - 1)
-        if smaller.points[-1].layout != hidden.layout:
-            continue
-        prediction = predict(smaller, hidden.gpus, what_if, [up_to(other, hidden.gpus - 1) for other in siblings])
-        # The smaller counts may lack the network link that this one uses. Then retry with the link that it measured.
-        link = link_at(hidden, curve) if prediction.speedup is None else None
-        if link:
-            with_link = dataclasses.replace(
-                what_if, between_nodes=of_kind([link], across=True), within_node=of_kind([link], across=False)
-            )
-            prediction = predict(smaller, hidden.gpus, with_link)
-        if prediction.speedup and prediction.speedup_interval:
-            slowest, fastest = prediction.speedup_interval
-            return SelfTest(
-                gpus=hidden.gpus,
-                predicted_speedup=prediction.speedup,
-                speedup_interval=prediction.speedup_interval,
-                measured_speedup=hidden.speedup,
-                error=prediction.speedup / hidden.speedup - 1,
-                held=slowest <= hidden.speedup <= fastest,
-                used_its_link=link is not None,
-            )
-    return None

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from scaling.analysis.forecast.backtest import SelfTest
 from scaling.analysis.forecast.options import Needs, Option
-from scaling.analysis.forecast.predictions import Prediction, SelfTest
+from scaling.analysis.forecast.predictions import Prediction
 from scaling.analysis.forecast.solution import known_step_s
 from scaling.record.durations import HOUR_S
 
